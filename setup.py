@@ -1,0 +1,132 @@
+"""Builds every `_core/NAME.pyx`, and links to it `_core/loops/NAME.c` once per instruction set and precision.
+
+HOSVD_BOUNDSCHECK=1 keeps Cython's index checks. HOSVD_REQUIRE_OPENMP=1 makes missing OpenMP an error.
+"""
+
+import os
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+CORE = Path("src/hosvd/_core")
+LOOPS = CORE / "loops"
+CHECKED = os.environ.get("HOSVD_BOUNDSCHECK") == "1"
+
+# Flags by compiler family. Off x86-64 only the baseline is built, which on Arm is NEON.
+ISA_FLAGS = {
+    "baseline": {"unix": [], "msvc": []},
+    "avx2": {"unix": ["-mavx2", "-mfma"], "msvc": ["/arch:AVX2"]},
+    "avx512": {"unix": ["-mavx512f", "-mavx2", "-mfma"], "msvc": ["/arch:AVX512"]},
+}
+OPENMP_PROBE = """
+#include <omp.h>
+int main(void) {
+    int count = 0;
+    #pragma omp parallel
+    { count = omp_get_num_threads(); }
+    return count < 1;
+}
+"""
+NO_OPENMP = """
+*******************************************************************************
+* OpenMP was not found: hosvd will run on ONE thread.                         *
+* Install it (libomp-dev, llvm-openmp), put its folders in CPPFLAGS and       *
+* LDFLAGS, and build again. hosvd.show_config() reports what a build has.     *
+*******************************************************************************
+"""
+
+
+class BuildCore(build_ext):
+    def build_extensions(self) -> None:
+        self.family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
+        self.optimize = ["/O2"] if self.family == "msvc" else ["-O3", "-g0", "-fno-math-errno"]
+        self.openmp = self.find_openmp()
+        with ThreadPoolExecutor(1 if self.family == "msvc" else os.cpu_count()) as pool:
+            list(pool.map(self.build_extension, self.extensions))
+
+    def find_openmp(self) -> tuple[list[str], list[str]]:
+        """Compile and link flags for OpenMP; both empty without it."""
+        if self.family == "msvc":
+            return ["/openmp"], []
+        candidates = [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(OPENMP_PROBE)
+            for compile_flags, link_flags in candidates:
+                try:
+                    objects = self.compiler.compile([str(source)], folder, extra_postargs=compile_flags)
+                    postargs = [*os.environ.get("LDFLAGS", "").split(), *link_flags]
+                    self.compiler.link_executable(objects, "probe", folder, extra_postargs=postargs)
+                except (CompileError, LinkError):
+                    continue
+                return compile_flags, link_flags
+        if os.environ.get("HOSVD_REQUIRE_OPENMP") == "1":
+            sys.exit(NO_OPENMP)
+        print(NO_OPENMP, file=sys.stderr)
+        return [], []
+
+    def compile_loops(self, source: Path) -> list[str]:
+        target = self.plat_name or sysconfig.get_platform()
+        x86 = target.endswith(("x86_64", "amd64")) and "arm64" not in os.environ.get("ARCHFLAGS", "")
+        objects = []
+        for isa in ISA_FLAGS if x86 else ["baseline"]:
+            for bits in ("32", "64"):
+                objects += self.compiler.compile(
+                    [str(source)],
+                    output_dir=os.path.join(self.build_temp, isa + bits),
+                    macros=[("HOSVD_ISA", isa), ("HOSVD_BITS", bits)],
+                    extra_postargs=self.optimize + ISA_FLAGS[isa][self.family],
+                )
+        return objects
+
+    def build_extension(self, extension: Extension) -> None:
+        built = Path(self.get_ext_fullpath(extension.name))
+        newest = max(os.path.getmtime(path) for path in extension.sources + extension.depends)
+        if built.exists() and built.stat().st_mtime > newest and not self.force:
+            return
+        loops = LOOPS / f"{extension.name.rpartition('.')[2]}.c"
+        if loops.exists():
+            extension.extra_objects += self.compile_loops(loops)
+        extension.extra_compile_args += self.optimize + self.openmp[0]
+        extension.extra_link_args += self.openmp[1]
+        super().build_extension(extension)
+
+
+def extension(source: Path) -> Extension:
+    own_loops = LOOPS.glob(f"{source.stem}.[ch]")
+    return Extension(
+        f"hosvd._core.{source.stem}",
+        [source.as_posix()],
+        depends=[path.as_posix() for path in (*own_loops, LOOPS / "isa.h", LOOPS / "simd.h")],
+        include_dirs=[CORE.as_posix()],
+        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("CYTHON_CCOMPLEX", "0")],
+        py_limited_api=True,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(CORE.glob("*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        include_path=["src"],
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    ),
+    cmdclass={"build_ext": BuildCore},
+    options={
+        "bdist_wheel": {"py_limited_api": "cp311"},
+        "build": {"build_base": "build/checked" if CHECKED else "build"},
+    },
+)

@@ -1,0 +1,138 @@
+/* One vocabulary of vector operations for every instruction set and both precisions.
+ *
+ * A file of loops is compiled once for each pair of HOSVD_ISA and HOSVD_BITS. It works on `real`
+ * and on `vec`, which holds LANES reals, and ends with `DEFINE_LOOPS(name) = {...};`.
+ *
+ *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
+ *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
+ *   vswap(v)   exchanges neighbouring lanes: (re, im) becomes (im, re)
+ *   vsum(v)    the sum of the lanes
+ */
+#ifndef HOSVD_SIMD_H
+#define HOSVD_SIMD_H
+
+#include <stddef.h>
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define DEFINE_LOOPS(name) const struct name##_loops JOIN(JOIN(name##_, HOSVD_ISA), JOIN(_, HOSVD_BITS))
+
+#ifdef _MSC_VER
+#define INLINE static __forceinline
+#define UNROLL
+#define restrict __restrict
+#elif defined(__clang__)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if HOSVD_BITS == 32
+typedef float real;
+#define BY_PRECISION(single, twice) single
+#else
+typedef double real;
+#define BY_PRECISION(single, twice) twice
+#endif
+
+#if defined(__x86_64__) || defined(_M_X64)
+
+#include <immintrin.h>
+#define prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
+#define prefetch_far(p) _mm_prefetch((const char *)(p), _MM_HINT_T1)
+#define INTRINSIC(name) JOIN(PREFIX, JOIN(name, BY_PRECISION(_ps, _pd)))
+#define vzero INTRINSIC(setzero)
+#define vsplat INTRINSIC(set1)
+#define vload INTRINSIC(loadu)
+#define vstore INTRINSIC(storeu)
+#define vadd INTRINSIC(add)
+#define vsub INTRINSIC(sub)
+#define vmul INTRINSIC(mul)
+#define vmax INTRINSIC(max)
+#if defined(__AVX512F__)
+#define PREFIX _mm512_
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+typedef BY_PRECISION(__m512, __m512d) vec;
+#define vfma INTRINSIC(fmadd)
+#define vswap(v) INTRINSIC(permute)(v, BY_PRECISION(0xb1, 0x55))
+#elif defined(__AVX2__)
+#define PREFIX _mm256_
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+typedef BY_PRECISION(__m256, __m256d) vec;
+#define vfma INTRINSIC(fmadd)
+#define vswap(v) INTRINSIC(permute)(v, BY_PRECISION(0xb1, 0x5))
+#else
+#define PREFIX _mm_
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+typedef BY_PRECISION(__m128, __m128d) vec;
+#define vfma(a, b, c) vadd(vmul(a, b), c)
+#define vswap(v) INTRINSIC(shuffle)(v, v, BY_PRECISION(0xb1, 0x1))
+#endif
+
+#elif defined(__aarch64__) || defined(_M_ARM64)
+
+#include <arm_neon.h>
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#define INTRINSIC(name) JOIN(name, BY_PRECISION(_f32, _f64))
+typedef BY_PRECISION(float32x4_t, float64x2_t) vec;
+#define vzero() vsplat(0)
+#define vsplat INTRINSIC(vdupq_n)
+#define vload INTRINSIC(vld1q)
+#define vstore INTRINSIC(vst1q)
+#define vadd INTRINSIC(vaddq)
+#define vsub INTRINSIC(vsubq)
+#define vmul INTRINSIC(vmulq)
+#define vmax INTRINSIC(vmaxq)
+#define vfma(a, b, c) INTRINSIC(vfmaq)(c, a, b)
+#define vswap(v) BY_PRECISION(vrev64q_f32(v), vextq_f64(v, v, 1))
+
+#else /* Any other processor: a pair of reals, which its compiler may vectorise. */
+
+#define VECTOR_BYTES (HOSVD_BITS / 4)
+#define REGISTERS 16
+typedef struct { real a, b; } vec;
+INLINE vec vpair(real a, real b) { vec v = {a, b}; return v; }
+INLINE vec vzero(void) { return vpair(0, 0); }
+INLINE vec vsplat(real x) { return vpair(x, x); }
+INLINE vec vload(const real *p) { return vpair(p[0], p[1]); }
+INLINE void vstore(real *p, vec v) { p[0] = v.a, p[1] = v.b; }
+INLINE vec vadd(vec x, vec y) { return vpair(x.a + y.a, x.b + y.b); }
+INLINE vec vsub(vec x, vec y) { return vpair(x.a - y.a, x.b - y.b); }
+INLINE vec vmul(vec x, vec y) { return vpair(x.a * y.a, x.b * y.b); }
+INLINE vec vmax(vec x, vec y) { return vpair(x.a > y.a ? x.a : y.a, x.b > y.b ? x.b : y.b); }
+INLINE vec vfma(vec x, vec y, vec z) { return vadd(vmul(x, y), z); }
+INLINE vec vswap(vec v) { return vpair(v.b, v.a); }
+
+#endif
+
+#ifndef prefetch
+#ifdef __GNUC__
+#define prefetch(p) __builtin_prefetch(p, 0, 3)
+#define prefetch_far(p) __builtin_prefetch(p, 0, 2)
+#else
+#define prefetch(p) ((void)(p))
+#define prefetch_far(p) ((void)(p))
+#endif
+#endif
+
+#define LANES (VECTOR_BYTES * 8 / HOSVD_BITS)
+
+#ifdef __AVX512F__
+#define vsum INTRINSIC(reduce_add)
+#else
+INLINE real vsum(vec v) {
+    real lanes[LANES];
+    vstore(lanes, v);
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+#endif
+
+#endif

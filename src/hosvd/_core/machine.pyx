@@ -1,0 +1,50 @@
+"""What this build and this processor offer: OpenMP, and the instruction set of the vector loops."""
+
+cdef extern from "loops/isa.h" nogil:
+    int best_isa()
+    const char* HOSVD_BASELINE_NAME
+
+cdef extern from * nogil:
+    """
+    #ifdef _OPENMP
+    #include <omp.h>
+    #define HOSVD_OPENMP _OPENMP
+    #else
+    #define HOSVD_OPENMP 0
+    #define omp_get_max_threads() 1
+    #endif
+    """
+    int HOSVD_OPENMP
+    int omp_get_max_threads()
+
+cdef int active = best_isa()
+
+
+cdef int active_isa() noexcept nogil:
+    return active
+
+
+def openmp_version():
+    """The date of the OpenMP standard that this build uses, or 0 without OpenMP."""
+    return HOSVD_OPENMP
+
+
+def openmp_threads():
+    return omp_get_max_threads()
+
+
+def instruction_sets():
+    """Those that this processor runs, slowest first."""
+    return [HOSVD_BASELINE_NAME.decode(), "avx2", "avx512"][:best_isa() + 1]
+
+
+def instruction_set():
+    return instruction_sets()[active]
+
+
+def use_instruction_set(name):
+    global active
+    available = instruction_sets()
+    if name not in available:
+        raise ValueError(f"instruction set {name!r} is not one that this processor runs: choose from {available}")
+    active = available.index(name)

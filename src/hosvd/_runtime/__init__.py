@@ -1,0 +1,1 @@
+"""What every public call needs from the process: threads, memory, progress, option checks."""

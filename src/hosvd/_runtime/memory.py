@@ -1,0 +1,47 @@
+"""Refusing a result that cannot fit in memory, before it is allocated."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class TooLargeError(ValueError, MemoryError):
+    """A result would not fit in this machine's memory."""
+
+
+@functools.cache
+def memory_limit() -> int:
+    """Physical memory in bytes, or a container's limit where that is less."""
+    if sys.platform == "win32":
+        import ctypes
+
+        kilobytes = ctypes.c_ulonglong()
+        known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024 if known else 2**40
+    limits = [Path(path).read_text().strip() for path in CGROUP_LIMITS if os.access(path, os.R_OK)]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def format_bytes(count: float) -> str:
+    units = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
+    power = min(int(math.log10(max(count, 1))) // 3, len(units) - 1)
+    return f"{count / 1000**power:.3g} {units[power]}"
+
+
+def check_fits(what: str, shape: Iterable[int], dtype: DTypeLike, remedy: str) -> None:
+    sizes = tuple(int(size) for size in shape)
+    needed = math.prod(sizes) * np.dtype(dtype).itemsize
+    if needed > memory_limit():
+        raise TooLargeError(
+            f"{what} of shape {sizes} needs {format_bytes(needed)}, and this machine has "
+            f"{format_bytes(memory_limit())} of memory: {remedy}"
+        )

@@ -1,0 +1,14 @@
+"""Type aliases shared by all layers."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+PathLike: TypeAlias = str | os.PathLike[str]
+Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
