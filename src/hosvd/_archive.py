@@ -1,4 +1,4 @@
-"""The model file: a pickle-free `.npz` of named arrays, plus a JSON header with the kind and format version."""
+"""The model file: a pickle-free `.npz` of named arrays, and a JSON header with kind and version."""
 
 import json
 import os
@@ -47,6 +47,6 @@ def read_archive(path: PathLike) -> Archive:
             raise ValueError(f"{name} is not a model saved by hosvd, or is damaged ({error})") from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade hosvd"
+            f"{name} has format version {version}; this release reads up to {FORMAT_VERSION}: upgrade hosvd"
         )
     return Archive(kind, fields, arrays)

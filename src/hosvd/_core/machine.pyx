@@ -46,5 +46,5 @@ def use_instruction_set(name):
     global active
     available = instruction_sets()
     if name not in available:
-        raise ValueError(f"instruction set {name!r} is not one that this processor runs: choose from {available}")
+        raise ValueError(f"this processor does not run the instruction set {name!r}: choose from {available}")
     active = available.index(name)
