@@ -44,6 +44,11 @@ NO_OPENMP = """
 
 
 class BuildCore(build_ext):
+    def run(self) -> None:
+        if self.editable_mode:  # not the installer's temporary folder, so that rebuilds are incremental
+            self.build_lib = os.path.join(self.get_finalized_command("build").build_base, "editable")
+        super().run()
+
     def build_extensions(self) -> None:
         self.family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
         self.optimize = ["/O2"] if self.family == "msvc" else ["-O3", "-g0", "-fno-math-errno"]
