@@ -1,54 +1,129 @@
-# Every target sets up what it needs in .venv. `make help` lists them.
-PYTHON ?= python3
-VENV := .venv
-BIN := $(CURDIR)/$(VENV)/bin
-# Extra arguments for pytest, such as ARGS="-k svd".
-ARGS ?=
+# Every target sets up what it needs in .venv. `make` alone lists them.
 
-export PATH := $(BIN):$(PATH)
+# The oldest and the newest Python that the package supports.
+PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
+# Extra arguments for pytest or asv, such as ARGS="-k svd" or ARGS="--bench svd".
+ARGS ?=
+# The commits that bench-compare compares, and the name under which bench-history keeps results.
+BASE ?= main
+NEW ?= HEAD
+MACHINE ?= $(shell uname -n)
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
 unexport PYTHONPATH VIRTUAL_ENV
 
-INSTALL := "$(BIN)/uv" pip install --quiet
-PY := "$(BIN)/python"
-KERNELS := $(wildcard src/hosvd/_core/*.p[yx][xd] src/hosvd/_core/loops/*)
+PY := .venv/bin/python
+UV := .venv/bin/uv
+KERNELS := $(wildcard src/hosvd/_core/*.pyx src/hosvd/_core/*.pxd src/hosvd/_core/loops/*)
 
-.PHONY: help build demo test test-slow lint clean
-.PRECIOUS: $(VENV)/group-%
+.PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest test-cross \
+	lint docs wheel asv-machine bench-quick bench-compare bench-history clean
+.PRECIOUS: .venv/group-%
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-16s%s\n", $$1, $$2}'
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-15s%s\n", $$1, $$2}' Makefile
 
-$(VENV)/bin/uv:
-	$(PYTHON) -m venv $(VENV)
+$(UV):
+	$(PYTHON) -m venv .venv
 	$(PY) -m pip install --quiet --disable-pip-version-check "uv>=0.8"
 
-$(VENV)/group-%: pyproject.toml | $(VENV)/bin/uv
-	$(INSTALL) --python $(PY) --group $*
+.venv/group-%: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(PY) --group $*
 	@touch $@
 
-$(VENV)/built: $(VENV)/group-build setup.py $(KERNELS)
-	$(INSTALL) --python $(PY) --no-build-isolation --reinstall-package hosvd --editable .
+.venv/built: .venv/group-build setup.py $(KERNELS)
+	$(UV) pip install --python $(PY) --no-build-isolation --reinstall-package hosvd --editable .
 	$(PY) -c "import hosvd; hosvd.show_config()"
 	@touch $@
 
-build: $(VENV)/built ## compile the kernels and install the checkout in .venv
+build: .venv/built ## compile the kernels and install the checkout in .venv
 
-demo: $(VENV)/group-demo build ## compress a hyperspectral cube and draw the result
+demo: .venv/group-demo build ## compress a hyperspectral cube and draw the result
 	$(PY) examples/demo.py
 
-test: $(VENV)/group-test build ## the test suite, with the examples in the docs
+test: .venv/group-test build ## the tests, with the examples in the docs
 	$(PY) -m pytest $(ARGS)
 
-test-slow: $(VENV)/group-test build ## the long tests
+test-slow: .venv/group-test build ## the long tests
 	$(PY) -m pytest -m slow $(ARGS)
 
-lint: $(VENV)/group-lint ## ruff, cython-lint, strict mypy and the import layers
+# $(call test-variant,name,variables of the build,variables of the run): builds and tests under build/name.
+define test-variant
+	mkdir -p build/$1/lib && find build/$1/lib -name "*.py" -delete
+	$2 $(PY) setup.py --quiet build --debug --build-base build/$1 --build-lib build/$1/lib
+	$3 PYTHONPATH="$(CURDIR)/build/$1/lib" $(PY) -m pytest --capture=sys $(ARGS)
+endef
+
+test-checked: .venv/group-test build ## the tests, with every index in the kernels checked
+	$(call test-variant,checked,HOSVD_BOUNDSCHECK=1)
+
+# The C++ runtime is preloaded so that ASan can intercept the exceptions of SciPy and matplotlib.
+ASAN_BUILD = CC=gcc CFLAGS="-fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address
+ASAN_RUN = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=16 \
+	LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) libstdc++.so.6"
+
+test-asan: .venv/group-test build ## the tests under AddressSanitizer (Linux, gcc)
+	$(call test-variant,asan,$(ASAN_BUILD),$(ASAN_RUN))
+
+test-clang: .venv/group-test build ## the tests, built by clang (needs its libomp)
+	$(call test-variant,clang,CC=clang HOSVD_REQUIRE_OPENMP=1)
+
+build/oldest/ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(PY) $(@D)
+	$(UV) pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps \
+		pyproject.toml --all-extras --group build --output-file $(@D)/bounds.txt
+	$(UV) pip install --quiet --python $(@D) --requirements $(@D)/bounds.txt --group test
+	@touch $@
+
+build/newest/ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirements pyproject.toml --group test
+	@touch $@
+
+# $(call test-across,a,b): a wheel built in a is tested in b, as SciPy's BLAS is bound at import.
+define test-across
+	$(UV) build --quiet --clear --python build/$1 --no-build-isolation --out-dir build/$1/dist
+	$(UV) pip install --python build/$2 --reinstall-package hosvd build/$1/dist/*.whl
+	build/$2/bin/python -c "import hosvd; hosvd.show_config()"
+	PATH="$(CURDIR)/build/$2/bin:$$PATH" build/$2/bin/python -m pytest $(ARGS)
+endef
+
+test-oldest: build/oldest/ready build/newest/ready ## the tests on the oldest dependencies that we declare
+	$(call test-across,newest,oldest)
+
+test-newest: build/oldest/ready build/newest/ready ## the tests on NEWEST_PYTHON and the newest dependencies
+	$(call test-across,oldest,newest)
+
+lint: .venv/group-lint ## ruff, cython-lint, strict mypy and the import layers
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
-	"$(BIN)/cython-lint" src
+	.venv/bin/cython-lint src
 	$(PY) -m mypy
-	PYTHONPATH=src "$(BIN)/lint-imports" --no-cache --no-logo
+	PYTHONPATH=src .venv/bin/lint-imports --no-cache --no-logo
+
+docs: .venv/group-docs ## the manual, in site/; a warning is an error
+	NO_MKDOCS_2_WARNING=1 $(PY) -m mkdocs build --strict
+
+wheel: .venv/group-wheel ## sdist and repaired wheel in dist/, tried in a clean environment (Linux)
+	for platform in linux macos windows; do \
+		.venv/bin/cibuildwheel --print-build-identifiers --platform $$platform || exit; done
+	bash tools/wheel.sh
+
+asv-machine: .venv/group-bench
+	$(PY) -m asv machine --yes >/dev/null 2>&1
+
+bench-quick: asv-machine build ## each benchmark once; fails on a hard limit, never on time
+	$(PY) -m asv run --python=same --quick --dry-run --show-stderr $(ARGS)
+
+bench-compare: asv-machine ## fails if commit NEW is 1.5 times worse than BASE in a benchmark
+	$(PY) -m asv continuous --interleave-rounds --factor 1.5 --split --show-stderr $(ARGS) $(BASE) $(NEW)
+
+bench-history: asv-machine ## add commit NEW to .asv/results, and draw them in .asv/html
+	$(PY) -m asv machine --yes --machine "$(MACHINE)" >/dev/null
+	$(PY) -m asv run --machine "$(MACHINE)" --show-stderr $(ARGS) "$(NEW)^!"
+	$(PY) -m asv publish
 
 clean: ## remove environments and everything built
-	rm -rf $(VENV) .asv build dist site src/*.egg-info src/hosvd/_core/*.so
+	rm -rf .venv .asv/env .asv/html build dist site src/*.egg-info src/hosvd/_core/*.so

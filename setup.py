@@ -4,8 +4,8 @@ HOSVD_BOUNDSCHECK=1 keeps Cython's index checks. HOSVD_REQUIRE_OPENMP=1 makes mi
 """
 
 import os
+import platform
 import sys
-import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +18,8 @@ from setuptools.errors import CompileError, LinkError
 CORE = Path("src/hosvd/_core")
 LOOPS = CORE / "loops"
 CHECKED = os.environ.get("HOSVD_BOUNDSCHECK") == "1"
+if sys.platform == "darwin":  # a universal Python would compile the AVX loops for Arm too
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
 # Flags by compiler family. Off x86-64 only the baseline is built, which on Arm is NEON.
 ISA_FLAGS = {
@@ -51,7 +53,9 @@ class BuildCore(build_ext):
 
     def build_extensions(self) -> None:
         self.family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
-        self.optimize = ["/O2"] if self.family == "msvc" else ["-O3", "-g0", "-fno-math-errno"]
+        self.optimize = ["/O2"] if self.family == "msvc" else ["-O3", "-fno-math-errno"]
+        if self.family == "unix" and not self.debug:
+            self.optimize.append("-g0")
         self.openmp = self.find_openmp()
         with ThreadPoolExecutor(1 if self.family == "msvc" else os.cpu_count()) as pool:
             list(pool.map(self.build_extension, self.extensions))
@@ -78,8 +82,8 @@ class BuildCore(build_ext):
         return [], []
 
     def compile_loops(self, source: Path) -> list[str]:
-        target = self.plat_name or sysconfig.get_platform()
-        x86 = target.endswith(("x86_64", "amd64")) and "arm64" not in os.environ.get("ARCHFLAGS", "")
+        target = os.environ["ARCHFLAGS"] if sys.platform == "darwin" else self.plat_name
+        x86 = target.strip().endswith(("x86_64", "amd64"))
         objects = []
         for isa in ISA_FLAGS if x86 else ["baseline"]:
             for bits in ("32", "64"):

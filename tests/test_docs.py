@@ -71,3 +71,10 @@ def test_page(page, request):
 def test_docstring(example):
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     assert runner.run(example).failed == 0
+
+
+def test_public_names_are_in_the_api_page():
+    documented = set(
+        re.findall(r"^::: hosvd\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    )
+    assert set(hosvd.__all__) <= documented

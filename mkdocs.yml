@@ -1,0 +1,47 @@
+site_name: hosvd
+site_description: Fast Tucker and CP decompositions of dense, sparse and distributed tensors
+
+nav:
+  - Home: index.md
+  - API: api.md
+  - Contributing: contributing.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+hooks:
+  - tools/readme_page.py
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: google
+            allow_inspection: false
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
