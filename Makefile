@@ -2,7 +2,7 @@
 
 # The oldest and the newest Python that the package supports.
 PYTHON ?= python3
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= $(shell PYENV_VERSION=3.13 python3.13 -c "import sys; print(sys.executable)")
 # Extra arguments for pytest or asv, such as ARGS="-k svd" or ARGS="--bench svd".
 ARGS ?=
 # The commits that bench-compare compares, and the name under which bench-history keeps results.
@@ -78,7 +78,7 @@ build/oldest/ready: pyproject.toml | $(UV)
 	@touch $@
 
 build/newest/ready: pyproject.toml | $(UV)
-	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(UV) venv --quiet --clear --python "$(NEWEST_PYTHON)" $(@D)
 	$(UV) pip install --quiet --python $(@D) --requirements pyproject.toml --group test
 	@touch $@
 
