@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def gram(array: NDArray[Any], row_axes: int, scale: float, threads: int) -> NDArray[Any]: ...
+def sum_of_squares(array: NDArray[Any], scale: float, threads: int) -> float: ...

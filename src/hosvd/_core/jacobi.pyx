@@ -1,0 +1,247 @@
+"""Hestenes' one-sided Jacobi method: ORTH on pairs of columns, in Brent and Luk's round-robin order of blocks.
+
+Column j is held as scales[j] * (a vector of moderate length), with scales[j] a power of two, so that no
+square overflows or underflows however the columns are graded.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cython.parallel cimport prange
+from libc.float cimport DBL_EPSILON, FLT_EPSILON
+from libc.math cimport fabs, frexp, ldexp, sqrt
+from libc.stddef cimport ptrdiff_t
+from libc.string cimport memset
+
+from hosvd._core.machine cimport active_isa
+from hosvd._core.strided cimport Matrix, cache_aligned, ceil_div, round_up, view_matrix
+
+import numpy as np
+
+
+cdef extern from "loops/jacobi.h" nogil:
+    struct jacobi_loops:
+        void (*dot)(const void*, const void*, ptrdiff_t, ptrdiff_t, double*) noexcept nogil
+        void (*overlaps)(const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t,
+                         double*, ptrdiff_t) noexcept nogil
+        void (*rotate)(void*, void*, ptrdiff_t, ptrdiff_t, double, const double*,
+                       const double*) noexcept nogil
+
+    const jacobi_loops* jacobi_select(int isa, size_t real_bytes)
+
+ctypedef fused real:
+    float
+    double
+
+cdef enum:
+    MAX_BLOCK = 32
+    BLOCK_BYTES = 262144  # two blocks stay in the second-level cache
+    SERIAL_WORK = 100000  # entries touched per round below which one thread is faster
+    BATCH_WORK = 200000000  # entries touched per thread between looks at Ctrl-C
+    MAX_SWEEPS = 100
+
+cdef struct Sweep:
+    const jacobi_loops* loops
+    char* data  # column j, and after it its companion, which takes the same rotations
+    Py_ssize_t count, block, blocks, parts, real_bytes
+    Py_ssize_t length, companion_length, pitch  # in reals
+    double* scales
+    double* squares  # squared lengths without the scale
+    double* floors  # a column that falls below this is rounding noise
+    Py_ssize_t* changed  # per block, the last round in which it turned by more than `loose`
+    double tight, loose  # squared cosines: rotate above the first, sweep again above the second
+
+
+cdef inline char* column(const Sweep* s, Py_ssize_t j) noexcept nogil:
+    return s.data + j * s.pitch * s.real_bytes
+
+
+cdef void measure(const Sweep* s, Py_ssize_t j) noexcept nogil:
+    cdef double product[2]
+    s.loops.dot(column(s, j), column(s, j), s.length, 1, product)
+    s.squares[j] = product[0]
+    if product[0] <= s.floors[j]:
+        # Noise can stay parallel to another column and shrink for ever.
+        memset(column(s, j), 0, s.length * s.real_bytes)
+        s.squares[j] = 0
+
+
+cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """Rotate two columns until they are orthogonal. True if they were not already nearly so."""
+    cdef double gamma[2]
+    cdef double p[2]
+    cdef double q[2]
+    if s.scales[j] > s.scales[i]:
+        i, j = j, i
+    cdef double alpha = s.squares[i], beta = s.squares[j]
+    s.loops.dot(column(s, i), column(s, j), s.length, s.parts, gamma)
+    cdef double overlap = gamma[0] * gamma[0] + gamma[1] * gamma[1]
+    if overlap <= s.tight * alpha * beta:
+        return False
+
+    # With xi = (beta - alpha) / (2 |gamma|), the tangent is sign(xi) / (|xi| + sqrt(1 + xi^2)) and sign(0) = 1.
+    # `turn` is that tangent over rho |gamma|, so that turn * gamma carries the phase and stays finite.
+    cdef double rho = s.scales[j] / s.scales[i], gap = rho * rho * beta - alpha
+    cdef double turn = (2 if gap >= 0 else -2) / (fabs(gap) + sqrt(gap * gap + 4 * rho * rho * overlap))
+    cdef double cosine = 1 / sqrt(1 + rho * rho * turn * turn * overlap)
+    q[0], q[1] = cosine * turn * gamma[0], cosine * turn * gamma[1]
+    p[0], p[1] = -rho * rho * q[0], rho * rho * q[1]
+    s.loops.rotate(column(s, i), column(s, j), s.length, s.parts, cosine, p, q)
+    if s.companion_length:
+        q[0], q[1] = rho * q[0], rho * q[1]
+        p[0], p[1] = -q[0], q[1]
+        s.loops.rotate(column(s, i) + s.length * s.real_bytes, column(s, j) + s.length * s.real_bytes,
+                       s.companion_length, s.parts, cosine, p, q)
+
+    s.squares[i] = alpha - rho * rho * turn * overlap
+    s.squares[j] = beta + turn * overlap
+    if s.squares[i] < 0.25 * alpha:
+        measure(s, i)
+    if s.squares[j] < 0.25 * beta:
+        measure(s, j)
+    return overlap > s.loose * alpha * beta
+
+
+cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ssize_t now) noexcept nogil:
+    """ORTH between two blocks, or within one, on the pairs that a tiled product shows to need it."""
+    cdef double overlaps[MAX_BLOCK * MAX_BLOCK]
+    cdef Py_ssize_t left = first * s.block, right = second * s.block, i, j
+    cdef Py_ssize_t m = min(s.block, s.count - left), n = min(s.block, s.count - right)
+    cdef bint turned = False
+    # A block past the last column is the bye. Blocks unchanged since they last met are still orthogonal.
+    if m <= 0 or n <= 0 or max(s.changed[first], s.changed[second]) < now - s.blocks:
+        return
+    if first == second:
+        for i in range(m):
+            measure(s, left + i)
+    s.loops.overlaps(column(s, left), m, column(s, right), n, s.pitch, s.length, s.parts, overlaps, MAX_BLOCK)
+    for i in range(m):
+        for j in range(i + 1 if first == second else 0, n):
+            if overlaps[i * MAX_BLOCK + j] > s.tight * s.squares[left + i] * s.squares[right + j]:
+                turned |= orth(s, left + i, right + j)
+    if turned:
+        s.changed[first] = s.changed[second] = now
+
+
+cdef void play(const Sweep* s, Py_ssize_t now, Py_ssize_t table) noexcept nogil:
+    """One table of a round. A sweep is a round within blocks, then blocks - 1 rounds of disjoint pairs."""
+    cdef Py_ssize_t circle = s.blocks - 1, step = now % s.blocks - 1
+    cdef Py_ssize_t first = (step + table) % circle
+    cdef Py_ssize_t second = (step - table + circle) % circle if table else circle
+    if step < 0:
+        orth_blocks(s, 2 * table, 2 * table, now)
+        orth_blocks(s, 2 * table + 1, 2 * table + 1, now)
+    else:
+        orth_blocks(s, min(first, second), max(first, second), now)
+
+
+cdef double take_out_scale(real* x, Py_ssize_t length) noexcept nogil:
+    cdef real largest = 0
+    cdef int exponent
+    cdef Py_ssize_t i
+    for i in range(length):
+        largest = max(largest, <real>fabs(x[i]))
+    frexp(largest, &exponent)
+    exponent -= 1
+    cdef double low = ldexp(1, -(exponent // 2)), high = ldexp(1, exponent // 2 - exponent)
+    for i in range(length):
+        x[i] = <real>(x[i] * low * high)
+    return ldexp(1, exponent)
+
+
+cdef void normalise(real* x, Py_ssize_t length, double* norm) noexcept nogil:
+    cdef double square = 0, lost = 0, term, total
+    cdef Py_ssize_t start, i
+    for start in range(0, length, 8):  # compensated, since a column may be millions long
+        term = -lost
+        for i in range(start, start + 8):
+            term += <double>x[i] * x[i]
+        total = square + term
+        lost, square = (total - square) - term, total
+    norm[0] = sqrt(square)
+    term = 1 / norm[0] if square else 0
+    for i in range(length):
+        x[i] = <real>(x[i] * term)
+
+
+cdef void prepare_column(const Sweep* s, Py_ssize_t j, double epsilon) noexcept nogil:
+    if s.real_bytes == 4:
+        s.scales[j] = take_out_scale(<float*>column(s, j), s.length)
+    else:
+        s.scales[j] = take_out_scale(<double*>column(s, j), s.length)
+    measure(s, j)
+    s.floors[j] = epsilon * epsilon * s.squares[j]
+
+
+cdef void finish_column(const Sweep* s, Py_ssize_t j) noexcept nogil:
+    cdef double norm
+    if s.real_bytes == 4:
+        normalise(<float*>column(s, j), s.length, &norm)
+    else:
+        normalise(<double*>column(s, j), s.length, &norm)
+    s.scales[j] *= norm
+
+
+cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
+    cdef Py_ssize_t round_work = s.blocks // 2 * s.block * s.block * s.pitch
+    cdef Py_ssize_t batch = max(1, <Py_ssize_t>BATCH_WORK * threads // round_work), now = 0, latest = 0, table
+    with nogil:
+        while now <= latest + s.blocks and now < MAX_SWEEPS * s.blocks:
+            for table in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
+                play(s, now, table)
+            for table in range(s.blocks):
+                latest = max(latest, s.changed[table])
+            now += 1
+            if now % batch == 0:
+                with gil:
+                    PyErr_CheckSignals()
+    if now <= latest + s.blocks:
+        raise np.linalg.LinAlgError(f"the Jacobi method did not converge in {MAX_SWEEPS} sweeps")
+    return ceil_div(now - 1, s.blocks)
+
+
+def orthogonalize(columns, companions, int threads):
+    """Rotate the rows of `columns` until all are orthogonal, and the rows of `companions`, if given, alike.
+
+    Returns the unit (or zero) rows, their former lengths, the rotated companions and the number of sweeps.
+    """
+    cdef Sweep s
+    cdef Matrix view
+    cdef Py_ssize_t size = columns.shape[1], extra = 0 if companions is None else companions.shape[1], j
+    cdef Py_ssize_t line = 64 // columns.itemsize, padded = round_up(size, line)
+    cdef Py_ssize_t pitch = padded + round_up(extra, line)
+    if pitch // line % 2 == 0:
+        pitch += line  # an odd number of cache lines spreads the columns over the cache's sets
+    view_matrix(&view, columns, 1)
+    s.loops = jacobi_select(active_isa(), view.real_bytes)
+    s.count, s.parts, s.real_bytes = columns.shape[0], view.parts, view.real_bytes
+    s.length, s.companion_length, s.pitch = padded * s.parts, round_up(extra, line) * s.parts, pitch * s.parts
+
+    if s.count * s.pitch * MAX_BLOCK < 2 * SERIAL_WORK * threads:
+        threads = 1
+    s.block = max(4, min(<Py_ssize_t>MAX_BLOCK, BLOCK_BYTES // (s.pitch * s.real_bytes) // 4 * 4))
+    s.blocks = round_up(ceil_div(max(s.count, 1), s.block), 2 * threads)
+    s.block = round_up(ceil_div(max(s.count, 1), s.blocks), 4)
+    s.blocks = round_up(ceil_div(max(s.count, 1), s.block), 2)
+
+    memory = np.zeros(round_up(s.count, 4) * pitch + line, columns.dtype)
+    view_matrix(&view, memory, 1)
+    s.data = cache_aligned(view.data)
+    work = memory.view(np.uint8)[s.data - view.data:][:s.count * pitch * columns.itemsize]
+    work = work.view(columns.dtype).reshape(s.count, pitch)
+    work[:, :size] = columns
+    if extra:
+        work[:, padded:padded + extra] = companions
+
+    lengths = np.zeros((3, s.count + 1))
+    cdef double[:, ::1] numbers = lengths
+    cdef Py_ssize_t[::1] changed = np.zeros(s.blocks, np.intp)
+    cdef double epsilon = FLT_EPSILON if s.real_bytes == 4 else DBL_EPSILON
+    s.scales, s.squares, s.floors, s.changed = &numbers[0, 0], &numbers[1, 0], &numbers[2, 0], &changed[0]
+    s.loose = max(size, 4) * epsilon * epsilon  # the rounding of a dot product of this length
+    s.tight = min(s.loose, 1024 * epsilon * epsilon)
+
+    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+        prepare_column(&s, j, epsilon)
+    sweeps = run_sweeps(&s, threads)
+    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+        finish_column(&s, j)
+    return work[:, :size], lengths[0, :s.count], work[:, padded:padded + extra], sweeps

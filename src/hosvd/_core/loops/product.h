@@ -1,0 +1,28 @@
+/* The register-tiled product of a strided matrix, read where it lies, with a packed one. Offsets are in bytes. */
+#include "isa.h"
+
+/* Tiles read this many row offsets past the last row, and write up to ROW_GROUP rows past it. */
+enum { ROW_GROUP = 24, ROW_OVERRUN = 96 };
+
+struct product_loops {
+    ptrdiff_t lanes;
+
+    /* Copy scale * b (k rows of `columns` entries) into panels. A complex row becomes two real rows,
+     * b and i b (-i b to conjugate the other operand), since (x + i y) b = x b + y (i b). */
+    void (*pack)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
+                 ptrdiff_t parts, double scale, int conjugate, void *packed);
+
+    /* c[i] (+)= sum over p of a[rows[i] + sums[p]] * packed[p], `step` terms at a time. Rows of c have `width` reals. */
+    void (*multiply)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
+                     ptrdiff_t step, const void *packed, ptrdiff_t width, void *c, int add);
+
+    /* Copy or add the first `count` reals of m rows of c to rows `stride` bytes apart. */
+    void (*store)(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride, int add);
+
+    /* The sum of (scale * x[outer[i] + inner[j]] - c[i * c_outer + j * c_inner])^2, and of its imaginary
+     * counterpart, where `seen` is NULL or non-zero at seen_outer[i] + seen_inner[j]. */
+    double (*distance)(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrdiff_t parts, double scale,
+                       const char *x, const ptrdiff_t *outer, ptrdiff_t m, const ptrdiff_t *inner, ptrdiff_t n,
+                       const char *seen, const ptrdiff_t *seen_outer, const ptrdiff_t *seen_inner);
+};
+DECLARE_LOOPS(product)

@@ -1,0 +1,274 @@
+"""Products of a strided tensor, seen as a matrix and never copied, with an ordinary matrix."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cython.parallel cimport prange, threadid
+from libc.stddef cimport ptrdiff_t
+
+from hosvd._core.machine cimport active_isa
+from hosvd._core.strided cimport (
+    Matrix,
+    cache_aligned,
+    ceil_div,
+    fill_offsets,
+    round_up,
+    rows_are_inner,
+    split_complex,
+    view_matrix,
+)
+
+import numpy as np
+
+
+cdef extern from "loops/product.h" nogil:
+    enum:
+        ROW_GROUP
+        ROW_OVERRUN
+
+    struct product_loops:
+        ptrdiff_t lanes
+        void (*pack)(const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, int,
+                     void*) noexcept nogil
+        void (*multiply)(const char*, const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t, ptrdiff_t,
+                         const void*, ptrdiff_t, void*, int) noexcept nogil
+        void (*store)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, char*, ptrdiff_t, int) noexcept nogil
+        double (*distance)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, const char*,
+                           const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
+                           const char*, const ptrdiff_t*, const ptrdiff_t*) noexcept nogil
+
+    const product_loops* product_select(int isa, size_t real_bytes)
+
+cdef enum:
+    ROW_BLOCK = 480
+    COLUMN_BLOCK = 96  # reals
+    SUM_BLOCK = 384  # reals
+    STREAMS = 16  # distant runs of memory that a core reads at once without evicting its own prefetches
+    SERIAL_WORK = 200000  # multiplications below which waking other threads costs more than it saves
+    BATCH_WORK = 1000000000  # multiplications per thread between looks at Ctrl-C
+
+cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over one slice of the sum
+    const product_loops* loops
+    const Matrix* a
+    const Matrix* b
+    double scale
+    bint conjugate
+    Py_ssize_t row_block, column_block, sum_block, step
+    Py_ssize_t row_blocks, column_blocks, slices
+    Py_ssize_t packed_bytes, block_bytes, scratch_bytes
+    # Where a finished block goes: into `out`, or, if there is a `target`, into its distance from that.
+    char* out
+    bint add
+    const Matrix* target
+    const Matrix* seen
+    double target_scale
+    double* distances
+
+cdef struct Scratch:  # one thread's memory; its buffers follow this header
+    Py_ssize_t packed_sum, packed_column
+
+cdef struct Block:
+    Py_ssize_t row, rows, column, columns, width
+    char* values
+
+
+cdef Py_ssize_t even_blocks(Py_ssize_t size, Py_ssize_t limit, Py_ssize_t multiple) noexcept nogil:
+    return min(size, round_up(ceil_div(size, ceil_div(size, limit)), multiple))
+
+
+cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, bint conjugate) noexcept nogil:
+    cdef Py_ssize_t parts = a.parts, width
+    plan.loops = product_select(active_isa(), a.real_bytes)
+    plan.a, plan.b, plan.scale, plan.conjugate = a, b, scale, conjugate
+    plan.row_block = even_blocks(a.rows.size, ROW_BLOCK, ROW_GROUP)
+    plan.column_block = even_blocks(b.columns.size, COLUMN_BLOCK // parts, 24 // parts)
+    plan.sum_block = even_blocks(a.columns.size, SUM_BLOCK // parts, 8)
+    plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
+    plan.column_blocks = ceil_div(b.columns.size, plan.column_block)
+    plan.slices = 1
+    plan.target = NULL
+    width = round_up(plan.column_block * parts, plan.loops.lanes)
+    plan.step = plan.sum_block * parts
+    if rows_are_inner(a) and a.rows.size >= 64:
+        plan.step = STREAMS * parts * (1 if width <= 3 * plan.loops.lanes else 4)
+    plan.packed_bytes = round_up(plan.sum_block * parts * width * a.real_bytes, 64)
+    plan.block_bytes = round_up(round_up(plan.row_block, ROW_GROUP) * width * a.real_bytes, 64)
+    plan.scratch_bytes = 64 + plan.packed_bytes + plan.block_bytes + round_up(
+        (2 * (plan.row_block + plan.column_block + plan.sum_block) + ROW_OVERRUN) * sizeof(ptrdiff_t), 64)
+
+
+cdef void compute_block(const Plan* plan, Block* block, Py_ssize_t start, Py_ssize_t stop,
+                        Scratch* scratch) noexcept nogil:
+    """block = scale * a[its rows, start:stop] @ b[start:stop, its columns]."""
+    cdef const Matrix* a = plan.a
+    cdef const Matrix* b = plan.b
+    cdef char* packed = <char*>scratch + 64
+    cdef ptrdiff_t* rows = <ptrdiff_t*>(block.values + plan.block_bytes)
+    cdef ptrdiff_t* sums = rows + block.rows + ROW_OVERRUN
+    cdef Py_ssize_t known = min(block.rows + ROW_OVERRUN, a.rows.size - block.row), first = start, count, i
+    fill_offsets(&a.rows, block.row, known, rows)
+    for i in range(known, block.rows + ROW_OVERRUN):
+        rows[i] = rows[known - 1]
+    while first < stop:
+        count = min(plan.sum_block, stop - first)
+        if scratch.packed_sum != first or scratch.packed_column != block.column:
+            plan.loops.pack(b.data + first * b.rows.strides[0] + block.column * b.columns.strides[0],
+                            b.rows.strides[0], b.columns.strides[0], count, block.columns, a.parts,
+                            plan.scale, plan.conjugate, packed)
+            scratch.packed_sum, scratch.packed_column = first, block.column
+        fill_offsets(&a.columns, first, count, sums)
+        if a.parts == 2:
+            split_complex(sums, count, a.real_bytes)
+        plan.loops.multiply(a.data, rows, block.rows, sums, count * a.parts, plan.step, packed, block.width,
+                            block.values, first > start)
+        first += count
+
+
+cdef double block_distance(const Plan* plan, const Block* block) noexcept nogil:
+    cdef const Matrix* x = plan.target
+    cdef ptrdiff_t* rows = <ptrdiff_t*>(block.values + plan.block_bytes)
+    cdef ptrdiff_t* columns = rows + block.rows
+    cdef ptrdiff_t* seen_rows = columns + block.columns
+    cdef ptrdiff_t* seen_columns = seen_rows + block.rows
+    cdef const char* seen = NULL
+    fill_offsets(&x.rows, block.row, block.rows, rows)
+    fill_offsets(&x.columns, block.column, block.columns, columns)
+    if plan.seen != NULL:
+        seen = plan.seen.data
+        fill_offsets(&plan.seen.rows, block.row, block.rows, seen_rows)
+        fill_offsets(&plan.seen.columns, block.column, block.columns, seen_columns)
+    if rows_are_inner(x):
+        return plan.loops.distance(block.values, x.parts, block.width, x.parts, plan.target_scale, x.data,
+                                   columns, block.columns, rows, block.rows, seen, seen_columns, seen_rows)
+    return plan.loops.distance(block.values, block.width, x.parts, x.parts, plan.target_scale, x.data,
+                               rows, block.rows, columns, block.columns, seen, seen_rows, seen_columns)
+
+
+cdef void run_task(const Plan* plan, Py_ssize_t task, Scratch* scratch) noexcept nogil:
+    cdef Py_ssize_t m = plan.a.rows.size, k = plan.a.columns.size, n = plan.b.columns.size
+    cdef Py_ssize_t parts = plan.a.parts, entry = parts * plan.a.real_bytes
+    cdef Py_ssize_t piece = task // (plan.row_blocks * plan.column_blocks)
+    cdef Block block
+    block.row = task // plan.column_blocks % plan.row_blocks * plan.row_block
+    block.rows = min(plan.row_block, m - block.row)
+    block.column = task % plan.column_blocks * plan.column_block
+    block.columns = min(plan.column_block, n - block.column)
+    block.width = round_up(block.columns * parts, plan.loops.lanes)
+    block.values = <char*>scratch + 64 + plan.packed_bytes
+    compute_block(plan, &block, k * piece // plan.slices, k * (piece + 1) // plan.slices, scratch)
+    if plan.target != NULL:
+        plan.distances[task] = block_distance(plan, &block)
+    else:
+        plan.loops.store(block.values, block.width, block.rows, block.columns * parts,
+                         plan.out + ((piece * m + block.row) * n + block.column) * entry, n * entry, plan.add)
+
+
+cdef Scratch* fresh_scratch(void* memory) noexcept nogil:
+    cdef Scratch* scratch = <Scratch*>cache_aligned(memory)
+    scratch.packed_sum = -1
+    return scratch
+
+
+cdef Py_ssize_t scratch_bytes(const Matrix* a, const Matrix* b) noexcept nogil:
+    """What `multiply_serial` needs for these shapes."""
+    cdef Plan plan
+    make_plan(&plan, a, b, 1, False)
+    return plan.scratch_bytes + 64
+
+
+cdef void multiply_serial(const Matrix* a, const Matrix* b, double scale, bint conjugate,
+                          void* out, bint add, void* scratch) noexcept nogil:
+    """out (+)= scale * a @ b on this thread, with conj(a) if asked. `out` is in C order; b has two axes."""
+    cdef Plan plan
+    cdef Py_ssize_t task
+    cdef Scratch* own = fresh_scratch(scratch)
+    make_plan(&plan, a, b, scale, conjugate)
+    plan.out, plan.add = <char*>out, add
+    for task in range(plan.row_blocks * plan.column_blocks):
+        run_task(&plan, task, own)
+
+
+cdef double total_work(const Plan* plan) noexcept nogil:
+    cdef Py_ssize_t parts = plan.a.parts
+    return <double>plan.a.rows.size * plan.a.columns.size * max(plan.b.columns.size * parts, 8) * parts
+
+
+cdef int run_plan(const Plan* plan, int threads) except -1:
+    cdef Py_ssize_t tasks = plan.row_blocks * plan.column_blocks * plan.slices, start = 0, stop, task
+    cdef Py_ssize_t batch = threads * max(1, <Py_ssize_t>(BATCH_WORK / (total_work(plan) / tasks + 1e5)))
+    cdef Py_ssize_t size = plan.scratch_bytes
+    cdef Py_ssize_t chunk = max(1, min(tasks, batch) // (16 * threads))  # no-cython-lint
+    cdef unsigned char[::1] memory = np.empty(threads * size + 64, np.uint8)
+    cdef char* scratch = cache_aligned(&memory[0])
+    for task in range(threads):
+        fresh_scratch(scratch + task * size)
+    while start < tasks:
+        stop = min(start + batch, tasks)
+        for task in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic", chunksize=chunk):
+            run_task(plan, task, <Scratch*>(scratch + threadid() * size))
+        PyErr_CheckSignals()
+        start = stop
+    return 0
+
+
+cdef int view_operands(Matrix* a, Matrix* b, left, int row_axes, right) except -1:
+    view_matrix(a, left, row_axes)
+    view_matrix(b, right, 1)
+    if left.dtype != right.dtype or right.ndim != 2 or a.columns.size != b.rows.size:
+        raise ValueError(f"cannot multiply {left.dtype} {left.shape} by {right.dtype} {right.shape}")
+    return 0
+
+
+def multiply(left, int row_axes, right, double scale, bint conjugate, out, int threads):
+    """scale * left @ right, with conj(left) if asked, as a new matrix or added to the C-ordered `out`.
+
+    The first `row_axes` axes of `left` index its rows, and the others its columns.
+    """
+    cdef Matrix a, b, c
+    cdef Plan plan
+    cdef Py_ssize_t blocks
+    view_operands(&a, &b, left, row_axes, right)
+    shape = a.rows.size, b.columns.size
+    if out is not None and (out.shape != shape or out.dtype != left.dtype or not out.flags.carray):
+        raise ValueError(f"out must be a writeable C-ordered {left.dtype} matrix of shape {shape}")
+    if a.rows.size == 0 or a.columns.size == 0 or b.columns.size == 0:
+        return np.zeros(shape, left.dtype) if out is None else out
+    make_plan(&plan, &a, &b, scale, conjugate)
+    if total_work(&plan) < SERIAL_WORK:
+        threads = 1
+    # Too few blocks to share out: split the sum as well, and add the pieces in a fixed order.
+    blocks = plan.row_blocks * plan.column_blocks
+    if threads > 1 and blocks < 4 * threads:
+        plan.slices = max(1, min(4 * threads // blocks, a.columns.size // 1024))
+        plan.row_block = even_blocks(a.rows.size, max(
+            2 * ROW_GROUP, min(plan.row_block, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
+        ), ROW_GROUP)
+        plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
+    plan.add = out is not None and plan.slices == 1
+    result = out if plan.add else np.empty(shape if plan.slices == 1 else (plan.slices, *shape), left.dtype)
+    view_matrix(&c, result, 1)
+    plan.out = c.data
+    run_plan(&plan, threads)
+    if plan.slices == 1:
+        return result
+    return result.sum(0) if out is None else np.add(out, result.sum(0), out=out)
+
+
+def squared_distance(target, int row_axes, double scale, seen, left, right, int threads):
+    """The sum of |scale * target - left @ right|^2 over the entries where `seen`, if given, is true."""
+    cdef Matrix a, b, x, mask
+    cdef Plan plan
+    view_operands(&a, &b, left, left.ndim - 1, right)
+    view_matrix(&x, target, row_axes)
+    if target.dtype != left.dtype or (x.rows.size, x.columns.size) != (a.rows.size, b.columns.size):
+        raise ValueError(f"{left.shape} times {right.shape} is no model of {target.dtype} {target.shape}")
+    make_plan(&plan, &a, &b, 1, False)
+    plan.target, plan.target_scale, plan.seen = &x, scale, NULL
+    if seen is not None:
+        if seen.shape != target.shape or seen.dtype != bool:
+            raise ValueError(f"seen must be boolean and of shape {target.shape}")
+        view_matrix(&mask, seen, row_axes)
+        plan.seen = &mask
+    distances = np.empty(plan.row_blocks * plan.column_blocks)
+    cdef double[::1] per_task = distances
+    plan.distances = &per_task[0]
+    run_plan(&plan, 1 if total_work(&plan) < SERIAL_WORK else threads)
+    return float(distances.sum())
