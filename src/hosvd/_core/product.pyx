@@ -167,13 +167,6 @@ cdef Scratch* fresh_scratch(void* memory) noexcept nogil:
     return scratch
 
 
-cdef Py_ssize_t scratch_bytes(const Matrix* a, const Matrix* b) noexcept nogil:
-    """What `multiply_serial` needs for these shapes."""
-    cdef Plan plan
-    make_plan(&plan, a, b, 1, False)
-    return plan.scratch_bytes + 64
-
-
 cdef void multiply_serial(const Matrix* a, const Matrix* b, double scale, bint conjugate,
                           void* out, bint add, void* scratch) noexcept nogil:
     """out (+)= scale * a @ b on this thread, with conj(a) if asked. `out` is in C order; b has two axes."""

@@ -42,9 +42,10 @@ static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, p
 
 INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const ptrdiff_t *ahead,
                  const ptrdiff_t *sums, ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
+    const int height = TILE_ROWS(vectors);
     const char *row[8];
     vec sum[8][3];
-    UNROLL for (int i = 0; i < TILE_ROWS(vectors); i++) {
+    UNROLL for (int i = 0; i < height; i++) {
         row[i] = a + rows[i];
         UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
     }
@@ -54,12 +55,12 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
         /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
         prefetch(a + ahead[p & 7] + offset);
         UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
-        UNROLL for (int i = 0; i < TILE_ROWS(vectors); i++) {
+        UNROLL for (int i = 0; i < height; i++) {
             const vec left = vsplat(*(const real *)(row[i] + offset));
             UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(left, right[j], sum[i][j]);
         }
     }
-    UNROLL for (int i = 0; i < TILE_ROWS(vectors); i++)
+    UNROLL for (int i = 0; i < height; i++)
         UNROLL for (int j = 0; j < vectors; j++) {
             real *out = c + i * width + j * LANES;
             vstore(out, add ? vadd(vload(out), sum[i][j]) : sum[i][j]);

@@ -1,0 +1,328 @@
+"""Damped Gauss-Newton for the CP model of a small dense core, from many starts at once.
+
+The factors are stacked into one matrix. With G_m = A_m^T conj(A_m), and Gamma_n, Gamma_nm the entrywise
+products of all G but those named, J^H J takes a step P to
+P_n Gamma_n + A_n sum over m != n of Gamma_nm * (P_m^T conj(A_m)),
+so conjugate gradients find the step without forming J^H J or reading the core.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.math cimport pow, sqrt
+from libc.string cimport memcpy, memset
+
+from hosvd._core.khatri_rao cimport Reduction, reduce_rows
+from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
+from hosvd._core.product cimport SCRATCH_LIMIT, multiply_serial
+from hosvd._core.strided cimport MAX_AXES, Matrix, set_matrix
+
+import numpy as np
+
+
+cdef enum:
+    TINY_PRODUCT = 400  # multiplications below which plain loops beat the tiled product
+
+cdef enum:  # the columns of a start's progress
+    DISTANCE
+    DAMPING
+    STALLS
+    ITERATIONS
+
+cdef struct Problem:
+    const void* core  # of norm 1; a matrix whose rows are the modes before `split`
+    Py_ssize_t order, rank, split, rows, columns, unknowns
+    Py_ssize_t first[MAX_AXES + 1]  # where each mode's factor starts, in rows of the stack
+    int inner_steps
+    double tol
+
+cdef struct Work:  # one thread's buffers, by size
+    void* residual  # the core's
+    void* left  # the longer side of the core, times the rank
+    void* right
+    void* partial
+    void* trial  # the stack's
+    void* gradient
+    void* step
+    void* remainder
+    void* direction
+    void* image
+    void* grams  # order x rank x rank
+    void* gammas
+    void* inverses
+    void* crosses
+    void* pairs  # order x order x rank x rank
+    void* mix  # rank x rank
+    void* product
+
+
+cdef void multiply(const number* a, bint flip_a, bint conjugate_a, const number* b, bint flip_b, Py_ssize_t m,
+                   Py_ssize_t k, Py_ssize_t n, double scale, number* out, bint add, Work* work) noexcept nogil:
+    """out (+)= scale * a @ b, for m x k and k x n matrices, each stored transposed if flipped."""
+    cdef Matrix left, right
+    cdef Py_ssize_t i, j, p, parts = 1 if number is double else 2
+    cdef number entry
+    if flip_b or m * k * n > TINY_PRODUCT:
+        set_matrix(&left, a, m, k, parts, 8, flip_a)
+        set_matrix(&right, b, k, n, parts, 8, flip_b)
+        multiply_serial(&left, &right, scale, conjugate_a, out, add, work.product)
+        return
+    for i in range(m):
+        for j in range(n):
+            entry = 0
+            for p in range(k):
+                if conjugate_a:
+                    entry = entry + conjugate(a[p * m + i if flip_a else i * k + p]) * b[p * n + j]
+                else:
+                    entry = entry + a[p * m + i if flip_a else i * k + p] * b[p * n + j]
+            out[i * n + j] = out[i * n + j] + scale * entry if add else scale * entry
+
+
+cdef double inner(const number* a, const number* b, Py_ssize_t count) noexcept nogil:
+    """Re(a^H b)."""
+    cdef const double* x = <const double*>a
+    cdef const double* y = <const double*>b
+    cdef double even = 0, odd = 0
+    cdef Py_ssize_t i
+    count *= 1 if number is double else 2
+    for i in range(0, count - 1, 2):
+        even += x[i] * y[i]
+        odd += x[i + 1] * y[i + 1]
+    return even + odd + (x[count - 1] * y[count - 1] if count % 2 else 0)
+
+
+cdef void combine(number* out, const number* a, double scale, const number* b, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count * (1 if number is double else 2)):
+        (<double*>out)[i] = (<const double*>a)[i] + scale * (<const double*>b)[i]
+
+
+cdef void conjugate_all(number* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    if number is not double:
+        for i in range(count):
+            values[i] = conjugate(values[i])
+
+
+cdef Py_ssize_t khatri_rao(const Problem* p, const number* stack, Py_ssize_t start, Py_ssize_t stop,
+                           bint conjugated, number* out) noexcept nogil:
+    """Of modes start:stop. Returns its number of rows."""
+    cdef Py_ssize_t rank = p.rank, rows = 1, mode, size, i, j, r
+    cdef const number* factor
+    for r in range(rank):
+        out[r] = 1
+    for mode in range(start, stop):
+        factor, size = stack + p.first[mode] * rank, p.first[mode + 1] - p.first[mode]
+        for i in range(rows - 1, -1, -1):  # backwards, so that no row is overwritten before it is read
+            for j in range(size - 1, -1, -1):
+                for r in range(rank):
+                    out[(i * size + j) * rank + r] = out[i * rank + r] * factor[j * rank + r]
+        rows *= size
+    if conjugated:
+        conjugate_all(out, rows * rank)
+    return rows
+
+
+cdef double find_residual(const Problem* p, const number* stack, Work* work) noexcept nogil:
+    """work.residual = core - model. Returns its squared norm."""
+    cdef number* residual = <number*>work.residual
+    khatri_rao(p, stack, 0, p.split, False, <number*>work.left)
+    khatri_rao(p, stack, p.split, p.order, False, <number*>work.right)
+    memcpy(residual, p.core, p.rows * p.columns * sizeof(number))
+    multiply(<number*>work.left, False, False, <number*>work.right, True, p.rows, p.rank, p.columns, -1,
+             residual, True, work)
+    return inner(residual, residual, p.rows * p.columns)
+
+
+cdef void half_gradient(const Problem* p, const number* stack, bint second, Work* work) noexcept nogil:
+    """J^H residual for the modes on one side of the split, from one product with the other side's factors."""
+    cdef Py_ssize_t start = p.split if second else 0, stop = p.order if second else p.split, mode
+    cdef number* before = <number*>work.left
+    cdef number* after = <number*>work.right
+    cdef Reduction job
+    cdef Py_ssize_t summed = khatri_rao(p, stack, 0 if second else stop, start if second else p.order, True, after)
+    multiply(<number*>work.residual, second, False, after, False, p.rows * p.columns // summed, summed, p.rank, 1,
+             <number*>work.partial, False, work)
+    job.partial, job.rank, job.real_bytes = <char*>work.partial, p.rank, 8
+    job.parts = 1 if number is double else 2
+    for mode in range(start, stop):
+        job.size = p.first[mode + 1] - p.first[mode]
+        job.before_rows = khatri_rao(p, stack, start, mode, True, before)
+        job.after_rows = khatri_rao(p, stack, mode + 1, stop, True, after)
+        job.before = <char*>before if mode > start else NULL
+        job.after = <char*>after if mode + 1 < stop else NULL
+        reduce_rows(&job, 0, job.size, <char*>(<number*>work.gradient + p.first[mode] * p.rank))
+
+
+cdef void balance(const Problem* p, number* stack, Work* work) noexcept nogil:
+    """Give a component's columns equal lengths, which changes no model and makes one damping suit all modes."""
+    cdef double* lengths = <double*>work.crosses
+    cdef Py_ssize_t r, mode, i
+    cdef double mean
+    for r in range(p.rank):
+        mean = 1
+        for mode in range(p.order):
+            lengths[mode] = 0
+            for i in range(p.first[mode], p.first[mode + 1]):
+                lengths[mode] += real_part(stack[i * p.rank + r] * conjugate(stack[i * p.rank + r]))
+            mean *= lengths[mode]
+        if mean > 0:
+            mean = pow(mean, 1.0 / p.order)
+            for mode in range(p.order):
+                lengths[mode] = sqrt(mean / lengths[mode])
+                for i in range(p.first[mode], p.first[mode + 1]):
+                    stack[i * p.rank + r] = stack[i * p.rank + r] * lengths[mode]
+
+
+cdef void cross_products(const Problem* p, const number* steps, const number* stack, number* out,
+                         Work* work) noexcept nogil:
+    """out[m] = P_m^T conj(A_m)."""
+    cdef Py_ssize_t rank = p.rank, mode
+    for mode in range(p.order):
+        multiply(steps + p.first[mode] * rank, True, True, stack + p.first[mode] * rank, False, rank,
+                 p.first[mode + 1] - p.first[mode], rank, 1, out + mode * rank * rank, False, work)
+    conjugate_all(out, p.order * rank * rank)
+
+
+cdef void prepare_system(const Problem* p, const number* stack, double damping, Work* work) noexcept nogil:
+    """Each Gamma_n + damping, its inverse, which preconditions, and each Gamma_nm."""
+    cdef Py_ssize_t rank = p.rank, area = rank * rank, n, m, r
+    cdef number* grams = <number*>work.grams
+    cdef number* root = <number*>work.mix
+    cdef number* gamma
+    cross_products(p, stack, stack, grams, work)
+    for n in range(p.order):
+        gamma = <number*>work.gammas + n * area
+        hadamard_except(grams, p.order, area, n, -1, gamma)
+        for r in range(rank):
+            gamma[r * rank + r] = gamma[r * rank + r] + damping
+        inverse_root(gamma, rank, 1e-13, root)
+        multiply(root, True, True, root, False, rank, rank, rank, 1, <number*>work.inverses + n * area, False, work)
+        for m in range(n):
+            hadamard_except(grams, p.order, area, n, m, <number*>work.pairs + (n * p.order + m) * area)
+
+
+cdef void times_each(const Problem* p, const number* stack, const number* matrices, number* out,
+                     Work* work) noexcept nogil:
+    cdef Py_ssize_t rank = p.rank, n
+    for n in range(p.order):
+        multiply(stack + p.first[n] * rank, False, False, matrices + n * rank * rank, False,
+                 p.first[n + 1] - p.first[n], rank, rank, 1, out + p.first[n] * rank, False, work)
+
+
+cdef void apply_system(const Problem* p, const number* stack, const number* steps, number* out,
+                       Work* work) noexcept nogil:
+    cdef Py_ssize_t rank = p.rank, area = rank * rank, n, m, i
+    cdef number* crosses = <number*>work.crosses
+    cdef number* mix = <number*>work.mix
+    cdef const number* pair
+    cross_products(p, steps, stack, crosses, work)
+    times_each(p, steps, <number*>work.gammas, out, work)
+    for n in range(p.order):
+        memset(mix, 0, area * sizeof(number))
+        for m in range(p.order):
+            if m != n:
+                pair = <number*>work.pairs + (max(n, m) * p.order + min(n, m)) * area
+                for i in range(area):
+                    mix[i] = mix[i] + pair[i] * crosses[m * area + i]
+        multiply(stack + p.first[n] * rank, False, False, mix, False, p.first[n + 1] - p.first[n], rank, rank, 1,
+                 out + p.first[n] * rank, True, work)
+
+
+cdef double find_step(const Problem* p, const number* stack, double damping, Work* work) noexcept nogil:
+    """Solve (J^H J + damping) step = gradient, roughly. Returns the fall in distance that J predicts."""
+    cdef number* step = <number*>work.step
+    cdef number* remainder = <number*>work.remainder
+    cdef number* direction = <number*>work.direction
+    cdef number* image = <number*>work.image
+    cdef Py_ssize_t count = p.unknowns, taken = 0
+    cdef double energy, previous, curvature, gain = 0
+    prepare_system(p, stack, damping, work)
+    memset(step, 0, count * sizeof(number))
+    memcpy(remainder, work.gradient, count * sizeof(number))
+    times_each(p, remainder, <number*>work.inverses, direction, work)
+    energy = inner(remainder, direction, count)
+    while taken < p.inner_steps and energy > 1e-4 * gain:
+        apply_system(p, stack, direction, image, work)
+        curvature = inner(direction, image, count)
+        if not curvature > 0:
+            break
+        combine(step, step, energy / curvature, direction, count)
+        combine(remainder, remainder, -energy / curvature, image, count)
+        gain += energy * energy / curvature
+        times_each(p, remainder, <number*>work.inverses, image, work)
+        previous, energy = energy, inner(remainder, image, count)
+        combine(direction, image, energy / previous, direction, count)
+        taken += 1
+    return gain + damping * inner(step, step, count)
+
+
+cdef void descend(const Problem* p, number* stack, double* progress, int iterations, Work* work) noexcept nogil:
+    """Levenberg-Marquardt with Nielsen's rule. A start is done after three iterations in a row that gain nothing."""
+    cdef number* trial = <number*>work.trial
+    cdef double distance = find_residual(p, stack, work), reached, predicted, ratio
+    cdef bint moved = True
+    while iterations > 0 and progress[<int>STALLS] < 3:
+        if moved:
+            balance(p, stack, work)
+            half_gradient(p, stack, False, work)
+            half_gradient(p, stack, True, work)
+        predicted = find_step(p, stack, progress[<int>DAMPING], work)
+        combine(trial, stack, 1, <number*>work.step, p.unknowns)
+        reached = find_residual(p, trial, work)
+        moved = reached < distance
+        progress[<int>STALLS] = progress[<int>STALLS] + 1 if predicted <= p.tol * distance + 1e-31 else 0
+        if moved:
+            ratio = 2 * (distance - reached) / predicted - 1
+            progress[<int>DAMPING] = max(1e-16, progress[<int>DAMPING] * max(0.2, 1 - ratio * ratio * ratio))
+            memcpy(stack, trial, p.unknowns * sizeof(number))
+            distance = reached
+        else:
+            progress[<int>DAMPING] *= 4
+        progress[<int>ITERATIONS] += 1
+        iterations -= 1
+    progress[<int>DISTANCE] = distance
+
+
+cdef Py_ssize_t lay_out(const Problem* p, Py_ssize_t entry, char* memory, Work* work) noexcept nogil:
+    """Point the buffers into `memory`, unless it is NULL. Returns the bytes that they take."""
+    cdef Py_ssize_t area = p.rank * p.rank, side = max(p.rows, p.columns) * p.rank, used = 0, i
+    cdef Py_ssize_t[17] sizes = [
+        p.rows * p.columns, side, side, side,
+        p.unknowns, p.unknowns, p.unknowns, p.unknowns, p.unknowns, p.unknowns,
+        p.order * area, p.order * area, p.order * area, p.order * area, p.order * p.order * area, area,
+        SCRATCH_LIMIT // entry,
+    ]
+    for i in range(17):
+        if memory != NULL:
+            (<void**>work)[i] = memory + used
+        used += (sizes[i] * entry + 63) // 64 * 64
+    return used
+
+
+def advance(core, Py_ssize_t split, number[:, :, ::1] stacks, double[:, ::1] progress, int iterations,
+            int inner_steps, double tol, int threads):
+    """Take up to `iterations` steps from each start, in place. `core` has norm 1.
+
+    A start's row of `progress` holds its squared distance, damping, stalls in a row and iterations so far.
+    """
+    cdef const number[::1] entries = core.reshape(-1)
+    cdef Problem p
+    cdef Py_ssize_t mode, start
+    p.core, p.order, p.rank, p.split = &entries[0], core.ndim, stacks.shape[2], split
+    p.inner_steps, p.tol, p.rows, p.first[0] = inner_steps, tol, 1, 0
+    for mode in range(p.order):
+        p.first[mode + 1] = p.first[mode] + core.shape[mode]
+        p.rows *= core.shape[mode] if mode < split else 1
+    p.columns, p.unknowns = entries.shape[0] // p.rows, p.first[p.order] * p.rank
+    if stacks.shape[1] != p.first[p.order] or progress.shape[0] != stacks.shape[0] or progress.shape[1] != 4:
+        raise ValueError(f"the starts do not fit a core of shape {core.shape}")
+    threads = min(threads, stacks.shape[0])
+    cdef signed char[:, ::1] memory = np.empty((threads, lay_out(&p, sizeof(number), NULL, NULL)), np.int8)
+    for start in prange(stacks.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
+        advance_one(&p, &stacks[start, 0, 0], &progress[start, 0], iterations, <char*>&memory[threadid(), 0])
+
+
+cdef void advance_one(const Problem* p, number* stack, double* progress, int iterations,
+                      char* memory) noexcept nogil:
+    cdef Work work
+    lay_out(p, sizeof(number), memory, &work)
+    descend(p, stack, progress, iterations, &work)

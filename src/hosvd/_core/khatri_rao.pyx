@@ -1,0 +1,72 @@
+"""The second half of an MTTKRP: from a tensor contracted with some factors to the rows of one mode."""
+
+from cython.parallel cimport prange
+from libc.stddef cimport ptrdiff_t
+from libc.string cimport memset
+
+from hosvd._core.machine cimport active_isa
+from hosvd._core.strided cimport Matrix, view_matrix
+
+import numpy as np
+
+
+cdef extern from "loops/khatri_rao.h" nogil:
+    struct khatri_rao_loops:
+        void (*reduce)(const void*, const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t,
+                       void*) noexcept nogil
+
+    const khatri_rao_loops* khatri_rao_select(int isa, size_t real_bytes)
+
+cdef enum:
+    SERIAL_WORK = 50000
+    RUN_BYTES = 16384  # rows summed together: each vector of them is a pass, so they stay in the cache
+
+
+cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, char* out) noexcept nogil:
+    """out[i, r] = the sum over l and m of partial[l, i, m, r] before[l, r] after[m, r], for i in start:stop."""
+    cdef const khatri_rao_loops* loops = khatri_rao_select(active_isa(), job.real_bytes)
+    cdef Py_ssize_t length = job.rank * job.parts, row = length * job.real_bytes
+    cdef Py_ssize_t run = max(16, RUN_BYTES // row), outer, i, inner
+    memset(out + start * row, 0, (stop - start) * row)
+    for outer in range(job.before_rows):
+        for i in range(start, stop):
+            inner = 0
+            while inner < job.after_rows:
+                loops.reduce(job.partial + ((outer * job.size + i) * job.after_rows + inner) * row,
+                             job.after + inner * row if job.after != NULL else NULL,
+                             min(run, job.after_rows - inner),
+                             job.before + outer * row if job.before != NULL else NULL,
+                             length, job.parts, out + i * row)
+                inner += run
+
+
+cdef const char* side_data(side, partial) except? NULL:
+    cdef Matrix view
+    if side is None:
+        return NULL
+    if side.dtype != partial.dtype or side.shape[1] != partial.shape[1]:
+        raise ValueError(f"a {side.dtype} {side.shape} factor does not fit {partial.dtype} {partial.shape}")
+    view_matrix(&view, side, 1)
+    return view.data
+
+
+def reduce(partial, before, after, int threads):
+    """Sum a (before x size x after) x rank matrix against the rows of `before` and `after`; either may be None."""
+    cdef Reduction job
+    cdef Matrix view
+    cdef Py_ssize_t piece
+    partial = np.ascontiguousarray(partial)
+    before = None if before is None else np.ascontiguousarray(before)
+    after = None if after is None else np.ascontiguousarray(after)
+    view_matrix(&view, partial, 1)
+    job.partial, job.rank, job.parts, job.real_bytes = view.data, view.columns.size, view.parts, view.real_bytes
+    job.before, job.before_rows = side_data(before, partial), 1 if before is None else len(before)
+    job.after, job.after_rows = side_data(after, partial), 1 if after is None else len(after)
+    job.size = view.rows.size // (job.before_rows * job.after_rows)
+    if view.rows.size * job.rank < SERIAL_WORK:
+        threads = 1
+    out = np.empty((job.size, job.rank), partial.dtype)
+    view_matrix(&view, out, 1)
+    for piece in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+        reduce_rows(&job, job.size * piece // threads, job.size * (piece + 1) // threads, view.data)
+    return out

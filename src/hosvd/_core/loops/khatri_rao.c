@@ -1,0 +1,67 @@
+#include "khatri_rao.h"
+
+#include "simd.h"
+
+/* For complex lanes, `straight` sums (ac, bd) and `crossed` sums (ad, bc) of (a + i b)(c + i d). */
+INLINE void sum_lanes(const real *t, const real *inner, ptrdiff_t m, ptrdiff_t length, const int parts,
+                      real *sums) {
+    vec straight[2] = {vzero(), vzero()}, crossed[2] = {vzero(), vzero()};
+    ptrdiff_t row = 0;
+    for (; row + 2 <= m; row += 2)
+        UNROLL for (int k = 0; k < 2; k++) {
+            const vec left = vload(t + (row + k) * length), right = vload(inner + (row + k) * length);
+            straight[k] = vfma(left, right, straight[k]);
+            if (parts == 2) crossed[k] = vfma(left, vswap(right), crossed[k]);
+        }
+    if (row < m) {
+        const vec left = vload(t + row * length), right = vload(inner + row * length);
+        straight[0] = vfma(left, right, straight[0]);
+        if (parts == 2) crossed[0] = vfma(left, vswap(right), crossed[0]);
+    }
+    vstore(sums, vadd(straight[0], straight[1]));
+    if (parts == 2) {
+        real others[LANES];
+        vstore(others, vadd(crossed[0], crossed[1]));
+        for (int j = 0; j < LANES; j += 2) sums[j] -= sums[j + 1], sums[j + 1] = others[j] + others[j + 1];
+    }
+}
+
+INLINE void add_products(const real *restrict a, const real *restrict b, ptrdiff_t count, const int parts,
+                         real *restrict out) {
+    if (!b)
+        for (ptrdiff_t j = 0; j < count; j++) out[j] += a[j];
+    else if (parts == 1)
+        for (ptrdiff_t j = 0; j < count; j++) out[j] += a[j] * b[j];
+    else
+        for (ptrdiff_t j = 0; j < count; j += 2) {
+            out[j] += a[j] * b[j] - a[j + 1] * b[j + 1];
+            out[j + 1] += a[j] * b[j + 1] + a[j + 1] * b[j];
+        }
+}
+
+INLINE void reduce_typed(const real *t, const real *inner, ptrdiff_t m, const real *outer, ptrdiff_t length,
+                         const int parts, real *out) {
+    if (!inner) {
+        add_products(t, outer, length, parts, out);
+        return;
+    }
+    for (ptrdiff_t j = 0; j < length; j += LANES) {
+        const ptrdiff_t count = length - j < LANES ? length - j : LANES;
+        /* A short last vector runs on into later rows, whose lanes are ignored; the last rows have none. */
+        ptrdiff_t whole = m - (LANES - count + length - 1) / length;
+        real sums[LANES];
+        if (whole < 0) whole = 0;
+        sum_lanes(t + j, inner + j, whole, length, parts, sums);
+        for (ptrdiff_t row = whole; row < m; row++)
+            add_products(t + row * length + j, inner + row * length + j, count, parts, sums);
+        add_products(sums, outer ? outer + j : NULL, count, parts, out + j);
+    }
+}
+
+static void reduce(const void *t, const void *inner, ptrdiff_t m, const void *outer, ptrdiff_t length,
+                   ptrdiff_t parts, void *out) {
+    if (parts == 1) reduce_typed(t, inner, m, outer, length, 1, out);
+    else reduce_typed(t, inner, m, outer, length, 2, out);
+}
+
+DEFINE_LOOPS(khatri_rao) = {reduce};

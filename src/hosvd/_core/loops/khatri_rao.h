@@ -1,0 +1,9 @@
+/* Products of rows, entry by entry, which is all that a Khatri-Rao product does to a contracted tensor. */
+#include "isa.h"
+
+struct khatri_rao_loops {
+    /* out += outer * (the sum over m rows of t * inner), on rows of `length` reals. NULL stands for ones. */
+    void (*reduce)(const void *t, const void *inner, ptrdiff_t m, const void *outer, ptrdiff_t length,
+                   ptrdiff_t parts, void *out);
+};
+DECLARE_LOOPS(khatri_rao)

@@ -1,0 +1,1 @@
+"""Matrix computations on the compiled kernels."""

@@ -1,0 +1,33 @@
+"""Orthonormal bases: completing them and fixing their signs."""
+
+import numpy as np
+
+from hosvd._runtime.tasks import interruptible
+from hosvd._runtime.typing import Array
+
+
+def complete(basis: Array, width: int) -> Array:
+    """The first `width` columns of `basis`, followed by as many more orthonormal ones as that takes."""
+    rows, known = basis.shape
+    if known >= width:
+        return basis[:, :width]
+    padded = np.zeros((rows, width), basis.dtype)
+    padded[:, :known] = basis
+    # A zero column needs no reflection, so Q continues with what the earlier ones leave.
+    padded[:, known:] = interruptible(4 * rows * width**2, lambda: np.linalg.qr(padded)[0])[:, known:]
+    return padded
+
+
+def leading_phases(matrix: Array) -> Array:
+    """Per column, the phase of its largest entry (1 for zeros). The first wins among those within 0.01%."""
+    magnitudes = np.abs(matrix)
+    rows = (magnitudes >= 0.9999 * magnitudes.max(0)).argmax(0)
+    phases: Array = np.sign(matrix[rows, np.arange(matrix.shape[1])])
+    phases[phases == 0] = 1
+    return phases
+
+
+def fix_signs(basis: Array) -> Array:
+    """`basis` in C order, with each column's largest entry real and positive."""
+    fixed: Array = np.multiply(basis, leading_phases(basis).conj(), order="C")
+    return fixed

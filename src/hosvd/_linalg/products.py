@@ -1,0 +1,80 @@
+"""Threaded products of matrices and tensors, in any layout and without copies of the large operand."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._core import gram as gram_kernel
+from hosvd._core import product
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return product.multiply(a, 1, b, 1.0, False, None, thread_count())
+
+
+def adjoint_matmul(a: Array, b: Array) -> Array:
+    """a^H b."""
+    return product.multiply(a.T, 1, b, 1.0, True, None, thread_count())
+
+
+def subtract_matmul(out: Array, a: Array, b: Array) -> None:
+    """out -= a b."""
+    product.multiply(a, 1, b, -1.0, False, out, thread_count())
+
+
+def row_gram(a: Array) -> Array:
+    """a a^H, in double precision."""
+    return gram_kernel.gram(a, 1, 1.0, thread_count())
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes from the slowest in memory to the fastest."""
+    strides = array.strides
+    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
+
+
+def sum_of_squares(array: Array, scale: float = 1.0) -> float:
+    return gram_kernel.sum_of_squares(array.transpose(memory_order(array)), scale, thread_count())
+
+
+def mode_product(tensor: Array, matrix: Array, mode: int, scale: float = 1.0) -> Array:
+    """Sum `mode` of scale * tensor against the rows of `matrix`. The new axis is the fastest in memory."""
+    axes = [axis for axis in memory_order(tensor) if axis != mode] + [mode]
+    moved = tensor.transpose(axes)
+    result = product.multiply(moved, tensor.ndim - 1, matrix, scale, False, None, thread_count())
+    return result.reshape(*moved.shape[:-1], matrix.shape[1]).transpose(inverse_permutation(axes))
+
+
+def inverse_permutation(axes: Sequence[int]) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def expand(core: Array, factors: Sequence[Array | None]) -> Array:
+    """The core times each factor along its mode; None stands for the identity."""
+    # Shrinking modes go first. Growing ones follow in order, which leaves the result in C order.
+    growth = {m: min(len(f) / f.shape[1], 1) for m, f in enumerate(factors) if f is not None}
+    for mode in sorted(growth, key=growth.__getitem__):
+        core = mode_product(core, np.asarray(factors[mode]).T, mode)
+    return core
+
+
+def khatri_rao(factors: Sequence[Array]) -> Array:
+    """The column-wise Kronecker product, with the last factor's row index fastest."""
+    result = factors[0]
+    for factor in factors[1:]:
+        result = (result[:, None] * factor).reshape(-1, factor.shape[1])
+    return result
+
+
+def even_split(shape: Sequence[int]) -> int:
+    """How many leading modes to take as rows, for the unfolding that is nearest to square."""
+    return min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+
+
+def khatri_rao_halves(weights: Array, factors: Sequence[Array]) -> tuple[int, Array, Array]:
+    """The split of the modes, and the two smallest matrices, whose product unfolds a CP model."""
+    split = even_split([len(factor) for factor in factors])
+    return split, khatri_rao([factors[0] * weights, *factors[1:split]]), khatri_rao(factors[split:]).T

@@ -1,0 +1,96 @@
+"""The leading left singular vectors of a matrix: which method serves, and how many vectors are enough."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hosvd._linalg.bases import complete, fix_signs
+from hosvd._linalg.krylov import leading_subspace
+from hosvd._linalg.svd import hestenes, thin_svd
+from hosvd._linalg.triangle import Subspace, whole_spectrum
+from hosvd._linalg.unfolding import Matrix
+from hosvd._runtime.typing import Array
+
+# From these sizes on, the triangle costs more than a Krylov method for a rank well below them.
+LONG_MODE = 2000
+LARGE_TRIANGLE = 400
+FIRST_TRIAL_RANK = 14
+MAX_REFINEMENTS = 50
+
+
+def rank_for_tail(values: Array, tail: float, unknown: float = 0.0) -> int:
+    """The fewest leading values, at least one, that leave out squares of at most `tail`.
+
+    `unknown` is the sum of the squares that come after `values`.
+    """
+    left_out = unknown + np.cumsum(values[::-1] ** 2)
+    return max(1, int(np.count_nonzero(left_out > tail)))
+
+
+def grow_subspace(
+    leading: Callable[[int], Subspace], rank: int, tail: float | None, energy: float, side: int, limit: int
+) -> Subspace | None:
+    """`leading(rank)` cut to `rank`, or to fewer if they leave out at most `tail` of the squared norm `energy`.
+
+    The rank doubles until it is enough. None means that it passed `limit` first.
+    """
+    trial = rank if tail is None else min(rank, FIRST_TRIAL_RANK)
+    while trial <= limit:
+        vectors, values = leading(trial)
+        known = values[:trial]
+        if tail is not None:
+            # Subtracting squares fails near rounding; there, none of the other values exceeds the last.
+            rounding = 16 * float(np.finfo(vectors.dtype).eps) * energy
+            unknown = min(max(energy - float(known @ known), 0) + rounding, (side - trial) * known[-1] ** 2)
+            if unknown <= tail:
+                return Subspace(vectors[:, : rank_for_tail(known, tail, unknown)], known)
+        if trial == rank:
+            return Subspace(vectors[:, :rank], known)
+        trial = min(rank, 2 * trial + 2)
+    return None
+
+
+def singular_subspace(
+    matrix: Matrix, rank: int, tail: float | None = None, energy: float = 0.0, *, all_values: bool = True
+) -> Subspace:
+    """`rank` vectors, or fewer if they leave out at most `tail` of the squared norm `energy`.
+
+    With `all_values=False`, only the values that are kept need be exact.
+    """
+    rows, side = matrix.shape[0], min(matrix.shape)
+    found = None
+    if rows >= LONG_MODE and side >= LARGE_TRIANGLE and rank:
+        found = grow_subspace(lambda trial: _krylov(matrix, trial), rank, tail, energy, side, side // 10)
+    vectors, values = found or _from_triangle(matrix, rank, tail, None if all_values or not rank else rank)
+    return Subspace(fix_signs(vectors), np.concatenate([values, np.zeros(max(0, vectors.shape[1] - side))]))
+
+
+def _from_triangle(matrix: Matrix, rank: int, tail: float | None, trusted: int | None) -> Subspace:
+    tall = matrix.shape[0] > matrix.shape[1]
+    vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted)
+    if tail is not None:
+        rank = min(rank, rank_for_tail(values, tail))
+    vectors = vectors[:, :rank]
+    if tall:  # A^T = W S Y^H gives A conj(W) = conj(Y) S, whose columns are orthogonal but for rounding.
+        vectors = hestenes(matrix.times(vectors.conj().astype(matrix.dtype)).T).u
+    return Subspace(complete(vectors.astype(matrix.dtype, copy=False), rank), values)
+
+
+def _krylov(matrix: Matrix, rank: int) -> Subspace:
+    flipped = matrix.T
+
+    def adjoint_times(block: Array) -> Array:
+        return flipped.times(block.conj()).conj()
+
+    vectors, values = leading_subspace(
+        lambda block: matrix.times(adjoint_times(block)), matrix.shape[0], rank, matrix.dtype
+    )
+    # A A^H hides small values behind its rounding. Steps with A and A^H in turn, each orthogonalised, do not.
+    epsilon = float(np.finfo(matrix.dtype).eps)
+    if values[rank - 1] < epsilon**0.25 * values[0]:
+        for _ in range(MAX_REFINEMENTS):
+            before = values
+            vectors, values, _, _ = thin_svd(matrix.times(thin_svd(adjoint_times(vectors)).u))
+            if np.all(np.abs(values - before)[:rank] <= 8 * epsilon * values[0] + 1e-6 * values[:rank]):
+                break
+    return Subspace(vectors, values)

@@ -1,0 +1,63 @@
+"""A matrix's whole spectrum and left singular vectors, by way of a small triangle L with L L^H = A A^H."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from hosvd._linalg.bases import complete
+from hosvd._linalg.eigen import eigenpairs
+from hosvd._linalg.products import matmul, row_gram
+from hosvd._linalg.svd import FEW_COLUMNS, hestenes
+from hosvd._linalg.unfolding import Matrix
+from hosvd._runtime.tasks import interruptible
+from hosvd._runtime.typing import Array
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+# A value from a Gram matrix errs by about eps sigma_1^2 / sigma, which down to here is under 1e-11 sigma_1.
+GRAM_FLOOR = 5e-5
+
+
+class Subspace(NamedTuple):
+    """Leading left singular vectors, as columns, and the singular values known, in double precision."""
+
+    vectors: Array
+    values: Array
+
+
+def cholesky_columns(gram: Array, noise: float) -> Array:
+    """The columns of a pivoted Cholesky factor, as rows, down to pivots of size `noise`."""
+    (pstrf,) = scipy.linalg.get_lapack_funcs(["pstrf"], [gram])
+    upper, pivots, rank, _ = interruptible(len(gram) ** 3 / 3, lambda: pstrf(gram.T, tol=noise))
+    columns = np.empty((rank, len(gram)), gram.dtype)
+    columns[:, pivots - 1] = np.triu(upper[:rank])
+    return columns
+
+
+def gram_spectrum(gram: Array) -> Subspace:
+    """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
+    columns = cholesky_columns(gram, 2 * EPSILON * gram.diagonal().real.max())
+    if len(columns) > FEW_COLUMNS:
+        columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
+    return _spectrum(columns)
+
+
+def _spectrum(columns: Array) -> Subspace:
+    vectors, values, _, _ = hestenes(columns)
+    return Subspace(vectors, np.concatenate([values, np.zeros(len(vectors) - len(values))]))
+
+
+def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
+    """Like `gram_spectrum`, with the first `trusted` values (default all) as exact as the type allows.
+
+    Where one Gram matrix is too coarse, a second is taken in the basis that the first one gives. Its
+    rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
+    """
+    first = gram_spectrum(matrix.gram())
+    smallest = first.values[:trusted][-1]
+    if np.finfo(matrix.dtype).bits == 32 or smallest >= GRAM_FLOOR * first.values[0]:
+        return first
+    basis = complete(first.vectors, len(first.values))
+    vectors, values = _spectrum(cholesky_columns(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
+    return Subspace(matmul(basis, vectors), values)

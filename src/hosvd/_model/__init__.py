@@ -1,0 +1,1 @@
+"""What Tucker and CP models, and their solvers, have in common."""

@@ -1,0 +1,194 @@
+"""The base of Tucker and CP models: a pair that unpacks, rebuilds slices, places new data and is saved."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hosvd._archive import Archive, write_archive
+from hosvd._model.indexing import select
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.options import check_mode
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, DType, PathLike, Shape
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.validate import as_operand
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(Sequence[Any]):
+    """A decomposed tensor. Like TensorLy's, it is a sequence of two, of which the second is the factors.
+
+    Attributes:
+        relative_error: ‖X − X̂‖ / ‖X‖ over the observed entries of the data that was fitted.
+        converged: False if an iterative fit stopped before it met its tolerance.
+        history: The relative error after each iteration.
+    """
+
+    relative_error: float = math.nan
+    converged: bool = True
+    history: Array = field(default_factory=lambda: np.empty(0))
+
+    _kind: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        self._set(history=read_only(np.array(self.history, float)), relative_error=float(self.relative_error))
+
+    def _set(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    @abstractmethod
+    def _pair(self) -> tuple[Array, tuple[Array, ...]]: ...
+
+    @abstractmethod
+    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
+        """The block of the tensor at these rows of each mode."""
+
+    @abstractmethod
+    def _values_at(self, points: Sequence[Array]) -> Array:
+        """The entries at these coordinates, one flat array for each mode."""
+
+    @abstractmethod
+    def _rows_for(self, new: Operand, mode: int) -> Array:
+        """The least-squares factor of `mode` for the user's data behind `new`, with the rest held fixed."""
+
+    @abstractmethod
+    def _stored_numbers(self) -> int: ...
+
+    @abstractmethod
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The fields and arrays that a file needs besides those of every model."""
+
+    @classmethod
+    @abstractmethod
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        """The constructor's arguments for what `_contents` stored."""
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._pair()[index]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the tensor."""
+        return tuple(len(factor) for factor in self._pair()[1])
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the tensor's entries."""
+        return self._pair()[1][0].dtype
+
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations that the fit took."""
+        return len(self.history)
+
+    @property
+    def compression_ratio(self) -> float:
+        """The tensor's number of entries, over the number that the model stores."""
+        return math.prod(self.shape) / self._stored_numbers()
+
+    def to_dense(self, index: Any = ..., *, threads: int | None = None) -> Array:
+        """Rebuild the tensor, or only a part of it.
+
+        Args:
+            index: Any NumPy index, such as `np.s_[3, :, 10:20]`, or one array of coordinates for each mode.
+            threads: The number of threads; by default, all that this process may use.
+
+        Returns:
+            What `model.to_dense()[index]` would give, without building the rest.
+        """
+        rows, rest, points = select(index, self.shape)
+        with thread_scope(threads):
+            if points is not None:
+                shape = np.broadcast_shapes(*(positions.shape for positions in points))
+                check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
+                if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
+                    return self._values_at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
+            sizes = [
+                len(range(size)[row]) if isinstance(row, slice) else len(row)
+                for size, row in zip(self.shape, rows, strict=True)
+            ]
+            check_fits("the dense tensor", sizes, self.dtype, "ask for a slice, as in to_dense(np.s_[0])")
+            block = self._rebuild(rows) if all(sizes) else np.zeros(sizes, self.dtype)
+        result: Array = block[rest]
+        return result
+
+    def project(
+        self, new: Any, mode: int = 0, *, mask: ArrayLike | None = None, threads: int | None = None
+    ) -> Array:
+        """The factor rows that best explain new slices along a mode, with the rest of the model held fixed.
+
+        Args:
+            new: A tensor of the model's shape but for its size along `mode`, or one dense slice without it.
+            mode: The mode that gains slices.
+            mask: True where `new` is observed.
+            threads: The number of threads; by default, all that this process may use.
+
+        Returns:
+            One row for each slice, on the scale of `factors[mode]`; for a lone slice, just its row.
+        """
+        mode = check_mode("mode", mode, len(self.shape))
+        others = self.shape[:mode] + self.shape[mode + 1 :]
+        if isinstance(new, np.ndarray | list | tuple) and np.shape(new) == others:
+            mask = None if mask is None else np.expand_dims(mask, mode)
+            row: Array = self.project(np.expand_dims(new, mode), mode, mask=mask, threads=threads)[0]
+            return row
+        with thread_scope(threads):
+            operand = as_operand(new, mask, "new", like=self.dtype)
+            if (
+                len(operand.shape) != len(self.shape)
+                or operand.shape[:mode] + operand.shape[mode + 1 :] != others
+            ):
+                raise ValueError(
+                    f"new has shape {operand.shape}, but must match the model's {self.shape} in every mode "
+                    f"except mode={mode}"
+                )
+            return self._rows_for(operand, mode)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens.
+
+        Args:
+            path: The file, named exactly so. One that exists is replaced only once the new one is complete.
+        """
+        write_archive(path, self._to_archive())
+
+    def _to_archive(self) -> Archive:
+        fields, arrays = self._contents()
+        fields |= {"converged": bool(self.converged)}
+        arrays |= {"relative_error": np.array(self.relative_error), "history": self.history}
+        return Archive(self._kind, fields, arrays)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        return cls(
+            **cls._arguments(archive),
+            relative_error=float(archive.arrays["relative_error"]),
+            converged=archive.fields["converged"],
+            history=archive.arrays["history"],
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_archive, (self._to_archive(),)
+
+    def _describe(self, rank: object) -> str:
+        text = (
+            f"shape={self.shape}, rank={rank}, dtype={self.dtype}, relative_error={self.relative_error:.4g}"
+        )
+        text += f", compression_ratio={self.compression_ratio:.4g}"
+        if self.n_iter:
+            text += f", n_iter={self.n_iter}, converged={self.converged}"
+        return f"{type(self).__name__}({text})"

@@ -1,0 +1,1 @@
+"""The one validator of input, and the operands that solvers work against."""

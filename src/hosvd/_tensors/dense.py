@@ -1,0 +1,98 @@
+"""The operand for an array in memory, of any strides."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from hosvd._core import product
+from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
+from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.unfolding import Unfolding
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+from hosvd._tensors.dimension_tree import DimensionTree
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.scaling import finite_norm, unit_scale
+
+
+class DenseOperand(Operand):
+    seen: Array | None = None
+
+    def __init__(self, array: Array, scale: float = 1.0) -> None:
+        self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
+        self.stored = array.size
+        self._energy: float | None = None
+        self._tree = DimensionTree(array, scale)
+        self._last_product: tuple[int, Array, Array] | None = None  # mode, factor, X times that factor
+
+    @classmethod
+    def scaled(cls, array: Array, name: str = "x") -> Self:
+        """The operand for a user's array, which is checked to be finite."""
+        norm = finite_norm(array, name)
+        operand = cls(array, unit_scale(norm, array.dtype, name))
+        if norm > 1e-290:  # below, the norm itself has lost digits
+            operand._energy = (norm * operand.scale) ** 2
+        return operand
+
+    @property
+    def energy(self) -> float:
+        if self._energy is None:
+            self._energy = sum_of_squares(self.array, self.scale)
+        return self._energy
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+    ) -> Subspace:
+        energy = 0.0 if tail is None else self.energy
+        unfolding = Unfolding.of(self.array, mode, self.scale)
+        return singular_subspace(unfolding, rank, tail, energy, all_values=all_values)
+
+    def project(self, factors: Sequence[Array | None]) -> Array:
+        given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
+        if not given:
+            return self.array * self.scale
+        shrinkage = {mode: factor.shape[1] / len(factor) for mode, factor in given.items()}
+        if self._last_product is None or given.get(self._last_product[0]) is not self._last_product[1]:
+            # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
+            before_skipped = [mode for mode in given if (mode + 1) % len(factors) not in given]
+            fastest = memory_order(self.array)[::-1]
+            first = min(
+                given, key=lambda m: (shrinkage[m] / (2 if m in before_skipped else 1), fastest.index(m))
+            )
+            self._last_product = None
+            self._last_product = (
+                first,
+                given[first],
+                mode_product(self.array, given[first].conj(), first, self.scale),
+            )
+        first, _, result = self._last_product
+        for mode in sorted(given.keys() - {first}, key=lambda m: (shrinkage[m], m)):
+            result = mode_product(result, given[mode].conj(), mode)
+        return result
+
+    def projected(self, factors: Sequence[Array | None]) -> "DenseOperand":
+        return DenseOperand(self.project(factors))
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        return self._tree.mttkrp(factors, mode)
+
+    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+        # All modes but one are expanded in memory, so the one that grows most is left for last.
+        order = memory_order(self.array)
+        last = max(reversed(order), key=lambda mode: self.shape[mode] / core.shape[mode])
+        factor = factors[last]
+        if factor is None:
+            gap = self.array * self.scale - expand(core, factors)
+            return sum_of_squares(gap if self.seen is None else gap * self.seen)
+        axes = [axis for axis in order if axis != last] + [last]
+        left = expand(core, [None if mode == last else f for mode, f in enumerate(factors)])
+        return self._distance(axes, len(axes) - 1, left.transpose(axes), factor.T)
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        axes = memory_order(self.array)
+        return self._distance(axes, *khatri_rao_halves(weights, [factors[axis] for axis in axes]))
+
+    def _distance(self, axes: list[int], row_axes: int, left: Array, right: Array) -> float:
+        seen = None if self.seen is None else self.seen.transpose(axes)
+        target = self.array.transpose(axes)
+        return product.squared_distance(target, row_axes, self.scale, seen, left, right, thread_count())

@@ -1,0 +1,66 @@
+"""MTTKRP on a dense tensor, sharing one pass over it among the updates of several modes."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from hosvd._core import khatri_rao as kernel
+from hosvd._core import product
+from hosvd._linalg.products import khatri_rao, memory_order
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, Shape
+
+# An intermediate entry is written, read back and perhaps paged in; a tensor entry is only streamed.
+INTERMEDIATE_COST = 4
+
+
+@functools.lru_cache(maxsize=1024)
+def modes_to_contract(shape: Shape, mode: int, rank: int) -> frozenset[int]:
+    """The run of other modes whose contraction costs least for each coming update that it serves.
+
+    Updates go round the modes in order, and a contraction serves them until they reach one of its modes.
+    """
+    order, size = len(shape), math.prod(shape)
+
+    def cost(run: range) -> float:
+        summed = math.prod(shape[(mode + step) % order] for step in run)
+        kept, served = size // summed, run.start
+        formed = summed if len(run) > 1 else 0
+        excess = max(0, (formed + kept) * rank - max(size // 8, 1 << 18))  # over the memory allowance
+        moved = rank * (formed + kept * (served + 1))
+        return (size * (1 + rank / 24) + INTERMEDIATE_COST * moved) / served + 100 * excess
+
+    runs = (range(start, stop) for start in range(1, order) for stop in range(start + 1, order + 1))
+    return frozenset((mode + step) % order for step in min(runs, key=cost))
+
+
+class DimensionTree:
+    """Keeps the tensor's last contraction with some factors, for as long as those stay the same objects."""
+
+    def __init__(self, array: Array, scale: float) -> None:
+        self.array, self.scale = array, scale
+        self.contracted: dict[int, Array] = {}
+        self.kept: list[int] = []
+        self.partial = array
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        if mode not in self.kept or any(factors[m] is not f for m, f in self.contracted.items()):
+            self._contract(factors, modes_to_contract(self.array.shape, mode, factors[mode - 1].shape[1]))
+        if len(self.kept) == 1:
+            return self.partial
+        place = self.kept.index(mode)
+        before, after = (
+            khatri_rao([factors[m] for m in modes]).conj() if modes else None
+            for modes in (self.kept[:place], self.kept[place + 1 :])
+        )
+        return kernel.reduce(self.partial, before, after, thread_count())
+
+    def _contract(self, factors: Sequence[Array], modes: frozenset[int]) -> None:
+        order = memory_order(self.array)
+        summed = [mode for mode in order if mode in modes]
+        kept = [mode for mode in order if mode not in modes]
+        self.kept, self.partial = [], self.array  # frees the old one first
+        right = khatri_rao([factors[mode] for mode in summed]).conj()
+        left = self.array.transpose(kept + summed)
+        self.partial = product.multiply(left, len(kept), right, self.scale, False, None, thread_count())
+        self.kept, self.contracted = kept, {mode: factors[mode] for mode in summed}

@@ -1,0 +1,71 @@
+"""What a decomposition asks of its data. Each solver is written once, against this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._linalg.triangle import Subspace
+from hosvd._runtime.typing import Array, DType, Shape
+
+
+class Operand(ABC):
+    """A tensor X, which is the user's data times `scale`, a power of two that brings its norm near 1.
+
+    Factors are matrices of the operand's type with one row per index of their mode, and None stands for
+    the identity. An operand may recognise factors that it has seen, so they are never changed in place.
+    """
+
+    shape: Shape
+    dtype: DType
+    scale: float
+    stored: int  # the entries that one pass over X reads
+    shrinks_by_mode = True  # whether projecting a single mode gives something no larger than X
+
+    @property
+    @abstractmethod
+    def energy(self) -> float:
+        """The squared norm of X."""
+
+    @abstractmethod
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+    ) -> Subspace:
+        """`rank` leading singular vectors of a mode, or fewer if they leave out at most `tail` of the energy."""
+
+    @abstractmethod
+    def project(self, factors: Sequence[Array | None]) -> Array:
+        """X times each factor's conjugate transpose, as a new array."""
+
+    @abstractmethod
+    def projected(self, factors: Sequence[Array | None]) -> "Operand":
+        """`project(factors)` as an operand, at the same scale."""
+
+    @abstractmethod
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        """The mode's unfolding times the conjugate Khatri-Rao product of the other factors."""
+
+    @abstractmethod
+    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+        """The squared distance from X to a Tucker model, over the observed entries."""
+
+    @abstractmethod
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        """The squared distance from X to a CP model, over the observed entries."""
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def smallest_error(self) -> float:
+        """The least `max_error` that can be promised."""
+        return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13
+
+    def relative(self, squared_distance: float) -> float:
+        return float(np.sqrt(max(squared_distance, 0) / self.energy)) if self.energy else 0.0
+
+    def unscale(self, array: Array) -> Array:
+        """Singular values, weights or a core of X, as those of the user's data."""
+        unscaled: Array = array / self.scale
+        return unscaled

@@ -1,0 +1,64 @@
+"""Checking that values are finite, and finding the power of two that brings their norm near 1."""
+
+import math
+
+import numpy as np
+
+from hosvd._linalg.blocks import blocks
+from hosvd._linalg.products import sum_of_squares
+from hosvd._runtime.typing import Array, DType
+
+SCAN_BLOCK = 1 << 18
+
+
+class NotFiniteError(ValueError):
+    """NaN or infinity in the input, at `index`."""
+
+    def __init__(self, name: str, value: complex, index: tuple[int, ...]) -> None:
+        super().__init__(name, value, index)
+        self.name, self.value, self.index = name, value, index
+
+    def __str__(self) -> str:
+        remedy = "replace it"
+        if self.name == "x":
+            remedy += " or, if it is a missing value of a dense array, give HOOI or CPD mask=np.isfinite(x)"
+        return (
+            f"{self.name} has {'NaN' if np.isnan(self.value) else 'infinity'} at index {self.index}: {remedy}"
+        )
+
+
+def largest_part(array: Array, name: str) -> float:
+    """The largest magnitude among real and imaginary parts. Raises at the first that is not finite."""
+    largest = 0.0
+    for block in blocks(array.shape, SCAN_BLOCK):
+        values = array[block]
+        finite = np.isfinite(values)
+        if not finite.all():
+            within = np.unravel_index(finite.argmin(), values.shape)
+            index = tuple(int(cut.start + offset) for cut, offset in zip(block, within, strict=True))
+            raise NotFiniteError(name, values[within], index)
+        largest = max(largest, float(np.abs(values.real).max()))
+        if values.dtype.kind == "c":
+            largest = max(largest, float(np.abs(values.imag).max()))
+    return largest
+
+
+def finite_norm(array: Array, name: str) -> float:
+    """The Frobenius norm, without overflow or underflow on the way. Refuses NaN and infinity."""
+    squares = sum_of_squares(array)
+    if 1e-250 < squares < 1e250:
+        return math.sqrt(squares)
+    scale = _inverse_power_of_two(largest_part(array, name), 1000)
+    return math.sqrt(sum_of_squares(array, scale)) / scale
+
+
+def unit_scale(norm: float, dtype: DType, name: str) -> float:
+    """The scale for data of this norm. It leaves room to multiply a factor without overflow."""
+    limits = np.finfo(dtype)
+    if norm > float(limits.max):
+        raise ValueError(f"the norm of {name} overflows {dtype}, and so would its model: scale it down")
+    return _inverse_power_of_two(norm, limits.maxexp - 24)
+
+
+def _inverse_power_of_two(size: float, largest_exponent: int) -> float:
+    return math.ldexp(1, max(-largest_exponent, min(largest_exponent, -math.frexp(size)[1])))

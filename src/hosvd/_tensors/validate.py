@@ -1,0 +1,94 @@
+"""The one validator: from whatever a user passes to an operand."""
+
+from typing import Any
+
+import numpy as np
+
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
+
+
+def working_dtype(dtype: DType, name: str) -> DType:
+    """The one of the four floating types in which data of this type is decomposed."""
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind == "c":
+        return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
+    if dtype.kind in "biu":
+        return np.dtype(np.float64)
+    raise TypeError(f"{name} must hold real or complex numbers, got dtype {dtype}: convert it first")
+
+
+def check_shape(shape: Shape, name: str) -> None:
+    if len(shape) < 2:
+        raise ValueError(f"{name} must have at least 2 modes, got shape {shape}: reshape it")
+    if 0 in shape:
+        raise ValueError(f"{name} is empty, with shape {shape}: every mode needs at least one index")
+
+
+def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
+    """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
+    if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
+        x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
+    try:
+        x = _stack_masked(x)
+        array = np.asarray(x)
+        if array.dtype == object and array.ndim:
+            array = array.astype(complex if any(map(np.iscomplexobj, array.flat)) else float)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must be a rectangular array of numbers ({error})") from error
+    if array.dtype == object:
+        raise TypeError(f"{name} must be an array of numbers, got {type(x).__name__}")
+    dtype = working_dtype(array.dtype, name)
+    if array.dtype != dtype or not array.flags.aligned:
+        check_fits(f"a {dtype} copy of {name}", array.shape, dtype, "pass it as float32, or from a file")
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    return array, ~np.ma.getmaskarray(x) if np.ma.is_masked(x) else None
+
+
+def _stack_masked(x: Any) -> Any:
+    """Nested lists of masked arrays as one masked array, since `numpy.asarray` would drop their masks."""
+    if not isinstance(x, list | tuple) or not x or not isinstance(x[0], list | tuple | np.ndarray):
+        return x
+    items = [_stack_masked(item) for item in x]
+    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else x
+
+
+def as_array(x: Any, name: str) -> Array:
+    """`x` as a floating array in which nothing is hidden."""
+    array, seen = split_masked(x, name)
+    if seen is not None:
+        raise ValueError(f"{name} has masked values, which are not supported here: fill them in")
+    return array
+
+
+def check_mask(mask: Any, shape: Shape) -> Array:
+    seen = np.asarray(np.ma.filled(mask, False))
+    if seen.shape != shape:
+        raise ValueError(
+            f"mask has shape {seen.shape}, but the data has shape {shape}: give one flag for each entry, "
+            "with numpy.broadcast_to if need be"
+        )
+    if seen.dtype != bool and (seen.dtype.kind not in "iuf" or not np.all((seen == 0) | (seen == 1))):
+        raise ValueError("mask must hold only True (or 1) where observed and False (or 0) where missing")
+    return seen.astype(bool, copy=False)
+
+
+def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None = None) -> Operand:
+    """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
+    array, seen = split_masked(x, name)
+    check_shape(array.shape, name)
+    if like is not None:
+        array = array.astype(np.result_type(array, like), copy=False)
+    if mask is not None:
+        given = check_mask(mask, array.shape)
+        seen = given if seen is None else seen & given
+    if seen is None or seen.all():
+        return DenseOperand.scaled(array, name)
+    if not seen.any():
+        raise ValueError(f"the mask hides all of {name}: it must be true where a value is observed")
+    return MaskedOperand.hiding(array, seen, name)

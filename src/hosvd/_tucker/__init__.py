@@ -1,0 +1,1 @@
+"""The Tucker model and its solvers."""

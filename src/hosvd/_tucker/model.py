@@ -1,0 +1,213 @@
+"""The Tucker model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hosvd._archive import Archive
+from hosvd._linalg.products import expand, matmul, mode_product
+from hosvd._model.base import Model, read_only
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.scaling import finite_norm
+from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
+
+
+def identity(size: int, dtype: DType) -> Array:
+    """A read-only identity matrix that takes memory in proportion to `size`, not to its square."""
+    diagonals = np.zeros(2 * size - 1, dtype)
+    diagonals[size - 1] = 1
+    return np.lib.stride_tricks.sliding_window_view(diagonals, size)[::-1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tucker(Model):
+    """A core times one orthonormal factor along each mode. `core, factors = model` unpacks it.
+
+    In each factor column, the entry of largest magnitude is real and positive. The arrays are read-only.
+
+    Attributes:
+        core: The core tensor.
+        factors: For each mode, a matrix with orthonormal columns; the identity for a mode left whole.
+        singular_values: For each mode, the singular values that the solver saw, descending.
+        whole_modes: The modes left whole.
+        masked: Whether the data had missing values.
+    """
+
+    core: Array
+    factors: tuple[Array, ...]
+    _: KW_ONLY
+    singular_values: tuple[Array, ...] = ()
+    whole_modes: tuple[int, ...] = ()
+    masked: bool = False
+
+    _kind: ClassVar[str] = "tucker"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        widths = tuple(factor.shape[1] for factor in self.factors if factor.ndim == 2)
+        if widths != self.core.shape or any(factor.dtype != self.core.dtype for factor in self.factors):
+            found = [f"{factor.dtype} {factor.shape}" for factor in self.factors]
+            raise ValueError(
+                f"factors {found} do not fit a {self.core.dtype} core of shape {self.core.shape}"
+            )
+        self._set(
+            core=read_only(self.core),
+            factors=tuple(map(read_only, self.factors)),
+            singular_values=tuple(map(read_only, self.singular_values)),
+        )
+
+    @classmethod
+    def _assemble(cls, core: Array, bases: Sequence[Array | None], **fields: Any) -> "Tucker":
+        return cls(**_core_and_factors(core, bases), **fields)
+
+    @classmethod
+    def _of_operand(
+        cls,
+        operand: Operand,
+        core: Array,
+        bases: Sequence[Array | None],
+        spectra: Sequence[Array],
+        **fields: Any,
+    ) -> "Tucker":
+        """The model of the user's data, from a fit to its operand."""
+        values = [operand.unscale(values).astype(core.real.dtype) for values in spectra]
+        return cls._assemble(operand.unscale(core), bases, singular_values=values, **fields)
+
+    @property
+    def rank(self) -> Shape:
+        """The shape of the core."""
+        return self.core.shape
+
+    def __repr__(self) -> str:
+        return self._describe(self.rank)
+
+    def truncate(self, rank: Rank, *, threads: int | None = None) -> "Tucker":
+        """The model cut to smaller ranks, without the data. For a classical HOSVD, that equals a new fit.
+
+        Args:
+            rank: One for all modes, or one for each; None leaves a mode as it is. Larger ranks are clamped.
+            threads: The number of threads; by default, all that this process may use.
+
+        Returns:
+            A model whose `relative_error` includes what was cut. It is NaN if the data had missing values,
+            since the error over the observed ones cannot be known without them.
+        """
+        ranks = rank_per_mode(check_rank(rank), self.rank)
+        core, bases = self.core, self._bases()
+        with thread_scope(threads):
+            whole = DenseOperand.scaled(core, "core")
+            for mode in self.whole_modes:
+                if (width := ranks[mode]) is not None and width < core.shape[mode]:
+                    bases[mode] = basis = whole.subspace(mode, width).vectors
+                    core = mode_product(core, basis.conj(), mode)
+            corner = core[tuple(map(slice, ranks))].copy()
+            bases = [
+                None if basis is None else basis[:, :width].copy()
+                for basis, width in zip(bases, ranks, strict=True)
+            ]
+            # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the energy.
+            inner = [
+                bases[mode] if mode in self.whole_modes else np.eye(*sizes, dtype=self.dtype)
+                for mode, sizes in enumerate(zip(self.rank, corner.shape, strict=True))
+            ]
+            cut = whole.relative(whole.tucker_distance(corner * whole.scale, inner))
+        error = math.hypot(self.relative_error, cut * math.sqrt(max(0, 1 - self.relative_error**2)))
+        return self._assemble(
+            corner,
+            bases,
+            singular_values=self.singular_values,
+            relative_error=math.nan if self.masked and corner.shape != self.rank else error,
+            masked=self.masked,
+            converged=self.converged,
+        )
+
+    def _bases(self) -> list[Array | None]:
+        return [None if mode in self.whole_modes else factor for mode, factor in enumerate(self.factors)]
+
+    def _pair(self) -> tuple[Array, tuple[Array, ...]]:
+        return self.core, self.factors
+
+    def _stored_numbers(self) -> int:
+        return self.core.size + sum(basis.size for basis in self._bases() if basis is not None)
+
+    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
+        core = self.core
+        for mode in self.whole_modes:
+            core = core[(slice(None),) * mode + (rows[mode],)]
+        bases = [
+            None if basis is None else basis[row] for basis, row in zip(self._bases(), rows, strict=True)
+        ]
+        return np.require(expand(core, bases), requirements=["C", "W"])
+
+    def _values_at(self, points: Sequence[Array]) -> Array:
+        values = np.empty(len(points[0]), self.dtype)
+        others = [mode for mode in range(len(points)) if mode not in self.whole_modes]
+        core = self.core.transpose(*self.whole_modes, *others)
+        step = max(1, (1 << 20) // math.prod(core.shape[max(1, len(self.whole_modes)) :]))
+        for start in range(0, len(values), step):
+            chunk = [positions[start : start + step] for positions in points]
+            if self.whole_modes:
+                partial, remaining = core[tuple(chunk[mode] for mode in self.whole_modes)], others
+            else:
+                partial, remaining = (
+                    matmul(self.factors[0][chunk[0]], core.reshape(len(core), -1)),
+                    others[1:],
+                )
+            for mode in remaining:
+                rows = self.factors[mode][chunk[mode]]
+                partial = rows[:, None] @ partial.reshape(*rows.shape, -1)
+            values[start : start + step] = partial.ravel()
+        return values
+
+    def _rows_for(self, new: Operand, mode: int) -> Array:
+        norm = finite_norm(self.core, "core") or 1.0
+        core = (self.core / norm).astype(new.dtype)
+        bases = [None if m == mode or b is None else b.astype(new.dtype) for m, b in enumerate(self._bases())]
+        if isinstance(new, MaskedOperand):
+            design = _unfold(expand(core, bases), mode).T
+            slices = zip(_unfold(new.array, mode), _unfold(new.seen, mode), strict=True)
+            rows = np.array([np.linalg.lstsq(design[seen], x[seen] * new.scale)[0] for x, seen in slices])
+        else:
+            rows = np.linalg.lstsq(_unfold(core, mode).T, _unfold(new.project(bases), mode).T)[0].T
+        return np.asarray(rows / (new.scale * norm))
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        arrays = {"core": self.core}
+        arrays |= {f"factor_{mode}": basis for mode, basis in enumerate(self._bases()) if basis is not None}
+        arrays |= {f"singular_values_{mode}": values for mode, values in enumerate(self.singular_values)}
+        fields = {
+            "whole_modes": self.whole_modes,
+            "masked": self.masked,
+            "spectra": len(self.singular_values),
+        }
+        return fields, arrays
+
+    @classmethod
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        fields, arrays = archive.fields, archive.arrays
+        core = arrays["core"]
+        bases = [None if m in fields["whole_modes"] else arrays[f"factor_{m}"] for m in range(core.ndim)]
+        spectra = [arrays[f"singular_values_{mode}"] for mode in range(fields["spectra"])]
+        return _core_and_factors(core, bases) | {"singular_values": spectra, "masked": fields["masked"]}
+
+
+def _core_and_factors(core: Array, bases: Sequence[Array | None]) -> dict[str, Any]:
+    """The constructor's arguments for factors among which None stands for a mode left whole."""
+    return {
+        "core": np.ascontiguousarray(core),
+        "factors": [
+            identity(size, core.dtype) if b is None else b for size, b in zip(core.shape, bases, strict=True)
+        ],
+        "whole_modes": tuple(mode for mode, basis in enumerate(bases) if basis is None),
+    }
+
+
+def _unfold(tensor: Array, mode: int) -> Array:
+    return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)

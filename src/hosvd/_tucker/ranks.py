@@ -1,0 +1,62 @@
+"""Tucker ranks: checking them, fitting them to a shape, and trimming them to an error."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from hosvd._runtime.options import check_count
+from hosvd._runtime.typing import Array, Shape
+
+Rank: TypeAlias = int | Sequence[int | None]
+
+
+def check_rank(rank: object) -> int | tuple[int | None, ...]:
+    if isinstance(rank, np.ndarray):
+        rank = rank.tolist()
+    if isinstance(rank, Sequence) and not isinstance(rank, str | bytes):
+        return tuple(None if r is None else check_count(f"rank[{mode}]", r) for mode, r in enumerate(rank))
+    return check_count("rank", rank)
+
+
+def rank_per_mode(rank: Rank, limits: Iterable[int]) -> list[int | None]:
+    """Each mode's rank, at most its limit, or None for a mode left whole."""
+    limits = list(limits)
+    ranks = list(rank) if isinstance(rank, Sequence) else [rank] * len(limits)
+    if len(ranks) != len(limits):
+        raise ValueError(
+            f"rank={rank} has {len(ranks)} entries, but the tensor has {len(limits)} modes: "
+            "give one for each mode, or a single integer"
+        )
+    return [None if r is None else min(r, limit) for r, limit in zip(ranks, limits, strict=True)]
+
+
+def largest_ranks(shape: Shape) -> list[int]:
+    return [min(size, math.prod(shape) // size) for size in shape]
+
+
+def core_shape(shape: Shape, ranks: Sequence[int | None]) -> Shape:
+    return tuple(size if rank is None else rank for size, rank in zip(shape, ranks, strict=True))
+
+
+def trimmed_shape(core: Array, sizes: dict[int, int], allowance: float) -> Shape:
+    """The leading corner of `core` that is left after dropping slices whose squares sum to at most `allowance`.
+
+    Only modes in `sizes`, which holds their lengths, shrink. The slice that costs least for the numbers
+    that it saves goes first.
+    """
+    corner = core
+    while True:
+        choices = []
+        for mode, size in sizes.items():
+            if corner.shape[mode] > 1:
+                last = corner[(slice(None),) * mode + (-1,)]
+                cost = float(np.linalg.norm(last)) ** 2
+                if cost <= allowance:
+                    choices.append((cost / (last.size + size), cost, mode))
+        if not choices:
+            return corner.shape
+        _, cost, mode = min(choices)
+        allowance -= cost
+        corner = corner[(slice(None),) * mode + (slice(-1),)]
