@@ -2,14 +2,43 @@
 
 from importlib.metadata import version as _version
 
+from hosvd import plot
 from hosvd._config import show_config
+from hosvd._cp.cpd import CPD
+from hosvd._cp.diagnostics import (
+    KruskalCheck,
+    core_consistency,
+    factor_match_score,
+    k_rank,
+    kruskal_condition,
+)
+from hosvd._cp.model import CP
+from hosvd._cp.scan import RankScan, rank_scan
 from hosvd._load import load
 from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._svd import svd
+from hosvd._tucker.hooi import HOOI
+from hosvd._tucker.hosvd import HOSVD
+from hosvd._tucker.model import Tucker
 
 __version__ = _version("hosvd")
 
 __all__ = [
+    "CP",
+    "CPD",
+    "HOOI",
+    "HOSVD",
     "ConvergenceWarning",
+    "KruskalCheck",
+    "RankScan",
+    "Tucker",
+    "core_consistency",
+    "factor_match_score",
+    "k_rank",
+    "kruskal_condition",
     "load",
+    "plot",
+    "rank_scan",
     "show_config",
+    "svd",
 ]

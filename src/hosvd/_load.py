@@ -8,7 +8,10 @@ from hosvd._archive import read_archive
 from hosvd._runtime.typing import PathLike
 
 # Kind in the file -> module and class, which has `_from_archive`. Imported late: tags needs pandas.
-MODELS: dict[str, tuple[str, str]] = {}
+MODELS = {
+    "tucker": ("hosvd._tucker.model", "Tucker"),
+    "cp": ("hosvd._cp.model", "CP"),
+}
 
 
 def load(path: PathLike) -> Any:

@@ -1,0 +1,1 @@
+"""The CP model, its solvers and its diagnostics."""

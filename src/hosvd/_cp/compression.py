@@ -1,0 +1,89 @@
+"""Starts for the whole tensor, from the minima on its HOSVD core."""
+
+import math
+
+import numpy as np
+
+from hosvd._cp.components import Components, with_unit_columns
+from hosvd._cp.core_search import CoreSearch, Minimum
+from hosvd._linalg.normal import in_double
+from hosvd._linalg.products import expand, khatri_rao, matmul, sum_of_squares
+from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.typing import Array
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
+from hosvd._tucker.hosvd import Projection, classical_hosvd, sequential_hosvd
+from hosvd._tucker.ranks import largest_ranks
+
+SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
+LARGEST_CORE = 1 << 22
+FILL_ROUNDS = 3
+NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
+
+
+def core_ranks(operand: Operand, rank: int) -> list[int] | None:
+    """The core's shape, or None if one that can hold the model is too large to be worth it."""
+    limits = largest_ranks(operand.shape)
+    for width in range(2 * rank + 2, rank - 1, -1):
+        ranks = [min(width, limit) for limit in limits]
+        if math.prod(ranks) <= SMALL_CORE and width <= rank + 3:
+            return ranks
+    return ranks if math.prod(ranks) <= max(LARGEST_CORE, operand.stored // 16) else None
+
+
+def compress(operand: Operand, ranks: list[int]) -> tuple[Projection, float]:
+    """A truncated HOSVD and the energy that it leaves out. Gaps are filled from it, a few times over."""
+    filled = operand
+    with progress_scope(False):
+        if isinstance(operand, MaskedOperand):
+            filled = operand.completed()
+            for _ in range(FILL_ROUNDS):
+                filled = operand.completed(expand(*sequential_hosvd(filled, ranks, all_values=False)[:2]))
+        hosvd = sequential_hosvd if filled.shrinks_by_mode else classical_hosvd
+        projection = hosvd(filled, ranks, all_values=False)
+    return projection, max(0, filled.energy - sum_of_squares(projection.core))
+
+
+def compressed_starts(
+    operand: Operand, rank: int, rng: np.random.Generator, first: Components | None, starts: int | None
+) -> list[Components]:
+    """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank."""
+    ranks = core_ranks(operand, rank)
+    if ranks is None or not operand.energy:
+        return []
+    (core, found, spectra), left_out = compress(operand, ranks)
+    noise = 30 * operand.epsilon
+    widths = [
+        max(1, int(np.sum(values[:width] > noise * values[0])))
+        for values, width in zip(spectra, ranks, strict=True)
+    ]
+    bases = [np.asarray(basis)[:, :width] for basis, width in zip(found, widths, strict=True)]
+    core = in_double(core[tuple(map(slice, widths))])
+    norm = math.sqrt(sum_of_squares(core))
+    if not norm:
+        return []
+    core /= norm
+
+    minima: list[Minimum] = []
+    if first is None and max(widths) < rank:
+        minima = CoreSearch(core, max(widths), rng, noise**2).run(None, 5)
+    if not minima or minima[0].distance > noise**2:
+        inside = None if first is None else _on_core(first, bases, core)
+        minima = CoreSearch(core, rank, rng, noise**2).run(inside, starts)
+    reach = minima[0].distance + NEAR_MISS * left_out / norm**2
+    return [
+        with_unit_columns(
+            [matmul(basis, factor.astype(basis.dtype)) for basis, factor in zip(bases, factors, strict=True)],
+            operand.dtype,
+            np.full(factors[0].shape[1], norm),
+        )
+        for distance, factors in minima[:4]
+        if distance <= reach
+    ]
+
+
+def _on_core(start: Components, bases: list[Array], core: Array) -> list[Array]:
+    """A start's directions in the core's coordinates, with the first factor solved to suit them."""
+    factors = [in_double(basis.T.conj() @ factor) for basis, factor in zip(bases, start.factors, strict=True)]
+    factors[0] = np.linalg.lstsq(khatri_rao(factors[1:]), core.reshape(len(core), -1).T)[0].T
+    return factors

@@ -1,0 +1,174 @@
+"""The CP solver."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hosvd._cp.als import ALS
+from hosvd._cp.components import Components, congruences, with_unit_columns
+from hosvd._cp.compression import compressed_starts
+from hosvd._cp.constraints import Constraints, check_init_fits, freeze_fixed, freeze_init, freeze_modes
+from hosvd._cp.model import CP
+from hosvd._cp.race import race
+from hosvd._cp.starts import random_start, svd_start
+from hosvd._model.solver import IterativeSolver
+from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.options import check_choice, check_count, make_generator
+from hosvd._runtime.typing import Array, Seed
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.validate import as_operand
+
+MOST_TRIALS = 8  # starts raced on the data, where the core cannot stand in for it
+TRIAL_WORK = 2e8  # multiplications per sweep that all of them together may take
+CANCELLING = -0.9  # the cosine between two components below which they mostly cancel
+
+
+@dataclass(frozen=True)
+class CPD(IterativeSolver):
+    """The canonical polyadic decomposition (CP, PARAFAC): a tensor as a sum of `rank` outer products.
+
+    Attributes:
+        rank: The number of components. It may exceed any dimension, and the true rank.
+        method: "auto" compresses the tensor, searches the small core from an algebraic start and random ones
+            by damped Gauss-Newton, and polishes the best on the data by ALS with momentum. "als" is plain
+            alternating least squares on the whole tensor.
+        init: The first start: a model, a pair `(weights, factors)`, "svd" or "random". By default it is
+            algebraic for "auto" and "svd" for "als".
+        starts: How many starts to try; all but the first are random. By default "auto" goes on until they
+            agree, while "als", and any fit from a given model with no mode fixed, tries one.
+        nonnegative: True, or the modes whose factors must be non-negative.
+        fixed: Modes whose factors stay as they are in `init`, or a dict from modes to their factors.
+        rng: A seed or a `numpy.random.Generator`; None draws a fresh seed.
+        max_iter: The most sweeps over the data from the chosen start. Stopping there gives a
+            `ConvergenceWarning`.
+        tol: Stop once a sweep lowers the error by no more than this share of it; 0 runs all `max_iter`.
+        callback: Called as `callback(iteration, relative_error)` after each of those sweeps. Returning
+            True stops the fit.
+        threads: The number of threads; by default, all that this process may use.
+        progress: Show a progress bar.
+
+    Examples:
+        >>> import numpy as np, hosvd
+        >>> a, b, c = np.random.default_rng(0).random((3, 10, 2))
+        >>> model = hosvd.CPD(2).fit(np.einsum("ir,jr,kr->ijk", a, b, c))
+        >>> model.relative_error < 1e-12 and hosvd.factor_match_score(model, (None, [a, b, c])) > 0.9999
+        True
+    """
+
+    rank: int
+    _: KW_ONLY
+    method: Literal["auto", "als"] = "auto"
+    init: Any = None
+    starts: int | None = None
+    nonnegative: bool | int | Sequence[int] = False
+    fixed: int | Sequence[int] | Mapping[int, ArrayLike] | None = None
+    rng: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("method", self.method, ("auto", "als"))
+        if self.starts is not None:
+            check_count("starts", self.starts)
+        make_generator(self.rng)
+        rank = check_count("rank", self.rank)
+        init = freeze_init(self.init, rank)
+        everywhere = isinstance(self.nonnegative, bool | np.bool_)
+        nonnegative = bool(self.nonnegative) if everywhere else freeze_modes("nonnegative", self.nonnegative)
+        self.__dict__.update(
+            rank=rank, init=init, nonnegative=nonnegative, fixed=freeze_fixed(self.fixed, init)
+        )
+
+    def fit(self, x: Any, mask: ArrayLike | None = None) -> CP:
+        """Decompose a tensor.
+
+        Args:
+            x: A dense or sparse tensor with at least 2 modes. It is not changed.
+            mask: For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values
+                play no part, and may be NaN.
+
+        Returns:
+            The model. A `ConvergenceWarning` also names components that cancel each other.
+        """
+        given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
+        given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
+        like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
+        with self._scope():
+            model = self._fit(as_operand(x, mask, like=like))
+            warn_of_cancellation(model)
+        return model
+
+    def _fit(self, operand: Operand) -> CP:
+        if isinstance(self.init, tuple):
+            check_init_fits(self.init, operand.shape)
+        systems = max(operand.shape) if isinstance(operand, MaskedOperand) else len(operand.shape) ** 2
+        check_fits("the factors", (4, sum(operand.shape), self.rank), operand.dtype, "choose a smaller rank")
+        check_fits("the normal equations", (systems, self.rank, self.rank), float, "choose a smaller rank")
+        constraints = Constraints.resolve(operand, self.rank, self.nonnegative, self.fixed, self.init)  # type: ignore[arg-type]
+        als = ALS(operand, constraints.nonnegative, frozenset(constraints.fixed))
+        starts = map(constraints.impose, self._starts(operand, constraints))
+        entrants = [
+            als.steps(s) if self.method == "als" else als.accelerated_steps(s, self.tol) for s in starts
+        ]
+        steps = race(entrants, operand.epsilon**0.5 / 100, self.max_iter)
+        del entrants
+        monitor = self._monitor(operand.dtype)
+        for _ in monitor:
+            fit, error = next(steps)
+            monitor.record(error)
+        if error**2 < 1e8 * operand.epsilon:  # the sweeps' figure, a difference of squares, has few digits
+            monitor.history[-1] = operand.relative(als.distance(fit))
+        monitor.warn_unless_done()
+        weights, factors = constraints.finish(fit, self.rank)
+        return CP(
+            operand.unscale(weights).astype(factors[0].real.dtype),
+            tuple(factors),
+            nonnegative=tuple(sorted(constraints.nonnegative)),
+            relative_error=monitor.history[-1],
+            converged=monitor.converged,
+            history=np.array(monitor.history),
+        )
+
+    def _starts(self, operand: Operand, constraints: Constraints) -> list[Components]:
+        rng = make_generator(self.rng)
+        warm = isinstance(self.init, tuple)
+        wanted = self.starts or (1 if self.method == "als" or (warm and not constraints.fixed) else None)
+        first = None
+        if warm:
+            weights, factors = with_unit_columns(self.init[1], operand.dtype, self.init[0])
+            weights = weights * operand.scale
+            first = Components(weights if 0 < weights.max() < 1e6 else np.ones(self.rank), factors)
+        elif self.init == "random":
+            first = random_start(operand, self.rank, rng, constraints.nonnegative)
+        elif self.init == "svd" or self.method == "als":
+            first = svd_start(operand, self.rank, rng)
+
+        found = [] if first is None else [first]
+        if self.method == "auto":
+            minima = [] if constraints.fixed else compressed_starts(operand, self.rank, rng, first, wanted)
+            if minima and not constraints.nonnegative and not isinstance(operand, MaskedOperand):
+                return minima + found if warm else minima
+            found = (found + minima if warm else minima + found)[:wanted] or [
+                svd_start(operand, self.rank, rng)
+            ]
+            wanted = wanted or int(np.clip(TRIAL_WORK / (operand.stored * self.rank), 2, MOST_TRIALS))
+        more = range(len(found), wanted or 1)
+        return found + [random_start(operand, self.rank, rng, constraints.nonnegative) for _ in more]
+
+
+def warn_of_cancellation(model: CP) -> None:
+    """Where no best model of a rank exists, a fit's components grow without bound in opposite directions."""
+    weights, factors = with_unit_columns(model.factors, model.dtype, model.weights)
+    matter: Array = weights > 1e-4 * weights.max()
+    cosines = congruences(factors, factors).real * np.outer(matter, matter)
+    first, second = sorted(map(int, np.unravel_index(cosines.argmin(), cosines.shape)))
+    if cosines.min() < CANCELLING:
+        warn_convergence(
+            f"components {first} and {second} largely cancel each other (cosine {cosines.min():.4f}), a sign that "
+            f"they are diverging because the data has no best model of rank {model.rank}: do not interpret "
+            "them, and try a lower rank or nonnegative=True"
+        )

@@ -1,0 +1,107 @@
+"""The CP model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hosvd._archive import Archive
+from hosvd._cp.als import gram_matrices, normal_equations
+from hosvd._cp.components import with_unit_columns
+from hosvd._linalg.normal import solve_nonnegative, solve_normal
+from hosvd._linalg.products import khatri_rao_halves, matmul
+from hosvd._model.base import Model, read_only
+from hosvd._runtime.typing import Array
+from hosvd._tensors.operand import Operand
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CP(Model):
+    """A sum of weighted outer products of factor columns. `weights, factors = model` unpacks it.
+
+    Columns have length 1, and weights are real, non-negative and descending. In each column the entry of
+    largest magnitude is real and positive, except in the last mode that is neither non-negative nor fixed,
+    which carries the component's sign or phase. Fixed factors are as they were given, and then the
+    components keep their order. The arrays are read-only.
+
+    Attributes:
+        weights: One for each component.
+        factors: For each mode, a matrix with one column for each component.
+        nonnegative: The modes that were kept non-negative, as they are by `project`.
+    """
+
+    weights: Array
+    factors: tuple[Array, ...]
+    _: KW_ONLY
+    nonnegative: tuple[int, ...] = ()
+
+    _kind: ClassVar[str] = "cp"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if {(f.shape[1:], f.dtype) for f in self.factors} != {(self.weights.shape, self.factors[0].dtype)}:
+            found = [f"{factor.dtype} {factor.shape}" for factor in self.factors]
+            raise ValueError(
+                f"factors {found} must share a type and have a column for each of {self.rank} weights"
+            )
+        self._set(
+            weights=read_only(self.weights),
+            factors=tuple(map(read_only, self.factors)),
+            nonnegative=tuple(self.nonnegative),
+        )
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return len(self.weights)
+
+    def __repr__(self) -> str:
+        return self._describe(self.rank)
+
+    def _pair(self) -> tuple[Array, tuple[Array, ...]]:
+        return self.weights, self.factors
+
+    def _stored_numbers(self) -> int:
+        return self.rank * (sum(self.shape) + 1)
+
+    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
+        factors = [factor[row] for factor, row in zip(self.factors, rows, strict=True)]
+        _, left, right = khatri_rao_halves(self.weights.astype(self.dtype), factors)
+        return matmul(left, right).reshape([len(factor) for factor in factors])
+
+    def _values_at(self, points: Sequence[Array]) -> Array:
+        values = np.empty(len(points[0]), self.dtype)
+        step = max(1, (1 << 16) // self.rank)
+        for start in range(0, len(values), step):
+            rows = (factor[at[start : start + step]] for factor, at in zip(self.factors, points, strict=True))
+            values[start : start + step] = math.prod(rows) @ self.weights
+        return values
+
+    def _rows_for(self, new: Operand, mode: int) -> Array:
+        others = [np.ones((1, self.rank)) if m == mode else factor for m, factor in enumerate(self.factors)]
+        lengths, factors = with_unit_columns(others, new.dtype)
+        weights = lengths * self.weights
+        factors[mode] = np.zeros((new.shape[mode], self.rank), new.dtype)
+        # A component whose weight is mere rounding explains nothing, and must not take a share.
+        live = weights > 100 * np.finfo(self.dtype).eps * weights.max()
+        factors[mode - 1] = factors[mode - 1] * live
+        gamma, psi = normal_equations(new, factors, gram_matrices(factors), mode)
+        if mode in self.nonnegative and new.dtype.kind == "c":
+            raise ValueError(f"new is complex, but mode={mode} of this model is non-negative")
+        rows = solve_nonnegative(gamma, psi) if mode in self.nonnegative else solve_normal(gamma, psi)
+        return (rows / np.where(live, weights * new.scale, np.inf)).astype(new.dtype)
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        arrays = {"weights": self.weights} | {f"factor_{mode}": f for mode, f in enumerate(self.factors)}
+        return {"order": len(self.factors), "nonnegative": self.nonnegative}, arrays
+
+    @classmethod
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        factors = [archive.arrays[f"factor_{mode}"] for mode in range(archive.fields["order"])]
+        return {
+            "weights": archive.arrays["weights"],
+            "factors": factors,
+            "nonnegative": archive.fields["nonnegative"],
+        }

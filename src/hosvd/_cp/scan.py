@@ -1,0 +1,107 @@
+"""Choosing a CP rank from fits at several."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hosvd._cp.components import with_unit_columns
+from hosvd._cp.cpd import CPD
+from hosvd._cp.diagnostics import consistency_with, factor_match_score
+from hosvd._cp.model import CP
+from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._runtime.options import check_count, check_flag, make_generator
+from hosvd._runtime.progress import progress_scope, track
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, Seed
+from hosvd._tensors.validate import as_operand
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankScan:
+    """The table that `rank_scan` makes, one entry for each rank. Print it, or pass it to `hosvd.plot.rank_scan`.
+
+    Attributes:
+        ranks: The ranks tried, ascending.
+        relative_error: The error of the best fit at each.
+        core_consistency: That fit's `core_consistency`.
+        agreement: The median `factor_match_score` between that fit and those from the other starts.
+        models: That fit, by rank.
+    """
+
+    ranks: Array
+    relative_error: Array
+    core_consistency: Array
+    agreement: Array
+    models: dict[int, CP]
+
+    @property
+    def suggested_rank(self) -> int:
+        """The highest rank with a core consistency of at least 50 and an agreement of at least 0.95.
+
+        If there is none, the lowest. It is a rule of thumb: look at the table and the factors too.
+        """
+        sound = self.ranks[(self.core_consistency >= 50) & (self.agreement >= 0.95)]
+        return int(sound[-1] if len(sound) else self.ranks[0])
+
+    def __repr__(self) -> str:
+        rows = zip(self.ranks, self.relative_error, self.core_consistency, self.agreement, strict=True)
+        lines = [
+            f"{rank:4}  {error:14.6g}  {consistency:16.4g}  {agreement:9.3f}  {self.models[rank].converged!s:>9}"
+            for rank, error, consistency, agreement in rows
+        ]
+        return "\n".join(["rank  relative error  core consistency  agreement  converged", *lines])
+
+
+def rank_scan(
+    x: Any,
+    ranks: Iterable[int],
+    mask: ArrayLike | None = None,
+    *,
+    starts: int = 4,
+    rng: Seed = 0,
+    progress: bool = False,
+    **options: Any,
+) -> RankScan:
+    """Fit CP models of several ranks, and tabulate their error, core consistency and agreement between starts.
+
+    Args:
+        x: A dense or sparse tensor.
+        ranks: The ranks to try.
+        mask: True where `x` is observed.
+        starts: The fits at each rank: one as `CPD` would make it, and the others from one random start each.
+        rng: A seed or a `numpy.random.Generator`.
+        progress: Show a progress bar.
+        **options: Passed to `CPD`, such as `nonnegative`, `max_iter` or `threads`.
+
+    Returns:
+        The table, with the best model of each rank. Fits that do not converge are marked there, not warned of.
+    """
+    if not isinstance(ranks, Iterable):
+        raise TypeError(f"ranks must list the ranks to try, such as range(1, 6), got {ranks!r}")
+    wanted = sorted({check_count("each of ranks", rank) for rank in ranks})
+    if not wanted:
+        raise ValueError("ranks is empty: list the ranks to try, such as range(1, 6)")
+    check_count("starts", starts, minimum=2)
+    generator = make_generator(rng)
+    solvers = [CPD(rank, rng=generator, **options) for rank in wanted]
+    rows, models = [], {}
+    with thread_scope(solvers[0].threads), progress_scope(check_flag("progress", progress)):
+        operand = as_operand(x, mask)
+        for solver in track(solvers, "rank scan", "rank"):
+            lone = dataclasses.replace(solver, init="random", starts=1)
+            with progress_scope(False), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                fits = [solver._fit(operand), *(lone._fit(operand) for _ in range(starts - 1))]
+            best, *others = sorted(fits, key=lambda fit: fit.relative_error)
+            consistency = consistency_with(
+                operand, *with_unit_columns(best.factors, best.dtype, best.weights)
+            )
+            agreement = np.median([factor_match_score(best, other) for other in others])
+            rows.append((best.relative_error, consistency, agreement))
+            models[solver.rank] = best
+    errors, consistencies, agreements = np.array(rows).T
+    return RankScan(np.array(wanted), errors, consistencies, agreements, models)

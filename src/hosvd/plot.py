@@ -1,0 +1,129 @@
+"""Plots of models. Each returns a matplotlib figure, to show or to save, and needs the `plot` extra."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hosvd._cp.components import check_pair
+from hosvd._cp.model import CP
+from hosvd._cp.scan import RankScan
+from hosvd._tucker.model import Tucker
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MARKED_POINTS = 30  # a line of more points is drawn without markers
+
+
+def _panels(count: int, axes: Any = None) -> tuple["Figure", list[Any]]:
+    """`count` axes with whole-number ticks along the bottom: the given ones, or those of a new figure."""
+    try:
+        from matplotlib import pyplot, ticker
+    except ImportError as error:
+        raise ImportError("hosvd.plot needs matplotlib: install it, or hosvd's 'plot' extra") from error
+    if axes is None:
+        axes = pyplot.subplots(1, count, figsize=(max(5, 3.6 * count), 3.4), layout="constrained")[1]
+    panels = list(np.ravel(axes))
+    if len(panels) != count:
+        raise ValueError(f"this plot needs {count} axes, got {len(panels)}")
+    for panel in panels:
+        panel.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
+    return panels[0].figure, panels
+
+
+def _plain(text: object) -> str:
+    """A label that matplotlib will not read as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def _mode_names(names: Sequence[str] | None, order: int) -> list[str]:
+    if names is not None and len(names) != order:
+        raise ValueError(f"names must have one entry for each of {order} modes, got {names!r}")
+    return [f"mode {mode}" for mode in range(order)] if names is None else list(map(_plain, names))
+
+
+def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None) -> "Figure":
+    """Each mode's singular values on a logarithmic scale, with a dot on the last one kept.
+
+    Args:
+        model: A Tucker model.
+        names: A name for each mode.
+        ax: The axes to draw on; by default, a new figure's.
+    """
+    if not isinstance(model, Tucker) or not model.singular_values:
+        raise TypeError(f"model must be a Tucker model from HOSVD or HOOI, got {model!r}")
+    labels = _mode_names(names, len(model.shape))
+    figure, (panel,) = _panels(1, ax)
+    for label, values, rank in zip(labels, model.singular_values, model.rank, strict=True):
+        kept = [min(rank, len(values)) - 1]
+        panel.plot(np.arange(len(values)) + 1, values, "o-", markevery=kept, label=f"{label} (rank {rank})")
+    if any(values.any() for values in model.singular_values):
+        panel.set_yscale("log", nonpositive="mask")
+    panel.set(xlabel="index", ylabel="singular value")
+    panel.legend()
+    return figure
+
+
+def factors(model: Any, *, names: Sequence[str] | None = None, axes: Any = None) -> "Figure":
+    """A CP model's factor columns, one panel for each mode and one colour for each component.
+
+    Complex factors show their real parts, and their imaginary parts dashed.
+
+    Args:
+        model: A CP model, or a pair `(weights, factors)`.
+        names: A name for each mode.
+        axes: One axes for each mode to draw on; by default, a new figure's.
+    """
+    weights, matrices = check_pair(model, "model")
+    labels = _mode_names(names, len(matrices))
+    figure, panels = _panels(len(matrices), axes)
+    for panel, label, matrix in zip(panels, labels, matrices, strict=True):
+        for component, column in enumerate(matrix.T):
+            style = {"color": f"C{component}", "marker": "." if len(column) <= MARKED_POINTS else ""}
+            panel.plot(column.real, label=f"{component}: {weights[component]:.3g}", **style)
+            if np.iscomplexobj(column):
+                panel.plot(column.imag, linestyle="--", **style)
+        panel.set(xlabel=label)
+    if len(weights) <= 10:  # past that, colours repeat
+        panels[-1].legend(title="component: weight", fontsize="small", title_fontsize="small")
+    return figure
+
+
+def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
+    """The relative error after each iteration of a fit.
+
+    Args:
+        model: A model from an iterative solver.
+        ax: The axes to draw on; by default, a new figure's.
+    """
+    if not isinstance(model, CP | Tucker) or not model.n_iter:
+        raise TypeError(f"model must come from an iterative solver, such as CPD or HOOI, got {model!r}")
+    figure, (panel,) = _panels(1, ax)
+    panel.plot(np.arange(model.n_iter) + 1, model.history, ".-" if model.n_iter <= MARKED_POINTS else "-")
+    if model.history.any():
+        panel.set_yscale("log", nonpositive="mask")
+    panel.set(xlabel="iteration", ylabel="relative error")
+    return figure
+
+
+def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
+    """Error, core consistency and agreement between starts against the rank, with the suggested one marked.
+
+    Args:
+        scan: What `hosvd.rank_scan` returned.
+        axes: Three axes to draw on; by default, a new figure's.
+    """
+    if not isinstance(scan, RankScan):
+        raise TypeError(f"scan must be the result of hosvd.rank_scan, got {type(scan).__name__}")
+    figure, panels = _panels(3, axes)
+    columns = {
+        "relative error": scan.relative_error,
+        "core consistency (cut off at 0)": np.maximum(scan.core_consistency, 0),
+        "agreement between starts": scan.agreement,
+    }
+    for panel, (label, values) in zip(panels, columns.items(), strict=True):
+        panel.plot(scan.ranks, values, "o-")
+        panel.axvline(scan.suggested_rank, color="grey", linestyle=":")
+        panel.set(xlabel="rank", ylabel=label)
+    return figure
