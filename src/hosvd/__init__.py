@@ -14,6 +14,8 @@ from hosvd._cp.diagnostics import (
 )
 from hosvd._cp.model import CP
 from hosvd._cp.scan import RankScan, rank_scan
+from hosvd._io.reading import read_tensor
+from hosvd._io.writing import write_tensor
 from hosvd._load import load
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._svd import svd
@@ -39,6 +41,8 @@ __all__ = [
     "load",
     "plot",
     "rank_scan",
+    "read_tensor",
     "show_config",
     "svd",
+    "write_tensor",
 ]

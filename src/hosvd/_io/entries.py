@@ -1,0 +1,131 @@
+"""Lines of indices and a value: all of a FROSTT file, and the body of a Tensor Toolbox `sptensor`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import BinaryIO
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._io.text import TextFile, fields_of, parse_values, quoted, why_not_numbers, write_rows
+from hosvd._runtime.typing import Array, Shape
+
+MAX_ORDER = 64  # NumPy's and SciPy's
+MAX_SIZE = 2**63 - 1
+# Integers parse fastest; floats are what `savetxt` makes of indices. Before 2.3, NumPy reads 1.5 as 1.
+INDEX_TYPES = ("i8", "f8") if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else ("f8",)
+
+
+def parse_table(lines: list[str], order: int) -> Array:
+    for value_type, index_type in product(("f8", "c16"), INDEX_TYPES):
+        try:
+            return np.loadtxt(lines, [("indices", index_type, (order,)), ("value", value_type)], ndmin=1)
+        except ValueError:
+            continue
+    raise ValueError("not a table of indices and values")
+
+
+def parse_entries(lines: list[str], order: int) -> list[Array]:
+    """A column of indices for each mode, then the values."""
+    if not any(map(fields_of, lines)):
+        return [np.empty(0, np.int32)] * order + [np.empty(0)]
+    table = parse_table(lines, order)
+    indices = np.ascontiguousarray(table["indices"].T)
+    if indices.dtype.kind == "f" and not ((indices == np.floor(indices)) & (indices < 2**53)).all():
+        raise ValueError("an index is not an exact integer")
+    if indices.min() < 0:
+        raise ValueError("an index is negative")
+    narrowest = np.int32 if indices.max() < 2**31 else np.int64
+    return [*(column.astype(narrowest) for column in indices), table["value"].copy()]
+
+
+def why_not_an_entry(fields: list[str], order: int, source: str) -> str:
+    try:
+        parse_values(fields)
+    except ValueError:
+        return why_not_numbers(fields)
+    line = quoted(" ".join(fields))
+    if len(fields) != order + 1:
+        problem = f"expected {order} indices and a value, as {source}, got {len(fields)} fields: {line}"
+        return problem + ("; is the file cut off?" if len(fields) <= order else "")
+    return f"indices must be whole numbers from 0 to 2^53, got {line}"
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The entries that follow line `after` of a file, with their indices as written."""
+
+    text: TextFile
+    after: int
+    indices: list[Array]
+    values: Array
+
+    @classmethod
+    def read(cls, text: TextFile, order: int, source: str) -> "Entries":
+        after = text.line
+        parse = partial(parse_entries, order=order)
+        explain = partial(why_not_an_entry, order=order, source=source)
+        blocks = [parse([]), *(text.parse(block, parse, explain) for block in text.blocks())]
+        # Popped, so that each column's parts are freed as soon as they are joined.
+        columns = [np.concatenate([block.pop(0) for block in blocks]) for _ in range(order + 1)]
+        return cls(text, after, columns[:-1], columns[-1])
+
+    def error(self, position: int, problem: str) -> ValueError:
+        return self.text.error(self.text.line_of(position, self.after), problem)
+
+    def modes_with_zero(self) -> list[bool]:
+        return [not indices.all() for indices in self.indices]
+
+    def to_array(self, bases: int | Sequence[int], shape: Shape | None) -> coo_array:
+        order = len(self.indices)
+        bases = [bases] * order if isinstance(bases, int) else bases
+        for name, given in (("index_base", bases), ("shape", shape)):
+            if given is not None and len(given) != order:
+                raise ValueError(f"{name}={tuple(given)} does not fit the {order} modes of {self.text.name}")
+        sizes = []
+        for mode, (indices, base) in enumerate(zip(self.indices, bases, strict=True)):
+            indices -= base
+            sizes.append(shape[mode] if shape else min(int(indices.max()) + 1, MAX_SIZE))
+            if (outside := (indices < 0) | (indices >= sizes[mode])).any():
+                position = int(outside.argmax())
+                raise self.error(
+                    position,
+                    f"index {int(indices[position]) + base} in column {mode + 1} is outside "
+                    f"{base}..{sizes[mode] - 1 + base}, counting from {base}: "
+                    "mend the line, or pass the right index_base",
+                )
+        return coo_array((self.values, tuple(self.indices)), shape=tuple(sizes))
+
+
+def write_entries(file: BinaryIO, indices: Sequence[Array], values: Array) -> None:
+    write_rows(file, [column + np.int64(1) for column in indices], values[:, None])
+
+
+def read_frostt(
+    text: TextFile, first: list[str], index_base: int | Sequence[int] | None, shape: Shape | None
+) -> coo_array:
+    """`first` holds the fields of the line just read, the first that has any."""
+    line, order = text.line, len(first) - 1
+    try:
+        parse_values(first)
+    except ValueError:
+        expected = "expected a FROSTT entry, or the word sptensor, tensor, matrix or ktensor"
+        raise text.error(line, f"{why_not_numbers(first)} ({expected})") from None
+    if not 2 <= order <= MAX_ORDER:
+        raise text.error(
+            line, f"expected 2 to {MAX_ORDER} indices and a value, got {quoted(' '.join(first))}"
+        )
+    text.rewind()
+    entries = Entries.read(text, order, f"on line {line}")
+    if index_base is None:  # SPLATT's rule
+        index_base = [0 if has_zero else 1 for has_zero in entries.modes_with_zero()]
+    return entries.to_array(index_base, shape)
+
+
+def write_frostt(file: BinaryIO, x: coo_array) -> None:
+    write_entries(file, x.coords, x.data)
+    # The format has no header: a zero in the last corner keeps trailing empty slices, for any reader.
+    if any(indices.max(initial=-1) < size - 1 for indices, size in zip(x.coords, x.shape, strict=True)):
+        write_entries(file, [np.array([size - 1]) for size in x.shape], np.zeros(1, x.dtype))

@@ -1,0 +1,172 @@
+"""Numbers out of a text file, a block of lines at a time, with errors that name the line."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO, TextIO, TypeVar
+
+import numpy as np
+
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.typing import Array, PathLike
+
+Parsed = TypeVar("Parsed")
+
+BLOCK_CHARACTERS = 1 << 17  # small enough that a block's lines stay in cache
+GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
+COMMENT = re.compile("#.*")
+
+
+def fields_of(line: str) -> list[str]:
+    return line.partition("#")[0].split()
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive lines, and the number of the first."""
+
+    first: int
+    lines: list[str]
+
+    def numbered_fields(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in enumerate(self.lines, self.first):
+            if fields := fields_of(line):
+                yield number, fields
+
+
+def parse_values(lines: list[str]) -> Array:
+    """Every number on these lines: float64, or complex128 if one of them needs it."""
+    row = COMMENT.sub("", "\n".join(lines)).replace("\n", " ")
+    if not row.strip():
+        return np.empty(0)
+    try:
+        return np.loadtxt([row], np.float64, ndmin=1)
+    except ValueError:
+        return np.loadtxt([row], np.complex128, ndmin=1)
+
+
+def first_refused(items: list[str], parse: Callable[[list[str]], object]) -> int:
+    """By bisection, the position of the first item that makes `parse` raise."""
+    low, high = 0, len(items)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            parse(items[low:middle])
+            low = middle
+        except ValueError:
+            high = middle
+    return low
+
+
+def why_not_numbers(fields: list[str]) -> str:
+    field = fields[first_refused(fields, parse_values)]
+    if "\0" in field or "\ufffd" in field:
+        return "this is not UTF-8 text: if the file is UTF-16 or in another encoding, save it as UTF-8"
+    if "," in field or ";" in field:
+        return f"{quoted(field)} is not a number: put spaces or tabs between fields, and a point in decimals"
+    return f"{quoted(field)} is not a number, such as 2, -1.5e3 or 1+2j; comments start with #"
+
+
+class TextFile:
+    """A text file, gzipped or not, that counts the lines it hands out."""
+
+    def __init__(self, path: PathLike, *, zipped: bool) -> None:
+        self.name = repr(os.fspath(path))
+        opener: Callable[..., Any] = gzip.open if zipped else open
+        self.open = partial(opener, path, "rt", encoding="utf-8-sig", errors="replace")
+        self.text: TextIO = self.open()
+        self.line = 0
+
+    def close(self) -> None:
+        self.text.close()
+
+    def rewind(self) -> None:
+        self.close()
+        self.text, self.line = self.open(), 0
+
+    def error(self, line: int, problem: str) -> ValueError:
+        return ValueError(f"{self.name}, line {line}: {problem}")
+
+    def lines(self) -> Iterator[str]:
+        try:
+            while line := self.text.readline():
+                self.line += 1
+                yield line
+        except GZIP_ERRORS as error:
+            raise self.error(self.line + 1, f"the gzipped file is cut off or damaged ({error})") from error
+
+    def next_fields(self, expected: str) -> list[str]:
+        """The fields of the next line that is neither blank nor a comment."""
+        for fields in filter(None, map(fields_of, self.lines())):
+            return fields
+        raise self.error(max(self.line, 1), f"the file ends before {expected}: it is empty or cut off")
+
+    def line_of(self, position: int, after: int) -> int:
+        """Reads the file again for the number of a line, counted among those with fields."""
+        self.rewind()
+        next(islice(filter(fields_of, islice(self.lines(), after, None)), position, None))
+        return self.line
+
+    def blocks(self) -> Iterator[Block]:
+        """The rest of the file."""
+        try:
+            while text := self.text.read(BLOCK_CHARACTERS) + self.text.readline():
+                block = Block(self.line + 1, text.removesuffix("\n").split("\n"))
+                self.line += len(block.lines)
+                yield block
+        except GZIP_ERRORS:
+            self.rewind()
+            for _ in self.lines():  # meets the same damage, and knows the line
+                pass
+            raise
+
+    def parse(
+        self, block: Block, parse: Callable[[list[str]], Parsed], explain: Callable[[list[str]], str]
+    ) -> Parsed:
+        try:
+            return parse(block.lines)
+        except ValueError:
+            position = first_refused(block.lines, parse)
+            raise self.error(block.first + position, explain(fields_of(block.lines[position]))) from None
+
+    def values(self, blocks: Iterable[Block], count: int) -> Array:
+        """Exactly `count` numbers, any number of them to a line."""
+        check_fits(f"the array in {self.name}", (count,), np.float64, "convert it to .npy, which is mapped")
+        values, filled = np.empty(count), 0
+        for block in blocks:
+            part = self.parse(block, parse_values, why_not_numbers)
+            if filled + len(part) > count:
+                for line, fields in block.numbered_fields():
+                    if (filled := filled + len(fields)) > count:
+                        raise self.error(
+                            line, f"there are more values than the {count} that the header gives"
+                        )
+            if part.dtype.kind == "c" and values.dtype.kind != "c":
+                values, real = np.empty(count, part.dtype), values
+                values[:filled] = real[:filled]
+            values[filled : filled + len(part)] = part
+            filled += len(part)
+        if filled < count:
+            raise self.error(self.line, f"the values are cut off after {filled} of {count}")
+        return values
+
+
+def write_rows(file: BinaryIO, indices: list[Array], values: Array) -> None:
+    """A line for each row of the matrix `values`, after that row's indices. Every bit of a value is kept."""
+    value_format = "{}{:+}j" if values.dtype.kind == "c" else "{}"
+    line_format = " ".join(["{}"] * len(indices) + [value_format] * values.shape[1]) + "\n"
+    parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
+    columns = [*indices, *(part[:, column] for column in range(values.shape[1]) for part in parts)]
+    step = 1 + 65536 // len(columns)
+    for start in range(0, len(values), step):
+        rows = map(line_format.format, *(column[start : start + step].tolist() for column in columns))
+        file.write("".join(rows).encode())

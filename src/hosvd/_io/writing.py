@@ -1,0 +1,107 @@
+"""Writing a tensor to a file, in the format that its name or the caller asks for."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._cp.model import CP
+from hosvd._io import binary, entries, toolbox
+from hosvd._model.base import Model
+from hosvd._runtime.files import atomic_write
+from hosvd._runtime.options import check_choice
+from hosvd._runtime.typing import Array, PathLike
+from hosvd._tensors.coordinates import as_coordinates
+from hosvd._tensors.validate import as_array, check_shape, working_dtype
+
+TEXT_FORMATS = ("toolbox", "frostt")
+FORMAT_OF_SUFFIX = {".tns": "toolbox", ".txt": "toolbox", ".npy": "npy", ".npz": "npz"}
+
+
+def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
+    """Write a tensor so that `read_tensor` gives back its shape and its exact values.
+
+    Args:
+        path: The file, named exactly so. Text is gzipped if the name ends in `.gz`. A file that exists is
+            replaced only once the new one is complete.
+        x: A dense or sparse tensor, real or complex; or a `CP` model, which becomes a Toolbox `ktensor`.
+        format: "toolbox" (the text of the Tensor Toolbox and pyttb; the default for `.tns` and `.txt`),
+            "frostt", "npy" or "npz".
+
+    Raises:
+        ValueError: The name tells no format, or the format cannot hold `x`.
+        TypeError: `x` is not a tensor of numbers.
+
+    Examples:
+        >>> import hosvd
+        >>> hosvd.write_tensor("small.tns", [[1, 0], [0, 2.5]], format="frostt")
+        >>> hosvd.read_tensor("small.tns").toarray().tolist()
+        [[1.0, 0.0], [0.0, 2.5]]
+    """
+    zipped = Path(path).suffix.lower() == ".gz"
+    format = choose_format(path, format, zipped=zipped)
+    if isinstance(x, Model):
+        if not isinstance(x, CP) or format != "toolbox":
+            raise TypeError(f"format {format!r} cannot hold a {type(x).__name__} model: use model.save(path)")
+        with output(path, zipped=zipped) as file:
+            toolbox.write_ktensor(file, x.weights, x.factors)
+        return
+    tensor = as_coordinates(x, "x")
+    if tensor is None:
+        tensor = as_dense(x, keep_integers=format not in TEXT_FORMATS)
+    elif format == "npy":
+        raise ValueError("x is sparse, and a .npy file is dense: write .npz or .tns, or pass x.toarray()")
+    check_shape(tensor.shape, "x")
+    with output(path, zipped=zipped) as file:
+        if format == "npy":
+            np.save(file, tensor)
+        elif format == "npz":
+            binary.write_npz(file, tensor)
+        elif format == "frostt":
+            entries.write_frostt(file, without_duplicates(coo_array(tensor)))
+        elif isinstance(tensor, np.ndarray):
+            toolbox.write_dense(file, tensor)
+        else:
+            toolbox.write_sptensor(file, without_duplicates(tensor))
+
+
+def choose_format(path: PathLike, format: str | None, *, zipped: bool) -> str:
+    name = os.fspath(path)
+    if format is None:
+        format = FORMAT_OF_SUFFIX.get(Path(name.lower().removesuffix(".gz")).suffix)
+    if format is None:
+        suffixes = ", ".join(FORMAT_OF_SUFFIX)
+        raise ValueError(f"cannot tell the format of {name!r}: end it in one of {suffixes}, or pass format")
+    check_choice("format", format, (*TEXT_FORMATS, "npy", "npz"))
+    if zipped and format not in TEXT_FORMATS:
+        raise ValueError(f"only text formats are gzipped, got {name!r}: use .npz, which is compressed")
+    return format
+
+
+def as_dense(x: Any, *, keep_integers: bool) -> Array:
+    if keep_integers and isinstance(x, np.ndarray) and x.dtype.kind in "biu" and not np.ma.is_masked(x):
+        return np.asarray(x)
+    return as_array(x, "x")
+
+
+def without_duplicates(x: coo_array) -> coo_array:
+    """Other programs' readers keep only one of two entries at the same place."""
+    summed = coo_array((x.data.astype(working_dtype(x.dtype, "x")), x.coords), shape=x.shape)
+    if not x.has_canonical_format:
+        summed.sum_duplicates()
+    return summed
+
+
+@contextmanager
+def output(path: PathLike, *, zipped: bool) -> Iterator[BinaryIO]:
+    with atomic_write(path) as file:
+        if zipped:  # with no name and no time in the header, so that one tensor always gives the same bytes
+            with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+                yield cast(BinaryIO, packed)
+        else:
+            yield file

@@ -1,0 +1,24 @@
+"""Sparse tensors of SciPy, pydata's `sparse` and pyttb as one type, without importing the last two."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array, issparse
+
+
+def as_coordinates(x: Any, name: str) -> coo_array | None:
+    """A new `coo_array` over the memory and in the type of `x`, duplicates and all; None if `x` is dense."""
+    package = type(x).__module__.partition(".")[0]
+    if issparse(x):
+        return coo_array(x)
+    if package == "sparse":
+        if x.fill_value != 0:
+            raise ValueError(f"{name} has fill_value={x.fill_value}, but absent entries must be zeros")
+        x = x.asformat("coo")
+        values, coords = x.data, x.coords
+    elif package == "pyttb" and hasattr(x, "subs") and hasattr(x, "vals"):
+        values, coords = x.vals.ravel(), x.subs.reshape(-1, len(x.shape)).T.astype(np.int64, copy=False)
+    else:
+        return None
+    values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no float16
+    return coo_array((values, tuple(coords)), shape=tuple(map(int, x.shape)))
