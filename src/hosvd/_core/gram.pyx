@@ -9,6 +9,7 @@ from hosvd._core.strided cimport (
     Matrix,
     cache_aligned,
     ceil_div,
+    data_of,
     fill_offsets,
     offset_of,
     round_up,
@@ -106,10 +107,10 @@ cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t sli
 
 cdef void mirror_row(Py_ssize_t i, Py_ssize_t size, Py_ssize_t parts, double* gram) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(i + 1, size):
-        gram[(i * size + j) * parts] = gram[(j * size + i) * parts]
+    for j in range(i):
+        gram[(j * size + i) * parts] = gram[(i * size + j) * parts]
         if parts == 2:
-            gram[(i * size + j) * 2 + 1] = -gram[(j * size + i) * 2 + 1]
+            gram[(j * size + i) * 2 + 1] = -gram[(i * size + j) * 2 + 1]
 
 
 def gram(array, int row_axes, double scale, int threads):
@@ -135,9 +136,9 @@ def gram(array, int row_axes, double scale, int threads):
         slices -= 1
     plan.bands = threads // slices
 
-    cdef double[::1] memory = np.zeros(slices * area + threads * packed_size + plan.n + 8)
-    cdef double[:, ::1] out = result.view(np.float64)
-    cdef double* sums = <double*>cache_aligned(&memory[0])
+    memory = np.zeros(slices * area + threads * packed_size + plan.n + 8)
+    cdef double* out = <double*>data_of(result)
+    cdef double* sums = <double*>cache_aligned(data_of(memory))
     cdef double* packed = sums + slices * area
     plan.rows = <ptrdiff_t*>(packed + threads * packed_size)
     fill_offsets(&plan.a.rows, 0, size, plan.rows)
@@ -154,11 +155,11 @@ def gram(array, int row_axes, double scale, int threads):
                 add_columns(&plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
                             packed + threadid() * packed_size, sums + piece * area)
             for i in prange(size, num_threads=threads, schedule="static", chunksize=8):
-                flush_row(&plan, i, sums, slices, &out[0, 0])
+                flush_row(&plan, i, sums, slices, out)
+                if start + batch >= k:
+                    mirror_row(i, size, parts, out)
         PyErr_CheckSignals()
         start += batch
-    for i in prange(size, nogil=True, num_threads=threads, schedule="static", chunksize=8):
-        mirror_row(i, size, parts, &out[0, 0])
     return result
 
 

@@ -7,12 +7,12 @@ square overflows or underflows however the columns are graded.
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
-from libc.math cimport fabs, frexp, ldexp, sqrt
+from libc.math cimport copysign, fabs, frexp, ldexp, sqrt
 from libc.stddef cimport ptrdiff_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from hosvd._core.machine cimport active_isa
-from hosvd._core.strided cimport Matrix, cache_aligned, ceil_div, round_up, view_matrix
+from hosvd._core.strided cimport Matrix, cache_aligned, ceil_div, data_of, round_up, view_matrix
 
 import numpy as np
 
@@ -80,8 +80,9 @@ cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     # With xi = (beta - alpha) / (2 |gamma|), the tangent is sign(xi) / (|xi| + sqrt(1 + xi^2)) and sign(0) = 1.
     # `turn` is that tangent over rho |gamma|, so that turn * gamma carries the phase and stays finite.
     cdef double rho = s.scales[j] / s.scales[i], gap = rho * rho * beta - alpha
-    cdef double turn = (2 if gap >= 0 else -2) / (fabs(gap) + sqrt(gap * gap + 4 * rho * rho * overlap))
-    cdef double cosine = 1 / sqrt(1 + rho * rho * turn * turn * overlap)
+    cdef double root = sqrt(gap * gap + 4 * rho * rho * overlap)
+    cdef double turn = copysign(2, gap) / (fabs(gap) + root)
+    cdef double cosine = sqrt(0.5 + 0.5 * fabs(gap) / root)
     q[0], q[1] = cosine * turn * gamma[0], cosine * turn * gamma[1]
     p[0], p[1] = -rho * rho * q[0], rho * rho * q[1]
     s.loops.rotate(column(s, i), column(s, j), s.length, s.parts, cosine, p, q)
@@ -100,10 +101,14 @@ cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return overlap > s.loose * alpha * beta
 
 
+cdef inline bint screened_orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j, double overlap) noexcept nogil:
+    return overlap > s.tight * s.squares[i] * s.squares[j] and orth(s, i, j)
+
+
 cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ssize_t now) noexcept nogil:
     """ORTH between two blocks, or within one, on the pairs that a tiled product shows to need it."""
     cdef double overlaps[MAX_BLOCK * MAX_BLOCK]
-    cdef Py_ssize_t left = first * s.block, right = second * s.block, i, j
+    cdef Py_ssize_t left = first * s.block, right = second * s.block, total, i, j
     cdef Py_ssize_t m = min(s.block, s.count - left), n = min(s.block, s.count - right)
     cdef bint turned = False
     # A block past the last column is the bye. Blocks unchanged since they last met are still orthogonal.
@@ -113,10 +118,15 @@ cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ss
         for i in range(m):
             measure(s, left + i)
     s.loops.overlaps(column(s, left), m, column(s, right), n, s.pitch, s.length, s.parts, overlaps, MAX_BLOCK)
-    for i in range(m):
-        for j in range(i + 1 if first == second else 0, n):
-            if overlaps[i * MAX_BLOCK + j] > s.tight * s.squares[left + i] * s.squares[right + j]:
-                turned |= orth(s, left + i, right + j)
+    if first == second:
+        # Pairs with equal i + j are disjoint, so the processor overlaps their square roots.
+        for total in range(1, 2 * m - 2):
+            for i in range(max(0, total - m + 1), (total + 1) // 2):
+                turned |= screened_orth(s, left + i, left + total - i, overlaps[i * MAX_BLOCK + total - i])
+    else:
+        for i in range(m):
+            for j in range(n):
+                turned |= screened_orth(s, left + i, right + j, overlaps[i * MAX_BLOCK + j])
     if turned:
         s.changed[first] = s.changed[second] = now
 
@@ -185,8 +195,11 @@ cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
     cdef Py_ssize_t batch = max(1, <Py_ssize_t>BATCH_WORK * threads // round_work), now = 0, latest = 0, table
     with nogil:
         while now <= latest + s.blocks and now < MAX_SWEEPS * s.blocks:
-            for table in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
-                play(s, now, table)
+            if s.blocks == 2:
+                play(s, now, 0)
+            else:
+                for table in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
+                    play(s, now, table)
             for table in range(s.blocks):
                 latest = max(latest, s.changed[table])
             now += 1
@@ -198,50 +211,76 @@ cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
     return ceil_div(now - 1, s.blocks)
 
 
+cdef void copy_row(char* out, const Matrix* source, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t size = source.parts * source.real_bytes, stride = source.columns.strides[0], j
+    cdef const char* row = source.data + i * source.rows.strides[0]
+    if stride == size:
+        memcpy(out, row, source.columns.size * size)
+    elif size == 4:
+        for j in range(source.columns.size):
+            memcpy(out + 4 * j, row + j * stride, 4)
+    else:
+        for j in range(source.columns.size):
+            memcpy(out + size * j, row + j * stride, 8)
+            memcpy(out + size * j + size - 8, row + j * stride + size - 8, 8)
+
+
+cdef int plan_blocks(Sweep* s, int threads) noexcept nogil:
+    """Cut the columns into an even number of blocks that share out evenly. Returns the threads worth using."""
+    cdef Py_ssize_t count = max(s.count, 1)
+    if count * s.pitch * MAX_BLOCK < 2 * SERIAL_WORK * threads:
+        threads = 1
+    s.block = max(4, min(<Py_ssize_t>MAX_BLOCK, BLOCK_BYTES // (s.pitch * s.real_bytes) // 4 * 4))
+    s.blocks = round_up(ceil_div(count, s.block), 2 * threads if threads > 1 else 1)
+    s.block = round_up(ceil_div(count, s.blocks), 4)
+    s.blocks = round_up(ceil_div(count, s.block), 2)
+    return threads
+
+
 def orthogonalize(columns, companions, int threads):
     """Rotate the rows of `columns` until all are orthogonal, and the rows of `companions`, if given, alike.
 
-    Returns the unit (or zero) rows, their former lengths, the rotated companions and the number of sweeps.
+    Returns, longest first: the rows that are not zero, at length 1; the lengths of all; the companions.
+    Last comes the number of sweeps.
     """
     cdef Sweep s
-    cdef Matrix view
-    cdef Py_ssize_t size = columns.shape[1], extra = 0 if companions is None else companions.shape[1], j
-    cdef Py_ssize_t line = 64 // columns.itemsize, padded = round_up(size, line)
-    cdef Py_ssize_t pitch = padded + round_up(extra, line)
-    if pitch // line % 2 == 0:
-        pitch += line  # an odd number of cache lines spreads the columns over the cache's sets
-    view_matrix(&view, columns, 1)
-    s.loops = jacobi_select(active_isa(), view.real_bytes)
-    s.count, s.parts, s.real_bytes = columns.shape[0], view.parts, view.real_bytes
-    s.length, s.companion_length, s.pitch = padded * s.parts, round_up(extra, line) * s.parts, pitch * s.parts
-
-    if s.count * s.pitch * MAX_BLOCK < 2 * SERIAL_WORK * threads:
-        threads = 1
-    s.block = max(4, min(<Py_ssize_t>MAX_BLOCK, BLOCK_BYTES // (s.pitch * s.real_bytes) // 4 * 4))
-    s.blocks = round_up(ceil_div(max(s.count, 1), s.block), 2 * threads)
-    s.block = round_up(ceil_div(max(s.count, 1), s.blocks), 4)
-    s.blocks = round_up(ceil_div(max(s.count, 1), s.block), 2)
-
-    memory = np.zeros(round_up(s.count, 4) * pitch + line, columns.dtype)
-    view_matrix(&view, memory, 1)
-    s.data = cache_aligned(view.data)
-    work = memory.view(np.uint8)[s.data - view.data:][:s.count * pitch * columns.itemsize]
-    work = work.view(columns.dtype).reshape(s.count, pitch)
-    work[:, :size] = columns
-    if extra:
-        work[:, padded:padded + extra] = companions
-
-    lengths = np.zeros((3, s.count + 1))
-    cdef double[:, ::1] numbers = lengths
-    cdef Py_ssize_t[::1] changed = np.zeros(s.blocks, np.intp)
+    cdef Matrix given, extra
+    cdef Py_ssize_t j, rank = 0
+    view_matrix(&given, columns, 1)
+    view_matrix(&extra, columns[:, :0] if companions is None else companions, 1)
+    if companions is not None and (companions.dtype != columns.dtype or len(companions) != len(columns)):
+        raise ValueError(f"companions must be {len(columns)} rows of type {columns.dtype}")
+    s.loops = jacobi_select(active_isa(), given.real_bytes)
+    s.count, s.parts, s.real_bytes = given.rows.size, given.parts, given.real_bytes
+    cdef Py_ssize_t line = 64 // s.real_bytes, size = given.columns.size, entry = s.parts * s.real_bytes
+    s.length, s.companion_length = round_up(size * s.parts, line), round_up(extra.columns.size * s.parts, line)
+    s.pitch = ((s.length + s.companion_length) // line | 1) * line  # an odd number of lines avoids cache conflicts
+    threads = plan_blocks(&s, threads)
     cdef double epsilon = FLT_EPSILON if s.real_bytes == 4 else DBL_EPSILON
-    s.scales, s.squares, s.floors, s.changed = &numbers[0, 0], &numbers[1, 0], &numbers[2, 0], &changed[0]
     s.loose = max(size, 4) * epsilon * epsilon  # the rounding of a dot product of this length
     s.tight = min(s.loose, 1024 * epsilon * epsilon)
 
+    cdef Py_ssize_t data_bytes = round_up(s.count, 4) * s.pitch * s.real_bytes
+    memory, lengths = np.zeros(64 + data_bytes + 8 * (2 * s.count + s.blocks), np.uint8), np.empty(s.count)
+    s.data, s.scales = cache_aligned(data_of(memory)), <double*>data_of(lengths)
+    s.squares = <double*>(s.data + data_bytes)
+    s.floors, s.changed = s.squares + s.count, <Py_ssize_t*>(s.squares + 2 * s.count)
     for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+        copy_row(column(&s, j), &given, j)
+        copy_row(column(&s, j) + s.length * s.real_bytes, &extra, j)
         prepare_column(&s, j, epsilon)
     sweeps = run_sweeps(&s, threads)
     for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
         finish_column(&s, j)
-    return work[:, :size], lengths[0, :s.count], work[:, padded:padded + extra], sweeps
+    order = (-lengths).argsort(kind="stable")
+    cdef const Py_ssize_t* places = <const Py_ssize_t*>data_of(order)
+    units, turned = np.empty((s.count, size), columns.dtype), np.empty((s.count, extra.columns.size), columns.dtype)
+    cdef char* unit_rows = data_of(units)
+    cdef char* turned_rows = data_of(turned)
+    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+        memcpy(unit_rows + j * size * entry, column(&s, places[j]), size * entry)
+        memcpy(turned_rows + j * extra.columns.size * entry, column(&s, places[j]) + s.length * s.real_bytes,
+               extra.columns.size * entry)
+    for j in range(s.count):
+        rank += s.scales[j] > 0
+    return units[:rank], lengths[order], turned, sweeps

@@ -5,7 +5,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
 
 from hosvd._core.machine cimport active_isa
-from hosvd._core.strided cimport Matrix, view_matrix
+from hosvd._core.strided cimport Matrix, data_of, view_matrix
 
 import numpy as np
 
@@ -41,13 +41,11 @@ cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, c
 
 
 cdef const char* side_data(side, partial) except? NULL:
-    cdef Matrix view
     if side is None:
         return NULL
     if side.dtype != partial.dtype or side.shape[1] != partial.shape[1]:
         raise ValueError(f"a {side.dtype} {side.shape} factor does not fit {partial.dtype} {partial.shape}")
-    view_matrix(&view, side, 1)
-    return view.data
+    return data_of(side)
 
 
 def reduce(partial, before, after, int threads):
@@ -66,7 +64,7 @@ def reduce(partial, before, after, int threads):
     if view.rows.size * job.rank < SERIAL_WORK:
         threads = 1
     out = np.empty((job.size, job.rank), partial.dtype)
-    view_matrix(&view, out, 1)
+    cdef char* rows = data_of(out)
     for piece in prange(threads, nogil=True, num_threads=threads, schedule="static"):
-        reduce_rows(&job, job.size * piece // threads, job.size * (piece + 1) // threads, view.data)
+        reduce_rows(&job, job.size * piece // threads, job.size * (piece + 1) // threads, rows)
     return out

@@ -9,6 +9,7 @@ from hosvd._core.strided cimport (
     Matrix,
     cache_aligned,
     ceil_div,
+    data_of,
     fill_offsets,
     round_up,
     rows_are_inner,
@@ -189,8 +190,12 @@ cdef int run_plan(const Plan* plan, int threads) except -1:
     cdef Py_ssize_t batch = threads * max(1, <Py_ssize_t>(BATCH_WORK / (total_work(plan) / tasks + 1e5)))
     cdef Py_ssize_t size = plan.scratch_bytes
     cdef Py_ssize_t chunk = max(1, min(tasks, batch) // (16 * threads))  # no-cython-lint
-    cdef unsigned char[::1] memory = np.empty(threads * size + 64, np.uint8)
-    cdef char* scratch = cache_aligned(&memory[0])
+    memory = np.empty(threads * size + 64, np.uint8)
+    cdef char* scratch = cache_aligned(data_of(memory))
+    if tasks == 1:
+        with nogil:
+            run_task(plan, 0, fresh_scratch(scratch))
+        return 0
     for task in range(threads):
         fresh_scratch(scratch + task * size)
     while start < tasks:
@@ -215,7 +220,7 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
 
     The first `row_axes` axes of `left` index its rows, and the others its columns.
     """
-    cdef Matrix a, b, c
+    cdef Matrix a, b
     cdef Plan plan
     cdef Py_ssize_t blocks
     view_operands(&a, &b, left, row_axes, right)
@@ -237,8 +242,7 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
         plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
     plan.add = out is not None and plan.slices == 1
     result = out if plan.add else np.empty(shape if plan.slices == 1 else (plan.slices, *shape), left.dtype)
-    view_matrix(&c, result, 1)
-    plan.out = c.data
+    plan.out = data_of(result)
     run_plan(&plan, threads)
     if plan.slices == 1:
         return result

@@ -1,7 +1,8 @@
 # Any strided array seen as a matrix, in place: entry (i, j) lies at data + row offset i + column offset j.
 
-from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport strchr
 
 cdef enum:
     MAX_AXES = 64
@@ -83,7 +84,7 @@ cdef inline int view_matrix(Matrix* matrix, object array, int row_axes) except -
     cdef int axis
     PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)
     matrix.data = <char*>buffer.buf
-    matrix.parts = 2 if b"Z" in <bytes>buffer.format else 1
+    matrix.parts = 2 if strchr(buffer.format, c"Z") else 1
     matrix.real_bytes = buffer.itemsize // matrix.parts
     set_axis(&matrix.rows, 1, 0)
     set_axis(&matrix.columns, 1, 0)
@@ -92,6 +93,15 @@ cdef inline int view_matrix(Matrix* matrix, object array, int row_axes) except -
                     buffer.shape[axis], buffer.strides[axis])
     PyBuffer_Release(&buffer)
     return 0
+
+
+cdef inline char* data_of(object array) except NULL:
+    """The first entry of an array that the caller keeps alive."""
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef char* data = <char*>buffer.buf
+    PyBuffer_Release(&buffer)
+    return data
 
 
 cdef inline ptrdiff_t offset_of(const Axes* axes, Py_ssize_t index) noexcept nogil:

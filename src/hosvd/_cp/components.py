@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._linalg.bases import leading_phases
+from hosvd._core.columns import split_phases
 from hosvd._runtime.typing import Array, DType
 from hosvd._tensors.scaling import largest_part
 from hosvd._tensors.validate import as_array
@@ -48,8 +48,7 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     factors = [factor.take(order, axis=1) for factor in factors]
     modes = sorted(signed)
     for mode in modes[:-1]:
-        phases = leading_phases(factors[mode])
-        factors[mode] *= phases.conj()
+        factors[mode], phases = split_phases(factors[mode])
         factors[modes[-1]] *= phases
     return Components(weights[order], factors)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hosvd._core.columns import split_phases
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
 
@@ -18,16 +19,6 @@ def complete(basis: Array, width: int) -> Array:
     return padded
 
 
-def leading_phases(matrix: Array) -> Array:
-    """Per column, the phase of its largest entry (1 for zeros). The first wins among those within 0.01%."""
-    magnitudes = np.abs(matrix)
-    rows = (magnitudes >= 0.9999 * magnitudes.max(0)).argmax(0)
-    phases: Array = np.sign(matrix[rows, np.arange(matrix.shape[1])])
-    phases[phases == 0] = 1
-    return phases
-
-
 def fix_signs(basis: Array) -> Array:
     """`basis` in C order, with each column's largest entry real and positive."""
-    fixed: Array = np.multiply(basis, leading_phases(basis).conj(), order="C")
-    return fixed
+    return split_phases(basis)[0]

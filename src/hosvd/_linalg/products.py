@@ -1,5 +1,6 @@
 """Threaded products of matrices and tensors, in any layout and without copies of the large operand."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -32,8 +33,12 @@ def row_gram(a: Array) -> Array:
 
 def memory_order(array: Array) -> list[int]:
     """The axes from the slowest in memory to the fastest."""
-    strides = array.strides
-    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
+    return list(_order_of_strides(array.strides))
+
+
+@functools.lru_cache(maxsize=256)
+def _order_of_strides(strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def sum_of_squares(array: Array, scale: float = 1.0) -> float:
@@ -42,14 +47,17 @@ def sum_of_squares(array: Array, scale: float = 1.0) -> float:
 
 def mode_product(tensor: Array, matrix: Array, mode: int, scale: float = 1.0) -> Array:
     """Sum `mode` of scale * tensor against the rows of `matrix`. The new axis is the fastest in memory."""
-    axes = [axis for axis in memory_order(tensor) if axis != mode] + [mode]
+    axes, back = _with_mode_last(tensor.strides, mode)
     moved = tensor.transpose(axes)
     result = product.multiply(moved, tensor.ndim - 1, matrix, scale, False, None, thread_count())
-    return result.reshape(*moved.shape[:-1], matrix.shape[1]).transpose(inverse_permutation(axes))
+    return result.reshape(*moved.shape[:-1], matrix.shape[1]).transpose(back)
 
 
-def inverse_permutation(axes: Sequence[int]) -> list[int]:
-    return sorted(range(len(axes)), key=axes.__getitem__)
+@functools.lru_cache(maxsize=256)
+def _with_mode_last(strides: tuple[int, ...], mode: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes in memory order but for `mode`, and the permutation that undoes that."""
+    axes = (*(axis for axis in _order_of_strides(strides) if axis != mode), mode)
+    return axes, tuple(map(axes.index, range(len(axes))))
 
 
 def expand(core: Array, factors: Sequence[Array | None]) -> Array:

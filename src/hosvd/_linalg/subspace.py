@@ -7,7 +7,7 @@ import numpy as np
 from hosvd._linalg.bases import complete, fix_signs
 from hosvd._linalg.krylov import leading_subspace
 from hosvd._linalg.svd import hestenes, thin_svd
-from hosvd._linalg.triangle import Subspace, whole_spectrum
+from hosvd._linalg.triangle import Subspace, whole_spectrum, with_zeros
 from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.typing import Array
 
@@ -57,16 +57,18 @@ def singular_subspace(
 
     With `all_values=False`, only the values that are kept need be exact.
     """
-    rows, side = matrix.shape[0], min(matrix.shape)
+    rows, columns = matrix.shape
+    side = min(rows, columns)
     found = None
     if rows >= LONG_MODE and side >= LARGE_TRIANGLE and rank:
         found = grow_subspace(lambda trial: _krylov(matrix, trial), rank, tail, energy, side, side // 10)
     vectors, values = found or _from_triangle(matrix, rank, tail, None if all_values or not rank else rank)
-    return Subspace(fix_signs(vectors), np.concatenate([values, np.zeros(max(0, vectors.shape[1] - side))]))
+    return Subspace(fix_signs(vectors), with_zeros(values, vectors.shape[1]))
 
 
 def _from_triangle(matrix: Matrix, rank: int, tail: float | None, trusted: int | None) -> Subspace:
-    tall = matrix.shape[0] > matrix.shape[1]
+    rows, columns = matrix.shape
+    tall = rows > columns
     vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted)
     if tail is not None:
         rank = min(rank, rank_for_tail(values, tail))

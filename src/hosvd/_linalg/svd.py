@@ -37,8 +37,7 @@ def hestenes(columns: Array, rotation: Array | None = None) -> Factors:
     `u` holds only the columns whose value is not zero.
     """
     units, lengths, turned, sweeps = jacobi.orthogonalize(columns, rotation, thread_count())
-    order = np.argsort(-lengths, kind="stable")
-    return Factors(units[order[: np.count_nonzero(lengths)]].T, lengths[order], turned[order].T, sweeps)
+    return Factors(units.T, lengths, turned.T, sweeps)
 
 
 def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> Factors:

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
+from hosvd._core.columns import unpivot
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, row_gram
@@ -26,18 +27,21 @@ class Subspace(NamedTuple):
     values: Array
 
 
+def with_zeros(values: Array, length: int) -> Array:
+    """`values`, followed by zeros if there are fewer than `length`."""
+    return values if len(values) >= length else np.concatenate([values, np.zeros(length - len(values))])
+
+
 def cholesky_columns(gram: Array, noise: float) -> Array:
     """The columns of a pivoted Cholesky factor, as rows, down to pivots of size `noise`."""
-    (pstrf,) = scipy.linalg.get_lapack_funcs(["pstrf"], [gram])
+    pstrf = lapack.zpstrf if gram.dtype.kind == "c" else lapack.dpstrf
     upper, pivots, rank, _ = interruptible(len(gram) ** 3 / 3, lambda: pstrf(gram.T, tol=noise))
-    columns = np.empty((rank, len(gram)), gram.dtype)
-    columns[:, pivots - 1] = np.triu(upper[:rank])
-    return columns
+    return unpivot(upper, pivots, rank)
 
 
 def gram_spectrum(gram: Array) -> Subspace:
     """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
-    columns = cholesky_columns(gram, 2 * EPSILON * gram.diagonal().real.max())
+    columns = cholesky_columns(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
     if len(columns) > FEW_COLUMNS:
         columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
     return _spectrum(columns)
@@ -45,7 +49,7 @@ def gram_spectrum(gram: Array) -> Subspace:
 
 def _spectrum(columns: Array) -> Subspace:
     vectors, values, _, _ = hestenes(columns)
-    return Subspace(vectors, np.concatenate([values, np.zeros(len(vectors) - len(values))]))
+    return Subspace(vectors, with_zeros(values, len(vectors)))
 
 
 def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
@@ -55,8 +59,7 @@ def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
     """
     first = gram_spectrum(matrix.gram())
-    smallest = first.values[:trusted][-1]
-    if np.finfo(matrix.dtype).bits == 32 or smallest >= GRAM_FLOOR * first.values[0]:
+    if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0] or np.finfo(matrix.dtype).bits == 32:
         return first
     basis = complete(first.vectors, len(first.values))
     vectors, values = _spectrum(cholesky_columns(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))

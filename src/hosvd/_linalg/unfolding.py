@@ -1,8 +1,7 @@
 """A tensor seen as a matrix, without a copy."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hosvd._core import gram, product
 from hosvd._linalg.blocks import blocks
@@ -32,8 +31,7 @@ class Matrix(Protocol):
         """B B^H in double precision, for B = A or B = basis^H A."""
 
 
-@dataclass(frozen=True)
-class Unfolding:
+class Unfolding(NamedTuple):
     """scale * array, with the first `row_axes` axes as rows and the others as columns."""
 
     array: Array
@@ -43,11 +41,14 @@ class Unfolding:
     @classmethod
     def of(cls, tensor: Array, mode: int, scale: float = 1.0) -> "Unfolding":
         """The columns come in memory order, which no left singular vector depends on."""
-        return cls(tensor.transpose(mode, *(axis for axis in memory_order(tensor) if axis != mode)), 1, scale)
+        others = memory_order(tensor)
+        others.remove(mode)
+        return cls(tensor.transpose(mode, *others), 1, scale)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return math.prod(self.array.shape[: self.row_axes]), math.prod(self.array.shape[self.row_axes :])
+        rows = math.prod(self.array.shape[: self.row_axes])
+        return rows, self.array.size // rows
 
     @property
     def dtype(self) -> DType:

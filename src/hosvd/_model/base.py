@@ -21,7 +21,7 @@ from hosvd._tensors.validate import as_operand
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

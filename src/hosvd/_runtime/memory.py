@@ -38,7 +38,7 @@ def format_bytes(count: float) -> str:
 
 
 def check_fits(what: str, shape: Iterable[int], dtype: DTypeLike, remedy: str) -> None:
-    sizes = tuple(int(size) for size in shape)
+    sizes = tuple(map(int, shape))
     needed = math.prod(sizes) * np.dtype(dtype).itemsize
     if needed > memory_limit():
         raise TooLargeError(

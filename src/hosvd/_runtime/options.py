@@ -10,7 +10,7 @@ from hosvd._runtime.typing import Seed
 
 
 def check_count(name: str, value: object, *, minimum: int = 1, maximum: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     count = int(value)
     if count < minimum:

@@ -117,8 +117,8 @@ class HOSVD(Solver):
 def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
     remedy = "choose a smaller rank, or a larger max_error"
     check_fits("the core", core_shape(operand.shape, ranks), operand.dtype, remedy)
-    for mode, rank in enumerate(ranks):
-        check_fits(f"the factor of mode {mode}", (operand.shape[mode], rank or 0), operand.dtype, remedy)
+    largest = max(((size, rank or 0) for size, rank in zip(operand.shape, ranks, strict=True)), key=math.prod)
+    check_fits("a factor", largest, operand.dtype, remedy)
 
 
 def classical_hosvd(
@@ -134,7 +134,8 @@ def classical_hosvd(
         vectors, values = operand.subspace(mode, rank or 0, tail, all_values=all_values)
         bases.append(None if rank is None else vectors)
         spectra.append(values)
-    check_model_fits(operand, [None if basis is None else basis.shape[1] for basis in bases])
+    if allowance is not None:
+        check_model_fits(operand, [None if basis is None else basis.shape[1] for basis in bases])
     return Projection(operand.project(bases), bases, spectra)
 
 

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def split_phases(matrix: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def unpivot(upper: NDArray[Any], pivots: NDArray[Any], rank: int) -> NDArray[Any]: ...
