@@ -17,7 +17,7 @@ PY := .venv/bin/python
 UV := .venv/bin/uv
 KERNELS := $(wildcard src/hosvd/_core/*.pyx src/hosvd/_core/*.pxd src/hosvd/_core/loops/*)
 
-.PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest test-cross \
+.PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest cross-compile \
 	lint docs wheel asv-machine bench-quick bench-compare bench-history clean
 .PRECIOUS: .venv/group-%
 .NOTPARALLEL:
@@ -96,6 +96,13 @@ test-oldest: build/oldest/ready build/newest/ready ## the tests on the oldest de
 test-newest: build/oldest/ready build/newest/ready ## the tests on NEWEST_PYTHON and the newest dependencies
 	$(call test-across,oldest,newest)
 
+# Arm has loops of its own; RISC-V stands for every processor that takes the plain ones.
+cross-compile: ## compile the vector loops for other processors (needs Debian's cross compilers)
+	for compiler in aarch64-linux-gnu-gcc riscv64-linux-gnu-gcc; do for bits in 32 64; do \
+		for source in src/hosvd/_core/loops/*.c; do \
+			$$compiler -O3 -Wall -Werror -DHOSVD_ISA=baseline -DHOSVD_BITS=$$bits -c $$source -o /dev/null || exit; \
+		done; done; done
+
 lint: .venv/group-lint ## ruff, cython-lint, strict mypy and the import layers
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
@@ -114,8 +121,9 @@ wheel: .venv/group-wheel ## sdist and repaired wheel in dist/, tried in a clean 
 asv-machine: .venv/group-bench
 	$(PY) -m asv machine --yes >/dev/null 2>&1
 
+# Forking saves an import for each benchmark, at the price of one thread.
 bench-quick: asv-machine build ## each benchmark once; fails on a hard limit, never on time
-	$(PY) -m asv run --python=same --quick --dry-run --show-stderr $(ARGS)
+	$(PY) -m asv run --python=same --quick --dry-run --launch-method forkserver --show-stderr $(ARGS)
 
 bench-compare: asv-machine ## fails if commit NEW is 1.5 times worse than BASE in a benchmark
 	$(PY) -m asv continuous --interleave-rounds --factor 1.5 --split --show-stderr $(ARGS) $(BASE) $(NEW)

@@ -1,5 +1,6 @@
 """Runs every solver from an installed wheel, and checks that OpenMP is on. `--extras` adds tags and plots."""
 
+import os
 import sys
 import sysconfig
 import tempfile
@@ -26,10 +27,50 @@ def installation(folder):
 def openmp(folder):
     assert machine.openmp_version()
     assert any(pool["user_api"] == "openmp" for pool in threadpoolctl.threadpool_info())
+    if sys.platform == "linux":  # where a process can count its threads
+        before = len(os.listdir("/proc/self/task"))
+        hosvd.svd(rng.standard_normal((300, 300)), precondition=False, threads=3)
+        assert len(os.listdir("/proc/self/task")) >= before + 2
 
 
-CHECKS = [installation, openmp]
-EXTRAS = []
+def assert_rebuilds(model, x=CUBE, error=1e-6):
+    assert np.linalg.norm(model.to_dense() - x) < error * np.linalg.norm(x)
+
+
+def svd(folder):
+    for isa in machine.instruction_sets():  # ends on the default
+        machine.use_instruction_set(isa)
+        for dtype in np.float32, np.float64, np.complex64, np.complex128:
+            a = rng.standard_normal((90, 70)).astype(dtype)
+            expected = np.linalg.svd(a, compute_uv=False)
+            np.testing.assert_allclose(hosvd.svd(a)[1], expected, rtol=1000 * np.finfo(dtype).eps)
+
+
+def tucker(folder):
+    for solver in hosvd.HOSVD(3), hosvd.HOSVD(max_error=1e-10, sequential=True), hosvd.HOOI(3):
+        assert_rebuilds(solver.fit(CUBE))
+    hosvd.HOSVD(3).fit(CUBE * 1j).save(folder / "model.npz")
+    assert_rebuilds(hosvd.load(folder / "model.npz"), CUBE * 1j)
+
+
+def cp(folder):
+    assert_rebuilds(hosvd.CPD(3).fit(CUBE))
+    assert_rebuilds(hosvd.CPD(3, method="als").fit(CUBE), error=1e-4)
+    assert_rebuilds(hosvd.CPD(3).fit(CUBE, mask=rng.random(CUBE.shape) < 0.8), error=1e-4)
+
+
+def files(folder):
+    hosvd.write_tensor(folder / "x.tns.gz", CUBE)
+    assert np.array_equal(hosvd.read_tensor(folder / "x.tns.gz"), CUBE)
+
+
+def plots(folder):
+    hosvd.plot.spectra(hosvd.HOSVD(3).fit(CUBE)).savefig(folder / "spectra.png")
+    assert (folder / "spectra.png").stat().st_size
+
+
+CHECKS = [installation, openmp, svd, tucker, cp, files]
+EXTRAS = [plots]
 
 if __name__ == "__main__":
     hosvd.show_config()

@@ -40,7 +40,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-oldest, test-newest, test-clang, test-asan, test-checked]
+        target: [test-oldest, test-newest, test-clang, test-asan, test-checked, cross-compile]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -53,6 +53,8 @@ jobs:
             3.11
       - if: matrix.target == 'test-clang'
         run: sudo apt-get update && sudo apt-get install --yes clang libomp-dev
+      - if: matrix.target == 'cross-compile'
+        run: sudo apt-get update && sudo apt-get install --yes gcc-aarch64-linux-gnu gcc-riscv64-linux-gnu
       - run: make ${{ matrix.target }} NEWEST_PYTHON=python3.14
 
   slow:

@@ -1,10 +1,13 @@
 """Inputs, settings and hard limits that the benchmarks share."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 
 THREADS = 2
+
+warnings.filterwarnings("ignore", ".* before it met tol=0:")  # a set number of sweeps is the point
 
 
 class Benchmark:

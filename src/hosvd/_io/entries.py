@@ -30,15 +30,14 @@ def parse_table(lines: list[str], order: int) -> Array:
 def parse_entries(lines: list[str], order: int) -> list[Array]:
     """A column of indices for each mode, then the values."""
     if not any(map(fields_of, lines)):
-        return [np.empty(0, np.int32)] * order + [np.empty(0)]
+        return [np.empty(0, np.int64)] * order + [np.empty(0)]
     table = parse_table(lines, order)
     indices = np.ascontiguousarray(table["indices"].T)
     if indices.dtype.kind == "f" and not ((indices == np.floor(indices)) & (indices < 2**53)).all():
         raise ValueError("an index is not an exact integer")
     if indices.min() < 0:
         raise ValueError("an index is negative")
-    narrowest = np.int32 if indices.max() < 2**31 else np.int64
-    return [*(column.astype(narrowest) for column in indices), table["value"].copy()]
+    return [*(column.astype(np.int64) for column in indices), table["value"].copy()]
 
 
 def why_not_an_entry(fields: list[str], order: int, source: str) -> str:
