@@ -60,7 +60,9 @@ class DimensionTree:
         summed = [mode for mode in order if mode in modes]
         kept = [mode for mode in order if mode not in modes]
         self.kept, self.partial = [], self.array  # frees the old one first
-        right = khatri_rao([factors[mode] for mode in summed]).conj()
-        left = self.array.transpose(kept + summed)
-        self.partial = product.multiply(left, len(kept), right, self.scale, False, None, thread_count())
+        self.partial = self._times(kept, summed, khatri_rao([factors[mode] for mode in summed]).conj())
         self.kept, self.contracted = kept, {mode: factors[mode] for mode in summed}
+
+    def _times(self, kept: list[int], summed: list[int], right: Array) -> Array:
+        left = self.array.transpose(kept + summed)
+        return product.multiply(left, len(kept), right, self.scale, False, None, thread_count())

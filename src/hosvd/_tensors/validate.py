@@ -1,14 +1,18 @@
 """The one validator: from whatever a user passes to an operand."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.blocked import BlockedOperand, StreamedStore
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
+from hosvd._tensors.regions import whole
+from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, is_stored
 
 
 def working_dtype(dtype: DType, name: str) -> DType:
@@ -33,6 +37,9 @@ def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
     """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
     if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
         x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
+    if is_stored(x) and not isinstance(x, np.ndarray):
+        check_fits(name, x.shape, x.dtype, "it is read block by block only where no mask is given")
+        x = x[whole(x.shape)]
     try:
         x = _stack_masked(x)
         array = np.asarray(x)
@@ -80,6 +87,10 @@ def check_mask(mask: Any, shape: Shape) -> Array:
 
 def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None = None) -> Operand:
     """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
+    if mask is None and is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK:
+        check_shape(x.shape, name)
+        dtype, region = np.result_type(working_dtype(x.dtype, name), like or np.float32), whole(x.shape)
+        return BlockedOperand.scaled(StreamedStore(Tile(x, region, region, dtype, name)), name)
     array, seen = split_masked(x, name)
     check_shape(array.shape, name)
     if like is not None:

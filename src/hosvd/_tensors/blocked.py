@@ -1,0 +1,292 @@
+"""The operand for a tensor that is never in one piece: on disk, or spread over processes.
+
+All that a decomposition asks of its data is a sum over blocks. A store runs one such sum, a `Pass`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from hosvd._linalg.products import matmul, memory_order
+from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.unfolding import Unfolding
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.progress import track
+from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.dimension_tree import DimensionTree, modes_to_contract
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.regions import Region, extent, volume
+from hosvd._tensors.scaling import NotFiniteError, finite_norm, unit_scale
+from hosvd._tensors.tiles import Tile, block_limit
+
+Bases: TypeAlias = Sequence[Array | None]
+Modes: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The sum of `term(region, block, *arguments)` over blocks that hold the `spanned` modes whole.
+
+    A term gives a value, and where in the sum it belongs. Blocks are first scaled, and projected on `bases`.
+    """
+
+    title: str
+    term: Callable[..., tuple[Any, Any]]
+    arguments: tuple[Any, ...]
+    shape: Shape
+    dtype: DType
+    spanned: Collection[int]
+    scale: float
+    bases: Bases
+
+    def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> Array:
+        total = np.zeros(self.shape, self.dtype)
+        for region, array in blocks:
+            block = DenseOperand(array, self.scale)
+            if any(basis is not None for basis in self.bases):
+                block, region = block.projected(self.bases), _projected_region(region, self.bases)
+            place, value = self.term(region, block, *self.arguments)
+            total[place] += np.reshape(value, total[place].shape)
+            del array, block, value  # before the next block is read
+        return total
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The norm of each block, or its first entry that is not finite."""
+
+    name: str
+    title = "checking"
+    spanned = ()
+
+    def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> list[float | NotFiniteError]:
+        found: list[float | NotFiniteError] = []
+        for region, array in blocks:
+            try:
+                found.append(finite_norm(array, self.name))
+            except NotFiniteError as error:
+                index = tuple(cut.start + at for cut, at in zip(region, error.index, strict=True))
+                found.append(NotFiniteError(self.name, error.value, index))
+            del array
+        return found
+
+
+class Store(Protocol):
+    """Where the blocks are. `limit` is about the most entries that a process should take in at once."""
+
+    shape: Shape
+    dtype: DType
+    limit: int
+
+    def total(self, job: Pass | Survey) -> Any:
+        """What the job gives for all blocks: results for some of them add up."""
+
+
+class StreamedStore:
+    """An array on disk, read by this process alone."""
+
+    def __init__(self, tile: Tile) -> None:
+        self.tile, self.shape, self.dtype = tile, extent(tile.region), tile.dtype
+        self.limit = block_limit(volume(tile.region), tile.dtype)
+
+    def total(self, job: Pass | Survey) -> Any:
+        return job(read_blocks([self.tile], job, self.limit))
+
+
+def read_blocks(tiles: Iterable[Tile], job: Pass | Survey, limit: int) -> Iterator[tuple[Region, Array]]:
+    plan = [(tile, region) for tile in tiles for region in tile.plan(job.spanned, limit)]
+    for tile, region in track(plan, job.title, "block"):
+        yield region, tile.read(region)
+        tile.release()
+
+
+class BlockedOperand(Operand):
+    """X is the store's tensor times `scale`, projected on `bases` as each block is read."""
+
+    def __init__(self, store: Store, scale: float, bases: Bases | None = None) -> None:
+        self.store, self.scale, self.dtype, self.stored = store, scale, store.dtype, math.prod(store.shape)
+        self.bases = bases or [None] * len(store.shape)
+        self.shape = _projected_shape(store.shape, self.bases)
+        self._energy: float | None = None
+
+    @classmethod
+    def scaled(cls, store: Store, name: str = "x") -> Self:
+        """The operand for a user's data, which is checked to be finite."""
+        found = store.total(Survey(name))
+        if errors := [item for item in found if isinstance(item, NotFiniteError)]:
+            raise min(errors, key=lambda error: error.index)
+        norm = math.hypot(*found)
+        operand = cls(store, unit_scale(norm, store.dtype, name))
+        if norm > 1e-290:  # below, the norm itself has lost digits
+            operand._energy = (norm * operand.scale) ** 2
+        return operand
+
+    def sum(
+        self,
+        title: str,
+        term: Callable[..., tuple[Any, Any]],
+        *arguments: Any,
+        shape: Shape = (),
+        dtype: DType | None = None,
+        spanned: Collection[int] = (),
+    ) -> Array:
+        spanned = {*spanned, *(mode for mode, basis in enumerate(self.bases) if basis is not None)}
+        dtype = dtype or (self.dtype if shape else np.dtype(float))
+        total: Array = self.store.total(
+            Pass(title, term, arguments, shape, dtype, spanned, self.scale, self.bases)
+        )
+        return total
+
+    @property
+    def energy(self) -> float:
+        if self._energy is None:
+            self._energy = float(self.sum("norm", _energy))
+        return self._energy
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+    ) -> Subspace:
+        others = tuple(other for other in range(len(self.shape)) if other != mode)
+        energy = 0.0 if tail is None else self.energy
+        matrix = BlockedUnfolding(self, (mode,), others)
+        return singular_subspace(matrix, rank, tail, energy, all_values=all_values)
+
+    def _composed(self, factors: Bases) -> Bases:
+        return [
+            basis if factor is None else factor if basis is None else matmul(basis, factor)
+            for basis, factor in zip(self.bases, factors, strict=True)
+        ]
+
+    def project(self, factors: Bases) -> Array:
+        shape = _projected_shape(self.shape, factors)
+        check_fits("the projected tensor", shape, self.dtype, "choose a smaller rank")
+        unprojected = BlockedOperand(self.store, self.scale)
+        return unprojected.sum("projecting", _projection, self._composed(factors), shape=shape)
+
+    def projected(self, factors: Bases) -> Operand:
+        """In memory if that takes no more than the blocks would, which must span every projected mode."""
+        bases = self._composed(factors)
+        spanned = math.prod(len(basis) for basis in bases if basis is not None)
+        longest = max(
+            (size for size, basis in zip(self.shape, bases, strict=True) if basis is None), default=1
+        )
+        if math.prod(_projected_shape(self.shape, factors)) <= max(2 * self.store.limit, spanned * longest):
+            return DenseOperand(self.project(factors))
+        return BlockedOperand(self.store, self.scale, bases)
+
+    @functools.cached_property
+    def _tree(self) -> DimensionTree:
+        return _BlockedTree(
+            BlockedOperand(self.store, self.scale, self.bases)
+        )  # not self: that makes a cycle
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        rank = factors[mode - 1].shape[1]
+        summed = math.prod(self.shape[other] for other in modes_to_contract(self.shape, mode, rank))
+        if (summed + math.prod(self.shape) // summed) * rank <= 2 * self.store.limit:
+            return self._tree.mttkrp(factors, mode)
+        return self.sum("MTTKRP", _mttkrp, factors, mode, shape=(self.shape[mode], rank))
+
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        return float(self.sum("error", _tucker_distance, core, factors))
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        return float(self.sum("error", _cp_distance, weights, factors))
+
+
+@dataclass(frozen=True)
+class BlockedUnfolding:
+    """The operand as a matrix, with these modes as rows and those as columns."""
+
+    operand: BlockedOperand
+    rows: Modes
+    columns: Modes
+
+    def _sizes(self, modes: Modes) -> Shape:
+        return tuple(self.operand.shape[mode] for mode in modes)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.prod(self._sizes(self.rows)), math.prod(self._sizes(self.columns))
+
+    @property
+    def dtype(self) -> DType:
+        return self.operand.dtype
+
+    @property
+    def T(self) -> "BlockedUnfolding":
+        return replace(self, rows=self.columns, columns=self.rows)
+
+    def times(self, b: Array) -> Array:
+        right, shape = b.reshape(*self._sizes(self.columns), -1), (*self._sizes(self.rows), b.shape[1])
+        total = self.operand.sum("product", _product, self.rows, self.columns, right, shape=shape)
+        return total.reshape(self.shape[0], -1)
+
+    def gram(self, basis: Array | None = None) -> Array:
+        shape, dtype = (self.shape[0],) * 2, np.result_type(self.dtype, float)
+        check_fits("a Gram matrix", shape, dtype, "choose a smaller rank")
+        return self.operand.sum(
+            "Gram matrix", _gram, self.rows, basis, shape=shape, dtype=dtype, spanned=self.rows
+        )
+
+
+class _BlockedTree(DimensionTree):
+    def __init__(self, operand: BlockedOperand) -> None:
+        super().__init__(np.broadcast_to(0, operand.shape), operand.scale)  # it is asked only for its shape
+        self.operand = operand
+
+    def _times(self, kept: list[int], summed: list[int], right: Array) -> Array:
+        return BlockedUnfolding(self.operand, tuple(kept), tuple(summed)).times(right)
+
+
+def _projected_shape(shape: Shape, bases: Bases) -> Shape:
+    return tuple(size if basis is None else basis.shape[1] for size, basis in zip(shape, bases, strict=True))
+
+
+def _projected_region(region: Region, bases: Bases) -> Region:
+    return tuple(
+        cut if basis is None else slice(0, basis.shape[1]) for cut, basis in zip(region, bases, strict=True)
+    )
+
+
+def _rows(region: Region, factors: Bases) -> list[Any]:
+    return [None if factor is None else factor[cut] for cut, factor in zip(region, factors, strict=True)]
+
+
+def _energy(region: Region, block: DenseOperand) -> tuple[Any, float]:
+    return ..., block.energy
+
+
+def _projection(region: Region, block: DenseOperand, bases: Bases) -> tuple[Region, Array]:
+    return _projected_region(region, bases), block.project(_rows(region, bases))
+
+
+def _mttkrp(region: Region, block: DenseOperand, factors: Sequence[Array], mode: int) -> tuple[slice, Array]:
+    return region[mode], block.mttkrp(_rows(region, factors), mode)
+
+
+def _tucker_distance(region: Region, block: DenseOperand, core: Array, bases: Bases) -> tuple[Any, float]:
+    return ..., block.tucker_distance(core[_projected_region(region, bases)], _rows(region, bases))
+
+
+def _cp_distance(region: Region, block: DenseOperand, weights: Array, factors: Bases) -> tuple[Any, float]:
+    return ..., block.cp_distance(weights, _rows(region, factors))
+
+
+def _product(
+    region: Region, block: DenseOperand, rows: Modes, columns: Modes, right: Array
+) -> tuple[Region, Array]:
+    matrix = Unfolding(block.array.transpose(rows + columns), len(rows), block.scale)
+    part = right[tuple(region[mode] for mode in columns)].reshape(-1, right.shape[-1])
+    return tuple(region[mode] for mode in rows), matrix.times(part)
+
+
+def _gram(region: Region, block: DenseOperand, rows: Modes, basis: Array | None) -> tuple[Any, Array]:
+    columns = [axis for axis in memory_order(block.array) if axis not in rows]
+    return ..., Unfolding(block.array.transpose(*rows, *columns), len(rows), block.scale).gram(basis)

@@ -1,0 +1,94 @@
+"""Reading a tensor piece by piece from anything that can be sliced: memory maps, HDF5 and Zarr arrays."""
+
+import mmap
+import numbers
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hosvd._linalg.products import memory_order
+from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.regions import Region, block_shape, cover, extent, within
+
+# In bytes. Between the two, a block is a sixteenth of the data.
+SMALLEST_BLOCK = 4 << 20
+LARGEST_BLOCK = 96 << 20
+
+
+def block_limit(entries: int, dtype: DType) -> int:
+    """The entries in a block, for a process that works through this many."""
+    return int(np.clip(entries // 16, SMALLEST_BLOCK // dtype.itemsize, LARGEST_BLOCK // dtype.itemsize))
+
+
+def is_stored(x: Any) -> bool:
+    """Whether `x` is a dense array that need not be in memory, and hands out slices of itself."""
+    if isinstance(x, np.ndarray):
+        return isinstance(x, np.memmap) and not np.ma.isMaskedArray(x)
+    shape = getattr(x, "shape", None)
+    return (
+        isinstance(getattr(x, "dtype", None), np.dtype)
+        and isinstance(shape, tuple)
+        and len(shape) > 1
+        and all(isinstance(size, numbers.Integral) for size in shape)
+        and hasattr(x, "__getitem__")
+        and not hasattr(x, "nnz")
+    )
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A `region` of the tensor, to be read as `dtype` from `data`, which holds the region `frame`."""
+
+    data: Any
+    frame: Region
+    region: Region
+    dtype: DType
+    name: str = "x"
+
+    @property
+    def chunks(self) -> Shape:
+        """The shape of the units in which the data is decoded."""
+        chunks = getattr(self.data, "chunks", None)
+        regular = isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
+        return chunks if regular and chunks else (1,) * len(self.frame)
+
+    def read(self, region: Region) -> Array:
+        """A view of the data where it allows one."""
+        values = self.data[within(region, self.frame)]
+        if np.ma.is_masked(values):
+            raise ValueError(
+                f"{self.name} has masked values, which only HOOI and CPD can leave out, and only of an array in "
+                "memory: fill them in, or load it"
+            )
+        with np.errstate(over="ignore"):
+            array = np.require(np.asarray(values), self.dtype, "A")
+        if array.shape != extent(region):
+            raise ValueError(f"a slice of {self.name} should have shape {extent(region)}, got {array.shape}")
+        return array
+
+    def plan(self, spanned: Collection[int], limit: int) -> list[Region]:
+        """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole."""
+        order = memory_order(self.data) if isinstance(self.data, np.ndarray) else range(len(self.frame))
+        return cover(self.region, block_shape(extent(self.region), spanned, limit, self.chunks, order))
+
+    def load(self, limit: int) -> Array:
+        """The region in memory: a view if it is there already."""
+        if isinstance(self.data, np.ndarray) and not is_stored(self.data) and self.data.dtype == self.dtype:
+            return self.read(self.region)
+        array = np.empty(extent(self.region), self.dtype)
+        for region in self.plan((), limit):
+            array[within(region, self.region)] = self.read(region)
+            self.release()
+        return array
+
+    def release(self) -> None:
+        """Leave a map's pages to the file cache, so that they do not pile up as this process's memory."""
+        # Changes to a copy-on-write map exist in those pages alone.
+        if isinstance(self.data, np.memmap) and self.data.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+            base: Any = self.data
+            while isinstance(base, np.ndarray):
+                base = base.base
+            if isinstance(base, mmap.mmap):
+                base.madvise(mmap.MADV_DONTNEED)
