@@ -1,6 +1,6 @@
-"""Passes over the columns of a matrix of any strides, each of which would take NumPy several."""
+"""Passes over the columns of a matrix, each of which would take NumPy several."""
 
-from libc.math cimport fabs, hypot
+from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memcpy
 
 from hosvd._core.strided cimport Matrix, data_of, view_matrix
@@ -85,3 +85,40 @@ def unpivot(upper, const int[::1] pivots, Py_ssize_t rank):
             memcpy(out + (i * n + pivots[j] - 1) * size,
                    a.data + i * a.rows.strides[0] + j * a.columns.strides[0], size)
     return rows
+
+
+cdef void scale_columns(real* a, Py_ssize_t rows, Py_ssize_t n, const double* by) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        for j in range(n):
+            a[i * n + j] = <real>(a[i * n + j] * by[j])
+
+
+def normalise(matrix, gram):
+    """Scale the columns of a C-ordered matrix to length 1, and its Gram matrix alike, in place.
+
+    Returns their former lengths; or None, with nothing changed, if one has all but vanished.
+    """
+    cdef Matrix a
+    view_matrix(&a, matrix, 1)
+    cdef Py_ssize_t n = a.columns.size, width = n * a.parts, i, j
+    if not (matrix.flags.carray and gram.flags.carray and gram.nbytes == 8 * n * width):
+        raise ValueError("normalise needs a C-ordered matrix and its Gram matrix in double precision")
+    found = np.empty(n + width)
+    cdef double* lengths = <double*>data_of(found)
+    cdef double* inverses = lengths + n
+    cdef double* products = <double*>data_of(gram)
+    for j in range(n):
+        lengths[j] = sqrt(products[j * (width + a.parts)])
+        if lengths[j] < 1e-30:
+            return None
+        inverses[j * a.parts] = inverses[(j + 1) * a.parts - 1] = 1 / lengths[j]
+    with nogil:
+        if a.real_bytes == 4:
+            scale_columns(<float*>a.data, a.rows.size, width, inverses)
+        else:
+            scale_columns(<double*>a.data, a.rows.size, width, inverses)
+        for i in range(n):
+            for j in range(width):
+                products[i * width + j] *= inverses[i * a.parts] * inverses[j]
+    return found[:n]

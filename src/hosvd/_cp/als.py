@@ -1,10 +1,12 @@
 """Alternating least squares on an operand, plain or with momentum."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hosvd._core.columns import normalise
 from hosvd._core.normal import hadamard
 from hosvd._cp.components import Components
 from hosvd._linalg.normal import solve_nonnegative, solve_normal
@@ -15,6 +17,9 @@ from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
 
 Steps = Iterator[tuple[Components, float]]
+
+WARM_UP_SWEEPS = 15
+RIDGE = 4.0
 
 
 def normal_equations(operand: Operand, factors: list[Array], grams: Array, mode: int) -> tuple[Array, Array]:
@@ -44,7 +49,7 @@ class ALS:
             yield start, error
 
     def accelerated_steps(self, start: Components, tol: float) -> Steps:
-        return with_momentum(self._sweep_ahead, start, tol)
+        yield from with_momentum(self._sweep_ahead, self.warm_up(start), tol)
 
     def _sweep_ahead(self, now: Components, before: Components, momentum: float) -> tuple[Components, float]:
         if momentum:
@@ -57,48 +62,78 @@ class ALS:
             now = Components(np.maximum(now.weights + momentum * (now.weights - before.weights), 0), factors)
         return self.sweep(now, gram_matrices(now.factors))
 
-    def sweep(self, start: Components, grams: Array) -> tuple[Components, float]:
-        """Solve for each free mode in turn. `grams` follows the factors, in place."""
-        weights, factors = start.weights, list(start.factors)
+    def warm_up(self, start: Components) -> Components:
+        """With values missing, a few sweeps with a ridge in proportion to the squared error.
+
+        Rows with few observations would otherwise fit them by growing without bound, and rarely recover.
+        """
+        if isinstance(self.operand, MaskedOperand):
+            grams = gram_matrices(start.factors)
+            error = min(1, self.operand.relative(self.distance(start)))
+            for _ in range(WARM_UP_SWEEPS):
+                start, error = self.sweep(start, grams, RIDGE * error**2)
+        return start
+
+    def sweep(self, start: Components, grams: Array, noise: float = 0.0) -> tuple[Components, float]:
+        """Solve for each free mode in turn. `grams` follows the factors, in place.
+
+        `noise` is the ratio of noise to signal energy for which to regularise.
+        """
+        operand, weights, factors = self.operand, start.weights, list(start.factors)
         free = [mode for mode in range(len(factors)) if mode not in self.fixed]
+        if not free:
+            return self._weigh(factors, grams)
         for mode in free:
-            gamma, psi = normal_equations(self.operand, factors, grams, mode)
+            gamma, psi = normal_equations(operand, factors, grams, mode)
+            damped = gamma
+            if noise:  # the noise's variance over that of an entry of the factor
+                damped = gamma + np.eye(len(weights)) * (noise * psi.size / math.prod(operand.shape))
             if mode in self.nonnegative:
-                solution = solve_nonnegative(gamma, psi, factors[mode] * weights.astype(psi.dtype))
+                solution = solve_nonnegative(damped, psi, factors[mode] * weights.astype(psi.dtype))
             else:
-                solution = solve_normal(gamma, psi)
-            weights, factors[mode], grams[mode] = _normalised(solution, factors[mode])
-        if not free:
-            mode = 0
-            gamma, psi = normal_equations(self.operand, factors, grams, mode)
-        # The squared distance is |X|^2 - 2 w.overlaps + w^T products w.
-        last = factors[mode]
-        overlaps = np.einsum("ir,ir->r", psi, last.conj(), dtype=grams.dtype).real
-        products = (
-            gamma * grams[mode] if gamma.ndim == 2 else np.einsum("irs,ir,is->rs", gamma, last, last.conj())
-        ).real
-        if not free:
-            weights = solve_nonnegative(products.astype(float), overlaps[None])[0]
+                solution = solve_normal(damped, psi)
+            if mode == free[-1]:
+                overlap = float(np.vdot(solution, psi).real)
+            weights, grams[mode] = _normalise(solution, factors[mode])
+            factors[mode] = solution
         result = Components(weights, factors)
-        distance = self.operand.energy - 2 * weights @ overlaps + weights @ products @ weights
-        size = self.operand.energy + weights @ np.abs(products) @ weights
-        if distance <= self.operand.epsilon**0.5 * size:  # half the digits have cancelled
+        squares = float(weights @ _component_products(gamma, solution, grams[mode]) @ weights)
+        distance = operand.energy - 2 * overlap + squares
+        if distance <= operand.epsilon**0.5 * (
+            operand.energy + weights @ weights
+        ):  # half the digits cancelled
             distance = self.distance(result)
-        return result, self.operand.relative(distance)
+        return result, operand.relative(distance)
+
+    def _weigh(self, factors: list[Array], grams: Array) -> tuple[Components, float]:
+        """With every mode fixed, the best non-negative weights."""
+        gamma, psi = normal_equations(self.operand, factors, grams, 0)
+        overlaps = (psi * factors[0].conj()).real.sum(0, dtype=float, keepdims=True)
+        weights = solve_nonnegative(_component_products(gamma, factors[0], grams[0]), overlaps)[0]
+        result = Components(weights, factors)
+        return result, self.operand.relative(self.distance(result))
 
     def distance(self, components: Components) -> float:
         return self.operand.cp_distance(components.weights.astype(self.operand.dtype), components.factors)
 
 
-def _normalised(solution: Array, previous: Array) -> tuple[Array, Array, Array]:
-    """Lengths, unit columns and their Gram matrix. A column that vanished keeps its direction, to grow again."""
+def _component_products(gamma: Array, factor: Array, gram: Array) -> Array:
+    """The inner products of the unit components, over the observed entries."""
+    products: Array = (
+        gamma * gram if gamma.ndim == 2 else np.einsum("irs,ir,is->rs", gamma, factor, factor.conj())
+    )
+    return products.real
+
+
+def _normalise(solution: Array, previous: Array) -> tuple[Array, Array]:
+    """Scale columns to length 1 in place. Returns their lengths and their new Gram matrix.
+
+    A column that vanished keeps its previous direction, at weight 0, so that it can grow again.
+    """
     gram = row_gram(solution.T)
-    lengths = divisors = np.sqrt(gram.diagonal().real)
-    vanished = lengths < 1e-30
-    if vanished.any():
-        solution[:, vanished] = np.where(previous[:, vanished].any(0), previous[:, vanished], 1)
-        gram = row_gram(solution.T)
-        lengths, divisors = np.where(vanished, 0, lengths), np.sqrt(gram.diagonal().real)
-    inverses = 1 / divisors
-    solution *= inverses.astype(solution.real.dtype, copy=False)
-    return lengths, solution, gram * inverses * inverses[:, None]
+    if (lengths := normalise(solution, gram)) is not None:
+        return lengths, gram
+    vanished = gram.diagonal().real < 1e-59
+    solution[:, vanished] = np.where(np.abs(previous[:, vanished]).max(0) > 1e-20, previous[:, vanished], 1)
+    lengths, gram = _normalise(solution, previous)
+    return np.where(vanished, 0, lengths), gram

@@ -14,10 +14,10 @@ from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
 from hosvd._tucker.hosvd import Projection, classical_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
+from hosvd._tucker.sweeps import STAGE_TOL, filling_steps, settle
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
 LARGEST_CORE = 1 << 22
-FILL_ROUNDS = 3
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
@@ -31,14 +31,13 @@ def core_ranks(operand: Operand, rank: int) -> list[int] | None:
     return ranks if math.prod(ranks) <= max(LARGEST_CORE, operand.stored // 16) else None
 
 
-def compress(operand: Operand, ranks: list[int]) -> tuple[Projection, float]:
-    """A truncated HOSVD and the energy that it leaves out. Gaps are filled from it, a few times over."""
+def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
+    """A truncated HOSVD and the energy that it leaves out. Gaps are filled from a Tucker model of `rank`."""
     filled = operand
     with progress_scope(False):
         if isinstance(operand, MaskedOperand):
-            filled = operand.completed()
-            for _ in range(FILL_ROUNDS):
-                filled = operand.completed(expand(*sequential_hosvd(filled, ranks, all_values=False)[:2]))
+            fit = settle(filling_steps(operand, [min(width, rank) for width in ranks], STAGE_TOL))
+            filled = operand.completed(expand(fit.core, fit.bases))
         hosvd = sequential_hosvd if filled.shrinks_by_mode else classical_hosvd
         projection = hosvd(filled, ranks, all_values=False)
     return projection, max(0, filled.energy - sum_of_squares(projection.core))
@@ -51,7 +50,7 @@ def compressed_starts(
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.energy:
         return []
-    (core, found, spectra), left_out = compress(operand, ranks)
+    (core, found, spectra), left_out = compress(operand, ranks, rank)
     noise = 30 * operand.epsilon
     widths = [
         max(1, int(np.sum(values[:width] > noise * values[0])))

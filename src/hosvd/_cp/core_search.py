@@ -17,7 +17,8 @@ TOLERANCE = 1e-7
 FIRST_DAMPING = {"given": 1e-4, "random": 1e-1}
 BATCH = 4  # starts run side by side; fixed, so that the number of threads does not change the search
 MOST_STARTS = 32
-AGREEMENT = 3  # a minimum reached this often, with none lower, is taken for the best
+# A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
+AGREEMENT = 3
 SEARCH_WORK = 3e10  # multiplications after which no new batch is begun
 CALL_WORK = 5e8  # multiplications between looks at Ctrl-C
 
@@ -34,12 +35,13 @@ class CoreSearch:
         """`core` is C-ordered, in double precision and of norm 1. A squared distance of `exact` ends the search."""
         self.core, self.rank, self.rng, self.exact = core, rank, rng, exact
         self.minima: list[Minimum] = []
-        self.work = 0.0
+        self.work, self.agreement = 0.0, AGREEMENT
         self.iteration_work = 3 * core.size * rank + 2 * INNER_STEPS * sum(core.shape) * rank**2 + 50_000
 
     def run(self, first: Sequence[Array] | None, starts: int | None) -> list[Minimum]:
         """The distinct minima, best first, from `first` or the algebraic start and then from random ones."""
         first = first or algebraic_start(self.core, self.rank)
+        self.agreement = AGREEMENT * (2 if first is None else 1)
         if first is not None:
             self._descend(np.concatenate(first)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
         while len(self.minima) < (starts or MOST_STARTS) and not self._is_settled(starts):
@@ -61,7 +63,7 @@ class CoreSearch:
         if best.distance <= self.exact or self.rank == self.core.size:
             return True
         found = sum(self._agree(best, other) for other in self.minima)
-        return starts is None and (found >= AGREEMENT or self.work > SEARCH_WORK)
+        return starts is None and (found >= self.agreement or self.work > SEARCH_WORK)
 
     def _agree(self, lower: Minimum, higher: Minimum) -> bool:
         return higher.distance <= lower.distance * (1 + 1e-5) + self.exact

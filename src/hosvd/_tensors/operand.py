@@ -1,5 +1,7 @@
 """What a decomposition asks of its data. Each solver is written once, against this."""
 
+import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -53,7 +55,7 @@ class Operand(ABC):
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         """The squared distance from X to a CP model, over the observed entries."""
 
-    @property
+    @functools.cached_property
     def epsilon(self) -> float:
         return float(np.finfo(self.dtype).eps)
 
@@ -63,7 +65,7 @@ class Operand(ABC):
         return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13
 
     def relative(self, squared_distance: float) -> float:
-        return float(np.sqrt(max(squared_distance, 0) / self.energy)) if self.energy else 0.0
+        return math.sqrt(max(squared_distance, 0) / self.energy) if self.energy else 0.0
 
     def unscale(self, array: Array) -> Array:
         """Singular values, weights or a core of X, as those of the user's data."""

@@ -1,24 +1,18 @@
 """Higher-order orthogonal iteration, with or without missing values."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._linalg.products import expand
-from hosvd._model.momentum import with_momentum
 from hosvd._model.solver import IterativeSolver
-from hosvd._runtime.convergence import Monitor
-from hosvd._runtime.typing import Array
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 from hosvd._tensors.validate import as_operand
-from hosvd._tucker.hosvd import Projection, check_model_fits, projection_distance
+from hosvd._tucker.hosvd import check_model_fits, projection_distance
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_per_mode
+from hosvd._tucker.sweeps import filling_steps, plain_steps
 
 
 @dataclass(frozen=True)
@@ -67,11 +61,12 @@ class HOOI(IterativeSolver):
             ranks = rank_per_mode(self.rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
             monitor = self._monitor(operand.dtype)
-            masked = isinstance(operand, MaskedOperand)
-            if isinstance(operand, MaskedOperand):
-                core, bases, spectra = _iterate_with_gaps(operand, ranks, monitor)
-            else:
-                core, bases, spectra = _iterate(operand, ranks, monitor)
+            gaps = operand if isinstance(operand, MaskedOperand) else None
+            steps = plain_steps(operand, ranks) if gaps is None else filling_steps(gaps, ranks, self.tol)
+            for _ in monitor:
+                (core, bases, spectra), error = next(steps)
+                monitor.record(error)
+            if gaps is None:
                 monitor.history[-1] = operand.relative(projection_distance(operand, core, bases))
             monitor.warn_unless_done()
             spectra = [
@@ -86,56 +81,5 @@ class HOOI(IterativeSolver):
                 relative_error=monitor.history[-1],
                 converged=monitor.converged,
                 history=monitor.history,
-                masked=masked,
+                masked=gaps is not None,
             )
-
-
-def _start(operand: Operand, ranks: Sequence[int | None]) -> list[Array | None]:
-    """The classical HOSVD's bases, without the first, which a sweep computes before it is used."""
-    modes = [mode for mode, rank in enumerate(ranks) if rank is not None][1:]
-    return [
-        operand.subspace(mode, rank, all_values=False).vectors if rank and mode in modes else None
-        for mode, rank in enumerate(ranks)
-    ]
-
-
-def _sweep(operand: Operand, ranks: Sequence[int | None], start: Sequence[Array | None]) -> Projection:
-    """Give each mode in turn the best basis for those of the others."""
-    bases, spectra = list(start), [np.empty(0)] * len(ranks)
-    partial, last = operand, None
-    for mode, rank in enumerate(ranks):
-        if rank is not None:
-            bases[mode] = None
-            partial, last = operand.projected(bases), mode
-            bases[mode], spectra[mode] = partial.subspace(mode, rank, all_values=False)
-    core = partial.project([basis if mode == last else None for mode, basis in enumerate(bases)])
-    return Projection(core, bases, spectra)
-
-
-def _iterate(operand: Operand, ranks: Sequence[int | None], monitor: Monitor) -> Projection:
-    bases = _start(operand, ranks)
-    digits = np.finfo(operand.dtype).precision // 2 + 1
-    for _ in monitor:
-        fit = _sweep(operand, ranks, bases)
-        bases = fit.bases
-        monitor.record(operand.relative(projection_distance(operand, fit.core, bases, digits)))
-    return fit
-
-
-def _iterate_with_gaps(operand: MaskedOperand, ranks: Sequence[int | None], monitor: Monitor) -> Projection:
-    """Fill the gaps from the model and sweep, which cannot raise the error over the observed entries."""
-
-    def step(fit: Projection, previous: Projection, momentum: float) -> tuple[Projection, float]:
-        guess = expand(fit.core * (1 + momentum), fit.bases)
-        if momentum:
-            guess -= expand(previous.core * momentum, previous.bases)
-        fit = _sweep(operand.completed(guess), ranks, fit.bases)
-        return fit, operand.relative(operand.tucker_distance(fit.core, fit.bases))
-
-    filled = operand.completed()
-    steps = with_momentum(step, _sweep(filled, ranks, _start(filled, ranks)), monitor.tol)
-    del filled
-    for _ in monitor:
-        fit, error = next(steps)
-        monitor.record(error)
-    return fit

@@ -1,0 +1,88 @@
+"""The sweeps of higher-order orthogonal iteration, with or without missing values."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hosvd._linalg.products import expand
+from hosvd._model.momentum import with_momentum
+from hosvd._runtime.typing import Array
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
+from hosvd._tucker.hosvd import Projection, projection_distance
+
+Steps = Iterator[tuple[Projection, float]]
+
+STAGE_SWEEPS = 30
+STAGE_TOL = 3e-3
+
+
+def first_bases(operand: Operand, ranks: Sequence[int | None]) -> list[Array | None]:
+    """The classical HOSVD's bases, without the first, which a sweep computes before it is used."""
+    modes = [mode for mode, rank in enumerate(ranks) if rank is not None][1:]
+    return [
+        operand.subspace(mode, rank, all_values=False).vectors if rank and mode in modes else None
+        for mode, rank in enumerate(ranks)
+    ]
+
+
+def sweep(operand: Operand, ranks: Sequence[int | None], start: Sequence[Array | None]) -> Projection:
+    """Give each mode in turn the best basis for those of the others."""
+    bases, spectra = list(start), [np.empty(0)] * len(ranks)
+    partial, last = operand, None
+    for mode, rank in enumerate(ranks):
+        if rank is not None:
+            bases[mode] = None
+            partial, last = operand.projected(bases), mode
+            bases[mode], spectra[mode] = partial.subspace(mode, rank, all_values=False)
+    core = partial.project([basis if mode == last else None for mode, basis in enumerate(bases)])
+    return Projection(core, bases, spectra)
+
+
+def plain_steps(operand: Operand, ranks: Sequence[int | None]) -> Steps:
+    """One sweep after another, each with its relative error."""
+    bases = first_bases(operand, ranks)
+    digits = np.finfo(operand.dtype).precision // 2 + 1
+    while True:
+        fit = sweep(operand, ranks, bases)
+        bases = fit.bases
+        yield fit, operand.relative(projection_distance(operand, fit.core, bases, digits))
+
+
+def filling_steps(operand: MaskedOperand, ranks: Sequence[int | None], tol: float) -> Steps:
+    """Fill the gaps from the model and sweep, which cannot raise the error over the observed entries.
+
+    The ranks grow in stages. At full rank from the start, a weak component would fit the first guess at
+    the gaps rather than the data, and stay there.
+    """
+    guess, width = None, 1
+    while width < max(rank or 0 for rank in ranks):
+        stage = [rank and min(rank, width) for rank in ranks]
+        guess = expand(*settle(_filling_steps_from(operand, stage, guess, STAGE_TOL))[:2])
+        width += max(1, width // 2)
+    return _filling_steps_from(operand, ranks, guess, tol)
+
+
+def settle(steps: Steps) -> Projection:
+    """The fit after a few steps, once it is roughly as good as it will get."""
+    before = np.inf
+    for fit, error in itertools.islice(steps, STAGE_SWEEPS):  # noqa: B007
+        if before - error <= STAGE_TOL * error:
+            break
+        before = error
+    return fit
+
+
+def _filling_steps_from(
+    operand: MaskedOperand, ranks: Sequence[int | None], guess: Array | None, tol: float
+) -> Steps:
+    def step(fit: Projection, previous: Projection, momentum: float) -> tuple[Projection, float]:
+        guess = expand(fit.core * (1 + momentum), fit.bases)
+        if momentum:
+            guess -= expand(previous.core * momentum, previous.bases)
+        fit = sweep(operand.completed(guess), ranks, fit.bases)
+        return fit, operand.relative(operand.tucker_distance(fit.core, fit.bases))
+
+    filled = operand.completed(guess)
+    return with_momentum(step, sweep(filled, ranks, first_bases(filled, ranks)), tol)
