@@ -10,7 +10,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport pow, sqrt
 from libc.string cimport memcpy, memset
 
-from hosvd._core.khatri_rao cimport Reduction, reduce_rows
+from hosvd._core.khatri_rao cimport Reduction, extend_khatri_rao, reduce_rows
 from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
 from hosvd._core.product cimport SCRATCH_LIMIT, multiply_serial
 from hosvd._core.strided cimport MAX_AXES, Matrix, set_matrix
@@ -105,16 +105,12 @@ cdef void conjugate_all(number* values, Py_ssize_t count) noexcept nogil:
 cdef Py_ssize_t khatri_rao(const Problem* p, const number* stack, Py_ssize_t start, Py_ssize_t stop,
                            bint conjugated, number* out) noexcept nogil:
     """Of modes start:stop. Returns its number of rows."""
-    cdef Py_ssize_t rank = p.rank, rows = 1, mode, size, i, j, r
-    cdef const number* factor
+    cdef Py_ssize_t rank = p.rank, rows = 1, mode, size, r
     for r in range(rank):
         out[r] = 1
     for mode in range(start, stop):
-        factor, size = stack + p.first[mode] * rank, p.first[mode + 1] - p.first[mode]
-        for i in range(rows - 1, -1, -1):  # backwards, so that no row is overwritten before it is read
-            for j in range(size - 1, -1, -1):
-                for r in range(rank):
-                    out[(i * size + j) * rank + r] = out[i * rank + r] * factor[j * rank + r]
+        size = p.first[mode + 1] - p.first[mode]
+        extend_khatri_rao(out, rows, stack + p.first[mode] * rank, size, rank)
         rows *= size
     if conjugated:
         conjugate_all(out, rows * rank)
