@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from hosvd import plot
+from hosvd import distributed, plot
 from hosvd._config import show_config
 from hosvd._cp.cpd import CPD
 from hosvd._cp.diagnostics import (
@@ -22,6 +22,7 @@ from hosvd._svd import svd
 from hosvd._tucker.hooi import HOOI
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
+from hosvd.distributed import DistributedCPD, DistributedHOSVD, LocalBlock
 
 __version__ = _version("hosvd")
 
@@ -31,10 +32,14 @@ __all__ = [
     "HOOI",
     "HOSVD",
     "ConvergenceWarning",
+    "DistributedCPD",
+    "DistributedHOSVD",
     "KruskalCheck",
+    "LocalBlock",
     "RankScan",
     "Tucker",
     "core_consistency",
+    "distributed",
     "factor_match_score",
     "k_rank",
     "kruskal_condition",

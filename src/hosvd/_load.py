@@ -11,6 +11,7 @@ from hosvd._runtime.typing import PathLike
 MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
+    "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
 }
 
 

@@ -3,7 +3,7 @@
 import mmap
 import numbers
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,9 @@ class Tile:
         chunks = getattr(self.data, "chunks", None)
         regular = isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
         return chunks if regular and chunks else (1,) * len(self.frame)
+
+    def part(self, region: Region) -> "Tile":
+        return replace(self, region=region)
 
     def read(self, region: Region) -> Array:
         """A view of the data where it allows one."""

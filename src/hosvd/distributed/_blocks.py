@@ -1,0 +1,118 @@
+"""What nodes compute from their own blocks.
+
+The nodes of a cluster that one rank hosts are handled together: each mode's factors, and their terms Gamma
+over Psi, are stacks in double precision with a first axis of nodes, padded with zero rows.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from hosvd._core import nodes as kernel
+from hosvd._core.normal import hadamard
+from hosvd._linalg.normal import ridge, solve_normal
+from hosvd._linalg.products import row_gram
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, Shape
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.regions import whole
+
+SMALL_BLOCK = 1 << 14  # entries up to which threads take a node each, instead of sharing one
+
+
+class Blocks(Protocol):
+    """Stacks are recognised when they come again, so they are never changed in place."""
+
+    @property
+    def energies(self) -> Array:
+        """Each block's squared norm."""
+
+    def terms(self, factors: list[Array], mode: int) -> Array:
+        """Each node's Gamma, with its Psi beneath."""
+
+    def solve(self, terms: Array) -> Array:
+        """Each node's A with A Gamma = Psi."""
+
+    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
+        """Each node's squared distance. `after_sweep` says that only the last mode changed since its terms."""
+
+
+def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> Blocks:
+    return (SmallBlocks if math.prod(padded) <= SMALL_BLOCK else LargeBlocks)(arrays, padded, scale)
+
+
+class SmallBlocks:
+    def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
+        stack = np.zeros((len(arrays), *padded), np.result_type(arrays[0], float))
+        for node, array in enumerate(arrays):
+            stack[node][whole(array.shape)] = array
+        stack *= scale
+        self.stack = stack.reshape(len(arrays), -1)
+        self.energies = np.vecdot(self.stack, self.stack).real
+
+    def terms(self, factors: list[Array], mode: int) -> Array:
+        return kernel.terms(self.stack, factors, mode, thread_count())
+
+    def solve(self, terms: Array) -> Array:
+        return kernel.solve(terms, ridge(terms.shape[2], terms.dtype), thread_count())
+
+    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
+        return kernel.distances(self.stack, factors, thread_count())
+
+
+class LargeBlocks:
+    """Each block stays as and where it is, and keeps a dimension tree."""
+
+    def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
+        self.operands = [DenseOperand(array, scale) for array in arrays]
+        self.dtype = arrays[0].dtype
+        self._known: dict[int, tuple[Array, list[Array], list[Array]]] = {}
+        self._last_terms = np.empty(0)
+
+    @functools.cached_property
+    def energies(self) -> Array:
+        return np.array([operand.energy for operand in self.operands])
+
+    def _of_node(self, factors: list[Array], node: int) -> tuple[list[Array], Array]:
+        """A node's factors, without padding and in the type of its block, and their Gram matrices."""
+        for mode, stack in enumerate(factors):
+            if mode not in self._known or self._known[mode][0] is not stack:
+                own = [
+                    rows[: operand.shape[mode]].astype(self.dtype, copy=False)
+                    for rows, operand in zip(stack, self.operands, strict=True)
+                ]
+                self._known[mode] = stack, own, [row_gram(factor.T) for factor in own]
+        known = [self._known[mode] for mode in range(len(factors))]
+        return [own[node] for _, own, _ in known], np.array([grams[node] for _, _, grams in known])
+
+    def terms(self, factors: list[Array], mode: int) -> Array:
+        nodes, rows, rank = factors[mode].shape
+        terms = np.zeros((nodes, rank + rows, rank), factors[mode].dtype)
+        for node, operand in enumerate(self.operands):
+            own, grams = self._of_node(factors, node)
+            terms[node, :rank] = hadamard(grams, mode)
+            terms[node, rank : rank + operand.shape[mode]] = operand.mttkrp(own, mode)
+        self._last_terms = terms
+        return terms
+
+    def solve(self, terms: Array) -> Array:
+        rank = terms.shape[2]
+        solutions = [solve_normal(own[:rank], own[rank:].astype(self.dtype, copy=False)) for own in terms]
+        return np.array(solutions, terms.dtype)
+
+    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
+        rank = factors[0].shape[2]
+        distances = np.empty(len(self.operands))
+        for node, operand in enumerate(self.operands):
+            own, grams = self._of_node(factors, node)
+            if after_sweep:  # |X|^2 - 2 <X, model> + |model|^2, unless half of the digits cancel
+                products = (self._last_terms[node, :rank] * grams[-1]).real
+                overlap = np.vdot(factors[-1][node], self._last_terms[node, rank:]).real
+                distances[node] = operand.energy - 2 * overlap + products.sum()
+                if distances[node] > operand.epsilon**0.5 * (operand.energy + np.abs(products).sum()):
+                    continue
+            distances[node] = operand.cp_distance(np.ones(rank, self.dtype), own)
+        return distances

@@ -1,0 +1,74 @@
+"""Which rank holds which regions of a tensor, and moving entries from one such layout to another."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hosvd._runtime.typing import DType, Shape
+from hosvd._tensors.regions import Region, block_shape, cover, extent, within
+from hosvd._tensors.tiles import Tile
+from hosvd.distributed._world import World
+
+MESSAGE_BYTES = 8 << 20
+
+
+class Layout:
+    """A list of regions for each rank. `chunks` are the units in which they are best read."""
+
+    def __init__(
+        self, regions: Sequence[Sequence[Region]], shape: Shape, chunks: Shape | None = None
+    ) -> None:
+        self.regions, self.shape, self.chunks = regions, shape, chunks or (1,) * len(shape)
+        self._places = [(rank, index) for rank, own in enumerate(regions) for index in range(len(own))]
+        corners = [[(cut.start, cut.stop) for cut in region] for own in regions for region in own]
+        self._starts, self._stops = np.array(corners, int).reshape(-1, len(shape), 2).transpose(2, 0, 1)
+
+    def overlaps(self, region: Region) -> Iterator[tuple[int, int, Region]]:
+        """For each region that meets this one: its rank, its place in that rank's list, and the common part."""
+        starts = np.maximum(self._starts, [cut.start for cut in region])
+        stops = np.minimum(self._stops, [cut.stop for cut in region])
+        for found in np.flatnonzero((starts < stops).all(1)):
+            yield *self._places[found], tuple(map(slice, starts[found].tolist(), stops[found].tolist()))
+
+    def spans(self, modes: Sequence[int]) -> bool:
+        """Whether every region holds these modes whole."""
+        return bool(((self._stops - self._starts) == self.shape)[:, modes].all())
+
+    def collect(self, world: World, held: Sequence[Tile], wanted: "Layout", dtype: DType) -> list[Tile]:
+        """This rank's regions of `wanted`, given its own of this layout. All ranks call it together."""
+        # By peer, in the order of (held, wanted) on both sides: the place of this rank's tile, and the part.
+        sends, receives = defaultdict(list), defaultdict(list)
+        for own, tile in enumerate(held):
+            for rank, other, part in wanted.overlaps(tile.region):
+                sends[rank].append((own, other, part))
+        tiles = []
+        for own, region in enumerate(wanted.regions[world.rank]):
+            parts = list(self.overlaps(region))
+            if len(parts) == 1 and parts[0][0] == world.rank:
+                tiles.append(held[parts[0][1]].part(region))
+                continue
+            tiles.append(Tile(np.empty(extent(region), dtype), region, region, dtype))
+            for rank, other, part in parts:
+                receives[rank].append((other, own, part))
+
+        def pieces(parts: list[tuple[int, int, Region]]) -> Iterator[tuple[int, int, Region]]:
+            for source, target, part in sorted(parts, key=lambda item: item[:2]):
+                limit, order = MESSAGE_BYTES // dtype.itemsize, range(len(part))
+                for piece in cover(part, block_shape(extent(part), (), limit, self.chunks, order)):
+                    yield source, target, piece
+
+        for source, target, piece in pieces(receives[world.rank]):
+            tiles[target].data[within(piece, tiles[target].frame)] = held[source].read(piece)
+            held[source].release()
+        for shift in range(1, world.size):
+            to, origin = (world.rank + shift) % world.size, (world.rank - shift) % world.size
+            for send, receive in itertools.zip_longest(pieces(sends[to]), pieces(receives[origin])):
+                outgoing = {to: np.ascontiguousarray(held[send[0]].read(send[2]))} if send else {}
+                received = world.exchange(outgoing, [origin] if receive else ())
+                if send:
+                    held[send[0]].release()
+                if receive:
+                    tiles[receive[1]].data[within(receive[2], tiles[receive[1]].frame)] = received[origin]
+        return tiles

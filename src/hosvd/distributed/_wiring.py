@@ -1,0 +1,100 @@
+"""The plan of a cluster's talk: who averages with whom in each mode, and the tree that leads to its master."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+from hosvd._runtime.typing import Array, Shape
+from hosvd.distributed._consensus import Consensus
+from hosvd.distributed._graphs import adjacency, unreachable
+
+
+class Averaging(NamedTuple):
+    """One mode's consensus, in all groups of nodes at once: x <- x - steps * (matrix @ x) for each round.
+
+    With `slots`, the links within groups do not suffice. The whole cluster then averages messages that have
+    room for each group's terms, and in which node n fills and reads slot `slots[n]`.
+    """
+
+    rounds: list[tuple[scipy.sparse.csr_array, Array]]
+    slots: Array | None
+    error: float
+
+
+class Wiring(NamedTuple):
+    """`levels` holds the edges (parent, child) of a spanning tree by their depth below node 0, the master."""
+
+    averagings: list[Averaging]
+    levels: list[list[tuple[int, int]]]
+
+
+def wire(
+    grid: Shape, mode: int, topology: str | Array, agree: Callable[[Array], Consensus], linked: bool
+) -> Wiring:
+    """`agree` gives a graph's consensus. `linked` is False if that takes no notice of the links."""
+    count = math.prod(grid)
+    links = adjacency(topology, grid) if isinstance(topology, str) else topology
+    if len(links) != count:
+        raise ValueError(f"topology has {len(links)} nodes, but grid={grid} has {count}: they must be equal")
+    known: dict[bytes, Consensus] = {}
+
+    def consensus(group: Array) -> Consensus:
+        among = links[np.ix_(group, group)] if linked else np.ones((len(group),) * 2, bool)
+        if (key := among.tobytes()) not in known:
+            known[key] = agree(among)
+        return known[key]
+
+    everyone = np.arange(count)
+    averagings = []
+    for axis, places in enumerate(np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count)):
+        groups, slots = [everyone[places == place] for place in range(places.max() + 1)], None
+        broken = [
+            group for group in groups if linked and unreachable(links[np.ix_(group, group)]) is not None
+        ]
+        if broken and not isinstance(topology, str):
+            raise ValueError(
+                f"nodes {broken[0].tolist()} share their rows of mode {axis} and must average among themselves, "
+                "but in topology they are not connected: link them"
+            )
+        if broken:
+            groups, slots = [everyone], places
+        agreements = [consensus(group) for group in groups]
+        averagings.append(Averaging(_rounds(groups, agreements), slots, max(c.error for c in agreements)))
+    return Wiring(averagings, _levels(links))
+
+
+def _rounds(groups: list[Array], agreements: list[Consensus]) -> list[tuple[scipy.sparse.csr_array, Array]]:
+    """Rounds that repeat share their objects. A group that needs fewer rounds sits out the last ones."""
+    places = np.argsort(np.concatenate(groups))
+    sizes = [len(group) for group in groups]
+    idle = [(scipy.sparse.csr_array((size, size)), 0.0) for size in sizes]
+    matrices, steps = {}, {}
+    rounds = []
+    for index in range(max(consensus.rounds for consensus in agreements)):
+        parts = [
+            c._schedule[index] if index < c.rounds else rest for c, rest in zip(agreements, idle, strict=True)
+        ]
+        blocks, sizes_of_steps = zip(*parts, strict=True)
+        if (key := tuple(map(id, blocks))) not in matrices:
+            matrices[key] = scipy.sparse.block_diag(blocks, "csr")[places][:, places]
+            matrices[key].eliminate_zeros()
+        if sizes_of_steps not in steps:
+            steps[sizes_of_steps] = np.repeat(sizes_of_steps, sizes)[places]
+        rounds.append((matrices[key], steps[sizes_of_steps]))
+    return rounds
+
+
+def _levels(links: Array) -> list[list[tuple[int, int]]]:
+    order, parents = (found.tolist() for found in breadth_first_order(scipy.sparse.csr_array(links), 0))
+    depths = {0: 0}
+    levels: list[list[tuple[int, int]]] = []
+    for node in order[1:]:
+        depths[node] = depths[parents[node]] + 1
+        if depths[node] > len(levels):
+            levels.append([])
+        levels[-1].append((parents[node], node))
+    return levels
