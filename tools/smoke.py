@@ -59,6 +59,11 @@ def cp(folder):
     assert_rebuilds(hosvd.CPD(3).fit(CUBE, mask=rng.random(CUBE.shape) < 0.8), error=1e-4)
 
 
+def distributed(folder):
+    assert_rebuilds(hosvd.DistributedCPD(3, clusters=3, grid=(3, 2)).fit(CUBE))
+    assert_rebuilds(hosvd.DistributedHOSVD(3).fit(CUBE))
+
+
 def files(folder):
     hosvd.write_tensor(folder / "x.tns.gz", CUBE)
     assert np.array_equal(hosvd.read_tensor(folder / "x.tns.gz"), CUBE)
@@ -69,7 +74,7 @@ def plots(folder):
     assert (folder / "spectra.png").stat().st_size
 
 
-CHECKS = [installation, openmp, svd, tucker, cp, files]
+CHECKS = [installation, openmp, svd, tucker, cp, distributed, files]
 EXTRAS = [plots]
 
 if __name__ == "__main__":
