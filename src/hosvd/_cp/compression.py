@@ -18,6 +18,7 @@ from hosvd._tucker.sweeps import STAGE_TOL, filling_steps, settle
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
 LARGEST_CORE = 1 << 22
+ROUGH = 1e-3  # the tolerance of singular values that serves a start
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
@@ -39,7 +40,7 @@ def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection,
             fit = settle(filling_steps(operand, [min(width, rank) for width in ranks], STAGE_TOL))
             filled = operand.completed(expand(fit.core, fit.bases))
         hosvd = sequential_hosvd if filled.shrinks_by_mode else classical_hosvd
-        projection = hosvd(filled, ranks, all_values=False)
+        projection = hosvd(filled.rough(ROUGH), ranks, all_values=False)
     return projection, max(0, filled.energy - sum_of_squares(projection.core))
 
 

@@ -1,7 +1,7 @@
 """The CP solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from hosvd._model.solver import IterativeSolver
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
-from hosvd._runtime.typing import Array, Seed
+from hosvd._runtime.typing import Array, Seed, Shape
 from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.validate import as_operand
@@ -105,6 +105,8 @@ class CPD(IterativeSolver):
     def _fit(self, operand: Operand) -> CP:
         if isinstance(self.init, tuple):
             check_init_fits(self.init, operand.shape)
+        elif not self.fixed and (occupied := operand.without_empty_slices()):
+            return self._fit_occupied(operand.shape, *occupied)
         systems = max(operand.shape) if isinstance(operand, MaskedOperand) else len(operand.shape) ** 2
         check_fits("the factors", (4, sum(operand.shape), self.rank), operand.dtype, "choose a smaller rank")
         check_fits("the normal equations", (systems, self.rank, self.rank), float, "choose a smaller rank")
@@ -132,6 +134,15 @@ class CPD(IterativeSolver):
             converged=monitor.converged,
             history=np.array(monitor.history),
         )
+
+    def _fit_occupied(self, shape: Shape, operand: Operand, indices: list[Array]) -> CP:
+        """An empty slice's best factor row is zero."""
+        check_fits("the factors", (sum(shape), self.rank), operand.dtype, "choose a smaller rank")
+        model = self._fit(operand)
+        factors = [np.zeros((size, self.rank), operand.dtype) for size in shape]
+        for factor, rows, known in zip(factors, indices, model.factors, strict=True):
+            factor[rows] = known
+        return replace(model, factors=tuple(factors))
 
     def _starts(self, operand: Operand, constraints: Constraints) -> list[Components]:
         rng = make_generator(self.rng)

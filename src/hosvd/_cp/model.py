@@ -1,6 +1,5 @@
 """The CP model."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -14,6 +13,7 @@ from hosvd._linalg.normal import solve_nonnegative, solve_normal
 from hosvd._linalg.products import khatri_rao_halves, matmul
 from hosvd._model.base import Model, read_only
 from hosvd._runtime.typing import Array
+from hosvd._tensors.model_values import cp_values
 from hosvd._tensors.operand import Operand
 
 
@@ -72,12 +72,7 @@ class CP(Model):
         return matmul(left, right).reshape([len(factor) for factor in factors])
 
     def _values_at(self, points: Sequence[Array]) -> Array:
-        values = np.empty(len(points[0]), self.dtype)
-        step = max(1, (1 << 16) // self.rank)
-        for start in range(0, len(values), step):
-            rows = (factor[at[start : start + step]] for factor, at in zip(self.factors, points, strict=True))
-            values[start : start + step] = math.prod(rows) @ self.weights
-        return values
+        return cp_values(self.weights, self.factors, points)
 
     def _rows_for(self, new: Operand, mode: int) -> Array:
         others = [np.ones((1, self.rank)) if m == mode else factor for m, factor in enumerate(self.factors)]

@@ -1,9 +1,11 @@
 """Leading singular vectors of a large matrix A, by block Lanczos on A A^H with thick restarts.
 
-A block at least as wide as the rank finds every copy of a repeated value, which one vector cannot.
+A block finds as many copies of a repeated value as it has columns. A narrow one needs the fewest products,
+so it is tried first where those are cheap, and widened if it turns out to be full of copies.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,10 +15,15 @@ from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_matmul
 from hosvd._linalg.triangle import Subspace, gram_spectrum
 from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType
 
 TOLERANCE = 1e-7  # of the singular values, as a share of the largest
+CLUSTER = 1e-5  # values this close, as such a share, may pass for copies of one
 MAX_STEPS = 2000
+REMEDY = "choose a smaller rank, or a larger max_error"
+
+GramTimes: TypeAlias = Callable[[Array], Array]
 
 
 def block_width(rank: int) -> int:
@@ -24,47 +31,88 @@ def block_width(rank: int) -> int:
     return -(-(rank + 2) // 8) * 8
 
 
-def leading_subspace(gram_times: Callable[[Array], Array], size: int, rank: int, dtype: DType) -> Subspace:
-    """One block of Ritz vectors and values, of which the first `rank` have converged."""
-    width = block_width(rank)
-    capacity = max(6, 192 // width) * width
-    if capacity + width > size:
-        vectors, values = gram_spectrum(in_double(gram_times(np.eye(size, dtype=dtype))))
-        return Subspace(complete(vectors, min(width, size)).astype(dtype), values[:width])
+def narrow_width(rank: int) -> int:
+    """For a matrix whose product costs in proportion to the block's width."""
+    return 8 * (1 + rank // 80)
 
+
+def leading_subspace(
+    gram_times: GramTimes,
+    size: int,
+    rank: int,
+    dtype: DType,
+    width: int | None = None,
+    tolerance: float = TOLERANCE,
+) -> Subspace:
+    """`block_width(rank)` Ritz vectors and values, of which the first `rank` have converged.
+
+    The first block has `width` columns, by default enough for any repeated value.
+    """
+    wanted = block_width(rank)
+    width = min(width or wanted, wanted)
+    while _capacity(rank, width) + width <= size:
+        found = _lanczos(gram_times, size, rank, dtype, width, tolerance)
+        if not _may_hide_copies(found.values[:rank], width, tolerance):
+            return found
+        width = min(4 * width, wanted)
+    check_fits("the Gram matrix and its eigenvectors", (6, size, size), dtype, REMEDY)
+    vectors, values = gram_spectrum(in_double(gram_times(np.eye(size, dtype=dtype))))
+    return Subspace(complete(vectors, min(wanted, size)).astype(dtype), values[:wanted])
+
+
+def _capacity(rank: int, width: int) -> int:
+    return width * max(6, min(12, 192 // width), 3 * rank // width + 4)
+
+
+def _may_hide_copies(values: Array, width: int, tolerance: float) -> bool:
+    """Whether `width` values are nearly equal, and one more of them would displace a smaller one."""
+    first, last = values[: max(0, len(values) - width)], values[width - 1 : -1]
+    crowded = first - last <= max(CLUSTER, tolerance**2) * values[0]
+    return bool(np.any(crowded & (first - values[-1] > tolerance * values[0] / 4)))
+
+
+def _lanczos(
+    gram_times: GramTimes, size: int, rank: int, dtype: DType, width: int, tolerance: float
+) -> Subspace:
+    capacity, wanted = _capacity(rank, width), block_width(rank)
+    check_fits("the Krylov basis", (size, 3 * capacity // 2), dtype, REMEDY)
     rng = np.random.default_rng(0)
     basis = np.empty((capacity, size), dtype).T
     projected = in_double(np.zeros((capacity, capacity), dtype))
     block = _orthonormal_block(rng.random((size, width)).astype(dtype) - 0.5, basis[:, :0], rng)
-    used = 0
+    used = coupled = 0  # but for rounding, a block's image is orthogonal to the basis before column `coupled`
     for _ in range(MAX_STEPS):
         newest = slice(used, used + width)
         used += width
         basis[:, newest] = block
         image = gram_times(block)
-        projected[:used, newest] = _remove_span(image, basis[:, :used])
+        projected[coupled:used, newest] = _remove_span(image, basis[:, coupled:used])
         projected[newest, :used] = projected[:used, newest].T.conj()
-        squares, ritz = eigenpairs(projected[:used, :used])
-        if _has_converged(squares, ritz[newest, :rank], image):
-            break
+        coupled = newest.start
+        if used >= wanted:
+            squares, ritz = eigenpairs(projected[:used, :used])
+            if _has_converged(squares, ritz[newest, :rank], image, tolerance):
+                break
         block = _orthonormal_block(image, basis[:, :used], rng)
         if used == capacity:
-            used = capacity // (3 * width) * width
-            basis[:, :used] = matmul(basis, ritz[:, :used].astype(dtype))
+            used, coupled = -(-(3 * rank + capacity) // (4 * width)) * width, 0
+            basis[:, :used] = matmul(ritz[:, :used].T.astype(dtype), basis.T).T
+            projected[:] = 0
             projected[:used, :used] = np.diag(squares[:used])
     else:
         warn_convergence(f"the leading {rank} singular vectors did not converge in {MAX_STEPS} Krylov steps")
     vectors, values = gram_spectrum(projected[:used, :used])
-    return Subspace(matmul(basis[:, :used], complete(vectors, width).astype(dtype)), values[:width])
+    return Subspace(matmul(basis[:, :used], complete(vectors, wanted).astype(dtype)), values[:wanted])
 
 
-def _has_converged(squares: Array, newest_rows: Array, remainder: Array) -> bool:
+def _has_converged(squares: Array, newest_rows: Array, remainder: Array, tolerance: float) -> bool:
     """A Ritz pair with residual r has its singular value within r / (2 sigma) of a true one."""
     rank = newest_rows.shape[1]
     residuals = np.sqrt(np.abs((newest_rows.conj() * (row_gram(remainder.T).T @ newest_rows)).sum(0)))
-    values = np.sqrt(np.maximum(squares, 1e-16 * abs(squares[0])))
+    values = np.sqrt(np.maximum(squares, 0))
     # r / sigma also enters the error of a fit, so it must be small beside what the rank leaves out.
-    return bool(np.all(residuals <= values[:rank] * min(TOLERANCE * values[0], 0.01 * values[rank])))
+    limits = values[:rank] * min(tolerance * values[0], 0.01 * values[rank])
+    return bool(np.all(residuals <= np.maximum(limits, np.finfo(remainder.dtype).eps * squares[0])))
 
 
 def _remove_span(block: Array, basis: Array) -> Array:

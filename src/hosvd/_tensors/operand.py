@@ -55,6 +55,14 @@ class Operand(ABC):
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         """The squared distance from X to a CP model, over the observed entries."""
 
+    def rough(self, tolerance: float) -> "Operand":
+        """X for a use that needs singular values only to this share of the largest, where that saves work."""
+        return self
+
+    def without_empty_slices(self) -> "tuple[Operand, list[Array]] | None":
+        """If most slices are known to be zero, the rest of X and its indices in each mode."""
+        return None
+
     @functools.cached_property
     def epsilon(self) -> float:
         return float(np.finfo(self.dtype).eps)

@@ -8,10 +8,12 @@ import numpy as np
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd._tensors.blocked import BlockedOperand, StreamedStore
+from hosvd._tensors.coordinates import as_coordinates
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.regions import whole
+from hosvd._tensors.sparse import SparseOperand
 from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, is_stored
 
 
@@ -31,6 +33,11 @@ def check_shape(shape: Shape, name: str) -> None:
         raise ValueError(f"{name} must have at least 2 modes, got shape {shape}: reshape it")
     if 0 in shape:
         raise ValueError(f"{name} is empty, with shape {shape}: every mode needs at least one index")
+
+
+def check_dense(x: Any, name: str) -> None:
+    if as_coordinates(x, name) is not None:
+        raise TypeError(f"{name} must be dense, got a sparse {type(x).__name__}: convert it first")
 
 
 def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
@@ -67,6 +74,7 @@ def _stack_masked(x: Any) -> Any:
 
 def as_array(x: Any, name: str) -> Array:
     """`x` as a floating array in which nothing is hidden."""
+    check_dense(x, name)
     array, seen = split_masked(x, name)
     if seen is not None:
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")
@@ -74,6 +82,7 @@ def as_array(x: Any, name: str) -> Array:
 
 
 def check_mask(mask: Any, shape: Shape) -> Array:
+    check_dense(mask, "mask")
     seen = np.asarray(np.ma.filled(mask, False))
     if seen.shape != shape:
         raise ValueError(
@@ -87,6 +96,15 @@ def check_mask(mask: Any, shape: Shape) -> Array:
 
 def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None = None) -> Operand:
     """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
+    if (entries := as_coordinates(x, name)) is not None:
+        check_shape(entries.shape, name)
+        if mask is not None:
+            raise ValueError(
+                f"mask is not supported for sparse {name}, whose absent entries are zeros: leave it out, "
+                "or pass a dense array"
+            )
+        dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like or np.float32)
+        return SparseOperand.scaled(entries, dtype, name)
     if mask is None and is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK:
         check_shape(x.shape, name)
         dtype, region = np.result_type(working_dtype(x.dtype, name), like or np.float32), whole(x.shape)

@@ -81,6 +81,10 @@ class HOSVD(Solver):
     def _fit(self, operand: Operand) -> Tucker:
         if isinstance(operand, MaskedOperand):
             raise ValueError("x has masked values, which HOSVD cannot leave out: use HOOI, or fill them in")
+        if self.sequential and not operand.shrinks_by_mode:
+            raise ValueError(
+                "sequential=True would make sparse x dense: leave it out for the classical HOSVD"
+            )
         limits = largest_ranks(operand.shape)
         ranks = rank_per_mode(limits if self.rank is None else self.rank, limits)
         allowance = self._allowance(operand)

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hosvd._archive import Archive
-from hosvd._linalg.products import expand, matmul, mode_product
+from hosvd._linalg.products import expand, mode_product
 from hosvd._model.base import Model, read_only
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.model_values import tucker_values
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.scaling import finite_norm
 from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
@@ -147,24 +148,7 @@ class Tucker(Model):
         return np.require(expand(core, bases), requirements=["C", "W"])
 
     def _values_at(self, points: Sequence[Array]) -> Array:
-        values = np.empty(len(points[0]), self.dtype)
-        others = [mode for mode in range(len(points)) if mode not in self.whole_modes]
-        core = self.core.transpose(*self.whole_modes, *others)
-        step = max(1, (1 << 20) // math.prod(core.shape[max(1, len(self.whole_modes)) :]))
-        for start in range(0, len(values), step):
-            chunk = [positions[start : start + step] for positions in points]
-            if self.whole_modes:
-                partial, remaining = core[tuple(chunk[mode] for mode in self.whole_modes)], others
-            else:
-                partial, remaining = (
-                    matmul(self.factors[0][chunk[0]], core.reshape(len(core), -1)),
-                    others[1:],
-                )
-            for mode in remaining:
-                rows = self.factors[mode][chunk[mode]]
-                partial = rows[:, None] @ partial.reshape(*rows.shape, -1)
-            values[start : start + step] = partial.ravel()
-        return values
+        return tucker_values(self.core, self._bases(), points)
 
     def _rows_for(self, new: Operand, mode: int) -> Array:
         norm = finite_norm(self.core, "core") or 1.0

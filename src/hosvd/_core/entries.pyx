@@ -1,0 +1,79 @@
+"""Ordering the entries of a sparse tensor: rows of 32-bit coordinates, each with one or two doubles."""
+
+from cython.parallel cimport prange
+from libc.stdint cimport int8_t, int32_t
+
+import numpy as np
+
+cdef enum:
+    PIECE = 20000  # entries below which waking another thread costs more than it saves
+
+
+cdef void count_keys(const int32_t* keys, Py_ssize_t order, Py_ssize_t start, Py_ssize_t stop,
+                     Py_ssize_t* counts) noexcept nogil:
+    cdef Py_ssize_t entry
+    for entry in range(start, stop):
+        counts[keys[entry * order]] += 1
+
+
+cdef inline void move_entries(const int32_t* coords, const double* values, Py_ssize_t order, Py_ssize_t parts,
+                              Py_ssize_t column, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t* places,
+                              int32_t* new_coords, double* new_values) noexcept nogil:
+    cdef Py_ssize_t entry, place, k
+    for entry in range(start, stop):
+        place = places[coords[entry * order + column]]
+        places[coords[entry * order + column]] = place + 1
+        for k in range(order):
+            new_coords[place * order + k] = coords[entry * order + k]
+        new_values[place * parts] = values[entry * parts]
+        if parts == 2:
+            new_values[place * 2 + 1] = values[entry * 2 + 1]
+
+
+def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
+    """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting."""
+    cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place = 0, run
+    sorted_coords, sorted_values = np.empty((count, order), np.int32), np.empty_like(values)
+    if count == 0:
+        return sorted_coords, sorted_values
+    cdef const double[::1] reals = values.view(np.float64)
+    cdef double[::1] new_reals = sorted_values.view(np.float64)
+    cdef int32_t[:, ::1] new_coords = sorted_coords
+    cdef Py_ssize_t parts = reals.shape[0] // count
+    threads = max(1, min(threads, count // max(size, <Py_ssize_t>PIECE)))  # the counts stay smaller than the entries
+    cdef Py_ssize_t[:, ::1] places = np.zeros((threads, size), np.intp)
+    with nogil:
+        for piece in prange(threads, num_threads=threads, schedule="static"):
+            count_keys(&coords[0, column], order, count * piece // threads, count * (piece + 1) // threads,
+                       &places[piece, 0])
+        for key in range(size):
+            for piece in range(threads):
+                run = places[piece, key]
+                places[piece, key] = place
+                place += run
+        for piece in prange(threads, num_threads=threads, schedule="static"):
+            move_entries(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
+                         count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
+    return sorted_coords, sorted_values
+
+
+cdef inline int8_t step_from(const int32_t* before, const int32_t* after, const Py_ssize_t* columns,
+                             Py_ssize_t count) noexcept nogil:
+    cdef int sign = 0, here
+    cdef Py_ssize_t k
+    for k in range(count):
+        here = <int>(after[columns[k]] > before[columns[k]]) - <int>(after[columns[k]] < before[columns[k]])
+        sign += here * (sign == 0)
+    return <int8_t>sign
+
+
+def steps(const int32_t[:, ::1] coords, columns, int threads):
+    """1, 0 or -1 where an entry is above, equal to or below the one before it in `columns`, with 1 at both ends."""
+    cdef Py_ssize_t count = coords.shape[0], entry
+    cdef const Py_ssize_t[::1] chosen = np.array(columns, np.intp)
+    result = np.ones(count + 1, np.int8)
+    cdef int8_t[::1] signs = result
+    threads = threads if count > PIECE else 1
+    for entry in prange(1, count, nogil=True, num_threads=threads, schedule="static"):
+        signs[entry] = step_from(&coords[entry - 1, 0], &coords[entry, 0], &chosen[0], chosen.shape[0])
+    return result

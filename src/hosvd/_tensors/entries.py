@@ -1,0 +1,109 @@
+"""A sparse tensor's entries as the kernels read them: sorted, summed, and without its empty slices."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._core import entries as kernel
+from hosvd._core.sparse import Packed, group_sums
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, Shape
+
+MOST_SLICES = 2**31 - 1
+
+
+class Entries(NamedTuple):
+    """One row of 32-bit coordinates, below `sizes`, for each value. Values are in double precision."""
+
+    coords: Array
+    values: Array
+    sizes: Shape
+
+    def sorted_by(self, modes: Sequence[int]) -> "Entries":
+        """In lexicographic order of these modes. Ties keep their order."""
+        coords, values, sizes = self
+        for mode in reversed(modes):
+            coords, values = kernel.sort(coords, values, mode, sizes[mode], thread_count())
+        return Entries(coords, values, sizes)
+
+    def steps(self, modes: Sequence[int]) -> Array:
+        """The sign of the step in these modes from each entry to the next, between two ones."""
+        return kernel.steps(self.coords, modes, thread_count())
+
+    def grouped(self, modes: Sequence[int]) -> "Groups":
+        """Cut wherever a coordinate changes in one of these modes."""
+        return Groups(self, np.flatnonzero(self.steps(modes).astype(bool)))
+
+    def select(self, chosen: Array) -> "Entries":
+        return Entries(self.coords.compress(chosen, axis=0), self.values.compress(chosen), self.sizes)
+
+
+class Groups(NamedTuple):
+    """Runs of entries: group g is starts[g]:starts[g + 1]."""
+
+    entries: Entries
+    starts: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    def keys(self, mode: int) -> Array:
+        """The coordinate of each group's first entry."""
+        keys: Array = self.entries.coords[self.starts[:-1], mode]
+        return keys
+
+    def part(self, start: int, stop: int) -> "Groups":
+        return Groups(self.entries, self.starts[start : stop + 1])
+
+    def sums(
+        self, factors: dict[int, Packed], out: Array, targets: Array | None = None, *, kronecker: bool = False
+    ) -> Array:
+        """`out`, with each group's sum of values times the product of their rows in these modes' factors."""
+        coords, values, _ = self.entries
+        modes, packed = list(factors), list(factors.values())
+        return group_sums(coords, values, self.starts, modes, packed, kronecker, out, targets, thread_count())
+
+
+def renumber(indices: Array, size: int, out: Array) -> Array:
+    """The distinct `indices`, which are below `size`, ascending. `out` gets the place of each among them."""
+    if size > 8 * len(indices):
+        distinct, out[:] = np.unique(indices, return_inverse=True)
+        return distinct.astype(np.intp)
+    present = np.zeros(size, bool)
+    present[indices] = True
+    out[:] = indices if present.all() else (np.cumsum(present, dtype=out.dtype) - 1).take(indices)
+    return np.flatnonzero(present)
+
+
+def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[Entries, list[Array]]:
+    """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count."""
+    indices, values = x.coords, x.data
+    if not values.all():
+        stored = np.flatnonzero(values)
+        indices, values = [positions[stored] for positions in indices], values[stored]
+    coords = np.empty((len(values), x.ndim), np.int32)
+    occupied = []
+    for mode, (positions, size) in enumerate(zip(indices, x.shape, strict=True)):
+        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+            raise ValueError(
+                f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
+            )
+        occupied.append(renumber(positions, size, coords[:, mode]))
+        if len(occupied[mode]) > MOST_SLICES:
+            raise ValueError(f"{name} has over {MOST_SLICES:,} non-empty slices in mode {mode}: split it")
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = values.astype(complex if complex_values else float)
+        entries, modes = Entries(coords, values, tuple(map(len, occupied))), range(x.ndim)
+        del coords, values, indices
+        steps = entries.steps(modes)
+        if steps.min() < 0:
+            entries = entries.sorted_by(modes)
+            steps = entries.steps(modes)
+        if not steps.all():
+            firsts = np.flatnonzero(steps[:-1].astype(bool))
+            sums = np.add.reduceat(entries.values, firsts)
+            entries = Entries(entries.coords.take(firsts, axis=0), sums, entries.sizes)
+    return entries, occupied

@@ -1,0 +1,132 @@
+"""A sparse tensor's entries, kept in one sorted copy for each mode, and their products with factors."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hosvd._core.sparse import Packed, aligned_empty
+from hosvd._linalg.products import subtract_matmul
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._tensors.entries import Entries, Groups
+
+ROW_BLOCK = 1 << 19  # entries of a projection formed at a time: they are read again while still in the cache
+REMEDY = "choose a smaller rank, and None for no long mode"
+
+
+class Layout:
+    """Coordinates count only the `occupied` indices of each mode. Factors have a row for every index."""
+
+    def __init__(self, entries: Entries, occupied: list[Array], shape: Shape) -> None:
+        """The entries are distinct and in C order."""
+        self.entries, self.occupied, self.shape = entries, occupied, shape
+        self._slices: dict[int, Groups] = {}
+        self._packed: dict[int, tuple[Array, Packed]] = {}
+
+    def others(self, mode: int) -> list[int]:
+        return [*range(mode + 1, len(self.shape)), *range(mode)]
+
+    def slices(self, mode: int) -> Groups:
+        """Sorted by `mode` and then by `others(mode)`, which is one stable pass from the next mode's order."""
+        if mode not in self._slices:
+            entries = self.by_fibre(mode).sorted_by([mode]) if mode else self.entries
+            self._slices[mode] = entries.grouped([mode])
+        return self._slices[mode]
+
+    def by_fibre(self, mode: int) -> Entries:
+        return self.slices((mode + 1) % len(self.shape)).entries
+
+    def groups(self, modes: Sequence[int]) -> Groups:
+        """The entries that agree in these modes, in lexicographic order of those."""
+        return self.slices(modes[0]) if len(modes) == 1 else self.entries.sorted_by(modes).grouped(modes)
+
+    def points(self) -> list[Array]:
+        return [indices.take(self.entries.coords[:, mode]) for mode, indices in enumerate(self.occupied)]
+
+    def gaps(self, mode: int) -> Array | None:
+        """The occupied indices, unless those are all."""
+        return None if len(self.occupied[mode]) == self.shape[mode] else self.occupied[mode]
+
+    def pack(self, factors: Sequence[Array | None], mode: int, dtype: DType) -> dict[int, Packed]:
+        """The conjugates of the factors given for `others(mode)`, in that order."""
+        packed = {}
+        for other in self.others(mode):
+            if (factor := factors[other]) is not None:
+                known = self._packed.get(other)
+                if known is None or known[0] is not factor or known[1].dtype != dtype:
+                    typed = factor.astype(dtype, copy=False)
+                    known = self._packed[other] = (
+                        factor,
+                        Packed(typed, self.gaps(other), True, thread_count()),
+                    )
+                packed[other] = known[1]
+        return packed
+
+    def mttkrp(self, factors: Sequence[Array], mode: int, dtype: DType) -> Array:
+        targets = self.gaps(mode)
+        out = (np.empty if targets is None else np.zeros)(
+            (self.shape[mode], factors[mode - 1].shape[1]), dtype
+        )
+        return self.slices(mode).sums(self.pack(factors, mode, dtype), out, targets)
+
+    def projected_rows(
+        self, factors: Sequence[Array | None], mode: int, dtype: DType, least: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """The occupied rows of `mode`'s unfolding after projecting all others, `least` or more at a time.
+
+        Each block overwrites the one before.
+        """
+        slices, packed = self.slices(mode), self.pack(factors, mode, dtype)
+        width = math.prod(factor.rank for factor in packed.values())
+        step = max(1, min(slices.size, max(least, ROW_BLOCK * thread_count() // width)))
+        check_fits("a block of the projection", (step, width), dtype, REMEDY)
+        block = aligned_empty(step, width, dtype)
+        for start in range(0, slices.size, step):
+            part = slices.part(start, start + step)
+            yield slice(start, start + step), part.sums(packed, block[: part.size], kronecker=True)
+
+    def project(self, factors: Sequence[Array | None], dtype: DType) -> Array:
+        """The tensor times each factor's conjugate transpose. With all of them given, sums are in double."""
+        shape = [n if f is None else f.shape[1] for n, f in zip(self.shape, factors, strict=True)]
+        check_fits("the core", shape, dtype, REMEDY)
+        whole = [mode for mode, factor in enumerate(factors) if factor is None]
+        if not whole:
+            return self._core(factors, shape).astype(dtype, copy=False)
+        groups, packed = self.groups(whole), self.pack(factors, whole[0], dtype)
+        sizes = [shape[mode] for mode in whole]
+        targets = np.ravel_multi_index([self.occupied[mode][groups.keys(mode)] for mode in whole], sizes)
+        out = np.zeros((math.prod(sizes), math.prod(shape[mode] for mode in packed)), dtype)
+        if packed:
+            groups.sums(packed, out, targets, kronecker=True)
+        else:
+            out[targets, 0] = groups.entries.values
+        return _in_mode_order(out, [*whole, *packed], shape)
+
+    def _core(self, factors: Sequence[Array | None], shape: Sequence[int]) -> Array:
+        """Each entry costs a row of the unfolding, and each slice the whole core."""
+        count, dtype = len(self.entries.values), self.entries.values.dtype
+        mode = min(range(len(shape)), key=lambda m: count / shape[m] + len(self.occupied[m]))
+        factor = np.asarray(factors[mode])
+        core = np.zeros((shape[mode], math.prod(shape) // shape[mode]), dtype)
+        for rows, block in self.projected_rows(factors, mode, dtype, shape[mode]):
+            subtract_matmul(core, -factor[self.occupied[mode][rows]].astype(dtype).T.conj(), block)
+        return _in_mode_order(core, [mode, *self.others(mode)], shape)
+
+
+def _in_mode_order(array: Array, modes: Sequence[int], shape: Sequence[int]) -> Array:
+    return array.reshape([shape[mode] for mode in modes]).transpose(np.argsort(modes).tolist())
+
+
+def with_empty_rows(vectors: Array, occupied: Array, size: int, rank: int, dtype: DType) -> Array:
+    """Orthonormal vectors on the `occupied` rows as `rank` on all rows, with unit vectors for those lacking."""
+    if len(occupied) == size:
+        return np.ascontiguousarray(vectors, dtype)
+    known = vectors.shape[1]
+    check_fits("a factor", (size, rank), dtype, "choose a smaller rank, or a larger max_error")
+    whole = np.zeros((size, rank), dtype)
+    whole[occupied, :known] = vectors
+    if known < rank:  # then all occupied rows are used up
+        whole[np.setdiff1d(np.arange(rank), occupied)[: rank - known], np.arange(known, rank)] = 1
+    return whole

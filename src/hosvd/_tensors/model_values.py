@@ -1,0 +1,82 @@
+"""What sparse data asks of a model: its values at given coordinates, and its norm to the last digit."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._core.sparse import Packed, model_values
+from hosvd._linalg.products import adjoint_matmul, matmul
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+from hosvd._tensors.entries import Entries, renumber
+
+SLAB_BLOCK = 1 << 18  # entries of partly contracted cores that are formed at a time
+
+
+def _pack(factors: Sequence[Array], points: Sequence[Array], coords: Array) -> list[Packed]:
+    """The factors, or only the rows needed if those are fewer. `coords` gets each point's rows in them."""
+    packed = []
+    for column, (factor, positions) in enumerate(zip(factors, points, strict=True)):
+        few = len(positions) < len(factor)
+        coords[:, column] = np.arange(len(positions)) if few else positions
+        packed.append(Packed(factor[positions] if few else factor, None, False, thread_count()))
+    return packed
+
+
+def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array]) -> Array:
+    """A CP model's entries at `points`, which holds one array of indices for each mode."""
+    coords = np.zeros((len(points[0]), len(points) + 1), np.int32)
+    packed = _pack(factors, points, coords[:, :-1])
+    packed.append(Packed(weights.astype(factors[0].dtype)[None], None, False, thread_count()))
+    return model_values(coords, packed, None, thread_count())
+
+
+def tucker_values(core: Array, factors: Sequence[Array | None], points: Sequence[Array]) -> Array:
+    """The same for a Tucker model. Points that agree in the whole modes, or else in one, share a slab of the core."""
+    given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
+    shared = [mode for mode in range(core.ndim) if mode not in given]
+    count = len(points[0])
+    if not given:
+        return np.asarray(core[tuple(points)])
+    lead = None
+    if not shared:
+        shared = [min(given, key=lambda mode: min(len(given[mode]), count) + count / core.shape[mode])]
+        lead = given.pop(shared[0])
+    core = core.transpose(*shared, *given)
+    sizes = core.shape[: len(shared)] if lead is None else (len(lead),)
+    unfolded = core if lead is None else core.reshape(len(core), -1)
+
+    coords = np.empty((count, len(given) + 1), np.int32)
+    keys = renumber(np.ravel_multi_index([points[m] for m in shared], sizes), math.prod(sizes), coords[:, 0])
+    packed = _pack(list(given.values()), [points[mode] for mode in given], coords[:, 1:])
+    # The points' places, which doubles hold exactly, are sorted along with them.
+    groups = Entries(coords, np.arange(count, dtype=float), (len(keys),)).sorted_by([0]).grouped([0])
+    coords, places, _ = groups.entries
+    values = np.empty(count, core.dtype)
+    step = max(16, SLAB_BLOCK // math.prod(core.shape[len(shared) :]))
+    for first in range(0, len(keys), step):
+        chosen = keys[first : first + step]
+        slabs = core[np.unravel_index(chosen, sizes)] if lead is None else matmul(lead[chosen], unfolded)
+        within = slice(*groups.starts[[first, first + len(chosen)]])
+        coords[within, 0] -= first
+        lines = Packed(slabs.reshape(-1, core.shape[-1]), None, False, thread_count())
+        values[places[within].astype(np.intp)] = model_values(coords[within], packed, lines, thread_count())
+    return values
+
+
+def precise_gram(factor: Array) -> Array:
+    """A^H A in extended precision, without the rounding of long sums, for columns of length at most 1.
+
+    Products of multiples of 2^-25 are multiples of 2^-50, and sums of them that stay below 2 are exact.
+    """
+    coarse = np.round(factor * 2**25) / 2**25
+    fine = factor - coarse
+    exact = adjoint_matmul(coarse, coarse).astype(np.result_type(factor, np.longdouble))
+    gram: Array = exact + (adjoint_matmul(coarse, fine) + adjoint_matmul(fine, factor))
+    return gram
+
+
+def precise_squares(array: Array) -> float:
+    """The sum of squares, added in pairs."""
+    return float(np.square(np.ascontiguousarray(array).view(array.real.dtype)).sum())

@@ -1,0 +1,118 @@
+"""The operand for a sparse tensor. Absent entries are zeros."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._linalg.krylov import TOLERANCE
+from hosvd._linalg.normal import in_double
+from hosvd._linalg.products import expand, sum_of_squares
+from hosvd._linalg.subspace import FIRST_TRIAL_RANK, grow_subspace
+from hosvd._linalg.triangle import Subspace
+from hosvd._runtime.typing import Array, DType
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.entries import canonical_entries
+from hosvd._tensors.layout import Layout, with_empty_rows
+from hosvd._tensors.model_values import cp_values, precise_gram, precise_squares, tucker_values
+from hosvd._tensors.operand import Operand
+from hosvd._tensors.scaling import NotFiniteError, finite_norm, unit_scale
+from hosvd._tensors.sparse_projection import SparseProjection, allowance
+from hosvd._tensors.sparse_unfolding import SparseUnfolding
+
+MANY_SLICES = 10_000  # up to here, empty ones cost nothing, and a random start is that of the dense tensor
+WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
+
+
+class SparseOperand(Operand):
+    shrinks_by_mode = False
+    tolerance = TOLERANCE
+
+    def __init__(self, layout: Layout, dtype: DType, scale: float) -> None:
+        """The layout's values include the scale."""
+        self.layout, self.shape, self.dtype, self.scale = layout, layout.shape, dtype, scale
+        self.stored = max(1, len(layout.entries.values))
+        self._energy = precise_squares(layout.entries.values)
+
+    @classmethod
+    def scaled(cls, x: coo_array, dtype: DType, name: str) -> Self:
+        """The operand for a user's tensor, which is checked to be finite."""
+        entries, occupied = canonical_entries(x, dtype.kind == "c", name)
+        try:
+            scale = unit_scale(finite_norm(entries.values, name), dtype, name)
+        except NotFiniteError as error:
+            index = tuple(int(rows[k]) for rows, k in zip(occupied, entries.coords[error.index], strict=True))
+            raise NotFiniteError(name, error.value, index) from None
+        entries.values[:] *= scale
+        return cls(Layout(entries, occupied, tuple(map(int, x.shape))), dtype, scale)
+
+    @property
+    def energy(self) -> float:
+        return self._energy
+
+    @property
+    def smallest_error(self) -> float:
+        return max(1e-6, super().smallest_error)
+
+    def rough(self, tolerance: float) -> Self:
+        twin = copy.copy(self)
+        twin.tolerance = tolerance
+        return twin
+
+    def without_empty_slices(self) -> tuple[Operand, list[Array]] | None:
+        entries, occupied = self.layout.entries, self.layout.occupied
+        if not self.energy or sum(self.shape) < max(MANY_SLICES, 2 * sum(entries.sizes)):
+            return None
+        layout = Layout(entries, [np.arange(size) for size in entries.sizes], entries.sizes)
+        return SparseOperand(layout, self.dtype, self.scale), occupied
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+    ) -> Subspace:
+        size, occupied = self.shape[mode], self.layout.occupied[mode]
+        side = min(len(occupied), math.prod(self.layout.entries.sizes) // max(1, len(occupied)))
+        known = min(rank or (side if side <= WHOLE_SPECTRUM else FIRST_TRIAL_RANK), len(occupied))
+        found = None
+        if known:
+            unfolding = SparseUnfolding(self.layout.by_fibre(mode), mode)
+            found = grow_subspace(
+                lambda trial: unfolding.leading(trial, self.tolerance), known, tail, self.energy, side, known
+            )
+        vectors, values = found or (np.empty((0, 0)), np.zeros(1))
+        if not rank:
+            return Subspace(np.empty((size, 0), self.dtype), values)
+        if tail is not None:
+            rank = max(1, vectors.shape[1])
+        vectors = with_empty_rows(vectors, occupied, size, rank, self.dtype)
+        return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
+
+    def project(self, factors: Sequence[Array | None]) -> Array:
+        return self.layout.project(factors, self.dtype)
+
+    def projected(self, factors: Sequence[Array | None]) -> Operand:
+        if all(factor is None for factor in factors):
+            return self
+        projection = SparseProjection(self.layout, factors, self)
+        small = math.prod(projection.shape) <= allowance(self.layout)
+        return DenseOperand(self.project(factors)) if small else projection
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        return self.layout.mttkrp(factors, mode, self.dtype)
+
+    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+        core, bases = in_double(core), [None if f is None else in_double(f) for f in factors]
+        grams = [None if basis is None else precise_gram(basis).astype(core.dtype) for basis in bases]
+        norm = float((core.conj() * expand(core, grams)).real.sum())
+        return self._distance(tucker_values(core, bases, self.layout.points()), norm)
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        weights, factors = in_double(weights), [in_double(factor) for factor in factors]
+        norm = float((weights.conj() @ math.prod(map(precise_gram, factors)) @ weights).real)
+        return self._distance(cp_values(weights, factors, self.layout.points()), norm)
+
+    def _distance(self, values: Array, norm: float) -> float:
+        """From a model's values at the entries and its squared norm, of which the rest lies on zeros."""
+        return sum_of_squares(values - self.layout.entries.values) + max(0, norm - precise_squares(values))

@@ -1,0 +1,128 @@
+"""A sparse tensor projected in some modes, where the result is too large to be formed."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import bsr_array
+
+from hosvd._linalg.bases import fix_signs
+from hosvd._linalg.krylov import block_width, leading_subspace, narrow_width
+from hosvd._linalg.products import adjoint_matmul, matmul, row_gram
+from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.unfolding import Unfolding
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.typing import Array
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.layout import REMEDY, Layout, with_empty_rows
+from hosvd._tensors.operand import Operand
+
+SMALL = 1 << 22  # entries that any tensor may form at once
+KRYLOV_PASSES = 10  # over the projection, which a subspace usually takes
+WIDEST_GRAM = 4096
+
+
+def allowance(layout: Layout) -> int:
+    """The entries of a dense intermediate result that is small beside the tensor."""
+    return max(SMALL, 4 * len(layout.entries.values))
+
+
+class SparseProjection(Operand):
+    """Projects further, and finds the subspace of a mode still whole. Anything else forms the dense tensor."""
+
+    def __init__(self, layout: Layout, factors: Sequence[Array | None], like: Operand) -> None:
+        self.layout, self.factors, self.dtype = layout, list(factors), like.dtype
+        self.shape = tuple(n if f is None else f.shape[1] for n, f in zip(layout.shape, factors, strict=True))
+        self.scale, self.stored, self.shrinks_by_mode = 1.0, like.stored, False
+
+    def _composed(self, factors: Sequence[Array | None]) -> list[Array | None]:
+        return [
+            later if own is None else own if later is None else matmul(own, later)
+            for own, later in zip(self.factors, factors, strict=True)
+        ]
+
+    def project(self, factors: Sequence[Array | None]) -> Array:
+        return self.layout.project(self._composed(factors), self.dtype)
+
+    def projected(self, factors: Sequence[Array | None]) -> Operand:
+        return SparseProjection(self.layout, self._composed(factors), self)
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+    ) -> Subspace:
+        occupied = self.layout.occupied[mode]
+        if self.factors[mode] is not None or tail is not None or not rank:
+            return self._dense.subspace(mode, rank, tail, all_values=all_values)
+        vectors, values = np.empty((0, 0)), np.empty(0)
+        if known := min(rank, len(occupied)):
+            whole = [m for m in self.layout.others(mode) if self.factors[m] is None]
+            vectors, values = self._beside_whole(mode, known, whole) if whole else self._by_rows(mode, known)
+        vectors = with_empty_rows(vectors, occupied, self.shape[mode], rank, self.dtype)
+        return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
+
+    def _by_rows(self, mode: int, rank: int) -> Subspace:
+        """The unfolding Y is dense, and is formed a block of rows at a time: Y V spans the answer, if V is Y^H's."""
+        size, width = len(self.layout.occupied[mode]), math.prod(self.shape) // self.shape[mode]
+        rows = functools.partial(self.layout.projected_rows, self.factors, mode, self.dtype)
+        if size * width <= allowance(self.layout) or min(size, width) <= 4 * rank:
+            return singular_subspace(Unfolding(next(rows(size))[1], 1), rank, all_values=False)
+
+        def gram_times(block: Array) -> Array:
+            image = np.zeros_like(block)
+            for _, part in rows(block.shape[1]):
+                image += adjoint_matmul(part, matmul(part, block))
+            return image
+
+        one_pass = 2 * self.stored + 4 * size * block_width(rank)
+        if width <= WIDEST_GRAM and size * width <= KRYLOV_PASSES * one_pass:
+            gram = row_gram(np.zeros((width, 0), self.dtype))
+            for _, part in rows(width):
+                gram += row_gram(part.T)
+            times = functools.partial(matmul, gram.conj())
+            right = leading_subspace(times, width, rank, gram.dtype, narrow_width(rank)).vectors
+        else:
+            right = leading_subspace(gram_times, width, rank, self.dtype).vectors
+        right = right.astype(self.dtype, copy=False)
+        left = np.concatenate([matmul(part, right) for _, part in rows(rank)])
+        vectors, values = singular_subspace(Unfolding(left, 1), rank, all_values=False)
+        return Subspace(vectors, values[:rank])
+
+    def _beside_whole(self, mode: int, rank: int, whole: list[int]) -> Subspace:
+        """The unfolding is sparse, with a dense block for each row and each index of the other whole modes."""
+        layout, size = self.layout, len(self.layout.occupied[mode])
+        groups, dtype = layout.groups([*whole, mode]), layout.entries.values.dtype
+        packed = layout.pack(self.factors, mode, dtype)
+        width = math.prod(factor.rank for factor in packed.values())
+        check_fits("the projection", (2, groups.size, width), dtype, REMEDY)
+        blocks = groups.sums(packed, np.empty((groups.size, width), dtype), kronecker=True)
+        starts = np.searchsorted(groups.starts, groups.entries.grouped(whole).starts)
+        flipped = bsr_array(
+            (blocks[:, :, None], groups.keys(mode), starts), ((len(starts) - 1) * width, size)
+        )
+        matrix = flipped.T
+
+        def gram_times(block: Array) -> Array:
+            panels = (block[:, j : j + 8] for j in range(0, block.shape[1], 8))
+            return np.hstack([matrix @ (flipped @ panel.conj()).conj() for panel in panels])
+
+        vectors, values = leading_subspace(gram_times, size, rank, dtype, narrow_width(rank))
+        return Subspace(fix_signs(vectors[:, :rank]), values[:rank])
+
+    @functools.cached_property
+    def _dense(self) -> DenseOperand:
+        return DenseOperand(self.layout.project(self.factors, self.dtype))
+
+    @property
+    def energy(self) -> float:
+        return self._dense.energy
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        return self._dense.mttkrp(factors, mode)
+
+    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+        return self._dense.tucker_distance(core, factors)
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        return self._dense.cp_distance(weights, factors)

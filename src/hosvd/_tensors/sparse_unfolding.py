@@ -1,0 +1,106 @@
+"""The leading singular vectors of a sparse tensor's unfolding A, whose columns are the fibres along a mode."""
+
+import numpy as np
+
+from hosvd._core.sparse import Packed, aligned_empty
+from hosvd._linalg.bases import complete, fix_signs
+from hosvd._linalg.krylov import leading_subspace, narrow_width
+from hosvd._linalg.products import adjoint_matmul, matmul
+from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.triangle import Subspace, gram_spectrum
+from hosvd._linalg.unfolding import Unfolding
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+from hosvd._tensors.entries import Entries, Groups, renumber
+
+PANEL = 16  # columns multiplied at a time, which bounds the memory that A^H b takes
+GRAM_FLOOR = 1e-4  # as a share of the largest value: below, the rounding in long sums begins to show
+ROW, FIBRE = 0, 1
+
+
+class SparseUnfolding:
+    """A A^H = D + B B^H, where fibres of one entry add up to the diagonal D, and B holds the others.
+
+    A row that B leaves empty is a singular vector as it stands. Only the others, the coupled rows, are iterated on.
+    """
+
+    def __init__(self, entries: Entries, mode: int) -> None:
+        """The entries of each fibre lie next to each other."""
+        self.size, self.dtype = entries.sizes[mode], entries.values.dtype
+        heads = entries.steps([m for m in range(len(entries.sizes)) if m != mode]).astype(bool)
+        alone = heads[:-1] & heads[1:]
+        rows, values = entries.coords[:, mode], entries.values
+        squares = values.real**2 + values.imag**2 if self.dtype.kind == "c" else values**2
+        diagonal = np.bincount(rows, np.multiply(squares, alone, out=squares), self.size)
+
+        shared = np.flatnonzero(~alone)
+        heads = heads.take(shared)
+        coords = np.empty((len(shared), 2), np.int32)
+        coords[:, FIBRE] = np.cumsum(heads, dtype=np.int32) - 1
+        self.coupled = renumber(rows[shared], self.size, coords[:, ROW])
+        matrix = Entries(coords, values.take(shared), (len(self.coupled), int(np.count_nonzero(heads))))
+        self.by_row = matrix.sorted_by([ROW]).grouped([ROW])
+        self.adjoint = Groups(
+            matrix._replace(values=matrix.values.conj()), np.append(np.flatnonzero(heads), len(shared))
+        )
+        self.diagonal = diagonal[self.coupled, None]
+
+        lone = np.delete(np.arange(self.size), self.coupled)
+        self.lone = lone[np.argsort(-diagonal[lone], kind="stable")]
+        self.lone_values = np.sqrt(diagonal[self.lone])
+
+    def gram_times(self, block: Array) -> Array:
+        """A A^H block, on the coupled rows."""
+        if block.shape[1] > PANEL:
+            return np.hstack(
+                [self.gram_times(block[:, j : j + PANEL]) for j in range(0, block.shape[1], PANEL)]
+            )
+        image = block
+        for groups, column in (self.adjoint, ROW), (self.by_row, FIBRE):
+            packed = Packed(image, None, False, thread_count())
+            image = groups.sums({column: packed}, aligned_empty(groups.size, block.shape[1], self.dtype))
+        image += self.diagonal * block
+        return image
+
+    def leading(self, rank: int, tolerance: float) -> Subspace:
+        """Exactly `rank` vectors and values; no more than there are rows."""
+        check_fits("a factor", (self.size, rank), self.dtype, "choose a smaller rank, or a larger max_error")
+        found, values = self._coupled_subspace(min(rank, len(self.coupled)), tolerance)
+        if not len(self.lone):
+            return Subspace(found, values)
+        count = len(values)
+        values = np.concatenate([values, self.lone_values[:rank]])
+        order = np.argsort(-values, kind="stable")[:rank]
+        of_coupled, of_lone = np.flatnonzero(order < count), np.flatnonzero(order >= count)
+        vectors = np.zeros((self.size, rank), self.dtype)
+        vectors[np.ix_(self.coupled, of_coupled)] = found[:, : len(of_coupled)]
+        vectors[self.lone[: len(of_lone)], of_lone] = 1
+        return Subspace(vectors, values[order])
+
+    def _coupled_subspace(self, rank: int, tolerance: float) -> Subspace:
+        size = len(self.coupled)
+        if not rank:
+            return Subspace(np.empty((0, 0), self.dtype), np.empty(0))
+        weighted = np.flatnonzero(self.diagonal)
+        if self.adjoint.size + len(weighted) < min(size, 4 * rank + 32):
+            vectors, values = singular_subspace(Unfolding(self._tall_matrix(weighted), 1), rank)
+            return Subspace(vectors, values[:rank])
+        vectors, values = leading_subspace(
+            self.gram_times, size, rank, self.dtype, narrow_width(rank), tolerance
+        )
+        if values[rank - 1] < GRAM_FLOOR * values[0]:
+            # The image of a vector that A^H nearly annuls is as small as it should be, and so is its rounding.
+            gram = np.triu(adjoint_matmul(vectors, self.gram_times(vectors)))
+            rotation, values = gram_spectrum(gram + np.triu(gram, 1).T.conj())
+            vectors = matmul(vectors, complete(rotation, rank))
+        return Subspace(fix_signs(vectors[:, :rank]), values[:rank])
+
+    def _tall_matrix(self, weighted: Array) -> Array:
+        """B beside the root of D, where those have few more columns than the vectors asked for."""
+        coords, values, (size, fibres) = self.by_row.entries
+        check_fits("an unfolding", (size, fibres + len(weighted)), self.dtype, "choose a smaller rank")
+        matrix = np.zeros((size, fibres + len(weighted)), self.dtype)
+        matrix[coords[:, ROW], coords[:, FIBRE]] = values
+        matrix[weighted, fibres + np.arange(len(weighted))] = np.sqrt(self.diagonal[weighted, 0])
+        return matrix
