@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from oracles import layouts, normal, relative
+
+from hosvd._core import gram
+
+
+@pytest.mark.parametrize(
+    ("shape", "row_axes"), [((1, 1), 1), ((7, 3, 5), 1), ((5, 6, 300), 2), ((49, 20, 33), 1), ((130, 100), 1)]
+)
+def test_gram_and_norm_are_summed_in_double_precision(shape, row_axes, dtype, isa, rng):
+    x = normal(rng, shape, dtype)
+    matrix = 0.5 * x.reshape(np.prod(shape[:row_axes]), -1).astype(np.result_type(dtype, float))
+    for layout, threads in zip(layouts(x), (1, 2, 3, 2), strict=True):
+        found = gram.gram(layout, row_axes, 0.5, threads)
+        assert relative(found, matrix @ matrix.conj().T) < 1e-14
+        assert np.array_equal(found, found.conj().T)
+        assert gram.sum_of_squares(layout, 0.5, threads) == pytest.approx(np.trace(found).real, rel=1e-13)
+
+
+def test_a_sum_longer_than_one_batch(rng):
+    x = normal(rng, (3, 700_001))
+    assert relative(gram.gram(x, 1, 1.0, 2), x @ x.T) < 1e-14
+    assert gram.sum_of_squares(x, 1.0, 3) == pytest.approx(np.sum(x**2), rel=1e-14)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from oracles import normal, relative, tolerance
+from scipy.optimize import nnls
+
+from hosvd._core.columns import normalise, split_phases
+from hosvd._core.normal import hadamard
+from hosvd._linalg.normal import solve_nonnegative, solve_normal
+from hosvd._linalg.products import row_gram
+from hosvd._runtime.threads import thread_scope
+
+
+@pytest.mark.parametrize("kind", [float, complex])
+def test_hadamard(kind, rng):
+    grams = normal(rng, (4, 3, 3), kind)
+    assert relative(hadamard(grams, 2), grams[0] * grams[1] * grams[3]) < 1e-15
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("per_row", [False, True])
+def test_regular_systems(per_row, threads, dtype, rng):
+    design = normal(rng, (500, 6, 40) if per_row else (6, 40), dtype) * np.logspace(-4, 4, 6)[:, None]
+    gamma, expected = design @ design.conj().mT, normal(rng, (500, 6), dtype) / np.logspace(-4, 4, 6)
+    psi = (expected[:, None] @ gamma)[:, 0].astype(dtype)
+    with thread_scope(threads):
+        found = solve_normal(gamma, psi)
+    assert found.dtype == dtype
+    assert max(map(relative, found.T, expected.T)) < tolerance(dtype)
+
+
+@pytest.mark.parametrize("per_row", [False, True])
+def test_singular_systems_get_a_short_solution(per_row, dtype, rng):
+    design = normal(rng, (7, 3), dtype)
+    design[2] = 0
+    gamma, data = row_gram(design), normal(rng, (4, 3), dtype)
+    found = solve_normal(np.array([gamma] * 4) if per_row else gamma, data @ design.conj().T)
+    assert relative(found @ design, data) < tolerance(dtype, 1e4)
+    assert np.linalg.norm(found) < 2 * np.linalg.norm(data @ np.linalg.pinv(design))
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+def test_nonnegative_solutions_are_scipys(kind, rng):
+    design, data = rng.random((5, 30)), normal(rng, (20, 30)) + 0.5
+    expected = [nnls(design.T, row)[0] for row in data]
+    found = solve_nonnegative(design @ design.T, (data @ design.T).astype(kind))
+    assert relative(found, expected) < (1e-4 if kind == "f4" else 1e-9)
+
+
+def test_phases(dtype, rng):
+    matrix = normal(rng, (4, 9), dtype).T
+    matrix[:, 1], matrix[:2, 2] = 0, [-10, 10.0001]
+    turned, phases = split_phases(matrix)
+    assert relative(turned * phases, matrix) < tolerance(dtype)
+    assert phases[1:3].tolist() == [1, -1]
+    for column in turned.T[[0, 3]]:
+        assert column[np.abs(column).argmax()] == pytest.approx(np.abs(column).max(), rel=1e-6)
+
+
+def test_normalise(dtype, rng):
+    before = normal(rng, (9, 4), dtype)
+    matrix, gram = before.copy(), row_gram(before.T)
+    assert relative(normalise(matrix, gram), np.linalg.norm(before, axis=0)) < tolerance(dtype)
+    assert relative(matrix, before / np.linalg.norm(before, axis=0)) < tolerance(dtype)
+    assert relative(gram, matrix.T @ matrix.conj()) < tolerance(dtype)

@@ -1,0 +1,204 @@
+"""The rules that every solver keeps for a dense array in memory."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+import pyttb
+from oracles import layouts, normal, random_cp, relative, tolerance
+
+from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning
+
+NOISY = random_cp(np.random.default_rng(0), (9, 8, 7), 2, noise=0.05)[0]
+SOLVERS = {
+    "hosvd": HOSVD(2),
+    "sequential": HOSVD(2, sequential=True),
+    "hooi": HOOI(2),
+    "cpd": CPD(2),
+    "als": CPD(2, method="als"),
+}
+
+
+@pytest.fixture(params=SOLVERS)
+def solver(request):
+    return SOLVERS[request.param]
+
+
+@pytest.fixture(params=["hooi", "cpd", "als"])
+def iterative(request):
+    return SOLVERS[request.param]
+
+
+def test_floating_types_are_kept_on_every_instruction_set(solver, dtype, isa, rng):
+    x = random_cp(rng, (9, 8, 7), 2, dtype)[0]
+    model = solver.fit(x)
+    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {dtype}
+    assert max(relative(model.to_dense(), x), model.relative_error) < tolerance(dtype, 1000)
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [("?", "f8"), ("u1", "f8"), ("i8", "f8"), ("f2", "f4"), (">f4", "f4"), ("g", "f8"), ("O", "f8")],
+)
+def test_other_types_are_converted(solver, given, used):
+    model = solver.fit(np.ones((4, 3, 2), given))
+    assert model.dtype == used
+    assert relative(model.to_dense(), np.ones((4, 3, 2))) < tolerance(used, 1000)
+
+
+def test_any_layout_or_container_gives_the_same_model_and_is_not_changed(solver):
+    expected = solver.fit(NOISY).to_dense()
+    unaligned = np.frombuffer(b"\0" + NOISY.tobytes(), offset=1).reshape(NOISY.shape)
+    for x in *layouts(NOISY.copy()), unaligned, NOISY.tolist(), np.ma.array(NOISY):
+        assert relative(solver.fit(x).to_dense(), expected) < 1e-6
+        assert np.array_equal(x, NOISY)
+    assert relative(solver.fit(pyttb.tensor(NOISY)).to_dense(), expected) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("kind", "scale"), [("f8", 1e-305), ("f8", 1e-200), ("c16", 1e300), ("f4", 1e-34), ("f4", 1e35)]
+)
+def test_scale_changes_nothing(solver, kind, scale):
+    model, expected = solver.fit((NOISY * scale).astype(kind)), solver.fit(NOISY.astype(kind))
+    assert relative(model.to_dense() / scale, expected.to_dense()) < 1e-3
+    assert model.relative_error == pytest.approx(expected.relative_error, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(4, 3, 2), (1, 1), (5, 1, 1), (1, 6, 1, 4)])
+@pytest.mark.parametrize("value", [0.0, -3.0])
+def test_constant_tensors(solver, shape, value):
+    model = solver.fit(np.full(shape, value))
+    assert relative(model.to_dense(), np.full(shape, value)) < 1e-12
+    assert model.relative_error <= (1e-12 if value else 0)
+    assert all(np.allclose(np.linalg.norm(factor, axis=0), 1) for factor in model.factors)
+
+
+def test_the_same_threads_give_the_same_bits_and_others_the_same_model(solver, rng):
+    x = random_cp(rng, (70, 60, 50), 2, noise=0.1)[0]
+    one, three, again = (dataclasses.replace(solver, threads=threads).fit(x) for threads in (1, 3, 3))
+    assert all(map(np.array_equal, [three[0], *three[1]], [again[0], *again[1]]))
+    assert relative(one.to_dense(), three.to_dense()) < 1e-6
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_tensor_is_never_copied(solver, order, rng):
+    x = np.asarray(random_cp(rng, (150, 140, 130), 2)[0], order=order)
+    tracemalloc.start()
+    dataclasses.replace(solver, threads=1).fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 3
+
+
+def test_a_thin_tensor_takes_little_memory(solver, rng):
+    x = random_cp(rng, (30_000, 3, 2), 2, noise=0.01)[0]
+    tracemalloc.start()
+    solver.fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (3.0, "at least 2 modes"),
+        (np.ones(4), "at least 2 modes"),
+        (np.ones((3, 0, 2)), "empty"),
+        (None, "x must be an array of numbers"),
+        ("data.npy", "real or complex numbers"),
+        ([[1, 2], [3]], "rectangular"),
+        (np.zeros((2, 2), "M8[s]"), "real or complex numbers"),
+        (np.asfortranarray([[[1, 1], [1, np.nan]], [[np.inf, 1], [1, 1]]]), r"NaN at index \(0, 1, 1\)"),
+        (np.array([[1, complex(0, -np.inf)]]), r"infinity at index \(0, 1\)"),
+        (np.full((3, 3), 3e38, "f4"), "overflows float32"),
+    ],
+)
+def test_bad_data(solver, x, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        solver.fit(x)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"threads": 0},
+        {"threads": 1.5},
+        {"threads": 10**6},
+        {"progress": "yes"},
+        {"max_iter": 0},
+        {"tol": -1},
+        {"callback": 3},
+    ],
+    ids=str,
+)
+def test_bad_options_are_refused_by_name(iterative, option):
+    with pytest.raises((ValueError, TypeError), match=next(iter(option))):
+        dataclasses.replace(iterative, **option)
+
+
+def test_solvers_are_immutable_and_take_one_positional_option(solver):
+    with pytest.raises(AttributeError):
+        solver.rank = 3
+    with pytest.raises(TypeError, match="positional"):
+        type(solver)(2, 3)
+
+
+def test_a_bar_is_shown_only_on_request(solver, capsys):
+    solver.fit(NOISY)
+    assert capsys.readouterr() == ("", "")
+    dataclasses.replace(solver, progress=True).fit(NOISY)
+    assert f"{type(solver).__name__}:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("x", [NOISY, np.ones((3, 3, 3))], ids=["noisy", "exact"])
+def test_tol_zero_runs_every_sweep_and_warns_at_the_callers_line(iterative, x):
+    calls = []
+    solver = dataclasses.replace(iterative, max_iter=7, tol=0, callback=lambda *call: calls.append(call))
+    with pytest.warns(ConvergenceWarning, match="max_iter=7") as caught:
+        model = solver.fit(x)
+    assert caught[0].filename == __file__
+    assert (model.n_iter, model.converged) == (7, False)
+    assert [iteration for iteration, _ in calls] == list(range(1, 8))
+    assert [error for _, error in calls] == pytest.approx(list(model.history), abs=1e-9)
+    assert model.history[-1] == model.relative_error
+
+
+def test_a_callback_can_stop_the_fit(iterative):
+    model = dataclasses.replace(iterative, tol=0, callback=lambda iteration, _: iteration == 3).fit(NOISY)
+    assert (model.n_iter, model.converged) == (3, False)
+
+
+def test_hidden_values_play_no_part(iterative, rng):
+    seen = rng.random(NOISY.shape) < 0.7
+    model = iterative.fit(NOISY, mask=seen)
+    assert model.relative_error == pytest.approx(relative(model.to_dense() * seen, NOISY * seen), rel=1e-8)
+    half = np.arange(9)[:, None, None] < 4
+    for x, mask in [
+        (np.where(seen, NOISY, np.nan), seen.astype(int)),
+        (np.ma.array(np.where(seen, NOISY, 1e300), mask=~seen), None),
+        (np.ma.array(np.where(seen, NOISY, np.inf), mask=~seen & half), seen | half),
+    ]:
+        assert np.array_equal(iterative.fit(x, mask=mask).to_dense(), model.to_dense())
+
+
+def test_a_slice_that_is_wholly_hidden(iterative, rng):
+    x = random_cp(rng, (9, 8, 7), 2)[0]
+    seen = np.broadcast_to(np.arange(7) != 2, x.shape)
+    model = iterative.fit(x, mask=seen)
+    assert relative(model.to_dense()[seen], x[seen]) < 1e-7
+    assert np.abs(model.to_dense()).max() < 10 * np.abs(x).max()
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (np.ones((2, 2), bool), "mask has shape"),
+        (np.full((2, 2, 2), 0.5), "only True"),
+        (np.zeros((2, 2, 2)), "hides all"),
+    ],
+)
+def test_bad_masks(iterative, mask, message, rng):
+    with pytest.raises(ValueError, match=message):
+        iterative.fit(normal(rng, (2, 2, 2)), mask=mask)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from oracles import hilbert, normal, orthonormality, relative
+
+from hosvd import HOSVD, Tucker
+
+
+@pytest.mark.parametrize("rank", [2, (4, 1, 3), (9, None, 2)])
+@pytest.mark.parametrize("x", [normal(np.random.default_rng(0), (7, 6, 5), complex), hilbert(12) * 1e200])
+def test_truncating_equals_refitting(x, rank):
+    cut = HOSVD(5).fit(x).truncate(rank)
+    refit = HOSVD(cut.rank).fit(x)
+    assert relative(cut.core, refit.core) < 1e-12
+    assert cut.relative_error == pytest.approx(refit.relative_error, rel=1e-9)
+
+
+def test_a_whole_mode_is_truncated_to_its_best_subspace(rng):
+    x = normal(rng, (9, 6, 5))
+    cut = HOSVD((None, 6, 5)).fit(x).truncate((3, None, 2))
+    assert (cut.rank, cut.whole_modes) == ((3, 6, 2), ())
+    assert max(map(orthonormality, cut.factors)) < 1e-14
+    assert relative(cut.to_dense(), HOSVD((3, 6, 2)).fit(x).to_dense()) < 1e-12
+    assert cut.relative_error == pytest.approx(relative(cut.to_dense(), x))
+
+
+def test_a_long_whole_mode_takes_no_square_of_memory(rng, tmp_path):
+    model = HOSVD((None, 2, 2)).fit(normal(rng, (200_000, 2, 3)))
+    assert model.factors[0][-1, -2:].tolist() == [0, 1]
+    assert model.compression_ratio == pytest.approx(1.5, rel=1e-4)
+    assert model.to_dense(np.s_[5]).shape == (2, 3)
+    model.save(tmp_path / "model.npz")
+    assert (tmp_path / "model.npz").stat().st_size < 7e6
+
+
+def test_description():
+    model = HOSVD((2, 3, 4)).fit(hilbert(10))
+    assert model.compression_ratio == 1000 / (24 + 90)
+    assert repr(model).startswith(
+        "Tucker(shape=(10, 10, 10), rank=(2, 3, 4), dtype=float64, relative_error=0.0"
+    )
+
+
+def test_parts_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match="do not fit"):
+        Tucker(np.ones((2, 2)), (np.eye(3, 2), np.eye(3)))
