@@ -59,7 +59,7 @@ def core_consistency(
     """Bro and Kiers' core consistency (CORCONDIA): how little the data asks components to interact.
 
     The least-squares Tucker core G for the model's factors is compared with the superdiagonal I that CP
-    assumes, as 100 (1 − ‖G − I‖² / rank). The weights are spread evenly over the modes, and missing values
+    assumes, as 100 (1 − ‖G − I‖² / rank). The weights go into the first factor, as in TLViz, and missing values
     are taken from the model.
 
     Args:
@@ -85,11 +85,11 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     weights = weights * operand.scale
     if isinstance(operand, MaskedOperand):
         operand = operand.completed(CP(weights, tuple(f.astype(operand.dtype) for f in factors)).to_dense())
-    spread = [factor * weights ** (1 / order) for factor in factors]
-    inverses = [np.linalg.pinv(factor) for factor in spread]
+    weighted = [factors[0] * weights, *factors[1:]]
+    inverses = [np.linalg.pinv(factor) for factor in weighted]
     # G - I is the residual's own core. Where a factor is not of full rank, that picks the G nearest to I.
     seen = CP(
-        np.ones(rank), tuple(inverse @ f for inverse, f in zip(inverses, spread, strict=True))
+        np.ones(rank), tuple(inverse @ f for inverse, f in zip(inverses, weighted, strict=True))
     ).to_dense()
     gap = operand.project([inverse.T.conj().astype(operand.dtype) for inverse in inverses]) - seen
     idle = np.count_nonzero(weights == 0)  # each leaves a 0 where I has a 1

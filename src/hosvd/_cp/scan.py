@@ -1,6 +1,7 @@
 """Choosing a CP rank from fits at several."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
+from hosvd._tensors.masked import MaskedOperand
+from hosvd._tensors.operand import Operand
 from hosvd._tensors.validate import as_operand
 
 
@@ -31,6 +34,9 @@ class RankScan:
         core_consistency: That fit's `core_consistency`.
         agreement: The median `factor_match_score` between that fit and those from the other starts.
         models: That fit, by rank.
+        suggested_rank: The highest rank with a core consistency of at least 50, an agreement of at least
+            0.95, and an error that fell from the rank before by more than fitting noise would give; failing
+            that, the lowest. It is a rule of thumb: look at the table and the factors too.
     """
 
     ranks: Array
@@ -38,15 +44,7 @@ class RankScan:
     core_consistency: Array
     agreement: Array
     models: dict[int, CP]
-
-    @property
-    def suggested_rank(self) -> int:
-        """The highest rank with a core consistency of at least 50 and an agreement of at least 0.95.
-
-        If there is none, the lowest. It is a rule of thumb: look at the table and the factors too.
-        """
-        sound = self.ranks[(self.core_consistency >= 50) & (self.agreement >= 0.95)]
-        return int(sound[-1] if len(sound) else self.ranks[0])
+    suggested_rank: int
 
     def __repr__(self) -> str:
         rows = zip(self.ranks, self.relative_error, self.core_consistency, self.agreement, strict=True)
@@ -104,4 +102,15 @@ def rank_scan(
             rows.append((best.relative_error, consistency, agreement))
             models[solver.rank] = best
     errors, consistencies, agreements = np.array(rows).T
-    return RankScan(np.array(wanted), errors, consistencies, agreements, models)
+    tried = np.array(wanted)
+    sound = tried[(consistencies >= 50) & (agreements >= 0.95) & _beats_noise(operand, tried, errors)]
+    return RankScan(tried, errors, consistencies, agreements, models, int(max(sound, default=wanted[0])))
+
+
+def _beats_noise(operand: Operand, ranks: Array, errors: Array) -> Array:
+    """A component fitted to white noise takes at most about (sum of sqrt(sizes))^2 entries' worth of it."""
+    entries = math.prod(operand.shape) * (operand.observed_share if isinstance(operand, MaskedOperand) else 1)
+    share = sum(map(math.sqrt, operand.shape)) ** 2 / entries
+    gains = -np.diff(errors**2, prepend=1)
+    chance = np.diff(ranks, prepend=0) * (2 * share * errors**2 + (1000 * operand.epsilon) ** 2)
+    return np.asarray(gains > chance)

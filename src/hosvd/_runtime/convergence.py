@@ -38,7 +38,7 @@ class Monitor:
         self, name: str, max_iter: int, tol: float, dtype: DType, callback: Callback | None = None
     ) -> None:
         self.name, self.max_iter, self.tol, self.callback = name, max_iter, tol, callback
-        self.floor = 4 * float(np.finfo(dtype).eps)
+        self.floor = float(np.finfo(dtype).eps) ** 0.85  # an error of a few hundred roundings is none
         self.history: list[float] = []
         self.converged = False
         self.cancelled = False
