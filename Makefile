@@ -49,10 +49,10 @@ test: .venv/group-test build ## the tests, with the examples in the docs
 test-slow: .venv/group-test build ## the long tests
 	$(PY) -m pytest -m slow $(ARGS)
 
-# $(call test-variant,name,variables of the build,variables of the run): builds and tests under build/name.
+# $(call test-variant,name,variables of the build,variables of the run,build options): builds and tests under build/name.
 define test-variant
 	mkdir -p build/$1/lib && find build/$1/lib -name "*.py" -delete
-	$2 $(PY) setup.py --quiet build --debug --build-base build/$1 --build-lib build/$1/lib
+	$2 $(PY) setup.py --quiet build $4 --build-base build/$1 --build-lib build/$1/lib
 	$3 PYTHONPATH="$(CURDIR)/build/$1/lib" $(PY) -m pytest --capture=sys $(ARGS)
 endef
 
@@ -65,7 +65,7 @@ ASAN_RUN = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_si
 	LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) libstdc++.so.6"
 
 test-asan: .venv/group-test build ## the tests under AddressSanitizer (Linux, gcc)
-	$(call test-variant,asan,$(ASAN_BUILD),$(ASAN_RUN))
+	$(call test-variant,asan,$(ASAN_BUILD),$(ASAN_RUN),--debug)
 
 test-clang: .venv/group-test build ## the tests, built by clang (needs its libomp)
 	$(call test-variant,clang,CC=clang HOSVD_REQUIRE_OPENMP=1)

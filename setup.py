@@ -27,6 +27,7 @@ ISA_FLAGS = {
     "avx2": {"unix": ["-mavx2", "-mfma"], "msvc": ["/arch:AVX2"]},
     "avx512": {"unix": ["-mavx512f", "-mavx2", "-mfma"], "msvc": ["/arch:AVX512"]},
 }
+CHECKED_FLAGS = {"unix": ["-include", "checked.h", "-O1", "-w"], "msvc": ["/FIchecked.h"]}
 OPENMP_PROBE = """
 #include <omp.h>
 int main(void) {
@@ -104,6 +105,8 @@ class BuildCore(build_ext):
         if loops.exists():
             extension.extra_objects += self.compile_loops(loops)
         extension.extra_compile_args += self.optimize + self.openmp[0]
+        if CHECKED:
+            extension.extra_compile_args += CHECKED_FLAGS[self.family]
         extension.extra_link_args += self.openmp[1]
         super().build_extension(extension)
 
