@@ -5,6 +5,8 @@
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdio.h>
 
-#define PyErr_WriteUnraisable(worker) \
-    (PyErr_WriteUnraisable(worker), Py_FatalError("an index check failed in the worker named above"))
+#define PyErr_WriteUnraisable(worker)                                  \
+    (fprintf(stderr, "In %s:\n", PyUnicode_AsUTF8AndSize(worker, NULL)), \
+     Py_FatalError("an index check failed in a worker"))
