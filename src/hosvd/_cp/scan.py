@@ -34,9 +34,10 @@ class RankScan:
         core_consistency: That fit's `core_consistency`.
         agreement: The median `factor_match_score` between that fit and those from the other starts.
         models: That fit, by rank.
-        suggested_rank: The highest rank with a core consistency of at least 50, an agreement of at least
-            0.95, and an error that fell from the rank before by more than fitting noise would give; failing
-            that, the lowest. It is a rule of thumb: look at the table and the factors too.
+        suggested_rank: The highest rank whose starts agree to 0.95, which lowers the error by more than
+            fitting noise would, and which has a core consistency of at least 50 or halves the squared error
+            (collinear factors ruin the consistency of sound models). Failing that, the lowest. It is a rule
+            of thumb: look at the table and the factors too.
     """
 
     ranks: Array
@@ -103,14 +104,13 @@ def rank_scan(
             models[solver.rank] = best
     errors, consistencies, agreements = np.array(rows).T
     tried = np.array(wanted)
-    sound = tried[(consistencies >= 50) & (agreements >= 0.95) & _beats_noise(operand, tried, errors)]
+    steps, gains = np.diff(tried, prepend=0), -np.diff(errors**2, prepend=1)
+    beats_noise = gains > steps * (2 * _noise_share(operand) * errors**2 + (1000 * operand.epsilon) ** 2)
+    sound = tried[(agreements >= 0.95) & beats_noise & ((consistencies >= 50) | (gains > steps * errors**2))]
     return RankScan(tried, errors, consistencies, agreements, models, int(max(sound, default=wanted[0])))
 
 
-def _beats_noise(operand: Operand, ranks: Array, errors: Array) -> Array:
-    """A component fitted to white noise takes at most about (sum of sqrt(sizes))^2 entries' worth of it."""
-    entries = math.prod(operand.shape) * (operand.observed_share if isinstance(operand, MaskedOperand) else 1)
-    share = sum(map(math.sqrt, operand.shape)) ** 2 / entries
-    gains = -np.diff(errors**2, prepend=1)
-    chance = np.diff(ranks, prepend=0) * (2 * share * errors**2 + (1000 * operand.epsilon) ** 2)
-    return np.asarray(gains > chance)
+def _noise_share(operand: Operand) -> float:
+    """About the most that one component can fit of white noise's energy."""
+    observed = operand.observed_share if isinstance(operand, MaskedOperand) else 1
+    return sum(map(math.sqrt, operand.shape)) ** 2 / (observed * math.prod(operand.shape))
