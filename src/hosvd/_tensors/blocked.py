@@ -224,9 +224,9 @@ class BlockedUnfolding:
         return replace(self, rows=self.columns, columns=self.rows)
 
     def times(self, b: Array) -> Array:
-        right, shape = b.reshape(*self._sizes(self.columns), -1), (*self._sizes(self.rows), b.shape[1])
+        right, shape = b.reshape(*self._sizes(self.columns), b.shape[1]), (*self._sizes(self.rows), b.shape[1])
         total = self.operand.sum("product", _product, self.rows, self.columns, right, shape=shape)
-        return total.reshape(self.shape[0], -1)
+        return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
         shape, dtype = (self.shape[0],) * 2, np.result_type(self.dtype, float)
@@ -283,7 +283,7 @@ def _product(
     region: Region, block: DenseOperand, rows: Modes, columns: Modes, right: Array
 ) -> tuple[Region, Array]:
     matrix = Unfolding(block.array.transpose(rows + columns), len(rows), block.scale)
-    part = right[tuple(region[mode] for mode in columns)].reshape(-1, right.shape[-1])
+    part = right[tuple(region[mode] for mode in columns)].reshape(matrix.shape[1], right.shape[-1])
     return tuple(region[mode] for mode in rows), matrix.times(part)
 
 

@@ -17,6 +17,8 @@ from hosvd.distributed._network import rows_within
 MOST_ATOMS = 600  # among which the reference is chosen
 MOST_PASSES = 4
 OVERLAP_SAY = 0.1  # the share of a match's score that rests on the slices that two slabs share
+LEAST_SINE = 1e-2  # a slab shorter than the rank has dependent columns, yet may identify them
+SEVERITIES = (1, 1e2, 1e4, 1e8)  # how much disagreement counts; the evidence picks one
 ROUNDING = 1e-14
 
 
@@ -49,29 +51,69 @@ class Average(NamedTuple):
     gaps: Array
 
 
+class Evidence:
+    """The models of some clusters, spread along the mode. They stand in for the data in judging atoms."""
+
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
+        count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
+        runs = np.array_split(np.arange(len(estimates)), count)
+        sample = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
+        self.atoms = _joined([estimate.shared for estimate in sample])
+        self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in sample))
+
+    def overlaps(self, atoms: list[Array]) -> Array:
+        """Each atom's inner products with the models' slices, in an orthonormal basis of those."""
+        products: Array = congruences(atoms, self.atoms) @ self._triangles
+        return products
+
+    def captured(self, atoms: list[Array]) -> float:
+        """The energy of the models within the span of these atoms."""
+        overlaps = self.overlaps(atoms)
+        return float(np.vdot(overlaps, _inverse(congruences(atoms, atoms)) @ overlaps).real)
+
+
+def _joined(sets: Sequence[list[Array]]) -> list[Array]:
+    return [np.hstack(factors) for factors in zip(*sets, strict=True)]
+
+
+def _inverse(cosines: Array) -> Array:
+    return np.linalg.pinv(cosines, 100 * ROUNDING, hermitian=True)
+
+
 def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> Average:
     """The weighted average of the shared factors. Those of a common `start` may serve as the reference."""
-    reference = choose_reference(estimates, start)
+    evidence = Evidence(estimates)
+    pool = _joined([evidence.atoms, start]) if start else evidence.atoms
+    reference = choose_reference(evidence, pool, estimates[0].own.shape[1])
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
-    # A component's variance is the noise over its strength in the slab. A cluster that fits well can still
-    # hold the wrong atom, so its distance from the reference is added.
-    strengths = np.array([_strengths(estimate) for estimate in aligned])
+    strengths, gaps = np.array([_strengths(estimate) for estimate in aligned]), _gaps(aligned, reference)
     noises = np.array([[estimate.error**2] for estimate in aligned])
-    weights = strengths / (noises + strengths * (_gaps(aligned, reference) + ROUNDING) + 1e-300) + 1e-300
-    weights /= weights.sum(0)
     stacks = [np.array(factors) for factors in zip(*(estimate.shared for estimate in aligned), strict=True)]
-    means = [np.einsum("qir,qr->ir", stack, weights) for stack in stacks]
-    shared = with_unit_columns(means, means[0].dtype).factors
+
+    def weighted(severity: float) -> tuple[list[Array], Array]:
+        # An atom's variance is its slab's NMSE over its strength there. A cluster that fits well can still
+        # hold a wrong atom, so its gap to the reference is added.
+        weights = strengths / (noises + strengths * (severity * gaps + ROUNDING) + 1e-300) + 1e-300
+        weights /= weights.sum(0)
+        means = [np.einsum("qir,qr->ir", stack, weights) for stack in stacks]
+        return with_unit_columns(means, means[0].dtype).factors, weights
+
+    trials = [weighted(severity) for severity in SEVERITIES]
+    scores = np.array([evidence.captured(shared) for shared, _ in trials])
+    shared, weights = trials[int(np.argmax(scores >= scores.max() * (1 - ROUNDING)))]
     return Average(shared, aligned, weights, _gaps(aligned, shared))
 
 
 def _strengths(estimate: Estimate) -> Array:
-    """Each component's share of the model's energy; at most 1, though components that cancel exceed it."""
+    """Each component's share of the model's energy, as far as the slab tells it apart from the others."""
     gram = estimate.own.T.conj() @ estimate.own
     energy = (gram * congruences(estimate.shared, estimate.shared)).real.sum()
-    strengths: Array = np.minimum(gram.diagonal().real / max(energy, 1e-300), 1)
+    (columns,) = with_unit_columns([estimate.own], gram.dtype).factors
+    cosines = columns.T.conj() @ columns + LEAST_SINE**2 * np.eye(len(gram))
+    sines = 1 / np.linalg.inv(cosines).diagonal().real  # squared, between each column and the others' span
+    strengths: Array = np.minimum(gram.diagonal().real / max(energy, 1e-300), 1) * sines
     return strengths
 
 
@@ -81,31 +123,15 @@ def _gaps(estimates: Sequence[Estimate], shared: list[Array]) -> Array:
     return gaps
 
 
-def choose_reference(estimates: Sequence[Estimate], start: list[Array] | None) -> list[Array]:
-    """The atoms, from any clusters, whose span holds the most of all their models.
+def choose_reference(evidence: Evidence, pool: list[Array], rank: int) -> list[Array]:
+    """The atoms of the `pool` that capture the most: its best set of `rank`, improved one atom at a time.
 
     No single cluster need have them all: each may have stalled, or lack a source that is silent in its slab.
     """
-    rank = estimates[0].own.shape[1]
-    count = min(len(estimates), max(2, MOST_ATOMS // rank))
-    runs = np.array_split(np.arange(len(estimates)), count)
-    sample = [min((estimates[index] for index in run), key=lambda estimate: estimate.error) for run in runs]
-    sets = [estimate.shared for estimate in sample] + ([start] if start else [])
-    pool = [np.hstack(factors) for factors in zip(*sets, strict=True)]
-    cosines = congruences(pool, pool)
-    # Row j holds atom j's inner products with the models' slices, in an orthonormal basis of those.
-    triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in sample))
-    overlaps = cosines[:, : count * rank] @ triangles
-
-    def fitted(atoms: list[int]) -> Array:
-        """Every atom's least-squares coefficients for these."""
-        inverse = np.linalg.pinv(cosines[np.ix_(atoms, atoms)], ROUNDING * 100, hermitian=True)
-        coefficients: Array = cosines[:, atoms] @ inverse
-        return coefficients
+    cosines, overlaps = congruences(pool, pool), evidence.overlaps(pool)
 
     def captured(atoms: list[int]) -> float:
-        inverse = np.linalg.pinv(cosines[np.ix_(atoms, atoms)], ROUNDING * 100, hermitian=True)
-        return float(np.vdot(overlaps[atoms], inverse @ overlaps[atoms]).real)
+        return float(np.vdot(overlaps[atoms], _inverse(cosines[np.ix_(atoms, atoms)]) @ overlaps[atoms]).real)
 
     chosen = max((list(range(first, first + rank)) for first in range(0, len(cosines), rank)), key=captured)
     best = captured(chosen)
@@ -113,11 +139,12 @@ def choose_reference(estimates: Sequence[Estimate], start: list[Array] | None) -
         before = best
         for place in range(rank):
             others = chosen[:place] + chosen[place + 1 :]
-            coefficients = fitted(others)
-            new_parts = 1 - np.vecdot(cosines[:, others], coefficients).real
-            gains = np.linalg.norm(overlaps - coefficients @ overlaps[others], axis=1) ** 2
-            trial = [*others[:place], int(np.argmax(gains / np.maximum(new_parts, 1e-4))), *others[place:]]
-            if (reached := captured(trial)) > best * (1 + ROUNDING * 10):
+            # What each atom would add is its part outside the span of the others.
+            inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
+            outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
+            gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
+            trial = [*others[:place], int(gains.argmax()), *others[place:]]
+            if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
                 chosen, best = trial, reached
         if best == before:
             break
