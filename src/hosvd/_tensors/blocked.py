@@ -42,6 +42,7 @@ class Pass:
     shape: Shape
     dtype: DType
     spanned: Collection[int]
+    summed: Collection[int]  # modes that a term contracts
     scale: float
     bases: Bases
 
@@ -63,7 +64,7 @@ class Survey:
 
     name: str
     title = "checking"
-    spanned = ()
+    spanned = summed = ()
 
     def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> list[float | NotFiniteError]:
         found: list[float | NotFiniteError] = []
@@ -100,7 +101,7 @@ class StreamedStore:
 
 
 def read_blocks(tiles: Iterable[Tile], job: Pass | Survey, limit: int) -> Iterator[tuple[Region, Array]]:
-    plan = [(tile, region) for tile in tiles for region in tile.plan(job.spanned, limit)]
+    plan = [(tile, region) for tile in tiles for region in tile.plan(job.spanned, limit, job.summed)]
     for tile, region in track(plan, job.title, "block"):
         yield region, tile.read(region)
         tile.release()
@@ -135,11 +136,12 @@ class BlockedOperand(Operand):
         shape: Shape = (),
         dtype: DType | None = None,
         spanned: Collection[int] = (),
+        summed: Collection[int] = (),
     ) -> Array:
-        spanned = {*spanned, *(mode for mode, basis in enumerate(self.bases) if basis is not None)}
+        spanned = {*spanned, *_projected_modes(self.bases)}
         dtype = dtype or (self.dtype if shape else np.dtype(float))
         total: Array = self.store.total(
-            Pass(title, term, arguments, shape, dtype, spanned, self.scale, self.bases)
+            Pass(title, term, arguments, shape, dtype, spanned, summed, self.scale, self.bases)
         )
         return total
 
@@ -166,8 +168,8 @@ class BlockedOperand(Operand):
     def project(self, factors: Bases) -> Array:
         shape = _projected_shape(self.shape, factors)
         check_fits("the projected tensor", shape, self.dtype, "choose a smaller rank")
-        unprojected = BlockedOperand(self.store, self.scale)
-        return unprojected.sum("projecting", _projection, self._composed(factors), shape=shape)
+        unprojected, bases = BlockedOperand(self.store, self.scale), self._composed(factors)
+        return unprojected.sum("projecting", _projection, bases, shape=shape, summed=_projected_modes(bases))
 
     def projected(self, factors: Bases) -> Operand:
         """In memory if that takes no more than the blocks would, which must span every projected mode."""
@@ -224,8 +226,13 @@ class BlockedUnfolding:
         return replace(self, rows=self.columns, columns=self.rows)
 
     def times(self, b: Array) -> Array:
-        right, shape = b.reshape(*self._sizes(self.columns), b.shape[1]), (*self._sizes(self.rows), b.shape[1])
-        total = self.operand.sum("product", _product, self.rows, self.columns, right, shape=shape)
+        right, shape = (
+            b.reshape(*self._sizes(self.columns), b.shape[1]),
+            (*self._sizes(self.rows), b.shape[1]),
+        )
+        total = self.operand.sum(
+            "product", _product, self.rows, self.columns, right, shape=shape, summed=self.columns
+        )
         return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
@@ -243,6 +250,10 @@ class _BlockedTree(DimensionTree):
 
     def _times(self, kept: list[int], summed: list[int], right: Array) -> Array:
         return BlockedUnfolding(self.operand, tuple(kept), tuple(summed)).times(right)
+
+
+def _projected_modes(bases: Bases) -> list[int]:
+    return [mode for mode, basis in enumerate(bases) if basis is not None]
 
 
 def _projected_shape(shape: Shape, bases: Bases) -> Shape:

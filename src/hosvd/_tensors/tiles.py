@@ -1,5 +1,6 @@
 """Reading a tensor piece by piece from anything that can be sliced: memory maps, HDF5 and Zarr arrays."""
 
+import math
 import mmap
 import numbers
 from collections.abc import Collection
@@ -15,6 +16,7 @@ from hosvd._tensors.regions import Region, block_shape, cover, extent, within
 # In bytes. Between the two, a block is a sixteenth of the data.
 SMALLEST_BLOCK = 4 << 20
 LARGEST_BLOCK = 96 << 20
+LONG_READ = 32 << 10
 
 
 def block_limit(entries: int, dtype: DType) -> int:
@@ -71,17 +73,26 @@ class Tile:
             raise ValueError(f"a slice of {self.name} should have shape {extent(region)}, got {array.shape}")
         return array
 
-    def plan(self, spanned: Collection[int], limit: int) -> list[Region]:
-        """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole."""
-        order = memory_order(self.data) if isinstance(self.data, np.ndarray) else range(len(self.frame))
-        return cover(self.region, block_shape(extent(self.region), spanned, limit, self.chunks, order))
+    def plan(self, spanned: Collection[int], limit: int, summed: Collection[int] = ()) -> list[Region]:
+        """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole.
 
-    def load(self, limit: int) -> Array:
+        So they do the `summed` modes, which makes their terms small, unless that makes reads short.
+        """
+        sizes = extent(self.region)
+        order = memory_order(self.data) if isinstance(self.data, np.ndarray) else list(range(len(sizes)))
+        steps = block_shape(sizes, {*spanned, *summed}, limit, self.chunks, order)
+        fastest_cut = max((place for place, mode in enumerate(order) if steps[mode] < sizes[mode]), default=0)
+        run = math.prod(steps[mode] for mode in order[fastest_cut:])
+        if math.prod(steps) > limit or run * self.dtype.itemsize < LONG_READ:
+            steps = block_shape(sizes, spanned, limit, self.chunks, order)
+        return cover(self.region, steps)
+
+    def load(self) -> Array:
         """The region in memory: a view if it is there already."""
         if isinstance(self.data, np.ndarray) and not is_stored(self.data) and self.data.dtype == self.dtype:
             return self.read(self.region)
         array = np.empty(extent(self.region), self.dtype)
-        for region in self.plan((), limit):
+        for region in self.plan((), max(SMALLEST_BLOCK // self.dtype.itemsize, 4 * math.prod(self.chunks))):
             array[within(region, self.region)] = self.read(region)
             self.release()
         return array

@@ -12,7 +12,7 @@ from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd._tensors.coordinates import as_coordinates
 from hosvd._tensors.regions import Region, extent, intersection, volume, whole
-from hosvd._tensors.tiles import Tile, block_limit, is_stored
+from hosvd._tensors.tiles import Tile, is_stored
 from hosvd._tensors.validate import as_array, check_shape, working_dtype
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import World
@@ -76,7 +76,7 @@ class Source:
         entries = sum(map(volume, wanted.regions[self.world.rank]))
         if self.tile is None or is_stored(self.tile.data):
             check_fits("one rank's share of x", (entries,), self.dtype, "use more ranks, or CPD to stream it")
-        return [tile.load(block_limit(entries, self.dtype)) for tile in self.tiles(wanted)]
+        return [tile.load() for tile in self.tiles(wanted)]
 
 
 def open_source(world: World, x: Any, *, complex_values: bool = False) -> Source:

@@ -21,6 +21,8 @@ from hosvd.distributed._world import Task, Team
 class Host(Share):
     """Its tiles are the owned parts of its nodes' blocks. Lists that it returns hold (cluster, result)."""
 
+    in_memory = True
+
     def __init__(
         self,
         source: Source,

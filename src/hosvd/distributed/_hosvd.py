@@ -57,9 +57,10 @@ class DistributedHOSVD(HOSVD):
 
 
 def _slabs(source: Source) -> Layout:
-    """One for each rank, along the longest mode that has a chunk for each."""
+    """One for each rank, along the longest mode that has a chunk for each. Cutting the last makes reads short."""
     shape, ranks, full = source.shape, source.world.size, whole(source.shape)
-    mode = max(range(len(shape)), key=lambda m: (shape[m] >= ranks * source.chunks[m], shape[m]))
+    merits = [*shape[:-1], shape[-1] / 4]
+    mode = max(range(len(shape)), key=lambda m: (shape[m] >= ranks * source.chunks[m], merits[m]))
     cuts = even_cuts(shape[mode], ranks)
     regions = [[(*full[:mode], cut, *full[mode + 1 :])] if cut.start < cut.stop else [] for cut in cuts]
     return Layout(regions, shape, source.chunks if source.layout is None else None)

@@ -16,6 +16,7 @@ from hosvd.distributed._network import rows_within
 
 MOST_ATOMS = 600  # among which the reference is chosen
 MOST_PASSES = 4
+TRIES = 4  # sets of atoms to improve, where the clusters began apart
 OVERLAP_SAY = 0.1  # the share of a match's score that rests on the slices that two slabs share
 LEAST_SINE = 1e-2  # a slab shorter than the rank has dependent columns, yet may identify them
 SEVERITIES = (1, 1e2, 1e4, 1e8)  # how much disagreement counts; the evidence picks one
@@ -84,7 +85,7 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
     """The weighted average of the shared factors. Those of a common `start` may serve as the reference."""
     evidence = Evidence(estimates)
     pool = _joined([evidence.atoms, start]) if start else evidence.atoms
-    reference = choose_reference(evidence, pool, estimates[0].own.shape[1])
+    reference = choose_reference(evidence, pool, estimates[0].own.shape[1], 1 if start else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
@@ -123,8 +124,8 @@ def _gaps(estimates: Sequence[Estimate], shared: list[Array]) -> Array:
     return gaps
 
 
-def choose_reference(evidence: Evidence, pool: list[Array], rank: int) -> list[Array]:
-    """The atoms of the `pool` that capture the most: its best set of `rank`, improved one atom at a time.
+def choose_reference(evidence: Evidence, pool: list[Array], rank: int, tries: int) -> list[Array]:
+    """The atoms of the `pool` that capture the most: its best few sets of `rank`, improved one atom at a time.
 
     No single cluster need have them all: each may have stalled, or lack a source that is silent in its slab.
     """
@@ -133,21 +134,25 @@ def choose_reference(evidence: Evidence, pool: list[Array], rank: int) -> list[A
     def captured(atoms: list[int]) -> float:
         return float(np.vdot(overlaps[atoms], _inverse(cosines[np.ix_(atoms, atoms)]) @ overlaps[atoms]).real)
 
-    chosen = max((list(range(first, first + rank)) for first in range(0, len(cosines), rank)), key=captured)
-    best = captured(chosen)
-    for _ in range(MOST_PASSES):
-        before = best
-        for place in range(rank):
-            others = chosen[:place] + chosen[place + 1 :]
-            # What each atom would add is its part outside the span of the others.
-            inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
-            outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
-            gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
-            trial = [*others[:place], int(gains.argmax()), *others[place:]]
-            if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
-                chosen, best = trial, reached
-        if best == before:
-            break
+    def improved(chosen: list[int]) -> list[int]:
+        best = captured(chosen)
+        for _ in range(MOST_PASSES):
+            before = best
+            for place in range(rank):
+                others = chosen[:place] + chosen[place + 1 :]
+                # What each atom would add is its part outside the span of the others.
+                inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
+                outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
+                gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
+                trial = [*others[:place], int(gains.argmax()), *others[place:]]
+                if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
+                    chosen, best = trial, reached
+            if best == before:
+                break
+        return chosen
+
+    sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
+    chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
     return [factor[:, chosen] for factor in pool]
 
 

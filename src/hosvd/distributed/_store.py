@@ -8,7 +8,7 @@ from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
 from hosvd._tensors.blocked import Pass, Survey, read_blocks
 from hosvd._tensors.regions import Region, block_shape, cover, whole
-from hosvd._tensors.tiles import Tile, block_limit
+from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, block_limit
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import Team, World
 
@@ -16,19 +16,23 @@ from hosvd.distributed._world import Team, World
 class Share:
     """One rank's tiles, in a layout that holds each entry of the tensor once."""
 
+    in_memory = False  # whether all ranks' tiles are known to be
+
     def __init__(self, world: World, layout: Layout, tiles: Sequence[Tile], dtype: DType) -> None:
         self.world, self.layout, self.tiles, self.dtype = world, layout, tiles, dtype
         self.limit = block_limit(math.prod(layout.shape) // world.size, dtype)
 
     def compute(self, job: Pass | Survey) -> Any:
-        if self.layout.spans(list(job.spanned)):
+        if isinstance(job, Survey) or self.layout.spans(list(job.spanned)):
             return job(read_blocks(self.tiles, job, self.limit))
         return job(self._assembled_blocks(job))
 
-    def _assembled_blocks(self, job: Pass | Survey) -> Iterator[tuple[Region, Array]]:
+    def _assembled_blocks(self, job: Pass) -> Iterator[tuple[Region, Array]]:
         """Blocks that reach across tiles. In each round, every rank collects one from those that hold it."""
         shape, ranks = self.layout.shape, self.world.size
-        limit = min(self.limit, math.prod(shape) // (2 * ranks) + 1)
+        # Small blocks stay in the cache, though each must repay adding up its term. Disks prefer large ones.
+        useful = max(SMALLEST_BLOCK // self.dtype.itemsize, 4 * math.prod(job.shape))
+        limit = min(self.limit, useful if self.in_memory else self.limit, math.prod(shape) // (2 * ranks) + 1)
         regions = cover(
             whole(shape), block_shape(shape, job.spanned, limit, self.layout.chunks, range(len(shape)))
         )
