@@ -160,6 +160,12 @@ def test_small_errors_are_reported_truly(noise, rng):
     assert model.relative_error == pytest.approx(relative(model.to_dense(), x), rel=1e-3)
 
 
+def test_a_projection_that_shrinks_little_goes_in_slabs(rng):
+    x = random_tucker(rng, (40, 40, 40, 40), 20, noise=0.01)
+    model = HOSVD(20).fit(x)
+    assert relative(model.core, tucker_dense(x, [factor.T for factor in model.factors])) < 1e-14
+
+
 def test_amino_acids(data):
     assert HOSVD(3).fit(np.load(data / "amino/amino.npy")).relative_error == pytest.approx(0.024467, abs=1e-6)
 

@@ -1,7 +1,6 @@
 """Passes over the columns of a matrix, each of which would take NumPy several."""
 
 from libc.math cimport fabs, hypot, sqrt
-from libc.string cimport memcpy
 
 from hosvd._core.strided cimport Matrix, data_of, view_matrix
 
@@ -71,20 +70,6 @@ def split_phases(matrix):
         else:
             turn_columns(&a, largest, <double*>found, <double*>out)
     return turned, phases
-
-
-def unpivot(upper, const int[::1] pivots, Py_ssize_t rank):
-    """The first `rank` rows of LAPACK's pivoted upper triangle, with the columns back in their places."""
-    cdef Matrix a
-    view_matrix(&a, upper, 1)
-    cdef Py_ssize_t n = a.columns.size, size = a.parts * a.real_bytes, i, j
-    rows = np.zeros((rank, n), upper.dtype)
-    cdef char* out = data_of(rows)
-    for i in range(rank):
-        for j in range(i, n):
-            memcpy(out + (i * n + pivots[j] - 1) * size,
-                   a.data + i * a.rows.strides[0] + j * a.columns.strides[0], size)
-    return rows
 
 
 cdef void scale_columns(real* a, Py_ssize_t rows, Py_ssize_t n, const double* by) noexcept nogil:

@@ -39,7 +39,9 @@ def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection,
         if isinstance(operand, MaskedOperand):
             fit = settle(filling_steps(operand, [min(width, rank) for width in ranks], STAGE_TOL))
             filled = operand.completed(expand(fit.core, fit.bases))
-        hosvd = sequential_hosvd if filled.shrinks_by_mode else classical_hosvd
+        # The sequential one is quicker, but holds the tensor with only its first mode compressed.
+        thrifty = filled.shrinks_by_mode and (8 * ranks[0] <= filled.shape[0] or filled.stored < LARGEST_CORE)
+        hosvd = sequential_hosvd if thrifty else classical_hosvd
         projection = hosvd(filled.rough(ROUGH), ranks, all_values=False)
     return projection, max(0, filled.energy - sum_of_squares(projection.core))
 

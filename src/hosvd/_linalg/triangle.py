@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from hosvd._core.columns import unpivot
+from hosvd._core.lapack import cholesky_columns
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, row_gram
 from hosvd._linalg.svd import FEW_COLUMNS, hestenes
 from hosvd._linalg.unfolding import Matrix
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
 
@@ -32,16 +32,13 @@ def with_zeros(values: Array, length: int) -> Array:
     return values if len(values) >= length else np.concatenate([values, np.zeros(length - len(values))])
 
 
-def cholesky_columns(gram: Array, noise: float) -> Array:
-    """The columns of a pivoted Cholesky factor, as rows, down to pivots of size `noise`."""
-    pstrf = lapack.zpstrf if gram.dtype.kind == "c" else lapack.dpstrf
-    upper, pivots, rank, _ = interruptible(len(gram) ** 3 / 3, lambda: pstrf(gram.T, tol=noise))
-    return unpivot(upper, pivots, rank)
+def _triangle(gram: Array, noise: float) -> Array:
+    return interruptible(len(gram) ** 3, lambda: cholesky_columns(gram, noise))
 
 
 def gram_spectrum(gram: Array) -> Subspace:
     """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
-    columns = cholesky_columns(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
+    columns = _triangle(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
     if len(columns) > FEW_COLUMNS:
         columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
     return _spectrum(columns)
@@ -58,9 +55,11 @@ def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
     Where one Gram matrix is too coarse, a second is taken in the basis that the first one gives. Its
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
     """
+    side = matrix.shape[0]
+    check_fits("the work for a mode's whole spectrum", (6, side, side), float, "choose a smaller rank")
     first = gram_spectrum(matrix.gram())
     if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0] or np.finfo(matrix.dtype).bits == 32:
         return first
     basis = complete(first.vectors, len(first.values))
-    vectors, values = _spectrum(cholesky_columns(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
+    vectors, values = _spectrum(_triangle(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
     return Subspace(matmul(basis, vectors), values)

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 # In multiplications: where a call may outlast Ctrl-C's second, and where a thread repays its start.
 LONG_CALL = 1e9
-WORTH_A_THREAD = 5e6
+WORTH_A_THREAD = 1e8
 
 
 def _start(call: Callable[[], Result]) -> Future[Result]:
@@ -39,12 +39,8 @@ def interruptible(work: float, call: Callable[[], Result]) -> Result:
 
 
 def side_by_side(work: float, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-    """The results of `calls`, each of about this much work, on as many threads as the scope allows."""
-    threads = min(thread_count(), len(calls))
-    if threads < 2 or work < WORTH_A_THREAD:
+    """The results of `calls`, each of about this much work, taken at once if there is a thread for each."""
+    if work < WORTH_A_THREAD or thread_count() < len(calls):
         return [interruptible(work, call) for call in calls]
-    results: list[Result] = []
-    for first in range(0, len(calls), threads):
-        futures = [_start(call) for call in calls[first : first + threads]]
-        results += map(_finish, futures)
-    return results
+    others = [_start(call) for call in calls[1:]]
+    return [interruptible(work, calls[0]), *map(_finish, others)]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
+
 from hosvd._core import product
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
 from hosvd._linalg.subspace import singular_subspace
@@ -13,6 +15,8 @@ from hosvd._runtime.typing import Array
 from hosvd._tensors.dimension_tree import DimensionTree
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.scaling import finite_norm, unit_scale
+
+SMALL = 1 << 20  # entries of an intermediate result that are never worth avoiding
 
 
 class DenseOperand(Operand):
@@ -52,23 +56,36 @@ class DenseOperand(Operand):
         if not given:
             return self.array * self.scale
         shrinkage = {mode: factor.shape[1] / len(factor) for mode, factor in given.items()}
-        if self._last_product is None or given.get(self._last_product[0]) is not self._last_product[1]:
-            # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
-            before_skipped = [mode for mode in given if (mode + 1) % len(factors) not in given]
-            fastest = memory_order(self.array)[::-1]
-            first = min(
-                given, key=lambda m: (shrinkage[m] / (2 if m in before_skipped else 1), fastest.index(m))
-            )
-            self._last_product = None
-            self._last_product = (
-                first,
-                given[first],
-                mode_product(self.array, given[first].conj(), first, self.scale),
-            )
-        first, _, result = self._last_product
+        if len(given) == len(factors) > 2 and min(shrinkage.values()) * self.stored > max(
+            self.stored // 8, SMALL
+        ):
+            return self._project_in_slabs(given)
+        first, result = self._first_product(given, shrinkage)
         for mode in sorted(given.keys() - {first}, key=lambda m: (shrinkage[m], m)):
             result = mode_product(result, given[mode].conj(), mode)
         return result
+
+    def _project_in_slabs(self, given: dict[int, Array]) -> Array:
+        slowest = memory_order(self.array)[0]
+        others = [None if mode == slowest else given[mode] for mode in range(len(given))]
+        slabs = np.array_split(self.array, min(8, self.shape[slowest]), slowest)
+        partial = np.concatenate([DenseOperand(slab, self.scale).project(others) for slab in slabs], slowest)
+        return mode_product(partial, given[slowest].conj(), slowest)
+
+    def _first_product(self, given: dict[int, Array], shrinkage: dict[int, float]) -> tuple[int, Array]:
+        """A mode and X times its factor: the last such product if it still holds, or one that shrinks X most."""
+        if self._last_product is None or given.get(self._last_product[0]) is not self._last_product[1]:
+            # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
+            lasting = {mode: 2 if (mode + 1) % len(self.shape) not in given else 1 for mode in given}
+            fastest = memory_order(self.array)[::-1]
+            mode = min(given, key=lambda m: (shrinkage[m] / lasting[m], fastest.index(m)))
+            self._last_product = None
+            self._last_product = (
+                mode,
+                given[mode],
+                mode_product(self.array, given[mode].conj(), mode, self.scale),
+            )
+        return self._last_product[0], self._last_product[2]
 
     def projected(self, factors: Sequence[Array | None]) -> "DenseOperand":
         return DenseOperand(self.project(factors))
