@@ -55,6 +55,11 @@ class Operand(ABC):
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         """The squared distance from X to a CP model, over the observed entries."""
 
+    @property
+    def mode_order(self) -> Sequence[int]:
+        """The order in which it costs least to truncate the modes one after another."""
+        return range(len(self.shape))
+
     def rough(self, tolerance: float) -> "Operand":
         """X for a use that needs singular values only to this share of the largest, where that saves work."""
         return self

@@ -149,13 +149,13 @@ def sequential_hosvd(
     """The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next."""
     order = len(ranks)
     bases: list[Array | None] = [None] * order
-    spectra = []
-    for mode in track(range(order), "HOSVD", "mode"):
+    spectra = [np.empty(0)] * order
+    for mode in track(operand.mode_order, "HOSVD", "mode"):
         rank = ranks[mode]
-        remaining = sum(later is not None for later in ranks[mode:])
+        remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
         tail = None if allowance is None or rank is None else allowance / remaining
         vectors, values = operand.subspace(mode, rank or 0, tail, all_values=all_values)
-        spectra.append(values)
+        spectra[mode] = values
         if rank is not None:
             bases[mode] = vectors
             operand = operand.projected([vectors if m == mode else None for m in range(order)])

@@ -1,6 +1,7 @@
 """The nodes that one rank hosts, and the tensor as the central unit sees it through their masters."""
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,17 @@ class NetworkOperand(BlockedOperand):
         operand = cls.scaled(SharedStore(team))
         operand.team, operand.slabs = team, slabs
         return operand
+
+    @property
+    def mode_order(self) -> Sequence[int]:
+        """Modes whose Gram matrix moves no entries go first, while the tensor is large."""
+        modes, size = range(len(self.shape)), math.prod(self.shape)
+
+        def moves_entries(mode: int) -> bool:
+            tall = self.shape[mode] ** 2 > size
+            return not self.team.state.layout.spans([m for m in modes if m != mode] if tall else [mode])
+
+        return sorted(modes, key=moves_entries)
 
     def take_over(self, stage: str) -> None:
         """Turn the nodes to this operand's work, and count their messages towards `stage`."""
