@@ -230,13 +230,9 @@ class BlockedUnfolding:
             b.reshape(*self._sizes(self.columns), b.shape[1]),
             (*self._sizes(self.rows), b.shape[1]),
         )
-<<<<<<< Updated upstream
         total = self.operand.sum(
             "product", _product, self.rows, self.columns, right, shape=shape, summed=self.columns
         )
-=======
-        total = self.operand.sum("product", _product, self.rows, self.columns, right, shape=shape)
->>>>>>> Stashed changes
         return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
