@@ -124,10 +124,14 @@ def scaling_job(path, name):
     from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
-    comm.Barrier()
-    ranks = comm.gather(timed_fit(SCALED[name](comm), np.load(path, mmap_mode="r")))
+    seconds = []
+    for _ in range(3):
+        comm.Barrier()
+        figures = timed_fit(SCALED[name](comm), np.load(path, mmap_mode="r"))
+        seconds.append(comm.allreduce(figures["seconds"], MPI.MAX))
+    peak = comm.allreduce(figures["peak"], MPI.MAX)
     if comm.rank == 0:
-        print(json.dumps({key: max(figures[key] for figures in ranks) for key in ranks[0]}))
+        print(json.dumps({"seconds": min(seconds), "peak": peak}))
 
 
 def scaling(folder):
@@ -137,12 +141,8 @@ def scaling(folder):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     results = []
     for name in SCALED:
-        runs = [
-            [child([mpiexec, *LOOPBACK, "-n", n], "scaling", x.filename, name) for n in "12"]
-            for _ in range(3)
-        ]
-        one, two = (min(run["seconds"] for run in each) for each in zip(*runs, strict=True))
-        held = max(run[1]["peak"] for run in runs) / (x.nbytes / 2)
+        runs = [child([mpiexec, *LOOPBACK, "-n", ranks], "scaling", x.filename, name) for ranks in "12"]
+        one, two, held = runs[0]["seconds"], runs[1]["seconds"], runs[1]["peak"] / (x.nbytes / 2)
         text = f"{name} on {x.nbytes / 1e9:.2f} GB: {one:.2f} s on 1 rank, {two:.2f} s on 2, {one / two:.2f}x"
         results.append(
             verdict(f"{text}; a rank's peak is {held:.2f}x its share", one / two >= 1.6 and held < 1.5)

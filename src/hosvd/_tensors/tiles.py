@@ -87,12 +87,20 @@ class Tile:
             steps = block_shape(sizes, spanned, limit, self.chunks, order)
         return cover(self.region, steps)
 
+    @property
+    def is_addressable(self) -> bool:
+        """Whether the region is best used where it is: in memory, or in one run of a memory map."""
+        if not isinstance(self.data, np.ndarray) or self.data.dtype != self.dtype:
+            return False
+        return not is_stored(self.data) or bool(self.data[within(self.region, self.frame)].flags.forc)
+
     def load(self) -> Array:
-        """The region in memory: a view if it is there already."""
-        if isinstance(self.data, np.ndarray) and not is_stored(self.data) and self.data.dtype == self.dtype:
+        """The region as one array."""
+        if self.is_addressable:
             return self.read(self.region)
         array = np.empty(extent(self.region), self.dtype)
-        for region in self.plan((), max(SMALLEST_BLOCK // self.dtype.itemsize, 4 * math.prod(self.chunks))):
+        limit = max(SMALLEST_BLOCK // self.dtype.itemsize, 4 * math.prod(self.chunks))
+        for region in self.plan((), limit):
             array[within(region, self.region)] = self.read(region)
             self.release()
         return array

@@ -1,7 +1,7 @@
 """What each rank was given, and how the ranks agree on which tensor that is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,17 +66,20 @@ class Source:
         held = [] if self.tile is None else [self.tile]
         if self.layout is None:
             return [held[0].part(region) for region in own]
-        for region in own:
-            if not (held and intersection(region, held[0].region) == region):
-                check_fits("one rank's share of x", extent(region), self.dtype, "use more ranks")
+        self._check_room(
+            region for region in own if not held or intersection(region, held[0].region) != region
+        )
         return self.layout.collect(self.world, held, wanted, self.dtype)
 
     def arrays(self, wanted: Layout) -> list[Array]:
-        """This rank's regions of `wanted`, in memory."""
-        entries = sum(map(volume, wanted.regions[self.world.rank]))
-        if self.tile is None or is_stored(self.tile.data):
-            check_fits("one rank's share of x", (entries,), self.dtype, "use more ranks, or CPD to stream it")
-        return [tile.load() for tile in self.tiles(wanted)]
+        """This rank's regions of `wanted`, each as one array."""
+        tiles = self.tiles(wanted)
+        self._check_room(tile.region for tile in tiles if not tile.is_addressable)
+        return [tile.load() for tile in tiles]
+
+    def _check_room(self, regions: Iterable[Region]) -> None:
+        remedy = "use more ranks, or let CPD or HOSVD stream it from a file"
+        check_fits("one rank's share of x", [sum(map(volume, regions))], self.dtype, remedy)
 
 
 def open_source(world: World, x: Any, *, complex_values: bool = False) -> Source:
