@@ -98,9 +98,7 @@ class CPD(IterativeSolver):
         given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
         like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
         with self._scope():
-            model = self._fit(as_operand(x, mask, like=like))
-            warn_of_cancellation(model)
-        return model
+            return self._fit(as_operand(x, mask, like=like))
 
     def _fit(self, operand: Operand) -> CP:
         if isinstance(self.init, tuple):
@@ -126,7 +124,7 @@ class CPD(IterativeSolver):
             monitor.history[-1] = operand.relative(als.distance(fit))
         monitor.warn_unless_done()
         weights, factors = constraints.finish(fit, self.rank)
-        return CP(
+        model = CP(
             operand.unscale(weights).astype(factors[0].real.dtype),
             tuple(factors),
             nonnegative=tuple(sorted(constraints.nonnegative)),
@@ -134,6 +132,8 @@ class CPD(IterativeSolver):
             converged=monitor.converged,
             history=np.array(monitor.history),
         )
+        warn_of_cancellation(model)
+        return model
 
     def _fit_occupied(self, shape: Shape, operand: Operand, indices: list[Array]) -> CP:
         """An empty slice's best factor row is zero."""

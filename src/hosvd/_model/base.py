@@ -15,6 +15,7 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
+from hosvd._tensors.coordinates import as_coordinates, with_unit_mode
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.validate import as_operand
 
@@ -132,7 +133,7 @@ class Model(Sequence[Any]):
         """The factor rows that best explain new slices along a mode, with the rest of the model held fixed.
 
         Args:
-            new: A tensor of the model's shape but for its size along `mode`, or one dense slice without it.
+            new: A tensor of the model's shape but for its size along `mode`, or one slice without it.
             mode: The mode that gains slices.
             mask: True where `new` is observed.
             threads: The number of threads; by default, all that this process may use.
@@ -146,6 +147,8 @@ class Model(Sequence[Any]):
             mask = None if mask is None else np.expand_dims(mask, mode)
             row: Array = self.project(np.expand_dims(new, mode), mode, mask=mask, threads=threads)[0]
             return row
+        if (entries := as_coordinates(new, "new")) is not None and entries.shape == others:
+            return self.project(with_unit_mode(entries, mode), mode, mask=mask, threads=threads).ravel()
         with thread_scope(threads):
             operand = as_operand(new, mask, "new", like=self.dtype)
             if (

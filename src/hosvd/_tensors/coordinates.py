@@ -22,3 +22,9 @@ def as_coordinates(x: Any, name: str) -> coo_array | None:
         return None
     values = values.astype(np.float32) if values.dtype == np.float16 else values  # SciPy has no float16
     return coo_array((values, tuple(coords)), shape=tuple(map(int, x.shape)))
+
+
+def with_unit_mode(x: coo_array, mode: int) -> coo_array:
+    """`x` with a new mode of length 1. Unlike `reshape`, this linearises no index."""
+    coords = *x.coords[:mode], np.zeros_like(x.coords[0]), *x.coords[mode:]
+    return coo_array((x.data, coords), shape=(*x.shape[:mode], 1, *x.shape[mode:]))

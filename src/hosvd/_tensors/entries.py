@@ -36,9 +36,6 @@ class Entries(NamedTuple):
         """Cut wherever a coordinate changes in one of these modes."""
         return Groups(self, np.flatnonzero(self.steps(modes).astype(bool)))
 
-    def select(self, chosen: Array) -> "Entries":
-        return Entries(self.coords.compress(chosen, axis=0), self.values.compress(chosen), self.sizes)
-
 
 class Groups(NamedTuple):
     """Runs of entries: group g is starts[g]:starts[g + 1]."""
@@ -63,6 +60,9 @@ class Groups(NamedTuple):
     ) -> Array:
         """`out`, with each group's sum of values times the product of their rows in these modes' factors."""
         coords, values, _ = self.entries
+        if not factors:  # every mode tells groups apart, so each is one entry
+            out[slice(None) if targets is None else targets, 0] = values[self.starts[:-1]]
+            return out
         modes, packed = list(factors), list(factors.values())
         return group_sums(coords, values, self.starts, modes, packed, kronecker, out, targets, thread_count())
 

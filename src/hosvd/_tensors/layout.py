@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
-from hosvd._linalg.products import subtract_matmul
+from hosvd._linalg.products import matmul, subtract_matmul
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType, Shape
@@ -98,11 +98,28 @@ class Layout:
         sizes = [shape[mode] for mode in whole]
         targets = np.ravel_multi_index([self.occupied[mode][groups.keys(mode)] for mode in whole], sizes)
         out = np.zeros((math.prod(sizes), math.prod(shape[mode] for mode in packed)), dtype)
-        if packed:
-            groups.sums(packed, out, targets, kronecker=True)
-        else:
-            out[targets, 0] = groups.entries.values
+        groups.sums(packed, out, targets, kronecker=True)
         return _in_mode_order(out, [*whole, *packed], shape)
+
+    def times_core(self, core: Array, factors: Sequence[Array | None], mode: int) -> Array:
+        """The projection in all modes but `mode`, summed over those against `core`."""
+        packed = self.pack(factors, mode, core.dtype)
+        whole = [other for other in self.others(mode) if other not in packed]
+        width, rank = math.prod(core.shape[other] for other in packed), core.shape[mode]
+        slabs = core.transpose(*whole, *packed, mode).reshape(*(core.shape[m] for m in whole), width, rank)
+        check_fits("the new rows", (self.shape[mode], rank), core.dtype, "pass fewer slices at a time")
+        out = np.zeros((self.shape[mode], rank), core.dtype)
+        if not whole:
+            for rows, block in self.projected_rows(factors, mode, core.dtype, rank):
+                out[self.occupied[mode][rows]] = matmul(block, slabs)
+            return out
+        groups, step = self.groups([mode, *whole]), max(1, ROW_BLOCK // (width * rank))
+        for start in range(0, groups.size, step):
+            part = groups.part(start, start + step)
+            block = part.sums(packed, np.empty((part.size, width), core.dtype), kronecker=True)
+            indices, *others = (self.occupied[m][part.keys(m)] for m in (mode, *whole))
+            np.add.at(out, indices, np.einsum("gw,gwr->gr", block, slabs[tuple(others)]))
+        return out
 
     def _core(self, factors: Sequence[Array | None], shape: Sequence[int]) -> Array:
         """Each entry costs a row of the unfolding, and each slice the whole core."""

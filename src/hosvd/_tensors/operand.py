@@ -60,6 +60,15 @@ class Operand(ABC):
         """The order in which it costs least to truncate the modes one after another."""
         return range(len(self.shape))
 
+    def times_core(self, core: Array, factors: Sequence[Array | None], mode: int) -> Array:
+        """`project(factors)`, in which `mode` is whole, summed against `core` over all the other modes."""
+        others = [other for other in range(core.ndim) if other != mode]
+        return np.tensordot(self.project(factors), core, (others, others))
+
+    def least_ranks(self, ranks: Sequence[int | None], tail: float) -> list[int | None]:
+        """Lower bounds on the widths of `subspace(mode, rank, tail)`, which show early that a core cannot fit."""
+        return [rank and 1 for rank in ranks]
+
     def rough(self, tolerance: float) -> "Operand":
         """X for a use that needs singular values only to this share of the largest, where that saves work."""
         return self

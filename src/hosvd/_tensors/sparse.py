@@ -11,8 +11,9 @@ from scipy.sparse import coo_array
 from hosvd._linalg.krylov import TOLERANCE
 from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, sum_of_squares
-from hosvd._linalg.subspace import FIRST_TRIAL_RANK, grow_subspace
+from hosvd._linalg.subspace import FIRST_TRIAL_RANK, grow_subspace, rank_for_tail
 from hosvd._linalg.triangle import Subspace
+from hosvd._runtime.memory import memory_limit
 from hosvd._runtime.typing import Array, DType
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.entries import canonical_entries
@@ -20,10 +21,11 @@ from hosvd._tensors.layout import Layout, with_empty_rows
 from hosvd._tensors.model_values import cp_values, precise_gram, precise_squares, tucker_values
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.scaling import NotFiniteError, finite_norm, unit_scale
-from hosvd._tensors.sparse_projection import SparseProjection, allowance
+from hosvd._tensors.sparse_projection import SparseProjection
 from hosvd._tensors.sparse_unfolding import SparseUnfolding
 
 MANY_SLICES = 10_000  # up to here, empty ones cost nothing, and a random start is that of the dense tensor
+SMALL_PROJECTION = 1 << 18  # entries up to which one is simply formed
 WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
 
 
@@ -36,6 +38,7 @@ class SparseOperand(Operand):
         self.layout, self.shape, self.dtype, self.scale = layout, layout.shape, dtype, scale
         self.stored = max(1, len(layout.entries.values))
         self._energy = precise_squares(layout.entries.values)
+        self._ready: dict[int, Subspace] = {}
 
     @classmethod
     def scaled(cls, x: coo_array, dtype: DType, name: str) -> Self:
@@ -59,7 +62,7 @@ class SparseOperand(Operand):
 
     def rough(self, tolerance: float) -> Self:
         twin = copy.copy(self)
-        twin.tolerance = tolerance
+        twin.tolerance, twin._ready = tolerance, {}
         return twin
 
     def without_empty_slices(self) -> tuple[Operand, list[Array]] | None:
@@ -74,20 +77,56 @@ class SparseOperand(Operand):
     ) -> Subspace:
         size, occupied = self.shape[mode], self.layout.occupied[mode]
         side = min(len(occupied), math.prod(self.layout.entries.sizes) // max(1, len(occupied)))
-        known = min(rank or (side if side <= WHOLE_SPECTRUM else FIRST_TRIAL_RANK), len(occupied))
+        count = rank or (
+            min(size, math.prod(self.shape) // size) if side <= WHOLE_SPECTRUM else FIRST_TRIAL_RANK
+        )
         found = None
-        if known:
-            unfolding = SparseUnfolding(self.layout.by_fibre(mode), mode)
-            found = grow_subspace(
-                lambda trial: unfolding.leading(trial, self.tolerance), known, tail, self.energy, side, known
-            )
-        vectors, values = found or (np.empty((0, 0)), np.zeros(1))
-        if not rank:
-            return Subspace(np.empty((size, 0), self.dtype), values)
+        if known := min(rank or min(count, side), len(occupied)):
+            unfolding, ready = self._unfolding(mode), self._ready.pop(mode, None)
+
+            def leading(trial: int) -> Subspace:
+                return (
+                    ready
+                    if ready and len(ready.values) >= trial
+                    else unfolding.leading(trial, self.tolerance)
+                )
+
+            found = grow_subspace(leading, known, tail, self.energy, side, known)
+        vectors, values = found or (np.empty((0, 0)), np.empty(0))
         if tail is not None:
-            rank = max(1, vectors.shape[1])
-        vectors = with_empty_rows(vectors, occupied, size, rank, self.dtype)
-        return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
+            count = rank = max(1, vectors.shape[1])
+        vectors = with_empty_rows(vectors[:, :rank], occupied, size, rank, self.dtype)
+        return Subspace(vectors, np.pad(values, (0, max(0, count - len(values)))))
+
+    def _unfolding(self, mode: int) -> SparseUnfolding:
+        return SparseUnfolding(self.layout.by_fibre(mode), mode)
+
+    def least_ranks(self, ranks: Sequence[int | None], tail: float) -> list[int | None]:
+        """The modes grow side by side until the core is sure to fit or not to, and `subspace` goes on from there."""
+        least = super().least_ranks(ranks, tail)
+        most = [rank and min(rank, size) for rank, size in zip(ranks, self.layout.entries.sizes, strict=True)]
+
+        def fits(bounds: Sequence[int | None]) -> bool:
+            sizes = [size if bound is None else bound for size, bound in zip(self.shape, bounds, strict=True)]
+            return math.prod(sizes) * self.dtype.itemsize <= memory_limit()
+
+        trial = 0
+        while fits(least) and not fits(most):
+            for mode, (low, high) in enumerate(zip(least, most, strict=True)):
+                if low is None or high is None or low >= high:
+                    continue
+                if not trial:
+                    least[mode] = min(high, self._unfolding(mode).least_rank(tail))
+                    continue
+                self._ready[mode] = self._unfolding(mode).leading(min(trial, high), self.tolerance)
+                values = self._ready[mode].values
+                unknown = self.energy - float(values @ values)
+                if unknown <= tail or not values[-1]:
+                    least[mode] = most[mode] = rank_for_tail(values, tail, min(unknown, tail))
+                else:  # no further value exceeds the last
+                    least[mode] = max(low, min(high, len(values) + int((unknown - tail) / values[-1] ** 2)))
+            trial = max(FIRST_TRIAL_RANK, 2 * trial + 2)
+        return least
 
     def project(self, factors: Sequence[Array | None]) -> Array:
         return self.layout.project(factors, self.dtype)
@@ -96,8 +135,11 @@ class SparseOperand(Operand):
         if all(factor is None for factor in factors):
             return self
         projection = SparseProjection(self.layout, factors, self)
-        small = math.prod(projection.shape) <= allowance(self.layout)
+        small = math.prod(projection.shape) <= SMALL_PROJECTION
         return DenseOperand(self.project(factors)) if small else projection
+
+    def times_core(self, core: Array, factors: Sequence[Array | None], mode: int) -> Array:
+        return self.layout.times_core(core, factors, mode)
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self.layout.mttkrp(factors, mode, self.dtype)

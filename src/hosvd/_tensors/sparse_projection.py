@@ -1,8 +1,8 @@
-"""A sparse tensor projected in some modes, where the result is too large to be formed."""
+"""A sparse tensor projected in some modes, without forming the result, which may be far larger."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.sparse import bsr_array
@@ -19,14 +19,21 @@ from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.layout import REMEDY, Layout, with_empty_rows
 from hosvd._tensors.operand import Operand
 
-SMALL = 1 << 22  # entries that any tensor may form at once
+FORMED = 1 << 24  # entries of an unfolding that may be held at once, however few the non-zeros
+SMALL_TRIANGLE = 200  # the side up to which a whole spectrum costs less than a Krylov method
 KRYLOV_PASSES = 10  # over the projection, which a subspace usually takes
 WIDEST_GRAM = 4096
 
 
-def allowance(layout: Layout) -> int:
-    """The entries of a dense intermediate result that is small beside the tensor."""
-    return max(SMALL, 4 * len(layout.entries.values))
+def _normal_times(matrix: Array, block: Array) -> Array:
+    return adjoint_matmul(matrix, matmul(matrix, block))
+
+
+def _total(terms: Iterator[Array]) -> Array:
+    total = next(terms)
+    for term in terms:
+        total += term
+    return total
 
 
 class SparseProjection(Operand):
@@ -63,29 +70,31 @@ class SparseProjection(Operand):
         return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
 
     def _by_rows(self, mode: int, rank: int) -> Subspace:
-        """The unfolding Y is dense, and is formed a block of rows at a time: Y V spans the answer, if V is Y^H's."""
+        """The unfolding Y is dense, and formed whole or by blocks of rows. Y V spans the answer if V is Y^H's."""
         size, width = len(self.layout.occupied[mode]), math.prod(self.shape) // self.shape[mode]
-        rows = functools.partial(self.layout.projected_rows, self.factors, mode, self.dtype)
-        if size * width <= allowance(self.layout) or min(size, width) <= 4 * rank:
-            return singular_subspace(Unfolding(next(rows(size))[1], 1), rank, all_values=False)
-
-        def gram_times(block: Array) -> Array:
-            image = np.zeros_like(block)
-            for _, part in rows(block.shape[1]):
-                image += adjoint_matmul(part, matmul(part, block))
-            return image
-
-        one_pass = 2 * self.stored + 4 * size * block_width(rank)
-        if width <= WIDEST_GRAM and size * width <= KRYLOV_PASSES * one_pass:
-            gram = row_gram(np.zeros((width, 0), self.dtype))
-            for _, part in rows(width):
-                gram += row_gram(part.T)
-            times = functools.partial(matmul, gram.conj())
-            right = leading_subspace(times, width, rank, gram.dtype, narrow_width(rank)).vectors
+        blocks = functools.partial(self.layout.projected_rows, self.factors, mode, self.dtype)
+        if size * width <= max(FORMED, 4 * self.stored) or min(size, width) <= 4 * rank:
+            _, whole = next(blocks(size))
+            if min(size, width) <= max(SMALL_TRIANGLE, 4 * rank):
+                return singular_subspace(Unfolding(whole, 1), rank, all_values=False)
+            times = functools.partial(_normal_times, whole)
+            left = matmul(whole, leading_subspace(times, width, rank, self.dtype, narrow_width(rank)).vectors)
         else:
-            right = leading_subspace(gram_times, width, rank, self.dtype).vectors
-        right = right.astype(self.dtype, copy=False)
-        left = np.concatenate([matmul(part, right) for _, part in rows(rank)])
+            one_pass = 2 * self.stored + 4 * size * block_width(rank)
+            if width <= WIDEST_GRAM and size * width <= KRYLOV_PASSES * one_pass:
+                gram = _total(row_gram(part.T) for _, part in blocks(max(width, FORMED // 4 // width)))
+                times = functools.partial(matmul, gram.conj())
+                right = leading_subspace(times, width, rank, gram.dtype, narrow_width(rank)).vectors
+            else:
+                right = leading_subspace(
+                    lambda b: _total(_normal_times(part, b) for _, part in blocks(rank)),
+                    width,
+                    rank,
+                    self.dtype,
+                ).vectors
+            right, left = right.astype(self.dtype), np.empty((size, right.shape[1]), self.dtype)
+            for rows, part in blocks(rank):
+                left[rows] = matmul(part, right)
         vectors, values = singular_subspace(Unfolding(left, 1), rank, all_values=False)
         return Subspace(vectors, values[:rank])
 

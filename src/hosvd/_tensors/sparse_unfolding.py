@@ -6,7 +6,7 @@ from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._linalg.bases import complete, fix_signs
 from hosvd._linalg.krylov import leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul
-from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.subspace import rank_for_tail, singular_subspace
 from hosvd._linalg.triangle import Subspace, gram_spectrum
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._runtime.memory import check_fits
@@ -45,6 +45,9 @@ class SparseUnfolding:
             matrix._replace(values=matrix.values.conj()), np.append(np.flatnonzero(heads), len(shared))
         )
         self.diagonal = diagonal[self.coupled, None]
+        self._overlaps = np.empty(
+            (0, 0)
+        )  # B^H times a block; kept, since fresh pages cost as much as the product
 
         lone = np.delete(np.arange(self.size), self.coupled)
         self.lone = lone[np.argsort(-diagonal[lone], kind="stable")]
@@ -56,12 +59,18 @@ class SparseUnfolding:
             return np.hstack(
                 [self.gram_times(block[:, j : j + PANEL]) for j in range(0, block.shape[1], PANEL)]
             )
-        image = block
-        for groups, column in (self.adjoint, ROW), (self.by_row, FIBRE):
-            packed = Packed(image, None, False, thread_count())
-            image = groups.sums({column: packed}, aligned_empty(groups.size, block.shape[1], self.dtype))
+        width, threads = block.shape[1], thread_count()
+        if self._overlaps.shape[1] != width:
+            self._overlaps = aligned_empty(self.adjoint.size, width, self.dtype)
+        self.adjoint.sums({ROW: Packed(block, None, False, threads)}, self._overlaps)
+        image = aligned_empty(len(block), width, self.dtype)
+        self.by_row.sums({FIBRE: Packed(self._overlaps, None, False, threads)}, image)
         image += self.diagonal * block
         return image
+
+    def least_rank(self, tail: float) -> int:
+        """A lower bound on the rank that leaves out at most `tail`: what the fibres of one entry alone need."""
+        return rank_for_tail(-np.sort(-np.append(np.sqrt(self.diagonal), self.lone_values)), tail)
 
     def leading(self, rank: int, tolerance: float) -> Subspace:
         """Exactly `rank` vectors and values; no more than there are rows."""

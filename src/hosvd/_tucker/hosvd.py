@@ -88,8 +88,8 @@ class HOSVD(Solver):
         limits = largest_ranks(operand.shape)
         ranks = rank_per_mode(limits if self.rank is None else self.rank, limits)
         allowance = self._allowance(operand)
-        if allowance is None:
-            check_model_fits(operand, ranks)
+        tail = allowance and allowance / max(1, len(ranks) - ranks.count(None))
+        check_model_fits(operand, ranks if tail is None else operand.least_ranks(ranks, tail))
         core, bases, spectra = (sequential_hosvd if self.sequential else classical_hosvd)(
             operand, ranks, allowance
         )

@@ -6,8 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.linalg
 
 from hosvd._archive import Archive
+from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, mode_product
 from hosvd._model.base import Model, read_only
 from hosvd._runtime.threads import thread_scope
@@ -159,7 +161,9 @@ class Tucker(Model):
             slices = zip(_unfold(new.array, mode), _unfold(new.seen, mode), strict=True)
             rows = np.array([np.linalg.lstsq(design[seen], x[seen] * new.scale)[0] for x, seen in slices])
         else:
-            rows = np.linalg.lstsq(_unfold(core, mode).T, _unfold(new.project(bases), mode).T)[0].T
+            inverse = scipy.linalg.pinv(in_double(_unfold(core, mode))).T.astype(core.dtype)
+            inverse = np.moveaxis(inverse.reshape(np.moveaxis(core, mode, 0).shape), 0, mode)
+            rows = new.times_core(inverse, bases, mode)
         return np.asarray(rows / (new.scale * norm))
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
