@@ -1,5 +1,6 @@
 """The SVD driver: chooses how to precondition a matrix, then lets the Jacobi sweep finish it."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 # Rotating by the Gram matrix's eigenvectors mixes columns, never rows. It keeps Jacobi's accuracy when
-# no column is much shorter than another, or when no singular value is small.
+# no column is much shorter than another that it meets.
 EVEN_SCALING = 8.0
-MILD_CONDITION = {4: 3e1, 8: 1e3}  # by the bytes of a real number
+BAND_BITS = {4: 4, 8: 8}  # the binary digits that a band of lengths spans, by the bytes of a real number
 GRAM_RESOLUTION = 1e-15  # below this share of the largest, an eigenvalue's vector is noise
 FEW_COLUMNS = 16  # up to here, sweeps cost less than a call to LAPACK
 
@@ -55,55 +56,75 @@ def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> Fa
 
 
 def _preconditioned(a: Array, vectors: bool) -> Factors:
-    magnitudes = np.abs(a) if a.dtype.kind == "f" else np.maximum(np.abs(a.real), np.abs(a.imag))
+    magnitudes = _magnitudes(a)
     row_sizes, column_sizes = magnitudes.max(1), magnitudes.max(0)
     del magnitudes
     exponent = math.frexp(row_sizes.max())[1]
     limit = np.finfo(a.dtype).maxexp
     if column_sizes.min() > column_sizes.max() / EVEN_SCALING and abs(exponent) < limit // 4:
-        rotated = _rotated_by_gram(a.T, vectors, even=True)
-        if rotated is not None:
-            return rotated
+        values, basis = eigenpairs(row_gram(a.T))
+        if values[-1] > values[0] * GRAM_RESOLUTION:
+            rotation = basis.T.conj().astype(a.dtype, copy=False)
+            return hestenes(matmul(rotation, a.T), rotation if vectors else None)
     # Scale up freely, but down only as far as QR needs, which keeps the smallest entries from underflowing.
     shift = -exponent if exponent < 0 else min(0, limit - 4 - a.size.bit_length() // 2 - exponent)
     shift = min(shift, limit - 1)
-    u, s, v, sweeps = _through_triangle(a, np.argsort(-row_sizes, kind="stable"), 2.0**shift, vectors)
+    row_order = np.argsort(-row_sizes, kind="stable")
+    u, s, v, sweeps = _through_triangle(np.multiply(a[row_order], 2.0**shift, order="F"), vectors)
     with np.errstate(over="ignore"):
-        return Factors(u, np.ldexp(s, -shift), v, sweeps)
+        return Factors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)
 
 
-def _rotated_by_gram(columns: Array, vectors: bool, even: bool) -> Factors | None:
-    """Jacobi after a rotation by approximate singular vectors, or None where that is unsafe or useless."""
-    values, basis = eigenpairs(row_gram(columns))
-    mild = MILD_CONDITION[columns.real.itemsize] ** -2
-    if values[-1] <= values[0] * (GRAM_RESOLUTION if even else mild):
-        return None
-    rotation = basis.T.conj().astype(columns.dtype, copy=False)
-    return hestenes(matmul(rotation, columns), rotation if vectors else None)
+def _magnitudes(a: Array) -> Array:
+    """Within a factor of 2 of the absolute values, and never overflowing."""
+    magnitudes: Array = np.abs(a) if a.dtype.kind == "f" else np.maximum(np.abs(a.real), np.abs(a.imag))
+    return magnitudes
 
 
-def _through_triangle(a: Array, row_order: Array, scale: float, vectors: bool) -> Factors:
-    """With sorted rows and pivoted columns, a = Q R, and R's rows are graded whichever way a was."""
-    n = a.shape[1]
-    ordered = np.multiply(a[row_order], scale, order="F")
-    *q, r, pivots = interruptible(
-        8 * a.size * n,
-        lambda: scipy.linalg.qr(
-            ordered,
-            mode="economic" if vectors else "raw",
-            pivoting=True,
-            overwrite_a=True,
-            check_finite=False,
-        ),
+def _qr(a: Array, vectors: bool, pivoting: bool) -> tuple[Array, ...]:
+    """Overwrites `a`. Without `vectors`, what stands in Q's place is of no use."""
+    mode = "economic" if vectors else "raw"
+    qr = functools.partial(
+        scipy.linalg.qr, a, mode=mode, pivoting=pivoting, overwrite_a=True, check_finite=False
     )
-    diagonal = np.abs(r.diagonal())
-    factors = None
-    if n > FEW_COLUMNS and diagonal[-1] > diagonal[0] / MILD_CONDITION[a.real.itemsize]:
-        unit = math.ldexp(1, -math.frexp(diagonal[0])[1])
-        factors = _rotated_by_gram(r * unit, vectors, even=False)
-        factors = factors and factors._replace(s=factors.s / unit)
-    # R^T = x diag(s) y^H, so a = (Q conj(y)) diag(s) conj(x)^H.
-    x, s, y, sweeps = factors or hestenes(r, np.eye(n, dtype=a.dtype) if vectors else None)
+    return interruptible(8 * a.size * a.shape[1], qr)
+
+
+def _through_triangle(a: Array, vectors: bool) -> Factors:
+    """With sorted rows and pivoted columns, a = Q R, and R's rows are graded whichever way a was.
+
+    A second QR, R^T = P T, leaves T's rows nearly orthogonal wherever their lengths differ much. Then
+    T^T = x diag(s) y^H gives a = (Q x) diag(s) (conj(P) y)^H.
+    """
+    q, r, pivots = _qr(a, vectors, pivoting=True)
+    p, t = _qr(r.T, vectors, pivoting=False)
+    rotation = np.eye(len(t), len(t) if vectors else 0, dtype=a.dtype)
+    if len(t) > FEW_COLUMNS:
+        _rotate_bands(t, rotation)
+    x, s, y, sweeps = hestenes(t, rotation)
     if not vectors:
         return Factors(y, s, y, sweeps)
-    return Factors(matmul(q[0], y.conj())[np.argsort(row_order)], s, x.conj()[np.argsort(pivots)], sweeps)
+    return Factors(matmul(q, x), s, matmul(p.conj(), y)[np.argsort(pivots)], sweeps)
+
+
+def _rotate_bands(columns: Array, rotation: Array) -> None:
+    """Rotate each band of similarly long rows of `columns` by its Gram matrix's eigenvectors, in place.
+
+    A second set of bands straddles the borders of the first.
+    """
+    width = BAND_BITS[columns.real.itemsize]
+    for offset in 0, width // 2:
+        sizes = _magnitudes(columns).max(1)
+        exponents = np.frexp(sizes)[1]
+        bands = np.where(sizes > 0, (exponents[sizes.argmax()] - exponents + offset) // width, -1)
+        for band in np.unique(bands[bands >= 0]):
+            members = np.flatnonzero(bands == band)
+            if len(members) > 2:
+                unit = max(sizes[members].max(), np.finfo(columns.dtype).tiny)
+                turn = eigenpairs(row_gram(columns[members] / unit))[1].T.conj().astype(columns.dtype)
+                columns[members], rotation[members] = (
+                    matmul(turn, columns[members]),
+                    matmul(turn, rotation[members]),
+                )
+        if bands.max() <= 0:
+            return
