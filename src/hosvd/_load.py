@@ -12,6 +12,7 @@ MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
     "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
+    "tags": ("hosvd.tags", "TagModel"),
 }
 
 

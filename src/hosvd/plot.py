@@ -12,6 +12,7 @@ from hosvd._tucker.model import Tucker
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 MARKED_POINTS = 30  # a line of more points is drawn without markers
 
@@ -126,4 +127,27 @@ def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
         panel.plot(scan.ranks, values, "o-")
         panel.axvline(scan.suggested_rank, color="grey", linestyle=":")
         panel.set(xlabel="rank", ylabel=label)
+    return figure
+
+
+def precision_recall(table: "DataFrame", *, ax: Any = None) -> "Figure":
+    """Precision against recall with their intervals: a line for each method, and a point for each of its rows.
+
+    Args:
+        table: What `hosvd.tags.evaluate` returned.
+        ax: The axes to draw on; by default, a new figure's.
+    """
+    if not {"method", "precision_low", "recall_low"} <= set(getattr(table, "columns", ())):
+        raise TypeError(f"table must be the result of hosvd.tags.evaluate, got {type(table).__name__}")
+    figure, (panel,) = _panels(1, ax)
+    lines, methods = [], table.groupby("method", sort=False)
+    for _, rows in methods:
+        x, y = (rows[[f"{name}_low", name, f"{name}_high"]].to_numpy().T for name in ("recall", "precision"))
+        lines.append(panel.errorbar(x[1], y[1], np.diff(y, axis=0), np.diff(x, axis=0), "o-", elinewidth=0.5))
+    varied, what = ("query_tags", "tags in a query") if "query_tags" in table else ("k", "tags recommended")
+    panel.locator_params(axis="x", integer=False)
+    panel.set(
+        xlabel="recall", ylabel="precision", title=f"{table[varied].min()} to {table[varied].max()} {what}"
+    )
+    panel.legend(lines, [_plain(method) for method, _ in methods])
     return figure

@@ -1,0 +1,135 @@
+"""The methods to beat: counting, the SVD of item × tag counts, and the plain HOSVD of the taggings."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._runtime.typing import Array
+from hosvd._tucker.hosvd import HOSVD
+from hosvd.tags._labels import UNKNOWN
+from hosvd.tags._latent import leading_vectors
+from hosvd.tags._scorer import (
+    Scorer,
+    Settings,
+    cosines,
+    dense_shares,
+    partner_mode,
+    rows_or,
+    shares,
+    sparse_cosines,
+)
+from hosvd.tags._taggings import Taggings
+
+SVD_RANK = 64
+HOSVD_RANK = 64
+HOSVD_CORE_ENTRIES = 2**20
+TIE_BREAK = 1e-4
+
+
+class Popular(Scorer):
+    """Recommends by the sum of the user's and the item's tag shares; searches by literal matching."""
+
+    @staticmethod
+    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+        return {}
+
+    def tag_scores(self, queries: Array) -> Array:
+        taggings = self.taggings
+        profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
+        overall = (TIE_BREAK * dense_shares(taggings.totals[-1])).astype(np.float32)
+        return np.asarray(reduce(add, map(shares, profiles)).toarray() + overall)
+
+    def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
+        """The number of tags matched; then the counts of the tags and of the context; then popularity."""
+        taggings = self.taggings
+        matches = taggings.profiles(taggings.tag_mode, tags, mode)
+        others = [taggings.profiles(other, np.array([code]), mode) for other, code in context.items()]
+        strength = sum(shares(profile).sum(axis=0) for profile in (matches, *others))
+        strength = strength / (len(tags) + len(context) + 1) + TIE_BREAK * dense_shares(taggings.totals[mode])
+        return np.asarray(matches.sign().sum(axis=0) + strength)
+
+    def similarities(self, mode: int, code: int) -> Array:
+        partner = partner_mode(mode, self.taggings.shape, self.item_mode)
+        return sparse_cosines(self.taggings.pairs(mode, partner), code)
+
+
+class MatrixSVD(Scorer):
+    """The item × tag counts A are approximated by A V Vᵀ. Other modes are folded in by their tag counts."""
+
+    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(taggings, learnt, item_mode)
+        self.basis = self.array("basis", taggings.shape[-1])
+        self.points = [
+            taggings.pairs(mode, taggings.tag_mode) @ self.basis for mode in taggings.context_modes
+        ]
+
+    @staticmethod
+    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+        matrix = taggings.pairs(taggings.tag_mode, item_mode).tocoo()
+        return {"basis": leading_vectors(matrix, 0, settings.rank(-1, SVD_RANK))[0]}
+
+    def tag_scores(self, queries: Array) -> Array:
+        points = rows_or(self.points[self.item_mode], queries[:, self.item_mode], 0)
+        no_item = queries[:, self.item_mode] == UNKNOWN
+        for mode in self.taggings.context_modes:
+            points[no_item] += rows_or(self.points[mode], queries[no_item, mode], 0)
+        scores = points @ self.basis.T
+        scores[(queries == UNKNOWN).all(axis=1)] = self.taggings.totals[-1]
+        return np.asarray(scores)
+
+    def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
+        query = self.basis[tags].sum(axis=0)
+        for other, code in context.items():
+            query += self.points[other][code] / self.taggings.totals[other][code]
+        return np.asarray(self.points[mode] @ query)
+
+    def similarities(self, mode: int, code: int) -> Array:
+        values = np.linalg.norm(self.points[self.item_mode], axis=0)
+        return cosines([*self.points, self.basis * values][mode], code)
+
+
+class PlainHOSVD(Scorer):
+    """Scores are the entries of the truncated HOSVD, summed over the modes that a query leaves open."""
+
+    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(taggings, learnt, item_mode)
+        self.core = self.array("core")
+        sizes = enumerate(zip(taggings.shape, self.core.shape, strict=True))
+        self.factors = [self.array(f"factor{mode}", *size) for mode, size in sizes]
+        self.sums = [factor.sum(axis=0) for factor in self.factors]
+
+    @staticmethod
+    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+        order = len(taggings.shape)
+        rank = settings.ranks or min(HOSVD_RANK, round(HOSVD_CORE_ENTRIES ** (1 / order)))
+        tensor = coo_array((taggings.counts, tuple(taggings.coords)), shape=taggings.shape)
+        core, factors = HOSVD(rank).fit(tensor)
+        return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
+
+    def floats_per_query(self) -> int:
+        return max(self.taggings.shape[-1], math.prod(self.core.shape[1:]))
+
+    def tag_scores(self, queries: Array) -> Array:
+        rows = [rows_or(self.factors[m], queries[:, m], self.sums[m]) for m in self.taggings.context_modes]
+        partial = rows[0] @ self.core.reshape(len(self.core), -1)
+        for row in rows[1:]:
+            partial = (row[:, None] @ partial.reshape(*row.shape, -1))[:, 0]
+        return np.asarray(partial @ self.factors[-1].T)
+
+    def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
+        vectors = [
+            self.factors[m][context[m]] if m in context else self.sums[m] for m in self.taggings.context_modes
+        ]
+        vectors.append(self.factors[-1][tags].sum(axis=0))
+        partial = np.moveaxis(self.core, mode, 0)
+        for vector in reversed(vectors[:mode] + vectors[mode + 1 :]):
+            partial = partial @ vector
+        return np.asarray(self.factors[mode] @ partial)
+
+    def similarities(self, mode: int, code: int) -> Array:
+        values = np.linalg.norm(np.moveaxis(self.core, mode, 0).reshape(self.core.shape[mode], -1), axis=1)
+        return cosines(self.factors[mode] * values, code)

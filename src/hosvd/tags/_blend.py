@@ -1,0 +1,114 @@
+"""The default method: a log-linear blend of counts, HOSVD neighbourhoods and PITF; latent search."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from hosvd._runtime.progress import track
+from hosvd._runtime.typing import Array
+from hosvd.tags._evidence import Evidence
+from hosvd.tags._labels import UNKNOWN
+from hosvd.tags._latent import LatentSpace
+from hosvd.tags._pitf import PITF, train_pitf
+from hosvd.tags._pitf import RANK as PITF_RANK
+from hosvd.tags._scorer import FLOOR, Scorer, Settings, dense_shares, partner_mode, sparse_cosines
+from hosvd.tags._taggings import Taggings
+from hosvd.tags._weights import fit_weights, validation_posts
+
+PARTS = ("counts", "neighbours", "pitf")
+RANK = 128
+# In a search, the exponent of the context's affinity, where the query's is 1.
+CONTEXT_WEIGHT = 0.5
+
+
+def _learn_parts(
+    taggings: Taggings, item_mode: int, modes: Sequence[int], settings: Settings
+) -> dict[str, Array]:
+    learnt = {"parts": np.isin(PARTS, settings.parts)}
+    for mode in track(modes, "latent spaces", "mode"):
+        partner = partner_mode(mode, taggings.shape, item_mode)
+        space = LatentSpace.learn(taggings, mode, partner, settings.rank(mode, RANK))
+        learnt[f"basis{mode}"], learnt[f"values{mode}"] = space
+    if "pitf" in settings.parts:
+        learnt |= train_pitf(taggings, min(settings.rank(-1, PITF_RANK), PITF_RANK), settings.rng)
+    return learnt
+
+
+def _case(queries: Array) -> Array:
+    """The row of weights for each query: 0 if it lacks no mode, 1 + m if only mode m, else the last."""
+    unknown = queries == UNKNOWN
+    lacking = unknown.sum(axis=1)
+    alone = (lacking == 1) & (queries.shape[1] > 1)
+    return np.select([lacking == 0, alone], [0, 1 + unknown.argmax(axis=1)], queries.shape[1] + 1)
+
+
+class Blend(Scorer):
+    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(taggings, learnt, item_mode)
+        self.spaces = {
+            mode: self._space(mode) for mode in range(len(taggings.shape)) if f"basis{mode}" in learnt
+        }
+        self.directions = {mode: space.directions() for mode, space in self.spaces.items()}
+        counts, neighbours, pitf = self.array("parts", len(PARTS))
+        self.evidence = Evidence(
+            taggings,
+            counts,
+            {mode: self.directions[mode] for mode in taggings.context_modes} if neighbours else {},
+            PITF(taggings, learnt, item_mode) if pitf else None,
+        )
+        self.weights = np.tile(self.evidence.fixed_weights(), (len(taggings.shape) + 1, 1))
+        if "weights" in learnt:
+            self.weights = self.array("weights", *self.weights.shape)
+        self.learnt = {**learnt, "weights": self.weights}  # a saved model keeps even the fixed ones
+
+    def _space(self, mode: int) -> LatentSpace:
+        values = self.array(f"values{mode}")
+        basis = self.array(f"basis{mode}", self.taggings.shape[mode], len(values))
+        return LatentSpace.of(self.taggings, mode, basis, values)
+
+    @staticmethod
+    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+        held = validation_posts(taggings, settings.rng)
+        weights = {"weights": Blend._validate(taggings, held, item_mode, settings)} if len(held) else {}
+        return weights | _learn_parts(taggings, item_mode, range(len(taggings.shape)), settings)
+
+    @staticmethod
+    def _validate(taggings: Taggings, held: Array, item_mode: int, settings: Settings) -> Array:
+        """Weights for each case, fitted with parts that never saw the held posts."""
+        rest = taggings.without_posts(held)
+        modes = taggings.context_modes if "neighbours" in settings.parts else ()
+        trial = Blend(rest, _learn_parts(rest, item_mode, modes, settings), item_mode)
+        truth = taggings.tags_of_posts(held)
+        for case in track(range(len(taggings.shape)), "weights", "case"):
+            queries = taggings.posts[held]
+            if case:
+                queries[:, case - 1] = UNKNOWN
+            trial.weights[case] = fit_weights(trial.evidence, queries, truth)
+        return trial.weights
+
+    def tag_scores(self, queries: Array) -> Array:
+        scores = np.empty((len(queries), self.taggings.shape[-1]), np.float32)
+        cases = _case(queries)
+        for case in np.unique(cases):
+            scores[cases == case] = self.evidence.terms(queries[cases == case]).weighted(self.weights[case])
+        scores[(queries == UNKNOWN).all(axis=1)] = self.evidence.overall
+        return np.asarray(softmax(scores, axis=1))
+
+    def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
+        """The geometric mean over the tags, so that a result must suit them all."""
+        taggings, space = self.taggings, self.spaces[mode]
+        literal = np.sqrt(taggings.profiles(taggings.tag_mode, tags, mode).toarray())
+        # A rare tag may lie outside the latent space, and must still find the labels that have it.
+        suits = (dense_shares(space.smooth(literal)) + dense_shares(literal)) / 2
+        scores = np.exp(np.log(suits + FLOOR).mean(axis=0))
+        for other, code in context.items():
+            used = np.sqrt(taggings.profiles(other, np.array([code]), mode).toarray())
+            scores *= (dense_shares(space.smooth(used))[0] + FLOOR) ** CONTEXT_WEIGHT
+        return np.asarray(scores)
+
+    def similarities(self, mode: int, code: int) -> Array:
+        """The mean of the cosines in latent space and in counts, which tells rare labels apart."""
+        counts = self.taggings.pairs(mode, partner_mode(mode, self.taggings.shape, self.item_mode))
+        directions = self.directions[mode]
+        return np.asarray((directions @ directions[code] + sparse_cosines(counts.sqrt(), code)) / 2)

@@ -1,0 +1,132 @@
+"""Comparing methods on held-out taggings."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_list_like
+from scipy.special import stdtrit
+
+from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
+from hosvd._runtime.progress import progress_scope, track
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, Seed
+from hosvd.tags._columns import DEFAULT_MODES
+from hosvd.tags._model import METHODS
+from hosvd.tags._recommender import TagRecommender, target_last
+from hosvd.tags._taggings import Table, encode
+from hosvd.tags._trials import RecommendTrial, SearchTrial, post_core
+
+TRIALS: dict[str, tuple[type[RecommendTrial | SearchTrial], int]] = {
+    "recommend": (RecommendTrial, 5),
+    "search": (SearchTrial, 10),
+}
+CONFIDENCE = 0.95
+
+
+def evaluate(
+    taggings: Table,
+    methods: Sequence[str] | Mapping[str, TagRecommender] | None = None,
+    *,
+    task: str = "recommend",
+    core: int = 1,
+    splits: int = 5,
+    k: int | None = None,
+    modes: Sequence[str] = DEFAULT_MODES,
+    target: str = "tag",
+    rng: Seed = 0,
+    threads: int | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Measure methods on taggings that they have not seen, all on the same random splits.
+
+    For "recommend", each split holds out one whole post of every user who has two. For "search", it hides
+    a fifth of the item-tag pairs of the 200 commonest tags, and asks for one to five tags at once. The items
+    to find are those that have all of these tags but seem not to; those that visibly do are left out.
+
+    Args:
+        taggings: A DataFrame, or a file for `read_taggings`.
+        methods: Names of methods, or a dict from a name for the table to a `TagRecommender`. By default all.
+            In a search, "popular" is literal matching.
+        task: "recommend" or "search".
+        core: Keep only the largest part in which every label occurs in this many posts.
+        splits: The number of random splits.
+        k: The length of a list of results. By default 5 to recommend and 10 to search.
+        modes: The columns to use.
+        target: The mode of the tags.
+        rng: The seed of the splits.
+        threads: The number of threads; by default all cores.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A row for each `method` and each `k` from 1 (for a search, each number of `query_tags`), with the mean
+        `precision`, the mean `recall`, and the `f1` of the two. Each has columns that end in `_low` and
+        `_high`: a 95% interval over the users (for a search, the first tags), whose number is `n`.
+
+    Raises:
+        ValueError: The taggings are too few to hold any out.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from hosvd.tags import evaluate
+        >>> rows = [(user, item, f"genre {item % 3}") for user in range(9) for item in range(9)]
+        >>> table = evaluate(pd.DataFrame(rows, columns=["user", "item", "tag"]), ["popular"], k=2)
+        >>> table[["method", "k", "precision", "recall"]].values.tolist()
+        [['popular', 1, 1.0, 1.0], ['popular', 2, 0.5, 1.0]]
+    """
+    check_choice("task", task, TRIALS)
+    make_trial, default_k = TRIALS[task]
+    k = default_k if k is None else check_count("k", k, maximum=10_000)
+    core, splits = check_count("core", core), check_count("splits", splits)
+    check_flag("progress", progress)
+    recommenders = _recommenders(methods, TagRecommender(modes=modes, target=target))
+    ordered, generator = target_last(modes, target), make_generator(rng)
+    counts = post_core(encode(taggings, ordered)[0], core)
+
+    outcomes: dict[str, list[pd.DataFrame]] = {name: [] for name in recommenders}
+    with thread_scope(threads), progress_scope(progress):
+        for _ in track(range(splits), "splits", "split"):
+            trial = make_trial(counts, ordered, k, generator)
+            for name in track(list(recommenders), "methods", "method"):
+                outcomes[name].append(trial.outcomes(recommenders[name].fit(trial.training)))
+    return pd.DataFrame(
+        [{"method": name, **row} for name in outcomes for row in _summary(pd.concat(outcomes[name]))]
+    )
+
+
+def _recommenders(
+    methods: Sequence[str] | Mapping[str, TagRecommender] | None, default: TagRecommender
+) -> Mapping[str, TagRecommender]:
+    if not isinstance(methods, Mapping):
+        names: Any = METHODS if methods is None else methods if is_list_like(methods) else [methods]
+        methods = {name: TagRecommender(name, modes=default.modes, target=default.target) for name in names}
+    if not methods:
+        raise ValueError("methods is empty: name at least one")
+    for name, method in methods.items():
+        if not isinstance(method, TagRecommender):
+            raise TypeError(f"methods[{name!r}] must be a TagRecommender, got {method!r}")
+        if method.target != default.target or not set(method.modes) <= set(default.modes):
+            raise ValueError(
+                f"methods[{name!r}] has modes={method.modes} and target={method.target!r}: "
+                "give evaluate these too"
+            )
+    return methods
+
+
+def _summary(outcomes: pd.DataFrame) -> Iterable[dict[Any, Any]]:
+    keys = list(outcomes.columns.drop(["unit", "precision", "recall"]))
+    for values, group in outcomes.groupby(keys):
+        # Splits share their users, so it is the users that are independent, not the splits.
+        precisions, recalls = group.groupby("unit")[["precision", "recall"]].mean().to_numpy().T
+        precision, recall = precisions.mean(), recalls.mean()
+        total = max(precision + recall, 1e-100)
+        # F1 = 2PR/(P + R) is homogeneous, so its tangent at the means has the mean F1, and gives its spread.
+        tangent = 2 * (recall**2 * precisions + precision**2 * recalls) / total**2
+        figures = _interval("precision", precisions) | _interval("recall", recalls) | _interval("f1", tangent)
+        yield dict(zip(keys, values, strict=True)) | figures | {"n": len(precisions)}
+
+
+def _interval(name: str, samples: Array) -> dict[str, float]:
+    count, mean = len(samples), samples.mean()
+    margin = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * samples.std(ddof=1) / count**0.5 if count > 1 else 1
+    return {name: mean, f"{name}_low": max(mean - margin, 0.0), f"{name}_high": min(mean + margin, 1.0)}

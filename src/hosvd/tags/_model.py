@@ -1,0 +1,229 @@
+"""A fitted recommender, which answers in the user's own labels."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hosvd._archive import Archive, write_archive
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.options import check_choice, check_count
+from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd.tags._baselines import MatrixSVD, PlainHOSVD, Popular
+from hosvd.tags._blend import Blend
+from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
+from hosvd.tags._pitf import PITF
+from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
+from hosvd.tags._scorer import Scorer, best, by_blocks
+from hosvd.tags._taggings import Taggings
+
+METHODS: dict[str, type[Scorer]] = {
+    "blend": Blend,
+    "pitf": PITF,
+    "hosvd": PlainHOSVD,
+    "svd": MatrixSVD,
+    "popular": Popular,
+}
+BYTES_PER_RESULT = 80
+
+
+def item_mode(context_modes: Sequence[str]) -> int:
+    """The mode of the things that are tagged: "item", or else the second, as in (user, item, ..., tag)."""
+    return context_modes.index("item") if "item" in context_modes else min(1, len(context_modes) - 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TagModel:
+    """What `TagRecommender.fit` returns, and `hosvd.load` opens.
+
+    A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52".
+
+    Attributes:
+        method: The method that was fitted.
+        modes: The names of the modes.
+    """
+
+    method: str
+    modes: tuple[str, ...]
+    _labels: Sequence[Labels]  # with the target last
+    _scorer: Scorer
+    _threads: int | None = None
+
+    @property
+    def target(self) -> str:
+        """The mode that is recommended."""
+        return self._labels[-1].name
+
+    @property
+    def labels(self) -> dict[str, "pd.Index[Any]"]:
+        """The labels that the model knows, by mode."""
+        return {mode: self._labels[self._position(mode)].values.copy(deep=True) for mode in self.modes}
+
+    @property
+    def shape(self) -> Shape:
+        """The number of labels in each mode."""
+        return tuple(len(self._labels[self._position(mode)]) for mode in self.modes)
+
+    @property
+    def n_taggings(self) -> int:
+        """The number of rows that the model was fitted on."""
+        return int(self._scorer.taggings.totals[-1].sum())
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{mode}: {size}" for mode, size in zip(self.modes, self.shape, strict=True))
+        return f"<TagModel {self.method!r} of {self.n_taggings} taggings ({sizes})>"
+
+    def recommend(
+        self, queries: Queries, k: int = 5, *, exclude: object = None, progress: bool = False
+    ) -> pd.DataFrame:
+        """The best tags for each query.
+
+        A label that is unknown, missing or left out falls back on the rest of its query, and a query with
+        no known label gets the commonest tags. Scores are built one small block of queries at a time.
+
+        Args:
+            queries: A dict from modes to labels (or to lists of them), a list of such dicts, or a DataFrame.
+            k: The number of tags for each query, or all that there are if they are fewer.
+            exclude: Tags never to recommend, or one list of them for each query.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The columns `query` (its position, from 0), `rank` (from 1), the target mode, and `score`, which
+            for the methods "blend" and "pitf" adds up to 1 over all tags.
+        """
+        k = min(check_count("k", k), len(self._labels[-1]))
+        codes = encode_queries(queries, self._labels)
+        never, excluded = encode_exclusions(exclude, self._labels[-1], len(codes))
+        check_fits(
+            "the result", (len(codes), k), f"V{BYTES_PER_RESULT}", "lower k, or ask in several batches"
+        )
+
+        def answer(block: slice) -> tuple[Array, Array, Array, Array]:
+            scores = self._scorer.tag_scores(codes[block])
+            scores[:, never] = -np.inf
+            scores[excluded[block].nonzero()] = -np.inf
+            rows, places, tags = best(scores, k)
+            return rows + block.start, places, tags, scores[rows, tags]
+
+        with thread_scope(self._threads), progress_scope(progress):
+            answers = by_blocks(answer, len(codes), self._scorer.floats_per_query())
+        rows, *ranking = answers or [np.empty(0, np.int64)] * 4
+        result = _ranking(self._labels[-1], *ranking)
+        result.insert(0, "query", rows)
+        return result
+
+    def search(
+        self,
+        tags: object,
+        k: int = 10,
+        *,
+        of: str | None = None,
+        context: Mapping[str, object] | None = None,
+        exclude: object = None,
+    ) -> pd.DataFrame:
+        """The items that best suit all of the tags, whether or not they were ever given them.
+
+        Args:
+            tags: A tag or a list of tags. Unknown ones are left out, with a `LabelWarning`.
+            k: The number of results.
+            of: The mode to rank. By default "item" or, without one, the second mode.
+            context: Labels in other modes to tilt the search towards, such as `{"user": "ada"}`. An unknown
+                label has no effect.
+            exclude: Results to leave out.
+
+        Returns:
+            The columns `rank` (from 1), the mode that was ranked, and `score`.
+
+        Raises:
+            ValueError: The model knows none of the tags.
+        """
+        k = check_count("k", k)
+        names = [labels.name for labels in self._labels[:-1]]
+        of = names[self._scorer.item_mode] if of is None else of
+        check_choice("of", of, names)
+        if context is not None and not isinstance(context, Mapping):
+            raise TypeError(f"context must be a dict such as {{'user': 'ada'}}, got {context!r}")
+        given = {}
+        for name, label in (context or {}).items():
+            check_choice("a mode in context", name, [other for other in names if other != of])
+            if (code := self._labels[names.index(name)].code(label)) != UNKNOWN:
+                given[names.index(name)] = code
+        mode, codes = names.index(of), self._query_tags(tags)
+        with thread_scope(self._threads):
+            scores = self._scorer.search_scores(codes, mode, given)
+        labels = self._labels[mode]
+        return _best_labels(labels, scores, k, known_codes(labels, as_list(exclude, labels)))
+
+    def similar(self, mode: str, label: object, k: int = 10) -> pd.DataFrame:
+        """The other labels of a mode that are most like this one.
+
+        Args:
+            mode: Any of the model's modes.
+            label: A label of that mode.
+            k: The number of results.
+
+        Returns:
+            The columns `rank` (from 1), the mode, and `score`, a cosine.
+
+        Raises:
+            ValueError: The model does not know the label.
+        """
+        k = check_count("k", k)
+        check_choice("mode", mode, self.modes)
+        labels = self._labels[self._position(mode)]
+        if (code := labels.code(label)) == UNKNOWN:
+            raise ValueError(labels.describe_unknown(label))
+        with thread_scope(self._threads):
+            scores = np.clip(self._scorer.similarities(self._position(mode), code), -1, 1)
+        return _best_labels(labels, scores, k, np.array([code]))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, with its labels and its taggings, to a pickle-free file for `hosvd.load`.
+
+        Raises:
+            TypeError: A label is of a class that only pickle could store.
+        """
+        taggings = self._scorer.taggings
+        fields = {"method": self.method, "modes": self.modes, "labels": [m.to_json() for m in self._labels]}
+        arrays = {"coords": taggings.coords, "counts": taggings.counts, **self._scorer.learnt}
+        write_archive(path, Archive("tags", fields, arrays))
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> "TagModel":
+        labels = [Labels.from_json(stored) for stored in archive.fields["labels"]]
+        learnt = dict(archive.arrays)
+        taggings = Taggings.count(list(learnt.pop("coords")), tuple(map(len, labels)), learnt.pop("counts"))
+        method = archive.fields["method"]
+        with thread_scope():
+            scorer = METHODS[method](taggings, learnt, item_mode([mode.name for mode in labels[:-1]]))
+        return cls(method, tuple(archive.fields["modes"]), labels, scorer)
+
+    def _position(self, mode: str) -> int:
+        return [labels.name for labels in self._labels].index(mode)
+
+    def _query_tags(self, tags: object) -> Array:
+        labels = self._labels[-1]
+        wanted = as_list(tags, labels)
+        unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
+        codes = known_codes(labels, wanted)
+        if not len(codes):
+            raise ValueError(unknown or f"tags must hold at least one {labels.name}")
+        if unknown:
+            warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
+        return codes
+
+
+def _best_labels(labels: Labels, scores: Array, k: int, excluded: Array) -> pd.DataFrame:
+    scores[excluded] = -np.inf
+    _, places, codes = best(scores[None], k)
+    return _ranking(labels, places, codes, scores[codes])
+
+
+def _ranking(labels: Labels, places: Array, codes: Array, scores: Array) -> pd.DataFrame:
+    found = pd.Series(labels.values[codes], dtype=labels.values.dtype)
+    return pd.DataFrame({"rank": places + 1, labels.name: found, "score": scores.astype(np.float64)})

@@ -1,0 +1,86 @@
+"""Queries as users give them, turned into codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from hosvd._runtime.typing import Array
+from hosvd.tags._columns import find_column
+from hosvd.tags._labels import UNKNOWN, Labels
+
+Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
+
+
+def is_batch(value: object) -> bool:
+    """Whether this holds several labels. Text does not, nor does a tuple, which may be a label itself."""
+    return pd.api.types.is_list_like(value) and not isinstance(value, tuple | frozenset)
+
+
+def as_list(value: Any, labels: Labels) -> list[object]:
+    """One label or several, as a list."""
+    if isinstance(value, pd.DataFrame | Mapping):
+        raise TypeError(f"expected a {labels.name} or a list of them, got a {type(value).__name__}")
+    several = is_batch(value) or (isinstance(value, tuple | frozenset) and labels.code(value) == UNKNOWN)
+    return list(value) if several else [value]
+
+
+def _as_frame(queries: Queries) -> pd.DataFrame:
+    if isinstance(queries, pd.DataFrame):
+        return queries
+    if isinstance(queries, Mapping | pd.Series):
+        batches = {key: list(value) for key, value in queries.items() if is_batch(value)}
+        lengths = {key: len(batch) for key, batch in batches.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the lists in queries must have one length, got {lengths}")
+        count = max(lengths.values(), default=1)
+        columns = {key: batches.get(key, [value] * count) for key, value in queries.items()}
+        return pd.DataFrame(columns, index=range(count), dtype=object)
+    if isinstance(queries, list | tuple) and all(isinstance(query, Mapping) for query in queries):
+        # As objects, since a gap would turn a column of long integers into inexact floats.
+        return pd.DataFrame(list(queries), index=range(len(queries)), dtype=object)
+    raise TypeError(
+        "queries must be a dict such as {'user': 'ada', 'item': 52}, a list of such dicts, or a DataFrame, "
+        f"got {type(queries).__name__}"
+    )
+
+
+def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
+    """A row of context codes for each query. The last of `labels` are the tags, which a query may carry."""
+    frame = _as_frame(queries)
+    *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
+    foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
+    # A table has columns for other ends, but a stray key beside an absent mode is a slip.
+    absent = [position is None for position in positions]
+    if foreign and (all(absent) if frame is queries else any(absent)):
+        raise ValueError(
+            f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
+        )
+    codes = np.full((len(frame), len(positions)), UNKNOWN, np.int32)
+    for mode, position in enumerate(positions):
+        if position is not None:
+            codes[:, mode] = labels[mode].codes(frame.iloc[:, position])
+    return codes
+
+
+def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
+    codes = np.unique(np.fromiter(map(labels.code, wanted), np.int32))
+    return np.asarray(codes[codes != UNKNOWN])
+
+
+def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array, csr_array]:
+    """The tags excluded from all queries, and a matrix of queries × tags that marks those of each."""
+    entries = [] if exclude is None else as_list(exclude, tags)
+    if not any(map(is_batch, entries)):
+        return known_codes(tags, entries), csr_array((count, len(tags)), dtype=bool)
+    if len(entries) != count:
+        raise ValueError(
+            f"exclude must be a list of tags, or {count} such lists, one for each query; got {len(entries)}"
+        )
+    rows = [known_codes(tags, as_list(entry, tags)) for entry in entries]
+    indptr = np.cumsum([0, *map(len, rows)])
+    return known_codes(tags, []), csr_array(
+        (np.ones(indptr[-1], bool), np.concatenate(rows), indptr), (count, len(tags))
+    )

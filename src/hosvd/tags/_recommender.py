@@ -1,0 +1,109 @@
+"""The options of a tag recommender."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
+from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.threads import check_threads, thread_scope
+from hosvd._runtime.typing import Seed
+from hosvd.tags._blend import PARTS
+from hosvd.tags._columns import DEFAULT_MODES, check_modes
+from hosvd.tags._model import METHODS, TagModel, item_mode
+from hosvd.tags._scorer import Settings
+from hosvd.tags._taggings import Table, encode
+
+
+def target_last(modes: Sequence[str], target: str) -> list[str]:
+    return [*(mode for mode in modes if mode != target), target]
+
+
+@dataclass(frozen=True)
+class TagRecommender:
+    """Learns from a table of taggings to recommend tags, to search by tags, and to find similar labels.
+
+    Args:
+        method: "blend" weighs counts, HOSVD neighbourhoods and PITF, with weights fitted on posts that it
+            holds out from the training data. The others are single methods: "pitf", "hosvd" (the plain
+            truncated HOSVD), "svd" (of item × tag counts) and "popular" (counts alone).
+        modes: The columns to use, two or more. The first that is not the target plays the user's part.
+        target: The mode to recommend.
+        rank: The size of the latent spaces: one number, or one for each mode. By default 128 for "blend",
+            whose PITF has 64 factors at most, and 64 for the others (less for "hosvd" above three modes).
+        parts: What "blend" weighs: any of "counts", "neighbours" and "pitf".
+        rng: A seed or a `numpy.random.Generator`.
+        threads: The number of threads, for the fit and for the model's answers; by default all cores.
+        progress: Whether to show progress bars.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from hosvd.tags import TagRecommender
+        >>> rows = [("ada", 1, "jazz"), ("ada", 2, "folk"), ("bo", 1, "jazz"), ("bo", 3, "jazz")]
+        >>> model = TagRecommender().fit(pd.DataFrame(rows, columns=["user", "item", "tag"]))
+        >>> model.recommend({"user": "ada", "item": 3}, k=1)["tag"].tolist()
+        ['jazz']
+        >>> model.search(["folk"], k=1)["item"].tolist()
+        [2]
+    """
+
+    method: str = "blend"
+    _: KW_ONLY
+    modes: Sequence[str] = DEFAULT_MODES
+    target: str = "tag"
+    rank: int | Sequence[int] | None = None
+    parts: Sequence[str] = PARTS
+    rng: Seed = 0
+    threads: int | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        object.__setattr__(self, "modes", check_modes(self.modes))
+        check_choice("target", self.target, self.modes)
+        if taken := {"rank", "score"} & set(self.modes) | {"query"} & {self.target}:
+            raise ValueError(f"results have their own column {taken.pop()!r}: rename that mode")
+        if isinstance(self.rank, Iterable) and not isinstance(self.rank, str):
+            ranks = tuple(check_count("rank", rank) for rank in self.rank)
+            if len(ranks) != len(self.modes):
+                raise ValueError(
+                    f"rank must be one number, or one for each of {self.modes}, got {self.rank!r}"
+                )
+            object.__setattr__(self, "rank", ranks)
+        elif self.rank is not None:
+            object.__setattr__(self, "rank", check_count("rank", self.rank))
+        if isinstance(self.parts, str) or not isinstance(self.parts, Iterable) or not self.parts:
+            raise ValueError(f"parts must be a list of one or more of {PARTS}, got {self.parts!r}")
+        object.__setattr__(self, "parts", tuple(self.parts))
+        for part in self.parts:
+            check_choice("each of parts", part, PARTS)
+        make_generator(self.rng)
+        check_threads(self.threads)
+        check_flag("progress", self.progress)
+
+    def fit(self, taggings: Table) -> TagModel:
+        """Fit the method.
+
+        Args:
+            taggings: A DataFrame, or a file for `read_taggings`, with a column for each mode. Other columns
+                are ignored, and repeated rows add up. Rows that lack a label are left out, with a
+                `LabelWarning` that counts them.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: A column is absent, or no row is complete.
+        """
+        modes = target_last(self.modes, self.target)
+        counts, labels = encode(taggings, modes)
+        ranks: list[int] | None
+        if isinstance(self.rank, Sequence):
+            ranks = [self.rank[self.modes.index(mode)] for mode in modes]
+        else:
+            ranks = None if self.rank is None else [self.rank] * len(modes)
+        method, items = METHODS[self.method], item_mode(modes[:-1])
+        with thread_scope(self.threads), progress_scope(self.progress):
+            learnt = method.learn(counts, items, Settings(ranks, self.parts, make_generator(self.rng)))
+            return TagModel(
+                self.method, tuple(self.modes), labels, method(counts, learnt, items), self.threads
+            )

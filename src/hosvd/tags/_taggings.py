@@ -1,0 +1,147 @@
+"""Taggings as a sparse tensor of counts, and the labelled table that it comes from."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array, csr_array
+
+from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd.tags._columns import find_column
+from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning, factorize
+from hosvd.tags._reader import read_taggings
+
+Table: TypeAlias = pd.DataFrame | PathLike
+
+
+def run_starts(columns: Array) -> Array:
+    """Where each run of equal columns begins, and then where the last one ends."""
+    changes = np.flatnonzero((columns[:, 1:] != columns[:, :-1]).any(axis=0)) + 1
+    return np.concatenate([[0], changes, [columns.shape[1]]], dtype=np.int64)
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`arange(start, start + length)` for each pair, joined."""
+    return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths))
+
+
+class Taggings:
+    """Distinct taggings in sorted order, with how often each occurred.
+
+    The last mode holds the tags. The others are the context, and a post is all tags that share one.
+    """
+
+    def __init__(self, coords: Array, counts: Array, shape: Shape) -> None:
+        self.coords = np.ascontiguousarray(coords, np.int32)
+        self.counts = np.ascontiguousarray(counts, np.float32)
+        self.shape = shape
+        self.context_modes = range(len(shape) - 1)
+        self.tag_mode = len(shape) - 1
+        self._pairs: dict[tuple[int, int], csr_array] = {}
+
+    @classmethod
+    def count(cls, coords: Sequence[Array], shape: Shape, counts: Array | None = None) -> "Taggings":
+        """From taggings in any order, which may repeat."""
+        tensor = coo_array(
+            (np.ones(len(coords[0])) if counts is None else counts, tuple(coords)), shape=shape
+        )
+        tensor.sum_duplicates()
+        return cls(np.array(tensor.coords), tensor.data, shape)
+
+    def select(self, keep: Array) -> "Taggings":
+        return Taggings(self.coords[:, keep], self.counts[keep], self.shape)
+
+    @cached_property
+    def post_starts(self) -> Array:
+        return run_starts(self.coords[:-1])
+
+    @cached_property
+    def posts(self) -> Array:
+        """The context of each post, one to a row."""
+        return np.ascontiguousarray(self.coords[:-1, self.post_starts[:-1]].T)
+
+    @cached_property
+    def totals(self) -> list[Array]:
+        """For each mode, the number of taggings of each label."""
+        return [
+            np.bincount(codes, self.counts, size) for codes, size in zip(self.coords, self.shape, strict=True)
+        ]
+
+    def pairs(self, rows: int, columns: int) -> csr_array:
+        """The counts summed over all modes but two."""
+        if (rows, columns) not in self._pairs:
+            entries = (self.counts, (self.coords[rows], self.coords[columns]))
+            self._pairs[rows, columns] = csr_array(entries, shape=(self.shape[rows], self.shape[columns]))
+        return self._pairs[rows, columns]
+
+    def profiles(self, mode: int, codes: Array, over: int) -> csr_array:
+        """For each code of `mode`, its counts over another mode; an empty row for UNKNOWN."""
+        pairs = self.pairs(mode, over)
+        starts = pairs.indptr[codes]
+        lengths = np.where(codes == UNKNOWN, 0, pairs.indptr[codes + 1] - starts)
+        entries = ranges(starts, lengths)
+        indptr = np.concatenate([[0], np.cumsum(lengths)])
+        return csr_array(
+            (pairs.data[entries], pairs.indices[entries], indptr), (len(codes), self.shape[over])
+        )
+
+    def tags_of_posts(self, posts: Array) -> csr_array:
+        """A row for each of these posts, true at its tags."""
+        indicator = (np.ones(len(self.counts), bool), self.coords[-1], self.post_starts)
+        return csr_array(indicator, shape=(len(self.posts), self.shape[-1]))[posts]
+
+    def without_posts(self, posts: Array) -> "Taggings":
+        keep = np.ones(len(self.posts), bool)
+        keep[posts] = False
+        return self.select(np.repeat(keep, np.diff(self.post_starts)))
+
+    def draw_posts(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The posts that can be held out, in random order, and each one's turn among those of its user.
+
+        The user is the label in the first mode. Every user keeps one post, which is not among these.
+        """
+        users = self.posts[:, 0]
+        shuffled = np.lexsort((rng.random(len(users)), users))
+        starts = run_starts(users[None])
+        turns = np.arange(len(users)) - np.repeat(starts[:-1], np.diff(starts))
+        spare = rng.permutation(np.flatnonzero(users[:-1] == users[1:]))
+        return shuffled[spare], turns[spare]
+
+
+def encode(table: Table, modes: Sequence[str]) -> tuple[Taggings, list[Labels]]:
+    """Count the taggings of a DataFrame or a file, with the modes in the given order."""
+    if isinstance(table, str | os.PathLike):
+        table = read_taggings(table, modes=modes)
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"taggings must be a pandas DataFrame or the path of a file, got {type(table).__name__}"
+        )
+    coded = []
+    for mode in modes:
+        position = find_column(mode, list(table.columns), "the table")
+        if position is None:
+            raise ValueError(
+                f"the table has no column {mode!r}, only {list(table.columns[:12])}: "
+                "rename one, or name its columns in modes and target"
+            )
+        coded.append(factorize(mode, table.iloc[:, position]))
+    complete = np.all([codes != UNKNOWN for codes, _ in coded], axis=0)
+    if not complete.any():
+        raise ValueError(f"the table has no row with a label in each of the columns {list(modes)}")
+    if not complete.all():
+        missing = np.flatnonzero(~complete)
+        warnings.warn(
+            f"left out {len(missing)} of {len(table)} rows with a missing label "
+            f"(the first is at position {missing[0]})",
+            LabelWarning,
+            stacklevel=3,
+        )
+    in_use = [
+        Labels.in_use(m, codes[complete], values) for m, (codes, values) in zip(modes, coded, strict=True)
+    ]
+    labels = [mode_labels for mode_labels, _ in in_use]
+    return Taggings.count([codes for _, codes in in_use], tuple(map(len, labels))), labels

@@ -1,0 +1,211 @@
+"""A delimited text file: where its header and columns are, and its rows."""
+
+import bz2
+import csv
+import functools
+import gzip
+import io
+import lzma
+import os
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+import pandas as pd
+
+from hosvd._runtime.typing import PathLike
+from hosvd.tags._columns import find_column, matching_columns, plain
+
+DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
+# Other Latin code pages cannot be told from cp1252 by a few accents.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+ENCODINGS_OF_WINDOWS = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
+SEPARATORS = "\t;|, "
+HEAD_LINES = 100
+HEAD_LINE_LENGTH = 20_000
+
+Columns = Mapping[str, str | int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a file keeps its labels: `positions` by mode, in rows of `width` cells below `skipped` lines."""
+
+    separator: str
+    positions: Mapping[str, int]
+    width: int
+    skipped: int
+    headings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TextTable:
+    name: str
+    content: bytes
+    encoding: str
+    quoted: bool
+
+    @classmethod
+    def open(cls, path: PathLike, encoding: str | None, quoted: bool) -> "TextTable":
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"expected the path of a file, got {type(path).__name__}")
+        name, content = repr(os.fspath(path)), Path(path).read_bytes()
+        try:
+            content = DECOMPRESS.get(Path(path).suffix.lower(), bytes)(content)
+        except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"{name} cannot be decompressed: {error}") from error
+        if not content.strip():
+            raise ValueError(f"{name} is empty")
+        known = ENCODINGS + ENCODINGS_OF_WINDOWS
+        encoding = (
+            encoding or chardet.detect(content, max_bytes=len(content), include_encodings=known)["encoding"]
+        )
+        if encoding is None:
+            raise ValueError(f"{name} is not a text file: save a workbook as CSV, or unpack an archive")
+        return cls(name, content, encoding, quoted)
+
+    def lines(self) -> Iterator[str]:
+        try:
+            with io.TextIOWrapper(io.BytesIO(self.content), self.encoding, newline="") as text:
+                yield text.readline().lstrip("\ufeff")
+                yield from text
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(
+                f"{self.name} cannot be read as {self.encoding} ({error}): give its encoding"
+            ) from error
+
+    def head(self) -> list[tuple[int, str]]:
+        """The first lines that hold anything, with their numbers."""
+        filled = (
+            (number, line) for number, line in enumerate(self.lines(), 1) if line.strip(SEPARATORS + "\r\n")
+        )
+        return [
+            (number, line[:HEAD_LINE_LENGTH].rstrip("\r\n")) for number, line in islice(filled, HEAD_LINES)
+        ]
+
+    def rows(self, lines: Iterator[str] | list[str], separator: str, *, strict: bool = False) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+
+    def cells(self, line: str, separator: str) -> list[str]:
+        return [_label(cell) for cell in next(self.rows([line], separator))]
+
+    def layout(self, wanted: Columns, optional: list[str], separator: str | None) -> Layout:
+        """Find the columns of the `wanted` modes, and those of the `optional` ones that the header has."""
+        if separator is not None and (
+            not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'
+        ):
+            raise ValueError(f"separator must be one character, such as ';', got {separator!r}")
+        if any(isinstance(column, int) for column in wanted.values()):
+            return self.layout_by_position(wanted, separator)
+        return self.layout_by_header(wanted, optional, separator)
+
+    def layout_by_header(self, wanted: Columns, optional: list[str], separator: str | None) -> Layout:
+        lines = [(number, line, separator or _sniff(line) or ",") for number, line in self.head()]
+        split = [(number, self.cells(line, found), found) for number, line, found in lines]
+
+        def likeness(row: tuple[int, list[str], str]) -> tuple[int, ...]:
+            _, cells, found = row
+            required = [bool(matching_columns(str(heading), cells)) for heading in wanted.values()]
+            further = [bool(matching_columns(mode, cells)) for mode in optional]
+            # A title may hold the same words as the header, between spaces.
+            matches = sum(required + further)
+            return all(required), matches > 0, len(cells) > 1, found != " ", matches
+
+        number, cells, found = max(split, key=likeness, default=(0, [], ","))
+        located = {mode: find_column(str(heading), cells, self.name) for mode, heading in wanted.items()}
+        if absent := [wanted[mode] for mode, position in located.items() if position is None]:
+            seen = f"line {number} has {[cell[:40] for cell in cells[:12]]}"
+            example = {mode: position for position, mode in enumerate(wanted)}
+            raise ValueError(
+                f"{self.name} has no header with the columns {absent}; {seen}. In columns, give each mode's "
+                f"heading or, if the file has no header, its position: {example}"
+            )
+        for mode in optional:
+            if (position := find_column(mode, cells, self.name)) not in located.values():
+                located[mode] = position
+        positions = {mode: position for mode, position in located.items() if position is not None}
+        return Layout(found, positions, len(cells), number, [cells[p] for p in positions.values()])
+
+    def layout_by_position(self, wanted: Columns, separator: str | None) -> Layout:
+        head = self.head()
+        sample = "\n".join(line for _, line in head[len(head) // 2 :][-10:])
+        found = separator or _sniff(sample)
+        if found is None:
+            raise ValueError(f"the separator of {self.name} is unclear: give it")
+        positions = {mode: int(position) for mode, position in wanted.items()}
+        split = [(number, self.cells(line, found)) for number, line in head]
+        widths = Counter(len(cells) for _, cells in split)
+        width = max(widths, key=lambda cells: (widths[cells], cells), default=0)
+        if max(positions.values()) >= width:
+            raise ValueError(
+                f"{self.name} has {width} columns, too few for the positions {positions}, from 0"
+            )
+        number, first = next((number, cells) for number, cells in split if len(cells) >= width)
+        headings = [first[position] for position in positions.values()]
+        recognised = sum(
+            plain(h) in (plain(m), plain(m) + "id") for m, h in zip(positions, headings, strict=True)
+        )
+        if 2 * recognised > len(positions):
+            return Layout(found, positions, width, number, headings)
+        return Layout(found, positions, width, 0)
+
+    def read(self, layout: Layout, *, keep_incomplete: bool = False) -> tuple[pd.DataFrame, list[int]]:
+        """The rows, and the line numbers of the incomplete ones."""
+        positions, width = list(layout.positions.values()), layout.width
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"columns gives one column of {self.name} to several modes: {layout.positions}")
+        rows = self.rows(islice(self.lines(), layout.skipped, None), layout.separator, strict=True)
+        labels: list[str] = []
+        label_of = functools.cache(_label)  # also keeps one string for each label, however many rows have it
+        incomplete, line = [], layout.skipped + 1
+        try:
+            for cells in rows:
+                if len(cells) < width:
+                    cells += [""] * (width - len(cells))
+                elif len(cells) > width and "".join(cells[width:]).strip():
+                    raise ValueError(
+                        f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns; "
+                        f"put quotation marks around a label that contains {layout.separator!r}"
+                    )
+                row = [label_of(cells[position]) for position in positions]
+                if not all(row):
+                    if _label("".join(cells)):
+                        incomplete.append(line)
+                        labels += row if keep_incomplete else ()
+                elif row != layout.headings:  # files that were joined repeat their header
+                    labels += row
+                line = layout.skipped + rows.line_num + 1
+        except csv.Error as error:
+            raise ValueError(
+                f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error!r}); "
+                "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
+            ) from error
+        table = {mode: labels[column :: len(positions)] for column, mode in enumerate(layout.positions)}
+        return pd.DataFrame(table, dtype=str), incomplete
+
+
+def _label(cell: str) -> str:
+    """A cell without padding, and with its accents composed: macOS may store them as separate characters."""
+    return unicodedata.normalize("NFC", cell.strip("\0\ufeff").strip())
+
+
+def _sniff(sample: str) -> str | None:
+    sample = re.sub(r""""[^"]*"|['"]""", "x", sample)  # the sniffer takes whatever precedes a quote
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    try:
+        return sniffer.sniff(sample, SEPARATORS).delimiter
+    except csv.Error:
+        return None

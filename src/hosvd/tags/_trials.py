@@ -1,0 +1,119 @@
+"""Held-out trials of recommendation and of search. Models see only a table of what remains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hosvd._runtime.typing import Array
+from hosvd.tags._model import TagModel, item_mode
+from hosvd.tags._taggings import Taggings
+
+SEARCHED_TAGS = 200
+HIDDEN_SHARE = 0.2
+QUERY_LENGTHS = range(1, 6)
+
+
+def post_core(taggings: Taggings, level: int) -> Taggings:
+    """The largest part in which every label occurs in `level` posts or more."""
+    while len(taggings.counts):
+        occurrences = [*taggings.posts.T, taggings.coords[-1]]
+        common = [np.bincount(codes) >= level for codes in occurrences]
+        keep = np.all([enough[codes] for enough, codes in zip(common, taggings.coords, strict=True)], axis=0)
+        if keep.all():
+            return taggings
+        taggings = taggings.select(keep)
+    raise ValueError(f"nothing is left of the taggings at core={level}: lower it")
+
+
+def _table(taggings: Taggings, modes: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        np.repeat(taggings.coords, taggings.counts.astype(int), axis=1).T, columns=list(modes)
+    )
+
+
+class RecommendTrial:
+    """One post of each user, with all of its tags, is held out and asked for."""
+
+    def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
+        posts, turns = taggings.draw_posts(rng)
+        held = posts[turns == 0]
+        if not len(held):
+            raise ValueError(
+                f"no post can be held out, since no {modes[0]} has two. A post is the tags that share "
+                f"{' and '.join(modes[:-1])}, so this needs two modes besides the target"
+            )
+        self.k = k
+        self.training = _table(taggings.without_posts(held), modes)
+        self.queries = pd.DataFrame(taggings.posts[held], columns=list(modes[:-1]))
+        self.truth = taggings.tags_of_posts(held)
+
+    def outcomes(self, model: TagModel) -> pd.DataFrame:
+        """Precision and recall for each user and each length of the list."""
+        found = model.recommend(self.queries, self.k)
+        rows = found["query"].to_numpy()
+        hits = np.zeros((len(self.queries), self.k))
+        hits[rows, found["rank"] - 1] = self.truth[rows, found[model.target].to_numpy()]
+        hits, lengths = hits.cumsum(axis=1), np.arange(1, self.k + 1)
+        return pd.DataFrame(
+            {
+                "k": np.tile(lengths, len(hits)),
+                "unit": np.repeat(self.queries.iloc[:, 0].to_numpy(), self.k),
+                "precision": (hits / lengths).ravel(),
+                "recall": (hits / self.truth.sum(axis=1)[:, None]).ravel(),
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Search:
+    tags: Array  # the first was hidden from an item that has them all
+    known: Array  # items that visibly have every tag, and are left out of the results
+    relevant: Array  # items that have every tag, but not visibly
+
+
+class SearchTrial:
+    """A share of the item-tag pairs of the commonest tags is hidden, from every user, and searched for."""
+
+    def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
+        mode = item_mode(modes[:-1])
+        self.k, self.of = k, modes[mode]
+        pairs = taggings.pairs(taggings.tag_mode, mode)
+        common = np.argsort(-np.diff(pairs.indptr), kind="stable")[:SEARCHED_TAGS]
+        true = pairs[common].astype(bool).toarray()
+        hidden = np.zeros_like(true)
+        hidden.flat[rng.choice(np.flatnonzero(true), int(HIDDEN_SHARE * true.sum()), replace=False)] = True
+        visible = true & ~hidden
+
+        row_of_tag = np.full(taggings.shape[-1], -1)
+        row_of_tag[common] = np.arange(len(common))
+        rows = row_of_tag[taggings.coords[-1]]
+        self.training = _table(taggings.select((rows < 0) | visible[rows, taggings.coords[mode]]), modes)
+
+        self.searches = []
+        searchable = visible.any(axis=1)
+        tags_of_item = true[searchable].sum(axis=0)
+        for length in QUERY_LENGTHS:
+            for row in np.flatnonzero(searchable):
+                if len(items := np.flatnonzero(hidden[row] & (tags_of_item >= length))):
+                    others = np.flatnonzero(true[:, rng.choice(items)] & searchable)
+                    query = np.append(row, rng.choice(others[others != row], length - 1, replace=False))
+                    known = visible[query].all(axis=0)
+                    relevant = true[query].all(axis=0) & ~known
+                    self.searches.append(
+                        Search(common[query], np.flatnonzero(known), np.flatnonzero(relevant))
+                    )
+        if not self.searches:
+            raise ValueError(f"too few pairs of {self.of} and {modes[-1]} to hide some: give more taggings")
+
+    def outcomes(self, model: TagModel) -> pd.DataFrame:
+        """Precision and recall for each first tag and each length of the query."""
+        rows = []
+        for search in self.searches:
+            found = model.search(search.tags, self.k, of=self.of, exclude=search.known)
+            hits = np.isin(found[self.of], search.relevant).sum()
+            rows.append(
+                (len(search.tags), self.k, search.tags[0], hits / self.k, hits / len(search.relevant))
+            )
+        return pd.DataFrame(rows, columns=["query_tags", "k", "unit", "precision", "recall"])

@@ -1,0 +1,36 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from hosvd.tags import TagRecommender
+
+
+@pytest.fixture(params=["blend", "pitf", "hosvd", "svd", "popular"])
+def method(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def genres():
+    """Item i is of genre i % 4, which has five words. Each user prefers one genre and one of the words."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for user in range(260):
+        for post in range(10):
+            genre = user % 4 if post < 8 else rng.integers(4)
+            item = genre + 4 * rng.integers(30)
+            rows += [(f"u{user}", f"i{item}", f"g{genre}w{word}") for word in {user % 5, rng.integers(5)}]
+    return pd.DataFrame(rows, columns=["user", "item", "tag"])
+
+
+@pytest.fixture(scope="session")
+def fitted(genres):
+    return {
+        name: TagRecommender(name, rank=8).fit(genres)
+        for name in ("blend", "pitf", "hosvd", "svd", "popular")
+    }
+
+
+@pytest.fixture
+def model(fitted, method):
+    return fitted[method]
