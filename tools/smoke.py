@@ -1,6 +1,7 @@
 """Runs every solver from an installed wheel, and checks that OpenMP is on. `--extras` adds tags and plots."""
 
 import os
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -69,13 +70,21 @@ def files(folder):
     assert np.array_equal(hosvd.read_tensor(folder / "x.tns.gz"), CUBE)
 
 
+def tags(folder):
+    rows = [f"{user},{item},genre {item % 3}\n" for user in range(9) for item in range(9)]
+    (folder / "tags.csv").write_text("user,item,tag\n" + "".join(rows))
+    command = [Path(sysconfig.get_path("scripts"), "hosvd"), "tags", "fit", "tags.csv", "-o", "model.npz"]
+    subprocess.run(command, cwd=folder, check=True)
+    assert hosvd.load(folder / "model.npz").recommend({"item": 4})["tag"][0] == "genre 1"
+
+
 def plots(folder):
     hosvd.plot.spectra(hosvd.HOSVD(3).fit(CUBE)).savefig(folder / "spectra.png")
     assert (folder / "spectra.png").stat().st_size
 
 
 CHECKS = [installation, openmp, svd, tucker, cp, distributed, files]
-EXTRAS = [plots]
+EXTRAS = [plots, tags]
 
 if __name__ == "__main__":
     hosvd.show_config()

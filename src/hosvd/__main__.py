@@ -1,0 +1,7 @@
+"""`python -m hosvd` is the `hosvd` command."""
+
+import sys
+
+from hosvd._cli import main
+
+sys.exit(main())

@@ -1,0 +1,67 @@
+"""The `hosvd` command: thin over the library, with one line for each error or warning."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from importlib.metadata import version
+from typing import NoReturn
+
+from hosvd._cli import decompose, info, tags
+from hosvd._cli.output import report
+
+BAD_INPUT, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        report("error", f"{message} (see {self.prog} --help)")
+        sys.exit(BAD_USAGE)
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="hosvd", description="Tucker and CP decompositions, tag recommendation and search.")
+    parser.add_argument("--version", action="version", version=f"hosvd {version('hosvd')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in decompose, info, tags:
+        module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with ExitStack() as stack:
+        return _run(arguments, stack)
+
+
+def _run(arguments: Sequence[str], stack: ExitStack) -> int:
+    try:
+        distributed = arguments and arguments[0] in decompose.DISTRIBUTED_COMMANDS
+        comm = decompose.launcher_comm() if distributed else None
+        if comm is not None and comm.rank:  # every message and error also reaches the root
+            stack.enter_context(redirect_stdout(io.StringIO()))
+            stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
+        options = build_parser().parse_args(arguments, argparse.Namespace(comm=comm))
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough. Python would fail once more on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except OSError as error:
+        report("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return BAD_INPUT
+    except (ValueError, TypeError, ImportError, MemoryError) as error:
+        report("error", str(error) or repr(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        report("error", "interrupted")
+        return INTERRUPTED
+    return 0

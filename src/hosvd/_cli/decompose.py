@@ -1,0 +1,162 @@
+"""`hosvd tucker` and `hosvd cp`."""
+
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+import hosvd
+from hosvd import plot
+from hosvd._cli.info import describe_model
+from hosvd._cli.options import (
+    Commands,
+    Options,
+    Parser,
+    add_command,
+    add_run_options,
+    add_tensor_options,
+    given,
+    integers,
+    ranks,
+    read_input,
+)
+from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
+from hosvd._tensors.scaling import NotFiniteError
+from hosvd.distributed._session import _transport as transport
+
+DISTRIBUTED_COMMANDS = ("tucker", "cp")
+JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and its kin; Open MPI
+
+
+def launcher_comm() -> Any:
+    """The communicator of the job, if mpiexec has started several processes."""
+    size = max(int(os.environ.get(name) or 1) for name in JOB_SIZE_VARIABLES)
+    if size == 1 and "PMIX_RANK" not in os.environ:
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            f"under mpiexec, hosvd needs mpi4py, which its 'mpi' extra has ({error})"
+        ) from error
+    if MPI.COMM_WORLD.size < size:
+        raise ValueError(
+            f"mpiexec started {size} processes that cannot meet: use that of mpi4py's MPI library"
+        )
+    return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "tucker", tucker)
+    parser.add_argument("-r", "--rank", type=ranks, help="one for all modes, or one for each: 40,40,10")
+    parser.add_argument("--max-error", type=float, metavar="E", help="choose ranks for this relative error")
+    method = parser.add_mutually_exclusive_group()
+    method.add_argument("--sequential", action="store_true", help="truncate mode by mode, which is faster")
+    method.add_argument("--hooi", action="store_true", help="iterate towards the best model of --rank")
+    _add_shared_options(parser, "each mode's singular values")
+    add_run_options(parser, seeded=False)
+
+    parser = add_command(commands, "cp", cp)
+    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
+    parser.add_argument("--method", choices=["auto", "als"], default="auto")
+    parser.add_argument("--starts", type=int, metavar="N", help="default: until they agree")
+    parser.add_argument("--nonnegative", action="store_true", default=None, help="in all modes")
+    parser.add_argument("--clusters", type=int, metavar="N", help="of a distributed fit: the number of slabs")
+    parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
+    parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
+    _add_shared_options(parser, "the factors")
+    add_run_options(parser)
+
+
+def _add_shared_options(parser: Parser, drawn: str) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="a tensor: .npy, .npz, .mat, FROSTT or Tensor Toolbox text"
+    )
+    parser.add_argument("-o", "--output", metavar="MODEL", help="the model file to write")
+    parser.add_argument("--plot", metavar="IMAGE", help=f"draw {drawn}")
+    parser.add_argument("--max-iter", type=int, metavar="N", help="the most sweeps of an iterative fit")
+    parser.add_argument("--tol", type=float, help="stop once a sweep lowers the error by this share or less")
+    parser.add_argument("--missing", action="store_true", default=None, help="take NaN for a missing value")
+    add_tensor_options(parser)
+
+
+def tucker(options: Options) -> None:
+    """Fit a Tucker model by HOSVD or HOOI."""
+    settings = {"threads": options.threads, "progress": options.progress}
+    if options.hooi:
+        _refuse(options, "with --hooi", "max_error")
+        if options.rank is None:
+            raise ValueError("--hooi needs --rank")
+        if options.comm is not None:
+            raise ValueError("--hooi cannot be used under mpiexec")
+        _run(
+            hosvd.HOOI(options.rank, **given(max_iter=options.max_iter, tol=options.tol), **settings), options
+        )
+        return
+    _refuse(options, "without --hooi", "max_iter", "tol", "missing")
+    settings |= {"max_error": options.max_error, "sequential": options.sequential}
+    if options.comm is None:
+        _run(hosvd.HOSVD(options.rank, **settings), options)
+    else:
+        _run(hosvd.DistributedHOSVD(options.rank, comm=options.comm, **settings), options)
+
+
+def cp(options: Options) -> None:
+    """Fit a CP model."""
+    settings = given(method=options.method, max_iter=options.max_iter, tol=options.tol, rng=options.seed)
+    settings |= {"threads": options.threads, "progress": options.progress}
+    network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
+    if network:
+        _refuse(options, "in a distributed fit", "starts", "nonnegative", "missing")
+        _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
+    else:
+        settings |= given(starts=options.starts, nonnegative=options.nonnegative)
+        _run(hosvd.CPD(options.rank, **settings), options)
+
+
+def _refuse(options: Options, where: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} cannot be used {where}")
+
+
+def _read(options: Options) -> Any:
+    x = read_input(options)
+    if isinstance(x, hosvd.CP):
+        raise ValueError(f"{options.file!r} holds a CP model, not a tensor to decompose")
+    if options.missing and not isinstance(x, np.ndarray):
+        raise ValueError("--missing is for dense tensors: in a sparse one, what is left out is zero")
+    return np.ma.masked_array(x, np.isnan(x)) if options.missing else x
+
+
+def _run(solver: Any, options: Options) -> None:
+    with transport(options.comm) as world:  # an error on one rank ends all
+        x = None
+        if world.rank == 0:
+            check_plot(options.plot)
+            check_outputs([options.output, options.plot], [options.file])
+            x = _read(options)
+        # Each rank takes its own blocks from a memory map. Of anything else, the root sends them.
+        if world.broadcast(isinstance(x, np.memmap)) and world.rank:
+            x = _read(options)
+    start = time.perf_counter()
+    try:
+        model = solver.fit(x)
+    except NotFiniteError as error:
+        remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
+        raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error
+    if world.rank == 0:
+        processes = f" on {world.size} processes" if world.size > 1 else ""
+        _deliver(model, options, {"time": f"{time.perf_counter() - start:.3g} s{processes}"})
+
+
+def _deliver(model: Any, options: Options, remarks: dict[str, object]) -> None:
+    if isinstance(model, hosvd.CP):
+        plotted = plot_written(options.plot, lambda axes: plot.factors(model, axes=axes), len(model.shape))
+    else:
+        plotted = plot_written(options.plot, lambda axes: plot.spectra(model, ax=axes))
+    with plotted:
+        if options.output is not None:
+            model.save(options.output)
+    print_summary(describe_model(model) | remarks)

@@ -1,0 +1,81 @@
+"""`hosvd info`, and the summaries that other commands print."""
+
+import math
+import zipfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from hosvd._archive import HEADER
+from hosvd._cli.options import Commands, Options, add_command, add_tensor_options, read_input
+from hosvd._cli.output import print_summary
+from hosvd._config import show_config
+from hosvd._cp.model import CP
+from hosvd._load import load
+from hosvd._runtime.memory import format_bytes
+from hosvd._tucker.model import Tucker
+
+SHOWN_WEIGHTS = 10
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "info", info)
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a tensor or a saved model")
+    add_tensor_options(parser)
+
+
+def info(options: Options) -> None:
+    """Describe a tensor, a saved model or, without a file, this installation."""
+    if options.file is None:
+        show_config()
+        return
+    content = load(options.file) if _is_model_file(options.file) else read_input(options)
+    is_tensor = isinstance(content, np.ndarray) or scipy.sparse.issparse(content)
+    print_summary(_describe_tensor(content) if is_tensor else describe_model(content))
+
+
+def _is_model_file(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{HEADER}.npy" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
+def _sizes(shape: Iterable[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def _describe_tensor(x: Any) -> dict[str, object]:
+    rows = {"shape": _sizes(x.shape), "type": x.dtype}
+    if isinstance(x, np.ndarray):
+        return {"tensor": "dense", **rows, "size": format_bytes(x.nbytes)}
+    density = x.nnz / max(math.prod(x.shape), 1)
+    return {"tensor": "sparse", **rows, "stored entries": x.nnz, "density": f"{density:.3g}"}
+
+
+def describe_model(model: Any) -> dict[str, object]:
+    if not isinstance(model, Tucker | CP):
+        sizes = ", ".join(f"{mode} ({size})" for mode, size in zip(model.modes, model.shape, strict=True))
+        return {
+            "model": f"tags, {model.method}",
+            "modes": sizes,
+            "target": model.target,
+            "taggings": model.n_taggings,
+        }
+    rows: dict[str, object] = {
+        "model": type(model).__name__,
+        "shape": _sizes(model.shape),
+        "type": model.dtype,
+        "rank": _sizes(np.ravel(model.rank)),
+        "relative error": "unknown" if math.isnan(model.relative_error) else f"{model.relative_error:.6g}",
+        "compression": f"{model.compression_ratio:.4g} to 1",
+    }
+    if model.n_iter:
+        rows["iterations"] = f"{model.n_iter}, {'converged' if model.converged else 'not converged'}"
+    if isinstance(model, CP):
+        weights = " ".join(f"{weight:.4g}" for weight in model.weights[:SHOWN_WEIGHTS])
+        rows["weights"] = weights + (" ..." if model.rank > SHOWN_WEIGHTS else "")
+    return rows

@@ -1,0 +1,98 @@
+"""What commands print and write."""
+
+import csv
+import importlib.util
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hosvd._runtime.files import atomic_write
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def printable(value: object) -> str:
+    """Text on one line that cannot steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+def report(kind: str, message: str) -> None:
+    print(f"hosvd: {kind}: {printable(message)}", file=sys.stderr)
+
+
+def print_summary(rows: Mapping[str, object]) -> None:
+    width = max(map(len, rows)) + 2
+    for name, value in rows.items():
+        print(printable(f"{name + ':':{width}}{value}"))
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Refuse before the work what would fail after it, or would replace another of the command's files."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in outputs:
+        if path is None or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir()):
+            continue
+        target = Path(path).resolve()
+        if target in taken or (target.exists() and any(o.exists() and target.samefile(o) for o in taken)):
+            raise ValueError(f"cannot write {path!r}: this command also uses that file; choose another name")
+        if target.is_dir() or not os.access(target.parent, os.W_OK):
+            cause = "it is a folder" if target.is_dir() else "its folder does not exist or is read-only"
+            raise ValueError(f"cannot write {path!r}: {cause}")
+        taken.add(target)
+
+
+def check_plot(path: str | None) -> None:
+    if path is not None:
+        if importlib.util.find_spec("matplotlib") is None:
+            raise ImportError("--plot needs matplotlib: install it, or hosvd's 'plot' extra")
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise ValueError(f"the plot's name must end in a format such as .png, .svg or .pdf, got {path!r}")
+
+
+@contextmanager
+def plot_written(path: str | None, draw: Callable[[Any], object], panels: int = 1) -> Iterator[None]:
+    """Draw on new axes first, and put the file in place last: a failure leaves all outputs as they were."""
+    if path is None:
+        yield
+        return
+    from matplotlib.figure import Figure
+
+    figure = Figure((max(6, 3.6 * panels), 4), layout="constrained")
+    draw(figure.subplots(1, panels))
+    with atomic_write(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
+        yield
+
+
+def _inert(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, int | float):
+        return cell
+    text = str(cell)
+    return "'" + text if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
+
+
+def write_table(table: "pd.DataFrame", path: str | None) -> None:
+    """Aligned on a terminal; otherwise CSV in UTF-8."""
+    if path is None and sys.stdout.isatty():
+        shown = table.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else printable(cell))
+        print(shown.rename(columns=printable).to_string(index=False) if len(table) else "no results")
+        return
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_inert, table.columns))
+    writer.writerows(map(_inert, row) for row in table.itertuples(index=False))
+    if path is None:
+        sys.stdout.buffer.write(text.getvalue().encode())
+    else:
+        with atomic_write(path) as file:
+            file.write(text.getvalue().encode())

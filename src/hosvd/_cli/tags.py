@@ -1,0 +1,214 @@
+"""`hosvd tags`. pandas is imported only when one of these commands runs."""
+
+from typing import TYPE_CHECKING, Any
+
+from hosvd._cli.info import describe_model
+from hosvd._cli.options import (
+    Commands,
+    Options,
+    Parser,
+    add_command,
+    add_run_options,
+    assignment,
+    given,
+    ranks,
+    words,
+)
+from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
+from hosvd._load import load
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hosvd.tags import TagModel
+
+METHODS = "blend (default), pitf, hosvd, svd or popular"
+
+
+def add_commands(commands: Commands) -> None:
+    about = "Recommend tags and search by them."
+    group = commands.add_parser("tags", help=about, description=about).add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+
+    parser = add_command(group, "fit", fit)
+    _add_taggings(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    parser.add_argument("--method", default="blend", help=METHODS)
+    parser.add_argument("--rank", type=ranks, help="of the latent spaces: one number, or one for each mode")
+    add_run_options(parser)
+
+    parser = add_command(group, "recommend", recommend)
+    _add_model_and_query(parser, 5)
+    parser.add_argument("--queries", metavar="FILE", help="a table with a query in each row")
+    parser.add_argument(
+        "--exclude", action="append", metavar="TAG", help="never recommend it; may be repeated"
+    )
+    _add_table_format(parser)
+    add_run_options(parser, seeded=False)
+
+    parser = add_command(group, "search", search)
+    _add_model_and_query(parser, 10)
+    parser.add_argument("tags", nargs="+", metavar="TAG")
+    parser.add_argument("--of", metavar="MODE", help="the mode to rank (default: item)")
+
+    parser = add_command(group, "evaluate", evaluate)
+    _add_taggings(parser)
+    parser.add_argument("--task", choices=["recommend", "search"], default="recommend")
+    parser.add_argument("--methods", type=words, metavar="A,B", help="default: blend,pitf,hosvd,svd,popular")
+    parser.add_argument(
+        "--core", type=int, metavar="P", help="keep labels that occur in P posts (default: all)"
+    )
+    parser.add_argument("--splits", type=int, metavar="N", help="random splits (default: 5)")
+    parser.add_argument("-k", type=int, help="results for each query (default: 5; in a search, 10)")
+    parser.add_argument("-o", "--output", metavar="CSV", help="write the table here instead of printing it")
+    parser.add_argument("--plot", metavar="IMAGE", help="draw precision against recall")
+    add_run_options(parser)
+
+
+def _add_assignments(parser: Parser, flag: str, metavar: str, about: str) -> None:
+    parser.add_argument(flag, action="append", type=assignment, default=[], metavar=metavar, help=about)
+
+
+def _add_table_format(parser: Parser) -> None:
+    _add_assignments(
+        parser, "--column", "MODE=HEADING", "a mode's heading or, with no header, position from 0"
+    )
+    parser.add_argument("--separator", type=lambda text: text.replace(r"\t", "\t"), help="default: detected")
+    parser.add_argument("--encoding", help="default: detected")
+    parser.add_argument("--unquoted", action="store_true", help="quotation marks are part of the labels")
+
+
+def _add_taggings(parser: Parser) -> None:
+    parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
+    parser.add_argument(
+        "--modes", type=words, metavar="A,B,C", help="default: user,item,tag and those of --column"
+    )
+    parser.add_argument(
+        "--target", default="tag", metavar="MODE", help="the mode to recommend (default: tag)"
+    )
+    _add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
+    _add_table_format(parser)
+
+
+def _add_model_and_query(parser: Parser, k: int) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
+    parser.add_argument("--user", metavar="LABEL")
+    parser.add_argument("--item", metavar="LABEL")
+    _add_assignments(parser, "--where", "MODE=LABEL", "a label in any other mode")
+    parser.add_argument("-k", type=int, default=k, help=f"the number of results (default: {k})")
+    parser.add_argument(
+        "-o", "--output", metavar="CSV", help="write the results here instead of printing them"
+    )
+
+
+def _columns(options: Options) -> dict[str, Any]:
+    by_position = all(column.isdecimal() for _, column in options.column)
+    return {mode: int(column) if by_position else column for mode, column in options.column}
+
+
+def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
+    from hosvd.tags import read_taggings
+    from hosvd.tags._columns import DEFAULT_MODES
+
+    names, columns = dict(options.names), _columns(options)
+    check_outputs(outputs, [options.taggings, *names.values()])
+    return read_taggings(
+        options.taggings,
+        columns=columns,
+        modes=options.modes or list(dict.fromkeys([*DEFAULT_MODES, *columns])),
+        names=names,
+        separator=options.separator,
+        encoding=options.encoding,
+        quoted=not options.unquoted,
+    )
+
+
+def _open_model(path: str) -> "TagModel":
+    from hosvd.tags import TagModel
+
+    model = load(path)
+    if not isinstance(model, TagModel):
+        raise ValueError(f"{path!r} holds a {type(model).__name__} model, not one from hosvd tags fit")
+    return model
+
+
+def _query(options: Options, model: "TagModel") -> dict[str, str]:
+    """The labels on the command line. One that the model lacks is ignored, but may well be a slip."""
+    query = given(user=options.user, item=options.item) | dict(options.where)
+    context = {labels.name: labels for labels in model._labels[:-1]}
+    for mode, label in query.items():
+        if mode not in context:
+            raise ValueError(f"a query cannot give {mode!r}: this model takes {', '.join(context)}")
+        if context[mode].code(label) < 0:
+            report("warning", f"{context[mode].describe_unknown(label)}: answering without it")
+    return query
+
+
+def fit(options: Options) -> None:
+    """Fit a recommender to a table of taggings."""
+    from hosvd.tags import TagRecommender
+
+    taggings = _read(options, options.output)
+    model = TagRecommender(
+        options.method,
+        modes=list(taggings.columns),
+        target=options.target,
+        rank=options.rank,
+        rng=options.seed,
+        threads=options.threads,
+        progress=options.progress,
+    ).fit(taggings)
+    model.save(options.output)
+    print_summary(describe_model(model))
+
+
+def recommend(options: Options) -> None:
+    """Recommend tags for a user and an item, or for a table of queries."""
+    from hosvd._runtime.threads import thread_scope
+    from hosvd.tags._reader import read_queries
+
+    check_outputs([options.output], [options.model, options.queries])
+    model = _open_model(options.model)
+    queries: Any = _query(options, model)
+    if options.queries is not None:
+        modes = [mode for mode in model.modes if mode != model.target]
+        layout = (_columns(options), options.separator, options.encoding, not options.unquoted)
+        queries = read_queries(options.queries, modes, *layout).assign(**queries)
+    with thread_scope(options.threads):
+        found = model.recommend(queries, options.k, exclude=options.exclude, progress=options.progress)
+    positions = found.pop("query") if options.queries is None else found["query"]
+    if options.queries is not None:
+        for place, mode in enumerate(queries.columns, 1):
+            found.insert(place, mode, queries[mode].to_numpy()[positions], allow_duplicates=True)
+    write_table(found, options.output)
+
+
+def search(options: Options) -> None:
+    """Find the items that suit some tags, optionally for a user."""
+    check_outputs([options.output], [options.model])
+    model = _open_model(options.model)
+    found = model.search(options.tags, options.k, of=options.of, context=_query(options, model))
+    write_table(found, options.output)
+
+
+def evaluate(options: Options) -> None:
+    """Compare methods on held-out taggings."""
+    import hosvd.plot
+    import hosvd.tags
+
+    check_plot(options.plot)
+    taggings = _read(options, options.output, options.plot)
+    table = hosvd.tags.evaluate(
+        taggings,
+        options.methods,
+        task=options.task,
+        modes=list(taggings.columns),
+        target=options.target,
+        rng=options.seed,
+        threads=options.threads,
+        progress=options.progress,
+        **given(core=options.core, splits=options.splits, k=options.k),
+    )
+    with plot_written(options.plot, lambda axes: hosvd.plot.precision_recall(table, ax=axes)):
+        write_table(table, options.output)

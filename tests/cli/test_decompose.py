@@ -1,0 +1,163 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.sparse import coo_array
+
+import hosvd
+
+
+@pytest.fixture(autouse=True)
+def x(tmp_path, rng):
+    x = np.einsum("ir,jr,kr->ijk", *(rng.random((size, 2)) for size in (8, 9, 30)))
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "gaps.npy", np.where(rng.random(x.shape) < 0.1, np.nan, x))
+    hosvd.write_tensor(tmp_path / "dense.tns", x)
+    hosvd.write_tensor(tmp_path / "sparse.tns", coo_array(x), format="frostt")
+    return x
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tucker x.npy -r 2",
+        "tucker sparse.tns --rank 2,2,2",
+        "tucker dense.tns --max-error 1e-6 --sequential --threads 1",
+        "tucker gaps.npy -r 2 --hooi --missing",
+        "cp x.npy -r 2 --seed 3",
+        "cp gaps.npy -r 2 --missing --nonnegative",
+        "cp x.npy -r 2 --clusters 2 --overlap 4 --grid 2,2",
+    ],
+)
+def test_file_in_model_out(run, x, line):
+    fitted = run(f"{line} -o model")
+    assert not fitted.err
+    np.testing.assert_allclose(hosvd.load("model").to_dense(), x, atol=1e-4)
+    assert fitted.summary["shape"] == "8 x 9 x 30"
+    assert fitted.summary["rank"] == ("2" if line.startswith("cp") else "2 x 2 x 2")
+    assert float(fitted.summary["relative error"]) < 1e-4
+    assert run("info model").summary.items() < fitted.summary.items()
+
+
+def test_plots(run):
+    assert run("tucker x.npy -r 2 --plot a.svg").status == run("cp x.npy -r 2 --plot b.PNG").status == 0
+    assert "singular value" in Path("a.svg").read_text(encoding="utf-8")
+    assert Path("b.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_info(run):
+    assert run("info x.npy").summary == {
+        "tensor": "dense",
+        "shape": "8 x 9 x 30",
+        "type": "float64",
+        "size": "17.3 kB",
+    }
+    assert run("info sparse.tns --shape 8,9,60").summary["density"] == "0.5"
+    assert "threads" in run("info").summary
+    assert run("--version").out == f"hosvd {hosvd.__version__}\n"
+
+
+@pytest.mark.filterwarnings("default::hosvd.ConvergenceWarning")
+def test_a_warning_is_one_line(run):
+    fitted = run("cp x.npy -r 2 --method als --max-iter 2")
+    assert fitted.summary["iterations"] == "2, not converged"
+    assert fitted.err.startswith("hosvd: warning: CPD stopped at max_iter=2")
+    assert fitted.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("tucker absent.npy -r 2", "absent.npy: "),
+        ("tucker old.npz -r 2", "also uses that file"),
+        ("tucker notes.txt -r 2", "notes.txt"),
+        ("tucker x.npy -r 0", "at least 1"),
+        ("tucker x.npy -r 2,2", "rank"),
+        ("tucker x.npy -r two", "whole numbers"),
+        ("tucker gaps.npy -r 2", "--missing"),
+        ("tucker x.npy --hooi", "needs --rank"),
+        ("tucker x.npy -r 2 --tol 0", "--tol cannot be used without --hooi"),
+        ("tucker x.npy -r 2 --plot p.doc", ".png"),
+        ("tucker x.npy -r 2 --plot nowhere/p.png", "its folder"),
+        ("cp x.npy", "--rank"),
+        ("cp sparse.tns -r 2 --missing", "dense"),
+        ("cp x.npy -r 2 --clusters 2 --nonnegative", "--nonnegative cannot be used"),
+        ("cp x.npy -r 1000000000", "memory"),
+        ("fit x.npy", "invalid choice"),
+    ],
+)
+def test_bad_input_is_one_line_and_the_old_output_stays(run, line, cause):
+    Path("old.npz").write_text("old")
+    Path("notes.txt").write_text("some words\n")
+    before = sorted(os.listdir())
+    result = run(f"{line} -o old.npz")
+    assert result.failed_with(cause), result
+    assert (Path("old.npz").read_text(), sorted(os.listdir())) == ("old", before)
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failure_while_writing_leaves_both_outputs(run, monkeypatch, failure):
+    def fail(file, **arrays):
+        file.write(b"half")
+        raise failure
+
+    monkeypatch.setattr(np, "savez", fail)
+    for name in "m.npz", "p.svg":
+        Path(name).write_text("old")
+    assert run("tucker x.npy -r 2 -o m.npz --plot p.svg").failed_with("")
+    assert Path("m.npz").read_text() == Path("p.svg").read_text() == "old"
+
+
+def test_progress_bars_show_on_a_terminal(run, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "HOSVD" in run("tucker x.npy -r 2").err
+    assert not run("tucker x.npy -r 2 --no-progress").err
+
+
+def test_tensor_commands_need_no_extras(tmp_path):
+    code = (
+        "import runpy, sys; sys.modules.update(dict.fromkeys(['pandas', 'matplotlib', 'mpi4py']));"
+        "runpy.run_module('hosvd', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code]
+    assert (
+        subprocess.run([*command, "cp", "x.npy", "-r", "2"], cwd=tmp_path, capture_output=True).returncode
+        == 0
+    )
+    result = subprocess.run(
+        [*command, "tags", "search", "m", "t"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.stderr.startswith("hosvd: error: hosvd.tags needs pandas")
+
+
+@pytest.fixture
+def mpiexec(tmp_path):
+    pytest.importorskip("mpi4py")
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpich")
+    loopback = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+
+    def run(line):
+        command = [launcher, *loopback, "-n", "2", sys.executable, "-m", "hosvd", *line.split()]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+    return run
+
+
+@pytest.mark.parametrize("line", ["tucker x.npy", "cp dense.tns"])
+def test_under_mpiexec_the_root_alone_reports(mpiexec, tmp_path, x, line):
+    result = mpiexec(f"{line} -r 2 -o m.npz")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 1
+    np.testing.assert_allclose(hosvd.load(tmp_path / "m.npz").to_dense(), x, atol=1e-5)
+
+
+@pytest.mark.parametrize("file", ["absent.npy", "gaps.npy"])
+def test_under_mpiexec_an_error_ends_the_job(mpiexec, file):
+    result = mpiexec(f"cp {file} -r 2")
+    assert result.returncode == 1
+    assert result.stderr.startswith("hosvd: error:")
+    assert result.stderr.count("\n") == 1
