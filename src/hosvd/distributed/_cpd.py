@@ -21,7 +21,7 @@ from hosvd.distributed._graphs import TOPOLOGIES, check_adjacency
 from hosvd.distributed._host import Host
 from hosvd.distributed._model import DistributedCP
 from hosvd.distributed._partition import Slab, adopted, freeze_grid, partition
-from hosvd.distributed._session import check_comm, session
+from hosvd.distributed._session import checking_options, session
 from hosvd.distributed._wiring import Wiring, wire
 from hosvd.distributed._world import Team
 
@@ -87,12 +87,15 @@ class DistributedCPD(IterativeSolver):
     rng: Seed = 0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        with checking_options(self, self.comm):
+            super().__post_init__()
+            self._check_options()
+
+    def _check_options(self) -> None:
         rank = check_count("rank", self.rank)
         for name, minimum in (("clusters", 1), ("overlap", 0), ("mode", -64)):
             if getattr(self, name) is not None:
                 self.__dict__[name] = check_count(name, getattr(self, name), minimum=minimum)
-        check_comm(self.comm)
         check_protocol(self.consensus, self.rounds, self.consensus_tol, ("consensus", "consensus_tol"))
         check_choice("method", self.method, ("auto", "als"))
         make_generator(self.rng)
@@ -117,8 +120,8 @@ class DistributedCPD(IterativeSolver):
         Returns:
             The same model on every rank: a `CP` with a `report`.
         """
-        given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
         with session(self, self.comm) as world:
+            given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
             source = open_source(world, x, complex_values=world.broadcast(any(map(np.iscomplexobj, given))))
             slabs, wirings = world.broadcast(None if world.rank else self._plan(source))
             team = Team(world, Host(source, slabs, wirings, self.callback))

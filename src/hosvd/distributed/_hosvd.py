@@ -9,7 +9,7 @@ from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
 from hosvd.distributed._data import Source, open_source
 from hosvd.distributed._layout import Layout
-from hosvd.distributed._session import check_comm, session
+from hosvd.distributed._session import checking_options, session
 from hosvd.distributed._store import Share, SharedStore
 from hosvd.distributed._world import Team
 
@@ -36,8 +36,8 @@ class DistributedHOSVD(HOSVD):
     comm: Any = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_comm(self.comm)
+        with checking_options(self, self.comm):
+            super().__post_init__()
 
     def fit(self, x: Any) -> Tucker:
         """Decompose a tensor. An error on one rank is raised on all.

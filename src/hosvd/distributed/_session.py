@@ -24,10 +24,18 @@ class Seat(NamedTuple):
     cores: frozenset[int]
 
 
-def check_comm(comm: Any) -> None:
+@contextmanager
+def checking_options(solver: Solver, comm: Any) -> Iterator[None]:
+    """Among several ranks a refusal waits for the fit, since one that left now would leave the others waiting."""
     mpi = sys.modules.get("mpi4py.MPI")  # importing it would start MPI
     if comm is not None and not (mpi and isinstance(comm, mpi.Intracomm) and comm):
         raise TypeError(f"comm must be None or an mpi4py communicator such as MPI.COMM_WORLD, got {comm!r}")
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if comm is None or comm.size == 1:
+            raise
+        solver.__dict__["_refusal"] = error
 
 
 def threads_for(own: Seat, seats: Sequence[Seat]) -> int:
@@ -65,6 +73,8 @@ def _transport(comm: Any) -> AbstractContextManager[World]:
 @contextmanager
 def session(solver: Solver, comm: Any) -> Iterator[World]:
     with _transport(comm) as world:
+        if "_refusal" in vars(solver):
+            raise vars(solver)["_refusal"]
         options = _plain_options(solver)
         for name, value in world.broadcast(options).items():
             if options[name] != value:

@@ -1,0 +1,146 @@
+"""Arrays on disk, with blocks made small enough that little tensors have many."""
+
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import hilbert, random_cp, relative, tolerance
+
+from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD
+from hosvd._tensors.regions import block_shape, cover, extent
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    for module in "tiles", "validate":
+        monkeypatch.setattr(f"hosvd._tensors.{module}.SMALLEST_BLOCK", 1024)
+
+
+class OnDisk:
+    """Has a shape, a type and slices, and no more."""
+
+    def __init__(self, x):
+        self.x, self.shape, self.dtype, self.reads = x, x.shape, x.dtype, []
+
+    def __getitem__(self, key):
+        self.reads.append(self.x[key].size)
+        return self.x[key].copy()
+
+
+@pytest.fixture(params=["map", "Fortran map", "HDF5", "chunked HDF5", "Zarr"])
+def store(request, tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+
+        def stored(x):
+            if request.param == "Zarr":
+                return zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(7, 6, 8))
+            if "HDF5" in request.param:
+                return file.create_dataset(
+                    "x", data=x, chunks=(4, 5, 3) if "chunked" in request.param else None
+                )
+            np.save(tmp_path / "x.npy", np.asarray(x, order="F" if "Fortran" in request.param else "C"))
+            return np.load(tmp_path / "x.npy", mmap_mode="r")
+
+        yield stored
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_every_kind_of_file(store, rng):
+    x = np.round(1000 * random_cp(rng, (13, 11, 15), 3)[0]).astype(">i4")
+    stored = store(x)
+    for solver in HOSVD(3), CPD(3), DistributedHOSVD(3), DistributedCPD(3, clusters=2, grid=(2, 1)):
+        assert relative(solver.fit(stored).to_dense(), solver.fit(x).to_dense()) < 1e-8
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("shape", [(18, 19, 20), (2, 60, 50), (500, 3, 4), (7, 8, 9, 10), (90, 70)])
+@pytest.mark.parametrize(
+    "solver",
+    [HOSVD(2), HOSVD(max_error=0.02, sequential=True), HOOI(2), CPD(2)],
+    ids=lambda s: type(s).__name__,
+)
+def test_solvers_give_the_model_that_they_do_in_memory(solver, shape, dtype, rng):
+    x = random_cp(rng, shape, 2, dtype, noise=0.01)[0]
+    model, expected = solver.fit(stored := OnDisk(x)), solver.fit(x)
+    assert (model.dtype, model.rank) == (dtype, expected.rank)
+    assert relative(model.to_dense(), expected.to_dense()) < max(1e-7, tolerance(dtype, 1000))
+    assert model.relative_error == pytest.approx(expected.relative_error, rel=1e-4)
+    assert max(stored.reads) <= x.size / 8
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+def test_tiny_singular_values_and_errors_keep_their_accuracy(scale):
+    x = hilbert(24) * scale
+    model = HOSVD((None, 24, 24), max_error=1e-12).fit(OnDisk(x))
+    values = np.linalg.svd(x.reshape(24, -1) / scale, compute_uv=False)
+    np.testing.assert_allclose(model.singular_values[1] / scale, values, rtol=0, atol=1e-14 * values[0])
+    assert model.relative_error == pytest.approx(relative(model.to_dense(), x), abs=1e-14)
+    assert model.relative_error <= 1e-12
+
+
+def test_a_long_mode_and_the_memory_that_it_takes(rng):
+    x = random_cp(rng, (2100, 44, 45), 3, noise=0.01)[0]
+    tracemalloc.start()
+    model = HOSVD(3).fit(OnDisk(x))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert relative(model.to_dense(), HOSVD(3).fit(x).to_dense()) < 1e-7
+    assert peak < x.nbytes / 2
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_zeros_progress_and_new_slices(rng, capsys):
+    assert HOSVD(2, progress=True).fit(OnDisk(np.zeros((200, 3, 4)))).relative_error == 0
+    assert "block" in capsys.readouterr().err
+    x = random_cp(rng, (30, 9, 10), 2)[0]
+    for model in CPD(2).fit(x * 1j), HOSVD(2).fit(x):
+        assert relative(model.project(OnDisk(x)), model.project(x)) < 1e-12
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_the_first_bad_value_is_named(store):
+    x = np.ones((13, 11, 15))
+    x[5, 10, 14], x[6, 0, 0] = np.nan, np.inf
+    with pytest.raises(ValueError, match=r"NaN at index \(5, 10, 14\)"):
+        HOSVD(2).fit(store(x))
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_masks_are_honoured_or_refused(rng):
+    x = random_cp(rng, (10, 11, 12), 2)[0]
+    seen = rng.random(x.shape) < 0.9
+    assert relative(CPD(2).fit(OnDisk(x * seen), mask=seen).to_dense(), x) < 1e-6
+    with pytest.raises(ValueError, match="masked values"):
+        CPD(2).fit(OnDisk(np.ma.array(x, mask=~seen)))
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("mode", ["c", "r+"])
+def test_changes_to_a_map_are_used_and_kept(mode, tmp_path, rng):
+    x = random_cp(rng, (10, 11, 12), 2)[0]
+    np.save(tmp_path / "x.npy", np.zeros_like(x))
+    mapped = np.load(tmp_path / "x.npy", mmap_mode=mode)
+    mapped[:] = x
+    assert relative(HOSVD(2).fit(mapped[1:]).to_dense(), x[1:]) < 1e-12
+    np.testing.assert_array_equal(mapped, x)
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(1, 9)] * 3, st.booleans()), min_size=2, max_size=4), st.integers(1, 200)
+)
+def test_blocks_cover_a_region_once_and_span_what_they_must(modes, limit):
+    starts, sizes, chunks, spans = zip(*modes, strict=True)
+    region = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
+    spanned = np.flatnonzero(spans).tolist()
+    counts = np.zeros([cut.stop for cut in region], int)
+    for block in cover(region, block_shape(sizes, spanned, limit, chunks, range(len(sizes)))):
+        counts[block] += 1
+        assert all(extent(block)[mode] == sizes[mode] for mode in spanned)
+        assert counts[block].size <= max(2 * limit, np.prod(np.take(sizes, spanned)))
+    assert (counts[region] == 1).all()
+    assert counts.sum() == np.prod(sizes)
