@@ -146,6 +146,11 @@ def an_error_on_one_rank_is_raised_on_all():
             solver.fit(None if comm.rank else Recorded(X, fails=True))
         with pytest.raises(TypeError, match="array of numbers"):
             solver.fit(object() if LAST else X)
+    spoiled = X.copy()
+    spoiled[8, 7, 14] = np.nan  # in the second slab, but a slice that the first one owns
+    solver = DistributedCPD(3, comm=comm, clusters=2, overlap=10, grid=(comm.size, 1))
+    with pytest.raises(ValueError, match=r"NaN at index \(8, 7, 14\)"):
+        solver.fit(spoiled if LAST else X)
     for error, kind in (Unpicklable("stop"), ValueError), (KeyboardInterrupt("stop"), KeyboardInterrupt):
         with pytest.raises(kind, match="stop"):
             DistributedCPD(3, comm=comm, callback=lambda *_, error=error: fail(error), **SMALL).fit(X)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,7 +37,7 @@ def test_slabs_overlap_as_asked_and_each_entry_has_one_owner(data):
     slabs = partition(shape, mode, 2, ranks, data.draw(st.sampled_from([clusters, None])), overlap, grid)
     assert (times_held(slabs, shape, owned=True) == 1).all()
     assert (slabs[0].rows.start, slabs[-1].rows.stop) == (0, shape[mode])
-    for slab, following in zip(slabs, slabs[1:], strict=False):
+    for slab, following in itertools.pairwise(slabs):
         assert overlap in (None, slab.rows.stop - following.rows.start)
     assert all(slab.rows.start <= slab.owned.start < slab.owned.stop <= slab.rows.stop for slab in slabs)
     hosts = [host for slab in slabs for host in slab.hosts]

@@ -83,6 +83,15 @@ def test_tiny_singular_values_and_errors_keep_their_accuracy(scale):
     assert model.relative_error <= 1e-12
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_cpd_reads_a_stack_of_frames_only_in_whole_frames(rng):
+    x = random_cp(rng, (96, 10, 11), 2)[0]
+    stored = OnDisk(x)
+    stored.chunks = 1, 10, 11
+    assert relative(CPD(2).fit(stored).to_dense(), x) < 1e-12
+    assert all(size % 110 == 0 for size in stored.reads)
+
+
 def test_a_long_mode_and_the_memory_that_it_takes(rng):
     x = random_cp(rng, (2100, 44, 45), 3, noise=0.01)[0]
     tracemalloc.start()

@@ -23,7 +23,7 @@ from hosvd._cli.options import (
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
 from hosvd._tensors.scaling import NotFiniteError
-from hosvd.distributed._session import _transport as transport
+from hosvd.distributed._session import transport
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
 JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and its kin; Open MPI

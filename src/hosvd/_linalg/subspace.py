@@ -51,16 +51,23 @@ def grow_subspace(
 
 
 def singular_subspace(
-    matrix: Matrix, rank: int, tail: float | None = None, energy: float = 0.0, *, all_values: bool = True
+    matrix: Matrix,
+    rank: int,
+    tail: float | None = None,
+    energy: float = 0.0,
+    *,
+    all_values: bool = True,
+    large_triangle: int = 0,
 ) -> Subspace:
     """`rank` vectors, or fewer if they leave out at most `tail` of the squared norm `energy`.
 
-    With `all_values=False`, only the values that are kept need be exact.
+    With `all_values=False`, only the values that are kept need be exact. `large_triangle` raises the
+    size from which a Krylov method takes over, for a matrix that is slow to read.
     """
     rows, columns = matrix.shape
     side = min(rows, columns)
     found = None
-    if rows >= LONG_MODE and side >= LARGE_TRIANGLE and rank:
+    if rows >= LONG_MODE and side >= max(LARGE_TRIANGLE, large_triangle) and rank:
         found = grow_subspace(lambda trial: _krylov(matrix, trial), rank, tail, energy, side, side // 10)
     vectors, values = found or _from_triangle(matrix, rank, tail, None if all_values or not rank else rank)
     return Subspace(fix_signs(vectors), with_zeros(values, vectors.shape[1]))

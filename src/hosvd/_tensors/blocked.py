@@ -3,11 +3,12 @@
 All that a decomposition asks of its data is a sum over blocks. A store runs one such sum, a `Pass`.
 """
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,95 +17,19 @@ from hosvd._linalg.subspace import singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._tensors.operand import Operand
-from hosvd._tensors.regions import Region, extent, volume
-from hosvd._tensors.scaling import NotFiniteError, finite_norm, unit_scale
-from hosvd._tensors.tiles import Tile, block_limit
+from hosvd._tensors.regions import Region
+from hosvd._tensors.scaling import unit_scale
+from hosvd._tensors.stores import Bases, Pass, Store, Survey, projected_region
 
-Bases: TypeAlias = Sequence[Array | None]
 Modes: TypeAlias = tuple[int, ...]
 
-
-@dataclass(frozen=True)
-class Pass:
-    """The sum of `term(region, block, *arguments)` over blocks that hold the `spanned` modes whole.
-
-    A term gives a value, and where in the sum it belongs. Blocks are first scaled, and projected on `bases`.
-    """
-
-    title: str
-    term: Callable[..., tuple[Any, Any]]
-    arguments: tuple[Any, ...]
-    shape: Shape
-    dtype: DType
-    spanned: Collection[int]
-    summed: Collection[int]  # modes that a term contracts
-    scale: float
-    bases: Bases
-
-    def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> Array:
-        total = np.zeros(self.shape, self.dtype)
-        for region, array in blocks:
-            block = DenseOperand(array, self.scale)
-            if any(basis is not None for basis in self.bases):
-                block, region = block.projected(self.bases), _projected_region(region, self.bases)
-            place, value = self.term(region, block, *self.arguments)
-            total[place] += np.reshape(value, total[place].shape)
-            del array, block, value  # before the next block is read
-        return total
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The norm of each block, or its first entry that is not finite."""
-
-    name: str
-    title = "checking"
-    spanned = summed = ()
-
-    def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> list[float | NotFiniteError]:
-        found: list[float | NotFiniteError] = []
-        for region, array in blocks:
-            try:
-                found.append(finite_norm(array, self.name))
-            except NotFiniteError as error:
-                index = tuple(cut.start + at for cut, at in zip(region, error.index, strict=True))
-                found.append(NotFiniteError(self.name, error.value, index))
-            del array
-        return found
-
-
-class Store(Protocol):
-    """Where the blocks are. `limit` is about the most entries that a process should take in at once."""
-
-    shape: Shape
-    dtype: DType
-    limit: int
-
-    def total(self, job: Pass | Survey) -> Any:
-        """What the job gives for all blocks: results for some of them add up."""
-
-
-class StreamedStore:
-    """An array on disk, read by this process alone."""
-
-    def __init__(self, tile: Tile) -> None:
-        self.tile, self.shape, self.dtype = tile, extent(tile.region), tile.dtype
-        self.limit = block_limit(volume(tile.region), tile.dtype)
-
-    def total(self, job: Pass | Survey) -> Any:
-        return job(read_blocks([self.tile], job, self.limit))
-
-
-def read_blocks(tiles: Iterable[Tile], job: Pass | Survey, limit: int) -> Iterator[tuple[Region, Array]]:
-    plan = [(tile, region) for tile in tiles for region in tile.plan(job.spanned, limit, job.summed)]
-    for tile, region in track(plan, job.title, "block"):
-        yield region, tile.read(region)
-        tile.release()
+# A Gram matrix is taken up to this size, if the tensor has so many entries for each of its own.
+LARGEST_TRIANGLE = 2500
+TRIANGLE_SHARE = 64
 
 
 class BlockedOperand(Operand):
@@ -115,14 +40,12 @@ class BlockedOperand(Operand):
         self.bases = bases or [None] * len(store.shape)
         self.shape = _projected_shape(store.shape, self.bases)
         self._energy: float | None = None
+        self._mode_order = list(range(len(self.shape)))
 
     @classmethod
     def scaled(cls, store: Store, name: str = "x") -> Self:
         """The operand for a user's data, which is checked to be finite."""
-        found = store.total(Survey(name))
-        if errors := [item for item in found if isinstance(item, NotFiniteError)]:
-            raise min(errors, key=lambda error: error.index)
-        norm = math.hypot(*found)
+        norm = Survey.norm(store.total(Survey(name)))
         operand = cls(store, unit_scale(norm, store.dtype, name))
         if norm > 1e-290:  # below, the norm itself has lost digits
             operand._energy = (norm * operand.scale) ** 2
@@ -157,7 +80,27 @@ class BlockedOperand(Operand):
         others = tuple(other for other in range(len(self.shape)) if other != mode)
         energy = 0.0 if tail is None else self.energy
         matrix = BlockedUnfolding(self, (mode,), others)
-        return singular_subspace(matrix, rank, tail, energy, all_values=all_values)
+        # A triangle takes one pass, and a Krylov method dozens.
+        side = min(LARGEST_TRIANGLE, math.isqrt(self.stored // TRIANGLE_SHARE))
+        return singular_subspace(matrix, rank, tail, energy, all_values=all_values, large_triangle=side)
+
+    @property
+    def mode_order(self) -> Sequence[int]:
+        return self._mode_order
+
+    def rough(self, tolerance: float) -> Operand:
+        """A mode whose Gram matrix needs blocks that are hard to come by waits until X has shrunk."""
+        modes, size = range(len(self.shape)), math.prod(self.shape)
+
+        def is_costly(mode: int) -> bool:
+            tall = self.shape[mode] ** 2 > size
+            return not self.store.spans_freely(
+                [other for other in modes if other != mode] if tall else [mode]
+            )
+
+        reordered = copy.copy(self)
+        reordered._mode_order = sorted(modes, key=is_costly)
+        return reordered
 
     def _composed(self, factors: Bases) -> Bases:
         return [
@@ -260,12 +203,6 @@ def _projected_shape(shape: Shape, bases: Bases) -> Shape:
     return tuple(size if basis is None else basis.shape[1] for size, basis in zip(shape, bases, strict=True))
 
 
-def _projected_region(region: Region, bases: Bases) -> Region:
-    return tuple(
-        cut if basis is None else slice(0, basis.shape[1]) for cut, basis in zip(region, bases, strict=True)
-    )
-
-
 def _rows(region: Region, factors: Bases) -> list[Any]:
     return [None if factor is None else factor[cut] for cut, factor in zip(region, factors, strict=True)]
 
@@ -275,7 +212,7 @@ def _energy(region: Region, block: DenseOperand) -> tuple[Any, float]:
 
 
 def _projection(region: Region, block: DenseOperand, bases: Bases) -> tuple[Region, Array]:
-    return _projected_region(region, bases), block.project(_rows(region, bases))
+    return projected_region(region, bases), block.project(_rows(region, bases))
 
 
 def _mttkrp(region: Region, block: DenseOperand, factors: Sequence[Array], mode: int) -> tuple[slice, Array]:
@@ -283,7 +220,7 @@ def _mttkrp(region: Region, block: DenseOperand, factors: Sequence[Array], mode:
 
 
 def _tucker_distance(region: Region, block: DenseOperand, core: Array, bases: Bases) -> tuple[Any, float]:
-    return ..., block.tucker_distance(core[_projected_region(region, bases)], _rows(region, bases))
+    return ..., block.tucker_distance(core[projected_region(region, bases)], _rows(region, bases))
 
 
 def _cp_distance(region: Region, block: DenseOperand, weights: Array, factors: Bases) -> tuple[Any, float]:

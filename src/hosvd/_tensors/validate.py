@@ -7,13 +7,14 @@ import numpy as np
 
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.blocked import BlockedOperand, StreamedStore
+from hosvd._tensors.blocked import BlockedOperand
 from hosvd._tensors.coordinates import as_coordinates
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.regions import whole
 from hosvd._tensors.sparse import SparseOperand
+from hosvd._tensors.stores import StreamedStore
 from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, is_stored
 
 

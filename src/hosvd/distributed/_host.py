@@ -1,7 +1,6 @@
 """The nodes that one rank hosts, and the tensor as the central unit sees it through their masters."""
 
 import itertools
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from hosvd._runtime.typing import Array
 from hosvd._tensors.blocked import BlockedOperand
+from hosvd._tensors.stores import Survey
 from hosvd._tensors.tiles import Tile
 from hosvd.distributed._cluster import Cluster
 from hosvd.distributed._data import Source
@@ -36,6 +36,10 @@ class Host(Share):
         arrays = source.arrays(blocks)
         parts = zip(arrays, blocks.regions[world.rank], owned.regions[world.rank], strict=True)
         super().__init__(world, owned, [Tile(*part, source.dtype) for part in parts], source.dtype)
+        if (
+            len(slabs) > 1 and world.size > 1
+        ):  # an operand checks only the owned slices, and these may be other copies
+            Survey.norm(Survey("x")(zip(blocks.regions[world.rank], arrays, strict=True)))
         self.on_sweep = on_sweep
         self.clusters = {}
         remaining = iter(arrays)
@@ -87,17 +91,6 @@ class NetworkOperand(BlockedOperand):
         operand = cls.scaled(SharedStore(team))
         operand.team, operand.slabs = team, slabs
         return operand
-
-    @property
-    def mode_order(self) -> Sequence[int]:
-        """Modes whose Gram matrix moves no entries go first, while the tensor is large."""
-        modes, size = range(len(self.shape)), math.prod(self.shape)
-
-        def moves_entries(mode: int) -> bool:
-            tall = self.shape[mode] ** 2 > size
-            return not self.team.state.layout.spans([m for m in modes if m != mode] if tall else [mode])
-
-        return sorted(modes, key=moves_entries)
 
     def take_over(self, stage: str) -> None:
         """Turn the nodes to this operand's work, and count their messages towards `stage`."""

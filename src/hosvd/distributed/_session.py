@@ -62,7 +62,7 @@ def _plain_options(solver: Solver) -> dict[str, Any]:
     return {"solver": type(solver).__name__} | {name: plain(getattr(solver, name)) for name in names}
 
 
-def _transport(comm: Any) -> AbstractContextManager[World]:
+def transport(comm: Any) -> AbstractContextManager[World]:
     if comm is None:
         return nullcontext(World())
     from hosvd.distributed._mpi import mpi_world
@@ -72,7 +72,7 @@ def _transport(comm: Any) -> AbstractContextManager[World]:
 
 @contextmanager
 def session(solver: Solver, comm: Any) -> Iterator[World]:
-    with _transport(comm) as world:
+    with transport(comm) as world:
         if "_refusal" in vars(solver):
             raise vars(solver)["_refusal"]
         options = _plain_options(solver)

@@ -6,8 +6,8 @@ from typing import Any
 
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
-from hosvd._tensors.blocked import Pass, Survey, read_blocks
 from hosvd._tensors.regions import Region, block_shape, cover, whole
+from hosvd._tensors.stores import Pass, Survey, read_blocks
 from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, block_limit
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import Team, World
@@ -51,3 +51,6 @@ class SharedStore:
 
     def total(self, job: Pass | Survey) -> Any:
         return self.team.call(Share.compute, job)
+
+    def spans_freely(self, modes: Sequence[int]) -> bool:
+        return bool(self.team.state.layout.spans(modes))
