@@ -3,6 +3,7 @@ site_description: Fast Tucker and CP decompositions of dense, sparse and distrib
 
 nav:
   - Home: index.md
+  - Distributed and out of core: distributed.md
   - Tensor files: files.md
   - API: api.md
   - Contributing: contributing.md
