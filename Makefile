@@ -11,7 +11,8 @@ NEW ?= HEAD
 MACHINE ?= $(shell uname -n)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-unexport PYTHONPATH VIRTUAL_ENV
+# Without cached bytecode, each process that a test starts would compile SciPy again.
+unexport PYTHONPATH VIRTUAL_ENV PYTHONDONTWRITEBYTECODE
 
 PY := .venv/bin/python
 UV := .venv/bin/uv

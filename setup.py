@@ -3,6 +3,7 @@
 HOSVD_BOUNDSCHECK=1 keeps Cython's index checks. HOSVD_REQUIRE_OPENMP=1 makes missing OpenMP an error.
 """
 
+import multiprocessing
 import os
 import platform
 import sys
@@ -128,6 +129,8 @@ setup(
         [extension(source) for source in sorted(CORE.glob("*.pyx"))],
         build_dir="build/checked" if CHECKED else "build/cython",
         include_path=["src"],
+        # Workers that are not forked would run this script again.
+        nthreads=os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0,
         compiler_directives={
             "language_level": 3,
             "boundscheck": CHECKED,

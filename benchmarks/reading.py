@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tempfile
-import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyttb
 from scipy.sparse import coo_array
+from timing import duration, header, row, seconds
 
 import hosvd
 
@@ -46,34 +46,17 @@ READERS = {"sparse": SPARSE_READERS, "dense": DENSE_READERS}
 
 
 def time_reader(kind, name, path):
-    expected, times = np.load(f"{path}.npy"), []
-    for _ in range(3):
-        start = time.perf_counter()
-        values = READERS[kind][name](path)
-        times.append(time.perf_counter() - start)
-        np.testing.assert_allclose(values, expected, rtol=0 if name == "hosvd" else 1e-12)
-    print("\nseconds", min(times))
+    read = READERS[kind][name]
+    np.testing.assert_allclose(read(path), np.load(f"{path}.npy"), rtol=0 if name == "hosvd" else 1e-12)
+    print("\nseconds", seconds(lambda: read(path), 2))
 
 
-def compare(title, kind, x, values, folder):
-    path = Path(folder, "x.tns")
-    start = time.perf_counter()
-    hosvd.write_tensor(path, x)
-    print(f"{title}: {path.stat().st_size / 1e6:.0f} MB, written in {time.perf_counter() - start:.2f} s")
-    np.save(f"{path}.npy", values)
-    seconds = {}
-    for name in READERS[kind]:
-        if name == "GenTen" and not find_spec("pygenten"):
-            continue
-        # A process each: GenTen brings its own OpenMP and BLAS.
-        run = subprocess.run([sys.executable, __file__, kind, name, path], capture_output=True, text=True)
-        if "\nseconds " not in run.stdout:
-            sys.exit(run.stderr)
-        seconds[name] = float(run.stdout.partition("\nseconds ")[2].split()[0])
-        print(
-            f"  {name:16}{seconds[name]:6.2f} s, {seconds[name] / seconds['hosvd']:.2f} times ours",
-            flush=True,
-        )
+def time_apart(kind, name, path):
+    """In a process of its own, since GenTen brings another OpenMP and BLAS."""
+    run = subprocess.run([sys.executable, __file__, kind, name, path], capture_output=True, text=True)
+    if "\nseconds " not in run.stdout:
+        sys.exit(run.stderr)
+    return float(run.stdout.partition("\nseconds ")[2].split()[0])
 
 
 def main():
@@ -81,9 +64,15 @@ def main():
     counts = coo_array((np.ones(ENTRIES), tuple(rng.integers(n, size=ENTRIES) for n in SHAPE)), shape=SHAPE)
     counts.sum_duplicates()
     dense = rng.standard_normal(DENSE_SHAPE)
-    with tempfile.TemporaryDirectory() as folder:
-        compare(f"sptensor of {counts.nnz:,} counts", "sparse", counts, counts.data, folder)
-        compare(f"tensor of {dense.size:,} values, 17 digits", "dense", dense, dense.ravel("F"), folder)
+    names = [name for name in SPARSE_READERS if name != "GenTen" or find_spec("pygenten")]
+    header("File", *names)
+    for kind, x, values in ("sparse", counts, counts.data), ("dense", dense, dense.ravel("F")):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "x.tns")
+            hosvd.write_tensor(path, x)
+            np.save(f"{path}.npy", values)
+            title = f"{kind}, {len(values):,} values, {path.stat().st_size / 1e6:.0f} MB"
+            row(title, *(duration(time_apart(kind, name, path)) for name in names))
 
 
 if __name__ == "__main__":

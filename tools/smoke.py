@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import threadpoolctl
+from scipy.sparse import coo_array
 
 import hosvd
 from hosvd._core import machine
@@ -60,6 +61,11 @@ def cp(folder):
     assert_rebuilds(hosvd.CPD(3).fit(CUBE, mask=rng.random(CUBE.shape) < 0.8), error=1e-4)
 
 
+def sparse(folder):
+    for solver in hosvd.HOSVD(3), hosvd.HOOI(3), hosvd.CPD(3):
+        assert_rebuilds(solver.fit(coo_array(CUBE)), error=1e-4)
+
+
 def distributed(folder):
     assert_rebuilds(hosvd.DistributedCPD(3, clusters=3, grid=(3, 2)).fit(CUBE))
     assert_rebuilds(hosvd.DistributedHOSVD(3).fit(CUBE))
@@ -83,7 +89,7 @@ def plots(folder):
     assert (folder / "spectra.png").stat().st_size
 
 
-CHECKS = [installation, openmp, svd, tucker, cp, distributed, files]
+CHECKS = [installation, openmp, svd, tucker, cp, sparse, distributed, files]
 EXTRAS = [plots, tags]
 
 if __name__ == "__main__":
