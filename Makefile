@@ -83,7 +83,7 @@ build/newest/ready: pyproject.toml | $(UV)
 	$(UV) pip install --quiet --python $(@D) --requirements pyproject.toml --group test
 	@touch $@
 
-# $(call test-across,a,b): a wheel built in a is tested in b, since users run it under other versions.
+# $(call test-across,a,b): a wheel built in a is tested in b, as SciPy's LAPACK is bound at import.
 define test-across
 	$(UV) build --quiet --clear --python build/$1 --no-build-isolation --out-dir build/$1/dist
 	$(UV) pip install --python build/$2 --reinstall-package hosvd build/$1/dist/*.whl
