@@ -3,9 +3,16 @@ site_description: Fast Tucker and CP decompositions of dense, sparse and distrib
 
 nav:
   - Home: index.md
+  - Tucker: tucker.md
+  - CP: cp.md
   - Distributed and out of core: distributed.md
   - Tensor files: files.md
+  - From TensorLy or pyttb: migrating.md
+  - Algorithms: algorithms.md
+  - Accuracy and limits: accuracy.md
+  - Performance: performance.md
   - API: api.md
+  - Architecture: architecture.md
   - Contributing: contributing.md
 
 validation:

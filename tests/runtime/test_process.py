@@ -100,6 +100,7 @@ def test_an_unknown_instruction_set_is_refused():
 
 INTERRUPTED = """
 import os, signal, threading, numpy as np, hosvd
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 vast = np.broadcast_to(np.random.default_rng(0).random((300, 1, 1000)), (300, 3000, 1000))
 square = np.random.default_rng(0).random((5000, 5000))
 for call in (

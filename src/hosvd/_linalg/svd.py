@@ -87,7 +87,8 @@ def _qr(a: Array, vectors: bool, pivoting: bool) -> tuple[Array, ...]:
     qr = functools.partial(
         scipy.linalg.qr, a, mode=mode, pivoting=pivoting, overwrite_a=True, check_finite=False
     )
-    return interruptible(8 * a.size * a.shape[1], qr)
+    factors: tuple[Array, ...] = interruptible(8 * a.size * a.shape[1], qr)
+    return factors
 
 
 def _through_triangle(a: Array, vectors: bool) -> Factors:
