@@ -28,7 +28,7 @@ from hosvd._tensors.stores import Bases, Pass, Store, Survey, projected_region
 Modes: TypeAlias = tuple[int, ...]
 
 # A Gram matrix is taken up to this size, if the tensor has so many entries for each of its own.
-LARGEST_TRIANGLE = 2500
+LARGEST_TRIANGLE = 1500
 TRIANGLE_SHARE = 64
 
 
