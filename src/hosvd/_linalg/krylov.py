@@ -20,7 +20,8 @@ from hosvd._runtime.typing import Array, DType
 
 TOLERANCE = 1e-7  # of the singular values, as a share of the largest
 CLUSTER = 1e-5  # values this close, as such a share, may pass for copies of one
-MAX_STEPS = 2000
+SMALL_EIGEN = 200
+MAX_STEPS = 20_000
 REMEDY = "choose a smaller rank, or a larger max_error"
 
 GramTimes: TypeAlias = Callable[[Array], Array]
@@ -81,6 +82,7 @@ def _lanczos(
     projected = in_double(np.zeros((capacity, capacity), dtype))
     block = _orthonormal_block(rng.random((size, width)).astype(dtype) - 0.5, basis[:, :0], rng)
     used = coupled = 0  # but for rounding, a block's image is orthogonal to the basis before column `coupled`
+    work = 0  # since the last test of convergence, which on a large basis costs several steps
     for _ in range(MAX_STEPS):
         newest = slice(used, used + width)
         used += width
@@ -89,20 +91,24 @@ def _lanczos(
         projected[coupled:used, newest] = _remove_span(image, basis[:, coupled:used])
         projected[newest, :used] = projected[:used, newest].T.conj()
         coupled = newest.start
-        if used >= wanted:
+        work += 4 * size * used * width
+        if used >= wanted and (used <= SMALL_EIGEN or used == capacity or work >= 12 * used**3):
+            work = 0
             squares, ritz = eigenpairs(projected[:used, :used])
             if _has_converged(squares, ritz[newest, :rank], image, tolerance):
                 break
         block = _orthonormal_block(image, basis[:, :used], rng)
         if used == capacity:
-            used, coupled = -(-(3 * rank + capacity) // (4 * width)) * width, 0
+            used, coupled = -(-max(wanted, (3 * rank + capacity) // 4) // width) * width, 0
             basis[:, :used] = matmul(ritz[:, :used].T.astype(dtype), basis.T).T
             projected[:] = 0
             projected[:used, :used] = np.diag(squares[:used])
     else:
         warn_convergence(f"the leading {rank} singular vectors did not converge in {MAX_STEPS} Krylov steps")
-    vectors, values = gram_spectrum(projected[:used, :used])
-    return Subspace(matmul(basis[:, :used], complete(vectors, wanted).astype(dtype)), values[:wanted])
+        ritz = eigenpairs(projected[:used, :used])[1]
+    ritz = ritz[:, :wanted]
+    rotation, values = gram_spectrum(adjoint_matmul(ritz, matmul(projected[:used, :used], ritz)))
+    return Subspace(matmul(basis[:, :used], matmul(ritz, complete(rotation, wanted)).astype(dtype)), values)
 
 
 def _has_converged(squares: Array, newest_rows: Array, remainder: Array, tolerance: float) -> bool:

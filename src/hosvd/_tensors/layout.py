@@ -25,6 +25,13 @@ class Layout:
         self._slices: dict[int, Groups] = {}
         self._packed: dict[int, tuple[Array, Packed]] = {}
 
+    def closed_up(self) -> "Layout":
+        """The tensor without its empty slices, which shares the sorted copies."""
+        sizes = self.entries.sizes
+        layout = Layout(self.entries, [np.arange(size) for size in sizes], sizes)
+        layout._slices = self._slices
+        return layout
+
     def others(self, mode: int) -> list[int]:
         return [*range(mode + 1, len(self.shape)), *range(mode)]
 

@@ -65,9 +65,9 @@ class Operand(ABC):
         others = [other for other in range(core.ndim) if other != mode]
         return np.tensordot(self.project(factors), core, (others, others))
 
-    def least_ranks(self, ranks: Sequence[int | None], tail: float) -> list[int | None]:
-        """Lower bounds on the widths of `subspace(mode, rank, tail)`, which show early that a core cannot fit."""
-        return [rank and 1 for rank in ranks]
+    def enough_ranks(self, ranks: Sequence[int | None], allowance: float) -> Sequence[int | None]:
+        """`ranks`, or lower ones if it is worth finding that their classical HOSVD is within this squared distance."""
+        return ranks
 
     def rough(self, tolerance: float) -> "Operand":
         """X for a use that needs singular values only to this share of the largest, where that saves work."""

@@ -13,7 +13,7 @@ from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, grow_subspace, rank_for_tail
 from hosvd._linalg.triangle import Subspace
-from hosvd._runtime.memory import memory_limit
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.entries import canonical_entries
@@ -26,6 +26,7 @@ from hosvd._tensors.sparse_unfolding import SparseUnfolding
 
 MANY_SLICES = 10_000  # up to here, empty ones cost nothing, and a random start is that of the dense tensor
 SMALL_PROJECTION = 1 << 18  # entries up to which one is simply formed
+SMALL_TENSOR = 1 << 26  # entries up to which any core fits, and max_error picks the ranks of the dense tensor
 WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
 
 
@@ -66,11 +67,9 @@ class SparseOperand(Operand):
         return twin
 
     def without_empty_slices(self) -> tuple[Operand, list[Array]] | None:
-        entries, occupied = self.layout.entries, self.layout.occupied
-        if not self.energy or sum(self.shape) < max(MANY_SLICES, 2 * sum(entries.sizes)):
+        if not self.energy or sum(self.shape) < max(MANY_SLICES, 2 * sum(self.layout.entries.sizes)):
             return None
-        layout = Layout(entries, [np.arange(size) for size in entries.sizes], entries.sizes)
-        return SparseOperand(layout, self.dtype, self.scale), occupied
+        return SparseOperand(self.layout.closed_up(), self.dtype, self.scale), self.layout.occupied
 
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
@@ -101,32 +100,48 @@ class SparseOperand(Operand):
     def _unfolding(self, mode: int) -> SparseUnfolding:
         return SparseUnfolding(self.layout.by_fibre(mode), mode)
 
-    def least_ranks(self, ranks: Sequence[int | None], tail: float) -> list[int | None]:
-        """The modes grow side by side until the core is sure to fit or not to, and `subspace` goes on from there."""
-        least = super().least_ranks(ranks, tail)
-        most = [rank and min(rank, size) for rank, size in zip(ranks, self.layout.entries.sizes, strict=True)]
+    def enough_ranks(self, ranks: Sequence[int | None], allowance: float) -> Sequence[int | None]:
+        """The modes grow side by side until their core is close enough, and `subspace` goes on from there.
 
-        def fits(bounds: Sequence[int | None]) -> bool:
-            sizes = [size if bound is None else bound for size, bound in zip(self.shape, bounds, strict=True)]
-            return math.prod(sizes) * self.dtype.itemsize <= memory_limit()
-
-        trial = 0
-        while fits(least) and not fits(most):
-            for mode, (low, high) in enumerate(zip(least, most, strict=True)):
-                if low is None or high is None or low >= high:
-                    continue
-                if not trial:
-                    least[mode] = min(high, self._unfolding(mode).least_rank(tail))
-                    continue
-                self._ready[mode] = self._unfolding(mode).leading(min(trial, high), self.tolerance)
-                values = self._ready[mode].values
+        The modes' tails overlap so much that bounding their sum would take a far larger core.
+        """
+        sizes = self.layout.entries.sizes
+        caps = {mode: min(rank, sizes[mode]) for mode, rank in enumerate(ranks) if rank}
+        if not caps or math.prod(sizes) <= SMALL_TENSOR:
+            return ranks
+        tail, trial = allowance / len(caps), FIRST_TRIAL_RANK
+        least = {mode: min(cap, self._unfolding(mode).least_rank(allowance)) for mode, cap in caps.items()}
+        while True:
+            shape = [max(least[m], min(trial, caps[m])) if m in caps else n for m, n in enumerate(self.shape)]
+            check_fits(
+                "at these ranks or higher, the core",
+                shape,
+                self.dtype,
+                "choose a rank, or a larger max_error",
+            )
+            bases: list[Array | None] = [None] * len(ranks)
+            for mode, cap in caps.items():
+                if mode not in self._ready or len(self._ready[mode].values) < cap:
+                    self._ready[mode] = self._unfolding(mode).leading(min(trial, cap), self.tolerance)
+                vectors, values = self._ready[mode]
                 unknown = self.energy - float(values @ values)
                 if unknown <= tail or not values[-1]:
-                    least[mode] = most[mode] = rank_for_tail(values, tail, min(unknown, tail))
+                    caps[mode] = cap = min(cap, rank_for_tail(values, tail, min(unknown, tail)))
                 else:  # no further value exceeds the last
-                    least[mode] = max(low, min(high, len(values) + int((unknown - tail) / values[-1] ** 2)))
-            trial = max(FIRST_TRIAL_RANK, 2 * trial + 2)
-        return least
+                    more = int(max(0, unknown - allowance) / values[-1] ** 2)
+                    least[mode] = max(least[mode], min(cap, len(values) + more) if more else 0)
+                bases[mode] = vectors[:, :cap]
+            widths = [None if basis is None else basis.shape[1] for basis in bases]
+            if trial >= max(caps.values()):
+                return ranks
+            if max(least.values()) <= trial and self._left_out(bases) <= allowance:
+                return widths
+            trial += max(16, trial // 2)
+
+    def _left_out(self, bases: Sequence[Array | None]) -> float:
+        """At least the squared distance to the projection on bases of the occupied indices."""
+        core = self.layout.closed_up().project(bases, self.layout.entries.values.dtype)
+        return self.energy * (1 + 1e-13) - sum_of_squares(core)
 
     def project(self, factors: Sequence[Array | None]) -> Array:
         return self.layout.project(factors, self.dtype)

@@ -88,8 +88,10 @@ class HOSVD(Solver):
         limits = largest_ranks(operand.shape)
         ranks = rank_per_mode(limits if self.rank is None else self.rank, limits)
         allowance = self._allowance(operand)
-        tail = allowance and allowance / max(1, len(ranks) - ranks.count(None))
-        check_model_fits(operand, ranks if tail is None else operand.least_ranks(ranks, tail))
+        if allowance is None:
+            check_model_fits(operand, ranks)
+        else:
+            ranks = list(operand.enough_ranks(ranks, allowance))
         core, bases, spectra = (sequential_hosvd if self.sequential else classical_hosvd)(
             operand, ranks, allowance
         )
