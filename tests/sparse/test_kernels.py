@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracles import mttkrp, normal
 from scipy.sparse import coo_array
 
 from hosvd._core import sparse as kernel
@@ -9,11 +10,6 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._tensors.entries import Entries
 from hosvd._tensors.model_values import cp_values, precise_gram, tucker_values
 from hosvd._tensors.validate import as_operand
-
-
-def normal(rng, shape, dtype):
-    values = rng.standard_normal(shape)
-    return (values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
 
 
 def skewed(rng, shape, dtype):
@@ -59,10 +55,7 @@ def test_mttkrp(rng, isa, dtype, shape):
         for rank in 1, 8, 13, 24, 32, 77:
             factors = [normal(rng, (size, rank), dtype) for size in shape]
             for mode in range(x.ndim):
-                rows = np.ones((1, rank))
-                for factor in factors[:mode] + factors[mode + 1 :]:
-                    rows = (rows[:, None] * factor.conj()).reshape(-1, rank)
-                expected = np.moveaxis(x, mode, 0).reshape(shape[mode], -1) @ rows
+                expected = mttkrp(x, factors, mode)
                 assert_close(operand.mttkrp(factors, mode), expected * operand.scale, dtype)
 
 

@@ -1,0 +1,180 @@
+"""HOSVD and HOOI on sparse input, against the dense tensor."""
+
+import numpy as np
+import pytest
+from oracles import hilbert, normal, orthonormality, relative, tucker_dense, unfold
+from scipy.sparse import coo_array
+
+from hosvd import HOOI, HOSVD
+from hosvd._tensors import sparse, sparse_projection
+from hosvd._tensors.dense import DenseOperand
+from hosvd._tensors.validate import as_operand
+
+
+def thinned(rng, shape, density, dtype=float):
+    """With an empty slice in each mode."""
+    x = normal(rng, shape, dtype) * (rng.random(shape) < density)
+    for mode in range(x.ndim):
+        np.moveaxis(x, mode, 0)[1] = 0
+    return x
+
+
+def true_error(model, x):
+    wide = np.result_type(x, float)
+    return relative(tucker_dense(model.core.astype(wide), model.factors), x.astype(wide))
+
+
+def assert_hosvd(model, x):
+    assert abs(model.relative_error - true_error(model, x)) < 1e-7
+    for mode, (factor, values) in enumerate(zip(model.factors, model.singular_values, strict=True)):
+        exact = np.linalg.svd(unfold(x.astype(np.result_type(x, float)), mode), compute_uv=False)
+        kept = min(len(exact), factor.shape[1])
+        assert np.abs(values[:kept] - exact[:kept]).max() <= 1e-7 * exact[0]
+        assert orthonormality(factor) < 100 * np.finfo(x.dtype).eps
+
+
+@pytest.mark.parametrize(
+    ("shape", "density", "rank"),
+    [
+        ((200, 150), 0.03, 6),
+        ((160, 20, 30), 0.002, (12, 5, 4)),
+        ((160, 20, 30), 0.1, (None, 5, 4)),
+        ((160, 4, 5), 0.3, (9, None, None)),
+        ((9, 8, 7, 6), 0.1, (3, None, 4, 2)),
+    ],
+)
+def test_hosvd_equals_the_dense_one(rng, dtype, shape, density, rank):
+    x = thinned(rng, shape, density, dtype)
+    model, expected = HOSVD(rank).fit(coo_array(x)), HOSVD(rank).fit(x)
+    assert_hosvd(model, x)
+    for found, wanted in zip([model.core, *model.factors], [expected.core, *expected.factors], strict=True):
+        assert found.dtype == dtype
+        assert relative(found, wanted) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("shape", "density"), [((12, 13, 14), 0.005), ((400, 5, 6), 0.2), ((130, 140), 0.02)]
+)
+def test_the_full_hosvd_is_exact(rng, dtype, shape, density):
+    x = thinned(rng, shape, density, dtype)
+    model = HOSVD().fit(coo_array(x))
+    assert model.rank == HOSVD().fit(x).rank
+    assert_hosvd(model, x)
+    assert true_error(model, x) < 1000 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("block", [(1, 1, 1), (3, 2, 2)])
+def test_repeated_singular_values(rng, block):
+    diagonal = np.zeros((50,) * 3)
+    diagonal[(np.arange(50),) * 3] = np.r_[np.ones(21), np.linspace(0.9, 0.1, 29)]
+    x = np.kron(diagonal, rng.random(block))
+    assert_hosvd(HOSVD(24).fit(coo_array(x)), x)
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+def test_long_sums_of_equal_values_leave_no_false_error_or_value(kind):
+    x = np.full((3, 400, 150), 0.1, kind)
+    assert_hosvd(HOSVD(2).fit(coo_array(x)), x)
+    assert HOSVD(max_error=1e-5 if kind == "f4" else 1e-6).fit(coo_array(x)).rank == (1, 1, 1)
+
+
+@pytest.mark.parametrize("max_error", [0.8, 1e-2, 1e-6])
+def test_max_error_picks_the_dense_ranks(rng, max_error):
+    for x in hilbert(130, 2), hilbert(30)[:, :20, 5:], thinned(rng, (140, 12, 11), 0.05):
+        model = HOSVD(max_error=max_error).fit(coo_array(x))
+        assert model.rank == HOSVD(max_error=max_error).fit(x).rank
+        assert_hosvd(model, x)
+        assert true_error(model, x) <= max_error
+
+
+@pytest.mark.parametrize("rank", [None, (None, 60, 60), 3])
+@pytest.mark.parametrize("max_error", [0.9, 0.5, 1e-6])
+def test_max_error_by_growing_the_modes_side_by_side(monkeypatch, scattered, rank, max_error):
+    monkeypatch.setattr(sparse, "SMALL_TENSOR", 0)
+    x = scattered((50, 40, 30), 300)
+    model = HOSVD(rank, max_error=max_error).fit(x)
+    assert_hosvd(model, x.toarray())
+    assert model.rank == (3, 3, 3) if rank == 3 and max_error < 0.9 else model.relative_error <= max_error
+
+
+def test_a_core_that_cannot_fit_is_refused_with_its_size(rng):
+    size = 50_000
+    x = coo_array((np.ones(size), rng.integers(size, size=(3, size))), shape=(size,) * 3)
+    pairs = coo_array((np.ones(2 * size), (np.r_[x.coords[0], x.coords[1]], *np.tile(x.coords[1:], 2))))
+    for solver in HOSVD(), HOSVD(max_error=0.1), HOSVD((None, None, 900)), HOOI(40_000):
+        for tensor in x, pairs:
+            with pytest.raises(ValueError, match=r"core of shape .* needs .*[GTP]B"):
+                solver.fit(tensor)
+
+
+def test_a_long_mode_left_whole_gets_its_leading_values(scattered):
+    x = scattered((3000, 60, 50), 20_000)
+    model = HOSVD((None, 3, 3)).fit(x)
+    assert model.rank == (3000, 3, 3)
+    np.testing.assert_allclose(model.singular_values[0], HOSVD(14).fit(x).singular_values[0])
+
+
+ROUTES = {
+    "formed": {},
+    "formed, Krylov": {"SMALL_TRIANGLE": 0},
+    "by blocks, Gram matrix": {"FORMED": 0},
+    "by blocks, Krylov": {"FORMED": 0, "WIDEST_GRAM": 0},
+}
+
+
+@pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+@pytest.mark.parametrize("rank", [(3, 12, 11), (4, None, 3), (None, 2, None)], ids=str)
+@pytest.mark.parametrize("route", ROUTES)
+def test_hooi_equals_the_dense_one(monkeypatch, rng, dtype, route, rank):
+    monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
+    monkeypatch.setattr("hosvd._tensors.layout.ROW_BLOCK", 1000)
+    for name, value in ROUTES[route].items():
+        monkeypatch.setattr(sparse_projection, name, value)
+    x = thinned(rng, (150, 20, 18), 0.03, dtype)
+    solver = HOOI(rank, max_iter=2, tol=0)
+    model, expected = solver.fit(coo_array(x)), solver.fit(x)
+    limit = 3 * np.finfo(dtype).eps ** 0.5 if np.finfo(dtype).bits == 32 else 1e-5
+    assert relative(model.to_dense(), expected.to_dense()) < limit
+    assert abs(model.relative_error - true_error(model, x)) < 1e-7
+    for values, wanted, width in zip(
+        model.singular_values, expected.singular_values, model.rank, strict=True
+    ):
+        assert relative(values[:width], wanted[:width]) < limit
+
+
+def test_a_projection_is_an_operand_like_the_dense_one(monkeypatch, rng):
+    monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
+    operand = as_operand(coo_array(thinned(rng, (9, 8, 7), 0.3)))
+    first, second = [normal(rng, (9, 4)), None, None], [normal(rng, (4, 3)), normal(rng, (8, 5)), None]
+    lazy = operand.projected(first).projected(second)
+    dense = DenseOperand(operand.project(first)).projected(second)
+    factors, core = [normal(rng, (size, 2)) for size in dense.shape], normal(rng, (2, 2, 2))
+    for ask in (
+        lambda x: x.energy,
+        lambda x: x.subspace(0, 2).vectors,
+        lambda x: x.subspace(2, 2).vectors,
+        lambda x: x.project(factors),
+        lambda x: x.mttkrp(factors, 1),
+        lambda x: x.tucker_distance(core, factors),
+        lambda x: x.cp_distance(np.ones(2), factors),
+    ):
+        np.testing.assert_allclose(ask(lazy), ask(dense), atol=1e-10)
+
+
+@pytest.mark.parametrize("rank", [3, (None, 3, 4), (None, None, 2), (None, None, None)], ids=str)
+def test_project(rng, dtype, rank):
+    x = thinned(rng, (9, 8, 7), 0.4, dtype)
+    model = HOSVD(rank).fit(x)
+    for mode in range(3):
+        new = x.take([0, 1, 3, 4], mode)
+        expected = model.project(new, mode)
+        assert relative(model.project(coo_array(new), mode), expected) < 1e-4
+        assert relative(model.project(coo_array(new.take(2, mode)), mode), expected[2]) < 1e-4
+
+
+def test_memory_does_not_grow_with_a_length_times_all_ranks(monkeypatch, scattered, peak_bytes):
+    monkeypatch.setattr(sparse_projection, "FORMED", 1 << 20)
+    x = scattered((40_000, 30, 30), 100_000)
+    solver = HOOI((2, 24, 24), callback=lambda *_: True, threads=2)
+    model, peak = peak_bytes(lambda: solver.fit(x))
+    assert max(peak, peak_bytes(lambda: model.project(x, threads=2))[1]) < 40_000 * 24 * 24 * 8 / 3
