@@ -5,6 +5,7 @@ nav:
   - Home: index.md
   - Tucker: tucker.md
   - CP: cp.md
+  - Sparse tensors: sparse.md
   - Distributed and out of core: distributed.md
   - Tensor files: files.md
   - From TensorLy or pyttb: migrating.md
