@@ -143,18 +143,19 @@ def scaling_rows(_):
 
 
 def hooi_rows(options):
+    """A small rank, since pyttb forms a dense array of two whole modes: 1 GB for each unit of rank."""
     import pyttb
 
     table = np.loadtxt(options.lastfm, int, skiprows=1, usecols=(0, 1, 2))
     x = coo_array((np.ones(len(table)), tuple(np.unique(ids, return_inverse=True)[1] for ids in table.T)))
-    theirs, start = as_sptensor(x), [factor.copy() for factor in hosvd.HOSVD(10).fit(x).factors]
-    solver = hosvd.HOOI(10, max_iter=2, tol=0)
+    theirs, start = as_sptensor(x), [factor.copy() for factor in hosvd.HOSVD(5).fit(x).factors]
+    solver = hosvd.HOOI(5, max_iter=1, tol=0)
     began = time.perf_counter()
-    fit = pyttb.tucker_als(theirs, 10, init=start, maxiters=2, stoptol=0, printitn=0)[2]["fit"]
+    fit = pyttb.tucker_als(theirs, 5, init=start, maxiters=1, stoptol=0, printitn=0)[2]["fit"]
     peers = {"pyttb, given the start": time.perf_counter() - began}
     assert abs(solver.fit(x).relative_error - (1 - fit)) < 1e-7
     header("Work", "hosvd", "Peer", "Ratio")
-    compare("HOOI on Last.fm, rank 10, 2 sweeps", seconds(lambda: solver.fit(x), 3), peers)
+    compare("HOOI on Last.fm, rank 5, one sweep", seconds(lambda: solver.fit(x), 3), peers)
 
 
 if __name__ == "__main__":
