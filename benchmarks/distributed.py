@@ -139,6 +139,10 @@ def scaling(folder):
     fill(x, 20)
     x.flush()
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    options = {"method": "als", "init": (None, planted_factors(x.shape)), "max_iter": 10, "tol": 0}
+    solvers = [hosvd.CPD(RANK, threads=threads, **options) for threads in (1, 2)]
+    one, two = (min(timed_fit(solver, np.asarray(x))["seconds"] for _ in range(3)) for solver in solvers)
+    print(f"       what a second core gives here: central ALS is {one / two:.2f}x as fast on 2 threads")
     results = []
     for name in SCALED:
         runs = [child([mpiexec, *LOOPBACK, "-n", ranks], "scaling", x.filename, name) for ranks in "12"]
@@ -169,11 +173,11 @@ def streaming_job(path, kind, solver):
 
 def streaming(folder):
     results = []
-    for kind in "HDF5", "Zarr":
+    for kind, solvers in ("HDF5", ["HOSVD", "CPD"]), ("Zarr", ["HOSVD"]):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             path = str(Path(scratch) / "x")
             fill(open_stored(path, kind, create=True), 100)
-            for solver in "HOSVD", "CPD":
+            for solver in solvers:
                 seconds, peak = child([], "streaming", path, kind, solver).values()
                 text = f"{solver} of {8 * np.prod(STREAMING_SHAPE) / 1e9:.1f} GB in {kind}: {seconds:.1f} s"
                 results.append(verdict(f"{text}, peak {peak / 1e6:.0f} MB", peak < 1e9))

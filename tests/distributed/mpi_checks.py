@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -166,6 +167,20 @@ def an_error_on_one_rank_is_raised_on_all():
     assert_same(SOLVERS[1].fit(X), HOSVD(3).fit(X))
 
 
+def ctrl_c_at_any_moment_stops_all():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for trial in range(20):
+
+        def interrupt_soon(sweep, error, trial=trial):
+            if sweep == 1 and comm.rank == trial % comm.size:
+                threading.Timer(trial / 2000, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+        solver = DistributedCPD(3, comm=comm, grid=(3, 2), tol=0, max_iter=10**6, callback=interrupt_soon)
+        with pytest.raises(KeyboardInterrupt):
+            solver.fit(X)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def ranks_that_disagree_are_refused():
     if comm.size == 1:
         return
@@ -191,6 +206,7 @@ CHECKS = [
     threads_are_divided,
     a_callback_on_any_rank_stops_all,
     an_error_on_one_rank_is_raised_on_all,
+    ctrl_c_at_any_moment_stops_all,
     ranks_that_disagree_are_refused,
 ]
 

@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import signal
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from mpi4py import MPI
 from mpi4py.util import pkl5
@@ -21,11 +23,45 @@ class _Alarm(BaseException):
     """Another rank has failed."""
 
 
+class _Interrupts:
+    """Holds Ctrl-C back while messages are handled: one that is half sent or half received hangs both ends."""
+
+    def __init__(self) -> None:
+        self.handler: Any = signal.getsignal(signal.SIGINT)
+        self.active = callable(self.handler) and threading.current_thread() is threading.main_thread()
+        self.held, self.pending = True, False
+
+    def __enter__(self) -> Self:
+        if self.active:
+            signal.signal(signal.SIGINT, self._receive)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.active:
+            signal.signal(signal.SIGINT, self.handler)
+        self.deliver()
+
+    def _receive(self, number: int, frame: object) -> None:
+        self.pending = True
+        if not self.held:
+            self.deliver()
+
+    def deliver(self) -> None:
+        if self.pending:
+            held, self.held, self.pending = (
+                self.held,
+                True,
+                False,
+            )  # if it raises, the job is wound up in peace
+            self.handler(signal.SIGINT, None)
+            self.held = held
+
+
 class MpiWorld(World):
     """Messages are pickles with their arrays out of band, which keeps memory order and has no size limit."""
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self.comm = pkl5.Intracomm(comm)
+    def __init__(self, comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
+        self.comm, self.interrupts = pkl5.Intracomm(comm), interrupts
         self.rank, self.size = comm.rank, comm.size
         self.sent, self.received = [0] * self.size, 0
         self.sending: list[pkl5.Request] = []
@@ -35,17 +71,21 @@ class MpiWorld(World):
         self.sent[rank] += 1
 
     def exchange(self, outgoing: Mapping[int, Any], sources: Collection[int]) -> Mapping[int, Any]:
+        self.interrupts.held = True
         for rank, value in outgoing.items():
             self._send(value, rank, DATA)
         received: dict[int, Any] = {}
         started = time.monotonic()
         while True:
+            self.interrupts.deliver()
             for rank in sources:
                 if rank not in received and (message := self.comm.improbe(rank, DATA)) is not None:
                     self.received += 1
                     received[rank] = message.recv()
             if pkl5.Request.testall(self.sending)[0] and len(received) == len(sources):
                 self.sending.clear()
+                self.interrupts.held = False
+                self.interrupts.deliver()
                 return received
             if self.comm.Iprobe(MPI.ANY_SOURCE, ALARM):
                 raise _Alarm
@@ -90,16 +130,22 @@ def _packed(error: BaseException) -> bytes:
 @contextmanager
 def mpi_world(comm: MPI.Intracomm) -> Iterator[World]:
     """A private copy of `comm`. If the block raises on any rank, it raises on all."""
-    world = MpiWorld(comm.Dup())
-    try:
-        yield world
-    except _Alarm:
-        pass
-    except BaseException as error:
-        world.raise_alarm()
-        world.close(error)
-        raise
-    for rank, packed in enumerate(world.close(None)):
+    with _Interrupts() as interrupts:
+        world = MpiWorld(comm.Dup(), interrupts)
+        try:
+            try:
+                interrupts.held = False
+                yield world
+            finally:
+                interrupts.held = True
+        except _Alarm:
+            pass
+        except BaseException as error:
+            world.raise_alarm()
+            world.close(error)
+            raise
+        errors = world.close(None)
+    for rank, packed in enumerate(errors):
         if packed is not None:
             remote = pickle.loads(packed)
             remote.add_note(f"This error was raised on rank {rank}.")
