@@ -143,7 +143,7 @@ def scaling_rows(_):
 
 
 def hooi_rows(options):
-    """A small rank, since pyttb forms a dense array of two whole modes: 1 GB for each unit of rank."""
+    """A small rank, since pyttb forms a dense array of two whole modes: 2 GB for each unit of rank."""
     import pyttb
 
     table = np.loadtxt(options.lastfm, int, skiprows=1, usecols=(0, 1, 2))

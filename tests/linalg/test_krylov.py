@@ -7,6 +7,7 @@ from oracles import normal, orthonormality
 from hosvd import ConvergenceWarning
 from hosvd._linalg import krylov
 from hosvd._linalg.krylov import block_width, leading_subspace
+from hosvd._runtime.threads import thread_scope
 
 SIZE = 600
 BULK = np.linspace(0.5, 0, SIZE)
@@ -24,6 +25,13 @@ SPECTRA = {
     "19 close values": np.r_[2, 1 - 3e-6 * np.arange(19), BULK],
     "two values": np.r_[np.ones(35), np.full(SIZE, 0.5)],
 }
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """As in a public call, BLAS must not start threads of its own."""
+    with thread_scope(1):
+        yield
 
 
 class Gram:

@@ -1,5 +1,8 @@
 """HOSVD and HOOI on sparse input, against the dense tensor."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from oracles import hilbert, normal, orthonormality, relative, tucker_dense, unfold
@@ -178,3 +181,25 @@ def test_memory_does_not_grow_with_a_length_times_all_ranks(monkeypatch, scatter
     solver = HOOI((2, 24, 24), callback=lambda *_: True, threads=2)
     model, peak = peak_bytes(lambda: solver.fit(x))
     assert max(peak, peak_bytes(lambda: model.project(x, threads=2))[1]) < 40_000 * 24 * 24 * 8 / 3
+
+
+INTERRUPTED = """
+import signal, threading, numpy as np, hosvd
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+factors = [np.ones((1, 1)), *rng.random((2, 2000, 2000))]
+model = hosvd.Tucker(np.ones((1, 2000, 2000)), factors)
+points = 0, *rng.integers(2000, size=(2, 10**6))
+threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+try:
+    model.to_dense(points, threads=1)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_one_kernel_call_that_would_run_for_minutes():
+    assert (
+        subprocess.check_output([sys.executable, "-c", INTERRUPTED], text=True, timeout=120)
+        == "interrupted\n"
+    )
