@@ -106,6 +106,16 @@ def test_rank_caps_max_error():
 
 
 @pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize("caps", [(5, 20, 20), (20, 20, 5), (6, 20, 6)])
+def test_other_modes_make_up_for_a_capped_one(caps, sequential, rng):
+    x = normal(rng, (8, 20, 20) if caps[0] < 20 else (20, 20, 8)) * 0.7 ** np.arange(20)[:, None]
+    wanted = 1.01 * HOSVD(caps, sequential=sequential).fit(x).relative_error
+    model = HOSVD(caps, max_error=wanted, sequential=sequential).fit(x)
+    assert relative(model.to_dense(), x) <= wanted
+    assert model.rank[1] < 12
+
+
+@pytest.mark.parametrize("sequential", [False, True])
 def test_a_whole_mode_has_the_identity_and_its_spectrum(sequential, rng):
     x = normal(rng, (30, 3, 4))
     model = HOSVD((None, 2, 2), sequential=sequential).fit(x)

@@ -19,6 +19,8 @@ from hosvd._tensors.validate import as_operand
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode, trimmed_shape
 
+RETRY_SHARES = (1, 1 / 4, 1 / 64, 1 / 4096)  # of the allowed squared error, for the modes to aim at
+
 
 class Projection(NamedTuple):
     """An operand's core in orthonormal bases (None for a mode left whole), and each mode's singular values."""
@@ -92,10 +94,7 @@ class HOSVD(Solver):
             check_model_fits(operand, ranks)
         else:
             ranks = list(operand.enough_ranks(ranks, allowance))
-        core, bases, spectra = (sequential_hosvd if self.sequential else classical_hosvd)(
-            operand, ranks, allowance
-        )
-        distance = projection_distance(operand, core, bases)
+        (core, bases, spectra), distance = self._project(operand, ranks, allowance)
         if allowance is not None:
             # The modes' tails overlap, so meeting the bound on their sum leaves some of the allowance unused.
             sizes = {mode: len(basis) for mode, basis in enumerate(bases) if basis is not None}
@@ -107,6 +106,25 @@ class HOSVD(Solver):
                 ]
                 distance = projection_distance(operand, core, bases)
         return Tucker._of_operand(operand, core, bases, spectra, relative_error=operand.relative(distance))
+
+    def _project(
+        self, operand: Operand, ranks: list[int | None], allowance: float | None
+    ) -> tuple[Projection, float]:
+        """A projection and its squared distance. Where a cap overspends, the other modes make up for it."""
+        hosvd = sequential_hosvd if self.sequential else classical_hosvd
+        for share in RETRY_SHARES if self.rank else [1]:
+            fit = hosvd(operand, ranks, allowance and allowance * share)
+            distance = projection_distance(operand, fit.core, fit.bases)
+            if not allowance or distance <= allowance or fit.core.shape == core_shape(operand.shape, ranks):
+                break
+            # No model of these ranks comes nearer than the tail of any one mode.
+            for values, rank in zip(fit.spectra, ranks, strict=True):
+                if rank is not None and rank <= len(values):
+                    kept, cut = (float(part @ part) for part in np.split(values, [rank]))
+                    unseen = 0 if self.sequential else operand.energy * (1 - 1e-5) - kept
+                    if max(cut, unseen) > allowance:
+                        return fit, distance
+        return fit, distance
 
     def _allowance(self, operand: Operand) -> float | None:
         """The squared distance that `max_error` allows, less what rounding may add."""
