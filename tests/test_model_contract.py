@@ -34,6 +34,8 @@ def test_it_unpacks_as_in_tensorly(model):
     first, factors = model
     assert (len(model), model.shape) == (2, X.shape)
     assert model[0] is first
+    with pytest.raises(TypeError, match="to_dense"):
+        model[0, :, 1]
     assert model[1] is model[-1] is factors is model.factors
     rebuild = tensorly.cp_to_tensor if isinstance(model, CP) else tensorly.tucker_to_tensor
     assert relative(rebuild(model), X) < 1e-12
@@ -101,6 +103,18 @@ def test_project_finds_the_rows_of_mixed_slices(model, mode, rng):
     assert (
         relative(model.project(np.ma.array(new * seen, mask=~seen).take(1, mode), mode), expected[1]) < 1e-10
     )
+
+
+def test_a_lone_slice_may_be_any_array_like(model, rng):
+    class Labelled:
+        def __array__(self, dtype=None, copy=None):
+            return X[2]
+
+    hidden = rng.random(X.shape[1:]) < 0.3
+    spoilt = np.where(hidden, 99, X[2])
+    rows = list(np.ma.array(spoilt, mask=hidden))
+    for found in model.project(Labelled()), model.project(rows), model.project(spoilt, mask=~hidden):
+        assert relative(found, model.factors[0][2]) < 1e-10
 
 
 @pytest.mark.parametrize(

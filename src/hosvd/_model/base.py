@@ -17,7 +17,7 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 from hosvd._tensors.coordinates import as_coordinates, with_unit_mode
 from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand
+from hosvd._tensors.validate import as_operand, check_mask, split_masked
 
 
 def read_only(array: Array) -> Array:
@@ -79,6 +79,8 @@ class Model(Sequence[Any]):
         return 2
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            raise TypeError("a model is a sequence of two, not an array: use to_dense() for its entries")
         return self._pair()[index]
 
     @property
@@ -143,12 +145,14 @@ class Model(Sequence[Any]):
         """
         mode = check_mode("mode", mode, len(self.shape))
         others = self.shape[:mode] + self.shape[mode + 1 :]
-        if isinstance(new, np.ndarray | list | tuple) and np.shape(new) == others:
-            mask = None if mask is None else np.expand_dims(mask, mode)
-            row: Array = self.project(np.expand_dims(new, mode), mode, mask=mask, threads=threads)[0]
-            return row
-        if (entries := as_coordinates(new, "new")) is not None and entries.shape == others:
-            return self.project(with_unit_mode(entries, mode), mode, mask=mask, threads=threads).ravel()
+        if (entries := as_coordinates(new, "new")) is not None:
+            if entries.shape == others:
+                return self.project(with_unit_mode(entries, mode), mode, mask=mask, threads=threads).ravel()
+        elif np.shape(new) == others:
+            array, seen = split_masked(new, "new")
+            lone = np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)
+            mask = None if mask is None else np.expand_dims(check_mask(mask, others), mode)
+            return self.project(lone, mode, mask=mask, threads=threads).ravel()
         with thread_scope(threads):
             operand = as_operand(new, mask, "new", like=self.dtype)
             if (
