@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import tensorly
@@ -143,6 +145,22 @@ def test_components_that_cancel_are_named():
     with pytest.warns(ConvergenceWarning) as caught:
         CPD(2, max_iter=50).fit(x)
     assert "components 0 and 1 largely cancel" in str(caught[-1].message)
+
+
+def test_components_that_cancel_in_the_data_itself_are_no_cause_to_warn(rng):
+    factors = random_cp(rng, (9, 8, 7), 2, cosine=0.98)[1]
+    model = CPD(2).fit(cp_dense(np.array([1, -0.5]), factors))
+    assert relative(model.weights, [1, 0.5]) < 1e-9
+
+
+def test_a_high_order_takes_memory_in_proportion_to_the_tensor(rng):
+    x, factors = random_cp(rng, (5,) * 7, 5)
+    tracemalloc.start()
+    model = CPD(5, threads=1).fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert factor_match_score(model, (None, factors)) > 0.9999
+    assert peak < 20 * x.nbytes
 
 
 def test_the_best_minimum_of_real_data_is_found_from_every_seed():

@@ -82,3 +82,10 @@ def test_a_scan_finds_the_true_rank():
 def test_bad_ranks(ranks):
     with pytest.raises((ValueError, TypeError), match="ranks"):
         rank_scan(X, ranks)
+
+
+def test_a_scan_keeps_a_complex_fixed_factor(rng):
+    x, factors = random_cp(rng, (6, 5, 4), 2)
+    model = rank_scan(x, [2], fixed={0: factors[0] * 1j}).models[2]
+    assert np.array_equal(model.factors[0], factors[0] * 1j)
+    assert model.relative_error < 1e-9

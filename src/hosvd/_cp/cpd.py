@@ -11,11 +11,12 @@ from hosvd._cp.als import ALS
 from hosvd._cp.components import Components, congruences, with_unit_columns
 from hosvd._cp.compression import compressed_starts
 from hosvd._cp.constraints import Constraints, check_init_fits, freeze_fixed, freeze_init, freeze_modes
+from hosvd._cp.diagnostics import kruskal_condition
 from hosvd._cp.model import CP
 from hosvd._cp.race import race
 from hosvd._cp.starts import random_start, svd_start
 from hosvd._model.solver import IterativeSolver
-from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.typing import Array, Seed, Shape
@@ -94,11 +95,15 @@ class CPD(IterativeSolver):
         Returns:
             The model. A `ConvergenceWarning` also names components that cancel each other.
         """
+        with self._scope():
+            return self._fit(self._operand(x, mask))
+
+    def _operand(self, x: Any, mask: ArrayLike | None) -> Operand:
+        """Complex if the data or any given factor is."""
         given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
         given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
         like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
-        with self._scope():
-            return self._fit(as_operand(x, mask, like=like))
+        return as_operand(x, mask, like=like)
 
     def _fit(self, operand: Operand) -> CP:
         if isinstance(self.init, tuple):
@@ -160,8 +165,10 @@ class CPD(IterativeSolver):
 
         found = [] if first is None else [first]
         if self.method == "auto":
-            minima = [] if constraints.fixed else compressed_starts(operand, self.rank, rng, first, wanted)
-            if minima and not constraints.nonnegative and not isinstance(operand, MaskedOperand):
+            plain = not constraints.nonnegative and not isinstance(operand, MaskedOperand)
+            searched = not constraints.fixed and (plain or not warm or wanted != 1)
+            minima = compressed_starts(operand, self.rank, rng, first, wanted) if searched else []
+            if minima and plain:
                 return minima + found if warm else minima
             found = (found + minima if warm else minima + found)[:wanted] or [
                 svd_start(operand, self.rank, rng)
@@ -177,9 +184,17 @@ def warn_of_cancellation(model: CP) -> None:
     matter: Array = weights > 1e-4 * weights.max()
     cosines = congruences(factors, factors).real * np.outer(matter, matter)
     first, second = sorted(map(int, np.unravel_index(cosines.argmin(), cosines.shape)))
-    if cosines.min() < CANCELLING:
+    if cosines.min() < CANCELLING and not _is_exact_and_unique(model):
         warn_convergence(
             f"components {first} and {second} largely cancel each other (cosine {cosines.min():.4f}), a sign that "
             f"they are diverging because the data has no best model of rank {model.rank}: do not interpret "
             "them, and try a lower rank or nonnegative=True"
         )
+
+
+def _is_exact_and_unique(model: CP) -> bool:
+    """Then the components are the data's own, however much they cancel."""
+    try:
+        return model.relative_error <= negligible_error(model.dtype) and kruskal_condition(model).holds
+    except ValueError:  # too many subsets of columns to tell
+        return False

@@ -21,7 +21,6 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 from hosvd._tensors.masked import MaskedOperand
 from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +89,7 @@ def rank_scan(
     solvers = [CPD(rank, rng=generator, **options) for rank in wanted]
     rows, models = [], {}
     with thread_scope(solvers[0].threads), progress_scope(check_flag("progress", progress)):
-        operand = as_operand(x, mask)
+        operand = solvers[0]._operand(x, mask)
         for solver in track(solvers, "rank scan", "rank"):
             lone = dataclasses.replace(solver, init="random", starts=1)
             with progress_scope(False), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

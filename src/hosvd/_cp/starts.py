@@ -64,7 +64,10 @@ def algebraic_start(core: Array, rank: int) -> list[Array] | None:
         factors = [np.eye(size, rank) if size > 1 else np.ones((1, rank)) for size in core.shape]
         factors[first] = factors[first] * moved.reshape(*moved.shape[:2], -1)[range(rank), range(rank), 0]
         return factors
-    pencil = (slices @ np.linalg.eigh(slices.T.conj() @ slices)[1][:, -2:]).T.reshape(2, rank, rank)
+    if slices.shape[1] <= len(slices):
+        pencil = (slices @ np.linalg.eigh(slices.T.conj() @ slices)[1][:, -2:]).T.reshape(2, rank, rank)
+    else:  # at a high order, the slices are far more than their entries
+        pencil = np.linalg.eigh(slices @ slices.T.conj())[1][:, -2:].T.reshape(2, rank, rank)
     vectors = scipy.linalg.eig(pencil[0].T, pencil[1].T, check_finite=False)[1]
     if core.dtype.kind != "c":
         vectors = vectors.real + vectors.imag  # a conjugate pair becomes a real basis of its plane

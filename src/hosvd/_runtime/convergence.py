@@ -28,6 +28,11 @@ def warn_convergence(message: str) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
+def negligible_error(dtype: DType) -> float:
+    """A relative error of a few hundred roundings is none."""
+    return float(float(np.finfo(dtype).eps) ** 0.85)
+
+
 class Monitor:
     """Counts the iterations of a fit, keeps its errors, reports them, and says when to stop.
 
@@ -38,7 +43,7 @@ class Monitor:
         self, name: str, max_iter: int, tol: float, dtype: DType, callback: Callback | None = None
     ) -> None:
         self.name, self.max_iter, self.tol, self.callback = name, max_iter, tol, callback
-        self.floor = float(np.finfo(dtype).eps) ** 0.85  # an error of a few hundred roundings is none
+        self.floor = negligible_error(dtype)
         self.history: list[float] = []
         self.converged = False
         self.cancelled = False
