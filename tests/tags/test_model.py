@@ -35,6 +35,7 @@ def test_the_users_own_word_comes_first(fitted, name):
 def test_every_form_of_query_gives_one_answer(model, genres):
     rows = genres[:600]
     batch = model.recommend(rows)
+    assert_frame_equal(model.recommend({mode: tuple(rows[mode]) for mode in ("user", "item")}), batch)
     for queries in (
         rows.to_dict("records"),
         rows.to_dict("list"),
@@ -70,6 +71,7 @@ def test_exclusions(model):
     assert tags([first[:1], second[1:]]) == [*first[1:3], second[0]]
     assert tags([[], second[:2]]) == first[:2] + second[2:4]
     assert tags(first) == []
+    assert tags([(), tuple(second[:2])]) == tags([[], second[:2]])
 
 
 def test_ties_keep_their_order_whatever_k():

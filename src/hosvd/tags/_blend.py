@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from hosvd._runtime.progress import track
@@ -18,21 +19,26 @@ from hosvd.tags._weights import fit_weights, validation_posts
 
 PARTS = ("counts", "neighbours", "pitf")
 RANK = 128
+# PITF is not trained anew for the sake of held-out posts that are a smaller share of all than this.
+NEGLIGIBLE_SHARE = 0.005
 # In a search, the exponent of the context's affinity, where the query's is 1.
 CONTEXT_WEIGHT = 0.5
 
 
-def _learn_parts(
+def _learn_spaces(
     taggings: Taggings, item_mode: int, modes: Sequence[int], settings: Settings
 ) -> dict[str, Array]:
-    learnt = {"parts": np.isin(PARTS, settings.parts)}
+    learnt = {}
     for mode in track(modes, "latent spaces", "mode"):
         partner = partner_mode(mode, taggings.shape, item_mode)
         space = LatentSpace.learn(taggings, mode, partner, settings.rank(mode, RANK))
         learnt[f"basis{mode}"], learnt[f"values{mode}"] = space
-    if "pitf" in settings.parts:
-        learnt |= train_pitf(taggings, min(settings.rank(-1, PITF_RANK), PITF_RANK), settings.rng)
     return learnt
+
+
+def _learn_pitf(taggings: Taggings, settings: Settings) -> dict[str, Array]:
+    rank = min(settings.rank(-1, PITF_RANK), PITF_RANK)
+    return train_pitf(taggings, rank, settings.rng) if "pitf" in settings.parts else {}
 
 
 def _case(queries: Array) -> Array:
@@ -69,23 +75,28 @@ class Blend(Scorer):
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+        learnt = {"parts": np.isin(PARTS, settings.parts)}
         held = validation_posts(taggings, settings.rng)
-        weights = {"weights": Blend._validate(taggings, held, item_mode, settings)} if len(held) else {}
-        return weights | _learn_parts(taggings, item_mode, range(len(taggings.shape)), settings)
+        if len(held):
+            rest = taggings.without_posts(held)
+            modes = taggings.context_modes if "neighbours" in settings.parts else ()
+            learnt |= _learn_pitf(rest, settings)
+            trial = Blend(rest, learnt | _learn_spaces(rest, item_mode, modes, settings), item_mode)
+            learnt["weights"] = trial._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
+            del trial, rest
+        if not 0 < len(held) < NEGLIGIBLE_SHARE * len(taggings.posts):
+            learnt |= _learn_pitf(taggings, settings)
+        return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), settings)
 
-    @staticmethod
-    def _validate(taggings: Taggings, held: Array, item_mode: int, settings: Settings) -> Array:
-        """Weights for each case, fitted with parts that never saw the held posts."""
-        rest = taggings.without_posts(held)
-        modes = taggings.context_modes if "neighbours" in settings.parts else ()
-        trial = Blend(rest, _learn_parts(rest, item_mode, modes, settings), item_mode)
-        truth = taggings.tags_of_posts(held)
-        for case in track(range(len(taggings.shape)), "weights", "case"):
-            queries = taggings.posts[held]
+    def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
+        """Weights for each case, from posts that this blend has never seen."""
+        weights = self.weights.copy()
+        for case in track(range(len(self.taggings.shape)), "weights", "case"):
+            queries = posts.copy()
             if case:
                 queries[:, case - 1] = UNKNOWN
-            trial.weights[case] = fit_weights(trial.evidence, queries, truth)
-        return trial.weights
+            weights[case] = fit_weights(self.evidence, queries, truth)
+        return weights
 
     def tag_scores(self, queries: Array) -> Array:
         scores = np.empty((len(queries), self.taggings.shape[-1]), np.float32)

@@ -75,6 +75,10 @@ class Labels:
     def _spelled(self) -> dict[str, int]:
         return {text: code for label, code in self._exact.items() for text in spellings(label)}
 
+    @cached_property
+    def are_compound(self) -> bool:
+        return any(isinstance(label, tuple | frozenset) for label in self._exact)
+
     def code(self, label: object) -> int:
         """The code of the label itself, or else of one that is spelled the same: 52 finds "52"."""
         if pd.api.types.is_scalar(label) and pd.isna(label):

@@ -15,7 +15,7 @@ from hosvd._runtime.typing import Array
 from hosvd._tensors.validate import as_operand
 from hosvd._tucker.ranks import largest_ranks
 from hosvd.tags._scorer import unit_rows
-from hosvd.tags._taggings import Taggings, run_starts
+from hosvd.tags._taggings import Taggings, run_starts, sort_order
 
 # The norm of each other part of the tensor, where that of the counts with the partner mode is 1.
 MINOR_WEIGHT = 0.5
@@ -49,7 +49,7 @@ def _parts(taggings: Taggings, mode: int, partner: int) -> Iterator[tuple[Array,
             1 if other == partner else MINOR_WEIGHT,
         )
     if len(others) > 1:
-        order = np.lexsort(taggings.coords[others])
+        order = sort_order(taggings.coords[others])
         coords, counts = taggings.coords[:, order], taggings.counts[order]
         starts = run_starts(coords[others])
         yield coords, counts, np.repeat(np.add.reduceat(counts, starts[:-1]), np.diff(starts)), MINOR_WEIGHT

@@ -14,24 +14,25 @@ from hosvd.tags._labels import UNKNOWN, Labels
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
 
-def is_batch(value: object) -> bool:
-    """Whether this holds several labels. Text does not, nor does a tuple, which may be a label itself."""
-    return pd.api.types.is_list_like(value) and not isinstance(value, tuple | frozenset)
+def is_batch(value: object, *modes: Labels) -> bool:
+    """Whether this holds several labels. Text does not, nor does a tuple where labels are tuples."""
+    if isinstance(value, tuple | frozenset):
+        return not any(labels.are_compound for labels in modes)
+    return pd.api.types.is_list_like(value)
 
 
 def as_list(value: Any, labels: Labels) -> list[object]:
     """One label or several, as a list."""
     if isinstance(value, pd.DataFrame | Mapping):
         raise TypeError(f"expected a {labels.name} or a list of them, got a {type(value).__name__}")
-    several = is_batch(value) or (isinstance(value, tuple | frozenset) and labels.code(value) == UNKNOWN)
-    return list(value) if several else [value]
+    return list(value) if is_batch(value, labels) else [value]
 
 
-def _as_frame(queries: Queries) -> pd.DataFrame:
+def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
     if isinstance(queries, pd.DataFrame):
         return queries
     if isinstance(queries, Mapping | pd.Series):
-        batches = {key: list(value) for key, value in queries.items() if is_batch(value)}
+        batches = {key: list(value) for key, value in queries.items() if is_batch(value, *labels)}
         lengths = {key: len(batch) for key, batch in batches.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"the lists in queries must have one length, got {lengths}")
@@ -49,7 +50,7 @@ def _as_frame(queries: Queries) -> pd.DataFrame:
 
 def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
     """A row of context codes for each query. The last of `labels` are the tags, which a query may carry."""
-    frame = _as_frame(queries)
+    frame = _as_frame(queries, labels)
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
     # A table has columns for other ends, but a stray key beside an absent mode is a slip.
@@ -73,7 +74,7 @@ def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
 def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array, csr_array]:
     """The tags excluded from all queries, and a matrix of queries × tags that marks those of each."""
     entries = [] if exclude is None else as_list(exclude, tags)
-    if not any(map(is_batch, entries)):
+    if not any(is_batch(entry, tags) for entry in entries):
         return known_codes(tags, entries), csr_array((count, len(tags)), dtype=bool)
     if len(entries) != count:
         raise ValueError(

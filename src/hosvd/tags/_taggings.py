@@ -10,12 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
+from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array, PathLike, Shape
 from hosvd.tags._columns import find_column
 from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning, factorize
 from hosvd.tags._reader import read_taggings
 
 Table: TypeAlias = pd.DataFrame | PathLike
+
+SORT_WORK = 2000  # sorting one row takes as long as this many multiplications
+
+
+def sort_order(keys: Array | Sequence[Array]) -> Array:
+    """`numpy.lexsort`, which takes seconds on millions of rows, such that Ctrl-C need not wait for it."""
+    return interruptible(SORT_WORK * len(keys[0]), lambda: np.lexsort(keys))
 
 
 def run_starts(columns: Array) -> Array:
@@ -49,7 +57,7 @@ class Taggings:
         tensor = coo_array(
             (np.ones(len(coords[0])) if counts is None else counts, tuple(coords)), shape=shape
         )
-        tensor.sum_duplicates()
+        interruptible(SORT_WORK * tensor.nnz, tensor.sum_duplicates)
         return cls(np.array(tensor.coords), tensor.data, shape)
 
     def select(self, keep: Array) -> "Taggings":
@@ -105,7 +113,7 @@ class Taggings:
         The user is the label in the first mode. Every user keeps one post, which is not among these.
         """
         users = self.posts[:, 0]
-        shuffled = np.lexsort((rng.random(len(users)), users))
+        shuffled = sort_order((rng.random(len(users)), users))
         starts = run_starts(users[None])
         turns = np.arange(len(users)) - np.repeat(starts[:-1], np.diff(starts))
         spare = rng.permutation(np.flatnonzero(users[:-1] == users[1:]))
