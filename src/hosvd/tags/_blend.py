@@ -114,8 +114,10 @@ class Blend(Scorer):
         suits = (dense_shares(space.smooth(literal)) + dense_shares(literal)) / 2
         scores = np.exp(np.log(suits + FLOOR).mean(axis=0))
         for other, code in context.items():
-            used = np.sqrt(taggings.profiles(other, np.array([code]), mode).toarray())
-            scores *= (dense_shares(space.smooth(used))[0] + FLOOR) ** CONTEXT_WEIGHT
+            # A cosine with the context's own labels, since a sum over them would favour popular ones again.
+            used = taggings.profiles(other, np.array([code]), mode).sqrt()
+            affinity = self.directions[mode] @ (used @ self.directions[mode])[0]
+            scores *= (dense_shares(affinity) + FLOOR) ** CONTEXT_WEIGHT
         return np.asarray(scores)
 
     def similarities(self, mode: int, code: int) -> Array:

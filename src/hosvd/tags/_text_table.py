@@ -129,8 +129,8 @@ class TextTable:
             seen = f"line {number} has {[cell[:40] for cell in cells[:12]]}"
             example = {mode: position for position, mode in enumerate(wanted)}
             raise ValueError(
-                f"{self.name} has no header with the columns {absent}; {seen}. In columns, give each mode's "
-                f"heading or, if the file has no header, its position: {example}"
+                f"{self.name} has no header with the columns {absent}; {seen}. In columns (--column), give each "
+                f"mode's heading or, if the file has no header, its position: {example}"
             )
         for mode in optional:
             if (position := find_column(mode, cells, self.name)) not in located.values():
@@ -189,7 +189,7 @@ class TextTable:
                 line = layout.skipped + rows.line_num + 1
         except csv.Error as error:
             raise ValueError(
-                f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error!r}); "
+                f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
         table = {mode: labels[column :: len(positions)] for column, mode in enumerate(layout.positions)}
