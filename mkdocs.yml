@@ -7,6 +7,8 @@ nav:
   - CP: cp.md
   - Sparse tensors: sparse.md
   - Distributed and out of core: distributed.md
+  - Tags: tags.md
+  - Command line: cli.md
   - Tensor files: files.md
   - From TensorLy or pyttb: migrating.md
   - Algorithms: algorithms.md
