@@ -23,7 +23,7 @@ missed = []
 
 
 def target(what, figure, wanted, met):
-    row(what, figure, wanted, "met" if met else "MISSED")
+    row(what, figure, wanted, wanted and ("met" if met else "MISSED"))
     if not met:
         missed.append(what)
 

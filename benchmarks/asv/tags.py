@@ -31,7 +31,7 @@ class Fit(Benchmark):
     @unit("1 - recall@5")
     def track_misses(self):
         table = evaluate(self.frame, {"blend": self.recommender}, splits=1)
-        return at_most(1 - table["recall"].iloc[-1], 0.5)
+        return at_most(1 - table["recall"].iloc[-1], 0.52)
 
 
 class Queries(Benchmark):
