@@ -1,4 +1,6 @@
 import os
+import struct
+import zipfile
 
 import h5py
 import numpy as np
@@ -52,6 +54,38 @@ def test_mat_tensor_is_found_beside_its_axes(tmp_path, dtype, compress):
     np.testing.assert_array_equal(hosvd.read_tensor(tmp_path / "x.mat"), x, strict=True)
 
 
+def test_mat_tensor_is_found_beside_a_string_object(tmp_path):
+    def element(kind, content):
+        return struct.pack("=II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def array(matlab_class, *parts):
+        return element(14, element(6, struct.pack("=II", matlab_class, 0)) + b"".join(parts))
+
+    handle = array(13, element(5, struct.pack("=ii", 6, 1)), element(1, b""), element(6, bytes(24)))
+    title = array(17, element(1, b"title"), element(1, b"MCOS"), element(1, b"string"), handle)
+    path = tmp_path / "x.mat"
+    scipy.io.savemat(path, {"X": CUBE})
+    saved = path.read_bytes()
+    for content in saved + title, saved[:128] + title + saved[128:]:
+        path.write_bytes(content)
+        np.testing.assert_array_equal(hosvd.read_tensor(path), CUBE)
+
+
+@pytest.mark.parametrize(
+    ("variables", "name"),
+    [
+        ({"study": {"X": CUBE}, "n": 3}, "n"),
+        ({"study": {"X": CUBE}, "labels": CUBE[0]}, "labels"),
+        ({"subs": np.ones((5, 3)), "vals": np.ones(5)}, "subs"),
+    ],
+)
+def test_mat_array_that_only_describes_the_tensor_is_not_taken_for_it(tmp_path, variables, name):
+    scipy.io.savemat(tmp_path / "x.mat", variables)
+    with pytest.raises(ValueError, match=f"variable must name .*'{name}'"):
+        hosvd.read_tensor(tmp_path / "x.mat")
+    assert np.all(hosvd.read_tensor(tmp_path / "x.mat", variable=name) == variables[name])
+
+
 @pytest.mark.parametrize("version", ["4", "5"])
 def test_mat_sparse_matrix(tmp_path, version):
     scipy.io.savemat(tmp_path / "x.mat", {"S": scipy.sparse.csc_array(CUBE[0])}, format=version)
@@ -65,7 +99,10 @@ def test_files_that_hold_no_tensor_say_what_they_hold(tmp_path):
     scipy.io.savemat(tmp_path / "struct.mat", {"s": {"a": CUBE}})
     h5py.File(tmp_path / "x.h5", "w").close()
     (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        archive.writestr("x.tns", "1 1 1\n")
     messages = {
+        "x.zip": "unpack it",
         "model.npz": "hosvd.load",
         "objects.npy": "Python objects",
         "words.npy": "its type is <U1",

@@ -23,16 +23,18 @@ def damage_reported(path: PathLike, kind: str) -> Iterator[None]:
         ) from error
 
 
-def choose(path: PathLike, variable: str | None, names: Collection[str], likely: list[str]) -> str:
+def choose(
+    path: PathLike, variable: str | None, names: Collection[str], likely: list[str], note: str = ""
+) -> str:
     if variable is None and len(likely) == 1:
         return likely[0]
     if variable is not None and variable in names:
         return variable
     if not names:
-        raise ValueError(f"{os.fspath(path)!r} holds no numeric array; structs and cells are not searched")
+        raise ValueError(f"{os.fspath(path)!r} holds no numeric array{note}")
     raise ValueError(
         f"variable must name one of the arrays in {os.fspath(path)!r} "
-        f"({', '.join(map(repr, names))}), got {variable!r}"
+        f"({', '.join(map(repr, names))}), got {variable!r}{note}"
     )
 
 
@@ -64,7 +66,8 @@ def read_npz(path: PathLike, variable: str | None) -> Any:
             raise ValueError(
                 f"{os.fspath(path)!r} holds a saved model, not a tensor: open it with hosvd.load"
             )
-        name = choose(path, variable, members.files, members.files)
+        names = [name.removesuffix(".npy") for name in members.zip.namelist() if name.endswith(".npy")]
+        name = choose(path, variable, names, names, "" if names else ": if it is a zipped file, unpack it")
         with damage_reported(path, "a .npz file"):
             return numeric(members[name])
 

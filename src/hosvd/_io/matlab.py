@@ -8,13 +8,18 @@ import numpy as np
 import scipy.io
 
 from hosvd._io.binary import choose, damage_reported, numeric
-from hosvd._runtime.typing import PathLike
+from hosvd._runtime.typing import PathLike, Shape
 
 # MATLAB may store a double array of whole numbers as integers; its class says what it was.
 MATLAB_FLOATS = {"double": np.float64, "single": np.float32}
 MATLAB_NUMBERS = {*MATLAB_FLOATS, "logical", "sparse"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+MATLAB_CONTAINERS = {"struct", "cell", "object"}
+NOT_SEARCHED = (
+    "; structs, cells and objects are not searched: save the array alone, "
+    "or a Tensor Toolbox tensor with export_data"
+)
 # Codes of the version 5 format.
 UNCOMPRESSED_ARRAY, SPARSE_CLASS, LAST_NUMERIC_CLASS, COMPLEX_FLAG = 14, 5, 15, 0x800
 DATA_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16}
@@ -39,11 +44,20 @@ def check_tags(file: BinaryIO) -> None:
         file.seek(end)
 
 
+def list_variables(file: BinaryIO) -> list[tuple[str, Shape, str]]:
+    """Names, shapes and classes."""
+    try:
+        return list(scipy.io.whosmat(file))
+    except TypeError:  # SciPy stumbles over a string, a table or a date, whose header has no name or shape
+        parts = scipy.io.matlab.varmats_from_mat(file)
+        return [(name, (), "object") if name == "None" else scipy.io.whosmat(part)[0] for name, part in parts]
+
+
 def read_mat(path: PathLike, variable: str | None) -> Any:
     with open(path, "rb") as file:
         with damage_reported(path, "a MATLAB file"):
             version = ("4", "5", "7.3")[scipy.io.matlab.matfile_version(file)[0]]
-            listing = [] if version == "7.3" else scipy.io.whosmat(file)
+            listing = [] if version == "7.3" else list_variables(file)
         if version == "7.3":
             raise ValueError(
                 f"{os.fspath(path)!r} is a MATLAB 7.3 file, which is HDF5: save it with -v7, or open it with "
@@ -52,8 +66,13 @@ def read_mat(path: PathLike, variable: str | None) -> Any:
         classes = {name: kind for name, _, kind in listing if kind in MATLAB_NUMBERS}
         classes.pop("__function_workspace__", None)
         # Scalars and vectors beside a tensor are usually its sizes and axes.
-        likely = [name for name, shape, _ in listing if name in classes and sum(n > 1 for n in shape) > 1]
-        name = choose(path, variable, classes, likely or list(classes))
+        orders = {name: sum(n > 1 for n in shape) for name, shape, _ in listing if name in classes}
+        likely = [name for name, order in orders.items() if order > 1] or list(classes)
+        nested = any(kind in MATLAB_CONTAINERS for _, _, kind in listing)
+        # A matrix, too, may only describe a tensor that lies in a container, or list a sparse one's indices.
+        if (nested or "subs" in classes) and max(orders.values(), default=0) < 3:
+            likely = []
+        name = choose(path, variable, classes, likely, NOT_SEARCHED if nested else "")
         with damage_reported(path, "a MATLAB file"):
             if version == "5":
                 check_tags(file)
