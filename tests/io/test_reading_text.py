@@ -65,6 +65,13 @@ def test_indices_written_as_floats(read, tmp_path):
     np.testing.assert_array_equal(read((tmp_path / "saved").read_bytes()).toarray(), EXPECTED)
 
 
+def test_counts_before_trailing_blanks_are_values(read):
+    assert read("1 1 3 \n1 2 4 \n").toarray().tolist() == [[3, 4]]
+    assert read("1\t1\t3\t# 1.#INF\n#INDEX\n1\t1\t4.#was #N/A").toarray().tolist() == [[7]]
+    assert read("1\t1\t3\t\n1\t2\t-4\t\n").toarray().tolist() == [[3, -4]]
+    assert read("1\t1\t3\t\n1\t2\t4\t\n", shape=(1, 2)).toarray().tolist() == [[3, 4]]
+
+
 def test_duplicates_add_up(read):
     assert read("1 1 2\n2 1 0\n1 1 3\n").toarray().tolist() == [[5], [0]]
 
@@ -101,6 +108,12 @@ def test_index_base_and_shape(read, content, options, coords, shape):
         ),
         (FROSTT + "1 1 1 1 1\n", {}, "line 4: .*got 5 fields"),
         (FROSTT + "1 1 1 x\n1 1\n", {}, "line 4: 'x' is not a number"),
+        (FROSTT + "#N/A 1 1 2\n", {}, "line 4: '#N/A' stands where a number should"),
+        ("1 1 1 #DIV/0!\n2 2 2 #REF!\n", {}, "line 1: '#DIV/0!' stands"),
+        (FROSTT + "1 1 1 -1.#IND00\n", {}, "line 4: '-1.#IND00' stands"),
+        ("tensor\n2\n1 2\n1\n1.#INF\n", {}, "line 5: '1.#INF' stands"),
+        ("# counts\n1\t1\t1\t\r\n2\t3\t4\t\r\n", {}, "line 2: .*3 indices with blank values"),
+        ("1 1 1 \n1 1 4 \n", {}, "line 1: .*3 indices with blank values"),
         (FROSTT + "1 1 1 2,5\n", {}, "line 4: '2,5' .*a point in decimals"),
         (FROSTT + "1 1.5 1 2\n1 1\n", {}, "line 4: indices must be whole"),
         (FROSTT + "1 -1 1 2\n", {}, "line 4: indices must be whole"),

@@ -9,11 +9,12 @@ from typing import BinaryIO
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._io.text import TextFile, fields_of, parse_values, quoted, why_not_numbers, write_rows
+from hosvd._io.text import TextFile, parse_values, quoted, why_not_numbers, write_rows
 from hosvd._runtime.typing import Array, Shape
 
 MAX_ORDER = 64  # NumPy's and SciPy's
 MAX_SIZE = 2**63 - 1
+SAMPLE = 50_000  # entries that are searched for repeated coordinates
 # Integers parse fastest; floats are what `savetxt` makes of indices. Before 2.3, NumPy reads 1.5 as 1.
 INDEX_TYPES = ("i8", "f8") if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else ("f8",)
 
@@ -21,7 +22,8 @@ INDEX_TYPES = ("i8", "f8") if np.lib.NumpyVersion(np.__version__) >= "2.3.0" els
 def parse_table(lines: list[str], order: int) -> Array:
     for value_type, index_type in product(("f8", "c16"), INDEX_TYPES):
         try:
-            return np.loadtxt(lines, [("indices", index_type, (order,)), ("value", value_type)], ndmin=1)
+            columns = [("indices", index_type, (order,)), ("value", value_type)]
+            return np.loadtxt(lines, columns, comments=None, ndmin=1)
         except ValueError:
             continue
     raise ValueError("not a table of indices and values")
@@ -29,7 +31,7 @@ def parse_table(lines: list[str], order: int) -> Array:
 
 def parse_entries(lines: list[str], order: int) -> list[Array]:
     """A column of indices for each mode, then the values."""
-    if not any(map(fields_of, lines)):
+    if not any(map(str.split, lines)):
         return [np.empty(0, np.int64)] * order + [np.empty(0)]
     table = parse_table(lines, order)
     indices = np.ascontiguousarray(table["indices"].T)
@@ -77,6 +79,17 @@ class Entries:
     def modes_with_zero(self) -> list[bool]:
         return [not indices.all() for indices in self.indices]
 
+    def may_lack_values(self, ending: str) -> bool:
+        """Whether the values may be a mode's indices, if this character follows the first of them.
+
+        A tab opens an empty cell. Many programs end lines in a space, so that takes repeated coordinates too.
+        """
+        values = self.values[:SAMPLE]
+        if not ending.isspace() or values.dtype.kind == "c" or (values != np.abs(np.floor(values))).any():
+            return False
+        coords = np.column_stack([indices[:SAMPLE] for indices in self.indices])
+        return ending == "\t" or len(np.unique(coords, axis=0)) < len(coords)
+
     def to_array(self, bases: int | Sequence[int], shape: Shape | None) -> coo_array:
         order = len(self.indices)
         bases = [bases] * order if isinstance(bases, int) else bases
@@ -116,8 +129,15 @@ def read_frostt(
         raise text.error(
             line, f"expected 2 to {MAX_ORDER} indices and a value, got {quoted(' '.join(first))}"
         )
+    ending = text.latest.removesuffix("\n")[-1] if first[-1].isdecimal() and "#" not in text.latest else ""
     text.rewind()
     entries = Entries.read(text, order, f"on line {line}")
+    if shape is None and entries.may_lack_values(ending):
+        raise text.error(
+            line,
+            f"the line ends in an empty field, so these may be {order + 1} indices with blank values: fill "
+            "those in or, if the last number is the value, pass shape or remove the blanks after it",
+        )
     if index_base is None:  # SPLATT's rule
         index_base = [0 if has_zero else 1 for has_zero in entries.modes_with_zero()]
     return entries.to_array(index_base, shape)

@@ -19,11 +19,8 @@ Parsed = TypeVar("Parsed")
 
 BLOCK_CHARACTERS = 1 << 17  # small enough that a block's lines stay in cache
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-COMMENT = re.compile("#.*")
-
-
-def fields_of(line: str) -> list[str]:
-    return line.partition("#")[0].split()
+# Not comments, but values that went wrong: a spreadsheet's #N/A and #REF!, and old Windows programs' 1.#INF.
+COMMENT = re.compile(r"#(?!N/A|DIV/0!|(?:NULL|NUM|REF|VALUE)!|NAME\?|(?<=\.#)(?:IN|QNAN|SNAN)).*")
 
 
 def quoted(text: str) -> str:
@@ -39,19 +36,19 @@ class Block:
 
     def numbered_fields(self) -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(self.lines, self.first):
-            if fields := fields_of(line):
+            if fields := line.split():
                 yield number, fields
 
 
 def parse_values(lines: list[str]) -> Array:
     """Every number on these lines: float64, or complex128 if one of them needs it."""
-    row = COMMENT.sub("", "\n".join(lines)).replace("\n", " ")
+    row = " ".join(lines).replace("\n", " ")
     if not row.strip():
         return np.empty(0)
     try:
-        return np.loadtxt([row], np.float64, ndmin=1)
+        return np.loadtxt([row], np.float64, comments=None, ndmin=1)
     except ValueError:
-        return np.loadtxt([row], np.complex128, ndmin=1)
+        return np.loadtxt([row], np.complex128, comments=None, ndmin=1)
 
 
 def first_refused(items: list[str], parse: Callable[[list[str]], object]) -> int:
@@ -70,14 +67,16 @@ def first_refused(items: list[str], parse: Callable[[list[str]], object]) -> int
 def why_not_numbers(fields: list[str]) -> str:
     field = fields[first_refused(fields, parse_values)]
     if "\0" in field or "\ufffd" in field:
-        return "this is not UTF-8 text: if the file is UTF-16 or in another encoding, save it as UTF-8"
+        return "this is not UTF-8 text: unpack the file if it is compressed, or else save it as UTF-8"
+    if "#" in field:
+        return f"{quoted(field)} stands where a number should: mend or remove the line"
     if "," in field or ";" in field:
         return f"{quoted(field)} is not a number: put spaces or tabs between fields, and a point in decimals"
     return f"{quoted(field)} is not a number, such as 2, -1.5e3 or 1+2j; comments start with #"
 
 
 class TextFile:
-    """A text file, gzipped or not, that counts the lines it hands out."""
+    """A text file, gzipped or not, that counts the lines it hands out, which are free of comments."""
 
     def __init__(self, path: PathLike, *, zipped: bool) -> None:
         self.name = repr(os.fspath(path))
@@ -85,6 +84,7 @@ class TextFile:
         self.open = partial(opener, path, "rt", encoding="utf-8-sig", errors="replace")
         self.text: TextIO = self.open()
         self.line = 0
+        self.latest = ""  # the last of `lines()`, as written
 
     def close(self) -> None:
         self.text.close()
@@ -99,28 +99,29 @@ class TextFile:
     def lines(self) -> Iterator[str]:
         try:
             while line := self.text.readline():
-                self.line += 1
-                yield line
+                self.line, self.latest = self.line + 1, line
+                yield COMMENT.sub("", line)
         except GZIP_ERRORS as error:
             raise self.error(self.line + 1, f"the gzipped file is cut off or damaged ({error})") from error
 
     def next_fields(self, expected: str) -> list[str]:
         """The fields of the next line that is neither blank nor a comment."""
-        for fields in filter(None, map(fields_of, self.lines())):
+        for fields in filter(None, map(str.split, self.lines())):
             return fields
         raise self.error(max(self.line, 1), f"the file ends before {expected}: it is empty or cut off")
 
     def line_of(self, position: int, after: int) -> int:
         """Reads the file again for the number of a line, counted among those with fields."""
         self.rewind()
-        next(islice(filter(fields_of, islice(self.lines(), after, None)), position, None))
+        next(islice(filter(str.split, islice(self.lines(), after, None)), position, None))
         return self.line
 
     def blocks(self) -> Iterator[Block]:
         """The rest of the file."""
         try:
             while text := self.text.read(BLOCK_CHARACTERS) + self.text.readline():
-                block = Block(self.line + 1, text.removesuffix("\n").split("\n"))
+                text = text.removesuffix("\n")
+                block = Block(self.line + 1, (COMMENT.sub("", text) if "#" in text else text).split("\n"))
                 self.line += len(block.lines)
                 yield block
         except GZIP_ERRORS:
@@ -136,7 +137,7 @@ class TextFile:
             return parse(block.lines)
         except ValueError:
             position = first_refused(block.lines, parse)
-            raise self.error(block.first + position, explain(fields_of(block.lines[position]))) from None
+            raise self.error(block.first + position, explain(block.lines[position].split())) from None
 
     def values(self, blocks: Iterable[Block], count: int) -> Array:
         """Exactly `count` numbers, any number of them to a line."""

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from hosvd._cp.components import check_pair, normal_form, with_unit_columns
 from hosvd._cp.model import CP
 from hosvd._io.entries import MAX_ORDER, MAX_SIZE, Entries, write_entries
-from hosvd._io.text import Block, TextFile, fields_of, quoted, write_rows
+from hosvd._io.text import Block, TextFile, quoted, write_rows
 from hosvd._runtime.typing import Array, Shape
 
 DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
@@ -61,7 +61,7 @@ def read_sptensor(text: TextFile, flags: list[str], index_base: int | Sequence[i
 
 def up_to_next_matrix(text: TextFile) -> Iterator[Block]:
     first = text.line + 1
-    yield Block(first, list(takewhile(lambda line: fields_of(line.lower()) != ["matrix"], text.lines())))
+    yield Block(first, list(takewhile(lambda line: line.lower().split() != ["matrix"], text.lines())))
 
 
 def read_ktensor(text: TextFile) -> CP:
@@ -72,7 +72,7 @@ def read_ktensor(text: TextFile) -> CP:
         if (found := read_shape(text)) != (size, rank):
             raise text.error(text.line, f"expected a factor of shape {(size, rank)}, got {found}")
         factors.append(text.values(up_to_next_matrix(text), size * rank).reshape(size, rank))
-    if any(map(fields_of, text.lines())):
+    if any(map(str.split, text.lines())):
         raise text.error(text.line, f"there are more factors than the {len(shape)} that the header gives")
     weights, factors = check_pair((weights, factors), text.name)
     with np.errstate(all="ignore"):
