@@ -139,6 +139,13 @@ def test_most_values_may_be_missing(kind, share):
         assert relative(CPD(3).fit(x, mask=rng.random(x.shape) < share).to_dense(), x) < 1e-9
 
 
+def test_a_rank_too_high_does_not_spoil_the_gaps():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = random_cp(rng, (12, 10, 8), 1)[0]
+        assert relative(CPD(3).fit(x, mask=rng.random(x.shape) < 0.5).to_dense(), x) < 1e-12
+
+
 def test_components_that_cancel_are_named():
     x = np.zeros((2, 2, 2))
     x[0, 0, 1] = x[0, 1, 0] = x[1, 0, 0] = 1  # of rank 3, yet a limit of tensors of rank 2

@@ -51,3 +51,8 @@ def test_cutting_a_model_of_masked_data_has_no_known_error(rng):
     model = HOOI(2).fit(x, mask=rng.random(x.shape) < 0.8)
     assert np.isnan(model.truncate(1).relative_error)
     assert model.truncate(2).relative_error == pytest.approx(model.relative_error)
+
+
+def test_ranks_too_high_do_not_spoil_the_gaps(rng):
+    x = random_tucker(rng, (15, 14, 13), 2)
+    assert relative(HOOI(5).fit(x, mask=rng.random(x.shape) < 0.3).to_dense(), x) < 1e-10

@@ -14,7 +14,7 @@ from hosvd._tucker.hosvd import Projection, projection_distance
 
 Steps = Iterator[tuple[Projection, float]]
 
-STAGE_SWEEPS = 30
+STAGE_SWEEPS = 200  # a stage that keeps gaining may be exact, and then higher ranks have nothing to spoil
 STAGE_TOL = 3e-3
 
 
@@ -56,12 +56,12 @@ def filling_steps(operand: MaskedOperand, ranks: Sequence[int | None], tol: floa
     The ranks grow in stages. At full rank from the start, a weak component would fit the first guess at
     the gaps rather than the data, and stay there.
     """
-    guess, width = None, 1
+    start, width = None, 1
     while width < max(rank or 0 for rank in ranks):
         stage = [rank and min(rank, width) for rank in ranks]
-        guess = expand(*settle(_filling_steps_from(operand, stage, guess, STAGE_TOL))[:2])
+        start = settle(_filling_steps_from(operand, stage, start, STAGE_TOL))
         width += max(1, width // 2)
-    return _filling_steps_from(operand, ranks, guess, tol)
+    return _filling_steps_from(operand, ranks, start, tol)
 
 
 def settle(steps: Steps) -> Projection:
@@ -75,7 +75,7 @@ def settle(steps: Steps) -> Projection:
 
 
 def _filling_steps_from(
-    operand: MaskedOperand, ranks: Sequence[int | None], guess: Array | None, tol: float
+    operand: MaskedOperand, ranks: Sequence[int | None], start: Projection | None, tol: float
 ) -> Steps:
     def step(fit: Projection, previous: Projection, momentum: float) -> tuple[Projection, float]:
         guess = expand(fit.core * (1 + momentum), fit.bases)
@@ -84,5 +84,5 @@ def _filling_steps_from(
         fit = sweep(operand.completed(guess), ranks, fit.bases)
         return fit, operand.relative(operand.tucker_distance(fit.core, fit.bases))
 
-    filled = operand.completed(guess)
+    filled = operand.completed(None if start is None else expand(start.core, start.bases))
     return with_momentum(step, sweep(filled, ranks, first_bases(filled, ranks)), tol)
