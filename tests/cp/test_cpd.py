@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import tensorly
-from oracles import cp_dense, khatri_rao, normal, random_cp, relative, tolerance, unfold
+from oracles import cp_dense, khatri_rao, normal, random_cp, relative, tolerance, unfold, with_noise
 
 from hosvd import CPD, ConvergenceWarning, factor_match_score
 
@@ -137,6 +137,21 @@ def test_most_values_may_be_missing(kind, share):
         rng = np.random.default_rng(seed)
         x = random_cp(rng, (20, 20, 20), 3, kind)[0]
         assert relative(CPD(3).fit(x, mask=rng.random(x.shape) < share).to_dense(), x) < 1e-9
+
+
+@pytest.mark.parametrize("seed", [1, 4])
+def test_under_four_noisy_values_for_each_unknown_are_enough(seed):
+    rng = np.random.default_rng(seed)
+    x = random_cp(rng, (30, 30, 30), 4)[0]
+    model = CPD(4).fit(with_noise(rng, x, 0.05), mask=rng.random(x.shape) < 0.05)
+    assert relative(model.to_dense(), x) < 0.06
+
+
+def test_values_that_run_away_in_the_gaps_are_warned_of():
+    x = np.array([[1e-3, 1], [1, np.nan], [1.1e-3, 1]])
+    solver = CPD(1, init=(None, [[[1], [1e3], [1]], [[1e-3], [1]]]), tol=1e-3)
+    with pytest.warns(ConvergenceWarning, match="in the gaps"):
+        assert solver.fit(x, mask=np.isfinite(x)).to_dense((1, 1)) > 900
 
 
 def test_a_rank_too_high_does_not_spoil_the_gaps():

@@ -1,7 +1,7 @@
 """Alternating least squares on an operand, plain or with momentum."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,9 @@ from hosvd._tensors.operand import Operand
 
 Steps = Iterator[tuple[Components, float]]
 
-WARM_UP_SWEEPS = 15
-RIDGE = 4.0
+# The ridge in each sweep of a warm-up, over the squared error.
+GENTLE_RIDGES = (4.0,) * 15
+ANNEALED_RIDGES = tuple(np.geomspace(256, 3, 60).tolist())
 
 
 def normal_equations(operand: Operand, factors: list[Array], grams: Array, mode: int) -> tuple[Array, Array]:
@@ -48,8 +49,9 @@ class ALS:
             start, error = self.sweep(start, grams)
             yield start, error
 
-    def accelerated_steps(self, start: Components, tol: float) -> Steps:
-        yield from with_momentum(self._sweep_ahead, self.warm_up(start), tol)
+    def accelerated_steps(self, start: Components, tol: float, *, anneal: bool = False) -> Steps:
+        start = self.warm_up(start, ANNEALED_RIDGES if anneal else GENTLE_RIDGES)
+        yield from with_momentum(self._sweep_ahead, start, tol)
 
     def _sweep_ahead(self, now: Components, before: Components, momentum: float) -> tuple[Components, float]:
         if momentum:
@@ -62,7 +64,7 @@ class ALS:
             now = Components(np.maximum(now.weights + momentum * (now.weights - before.weights), 0), factors)
         return self.sweep(now, gram_matrices(now.factors))
 
-    def warm_up(self, start: Components) -> Components:
+    def warm_up(self, start: Components, ridges: Iterable[float]) -> Components:
         """With values missing, a few sweeps with a ridge in proportion to the squared error.
 
         Rows with few observations would otherwise fit them by growing without bound, and rarely recover.
@@ -70,8 +72,8 @@ class ALS:
         if isinstance(self.operand, MaskedOperand):
             grams = gram_matrices(start.factors)
             error = min(1, self.operand.relative(self.distance(start)))
-            for _ in range(WARM_UP_SWEEPS):
-                start, error = self.sweep(start, grams, RIDGE * error**2)
+            for ridge in ridges:
+                start, error = self.sweep(start, grams, ridge * error**2)
         return start
 
     def sweep(self, start: Components, grams: Array, noise: float = 0.0) -> tuple[Components, float]:

@@ -26,6 +26,8 @@ from hosvd._tensors.validate import as_operand
 
 MOST_TRIALS = 8  # starts raced on the data, where the core cannot stand in for it
 TRIAL_WORK = 2e8  # multiplications per sweep that all of them together may take
+SCARCE = 6  # observed values for each unknown, below which most starts end in a poor minimum
+RUNAWAY = 100  # how many times larger than the observed values a sound model's are at most, on average
 CANCELLING = -0.9  # the cosine between two components below which they mostly cancel
 
 
@@ -41,7 +43,8 @@ class CPD(IterativeSolver):
         init: The first start: a model, a pair `(weights, factors)`, "svd" or "random". By default it is
             algebraic for "auto" and "svd" for "als".
         starts: How many starts to try; all but the first are random. By default "auto" goes on until they
-            agree, while "als", and any fit from a given model with no mode fixed, tries one.
+            agree, or with gaps or constraints races 2 to 16. "als", and any fit from a given model with no
+            mode fixed, tries one.
         nonnegative: True, or the modes whose factors must be non-negative.
         fixed: Modes whose factors stay as they are in `init`, or a dict from modes to their factors.
         rng: A seed or a `numpy.random.Generator`; None draws a fresh seed.
@@ -116,8 +119,12 @@ class CPD(IterativeSolver):
         constraints = Constraints.resolve(operand, self.rank, self.nonnegative, self.fixed, self.init)  # type: ignore[arg-type]
         als = ALS(operand, constraints.nonnegative, frozenset(constraints.fixed))
         starts = map(constraints.impose, self._starts(operand, constraints))
+        scarce = _is_scarce(operand, self.rank)
         entrants = [
-            als.steps(s) if self.method == "als" else als.accelerated_steps(s, self.tol) for s in starts
+            als.steps(s)
+            if self.method == "als"
+            else als.accelerated_steps(s, self.tol, anneal=scarce and i > 0)
+            for i, s in enumerate(starts)
         ]
         steps = race(entrants, operand.epsilon**0.5 / 100, self.max_iter)
         del entrants
@@ -128,6 +135,8 @@ class CPD(IterativeSolver):
         if error**2 < 1e8 * operand.epsilon:  # the sweeps' figure, a difference of squares, has few digits
             monitor.history[-1] = operand.relative(als.distance(fit))
         monitor.warn_unless_done()
+        if isinstance(operand, MaskedOperand) and monitor.history[-1] > operand.epsilon**0.5:
+            _warn_of_runaway(operand, fit)
         weights, factors = constraints.finish(fit, self.rank)
         model = CP(
             operand.unscale(weights).astype(factors[0].real.dtype),
@@ -173,9 +182,25 @@ class CPD(IterativeSolver):
             found = (found + minima if warm else minima + found)[:wanted] or [
                 svd_start(operand, self.rank, rng)
             ]
-            wanted = wanted or int(np.clip(TRIAL_WORK / (operand.stored * self.rank), 2, MOST_TRIALS))
+            most = MOST_TRIALS * (2 if _is_scarce(operand, self.rank) else 1)
+            wanted = wanted or int(np.clip(TRIAL_WORK / (operand.stored * self.rank), 2, most))
         more = range(len(found), wanted or 1)
         return found + [random_start(operand, self.rank, rng, constraints.nonnegative) for _ in more]
+
+
+def _is_scarce(operand: Operand, rank: int) -> bool:
+    unknowns = rank * sum(operand.shape)
+    return isinstance(operand, MaskedOperand) and operand.observed_share * operand.stored < SCARCE * unknowns
+
+
+def _warn_of_runaway(operand: MaskedOperand, fit: Components) -> None:
+    """A component may grow without bound where nothing is observed, which the error does not show."""
+    squares = fit.weights @ congruences(fit.factors, fit.factors).real @ fit.weights
+    if squares * operand.observed_share > RUNAWAY**2 * operand.energy:
+        warn_convergence(
+            f"the model's values in the gaps are over {RUNAWAY} times the size of the observed ones, a sign that "
+            "too few are observed to hold it in place: do not trust them, and try a lower rank or more starts"
+        )
 
 
 def warn_of_cancellation(model: CP) -> None:
