@@ -139,6 +139,14 @@ def test_most_values_may_be_missing(kind, share):
         assert relative(CPD(3).fit(x, mask=rng.random(x.shape) < share).to_dense(), x) < 1e-9
 
 
+def test_a_fit_with_gaps_resumes_where_it_stopped(rng):
+    x, seen = random_cp(rng, (12, 10, 8), 3, noise=0.05, cosine=0.8)[0], rng.random((12, 10, 8)) < 0.6
+    best = CPD(3).fit(x, mask=seen)
+    again = CPD(3, init=best).fit(x, mask=seen)
+    assert again.n_iter <= 5
+    assert again.history[0] <= best.relative_error * (1 + 1e-9)
+
+
 @pytest.mark.parametrize("seed", [1, 4])
 def test_under_four_noisy_values_for_each_unknown_are_enough(seed):
     rng = np.random.default_rng(seed)
@@ -149,7 +157,7 @@ def test_under_four_noisy_values_for_each_unknown_are_enough(seed):
 
 def test_values_that_run_away_in_the_gaps_are_warned_of():
     x = np.array([[1e-3, 1], [1, np.nan], [1.1e-3, 1]])
-    solver = CPD(1, init=(None, [[[1], [1e3], [1]], [[1e-3], [1]]]), tol=1e-3)
+    solver = CPD(1, init=(None, [[[1], [1 / 1.05e-3], [1]], [[1.05e-3], [1]]]))
     with pytest.warns(ConvergenceWarning, match="in the gaps"):
         assert solver.fit(x, mask=np.isfinite(x)).to_dense((1, 1)) > 900
 

@@ -49,9 +49,10 @@ class ALS:
             start, error = self.sweep(start, grams)
             yield start, error
 
-    def accelerated_steps(self, start: Components, tol: float, *, anneal: bool = False) -> Steps:
-        start = self.warm_up(start, ANNEALED_RIDGES if anneal else GENTLE_RIDGES)
-        yield from with_momentum(self._sweep_ahead, start, tol)
+    def accelerated_steps(
+        self, start: Components, tol: float, ridges: Iterable[float] = GENTLE_RIDGES
+    ) -> Steps:
+        yield from with_momentum(self._sweep_ahead, self.warm_up(start, ridges), tol)
 
     def _sweep_ahead(self, now: Components, before: Components, momentum: float) -> tuple[Components, float]:
         if momentum:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._cp.als import ALS
+from hosvd._cp.als import ALS, ANNEALED_RIDGES, Steps
 from hosvd._cp.components import Components, congruences, with_unit_columns
 from hosvd._cp.compression import compressed_starts
 from hosvd._cp.constraints import Constraints, check_init_fits, freeze_fixed, freeze_init, freeze_modes
@@ -119,13 +119,7 @@ class CPD(IterativeSolver):
         constraints = Constraints.resolve(operand, self.rank, self.nonnegative, self.fixed, self.init)  # type: ignore[arg-type]
         als = ALS(operand, constraints.nonnegative, frozenset(constraints.fixed))
         starts = map(constraints.impose, self._starts(operand, constraints))
-        scarce = _is_scarce(operand, self.rank)
-        entrants = [
-            als.steps(s)
-            if self.method == "als"
-            else als.accelerated_steps(s, self.tol, anneal=scarce and i > 0)
-            for i, s in enumerate(starts)
-        ]
+        entrants = [self._steps(als, start, place) for place, start in enumerate(starts)]
         steps = race(entrants, operand.epsilon**0.5 / 100, self.max_iter)
         del entrants
         monitor = self._monitor(operand.dtype)
@@ -148,6 +142,17 @@ class CPD(IterativeSolver):
         )
         warn_of_cancellation(model)
         return model
+
+    def _steps(self, als: ALS, start: Components, place: int) -> Steps:
+        operand = als.operand
+        if self.method == "als":
+            return als.steps(start)
+        if place and _is_scarce(operand, self.rank):
+            return als.accelerated_steps(start, self.tol, ANNEALED_RIDGES)
+        given = not place and isinstance(self.init, tuple) and isinstance(operand, MaskedOperand)
+        if given and operand.relative(als.distance(start)) < 1:  # a ridge would undo an earlier fit's work
+            return als.accelerated_steps(start, self.tol, ())
+        return als.accelerated_steps(start, self.tol)
 
     def _fit_occupied(self, shape: Shape, operand: Operand, indices: list[Array]) -> CP:
         """An empty slice's best factor row is zero."""
