@@ -49,10 +49,26 @@ def test_finite_time_takes_a_round_for_each_distinct_eigenvalue(topology, grid, 
     assert deviation(consensus, rng) < 1e-11
 
 
-def test_finite_time_gives_way_to_an_iteration_where_rounding_spoils_it(rng):
-    consensus = Consensus(nx.to_numpy_array(nx.barabasi_albert_graph(60, 2, seed=0)))
-    assert consensus.method in ("metropolis", "best-constant")
+@pytest.mark.parametrize(
+    ("graph", "most_rounds"),
+    [
+        (nx.barabasi_albert_graph(60, 2, seed=0), 120),
+        (nx.grid_2d_graph(9, 11), 200),
+        (nx.barbell_graph(40, 20), 4000),
+        (nx.path_graph(500), 15_000),
+    ],
+)
+def test_finite_time_gives_way_to_an_iteration_where_rounding_spoils_it(graph, most_rounds, rng):
+    consensus = Consensus(nx.to_numpy_array(graph))
+    assert consensus.method == "chebyshev"
+    assert consensus.rounds <= most_rounds
     assert deviation(consensus, rng) < 1e-11
+
+
+def test_finite_time_stays_where_it_meets_the_tolerance(rng):
+    consensus = Consensus(adjacency("path", (500,)), tol=1e-8)
+    assert (consensus.method, consensus.rounds) == ("finite-time", 499)
+    assert deviation(consensus, rng) < 1e-8
 
 
 @pytest.mark.parametrize("method", METHODS)

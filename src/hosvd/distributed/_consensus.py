@@ -1,7 +1,6 @@
 """Average consensus: every node learns the mean of all nodes' values, by rounds with its neighbours."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +22,7 @@ METHODS = ("finite-time", *ITERATIONS, "all-reduce")
 EXACT = 1e-11  # what rounding may leave of the differences between nodes
 SAME_EIGENVALUE = 1e-10
 MOST_ROUNDS = 100_000
+LONGEST_CYCLE = 128  # of Chebyshev steps, which magnify rounding by about the square of their number
 
 
 class Round(NamedTuple):
@@ -53,7 +53,7 @@ class Consensus:
         adjacency: A symmetric matrix, dense or sparse, that is positive where two nodes are linked. The
             sizes of its entries and its diagonal play no part. At most 4096 nodes.
         method: "finite-time" is exact, with one round for each distinct non-zero eigenvalue of the graph's
-            Laplacian; where rounding would spoil that, it gives way to the faster of the next two.
+            Laplacian; where rounding would spoil that, it gives way to Chebyshev's iteration.
             "metropolis" and "best-constant" repeat one weighted round. "all-reduce" ignores the links,
             and sums up a binary tree and back down.
         rounds: For "metropolis" and "best-constant", the number of rounds; by default, enough for `tol`.
@@ -61,13 +61,13 @@ class Consensus:
 
     Attributes:
         adjacency: The links, as a boolean matrix.
-        method: The method in use.
+        method: The method in use, which is "chebyshev" where "finite-time" gave way.
         rounds: The rounds that one average takes.
         messages: The messages that one average takes.
         error: About the largest share of the deviation from the mean that an average leaves.
 
     Raises:
-        ValueError: The graph is directed or not connected.
+        ValueError: The graph is directed or not connected, or an average would take over 100,000 rounds.
 
     Examples:
         >>> import numpy as np
@@ -100,22 +100,21 @@ class Consensus:
             # Each round removes one eigenspace, and leaves the mean, whose eigenvalue is 0.
             self._schedule = [Round(laplacian, 1 / value) for value in _leja_order(_distinct(spectrum))]
             self.error = self._measured_error()
-            if self.error <= EXACT:
+            if self.error <= max(EXACT, tol):
                 return
-        iterations: dict[str, Callable[[], tuple[float, Round]]] = {
-            "metropolis": lambda: _metropolis(self.adjacency),
-            "best-constant": lambda: _best_constant(laplacian, spectrum),
-        }
-        found = {name: plan() for name, plan in iterations.items() if self.method in (name, "finite-time")}
-        self.method = min(found, key=lambda name: found[name][0])
-        rate, one_round = found[self.method]
-        rounds = rounds or math.ceil(math.log(tol) / math.log(max(rate, 1e-300)))
-        if rounds > MOST_ROUNDS:
+            self.method = "chebyshev"
+            rate, cycle = _chebyshev(laplacian, spectrum, tol)
+        elif self.method == "metropolis":
+            rate, cycle = _metropolis(self.adjacency)
+        else:
+            rate, cycle = _best_constant(laplacian, spectrum)
+        cycles = rounds or math.ceil(math.log(tol) / math.log(max(rate, 1e-300)))
+        if cycles * len(cycle) > MOST_ROUNDS:
             raise ValueError(
-                f"consensus on this graph would take {rounds:,} rounds to reach a tolerance of {tol:g}: add "
-                "links, or loosen it"
+                f"consensus on this graph would take {cycles * len(cycle):,} rounds to reach a tolerance of "
+                f"{tol:g}: add links, or loosen it"
             )
-        self._schedule, self.error = [one_round] * rounds, rate**rounds
+        self._schedule, self.error = cycle * cycles, rate**cycles
 
     def _measured_error(self) -> float:
         probes = np.random.default_rng(0).standard_normal((len(self.adjacency), 4))
@@ -173,16 +172,31 @@ def _leja_order(values: Array) -> list[float]:
     return ordered
 
 
-def _metropolis(links: Array) -> tuple[float, Round]:
-    """The share of the deviation that a round leaves, and the round."""
+def _metropolis(links: Array) -> tuple[float, list[Round]]:
+    """The share of the deviation that a cycle of rounds leaves, and the cycle."""
     degrees = links.sum(1)
     laplacian = _laplacian(links / (1 + np.maximum.outer(degrees, degrees)))
-    return float(np.abs(1 - _spectrum(laplacian)).max()), Round(laplacian, 1.0)
+    return float(np.abs(1 - _spectrum(laplacian)).max()), [Round(laplacian, 1.0)]
 
 
-def _best_constant(laplacian: Any, spectrum: Array) -> tuple[float, Round]:
+def _best_constant(laplacian: Any, spectrum: Array) -> tuple[float, list[Round]]:
     step = 2 / float(spectrum[0] + spectrum[-1])
-    return step * float(spectrum[-1]) - 1, Round(laplacian, step)
+    return step * float(spectrum[-1]) - 1, [Round(laplacian, step)]
+
+
+def _chebyshev(laplacian: Any, spectrum: Array, tol: float) -> tuple[float, list[Round]]:
+    """Rounds at the m roots of Chebyshev's polynomial over the spectrum's range leave 1 / cosh(m * pace)."""
+    low, high = spectrum[0], spectrum[-1]
+    pace = math.acosh((high + low) / (high - low))
+    cycles = math.ceil(-math.log(tol) / math.log(math.cosh(min(LONGEST_CYCLE * pace, 700))))
+    length = math.ceil(math.acosh(tol ** (-1 / cycles)) / pace)
+    # The rounding that those magnify lies at the larger eigenvalues, where a shorter run damps it.
+    roots = _chebyshev_roots(low, high, length) + _chebyshev_roots(max(low, high / 50), high, length // 6)
+    return 1 / math.cosh(length * pace), [Round(laplacian, 1 / root) for root in roots]
+
+
+def _chebyshev_roots(low: float, high: float, count: int) -> list[float]:
+    return _leja_order(low + (high - low) * np.cos(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2)
 
 
 def _tree_rounds(count: int) -> list[Round]:
