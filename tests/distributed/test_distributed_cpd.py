@@ -193,6 +193,15 @@ def test_the_callback_and_the_history_follow_the_last_stage(polish, rng, capsys)
     assert DistributedCPD(2, callback=lambda sweep, error: sweep == 2, **options).fit(x).n_iter == 2
 
 
+@pytest.mark.parametrize("init", ["random", "svd"])
+def test_repairs_do_not_pass_for_convergence(init):
+    solver = DistributedCPD(6, method="als", init=init, polish=False, max_iter=2, **PAPER)
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        model = solver.fit(cp_dense(np.ones(6), sources(0)))
+    assert all(cluster.repair and not cluster.converged for cluster in model.report.clusters)
+    assert not model.converged
+
+
 def test_each_master_stops_its_own_cluster(rng):
     x = random_cp(rng, (8, 9, 40), 3)[0]
     x[..., 25:] = with_noise(rng, x[..., 25:], 0.5)

@@ -51,6 +51,7 @@ class CentralUnit:
         self.converged = [False] * len(slabs)
         self.repairs: list[str | None] = [None] * len(slabs)
         self.weights = np.ones(len(slabs))
+        self.refitted: set[int] = set()  # clusters whose rows of the stitched model are not their own
 
     def fit(self) -> tuple[DistributedCP, bool]:
         """The model, and whether a callback stopped the fit."""
@@ -59,7 +60,7 @@ class CentralUnit:
         monitor = self._monitor(0, final=not self.polishes)
         self._sweep(range(len(self.slabs)), monitor)
         fit = self._stitch(start, restart=not monitor.cancelled)
-        monitor.converged = all(done or why for done, why in zip(self.converged, self.repairs, strict=True))
+        monitor.converged = self._has_settled()
         als = ALS(operand)
         if self.polishes:
             operand.take_over("polish")
@@ -83,6 +84,11 @@ class CentralUnit:
             report=self._report(),
         )
         return model, monitor.cancelled
+
+    def _has_settled(self) -> bool:
+        """Whether the stitched model rests on clusters that converged: its rows, and most of its averages."""
+        unfinished = [index for index, done in enumerate(self.converged) if not done]
+        return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
 
     def _unconstrained(self) -> Constraints:
         return Constraints.resolve(self.operand, self.solver.rank, False, (), None)
@@ -157,7 +163,7 @@ class CentralUnit:
                     refits[i][0] if i in faults else each.own for i, each in enumerate(average.estimates)
                 ]
                 fit = self._components(average.shared, stitching.merge(parts, [s.rows for s in self.slabs]))
-                self.weights = average.weights.mean(1)
+                self.weights, self.refitted = average.weights.mean(1), set(faults)
             if not (faults and restarts and gain > 0.01):
                 return fit
             restarts, common = restarts - 1, average.shared
