@@ -192,6 +192,10 @@ def ranks_that_disagree_are_refused():
     ):
         with pytest.raises(ValueError, match=message):
             SOLVERS[0].fit(x)
+    for solver in SOLVERS:
+        with pytest.raises(ValueError, match=r"other values on rank 1 .* LocalBlock"):
+            solver.fit(1e-200 * X[..., 6 * comm.rank : 6 * comm.rank + 6])
+    assert_same(SOLVERS[1].fit(X.astype(np.complex64) if LAST else X), HOSVD(3).fit(X), 1e-6)
     with pytest.raises(ValueError, match="rank is 3 on rank 0 but 4"):
         DistributedHOSVD(4 if LAST else 3, comm=comm).fit(X)
 

@@ -17,6 +17,9 @@ from hosvd._tensors.validate import as_array, check_shape, working_dtype
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import World
 
+SAMPLE = 64  # entries by which ranks compare their arrays
+SAME_VALUE = 1e-3  # ranks may have computed or rounded them differently
+
 
 @dataclass(frozen=True, eq=False)
 class LocalBlock:
@@ -46,6 +49,7 @@ class Claim(NamedTuple):
     dtype: DType
     region: Region | None
     chunks: Shape
+    sample: Array | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,11 @@ def open_source(world: World, x: Any, *, complex_values: bool = False) -> Source
             )
         if (claim.region is None) != (first.region is None):
             raise ValueError(f"x is a LocalBlock on only one of ranks {holder} and {rank}: use it on both")
+        if len(claims) == world.size and _differ(first.sample, claim.sample):
+            raise ValueError(
+                f"x holds other values on rank {rank} than on rank {holder}: pass the same tensor, or None on "
+                "all ranks but one, or each rank's piece as LocalBlock(array, offset, shape)"
+            )
     dtype = np.result_type(
         *{c.dtype for c in claims.values()}, np.complex64 if complex_values else np.float32
     )
@@ -126,11 +135,30 @@ def _examine(x: Any) -> tuple[Any, Claim | None]:
         data = as_array(data, "x")
     shape = extent(whole(data.shape))
     dtype, region = working_dtype(data.dtype, "x"), None
-    chunks = Tile(data, whole(shape), whole(shape), dtype).chunks
+    tile = Tile(data, whole(shape), whole(shape), dtype)
     if isinstance(x, LocalBlock):
         shape, region = _place(x, shape)
     check_shape(shape, "x")
-    return data, Claim(shape, dtype, region, chunks)
+    return data, Claim(shape, dtype, region, tile.chunks, _sample(tile) if region is None else None)
+
+
+def _sample(tile: Tile) -> Array | None:
+    """Entries at places that depend only on the shape, unless whole chunks would be read for them."""
+    if not isinstance(tile.data, np.ndarray):
+        return None
+    places = np.random.default_rng(0).integers(tile.data.shape, size=(SAMPLE, tile.data.ndim))
+    sample: Array = np.asarray(tile.data)[tuple(places.T)]
+    tile.release()
+    return sample
+
+
+def _differ(first: Array | None, second: Array | None) -> bool:
+    """Pieces of equal shape would pass for one tensor. NaN and infinity are left to an error of their own."""
+    if first is None or second is None:
+        return False
+    with np.errstate(all="ignore"):
+        pair = np.array([first, second], complex)
+        return bool(np.abs(pair[0] - pair[1]).max() > SAME_VALUE * np.abs(pair).max())
 
 
 def _place(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:

@@ -39,7 +39,9 @@ def wire(
     count = math.prod(grid)
     links = adjacency(topology, grid) if isinstance(topology, str) else topology
     if len(links) != count:
-        raise ValueError(f"topology has {len(links)} nodes, but grid={grid} has {count}: they must be equal")
+        raise ValueError(
+            f"topology has {len(links)} nodes, but the grid is {grid}: give a grid of {len(links)} blocks"
+        )
     known: dict[bytes, Consensus] = {}
 
     def consensus(group: Array) -> Consensus:
