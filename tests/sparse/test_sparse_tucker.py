@@ -8,7 +8,7 @@ import pytest
 from oracles import hilbert, normal, orthonormality, relative, tucker_dense, unfold
 from scipy.sparse import coo_array
 
-from hosvd import HOOI, HOSVD
+from hosvd import CPD, HOOI, HOSVD
 from hosvd._tensors import sparse, sparse_projection
 from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.validate import as_operand
@@ -98,6 +98,25 @@ def test_max_error_by_growing_the_modes_side_by_side(monkeypatch, scattered, ran
     model = HOSVD(rank, max_error=max_error).fit(x)
     assert_hosvd(model, x.toarray())
     assert model.rank == (3, 3, 3) if rank == 3 and max_error < 0.9 else model.relative_error <= max_error
+
+
+@pytest.mark.parametrize(("order", "large"), [(7, 8), (12, 2)])
+def test_max_error_at_a_high_order_tries_no_huge_core(rng, peak_bytes, order, large):
+    coords = tuple(rng.permutation(100)[:40] for _ in range(order))
+    values = np.r_[100.0 + np.arange(large), rng.random(40 - large)]
+    x = coo_array((values, coords), shape=(100,) * order)
+    model, peak = peak_bytes(lambda: HOSVD(max_error=0.1).fit(x))
+    assert model.rank == (large,) * order
+    assert model.relative_error == pytest.approx(np.linalg.norm(values[large:]) / np.linalg.norm(values))
+    assert peak < 1e9
+
+
+@pytest.mark.parametrize("solver", [HOSVD(3), HOOI(3), CPD(3), CPD(3, method="als")])
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_equal_entries_in_slices_of_their_own_are_kept_whole(rng, solver, order):
+    coords = tuple(rng.permutation(9000)[:30] for _ in range(order))
+    x = coo_array((np.ones(30), coords), shape=(9000,) * order)
+    assert solver.fit(x).relative_error == pytest.approx((27 / 30) ** 0.5)
 
 
 def test_a_core_that_cannot_fit_is_refused_with_its_size(rng):

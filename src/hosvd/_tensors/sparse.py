@@ -27,6 +27,8 @@ from hosvd._tensors.sparse_unfolding import SparseUnfolding
 MANY_SLICES = 10_000  # up to here, empty ones cost nothing, and a random start is that of the dense tensor
 SMALL_PROJECTION = 1 << 18  # entries up to which one is simply formed
 SMALL_TENSOR = 1 << 26  # entries up to which any core fits, and max_error picks the ranks of the dense tensor
+FIRST_CORE = 1 << 20  # entries of the first core that max_error tries, at most
+CORE_GROWTH = 10  # from one try to the next, which at a high order allows the ranks only small steps
 WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
 
 
@@ -109,7 +111,7 @@ class SparseOperand(Operand):
         caps = {mode: min(rank, sizes[mode]) for mode, rank in enumerate(ranks) if rank}
         if not caps or math.prod(sizes) <= SMALL_TENSOR:
             return ranks
-        tail, trial = allowance / len(caps), FIRST_TRIAL_RANK
+        tail, trial = allowance / len(caps), min(FIRST_TRIAL_RANK, int(FIRST_CORE ** (1 / len(caps))))
         least = {mode: min(cap, self._unfolding(mode).least_rank(allowance)) for mode, cap in caps.items()}
         while True:
             shape = [max(least[m], min(trial, caps[m])) if m in caps else n for m, n in enumerate(self.shape)]
@@ -136,7 +138,7 @@ class SparseOperand(Operand):
                 return ranks
             if max(least.values()) <= trial and self._left_out(bases) <= allowance:
                 return widths
-            trial += max(16, trial // 2)
+            trial = min(trial + max(16, trial // 2), math.ceil(trial * CORE_GROWTH ** (1 / len(caps))))
 
     def _left_out(self, bases: Sequence[Array | None]) -> float:
         """At least the squared distance to the projection on bases of the occupied indices."""

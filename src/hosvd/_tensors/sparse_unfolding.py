@@ -52,6 +52,7 @@ class SparseUnfolding:
         lone = np.delete(np.arange(self.size), self.coupled)
         self.lone = lone[np.argsort(-diagonal[lone], kind="stable")]
         self.lone_values = np.sqrt(diagonal[self.lone])
+        self._rows, self._first_coords = rows, entries.coords[:, 0]
 
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
@@ -84,8 +85,16 @@ class SparseUnfolding:
         of_coupled, of_lone = np.flatnonzero(order < count), np.flatnonzero(order >= count)
         vectors = np.zeros((self.size, rank), self.dtype)
         vectors[np.ix_(self.coupled, of_coupled)] = found[:, : len(of_coupled)]
-        vectors[self.lone[: len(of_lone)], of_lone] = 1
+        vectors[self._leading_lone(len(of_lone)), of_lone] = 1
         return Subspace(vectors, values[order])
+
+    def _leading_lone(self, count: int) -> Array:
+        """All modes break ties by the first one's index. Otherwise their unit vectors would meet in no entry."""
+        if np.diff(self.lone_values[: count + 1]).all():
+            return self.lone[:count]
+        keys = np.empty(self.size, np.int32)
+        keys[self._rows] = self._first_coords
+        return self.lone[np.lexsort((keys[self.lone], -self.lone_values))[:count]]
 
     def _coupled_subspace(self, rank: int, tolerance: float) -> Subspace:
         size = len(self.coupled)
