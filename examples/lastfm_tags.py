@@ -18,6 +18,7 @@ taggings = read_taggings(
     folder / "user_taggedartists.dat",
     columns={"item": "artistID"},
     names={"item": folder / "artists.dat", "tag": folder / "tags.dat"},
+    encoding="cp1252",  # of tags.dat; a file of names in Unicode is read as such
     quoted=False,  # "Weird Al" Yankovic keeps his quotation marks
 )
 model = TagRecommender(progress=True).fit(taggings)

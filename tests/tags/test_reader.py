@@ -62,6 +62,10 @@ AS_SAVED = {
 }
 
 
+GUESSED = pytest.mark.filterwarnings("ignore:.*is not UTF-8:UnicodeWarning")
+
+
+@GUESSED
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_reads_as_a_clean_file(read, form):
     frame = read(AS_SAVED[form])
@@ -78,16 +82,37 @@ def test_compressed(read, suffix, packer):
         read(packed[:-10], f"t.csv.{suffix}")
 
 
+@GUESSED
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_accent_far_down_decides_the_encoding(read, encoding):
     content = table([HEADER, *[["u", "i", "plain"]] * 30_000, ["u", "i", "naïve señor"]]).encode(encoding)
     assert read(content)["tag"].iloc[-1] == "naïve señor"
 
 
-def test_other_code_pages(read):
+@GUESSED
+def test_a_cyrillic_code_page(read):
     rows = [["анна", "картина", "русская живопись"], ["иван", "песня", "народная музыка"]]
     assert read(table([HEADER, *rows]).encode("cp1251")).values.tolist() == rows
-    assert read("user,item,tag\nu,i,łódź".encode("cp1250"), encoding="cp1250")["tag"][0] == "łódź"
+
+
+@pytest.mark.filterwarnings("error::UnicodeWarning")
+@pytest.mark.parametrize(
+    ("page", "word"), [("cp1250", "příběh"), ("cp1251", "рок"), ("cp1254", "şarkı"), ("mac_roman", "café")]
+)
+def test_a_code_page_is_never_guessed_silently(read, page, word):
+    content = table([HEADER, *[["u", "i", "plain"]] * 300, ["u", "i", word]]).encode(page)
+    with pytest.warns(UnicodeWarning, match="not UTF-8.*line 302 is 'u,i,.*give encoding") as caught:
+        read(content)
+    assert caught[0].filename == __file__
+    assert read(content, encoding=page)["tag"].iloc[-1] == word
+
+
+@pytest.mark.filterwarnings("error::UnicodeWarning")
+@pytest.mark.parametrize("saved_as", ["cp1250", "utf-8", "utf-16"])
+def test_encoding_holds_for_names_that_are_not_in_unicode(read, tmp_path, saved_as):
+    (tmp_path / "names.csv").write_text("1,příběh\n2,łódź\n", saved_as)
+    frame = read("user,item,tag\nu,i,1\nu,i,2\n", names={"tag": tmp_path / "names.csv"}, encoding="cp1250")
+    assert frame["tag"].tolist() == ["příběh", "łódź"]
 
 
 @pytest.mark.parametrize("mark", ",;\t")
@@ -138,6 +163,8 @@ def workbook():
         ('user\titem\ttag\na\t"Weird Al" Y.\tc\n', {}, "line 2.*quoted=False"),
         (workbook(), {}, "not a text file"),
         (table().encode("cp1252"), {"encoding": "utf-8"}, "cannot be read as utf-8"),
+        (table().encode() + b"u,i,na\xefve\n", {}, "mixes encodings.*line 9"),
+        ("user,item,tag\ru,i,é\r".encode() + b"u,i,\xe9\r", {}, "mixes encodings.*line 3"),
         (table(), {"encoding": "runes"}, "cannot be read as runes"),
         (table(), {"separator": "::"}, "separator must be one character"),
         (table(), {"columns": {"user": 0, "item": 1, "tag": 3}}, "3 columns, too few"),
@@ -180,6 +207,7 @@ def test_whatever_csv_writes_comes_back(tmp_path_factory, rows, mark):
     assert read_taggings(path).values.tolist() == rows
 
 
+@GUESSED
 @pytest.mark.filterwarnings("ignore::hosvd.tags.LabelWarning")
 @given(
     cut=st.integers(0, len(table())),
@@ -196,6 +224,7 @@ def test_damage_gives_labels_or_a_value_error(tmp_path_factory, cut, noise, colu
     assert outcome
 
 
+@GUESSED
 def test_lastfm_with_names(data):
     folder = data / "lastfm"
     names = {"item": folder / "artists.dat", "tag": folder / "tags.dat"}

@@ -39,8 +39,8 @@ def read_taggings(
         names: For modes that hold ids, a file whose first two columns are id and name. An id without a name
             stays as it is, and ids that share one become "name (id)".
         separator: By default found among tab, semicolon, bar, comma and space.
-        encoding: By default found among the Unicode forms and the Western, Cyrillic and East Asian code
-            pages of Windows.
+        encoding: That of the file, and of any file in `names` that is not in Unicode. By default Unicode is
+            detected, and a code page of Windows is guessed, with a `UnicodeWarning` that shows a line as read.
         quoted: False takes quotation marks as part of the labels, in `names` too.
 
     Returns:
@@ -71,7 +71,7 @@ def read_taggings(
     for mode, source in (names or {}).items():
         if mode not in frame:
             raise ValueError(f"names is given for {mode!r}, which is not one of the modes {list(frame)}")
-        frame[mode] = _named(frame[mode], TextTable.open(source, None, quoted))
+        frame[mode] = _named(frame[mode], TextTable.open(source, encoding, quoted, or_unicode=True))
     if incomplete:
         lines = ", ".join(map(str, incomplete[:5])) + (", ..." if len(incomplete) > 5 else "")
         total = len(frame) + len(incomplete)

@@ -9,6 +9,7 @@ import lzma
 import os
 import re
 import unicodedata
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,9 +29,9 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".bz2": bz2.decompress,
     ".xz": lzma.decompress,
 }
-# Other Latin code pages cannot be told from cp1252 by a few accents.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-ENCODINGS_OF_WINDOWS = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
+UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Further Latin code pages would be mistaken for cp1252, and it for them: a few accents cannot tell.
+CODE_PAGES = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
 SEPARATORS = "\t;|, "
 HEAD_LINES = 100
 HEAD_LINE_LENGTH = 20_000
@@ -57,7 +58,10 @@ class TextTable:
     quoted: bool
 
     @classmethod
-    def open(cls, path: PathLike, encoding: str | None, quoted: bool) -> "TextTable":
+    def open(
+        cls, path: PathLike, encoding: str | None, quoted: bool, *, or_unicode: bool = False
+    ) -> "TextTable":
+        """With `or_unicode`, a given `encoding` holds only if the file is not in Unicode."""
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"expected the path of a file, got {type(path).__name__}")
         name, content = repr(os.fspath(path)), Path(path).read_bytes()
@@ -67,13 +71,20 @@ class TextTable:
             raise ValueError(f"{name} cannot be decompressed: {error}") from error
         if not content.strip():
             raise ValueError(f"{name} is empty")
-        known = ENCODINGS + ENCODINGS_OF_WINDOWS
-        encoding = (
-            encoding or chardet.detect(content, max_bytes=len(content), include_encodings=known)["encoding"]
-        )
-        if encoding is None:
+        if encoding is not None and not or_unicode:
+            return cls(name, content, encoding, quoted)
+        pages = CODE_PAGES if encoding is None else (encoding,)
+        found = chardet.detect(
+            content,
+            max_bytes=len(content),
+            include_encodings=UNICODE_FORMS + pages,
+            no_match_encoding=pages[0],
+        )["encoding"]
+        if found is None:
             raise ValueError(f"{name} is not a text file: save a workbook as CSV, or unpack an archive")
-        return cls(name, content, encoding, quoted)
+        if not found.lower().startswith("utf") and not content.isascii():
+            _check_code_page(name, content, found, guessed=encoding is None)
+        return cls(name, content, found, quoted)
 
     def lines(self) -> Iterator[str]:
         try:
@@ -194,6 +205,29 @@ class TextTable:
             ) from error
         table = {mode: labels[column :: len(positions)] for column, mode in enumerate(layout.positions)}
         return pd.DataFrame(table, dtype=str), incomplete
+
+
+def _check_code_page(name: str, content: bytes, encoding: str, *, guessed: bool) -> None:
+    """Refuse UTF-8 with stray bytes, which any code page would garble, and report a guess: none is sure."""
+    as_utf8 = content.decode("utf-8", "replace")
+    stray = as_utf8.count("\ufffd")
+    if not stray:
+        return
+    number = len(as_utf8[: as_utf8.index("\ufffd") + 1].encode().splitlines())
+    line = content.splitlines()[number - 1]
+    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * stray:
+        raise ValueError(
+            f"{name} mixes encodings: it is mostly UTF-8, but line {number} is not ({line[:80]!r}); "
+            "retype that line, or give encoding (--encoding) if the whole file is in a code page"
+        )
+    if guessed:
+        warnings.warn(
+            f"{name} is not UTF-8, and was read as {encoding}: line {number} is "
+            f"{line.decode(encoding, 'replace')[:80]!r}. If that is garbled, give encoding (--encoding), "
+            "such as 'cp1250' for Central European text",
+            UnicodeWarning,
+            stacklevel=4,
+        )
 
 
 def _label(cell: str) -> str:
