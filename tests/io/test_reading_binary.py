@@ -101,7 +101,9 @@ def test_files_that_hold_no_tensor_say_what_they_hold(tmp_path):
     (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
     with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
         archive.writestr("x.tns", "1 1 1\n")
+    (tmp_path / "octave.txt").write_text("# Created by Octave 9.2.0\n# type: matrix\n 1 2 3\n 4 5 6\n")
     messages = {
+        "octave.txt": "Octave's own text format: save it with -v7",
         "x.zip": "unpack it",
         "model.npz": "hosvd.load",
         "objects.npy": "Python objects",

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 import numpy as np
 from scipy.sparse import coo_array, issparse, load_npz
@@ -66,7 +67,8 @@ def read_npz(path: PathLike, variable: str | None) -> Any:
             raise ValueError(
                 f"{os.fspath(path)!r} holds a saved model, not a tensor: open it with hosvd.load"
             )
-        names = [name.removesuffix(".npy") for name in members.zip.namelist() if name.endswith(".npy")]
+        stored = ZipFile(file).namelist()
+        names = [name.removesuffix(".npy") for name in stored if name.endswith(".npy")]
         name = choose(path, variable, names, names, "" if names else ": if it is a zipped file, unpack it")
         with damage_reported(path, "a .npz file"):
             return numeric(members[name])

@@ -59,13 +59,15 @@ def read_tensor(
     if stat.S_ISFIFO(os.stat(path).st_mode):
         raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
     with open(path, "rb") as file:
-        start = file.read(8)
+        start = file.read(32)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         x = binary.read_npy(path)
     elif start.startswith(b"PK"):
         x = binary.read_npz(path, variable)
     elif start.startswith(b"\x89HDF"):
         raise ValueError(f"{name} is an HDF5 file: open it with h5py and pass the dataset to a solver")
+    elif start.startswith(b"# Created by Octave"):
+        raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
     elif start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat":  # version 4 has no signature
         x = matlab.read_mat(path, variable)
     else:
