@@ -22,7 +22,7 @@ import chardet
 import pandas as pd
 
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._columns import find_column, matching_columns, plain
+from hosvd.tags._columns import find_column, matching_columns
 
 DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
@@ -151,11 +151,12 @@ class TextTable:
 
     def layout_by_position(self, wanted: Columns, separator: str | None) -> Layout:
         head = self.head()
-        sample = "\n".join(line for _, line in head[len(head) // 2 :][-10:])
-        found = separator or _sniff(sample)
+        positions = {mode: int(position) for mode, position in wanted.items()}
+        lines = [line for _, line in head]
+        sample = "\n".join(lines[len(lines) // 2 :][-10:])
+        found = separator or _sniff(sample, _plausible_separators(lines, max(positions.values()) + 1))
         if found is None:
             raise ValueError(f"the separator of {self.name} is unclear: give it")
-        positions = {mode: int(position) for mode, position in wanted.items()}
         split = [(number, self.cells(line, found)) for number, line in head]
         widths = Counter(len(cells) for _, cells in split)
         width = max(widths, key=lambda cells: (widths[cells], cells), default=0)
@@ -163,13 +164,16 @@ class TextTable:
             raise ValueError(
                 f"{self.name} has {width} columns, too few for the positions {positions}, from 0"
             )
-        number, first = next((number, cells) for number, cells in split if len(cells) >= width)
-        headings = [first[position] for position in positions.values()]
-        recognised = sum(
-            plain(h) in (plain(m), plain(m) + "id") for m, h in zip(positions, headings, strict=True)
-        )
-        if 2 * recognised > len(positions):
-            return Layout(found, positions, width, number, headings)
+        for number, cells in split:
+            headings = [cells[position] for position in positions.values() if position < len(cells)]
+            if len(headings) == len(positions) and all(headings):  # not a title
+                recognised = sum(
+                    bool(matching_columns(mode, [heading]))
+                    for mode, heading in zip(positions, headings, strict=True)
+                )
+                if 2 * recognised > len(positions):
+                    return Layout(found, positions, width, number, headings)
+                break
         return Layout(found, positions, width, 0)
 
     def read(self, layout: Layout, *, keep_incomplete: bool = False) -> tuple[pd.DataFrame, list[int]]:
@@ -183,6 +187,8 @@ class TextTable:
         incomplete, line = [], layout.skipped + 1
         try:
             for cells in rows:
+                if layout.skipped + rows.line_num > line and _holds_whole_rows(cells, layout):
+                    raise csv.Error("it encloses lines that are whole rows")
                 if len(cells) < width:
                     cells += [""] * (width - len(cells))
                 elif len(cells) > width and "".join(cells[width:]).strip():
@@ -235,11 +241,26 @@ def _label(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip("\0\ufeff").strip())
 
 
-def _sniff(sample: str) -> str | None:
+def _holds_whole_rows(cells: list[str], layout: Layout) -> bool:
+    """Whether each line of this row would do as a row: two stray quotation marks have then joined them."""
+    rows = [line.split(layout.separator) for line in layout.separator.join(cells).splitlines() if line]
+    return len(rows) > 1 and all(
+        len(row) == layout.width and all(row[position].strip() for position in layout.positions.values())
+        for row in rows
+    )
+
+
+def _plausible_separators(lines: list[str], width: int) -> str:
+    """Those that give the most lines `width` cells or more: labels may well hold another in every row."""
+    fitting = {mark: sum(line.count(mark) + 1 >= width for line in lines) for mark in SEPARATORS.strip(" ")}
+    return "".join(mark for mark in fitting if fitting[mark] == max(fitting.values())) + " "
+
+
+def _sniff(sample: str, separators: str = SEPARATORS) -> str | None:
     sample = re.sub(r""""[^"]*"|['"]""", "x", sample)  # the sniffer takes whatever precedes a quote
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
     try:
-        return sniffer.sniff(sample, SEPARATORS).delimiter
+        return sniffer.sniff(sample, separators).delimiter
     except csv.Error:
         return None
