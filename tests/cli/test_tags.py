@@ -44,7 +44,8 @@ def test_recommend_and_search_give_what_the_library_gives(run):
 
 def test_a_table_of_queries_keeps_its_rows_and_no_tag_is_a_formula(run):
     Path("q.csv").write_text("user,film\n=cmd,0\n,1\n1,2\n1,3\n1,4\n1,6\n")
-    assert run("tags recommend m.npz --queries q.csv --column item=film -k 1 -o out.csv") == (0, "", "")
+    warning = "hosvd: warning: 1 of 6 queries have an unknown user, such as '=cmd': answering without it\n"
+    assert run("tags recommend m.npz --queries q.csv --column item=film -k 1 -o out.csv") == (0, "", warning)
     found = rows(Path("out.csv").read_bytes().decode())
     assert list(found[0]) == ["query", "item", "user", "rank", "tag", "score"]
     assert [row["tag"] for row in found] == ["'=1+1", "'+49", "'-ish", "'@home", "a,\r=b", "007"]
@@ -55,6 +56,12 @@ def test_queries_of_one_column(run):
     Path("q.csv").write_text("Item ID\n6\n7\n")
     found = rows(run("tags recommend m.npz --queries q.csv --user 3 -k 1").out)
     assert [(row["user"], row["tag"]) for row in found] == [("3", "007"), ("3", "語")]
+
+
+def test_a_column_of_queries_is_not_ignored_silently(run):
+    Path("q.csv").write_text("user,film\n1,6\n")
+    assert "'q.csv' has no column for ['item']" in run("tags recommend m.npz --queries q.csv").err
+    assert run("tags recommend m.npz --queries q.csv --item 6").err == ""
 
 
 def test_a_terminal_gets_a_table_without_control_codes(run, monkeypatch):
@@ -105,6 +112,7 @@ def test_evaluate(run, task, varied):
         ("recommend m.npz --where city=N", "cannot give 'city'"),
         ("recommend m.npz -k 0", "k must be at least 1"),
         ("recommend m.npz --queries other.csv", "no header with any of the columns"),
+        ("recommend m.npz --queries t.csv --column film=film", "cannot give 'film'"),
         ("search m.npz zither", "no tag 'zither'"),
         ("evaluate t.csv --column item=film --core 50 -o m.npz", "nothing is left"),
         ("", "COMMAND"),

@@ -173,3 +173,11 @@ def test_bad_questions(fitted, call, cause):
 def test_a_model_crosses_to_another_process(fitted, genres):
     model = fitted["blend"]
     assert_frame_equal(pickle.loads(pickle.dumps(model)).recommend(genres[:9]), model.recommend(genres[:9]))
+
+
+def test_a_misnamed_column_of_queries_is_reported(fitted):
+    model, queries = fitted["popular"], pd.DataFrame({"userID": ["u1"], "artistID": ["i2"]})
+    with pytest.warns(LabelWarning, match=r"has \['artistID'\].*without \['item'\]") as caught:
+        found = model.recommend(queries)
+    assert caught[0].filename == __file__
+    assert found.equals(model.recommend({"user": "u1"}))

@@ -120,6 +120,17 @@ def test_positions_read_a_file_with_or_without_header(read, mark):
     assert read(table(ROWS, delimiter=mark), columns=POSITIONS).values.tolist() == ROWS
     with_header = table([["userID", "film", "tag"], *ROWS], delimiter=mark)
     assert read(with_header, columns=POSITIONS).values.tolist() == ROWS
+    assert read(f"Tags{mark}{mark}\n" + with_header, columns=POSITIONS).values.tolist() == ROWS
+
+
+@pytest.mark.parametrize("tag", ["x;y", "x|y", "x y z"])
+def test_another_separator_in_every_label(read, tmp_path, tag):
+    assert read(f"a,1,{tag}\nb,2,{tag}\n", columns=POSITIONS)["tag"].tolist() == [tag, tag]
+    (tmp_path / "movies.csv").write_text(
+        f'movieId,title,genres\n1,"Fly, The",{tag}\n2,Up,{tag}\n3,It,{tag}\n'
+    )
+    frame = read("user,item,tag\na,1,x\na,2,x\n", names={"item": tmp_path / "movies.csv"})
+    assert frame["item"].tolist() == ["Fly, The", "Up"]
 
 
 def test_columns_and_modes(read):
@@ -170,7 +181,10 @@ def workbook():
         (table(), {"columns": {"user": 0, "item": 1, "tag": 3}}, "3 columns, too few"),
         (table(), {"columns": {"user": "item", "item": "item"}}, "to several modes"),
         (table(), {"columns": {"city": "tag"}, "modes": HEADER}, "not among the modes"),
-        (table(), {"columns": {"user": 0, "item": "item"}}, "position of 'item'"),
+        (table(), {"columns": {"user": 0, "item": "item"}}, r"all modes or to none: \['item'\]"),
+        (table(), {"names": "films.csv"}, "names must map"),
+        ('user\titem\ttag\na\t1\t"open\nb\t2\tx\nc\t3\t12"\n', {}, "line 2.*whole rows.*quoted=False"),
+        ('user,item,tag,note\na,1,x,"so\n\nb,2,y,7"\n', {}, "line 2.*whole rows"),
         (table(), {"columns": HEADER}, "columns must map"),
         (table(), {"names": {"film": "x"}}, "not one of the modes"),
     ],

@@ -145,6 +145,19 @@ def _query(options: Options, model: "TagModel") -> dict[str, str]:
     return query
 
 
+def _report_unknown(queries: "pd.DataFrame", model: "TagModel") -> None:
+    """A whole column is unknown if, say, it holds ids and the model names."""
+    for labels in model._labels[:-1]:
+        if labels.name in queries:
+            column = queries[labels.name]
+            if len(unknown := column[(labels.codes(column) < 0) & (column != "")]):
+                share = f"{len(unknown)} of {len(column)} queries"
+                report(
+                    "warning",
+                    f"{share} have an unknown {labels.name}, such as {unknown.iloc[0]!r}: answering without it",
+                )
+
+
 def fit(options: Options) -> None:
     """Fit a recommender to a table of taggings."""
     from hosvd.tags import TagRecommender
@@ -170,11 +183,13 @@ def recommend(options: Options) -> None:
 
     check_outputs([options.output], [options.model, options.queries])
     model = _open_model(options.model)
-    queries: Any = _query(options, model)
+    fixed = _query(options, model)
+    queries: Any = fixed
     if options.queries is not None:
         modes = [mode for mode in model.modes if mode != model.target]
         layout = (_columns(options), options.separator, options.encoding, not options.unquoted)
-        queries = read_queries(options.queries, modes, *layout).assign(**queries)
+        queries = read_queries(options.queries, modes, *layout, fixed)
+        _report_unknown(queries.drop(columns=list(fixed)), model)
     with thread_scope(options.threads):
         found = model.recommend(queries, options.k, exclude=options.exclude, progress=options.progress)
     positions = found.pop("query") if options.queries is None else found["query"]

@@ -18,7 +18,7 @@ UNKNOWN = -1
 
 
 class LabelWarning(UserWarning):
-    """Rows with a missing label, or query tags that the model does not know, were left out."""
+    """Rows with a missing label, or parts of a query that the model does not know, were left out."""
 
 
 def spellings(label: Any) -> Iterator[str]:
@@ -87,7 +87,7 @@ class Labels:
             if label in self._exact:
                 return self._exact[label]
         except TypeError as error:
-            raise TypeError(f"a {self.name} must be one label, got {label!r}") from error
+            raise TypeError(f"each {self.name} must be one label, got {label!r}") from error
         return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
 
     def codes(self, column: "pd.Series[Any]") -> Array:

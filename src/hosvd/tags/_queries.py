@@ -1,5 +1,6 @@
 """Queries as users give them, turned into codes."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 
 from hosvd._runtime.typing import Array
 from hosvd.tags._columns import find_column
-from hosvd.tags._labels import UNKNOWN, Labels
+from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
 
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
@@ -24,7 +25,7 @@ def is_batch(value: object, *modes: Labels) -> bool:
 def as_list(value: Any, labels: Labels) -> list[object]:
     """One label or several, as a list."""
     if isinstance(value, pd.DataFrame | Mapping):
-        raise TypeError(f"expected a {labels.name} or a list of them, got a {type(value).__name__}")
+        raise TypeError(f"expected one {labels.name} or a list of them, got a {type(value).__name__}")
     return list(value) if is_batch(value, labels) else [value]
 
 
@@ -53,12 +54,13 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
     frame = _as_frame(queries, labels)
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
-    # A table has columns for other ends, but a stray key beside an absent mode is a slip.
-    absent = [position is None for position in positions]
-    if foreign and (all(absent) if frame is queries else any(absent)):
-        raise ValueError(
-            f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
-        )
+    absent = [mode.name for mode, position in zip(labels, positions, strict=False) if position is None]
+    if foreign and absent:
+        message = f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
+        # A table may have columns for other ends, but a stray key beside an absent mode is a slip.
+        if frame is not queries or len(absent) == len(positions):
+            raise ValueError(message)
+        warnings.warn(f"{message}: answering without {absent}", LabelWarning, stacklevel=3)
     codes = np.full((len(frame), len(positions)), UNKNOWN, np.int32)
     for mode, position in enumerate(positions):
         if position is not None:

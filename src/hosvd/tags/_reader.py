@@ -59,6 +59,8 @@ def read_taggings(
         [{'user': 'ada', 'item': '007', 'tag': 'spies'}]
     """
     check_flag("quoted", quoted)
+    if names is not None and not isinstance(names, Mapping):
+        raise TypeError(f"names must map modes to files, such as {{'item': 'movies.csv'}}, got {names!r}")
     wanted, optional = _wanted_columns(columns, modes)
     file = TextTable.open(path, encoding, quoted)
     frame, incomplete = file.read(file.layout(wanted, optional, separator))
@@ -90,16 +92,23 @@ def read_queries(
     separator: str | None,
     encoding: str | None,
     quoted: bool,
+    fixed: Mapping[str, str],
 ) -> pd.DataFrame:
-    """Those of `modes` that a file has. A row that lacks a label is still a query, and is kept."""
+    """Those of `modes` that a file has or that are `fixed`. A row that lacks a label is still a query."""
     file = TextTable.open(path, encoding, quoted)
+    if stray := [mode for mode in columns if mode not in modes]:
+        raise ValueError(f"a query cannot give {stray[0]!r}: this model takes {', '.join(modes)}")
     wanted = _wanted_columns(columns, None)[0] if columns else {}
     layout = file.layout(wanted, [mode for mode in modes if mode not in wanted], separator)
     if not layout.positions:
         raise ValueError(
             f"{file.name} has no header with any of the columns {list(modes)}: name them in columns"
         )
-    return file.read(layout, keep_incomplete=True)[0]
+    queries = file.read(layout, keep_incomplete=True)[0].assign(**fixed)
+    if layout.width > len(layout.positions) and (absent := [mode for mode in modes if mode not in queries]):
+        message = f"{file.name} has no column for {absent}: answering without, unless --column names one"
+        warnings.warn(message, LabelWarning, stacklevel=2)
+    return queries
 
 
 def _wanted_columns(columns: Columns | None, modes: Sequence[str] | None) -> tuple[Columns, list[str]]:
@@ -112,6 +121,10 @@ def _wanted_columns(columns: Columns | None, modes: Sequence[str] | None) -> tup
         raise ValueError(f"columns names {stray}, which are not among the modes {list(required)}")
     wanted = {mode: given.get(mode, mode) for mode in required}
     if not all(isinstance(column, str) for column in wanted.values()):
+        if headed := [mode for mode, column in wanted.items() if isinstance(column, str)]:
+            raise ValueError(
+                f"columns (--column) must give positions to all modes or to none: {headed} have none"
+            )
         wanted = {
             mode: check_count(f"the position of {mode!r} in columns", column, minimum=0)
             for mode, column in wanted.items()
