@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import pyttb
 from oracles import layouts, normal, random_cp, relative, tolerance
+from scipy.sparse import coo_array
 
 from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning
 
@@ -107,7 +108,8 @@ def test_a_thin_tensor_takes_little_memory(solver, rng):
         (np.ones(4), "at least 2 modes"),
         (np.ones((3, 0, 2)), "empty"),
         (None, "x must be an array of numbers"),
-        ("data.npy", "real or complex numbers"),
+        ("data.npy", "hosvd.read_tensor"),
+        ({"x": np.ones((2, 2))}, "pass one array"),
         ([[1, 2], [3]], "rectangular"),
         (np.zeros((2, 2), "M8[s]"), "real or complex numbers"),
         (np.asfortranarray([[[1, 1], [1, np.nan]], [[np.inf, 1], [1, 1]]]), r"NaN at index \(0, 1, 1\)"),
@@ -163,6 +165,13 @@ def test_tol_zero_runs_every_sweep_and_warns_at_the_callers_line(iterative, x):
     assert [iteration for iteration, _ in calls] == list(range(1, 8))
     assert [error for _, error in calls] == pytest.approx(list(model.history), abs=1e-9)
     assert model.history[-1] == model.relative_error
+
+
+@pytest.mark.parametrize(("shape", "count"), [((30,) * 4, 45), ((3000,) * 3, 3000)], ids=["dense", "sparse"])
+def test_scattered_entries_do_not_leave_the_fit_at_zero(iterative, shape, count, rng):
+    x = coo_array((np.ones(count), tuple(rng.integers(shape[0], size=(len(shape), count)))), shape=shape)
+    model = dataclasses.replace(iterative, tol=1e-6).fit(x.toarray() if count < 100 else x)
+    assert count * (1 - model.relative_error**2) > 1.99  # two components explain two entries at least
 
 
 def test_a_callback_can_stop_the_fit(iterative):

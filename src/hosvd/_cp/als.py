@@ -131,12 +131,14 @@ def _component_products(gamma: Array, factor: Array, gram: Array) -> Array:
 def _normalise(solution: Array, previous: Array) -> tuple[Array, Array]:
     """Scale columns to length 1 in place. Returns their lengths and their new Gram matrix.
 
-    A column that vanished keeps its previous direction, at weight 0, so that it can grow again.
+    A column that vanished keeps about its previous direction, at weight 0, so that it can grow again. A
+    little of every index is mixed in, since on scattered data a component's columns may meet in no entry.
     """
     gram = row_gram(solution.T)
     if (lengths := normalise(solution, gram)) is not None:
         return lengths, gram
     vanished = gram.diagonal().real < 1e-59
-    solution[:, vanished] = np.where(np.abs(previous[:, vanished]).max(0) > 1e-20, previous[:, vanished], 1)
+    spread = np.random.default_rng(0).random((len(solution), np.count_nonzero(vanished)))
+    solution[:, vanished] = previous[:, vanished] + spread * (0.1 / len(solution) ** 0.5)
     lengths, gram = _normalise(solution, previous)
     return np.where(vanished, 0, lengths), gram

@@ -1,6 +1,8 @@
 """The one validator: from whatever a user passes to an operand."""
 
 import math
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,11 @@ def check_dense(x: Any, name: str) -> None:
 
 def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
     """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
+    if isinstance(x, str | os.PathLike | Mapping):
+        raise TypeError(
+            f"{name} must be an array, got {type(x).__name__}: open a file with hosvd.read_tensor, and "
+            "from an HDF5, Zarr or .npz file pass one array"
+        )
     if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
         x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
     if is_stored(x) and not isinstance(x, np.ndarray):

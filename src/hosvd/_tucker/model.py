@@ -81,7 +81,9 @@ class Tucker(Model):
     ) -> "Tucker":
         """The model of the user's data, from a fit to its operand."""
         values = [operand.unscale(values).astype(core.real.dtype) for values in spectra]
-        return cls._assemble(operand.unscale(core), bases, singular_values=values, **fields)
+        return cls._assemble(
+            np.divide(core, operand.scale, order="C"), bases, singular_values=values, **fields
+        )
 
     @property
     def rank(self) -> Shape:

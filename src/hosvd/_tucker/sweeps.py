@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.products import expand
 from hosvd._model.momentum import with_momentum
 from hosvd._runtime.typing import Array
@@ -35,9 +36,23 @@ def sweep(operand: Operand, ranks: Sequence[int | None], start: Sequence[Array |
         if rank is not None:
             bases[mode] = None
             partial, last = operand.projected(bases), mode
-            bases[mode], spectra[mode] = partial.subspace(mode, rank, all_values=False)
+            vectors, spectra[mode] = partial.subspace(mode, rank, all_values=False)
+            bases[mode] = _with_idle_columns_spread(vectors, spectra[mode], operand)
     core = partial.project([basis if mode == last else None for mode, basis in enumerate(bases)])
     return Projection(core, bases, spectra)
+
+
+def _with_idle_columns_spread(vectors: Array, values: Array, operand: Operand) -> Array:
+    """Columns that caught nothing, replaced by random ones.
+
+    On scattered data the modes' vectors may meet in no entry, and coordinate axes would keep it so.
+    """
+    nothing = operand.epsilon * operand.energy**0.5
+    if values[vectors.shape[1] - 1] > nothing or not nothing:
+        return vectors
+    found = vectors[:, : np.count_nonzero(values > nothing)]
+    spread = np.random.default_rng(0).standard_normal((len(vectors), vectors.shape[1] - found.shape[1]))
+    return fix_signs(np.linalg.qr(np.hstack([found, spread.astype(vectors.dtype)])).Q)
 
 
 def plain_steps(operand: Operand, ranks: Sequence[int | None]) -> Steps:
