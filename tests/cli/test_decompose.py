@@ -118,19 +118,18 @@ def test_progress_bars_show_on_a_terminal(run, monkeypatch):
     assert not run("tucker x.npy -r 2 --no-progress").err
 
 
+def python_running(*lines, before="pass"):
+    """One process for several command lines, since starting it takes longest. It exits with their sum."""
+    code = f"import sys; {before}; from hosvd._cli import main; sys.exit(sum(main(a.split()) for a in sys.argv[1:]))"
+    return [sys.executable, "-c", code, *lines]
+
+
 def test_tensor_commands_need_no_extras(tmp_path):
-    code = (
-        "import runpy, sys; sys.modules.update(dict.fromkeys(['pandas', 'matplotlib', 'mpi4py']));"
-        "runpy.run_module('hosvd', run_name='__main__')"
-    )
-    command = [sys.executable, "-c", code]
-    assert (
-        subprocess.run([*command, "cp", "x.npy", "-r", "2"], cwd=tmp_path, capture_output=True).returncode
-        == 0
-    )
-    result = subprocess.run(
-        [*command, "tags", "search", "m", "t"], cwd=tmp_path, capture_output=True, text=True
-    )
+    without_extras = "sys.modules.update(dict.fromkeys(['pandas', 'matplotlib', 'mpi4py']))"
+    command = python_running("cp x.npy -r 2", "tags search m t", before=without_extras)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "shape:" in result.stdout
     assert result.stderr.startswith("hosvd: error: hosvd.tags needs pandas")
 
 
@@ -140,24 +139,24 @@ def mpiexec(tmp_path):
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpich")
     loopback = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 
-    def run(line):
-        command = [launcher, *loopback, "-n", "2", sys.executable, "-m", "hosvd", *line.split()]
+    def run(*lines):
+        command = [launcher, *loopback, "-n", "2", *python_running(*lines)]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     return run
 
 
-@pytest.mark.parametrize("line", ["tucker x.npy", "cp dense.tns"])
-def test_under_mpiexec_the_root_alone_reports(mpiexec, tmp_path, x, line):
-    result = mpiexec(f"{line} -r 2 -o m.npz")
+def test_under_mpiexec_the_root_alone_reports(mpiexec, tmp_path, x):
+    result = mpiexec("tucker x.npy -r 2 -o tucker.npz", "cp dense.tns -r 2 -o cp.npz")
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 1
-    np.testing.assert_allclose(hosvd.load(tmp_path / "m.npz").to_dense(), x, atol=1e-5)
+    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 2
+    for name in "tucker.npz", "cp.npz":
+        np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
 
 
-@pytest.mark.parametrize("file", ["absent.npy", "gaps.npy"])
-def test_under_mpiexec_an_error_ends_the_job(mpiexec, file):
-    result = mpiexec(f"cp {file} -r 2")
-    assert result.returncode == 1
-    assert result.stderr.startswith("hosvd: error:")
-    assert result.stderr.count("\n") == 1
+def test_under_mpiexec_an_error_reaches_every_rank(mpiexec):
+    result = mpiexec("cp absent.npy -r 2", "cp gaps.npy -r 2")
+    assert result.returncode == 2
+    absent, gaps = result.stderr.splitlines()
+    assert absent.startswith("hosvd: error: absent.npy")
+    assert gaps.startswith("hosvd: error: 'gaps.npy' has")
