@@ -138,7 +138,7 @@ def test_what_is_not_supported_is_refused_by_name(rng):
         with pytest.raises(ValueError, match="mask is not supported for sparse x"):
             solver.fit(x, mask=DENSE != 0)
         with pytest.raises(TypeError, match="mask must be dense"):
-            solver.fit(DENSE, mask=x != 0)
+            solver.fit(DENSE, mask=x)
     with pytest.raises(TypeError, match="a must be dense"):
         hosvd.svd(coo_array(normal(rng, (3, 3))))
     with pytest.raises((TypeError, ValueError), match="sparse"):

@@ -248,3 +248,10 @@ def test_lastfm_with_names(data):
     assert (len(frame), *frame.nunique()) == (186_479, 1892, 12_523, 9749)
     assert {"Björk", '"Weird Al" Yankovic'} <= set(frame["item"])
     assert "español" in set(frame["tag"])
+
+
+@pytest.mark.parametrize("words", [["ñ"] * 10, ["½", "café", "ß"], ["é", "Motörhead"], ["é"], ["Åse", "€"]])
+def test_a_few_western_accents_are_not_taken_for_another_script(words, read):
+    rows = [["ada", "1", word] for word in words]
+    with pytest.warns(UnicodeWarning, match="1252"):
+        assert read(table([HEADER, *rows]).encode("cp1252")).values.tolist() == rows

@@ -32,6 +32,7 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
 UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Further Latin code pages would be mistaken for cp1252, and it for them: a few accents cannot tell.
 CODE_PAGES = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
+CONVINCING = 0.035  # chardet's confidence in another page is up to 0.02 for a few Western accents
 SEPARATORS = "\t;|, "
 HEAD_LINES = 100
 HEAD_LINE_LENGTH = 20_000
@@ -74,15 +75,16 @@ class TextTable:
         if encoding is not None and not or_unicode:
             return cls(name, content, encoding, quoted)
         pages = CODE_PAGES if encoding is None else (encoding,)
-        found = chardet.detect(
+        guess = chardet.detect(
             content,
             max_bytes=len(content),
             include_encodings=UNICODE_FORMS + pages,
             no_match_encoding=pages[0],
-        )["encoding"]
-        if found is None:
+        )
+        if (found := guess["encoding"]) is None:
             raise ValueError(f"{name} is not a text file: save a workbook as CSV, or unpack an archive")
         if not found.lower().startswith("utf") and not content.isascii():
+            found = found if guess["confidence"] >= CONVINCING else pages[0]
             _check_code_page(name, content, found, guessed=encoding is None)
         return cls(name, content, found, quoted)
 
