@@ -14,6 +14,7 @@ cdef extern from "loops/khatri_rao.h" nogil:
     struct khatri_rao_loops:
         void (*reduce)(const void*, const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t,
                        void*) noexcept nogil
+        void (*add_rows)(const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t, void*) noexcept nogil
 
     const khatri_rao_loops* khatri_rao_select(int isa, size_t real_bytes)
 
@@ -27,16 +28,20 @@ cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, c
     cdef const khatri_rao_loops* loops = khatri_rao_select(active_isa(), job.real_bytes)
     cdef Py_ssize_t length = job.rank * job.parts, row = length * job.real_bytes
     cdef Py_ssize_t run = max(16, RUN_BYTES // row), outer, i, inner
+    cdef const char* factor
     memset(out + start * row, 0, (stop - start) * row)
     for outer in range(job.before_rows):
+        factor = job.before + outer * row if job.before != NULL else NULL
+        if job.after == NULL:
+            loops.add_rows(job.partial + (outer * job.size + start) * row, stop - start, factor, length, job.parts,
+                           out + start * row)
+            continue
         for i in range(start, stop):
             inner = 0
             while inner < job.after_rows:
                 loops.reduce(job.partial + ((outer * job.size + i) * job.after_rows + inner) * row,
-                             job.after + inner * row if job.after != NULL else NULL,
-                             min(run, job.after_rows - inner),
-                             job.before + outer * row if job.before != NULL else NULL,
-                             length, job.parts, out + i * row)
+                             job.after + inner * row, min(run, job.after_rows - inner), factor, length, job.parts,
+                             out + i * row)
                 inner += run
 
 

@@ -11,6 +11,7 @@ from hosvd._core.strided cimport (
     ceil_div,
     data_of,
     fill_offsets,
+    inner_stride,
     round_up,
     rows_are_inner,
     split_complex,
@@ -42,7 +43,7 @@ cdef enum:
     ROW_BLOCK = 480
     COLUMN_BLOCK = 96  # reals
     SUM_BLOCK = 384  # reals
-    STREAMS = 32  # distant runs of memory that a core reads at once without evicting its own prefetches
+    STREAMS = 64  # distant runs of memory that a core reads at once without evicting its own prefetches
     SERIAL_WORK = 200000  # multiplications below which waking other threads costs more than it saves
     BATCH_WORK = 1000000000  # multiplications per thread between looks at Ctrl-C
 
@@ -89,7 +90,8 @@ cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, 
     width = round_up(plan.column_block * parts, plan.loops.lanes)
     plan.step = plan.sum_block * parts
     if rows_are_inner(a) and a.rows.size >= 64:
-        plan.step = STREAMS * parts * (1 if width <= 3 * plan.loops.lanes else 2)
+        # Runs that are a large power of two apart fall into the same sets of the cache.
+        plan.step = parts * (STREAMS if inner_stride(&a.columns) % 16384 else STREAMS // 4)
     plan.packed_bytes = round_up(plan.sum_block * parts * width * a.real_bytes, 64)
     plan.block_bytes = round_up(round_up(plan.row_block, ROW_GROUP) * width * a.real_bytes, 64)
     plan.scratch_bytes = 64 + plan.packed_bytes + plan.block_bytes + round_up(

@@ -41,10 +41,6 @@ INLINE void add_products(const real *restrict a, const real *restrict b, ptrdiff
 
 INLINE void reduce_typed(const real *t, const real *inner, ptrdiff_t m, const real *outer, ptrdiff_t length,
                          const int parts, real *out) {
-    if (!inner) {
-        add_products(t, outer, length, parts, out);
-        return;
-    }
     for (ptrdiff_t j = 0; j < length; j += LANES) {
         const ptrdiff_t count = length - j < LANES ? length - j : LANES;
         /* A short last vector runs on into later rows, whose lanes are ignored; the last rows have none. */
@@ -64,4 +60,17 @@ static void reduce(const void *t, const void *inner, ptrdiff_t m, const void *ou
     else reduce_typed(t, inner, m, outer, length, 2, out);
 }
 
-DEFINE_LOOPS(khatri_rao) = {reduce};
+static void add_rows(const void *rows, ptrdiff_t m, const void *factor, ptrdiff_t length, ptrdiff_t parts,
+                     void *sums) {
+    const real *t = rows, *outer = factor;
+    real *out = sums;
+    const ptrdiff_t whole = parts == 1 && outer ? length / LANES * LANES : 0;
+    for (ptrdiff_t i = 0; i < m; i++, t += length, out += length) {
+        for (ptrdiff_t j = 0; j < whole; j += LANES)
+            vstore(out + j, vfma(vload(t + j), vload(outer + j), vload(out + j)));
+        if (parts == 2) add_products(t, outer, length, 2, out);
+        else if (whole < length) add_products(t + whole, outer ? outer + whole : NULL, length - whole, 1, out + whole);
+    }
+}
+
+DEFINE_LOOPS(khatri_rao) = {reduce, add_rows};

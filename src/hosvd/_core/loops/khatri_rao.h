@@ -2,8 +2,11 @@
 #include "isa.h"
 
 struct khatri_rao_loops {
-    /* out += outer * (the sum over m rows of t * inner), on rows of `length` reals. NULL stands for ones. */
+    /* out += outer * (the sum over m rows of t * inner), on rows of `length` reals. `outer` may be NULL. */
     void (*reduce)(const void *t, const void *inner, ptrdiff_t m, const void *outer, ptrdiff_t length,
                    ptrdiff_t parts, void *out);
+
+    /* out[i] += outer * t[i], for m rows. */
+    void (*add_rows)(const void *t, ptrdiff_t m, const void *outer, ptrdiff_t length, ptrdiff_t parts, void *out);
 };
 DECLARE_LOOPS(khatri_rao)

@@ -53,7 +53,7 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
         const ptrdiff_t offset = sums[p];
         vec right[3];
         /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
-        prefetch(a + ahead[p & 7] + offset);
+        prefetch_far(a + ahead[p & 7] + offset);
         UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
         UNROLL for (int i = 0; i < height; i++) {
             const vec left = vsplat(*(const real *)(row[i] + offset));
@@ -70,7 +70,7 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
 INLINE void tiles(const int vectors, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
                   ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
     /* A short tile is over sooner than memory answers, so it looks further ahead. */
-    const ptrdiff_t ahead = k >= 128 ? 8 : k >= 48 ? 16 : 64;
+    const ptrdiff_t ahead = k >= 48 ? 40 : 64;
     for (ptrdiff_t i = 0; i < m; i += TILE_ROWS(vectors))
         tile(vectors, a, rows + i, rows + i + ahead, sums, k, b, c + i * width, width, add);
 }
