@@ -125,7 +125,7 @@ def scaling_job(path, name):
 
     comm = MPI.COMM_WORLD
     seconds = []
-    for _ in range(3):
+    for _ in range(5):
         comm.Barrier()
         figures = timed_fit(SCALED[name](comm), np.load(path, mmap_mode="r"))
         seconds.append(comm.allreduce(figures["seconds"], MPI.MAX))
