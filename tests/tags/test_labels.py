@@ -18,7 +18,7 @@ COLUMNS = {
     "nullable text": pd.Series(["NA", "nan", "None"], dtype="string"),
     "small integers": pd.Series([3, -1, 2], dtype="int8"),
     "large integers": pd.Series([2**63 + 1, 2**63 + 2, 0], dtype="uint64"),
-    "huge integers": pd.Series([10**300, 10**400 + 1, 1], dtype=object),
+    "huge integers": pd.Series([10**300, 10**300 + 1, 1], dtype=object),
     "nullable integers": pd.Series([2**60, 2**60 + 1, 1], dtype="Int64"),
     "floats": pd.Series([0.1, 52.0, np.inf], dtype="float32"),
     "booleans": pd.Series([True, False]),
