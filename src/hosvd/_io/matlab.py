@@ -48,9 +48,14 @@ def list_variables(file: BinaryIO) -> list[tuple[str, Shape, str]]:
     """Names, shapes and classes."""
     try:
         return list(scipy.io.whosmat(file))
-    except TypeError:  # SciPy stumbles over a string, a table or a date, whose header has no name or shape
-        parts = scipy.io.matlab.varmats_from_mat(file)
-        return [(name, (), "object") if name == "None" else scipy.io.whosmat(part)[0] for name, part in parts]
+    except TypeError:  # SciPy stumbles over a string, a table or a date, whose header has no shape
+        listing = []
+        for name, part in scipy.io.matlab.varmats_from_mat(file):
+            try:
+                listing += scipy.io.whosmat(part)
+            except TypeError:
+                listing.append((name, (), "object"))
+        return listing
 
 
 def read_mat(path: PathLike, variable: str | None) -> Any:
