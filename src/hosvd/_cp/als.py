@@ -116,6 +116,10 @@ class ALS:
         result = Components(weights, factors)
         return result, self.operand.relative(self.distance(result))
 
+    def has_few_digits(self, error: float) -> bool:
+        """Whether a sweep's error, which comes from a difference of squares, is too rough to report."""
+        return error**2 < 1e8 * self.operand.epsilon
+
     def distance(self, components: Components) -> float:
         return self.operand.cp_distance(components.weights.astype(self.operand.dtype), components.factors)
 

@@ -120,13 +120,13 @@ class CPD(IterativeSolver):
         als = ALS(operand, constraints.nonnegative, frozenset(constraints.fixed))
         starts = map(constraints.impose, self._starts(operand, constraints))
         entrants = [self._steps(als, start, place) for place, start in enumerate(starts)]
-        steps = race(entrants, operand.epsilon**0.5 / 100, self.max_iter)
+        steps = race(entrants, operand.epsilon, self.max_iter)
         del entrants
         monitor = self._monitor(operand.dtype)
         for _ in monitor:
             fit, error = next(steps)
             monitor.record(error)
-        if error**2 < 1e8 * operand.epsilon:  # the sweeps' figure, a difference of squares, has few digits
+        if als.has_few_digits(error):
             monitor.history[-1] = operand.relative(als.distance(fit))
         monitor.warn_unless_done()
         if isinstance(operand, MaskedOperand) and monitor.history[-1] > operand.epsilon**0.5:

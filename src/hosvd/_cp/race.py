@@ -26,8 +26,9 @@ class _Runner:
                 return
 
 
-def race(entrants: Iterable[Steps], exact: float, max_iter: int) -> Steps:
-    """The winner, to be continued. One whose error falls to `exact` wins at once."""
+def race(entrants: Iterable[Steps], epsilon: float, max_iter: int) -> Steps:
+    """The winner, to be continued. One that fits all but exactly, for a type of this `epsilon`, wins at once."""
+    exact = epsilon**0.5 / 100
     runners = [_Runner(steps) for steps in entrants]
     lap = FIRST_LAP
     while len(runners) > 1:

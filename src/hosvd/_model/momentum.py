@@ -7,6 +7,11 @@ from typing import TypeVar
 State = TypeVar("State")
 
 
+def momentum_after(streak: int) -> float:
+    """Nesterov's coefficient after this many steps since the last restart."""
+    return streak / (streak + 3)
+
+
 def with_momentum(
     step: Callable[[State, State, float], tuple[State, float]], state: State, tol: float
 ) -> Iterator[tuple[State, float]]:
@@ -17,7 +22,7 @@ def with_momentum(
     """
     previous, error, streak = state, math.inf, 0
     while True:
-        trial, reached = step(state, previous, streak / (streak + 3))
+        trial, reached = step(state, previous, momentum_after(streak))
         if streak and not error - reached > tol * reached:
             streak = 0
             trial, reached = step(state, previous, 0.0)

@@ -22,7 +22,7 @@ from hosvd._tensors.dense import DenseOperand
 from hosvd._tensors.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._tensors.operand import Operand
 from hosvd._tensors.regions import Region
-from hosvd._tensors.scaling import unit_scale
+from hosvd._tensors.scaling import scaled_energy, unit_scale
 from hosvd._tensors.stores import Bases, Pass, Store, Survey, projected_region
 
 Modes: TypeAlias = tuple[int, ...]
@@ -47,8 +47,7 @@ class BlockedOperand(Operand):
         """The operand for a user's data, which is checked to be finite."""
         norm = Survey.norm(store.total(Survey(name)))
         operand = cls(store, unit_scale(norm, store.dtype, name))
-        if norm > 1e-290:  # below, the norm itself has lost digits
-            operand._energy = (norm * operand.scale) ** 2
+        operand._energy = scaled_energy(norm, operand.scale)
         return operand
 
     def sum(

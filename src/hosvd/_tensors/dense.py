@@ -14,7 +14,7 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 from hosvd._tensors.dimension_tree import DimensionTree
 from hosvd._tensors.operand import Operand
-from hosvd._tensors.scaling import finite_norm, unit_scale
+from hosvd._tensors.scaling import finite_norm, scaled_energy, unit_scale
 
 SMALL = 1 << 20  # entries of an intermediate result that are never worth avoiding
 
@@ -34,8 +34,7 @@ class DenseOperand(Operand):
         """The operand for a user's array, which is checked to be finite."""
         norm = finite_norm(array, name)
         operand = cls(array, unit_scale(norm, array.dtype, name))
-        if norm > 1e-290:  # below, the norm itself has lost digits
-            operand._energy = (norm * operand.scale) ** 2
+        operand._energy = scaled_energy(norm, operand.scale)
         return operand
 
     @property

@@ -71,7 +71,7 @@ class CentralUnit:
                 fit, error = next(steps)
                 monitor.record(error)
         # The sweeps' figure is either a mean over clusters, or a difference of squares, which has few digits.
-        if not (self.polishes or self.is_central) or monitor.history[-1] ** 2 < 1e8 * operand.epsilon:
+        if not (self.polishes or self.is_central) or als.has_few_digits(monitor.history[-1]):
             operand.take_over("polish" if self.polishes else "stitching")
             monitor.history[-1] = operand.relative(als.distance(fit))
         weights, factors = self._unconstrained().finish(fit, self.solver.rank)
@@ -112,7 +112,7 @@ class CentralUnit:
             start, *rivals = central._starts(operand, self._unconstrained())
             if rivals:
                 entrants = [ALS(operand).accelerated_steps(each, solver.tol) for each in (start, *rivals)]
-                start = next(race(entrants, operand.epsilon**0.5 / 100, solver.max_iter))[0]
+                start = next(race(entrants, operand.epsilon, solver.max_iter))[0]
         self.team.call(Host.prepare, operand.scale, False)
         rng = make_generator(solver.rng)
         for chosen in [None] if start else [[index] for index in range(len(self.slabs))]:

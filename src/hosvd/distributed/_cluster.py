@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._model.momentum import momentum_after
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
 from hosvd._tensors.regions import extent, within
@@ -57,7 +58,7 @@ class Master:
         self.monitor.record(error)
         self.streak += self.rules.momentum
         stop = self.monitor.converged or len(history) == self.rules.max_iter or not math.isfinite(distance)
-        return STOP if stop else GO_ON, self.streak / (self.streak + 3)
+        return STOP if stop else GO_ON, momentum_after(self.streak)
 
 
 class Cluster:
