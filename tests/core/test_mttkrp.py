@@ -3,9 +3,9 @@ import pytest
 from oracles import layouts, mttkrp, normal, relative, tolerance
 
 from hosvd._core import khatri_rao
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.threads import thread_scope
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.masked import MaskedOperand
 
 
 @pytest.mark.parametrize("rank", [1, 3, 16, 21])

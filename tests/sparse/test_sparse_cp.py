@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import CPD
-from hosvd._tensors.validate import as_operand
+from hosvd._operands.convert import as_operand
 
 pytestmark = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 

@@ -9,9 +9,10 @@ from oracles import hilbert, normal, orthonormality, relative, tucker_dense, unf
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOOI, HOSVD
-from hosvd._tensors import sparse, sparse_projection
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.validate import as_operand
+from hosvd._operands.convert import as_operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.sparse import operand as sparse
+from hosvd._operands.sparse import projection as sparse_projection
 
 
 def thinned(rng, shape, density, dtype=float):
@@ -149,7 +150,7 @@ ROUTES = {
 @pytest.mark.parametrize("route", ROUTES)
 def test_hooi_equals_the_dense_one(monkeypatch, rng, dtype, route, rank):
     monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
-    monkeypatch.setattr("hosvd._tensors.layout.ROW_BLOCK", 1000)
+    monkeypatch.setattr("hosvd._operands.sparse.tensor.ROW_BLOCK", 1000)
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(sparse_projection, name, value)
     x = thinned(rng, (150, 20, 18), 0.03, dtype)
@@ -172,7 +173,7 @@ def test_a_projection_is_an_operand_like_the_dense_one(monkeypatch, rng):
     dense = DenseOperand(operand.project(first)).projected(second)
     factors, core = [normal(rng, (size, 2)) for size in dense.shape], normal(rng, (2, 2, 2))
     for ask in (
-        lambda x: x.energy,
+        lambda x: x.squared_norm,
         lambda x: x.subspace(0, 2).vectors,
         lambda x: x.subspace(2, 2).vectors,
         lambda x: x.project(factors),

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from oracles import hilbert, random_cp, relative, tolerance
 
 from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD
-from hosvd._tensors.regions import block_shape, cover, extent
+from hosvd._operands.blocked.regions import block_shape, cover, extent
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in "tiles", "validate":
-        monkeypatch.setattr(f"hosvd._tensors.{module}.SMALLEST_BLOCK", 1024)
+    for module in "blocked.tiles", "convert":
+        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1024)
 
 
 class OnDisk:

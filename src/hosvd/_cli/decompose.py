@@ -22,7 +22,7 @@ from hosvd._cli.options import (
     read_input,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
-from hosvd._tensors.scaling import NotFiniteError
+from hosvd._operands.scaling import NotFiniteError
 from hosvd.distributed._session import transport
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")

@@ -12,9 +12,9 @@ from hosvd._cp.components import Components
 from hosvd._linalg.normal import solve_nonnegative, solve_normal
 from hosvd._linalg.products import row_gram
 from hosvd._model.momentum import with_momentum
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.typing import Array
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 
 Steps = Iterator[tuple[Components, float]]
 
@@ -80,7 +80,7 @@ class ALS:
     def sweep(self, start: Components, grams: Array, noise: float = 0.0) -> tuple[Components, float]:
         """Solve for each free mode in turn. `grams` follows the factors, in place.
 
-        `noise` is the ratio of noise to signal energy for which to regularise.
+        `noise` is the ratio of noise to signal power for which to regularise.
         """
         operand, weights, factors = self.operand, start.weights, list(start.factors)
         free = [mode for mode in range(len(factors)) if mode not in self.fixed]
@@ -101,9 +101,9 @@ class ALS:
             factors[mode] = solution
         result = Components(weights, factors)
         squares = float(weights @ _component_products(gamma, solution, grams[mode]) @ weights)
-        distance = operand.energy - 2 * overlap + squares
+        distance = operand.squared_norm - 2 * overlap + squares
         if distance <= operand.epsilon**0.5 * (
-            operand.energy + weights @ weights
+            operand.squared_norm + weights @ weights
         ):  # half the digits cancelled
             distance = self.distance(result)
         return result, operand.relative(distance)

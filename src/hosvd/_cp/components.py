@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._core.columns import split_phases
+from hosvd._operands.convert import as_array
+from hosvd._operands.scaling import largest_part
 from hosvd._runtime.typing import Array, DType
-from hosvd._tensors.scaling import largest_part
-from hosvd._tensors.validate import as_array
 
 
 class Components(NamedTuple):

@@ -8,10 +8,10 @@ from hosvd._cp.components import Components, with_unit_columns
 from hosvd._cp.core_search import CoreSearch, Minimum
 from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, khatri_rao, matmul, sum_of_squares
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 from hosvd._tucker.hosvd import Projection, classical_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 from hosvd._tucker.sweeps import STAGE_TOL, filling_steps, settle
@@ -33,7 +33,7 @@ def core_ranks(operand: Operand, rank: int) -> list[int] | None:
 
 
 def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
-    """A truncated HOSVD and the energy that it leaves out. Gaps are filled from a Tucker model of `rank`."""
+    """A truncated HOSVD and the squared norm that it leaves out. Gaps are filled from a Tucker model of `rank`."""
     filled = operand
     with progress_scope(False):
         if isinstance(operand, MaskedOperand):
@@ -43,7 +43,7 @@ def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection,
         thrifty = filled.shrinks_by_mode and (8 * ranks[0] <= filled.shape[0] or filled.stored < LARGEST_CORE)
         hosvd = sequential_hosvd if thrifty else classical_hosvd
         projection = hosvd(filled.rough(ROUGH), ranks, all_values=False)
-    return projection, max(0, filled.energy - sum_of_squares(projection.core))
+    return projection, max(0, filled.squared_norm - sum_of_squares(projection.core))
 
 
 def compressed_starts(
@@ -51,7 +51,7 @@ def compressed_starts(
 ) -> list[Components]:
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank."""
     ranks = core_ranks(operand, rank)
-    if ranks is None or not operand.energy:
+    if ranks is None or not operand.squared_norm:
         return []
     (core, found, spectra), left_out = compress(operand, ranks, rank)
     noise = 30 * operand.epsilon

@@ -16,9 +16,9 @@ from hosvd._cp.components import (
 )
 from hosvd._cp.starts import feasible
 from hosvd._model.base import read_only
+from hosvd._operands.base import Operand
 from hosvd._runtime.options import check_choice, check_count, check_mode
 from hosvd._runtime.typing import Array
-from hosvd._tensors.operand import Operand
 
 Pair = tuple[Array, tuple[Array, ...]]
 

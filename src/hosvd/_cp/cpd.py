@@ -16,13 +16,13 @@ from hosvd._cp.model import CP
 from hosvd._cp.race import race
 from hosvd._cp.starts import random_start, svd_start
 from hosvd._model.solver import IterativeSolver
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.typing import Array, Seed, Shape
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand
 
 MOST_TRIALS = 8  # starts raced on the data, where the core cannot stand in for it
 TRIAL_WORK = 2e8  # multiplications per sweep that all of them together may take
@@ -201,7 +201,7 @@ def _is_scarce(operand: Operand, rank: int) -> bool:
 def _warn_of_runaway(operand: MaskedOperand, fit: Components) -> None:
     """A component may grow without bound where nothing is observed, which the error does not show."""
     squares = fit.weights @ congruences(fit.factors, fit.factors).real @ fit.weights
-    if squares * operand.observed_share > RUNAWAY**2 * operand.energy:
+    if squares * operand.observed_share > RUNAWAY**2 * operand.squared_norm:
         warn_convergence(
             f"the model's values in the gaps are over {RUNAWAY} times the size of the observed ones, a sign that "
             "too few are observed to hold it in place: do not trust them, and try a lower rank or more starts"

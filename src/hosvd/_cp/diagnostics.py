@@ -10,13 +10,13 @@ from scipy.optimize import linear_sum_assignment
 
 from hosvd._cp.components import check_factor, check_pair, congruences, with_unit_columns
 from hosvd._cp.model import CP
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand
 
 K_RANK_WORK = 2e9  # multiplications that one size of column subsets may take
 

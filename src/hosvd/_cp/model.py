@@ -12,9 +12,9 @@ from hosvd._cp.components import with_unit_columns
 from hosvd._linalg.normal import solve_nonnegative, solve_normal
 from hosvd._linalg.products import khatri_rao_halves, matmul
 from hosvd._model.base import Model, read_only
+from hosvd._operands.base import Operand
+from hosvd._operands.sparse.model_values import cp_values
 from hosvd._runtime.typing import Array
-from hosvd._tensors.model_values import cp_values
-from hosvd._tensors.operand import Operand
 
 
 @dataclass(frozen=True, eq=False, repr=False)

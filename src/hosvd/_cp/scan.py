@@ -14,13 +14,13 @@ from hosvd._cp.components import with_unit_columns
 from hosvd._cp.cpd import CPD
 from hosvd._cp.diagnostics import consistency_with, factor_match_score
 from hosvd._cp.model import CP
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +110,6 @@ def rank_scan(
 
 
 def _noise_share(operand: Operand) -> float:
-    """About the most that one component can fit of white noise's energy."""
+    """About the most that one component can fit of white noise's squared norm."""
     observed = operand.observed_share if isinstance(operand, MaskedOperand) else 1
     return sum(map(math.sqrt, operand.shape)) ** 2 / (observed * math.prod(operand.shape))

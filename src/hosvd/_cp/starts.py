@@ -7,9 +7,9 @@ import scipy.linalg
 
 from hosvd._cp.components import Components, with_unit_columns
 from hosvd._linalg.products import khatri_rao
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 from hosvd._tucker.ranks import largest_ranks
 
 

@@ -28,9 +28,14 @@ def rank_for_tail(values: Array, tail: float, unknown: float = 0.0) -> int:
 
 
 def grow_subspace(
-    leading: Callable[[int], Subspace], rank: int, tail: float | None, energy: float, side: int, limit: int
+    leading: Callable[[int], Subspace],
+    rank: int,
+    tail: float | None,
+    squared_norm: float,
+    side: int,
+    limit: int,
 ) -> Subspace | None:
-    """`leading(rank)` cut to `rank`, or to fewer if they leave out at most `tail` of the squared norm `energy`.
+    """`leading(rank)` cut to `rank`, or to fewer if they leave out at most `tail` of `squared_norm`.
 
     The rank doubles until it is enough. None means that it passed `limit` first.
     """
@@ -40,8 +45,10 @@ def grow_subspace(
         known = values[:trial]
         if tail is not None:
             # Subtracting squares fails near rounding; there, none of the other values exceeds the last.
-            rounding = 16 * float(np.finfo(vectors.dtype).eps) * energy
-            unknown = min(max(energy - float(known @ known), 0) + rounding, (side - trial) * known[-1] ** 2)
+            rounding = 16 * float(np.finfo(vectors.dtype).eps) * squared_norm
+            unknown = min(
+                max(squared_norm - float(known @ known), 0) + rounding, (side - trial) * known[-1] ** 2
+            )
             if unknown <= tail:
                 return Subspace(vectors[:, : rank_for_tail(known, tail, unknown)], known)
         if trial == rank:
@@ -54,12 +61,12 @@ def singular_subspace(
     matrix: Matrix,
     rank: int,
     tail: float | None = None,
-    energy: float = 0.0,
+    squared_norm: float = 0.0,
     *,
     all_values: bool = True,
     large_triangle: int = 0,
 ) -> Subspace:
-    """`rank` vectors, or fewer if they leave out at most `tail` of the squared norm `energy`.
+    """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`.
 
     With `all_values=False`, only the values that are kept need be exact. `large_triangle` raises the
     size from which a Krylov method takes over, for a matrix that is slow to read.
@@ -68,7 +75,9 @@ def singular_subspace(
     side = min(rows, columns)
     found = None
     if rows >= LONG_MODE and side >= max(LARGE_TRIANGLE, large_triangle) and rank:
-        found = grow_subspace(lambda trial: _krylov(matrix, trial), rank, tail, energy, side, side // 10)
+        found = grow_subspace(
+            lambda trial: _krylov(matrix, trial), rank, tail, squared_norm, side, side // 10
+        )
     vectors, values = found or _from_triangle(matrix, rank, tail, None if all_values or not rank else rank)
     return Subspace(fix_signs(vectors), with_zeros(values, vectors.shape[1]))
 

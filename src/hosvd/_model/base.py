@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
 from hosvd._model.indexing import select
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_operand, check_mask, split_masked
+from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
-from hosvd._tensors.coordinates import as_coordinates, with_unit_mode
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand, check_mask, split_masked
 
 
 def read_only(array: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from hosvd._model.solver import IterativeSolver
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.validate import as_operand
+from hosvd._operands.convert import as_operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._tucker.hosvd import check_model_fits, projection_distance
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_per_mode

@@ -9,13 +9,13 @@ import numpy as np
 
 from hosvd._linalg.products import sum_of_squares
 from hosvd._model.solver import Solver
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.validate import as_operand
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode, trimmed_shape
 
@@ -121,7 +121,7 @@ class HOSVD(Solver):
             for values, rank in zip(fit.spectra, ranks, strict=True):
                 if rank is not None and rank <= len(values):
                     kept, cut = (float(part @ part) for part in np.split(values, [rank]))
-                    unseen = 0 if self.sequential else operand.energy * (1 - 1e-5) - kept
+                    unseen = 0 if self.sequential else operand.squared_norm * (1 - 1e-5) - kept
                     if max(cut, unseen) > allowance:
                         return fit, distance
         return fit, distance
@@ -135,7 +135,7 @@ class HOSVD(Solver):
                 f"max_error={self.max_error:g} cannot be met for this {operand.dtype} input: ask for at least "
                 f"{operand.smallest_error:g}, or leave it out for the full HOSVD"
             )
-        return (self.max_error * (1 - 1e-6) - 16 * operand.epsilon) ** 2 * operand.energy
+        return (self.max_error * (1 - 1e-6) - 16 * operand.epsilon) ** 2 * operand.squared_norm
 
 
 def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
@@ -189,7 +189,7 @@ def projection_distance(
     operand: Operand, core: Array, bases: Sequence[Array | None], digits: int = 8
 ) -> float:
     """The squared distance from an operand to its projection, with about this many correct digits."""
-    difference = operand.energy - sum_of_squares(core)
-    if difference > 10**digits * operand.epsilon * operand.energy:
+    difference = operand.squared_norm - sum_of_squares(core)
+    if difference > 10**digits * operand.epsilon * operand.squared_norm:
         return difference
     return operand.tucker_distance(core, bases)

@@ -12,13 +12,13 @@ from hosvd._archive import Archive
 from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, mode_product
 from hosvd._model.base import Model, read_only
+from hosvd._operands.base import Operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._operands.scaling import finite_norm
+from hosvd._operands.sparse.model_values import tucker_values
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.model_values import tucker_values
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.scaling import finite_norm
 from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
 
 
@@ -117,7 +117,7 @@ class Tucker(Model):
                 None if basis is None else basis[:, :width].copy()
                 for basis, width in zip(bases, ranks, strict=True)
             ]
-            # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the energy.
+            # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the squared norm.
             inner = [
                 bases[mode] if mode in self.whole_modes else np.eye(*sizes, dtype=self.dtype)
                 for mode, sizes in enumerate(zip(self.rank, corner.shape, strict=True))

@@ -8,9 +8,9 @@ import numpy as np
 from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.products import expand
 from hosvd._model.momentum import with_momentum
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.typing import Array
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
 from hosvd._tucker.hosvd import Projection, projection_distance
 
 Steps = Iterator[tuple[Projection, float]]
@@ -47,7 +47,7 @@ def _with_idle_columns_spread(vectors: Array, values: Array, operand: Operand) -
 
     On scattered data the modes' vectors may meet in no entry, and coordinate axes would keep it so.
     """
-    nothing = operand.epsilon * operand.energy**0.5
+    nothing = operand.epsilon * operand.squared_norm**0.5
     if values[vectors.shape[1] - 1] > nothing or not nothing:
         return vectors
     found = vectors[:, : np.count_nonzero(values > nothing)]

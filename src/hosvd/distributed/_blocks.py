@@ -15,10 +15,10 @@ from hosvd._core import nodes as kernel
 from hosvd._core.normal import hadamard
 from hosvd._linalg.normal import ridge, solve_normal
 from hosvd._linalg.products import row_gram
+from hosvd._operands.blocked.regions import whole
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.regions import whole
 
 SMALL_BLOCK = 1 << 14  # entries up to which threads take a node each, instead of sharing one
 
@@ -27,7 +27,7 @@ class Blocks(Protocol):
     """Stacks are recognised when they come again, so they are never changed in place."""
 
     @property
-    def energies(self) -> Array:
+    def squared_norms(self) -> Array:
         """Each block's squared norm."""
 
     def terms(self, factors: list[Array], mode: int) -> Array:
@@ -51,7 +51,7 @@ class SmallBlocks:
             stack[node][whole(array.shape)] = array
         stack *= scale
         self.stack = stack.reshape(len(arrays), -1)
-        self.energies = np.vecdot(self.stack, self.stack).real
+        self.squared_norms = np.vecdot(self.stack, self.stack).real
 
     def terms(self, factors: list[Array], mode: int) -> Array:
         return kernel.terms(self.stack, factors, mode, thread_count())
@@ -73,8 +73,8 @@ class LargeBlocks:
         self._last_terms = np.empty(0)
 
     @functools.cached_property
-    def energies(self) -> Array:
-        return np.array([operand.energy for operand in self.operands])
+    def squared_norms(self) -> Array:
+        return np.array([operand.squared_norm for operand in self.operands])
 
     def _of_node(self, factors: list[Array], node: int) -> tuple[list[Array], Array]:
         """A node's factors, without padding and in the type of its block, and their Gram matrices."""
@@ -111,8 +111,8 @@ class LargeBlocks:
             if after_sweep:  # |X|^2 - 2 <X, model> + |model|^2, unless half of the digits cancel
                 products = (self._last_terms[node, :rank] * grams[-1]).real
                 overlap = np.vdot(factors[-1][node], self._last_terms[node, rank:]).real
-                distances[node] = operand.energy - 2 * overlap + products.sum()
-                if distances[node] > operand.epsilon**0.5 * (operand.energy + np.abs(products).sum()):
+                distances[node] = operand.squared_norm - 2 * overlap + products.sum()
+                if distances[node] > operand.epsilon**0.5 * (operand.squared_norm + np.abs(products).sum()):
                     continue
             distances[node] = operand.cp_distance(np.ones(rank, self.dtype), own)
         return distances

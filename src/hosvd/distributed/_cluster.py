@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._model.momentum import momentum_after
+from hosvd._operands.blocked.regions import extent, within
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
-from hosvd._tensors.regions import extent, within
 from hosvd.distributed._blocks import Blocks, blocks_for
 from hosvd.distributed._network import Network, rows_within
 from hosvd.distributed._partition import Slab
@@ -41,13 +41,13 @@ class Status(NamedTuple):
 class Master:
     """Judges each sweep. As in a central fit, one with momentum that gains too little is retaken from rest."""
 
-    def __init__(self, rules: Rules, energy: float, dtype: np.dtype[np.generic]) -> None:
-        self.rules, self.energy = rules, energy
+    def __init__(self, rules: Rules, squared_norm: float, dtype: np.dtype[np.generic]) -> None:
+        self.rules, self.squared_norm = rules, squared_norm
         self.monitor = Monitor("cluster", rules.max_iter, rules.tol, dtype)
         self.streak = 0
 
     def relative(self, distance: float) -> float:
-        return math.sqrt(max(distance, 0) / self.energy) if self.energy else 0.0
+        return math.sqrt(max(distance, 0) / self.squared_norm) if self.squared_norm else 0.0
 
     def judge(self, distance: float) -> tuple[int, float]:
         """What the nodes do next, and with which momentum."""
@@ -99,8 +99,10 @@ class Cluster:
         yield from self.receive(factors, stage)
         if self.slab.mode not in factors:
             yield from self.solve_slab_factor(stage)
-        energy = yield from self.network.gather(self.blocks.energies[:, None].copy(), stage)
-        self.master = None if energy is None else Master(rules, float(energy[0]), self.arrays[0].dtype)
+        squared_norm = yield from self.network.gather(self.blocks.squared_norms[:, None].copy(), stage)
+        self.master = (
+            None if squared_norm is None else Master(rules, float(squared_norm[0]), self.arrays[0].dtype)
+        )
         self.previous, self.momentum, self.stopped = self.factors, 0.0, False
 
     def solve_slab_factor(self, stage: str) -> Task[None]:

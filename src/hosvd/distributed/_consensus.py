@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from hosvd._linalg.normal import in_double
 from hosvd._model.base import read_only
+from hosvd._operands.convert import as_array
 from hosvd._runtime.options import check_choice, check_count, check_number
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
-from hosvd._tensors.validate import as_array
 from hosvd.distributed._graphs import check_adjacency
 
 Method: TypeAlias = Literal["finite-time", "metropolis", "best-constant", "all-reduce"]

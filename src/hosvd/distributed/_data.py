@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._operands.blocked.regions import Region, extent, intersection, volume, whole
+from hosvd._operands.blocked.tiles import Tile, is_stored
+from hosvd._operands.convert import as_array, check_shape, working_dtype
+from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.coordinates import as_coordinates
-from hosvd._tensors.regions import Region, extent, intersection, volume, whole
-from hosvd._tensors.tiles import Tile, is_stored
-from hosvd._tensors.validate import as_array, check_shape, working_dtype
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import World
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.stores import Survey
+from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import Array
-from hosvd._tensors.blocked import BlockedOperand
-from hosvd._tensors.stores import Survey
-from hosvd._tensors.tiles import Tile
 from hosvd.distributed._cluster import Cluster
 from hosvd.distributed._data import Source
 from hosvd.distributed._network import Network

@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from hosvd._tensors.blocked import BlockedOperand
-from hosvd._tensors.regions import even_cuts, whole
+from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.regions import even_cuts, whole
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
 from hosvd.distributed._data import Source, open_source

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
+from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import DType, Shape
-from hosvd._tensors.regions import Region, block_shape, cover, extent, within
-from hosvd._tensors.tiles import Tile
 from hosvd.distributed._world import World
 
 MESSAGE_BYTES = 8 << 20

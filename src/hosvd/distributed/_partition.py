@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hosvd._operands.blocked.regions import Region, even_cuts, volume
 from hosvd._runtime.typing import Shape
-from hosvd._tensors.regions import Region, even_cuts, volume
 from hosvd.distributed._graphs import MOST_NODES, check_grid
 from hosvd.distributed._layout import Layout
 

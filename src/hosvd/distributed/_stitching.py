@@ -68,7 +68,7 @@ class Evidence:
         return products
 
     def captured(self, atoms: list[Array]) -> float:
-        """The energy of the models within the span of these atoms."""
+        """The squared norm of the models within the span of these atoms."""
         overlaps = self.overlaps(atoms)
         return float(np.vdot(overlaps, _inverse(congruences(atoms, atoms)) @ overlaps).real)
 
@@ -108,13 +108,13 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
 
 
 def _strengths(estimate: Estimate) -> Array:
-    """Each component's share of the model's energy, as far as the slab tells it apart from the others."""
+    """Each component's share of the model's squared norm, as far as the slab tells it apart from the others."""
     gram = estimate.own.T.conj() @ estimate.own
-    energy = (gram * congruences(estimate.shared, estimate.shared)).real.sum()
+    squared_norm = (gram * congruences(estimate.shared, estimate.shared)).real.sum()
     (columns,) = with_unit_columns([estimate.own], gram.dtype).factors
     cosines = columns.T.conj() @ columns + LEAST_SINE**2 * np.eye(len(gram))
     sines = 1 / np.linalg.inv(cosines).diagonal().real  # squared, between each column and the others' span
-    strengths: Array = np.minimum(gram.diagonal().real / max(energy, 1e-300), 1) * sines
+    strengths: Array = np.minimum(gram.diagonal().real / max(squared_norm, 1e-300), 1) * sines
     return strengths
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hosvd._operands.blocked.regions import Region, block_shape, cover, whole
+from hosvd._operands.blocked.stores import Pass, Survey, read_blocks
+from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, Tile, block_limit
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
-from hosvd._tensors.regions import Region, block_shape, cover, whole
-from hosvd._tensors.stores import Pass, Survey, read_blocks
-from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, block_limit
 from hosvd.distributed._layout import Layout
 from hosvd.distributed._world import Team, World
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._operands.convert import as_operand
 from hosvd._runtime.typing import Array
-from hosvd._tensors.validate import as_operand
 from hosvd._tucker.ranks import largest_ranks
 from hosvd.tags._scorer import unit_rows
 from hosvd.tags._taggings import Taggings, run_starts, sort_order

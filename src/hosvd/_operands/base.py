@@ -26,14 +26,14 @@ class Operand(ABC):
 
     @property
     @abstractmethod
-    def energy(self) -> float:
+    def squared_norm(self) -> float:
         """The squared norm of X."""
 
     @abstractmethod
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
     ) -> Subspace:
-        """`rank` leading singular vectors of a mode, or fewer if they leave out at most `tail` of the energy."""
+        """`rank` leading singular vectors of a mode, or fewer if they leave out at most `tail` of the squared norm."""
 
     @abstractmethod
     def project(self, factors: Sequence[Array | None]) -> Array:
@@ -87,7 +87,7 @@ class Operand(ABC):
         return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13
 
     def relative(self, squared_distance: float) -> float:
-        return math.sqrt(max(squared_distance, 0) / self.energy) if self.energy else 0.0
+        return math.sqrt(max(squared_distance, 0) / self.squared_norm) if self.squared_norm else 0.0
 
     def unscale(self, array: Array) -> Array:
         """Singular values, weights or a core of X, as those of the user's data."""

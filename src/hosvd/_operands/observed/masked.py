@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
-from hosvd._tensors.dense import DenseOperand
 
 
 class MaskedOperand(DenseOperand):

@@ -60,7 +60,7 @@ def unit_scale(norm: float, dtype: DType, name: str) -> float:
     return _inverse_power_of_two(norm, limits.maxexp - 24)
 
 
-def scaled_energy(norm: float, scale: float) -> float | None:
+def scaled_squared_norm(norm: float, scale: float) -> float | None:
     """The squared norm after scaling, or None for a norm so small that it has itself lost digits."""
     return (norm * scale) ** 2 if norm > 1e-290 else None
 

@@ -9,10 +9,10 @@ from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._linalg.subspace import rank_for_tail, singular_subspace
 from hosvd._linalg.triangle import Subspace, gram_spectrum
 from hosvd._linalg.unfolding import Unfolding
+from hosvd._operands.sparse.entries import Entries, Groups, renumber
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-from hosvd._tensors.entries import Entries, Groups, renumber
 
 PANEL = 16  # columns multiplied at a time, which bounds the memory that A^H b takes
 GRAM_FLOOR = 1e-4  # as a share of the largest value: below, the rounding in long sums begins to show

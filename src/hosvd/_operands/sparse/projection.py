@@ -13,11 +13,11 @@ from hosvd._linalg.products import adjoint_matmul, matmul, row_gram
 from hosvd._linalg.subspace import singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
+from hosvd._operands.base import Operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.sparse.tensor import REMEDY, SparseTensor, with_empty_rows
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.layout import REMEDY, Layout, with_empty_rows
-from hosvd._tensors.operand import Operand
 
 FORMED = 1 << 24  # entries of an unfolding that may be held at once, however few the non-zeros
 SMALL_TRIANGLE = 200  # the side up to which a whole spectrum costs less than a Krylov method
@@ -39,9 +39,9 @@ def _total(terms: Iterator[Array]) -> Array:
 class SparseProjection(Operand):
     """Projects further, and finds the subspace of a mode still whole. Anything else forms the dense tensor."""
 
-    def __init__(self, layout: Layout, factors: Sequence[Array | None], like: Operand) -> None:
-        self.layout, self.factors, self.dtype = layout, list(factors), like.dtype
-        self.shape = tuple(n if f is None else f.shape[1] for n, f in zip(layout.shape, factors, strict=True))
+    def __init__(self, tensor: SparseTensor, factors: Sequence[Array | None], like: Operand) -> None:
+        self.tensor, self.factors, self.dtype = tensor, list(factors), like.dtype
+        self.shape = tuple(n if f is None else f.shape[1] for n, f in zip(tensor.shape, factors, strict=True))
         self.scale, self.stored, self.shrinks_by_mode = 1.0, like.stored, False
 
     def _composed(self, factors: Sequence[Array | None]) -> list[Array | None]:
@@ -51,28 +51,28 @@ class SparseProjection(Operand):
         ]
 
     def project(self, factors: Sequence[Array | None]) -> Array:
-        return self.layout.project(self._composed(factors), self.dtype)
+        return self.tensor.project(self._composed(factors), self.dtype)
 
     def projected(self, factors: Sequence[Array | None]) -> Operand:
-        return SparseProjection(self.layout, self._composed(factors), self)
+        return SparseProjection(self.tensor, self._composed(factors), self)
 
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
     ) -> Subspace:
-        occupied = self.layout.occupied[mode]
+        occupied = self.tensor.occupied[mode]
         if self.factors[mode] is not None or tail is not None or not rank:
             return self._dense.subspace(mode, rank, tail, all_values=all_values)
         vectors, values = np.empty((0, 0)), np.empty(0)
         if known := min(rank, len(occupied)):
-            whole = [m for m in self.layout.others(mode) if self.factors[m] is None]
+            whole = [m for m in self.tensor.others(mode) if self.factors[m] is None]
             vectors, values = self._beside_whole(mode, known, whole) if whole else self._by_rows(mode, known)
         vectors = with_empty_rows(vectors, occupied, self.shape[mode], rank, self.dtype)
         return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
 
     def _by_rows(self, mode: int, rank: int) -> Subspace:
         """The unfolding Y is dense, and formed whole or by blocks of rows. Y V spans the answer if V is Y^H's."""
-        size, width = len(self.layout.occupied[mode]), math.prod(self.shape) // self.shape[mode]
-        blocks = functools.partial(self.layout.projected_rows, self.factors, mode, self.dtype)
+        size, width = len(self.tensor.occupied[mode]), math.prod(self.shape) // self.shape[mode]
+        blocks = functools.partial(self.tensor.projected_rows, self.factors, mode, self.dtype)
         if size * width <= max(FORMED, 4 * self.stored) or min(size, width) <= 4 * rank:
             _, whole = next(blocks(size))
             if min(size, width) <= max(SMALL_TRIANGLE, 4 * rank):
@@ -100,9 +100,9 @@ class SparseProjection(Operand):
 
     def _beside_whole(self, mode: int, rank: int, whole: list[int]) -> Subspace:
         """The unfolding is sparse, with a dense block for each row and each index of the other whole modes."""
-        layout, size = self.layout, len(self.layout.occupied[mode])
-        groups, dtype = layout.groups([*whole, mode]), layout.entries.values.dtype
-        packed = layout.pack(self.factors, mode, dtype)
+        tensor, size = self.tensor, len(self.tensor.occupied[mode])
+        groups, dtype = tensor.groups([*whole, mode]), tensor.entries.values.dtype
+        packed = tensor.pack(self.factors, mode, dtype)
         width = math.prod(factor.rank for factor in packed.values())
         check_fits("the projection", (2, groups.size, width), dtype, REMEDY)
         blocks = groups.sums(packed, np.empty((groups.size, width), dtype), kronecker=True)
@@ -121,11 +121,11 @@ class SparseProjection(Operand):
 
     @functools.cached_property
     def _dense(self) -> DenseOperand:
-        return DenseOperand(self.layout.project(self.factors, self.dtype))
+        return DenseOperand(self.tensor.project(self.factors, self.dtype))
 
     @property
-    def energy(self) -> float:
-        return self._dense.energy
+    def squared_norm(self) -> float:
+        return self._dense.squared_norm
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self._dense.mttkrp(factors, mode)

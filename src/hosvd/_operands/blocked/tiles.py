@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from hosvd._linalg.products import memory_order
+from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.regions import Region, block_shape, cover, extent, within
 
 # In bytes. Between the two, a block is a sixteenth of the data.
 SMALLEST_BLOCK = 4 << 20

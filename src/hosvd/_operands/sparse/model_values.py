@@ -7,9 +7,9 @@ import numpy as np
 
 from hosvd._core.sparse import Packed, model_values
 from hosvd._linalg.products import adjoint_matmul, matmul
+from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-from hosvd._tensors.entries import Entries, renumber
 
 SLAB_BLOCK = 1 << 18  # entries of partly contracted cores that are formed at a time
 

@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from hosvd._operands.blocked.regions import Region, extent, volume
+from hosvd._operands.blocked.tiles import Tile, block_limit
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.regions import Region, extent, volume
-from hosvd._tensors.scaling import NotFiniteError, finite_norm
-from hosvd._tensors.tiles import Tile, block_limit
 
 Bases: TypeAlias = Sequence[Array | None]
 

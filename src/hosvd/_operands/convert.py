@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._operands.base import Operand
+from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.regions import whole
+from hosvd._operands.blocked.stores import StreamedStore
+from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, Tile, is_stored
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._operands.sparse.coordinates import as_coordinates
+from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.blocked import BlockedOperand
-from hosvd._tensors.coordinates import as_coordinates
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.masked import MaskedOperand
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.regions import whole
-from hosvd._tensors.sparse import SparseOperand
-from hosvd._tensors.stores import StreamedStore
-from hosvd._tensors.tiles import SMALLEST_BLOCK, Tile, is_stored
 
 
 def working_dtype(dtype: DType, name: str) -> DType:

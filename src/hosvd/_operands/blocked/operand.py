@@ -16,14 +16,14 @@ from hosvd._linalg.products import matmul, memory_order
 from hosvd._linalg.subspace import singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
+from hosvd._operands.base import Operand
+from hosvd._operands.blocked.regions import Region
+from hosvd._operands.blocked.stores import Bases, Pass, Store, Survey, projected_region
+from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.scaling import scaled_squared_norm, unit_scale
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.dense import DenseOperand
-from hosvd._tensors.dimension_tree import DimensionTree, modes_to_contract
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.regions import Region
-from hosvd._tensors.scaling import scaled_energy, unit_scale
-from hosvd._tensors.stores import Bases, Pass, Store, Survey, projected_region
 
 Modes: TypeAlias = tuple[int, ...]
 
@@ -39,7 +39,7 @@ class BlockedOperand(Operand):
         self.store, self.scale, self.dtype, self.stored = store, scale, store.dtype, math.prod(store.shape)
         self.bases = bases or [None] * len(store.shape)
         self.shape = _projected_shape(store.shape, self.bases)
-        self._energy: float | None = None
+        self._squared_norm: float | None = None
         self._mode_order = list(range(len(self.shape)))
 
     @classmethod
@@ -47,7 +47,7 @@ class BlockedOperand(Operand):
         """The operand for a user's data, which is checked to be finite."""
         norm = Survey.norm(store.total(Survey(name)))
         operand = cls(store, unit_scale(norm, store.dtype, name))
-        operand._energy = scaled_energy(norm, operand.scale)
+        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
         return operand
 
     def sum(
@@ -68,20 +68,20 @@ class BlockedOperand(Operand):
         return total
 
     @property
-    def energy(self) -> float:
-        if self._energy is None:
-            self._energy = float(self.sum("norm", _energy))
-        return self._energy
+    def squared_norm(self) -> float:
+        if self._squared_norm is None:
+            self._squared_norm = float(self.sum("norm", _squared_norm))
+        return self._squared_norm
 
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
     ) -> Subspace:
         others = tuple(other for other in range(len(self.shape)) if other != mode)
-        energy = 0.0 if tail is None else self.energy
+        squared_norm = 0.0 if tail is None else self.squared_norm
         matrix = BlockedUnfolding(self, (mode,), others)
         # A triangle takes one pass, and a Krylov method dozens.
         side = min(LARGEST_TRIANGLE, math.isqrt(self.stored // TRIANGLE_SHARE))
-        return singular_subspace(matrix, rank, tail, energy, all_values=all_values, large_triangle=side)
+        return singular_subspace(matrix, rank, tail, squared_norm, all_values=all_values, large_triangle=side)
 
     @property
     def mode_order(self) -> Sequence[int]:
@@ -206,8 +206,8 @@ def _rows(region: Region, factors: Bases) -> list[Any]:
     return [None if factor is None else factor[cut] for cut, factor in zip(region, factors, strict=True)]
 
 
-def _energy(region: Region, block: DenseOperand) -> tuple[Any, float]:
-    return ..., block.energy
+def _squared_norm(region: Region, block: DenseOperand) -> tuple[Any, float]:
+    return ..., block.squared_norm
 
 
 def _projection(region: Region, block: DenseOperand, bases: Bases) -> tuple[Region, Array]:

@@ -7,16 +7,16 @@ import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._linalg.products import matmul, subtract_matmul
+from hosvd._operands.sparse.entries import Entries, Groups
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd._tensors.entries import Entries, Groups
 
 ROW_BLOCK = 1 << 19  # entries of a projection formed at a time: they are read again while still in the cache
 REMEDY = "choose a smaller rank, and None for no long mode"
 
 
-class Layout:
+class SparseTensor:
     """Coordinates count only the `occupied` indices of each mode. Factors have a row for every index."""
 
     def __init__(self, entries: Entries, occupied: list[Array], shape: Shape) -> None:
@@ -25,12 +25,12 @@ class Layout:
         self._slices: dict[int, Groups] = {}
         self._packed: dict[int, tuple[Array, Packed]] = {}
 
-    def closed_up(self) -> "Layout":
+    def closed_up(self) -> "SparseTensor":
         """The tensor without its empty slices, which shares the sorted copies."""
         sizes = self.entries.sizes
-        layout = Layout(self.entries, [np.arange(size) for size in sizes], sizes)
-        layout._slices = self._slices
-        return layout
+        tensor = SparseTensor(self.entries, [np.arange(size) for size in sizes], sizes)
+        tensor._slices = self._slices
+        return tensor
 
     def others(self, mode: int) -> list[int]:
         return [*range(mode + 1, len(self.shape)), *range(mode)]

@@ -10,11 +10,11 @@ from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode
 from hosvd._linalg.subspace import singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
+from hosvd._operands.base import Operand
+from hosvd._operands.dense.dimension_tree import DimensionTree
+from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-from hosvd._tensors.dimension_tree import DimensionTree
-from hosvd._tensors.operand import Operand
-from hosvd._tensors.scaling import finite_norm, scaled_energy, unit_scale
 
 SMALL = 1 << 20  # entries of an intermediate result that are never worth avoiding
 
@@ -25,7 +25,7 @@ class DenseOperand(Operand):
     def __init__(self, array: Array, scale: float = 1.0) -> None:
         self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
         self.stored = array.size
-        self._energy: float | None = None
+        self._squared_norm: float | None = None
         self._tree = DimensionTree(array, scale)
         self._last_product: tuple[int, Array, Array] | None = None  # mode, factor, X times that factor
 
@@ -34,21 +34,21 @@ class DenseOperand(Operand):
         """The operand for a user's array, which is checked to be finite."""
         norm = finite_norm(array, name)
         operand = cls(array, unit_scale(norm, array.dtype, name))
-        operand._energy = scaled_energy(norm, operand.scale)
+        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
         return operand
 
     @property
-    def energy(self) -> float:
-        if self._energy is None:
-            self._energy = sum_of_squares(self.array, self.scale)
-        return self._energy
+    def squared_norm(self) -> float:
+        if self._squared_norm is None:
+            self._squared_norm = sum_of_squares(self.array, self.scale)
+        return self._squared_norm
 
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
     ) -> Subspace:
-        energy = 0.0 if tail is None else self.energy
+        squared_norm = 0.0 if tail is None else self.squared_norm
         unfolding = Unfolding.of(self.array, mode, self.scale)
-        return singular_subspace(unfolding, rank, tail, energy, all_values=all_values)
+        return singular_subspace(unfolding, rank, tail, squared_norm, all_values=all_values)
 
     def project(self, factors: Sequence[Array | None]) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}

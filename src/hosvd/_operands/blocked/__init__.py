@@ -1,0 +1,1 @@
+"""Tensors that are read block by block: from disk, or on several processes."""

@@ -1,0 +1,1 @@
+"""Complete arrays in memory."""

@@ -1,0 +1,1 @@
+"""Data with gaps: only some entries are observed, and the others are unknown."""

@@ -1,0 +1,1 @@
+"""Sparse tensors, whose absent entries are zeros."""

@@ -1,1 +1,0 @@
-"""The one validator of input, and the operands that solvers work against."""
