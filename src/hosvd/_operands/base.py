@@ -15,7 +15,7 @@ class Operand(ABC):
     """A tensor X, which is the user's data times `scale`, a power of two that brings its norm near 1.
 
     Factors are matrices of the operand's type with one row per index of their mode, and None stands for
-    the identity. An operand may recognise factors that it has seen, so they are never changed in place.
+    the identity. An operand may cache what it computes from factors, which makes those read-only.
     """
 
     shape: Shape

@@ -16,6 +16,7 @@ from hosvd._core.normal import hadamard
 from hosvd._linalg.normal import ridge, solve_normal
 from hosvd._linalg.products import row_gram
 from hosvd._operands.blocked.regions import whole
+from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
@@ -24,8 +25,6 @@ SMALL_BLOCK = 1 << 14  # entries up to which threads take a node each, instead o
 
 
 class Blocks(Protocol):
-    """Stacks are recognised when they come again, so they are never changed in place."""
-
     @property
     def squared_norms(self) -> Array:
         """Each block's squared norm."""
@@ -69,7 +68,7 @@ class LargeBlocks:
     def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
         self.operands = [DenseOperand(array, scale) for array in arrays]
         self.dtype = arrays[0].dtype
-        self._known: dict[int, tuple[Array, list[Array], list[Array]]] = {}
+        self._unstacked: FactorCache[list[tuple[Array, Array]]] = FactorCache()
         self._last_terms = np.empty(0)
 
     @functools.cached_property
@@ -78,15 +77,19 @@ class LargeBlocks:
 
     def _of_node(self, factors: list[Array], node: int) -> tuple[list[Array], Array]:
         """A node's factors, without padding and in the type of its block, and their Gram matrices."""
-        for mode, stack in enumerate(factors):
-            if mode not in self._known or self._known[mode][0] is not stack:
-                own = [
-                    rows[: operand.shape[mode]].astype(self.dtype, copy=False)
-                    for rows, operand in zip(stack, self.operands, strict=True)
-                ]
-                self._known[mode] = stack, own, [row_gram(factor.T) for factor in own]
-        known = [self._known[mode] for mode in range(len(factors))]
-        return [own[node] for _, own, _ in known], np.array([grams[node] for _, _, grams in known])
+
+        def unstack(mode: int, stack: Array) -> list[tuple[Array, Array]]:
+            own = [
+                rows[: operand.shape[mode]].astype(self.dtype, copy=False)
+                for rows, operand in zip(stack, self.operands, strict=True)
+            ]
+            return [(factor, row_gram(factor.T)) for factor in own]
+
+        pairs = [
+            self._unstacked.derived(factors, mode, functools.partial(unstack, mode))[node]
+            for mode in range(len(factors))
+        ]
+        return [factor for factor, _ in pairs], np.array([gram for _, gram in pairs])
 
     def terms(self, factors: list[Array], mode: int) -> Array:
         nodes, rows, rank = factors[mode].shape

@@ -9,6 +9,7 @@ import numpy as np
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.stores import Survey
 from hosvd._operands.blocked.tiles import Tile
+from hosvd._operands.cache import FactorCache
 from hosvd._runtime.typing import Array
 from hosvd.distributed._cluster import Cluster
 from hosvd.distributed._data import Source
@@ -96,11 +97,14 @@ class NetworkOperand(BlockedOperand):
         """Turn the nodes to this operand's work, and count their messages towards `stage`."""
         self.team.call(Host.prepare, self.scale, True)
         self.stage = stage
-        self._sent: dict[int, Array] = {}
+        self._sent: FactorCache[bool] = FactorCache()
 
     def _changed(self, factors: Sequence[Array]) -> Mapping[int, Array]:
-        changed = {mode: factor for mode, factor in enumerate(factors) if self._sent.get(mode) is not factor}
-        self._sent |= changed
+        changed = {
+            mode: factor for mode, factor in enumerate(factors) if not self._sent.lookup(factors, mode)
+        }
+        for mode in changed:
+            self._sent.derived(factors, mode, lambda _: True)
         return changed
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hosvd._core import khatri_rao as kernel
 from hosvd._core import product
 from hosvd._linalg.products import khatri_rao, memory_order
+from hosvd._operands.cache import FactorCache
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
@@ -35,33 +36,35 @@ def modes_to_contract(shape: Shape, mode: int, rank: int) -> frozenset[int]:
 
 
 class DimensionTree:
-    """Keeps the tensor's last contraction with some factors, for as long as those stay the same objects."""
+    """Keeps the tensor's last contraction with some factors, which serves the MTTKRP of every other mode."""
 
     def __init__(self, array: Array, scale: float) -> None:
         self.array, self.scale = array, scale
-        self.contracted: dict[int, Array] = {}
-        self.kept: list[int] = []
-        self.partial = array
+        self.kept: list[int] = []  # the modes that the contraction left, in the order of its rows
+        self._contraction: FactorCache[Array] = FactorCache()
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        if mode not in self.kept or any(factors[m] is not f for m, f in self.contracted.items()):
-            self._contract(factors, modes_to_contract(self.array.shape, mode, factors[mode - 1].shape[1]))
+        partial = self._contraction.lookup(factors) if mode in self.kept else None
+        if partial is None:
+            partial = self._contract(
+                factors, modes_to_contract(self.array.shape, mode, factors[mode - 1].shape[1])
+            )
         if len(self.kept) == 1:
-            return self.partial
+            return partial
         place = self.kept.index(mode)
         before, after = (
             khatri_rao([factors[m] for m in modes]).conj() if modes else None
             for modes in (self.kept[:place], self.kept[place + 1 :])
         )
-        return kernel.reduce(self.partial, before, after, thread_count())
+        return kernel.reduce(partial, before, after, thread_count())
 
-    def _contract(self, factors: Sequence[Array], modes: frozenset[int]) -> None:
+    def _contract(self, factors: Sequence[Array], modes: frozenset[int]) -> Array:
         order = memory_order(self.array)
-        summed = [mode for mode in order if mode in modes]
-        kept = [mode for mode in order if mode not in modes]
-        self.kept, self.partial = [], self.array  # frees the old one first
-        self.partial = self._times(kept, summed, khatri_rao([factors[mode] for mode in summed]).conj())
-        self.kept, self.contracted = kept, {mode: factors[mode] for mode in summed}
+        summed = {mode: factors[mode] for mode in order if mode in modes}
+        self.kept = [mode for mode in order if mode not in modes]
+        return self._contraction.store(
+            summed, lambda: self._times(self.kept, list(summed), khatri_rao(list(summed.values())).conj())
+        )
 
     def _times(self, kept: list[int], summed: list[int], right: Array) -> Array:
         left = self.array.transpose(kept + summed)

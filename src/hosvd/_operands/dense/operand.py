@@ -11,6 +11,7 @@ from hosvd._linalg.subspace import singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import Operand
+from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.dimension_tree import DimensionTree
 from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._runtime.threads import thread_count
@@ -27,7 +28,7 @@ class DenseOperand(Operand):
         self.stored = array.size
         self._squared_norm: float | None = None
         self._tree = DimensionTree(array, scale)
-        self._last_product: tuple[int, Array, Array] | None = None  # mode, factor, X times that factor
+        self._last_product: FactorCache[tuple[int, Array]] = FactorCache()
 
     @classmethod
     def scaled(cls, array: Array, name: str = "x") -> Self:
@@ -59,7 +60,7 @@ class DenseOperand(Operand):
             self.stored // 8, SMALL
         ):
             return self._project_in_slabs(given)
-        first, result = self._first_product(given, shrinkage)
+        first, result = self._last_product.lookup(factors) or self._first_product(given, shrinkage)
         for mode in sorted(given.keys() - {first}, key=lambda m: (shrinkage[m], m)):
             result = mode_product(result, given[mode].conj(), mode)
         return result
@@ -72,19 +73,15 @@ class DenseOperand(Operand):
         return mode_product(partial, given[slowest].conj(), slowest)
 
     def _first_product(self, given: dict[int, Array], shrinkage: dict[int, float]) -> tuple[int, Array]:
-        """A mode and X times its factor: the last such product if it still holds, or one that shrinks X most."""
-        if self._last_product is None or given.get(self._last_product[0]) is not self._last_product[1]:
-            # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
-            lasting = {mode: 2 if (mode + 1) % len(self.shape) not in given else 1 for mode in given}
-            fastest = memory_order(self.array)[::-1]
-            mode = min(given, key=lambda m: (shrinkage[m] / lasting[m], fastest.index(m)))
-            self._last_product = None
-            self._last_product = (
-                mode,
-                given[mode],
-                mode_product(self.array, given[mode].conj(), mode, self.scale),
-            )
-        return self._last_product[0], self._last_product[2]
+        """The mode whose factor shrinks X most for as long as it lasts, and X times that factor."""
+        # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
+        lasting = {mode: 2 if (mode + 1) % len(self.shape) not in given else 1 for mode in given}
+        fastest = memory_order(self.array)[::-1]
+        mode = min(given, key=lambda m: (shrinkage[m] / lasting[m], fastest.index(m)))
+        return self._last_product.store(
+            {mode: given[mode]},
+            lambda: (mode, mode_product(self.array, given[mode].conj(), mode, self.scale)),
+        )
 
     def projected(self, factors: Sequence[Array | None]) -> "DenseOperand":
         return DenseOperand(self.project(factors))

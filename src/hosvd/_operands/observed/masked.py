@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
 
@@ -45,7 +46,11 @@ class MaskedOperand(DenseOperand):
         rank = factors[mode - 1].shape[1]
         first, second = np.triu_indices(rank)
         upper = self._indicator.mttkrp(
-            [self._pairs(m, f, first, second) for m, f in enumerate(factors)], mode
+            [
+                self._pairs.derived(factors, m, lambda f: f[:, first].conj() * f[:, second])
+                for m in range(len(factors))
+            ],
+            mode,
         )
         normals = np.empty((self.shape[mode], rank, rank), self.dtype)
         normals[:, second, first] = upper.conj()
@@ -53,11 +58,5 @@ class MaskedOperand(DenseOperand):
         return normals
 
     @functools.cached_property
-    def _known_pairs(self) -> dict[int, tuple[Array, Array]]:
-        return {}
-
-    def _pairs(self, mode: int, factor: Array, first: Array, second: Array) -> Array:
-        """The same object for the same factor, so that the dimension tree recognises it."""
-        if mode not in self._known_pairs or self._known_pairs[mode][0] is not factor:
-            self._known_pairs[mode] = factor, factor[:, first].conj() * factor[:, second]
-        return self._known_pairs[mode][1]
+    def _pairs(self) -> FactorCache[Array]:
+        return FactorCache()

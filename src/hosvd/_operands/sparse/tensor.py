@@ -1,12 +1,15 @@
 """A sparse tensor's entries, kept in one sorted copy for each mode, and their products with factors."""
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._linalg.products import matmul, subtract_matmul
+from hosvd._operands.cache import FactorCache
 from hosvd._operands.sparse.entries import Entries, Groups
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
@@ -23,7 +26,7 @@ class SparseTensor:
         """The entries are distinct and in C order."""
         self.entries, self.occupied, self.shape = entries, occupied, shape
         self._slices: dict[int, Groups] = {}
-        self._packed: dict[int, tuple[Array, Packed]] = {}
+        self._packed: dict[DType, FactorCache[Packed]] = defaultdict(FactorCache)
 
     def closed_up(self) -> "SparseTensor":
         """The tensor without its empty slices, which shares the sorted copies."""
@@ -58,18 +61,15 @@ class SparseTensor:
 
     def pack(self, factors: Sequence[Array | None], mode: int, dtype: DType) -> dict[int, Packed]:
         """The conjugates of the factors given for `others(mode)`, in that order."""
-        packed = {}
-        for other in self.others(mode):
-            if (factor := factors[other]) is not None:
-                known = self._packed.get(other)
-                if known is None or known[0] is not factor or known[1].dtype != dtype:
-                    typed = factor.astype(dtype, copy=False)
-                    known = self._packed[other] = (
-                        factor,
-                        Packed(typed, self.gaps(other), True, thread_count()),
-                    )
-                packed[other] = known[1]
-        return packed
+
+        def conjugated(other: int, factor: Array) -> Packed:
+            return Packed(factor.astype(dtype, copy=False), self.gaps(other), True, thread_count())
+
+        return {
+            other: self._packed[dtype].derived(factors, other, functools.partial(conjugated, other))
+            for other in self.others(mode)
+            if factors[other] is not None
+        }
 
     def mttkrp(self, factors: Sequence[Array], mode: int, dtype: DType) -> Array:
         targets = self.gaps(mode)
