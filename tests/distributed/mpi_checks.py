@@ -1,4 +1,4 @@
-"""What each rank of a job runs: `mpi_checks.py FOLDER [CHECK...]`. A rank that passes leaves a file there."""
+"""What each process of a job runs: `mpi_checks.py FOLDER [CHECK...]`. A process that passes leaves a file there."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from oracles import hilbert, random_cp, relative
 import hosvd
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock
 from hosvd._runtime.threads import default_threads, thread_count
-from hosvd.distributed import _layout
+from hosvd.distributed._sharding import distribution
 
 comm = MPI.COMM_WORLD
 LAST = comm.rank == comm.size - 1
@@ -35,7 +35,7 @@ def assert_same(model, expected, error=1e-7):
 
 
 def own_piece(x, mode):
-    """In the reverse order of the ranks, and in Fortran order."""
+    """In the reverse order of the processes, and in Fortran order."""
     rows = np.array_split(np.arange(x.shape[mode]), comm.size)[::-1][comm.rank]
     offset = [int(rows[0]) if axis == mode and len(rows) else 0 for axis in range(x.ndim)]
     return LocalBlock(np.asfortranarray(x.take(rows, mode)), offset, x.shape)
@@ -52,7 +52,7 @@ class Recorded:
         return self.x[key].copy()
 
 
-def ranks_run_the_algorithm_of_one_process():
+def processes_run_the_algorithm_of_one_process():
     networks = [
         SMALL,
         {"grid": [(2, 2), (1, 3)], "topology": "ring"},
@@ -104,12 +104,12 @@ def hosvd_is_as_accurate_as_in_one_process():
 def large_transfers_go_in_pieces():
     x = random_cp(np.random.default_rng(3), (50, 60, 70), 2, noise=0.01)[0]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_layout, "MESSAGE_BYTES", 150_000)
+        patch.setattr(distribution, "MESSAGE_BYTES", 150_000)
         for solver, central in (DistributedHOSVD, HOSVD), (DistributedCPD, CPD):
             assert_same(solver(2, comm=comm).fit(None if comm.rank else x), central(2).fit(x), 1e-6)
 
 
-def no_entry_is_read_by_two_ranks():
+def no_entry_is_read_by_two_processes():
     for solver in DistributedCPD(3, comm=comm, clusters=1, grid=(3, 4)), SOLVERS[1]:
         solver.fit(x := Recorded(X))
         assert (comm.allreduce((x.reads > 0).astype(int)) == 1).all()
@@ -123,12 +123,12 @@ def threads_are_divided():
     assert threads <= max(1, min(default_threads(), os.cpu_count() // comm.size))
 
 
-def a_callback_on_any_rank_stops_all():
+def a_callback_on_any_process_stops_all():
     model = DistributedCPD(3, comm=comm, tol=0, max_iter=3, callback=lambda *_: LAST, **SMALL).fit(X)
     assert model.n_iter == 1
 
 
-def an_error_on_one_rank_is_raised_on_all():
+def an_error_on_one_process_is_raised_on_all():
     class Unpicklable(ValueError):
         pass
 
@@ -157,7 +157,9 @@ def an_error_on_one_rank_is_raised_on_all():
             DistributedCPD(3, comm=comm, callback=lambda *_, error=error: fail(error), **SMALL).fit(X)
     with pytest.MonkeyPatch.context() as patch:  # in the middle of a sweep, with messages under way
         if LAST:
-            patch.setattr("hosvd.distributed._blocks.SmallBlocks.solve", lambda *_: fail(MemoryError("full")))
+            patch.setattr(
+                "hosvd.distributed._clusters.blocks.SmallBlocks.solve", lambda *_: fail(MemoryError("full"))
+            )
         with pytest.raises(MemoryError, match="full"):
             SOLVERS[0].fit(X)
     with pytest.raises(ValueError, match="rank must be at least 1"):
@@ -181,37 +183,37 @@ def ctrl_c_at_any_moment_stops_all():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def ranks_that_disagree_are_refused():
+def processes_that_disagree_are_refused():
     if comm.size == 1:
         return
     piece = LocalBlock(X, (0, 0, 0), X.shape)
     for x, message in (
-        (X[1:] if LAST else X, "on rank 0 but"),
+        (X[1:] if LAST else X, "on process 0 but"),
         (piece if LAST else X, "only one"),
         (piece, "overlap"),
     ):
         with pytest.raises(ValueError, match=message):
             SOLVERS[0].fit(x)
     for solver in SOLVERS:
-        with pytest.raises(ValueError, match=r"other values on rank 1 .* LocalBlock"):
+        with pytest.raises(ValueError, match=r"other values on process 1 .* LocalBlock"):
             solver.fit(1e-200 * X[..., 6 * comm.rank : 6 * comm.rank + 6])
     assert_same(SOLVERS[1].fit(X.astype(np.complex64) if LAST else X), HOSVD(3).fit(X), 1e-6)
-    with pytest.raises(ValueError, match="rank is 3 on rank 0 but 4"):
+    with pytest.raises(ValueError, match="rank is 3 on process 0 but 4"):
         DistributedHOSVD(4 if LAST else 3, comm=comm).fit(X)
 
 
 CHECKS = [
-    ranks_run_the_algorithm_of_one_process,
+    processes_run_the_algorithm_of_one_process,
     every_way_to_pass_data_gives_one_model,
     defaults_are_as_good_as_a_central_fit,
     hosvd_is_as_accurate_as_in_one_process,
     large_transfers_go_in_pieces,
-    no_entry_is_read_by_two_ranks,
+    no_entry_is_read_by_two_processes,
     threads_are_divided,
-    a_callback_on_any_rank_stops_all,
-    an_error_on_one_rank_is_raised_on_all,
+    a_callback_on_any_process_stops_all,
+    an_error_on_one_process_is_raised_on_all,
     ctrl_c_at_any_moment_stops_all,
-    ranks_that_disagree_are_refused,
+    processes_that_disagree_are_refused,
 ]
 
 

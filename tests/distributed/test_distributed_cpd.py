@@ -202,7 +202,7 @@ def test_repairs_do_not_pass_for_convergence(init):
     assert not model.converged
 
 
-def test_each_master_stops_its_own_cluster(rng):
+def test_each_head_stops_its_own_cluster(rng):
     x = random_cp(rng, (8, 9, 40), 3)[0]
     x[..., 25:] = with_noise(rng, x[..., 25:], 0.5)
     first, last = DistributedCPD(3, clusters=2, overlap=2, polish=False).fit(x).report.clusters
@@ -285,7 +285,7 @@ def test_bad_options(options, error, message):
     [
         (np.ones((4, 20)), ValueError, "at least 3 modes"),
         (np.ones((4, 0, 20)), ValueError, "empty"),
-        (None, TypeError, "None on every rank"),
+        (None, TypeError, "None on every process"),
         (np.full((4, 4, 20), "a"), TypeError, "real or complex"),
         (scipy.sparse.coo_array(np.ones((4, 4, 20))), TypeError, "sparse"),
         (np.ma.masked_equal(np.arange(320.0).reshape(4, 4, 20), 7), ValueError, "masked"),

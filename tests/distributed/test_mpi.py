@@ -19,23 +19,23 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run_job(ranks, folder, *checks):
-    """Under `-m mpi4py`, a failed assertion on one rank ends the job."""
+def run_job(processes, folder, *checks):
+    """Under `-m mpi4py`, a failed assertion on one process ends the job."""
     script = Path(__file__).with_name("mpi_checks.py")
-    command = [MPIEXEC or "mpiexec", *LOOPBACK, "-n", str(ranks), sys.executable, "-m", "mpi4py", script]
+    command = [MPIEXEC or "mpiexec", *LOOPBACK, "-n", str(processes), sys.executable, "-m", "mpi4py", script]
     job = subprocess.run(["timeout", str(SECONDS), *command, folder, *checks], capture_output=True, text=True)
     assert job.returncode != 124, f"the job hung\n{job.stderr}"
     return job
 
 
-@pytest.mark.parametrize("ranks", [2, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 4, 5))])
-def test_a_job(ranks, tmp_path):
-    job = run_job(ranks, tmp_path)
+@pytest.mark.parametrize("processes", [2, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 4, 5))])
+def test_a_job(processes, tmp_path):
+    job = run_job(processes, tmp_path)
     assert job.returncode == 0, job.stderr
-    assert len(list(tmp_path.iterdir())) == ranks
+    assert len(list(tmp_path.iterdir())) == processes
 
 
-def test_a_killed_rank_ends_the_job(tmp_path):
+def test_a_killed_process_ends_the_job(tmp_path):
     job = run_job(2, tmp_path, "killed")
     assert job.returncode != 0
     assert "Killed" in job.stdout + job.stderr

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from oracles import cp_dense, khatri_rao, mttkrp, normal, relative, tolerance
 
-from hosvd.distributed._blocks import LargeBlocks, SmallBlocks
+from hosvd.distributed._clusters.blocks import LargeBlocks, SmallBlocks
 
 
 @pytest.mark.parametrize("kind", [SmallBlocks, LargeBlocks])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from oracles import normal, relative
 
-from hosvd.distributed._stitching import Estimate, align, average, merge
+from hosvd.distributed._clusters.stitching import Estimate, align, average, merge
 
 ROWS = [slice(0, 12), slice(8, 20), slice(16, 28)]
 

@@ -23,7 +23,7 @@ from hosvd._cli.options import (
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
 from hosvd._operands.scaling import NotFiniteError
-from hosvd.distributed._session import transport
+from hosvd.distributed._comm.session import open_communicator
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
 JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and its kin; Open MPI
@@ -131,14 +131,14 @@ def _read(options: Options) -> Any:
 
 
 def _run(solver: Any, options: Options) -> None:
-    with transport(options.comm) as world:  # an error on one rank ends all
+    with open_communicator(options.comm) as comm:  # an error on one process ends all
         x = None
-        if world.rank == 0:
+        if comm.process == 0:
             check_plot(options.plot)
             check_outputs([options.output, options.plot], [options.file])
             x = _read(options)
-        # Each rank takes its own blocks from a memory map. Of anything else, the root sends them.
-        if world.broadcast(isinstance(x, np.memmap)) and world.rank:
+        # Each process takes its own blocks from a memory map. Of anything else, the root sends them.
+        if comm.broadcast(isinstance(x, np.memmap)) and comm.process:
             x = _read(options)
     start = time.perf_counter()
     try:
@@ -146,8 +146,8 @@ def _run(solver: Any, options: Options) -> None:
     except NotFiniteError as error:
         remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
         raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error
-    if world.rank == 0:
-        processes = f" on {world.size} processes" if world.size > 1 else ""
+    if comm.process == 0:
+        processes = f" on {comm.size} processes" if comm.size > 1 else ""
         _deliver(model, options, {"time": f"{time.perf_counter() - start:.3g} s{processes}"})
 
 

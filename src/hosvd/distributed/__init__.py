@@ -1,9 +1,9 @@
 """Decompositions by collaborating nodes, in one process or on MPI."""
 
 from hosvd.distributed._consensus import Consensus
+from hosvd.distributed._consensus.graphs import adjacency
 from hosvd.distributed._cpd import DistributedCPD
 from hosvd.distributed._data import LocalBlock
-from hosvd.distributed._graphs import adjacency
 from hosvd.distributed._hosvd import DistributedHOSVD
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traffic
 

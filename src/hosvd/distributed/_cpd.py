@@ -14,60 +14,99 @@ from hosvd._model.solver import IterativeSolver
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, check_mode, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd.distributed._central import CentralUnit
-from hosvd.distributed._consensus import Consensus, Method, check_protocol
-from hosvd.distributed._data import Source, open_source
-from hosvd.distributed._graphs import TOPOLOGIES, check_adjacency
-from hosvd.distributed._host import Host
+from hosvd.distributed._clusters.central import CentralUnit
+from hosvd.distributed._clusters.local_nodes import LocalNodes
+from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition
+from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._comm.session import checking_options, session
+from hosvd.distributed._consensus.averaging import Consensus, Method, check_protocol
+from hosvd.distributed._consensus.graphs import TOPOLOGIES, check_adjacency
+from hosvd.distributed._consensus.plan import CommunicationPlan, plan_communication
+from hosvd.distributed._data import open_input
 from hosvd.distributed._model import DistributedCP
-from hosvd.distributed._partition import Slab, adopted, freeze_grid, partition
-from hosvd.distributed._session import checking_options, session
-from hosvd.distributed._wiring import Wiring, wire
-from hosvd.distributed._world import Team
+from hosvd.distributed._sharding.tensor import InputTensor
 
 
 @dataclass(frozen=True)
 class DistributedCPD(IterativeSolver):
     """The CP decomposition of a dense tensor, by clusters of nodes that each hold one block of it.
 
-    The tensor is cut into overlapping slabs, one for each cluster, and each slab into a grid of blocks. A
-    cluster's nodes run ALS and agree on its normal equations by average consensus with their neighbours. A
-    central unit then aligns, repairs and joins the clusters' models (de Almeida and Kibangou, 2013).
+    The tensor is cut into overlapping slabs, one for each cluster, and each slab into a grid of blocks, one
+    for each node. A cluster's nodes run alternating least squares (ALS), and agree on its normal equations by
+    average consensus with their neighbours. A central unit then aligns, repairs and joins the clusters'
+    models. The nodes can all run in this process, or be spread over MPI processes.
 
-    Attributes:
-        rank: The number of components.
-        clusters: The number of slabs. Left out, this and the next two suit the shape, rank and processes.
-        overlap: The slices that neighbouring slabs share.
-        grid: The number of blocks along each mode but `mode`, in order; or one such grid for each cluster.
-        mode: The mode that is cut into slabs; by default the longest.
-        comm: An mpi4py communicator, whose ranks host the nodes and all make the same call. With None, all
-            nodes run in this process.
-        topology: The links within a cluster: "hamming", "complete", "mesh", "ring", "path", or an adjacency
-            matrix over the nodes in C order, in which nodes that share a factor's rows are connected.
-        consensus: "finite-time", "metropolis", "best-constant" or "all-reduce", as in `Consensus`.
-        rounds: For "metropolis" and "best-constant", the rounds in one average; by default, enough for
-            `consensus_tol`.
-        consensus_tol: The share of the nodes' deviation from their mean that an average may leave.
-        polish: Finish with ALS between the clusters' masters, which makes the fit as good as a central one.
-        method: "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum. "als" is plain
-            alternating least squares.
-        init: As for `CPD`. With "random" and `method="als"`, each cluster draws a start of its own.
-        rng: A seed or a `numpy.random.Generator`; None draws a fresh seed. Rank 0's is used.
-        max_iter: The most sweeps of a cluster from one start, and of the polish. Stopping there in the last
-            stage gives a `ConvergenceWarning`.
-        tol: Stop once a sweep lowers the error by no more than this share of it; 0 runs all `max_iter`.
-        callback: Called on every rank as `callback(iteration, relative_error)` after each sweep of the last
-            stage. Returning True on any rank stops the fit.
-        threads: The threads of this rank; by default, its share of the cores of its host.
-        progress: Show a progress bar on rank 0.
+    Parameters
+    ----------
+    rank : int
+        The number of components.
+    clusters : int, optional
+        The number of slabs. By default `clusters` and `grid` give each process one node.
+    overlap : int, optional
+        The number of slices that neighbouring slabs share. By default it is `rank`, or a quarter of a slab
+        if that is less.
+    grid : sequence of int, or sequence of such sequences, optional
+        The number of blocks along each mode other than `mode`, in order; or one such grid for each cluster.
+    mode : int, optional
+        The mode that is cut into slabs; by default the longest.
+    comm : mpi4py.MPI.Intracomm, optional
+        The processes that run the nodes. All must make the same call. By default every node runs in this
+        process.
+    topology : {"hamming", "complete", "mesh", "ring", "path"} or array_like of shape (nodes, nodes)
+        The links within a cluster: a name, as in `adjacency`, or an adjacency matrix over the grid's nodes
+        in C order. In a matrix, the nodes that share rows of a factor must be connected among themselves.
+    consensus : {"finite-time", "metropolis", "best-constant", "all-reduce"}
+        How nodes compute an average; see `Consensus`.
+    rounds : int, optional
+        For "metropolis" and "best-constant", the rounds of messages in one average. By default there are
+        enough to reach `consensus_tol`.
+    consensus_tol : float
+        The fraction of the nodes' initial deviation from their mean that may remain after an average.
+    polish : bool
+        Finish with ALS on the whole tensor, which makes the fit as good as a central one.
+    method : {"auto", "als"}
+        "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum. "als" is plain ALS.
+    init : str, CP or (weights, factors), optional
+        The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws a start of its own.
+    rng : int, numpy.random.Generator or None
+        The seed or generator; None draws a fresh seed. Only that of process 0 is used.
+    max_iter : int
+        The most sweeps of a cluster from one start, and of the polish. Reaching it in the last stage gives
+        a `ConvergenceWarning`.
+    tol : float
+        Stop once a sweep lowers the error by no more than this fraction of it; 0 runs all `max_iter`.
+    callback : callable, optional
+        Called on every process as ``callback(iteration, relative_error)`` after each sweep of the last
+        stage. Returning True on any process stops the fit.
+    threads : int, optional
+        The threads of this process. By default the processes on a machine divide its cores among them.
+    progress : bool
+        Show a progress bar on process 0.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> rng = np.random.default_rng(0)
-        >>> x = np.einsum("ir,jr,kr->ijk", *(rng.standard_normal((size, 6)) for size in (20, 20, 100)))
-        >>> model = hosvd.DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4)).fit(x)
-        >>> model.relative_error < 1e-10, model.report.rounds
-        (True, (1, 1, 2))
+    Raises
+    ------
+    TypeError, ValueError
+        If an option is invalid. With several processes, `fit` raises this instead, on all of them.
+
+    See Also
+    --------
+    CPD : The same decomposition in one process, which is faster if the tensor fits there.
+    DistributedHOSVD : A Tucker decomposition on MPI processes.
+    LocalBlock : Passes a tensor of which each process already holds a piece.
+
+    References
+    ----------
+    A. L. F. de Almeida and A. Y. Kibangou, "Distributed computation of tensor decompositions in
+    collaborative networks", IEEE CAMSAP 2013, pp. 232-235.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.einsum("ir,jr,kr->ijk", *(rng.standard_normal((size, 6)) for size in (20, 20, 100)))
+    >>> model = hosvd.DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4)).fit(x)
+    >>> model.relative_error < 1e-10, model.report.rounds
+    (True, (1, 1, 2))
     """
 
     rank: int
@@ -93,6 +132,7 @@ class DistributedCPD(IterativeSolver):
 
     def _check_options(self) -> None:
         rank = check_count("rank", self.rank)
+        # An array has at most 64 modes. `mode` is checked against the tensor's own order in `fit`.
         for name, minimum in (("clusters", 1), ("overlap", 0), ("mode", -64)):
             if getattr(self, name) is not None:
                 self.__dict__[name] = check_count(name, getattr(self, name), minimum=minimum)
@@ -111,21 +151,42 @@ class DistributedCPD(IterativeSolver):
         )
 
     def fit(self, x: Any) -> DistributedCP:
-        """Decompose a dense tensor with at least 3 modes. An error on one rank is raised on all.
+        """Decompose a dense tensor. An error on one process is raised on all.
 
-        Args:
-            x: On every rank, the tensor, as anything with `shape`, `dtype` and slicing, of which the rank
-                reads only its own blocks; or that on rank 0 and None elsewhere; or each rank's `LocalBlock`.
+        Parameters
+        ----------
+        x : array_like of shape (I_1, ..., I_d), LocalBlock or None
+            A real or complex tensor of order d >= 3, passed in one of three ways. Every process passes the
+            whole tensor, as anything with `shape`, `dtype` and slicing, and reads only its own blocks. Or
+            one process passes it and the others pass None. Or each passes its piece as a `LocalBlock`.
 
-        Returns:
-            The same model on every rank: a `CP` with a `report`.
+        Returns
+        -------
+        DistributedCP
+            The same model on every process: a `CP` with factors of shape (I_n, rank), and a `report`.
+
+        Raises
+        ------
+        TypeError
+            If `x` is sparse, does not hold numbers, or is None on every process.
+        ValueError
+            If `x` has fewer than 3 modes or an entry that is masked or not finite, if the partition or
+            `init` does not suit its shape, or if the processes disagree on the tensor or the options.
+        MemoryError
+            If a process has no room for its blocks or for the factors.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the last stage stops at `max_iter`, or if components grow large and cancel each other.
         """
-        with session(self, self.comm) as world:
+        with session(self, self.comm) as comm:
             given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
-            source = open_source(world, x, complex_values=world.broadcast(any(map(np.iscomplexobj, given))))
-            slabs, wirings = world.broadcast(None if world.rank else self._plan(source))
-            team = Team(world, Host(source, slabs, wirings, self.callback))
-            model, cancelled = team.lead(lambda: CentralUnit(self, team, slabs, wirings).fit())
+            tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
+            slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
+            pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
+            model, cancelled = pool.run_on_root(lambda: CentralUnit(self, pool, slabs, plans).fit())
+            # Only the root has monitored the fit, but every process should give its warnings.
             monitor = self._monitor(model.dtype)
             monitor.history, monitor.converged, monitor.cancelled = (
                 list(model.history),
@@ -136,29 +197,38 @@ class DistributedCPD(IterativeSolver):
             warn_of_cancellation(model)
         return model
 
-    def _plan(self, source: Source) -> tuple[list[Slab], list[Wiring]]:
-        shape = source.shape
+    def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
+        """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
+        shape = tensor.shape
         if len(shape) < 3:
             raise ValueError(f"x must have at least 3 modes, got shape {shape}: for a matrix, use svd or CPD")
         if isinstance(self.init, tuple):
             check_init_fits(self.init, shape)
         mode = int(np.argmax(shape)) if self.mode is None else check_mode("mode", self.mode, len(shape))
         slabs = None
-        if source.layout and source.in_pieces and (self.clusters, self.overlap, self.grid) == (None,) * 3:
-            slabs = adopted(source.layout, mode)
+        if (
+            tensor.distribution
+            and tensor.from_local_blocks
+            and (self.clusters, self.overlap, self.grid) == (None,) * 3
+        ):
+            slabs = adopt_blocks(tensor.distribution, mode)
         slabs = slabs or partition(
-            shape, mode, self.rank, source.world.size, self.clusters, self.overlap, self.grid
+            shape, mode, self.rank, tensor.comm.size, self.clusters, self.overlap, self.grid
         )
-        hosted = [slab for slab in slabs for host in slab.hosts if host == 0]
+        on_root = [slab for slab in slabs for process in slab.processes if process == 0]
+        # The root holds whole factors, and each of its nodes some rows and a Gram matrix for each mode.
+        # The estimate allows for four copies of those, as momentum and messages need.
         rows = sum(shape) + sum(
-            cuts[0].stop - cuts[0].start + self.rank for slab in hosted for cuts in slab.cuts
+            cuts[0].stop - cuts[0].start + self.rank for slab in on_root for cuts in slab.cuts
         )
         check_fits("the nodes' factors", (4, rows, self.rank), float, "choose a smaller rank, or fewer nodes")
-        agree = functools.partial(
+        make_consensus = functools.partial(
             Consensus, method=self.consensus, rounds=self.rounds, tol=self.consensus_tol
         )
-        wirings = {
-            grid: wire(grid, mode, self.topology, agree, linked=self.consensus != "all-reduce")
+        plans = {
+            grid: plan_communication(
+                grid, mode, self.topology, make_consensus, use_links=self.consensus != "all-reduce"
+            )
             for grid in {slab.grid for slab in slabs}
         }
-        return slabs, [wirings[slab.grid] for slab in slabs]
+        return slabs, [plans[slab.grid] for slab in slabs]

@@ -1,29 +1,29 @@
-"""What each rank was given, and how the ranks agree on which tensor that is."""
+"""What each process was given, and how the processes agree on which tensor that is."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, extent, intersection, volume, whole
+from hosvd._operands.blocked.regions import Region, extent, volume, whole
 from hosvd._operands.blocked.tiles import Tile, is_stored
 from hosvd._operands.convert import as_array, check_shape, working_dtype
 from hosvd._operands.sparse.coordinates import as_coordinates
-from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
-from hosvd.distributed._layout import Layout
-from hosvd.distributed._world import World
+from hosvd.distributed._comm.communicator import Communicator
+from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.tensor import InputTensor
 
-SAMPLE = 64  # entries by which ranks compare their arrays
-SAME_VALUE = 1e-3  # ranks may have computed or rounded them differently
+SAMPLE = 64  # entries by which processes compare their arrays
+SAME_VALUE = 1e-3  # processes may have computed or rounded them differently
 
 
 @dataclass(frozen=True, eq=False)
 class LocalBlock:
-    """The piece of a tensor that this rank already holds. The ranks' pieces must cover it, each entry once.
+    """The piece of a tensor that this process already holds. The processes' pieces must cover it, each entry once.
 
     Attributes:
         array: The piece: an array, or anything with `shape`, `dtype` and slicing.
@@ -42,8 +42,8 @@ class LocalBlock:
     shape: Sequence[int]
 
 
-class Claim(NamedTuple):
-    """What a rank says of its input. `region` is None for a whole tensor."""
+class InputDescription(NamedTuple):
+    """What a process says of its input. `region` is None for a whole tensor."""
 
     shape: Shape
     dtype: DType
@@ -52,80 +52,56 @@ class Claim(NamedTuple):
     sample: Array | None
 
 
-@dataclass(frozen=True)
-class Source:
-    """The tensor as it was given. With no `layout`, every rank can read all of it."""
-
-    world: World
-    shape: Shape
-    dtype: DType
-    chunks: Shape
-    tile: Tile | None
-    layout: Layout | None
-    in_pieces: bool  # whether it came as LocalBlocks
-
-    def tiles(self, wanted: Layout) -> list[Tile]:
-        """This rank's regions of `wanted`. Those that other ranks hold are received into memory."""
-        own = wanted.regions[self.world.rank]
-        held = [] if self.tile is None else [self.tile]
-        if self.layout is None:
-            return [held[0].part(region) for region in own]
-        self._check_room(
-            region for region in own if not held or intersection(region, held[0].region) != region
-        )
-        return self.layout.collect(self.world, held, wanted, self.dtype)
-
-    def arrays(self, wanted: Layout) -> list[Array]:
-        """This rank's regions of `wanted`, each as one array."""
-        tiles = self.tiles(wanted)
-        self._check_room(tile.region for tile in tiles if not tile.is_addressable)
-        return [tile.load() for tile in tiles]
-
-    def _check_room(self, regions: Iterable[Region]) -> None:
-        remedy = "use more ranks, or let CPD or HOSVD stream it from a file"
-        check_fits("one rank's share of x", [sum(map(volume, regions))], self.dtype, remedy)
-
-
-def open_source(world: World, x: Any, *, complex_values: bool = False) -> Source:
+def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> InputTensor:
     data, own = _examine(x)
-    claims = {rank: claim for rank, claim in enumerate(world.everyone(own)) if claim is not None}
-    if not claims:
-        raise TypeError("x is None on every rank: pass the tensor on all ranks or on rank 0, or a LocalBlock")
-    holder, first = next(iter(claims.items()))
-    for rank, claim in claims.items():
-        if claim.shape != first.shape:
+    inputs = {process: given for process, given in enumerate(comm.all_gather(own)) if given is not None}
+    if not inputs:
+        raise TypeError(
+            "x is None on every process: pass the tensor on all processes or on process 0, or a LocalBlock"
+        )
+    holder, first = next(iter(inputs.items()))
+    for process, given in inputs.items():
+        if given.shape != first.shape:
             raise ValueError(
-                f"x has shape {first.shape} on rank {holder} but {claim.shape} on rank {rank}: pass the same "
-                "tensor, or each rank's piece as LocalBlock(array, offset, shape)"
+                f"x has shape {first.shape} on process {holder} but {given.shape} on process {process}: pass the same "
+                "tensor, or each process's piece as LocalBlock(array, offset, shape)"
             )
-        if (claim.region is None) != (first.region is None):
-            raise ValueError(f"x is a LocalBlock on only one of ranks {holder} and {rank}: use it on both")
-        if len(claims) == world.size and _differ(first.sample, claim.sample):
+        if (given.region is None) != (first.region is None):
             raise ValueError(
-                f"x holds other values on rank {rank} than on rank {holder}: pass the same tensor, or None on "
-                "all ranks but one, or each rank's piece as LocalBlock(array, offset, shape)"
+                f"x is a LocalBlock on only one of processes {holder} and {process}: use it on both"
+            )
+        if len(inputs) == comm.size and _differ(first.sample, given.sample):
+            raise ValueError(
+                f"x holds other values on process {process} than on process {holder}: pass the same tensor, or None on "
+                "all processes but one, or each process's piece as LocalBlock(array, offset, shape)"
             )
     dtype = np.result_type(
-        *{c.dtype for c in claims.values()}, np.complex64 if complex_values else np.float32
+        *{c.dtype for c in inputs.values()}, np.complex64 if complex_values else np.float32
     )
 
-    held: dict[int, Region] = dict.fromkeys(claims, whole(first.shape))
+    held: dict[int, Region] = dict.fromkeys(inputs, whole(first.shape))
     if first.region is not None:
-        held = {rank: claim.region for rank, claim in claims.items() if claim.region and volume(claim.region)}
-    elif len(claims) < world.size:
+        held = {
+            process: given.region
+            for process, given in inputs.items()
+            if given.region and volume(given.region)
+        }
+    elif len(inputs) < comm.size:
         held = {holder: held[holder]}
-    layout = None
-    if first.region is not None or len(claims) < world.size:
-        layout = Layout(
-            [[held[rank]] if rank in held else [] for rank in range(world.size)], first.shape, first.chunks
+    distribution = None
+    if first.region is not None or len(inputs) < comm.size:
+        distribution = Distribution(
+            [[held[process]] if process in held else [] for process in range(comm.size)],
+            first.shape,
+            first.chunks,
         )
-        _check_cover(layout, world.rank)
-    region = held.get(world.rank)
+        _check_cover(distribution, comm.process)
+    region = held.get(comm.process)
     tile = None if region is None else Tile(data, region, region, dtype)
-    return Source(world, first.shape, dtype, first.chunks, tile, layout, first.region is not None)
+    return InputTensor(comm, first.shape, dtype, first.chunks, tile, distribution, first.region is not None)
 
 
-def _examine(x: Any) -> tuple[Any, Claim | None]:
+def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     if x is None:
         return None, None
     data = x.array if isinstance(x, LocalBlock) else x
@@ -139,7 +115,9 @@ def _examine(x: Any) -> tuple[Any, Claim | None]:
     if isinstance(x, LocalBlock):
         shape, region = _place(x, shape)
     check_shape(shape, "x")
-    return data, Claim(shape, dtype, region, tile.chunks, _sample(tile) if region is None else None)
+    return data, InputDescription(
+        shape, dtype, region, tile.chunks, _sample(tile) if region is None else None
+    )
 
 
 def _sample(tile: Tile) -> Array | None:
@@ -162,7 +140,7 @@ def _differ(first: Array | None, second: Array | None) -> bool:
 
 
 def _place(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:
-    """The checks wait until `fit`, where an error reaches every rank."""
+    """The checks wait until `fit`, where an error reaches every process."""
     if np.shape(block.offset) != (len(sizes),) or np.shape(block.shape) != (len(sizes),):
         raise ValueError(
             f"a LocalBlock of shape {sizes} needs an offset and a shape of {len(sizes)} integers each, "
@@ -175,13 +153,13 @@ def _place(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:
     return shape, tuple(slice(at, at + size) for at, size in zip(offset, sizes, strict=True))
 
 
-def _check_cover(layout: Layout, rank: int) -> None:
+def _check_cover(distribution: Distribution, process: int) -> None:
     problem = ""
-    for region in layout.regions[rank]:
-        if others := [other for other, _, _ in layout.overlaps(region) if other != rank]:
-            problem = f"those of ranks {rank} and {others[0]} overlap"
-    held = sum(volume(region) for regions in layout.regions for region in regions)
-    if not problem and held < math.prod(layout.shape):
-        problem = f"they hold {held} of its {math.prod(layout.shape)} entries"
+    for region in distribution.regions[process]:
+        if others := [other for other, _, _ in distribution.overlaps(region) if other != process]:
+            problem = f"those of processes {process} and {others[0]} overlap"
+    held = sum(volume(region) for regions in distribution.regions for region in regions)
+    if not problem and held < math.prod(distribution.shape):
+        problem = f"they hold {held} of its {math.prod(distribution.shape)} entries"
     if problem:
         raise ValueError(f"the LocalBlocks must cover x with each entry once, but {problem}")

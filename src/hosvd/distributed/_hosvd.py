@@ -1,4 +1,4 @@
-"""The HOSVD of a tensor that is spread over ranks."""
+"""The HOSVD of a tensor that is spread over processes."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -7,22 +7,23 @@ from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import even_cuts, whole
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
-from hosvd.distributed._data import Source, open_source
-from hosvd.distributed._layout import Layout
-from hosvd.distributed._session import checking_options, session
-from hosvd.distributed._store import Share, SharedStore
-from hosvd.distributed._world import Team
+from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._comm.session import checking_options, session
+from hosvd.distributed._data import open_input
+from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.shard import Shard, ShardedStore
+from hosvd.distributed._sharding.tensor import InputTensor
 
 
 @dataclass(frozen=True)
 class DistributedHOSVD(HOSVD):
-    """`HOSVD`, with the same results, for a dense tensor of which each MPI rank handles one part.
+    """`HOSVD`, with the same results, for a dense tensor of which each MPI process handles one part.
 
     Attributes:
         rank: As for `HOSVD`, as are `max_error` and `sequential`.
-        comm: An mpi4py communicator, all of whose ranks make the same call; None for this process alone.
-        threads: The threads of this rank; by default, its share of the cores of its host.
-        progress: Show a progress bar on rank 0.
+        comm: An mpi4py communicator, all of whose processes make the same call; None for this process alone.
+        threads: The threads of this process; by default, its share of the cores of its host.
+        progress: Show a progress bar on process 0.
 
     Examples:
         >>> import numpy as np, hosvd
@@ -40,27 +41,29 @@ class DistributedHOSVD(HOSVD):
             super().__post_init__()
 
     def fit(self, x: Any) -> Tucker:
-        """Decompose a tensor. An error on one rank is raised on all.
+        """Decompose a tensor. An error on one process is raised on all.
 
         Args:
-            x: On every rank, the tensor, as anything with `shape`, `dtype` and slicing, of which the rank
-                reads only its own slab; or that on rank 0 and None elsewhere; or each rank's `LocalBlock`.
+            x: On every process, the tensor, as anything with `shape`, `dtype` and slicing, of which the process
+                reads only its own slab; or that on process 0 and None elsewhere; or each process's `LocalBlock`.
 
         Returns:
-            The same model on every rank.
+            The same model on every process.
         """
-        with session(self, self.comm) as world:
-            source = open_source(world, x)
-            layout = source.layout if source.layout and source.in_pieces else _slabs(source)
-            team = Team(world, Share(world, layout, source.tiles(layout), source.dtype))
-            return team.lead(lambda: self._fit(BlockedOperand.scaled(SharedStore(team))))
+        with session(self, self.comm) as comm:
+            tensor = open_input(comm, x)
+            distribution = (
+                tensor.distribution if tensor.distribution and tensor.from_local_blocks else _slabs(tensor)
+            )
+            pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
+            return pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
 
 
-def _slabs(source: Source) -> Layout:
-    """One for each rank, along the longest mode that has a chunk for each. Cutting the last makes reads short."""
-    shape, ranks, full = source.shape, source.world.size, whole(source.shape)
+def _slabs(tensor: InputTensor) -> Distribution:
+    """One for each process, along the longest mode that has a chunk for each. Cutting the last makes reads short."""
+    shape, process_count, full = tensor.shape, tensor.comm.size, whole(tensor.shape)
     merits = [*shape[:-1], shape[-1] / 4]
-    mode = max(range(len(shape)), key=lambda m: (shape[m] >= ranks * source.chunks[m], merits[m]))
-    cuts = even_cuts(shape[mode], ranks)
+    mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], merits[m]))
+    cuts = even_cuts(shape[mode], process_count)
     regions = [[(*full[:mode], cut, *full[mode + 1 :])] if cut.start < cut.stop else [] for cut in cuts]
-    return Layout(regions, shape, source.chunks if source.layout is None else None)
+    return Distribution(regions, shape, tensor.chunks if tensor.distribution is None else None)

@@ -13,7 +13,7 @@ from hosvd._runtime.typing import Array
 
 
 class Traffic(NamedTuple):
-    """Messages between nodes, and between masters and the central unit, wherever those are hosted.
+    """Messages between nodes, and between heads and the central unit, wherever those are hosted.
 
     Attributes:
         rounds: Rounds of messages, one after another. Over clusters, which work side by side, the most.
@@ -34,7 +34,7 @@ class ClusterReport:
         slices: Its slab's indices along the mode that was cut.
         grid: Its number of blocks along each other mode.
         nmse: After each of its sweeps, its squared error over its slab's squared norm.
-        converged: Whether its master stopped it before `max_iter`.
+        converged: Whether its head stopped it before `max_iter`.
         weight: Its share in the averages of the shared factors, as a mean over components.
         repair: None, or why its own factors were set aside: "stalled" if it fitted its slab worse than the
             other clusters' factors do, "unidentified" if it fitted as well but with other components.

@@ -1,4 +1,4 @@
-"""The MPI transport. No rank waits without listening for an alarm, so an error on one cannot hang another."""
+"""The communicator for MPI, on which an error in one process cannot leave the others waiting."""
 
 import os
 import pickle
@@ -12,15 +12,15 @@ from typing import Any, Self
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from hosvd.distributed._world import World
+from hosvd.distributed._comm.communicator import Communicator
 
-DATA, ALARM = 0, 1
-PATIENCE = 0.02  # seconds for which a rank polls before it begins to nap
-NAP = 2e-4
+DATA, FAILURE = 0, 1
+POLL_SECONDS = 0.02  # seconds for which a process polls before it begins to sleep
+SLEEP_SECONDS = 2e-4
 
 
-class _Alarm(BaseException):
-    """Another rank has failed."""
+class _PeerFailed(BaseException):
+    """Another process has failed."""
 
 
 class _Interrupts:
@@ -57,61 +57,61 @@ class _Interrupts:
             self.held = held
 
 
-class MpiWorld(World):
+class MpiCommunicator(Communicator):
     """Messages are pickles with their arrays out of band, which keeps memory order and has no size limit."""
 
-    def __init__(self, comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
-        self.comm, self.interrupts = pkl5.Intracomm(comm), interrupts
-        self.rank, self.size = comm.rank, comm.size
+    def __init__(self, mpi_comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
+        self.mpi_comm, self.interrupts = pkl5.Intracomm(mpi_comm), interrupts
+        self.process, self.size = mpi_comm.rank, mpi_comm.size
         self.sent, self.received = [0] * self.size, 0
         self.sending: list[pkl5.Request] = []
 
-    def _send(self, value: Any, rank: int, tag: int) -> None:
-        self.sending.append(self.comm.isend(value, rank, tag))
-        self.sent[rank] += 1
+    def _send(self, value: Any, process: int, tag: int) -> None:
+        self.sending.append(self.mpi_comm.isend(value, process, tag))
+        self.sent[process] += 1
 
     def exchange(self, outgoing: Mapping[int, Any], sources: Collection[int]) -> Mapping[int, Any]:
         self.interrupts.held = True
-        for rank, value in outgoing.items():
-            self._send(value, rank, DATA)
+        for process, value in outgoing.items():
+            self._send(value, process, DATA)
         received: dict[int, Any] = {}
         started = time.monotonic()
         while True:
             self.interrupts.deliver()
-            for rank in sources:
-                if rank not in received and (message := self.comm.improbe(rank, DATA)) is not None:
+            for process in sources:
+                if process not in received and (message := self.mpi_comm.improbe(process, DATA)) is not None:
                     self.received += 1
-                    received[rank] = message.recv()
+                    received[process] = message.recv()
             if pkl5.Request.testall(self.sending)[0] and len(received) == len(sources):
                 self.sending.clear()
                 self.interrupts.held = False
                 self.interrupts.deliver()
                 return received
-            if self.comm.Iprobe(MPI.ANY_SOURCE, ALARM):
-                raise _Alarm
+            if self.mpi_comm.Iprobe(MPI.ANY_SOURCE, FAILURE):
+                raise _PeerFailed
             # A large message may move only while its sender polls.
-            _pause(nap=time.monotonic() - started > PATIENCE and not outgoing)
+            _pause(sleep=time.monotonic() - started > POLL_SECONDS and not outgoing)
 
-    def raise_alarm(self) -> None:
-        for rank in range(self.size):
-            if rank != self.rank:
-                self._send(None, rank, ALARM)
+    def announce_failure(self) -> None:
+        for process in range(self.size):
+            if process != self.process:
+                self._send(None, process, FAILURE)
 
     def close(self, error: BaseException | None) -> list[bytes | None]:
-        """Take in every message that is under way, so that MPI can shut down. Returns each rank's error."""
+        """Take in every message that is under way, so that MPI can shut down. Returns each process's error."""
         packed = None if error is None else _packed(error)
-        reports = MPI.Intracomm.alltoall(self.comm, [(packed, count) for count in self.sent])
+        reports = MPI.Intracomm.alltoall(self.mpi_comm, [(packed, count) for count in self.sent])
         for _ in range(sum(count for _, count in reports) - self.received):
-            self.comm.recv(source=MPI.ANY_SOURCE, tag=MPI.ANY_TAG)
+            self.mpi_comm.recv(source=MPI.ANY_SOURCE, tag=MPI.ANY_TAG)
         pkl5.Request.waitall(self.sending)
-        self.comm.Free()
+        self.mpi_comm.Free()
         return [packed for packed, _ in reports]
 
 
-def _pause(nap: bool) -> None:
-    """Let a rank that shares this core go on."""
-    if nap or not hasattr(os, "sched_yield"):
-        time.sleep(NAP if nap else 0)
+def _pause(sleep: bool) -> None:
+    """Let a process that shares this core go on."""
+    if sleep or not hasattr(os, "sched_yield"):
+        time.sleep(SLEEP_SECONDS if sleep else 0)
     else:
         os.sched_yield()
 
@@ -128,25 +128,25 @@ def _packed(error: BaseException) -> bytes:
 
 
 @contextmanager
-def mpi_world(comm: MPI.Intracomm) -> Iterator[World]:
-    """A private copy of `comm`. If the block raises on any rank, it raises on all."""
+def mpi_communicator(mpi_comm: MPI.Intracomm) -> Iterator[Communicator]:
+    """A private copy of `mpi_comm`. If the block raises on any process, it raises on all."""
     with _Interrupts() as interrupts:
-        world = MpiWorld(comm.Dup(), interrupts)
+        comm = MpiCommunicator(mpi_comm.Dup(), interrupts)
         try:
             try:
                 interrupts.held = False
-                yield world
+                yield comm
             finally:
                 interrupts.held = True
-        except _Alarm:
+        except _PeerFailed:
             pass
         except BaseException as error:
-            world.raise_alarm()
-            world.close(error)
+            comm.announce_failure()
+            comm.close(error)
             raise
-        errors = world.close(None)
-    for rank, packed in enumerate(errors):
+        errors = comm.close(None)
+    for process, packed in enumerate(errors):
         if packed is not None:
             remote = pickle.loads(packed)
-            remote.add_note(f"This error was raised on rank {rank}.")
+            remote.add_note(f"This error was raised on process {process}.")
             raise remote

@@ -1,4 +1,4 @@
-"""The messages among a cluster's nodes, as one rank sends, receives and counts them."""
+"""The messages among a cluster's nodes, as one process sends, receives and counts them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,29 +7,28 @@ from typing import Any
 import numpy as np
 
 from hosvd._runtime.typing import Array
-from hosvd.distributed._partition import Slab
-from hosvd.distributed._wiring import Wiring
-from hosvd.distributed._world import Task
+from hosvd.distributed._comm.communicator import Task
+from hosvd.distributed._consensus.plan import CommunicationPlan
 
 STAGES = ("start", "consensus", "control", "stitching", "polish")
 
 
 class _Links:
-    """This rank's part in a round: its nodes' rows of the matrix, over the nodes from which they hear."""
+    """This process's part in a round: its nodes' rows of the matrix, over the nodes from which they hear."""
 
-    def __init__(self, matrix: Any, hosts: Array, rank: int) -> None:
-        own, entries = hosts == rank, matrix.tocoo()
+    def __init__(self, matrix: Any, processes: Array, process: int) -> None:
+        own, entries = processes == process, matrix.tocoo()
         heard = np.union1d(entries.col[own[entries.row]], np.flatnonzero(own))
-        self.sources = [int(host) for host in np.unique(hosts[heard]) if host != rank]
-        self.hosts = sorted([*self.sources, rank])
+        self.sources = [int(peer) for peer in np.unique(processes[heard]) if peer != process]
+        self.processes = sorted([*self.sources, process])
         self.matrix = matrix[np.flatnonzero(own)][
-            :, heard[np.argsort(hosts[heard], kind="stable")]
+            :, heard[np.argsort(processes[heard], kind="stable")]
         ].sorted_indices()
         places = np.cumsum(own) - 1
         told = own[entries.col] & ~own[entries.row]
-        listeners, speakers = hosts[entries.row[told]], entries.col[told]
+        listeners, speakers = processes[entries.row[told]], entries.col[told]
         self.sends = {
-            int(host): places[np.unique(speakers[listeners == host])] for host in np.unique(listeners)
+            int(peer): places[np.unique(speakers[listeners == peer])] for peer in np.unique(listeners)
         }
         self.heard = np.bincount(
             places[entries.row[own[entries.row] & (entries.row != entries.col)]], minlength=own.sum()
@@ -37,29 +36,29 @@ class _Links:
 
 
 class Network:
-    """A rank gets one copy of what several of its nodes hear, but each node's message is counted.
+    """A process gets one copy of what several of its nodes hear, but each node's message is counted.
 
     `traffic` has a row of rounds, messages and bytes for each of the `STAGES`.
     """
 
-    def __init__(self, slab: Slab, wiring: Wiring, rank: int) -> None:
-        self.wiring, self.rank, self.hosts = wiring, rank, list(slab.hosts)
-        self.nodes = [node for node, host in enumerate(self.hosts) if host == rank]
-        self.is_master = self.hosts[0] == rank
-        self.is_spread = len(self.nodes) < len(self.hosts)
+    def __init__(self, processes: Sequence[int], plan: CommunicationPlan, process: int) -> None:
+        self.plan, self.process, self.processes = plan, process, list(processes)
+        self.nodes = [node for node, peer in enumerate(self.processes) if peer == process]
+        self.has_head = self.processes[0] == process
+        self.is_spread = len(self.nodes) < len(self.processes)
         self.traffic = np.zeros((len(STAGES), 3), np.int64)
         self._links: dict[int, _Links] = {}
         self._levels = [
-            [edge for edge in level if rank in (self.hosts[edge[0]], self.hosts[edge[1]])]
-            for level in wiring.levels
+            [edge for edge in level if process in (self.processes[edge[0]], self.processes[edge[1]])]
+            for level in plan.levels
         ]
 
     def count(self, stage: str, rounds: int, messages: int, size: int) -> None:
-        self.traffic[STAGES.index(stage)] += rounds * self.is_master, messages, size
+        self.traffic[STAGES.index(stage)] += rounds * self.has_head, messages, size
 
     def average(self, terms: Array, mode: int, sizes: Array, stage: str) -> Task[Array]:
         """The mean of `terms` over each node's group, up to a factor. `sizes` are their bytes without padding."""
-        rounds, slots, _ = self.wiring.averagings[mode]
+        rounds, slots, _ = self.plan.schedules[mode]
         if slots is not None:
             place = np.arange(len(terms)), slots[self.nodes]
             spread = np.zeros((len(terms), slots.max() + 1, *terms.shape[1:]), terms.dtype)
@@ -69,11 +68,13 @@ class Network:
         heard = np.zeros(len(terms), int)
         for matrix, steps in rounds:
             if id(matrix) not in self._links:
-                self._links[id(matrix)] = _Links(matrix, np.array(self.hosts), self.rank)
+                self._links[id(matrix)] = _Links(matrix, np.array(self.processes), self.process)
             links, known = self._links[id(matrix)], values
             if self.is_spread:
-                received = yield {host: values[rows] for host, rows in links.sends.items()}, links.sources
-                known = np.concatenate([values if h == self.rank else received[h] for h in links.hosts])
+                received = yield {peer: values[rows] for peer, rows in links.sends.items()}, links.sources
+                known = np.concatenate(
+                    [values if p == self.process else received[p] for p in links.processes]
+                )
             change = links.matrix @ known
             change *= steps[self.nodes, None]
             values = np.subtract(values, change, out=change)
@@ -82,24 +83,26 @@ class Network:
         terms = values.view(terms.dtype).reshape(terms.shape)
         return terms if slots is None else terms[place]
 
-    def reach(self, rows: Sequence[slice]) -> list[slice]:
+    def subtree_rows(self, rows: Sequence[slice]) -> list[slice]:
         """For each node, the run of rows that covers its own and those of all nodes below it in the tree."""
-        reach = list(rows)
-        for level in reversed(self.wiring.levels):
+        subtree_rows = list(rows)
+        for level in reversed(self.plan.levels):
             for parent, child in level:
-                pair = reach[parent], reach[child]
-                reach[parent] = slice(min(cut.start for cut in pair), max(cut.stop for cut in pair))
-        return reach
+                pair = subtree_rows[parent], subtree_rows[child]
+                subtree_rows[parent] = slice(min(cut.start for cut in pair), max(cut.stop for cut in pair))
+        return subtree_rows
 
-    def flood(
-        self, value: Array | None, stage: str, reach: Sequence[slice] | None = None
+    def broadcast(
+        self, value: Array | None, stage: str, subtree_rows: Sequence[slice] | None = None
     ) -> Task[list[Array]]:
-        """The master's `value`, for each node here: whole, or only the rows of its `reach`."""
+        """The head's `value`, for each node here: whole, or only the rows of its `subtree_rows`."""
         held: dict[int, Any] = {0: value}
 
         def send(parent: int, child: int) -> Array:
             part: Array = (
-                held[parent] if reach is None else held[parent][rows_within(reach[child], reach[parent])]
+                held[parent]
+                if subtree_rows is None
+                else held[parent][rows_within(subtree_rows[child], subtree_rows[parent])]
             )
             return part
 
@@ -109,14 +112,16 @@ class Network:
         yield from self._relay(self._levels, send, receive, stage)
         return [held[node] for node in self.nodes]
 
-    def gather(
-        self, values: Iterable[Array], stage: str, reach: Sequence[slice] | None = None
+    def reduce(
+        self, values: Iterable[Array], stage: str, subtree_rows: Sequence[slice] | None = None
     ) -> Task[Array | None]:
-        """On the master, the sum of the nodes' `values`, which it overwrites. Each has the rows of its `reach`."""
+        """On the head, the sum of the nodes' `values`, which it overwrites. Each has the rows of its `subtree_rows`."""
         held = dict(zip(self.nodes, values, strict=True))
 
         def receive(parent: int, child: int, message: Array) -> None:
-            held[parent][... if reach is None else rows_within(reach[child], reach[parent])] += message
+            held[parent][
+                ... if subtree_rows is None else rows_within(subtree_rows[child], subtree_rows[parent])
+            ] += message
 
         levels = [[(child, parent) for parent, child in level] for level in reversed(self._levels)]
         yield from self._relay(levels, lambda child, parent: held[child], receive, stage)
@@ -130,18 +135,21 @@ class Network:
         stage: str,
     ) -> Task[None]:
         """One round for each level, along its edges (sender, receiver)."""
-        hosts, messages, size = self.hosts, 0, 0
+        processes, messages, size = self.processes, 0, 0
         for level in levels:
             outgoing: dict[int, dict[tuple[int, int], Array]] = defaultdict(dict)
             for edge in level:
-                if hosts[edge[0]] == self.rank:
-                    outgoing[hosts[edge[1]]][edge] = send(*edge)
-            inbox: Mapping[int, Any] = {self.rank: outgoing.pop(self.rank, None)}
+                if processes[edge[0]] == self.process:
+                    outgoing[processes[edge[1]]][edge] = send(*edge)
+            inbox: Mapping[int, Any] = {self.process: outgoing.pop(self.process, None)}
             if self.is_spread:
-                inbox = {**(yield outgoing, {hosts[sender] for sender, _ in level} - {self.rank}), **inbox}
+                inbox = {
+                    **(yield outgoing, {processes[sender] for sender, _ in level} - {self.process}),
+                    **inbox,
+                }
             for sender, receiver in level:
-                if hosts[receiver] == self.rank:
-                    message = inbox[hosts[sender]][sender, receiver]
+                if processes[receiver] == self.process:
+                    message = inbox[processes[sender]][sender, receiver]
                     receive(receiver, sender, message)
                     messages, size = messages + 1, size + message.nbytes
         self.count(stage, len(levels), messages, size)

@@ -1,4 +1,4 @@
-"""The plan of a cluster's talk: who averages with whom in each mode, and the tree that leads to its master."""
+"""The plan of a cluster's talk: who averages with whom in each mode, and the tree that leads to its head."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,11 @@ import scipy.sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from hosvd._runtime.typing import Array, Shape
-from hosvd.distributed._consensus import Consensus
-from hosvd.distributed._graphs import adjacency, unreachable
+from hosvd.distributed._consensus.averaging import Consensus
+from hosvd.distributed._consensus.graphs import adjacency, unreachable
 
 
-class Averaging(NamedTuple):
+class ConsensusSchedule(NamedTuple):
     """One mode's consensus, in all groups of nodes at once: x <- x - steps * (matrix @ x) for each round.
 
     With `slots`, the links within groups do not suffice. The whole cluster then averages messages that have
@@ -25,17 +25,21 @@ class Averaging(NamedTuple):
     error: float
 
 
-class Wiring(NamedTuple):
-    """`levels` holds the edges (parent, child) of a spanning tree by their depth below node 0, the master."""
+class CommunicationPlan(NamedTuple):
+    """`levels` holds the edges (parent, child) of a spanning tree by their depth below node 0, the head."""
 
-    averagings: list[Averaging]
+    schedules: list[ConsensusSchedule]
     levels: list[list[tuple[int, int]]]
 
 
-def wire(
-    grid: Shape, mode: int, topology: str | Array, agree: Callable[[Array], Consensus], linked: bool
-) -> Wiring:
-    """`agree` gives a graph's consensus. `linked` is False if that takes no notice of the links."""
+def plan_communication(
+    grid: Shape,
+    mode: int,
+    topology: str | Array,
+    make_consensus: Callable[[Array], Consensus],
+    use_links: bool,
+) -> CommunicationPlan:
+    """`make_consensus` gives a graph's consensus. `use_links` is False if that takes no notice of the links."""
     count = math.prod(grid)
     links = adjacency(topology, grid) if isinstance(topology, str) else topology
     if len(links) != count:
@@ -45,17 +49,17 @@ def wire(
     known: dict[bytes, Consensus] = {}
 
     def consensus(group: Array) -> Consensus:
-        among = links[np.ix_(group, group)] if linked else np.ones((len(group),) * 2, bool)
+        among = links[np.ix_(group, group)] if use_links else np.ones((len(group),) * 2, bool)
         if (key := among.tobytes()) not in known:
-            known[key] = agree(among)
+            known[key] = make_consensus(among)
         return known[key]
 
-    everyone = np.arange(count)
-    averagings = []
+    all_nodes = np.arange(count)
+    schedules = []
     for axis, places in enumerate(np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count)):
-        groups, slots = [everyone[places == place] for place in range(places.max() + 1)], None
+        groups, slots = [all_nodes[places == place] for place in range(places.max() + 1)], None
         broken = [
-            group for group in groups if linked and unreachable(links[np.ix_(group, group)]) is not None
+            group for group in groups if use_links and unreachable(links[np.ix_(group, group)]) is not None
         ]
         if broken and not isinstance(topology, str):
             raise ValueError(
@@ -63,22 +67,24 @@ def wire(
                 "but in topology they are not connected: link them"
             )
         if broken:
-            groups, slots = [everyone], places
-        agreements = [consensus(group) for group in groups]
-        averagings.append(Averaging(_rounds(groups, agreements), slots, max(c.error for c in agreements)))
-    return Wiring(averagings, _levels(links))
+            groups, slots = [all_nodes], places
+        protocols = [consensus(group) for group in groups]
+        schedules.append(
+            ConsensusSchedule(_rounds(groups, protocols), slots, max(c.error for c in protocols))
+        )
+    return CommunicationPlan(schedules, _levels(links))
 
 
-def _rounds(groups: list[Array], agreements: list[Consensus]) -> list[tuple[scipy.sparse.csr_array, Array]]:
+def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[tuple[scipy.sparse.csr_array, Array]]:
     """Rounds that repeat share their objects. A group that needs fewer rounds sits out the last ones."""
     places = np.argsort(np.concatenate(groups))
     sizes = [len(group) for group in groups]
     idle = [(scipy.sparse.csr_array((size, size)), 0.0) for size in sizes]
     matrices, steps = {}, {}
     rounds = []
-    for index in range(max(consensus.rounds for consensus in agreements)):
+    for index in range(max(consensus.rounds for consensus in protocols)):
         parts = [
-            c._schedule[index] if index < c.rounds else rest for c, rest in zip(agreements, idle, strict=True)
+            c._schedule[index] if index < c.rounds else rest for c, rest in zip(protocols, idle, strict=True)
         ]
         blocks, sizes_of_steps = zip(*parts, strict=True)
         if (key := tuple(map(id, blocks))) not in matrices:

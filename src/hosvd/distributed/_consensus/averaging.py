@@ -13,7 +13,7 @@ from hosvd._operands.convert import as_array
 from hosvd._runtime.options import check_choice, check_count, check_number
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
-from hosvd.distributed._graphs import check_adjacency
+from hosvd.distributed._consensus.graphs import check_adjacency
 
 Method: TypeAlias = Literal["finite-time", "metropolis", "best-constant", "all-reduce"]
 
@@ -47,7 +47,7 @@ def check_protocol(method: object, rounds: object, tol: object, names: tuple[str
 
 
 class Consensus:
-    """Averaging on a connected graph, in rounds in which each node hears only from its neighbours.
+    """ConsensusSchedule on a connected graph, in rounds in which each node hears only from its neighbours.
 
     Args:
         adjacency: A symmetric matrix, dense or sparse, that is positive where two nodes are linked. The

@@ -11,8 +11,8 @@ import numpy as np
 
 from hosvd._operands.blocked.regions import Region, even_cuts, volume
 from hosvd._runtime.typing import Shape
-from hosvd.distributed._graphs import MOST_NODES, check_grid
-from hosvd.distributed._layout import Layout
+from hosvd.distributed._consensus.graphs import MOST_NODES, check_grid
+from hosvd.distributed._sharding.distribution import Distribution
 
 Grids: TypeAlias = Shape | tuple[Shape, ...]
 
@@ -29,7 +29,7 @@ class Slab:
     mode: int
     cuts: tuple[Sequence[slice], ...]  # for each mode; that of the slabs has one
     owned: slice
-    hosts: Sequence[int]  # the rank of each node
+    processes: Sequence[int]  # the process that runs each node
 
     @property
     def rows(self) -> slice:
@@ -45,12 +45,14 @@ class Slab:
         return list(itertools.product(*self.cuts[: self.mode], rows, *self.cuts[self.mode + 1 :]))
 
 
-def layout_of(slabs: Sequence[Slab], shape: Shape, ranks: int, *, owned: bool = False) -> Layout:
-    regions: list[list[Region]] = [[] for _ in range(ranks)]
+def node_distribution(
+    slabs: Sequence[Slab], shape: Shape, process_count: int, *, owned: bool = False
+) -> Distribution:
+    regions: list[list[Region]] = [[] for _ in range(process_count)]
     for slab in slabs:
-        for host, region in zip(slab.hosts, slab.regions(owned=owned), strict=True):
-            regions[host].append(region)
-    return Layout(regions, shape)
+        for process, region in zip(slab.processes, slab.regions(owned=owned), strict=True):
+            regions[process].append(region)
+    return Distribution(regions, shape)
 
 
 def freeze_grid(grid: Any, clusters: int | None) -> Grids:
@@ -63,15 +65,21 @@ def freeze_grid(grid: Any, clusters: int | None) -> Grids:
 
 
 def partition(
-    shape: Shape, mode: int, rank: int, ranks: int, clusters: int | None, overlap: int | None, grid: Any
+    shape: Shape,
+    mode: int,
+    rank: int,
+    process_count: int,
+    clusters: int | None,
+    overlap: int | None,
+    grid: Any,
 ) -> list[Slab]:
-    """The slabs for a model of this `rank` on so many `ranks`. Options that are None are chosen."""
+    """The slabs for a model of this `rank` on so many `process_count`. Options that are None are chosen."""
     length, others = shape[mode], shape[:mode] + shape[mode + 1 :]
     if grid and isinstance(grid[0], tuple):
         clusters, grids = len(grid), list(grid)
     else:
-        clusters = clusters or _default_clusters(length - (overlap or 0), others, rank, ranks, grid)
-        grids = [grid or _default_grid(others, clusters, ranks)] * min(clusters, length)
+        clusters = clusters or _default_clusters(length - (overlap or 0), others, rank, process_count, grid)
+        grids = [grid or _default_grid(others, clusters, process_count)] * min(clusters, length)
     if overlap is None or clusters == 1:
         overlap = (
             max(0, min(rank, max(1, length // (4 * clusters)), length - clusters)) if clusters > 1 else 0
@@ -89,26 +97,32 @@ def partition(
         _check_fits(counts, others, mode)
         cuts = [even_cuts(size, count) for size, count in zip(others, counts, strict=True)]
         all_cuts.append((*cuts[:mode], [slice(start, stop)], *cuts[mode:]))
-    hosts = iter(_hosts([volume(block) for cuts in all_cuts for block in itertools.product(*cuts)], ranks))
+    processes = iter(
+        _assign_processes(
+            [volume(block) for cuts in all_cuts for block in itertools.product(*cuts)], process_count
+        )
+    )
     return [
-        Slab(mode, cuts, slice(*owned), list(itertools.islice(hosts, math.prod(map(len, cuts)))))
+        Slab(mode, cuts, slice(*owned), list(itertools.islice(processes, math.prod(map(len, cuts)))))
         for cuts, owned in zip(all_cuts, itertools.pairwise(borders), strict=True)
     ]
 
 
-def adopted(layout: Layout, mode: int) -> list[Slab] | None:
-    """Slabs whose blocks are the pieces that the ranks hold, so that none moves, if those form grids."""
+def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
+    """Slabs whose blocks are the pieces that the process_count hold, so that none moves, if those form grids."""
     by_slab = defaultdict(list)
-    for host, regions in enumerate(layout.regions):
+    for process, regions in enumerate(distribution.regions):
         for region in regions:
-            by_slab[region[mode].start, region[mode].stop].append(([(c.start, c.stop) for c in region], host))
+            by_slab[region[mode].start, region[mode].stop].append(
+                ([(c.start, c.stop) for c in region], process)
+            )
     slabs = []
     for rows, nodes in sorted(by_slab.items()):
-        corners, hosts = zip(*sorted(nodes), strict=True)
+        corners, processes = zip(*sorted(nodes), strict=True)
         cuts = tuple([slice(*ends) for ends in sorted(set(column))] for column in zip(*corners, strict=True))
-        slab = Slab(mode, cuts, slice(*rows), hosts)
-        entries = math.prod(layout.shape) // layout.shape[mode] * (rows[1] - rows[0])
-        if math.prod(slab.grid) != len(hosts) or sum(map(volume, slab.regions())) != entries:
+        slab = Slab(mode, cuts, slice(*rows), processes)
+        entries = math.prod(distribution.shape) // distribution.shape[mode] * (rows[1] - rows[0])
+        if math.prod(slab.grid) != len(processes) or sum(map(volume, slab.regions())) != entries:
             return None
         slabs.append(slab)
     return slabs
@@ -127,18 +141,22 @@ def _check_fits(grid: Shape, sizes: Shape, mode: int) -> None:
             )
 
 
-def _default_clusters(length: int, others: Shape, rank: int, ranks: int, grid: Shape | None) -> int:
+def _default_clusters(length: int, others: Shape, rank: int, process_count: int, grid: Shape | None) -> int:
     most = max(1, length // (2 * rank))
     if grid:
-        return min(most, max(1, ranks // math.prod(grid)))
-    choices = [count for count in range(1, min(most, ranks) + 1) if ranks % count == 0]
+        return min(most, max(1, process_count // math.prod(grid)))
+    choices = [count for count in range(1, min(most, process_count) + 1) if process_count % count == 0]
     nodes = min(DEFAULT_NODES, math.prod(others) // (ENTRIES_PER_COMPONENT * rank))
-    return next((count for count in choices if ranks // count <= nodes), choices[-1])
+    return next((count for count in choices if process_count // count <= nodes), choices[-1])
 
 
-def _default_grid(sizes: Shape, clusters: int, ranks: int) -> Shape:
-    """As few nodes as share out evenly among the ranks, in blocks as near to cubes as their number allows."""
-    nodes = 1 if clusters >= 4 * ranks else min(ranks // math.gcd(ranks, clusters), MOST_NODES)
+def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
+    """As few nodes as share out evenly among the process_count, in blocks as near to cubes as their number allows."""
+    nodes = (
+        1
+        if clusters >= 4 * process_count
+        else min(process_count // math.gcd(process_count, clusters), MOST_NODES)
+    )
     primes: list[int] = []
     for divisor in range(2, nodes + 1):
         while nodes % divisor == 0:
@@ -150,10 +168,10 @@ def _default_grid(sizes: Shape, clusters: int, ranks: int) -> Shape:
     return tuple(grid)
 
 
-def _hosts(entries: Sequence[int], ranks: int) -> list[int]:
-    """Runs of nodes with about equal entries. Two ranks then share at most one cluster."""
-    if len(entries) <= ranks:
+def _assign_processes(entries: Sequence[int], process_count: int) -> list[int]:
+    """Runs of nodes with about equal entries. Two process_count then share at most one cluster."""
+    if len(entries) <= process_count:
         return list(range(len(entries)))
     middles = np.cumsum(entries) - np.array(entries) / 2
-    hosts: list[int] = (middles * (ranks / sum(entries))).astype(int).tolist()
-    return hosts
+    processes: list[int] = (middles * (process_count / sum(entries))).astype(int).tolist()
+    return processes

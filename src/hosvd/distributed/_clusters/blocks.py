@@ -24,7 +24,7 @@ from hosvd._runtime.typing import Array, Shape
 SMALL_BLOCK = 1 << 14  # entries up to which threads take a node each, instead of sharing one
 
 
-class Blocks(Protocol):
+class NodeBlocks(Protocol):
     @property
     def squared_norms(self) -> Array:
         """Each block's squared norm."""
@@ -39,7 +39,7 @@ class Blocks(Protocol):
         """Each node's squared distance. `after_sweep` says that only the last mode changed since its terms."""
 
 
-def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> Blocks:
+def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> NodeBlocks:
     return (SmallBlocks if math.prod(padded) <= SMALL_BLOCK else LargeBlocks)(arrays, padded, scale)
 
 

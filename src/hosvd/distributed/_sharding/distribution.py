@@ -1,4 +1,4 @@
-"""Which rank holds which regions of a tensor, and moving entries from one such layout to another."""
+"""Which process holds which regions of a tensor, and moving entries from one such distribution to another."""
 
 import itertools
 from collections import defaultdict
@@ -9,24 +9,24 @@ import numpy as np
 from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
 from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import DType, Shape
-from hosvd.distributed._world import World
+from hosvd.distributed._comm.communicator import Communicator
 
 MESSAGE_BYTES = 8 << 20
 
 
-class Layout:
-    """A list of regions for each rank. `chunks` are the units in which they are best read."""
+class Distribution:
+    """A list of regions for each process. `chunks` are the units in which they are best read."""
 
     def __init__(
         self, regions: Sequence[Sequence[Region]], shape: Shape, chunks: Shape | None = None
     ) -> None:
         self.regions, self.shape, self.chunks = regions, shape, chunks or (1,) * len(shape)
-        self._places = [(rank, index) for rank, own in enumerate(regions) for index in range(len(own))]
+        self._places = [(process, index) for process, own in enumerate(regions) for index in range(len(own))]
         corners = [[(cut.start, cut.stop) for cut in region] for own in regions for region in own]
         self._starts, self._stops = np.array(corners, int).reshape(-1, len(shape), 2).transpose(2, 0, 1)
 
     def overlaps(self, region: Region) -> Iterator[tuple[int, int, Region]]:
-        """For each region that meets this one: its rank, its place in that rank's list, and the common part."""
+        """For each region that meets this one: its process, its place in that process's list, and the common part."""
         starts = np.maximum(self._starts, [cut.start for cut in region])
         stops = np.minimum(self._stops, [cut.stop for cut in region])
         for found in np.flatnonzero((starts < stops).all(1)):
@@ -36,22 +36,24 @@ class Layout:
         """Whether every region holds these modes whole."""
         return bool(((self._stops - self._starts) == self.shape)[:, modes].all())
 
-    def collect(self, world: World, held: Sequence[Tile], wanted: "Layout", dtype: DType) -> list[Tile]:
-        """This rank's regions of `wanted`, given its own of this layout. All ranks call it together."""
-        # By peer, in the order of (held, wanted) on both sides: the place of this rank's tile, and the part.
+    def redistribute(
+        self, comm: Communicator, held: Sequence[Tile], wanted: "Distribution", dtype: DType
+    ) -> list[Tile]:
+        """This process's regions of `wanted`, given its own of this distribution. All processes call it together."""
+        # By peer, in the order of (held, wanted) on both sides: the place of this process's tile, and the part.
         sends, receives = defaultdict(list), defaultdict(list)
         for own, tile in enumerate(held):
-            for rank, other, part in wanted.overlaps(tile.region):
-                sends[rank].append((own, other, part))
+            for process, other, part in wanted.overlaps(tile.region):
+                sends[process].append((own, other, part))
         tiles = []
-        for own, region in enumerate(wanted.regions[world.rank]):
+        for own, region in enumerate(wanted.regions[comm.process]):
             parts = list(self.overlaps(region))
-            if len(parts) == 1 and parts[0][0] == world.rank:
+            if len(parts) == 1 and parts[0][0] == comm.process:
                 tiles.append(held[parts[0][1]].part(region))
                 continue
             tiles.append(Tile(np.empty(extent(region), dtype), region, region, dtype))
-            for rank, other, part in parts:
-                receives[rank].append((other, own, part))
+            for process, other, part in parts:
+                receives[process].append((other, own, part))
 
         def pieces(parts: list[tuple[int, int, Region]]) -> Iterator[tuple[int, int, Region]]:
             for source, target, part in sorted(parts, key=lambda item: item[:2]):
@@ -59,14 +61,14 @@ class Layout:
                 for piece in cover(part, block_shape(extent(part), (), limit, self.chunks, order)):
                     yield source, target, piece
 
-        for source, target, piece in pieces(receives[world.rank]):
+        for source, target, piece in pieces(receives[comm.process]):
             tiles[target].data[within(piece, tiles[target].frame)] = held[source].read(piece)
             held[source].release()
-        for shift in range(1, world.size):
-            to, origin = (world.rank + shift) % world.size, (world.rank - shift) % world.size
+        for shift in range(1, comm.size):
+            to, origin = (comm.process + shift) % comm.size, (comm.process - shift) % comm.size
             for send, receive in itertools.zip_longest(pieces(sends[to]), pieces(receives[origin])):
                 outgoing = {to: np.ascontiguousarray(held[send[0]].read(send[2]))} if send else {}
-                received = world.exchange(outgoing, [origin] if receive else ())
+                received = comm.exchange(outgoing, [origin] if receive else ())
                 if send:
                     held[send[0]].release()
                 if receive:

@@ -12,14 +12,14 @@ from scipy.optimize import linear_sum_assignment
 
 from hosvd._cp.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
-from hosvd.distributed._network import rows_within
+from hosvd.distributed._consensus.network import rows_within
 
 MOST_ATOMS = 600  # among which the reference is chosen
 MOST_PASSES = 4
 TRIES = 4  # sets of atoms to improve, where the clusters began apart
 OVERLAP_SAY = 0.1  # the share of a match's score that rests on the slices that two slabs share
 LEAST_SINE = 1e-2  # a slab shorter than the rank has dependent columns, yet may identify them
-SEVERITIES = (1, 1e2, 1e4, 1e8)  # how much disagreement counts; the evidence picks one
+SEVERITIES = (1, 1e2, 1e4, 1e8)  # how much disagreement counts; the sample picks one
 ROUNDING = 1e-14
 
 
@@ -52,15 +52,15 @@ class Average(NamedTuple):
     gaps: Array
 
 
-class Evidence:
+class ModelSample:
     """The models of some clusters, spread along the mode. They stand in for the data in judging atoms."""
 
     def __init__(self, estimates: Sequence[Estimate]) -> None:
         count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
         runs = np.array_split(np.arange(len(estimates)), count)
-        sample = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
-        self.atoms = _joined([estimate.shared for estimate in sample])
-        self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in sample))
+        chosen = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
+        self.atoms = _joined([estimate.shared for estimate in chosen])
+        self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in chosen))
 
     def overlaps(self, atoms: list[Array]) -> Array:
         """Each atom's inner products with the models' slices, in an orthonormal basis of those."""
@@ -83,9 +83,9 @@ def _inverse(cosines: Array) -> Array:
 
 def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> Average:
     """The weighted average of the shared factors. Those of a common `start` may serve as the reference."""
-    evidence = Evidence(estimates)
-    pool = _joined([evidence.atoms, start]) if start else evidence.atoms
-    reference = choose_reference(evidence, pool, estimates[0].own.shape[1], 1 if start else TRIES)
+    sample = ModelSample(estimates)
+    pool = _joined([sample.atoms, start]) if start else sample.atoms
+    reference = choose_reference(sample, pool, estimates[0].own.shape[1], 1 if start else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
@@ -102,7 +102,7 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
         return with_unit_columns(means, means[0].dtype).factors, weights
 
     trials = [weighted(severity) for severity in SEVERITIES]
-    scores = np.array([evidence.captured(shared) for shared, _ in trials])
+    scores = np.array([sample.captured(shared) for shared, _ in trials])
     shared, weights = trials[int(np.argmax(scores >= scores.max() * (1 - ROUNDING)))]
     return Average(shared, aligned, weights, _gaps(aligned, shared))
 
@@ -124,12 +124,12 @@ def _gaps(estimates: Sequence[Estimate], shared: list[Array]) -> Array:
     return gaps
 
 
-def choose_reference(evidence: Evidence, pool: list[Array], rank: int, tries: int) -> list[Array]:
+def choose_reference(sample: ModelSample, pool: list[Array], rank: int, tries: int) -> list[Array]:
     """The atoms of the `pool` that capture the most: its best few sets of `rank`, improved one atom at a time.
 
     No single cluster need have them all: each may have stalled, or lack a source that is silent in its slab.
     """
-    cosines, overlaps = congruences(pool, pool), evidence.overlaps(pool)
+    cosines, overlaps = congruences(pool, pool), sample.overlaps(pool)
 
     def captured(atoms: list[int]) -> float:
         return float(np.vdot(overlaps[atoms], _inverse(cosines[np.ix_(atoms, atoms)]) @ overlaps[atoms]).real)

@@ -1,0 +1,253 @@
+"""The central unit: it starts the clusters, stitches and repairs their models, and runs the polish."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hosvd._cp.als import ALS
+from hosvd._cp.components import Components, congruences, with_unit_columns
+from hosvd._cp.constraints import Constraints
+from hosvd._cp.cpd import CPD
+from hosvd._cp.race import race
+from hosvd._cp.starts import random_start
+from hosvd._runtime.convergence import Monitor
+from hosvd._runtime.options import make_generator
+from hosvd._runtime.typing import Array
+from hosvd.distributed._clusters import stitching
+from hosvd.distributed._clusters.cluster import Cluster, SweepOptions, SweepStatus
+from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads
+from hosvd.distributed._clusters.operand import NetworkOperand
+from hosvd.distributed._clusters.partition import Slab
+from hosvd.distributed._clusters.stitching import Average, Estimate
+from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._consensus.averaging import EXACT
+from hosvd.distributed._consensus.network import STAGES
+from hosvd.distributed._consensus.plan import CommunicationPlan
+from hosvd.distributed._model import ClusterReport, DistributedCP, Report
+
+if TYPE_CHECKING:
+    from hosvd.distributed._cpd import DistributedCPD
+
+# The constants below are round numbers that were never tuned.
+
+# The finest `tol` of the clusters when a polish follows. Lower costs consensus sweeps whose accuracy the
+# polish would reach anyway; higher leaves more sweeps to the polish.
+TOL_BEFORE_POLISH = 1e-4
+# With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
+# times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
+RESTARTS = 3
+RESTART_GAIN = 0.01
+# A cluster has stalled if its error is this many times what the averaged factors reach on its slab. Nearer
+# to 1, clusters that merely stopped a little early would be reported too.
+STALLED_RATIO = 1.01
+# The squared sine (about 8 degrees) beyond which a cluster's component is not the averaged one. Lower takes
+# noise for a wrong component; higher lets wrong components into the stitched model.
+DIFFERENT_COMPONENT = 0.02
+# The congruence above which the components of two models count as the same. Higher costs two more passes
+# over the data, to compare their errors; lower may polish the worse model.
+SAME_MINIMUM = 0.95
+
+
+class CentralUnit:
+    """One distributed CP fit, as the root process runs it. It reaches the nodes only through `pool`.
+
+    The polish is ordinary ALS on the whole tensor, from the stitched model, with the nodes computing the
+    MTTKRPs.
+    """
+
+    def __init__(
+        self,
+        solver: "DistributedCPD",
+        pool: WorkerPool[LocalNodes],
+        slabs: Sequence[Slab],
+        plans: Sequence[CommunicationPlan],
+    ) -> None:
+        self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
+        self.operand = NetworkOperand.over(pool, slabs)
+        self.mode = slabs[0].mode
+        self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
+        # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
+        self.is_plain_als = len(slabs) == 1 and all(each.error <= EXACT for each in plans[0].schedules)
+        self.polishes = solver.polish and not self.is_plain_als
+        tol = max(solver.tol, TOL_BEFORE_POLISH) if self.polishes and solver.tol else solver.tol
+        self.options = SweepOptions(solver.max_iter, tol, solver.method == "auto")
+        self.errors: list[list[float]] = [[] for _ in slabs]
+        self.converged = [False] * len(slabs)
+        self.repairs: list[str | None] = [None] * len(slabs)
+        self.weights = np.ones(len(slabs))
+        self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
+
+    def fit(self) -> tuple[DistributedCP, bool]:
+        """Return the model, and whether a callback stopped the fit."""
+        operand = self.operand
+        start = self._start()
+        monitor = self._monitor(0, final=not self.polishes)
+        self._sweep(range(len(self.slabs)), monitor)
+        fit = self._stitch(start, restart=not monitor.cancelled)
+        monitor.converged = self._clusters_converged()
+        als = ALS(operand)
+        if self.polishes:
+            operand.activate("polish")
+            fit = self._polish_start(als, fit, start)
+            steps = als.accelerated_steps(fit, self.solver.tol) if self.options.momentum else als.steps(fit)
+            monitor = self._monitor(self.solver.tol, final=True)
+            for _ in monitor:
+                fit, error = next(steps)
+                monitor.record(error)
+        # The last error is recomputed from the data if it is only a mean over the clusters, or if it came
+        # from a difference of squared norms in which most digits cancelled.
+        if not (self.polishes or self.is_plain_als) or als.has_few_digits(monitor.history[-1]):
+            operand.activate("polish" if self.polishes else "stitching")
+            monitor.history[-1] = operand.relative(als.distance(fit))
+        weights, factors = self._unconstrained().finish(fit, self.solver.rank)
+        model = DistributedCP(
+            operand.unscale(weights).astype(factors[0].real.dtype),
+            tuple(factors),
+            relative_error=monitor.history[-1],
+            converged=monitor.converged,
+            history=np.array(monitor.history),
+            report=self._report(),
+        )
+        return model, monitor.cancelled
+
+    def _clusters_converged(self) -> bool:
+        """Whether the stitched model counts as converged.
+
+        It does if every cluster that did not converge had its rows replaced, and if such clusters together
+        have less than half of the weight in the averages of the shared factors.
+        """
+        unfinished = [index for index, done in enumerate(self.converged) if not done]
+        return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
+
+    def _unconstrained(self) -> Constraints:
+        return Constraints.resolve(self.operand, self.solver.rank, False, (), None)
+
+    def _monitor(self, tol: float, *, final: bool) -> Monitor:
+        """A monitor for one stage. Only the `final` stage calls the user's callback."""
+
+        def call_back(iteration: int, error: float) -> bool:
+            return any(self.pool.map_reduce(LocalNodes.call_back, iteration, error))
+
+        name = "DistributedCPD" if final else "clusters"
+        return Monitor(name, self.solver.max_iter, tol, self.operand.dtype, call_back if final else None)
+
+    def _start(self) -> Components | None:
+        """Send the clusters their starting factors. Return the start if all share one, and None otherwise."""
+        solver, operand = self.solver, self.operand
+        start = None
+        if not (solver.method == "als" and solver.init == "random"):
+            operand.activate("start")
+            central = CPD(solver.rank, method=solver.method, init=solver.init, rng=solver.rng)
+            start, *other_starts = central._starts(operand, self._unconstrained())
+            if other_starts:
+                runs = [ALS(operand).accelerated_steps(each, solver.tol) for each in (start, *other_starts)]
+                start = next(race(runs, operand.epsilon, solver.max_iter))[0]
+        self.pool.map_reduce(LocalNodes.prepare, operand.scale, False)
+        rng = make_generator(solver.rng)
+        # A common start goes to all clusters at once. Without one, each cluster gets a random start.
+        for chosen in [None] if start else [[index] for index in range(len(self.slabs))]:
+            weights, factors = start or random_start(operand, solver.rank, rng, ())
+            given = dict(enumerate(factors)) | {self.mode: factors[self.mode] * weights}
+            ask_heads(self.pool, Cluster.begin, given, self.options, "start", of=chosen)
+        return start
+
+    def _sweep(self, running: Collection[int], monitor: Monitor) -> None:
+        """Run sweeps in the `running` clusters until each one's head has stopped it, or `monitor` stops all."""
+        for _ in monitor:
+            answers: dict[int, SweepStatus] = ask_heads(self.pool, Cluster.sweep, of=running)
+            for index, status in answers.items():
+                self.errors[index].append(status.error)
+                self.converged[index] = status.converged
+            monitor.record(float(np.sqrt(np.mean([errors[-1] ** 2 for errors in self.errors]))))
+            running = {index for index, status in answers.items() if not status.stopped}
+            if not running:
+                return
+
+    def _estimates(self) -> list[Estimate]:
+        """Fetch every cluster's current model."""
+        found = ask_heads(self.pool, Cluster.estimate, range(len(self.operand.shape)))
+        return [
+            Estimate.of(found[i], self.mode, slab.rows, self.errors[i][-1])
+            for i, slab in enumerate(self.slabs)
+        ]
+
+    def _stitch(self, start: Components | None, *, restart: bool) -> Components:
+        """Join the clusters' models into one model of the whole tensor.
+
+        The shared factors are averaged, and each cluster solves for its rows of the slab mode's factor with
+        those averages held fixed. That solution replaces the cluster's own rows if it needs repair. With
+        `restart`, such clusters may then run again from the averages, and the best model seen is returned.
+        """
+        if len(self.slabs) == 1:
+            shared, own, _, _ = self._estimates()[0]
+            return self._components(shared, own)
+        common = None if start is None else [start.factors[mode] for mode in self.shared_modes]
+        # With method="auto" the start came from the whole tensor, so a restart has nothing better to offer.
+        restarts = RESTARTS if restart and self.solver.method == "als" and self.solver.tol else 0
+        best = np.inf
+        while True:
+            average = stitching.average(self._estimates(), common)
+            given = dict(zip(self.shared_modes, average.shared, strict=True))
+            refits = ask_heads(self.pool, Cluster.refit, given)
+            reasons = {index: self._repair_reason(average, index, *refit) for index, refit in refits.items()}
+            reasons = {index: reason for index, reason in reasons.items() if reason}
+            for index, reason in reasons.items():
+                self.repairs[index] = self.repairs[index] or reason
+            reached = float(np.linalg.norm([error for _, error in refits.values()]))
+            gain, best = 1 - reached / best, min(best, reached) or 1e-300
+            if reached <= best:
+                parts = [
+                    refits[i][0] if i in reasons else each.own for i, each in enumerate(average.estimates)
+                ]
+                fit = self._components(average.shared, stitching.merge(parts, [s.rows for s in self.slabs]))
+                self.weights, self.refitted = average.weights.mean(1), set(reasons)
+            if not (reasons and restarts and gain > RESTART_GAIN):
+                return fit
+            restarts, common = restarts - 1, average.shared
+            ask_heads(self.pool, Cluster.begin, given, self.options, "stitching", of=set(reasons))
+            self._sweep(set(reasons), self._monitor(0, final=False))
+
+    def _repair_reason(self, average: Average, index: int, refit: Array, error: float) -> str | None:
+        """Why a cluster needs repair, as in `ClusterReport.repair`, or None if it does not.
+
+        `refit` is the least-squares factor of its slab for the averaged shared factors, and `error` is the
+        relative error of that model on the slab.
+        """
+        estimate, rounding = average.estimates[index], self.operand.epsilon**0.5
+        if estimate.error > STALLED_RATIO * error + rounding:
+            return "stalled"
+        # Noise of relative size `error` explains a difference between the two factors of about that size.
+        moved = np.linalg.norm(estimate.own - refit) > (error / 2 + rounding) * np.linalg.norm(refit)
+        return "unidentified" if moved or average.gaps[index].max() > DIFFERENT_COMPONENT else None
+
+    def _components(self, shared: list[Array], own: Array) -> Components:
+        return with_unit_columns([*shared[: self.mode], own, *shared[self.mode :]], self.operand.dtype)
+
+    def _polish_start(self, als: ALS, stitched: Components, start: Components | None) -> Components:
+        """The stitched model, or the common start if that has other components and a lower error.
+
+        Each cluster fits only its own slab, which can lead it away from the best model of the whole tensor.
+        """
+        if start is None or np.abs(congruences(start.factors, stitched.factors)).max(1).min() > SAME_MINIMUM:
+            return stitched
+        return min(stitched, start, key=als.distance)
+
+    def _report(self) -> Report:
+        traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)
+        for index, counts in self.pool.map_reduce(LocalNodes.traffic):
+            traffic[index] += counts
+        clusters = tuple(
+            ClusterReport(
+                range(slab.rows.start, slab.rows.stop),
+                slab.grid,
+                np.square(self.errors[index]),
+                bool(self.converged[index]),
+                float(self.weights[index]),
+                self.repairs[index],
+                dict(zip(STAGES, traffic[index], strict=True)),
+            )
+            for index, slab in enumerate(self.slabs)
+        )
+        by_mode = zip(*(plan.schedules for plan in self.plans), strict=True)
+        return Report(self.mode, tuple(max(len(each.rounds) for each in mode) for mode in by_mode), clusters)

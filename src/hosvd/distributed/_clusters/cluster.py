@@ -1,0 +1,245 @@
+"""Consensus ALS in one cluster, for those of its nodes that run in this process.
+
+Each node keeps its own copy of the factor rows that its block touches. Copies differ in their last bits even
+after exact consensus, so nodes that each tested for convergence could disagree and hang the job. Instead,
+whatever a decision needs is reduced to the cluster head, which broadcasts what it has decided.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._model.momentum import momentum_after
+from hosvd._operands.blocked.regions import extent, within
+from hosvd._runtime.convergence import Monitor
+from hosvd._runtime.typing import Array
+from hosvd.distributed._clusters.blocks import NodeBlocks, blocks_for
+from hosvd.distributed._clusters.partition import Slab
+from hosvd.distributed._comm.communicator import Task
+from hosvd.distributed._consensus.network import Network, rows_within
+
+CONTINUE, REDO, STOP = range(3)  # what a cluster head can decide after a sweep
+
+# Columns of the shared factors are normalised once a length is off from 1 by this factor. Normalising
+# discards the nodes' cached contractions, so it is not done in every sweep. A round number, never tuned.
+LENGTH_DRIFT = 16
+
+
+class SweepOptions(NamedTuple):
+    """When a cluster head stops its cluster, and whether it lets the nodes use momentum."""
+
+    max_iter: int
+    tol: float
+    momentum: bool
+
+
+class SweepStatus(NamedTuple):
+    """What a cluster head tells the central unit after a sweep. `error` is relative to the slab's norm."""
+
+    error: float
+    converged: bool
+    stopped: bool
+
+
+class ClusterHead:
+    """The stopping and momentum rules of one cluster. `squared_norm` is that of its slab."""
+
+    def __init__(self, options: SweepOptions, squared_norm: float, dtype: np.dtype[np.generic]) -> None:
+        self.options, self.squared_norm = options, squared_norm
+        self.monitor = Monitor("cluster", options.max_iter, options.tol, dtype)
+        self.streak = 0  # sweeps since the momentum was last reset
+
+    def relative(self, distance: float) -> float:
+        return math.sqrt(max(distance, 0) / self.squared_norm) if self.squared_norm else 0.0
+
+    def judge(self, distance: float) -> tuple[int, float]:
+        """Given a sweep's squared distance, return the next action and the momentum for the next sweep.
+
+        As in a central fit, a sweep with momentum that gains too little is redone without momentum.
+        """
+        error, history = self.relative(distance), self.monitor.history
+        if self.streak and not history[-1] - error > self.options.tol * error:
+            self.streak = 0
+            return REDO, 0.0
+        self.monitor.record(error)
+        self.streak += self.options.momentum
+        stop = self.monitor.converged or len(history) == self.options.max_iter or not math.isfinite(distance)
+        return STOP if stop else CONTINUE, momentum_after(self.streak)
+
+
+class Cluster:
+    """This process's nodes of one cluster: their blocks (`arrays`) and their rows of the factors.
+
+    Methods that return a `Task` are collective: every process with a node in the cluster runs them together.
+    Only the cluster head's arguments are used, and only its process gets a result. `stage` names the entry of
+    the traffic report under which the messages are counted.
+
+    `factors[mode]` has the shape (local nodes, padded rows, rank), as `NodeBlocks` takes it.
+    """
+
+    def __init__(self, slab: Slab, network: Network, arrays: Sequence[Array]) -> None:
+        self.slab, self.network, self.arrays = slab, network, arrays
+        self.factors: list[Array] = []
+        self.stopped = True
+        self.head: ClusterHead | None = None
+
+    def prepare(self, scale: float, owned: bool) -> None:
+        """Set the nodes to work on their whole blocks or, if `owned`, on the slices that the cluster owns.
+
+        The data is multiplied by `scale`, and the nodes' factors are discarded.
+        """
+        full, regions = self.slab.regions(), self.slab.regions(owned=owned)
+        nodes = self.network.nodes
+        # Both are indexed [mode][node], over all of the cluster's nodes.
+        self.rows = [[region[mode] for region in regions] for mode in range(len(full[0]))]
+        self.subtree_rows = [self.network.subtree_rows(rows) for rows in self.rows]
+        self.padded = tuple(map(max, zip(*map(extent, regions), strict=True)))
+        self.sizes = np.array([extent(regions[node]) for node in nodes]).T  # [mode, local node]
+        arrays = [array[within(regions[n], full[n])] for n, array in zip(nodes, self.arrays, strict=True)]
+        self.blocks: NodeBlocks = blocks_for(arrays, self.padded, scale)
+        self.factors = [np.empty(0)] * len(self.padded)
+
+    def receive(self, factors: Mapping[int, Array], stage: str) -> Task[None]:
+        """Send each node its rows of `factors`, which maps modes to factors of the whole tensor."""
+        for mode, factor in factors.items():
+            subtree_rows, rows = self.subtree_rows[mode], self.rows[mode]
+            own = factor[subtree_rows[0]]
+            self._count_with_central_unit(stage, own)
+            parts = yield from self.network.broadcast(own, stage, subtree_rows)
+            stack = np.zeros((len(parts), self.padded[mode], own.shape[1]), np.result_type(own, float))
+            for place, (node, part) in enumerate(zip(self.network.nodes, parts, strict=True)):
+                stack[place, : self.sizes[mode, place]] = part[rows_within(rows[node], subtree_rows[node])]
+            self.factors[mode] = stack
+
+    def begin(self, factors: Mapping[int, Array], options: SweepOptions, stage: str) -> Task[None]:
+        """Start ALS from `factors`. If the slab mode's factor is not among them, it is solved for."""
+        yield from self.receive(factors, stage)
+        if self.slab.mode not in factors:
+            yield from self.solve_slab_factor(stage)
+        squared_norm = yield from self.network.reduce(self.blocks.squared_norms[:, None].copy(), stage)
+        self.head = (
+            None
+            if squared_norm is None
+            else ClusterHead(options, float(squared_norm[0]), self.arrays[0].dtype)
+        )
+        self.previous, self.momentum, self.stopped = self.factors, 0.0, False
+
+    def solve_slab_factor(self, stage: str) -> Task[None]:
+        """Set the slab mode's factor to the least-squares solution for the other factors."""
+        mode = self.slab.mode
+        nodes, _, rank = self.factors[mode - 1].shape
+        self.factors[mode] = np.zeros((nodes, self.padded[mode], rank), self.factors[mode - 1].dtype)
+        self.factors[mode] = yield from self._solution(self.factors, mode, stage)
+
+    def _solution(self, factors: list[Array], mode: int, stage: str) -> Task[Array]:
+        """One ALS update: each node forms its normal equations, averages them by consensus, and solves."""
+        terms = self.blocks.terms(factors, mode)
+        rank = terms.shape[2]
+        terms = yield from self.network.average(
+            terms, mode, (rank + self.sizes[mode]) * terms[0, 0].nbytes, stage
+        )
+        return self.blocks.solve(terms)
+
+    def sweep(self) -> Task[SweepStatus | None]:
+        """Update every factor once, and once more without momentum if the cluster head rejects the result."""
+        action = REDO
+        while action == REDO:
+            factors = list(self.factors)
+            if self.momentum:
+                pairs = zip(factors, self.previous, strict=True)
+                factors = [new + self.momentum * (new - old) for new, old in pairs]
+            for mode in range(len(factors)):
+                factors[mode] = yield from self._solution(factors, mode, "consensus")
+            action, self.momentum, scales = yield from self._decide(factors)
+        if scales is not None:
+            factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]
+            self.factors = [factor * scale for factor, scale in zip(self.factors, scales, strict=True)]
+        self.previous, self.factors, self.stopped = self.factors, factors, action == STOP
+        if self.head is None:
+            return None
+        self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
+        return SweepStatus(self.head.monitor.history[-1], self.head.monitor.converged, self.stopped)
+
+    def _decide(self, factors: list[Array]) -> Task[tuple[int, float, Array | None]]:
+        """Reduce the error to the cluster head, and broadcast its action, momentum and column scales.
+
+        The scales, of shape (order, rank), normalise the shared factors' columns and move their lengths into
+        the slab mode. They are None while no length has drifted far from 1.
+        """
+        shared = [mode for mode in range(len(factors)) if mode != self.slab.mode]
+        squares = [np.vecdot(factors[mode].mT, factors[mode].mT).real / self._copies(mode) for mode in shared]
+        distances = self.blocks.distances(factors, after_sweep=True)
+        total = yield from self.network.reduce(np.column_stack([distances, *squares]), "control")
+        decision = None
+        if self.head is not None and total is not None:
+            lengths = np.sqrt(np.where(total[1:] > 1e-300, total[1:], 1))
+            drifted = lengths.max() > LENGTH_DRIFT or lengths.min() < 1 / LENGTH_DRIFT
+            decision = np.concatenate(
+                [self.head.judge(total[0]), lengths if drifted else np.ones_like(lengths)]
+            )
+        decision = (yield from self.network.broadcast(decision, "control"))[0]
+        lengths = decision[2:].reshape(len(shared), -1)
+        scales = (
+            None if (lengths == 1).all() else np.insert(1 / lengths, self.slab.mode, lengths.prod(0), axis=0)
+        )
+        return int(decision[0]), float(decision[1]), scales
+
+    def _copies(self, mode: int) -> int:
+        """The number of nodes that hold each row of a factor."""
+        return len(self.slab.processes) // len(self.slab.cuts[mode])
+
+    def estimate(self, modes: Sequence[int]) -> Task[list[Array] | None]:
+        """The cluster's factors of these modes, with each row the mean of the nodes' copies of it."""
+        factors = []
+        for mode in modes:
+            mean = yield from self._sum_rows(self.factors[mode] / self._copies(mode), mode, "stitching")
+            factors += [] if mean is None else [mean]
+        return factors or None
+
+    def refit(self, factors: Mapping[int, Array]) -> Task[tuple[Array, float] | None]:
+        """The least-squares slab factor for the given shared factors, and the relative error of that model.
+
+        The nodes' own factors are left as they were.
+        """
+        own, self.factors = self.factors, list(self.factors)
+        yield from self.receive(factors, "stitching")
+        yield from self.solve_slab_factor("stitching")
+        found = yield from self.estimate([self.slab.mode])
+        distance = yield from self.distance({}, "stitching")
+        self.factors = own
+        if self.head is None or found is None or distance is None:
+            return None
+        return found[0], self.head.relative(distance[0])
+
+    def mttkrp(self, changed: Mapping[int, Array], mode: int, stage: str) -> Task[Array | None]:
+        """The cluster's term of a mode's MTTKRP, after the nodes have received the `changed` factors."""
+        yield from self.receive(changed, stage)
+        rank = self.factors[0].shape[2]
+        return (yield from self._sum_rows(self.blocks.terms(self.factors, mode)[:, rank:], mode, stage))
+
+    def distance(self, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
+        """The squared distance from data to model, after the nodes have received the `changed` factors."""
+        yield from self.receive(changed, stage)
+        total = yield from self.network.reduce(self.blocks.distances(self.factors)[:, None], stage)
+        self._count_with_central_unit(stage, total)
+        return total
+
+    def _sum_rows(self, stack: Array, mode: int, stage: str) -> Task[Array | None]:
+        """Add the nodes' rows in `stack` into one matrix for the slab, which goes to the central unit."""
+        subtree_rows, rows = self.subtree_rows[mode], self.rows[mode]
+        parts = []
+        for place, node in enumerate(self.network.nodes):
+            parts.append(
+                np.zeros((subtree_rows[node].stop - subtree_rows[node].start, stack.shape[2]), stack.dtype)
+            )
+            parts[-1][rows_within(rows[node], subtree_rows[node])] = stack[place, : self.sizes[mode, place]]
+        total = yield from self.network.reduce(parts, stage, subtree_rows)
+        self._count_with_central_unit(stage, total)
+        return total
+
+    def _count_with_central_unit(self, stage: str, message: Array | None) -> None:
+        """Count one message between the cluster head and the central unit."""
+        if self.network.has_head and message is not None:
+            self.network.count(stage, 1, 1, message.nbytes)
