@@ -177,3 +177,44 @@ def test_files_of_format_version_1_open():
     assert relative(tucker.to_dense(), x) < 1e-9
     assert (cp.rank, cp.nonnegative, cp.dtype) == (1, (0, 2), np.float32)
     assert cp.history[-1] == cp.relative_error == pytest.approx(relative(cp.to_dense(), x), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["?", "u1", "i8", "f2", ">f4", ">f8", "g", ">c16", "O"])
+def test_a_model_built_by_hand_takes_any_numbers(kind, tmp_path):
+    plain = np.array([[1, 0], [1, 1], [0, 1]])
+    factors, core = (
+        [plain.astype(kind), plain.tolist(), plain.astype("f4")],
+        np.eye(2)[:, :, None] * np.eye(2),
+    )
+    for model in CP(np.ones(2, kind), factors), hosvd.Tucker(core.astype(kind), factors):
+        model.save(tmp_path / "m.npz")
+        for each in model, hosvd.load(tmp_path / "m.npz"):
+            expected = np.einsum("ir,jr,kr->ijk", plain, plain, plain)
+            assert np.array_equal(each.to_dense(), expected)
+            assert each.to_dense(([1], [1], [1])) == 2
+            assert relative(each.project(expected, 1), plain) < 1e-12
+
+
+@pytest.mark.parametrize("weights", [[2, -1], [2j, -1]])
+def test_weights_of_any_sign_or_phase(weights, rng):
+    factors = [normal(rng, (size, 2)) for size in (5, 4, 3)]
+    model = CP(weights, factors)
+    assert relative(model.to_dense(), np.einsum("r,ir,jr,kr->ijk", weights, *factors)) < 1e-14
+    assert relative(model.project(model.to_dense()), factors[0]) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "factors"),
+    [
+        (CP, [1, 1], []),
+        (CP, [1], [np.eye(2)] * 2),
+        (CP, [[1, 1]], [np.eye(2)] * 2),
+        (CP, [1, 1], [np.ones(2)] * 2),
+        (CP, ["a", "b"], [np.eye(2)] * 2),
+        (hosvd.Tucker, np.ones((2, 2)), [np.eye(2)] * 3),
+        (hosvd.Tucker, np.ones((2, 2)), [np.eye(2), np.eye(3)]),
+    ],
+)
+def test_arrays_that_make_no_model_are_refused(kind, first, factors):
+    with pytest.raises((ValueError, TypeError), match=r"shape|numbers"):
+        kind(first, factors)

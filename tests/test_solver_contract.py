@@ -211,3 +211,12 @@ def test_a_slice_that_is_wholly_hidden(iterative, rng):
 def test_bad_masks(iterative, mask, message, rng):
     with pytest.raises(ValueError, match=message):
         iterative.fit(normal(rng, (2, 2, 2)), mask=mask)
+
+
+def test_solvers_that_hold_arrays_compare_by_value():
+    factors = [np.ones((3, 2))] * 3
+    for options in {"init": (None, factors)}, {"fixed": {1: factors[0]}}:
+        assert CPD(2, **options) == CPD(2, **options) != CPD(2)
+        assert len({CPD(2, **options), CPD(2, **options)}) == 1
+    assert CPD(2, fixed={1: factors[0]}) != CPD(2, fixed={1: 2 * factors[0]})
+    assert HOSVD(2) == HOSVD(2) != HOOI(2)

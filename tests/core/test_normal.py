@@ -46,6 +46,19 @@ def test_nonnegative_solutions_are_scipys(kind, rng):
     assert relative(found, expected) < (1e-4 if kind == "f4" else 1e-9)
 
 
+@pytest.mark.parametrize("per_row", [False, True])
+@pytest.mark.parametrize("count", [6, 12, 40])
+def test_nonnegative_amounts_of_overlapping_peaks(count, per_row, rng):
+    peaks = np.exp(-0.5 * ((np.linspace(0, 1, 60) - np.linspace(0.2, 0.8, count)[:, None]) / 0.1) ** 2)
+    data = rng.random((30, count)) @ peaks + 1e-2 * normal(rng, (30, 60))
+    expected = np.array([nnls(peaks.T, row, maxiter=10_000)[0] for row in data])
+    gamma = np.array([peaks @ peaks.T] * 30) if per_row else peaks @ peaks.T
+    for start in None, rng.random(expected.shape):
+        found = solve_nonnegative(gamma, data @ peaks.T, start)
+        assert relative(found @ peaks, expected @ peaks) < 1e-7
+        assert count > 12 or relative(found, expected) < 1e-6
+
+
 def test_phases(dtype, rng):
     matrix = normal(rng, (4, 9), dtype).T
     matrix[:, 1], matrix[:2, 2] = 0, [-10, 10.0001]

@@ -91,6 +91,7 @@ def test_max_error_picks_the_dense_ranks(rng, max_error):
         assert true_error(model, x) <= max_error
 
 
+@pytest.mark.filterwarnings("ignore:max_error")
 @pytest.mark.parametrize("rank", [None, (None, 60, 60), 3])
 @pytest.mark.parametrize("max_error", [0.9, 0.5, 1e-6])
 def test_max_error_by_growing_the_modes_side_by_side(monkeypatch, scattered, rank, max_error):

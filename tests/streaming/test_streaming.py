@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import dask.array
 import h5py
 import numpy as np
 import pytest
@@ -124,8 +125,28 @@ def test_masks_are_honoured_or_refused(rng):
     x = random_cp(rng, (10, 11, 12), 2)[0]
     seen = rng.random(x.shape) < 0.9
     assert relative(CPD(2).fit(OnDisk(x * seen), mask=seen).to_dense(), x) < 1e-6
-    with pytest.raises(ValueError, match="masked values"):
-        CPD(2).fit(OnDisk(np.ma.array(x, mask=~seen)))
+    filled = np.ma.array(np.where(seen, x, -9999.0), mask=~seen)
+    slices = [dask.array.from_array(part) for part in filled]
+    for lazy in OnDisk(filled), dask.array.from_array(filled, chunks=7), slices, list(map(OnDisk, filled)):
+        assert relative(CPD(2).fit(lazy).to_dense(), x) < 1e-6
+        for solver in HOSVD(2), DistributedHOSVD(2), DistributedCPD(2):
+            with pytest.raises(ValueError, match="masked values"):
+                solver.fit(lazy)
+    assert relative(CPD(2).fit(x * seen, mask=dask.array.from_array(seen)).to_dense(), x) < 1e-6
+
+
+def test_a_list_of_memory_maps_is_streamed(tmp_path, rng):
+    x = random_cp(rng, (40, 300, 400), 2)[0]
+    for index, part in enumerate(x):
+        np.save(tmp_path / f"{index}.npy", part)
+    maps = [np.load(tmp_path / f"{index}.npy", mmap_mode="r") for index in range(len(x))]
+    tracemalloc.start()
+    model = HOSVD(2, threads=1).fit(maps)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    assert relative(model.to_dense(), x) < 1e-12
+    assert relative(model.project(maps[:2]), model.factors[0][:2]) < 1e-12
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -14,8 +14,9 @@ from oracles import (
     tucker_dense,
     unfold,
 )
+from scipy.sparse import coo_array
 
-from hosvd import HOSVD
+from hosvd import HOSVD, ConvergenceWarning, DistributedHOSVD
 
 shapes = st.lists(st.integers(1, 7), min_size=2, max_size=5).map(tuple)
 kinds = st.sampled_from(["f4", "f8", "c8", "c16"])
@@ -99,7 +100,8 @@ def test_max_error_is_met_with_no_slice_to_spare(kind, max_error, sequential):
 
 
 def test_rank_caps_max_error():
-    model = HOSVD((3, None, 20), max_error=1e-6).fit(hilbert(30))
+    with pytest.warns(ConvergenceWarning):
+        model = HOSVD((3, None, 20), max_error=1e-6).fit(hilbert(30))
     assert model.rank[:2] == (3, 30)
     assert model.rank[2] < 12
     assert model.relative_error > 1e-3
@@ -222,3 +224,41 @@ def test_more_entries_than_a_32_bit_index_counts(rng):
     assert model.relative_error < 1e-5
     assert relative(model.to_dense(np.s_[-5:, -1, -5:]), x[-1, -5:, -5:].T) < 1e-5
     assert relative(HOSVD(1).fit(x).factors[0][:, 0], a / np.linalg.norm(a)) < 1e-5
+
+
+@pytest.mark.parametrize("form", [np.asarray, coo_array, lambda x: x[:, None] * 1j])
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_matrix_with_tied_singular_values_gets_its_truncated_svd(form, rank, rng):
+    links = 1.0 * (rng.random((30, 40)) < 0.3)
+    bipartite = np.block([[np.zeros((30, 30)), links], [links.T, np.zeros((40, 40))]])
+    for x in bipartite, np.eye(9)[rng.permutation(9)], np.linalg.qr(rng.random((9, 9))).Q:
+        values = np.linalg.svd(x, compute_uv=False)
+        for model in HOSVD(rank).fit(form(x)), HOSVD(6).fit(form(x)).truncate(rank):
+            assert relative(np.abs(model.core).reshape(rank, rank), np.diag(values[:rank])) < 1e-7
+            assert model.relative_error == pytest.approx(
+                np.linalg.norm(values[rank:]) / np.linalg.norm(values)
+            )
+
+
+@pytest.mark.parametrize("rank", [(2, 5), (5, 2)])
+def test_a_matrix_with_unequal_ranks(rank, dtype, rng):
+    x = normal(rng, (9, 8), dtype)
+    u, s, vh = np.linalg.svd(x)
+    model = HOSVD(rank).fit(x)
+    assert model.rank == rank
+    assert relative(model.to_dense(), u[:, :2] * s[:2] @ vh[:2]) < tolerance(dtype, 1000)
+    assert all(relative(values, s) < tolerance(dtype) for values in model.singular_values)
+
+
+def test_ties_at_the_cut_are_broken_alike_in_all_modes(rng):
+    x = np.einsum("ir,jr,kr->ijk", *(np.eye(6)[rng.permutation(6)] for _ in range(3)))
+    assert HOSVD(2).fit(x).relative_error == pytest.approx(np.sqrt(4 / 6))
+
+
+@pytest.mark.parametrize("solver", [HOSVD, DistributedHOSVD])
+def test_an_error_that_the_rank_does_not_allow_is_not_convergence(solver, rng):
+    with pytest.warns(ConvergenceWarning, match="max_error=0.01 is not met") as caught:
+        model = solver(2, max_error=0.01).fit(normal(rng, (8, 7, 6)))
+    assert caught[0].filename == __file__
+    assert not model.converged
+    assert "converged=False" in repr(model)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from oracles import hilbert, normal, orthonormality, relative
+from oracles import hilbert, normal, orthonormality, random_cp, relative
+from scipy.sparse import coo_array
 
 from hosvd import HOSVD, Tucker
 
@@ -41,5 +42,16 @@ def test_description():
 
 
 def test_parts_that_do_not_fit_are_refused():
-    with pytest.raises(ValueError, match="do not fit"):
+    with pytest.raises(ValueError, match="as many columns"):
         Tucker(np.ones((2, 2)), (np.eye(3, 2), np.eye(3)))
+
+
+@pytest.mark.parametrize("form", ["single", "double", "sparse", "masked"])
+def test_projection_does_not_invert_the_rounding_in_a_core(form, rng):
+    x = random_cp(rng, (40, 30, 20), 3)[0]
+    new = (x[:4] + 0.01 * rng.standard_normal((4, 30, 20))).astype("f8" if form == "double" else "f4")
+    mask = rng.random(new.shape) < 0.8 if form == "masked" else None
+    model = HOSVD(4).fit(x.astype("f4"))
+    rows = model.project(coo_array(new) if form == "sparse" else new, mask=mask)
+    assert np.abs(rows[:, :3] - model.factors[0][:4, :3]).max() < 1e-3
+    assert np.abs(rows[:, 3]).max() < 1e-3

@@ -87,7 +87,8 @@ def normalise(matrix, gram):
     cdef Matrix a
     view_matrix(&a, matrix, 1)
     cdef Py_ssize_t n = a.columns.size, width = n * a.parts, i, j
-    if not (matrix.flags.carray and gram.flags.carray and gram.nbytes == 8 * n * width):
+    if not (matrix.flags.carray and gram.flags.carray and gram.shape == (n, n)
+            and gram.dtype == (np.float64 if a.parts == 1 else np.complex128)):
         raise ValueError("normalise needs a C-ordered matrix and its Gram matrix in double precision")
     found = np.empty(n + width)
     cdef double* lengths = <double*>data_of(found)

@@ -33,6 +33,8 @@ cdef inline void move_entries(const int32_t* coords, const double* values, Py_ss
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
     """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting."""
     cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place = 0, run
+    if values.dtype != np.float64 and values.dtype != np.complex128:
+        raise TypeError(f"values must be float64 or complex128, got {values.dtype}")
     sorted_coords, sorted_values = np.empty((count, order), np.int32), np.empty_like(values)
     if count == 0:
         return sorted_coords, sorted_values

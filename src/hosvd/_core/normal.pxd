@@ -23,3 +23,7 @@ cdef void hadamard_except(const number* grams, Py_ssize_t count, Py_ssize_t size
                           Py_ssize_t also_skip, number* out) noexcept nogil
 
 cdef void inverse_root(const number* gamma, Py_ssize_t rank, double ridge, number* root) noexcept nogil
+
+cdef void cholesky(const number* gamma, Py_ssize_t rank, double ridge, number* lower) noexcept nogil
+
+cdef void substitute(const number* lower, Py_ssize_t rank, number* row) noexcept nogil

@@ -7,10 +7,6 @@ from libc.math cimport sqrt
 import numpy as np
 
 
-ctypedef fused real:
-    float
-    double
-
 cdef enum:
     SERIAL_WORK = 50000
     BATCH_WORK = 200000000
@@ -91,10 +87,9 @@ def root_of_inverse(const number[:, ::1] gamma, double ridge):
     return result
 
 
-cdef void solve_row(const number* gamma, Py_ssize_t rank, double ridge, number* row, number* lower) noexcept nogil:
-    """row = row Gamma^-1, by substitution in L^H and then in L."""
+cdef void substitute(const number* lower, Py_ssize_t rank, number* row) noexcept nogil:
+    """row = row Gamma^-1, from Gamma's Cholesky factor: by substitution in L^H and then in L."""
     cdef Py_ssize_t i, k
-    cholesky(gamma, rank, ridge, lower)
     for i in range(rank):
         for k in range(i):
             row[i] = row[i] - row[k] * conjugate(lower[i * rank + k])
@@ -113,49 +108,7 @@ def solve_each_row(const number[:, :, ::1] gammas, number[:, ::1] rows, double r
     while start < count:
         stop = min(count, start + BATCH_WORK // work + threads)
         for i in prange(start, stop, nogil=True, num_threads=threads, schedule="static"):
-            solve_row(&gammas[i, 0, 0], rank, ridge, &rows[i, 0], &scratch[threadid(), 0])
-        PyErr_CheckSignals()
-        start = stop
-
-
-cdef void descend_row(const double* gamma, const real* psi, real* row, Py_ssize_t rank, int passes, double tol,
-                      double* slope) noexcept nogil:
-    """Coordinate descent on row Gamma row^T - 2 row psi^T over row >= 0, until a pass gains `tol` of the first."""
-    cdef Py_ssize_t r, s
-    cdef double change, gain, first = -1
-    cdef real value
-    for s in range(rank):
-        slope[s] = psi[s]
-    for r in range(rank):
-        if row[r] != 0:
-            for s in range(rank):
-                slope[s] -= row[r] * gamma[r * rank + s]
-    while passes > 0:
-        gain = 0
-        for r in range(rank):
-            value = <real>max(0.0, row[r] + slope[r] / gamma[r * rank + r]) if gamma[r * rank + r] > 0 else 0
-            change = <double>value - row[r]
-            if change != 0:
-                row[r] = value
-                gain += change * change * gamma[r * rank + r]
-                for s in range(rank):
-                    slope[s] -= change * gamma[r * rank + s]
-        if first < 0:
-            first = gain
-        passes = 0 if gain <= tol * first else passes - 1
-
-
-def descend_nonnegative(const double[:, :, ::1] gammas, const real[:, ::1] psi, real[:, ::1] rows, int passes,
-                        double tol, int threads):
-    """Improve each non-negative row in place. There is one Gamma for all rows, or one for each."""
-    cdef Py_ssize_t count = rows.shape[0], rank = rows.shape[1], work = rank * rank, start = 0, stop, i
-    cdef Py_ssize_t own = gammas.shape[0] > 1
-    threads = 1 if count * work < SERIAL_WORK else threads
-    cdef double[:, ::1] scratch = np.empty((threads, rank + 16))
-    while start < count:
-        stop = min(count, start + BATCH_WORK // (passes * work) + threads)
-        for i in prange(start, stop, nogil=True, num_threads=threads, schedule="guided"):
-            descend_row(&gammas[i * own, 0, 0], &psi[i, 0], &rows[i, 0], rank, passes, tol,
-                        &scratch[threadid(), 0])
+            cholesky(&gammas[i, 0, 0], rank, ridge, &scratch[threadid(), 0])
+            substitute(&scratch[threadid(), 0], rank, &rows[i, 0])
         PyErr_CheckSignals()
         start = stop

@@ -15,6 +15,7 @@ from hosvd._core.strided cimport (
     round_up,
     rows_are_inner,
     split_complex,
+    view_entries,
     view_matrix,
 )
 
@@ -264,7 +265,7 @@ def squared_distance(target, int row_axes, double scale, seen, left, right, int 
     if seen is not None:
         if seen.shape != target.shape or seen.dtype != bool:
             raise ValueError(f"seen must be boolean and of shape {target.shape}")
-        view_matrix(&mask, seen, row_axes)
+        view_entries(&mask, seen, row_axes)
         plan.seen = &mask
     distances = np.empty(plan.row_blocks * plan.column_blocks)
     cdef double[::1] per_task = distances

@@ -10,7 +10,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 
 from hosvd._core.machine cimport active_isa
-from hosvd._core.strided cimport cache_aligned, ceil_div, data_of, round_up
+from hosvd._core.strided cimport cache_aligned, ceil_div, check_floating, data_of, round_up
 
 import math
 
@@ -86,6 +86,7 @@ cdef class Packed:
 
     def __init__(self, matrix, const Py_ssize_t[::1] chosen, bint conjugate, int threads):
         matrix = np.ascontiguousarray(matrix)
+        check_floating(matrix)
         cdef const char* source = rows_of(matrix)
         cdef Py_ssize_t count = len(matrix) if chosen is None else chosen.shape[0], i
         cdef Py_ssize_t length = matrix.shape[1] * matrix.itemsize
@@ -193,6 +194,9 @@ def group_sums(const int32_t[:, ::1] coords, values, const Py_ssize_t[::1] start
     if (out.dtype != last.dtype or {out.shape[1]} != ({math.prod(ranks)} if kronecker else set(ranks))
             or values.itemsize != 8 * job.parts or groups > len(out if targets is None else targets)):
         raise ValueError(f"{groups} sums of {last.dtype} factors of ranks {ranks} do not fit {out.dtype} {out.shape}")
+    check_floating(values)
+    if (values.dtype.kind == "c") != (job.parts == 2):
+        raise TypeError(f"values of type {values.dtype} do not fit factors of type {last.dtype}")
     if groups == 0:
         return out
     job.values, job.starts = <const double*>rows_of(values), <const ptrdiff_t*>&starts[0]

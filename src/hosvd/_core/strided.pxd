@@ -78,8 +78,22 @@ cdef inline void set_matrix(Matrix* matrix, const void* data, Py_ssize_t rows, P
     set_axis(&matrix.columns, columns, rows * entry if transposed else entry)
 
 
+cdef inline int check_floating(object array) except -1:
+    """The kernels read memory as one of four types, and would make nonsense of any other."""
+    dtype = array.dtype
+    if dtype.char not in "fdFD" or not dtype.isnative:
+        raise TypeError(f"the kernels take native float32, float64, complex64 or complex128, got {dtype}")
+    return 0
+
+
 cdef inline int view_matrix(Matrix* matrix, object array, int row_axes) except -1:
-    """Describe `array`, whose first `row_axes` axes index the rows. The caller keeps it alive."""
+    """Describe a floating `array`, whose first `row_axes` axes index the rows. The caller keeps it alive."""
+    check_floating(array)
+    return view_entries(matrix, array, row_axes)
+
+
+cdef inline int view_entries(Matrix* matrix, object array, int row_axes) except -1:
+    """Like `view_matrix`, for an array whose type the caller has checked."""
     cdef Py_buffer buffer
     cdef int axis
     PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)

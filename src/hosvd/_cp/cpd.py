@@ -31,7 +31,7 @@ RUNAWAY = 100  # how many times larger than the observed values a sound model's 
 CANCELLING = -0.9  # the cosine between two components below which they mostly cancel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CPD(IterativeSolver):
     """The canonical polyadic decomposition (CP, PARAFAC): a tensor as a sum of `rank` outer products.
 

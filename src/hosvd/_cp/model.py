@@ -13,7 +13,9 @@ from hosvd._linalg.normal import solve_nonnegative, solve_normal
 from hosvd._linalg.products import khatri_rao_halves, matmul
 from hosvd._model.base import Model, read_only
 from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_array, as_model_arrays
 from hosvd._operands.sparse.model_values import cp_values
+from hosvd._runtime.options import check_mode
 from hosvd._runtime.typing import Array
 
 
@@ -41,15 +43,24 @@ class CP(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if {(f.shape[1:], f.dtype) for f in self.factors} != {(self.weights.shape, self.factors[0].dtype)}:
-            found = [f"{factor.dtype} {factor.shape}" for factor in self.factors]
+        factors = as_model_arrays(list(self.factors), "factors")
+        weights = as_array(self.weights, "weights")
+        if (
+            len(factors) < 2
+            or weights.ndim != 1
+            or {f.shape[1:] for f in factors} != {weights.shape}
+            or not all(f.size for f in factors)
+        ):
             raise ValueError(
-                f"factors {found} must share a type and have a column for each of {self.rank} weights"
+                "a CP model needs 2 or more factor matrices with a column for each weight, got weights of shape "
+                f"{weights.shape} and factors of shapes {[factor.shape for factor in factors]}"
             )
+        if np.iscomplexobj(weights):
+            weights, *factors = as_model_arrays([weights, *factors], "factors")
         self._set(
-            weights=read_only(self.weights),
-            factors=tuple(map(read_only, self.factors)),
-            nonnegative=tuple(self.nonnegative),
+            weights=read_only(weights),
+            factors=tuple(map(read_only, factors)),
+            nonnegative=tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative),
         )
 
     @property
@@ -80,7 +91,7 @@ class CP(Model):
         weights = lengths * self.weights
         factors[mode] = np.zeros((new.shape[mode], self.rank), new.dtype)
         # A component whose weight is mere rounding explains nothing, and must not take a share.
-        live = weights > 100 * np.finfo(self.dtype).eps * weights.max()
+        live = np.abs(weights) > 100 * np.finfo(self.dtype).eps * np.abs(weights).max()
         factors[mode - 1] = factors[mode - 1] * live
         gamma, psi = normal_equations(new, factors, gram_matrices(factors), mode)
         if mode in self.nonnegative and new.dtype.kind == "c":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hosvd._core import normal
+from hosvd._core import nonnegative, normal
 from hosvd._linalg.products import matmul
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
@@ -29,9 +29,8 @@ def solve_normal(gamma: Array, psi: Array) -> Array:
 
 
 def solve_nonnegative(gamma: Array, psi: Array, start: Array | None = None) -> Array:
-    """The best non-negative A; from a `start`, only a few steps towards it, as befits one sweep of many."""
-    passes, tol = (20_000, 1e-24) if start is None else (20, 1e-3)
-    rows = np.maximum(solve_normal(gamma, psi) if start is None else start, 0, order="C")
+    """The best non-negative A. A `start` near it only saves time."""
+    rows = np.maximum(np.zeros(psi.shape) if start is None else start, 0, dtype=float, order="C")
     gammas = in_double(gamma.reshape(-1, *gamma.shape[-2:]))
-    normal.descend_nonnegative(gammas, np.ascontiguousarray(psi), rows, passes, tol, thread_count())
-    return rows
+    nonnegative.solve_rows(gammas, in_double(psi), rows, ridge(psi.shape[1], psi.dtype), thread_count())
+    return rows.astype(psi.dtype, copy=False)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hosvd._archive import Archive, write_archive
 from hosvd._model.indexing import select
 from hosvd._operands.base import Operand
+from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.convert import as_operand, check_mask, split_masked
 from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.memory import check_fits
@@ -148,7 +149,7 @@ class Model(Sequence[Any]):
         if (entries := as_coordinates(new, "new")) is not None:
             if entries.shape == others:
                 return self.project(with_unit_mode(entries, mode), mode, mask=mask, threads=threads).ravel()
-        elif np.shape(new) == others:
+        elif np.shape(new := stacked(new)) == others:
             array, seen = split_masked(new, "new")
             lone = np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)
             mask = None if mask is None else np.expand_dims(check_mask(mask, others), mode)
@@ -197,5 +198,7 @@ class Model(Sequence[Any]):
         )
         text += f", compression_ratio={self.compression_ratio:.4g}"
         if self.n_iter:
-            text += f", n_iter={self.n_iter}, converged={self.converged}"
+            text += f", n_iter={self.n_iter}"
+        if self.n_iter or not self.converged:
+            text += f", converged={self.converged}"
         return f"{type(self).__name__}({text})"

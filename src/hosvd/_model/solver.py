@@ -1,8 +1,11 @@
 """What all solvers share: immutable options, checked once, and the scope in which a fit runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
 
 from hosvd._runtime.convergence import Callback, Monitor
 from hosvd._runtime.options import check_count, check_flag, check_number
@@ -11,7 +14,7 @@ from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import DType
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Solver:
     threads: int | None = None
     progress: bool = False
@@ -20,13 +23,22 @@ class Solver:
         check_threads(self.threads)
         check_flag("progress", self.progress)
 
+    def __eq__(self, other: object) -> bool:
+        """Options are compared by value, also those that hold arrays."""
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(_same(getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
+
+    def __hash__(self) -> int:
+        return hash((type(self), *(value for value in vars(self).values() if isinstance(value, str))))
+
     @contextmanager
     def _scope(self) -> Iterator[None]:
         with thread_scope(self.threads), progress_scope(self.progress):
             yield
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class IterativeSolver(Solver):
     max_iter: int = 1000
     tol: float = 1e-8
@@ -41,3 +53,13 @@ class IterativeSolver(Solver):
 
     def _monitor(self, dtype: DType) -> Monitor:
         return Monitor(type(self).__name__, self.max_iter, self.tol, dtype, self.callback)
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second)
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(first == second)

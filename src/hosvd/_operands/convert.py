@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from hosvd._operands.base import Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
+from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.stores import StreamedStore
-from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, Tile, is_stored
+from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, MaskedValuesError, Tile, evaluated, is_stored
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._operands.sparse.coordinates import as_coordinates
@@ -52,6 +54,7 @@ def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
         )
     if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
         x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
+    x = stacked(x)
     if is_stored(x) and not isinstance(x, np.ndarray):
         check_fits(name, x.shape, x.dtype, "it is read block by block only where no mask is given")
         x = x[whole(x.shape)]
@@ -74,10 +77,12 @@ def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
 
 def _stack_masked(x: Any) -> Any:
     """Nested lists of masked arrays as one masked array, since `numpy.asarray` would drop their masks."""
-    if not isinstance(x, list | tuple) or not x or not isinstance(x[0], list | tuple | np.ndarray):
+    if not isinstance(x, list | tuple):
+        return evaluated(x)
+    if not x or not (isinstance(x[0], list | tuple) or np.ndim(x[0])):
         return x
     items = [_stack_masked(item) for item in x]
-    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else x
+    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else items
 
 
 def as_array(x: Any, name: str) -> Array:
@@ -89,9 +94,16 @@ def as_array(x: Any, name: str) -> Array:
     return array
 
 
+def as_model_arrays(arrays: Sequence[Any], name: str) -> list[Array]:
+    """The arrays of a model in the one floating type that holds them all; views of those that have it."""
+    arrays = [as_array(array, name) for array in arrays]
+    dtype = np.result_type(np.float32, *{array.dtype for array in arrays})
+    return [array.astype(dtype, copy=False) for array in arrays]
+
+
 def check_mask(mask: Any, shape: Shape) -> Array:
     check_dense(mask, "mask")
-    seen = np.asarray(np.ma.filled(mask, False))
+    seen = np.asarray(np.ma.filled(_stack_masked(mask), False))
     if seen.shape != shape:
         raise ValueError(
             f"mask has shape {seen.shape}, but the data has shape {shape}: give one flag for each entry, "
@@ -113,10 +125,12 @@ def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None 
             )
         dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like or np.float32)
         return SparseOperand.scaled(entries, dtype, name)
+    x = stacked(x)
     if mask is None and is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK:
         check_shape(x.shape, name)
         dtype, region = np.result_type(working_dtype(x.dtype, name), like or np.float32), whole(x.shape)
-        return BlockedOperand.scaled(StreamedStore(Tile(x, region, region, dtype, name)), name)
+        with suppress(MaskedValuesError):  # a lazy array shows its mask only once it is read
+            return BlockedOperand.scaled(StreamedStore(Tile(x, region, region, dtype, name)), name)
     array, seen = split_masked(x, name)
     check_shape(array.shape, name)
     if like is not None:

@@ -15,7 +15,7 @@ from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_per_mode
 from hosvd._tucker.sweeps import filling_steps, plain_steps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HOOI(IterativeSolver):
     """Higher-order orthogonal iteration: refines the HOSVD towards the best Tucker model of given ranks.
 

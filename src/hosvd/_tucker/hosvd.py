@@ -7,15 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._linalg.products import sum_of_squares
+from hosvd._core.columns import split_phases
+from hosvd._linalg.bases import fix_signs
+from hosvd._linalg.products import matmul, mode_product, sum_of_squares
+from hosvd._linalg.svd import thin_svd
+from hosvd._linalg.triangle import Subspace
 from hosvd._model.solver import Solver
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.progress import track
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Shape
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode, trimmed_shape
 
@@ -30,7 +35,7 @@ class Projection(NamedTuple):
     spectra: list[Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HOSVD(Solver):
     """The higher-order singular value decomposition: a Tucker model from each mode's singular vectors.
 
@@ -78,7 +83,7 @@ class HOSVD(Solver):
             The model.
         """
         with self._scope():
-            return self._fit(as_operand(x))
+            return self._warn_unless_met(self._fit(as_operand(x)))
 
     def _fit(self, operand: Operand) -> Tucker:
         if isinstance(operand, MaskedOperand):
@@ -105,13 +110,25 @@ class HOSVD(Solver):
                     None if b is None else b[:, :width].copy() for b, width in zip(bases, shape, strict=True)
                 ]
                 distance = projection_distance(operand, core, bases)
-        return Tucker._of_operand(operand, core, bases, spectra, relative_error=operand.relative(distance))
+        error = operand.relative(distance)
+        met = self.max_error is None or error <= self.max_error
+        return Tucker._of_operand(operand, core, bases, spectra, relative_error=error, converged=met)
+
+    def _warn_unless_met(self, model: Tucker) -> Tucker:
+        if not model.converged:
+            warn_convergence(
+                f"max_error={self.max_error:g} is not met: at rank {model.rank} the relative error is "
+                f"{model.relative_error:.3g}. Raise rank, or leave it out"
+            )
+        return model
 
     def _project(
         self, operand: Operand, ranks: list[int | None], allowance: float | None
     ) -> tuple[Projection, float]:
         """A projection and its squared distance. Where a cap overspends, the other modes make up for it."""
         hosvd = sequential_hosvd if self.sequential else classical_hosvd
+        if is_matrix(operand.shape, ranks):
+            hosvd = truncated_svd
         for share in RETRY_SHARES if self.rank else [1]:
             fit = hosvd(operand, ranks, allowance and allowance * share)
             distance = projection_distance(operand, fit.core, fit.bases)
@@ -156,11 +173,28 @@ def classical_hosvd(
         rank = ranks[mode]
         tail = None if allowance is None or rank is None else allowance / truncated
         vectors, values = operand.subspace(mode, rank or 0, tail, all_values=all_values)
+        if rank is not None and any(basis is not None for basis in bases):
+            vectors = _with_tie_broken(operand, bases, Subspace(vectors, values))
         bases.append(None if rank is None else vectors)
         spectra.append(values)
     if allowance is not None:
         check_model_fits(operand, [None if basis is None else basis.shape[1] for basis in bases])
     return Projection(operand.project(bases), bases, spectra)
+
+
+def _with_tie_broken(operand: Operand, earlier: Sequence[Array | None], found: Subspace) -> Array:
+    """The next mode's vectors. If its cut falls within a run of equal singular values, any part of that run's
+    subspace is a valid choice, so the one that goes best with the `earlier` modes' bases is taken.
+    """
+    (vectors, values), mode, rank = found, len(earlier), found.vectors.shape[1]
+    tolerance = negligible_error(operand.dtype) * values[0]
+    tied = np.flatnonzero(np.abs(values - values[rank - 1]) <= tolerance)
+    if tied[-1] < rank or values[rank - 1] <= operand.epsilon**0.5 * values[0]:
+        return vectors
+    above, run = np.hsplit(operand.subspace(mode, int(tied[-1]) + 1).vectors, tied[:1])
+    projected = operand.projected([*earlier, run] + [None] * (len(operand.shape) - mode - 1))
+    best = projected.subspace(mode, rank - int(tied[0]), all_values=False).vectors
+    return fix_signs(np.hstack([above, matmul(run, best)]))
 
 
 def sequential_hosvd(
@@ -183,6 +217,38 @@ def sequential_hosvd(
             whole = len(values) >= min(len(vectors), math.prod(operand.shape) // vectors.shape[1])
             allowance -= min(tail, float(np.sum(values[vectors.shape[1] :] ** 2))) if whole else tail
     return Projection(operand.project([None] * order), bases, spectra)
+
+
+def is_matrix(shape: Shape, ranks: Sequence[int | None]) -> bool:
+    """Whether just two modes are longer than 1, and neither is left whole."""
+    return [rank is not None for size, rank in zip(shape, ranks, strict=True) if size > 1] == [True, True]
+
+
+def truncated_svd(
+    operand: Operand, ranks: Sequence[int | None], allowance: float | None = None, *, all_values: bool = True
+) -> Projection:
+    """The HOSVD of a matrix, with a diagonal core.
+
+    Where singular values tie, each side's vectors found alone need not pair up, and may even give a core
+    of zeros. So the second side comes from the projection on the first.
+    """
+    long_modes = [mode for mode, size in enumerate(operand.shape) if size > 1]
+    first, second = sorted(long_modes, key=lambda mode: -(ranks[mode] or 0))
+    bases: list[Array | None] = [None] * len(ranks)
+    left, values = operand.subspace(first, ranks[first] or 0, allowance, all_values=all_values)
+    bases[first] = left
+    projected = operand.projected(bases)
+    right = projected.subspace(second, left.shape[1], all_values=False).vectors
+    core = projected.project([right if mode == second else None for mode in range(len(ranks))])
+    u, _, v, _ = thin_svd(np.moveaxis(core, first, 0).reshape(left.shape[1], -1))
+    for mode, basis, rotation in (first, left, u), (second, right, v.conj()[:, : ranks[second]]):
+        bases[mode], phases = split_phases(matmul(basis, rotation))
+        core = mode_product(core, rotation.conj() * phases, mode)
+    for mode, size in enumerate(operand.shape):
+        if size == 1 and ranks[mode]:
+            bases[mode] = np.ones((1, 1), operand.dtype)
+    norm = np.sqrt([operand.squared_norm])
+    return Projection(core, bases, [values if size > 1 else norm for size in operand.shape])
 
 
 def projection_distance(

@@ -13,10 +13,13 @@ from hosvd._linalg.normal import in_double
 from hosvd._linalg.products import expand, mode_product
 from hosvd._model.base import Model, read_only
 from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_array, as_model_arrays
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._operands.scaling import finite_norm
 from hosvd._operands.sparse.model_values import tucker_values
+from hosvd._runtime.convergence import negligible_error
+from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
@@ -54,16 +57,21 @@ class Tucker(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        widths = tuple(factor.shape[1] for factor in self.factors if factor.ndim == 2)
-        if widths != self.core.shape or any(factor.dtype != self.core.dtype for factor in self.factors):
-            found = [f"{factor.dtype} {factor.shape}" for factor in self.factors]
+        core, *factors = as_model_arrays([self.core, *self.factors], "core and factors")
+        if (
+            core.ndim < 2
+            or not core.size
+            or [f.shape[1:] for f in factors] != [(width,) for width in core.shape]
+        ):
             raise ValueError(
-                f"factors {found} do not fit a {self.core.dtype} core of shape {self.core.shape}"
+                "a Tucker model needs a core of 2 or more modes, and for each a matrix with as many columns, got "
+                f"a core of shape {core.shape} and factors of shapes {[factor.shape for factor in factors]}"
             )
         self._set(
-            core=read_only(self.core),
-            factors=tuple(map(read_only, self.factors)),
-            singular_values=tuple(map(read_only, self.singular_values)),
+            core=read_only(core),
+            factors=tuple(map(read_only, factors)),
+            singular_values=tuple(read_only(as_array(s, "singular_values")) for s in self.singular_values),
+            whole_modes=tuple(check_mode("a mode in whole_modes", m, core.ndim) for m in self.whole_modes),
         )
 
     @classmethod
@@ -156,14 +164,22 @@ class Tucker(Model):
 
     def _rows_for(self, new: Operand, mode: int) -> Array:
         norm = finite_norm(self.core, "core") or 1.0
-        core = (self.core / norm).astype(new.dtype)
-        bases = [None if m == mode or b is None else b.astype(new.dtype) for m, b in enumerate(self._bases())]
+        core = in_double(self.core / norm).astype(np.result_type(new.dtype, float))
+        bases: list[Array | None] = [None] * core.ndim
+        for other, factor in enumerate(self._bases()):
+            if other != mode and factor is not None:  # those of a model built by hand need not be orthonormal
+                basis, triangle = np.linalg.qr(factor.astype(core.dtype))
+                bases[other], core = basis.astype(new.dtype), mode_product(core, triangle.T, other)
+        # Directions of the core that are mere rounding, in the model's own precision, explain nothing.
+        cutoff = negligible_error(self.dtype)
         if isinstance(new, MaskedOperand):
-            design = _unfold(expand(core, bases), mode).T
+            design = _unfold(expand(core.astype(new.dtype), bases), mode).T
             slices = zip(_unfold(new.array, mode), _unfold(new.seen, mode), strict=True)
-            rows = np.array([np.linalg.lstsq(design[seen], x[seen] * new.scale)[0] for x, seen in slices])
+            rows = np.array(
+                [np.linalg.lstsq(design[seen], x[seen] * new.scale, cutoff)[0] for x, seen in slices]
+            )
         else:
-            inverse = scipy.linalg.pinv(in_double(_unfold(core, mode))).T.astype(core.dtype)
+            inverse = scipy.linalg.pinv(_unfold(core, mode), rtol=cutoff).T.astype(new.dtype)
             inverse = np.moveaxis(inverse.reshape(np.moveaxis(core, mode, 0).shape), 0, mode)
             rows = new.times_core(inverse, bases, mode)
         return np.asarray(rows / (new.scale * norm))

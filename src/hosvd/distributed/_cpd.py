@@ -27,7 +27,7 @@ from hosvd.distributed._model import DistributedCP
 from hosvd.distributed._sharding.tensor import InputTensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DistributedCPD(IterativeSolver):
     """The CP decomposition of a dense tensor, by clusters of nodes that each hold one block of it.
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
+from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.tiles import Tile, is_stored
 from hosvd._operands.convert import as_array, check_shape, working_dtype
 from hosvd._operands.sparse.coordinates import as_coordinates
@@ -104,7 +105,7 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
 def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     if x is None:
         return None, None
-    data = x.array if isinstance(x, LocalBlock) else x
+    data = stacked(x.array if isinstance(x, LocalBlock) else x)
     if as_coordinates(data, "x") is not None:
         raise TypeError("x is sparse, and the distributed solvers take dense tensors: use CPD or HOSVD")
     if not is_stored(data) and not (isinstance(data, np.ndarray) and data.dtype != object):

@@ -15,7 +15,7 @@ from hosvd.distributed._sharding.shard import Shard, ShardedStore
 from hosvd.distributed._sharding.tensor import InputTensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DistributedHOSVD(HOSVD):
     """`HOSVD`, with the same results, for a dense tensor of which each MPI process handles one part.
 
@@ -56,7 +56,8 @@ class DistributedHOSVD(HOSVD):
                 tensor.distribution if tensor.distribution and tensor.from_local_blocks else _slabs(tensor)
             )
             pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
-            return pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
+            model = pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
+        return self._warn_unless_met(model)
 
 
 def _slabs(tensor: InputTensor) -> Distribution:

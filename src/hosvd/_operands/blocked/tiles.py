@@ -19,6 +19,15 @@ LARGEST_BLOCK = 96 << 20
 LONG_READ = 32 << 10
 
 
+class MaskedValuesError(ValueError):
+    """A block of an array on disk turned out to have masked values, where complete data was expected."""
+
+
+def evaluated(x: Any) -> Any:
+    """The result of a lazy array such as dask's. Converting one with `numpy.asarray` would drop its mask."""
+    return x.compute() if hasattr(x, "compute") else x
+
+
 def block_limit(entries: int, dtype: DType) -> int:
     """The entries in a block, for a process that works through this many."""
     return int(np.clip(entries // 16, SMALLEST_BLOCK // dtype.itemsize, LARGEST_BLOCK // dtype.itemsize))
@@ -60,18 +69,22 @@ class Tile:
         return replace(self, region=region)
 
     def read(self, region: Region) -> Array:
-        """A view of the data where it allows one."""
-        values = self.data[within(region, self.frame)]
-        if np.ma.is_masked(values):
-            raise ValueError(
-                f"{self.name} has masked values, which only HOOI and CPD can leave out, and only of an array in "
-                "memory: fill them in, or load it"
+        """The values of a region in which none may be masked; a view of the data where it allows one."""
+        array = self.read_masked(region)
+        if np.ma.is_masked(array):
+            raise MaskedValuesError(
+                f"{self.name} has masked values, which only HOOI and CPD can leave out: fill them in"
             )
+        return np.asarray(array)
+
+    def read_masked(self, region: Region) -> Array:
+        """The values of a region, as a masked array if the data marks any of them as missing."""
+        values = evaluated(self.data[within(region, self.frame)])
         with np.errstate(over="ignore"):
             array = np.require(np.asarray(values), self.dtype, "A")
         if array.shape != extent(region):
             raise ValueError(f"a slice of {self.name} should have shape {extent(region)}, got {array.shape}")
-        return array
+        return np.ma.array(array, mask=np.ma.getmask(values)) if np.ma.is_masked(values) else array
 
     def plan(self, spanned: Collection[int], limit: int, summed: Collection[int] = ()) -> list[Region]:
         """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole.

@@ -1,0 +1,42 @@
+"""Several arrays on disk as the slices of one tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hosvd._operands.blocked.regions import Region, extent, whole
+from hosvd._operands.blocked.tiles import Tile, is_stored
+from hosvd._runtime.typing import Array
+
+
+class Stack:
+    """Like `numpy.stack(parts)`, but a part is read only when a region that meets it is asked for."""
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.shape = (len(parts), *parts[0].shape)
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        frame = whole(self.shape[1:])
+        self.tiles = [Tile(part, frame, frame, self.dtype) for part in parts]
+        self.chunks = (1, *self.tiles[0].chunks)
+
+    def __getitem__(self, region: Region) -> Array:
+        block = np.ma.empty(extent(region), self.dtype)
+        for place, tile in enumerate(self.tiles[region[0]]):
+            block[place] = tile.read_masked(region[1:])
+            tile.release()
+        return block
+
+
+def stacked(x: Any) -> Any:
+    """A `Stack` for lists, however nested, of equally shaped arrays of which some are on disk; otherwise `x`."""
+    if (
+        not isinstance(x, list | tuple)
+        or not x
+        or (not isinstance(x[0], list | tuple) and not hasattr(x[0], "shape"))
+    ):
+        return x
+    parts = [stacked(part) for part in x]
+    shapes = {getattr(part, "shape", None) for part in parts}
+    lazy = any(map(is_stored, parts)) and all(is_stored(p) or isinstance(p, np.ndarray) for p in parts)
+    return Stack(parts) if lazy and len(shapes) == 1 else x
