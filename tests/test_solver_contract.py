@@ -220,3 +220,40 @@ def test_solvers_that_hold_arrays_compare_by_value():
         assert len({CPD(2, **options), CPD(2, **options)}) == 1
     assert CPD(2, fixed={1: factors[0]}) != CPD(2, fixed={1: 2 * factors[0]})
     assert HOSVD(2) == HOSVD(2) != HOOI(2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, coo_array])
+@pytest.mark.parametrize("kind", [HOOI, CPD])
+def test_saddles_of_symmetric_and_one_hot_tensors_are_left(kind, form):
+    for qubits in 3, 6, 13:
+        w_state = (np.indices((2,) * qubits).sum(0) == 1) * 1.0
+        overlap = 1 - kind(1).fit(form(w_state)).relative_error ** 2
+        assert overlap == pytest.approx((1 - 1 / qubits) ** (qubits - 1), abs=1e-5)
+    for size in 4, 5, 7:
+        latin_square = np.eye(size)[np.add.outer(range(size), range(size)) % size]
+        assert kind(1).fit(form(latin_square)).relative_error == pytest.approx(
+            np.sqrt(1 - 1 / size), abs=1e-5
+        )
+
+
+def test_in_single_precision_the_best_iterate_is_kept(iterative, rng):
+    x = random_cp(rng, (20, 18, 16), 4, "f4", noise=0.01, cosine=0.9)[0]
+    errors = []
+    with pytest.warns(ConvergenceWarning):
+        model = dataclasses.replace(
+            iterative, rank=4, tol=0, max_iter=300, callback=lambda _, e: errors.append(e)
+        ).fit(x)
+    assert relative(model.to_dense(), x) <= min(errors) * (1 + 1e-4)
+
+
+def test_the_refusal_for_memory_counts_the_working_set(monkeypatch, rng):
+    x = normal(rng, (60, 50, 40))
+    for fit in lambda: HOSVD().fit(x), lambda: CPD(2, method="als", tol=0.1).fit(x, mask=x > 0):
+        monkeypatch.undo()
+        tracemalloc.start()
+        fit()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        monkeypatch.setattr("hosvd._runtime.memory.memory_limit", lambda peak=peak: 0.9 * peak)
+        with pytest.raises(MemoryError, match="needs"):
+            fit()

@@ -4,7 +4,6 @@ from importlib.metadata import version as _version
 
 from hosvd import distributed, plot
 from hosvd._config import show_config
-from hosvd._cp.cpd import CPD
 from hosvd._cp.diagnostics import (
     KruskalCheck,
     core_consistency,
@@ -14,6 +13,7 @@ from hosvd._cp.diagnostics import (
 )
 from hosvd._cp.model import CP
 from hosvd._cp.scan import RankScan, rank_scan
+from hosvd._cp.solver import CPD
 from hosvd._io.reading import read_tensor
 from hosvd._io.writing import write_tensor
 from hosvd._load import load

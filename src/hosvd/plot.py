@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hosvd._cp.components import check_pair
+from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
 from hosvd._cp.scan import RankScan
 from hosvd._tucker.model import Tucker

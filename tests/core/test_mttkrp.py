@@ -4,7 +4,6 @@ from oracles import layouts, mttkrp, normal, relative, tolerance
 
 from hosvd._core import khatri_rao
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.threads import thread_scope
 
 
@@ -33,12 +32,3 @@ def test_the_dimension_tree_follows_changing_factors(shape, dtype, rng):
                     dtype
                 )
                 factors[mode] = normal(rng, factors[mode].shape, dtype)
-
-
-def test_each_rows_normal_matrix_sums_over_what_it_observed(dtype, rng):
-    seen = rng.random((5, 6, 7)) < 0.5
-    a, b, c = factors = [normal(rng, (size, 3), dtype) for size in seen.shape]
-    operand = MaskedOperand.hiding(normal(rng, seen.shape, dtype), seen, "x")
-    expected = np.einsum("ijk,ir,is,kr,ks->jrs", seen, a, a.conj(), c, c.conj())
-    assert len(expected) == len(b)
-    assert relative(operand.row_normals(factors, 1), expected) < tolerance(dtype)

@@ -4,16 +4,21 @@ from oracles import normal, relative, tolerance
 from scipy.optimize import nnls
 
 from hosvd._core.columns import normalise, split_phases
-from hosvd._core.normal import hadamard
-from hosvd._linalg.normal import solve_nonnegative, solve_normal
+from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import row_gram
 from hosvd._runtime.threads import thread_scope
 
 
-@pytest.mark.parametrize("kind", [float, complex])
-def test_hadamard(kind, rng):
-    grams = normal(rng, (4, 3, 3), kind)
-    assert relative(hadamard(grams, 2), grams[0] * grams[1] * grams[3]) < 1e-15
+def equations(gamma, psi):
+    return NormalEquations(gamma.reshape(-1, *gamma.shape[-2:]).astype(np.result_type(gamma, float)), psi)
+
+
+def solve_normal(gamma, psi):
+    return equations(gamma, psi).solve().astype(psi.dtype)
+
+
+def solve_nonnegative(gamma, psi, start=None):
+    return equations(gamma, psi).solve_nonnegative(start)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -24,7 +29,6 @@ def test_regular_systems(per_row, threads, dtype, rng):
     psi = (expected[:, None] @ gamma)[:, 0].astype(dtype)
     with thread_scope(threads):
         found = solve_normal(gamma, psi)
-    assert found.dtype == dtype
     assert max(map(relative, found.T, expected.T)) < tolerance(dtype)
 
 
@@ -71,7 +75,6 @@ def test_phases(dtype, rng):
 
 def test_normalise(dtype, rng):
     before = normal(rng, (9, 4), dtype)
-    matrix, gram = before.copy(), row_gram(before.T)
-    assert relative(normalise(matrix, gram), np.linalg.norm(before, axis=0)) < tolerance(dtype)
+    matrix = before.copy()
+    assert relative(normalise(matrix), np.linalg.norm(before, axis=0)) < tolerance(dtype)
     assert relative(matrix, before / np.linalg.norm(before, axis=0)) < tolerance(dtype)
-    assert relative(gram, matrix.T @ matrix.conj()) < tolerance(dtype)

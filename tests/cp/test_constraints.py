@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracles import cp_dense, khatri_rao, normal, relative, with_noise
 from scipy.optimize import nnls
+from scipy.sparse import coo_array
 
 from hosvd import CPD, factor_match_score
 
@@ -79,3 +80,27 @@ def test_a_complex_fixed_factor_makes_real_data_complex():
 def test_bad_constraints(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         CPD(3, **options).fit(X)
+
+
+@pytest.mark.parametrize("weights", [[2, -1, 3], [2j, -1, 1 + 1j]])
+def test_with_every_mode_fixed_the_weights_take_any_sign_or_phase(weights):
+    x = cp_dense(np.array(weights), FACTORS)
+    assert relative(CPD(3, fixed=dict(enumerate(FACTORS))).fit(x).weights, weights) < 1e-10
+    assert CPD(3, fixed=dict(enumerate(FACTORS)), nonnegative=True).fit(x.real).weights.min() == 0
+
+
+def test_a_fixed_mode_keeps_its_constraint_for_new_samples(rng):
+    model = CPD(3, nonnegative=True, fixed={0: FACTORS[0]}).fit(X)
+    assert model.project(X + 5 * normal(rng, SHAPE)).min() == 0
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, coo_array])
+def test_amounts_of_overlapping_peaks_in_single_precision(form, nonnegative, rng):
+    peaks = np.exp(-0.5 * ((np.linspace(0, 1, 60)[:, None] - np.linspace(0.3, 0.7, 8)) / 0.15) ** 2)
+    amounts = rng.random((20, 8))
+    x = form(cp_dense(np.ones(8), [amounts, peaks, peaks[::2]]).astype("f4"))
+    model = CPD(8, fixed={1: peaks, 2: peaks[::2]}, nonnegative=nonnegative).fit(x)
+    assert model.dtype == np.float32
+    assert relative(model.factors[0] * model.weights, amounts) < 1e-3
+    assert relative(model.project(x) * model.weights, amounts) < 1e-3

@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -226,3 +227,16 @@ def test_amino_acids(data):
 def test_bad_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         CPD(**{"rank": 2} | options).fit(np.ones((3, 3, 3)))
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_a_core_that_noise_has_cut_short_does_not_decide_alone(seed):
+    rng = np.random.default_rng(seed)
+    x, factors = random_cp(rng, (40, 40, 40), 5, noise=0.1, cosine=0.9)
+    noise = normal(rng, x.shape) * x
+    x = x + 0.23 * np.linalg.norm(x) / np.linalg.norm(noise) * noise
+    with warnings.catch_warnings(action="ignore"):
+        assert (
+            CPD(5).fit(x).relative_error
+            <= CPD(5, method="als", init=(None, factors)).fit(x).relative_error + 1e-6
+        )

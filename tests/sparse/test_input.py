@@ -112,7 +112,7 @@ def test_the_same_threads_give_the_same_bits_and_others_the_same_model(solver, s
         (coo_array(([np.inf, 1, np.nan], ([8, 0, 4], [0, 1, 6])), shape=(9, 9)), r"NaN at index \(4, 6\)"),
         (coo_array(([1e308, 1e308], ([1, 1], [2, 2]))), r"infinity at index \(1, 2\)"),
         (coo_array(np.full((3, 3), 3e38, "f4")), "overflows float32"),
-        (coo_array(([1.0], ([0], [2**45]))), "factors? of shape .* needs .* TB"),
+        (coo_array(([1.0], ([0], [2**45]))), "factors? of shape .* needs .* [TP]B"),
     ],
 )
 def test_bad_data(solver, x, message):

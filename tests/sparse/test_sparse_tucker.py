@@ -95,7 +95,7 @@ def test_max_error_picks_the_dense_ranks(rng, max_error):
 @pytest.mark.parametrize("rank", [None, (None, 60, 60), 3])
 @pytest.mark.parametrize("max_error", [0.9, 0.5, 1e-6])
 def test_max_error_by_growing_the_modes_side_by_side(monkeypatch, scattered, rank, max_error):
-    monkeypatch.setattr(sparse, "SMALL_TENSOR", 0)
+    monkeypatch.setattr("hosvd._tucker.sparse_growth.SMALL_TENSOR", 0)
     x = scattered((50, 40, 30), 300)
     model = HOSVD(rank, max_error=max_error).fit(x)
     assert_hosvd(model, x.toarray())

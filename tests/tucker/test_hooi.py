@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorly
@@ -56,3 +58,39 @@ def test_cutting_a_model_of_masked_data_has_no_known_error(rng):
 def test_ranks_too_high_do_not_spoil_the_gaps(rng):
     x = random_tucker(rng, (15, 14, 13), 2)
     assert relative(HOOI(5).fit(x, mask=rng.random(x.shape) < 0.3).to_dense(), x) < 1e-10
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_fit_resumes_from_a_given_model(gaps, rng):
+    x = 1e5 * random_tucker(rng, (12, 11, 10), 3, noise=0.3)
+    mask = rng.random(x.shape) < 0.8 if gaps else None
+    first = HOOI((3, None, 3)).fit(x, mask)
+    stretched = first.core / 8, [2 * factor for factor in first.factors]
+    for init in first, stretched, tensorly.tucker_tensor.TuckerTensor(tuple(first)):
+        again = HOOI((3, None, 3), init=init).fit(x, mask)
+        assert again.n_iter <= 3
+        assert again.relative_error <= first.relative_error * (1 + 1e-6)
+
+
+def test_more_starts_find_a_lower_minimum_repeatably():
+    x = normal(np.random.default_rng(0), (6, 6, 6))
+    x = sum(x.transpose(order) for order in itertools.permutations(range(3)))
+    many = HOOI(2, starts=30).fit(x)
+    assert many.relative_error < HOOI(2).fit(x).relative_error - 0.01
+    assert np.array_equal(many.core, HOOI(2, starts=30, rng=np.random.default_rng(0)).fit(x).core)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"starts": 0}, "starts"),
+        ({"rng": -1}, "rng"),
+        ({"init": "hosvd"}, "init must be one of"),
+        ({"init": 3}, "init must be a Tucker model"),
+        ({"init": HOSVD(1).fit(np.ones((3, 3, 3)))}, r"init has shape \(3, 3, 3\) and rank \(1, 1, 1\)"),
+        ({"init": (np.full((2, 2, 2), np.nan), [np.eye(3, 2)] * 3)}, "init has NaN"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        HOOI(2, **options).fit(np.ones((3, 3, 3)))

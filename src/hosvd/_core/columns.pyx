@@ -72,39 +72,37 @@ def split_phases(matrix):
     return turned, phases
 
 
-cdef void scale_columns(real* a, Py_ssize_t rows, Py_ssize_t n, const double* by) noexcept nogil:
-    cdef Py_ssize_t i, j
+cdef void normalise_columns(real* a, Py_ssize_t rows, Py_ssize_t n, Py_ssize_t parts, double* lengths,
+                            double* per_real) noexcept nogil:
+    cdef Py_ssize_t width = n * parts, i, j
     for i in range(rows):
-        for j in range(n):
-            a[i * n + j] = <real>(a[i * n + j] * by[j])
+        for j in range(width):
+            per_real[j] += <double>a[i * width + j] * a[i * width + j]
+    for j in range(n):
+        lengths[j] = sqrt(per_real[j] if parts == 1 else per_real[2 * j] + per_real[2 * j + 1])
+        if lengths[j] < 1e-30:  # its square is past the range of single precision
+            lengths[j] = 0
+        per_real[j * parts] = per_real[(j + 1) * parts - 1] = 1 / lengths[j] if lengths[j] else 0
+    for i in range(rows):
+        for j in range(width):
+            a[i * width + j] = <real>(a[i * width + j] * per_real[j])
 
 
-def normalise(matrix, gram):
-    """Scale the columns of a C-ordered matrix to length 1, and its Gram matrix alike, in place.
+def normalise(matrix):
+    """Scale the columns of a C-ordered matrix to length 1, in place, and return their former lengths.
 
-    Returns their former lengths; or None, with nothing changed, if one has all but vanished.
+    A column that has all but vanished becomes zero, and gets the length 0.
     """
     cdef Matrix a
     view_matrix(&a, matrix, 1)
-    cdef Py_ssize_t n = a.columns.size, width = n * a.parts, i, j
-    if not (matrix.flags.carray and gram.flags.carray and gram.shape == (n, n)
-            and gram.dtype == (np.float64 if a.parts == 1 else np.complex128)):
-        raise ValueError("normalise needs a C-ordered matrix and its Gram matrix in double precision")
-    found = np.empty(n + width)
+    cdef Py_ssize_t n = a.columns.size
+    if not matrix.flags.carray:
+        raise ValueError("normalise needs a writeable, C-ordered matrix")
+    found = np.zeros(n + n * a.parts)
     cdef double* lengths = <double*>data_of(found)
-    cdef double* inverses = lengths + n
-    cdef double* products = <double*>data_of(gram)
-    for j in range(n):
-        lengths[j] = sqrt(products[j * (width + a.parts)])
-        if lengths[j] < 1e-30:
-            return None
-        inverses[j * a.parts] = inverses[(j + 1) * a.parts - 1] = 1 / lengths[j]
     with nogil:
         if a.real_bytes == 4:
-            scale_columns(<float*>a.data, a.rows.size, width, inverses)
+            normalise_columns(<float*>a.data, a.rows.size, n, a.parts, lengths, lengths + n)
         else:
-            scale_columns(<double*>a.data, a.rows.size, width, inverses)
-        for i in range(n):
-            for j in range(width):
-                products[i * width + j] *= inverses[i * a.parts] * inverses[j]
+            normalise_columns(<double*>a.data, a.rows.size, n, a.parts, lengths, lengths + n)
     return found[:n]

@@ -70,12 +70,13 @@ cdef void inverse_root(const number* gamma, Py_ssize_t rank, double ridge, numbe
             root[j * rank + i] = 0
 
 
-def hadamard(const number[:, :, ::1] grams, Py_ssize_t skip):
-    """The entrywise product of all the Gram matrices but one."""
-    result = np.empty((grams.shape[1], grams.shape[2]), np.float64 if number is double else np.complex128)
-    cdef number[:, ::1] out = result
-    hadamard_except(&grams[0, 0, 0], grams.shape[0], grams.shape[1] * grams.shape[2], skip, -1, &out[0, 0])
-    return result
+def condition(const number[:, ::1] gamma):
+    """A lower bound on the condition number of Gamma scaled to a unit diagonal: the inverse of its least pivot."""
+    cdef Py_ssize_t rank = gamma.shape[0], i
+    cdef number[:, ::1] lower = np.empty_like(gamma)
+    if not try_cholesky(&gamma[0, 0], rank, 0, 0, &lower[0, 0]):
+        return np.inf
+    return max([real_part(gamma[i, i]) * real_part(lower[i, i]) ** 2 for i in range(rank)])
 
 
 def root_of_inverse(const number[:, ::1] gamma, double ridge):

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from hosvd._cp.components import Components, with_unit_columns
 from hosvd._cp.core_search import CoreSearch, Minimum
-from hosvd._linalg.normal import in_double
-from hosvd._linalg.products import expand, khatri_rao, matmul, sum_of_squares
-from hosvd._operands.base import Operand
-from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._linalg.products import expand, in_double, khatri_rao, matmul, row_gram, sum_of_squares
+from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
-from hosvd._tucker.hosvd import Projection, classical_hosvd, sequential_hosvd
+from hosvd._tucker.driver import Driver
+from hosvd._tucker.projections import Projection, classical_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
-from hosvd._tucker.sweeps import STAGE_TOL, filling_steps, settle
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
 LARGEST_CORE = 1 << 22
-ROUGH = 1e-3  # the tolerance of singular values that serves a start
+ROUGH = 1e-3  # the accuracy of singular values, as a fraction of the largest, that is enough for a start
+MARGIN = 2  # how many times the weakest component must exceed anything outside the core, for a search to be conclusive
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
@@ -34,25 +34,33 @@ def core_ranks(operand: Operand, rank: int) -> list[int] | None:
 
 def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
     """A truncated HOSVD and the squared norm that it leaves out. Gaps are filled from a Tucker model of `rank`."""
-    filled = operand
     with progress_scope(False):
-        if isinstance(operand, MaskedOperand):
-            fit = settle(filling_steps(operand, [min(width, rank) for width in ranks], STAGE_TOL))
-            filled = operand.completed(expand(fit.core, fit.bases))
-        # The sequential one is quicker, but holds the tensor with only its first mode compressed.
-        thrifty = filled.shrinks_by_mode and (8 * ranks[0] <= filled.shape[0] or filled.stored < LARGEST_CORE)
-        hosvd = sequential_hosvd if thrifty else classical_hosvd
-        projection = hosvd(filled.rough(ROUGH), ranks, all_values=False)
-    return projection, max(0, filled.squared_norm - sum_of_squares(projection.core))
+        if not isinstance(operand, CompleteOperand):
+            fit = Driver(
+                operand, [min(width, rank) for width in ranks], 0, np.random.default_rng(0)
+            ).rough_fit()
+            operand = operand.imputed(expand(fit.core, fit.bases))
+        # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
+        if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
+            # A mode whose Gram matrix is costly waits until the tensor has shrunk.
+            cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
+            projection = sequential_hosvd(operand, ranks, None, ROUGH, sorted(range(len(ranks)), key=cost))
+        else:
+            projection = classical_hosvd(operand, ranks, None, ROUGH)
+    return projection, max(0, operand.squared_norm - sum_of_squares(projection.core))
 
 
-def compressed_starts(
+def search_core(
     operand: Operand, rank: int, rng: np.random.Generator, first: Components | None, starts: int | None
-) -> list[Components]:
-    """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank."""
+) -> tuple[list[Components], bool]:
+    """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
+
+    Also says whether the search is conclusive: whether nothing that the core leaves out could displace a
+    component of the best minimum.
+    """
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.squared_norm:
-        return []
+        return [], False
     (core, found, spectra), left_out = compress(operand, ranks, rank)
     noise = 30 * operand.epsilon
     widths = [
@@ -63,7 +71,7 @@ def compressed_starts(
     core = in_double(core[tuple(map(slice, widths))])
     norm = math.sqrt(sum_of_squares(core))
     if not norm:
-        return []
+        return [], False
     core /= norm
 
     minima: list[Minimum] = []
@@ -73,7 +81,7 @@ def compressed_starts(
         inside = None if first is None else _on_core(first, bases, core)
         minima = CoreSearch(core, rank, rng, noise**2).run(inside, starts)
     reach = minima[0].distance + NEAR_MISS * left_out / norm**2
-    return [
+    found_starts = [
         with_unit_columns(
             [matmul(basis, factor.astype(basis.dtype)) for basis, factor in zip(bases, factors, strict=True)],
             operand.dtype,
@@ -82,6 +90,20 @@ def compressed_starts(
         for distance, factors in minima[:4]
         if distance <= reach
     ]
+    # No component outside the core can be larger than the first singular value that was cut off.
+    outside = max(
+        values[width] if len(values) > width else min(left_out**0.5, values[-1])
+        for values, width in zip(spectra, widths, strict=True)
+    )
+    return found_starts, outside <= max(noise, _weakest_component(found_starts[0]) / MARGIN)
+
+
+def _weakest_component(model: Components) -> float:
+    """The least norm of a component's part that the other components cannot make up for, by one mode's update."""
+    grams = [row_gram(factor.T) for factor in model.factors]
+    gammas = np.array([math.prod(grams[:mode] + grams[mode + 1 :]) for mode in range(len(grams))])
+    inverses = np.linalg.inv(gammas + 1e-13 * np.eye(len(model.weights)))
+    return float((model.weights / np.sqrt(np.abs(inverses.diagonal(0, 1, 2)))).min())
 
 
 def _on_core(start: Components, bases: list[Array], core: Array) -> list[Array]:

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._cp.components import (
+from hosvd._cp.checks import check_factor, check_pair
+from hosvd._model.base import read_only
+from hosvd._objectives.components import (
     Components,
-    check_factor,
-    check_pair,
     column_lengths,
     normal_form,
     with_unit_columns,
 )
-from hosvd._cp.starts import feasible
-from hosvd._model.base import read_only
+from hosvd._objectives.updates import NonNegative, Update
 from hosvd._operands.base import Operand
 from hosvd._runtime.options import check_choice, check_count, check_mode
 from hosvd._runtime.typing import Array
@@ -61,15 +60,28 @@ def check_init_fits(init: Pair, shape: tuple[int, ...]) -> None:
 
 
 class Constraints(NamedTuple):
-    """The non-negative free modes, the modes with no constraint, and the fixed factors as they were given."""
+    """Each free mode's update, each fixed mode's factor as it was given, and the modes that are non-negative."""
 
-    nonnegative: frozenset[int]
-    signed: frozenset[int]
+    updates: dict[int, Update]
     fixed: dict[int, Array]
+    nonnegative: frozenset[int]
+
+    @property
+    def signed(self) -> list[int]:
+        """The free modes whose columns may change sign."""
+        return [mode for mode, update in self.updates.items() if update.signed]
+
+    @property
+    def unsigned(self) -> list[int]:
+        return [mode for mode, update in self.updates.items() if not update.signed]
+
+    @property
+    def are_absent(self) -> bool:
+        return not self.fixed and all(type(update) is Update for update in self.updates.values())
 
     @classmethod
     def resolve(
-        cls, operand: Operand, rank: int, nonnegative: bool | Iterable[int], fixed: Any, init: Any
+        cls, operand: Operand, rank: int, nonnegative: Any = False, fixed: Any = (), init: Any = None
     ) -> "Constraints":
         order = len(operand.shape)
         if isinstance(nonnegative, bool):
@@ -92,11 +104,19 @@ class Constraints(NamedTuple):
             if mode in bounded and factor.min() < 0:
                 raise ValueError(f"fixed mode {named} has negative entries: leave it out of nonnegative")
             held[mode] = factor.astype(operand.dtype)
-        return cls(bounded - set(held), frozenset(range(order)) - bounded - set(held), held)
+        updates = {m: NonNegative() if m in bounded else Update() for m in range(order) if m not in held}
+        return cls(updates, held, bounded)
 
     def impose(self, start: Components) -> Components:
-        weights, factors = feasible(start, self.nonnegative, self.signed)
-        factors = list(factors)
+        """The nearest start that meets the constraints. A column that must choose a sign takes its heavier side."""
+        weights, factors = start.weights, list(start.factors)
+        for mode in self.unsigned:
+            signs = np.where((factors[mode] * np.abs(factors[mode])).sum(0) < 0, -1, 1)
+            factors[mode] = self.updates[mode].nearest(factors[mode] * signs)
+            if self.signed:
+                factors[self.signed[-1]] = factors[self.signed[-1]] * signs
+        if self.unsigned:
+            weights, factors = with_unit_columns(factors, start.factors[0].dtype, weights)
         for mode, factor in self.fixed.items():
             factors[mode] = with_unit_columns([factor], factor.dtype).factors[0]
         return Components(weights, factors)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core import gauss_newton
-from hosvd._cp.starts import algebraic_start, normal
+from hosvd._cp.algebraic import algebraic_start
+from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -72,7 +73,7 @@ class CoreSearch:
         sizes = np.array(self.core.shape)
         entry_scales = np.repeat(sizes**-0.5, sizes)[:, None] * self.rank ** (-0.5 / len(sizes))
         stacks: Array = (
-            normal(self.rng, (count, sum(self.core.shape), self.rank), self.core.dtype) * entry_scales
+            random_normal(self.rng, (count, sum(self.core.shape), self.rank), self.core.dtype) * entry_scales
         )
         return stacks * (0.5**0.5 if self.core.dtype.kind == "c" else 1)
 

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from hosvd._cp.components import check_factor, check_pair, congruences, with_unit_columns
+from hosvd._cp.checks import check_factor, check_pair
 from hosvd._cp.model import CP
-from hosvd._operands.base import Operand
+from hosvd._objectives.components import (
+    congruences,
+    with_unit_columns,
+)
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.convert import as_operand
-from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.threads import thread_scope
@@ -83,8 +86,8 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     rank, order = len(weights), len(factors)
     check_fits("the core", (rank,) * order, operand.dtype, "core consistency needs a smaller rank")
     weights = weights * operand.scale
-    if isinstance(operand, MaskedOperand):
-        operand = operand.completed(CP(weights, tuple(f.astype(operand.dtype) for f in factors)).to_dense())
+    if not isinstance(operand, CompleteOperand):
+        operand = operand.imputed(CP(weights, tuple(f.astype(operand.dtype) for f in factors)).to_dense())
     weighted = [factors[0] * weights, *factors[1:]]
     inverses = [np.linalg.pinv(factor) for factor in weighted]
     # G - I is the residual's own core. Where a factor is not of full rank, that picks the G nearest to I.

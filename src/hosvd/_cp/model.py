@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hosvd._archive import Archive
-from hosvd._cp.als import gram_matrices, normal_equations
-from hosvd._cp.components import with_unit_columns
-from hosvd._linalg.normal import solve_nonnegative, solve_normal
 from hosvd._linalg.products import khatri_rao_halves, matmul
 from hosvd._model.base import Model, read_only
+from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_array, as_model_arrays
 from hosvd._operands.sparse.model_values import cp_values
+from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.typing import Array
 
@@ -63,6 +62,19 @@ class CP(Model):
             nonnegative=tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative),
         )
 
+    @classmethod
+    def _of_fit(cls, operand: Operand, fit: Components, monitor: Monitor, **fields: Any) -> Self:
+        """The model of the user's data, from a fit to its operand."""
+        dtype = operand.dtype if np.iscomplexobj(fit.weights) else np.finfo(operand.dtype).dtype
+        return cls(
+            operand.unscale(fit.weights).astype(dtype),
+            tuple(fit.factors),
+            relative_error=monitor.history[-1],
+            converged=monitor.converged,
+            history=np.array(monitor.history),
+            **fields,
+        )
+
     @property
     def rank(self) -> int:
         """The number of components."""
@@ -93,10 +105,10 @@ class CP(Model):
         # A component whose weight is mere rounding explains nothing, and must not take a share.
         live = np.abs(weights) > 100 * np.finfo(self.dtype).eps * np.abs(weights).max()
         factors[mode - 1] = factors[mode - 1] * live
-        gamma, psi = normal_equations(new, factors, gram_matrices(factors), mode)
+        equations = new.normal_equations(factors, mode)
         if mode in self.nonnegative and new.dtype.kind == "c":
             raise ValueError(f"new is complex, but mode={mode} of this model is non-negative")
-        rows = solve_nonnegative(gamma, psi) if mode in self.nonnegative else solve_normal(gamma, psi)
+        rows = equations.solve_nonnegative() if mode in self.nonnegative else equations.solve()
         return (rows / np.where(live, weights * new.scale, np.inf)).astype(new.dtype)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:

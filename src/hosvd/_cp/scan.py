@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._cp.components import with_unit_columns
-from hosvd._cp.cpd import CPD
 from hosvd._cp.diagnostics import consistency_with, factor_match_score
 from hosvd._cp.model import CP
+from hosvd._cp.solver import CPD
+from hosvd._objectives.components import with_unit_columns
 from hosvd._operands.base import Operand
-from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
@@ -111,5 +110,4 @@ def rank_scan(
 
 def _noise_share(operand: Operand) -> float:
     """About the most that one component can fit of white noise's squared norm."""
-    observed = operand.observed_share if isinstance(operand, MaskedOperand) else 1
-    return sum(map(math.sqrt, operand.shape)) ** 2 / (observed * math.prod(operand.shape))
+    return sum(map(math.sqrt, operand.shape)) ** 2 / operand.observed

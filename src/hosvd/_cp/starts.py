@@ -1,85 +1,83 @@
-"""Starting points for a CP fit."""
+"""Which starts a CP fit tries."""
 
-from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
-from hosvd._cp.components import Components, with_unit_columns
-from hosvd._linalg.products import khatri_rao
-from hosvd._operands.base import Operand
-from hosvd._operands.observed.masked import MaskedOperand
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._cp.compression import search_core
+from hosvd._cp.constraints import Constraints, Pair
+from hosvd._cp.driver import SCARCE
+from hosvd._linalg.bases import random_normal
+from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._tucker.ranks import largest_ranks
 
-
-def normal(rng: np.random.Generator, shape: Shape, dtype: DType) -> Array:
-    values = rng.standard_normal(shape)
-    return values + 1j * rng.standard_normal(shape) if dtype.kind == "c" else values
-
-
-def random_start(
-    operand: Operand, rank: int, rng: np.random.Generator, nonnegative: Collection[int]
-) -> Components:
-    factors = [
-        rng.random((size, rank)) if mode in nonnegative else normal(rng, (size, rank), operand.dtype)
-        for mode, size in enumerate(operand.shape)
-    ]
-    return Components(np.full(rank, 1 / rank), with_unit_columns(factors, operand.dtype).factors)
+# Where the core cannot stand in for the data, 2 to MOST_STARTS starts compete on the data itself: as many
+# as take STARTS_WORK multiplications for one sweep of them all, which is a few milliseconds.
+MOST_STARTS = 8
+STARTS_WORK = 2e8
 
 
-def svd_start(operand: Operand, rank: int, rng: np.random.Generator) -> Components:
-    """Each mode's leading singular vectors, and random columns where it has too few."""
-    start = random_start(operand, rank, rng, ())
-    operand = operand.completed() if isinstance(operand, MaskedOperand) else operand
-    for mode, limit in enumerate(largest_ranks(operand.shape)):
-        start.factors[mode][:, :limit] = operand.subspace(mode, min(rank, limit), all_values=False).vectors
-    return start
+@dataclass
+class Starts:
+    operand: Operand
+    rank: int
+    constraints: Constraints
+    rng: np.random.Generator
 
+    def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> list[Components]:
+        """The starts, made feasible. `count` is how many the user asked for; `search` is false for plain ALS."""
+        first = self._first(init)
+        given = [first] if first and isinstance(init, tuple) else []
+        if count is None and (not search or (given and not self.constraints.fixed)):
+            count = 1
+        # Without gaps or constraints, the core poses the same problem as the data, and its search runs the starts.
+        plain = isinstance(self.operand, CompleteOperand) and self.constraints.are_absent
+        minima: list[Components] = []
+        conclusive = False
+        if search and not self.constraints.fixed and (plain or not given or count != 1):
+            minima, conclusive = search_core(self.operand, self.rank, self.rng, first, count)
+        if plain and minima and (conclusive or count):
+            starts = minima + given
+        else:
+            starts = (given + minima or [first or self.svd()])[:count]
+            wanted = count or max(self._affordable(), len(starts) + plain)
+            starts += [self.random() for _ in range(len(starts), wanted)]
+        return [self.constraints.impose(start) for start in starts]
 
-def feasible(start: Components, nonnegative: Collection[int], signed: Collection[int]) -> Components:
-    """Turn each column of a `nonnegative` mode to its heavier side and drop the other. A `signed` mode turns too."""
-    factors = list(start.factors)
-    for mode in nonnegative:
-        signs = np.where((factors[mode] * np.abs(factors[mode])).sum(0) < 0, -1, 1)
-        factors[mode] = np.maximum(factors[mode] * signs, 0)
-        if signed:
-            factors[max(signed)] = factors[max(signed)] * signs
-    return with_unit_columns(factors, start.factors[0].dtype, start.weights) if nonnegative else start
+    def _affordable(self) -> int:
+        operand = self.operand
+        scarce = not isinstance(operand, CompleteOperand) and operand.observed < SCARCE * self.rank * sum(
+            operand.shape
+        )
+        return int(np.clip(STARTS_WORK / (operand.stored * self.rank), 2, MOST_STARTS * (2 if scarce else 1)))
 
+    def _first(self, init: str | Pair | None) -> Components | None:
+        if isinstance(init, tuple):
+            weights, factors = with_unit_columns(init[1], self.operand.dtype, init[0])
+            weights = weights * self.operand.scale
+            # A start on quite another scale than the data gives only its directions.
+            return Components(weights if 0 < weights.max() < 1e6 else np.ones(self.rank), factors)
+        return None if init is None else self.random() if init == "random" else self.svd()
 
-def algebraic_start(core: Array, rank: int) -> list[Array] | None:
-    """Factors that are exact if the core has this rank, from a generalised eigenvalue problem.
+    def random(self, *, signed: bool = False) -> Components:
+        """Normal entries, or uniform ones in the modes whose columns cannot change sign."""
+        dtype = np.result_type(self.operand.dtype, float)
+        factors = [
+            self.rng.random((size, self.rank))
+            if mode in self.constraints.unsigned and not signed
+            else random_normal(self.rng, (size, self.rank), dtype)
+            for mode, size in enumerate(self.operand.shape)
+        ]
+        return Components(
+            np.full(self.rank, 1 / self.rank), with_unit_columns(factors, self.operand.dtype).factors
+        )
 
-    It takes two modes of at least `rank` indices, whose leading ones matter most, as after an HOSVD. Two
-    slices S_k = A diag(c_k) B^T then give S_1 v = lambda S_2 v for each column v of B^-T, and the core times
-    such a v is a single component.
-    """
-    first, second, *rest = sorted(range(core.ndim), key=lambda mode: -core.shape[mode])
-    if core.shape[second] < rank:
-        return None
-    moved = np.moveaxis(core, (second, first), (0, 1))
-    slices = moved[:rank, :rank].reshape(rank * rank, -1)
-    if slices.shape[1] == 1 or rank == 1:  # a matrix, or one component: the HOSVD is the answer
-        factors = [np.eye(size, rank) if size > 1 else np.ones((1, rank)) for size in core.shape]
-        factors[first] = factors[first] * moved.reshape(*moved.shape[:2], -1)[range(rank), range(rank), 0]
-        return factors
-    if slices.shape[1] <= len(slices):
-        pencil = (slices @ np.linalg.eigh(slices.T.conj() @ slices)[1][:, -2:]).T.reshape(2, rank, rank)
-    else:  # at a high order, the slices are far more than their entries
-        pencil = np.linalg.eigh(slices @ slices.T.conj())[1][:, -2:].T.reshape(2, rank, rank)
-    vectors = scipy.linalg.eig(pencil[0].T, pencil[1].T, check_finite=False)[1]
-    if core.dtype.kind != "c":
-        vectors = vectors.real + vectors.imag  # a conjugate pair becomes a real basis of its plane
-    parts = np.tensordot(vectors.T, moved[:rank], 1)
-    others = [_leading_vectors(parts, axis) for axis in range(1, core.ndim)]
-    solved = np.linalg.lstsq(khatri_rao(others), moved.reshape(len(moved), -1).T)[0].T
-    by_mode = dict(zip([second, first, *sorted(rest)], [solved, *others], strict=True))
-    return [by_mode[mode] for mode in range(core.ndim)]
-
-
-def _leading_vectors(parts: Array, axis: int) -> Array:
-    """For each tensor of a stack, as a column, its leading singular vector along `axis`."""
-    matrices = np.moveaxis(parts, axis, 1).reshape(len(parts), parts.shape[axis], -1)
-    vectors: Array = np.linalg.eigh(matrices @ matrices.mT.conj())[1][:, :, -1].T
-    return vectors
+    def svd(self) -> Components:
+        """Each mode's leading singular vectors, and random columns where it has too few."""
+        start, complete = self.random(signed=True), self.operand.imputed()
+        for mode, limit in enumerate(largest_ranks(complete.shape)):
+            start.factors[mode][:, :limit] = complete.subspace(
+                mode, min(self.rank, limit), accuracy="kept"
+            ).vectors
+        return start

@@ -8,10 +8,14 @@ from typing import BinaryIO, Literal
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._cp.components import check_pair, normal_form, with_unit_columns
+from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
 from hosvd._io.entries import MAX_ORDER, MAX_SIZE, Entries, write_entries
 from hosvd._io.text import Block, TextFile, quoted, write_rows
+from hosvd._objectives.components import (
+    normal_form,
+    with_unit_columns,
+)
 from hosvd._runtime.typing import Array, Shape
 
 DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}

@@ -4,7 +4,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._runtime.tasks import interruptible
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, DType, Shape
 
 
 def complete(basis: Array, width: int) -> Array:
@@ -22,3 +22,11 @@ def complete(basis: Array, width: int) -> Array:
 def fix_signs(basis: Array) -> Array:
     """`basis` in C order, with each column's largest entry real and positive."""
     return split_phases(basis)[0]
+
+
+def random_normal(rng: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Standard normal numbers, in both parts if the type is complex."""
+    values = rng.standard_normal(shape)
+    return (values + 1j * rng.standard_normal(shape) if dtype.kind == "c" else values).astype(
+        dtype, copy=False
+    )

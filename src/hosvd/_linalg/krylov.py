@@ -11,8 +11,7 @@ import numpy as np
 
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
-from hosvd._linalg.normal import in_double
-from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_matmul
+from hosvd._linalg.products import adjoint_matmul, in_double, matmul, row_gram, subtract_matmul
 from hosvd._linalg.triangle import Subspace, gram_spectrum
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits

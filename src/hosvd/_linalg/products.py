@@ -9,7 +9,16 @@ import numpy as np
 from hosvd._core import gram as gram_kernel
 from hosvd._core import product
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
+
+
+def in_double(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.result_type(array, np.float64))
+
+
+def unfold(tensor: Array, mode: int) -> Array:
+    """The matrix with a row for each index of `mode`; usually a copy, so it is for small tensors."""
+    return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -60,7 +69,7 @@ def _with_mode_last(strides: tuple[int, ...], mode: int) -> tuple[tuple[int, ...
     return axes, tuple(map(axes.index, range(len(axes))))
 
 
-def expand(core: Array, factors: Sequence[Array | None]) -> Array:
+def expand(core: Array, factors: Bases) -> Array:
     """The core times each factor along its mode; None stands for the identity."""
     # Shrinking modes go first. Growing ones follow in order, which leaves the result in C order.
     growth = {m: min(len(f) / f.shape[1], 1) for m, f in enumerate(factors) if f is not None}

@@ -1,6 +1,7 @@
 """The leading left singular vectors of a matrix: which method serves, and how many vectors are enough."""
 
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from hosvd._linalg.svd import hestenes, thin_svd
 from hosvd._linalg.triangle import Subspace, whole_spectrum, with_zeros
 from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.typing import Array
+
+# Which singular values must be exact: all that are returned, or those whose vectors are kept. A number asks for the
+# kept ones only to that fraction of the largest, which is enough for a start.
+Accuracy: TypeAlias = Literal["all", "kept"] | float
 
 # From these sizes on, the triangle costs more than a Krylov method for a rank well below them.
 LONG_MODE = 2000
@@ -62,14 +67,13 @@ def singular_subspace(
     rank: int,
     tail: float | None = None,
     squared_norm: float = 0.0,
+    accuracy: Accuracy = "all",
     *,
-    all_values: bool = True,
     large_triangle: int = 0,
 ) -> Subspace:
     """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`.
 
-    With `all_values=False`, only the values that are kept need be exact. `large_triangle` raises the
-    size from which a Krylov method takes over, for a matrix that is slow to read.
+    `large_triangle` raises the size from which a Krylov method takes over, for a matrix that is slow to read.
     """
     rows, columns = matrix.shape
     side = min(rows, columns)
@@ -78,7 +82,9 @@ def singular_subspace(
         found = grow_subspace(
             lambda trial: _krylov(matrix, trial), rank, tail, squared_norm, side, side // 10
         )
-    vectors, values = found or _from_triangle(matrix, rank, tail, None if all_values or not rank else rank)
+    vectors, values = found or _from_triangle(
+        matrix, rank, tail, None if accuracy == "all" or not rank else rank
+    )
     return Subspace(fix_signs(vectors), with_zeros(values, vectors.shape[1]))
 
 

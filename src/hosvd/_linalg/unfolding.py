@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from hosvd._core import gram, product
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.products import memory_order, row_gram
@@ -60,7 +62,17 @@ class Unfolding(NamedTuple):
         return Unfolding(self.array.transpose(axes), self.array.ndim - self.row_axes, self.scale)
 
     def times(self, b: Array) -> Array:
-        return product.multiply(self.array, self.row_axes, b, self.scale, False, None, thread_count())
+        """A b, in the precision of b. If that is the higher, the array is converted a block at a time."""
+        if b.dtype == self.dtype:
+            return product.multiply(self.array, self.row_axes, b, self.scale, False, None, thread_count())
+        shape, split, order = self.array.shape, self.row_axes, memory_order(self.array)
+        right, total = b.reshape(*shape[split:], -1), np.zeros((*shape[:split], b.shape[1]), b.dtype)
+        for cuts in blocks(tuple(shape[axis] for axis in order), ROTATED_BLOCK):
+            block = tuple(cuts[order.index(axis)] for axis in range(len(shape)))
+            part = self._replace(array=self.array[block].astype(b.dtype))
+            rows = total[block[:split]]
+            rows += part.times(right[block[split:]].reshape(-1, b.shape[1])).reshape(rows.shape)
+        return total.reshape(-1, b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
         if basis is None:

@@ -7,84 +7,64 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._core import normal
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.products import in_double, row_gram, unfold
+from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.triangle import Subspace
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._operands.cache import FactorCache
+from hosvd._runtime.typing import Array, Bases, DType, Shape
+
+# Solving normal equations loses as many digits as their condition number has. Single precision has seven, so
+# beyond this condition number the right-hand side is summed in double precision, which is up to 3 times slower.
+SINGLE_PRECISION_CONDITION = 1e3
 
 
 class Operand(ABC):
     """A tensor X, which is the user's data times `scale`, a power of two that brings its norm near 1.
 
-    Factors are matrices of the operand's type with one row per index of their mode, and None stands for
-    the identity. An operand may cache what it computes from factors, which makes those read-only.
+    Norms and distances are over the observed entries. Factors are matrices with one row for each index of their
+    mode, and None stands for the identity. What an operand computes from factors it may cache, which makes
+    those factors read-only.
     """
 
     shape: Shape
     dtype: DType
     scale: float
     stored: int  # the entries that one pass over X reads
-    shrinks_by_mode = True  # whether projecting a single mode gives something no larger than X
 
     @property
     @abstractmethod
-    def squared_norm(self) -> float:
-        """The squared norm of X."""
+    def squared_norm(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def observed(self) -> int:
+        """The number of entries whose value is known."""
 
     @abstractmethod
-    def subspace(
-        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
-    ) -> Subspace:
-        """`rank` leading singular vectors of a mode, or fewer if they leave out at most `tail` of the squared norm."""
+    def normal_equations(self, factors: Sequence[Array], mode: int) -> NormalEquations:
+        """Those for a CP model's factor of `mode`, with the other factors held fixed."""
 
     @abstractmethod
-    def project(self, factors: Sequence[Array | None]) -> Array:
-        """X times each factor's conjugate transpose, as a new array."""
-
-    @abstractmethod
-    def projected(self, factors: Sequence[Array | None]) -> "Operand":
-        """`project(factors)` as an operand, at the same scale."""
-
-    @abstractmethod
-    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        """The mode's unfolding times the conjugate Khatri-Rao product of the other factors."""
-
-    @abstractmethod
-    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
-        """The squared distance from X to a Tucker model, over the observed entries."""
+    def tucker_equations(self, core: Array, bases: Bases, mode: int) -> NormalEquations:
+        """Those for a Tucker model's factor of `mode`. The other bases are orthonormal, and that of `mode` is None."""
 
     @abstractmethod
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        """The squared distance from X to a CP model, over the observed entries."""
+        """The squared distance from X to a CP model."""
 
-    @property
-    def mode_order(self) -> Sequence[int]:
-        """The order in which it costs least to truncate the modes one after another."""
-        return range(len(self.shape))
+    @abstractmethod
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        """The squared distance from X to a Tucker model."""
 
-    def times_core(self, core: Array, factors: Sequence[Array | None], mode: int) -> Array:
-        """`project(factors)`, in which `mode` is whole, summed against `core` over all the other modes."""
-        others = [other for other in range(core.ndim) if other != mode]
-        return np.tensordot(self.project(factors), core, (others, others))
-
-    def enough_ranks(self, ranks: Sequence[int | None], allowance: float) -> Sequence[int | None]:
-        """`ranks`, or lower ones if it is worth finding that their classical HOSVD is within this squared distance."""
-        return ranks
-
-    def rough(self, tolerance: float) -> "Operand":
-        """X for a use that needs singular values only to this share of the largest, where that saves work."""
-        return self
-
-    def without_empty_slices(self) -> "tuple[Operand, list[Array]] | None":
-        """If most slices are known to be zero, the rest of X and its indices in each mode."""
-        return None
+    @abstractmethod
+    def imputed(self, guess: Array | None = None) -> "CompleteOperand":
+        """X with any gaps filled from `guess`, which may be overwritten, or else with the mean observed value."""
 
     @functools.cached_property
     def epsilon(self) -> float:
         return float(np.finfo(self.dtype).eps)
-
-    @property
-    def smallest_error(self) -> float:
-        """The least `max_error` that can be promised."""
-        return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13
 
     def relative(self, squared_distance: float) -> float:
         return math.sqrt(max(squared_distance, 0) / self.squared_norm) if self.squared_norm else 0.0
@@ -93,3 +73,64 @@ class Operand(ABC):
         """Singular values, weights or a core of X, as those of the user's data."""
         unscaled: Array = array / self.scale
         return unscaled
+
+
+class CompleteOperand(Operand):
+    """A tensor of which every entry is known. Only such a tensor has singular subspaces and projections."""
+
+    shrinks_by_mode = True  # whether projecting a single mode gives something no larger than X
+
+    @abstractmethod
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
+    ) -> Subspace:
+        """`rank` leading singular vectors of a mode, or fewer if they leave out a squared norm of at most `tail`."""
+
+    @abstractmethod
+    def project(self, factors: Bases) -> Array:
+        """X times each factor's conjugate transpose, as a new array."""
+
+    @abstractmethod
+    def projected(self, factors: Bases) -> "CompleteOperand":
+        """`project(factors)` as an operand, at the same scale."""
+
+    @abstractmethod
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        """The mode's unfolding times the conjugate Khatri-Rao product of the other factors, in their precision."""
+
+    def times_core(self, core: Array, factors: Bases, mode: int) -> Array:
+        """`project(factors)`, in which `mode` is whole, summed against `core` over all the other modes."""
+        others = [other for other in range(core.ndim) if other != mode]
+        return np.tensordot(self.project(factors), core, (others, others))
+
+    @property
+    def observed(self) -> int:
+        return math.prod(self.shape)
+
+    def imputed(self, guess: Array | None = None) -> "CompleteOperand":
+        return self
+
+    def normal_equations(self, factors: Sequence[Array], mode: int) -> NormalEquations:
+        others = [other for other in range(len(factors)) if other != mode]
+        gram = functools.reduce(
+            np.multiply, [self._grams.derived(factors, m, lambda f: row_gram(f.T)) for m in others]
+        )
+        if self.epsilon > 1e-10 and normal.condition(gram) > SINGLE_PRECISION_CONDITION:
+            factors = [self._doubles.derived(factors, each, in_double) for each in range(len(factors))]
+        return NormalEquations(gram[None], self.mttkrp(factors, mode))
+
+    def tucker_equations(self, core: Array, bases: Bases, mode: int) -> NormalEquations:
+        return NormalEquations(row_gram(unfold(core, mode))[None], self.times_core(core.conj(), bases, mode))
+
+    @functools.cached_property
+    def _grams(self) -> FactorCache[Array]:
+        return FactorCache()
+
+    @functools.cached_property
+    def _doubles(self) -> FactorCache[Array]:
+        return FactorCache()
+
+    @property
+    def smallest_error(self) -> float:
+        """The least `max_error` that can be promised."""
+        return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13

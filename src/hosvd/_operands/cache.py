@@ -1,11 +1,11 @@
 """The one cache for values that are computed from factor matrices."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
 
 Value = TypeVar("Value")
 
@@ -21,7 +21,7 @@ class FactorCache(Generic[Value]):
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[Mapping[int, Array], Value]] = {}
 
-    def lookup(self, factors: Sequence[Array | None], key: Hashable = None) -> Value | None:
+    def lookup(self, factors: Bases, key: Hashable = None) -> Value | None:
         """The value under `key`, unless a mode that it depends on has another factor by now."""
         sources, value = self._entries.get(key, ({}, None))
         return value if all(factors[mode] is factor for mode, factor in sources.items()) else None
@@ -37,7 +37,7 @@ class FactorCache(Generic[Value]):
         self._entries[key] = sources, value
         return value
 
-    def derived(self, factors: Sequence[Array | None], mode: int, compute: Callable[[Array], Value]) -> Value:
+    def derived(self, factors: Bases, mode: int, compute: Callable[[Array], Value]) -> Value:
         """`compute(factors[mode])`, which runs once for each new factor of the mode."""
         factor, known = np.asarray(factors[mode]), self.lookup(factors, mode)
         return self.store({mode: factor}, lambda: compute(factor), mode) if known is None else known

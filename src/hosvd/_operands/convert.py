@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.base import Operand
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.blocked.stack import stacked
@@ -142,4 +142,11 @@ def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None 
         return DenseOperand.scaled(array, name)
     if not seen.any():
         raise ValueError(f"the mask hides all of {name}: it must be true where a value is observed")
-    return MaskedOperand.hiding(array, seen, name)
+    return MaskedOperand(array, seen, name)
+
+
+def as_complete_operand(x: Any, name: str = "x") -> CompleteOperand:
+    operand = as_operand(x, name=name)
+    if not isinstance(operand, CompleteOperand):
+        raise ValueError(f"{name} has masked values, which HOSVD cannot leave out: use HOOI, or fill them in")
+    return operand

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from hosvd._runtime.progress import track
 from hosvd._runtime.typing import DType
 
 Callback: TypeAlias = Callable[[int, float], object]
+State = TypeVar("State")
+
+PATIENCE = (
+    50  # sweeps without a new best after which a fit gives up; inexact consensus may recover within that
+)
 
 
 class ConvergenceWarning(UserWarning):
@@ -33,6 +38,14 @@ def negligible_error(dtype: DType) -> float:
     return float(float(np.finfo(dtype).eps) ** 0.85)
 
 
+class Iterate(NamedTuple, Generic[State]):
+    """A fit after one step. `objective` is what the step lowers, on the scale of the relative `error`."""
+
+    state: State
+    error: float
+    objective: float
+
+
 class Monitor:
     """Counts the iterations of a fit, keeps its errors, reports them, and says when to stop.
 
@@ -45,26 +58,46 @@ class Monitor:
         self.name, self.max_iter, self.tol, self.callback = name, max_iter, tol, callback
         self.floor = negligible_error(dtype)
         self.history: list[float] = []
-        self.converged = False
-        self.cancelled = False
+        self.converged = self.cancelled = False
+        self.last = self.best = math.inf  # of the objective
+        self.since_best = 0
+
+    @property
+    def stopped(self) -> bool:
+        stalled = self.tol > 0 and self.since_best >= PATIENCE
+        return self.converged or self.cancelled or stalled or len(self.history) >= self.max_iter
 
     def __iter__(self) -> Iterator[int]:
         for iteration in track(range(len(self.history), self.max_iter), self.name):
-            if self.converged or self.cancelled:
+            if self.stopped:
                 return
             yield iteration
 
-    def record(self, error: float) -> None:
-        gain = self.history[-1] - error if self.history else math.inf
-        self.converged = self.tol > 0 and (gain <= self.tol * error or error <= self.floor)
+    def record(self, error: float, objective: float | None = None) -> bool:
+        """Returns whether this is the best iterate so far. The objective is by default the error itself."""
+        value = error if objective is None else objective
+        is_best = value <= self.best or not self.history
+        self.best, self.since_best = (value, 0) if is_best else (self.best, self.since_best + 1)
+        # A fit that has stopped gaining has converged only if it stands at its best, but for rounding.
+        at_best = value <= self.best * (1 + self.tol) or value * value - self.best * self.best <= self.floor
+        settled = self.last - value <= self.tol * value and at_best
+        self.converged, self.last = self.tol > 0 and (settled or error <= self.floor), value
         self.history.append(error)
         if self.callback is not None:
             answer = self.callback(len(self.history), error)
             self.cancelled = isinstance(answer, bool | np.bool_) and bool(answer)
+        return is_best
 
     def warn_unless_done(self) -> None:
-        if not self.converged and not self.cancelled:
+        if self.converged or self.cancelled:
+            return
+        reached = f"with a relative error of {self.history[-1]:.6g}, before it met tol={self.tol:g}"
+        if len(self.history) < self.max_iter:
             warn_convergence(
-                f"{self.name} stopped at max_iter={self.max_iter} with a relative error of "
-                f"{self.history[-1]:.6g}, before it met tol={self.tol:g}: raise max_iter or tol"
+                f"{self.name} stopped {reached}, because its error rose instead of falling: the arithmetic or the "
+                "consensus is too inexact for this problem"
+            )
+        else:
+            warn_convergence(
+                f"{self.name} stopped at max_iter={self.max_iter} {reached}: raise max_iter or tol"
             )

@@ -37,9 +37,10 @@ def format_bytes(count: float) -> str:
     return f"{count / 1000**power:.3g} {units[power]}"
 
 
-def check_fits(what: str, shape: Iterable[int], dtype: DTypeLike, remedy: str) -> None:
+def check_fits(what: str, shape: Iterable[int], dtype: DTypeLike, remedy: str, *, copies: float = 1) -> None:
+    """Refuse work that holds this many `copies` of an array at once, if they exceed the machine's memory."""
     sizes = tuple(map(int, shape))
-    needed = math.prod(sizes) * np.dtype(dtype).itemsize
+    needed = math.prod(sizes) * np.dtype(dtype).itemsize * copies
     if needed > memory_limit():
         raise TooLargeError(
             f"{what} of shape {sizes} needs {format_bytes(needed)}, and this machine has "

@@ -10,5 +10,6 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+Bases: TypeAlias = Sequence[Array | None]  # a matrix for each mode, where None stands for the identity
 PathLike: TypeAlias = str | os.PathLike[str]
 Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None

@@ -3,16 +3,20 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._model.solver import IterativeSolver
+from hosvd._operands.base import CompleteOperand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.masked import MaskedOperand
-from hosvd._tucker.hosvd import check_model_fits, projection_distance
+from hosvd._runtime.options import check_count, make_generator
+from hosvd._runtime.typing import Seed
+from hosvd._tucker.driver import Driver
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.projections import check_model_fits
 from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_per_mode
-from hosvd._tucker.sweeps import filling_steps, plain_steps
+from hosvd._tucker.starts import choose_starts, freeze_init
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +43,17 @@ class HOOI(IterativeSolver):
 
     rank: Rank
     _: KW_ONLY
+    init: Any = None
+    starts: int | None = None
+    rng: Seed = 0
     tol: float = 1e-7
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "rank", check_rank(self.rank))
+        if self.starts is not None:
+            check_count("starts", self.starts)
+        make_generator(self.rng)
+        self.__dict__.update(rank=check_rank(self.rank), init=freeze_init(self.init))
 
     def fit(self, x: Any, mask: ArrayLike | None = None) -> Tucker:
         """Decompose a tensor.
@@ -57,17 +67,13 @@ class HOOI(IterativeSolver):
             The model. Its singular values are those of the projected tensors of the last sweep.
         """
         with self._scope():
-            operand = as_operand(x, mask)
+            is_complex = isinstance(self.init, tuple) and np.iscomplexobj(self.init[0])
+            operand = as_operand(x, mask, like=np.dtype(np.complex64) if is_complex else None)
             ranks = rank_per_mode(self.rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
-            monitor = self._monitor(operand.dtype)
-            gaps = operand if isinstance(operand, MaskedOperand) else None
-            steps = plain_steps(operand, ranks) if gaps is None else filling_steps(gaps, ranks, self.tol)
-            for _ in monitor:
-                (core, bases, spectra), error = next(steps)
-                monitor.record(error)
-            if gaps is None:
-                monitor.history[-1] = operand.relative(projection_distance(operand, core, bases))
+            monitor, rng = self._monitor(operand.dtype), make_generator(self.rng)
+            starts = choose_starts(operand, ranks, self.init, self.starts, rng)
+            core, bases, spectra = Driver(operand, ranks, self.tol, rng).fit(starts, monitor)
             monitor.warn_unless_done()
             spectra = [
                 DenseOperand(core).subspace(mode, 0).values if rank is None else spectra[mode]
@@ -81,5 +87,5 @@ class HOOI(IterativeSolver):
                 relative_error=monitor.history[-1],
                 converged=monitor.converged,
                 history=monitor.history,
-                masked=gaps is not None,
+                masked=not isinstance(operand, CompleteOperand),
             )

@@ -1,38 +1,30 @@
 """The higher-order SVD, classical and sequential."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hosvd._core.columns import split_phases
-from hosvd._linalg.bases import fix_signs
-from hosvd._linalg.products import matmul, mode_product, sum_of_squares
-from hosvd._linalg.svd import thin_svd
-from hosvd._linalg.triangle import Subspace
 from hosvd._model.solver import Solver
-from hosvd._operands.base import Operand
-from hosvd._operands.convert import as_operand
-from hosvd._operands.observed.masked import MaskedOperand
-from hosvd._runtime.convergence import negligible_error, warn_convergence
-from hosvd._runtime.memory import check_fits
+from hosvd._operands.base import CompleteOperand
+from hosvd._operands.convert import as_complete_operand
+from hosvd._operands.sparse.operand import SparseOperand
+from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.options import check_flag, check_number
-from hosvd._runtime.progress import track
-from hosvd._runtime.typing import Array, Shape
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.projections import (
+    Projection,
+    check_model_fits,
+    classical_hosvd,
+    is_matrix,
+    projection_distance,
+    sequential_hosvd,
+    truncated_svd,
+)
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode, trimmed_shape
+from hosvd._tucker.sparse_growth import grown_hosvd
 
 RETRY_SHARES = (1, 1 / 4, 1 / 64, 1 / 4096)  # of the allowed squared error, for the modes to aim at
-
-
-class Projection(NamedTuple):
-    """An operand's core in orthonormal bases (None for a mode left whole), and each mode's singular values."""
-
-    core: Array
-    bases: list[Array | None]
-    spectra: list[Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +75,9 @@ class HOSVD(Solver):
             The model.
         """
         with self._scope():
-            return self._warn_unless_met(self._fit(as_operand(x)))
+            return self._warn_unless_met(self._fit(as_complete_operand(x)))
 
-    def _fit(self, operand: Operand) -> Tucker:
-        if isinstance(operand, MaskedOperand):
-            raise ValueError("x has masked values, which HOSVD cannot leave out: use HOOI, or fill them in")
+    def _fit(self, operand: CompleteOperand) -> Tucker:
         if self.sequential and not operand.shrinks_by_mode:
             raise ValueError(
                 "sequential=True would make sparse x dense: leave it out for the classical HOSVD"
@@ -97,8 +87,6 @@ class HOSVD(Solver):
         allowance = self._allowance(operand)
         if allowance is None:
             check_model_fits(operand, ranks)
-        else:
-            ranks = list(operand.enough_ranks(ranks, allowance))
         (core, bases, spectra), distance = self._project(operand, ranks, allowance)
         if allowance is not None:
             # The modes' tails overlap, so meeting the bound on their sum leaves some of the allowance unused.
@@ -123,14 +111,11 @@ class HOSVD(Solver):
         return model
 
     def _project(
-        self, operand: Operand, ranks: list[int | None], allowance: float | None
+        self, operand: CompleteOperand, ranks: list[int | None], allowance: float | None
     ) -> tuple[Projection, float]:
         """A projection and its squared distance. Where a cap overspends, the other modes make up for it."""
-        hosvd = sequential_hosvd if self.sequential else classical_hosvd
-        if is_matrix(operand.shape, ranks):
-            hosvd = truncated_svd
         for share in RETRY_SHARES if self.rank else [1]:
-            fit = hosvd(operand, ranks, allowance and allowance * share)
+            fit = self._hosvd(operand, ranks, allowance and allowance * share)
             distance = projection_distance(operand, fit.core, fit.bases)
             if not allowance or distance <= allowance or fit.core.shape == core_shape(operand.shape, ranks):
                 break
@@ -143,7 +128,16 @@ class HOSVD(Solver):
                         return fit, distance
         return fit, distance
 
-    def _allowance(self, operand: Operand) -> float | None:
+    def _hosvd(
+        self, operand: CompleteOperand, ranks: list[int | None], allowance: float | None
+    ) -> Projection:
+        if is_matrix(operand.shape, ranks):
+            return truncated_svd(operand, ranks, allowance)
+        if isinstance(operand, SparseOperand) and allowance is not None:
+            return grown_hosvd(operand, ranks, allowance)
+        return (sequential_hosvd if self.sequential else classical_hosvd)(operand, ranks, allowance)
+
+    def _allowance(self, operand: CompleteOperand) -> float | None:
         """The squared distance that `max_error` allows, less what rounding may add."""
         if self.max_error is None:
             return None
@@ -153,109 +147,3 @@ class HOSVD(Solver):
                 f"{operand.smallest_error:g}, or leave it out for the full HOSVD"
             )
         return (self.max_error * (1 - 1e-6) - 16 * operand.epsilon) ** 2 * operand.squared_norm
-
-
-def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
-    remedy = "choose a smaller rank, or a larger max_error"
-    check_fits("the core", core_shape(operand.shape, ranks), operand.dtype, remedy)
-    largest = max(((size, rank or 0) for size, rank in zip(operand.shape, ranks, strict=True)), key=math.prod)
-    check_fits("a factor", largest, operand.dtype, remedy)
-
-
-def classical_hosvd(
-    operand: Operand, ranks: Sequence[int | None], allowance: float | None = None, *, all_values: bool = True
-) -> Projection:
-    """The squared error is at most the sum of the modes' tails, so each gets a share of the allowance."""
-    truncated = sum(rank is not None for rank in ranks)
-    bases: list[Array | None] = []
-    spectra = []
-    for mode in track(range(len(ranks)), "HOSVD", "mode"):
-        rank = ranks[mode]
-        tail = None if allowance is None or rank is None else allowance / truncated
-        vectors, values = operand.subspace(mode, rank or 0, tail, all_values=all_values)
-        if rank is not None and any(basis is not None for basis in bases):
-            vectors = _with_tie_broken(operand, bases, Subspace(vectors, values))
-        bases.append(None if rank is None else vectors)
-        spectra.append(values)
-    if allowance is not None:
-        check_model_fits(operand, [None if basis is None else basis.shape[1] for basis in bases])
-    return Projection(operand.project(bases), bases, spectra)
-
-
-def _with_tie_broken(operand: Operand, earlier: Sequence[Array | None], found: Subspace) -> Array:
-    """The next mode's vectors. If its cut falls within a run of equal singular values, any part of that run's
-    subspace is a valid choice, so the one that goes best with the `earlier` modes' bases is taken.
-    """
-    (vectors, values), mode, rank = found, len(earlier), found.vectors.shape[1]
-    tolerance = negligible_error(operand.dtype) * values[0]
-    tied = np.flatnonzero(np.abs(values - values[rank - 1]) <= tolerance)
-    if tied[-1] < rank or values[rank - 1] <= operand.epsilon**0.5 * values[0]:
-        return vectors
-    above, run = np.hsplit(operand.subspace(mode, int(tied[-1]) + 1).vectors, tied[:1])
-    projected = operand.projected([*earlier, run] + [None] * (len(operand.shape) - mode - 1))
-    best = projected.subspace(mode, rank - int(tied[0]), all_values=False).vectors
-    return fix_signs(np.hstack([above, matmul(run, best)]))
-
-
-def sequential_hosvd(
-    operand: Operand, ranks: Sequence[int | None], allowance: float | None = None, *, all_values: bool = True
-) -> Projection:
-    """The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next."""
-    order = len(ranks)
-    bases: list[Array | None] = [None] * order
-    spectra = [np.empty(0)] * order
-    for mode in track(operand.mode_order, "HOSVD", "mode"):
-        rank = ranks[mode]
-        remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
-        tail = None if allowance is None or rank is None else allowance / remaining
-        vectors, values = operand.subspace(mode, rank or 0, tail, all_values=all_values)
-        spectra[mode] = values
-        if rank is not None:
-            bases[mode] = vectors
-            operand = operand.projected([vectors if m == mode else None for m in range(order)])
-        if allowance is not None and tail is not None:
-            whole = len(values) >= min(len(vectors), math.prod(operand.shape) // vectors.shape[1])
-            allowance -= min(tail, float(np.sum(values[vectors.shape[1] :] ** 2))) if whole else tail
-    return Projection(operand.project([None] * order), bases, spectra)
-
-
-def is_matrix(shape: Shape, ranks: Sequence[int | None]) -> bool:
-    """Whether just two modes are longer than 1, and neither is left whole."""
-    return [rank is not None for size, rank in zip(shape, ranks, strict=True) if size > 1] == [True, True]
-
-
-def truncated_svd(
-    operand: Operand, ranks: Sequence[int | None], allowance: float | None = None, *, all_values: bool = True
-) -> Projection:
-    """The HOSVD of a matrix, with a diagonal core.
-
-    Where singular values tie, each side's vectors found alone need not pair up, and may even give a core
-    of zeros. So the second side comes from the projection on the first.
-    """
-    long_modes = [mode for mode, size in enumerate(operand.shape) if size > 1]
-    first, second = sorted(long_modes, key=lambda mode: -(ranks[mode] or 0))
-    bases: list[Array | None] = [None] * len(ranks)
-    left, values = operand.subspace(first, ranks[first] or 0, allowance, all_values=all_values)
-    bases[first] = left
-    projected = operand.projected(bases)
-    right = projected.subspace(second, left.shape[1], all_values=False).vectors
-    core = projected.project([right if mode == second else None for mode in range(len(ranks))])
-    u, _, v, _ = thin_svd(np.moveaxis(core, first, 0).reshape(left.shape[1], -1))
-    for mode, basis, rotation in (first, left, u), (second, right, v.conj()[:, : ranks[second]]):
-        bases[mode], phases = split_phases(matmul(basis, rotation))
-        core = mode_product(core, rotation.conj() * phases, mode)
-    for mode, size in enumerate(operand.shape):
-        if size == 1 and ranks[mode]:
-            bases[mode] = np.ones((1, 1), operand.dtype)
-    norm = np.sqrt([operand.squared_norm])
-    return Projection(core, bases, [values if size > 1 else norm for size in operand.shape])
-
-
-def projection_distance(
-    operand: Operand, core: Array, bases: Sequence[Array | None], digits: int = 8
-) -> float:
-    """The squared distance from an operand to its projection, with about this many correct digits."""
-    difference = operand.squared_norm - sum_of_squares(core)
-    if difference > 10**digits * operand.epsilon * operand.squared_norm:
-        return difference
-    return operand.tucker_distance(core, bases)

@@ -6,22 +6,19 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.linalg
 
 from hosvd._archive import Archive
-from hosvd._linalg.normal import in_double
-from hosvd._linalg.products import expand, mode_product
+from hosvd._linalg.products import expand, in_double, mode_product, unfold
 from hosvd._model.base import Model, read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_array, as_model_arrays
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._operands.scaling import finite_norm
 from hosvd._operands.sparse.model_values import tucker_values
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
 
 
@@ -75,7 +72,7 @@ class Tucker(Model):
         )
 
     @classmethod
-    def _assemble(cls, core: Array, bases: Sequence[Array | None], **fields: Any) -> "Tucker":
+    def _assemble(cls, core: Array, bases: Bases, **fields: Any) -> "Tucker":
         return cls(**_core_and_factors(core, bases), **fields)
 
     @classmethod
@@ -83,7 +80,7 @@ class Tucker(Model):
         cls,
         operand: Operand,
         core: Array,
-        bases: Sequence[Array | None],
+        bases: Bases,
         spectra: Sequence[Array],
         **fields: Any,
     ) -> "Tucker":
@@ -170,19 +167,14 @@ class Tucker(Model):
             if other != mode and factor is not None:  # those of a model built by hand need not be orthonormal
                 basis, triangle = np.linalg.qr(factor.astype(core.dtype))
                 bases[other], core = basis.astype(new.dtype), mode_product(core, triangle.T, other)
-        # Directions of the core that are mere rounding, in the model's own precision, explain nothing.
-        cutoff = negligible_error(self.dtype)
-        if isinstance(new, MaskedOperand):
-            design = _unfold(expand(core.astype(new.dtype), bases), mode).T
-            slices = zip(_unfold(new.array, mode), _unfold(new.seen, mode), strict=True)
-            rows = np.array(
-                [np.linalg.lstsq(design[seen], x[seen] * new.scale, cutoff)[0] for x, seen in slices]
-            )
-        else:
-            inverse = scipy.linalg.pinv(_unfold(core, mode), rtol=cutoff).T.astype(new.dtype)
-            inverse = np.moveaxis(inverse.reshape(np.moveaxis(core, mode, 0).shape), 0, mode)
-            rows = new.times_core(inverse, bases, mode)
-        return np.asarray(rows / (new.scale * norm))
+        # The core's unfolding is U S V. Solving for coefficients of the orthonormal V keeps the equations well
+        # conditioned. Directions that are mere rounding, in the model's own precision, explain nothing.
+        u, s, v = np.linalg.svd(unfold(core, mode), full_matrices=False)
+        kept = max(1, np.count_nonzero(s > negligible_error(self.dtype) * s[0]))
+        whitened = np.moveaxis(v[:kept].reshape(kept, *np.delete(core.shape, mode)), 0, mode)
+        coefficients = new.tucker_equations(whitened.astype(new.dtype), bases, mode).solve()
+        rows = coefficients / np.where(s > 0, s, np.inf)[:kept] @ u[:, :kept].T.conj()
+        return np.asarray(rows / (new.scale * norm), new.dtype)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"core": self.core}
@@ -204,7 +196,7 @@ class Tucker(Model):
         return _core_and_factors(core, bases) | {"singular_values": spectra, "masked": fields["masked"]}
 
 
-def _core_and_factors(core: Array, bases: Sequence[Array | None]) -> dict[str, Any]:
+def _core_and_factors(core: Array, bases: Bases) -> dict[str, Any]:
     """The constructor's arguments for factors among which None stands for a mode left whole."""
     return {
         "core": np.ascontiguousarray(core),
@@ -213,7 +205,3 @@ def _core_and_factors(core: Array, bases: Sequence[Array | None]) -> dict[str, A
         ],
         "whole_modes": tuple(mode for mode, basis in enumerate(bases) if basis is None),
     }
-
-
-def _unfold(tensor: Array, mode: int) -> Array:
-    return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)

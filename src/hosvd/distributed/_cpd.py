@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from hosvd._cp.constraints import check_init_fits, freeze_init
-from hosvd._cp.cpd import warn_of_cancellation
+from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._model.base import read_only
 from hosvd._model.solver import IterativeSolver
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, check_mode, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd.distributed._clusters.central import CentralUnit
+from hosvd.distributed._clusters.central import CentralUnit, FitOptions
 from hosvd.distributed._clusters.local_nodes import LocalNodes
 from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition
 from hosvd.distributed._comm.pool import WorkerPool
@@ -185,7 +185,8 @@ class DistributedCPD(IterativeSolver):
             tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
             slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
             pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
-            model, cancelled = pool.run_on_root(lambda: CentralUnit(self, pool, slabs, plans).fit())
+            options = FitOptions(**{name: getattr(self, name) for name in FitOptions._fields})
+            model, cancelled = pool.run_on_root(lambda: CentralUnit(options, pool, slabs, plans).fit())
             # Only the root has monitored the fit, but every process should give its warnings.
             monitor = self._monitor(model.dtype)
             monitor.history, monitor.converged, monitor.cancelled = (

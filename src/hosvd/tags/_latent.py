@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._operands.convert import as_operand
+from hosvd._operands.convert import as_complete_operand
 from hosvd._runtime.typing import Array
 from hosvd._tucker.ranks import largest_ranks
 from hosvd.tags._scorer import unit_rows
@@ -24,8 +24,10 @@ TOLERANCE = 1e-2  # of the singular values: rankings need no more
 
 def leading_vectors(tensor: coo_array, mode: int, rank: int) -> tuple[Array, Array]:
     """Up to `rank` leading singular vectors of an unfolding, and their values."""
-    operand = as_operand(tensor).rough(TOLERANCE)
-    vectors, values = operand.subspace(mode, min(rank, largest_ranks(operand.shape)[mode]), all_values=False)
+    operand = as_complete_operand(tensor)
+    vectors, values = operand.subspace(
+        mode, min(rank, largest_ranks(operand.shape)[mode]), accuracy=TOLERANCE
+    )
     values = operand.unscale(values[: vectors.shape[1]])
     return np.ascontiguousarray(vectors, np.float32), values.astype(np.float32)
 

@@ -3,7 +3,6 @@
 All that a decomposition asks of its data is a sum over blocks. A store runs one such sum, a `Pass`.
 """
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -13,17 +12,17 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from hosvd._linalg.products import matmul, memory_order
-from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import Operand
+from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.stores import Bases, Pass, Store, Survey, projected_region
+from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import scaled_squared_norm, unit_scale
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 Modes: TypeAlias = tuple[int, ...]
 
@@ -32,7 +31,7 @@ LARGEST_TRIANGLE = 1500
 TRIANGLE_SHARE = 64
 
 
-class BlockedOperand(Operand):
+class BlockedOperand(CompleteOperand):
     """X is the store's tensor times `scale`, projected on `bases` as each block is read."""
 
     def __init__(self, store: Store, scale: float, bases: Bases | None = None) -> None:
@@ -40,7 +39,6 @@ class BlockedOperand(Operand):
         self.bases = bases or [None] * len(store.shape)
         self.shape = _projected_shape(store.shape, self.bases)
         self._squared_norm: float | None = None
-        self._mode_order = list(range(len(self.shape)))
 
     @classmethod
     def scaled(cls, store: Store, name: str = "x") -> Self:
@@ -74,32 +72,21 @@ class BlockedOperand(Operand):
         return self._squared_norm
 
     def subspace(
-        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
         others = tuple(other for other in range(len(self.shape)) if other != mode)
         squared_norm = 0.0 if tail is None else self.squared_norm
         matrix = BlockedUnfolding(self, (mode,), others)
         # A triangle takes one pass, and a Krylov method dozens.
         side = min(LARGEST_TRIANGLE, math.isqrt(self.stored // TRIANGLE_SHARE))
-        return singular_subspace(matrix, rank, tail, squared_norm, all_values=all_values, large_triangle=side)
+        return singular_subspace(matrix, rank, tail, squared_norm, accuracy=accuracy, large_triangle=side)
 
-    @property
-    def mode_order(self) -> Sequence[int]:
-        return self._mode_order
-
-    def rough(self, tolerance: float) -> Operand:
-        """A mode whose Gram matrix needs blocks that are hard to come by waits until X has shrunk."""
-        modes, size = range(len(self.shape)), math.prod(self.shape)
-
-        def is_costly(mode: int) -> bool:
-            tall = self.shape[mode] ** 2 > size
-            return not self.store.spans_freely(
-                [other for other in modes if other != mode] if tall else [mode]
-            )
-
-        reordered = copy.copy(self)
-        reordered._mode_order = sorted(modes, key=is_costly)
-        return reordered
+    def has_costly_gram(self, mode: int) -> bool:
+        """Whether a mode's Gram matrix needs blocks that cut across the way in which the data is stored."""
+        tall = self.shape[mode] ** 2 > math.prod(self.shape)
+        return not self.store.spans_freely(
+            [m for m in range(len(self.shape)) if m != mode] if tall else [mode]
+        )
 
     def _composed(self, factors: Bases) -> Bases:
         return [
@@ -113,7 +100,7 @@ class BlockedOperand(Operand):
         unprojected, bases = BlockedOperand(self.store, self.scale), self._composed(factors)
         return unprojected.sum("projecting", _projection, bases, shape=shape, summed=_projected_modes(bases))
 
-    def projected(self, factors: Bases) -> Operand:
+    def projected(self, factors: Bases) -> CompleteOperand:
         """In memory if that takes no more than the blocks would, which must span every projected mode."""
         bases = self._composed(factors)
         spanned = math.prod(len(basis) for basis in bases if basis is not None)
@@ -135,7 +122,9 @@ class BlockedOperand(Operand):
         summed = math.prod(self.shape[other] for other in modes_to_contract(self.shape, mode, rank))
         if (summed + math.prod(self.shape) // summed) * rank <= 2 * self.store.limit:
             return self._tree.mttkrp(factors, mode)
-        return self.sum("MTTKRP", _mttkrp, factors, mode, shape=(self.shape[mode], rank))
+        return self.sum(
+            "MTTKRP", _mttkrp, factors, mode, shape=(self.shape[mode], rank), dtype=factors[0].dtype
+        )
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
         return float(self.sum("error", _tucker_distance, core, factors))
@@ -173,7 +162,14 @@ class BlockedUnfolding:
             (*self._sizes(self.rows), b.shape[1]),
         )
         total = self.operand.sum(
-            "product", _product, self.rows, self.columns, right, shape=shape, summed=self.columns
+            "product",
+            _product,
+            self.rows,
+            self.columns,
+            right,
+            shape=shape,
+            dtype=b.dtype,
+            summed=self.columns,
         )
         return total.reshape(self.shape[0], b.shape[1])
 

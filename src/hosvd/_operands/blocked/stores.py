@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
-from hosvd._runtime.typing import Array, DType, Shape
-
-Bases: TypeAlias = Sequence[Array | None]
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 
 @dataclass(frozen=True)

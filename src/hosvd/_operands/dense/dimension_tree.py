@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 
 from hosvd._core import khatri_rao as kernel
-from hosvd._core import product
 from hosvd._linalg.products import khatri_rao, memory_order
+from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.cache import FactorCache
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
@@ -67,5 +67,4 @@ class DimensionTree:
         )
 
     def _times(self, kept: list[int], summed: list[int], right: Array) -> Array:
-        left = self.array.transpose(kept + summed)
-        return product.multiply(left, len(kept), right, self.scale, False, None, thread_count())
+        return Unfolding(self.array.transpose(kept + summed), len(kept), self.scale).times(right)

@@ -7,22 +7,20 @@ import numpy as np
 
 from hosvd._core import product
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
-from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import Operand
+from hosvd._operands.base import CompleteOperand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.dimension_tree import DimensionTree
 from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
 
 SMALL = 1 << 20  # entries of an intermediate result that are never worth avoiding
 
 
-class DenseOperand(Operand):
-    seen: Array | None = None
-
+class DenseOperand(CompleteOperand):
     def __init__(self, array: Array, scale: float = 1.0) -> None:
         self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
         self.stored = array.size
@@ -45,13 +43,13 @@ class DenseOperand(Operand):
         return self._squared_norm
 
     def subspace(
-        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
         squared_norm = 0.0 if tail is None else self.squared_norm
         unfolding = Unfolding.of(self.array, mode, self.scale)
-        return singular_subspace(unfolding, rank, tail, squared_norm, all_values=all_values)
+        return singular_subspace(unfolding, rank, tail, squared_norm, accuracy=accuracy)
 
-    def project(self, factors: Sequence[Array | None]) -> Array:
+    def project(self, factors: Bases) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
         if not given:
             return self.array * self.scale
@@ -83,29 +81,31 @@ class DenseOperand(Operand):
             lambda: (mode, mode_product(self.array, given[mode].conj(), mode, self.scale)),
         )
 
-    def projected(self, factors: Sequence[Array | None]) -> "DenseOperand":
+    def projected(self, factors: Bases) -> "DenseOperand":
         return DenseOperand(self.project(factors))
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self._tree.mttkrp(factors, mode)
 
-    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+    def tucker_distance(self, core: Array, factors: Bases, seen: Array | None = None) -> float:
         # All modes but one are expanded in memory, so the one that grows most is left for last.
         order = memory_order(self.array)
         last = max(reversed(order), key=lambda mode: self.shape[mode] / core.shape[mode])
         factor = factors[last]
         if factor is None:
             gap = self.array * self.scale - expand(core, factors)
-            return sum_of_squares(gap if self.seen is None else gap * self.seen)
+            return sum_of_squares(gap if seen is None else gap * seen)
         axes = [axis for axis in order if axis != last] + [last]
         left = expand(core, [None if mode == last else f for mode, f in enumerate(factors)])
-        return self._distance(axes, len(axes) - 1, left.transpose(axes), factor.T)
+        return self._distance(seen, axes, len(axes) - 1, left.transpose(axes), factor.T)
 
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+    def cp_distance(self, weights: Array, factors: Sequence[Array], seen: Array | None = None) -> float:
         axes = memory_order(self.array)
-        return self._distance(axes, *khatri_rao_halves(weights, [factors[axis] for axis in axes]))
+        return self._distance(seen, axes, *khatri_rao_halves(weights, [factors[axis] for axis in axes]))
 
-    def _distance(self, axes: list[int], row_axes: int, left: Array, right: Array) -> float:
-        seen = None if self.seen is None else self.seen.transpose(axes)
+    def _distance(
+        self, seen: Array | None, axes: list[int], row_axes: int, left: Array, right: Array
+    ) -> float:
+        seen = None if seen is None else seen.transpose(axes)
         target = self.array.transpose(axes)
         return product.squared_distance(target, row_axes, self.scale, seen, left, right, thread_count())

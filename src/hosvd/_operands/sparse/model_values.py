@@ -9,7 +9,7 @@ from hosvd._core.sparse import Packed, model_values
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
 
 SLAB_BLOCK = 1 << 18  # entries of partly contracted cores that are formed at a time
 
@@ -32,7 +32,7 @@ def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array])
     return model_values(coords, packed, None, thread_count())
 
 
-def tucker_values(core: Array, factors: Sequence[Array | None], points: Sequence[Array]) -> Array:
+def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array:
     """The same for a Tucker model. Points that agree in the whole modes, or else in one, share a slab of the core."""
     given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
     shared = [mode for mode in range(core.ndim) if mode not in given]

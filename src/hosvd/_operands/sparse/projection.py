@@ -10,14 +10,14 @@ from scipy.sparse import bsr_array
 from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.krylov import block_width, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul, row_gram
-from hosvd._linalg.subspace import singular_subspace
+from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import Operand
+from hosvd._operands.base import CompleteOperand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.sparse.tensor import REMEDY, SparseTensor, with_empty_rows
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
 
 FORMED = 1 << 24  # entries of an unfolding that may be held at once, however few the non-zeros
 SMALL_TRIANGLE = 200  # the side up to which a whole spectrum costs less than a Krylov method
@@ -36,32 +36,32 @@ def _total(terms: Iterator[Array]) -> Array:
     return total
 
 
-class SparseProjection(Operand):
+class SparseProjection(CompleteOperand):
     """Projects further, and finds the subspace of a mode still whole. Anything else forms the dense tensor."""
 
-    def __init__(self, tensor: SparseTensor, factors: Sequence[Array | None], like: Operand) -> None:
+    def __init__(self, tensor: SparseTensor, factors: Bases, like: CompleteOperand) -> None:
         self.tensor, self.factors, self.dtype = tensor, list(factors), like.dtype
         self.shape = tuple(n if f is None else f.shape[1] for n, f in zip(tensor.shape, factors, strict=True))
         self.scale, self.stored, self.shrinks_by_mode = 1.0, like.stored, False
 
-    def _composed(self, factors: Sequence[Array | None]) -> list[Array | None]:
+    def _composed(self, factors: Bases) -> list[Array | None]:
         return [
             later if own is None else own if later is None else matmul(own, later)
             for own, later in zip(self.factors, factors, strict=True)
         ]
 
-    def project(self, factors: Sequence[Array | None]) -> Array:
+    def project(self, factors: Bases) -> Array:
         return self.tensor.project(self._composed(factors), self.dtype)
 
-    def projected(self, factors: Sequence[Array | None]) -> Operand:
+    def projected(self, factors: Bases) -> CompleteOperand:
         return SparseProjection(self.tensor, self._composed(factors), self)
 
     def subspace(
-        self, mode: int, rank: int, tail: float | None = None, *, all_values: bool = True
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
         occupied = self.tensor.occupied[mode]
         if self.factors[mode] is not None or tail is not None or not rank:
-            return self._dense.subspace(mode, rank, tail, all_values=all_values)
+            return self._dense.subspace(mode, rank, tail, accuracy=accuracy)
         vectors, values = np.empty((0, 0)), np.empty(0)
         if known := min(rank, len(occupied)):
             whole = [m for m in self.tensor.others(mode) if self.factors[m] is None]
@@ -76,7 +76,7 @@ class SparseProjection(Operand):
         if size * width <= max(FORMED, 4 * self.stored) or min(size, width) <= 4 * rank:
             _, whole = next(blocks(size))
             if min(size, width) <= max(SMALL_TRIANGLE, 4 * rank):
-                return singular_subspace(Unfolding(whole, 1), rank, all_values=False)
+                return singular_subspace(Unfolding(whole, 1), rank, accuracy="kept")
             times = functools.partial(_normal_times, whole)
             left = matmul(whole, leading_subspace(times, width, rank, self.dtype, narrow_width(rank)).vectors)
         else:
@@ -95,7 +95,7 @@ class SparseProjection(Operand):
             right, left = right.astype(self.dtype), np.empty((size, right.shape[1]), self.dtype)
             for rows, part in blocks(rank):
                 left[rows] = matmul(part, right)
-        vectors, values = singular_subspace(Unfolding(left, 1), rank, all_values=False)
+        vectors, values = singular_subspace(Unfolding(left, 1), rank, accuracy="kept")
         return Subspace(vectors, values[:rank])
 
     def _beside_whole(self, mode: int, rank: int, whole: list[int]) -> Subspace:
@@ -130,7 +130,7 @@ class SparseProjection(Operand):
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         return self._dense.mttkrp(factors, mode)
 
-    def tucker_distance(self, core: Array, factors: Sequence[Array | None]) -> float:
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
         return self._dense.tucker_distance(core, factors)
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:

@@ -13,7 +13,7 @@ from hosvd._operands.cache import FactorCache
 from hosvd._operands.sparse.entries import Entries, Groups
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 ROW_BLOCK = 1 << 19  # entries of a projection formed at a time: they are read again while still in the cache
 REMEDY = "choose a smaller rank, and None for no long mode"
@@ -59,7 +59,7 @@ class SparseTensor:
         """The occupied indices, unless those are all."""
         return None if len(self.occupied[mode]) == self.shape[mode] else self.occupied[mode]
 
-    def pack(self, factors: Sequence[Array | None], mode: int, dtype: DType) -> dict[int, Packed]:
+    def pack(self, factors: Bases, mode: int, dtype: DType) -> dict[int, Packed]:
         """The conjugates of the factors given for `others(mode)`, in that order."""
 
         def conjugated(other: int, factor: Array) -> Packed:
@@ -79,7 +79,7 @@ class SparseTensor:
         return self.slices(mode).sums(self.pack(factors, mode, dtype), out, targets)
 
     def projected_rows(
-        self, factors: Sequence[Array | None], mode: int, dtype: DType, least: int
+        self, factors: Bases, mode: int, dtype: DType, least: int
     ) -> Iterator[tuple[slice, Array]]:
         """The occupied rows of `mode`'s unfolding after projecting all others, `least` or more at a time.
 
@@ -94,7 +94,7 @@ class SparseTensor:
             part = slices.part(start, start + step)
             yield slice(start, start + step), part.sums(packed, block[: part.size], kronecker=True)
 
-    def project(self, factors: Sequence[Array | None], dtype: DType) -> Array:
+    def project(self, factors: Bases, dtype: DType) -> Array:
         """The tensor times each factor's conjugate transpose. With all of them given, sums are in double."""
         shape = [n if f is None else f.shape[1] for n, f in zip(self.shape, factors, strict=True)]
         check_fits("the core", shape, dtype, REMEDY)
@@ -108,7 +108,7 @@ class SparseTensor:
         groups.sums(packed, out, targets, kronecker=True)
         return _in_mode_order(out, [*whole, *packed], shape)
 
-    def times_core(self, core: Array, factors: Sequence[Array | None], mode: int) -> Array:
+    def times_core(self, core: Array, factors: Bases, mode: int) -> Array:
         """The projection in all modes but `mode`, summed over those against `core`."""
         packed = self.pack(factors, mode, core.dtype)
         whole = [other for other in self.others(mode) if other not in packed]
@@ -128,7 +128,7 @@ class SparseTensor:
             np.add.at(out, indices, np.einsum("gw,gwr->gr", block, slabs[tuple(others)]))
         return out
 
-    def _core(self, factors: Sequence[Array | None], shape: Sequence[int]) -> Array:
+    def _core(self, factors: Bases, shape: Sequence[int]) -> Array:
         """Each entry costs a row of the unfolding, and each slice the whole core."""
         count, dtype = len(self.entries.values), self.entries.values.dtype
         mode = min(range(len(shape)), key=lambda m: count / shape[m] + len(self.occupied[m]))

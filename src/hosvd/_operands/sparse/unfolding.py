@@ -4,7 +4,7 @@ import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._linalg.bases import complete, fix_signs
-from hosvd._linalg.krylov import leading_subspace, narrow_width
+from hosvd._linalg.krylov import TOLERANCE, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._linalg.subspace import rank_for_tail, singular_subspace
 from hosvd._linalg.triangle import Subspace, gram_spectrum
@@ -73,7 +73,7 @@ class SparseUnfolding:
         """A lower bound on the rank that leaves out at most `tail`: what the fibres of one entry alone need."""
         return rank_for_tail(-np.sort(-np.append(np.sqrt(self.diagonal), self.lone_values)), tail)
 
-    def leading(self, rank: int, tolerance: float) -> Subspace:
+    def leading(self, rank: int, tolerance: float = TOLERANCE) -> Subspace:
         """Exactly `rank` vectors and values; no more than there are rows."""
         check_fits("a factor", (self.size, rank), self.dtype, "choose a smaller rank, or a larger max_error")
         found, values = self._coupled_subspace(min(rank, len(self.coupled)), tolerance)

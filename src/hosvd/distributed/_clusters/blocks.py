@@ -12,8 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from hosvd._core import nodes as kernel
-from hosvd._core.normal import hadamard
-from hosvd._linalg.normal import ridge, solve_normal
+from hosvd._linalg.equations import NormalEquations, ridge
 from hosvd._linalg.products import row_gram
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.cache import FactorCache
@@ -96,14 +95,17 @@ class LargeBlocks:
         terms = np.zeros((nodes, rank + rows, rank), factors[mode].dtype)
         for node, operand in enumerate(self.operands):
             own, grams = self._of_node(factors, node)
-            terms[node, :rank] = hadamard(grams, mode)
+            terms[node, :rank] = np.delete(grams, mode, 0).prod(0)
             terms[node, rank : rank + operand.shape[mode]] = operand.mttkrp(own, mode)
         self._last_terms = terms
         return terms
 
     def solve(self, terms: Array) -> Array:
         rank = terms.shape[2]
-        solutions = [solve_normal(own[:rank], own[rank:].astype(self.dtype, copy=False)) for own in terms]
+        solutions = [
+            NormalEquations(own[None, :rank], own[rank:].astype(self.dtype, copy=False)).solve()
+            for own in terms
+        ]
         return np.array(solutions, terms.dtype)
 
     def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:

@@ -1,19 +1,18 @@
 """The central unit: it starts the clusters, stitches and repairs their models, and runs the polish."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._cp.als import ALS
-from hosvd._cp.components import Components, congruences, with_unit_columns
 from hosvd._cp.constraints import Constraints
-from hosvd._cp.cpd import CPD
-from hosvd._cp.race import race
-from hosvd._cp.starts import random_start
+from hosvd._cp.driver import Driver
+from hosvd._cp.starts import Starts
+from hosvd._objectives.components import Components, congruences, with_unit_columns
+from hosvd._objectives.squares import SquaredError
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.options import make_generator
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Seed
 from hosvd.distributed._clusters import stitching
 from hosvd.distributed._clusters.cluster import Cluster, SweepOptions, SweepStatus
 from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads
@@ -25,9 +24,6 @@ from hosvd.distributed._consensus.averaging import EXACT
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report
-
-if TYPE_CHECKING:
-    from hosvd.distributed._cpd import DistributedCPD
 
 # The constants below are round numbers that were never tuned.
 
@@ -47,6 +43,21 @@ DIFFERENT_COMPONENT = 0.02
 # The congruence above which the components of two models count as the same. Higher costs two more passes
 # over the data, to compare their errors; lower may polish the worse model.
 SAME_MINIMUM = 0.95
+# How many times the clusters' own error the joined model may have and still count as converged. Slabs of
+# unequal norms and the averaging of factors make up some tens of percent.
+DISAGREEMENT = 2
+
+
+class FitOptions(NamedTuple):
+    """Those of `DistributedCPD` that the central unit needs."""
+
+    rank: int
+    method: str
+    init: Any
+    rng: Seed
+    polish: bool
+    max_iter: int
+    tol: float
 
 
 class CentralUnit:
@@ -58,13 +69,16 @@ class CentralUnit:
 
     def __init__(
         self,
-        solver: "DistributedCPD",
+        solver: FitOptions,
         pool: WorkerPool[LocalNodes],
         slabs: Sequence[Slab],
         plans: Sequence[CommunicationPlan],
     ) -> None:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
         self.operand = NetworkOperand.over(pool, slabs)
+        self.constraints = Constraints.resolve(self.operand, solver.rank)
+        self.objective = SquaredError(self.operand, self.constraints.updates)
+        self.driver = Driver(self.objective, solver.method == "auto", solver.tol, solver.max_iter)
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
@@ -86,30 +100,18 @@ class CentralUnit:
         self._sweep(range(len(self.slabs)), monitor)
         fit = self._stitch(start, restart=not monitor.cancelled)
         monitor.converged = self._clusters_converged()
-        als = ALS(operand)
         if self.polishes:
             operand.activate("polish")
-            fit = self._polish_start(als, fit, start)
-            steps = als.accelerated_steps(fit, self.solver.tol) if self.options.momentum else als.steps(fit)
             monitor = self._monitor(self.solver.tol, final=True)
-            for _ in monitor:
-                fit, error = next(steps)
-                monitor.record(error)
-        # The last error is recomputed from the data if it is only a mean over the clusters, or if it came
-        # from a difference of squared norms in which most digits cancelled.
-        if not (self.polishes or self.is_plain_als) or als.has_few_digits(monitor.history[-1]):
-            operand.activate("polish" if self.polishes else "stitching")
-            monitor.history[-1] = operand.relative(als.distance(fit))
-        weights, factors = self._unconstrained().finish(fit, self.solver.rank)
-        model = DistributedCP(
-            operand.unscale(weights).astype(factors[0].real.dtype),
-            tuple(factors),
-            relative_error=monitor.history[-1],
-            converged=monitor.converged,
-            history=np.array(monitor.history),
-            report=self._report(),
-        )
-        return model, monitor.cancelled
+            fit = self.driver.fit([self._polish_start(fit, start)], monitor)
+        elif not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
+            # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
+            # those far apart, the joined model is much worse, and nothing has converged.
+            operand.activate("stitching")
+            claimed, monitor.history[-1] = monitor.history[-1], self.objective.measured(fit).error
+            monitor.converged &= monitor.history[-1] <= DISAGREEMENT * claimed + operand.epsilon**0.5
+        fit = self.constraints.finish(fit, self.solver.rank)
+        return DistributedCP._of_fit(operand, fit, monitor, report=self._report()), monitor.cancelled
 
     def _clusters_converged(self) -> bool:
         """Whether the stitched model counts as converged.
@@ -119,9 +121,6 @@ class CentralUnit:
         """
         unfinished = [index for index, done in enumerate(self.converged) if not done]
         return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
-
-    def _unconstrained(self) -> Constraints:
-        return Constraints.resolve(self.operand, self.solver.rank, False, (), None)
 
     def _monitor(self, tol: float, *, final: bool) -> Monitor:
         """A monitor for one stage. Only the `final` stage calls the user's callback."""
@@ -135,19 +134,16 @@ class CentralUnit:
     def _start(self) -> Components | None:
         """Send the clusters their starting factors. Return the start if all share one, and None otherwise."""
         solver, operand = self.solver, self.operand
+        starts = Starts(operand, solver.rank, self.constraints, make_generator(solver.rng))
         start = None
         if not (solver.method == "als" and solver.init == "random"):
             operand.activate("start")
-            central = CPD(solver.rank, method=solver.method, init=solver.init, rng=solver.rng)
-            start, *other_starts = central._starts(operand, self._unconstrained())
-            if other_starts:
-                runs = [ALS(operand).accelerated_steps(each, solver.tol) for each in (start, *other_starts)]
-                start = next(race(runs, operand.epsilon, solver.max_iter))[0]
+            found = starts.choose(solver.init, None, search=solver.method == "auto")
+            start = found[0] if len(found) == 1 else next(self.driver.best_start(found)).state
         self.pool.map_reduce(LocalNodes.prepare, operand.scale, False)
-        rng = make_generator(solver.rng)
         # A common start goes to all clusters at once. Without one, each cluster gets a random start.
         for chosen in [None] if start else [[index] for index in range(len(self.slabs))]:
-            weights, factors = start or random_start(operand, solver.rank, rng, ())
+            weights, factors = start or starts.random()
             given = dict(enumerate(factors)) | {self.mode: factors[self.mode] * weights}
             ask_heads(self.pool, Cluster.begin, given, self.options, "start", of=chosen)
         return start
@@ -224,14 +220,14 @@ class CentralUnit:
     def _components(self, shared: list[Array], own: Array) -> Components:
         return with_unit_columns([*shared[: self.mode], own, *shared[self.mode :]], self.operand.dtype)
 
-    def _polish_start(self, als: ALS, stitched: Components, start: Components | None) -> Components:
+    def _polish_start(self, stitched: Components, start: Components | None) -> Components:
         """The stitched model, or the common start if that has other components and a lower error.
 
         Each cluster fits only its own slab, which can lead it away from the best model of the whole tensor.
         """
         if start is None or np.abs(congruences(start.factors, stitched.factors)).max(1).min() > SAME_MINIMUM:
             return stitched
-        return min(stitched, start, key=als.distance)
+        return min(stitched, start, key=lambda fit: self.objective.measured(fit).error)
 
     def _report(self) -> Report:
         traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._model.momentum import momentum_after
+from hosvd._model.iteration import Momentum
 from hosvd._operands.blocked.regions import extent, within
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
@@ -49,7 +49,7 @@ class ClusterHead:
     def __init__(self, options: SweepOptions, squared_norm: float, dtype: np.dtype[np.generic]) -> None:
         self.options, self.squared_norm = options, squared_norm
         self.monitor = Monitor("cluster", options.max_iter, options.tol, dtype)
-        self.streak = 0  # sweeps since the momentum was last reset
+        self.momentum = Momentum(options.tol)
 
     def relative(self, distance: float) -> float:
         return math.sqrt(max(distance, 0) / self.squared_norm) if self.squared_norm else 0.0
@@ -59,14 +59,13 @@ class ClusterHead:
 
         As in a central fit, a sweep with momentum that gains too little is redone without momentum.
         """
-        error, history = self.relative(distance), self.monitor.history
-        if self.streak and not history[-1] - error > self.options.tol * error:
-            self.streak = 0
+        error = self.relative(distance)
+        if self.options.momentum and not self.momentum.accepts(self.monitor.last, error):
             return REDO, 0.0
         self.monitor.record(error)
-        self.streak += self.options.momentum
-        stop = self.monitor.converged or len(history) == self.options.max_iter or not math.isfinite(distance)
-        return STOP if stop else CONTINUE, momentum_after(self.streak)
+        return STOP if self.monitor.stopped or not math.isfinite(
+            distance
+        ) else CONTINUE, self.momentum.coefficient
 
 
 class Cluster:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import linear_sum_assignment
 
-from hosvd._cp.components import congruences, with_unit_columns
+from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
 from hosvd.distributed._consensus.network import rows_within
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from hosvd._linalg.normal import in_double
+from hosvd._linalg.products import in_double
 from hosvd._model.base import read_only
 from hosvd._operands.convert import as_array
 from hosvd._runtime.options import check_choice, check_count, check_number

@@ -1,13 +1,11 @@
 """The weights and factors of a CP fit in progress, and their normal form."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core.columns import split_phases
-from hosvd._operands.convert import as_array
-from hosvd._operands.scaling import largest_part
+from hosvd._core.columns import normalise, split_phases
 from hosvd._runtime.typing import Array, DType
 
 
@@ -53,39 +51,18 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     return Components(weights[order], factors)
 
 
-def check_factor(factor: Any, name: str) -> Array:
-    matrix = as_array(factor, name)
-    if matrix.ndim != 2 or not matrix.size:
-        raise ValueError(
-            f"{name} must be a matrix with a column for each component, got shape {matrix.shape}"
-        )
-    largest_part(matrix, name)
-    return matrix
+def normalised(solution: Array, previous: Array) -> tuple[Array, Array]:
+    """The lengths of a solution's columns, and the solution itself with them scaled to 1, in place.
 
-
-def check_pair(model: Any, name: str) -> tuple[Array, list[Array]]:
-    """The weights and factors of a CP model, ours or TensorLy's or pyttb's, or of a pair."""
-    if hasattr(model, "factor_matrices"):
-        model = model.weights, model.factor_matrices
-    try:
-        weights, factors = model
-        factors = list(factors)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must be a CP model or a pair (weights, factors), got {type(model).__name__}"
-        ) from error
-    factors = [check_factor(factor, f"factor {mode} of {name}") for mode, factor in enumerate(factors)]
-    widths = {factor.shape[1] for factor in factors}
-    weights = (
-        np.ones(max(widths, default=0)) if weights is None else as_array(weights, f"the weights of {name}")
-    )
-    if len(factors) < 2 or weights.ndim != 1 or widths != {len(weights)}:
-        raise ValueError(
-            f"{name} must have one weight, and one column in each of 2 or more factors, for each component: "
-            f"got shapes {weights.shape} and {[factor.shape for factor in factors]}"
-        )
-    largest_part(weights, f"the weights of {name}")
-    return weights, factors
+    A column that vanished keeps about its `previous` direction, at weight 0, so that it can grow again. A
+    little of every index is mixed in, since on scattered data a component's columns may meet in no entry.
+    """
+    lengths = normalise(solution)
+    if not lengths.all():
+        spread = np.random.default_rng(0).random((len(solution), np.count_nonzero(lengths == 0)))
+        solution[:, lengths == 0] = previous[:, lengths == 0] + spread * (0.1 / len(solution) ** 0.5)
+        normalise(solution)
+    return lengths, solution
 
 
 def congruences(first: Sequence[Array], second: Sequence[Array]) -> Array:

@@ -1,0 +1,153 @@
+"""The algorithms of the higher-order SVD: classical, sequential, and for a matrix."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._core.columns import split_phases
+from hosvd._linalg.bases import fix_signs
+from hosvd._linalg.products import matmul, mode_product, sum_of_squares
+from hosvd._linalg.subspace import Accuracy
+from hosvd._linalg.svd import thin_svd
+from hosvd._linalg.triangle import Subspace
+from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._runtime.convergence import negligible_error
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.progress import track
+from hosvd._runtime.typing import Array, Bases, DType, Shape
+from hosvd._tucker.ranks import core_shape
+
+
+class Projection(NamedTuple):
+    """An operand's core in orthonormal bases (None for a mode left whole), and each mode's singular values."""
+
+    core: Array
+    bases: list[Array | None]
+    spectra: list[Array]
+
+
+def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
+    """The data, two partial projections and the result may all be about as large as a core that cuts little."""
+    remedy = "choose a smaller rank, or a larger max_error"
+    check_fits("the core", core_shape(operand.shape, ranks), operand.dtype, remedy, copies=4)
+    largest = max(((size, rank or 0) for size, rank in zip(operand.shape, ranks, strict=True)), key=math.prod)
+    check_fits("a factor", largest, operand.dtype, remedy, copies=4)
+
+
+def classical_hosvd(
+    operand: CompleteOperand,
+    ranks: Sequence[int | None],
+    allowance: float | None = None,
+    accuracy: Accuracy = "all",
+) -> Projection:
+    """The squared error is at most the sum of the modes' tails, so each gets a share of the allowance."""
+    truncated = sum(rank is not None for rank in ranks)
+    bases: list[Array | None] = []
+    spectra = []
+    for mode in track(range(len(ranks)), "HOSVD", "mode"):
+        rank = ranks[mode]
+        tail = None if allowance is None or rank is None else allowance / truncated
+        vectors, values = operand.subspace(mode, rank or 0, tail, accuracy=accuracy)
+        if rank is not None and any(basis is not None for basis in bases):
+            vectors = _with_tie_broken(operand, bases, Subspace(vectors, values))
+        bases.append(None if rank is None else vectors)
+        spectra.append(values)
+    if allowance is not None:
+        check_model_fits(operand, [None if basis is None else basis.shape[1] for basis in bases])
+    return Projection(operand.project(bases), bases, spectra)
+
+
+def tied_at_cut(values: Array, rank: int, dtype: DType) -> range:
+    """The run of equal singular values, above rounding, that a cut at `rank` splits; empty if there is none."""
+    if len(values) <= rank or values[rank - 1] <= np.finfo(dtype).eps ** 0.5 * values[0]:
+        return range(0)
+    tied = np.flatnonzero(np.abs(values - values[rank - 1]) <= negligible_error(dtype) * values[0])
+    return range(tied[0], tied[-1] + 1) if tied[-1] >= rank else range(0)
+
+
+def _with_tie_broken(operand: CompleteOperand, earlier: Bases, found: Subspace) -> Array:
+    """The next mode's vectors. If its cut falls within a run of equal singular values, any part of that run's
+    subspace is a valid choice, so the one that goes best with the `earlier` modes' bases is taken.
+    """
+    (vectors, values), mode, rank = found, len(earlier), found.vectors.shape[1]
+    tied = tied_at_cut(values, rank, operand.dtype)
+    if not tied:
+        return vectors
+    above, run = np.hsplit(operand.subspace(mode, tied.stop).vectors, [tied.start])
+    projected = operand.projected([*earlier, run] + [None] * (len(operand.shape) - mode - 1))
+    best = projected.subspace(mode, rank - tied.start, accuracy="kept").vectors
+    return fix_signs(np.hstack([above, matmul(run, best)]))
+
+
+def sequential_hosvd(
+    operand: CompleteOperand,
+    ranks: Sequence[int | None],
+    allowance: float | None = None,
+    accuracy: Accuracy = "all",
+    modes: Sequence[int] | None = None,
+) -> Projection:
+    """Truncates the `modes` one after another; by default, in order.
+
+    The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next.
+    """
+    order = len(ranks)
+    bases: list[Array | None] = [None] * order
+    spectra = [np.empty(0)] * order
+    for mode in track(modes or range(order), "HOSVD", "mode"):
+        rank = ranks[mode]
+        remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
+        tail = None if allowance is None or rank is None else allowance / remaining
+        vectors, values = operand.subspace(mode, rank or 0, tail, accuracy=accuracy)
+        spectra[mode] = values
+        if rank is not None:
+            bases[mode] = vectors
+            operand = operand.projected([vectors if m == mode else None for m in range(order)])
+        if allowance is not None and tail is not None:
+            whole = len(values) >= min(len(vectors), math.prod(operand.shape) // vectors.shape[1])
+            allowance -= min(tail, float(np.sum(values[vectors.shape[1] :] ** 2))) if whole else tail
+    return Projection(operand.project([None] * order), bases, spectra)
+
+
+def is_matrix(shape: Shape, ranks: Sequence[int | None]) -> bool:
+    """Whether just two modes are longer than 1, and neither is left whole."""
+    return [rank is not None for size, rank in zip(shape, ranks, strict=True) if size > 1] == [True, True]
+
+
+def truncated_svd(
+    operand: CompleteOperand,
+    ranks: Sequence[int | None],
+    allowance: float | None = None,
+    accuracy: Accuracy = "all",
+) -> Projection:
+    """The HOSVD of a matrix, with a diagonal core.
+
+    Where singular values tie, each side's vectors found alone need not pair up, and may even give a core
+    of zeros. So the second side comes from the projection on the first.
+    """
+    long_modes = [mode for mode, size in enumerate(operand.shape) if size > 1]
+    first, second = sorted(long_modes, key=lambda mode: -(ranks[mode] or 0))
+    bases: list[Array | None] = [None] * len(ranks)
+    left, values = operand.subspace(first, ranks[first] or 0, allowance, accuracy=accuracy)
+    bases[first] = left
+    projected = operand.projected(bases)
+    right = projected.subspace(second, left.shape[1], accuracy="kept").vectors
+    core = projected.project([right if mode == second else None for mode in range(len(ranks))])
+    u, _, v, _ = thin_svd(np.moveaxis(core, first, 0).reshape(left.shape[1], -1))
+    for mode, basis, rotation in (first, left, u), (second, right, v.conj()[:, : ranks[second]]):
+        bases[mode], phases = split_phases(matmul(basis, rotation))
+        core = mode_product(core, rotation.conj() * phases, mode)
+    for mode, size in enumerate(operand.shape):
+        if size == 1 and ranks[mode]:
+            bases[mode] = np.ones((1, 1), operand.dtype)
+    norm = np.sqrt([operand.squared_norm])
+    return Projection(core, bases, [values if size > 1 else norm for size in operand.shape])
+
+
+def projection_distance(operand: CompleteOperand, core: Array, bases: Bases, digits: int = 8) -> float:
+    """The squared distance from an operand to its projection, with about this many correct digits."""
+    difference = operand.squared_norm - sum_of_squares(core)
+    if difference > 10**digits * operand.epsilon * operand.squared_norm:
+        return difference
+    return operand.tucker_distance(core, bases)

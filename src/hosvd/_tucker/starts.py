@@ -1,0 +1,92 @@
+"""The starts of a HOOI fit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hosvd._linalg.bases import random_normal
+from hosvd._linalg.products import mode_product
+from hosvd._model.base import read_only
+from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.scaling import largest_part
+from hosvd._operands.sparse.operand import SMALL_PROJECTION
+from hosvd._runtime.options import check_choice
+from hosvd._runtime.typing import Array
+from hosvd._tucker.driver import hosvd_start
+from hosvd._tucker.model import Tucker
+from hosvd._tucker.projections import Projection, tied_at_cut
+from hosvd._tucker.ranks import core_shape
+
+# Where singular values tie at the cut, the HOSVD is an arbitrary start, and such tensors have many local minima.
+# Then 2 to STARTS_IF_TIED starts compete, as many as have STARTS_ENTRIES entries together. Eight starts missed the
+# best minimum of a Latin square of order 7.
+STARTS_IF_TIED = 24
+STARTS_ENTRIES = 10**7
+
+Pair = tuple[Array, tuple[Array, ...]]
+
+
+def freeze_init(init: Any) -> str | Pair | None:
+    """A private copy of `init`, so that later changes to the caller's arrays do not reach the solver."""
+    if init is None or isinstance(init, str):
+        check_choice("init", init or "svd", ("svd", "random"))
+        return init
+    try:
+        core, factors = Tucker(
+            *((init.core, init.factor_matrices) if hasattr(init, "factor_matrices") else init)
+        )
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"init must be a Tucker model or a pair (core, factors): {error}") from error
+    for array in core, *factors:
+        largest_part(array, "init")
+    return read_only(core.copy()), tuple(read_only(factor.copy()) for factor in factors)
+
+
+def choose_starts(
+    operand: Operand,
+    ranks: Sequence[int | None],
+    init: str | Pair | None,
+    count: int | None,
+    rng: np.random.Generator,
+) -> list[Projection | None]:
+    """What `init` asks for, and then random starts up to `count`. None leaves the start to the driver."""
+    starts: list[Projection | None] = []
+    if isinstance(init, tuple):
+        starts.append(_given_start(operand, ranks, *init))
+    elif init != "random" and isinstance(operand, CompleteOperand):
+        if not operand.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
+            operand = DenseOperand(operand.project([None] * len(ranks)))  # whose whole spectra show any ties
+        starts.append(start := hosvd_start(operand, ranks))
+        if any(
+            tied_at_cut(values, r, operand.dtype) for values, r in zip(start.spectra, ranks, strict=True) if r
+        ):
+            count = count or int(np.clip(STARTS_ENTRIES // operand.stored, 2, STARTS_IF_TIED))
+    elif init != "random":
+        starts.append(None)
+    while len(starts) < (count or 1):
+        sizes = zip(operand.shape, ranks, strict=True)
+        bases = [np.linalg.qr(random_normal(rng, (n, r), operand.dtype)).Q if r else None for n, r in sizes]
+        starts.append(Projection(np.empty(0), bases, []))
+    return starts
+
+
+def _given_start(
+    operand: Operand, ranks: Sequence[int | None], core: Array, factors: Sequence[Array]
+) -> Projection:
+    shape, wanted = tuple(map(len, factors)), core_shape(operand.shape, ranks)
+    if (shape, core.shape) != (operand.shape, wanted):
+        raise ValueError(
+            f"init has shape {shape} and rank {core.shape}, but the fit has shape {operand.shape} and rank "
+            f"{wanted}: they must be equal"
+        )
+    core, bases = (core * np.float64(operand.scale)).astype(operand.dtype), []
+    for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):
+        basis, rest = (
+            np.linalg.qr(factor.astype(operand.dtype)) if rank else (None, factor.astype(operand.dtype))
+        )
+        core = mode_product(core, rest.T, mode)
+        bases.append(basis)
+    return Projection(core, bases, [])
