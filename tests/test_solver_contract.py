@@ -247,13 +247,13 @@ def test_in_single_precision_the_best_iterate_is_kept(iterative, rng):
 
 
 def test_the_refusal_for_memory_counts_the_working_set(monkeypatch, rng):
-    x = normal(rng, (60, 50, 40))
+    x = normal(rng, (100, 90, 80))
     for fit in lambda: HOSVD().fit(x), lambda: CPD(2, method="als", tol=0.1).fit(x, mask=x > 0):
         monkeypatch.undo()
         tracemalloc.start()
         fit()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        monkeypatch.setattr("hosvd._runtime.memory.memory_limit", lambda peak=peak: 0.9 * peak)
+        monkeypatch.setattr("hosvd._runtime.memory.memory_limit", lambda peak=peak: peak)
         with pytest.raises(MemoryError, match="needs"):
             fit()

@@ -56,7 +56,7 @@ def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
     """
     side = matrix.shape[0]
-    check_fits("the work for a mode's whole spectrum", (6, side, side), float, "choose a smaller rank")
+    check_fits("the work for a mode's whole spectrum", (side, side), float, "choose a smaller rank", copies=9)
     first = gram_spectrum(matrix.gram())
     if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0] or np.finfo(matrix.dtype).bits == 32:
         return first

@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._linalg.bases import fix_signs
-from hosvd._linalg.products import matmul, mode_product, sum_of_squares
+from hosvd._linalg.products import matmul, sum_of_squares, unfold
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.svd import thin_svd
 from hosvd._linalg.triangle import Subspace
@@ -29,9 +29,9 @@ class Projection(NamedTuple):
 
 
 def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
-    """The data, two partial projections and the result may all be about as large as a core that cuts little."""
+    """Counts the data, three partial projections and the result, which are all as large as a core that cuts little."""
     remedy = "choose a smaller rank, or a larger max_error"
-    check_fits("the core", core_shape(operand.shape, ranks), operand.dtype, remedy, copies=4)
+    check_fits("the core", core_shape(operand.shape, ranks), operand.dtype, remedy, copies=5)
     largest = max(((size, rank or 0) for size, rank in zip(operand.shape, ranks, strict=True)), key=math.prod)
     check_fits("a factor", largest, operand.dtype, remedy, copies=4)
 
@@ -131,18 +131,23 @@ def truncated_svd(
     bases: list[Array | None] = [None] * len(ranks)
     left, values = operand.subspace(first, ranks[first] or 0, allowance, accuracy=accuracy)
     bases[first] = left
-    projected = operand.projected(bases)
-    right = projected.subspace(second, left.shape[1], accuracy="kept").vectors
-    core = projected.project([right if mode == second else None for mode in range(len(ranks))])
-    u, _, v, _ = thin_svd(np.moveaxis(core, first, 0).reshape(left.shape[1], -1))
-    for mode, basis, rotation in (first, left, u), (second, right, v.conj()[:, : ranks[second]]):
-        bases[mode], phases = split_phases(matmul(basis, rotation))
-        core = mode_product(core, rotation.conj() * phases, mode)
+    check_model_fits(operand, [min(size, left.shape[1]) for size in operand.shape])
+    # The projection's rows are orthogonal but for rounding, so one or two Jacobi sweeps finish its SVD.
+    rows = unfold(operand.project(bases), first)
+    rotation, lengths, right, _ = thin_svd(rows, precondition=False)
+    bases[first], left_phases = split_phases(matmul(left, rotation))
+    bases[second], right_phases = split_phases(right[:, : ranks[second]].conj())
+    core = np.diag(lengths * left_phases)[:, : len(right_phases)] * right_phases
+    core = np.expand_dims(
+        core if first < second else core.T, [m for m, size in enumerate(operand.shape) if size == 1]
+    )
     for mode, size in enumerate(operand.shape):
         if size == 1 and ranks[mode]:
             bases[mode] = np.ones((1, 1), operand.dtype)
     norm = np.sqrt([operand.squared_norm])
-    return Projection(core, bases, [values if size > 1 else norm for size in operand.shape])
+    return Projection(
+        core.astype(operand.dtype), bases, [values if size > 1 else norm for size in operand.shape]
+    )
 
 
 def projection_distance(operand: CompleteOperand, core: Array, bases: Bases, digits: int = 8) -> float:

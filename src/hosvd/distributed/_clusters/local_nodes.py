@@ -63,7 +63,10 @@ class LocalNodes(Shard):
     ) -> list[tuple[int, Any]]:
         """A task of `Cluster`, in those chosen or in all. Only their heads answer."""
         clusters = {index: c for index, c in self.clusters.items() if chosen is None or index in chosen}
-        results = self.comm.interleave(task(cluster, *arguments) for cluster in clusters.values())
+        with np.errstate(
+            over="ignore", invalid="ignore"
+        ):  # inexact averages may diverge, which the heads detect
+            results = self.comm.interleave(task(cluster, *arguments) for cluster in clusters.values())
         pairs = zip(clusters, results, strict=True)
         return [(index, result) for index, result in pairs if clusters[index].network.has_head]
 
