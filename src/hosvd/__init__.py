@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from hosvd import distributed, plot
+from hosvd import distributed, penalties, plot
 from hosvd._config import show_config
 from hosvd._cp.diagnostics import (
     KruskalCheck,
@@ -17,6 +17,8 @@ from hosvd._cp.solver import CPD
 from hosvd._io.reading import read_tensor
 from hosvd._io.writing import write_tensor
 from hosvd._load import load
+from hosvd._model.shrinkage import Shrinkage
+from hosvd._operands.observed.data import Observed
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._svd import svd
 from hosvd._tucker.hooi import HOOI
@@ -36,7 +38,9 @@ __all__ = [
     "DistributedHOSVD",
     "KruskalCheck",
     "LocalBlock",
+    "Observed",
     "RankScan",
+    "Shrinkage",
     "Tucker",
     "core_consistency",
     "distributed",
@@ -44,6 +48,7 @@ __all__ = [
     "k_rank",
     "kruskal_condition",
     "load",
+    "penalties",
     "plot",
     "rank_scan",
     "read_tensor",

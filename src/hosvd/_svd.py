@@ -7,7 +7,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from hosvd._linalg.svd import thin_svd
-from hosvd._operands.convert import as_array
+from hosvd._operands.arrays import as_array
 from hosvd._operands.scaling import finite_norm
 from hosvd._runtime.options import check_flag
 from hosvd._runtime.threads import thread_scope

@@ -1,4 +1,4 @@
-"""Ordering the entries of a sparse tensor: rows of 32-bit coordinates, each with one or two doubles."""
+"""Ordering the entries of a sparse tensor: rows of 32-bit coordinates, each with a few doubles."""
 
 from cython.parallel cimport prange
 from libc.stdint cimport int8_t, int32_t
@@ -26,8 +26,8 @@ cdef inline void move_entries(const int32_t* coords, const double* values, Py_ss
         for k in range(order):
             new_coords[place * order + k] = coords[entry * order + k]
         new_values[place * parts] = values[entry * parts]
-        if parts == 2:
-            new_values[place * 2 + 1] = values[entry * 2 + 1]
+        for k in range(1, parts):
+            new_values[place * parts + k] = values[entry * parts + k]
 
 
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
@@ -38,8 +38,8 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
     sorted_coords, sorted_values = np.empty((count, order), np.int32), np.empty_like(values)
     if count == 0:
         return sorted_coords, sorted_values
-    cdef const double[::1] reals = values.view(np.float64)
-    cdef double[::1] new_reals = sorted_values.view(np.float64)
+    cdef const double[::1] reals = values.reshape(-1).view(np.float64)
+    cdef double[::1] new_reals = sorted_values.reshape(-1).view(np.float64)
     cdef int32_t[:, ::1] new_coords = sorted_coords
     cdef Py_ssize_t parts = reals.shape[0] // count
     threads = max(1, min(threads, count // max(size, <Py_ssize_t>PIECE)))  # the counts stay smaller than the entries

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.convert import as_array
+from hosvd._operands.arrays import as_array
 from hosvd._operands.scaling import largest_part
 from hosvd._runtime.typing import Array
 

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from hosvd._cp.core_search import CoreSearch, Minimum
-from hosvd._linalg.products import expand, in_double, khatri_rao, matmul, row_gram, sum_of_squares
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
-from hosvd._tucker.driver import Driver
+from hosvd._tucker.driver import rough_completion
 from hosvd._tucker.projections import Projection, classical_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 
@@ -33,13 +34,12 @@ def core_ranks(operand: Operand, rank: int) -> list[int] | None:
 
 
 def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
-    """A truncated HOSVD and the squared norm that it leaves out. Gaps are filled from a Tucker model of `rank`."""
+    """A truncated HOSVD and the squared norm that it leaves out; or with gaps, a Tucker model of at most `rank`."""
     with progress_scope(False):
-        if not isinstance(operand, CompleteOperand):
-            fit = Driver(
-                operand, [min(width, rank) for width in ranks], 0, np.random.default_rng(0)
-            ).rough_fit()
-            operand = operand.imputed(expand(fit.core, fit.bases))
+        if isinstance(operand, WeightedOperand):
+            fit = rough_completion(operand, [min(width, rank) for width in ranks])
+            return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
+        assert isinstance(operand, CompleteOperand)
         # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
         if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
             # A mode whose Gram matrix is costly waits until the tensor has shrunk.
@@ -65,7 +65,7 @@ def search_core(
     noise = 30 * operand.epsilon
     widths = [
         max(1, int(np.sum(values[:width] > noise * values[0])))
-        for values, width in zip(spectra, ranks, strict=True)
+        for values, width in zip(spectra, core.shape, strict=True)
     ]
     bases = [np.asarray(basis)[:, :width] for basis, width in zip(found, widths, strict=True)]
     core = in_double(core[tuple(map(slice, widths))])
@@ -95,15 +95,7 @@ def search_core(
         values[width] if len(values) > width else min(left_out**0.5, values[-1])
         for values, width in zip(spectra, widths, strict=True)
     )
-    return found_starts, outside <= max(noise, _weakest_component(found_starts[0]) / MARGIN)
-
-
-def _weakest_component(model: Components) -> float:
-    """The least norm of a component's part that the other components cannot make up for, by one mode's update."""
-    grams = [row_gram(factor.T) for factor in model.factors]
-    gammas = np.array([math.prod(grams[:mode] + grams[mode + 1 :]) for mode in range(len(grams))])
-    inverses = np.linalg.inv(gammas + 1e-13 * np.eye(len(model.weights)))
-    return float((model.weights / np.sqrt(np.abs(inverses.diagonal(0, 1, 2)))).min())
+    return found_starts, outside <= max(noise, own_parts(found_starts[0]).min() / MARGIN)
 
 
 def _on_core(start: Components, bases: list[Array], core: Array) -> list[Array]:

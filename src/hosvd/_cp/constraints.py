@@ -2,19 +2,18 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hosvd._cp.checks import check_factor, check_pair
-from hosvd._model.base import read_only
 from hosvd._objectives.components import (
     Components,
-    column_lengths,
-    normal_form,
     with_unit_columns,
 )
-from hosvd._objectives.updates import NonNegative, Update
+from hosvd._objectives.updates import Update
+from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
 from hosvd._runtime.options import check_choice, check_count, check_mode
 from hosvd._runtime.typing import Array
@@ -52,6 +51,15 @@ def freeze_fixed(fixed: Any, init: str | Pair | None) -> tuple[int, ...] | dict[
     return modes
 
 
+def freeze_penalties(penalties: Any) -> dict[int, Update]:
+    penalties = {} if penalties is None else penalties
+    if not isinstance(penalties, Mapping) or not all(isinstance(each, Update) for each in penalties.values()):
+        raise TypeError(
+            f"penalties must map modes to one penalty each, as in {{1: hosvd.penalties.Smooth()}}, got {penalties!r}"
+        )
+    return dict(zip(freeze_modes("penalties", penalties), penalties.values(), strict=True))
+
+
 def check_init_fits(init: Pair, shape: tuple[int, ...]) -> None:
     if tuple(map(len, init[1])) != shape:
         raise ValueError(
@@ -77,18 +85,22 @@ class Constraints(NamedTuple):
 
     @property
     def are_absent(self) -> bool:
-        return not self.fixed and all(type(update) is Update for update in self.updates.values())
+        return not self.fixed and all(update == Update() for update in self.updates.values())
 
     @classmethod
     def resolve(
-        cls, operand: Operand, rank: int, nonnegative: Any = False, fixed: Any = (), init: Any = None
+        cls,
+        operand: Operand,
+        rank: int,
+        nonnegative: Any = False,
+        fixed: Any = (),
+        init: Any = None,
+        penalties: Mapping[int, Update] | None = None,
     ) -> "Constraints":
         order = len(operand.shape)
         if isinstance(nonnegative, bool):
             nonnegative = range(order) if nonnegative else ()
         bounded = frozenset(check_mode("a mode in nonnegative", mode, order) for mode in nonnegative)
-        if bounded and operand.dtype.kind == "c":
-            raise ValueError("nonnegative needs real data and factors, and these are complex: leave it out")
         held = {}
         for named in fixed:
             mode = check_mode("a mode in fixed", named, order)
@@ -101,11 +113,23 @@ class Constraints(NamedTuple):
                 raise ValueError(
                     f"fixed mode {named} has a column of zeros, which erases its component: remove it"
                 )
-            if mode in bounded and factor.min() < 0:
+            if mode in bounded and operand.dtype.kind != "c" and factor.min() < 0:
                 raise ValueError(f"fixed mode {named} has negative entries: leave it out of nonnegative")
             held[mode] = factor.astype(operand.dtype)
-        updates = {m: NonNegative() if m in bounded else Update() for m in range(order) if m not in held}
-        return cls(updates, held, bounded)
+        chosen = {
+            check_mode("a mode in penalties", named, order): each for named, each in (penalties or {}).items()
+        }
+        if len(chosen) < len(penalties or {}) or chosen.keys() & held.keys():
+            raise ValueError(
+                f"penalties names a mode twice, or one that is fixed: got modes {list(penalties or {})}"
+            )
+        bounded |= {mode for mode, penalty in chosen.items() if penalty.nonnegative}
+        updates = {
+            mode: replace(chosen.get(mode, Update()), nonnegative=mode in bounded) for mode in range(order)
+        }
+        for mode, update in updates.items():
+            update.check((operand.shape[mode], rank), operand.dtype, mode)
+        return cls({mode: update for mode, update in updates.items() if mode not in held}, held, bounded)
 
     def impose(self, start: Components) -> Components:
         """The nearest start that meets the constraints. A column that must choose a sign takes its heavier side."""
@@ -119,16 +143,4 @@ class Constraints(NamedTuple):
             weights, factors = with_unit_columns(factors, start.factors[0].dtype, weights)
         for mode, factor in self.fixed.items():
             factors[mode] = with_unit_columns([factor], factor.dtype).factors[0]
-        return Components(weights, factors)
-
-    def finish(self, fit: Components, rank: int) -> Components:
-        """The normal form, with `rank` components and the fixed factors as they were given."""
-        if missing := rank - len(fit.weights):
-            factors = [
-                np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in fit.factors
-            ]
-            fit = Components(np.pad(fit.weights, (0, missing)), factors)
-        weights, factors = normal_form(fit, self.signed, sort=not self.fixed)
-        for mode, factor in self.fixed.items():
-            weights, factors[mode] = weights / column_lengths(factor), factor
         return Components(weights, factors)

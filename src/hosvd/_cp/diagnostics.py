@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from hosvd._cp.checks import check_factor, check_pair
-from hosvd._cp.model import CP
 from hosvd._objectives.components import (
     congruences,
     with_unit_columns,
 )
-from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._operands.convert import as_operand
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import as_operand, check_observed
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.threads import thread_scope
@@ -77,6 +78,7 @@ def core_consistency(
     weights, factors = _components(model, "model")
     with thread_scope(threads):
         operand = as_operand(x, mask, like=np.dtype(np.complex64) if np.iscomplexobj(factors[0]) else None)
+        check_observed(operand)
         if operand.shape != tuple(map(len, factors)):
             raise ValueError(f"x has shape {operand.shape}, but model has shape {tuple(map(len, factors))}")
         return consistency_with(operand, weights, factors)
@@ -86,15 +88,17 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     rank, order = len(weights), len(factors)
     check_fits("the core", (rank,) * order, operand.dtype, "core consistency needs a smaller rank")
     weights = weights * operand.scale
-    if not isinstance(operand, CompleteOperand):
-        operand = operand.imputed(CP(weights, tuple(f.astype(operand.dtype) for f in factors)).to_dense())
     weighted = [factors[0] * weights, *factors[1:]]
     inverses = [np.linalg.pinv(factor) for factor in weighted]
     # G - I is the residual's own core. Where a factor is not of full rank, that picks the G nearest to I.
-    seen = CP(
-        np.ones(rank), tuple(inverse @ f for inverse, f in zip(inverses, weighted, strict=True))
-    ).to_dense()
-    gap = operand.project([inverse.T.conj().astype(operand.dtype) for inverse in inverses]) - seen
+    adjoints = [inverse.T.conj().astype(operand.dtype) for inverse in inverses]
+    if isinstance(operand, WeightedOperand):
+        gap = operand.residual(CPValues(weights, [f.astype(operand.dtype) for f in factors])).project(
+            adjoints
+        )
+    else:
+        seen = CPValues(np.ones(rank), [inverse @ f for inverse, f in zip(inverses, weighted, strict=True)])
+        gap = operand.zero_filled().project(adjoints) - seen.dense()
     idle = np.count_nonzero(weights == 0)  # each leaves a 0 where I has a 1
     return float(100 * (1 - (np.vdot(gap, gap).real + idle) / rank))
 

@@ -1,20 +1,24 @@
 """The CP model."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hosvd._archive import Archive
-from hosvd._linalg.products import khatri_rao_halves, matmul
-from hosvd._model.base import Model, read_only
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._cp.constraints import Constraints
+from hosvd._cp.finishing import finished
+from hosvd._cp.new_rows import NewRows
+from hosvd._model.base import Model
+from hosvd._model.shrinkage import Shrinkage
+from hosvd._objectives.components import Components
+from hosvd._objectives.loss import Fit
+from hosvd._operands.arrays import as_array, as_model_arrays, read_only
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import as_array, as_model_arrays
-from hosvd._operands.sparse.model_values import cp_values
+from hosvd._operands.convert import STORAGE, Storage
+from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.convergence import Monitor
-from hosvd._runtime.options import check_mode
+from hosvd._runtime.options import check_choice, check_mode
 from hosvd._runtime.typing import Array
 
 
@@ -37,11 +41,12 @@ class CP(Model):
     factors: tuple[Array, ...]
     _: KW_ONLY
     nonnegative: tuple[int, ...] = ()
+    loss: str = "squares"
 
     _kind: ClassVar[str] = "cp"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_choice("loss", self.loss, STORAGE)
         factors = as_model_arrays(list(self.factors), "factors")
         weights = as_array(self.weights, "weights")
         if (
@@ -61,15 +66,22 @@ class CP(Model):
             factors=tuple(map(read_only, factors)),
             nonnegative=tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative),
         )
+        super().__post_init__()
 
     @classmethod
-    def _of_fit(cls, operand: Operand, fit: Components, monitor: Monitor, **fields: Any) -> Self:
+    def _of_fit(
+        cls, operand: Operand, fit: Fit, constraints: Constraints, rank: int, monitor: Monitor, **fields: Any
+    ) -> Self:
         """The model of the user's data, from a fit to its operand."""
-        dtype = operand.dtype if np.iscomplexobj(fit.weights) else np.finfo(operand.dtype).dtype
+        (weights, factors), shrinkage = finished(operand, fit, constraints, rank)
+        dtype = operand.dtype if np.iscomplexobj(weights) else np.finfo(operand.dtype).dtype
         return cls(
-            operand.unscale(fit.weights).astype(dtype),
-            tuple(fit.factors),
-            relative_error=monitor.history[-1],
+            operand.unscale(weights).astype(dtype),
+            tuple(factors),
+            nonnegative=tuple(sorted(constraints.nonnegative)),
+            relative_error=fit.error,
+            objective=fit.objective,
+            shrinkage=shrinkage,
             converged=monitor.converged,
             history=np.array(monitor.history),
             **fields,
@@ -89,31 +101,20 @@ class CP(Model):
     def _stored_numbers(self) -> int:
         return self.rank * (sum(self.shape) + 1)
 
-    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
-        factors = [factor[row] for factor, row in zip(self.factors, rows, strict=True)]
-        _, left, right = khatri_rao_halves(self.weights.astype(self.dtype), factors)
-        return matmul(left, right).reshape([len(factor) for factor in factors])
+    def _values(self) -> CPValues:
+        return CPValues(self.weights, self.factors)
 
-    def _values_at(self, points: Sequence[Array]) -> Array:
-        return cp_values(self.weights, self.factors, points)
+    @property
+    def _storage(self) -> Storage:
+        return STORAGE[self.loss]
 
-    def _rows_for(self, new: Operand, mode: int) -> Array:
-        others = [np.ones((1, self.rank)) if m == mode else factor for m, factor in enumerate(self.factors)]
-        lengths, factors = with_unit_columns(others, new.dtype)
-        weights = lengths * self.weights
-        factors[mode] = np.zeros((new.shape[mode], self.rank), new.dtype)
-        # A component whose weight is mere rounding explains nothing, and must not take a share.
-        live = np.abs(weights) > 100 * np.finfo(self.dtype).eps * np.abs(weights).max()
-        factors[mode - 1] = factors[mode - 1] * live
-        equations = new.normal_equations(factors, mode)
-        if mode in self.nonnegative and new.dtype.kind == "c":
-            raise ValueError(f"new is complex, but mode={mode} of this model is non-negative")
-        rows = equations.solve_nonnegative() if mode in self.nonnegative else equations.solve()
-        return (rows / np.where(live, weights * new.scale, np.inf)).astype(new.dtype)
+    def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
+        model = Components(self.weights, list(self.factors))
+        return NewRows(model, mode, new, mode in self.nonnegative, shrinkage).solve(self.loss)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"weights": self.weights} | {f"factor_{mode}": f for mode, f in enumerate(self.factors)}
-        return {"order": len(self.factors), "nonnegative": self.nonnegative}, arrays
+        return {"order": len(self.factors), "nonnegative": self.nonnegative, "loss": self.loss}, arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -121,5 +122,6 @@ class CP(Model):
         return {
             "weights": archive.arrays["weights"],
             "factors": factors,
+            "loss": archive.fields["loss"],
             "nonnegative": archive.fields["nonnegative"],
         }

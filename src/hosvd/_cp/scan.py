@@ -93,7 +93,7 @@ def rank_scan(
             lone = dataclasses.replace(solver, init="random", starts=1)
             with progress_scope(False), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 fits = [solver._fit(operand), *(lone._fit(operand) for _ in range(starts - 1))]
-            best, *others = sorted(fits, key=lambda fit: fit.relative_error)
+            best, *others = sorted(fits, key=lambda fit: fit.objective)
             consistency = consistency_with(
                 operand, *with_unit_columns(best.factors, best.dtype, best.weights)
             )

@@ -1,25 +1,42 @@
 """The CP solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._cp.constraints import Constraints, check_init_fits, freeze_fixed, freeze_init, freeze_modes
-from hosvd._cp.driver import Driver
+from hosvd._cp.constraints import (
+    Constraints,
+    check_init_fits,
+    freeze_fixed,
+    freeze_init,
+    freeze_modes,
+    freeze_penalties,
+)
+from hosvd._cp.driver import LEAST_SQUARES_TOL, Driver
+from hosvd._cp.finishing import with_empty_slices
 from hosvd._cp.model import CP
 from hosvd._cp.starts import Starts
-from hosvd._cp.warnings import warn_of_cancellation, warn_of_runaway
+from hosvd._cp.warnings import warn_of_cancellation
+from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
+from hosvd._objectives.huber import Huber
+from hosvd._objectives.loss import Loss
+from hosvd._objectives.poisson import Poisson
+from hosvd._objectives.shrinkage import ShrunkSquaredError
 from hosvd._objectives.squares import SquaredError
+from hosvd._objectives.updates import Update
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import as_operand
+from hosvd._operands.convert import STORAGE, as_operand, check_observed
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.sparse.operand import SparseOperand
+from hosvd._runtime.convergence import statistical_tol
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import check_choice, check_count, make_generator
-from hosvd._runtime.typing import Seed
+from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
+from hosvd._runtime.typing import Array, Seed
 
 MANY_SLICES = 10_000  # up to here, empty slices cost nothing, and a random start is that of the dense tensor
 
@@ -64,11 +81,19 @@ class CPD(IterativeSolver):
     starts: int | None = None
     nonnegative: bool | int | Sequence[int] = False
     fixed: int | Sequence[int] | Mapping[int, ArrayLike] | None = None
+    penalties: Mapping[int, Update] | None = None
+    loss: Literal["squares", "poisson", "huber"] = "squares"
+    shrink: bool = True
     rng: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("method", self.method, ("auto", "als"))
+        check_choice("loss", self.loss, STORAGE)
+        check_flag("shrink", self.shrink)
+        self.__dict__.update(penalties=freeze_penalties(self.penalties))
+        if self.loss == "poisson" and self.penalties:
+            raise ValueError('penalties cannot be used with loss="poisson": leave one of them out')
         if self.starts is not None:
             check_count("starts", self.starts)
         make_generator(self.rng)
@@ -80,7 +105,7 @@ class CPD(IterativeSolver):
             rank=rank, init=init, nonnegative=nonnegative, fixed=freeze_fixed(self.fixed, init)
         )
 
-    def fit(self, x: Any, mask: ArrayLike | None = None) -> CP:
+    def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> CP:
         """Decompose a tensor.
 
         Args:
@@ -92,56 +117,67 @@ class CPD(IterativeSolver):
             The model. A `ConvergenceWarning` also names components that cancel each other.
         """
         with self._scope():
-            return self._fit(self._operand(x, mask))
+            return self._fit(self._operand(x, mask, entry_weights))
 
-    def _operand(self, x: Any, mask: ArrayLike | None) -> Operand:
+    def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
         """Complex if the data or any given factor is."""
         given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
         given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
         like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
-        return as_operand(x, mask, like=like)
+        operand = as_operand(x, mask, like=like, weights=weights, storage=STORAGE[self.loss])
+        check_observed(operand)
+        return operand
 
-    def _fit(self, operand: Operand) -> CP:
-        if isinstance(self.init, tuple):
-            check_init_fits(self.init, operand.shape)
-        elif isinstance(operand, SparseOperand) and not self.fixed and _is_mostly_empty(operand):
-            return self._fit_occupied(operand)
+    def _fit(self, whole: Operand) -> CP:
         remedy = "choose a smaller rank"
+        check_fits("the factors", (sum(whole.shape), self.rank), whole.dtype, remedy)
+        if isinstance(self.init, tuple):
+            check_init_fits(self.init, whole.shape)
+        operand, occupied = self._without_empty_slices(whole)
         check_fits("the factors", (sum(operand.shape), self.rank), operand.dtype, remedy, copies=4)
         check_fits("the normal equations", (self.rank,) * 2, float, remedy, copies=len(operand.shape) ** 2)
-        constraints = Constraints.resolve(operand, self.rank, self.nonnegative, self.fixed, self.init)
-        auto, monitor = self.method == "auto", self._monitor(operand.dtype)
-        starts = Starts(operand, self.rank, constraints, make_generator(self.rng))
-        driver = Driver(
-            SquaredError(operand, constraints.updates, bool(constraints.nonnegative)),
-            auto,
-            self.tol,
-            self.max_iter,
+        nonnegative = self.loss == "poisson" or self.nonnegative
+        constraints = Constraints.resolve(
+            operand, self.rank, nonnegative, self.fixed, self.init, self.penalties
         )
-        fit = driver.fit(
+        loss, auto = self._loss(operand, constraints), self.method == "auto"
+        monitor = self._monitor(
+            operand.dtype,
+            statistical_tol(self.rank * sum(operand.shape), min(operand.observed, operand.stored))
+            if loss.adapts or self.loss != "squares"
+            else LEAST_SQUARES_TOL,
+        )
+        starts = Starts(operand, self.rank, constraints, make_generator(self.rng), self.loss)
+        fit = Driver(loss, auto, monitor.tol, self.max_iter, None if self.starts else starts.agreement).fit(
             starts.choose(self.init, self.starts, search=auto), monitor, resumed=isinstance(self.init, tuple)
         )
         monitor.warn_unless_done()
-        warn_of_runaway(operand, fit, monitor.history[-1])
-        model = CP._of_fit(
-            operand,
-            constraints.finish(fit, self.rank),
-            monitor,
-            nonnegative=tuple(sorted(constraints.nonnegative)),
-        )
+        if not fit.learnt:
+            warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
+        if occupied:
+            fit = with_empty_slices(fit, occupied, whole.shape)
+        model = CP._of_fit(whole, fit, constraints, self.rank, monitor, loss=self.loss)
         warn_of_cancellation(model)
         return model
 
-    def _fit_occupied(self, operand: SparseOperand) -> CP:
-        """Fit the tensor without its empty slices, whose best factor rows are zero."""
-        check_fits("the factors", (sum(operand.shape), self.rank), operand.dtype, "choose a smaller rank")
-        model = self._fit(SparseOperand(operand.tensor.closed_up(), operand.dtype, operand.scale))
-        factors = [np.zeros((size, self.rank), operand.dtype) for size in operand.shape]
-        for factor, rows, known in zip(factors, operand.tensor.occupied, model.factors, strict=True):
-            factor[rows] = known
-        return replace(model, factors=tuple(factors))
+    def _loss(self, operand: Operand, constraints: Constraints) -> Loss:
+        auto, updates = self.method == "auto", constraints.updates
+        shrinks = self.shrink and auto and bool(updates) and operand.has_gaps_or_weights
+        if self.loss == "poisson":
+            return Poisson(operand, updates, shrinks)
+        kind = ShrunkSquaredError if shrinks else SquaredError
+        squares = kind(operand, updates, auto, bool(constraints.nonnegative))  # type: ignore[arg-type]
+        return Huber(operand, updates, squares) if self.loss == "huber" else squares  # type: ignore[arg-type]
 
-
-def _is_mostly_empty(operand: SparseOperand) -> bool:
-    occupied = sum(operand.tensor.entries.sizes)
-    return occupied > 0 and sum(operand.shape) >= max(MANY_SLICES, 2 * occupied)
+    def _without_empty_slices(self, operand: Operand) -> tuple[Operand, list[Array] | None]:
+        """If most slices are empty, and no option refers to rows by position: the rest, and their indices."""
+        positional = isinstance(self.init, tuple) or self.fixed or self.penalties
+        if (
+            isinstance(operand, SparseOperand | ListedOperand)
+            and not positional
+            and sum(operand.shape) >= MANY_SLICES
+        ):
+            occupied = operand.occupied
+            if 0 < 2 * sum(map(len, occupied)) <= sum(operand.shape):
+                return operand.closed_up(), occupied
+        return operand, None

@@ -1,34 +1,16 @@
 """Signs that a fitted CP model should not be trusted."""
 
-import math
-
 import numpy as np
 
 from hosvd._cp.diagnostics import kruskal_condition
 from hosvd._cp.model import CP
-from hosvd._objectives.components import Components, congruences, with_unit_columns
-from hosvd._operands.base import Operand
+from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.typing import Array
 
-RUNAWAY = 100  # how many times larger than the observed values a sound model's are at most, on average
 # The cosine between two components below which they mostly cancel. The literature on degenerate
 # models uses -0.8 to -0.9; the stricter one warns less often of components that are merely similar.
 CANCELLING = -0.9
-
-
-def warn_of_runaway(operand: Operand, fit: Components, error: float) -> None:
-    """A component may grow without bound where nothing is observed, which the error does not show."""
-    squares = fit.weights @ congruences(fit.factors, fit.factors).real @ fit.weights
-    too_large = (
-        operand.observed < math.prod(operand.shape)
-        and squares * (operand.observed / math.prod(operand.shape)) > RUNAWAY**2 * operand.squared_norm
-    )
-    if too_large and error > operand.epsilon**0.5:
-        warn_convergence(
-            f"the model's values in the gaps are over {RUNAWAY} times the size of the observed ones, a sign that "
-            "too few are observed to hold it in place: do not trust them, and try a lower rank or more starts"
-        )
 
 
 def warn_of_cancellation(model: CP) -> None:

@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
 from hosvd._model.base import Model
-from hosvd._operands.convert import as_array, check_shape, working_dtype
+from hosvd._operands.arrays import as_array, check_shape, working_dtype
 from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.options import check_choice

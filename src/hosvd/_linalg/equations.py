@@ -1,11 +1,12 @@
 """The normal equations A Gamma = Psi of a least-squares problem in the rows of A."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from hosvd._core import nonnegative, normal
-from hosvd._linalg.products import in_double, matmul, row_gram
+from hosvd._linalg.products import column_sums, in_double, matmul, row_gram
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
@@ -23,44 +24,88 @@ class NormalEquations:
     `grams` holds the Gamma_i in double precision, with shape (rows, rank, rank), or (1, rank, rank) if all rows
     share one. `rhs` holds the psi_i, with shape (rows, rank). Equations add up as their squared errors do, so
     blocks of data, processes and priors are all combined by `+`.
+
+    Where the design is uncertain, `variance` holds what that adds to the diagonals of the Gamma_i, with the shape of
+    `rhs`. It is kept apart so that `value` stays the error of the means; everything else counts it in.
     """
 
     grams: Array
     rhs: Array
+    variance: Array | None = None
 
     def __add__(self, other: "NormalEquations") -> "NormalEquations":
-        return NormalEquations(self.grams + other.grams, self.rhs + other.rhs)
+        variances = [each.variance for each in (self, other) if each.variance is not None]
+        return NormalEquations(
+            self.grams + other.grams,
+            self.rhs + other.rhs,
+            functools.reduce(np.add, variances) if variances else None,
+        )
+
+    def curvature(self) -> Array:
+        """The diagonals of the Gram matrices, one to a row."""
+        diagonals: Array = self.grams.diagonal(0, 1, 2).real
+        return diagonals.copy() if self.variance is None else diagonals + self.variance
+
+    def _expected_grams(self) -> Array:
+        if self.variance is None:
+            return self.grams
+        grams = self.grams.copy()
+        grams.reshape(len(grams), -1)[:, :: grams.shape[1] + 1] += self.variance
+        return grams
+
+    def slope(self, rows: Array, column: int) -> Array:
+        """One column of Psi - A Gamma, which is minus half the gradient at these `rows`."""
+        slope: Array = self.rhs[:, column] - np.vecdot(self.grams[:, column], rows)
+        return slope if self.variance is None else slope - self.variance[:, column] * rows[:, column]
+
+    def shared_bound(self, rows: Array) -> "NormalEquations":
+        """Equations with one Gram matrix whose error has the same slope at `rows`, and rises at least as fast."""
+        if len(self.grams) == 1 and self.variance is None:
+            return self
+        grams = self._expected_grams()
+        mean = grams.mean(0)
+        root = normal.root_of_inverse(mean, ridge(len(mean), grams.dtype))
+        bound = mean * np.linalg.eigvalsh(root @ grams @ root.T.conj()).max()
+        return NormalEquations(bound[None], self.rhs + (rows[:, None] @ (bound - grams))[:, 0])
 
     def solve(self) -> Array:
         """The best rows. Where a Gamma is singular, a tiny ridge gives nearly the solution of least norm."""
         least = ridge(self.rhs.shape[1], self.rhs.dtype)
         if len(self.grams) > 1:
             rows = np.array(self.rhs, self.grams.dtype, order="C")
-            normal.solve_each_row(self.grams, rows, least, thread_count())
+            normal.solve_each_row(self.grams, self.variance, rows, least, thread_count())
             return rows
         # Two triangles in turn are nearly as stable as substitution, which their product would not be.
-        root = normal.root_of_inverse(self.grams[0], least).astype(self.rhs.dtype, copy=False)
+        root = normal.root_of_inverse(self._expected_grams()[0], least).astype(self.rhs.dtype, copy=False)
         return matmul(matmul(self.rhs, root.T.conj()), root)
 
     def solve_nonnegative(self, start: Array | None = None) -> Array:
         """The best non-negative rows. A `start` near them only saves time."""
         rows = np.maximum(np.zeros(self.rhs.shape) if start is None else start, 0, dtype=float, order="C")
         least = ridge(rows.shape[1], self.rhs.dtype)
-        nonnegative.solve_rows(self.grams, in_double(self.rhs), rows, least, thread_count())
+        nonnegative.solve_rows(self._expected_grams(), in_double(self.rhs), rows, least, thread_count())
         return rows
 
-    def for_scales(self, rows: Array) -> "NormalEquations":
-        """The equations for one row of numbers, each of which multiplies a column of these `rows`."""
+    def for_scales(self, rows: Array, variances: Array | None = None) -> "NormalEquations":
+        """The equations for one row of numbers, each of which multiplies a column of `rows` that have these `variances`."""
         if len(self.grams) > 1:
-            gram = np.einsum("irs,ir,is->rs", self.grams, rows, rows.conj())
+            gram = normal.weighted_gram(self.grams, in_double(rows))
         else:
             gram = self.grams[0] * row_gram(rows.T)
-        return NormalEquations(gram[None], (self.rhs * rows.conj()).sum(0, gram.dtype, keepdims=True))
+        scales = NormalEquations(
+            gram[None], np.einsum("ir,ir->r", self.rhs, rows.conj(), dtype=gram.dtype)[None]
+        )
+        if variances is not None and self.variance is not None:
+            scales.variance = column_sums(self.variance * np.abs(rows) ** 2 + self.curvature() * variances)[
+                None
+            ]
+        return scales
 
-    def value(self, rows: Array) -> float:
-        """The squared error of these `rows`, less that of rows of zeros."""
-        if len(self.grams) > 1:
-            squares = np.vdot(rows, rows[:, None] @ self.grams)
-        else:
-            squares = np.vdot(row_gram(rows.T).T, self.grams)
-        return float(squares.real) - 2 * float(np.vdot(rows, self.rhs).real)
+    @property
+    def real(self) -> "NormalEquations":
+        """The equations for rows that must be real."""
+        return NormalEquations(self.grams.real.copy(), self.rhs.real, self.variance)
+
+    def value(self, row: Array) -> float:
+        """For equations of a single row: the squared error of this `row`, less that of zeros."""
+        return float((row @ self.grams[0] @ row.conj()).real - 2 * np.vdot(row, self.rhs[0]).real)

@@ -16,6 +16,12 @@ def in_double(array: Array) -> Array:
     return np.ascontiguousarray(array, np.result_type(array, np.float64))
 
 
+def column_sums(matrix: Array) -> Array:
+    """As a product, which for a tall matrix of few columns is several times faster than `sum`."""
+    sums: Array = np.ones(len(matrix), matrix.dtype) @ matrix
+    return sums
+
+
 def unfold(tensor: Array, mode: int) -> Array:
     """The matrix with a row for each index of `mode`; usually a copy, so it is for small tensors."""
     return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)

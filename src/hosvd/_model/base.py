@@ -11,20 +11,18 @@ from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
 from hosvd._model.indexing import select
+from hosvd._model.shrinkage import Shrinkage
+from hosvd._operands.arrays import read_only, split_masked
 from hosvd._operands.base import Operand
 from hosvd._operands.blocked.stack import stacked
-from hosvd._operands.convert import as_operand, check_mask, split_masked
+from hosvd._operands.convert import Storage, as_mask, as_operand
+from hosvd._operands.low_rank import LowRank
+from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
-
-
-def read_only(array: Array) -> Array:
-    view = array.view()
-    view.setflags(write=False)
-    return view
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,11 +38,21 @@ class Model(Sequence[Any]):
     relative_error: float = math.nan
     converged: bool = True
     history: Array = field(default_factory=lambda: np.empty(0))
+    objective: float = math.nan
+    shrinkage: Shrinkage | None = None
 
     _kind: ClassVar[str]
 
     def __post_init__(self) -> None:
         self._set(history=read_only(np.array(self.history, float)), relative_error=float(self.relative_error))
+        self._set(objective=float(self.relative_error if math.isnan(self.objective) else self.objective))
+        if self.shrinkage is not None:
+            self.shrinkage._check(self._pair()[1])
+
+    @property
+    def _storage(self) -> Storage:
+        """What `_rows_for` needs of new data."""
+        return "any"
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
@@ -53,16 +61,11 @@ class Model(Sequence[Any]):
     def _pair(self) -> tuple[Array, tuple[Array, ...]]: ...
 
     @abstractmethod
-    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
-        """The block of the tensor at these rows of each mode."""
+    def _values(self) -> LowRank: ...
 
     @abstractmethod
-    def _values_at(self, points: Sequence[Array]) -> Array:
-        """The entries at these coordinates, one flat array for each mode."""
-
-    @abstractmethod
-    def _rows_for(self, new: Operand, mode: int) -> Array:
-        """The least-squares factor of `mode` for the user's data behind `new`, with the rest held fixed."""
+    def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
+        """The best factor of `mode` for the user's data behind `new`, with the rest held fixed."""
 
     @abstractmethod
     def _stored_numbers(self) -> int: ...
@@ -120,13 +123,15 @@ class Model(Sequence[Any]):
                 shape = np.broadcast_shapes(*(positions.shape for positions in points))
                 check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
                 if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
-                    return self._values_at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
+                    return (
+                        self._values().at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
+                    )
             sizes = [
                 len(range(size)[row]) if isinstance(row, slice) else len(row)
                 for size, row in zip(self.shape, rows, strict=True)
             ]
             check_fits("the dense tensor", sizes, self.dtype, "ask for a slice, as in to_dense(np.s_[0])")
-            block = self._rebuild(rows) if all(sizes) else np.zeros(sizes, self.dtype)
+            block = self._values().part(rows).dense() if all(sizes) else np.zeros(sizes, self.dtype)
         result: Array = block[rest]
         return result
 
@@ -146,16 +151,16 @@ class Model(Sequence[Any]):
         """
         mode = check_mode("mode", mode, len(self.shape))
         others = self.shape[:mode] + self.shape[mode + 1 :]
-        if (entries := as_coordinates(new, "new")) is not None:
-            if entries.shape == others:
-                return self.project(with_unit_mode(entries, mode), mode, mask=mask, threads=threads).ravel()
-        elif np.shape(new := stacked(new)) == others:
-            array, seen = split_masked(new, "new")
-            lone = np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)
-            mask = None if mask is None else np.expand_dims(check_mask(mask, others), mode)
-            return self.project(lone, mode, mask=mask, threads=threads).ravel()
+        new = stacked(new)
+        if np.shape(new) == others:
+            return self.project(
+                _as_one_slice(new, mode),
+                mode,
+                mask=None if mask is None else _as_one_slice(as_mask(mask, others), mode),
+                threads=threads,
+            ).ravel()
         with thread_scope(threads):
-            operand = as_operand(new, mask, "new", like=self.dtype)
+            operand = as_operand(new, mask, "new", like=self.dtype, storage=self._storage)
             if (
                 len(operand.shape) != len(self.shape)
                 or operand.shape[:mode] + operand.shape[mode + 1 :] != others
@@ -164,7 +169,9 @@ class Model(Sequence[Any]):
                     f"new has shape {operand.shape}, but must match the model's {self.shape} in every mode "
                     f"except mode={mode}"
                 )
-            return self._rows_for(operand, mode)
+            # Complete slices need no help, unless a mask says that they might have had gaps.
+            uses_prior = operand.has_gaps_or_weights or mask is not None
+            return self._rows_for(operand, mode, self.shrinkage if uses_prior else None)
 
     def save(self, path: PathLike) -> None:
         """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens.
@@ -176,14 +183,23 @@ class Model(Sequence[Any]):
 
     def _to_archive(self) -> Archive:
         fields, arrays = self._contents()
-        fields |= {"converged": bool(self.converged)}
-        arrays |= {"relative_error": np.array(self.relative_error), "history": self.history}
+        fields |= {"converged": bool(self.converged), "shrinkage": self.shrinkage is not None}
+        arrays |= {
+            "relative_error": np.array(self.relative_error),
+            "history": self.history,
+            "objective": np.array(self.objective),
+        }
+        arrays |= self.shrinkage._arrays() if self.shrinkage else {}
         return Archive(self._kind, fields, arrays)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
+        arguments = cls._arguments(archive)
+        if archive.fields["shrinkage"]:
+            arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
         return cls(
-            **cls._arguments(archive),
+            **arguments,
+            objective=float(archive.arrays["objective"]),
             relative_error=float(archive.arrays["relative_error"]),
             converged=archive.fields["converged"],
             history=archive.arrays["history"],
@@ -202,3 +218,13 @@ class Model(Sequence[Any]):
         if self.n_iter or not self.converged:
             text += f", converged={self.converged}"
         return f"{type(self).__name__}({text})"
+
+
+def _as_one_slice(x: Any, mode: int) -> Any:
+    """`x` with a new mode of length 1."""
+    if isinstance(x, Observed):
+        return Observed(with_unit_mode(x.entries, mode))
+    if (entries := as_coordinates(x, "new")) is not None:
+        return with_unit_mode(entries, mode)
+    array, seen = split_masked(x, "new")
+    return np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)

@@ -56,10 +56,10 @@ class _Run(Generic[State]):
     objective: float = math.inf
     settled: bool = False
 
-    def advance(self, sweeps: int, exact: float) -> bool:
+    def advance(self, sweeps: int, tol: float, exact: float) -> bool:
         """Take up to this many sweeps. Returns whether the error is now at most `exact`."""
         for now in itertools.islice(self.steps, 0 if self.settled else sweeps):
-            self.settled = self.objective - now.objective <= SETTLED * now.objective
+            self.settled = abs(self.objective - now.objective) <= tol * now.objective
             self.objective = now.objective
             if self.settled or now.error <= exact:
                 return now.error <= exact
@@ -67,20 +67,57 @@ class _Run(Generic[State]):
 
 
 def successive_halving(
-    starts: Iterable[Iterator[Iterate[State]]], epsilon: float, max_iter: int
+    starts: Iterable[Iterator[Iterate[State]]],
+    epsilon: float,
+    tol: float,
+    max_iter: int,
+    *,
+    agreement: int | None,
 ) -> Iterator[Iterate[State]]:
     """Let all starts run for a while, drop the worse half, and repeat. Returns the winner, to be continued.
 
-    A start that fits all but exactly, for a type with this `epsilon`, wins at once.
+    A start that fits all but exactly, for a type with this `epsilon`, wins at once. So does the best one, once
+    a number `agreement` of them have settled at its objective.
     """
-    runs, sweeps = [_Run(steps) for steps in starts], FIRST_ROUND
+    runs, sweeps, tol = [_Run(steps) for steps in starts], FIRST_ROUND, max(SETTLED, 3 * tol)
     while len(runs) > 1:
         for run in runs:
-            if run.advance(min(sweeps, max_iter), exact=epsilon**0.5 / 100):
+            if run.advance(min(sweeps, max_iter), tol, exact=epsilon**0.5 / 100):
                 return run.steps
+            best = min(runs, key=lambda run: run.objective)
+            alike = sum(
+                other.settled and other.objective <= best.objective * (1 + 10 * tol) for other in runs
+            )
+            if agreement and alike >= agreement:
+                return best.steps
         runs = sorted(runs, key=lambda run: run.objective)[: (len(runs) + 1) // 2]
         sweeps = min(2 * sweeps, LONGEST_ROUND)
     return runs[0].steps
+
+
+def with_probes(
+    steps: Iterator[Iterate[State]],
+    probe: Callable[[Iterate[State]], Iterator[Iterate[State]] | None],
+    tol: float,
+    sweeps: int,
+) -> Iterator[Iterate[State]]:
+    """The same steps; but where they come to rest, `probe` may offer others from a point nearby.
+
+    Those take over if they get lower within this many `sweeps`, and are dropped unseen otherwise.
+    """
+    before = math.inf
+    while True:
+        now = next(steps)
+        margin, last = tol * now.objective, math.inf
+        if tol and abs(before - now.objective) <= margin and (others := probe(now)):
+            for trial in itertools.islice(others, sweeps):
+                if trial.objective < now.objective - 10 * margin:
+                    now, steps = trial, others
+                if trial is now or abs(last - trial.objective) <= margin:
+                    break
+                last = trial.objective
+        before = now.objective
+        yield now
 
 
 def converge(steps: Iterator[Iterate[State]], monitor: Monitor) -> Iterate[State]:

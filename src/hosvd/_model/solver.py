@@ -41,18 +41,20 @@ class Solver:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IterativeSolver(Solver):
     max_iter: int = 1000
-    tol: float = 1e-8
+    tol: float | None = None
     callback: Callback | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
+        if self.tol is not None:
+            check_number("tol", self.tol)
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function of (iteration, error), got {self.callback!r}")
 
-    def _monitor(self, dtype: DType) -> Monitor:
-        return Monitor(type(self).__name__, self.max_iter, self.tol, dtype, self.callback)
+    def _monitor(self, dtype: DType, default_tol: float) -> Monitor:
+        tol = default_tol if self.tol is None else self.tol
+        return Monitor(type(self).__name__, self.max_iter, tol, dtype, self.callback)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -1,11 +1,13 @@
 """The weights and factors of a CP fit in progress, and their normal form."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._core.columns import normalise, split_phases
+from hosvd._linalg.products import row_gram
 from hosvd._runtime.typing import Array, DType
 
 
@@ -69,3 +71,12 @@ def congruences(first: Sequence[Array], second: Sequence[Array]) -> Array:
     """The cosine of each component of `first` with each of `second`, given columns of length 1."""
     cosines: Array = np.prod([a.T.conj() @ b for a, b in zip(first, second, strict=True)], axis=0)
     return cosines
+
+
+def own_parts(model: Components) -> Array:
+    """The norm of each component's part that the others cannot make up for, by an update of any one mode."""
+    grams = [row_gram(factor.T) for factor in model.factors]
+    gammas = np.array([math.prod(grams[:mode] + grams[mode + 1 :]) for mode in range(len(grams))])
+    inverses = np.linalg.inv(gammas + 1e-13 * np.eye(len(model.weights)))
+    parts: Array = (model.weights / np.sqrt(np.abs(inverses.diagonal(0, 1, 2)))).min(0)
+    return parts

@@ -1,48 +1,132 @@
 """The squared error, which alternating least squares (ALS) minimises."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
 from hosvd._objectives.components import Components, normalised
-from hosvd._objectives.updates import Update
-from hosvd._operands.base import Operand
+from hosvd._objectives.loss import Fit, Loss
+from hosvd._objectives.warm_up import ample_observations, warmed_up
+from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.typing import Array
+
+
+class Solved(NamedTuple):
+    """A mode's new factor with the weights in it, the diagonals of its rows' Gram matrices, and its penalty.
+
+    For the last mode of a sweep, `scales` are the data's equations for multipliers of the factor's columns.
+    """
+
+    rows: Array
+    curvature: Array
+    cost: float
+    scales: NormalEquations | None
 
 
 @dataclass
-class SquaredError:
-    """`updates` holds the free modes, in the order in which a sweep visits them."""
+class SquaredError(Loss):
+    """With `warms_up`, a fit of data with gaps begins with regularised sweeps."""
 
-    operand: Operand
-    updates: Mapping[int, Update]
+    warms_up: bool = False
     nonnegative_weights: bool = False  # which matters only if no mode is free to take up a sign
 
-    def sweep(self, start: Components, noise: float = 0.0) -> Iterate[Components]:
-        """Solve for each free mode in turn. `noise` is the ratio of noise to signal power to regularise for."""
-        operand, weights, factors = self.operand, start.weights, list(start.factors)
-        if not self.updates:
-            equations = operand.normal_equations(factors, 0).for_scales(factors[0])
-            weights = (equations.solve_nonnegative() if self.nonnegative_weights else equations.solve())[0]
-            return self.measured(Components(weights, factors))
-        for mode, update in self.updates.items():
-            equations = damped = operand.normal_equations(factors, mode)
-            if noise:  # the noise's variance over that of an entry of the factor
-                ridge = np.eye(len(weights)) * (noise * equations.rhs.size / math.prod(operand.shape))
-                damped = equations + NormalEquations(ridge[None], np.zeros(len(weights)))
-            solution = update.solve(damped, factors[mode], weights).astype(operand.dtype, copy=False)
-            if mode == max(self.updates):
-                distance = operand.squared_norm + equations.value(solution)
-            weights, factors[mode] = normalised(solution, factors[mode])
-        fit = Components(weights, factors)
-        if distance <= operand.epsilon**0.5 * (operand.squared_norm + weights @ weights):
-            return self.measured(fit)  # half of the digits have cancelled
-        return Iterate(fit, error := operand.relative(distance), error)
+    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
+        if not (self.warms_up and self.updates and isinstance(self.operand, WeightedOperand)):
+            return Iterate(start, min(self.error_of(start), 1) if self.adapts else 1, math.inf)
+        if resumed and (error := self.error_of(start)) < 1:
+            return Iterate(start, error, math.inf)
+        ample = ample_observations(self.operand.shape, len(start.weights))
+        sample = SquaredError(self.operand.sample(ample), self.updates)  # enough to find the components
+        return warmed_up(
+            lambda now, ridge: sample.sweep(now, ridge=ridge),
+            Iterate(start, sample.error_of(start), math.inf),
+            scarce=self.operand.observed < ample,
+        )
 
-    def measured(self, fit: Components) -> Iterate[Components]:
-        """`fit` with its error summed entry by entry, which keeps the digits that a sweep's error may lose."""
-        distance = self.operand.cp_distance(fit.weights.astype(self.operand.dtype), fit.factors)
-        return Iterate(fit, error := self.operand.relative(distance), error)
+    def noise_of(self, now: Fit) -> float:
+        """The variance of the noise in an entry of weight 1, from the squared error and the degrees of freedom left."""
+        operand = self.operand
+        unknowns = len(now.state.weights) * sum(operand.shape[mode] for mode in self.updates)
+        return (
+            min(now.error, 1) ** 2
+            * operand.squared_norm
+            / max(operand.observed - unknowns, operand.observed / 2)
+        )
+
+    def sweep(self, now: Fit, noise: float | None = None, ridge: float = 0.0) -> Fit:
+        """`noise` overrides `noise_of`. `ridge` is a ratio of noise to signal power for which to regularise."""
+        operand, weights, factors = self.operand, now.state.weights, list(now.state.factors)
+        if not self.updates:
+            return self._weighed(factors)
+        noise, cost = self.noise_of(now) if noise is None else noise, 0.0
+        for mode in self.updates:
+            prior = None
+            if ridge:  # the noise's variance over that of an entry of the factor
+                gram = np.eye(len(weights)) * (ridge * factors[mode].size / math.prod(operand.shape))
+                prior = NormalEquations(gram[None], np.zeros(1, operand.dtype))
+            solved = self.solved(mode, factors, weights, noise, prior)
+            weights, factors[mode] = normalised(solved.rows.astype(operand.dtype, copy=False), factors[mode])
+            cost += solved.cost
+        fit = Components(weights, factors)
+        error = self.checked_error(fit, solved.scales.value(np.ones(len(weights))) if solved.scales else 0)
+        return Iterate(fit, error, math.hypot(error, operand.relative(cost)))
+
+    def checked_error(self, fit: Components, value: float) -> float:
+        """The relative error, from the `value` of the normal equations unless half of its digits cancel."""
+        squared_norm = self.operand.squared_norm
+        if squared_norm + value <= self.operand.epsilon**0.5 * (squared_norm + fit.weights @ fit.weights):
+            return self.error_of(fit)
+        return self.operand.relative(squared_norm + value)
+
+    def solved(
+        self,
+        mode: int,
+        factors: Sequence[Array],
+        weights: Array,
+        noise: float,
+        prior: NormalEquations | None,
+        variances: Sequence[Array] | None = None,
+    ) -> Solved:
+        """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time."""
+        update, row_blocks = self.updates[mode], self.operand.row_blocks(mode, len(weights))
+        if update.couples_rows and len(row_blocks) > 1:
+            shape, remedy = (len(factors[mode]), len(weights), len(weights)), "choose a smaller rank"
+            check_fits(f"the normal equations of penalised mode {mode}", shape, float, remedy, copies=4)
+            row_blocks = [ALL_ROWS]
+        parts, cost, scales = [], 0.0, None
+        for rows in row_blocks:
+            data = self.equations(factors, mode, rows, variances)
+            equations = data if prior is None else data + prior
+            solution = update.solve(equations, factors[mode][rows], weights, noise)
+            curvature = equations.curvature()
+            parts.append((solution, curvature))
+            cost += update.cost(solution, curvature, noise)
+            if mode == max(self.updates):
+                block = data.for_scales(solution, None if variances is None else noise / curvature)
+                scales = block if scales is None else scales + block
+        solution, curvature = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        return Solved(solution, curvature, cost, scales)
+
+    def equations(
+        self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None
+    ) -> NormalEquations:
+        return self.operand.normal_equations(factors, mode, rows, variances)
+
+    def _weighed(self, factors: list[Array]) -> Fit:
+        """With every mode fixed, only the weights are left to find."""
+        first, *others = (
+            self.operand.normal_equations(factors, 0, rows).for_scales(factors[0][rows])
+            for rows in self.operand.row_blocks(0, factors[0].shape[1])
+        )
+        equations = sum(others, first)
+        fit = Components(
+            (equations.solve_nonnegative() if self.nonnegative_weights else equations.solve())[0], factors
+        )
+        return Iterate(fit, error := self.error_of(fit), error)

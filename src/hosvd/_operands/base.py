@@ -19,6 +19,8 @@ from hosvd._runtime.typing import Array, Bases, DType, Shape
 # beyond this condition number the right-hand side is summed in double precision, which is up to 3 times slower.
 SINGLE_PRECISION_CONDITION = 1e3
 
+ALL_ROWS = slice(None)
+
 
 class Operand(ABC):
     """A tensor X, which is the user's data times `scale`, a power of two that brings its norm near 1.
@@ -32,6 +34,7 @@ class Operand(ABC):
     dtype: DType
     scale: float
     stored: int  # the entries that one pass over X reads
+    has_gaps_or_weights = False
 
     @property
     @abstractmethod
@@ -43,12 +46,23 @@ class Operand(ABC):
         """The number of entries whose value is known."""
 
     @abstractmethod
-    def normal_equations(self, factors: Sequence[Array], mode: int) -> NormalEquations:
-        """Those for a CP model's factor of `mode`, with the other factors held fixed."""
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        """Those for some `rows` of a CP model's factor of `mode`, with the other factors held fixed.
+
+        If the factors' entries are uncertain and have these `variances`, the equations are the expected ones.
+        """
 
     @abstractmethod
-    def tucker_equations(self, core: Array, bases: Bases, mode: int) -> NormalEquations:
-        """Those for a Tucker model's factor of `mode`. The other bases are orthonormal, and that of `mode` is None."""
+    def tucker_equations(
+        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
+    ) -> NormalEquations:
+        """Those for a Tucker model's factor of `mode`. Its basis is None; for complete data the others are orthonormal."""
 
     @abstractmethod
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
@@ -59,8 +73,16 @@ class Operand(ABC):
         """The squared distance from X to a Tucker model."""
 
     @abstractmethod
-    def imputed(self, guess: Array | None = None) -> "CompleteOperand":
-        """X with any gaps filled from `guess`, which may be overwritten, or else with the mean observed value."""
+    def zero_filled(self) -> "CompleteOperand":
+        """X times its weights, with zeros in any gaps."""
+
+    def sweep_work(self, rank: int) -> float:
+        """About how long a sweep of CP-ALS takes, in multiplications at the speed of a dense product."""
+        return self.stored * rank
+
+    def row_blocks(self, mode: int, rank: int) -> list[slice]:
+        """Runs of a factor's rows, such that the equations of one run take little memory."""
+        return [ALL_ROWS]
 
     @functools.cached_property
     def epsilon(self) -> float:
@@ -107,20 +129,41 @@ class CompleteOperand(Operand):
     def observed(self) -> int:
         return math.prod(self.shape)
 
-    def imputed(self, guess: Array | None = None) -> "CompleteOperand":
+    def zero_filled(self) -> "CompleteOperand":
         return self
 
-    def normal_equations(self, factors: Sequence[Array], mode: int) -> NormalEquations:
-        others = [other for other in range(len(factors)) if other != mode]
-        gram = functools.reduce(
-            np.multiply, [self._grams.derived(factors, m, lambda f: row_gram(f.T)) for m in others]
-        )
-        if self.epsilon > 1e-10 and normal.condition(gram) > SINGLE_PRECISION_CONDITION:
-            factors = [self._doubles.derived(factors, each, in_double) for each in range(len(factors))]
-        return NormalEquations(gram[None], self.mttkrp(factors, mode))
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        gram = self._shared_gram(factors, mode)
+        return NormalEquations(gram[None], self.mttkrp(self.in_needed_precision(factors, mode), mode)[rows])
 
-    def tucker_equations(self, core: Array, bases: Bases, mode: int) -> NormalEquations:
-        return NormalEquations(row_gram(unfold(core, mode))[None], self.times_core(core.conj(), bases, mode))
+    def _shared_gram(self, factors: Sequence[Array], mode: int) -> Array:
+        grams = [
+            self._grams.derived(factors, m, lambda f: row_gram(f.T)) for m in range(len(factors)) if m != mode
+        ]
+        gram: Array = functools.reduce(np.multiply, grams)
+        return gram
+
+    def in_needed_precision(self, factors: Sequence[Array], mode: int) -> Sequence[Array]:
+        """The factors, in double precision if single would lose too many digits of the solution for `mode`."""
+        if (
+            self.epsilon < 1e-10
+            or normal.condition(self._shared_gram(factors, mode)) <= SINGLE_PRECISION_CONDITION
+        ):
+            return factors
+        return [self._doubles.derived(factors, each, in_double) for each in range(len(factors))]
+
+    def tucker_equations(
+        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
+    ) -> NormalEquations:
+        return NormalEquations(
+            row_gram(unfold(core, mode))[None], self.times_core(core.conj(), bases, mode)[rows]
+        )
 
     @functools.cached_property
     def _grams(self) -> FactorCache[Array]:

@@ -1,6 +1,6 @@
 """The one cache for values that are computed from factor matrices."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -37,10 +37,19 @@ class FactorCache(Generic[Value]):
         self._entries[key] = sources, value
         return value
 
-    def derived(self, factors: Bases, mode: int, compute: Callable[[Array], Value]) -> Value:
-        """`compute(factors[mode])`, which runs once for each new factor of the mode."""
-        factor, known = np.asarray(factors[mode]), self.lookup(factors, mode)
-        return self.store({mode: factor}, lambda: compute(factor), mode) if known is None else known
+    def derived(
+        self,
+        factors: Bases,
+        mode: int,
+        compute: Callable[[Array], Value],
+        variances: Sequence[Array] | None = None,
+    ) -> Value:
+        """`compute(factors[mode])`, which runs once for each new factor of the mode, or new `variances` of it."""
+        given, key = [factors[mode], variances[mode] if variances else None], (mode, not variances)
+        if (known := self.lookup(given, key)) is not None:
+            return known
+        sources = {place: array for place, array in enumerate(given) if array is not None}
+        return self.store(sources, lambda: compute(sources[0]), key)
 
 
 def _freeze(array: object) -> None:

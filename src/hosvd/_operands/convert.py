@@ -1,152 +1,204 @@
-"""The one validator: from whatever a user passes to an operand."""
+"""The one door for data: from whatever a user passes to an operand."""
 
 import math
-import os
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from scipy.sparse import coo_array
 
+from hosvd._core.tuning import CACHED_ENTRIES
+from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack_masked, working_dtype
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.stores import StreamedStore
-from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, MaskedValuesError, Tile, evaluated, is_stored
+from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._operands.observed.data import Observed
+from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._operands.observed.source import WeightedArray, check_weights
+from hosvd._operands.observed.streamed import StreamedMaskedOperand
+from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
 from hosvd._operands.sparse.coordinates import as_coordinates
+from hosvd._operands.sparse.entries import check_coordinates
 from hosvd._operands.sparse.operand import SparseOperand
-from hosvd._runtime.memory import check_fits
+from hosvd._runtime.memory import check_fits, memory_limit
 from hosvd._runtime.typing import Array, DType, Shape
 
+# What a fit needs of the data's storage: "any" is whatever suits CP best, "array" keeps a dense array with gaps
+# dense, "weights" gives even a complete array weights, and "entries" lists the non-zero or observed entries.
+Storage: TypeAlias = Literal["any", "array", "weights", "entries"]
+STORAGE: dict[str, Storage] = {
+    "squares": "any",
+    "poisson": "entries",
+    "huber": "weights",
+}  # for each loss of CP
 
-def working_dtype(dtype: DType, name: str) -> DType:
-    """The one of the four floating types in which data of this type is decomposed."""
-    if dtype.kind == "f":
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    if dtype.kind == "c":
-        return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
-    if dtype.kind in "biu":
-        return np.dtype(np.float64)
-    raise TypeError(f"{name} must hold real or complex numbers, got dtype {dtype}: convert it first")
-
-
-def check_shape(shape: Shape, name: str) -> None:
-    if len(shape) < 2:
-        raise ValueError(f"{name} must have at least 2 modes, got shape {shape}: reshape it")
-    if 0 in shape:
-        raise ValueError(f"{name} is empty, with shape {shape}: every mode needs at least one index")
+# Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.
+LISTED_FRACTION = 0.15
 
 
-def check_dense(x: Any, name: str) -> None:
-    if as_coordinates(x, name) is not None:
-        raise TypeError(f"{name} must be dense, got a sparse {type(x).__name__}: convert it first")
-
-
-def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
-    """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
-    if isinstance(x, str | os.PathLike | Mapping):
-        raise TypeError(
-            f"{name} must be an array, got {type(x).__name__}: open a file with hosvd.read_tensor, and "
-            "from an HDF5, Zarr or .npz file pass one array"
-        )
-    if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
-        x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
-    x = stacked(x)
-    if is_stored(x) and not isinstance(x, np.ndarray):
-        check_fits(name, x.shape, x.dtype, "it is read block by block only where no mask is given")
-        x = x[whole(x.shape)]
-    try:
-        x = _stack_masked(x)
-        array = np.asarray(x)
-        if array.dtype == object and array.ndim:
-            array = array.astype(complex if any(map(np.iscomplexobj, array.flat)) else float)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must be a rectangular array of numbers ({error})") from error
-    if array.dtype == object:
-        raise TypeError(f"{name} must be an array of numbers, got {type(x).__name__}")
-    dtype = working_dtype(array.dtype, name)
-    if array.dtype != dtype or not array.flags.aligned:
-        check_fits(f"a {dtype} copy of {name}", array.shape, dtype, "pass it as float32, or from a file")
-        with np.errstate(over="ignore"):
-            array = array.astype(dtype)
-    return array, ~np.ma.getmaskarray(x) if np.ma.is_masked(x) else None
-
-
-def _stack_masked(x: Any) -> Any:
-    """Nested lists of masked arrays as one masked array, since `numpy.asarray` would drop their masks."""
-    if not isinstance(x, list | tuple):
-        return evaluated(x)
-    if not x or not (isinstance(x[0], list | tuple) or np.ndim(x[0])):
-        return x
-    items = [_stack_masked(item) for item in x]
-    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else items
-
-
-def as_array(x: Any, name: str) -> Array:
-    """`x` as a floating array in which nothing is hidden."""
-    check_dense(x, name)
-    array, seen = split_masked(x, name)
-    if seen is not None:
-        raise ValueError(f"{name} has masked values, which are not supported here: fill them in")
-    return array
-
-
-def as_model_arrays(arrays: Sequence[Any], name: str) -> list[Array]:
-    """The arrays of a model in the one floating type that holds them all; views of those that have it."""
-    arrays = [as_array(array, name) for array in arrays]
-    dtype = np.result_type(np.float32, *{array.dtype for array in arrays})
-    return [array.astype(dtype, copy=False) for array in arrays]
-
-
-def check_mask(mask: Any, shape: Shape) -> Array:
-    check_dense(mask, "mask")
-    seen = np.asarray(np.ma.filled(_stack_masked(mask), False))
-    if seen.shape != shape:
-        raise ValueError(
-            f"mask has shape {seen.shape}, but the data has shape {shape}: give one flag for each entry, "
-            "with numpy.broadcast_to if need be"
-        )
-    if seen.dtype != bool and (seen.dtype.kind not in "iuf" or not np.all((seen == 0) | (seen == 1))):
-        raise ValueError("mask must hold only True (or 1) where observed and False (or 0) where missing")
-    return seen.astype(bool, copy=False)
-
-
-def as_operand(x: Any, mask: Any = None, name: str = "x", *, like: DType | None = None) -> Operand:
+def as_operand(
+    x: Any,
+    mask: Any = None,
+    name: str = "x",
+    *,
+    like: DType | None = None,
+    weights: Any = None,
+    storage: Storage = "any",
+) -> Operand:
     """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
-    if (entries := as_coordinates(x, name)) is not None:
-        check_shape(entries.shape, name)
+    like = like or np.dtype(np.float32)
+    if isinstance(x, Observed):
         if mask is not None:
             raise ValueError(
-                f"mask is not supported for sparse {name}, whose absent entries are zeros: leave it out, "
-                "or pass a dense array"
+                f"mask cannot be used with Observed {name}: leave those entries out, or give entry_weights"
             )
-        dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like or np.float32)
-        return SparseOperand.scaled(entries, dtype, name)
-    x = stacked(x)
-    if mask is None and is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK:
         check_shape(x.shape, name)
-        dtype, region = np.result_type(working_dtype(x.dtype, name), like or np.float32), whole(x.shape)
+        return _from_observed(x, weights, np.result_type(working_dtype(x.dtype, name), like), name)
+    if (entries := as_coordinates(x, name)) is not None:
+        check_shape(entries.shape, name)
+        refused = {
+            "mask": mask is not None,
+            "entry_weights": weights is not None,
+            'loss="huber"': storage == "weights",
+        }
+        if any(refused.values()):
+            raise ValueError(
+                f"{max(refused, key=refused.__getitem__)} is not supported for sparse {name}, whose absent entries "
+                f"are zeros: pass a dense array or, if they are unknown, hosvd.Observed({name})"
+            )
+        return SparseOperand.scaled(
+            entries, np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like), name
+        )
+    x = stacked(x)
+    streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK
+    if not streams:
+        x, seen = split_masked(x, name)
+        x = x if seen is None else np.ma.array(x, mask=~seen)
+    check_shape(x.shape, name)
+    tile = Tile(x, whole(x.shape), whole(x.shape), np.result_type(working_dtype(x.dtype, name), like), name)
+    if mask is None and weights is None and storage in ("any", "array"):
         with suppress(MaskedValuesError):  # a lazy array shows its mask only once it is read
-            return BlockedOperand.scaled(StreamedStore(Tile(x, region, region, dtype, name)), name)
-    array, seen = split_masked(x, name)
-    check_shape(array.shape, name)
-    if like is not None:
-        array = array.astype(np.result_type(array, like), copy=False)
-    if mask is not None:
-        given = check_mask(mask, array.shape)
-        seen = given if seen is None else seen & given
-    if seen is None or seen.all():
-        return DenseOperand.scaled(array, name)
-    if not seen.any():
-        raise ValueError(f"the mask hides all of {name}: it must be true where a value is observed")
-    return MaskedOperand(array, seen, name)
+            return _complete(tile, streams)
+    limit = block_limit(math.prod(x.shape), tile.dtype) // 4 if streams else CACHED_ENTRIES
+    source = WeightedArray(tile, as_mask(mask, x.shape), _as_weights(weights, x.shape), limit)
+    return _from_array(source.counted(), streams, storage)
 
 
 def as_complete_operand(x: Any, name: str = "x") -> CompleteOperand:
     operand = as_operand(x, name=name)
     if not isinstance(operand, CompleteOperand):
-        raise ValueError(f"{name} has masked values, which HOSVD cannot leave out: use HOOI, or fill them in")
+        gaps = "is Observed, with gaps" if isinstance(x, Observed) else "has masked values"
+        raise ValueError(f"{name} {gaps}, which HOSVD cannot leave out: use HOOI, or fill them in")
     return operand
+
+
+def as_mask(mask: Any, shape: Shape) -> Any:
+    """The mask as something that can be sliced. Its values are checked as they are read."""
+    if mask is None:
+        return None
+    check_dense(mask, "mask")
+    mask = stacked(mask)
+    mask = mask if is_stored(mask) else np.asanyarray(stack_masked(mask))
+    if mask.shape != shape:
+        raise ValueError(
+            f"mask has shape {mask.shape}, but the data has shape {shape}: give one flag for each entry, "
+            "with numpy.broadcast_to if need be"
+        )
+    return mask
+
+
+def _as_weights(weights: Any, shape: Shape) -> Any:
+    if weights is None or (is_stored(weights := stacked(weights)) and weights.shape == shape):
+        return weights
+    check_dense(weights, "entry_weights")
+    weights = np.asarray(np.ma.filled(stack_masked(weights), 0))
+    try:
+        return np.broadcast_to(weights, shape)
+    except ValueError:
+        raise ValueError(
+            f"entry_weights has shape {weights.shape}, which does not broadcast to the data's {shape}"
+        ) from None
+
+
+def _complete(tile: Tile, streams: bool) -> CompleteOperand:
+    if streams:
+        return BlockedOperand.scaled(StreamedStore(tile), tile.name)
+    return DenseOperand.scaled(tile.read(tile.region), tile.name)
+
+
+def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Operand:
+    assert source.census is not None
+    tile, (observed, _, uniform, norm) = source.tile, source.census
+    shape, scale = tile.data.shape, unit_scale(norm, tile.dtype, tile.name)
+    complete = uniform and observed == math.prod(shape)
+    if complete and storage in ("any", "array"):
+        return _complete(tile, streams)
+    if complete and storage == "entries":
+        points, values, _ = _listed(source, nonzero=True)
+        return SparseOperand.scaled(coo_array((values, points), shape=shape), tile.dtype, tile.name)
+    listed_bytes = observed * (len(shape) + 2) * (4 * len(shape) + 16)
+    few = observed < LISTED_FRACTION * math.prod(shape) and (not streams or 4 * listed_bytes < memory_limit())
+    if storage == "entries" or (few and storage != "array"):
+        check_fits(
+            f"the list of observed entries of {tile.name}", [listed_bytes], np.uint8, "fit a part of it"
+        )
+        return ListedOperand.of(*_listed(source), shape, tile.dtype, scale)
+    operand: WeightedOperand = StreamedMaskedOperand(source, scale)
+    if not streams:
+        # The data, its copy with zeros, the weights, and up to three arrays that a residual takes.
+        remedy = "pass it as a memory map or another array on disk"
+        check_fits(f"a fit of {tile.name} with gaps", shape, tile.dtype, remedy, copies=6)
+        operand = MaskedOperand(*source.read(tile.region), scale)
+    operand.has_gaps_or_weights = not complete
+    return operand
+
+
+def _listed(source: WeightedArray, *, nonzero: bool = False) -> tuple[tuple[Array, ...], Array, Array | None]:
+    """The coordinates, values and weights of the observed entries, or only of those that are not zero."""
+    parts = []
+    for region in source.regions("listing"):
+        values, weights = source.read(region)
+        places = np.nonzero(values if nonzero else weights)
+        points = [(indices + cut.start).astype(np.int32) for indices, cut in zip(places, region, strict=True)]
+        parts.append((*points, values[places], weights[places]))
+    *points, values, weights = map(np.concatenate, zip(*parts, strict=True))
+    return tuple(points), values, None if weights.dtype == bool else weights
+
+
+def _from_observed(x: Observed, weights: Any, dtype: DType, name: str) -> ListedOperand:
+    points, values = x.entries.coords, x.entries.data
+    check_coordinates(points, x.shape, name)
+    if weights is not None:
+        if np.shape(weights) != (
+            x.nnz,
+        ):  # one for each entry, or else an array that broadcasts to the tensor
+            weights = np.asarray(_as_weights(weights, x.shape))[points]
+        weights = check_weights(np.asarray(weights))
+        if not weights.all():
+            points, values, weights = (
+                tuple(p[weights > 0] for p in points),
+                values[weights > 0],
+                weights[weights > 0],
+            )
+        weights = weights / (weights.mean() if len(weights) else 1)
+    values = np.require(values, working_dtype(values.dtype, name), "A")
+    try:
+        norm = (
+            finite_norm(values if weights is None else values * np.sqrt(weights), name) if len(values) else 0
+        )
+    except NotFiniteError as error:
+        raise NotFiniteError(name, error.value, tuple(int(p[error.index]) for p in points)) from None
+    return ListedOperand.of(points, values, weights, x.shape, dtype, unit_scale(norm, dtype, name))
+
+
+def check_observed(operand: Operand) -> None:
+    if not operand.observed:
+        raise ValueError(
+            "nothing is observed: the mask hides all of x, or every weight is 0. A mask is true where a value is known"
+        )

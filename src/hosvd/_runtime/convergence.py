@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,8 @@ from hosvd._runtime.typing import DType
 Callback: TypeAlias = Callable[[int, float], object]
 State = TypeVar("State")
 
-PATIENCE = (
-    50  # sweeps without a new best after which a fit gives up; inexact consensus may recover within that
-)
+# The sweeps without a new best after which a fit gives up. Inexact consensus may recover within that many.
+PATIENCE = 50
 
 
 class ConvergenceWarning(UserWarning):
@@ -38,12 +37,25 @@ def negligible_error(dtype: DType) -> float:
     return float(float(np.finfo(dtype).eps) ** 0.85)
 
 
+def statistical_tol(unknowns: int, observed: int) -> float:
+    """The default tolerance of a fit that estimates its noise or priors, and so creeps on long after it is good.
+
+    Noise alone leaves an estimate short of the truth by half a nat of log-likelihood for each unknown. The fit stops
+    once a sweep gains a five-thousandth of that.
+    """
+    return 1e-4 * min(unknowns / max(observed, 1), 0.5)
+
+
 class Iterate(NamedTuple, Generic[State]):
-    """A fit after one step. `objective` is what the step lowers, on the scale of the relative `error`."""
+    """A fit after one step. `objective` is what the step lowers, on the scale of the relative `error`.
+
+    `learnt` is whatever the objective estimates along the way, such as the noise.
+    """
 
     state: State
     error: float
     objective: float
+    learnt: Any = None
 
 
 class Monitor:
@@ -61,6 +73,7 @@ class Monitor:
         self.converged = self.cancelled = False
         self.last = self.best = math.inf  # of the objective
         self.since_best = 0
+        self.adaptive = False  # whether the objective itself is being learnt, so that a rise is no fault
 
     @property
     def stopped(self) -> bool:
@@ -76,11 +89,14 @@ class Monitor:
     def record(self, error: float, objective: float | None = None) -> bool:
         """Returns whether this is the best iterate so far. The objective is by default the error itself."""
         value = error if objective is None else objective
-        is_best = value <= self.best or not self.history
+        is_best = value <= self.best or not self.history or self.adaptive
         self.best, self.since_best = (value, 0) if is_best else (self.best, self.since_best + 1)
         # A fit that has stopped gaining has converged only if it stands at its best, but for rounding.
         at_best = value <= self.best * (1 + self.tol) or value * value - self.best * self.best <= self.floor
-        settled = self.last - value <= self.tol * value and at_best
+        gain = self.last - value
+        if self.adaptive:  # A change of either sign counts, but not one within the rounding of the error.
+            gain = abs(gain) - value * self.floor / (10 * error or 1)
+        settled = gain <= self.tol * value and at_best
         self.converged, self.last = self.tol > 0 and (settled or error <= self.floor), value
         self.history.append(error)
         if self.callback is not None:

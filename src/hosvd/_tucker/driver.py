@@ -1,26 +1,22 @@
 """The one driver of iterative Tucker fits: higher-order orthogonal iteration (HOOI), with or without gaps."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from hosvd._linalg.bases import fix_signs, random_normal
-from hosvd._linalg.products import expand
-from hosvd._model.iteration import converge, successive_halving, with_momentum
+from hosvd._model.iteration import converge, successive_halving, with_probes
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Iterate, Monitor
 from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.completion import Completion, Fit, orthonormalised
 from hosvd._tucker.projections import Projection, projection_distance
 
 Steps = Iterator[Iterate[Projection]]
 
-# With gaps, each stage of growing ranks runs until a sweep gains less than STAGE_TOL. One that keeps gaining may
-# be exact, and then higher ranks have nothing to spoil, so it may take many sweeps. Both are round numbers.
-STAGE_TOL = 3e-3
-STAGE_SWEEPS = 200
 # A fit that seems to have converged is moved by this angle, and given so many sweeps to get lower. Saddles of
 # symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
 PROBE_ANGLE = 0.1
@@ -35,22 +31,32 @@ class Driver:
     ranks: Sequence[int | None]
     tol: float
     rng: np.random.Generator
+    shrink: bool = False
 
-    def fit(self, starts: Sequence[Projection | None], monitor: Monitor) -> Projection:
-        """Continue the best start until `monitor` stops. None stands for the HOSVD."""
-        runs = [self._leaving_saddles(self.steps(start)) for start in starts]
-        fit, error, _ = converge(successive_halving(runs, self.operand.epsilon, monitor.max_iter), monitor)
-        if isinstance(self.operand, CompleteOperand):
-            error = self.operand.relative(projection_distance(self.operand, fit.core, fit.bases))
-        monitor.history[-1] = error
-        return fit
+    def fit(self, starts: Sequence[Projection], monitor: Monitor) -> Fit:
+        """Continue the best start until `monitor` stops."""
+        operand, monitor.adaptive = self.operand, self.shrink
+        best = converge(
+            successive_halving(
+                map(self.steps, starts), operand.epsilon, self.tol, monitor.max_iter, agreement=None
+            ),
+            monitor,
+        )
+        if isinstance(operand, WeightedOperand):
+            best = orthonormalised(best)
+        else:
+            error = operand.relative(projection_distance(operand.zero_filled(), *best.state[:2]))
+            best = Iterate(best.state, error, error)
+        monitor.history[-1] = best.error
+        return best
 
-    def steps(self, start: Projection | None) -> Steps:
-        if isinstance(self.operand, CompleteOperand):
-            return self._plain_steps(self.operand, (start or hosvd_start(self.operand, self.ranks)).bases)
-        return self._imputing_steps(start or self._grown_start())
+    def steps(self, start: Projection) -> Steps:
+        if isinstance(self.operand, WeightedOperand):
+            return self._completion_steps(Completion(self.operand), start)
+        return with_probes(self._plain_steps(start.bases), self._off_saddle, self.tol, PROBE_SWEEPS)
 
-    def _plain_steps(self, operand: CompleteOperand, bases: Bases) -> Steps:
+    def _plain_steps(self, bases: Bases) -> Steps:
+        operand = self.operand.zero_filled()
         digits = np.finfo(operand.dtype).precision // 2 + 1
         while True:
             fit = sweep(operand, self.ranks, bases)
@@ -60,58 +66,23 @@ class Driver:
             )
             yield Iterate(fit, error, error)
 
-    def _imputing_steps(self, start: Projection) -> Steps:
-        """EM imputation: fill the gaps from the model and sweep, which cannot raise the error over the rest."""
+    def _completion_steps(self, completion: Completion, start: Projection) -> Steps:
+        now = completion.begin(start)
+        if self.shrink:
+            now = completion.with_posterior(now)
+        elif not start.core.size:  # least squares from the warm-up alone often keeps wild values in the gaps
+            now = Iterate(
+                (rough := orthonormalised(completion.roughly_shrunk(now))).state, rough.error, math.inf
+            )
+        yield from completion.steps(now, self.tol)
 
-        def step(
-            now: Iterate[Projection], before: Iterate[Projection], momentum: float
-        ) -> Iterate[Projection]:
-            guess = expand(now.state.core * (1 + momentum), now.state.bases) if now.state.core.size else None
-            if momentum and guess is not None and before.state.core.size:
-                guess -= expand(before.state.core * momentum, before.state.bases)
-            fit = sweep(self.operand.imputed(guess), self.ranks, now.state.bases)
-            error = self.operand.relative(self.operand.tucker_distance(fit.core, fit.bases))
-            return Iterate(fit, error, error)
-
-        return with_momentum(step, Iterate(start, math.inf, math.inf), self.tol)
-
-    def _grown_start(self) -> Projection:
-        """A start for data with gaps, from a fit of smaller ranks, which in turn starts from smaller ones.
-
-        At full rank from the outset, a weak component would fit the first guess at the gaps and stay there.
-        """
-        guess, widest = None, max(rank or 0 for rank in self.ranks)
-        if widest > 1:
-            smaller = [rank and min(rank, math.ceil(widest / 1.5) - (widest == 2)) for rank in self.ranks]
-            fit = replace(self, ranks=smaller).rough_fit()
-            guess = expand(fit.core, fit.bases)
-        filled = self.operand.imputed(guess)
-        return sweep(filled, self.ranks, hosvd_start(filled, self.ranks).bases)
-
-    def rough_fit(self) -> Projection:
-        """The fit once it is roughly as good as it will get."""
-        before = math.inf
-        for now in itertools.islice(replace(self, tol=STAGE_TOL).steps(None), STAGE_SWEEPS):
-            if before - now.error <= STAGE_TOL * now.error:
-                break
-            before = now.error
-        return now.state
-
-    def _leaving_saddles(self, steps: Steps) -> Steps:
+    def _off_saddle(self, now: Fit) -> Steps | None:
         """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
-        before = math.inf
-        while True:
-            now = next(steps)
-            margin = self.tol * now.objective
-            if self.tol and before - now.objective <= margin and not self._is_strict_minimum(now):
-                probe = self.steps(now.state._replace(bases=self.perturbed(now.state.bases, PROBE_ANGLE)))
-                for trial in itertools.islice(probe, PROBE_SWEEPS):
-                    if trial.objective < now.objective - margin:
-                        now, steps = trial, probe
-                    if trial.objective <= now.objective + margin:
-                        break
-            before = now.objective
-            yield now
+        return (
+            None
+            if self._is_strict_minimum(now)
+            else self._plain_steps(self.perturbed(now.state.bases, PROBE_ANGLE))
+        )
 
     def _is_strict_minimum(self, now: Iterate[Projection]) -> bool:
         """Turning the bases loses at least the least kept singular value, and gains at most the residual's norm
@@ -133,10 +104,16 @@ class Driver:
         ]
 
 
-def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None]) -> Projection:
-    """The classical HOSVD's bases and spectra, but for the first mode's, which a sweep finds before it needs them."""
+def rough_completion(operand: WeightedOperand, ranks: Sequence[int]) -> Fit:
+    """A Tucker model of data with gaps that is good enough for a start."""
+    completion, start = Completion(operand), hosvd_start(operand.zero_filled(), ranks, first=True)
+    return orthonormalised(completion.roughly_shrunk(completion.begin(start)))
+
+
+def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None], *, first: bool) -> Projection:
+    """The classical HOSVD's bases and spectra. A sweep over complete data has no need of the `first` mode's."""
     start = Projection(np.empty(0), [None] * len(ranks), [np.empty(0)] * len(ranks))
-    for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][1:]:
+    for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][not first :]:
         start.bases[mode], start.spectra[mode] = operand.subspace(mode, rank, accuracy="kept")
     return start
 

@@ -1,22 +1,28 @@
 """Higher-order orthogonal iteration, with or without missing values."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hosvd._model.runaway import warn_of_runaway
+from hosvd._model.shrinkage import Shrinkage
 from hosvd._model.solver import IterativeSolver
-from hosvd._operands.base import CompleteOperand
-from hosvd._operands.convert import as_operand
+from hosvd._operands.convert import as_operand, check_observed
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._runtime.options import check_count, make_generator
+from hosvd._operands.low_rank import TuckerValues
+from hosvd._runtime.convergence import statistical_tol
+from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
 from hosvd._tucker.driver import Driver
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import check_model_fits
-from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_per_mode
+from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode
 from hosvd._tucker.starts import choose_starts, freeze_init
+
+LEAST_SQUARES_TOL = 1e-7  # the default tolerance without shrinkage
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +52,17 @@ class HOOI(IterativeSolver):
     init: Any = None
     starts: int | None = None
     rng: Seed = 0
-    tol: float = 1e-7
+    shrink: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.starts is not None:
             check_count("starts", self.starts)
         make_generator(self.rng)
+        check_flag("shrink", self.shrink)
         self.__dict__.update(rank=check_rank(self.rank), init=freeze_init(self.init))
 
-    def fit(self, x: Any, mask: ArrayLike | None = None) -> Tucker:
+    def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> Tucker:
         """Decompose a tensor.
 
         Args:
@@ -68,24 +75,46 @@ class HOOI(IterativeSolver):
         """
         with self._scope():
             is_complex = isinstance(self.init, tuple) and np.iscomplexobj(self.init[0])
-            operand = as_operand(x, mask, like=np.dtype(np.complex64) if is_complex else None)
+            operand = as_operand(
+                x,
+                mask,
+                like=np.dtype(np.complex64) if is_complex else None,
+                weights=entry_weights,
+                storage="array",
+            )
+            check_observed(operand)
             ranks = rank_per_mode(self.rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
-            monitor, rng = self._monitor(operand.dtype), make_generator(self.rng)
+            shrinks, rng = self.shrink and operand.has_gaps_or_weights, make_generator(self.rng)
+            unknowns = math.prod(core_shape(operand.shape, ranks)) + sum(
+                n * (r or 0) for n, r in zip(operand.shape, ranks, strict=True)
+            )
+            monitor = self._monitor(
+                operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else LEAST_SQUARES_TOL
+            )
             starts = choose_starts(operand, ranks, self.init, self.starts, rng)
-            core, bases, spectra = Driver(operand, ranks, self.tol, rng).fit(starts, monitor)
+            fit = Driver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)
+            core, bases, spectra = fit.state
             monitor.warn_unless_done()
-            spectra = [
-                DenseOperand(core).subspace(mode, 0).values if rank is None else spectra[mode]
-                for mode, rank in enumerate(ranks)
-            ]
+            shrinkage = None
+            if shrinks:
+                shrinkage = Shrinkage._of(
+                    fit.learnt.noise**0.5 / operand.scale, fit.learnt.priors, len(ranks)
+                )
+            else:
+                warn_of_runaway(operand, TuckerValues(core, bases), bases)
             return Tucker._of_operand(
                 operand,
                 core,
                 bases,
-                spectra,
-                relative_error=monitor.history[-1],
+                [
+                    values if values.size else DenseOperand(core).subspace(mode, 0).values
+                    for mode, values in enumerate(spectra)
+                ],
+                relative_error=fit.error,
+                objective=fit.objective,
+                shrinkage=shrinkage,
                 converged=monitor.converged,
                 history=monitor.history,
-                masked=not isinstance(operand, CompleteOperand),
+                masked=operand.has_gaps_or_weights,
             )

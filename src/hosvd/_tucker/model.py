@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hosvd._archive import Archive
-from hosvd._linalg.products import expand, in_double, mode_product, unfold
-from hosvd._model.base import Model, read_only
+from hosvd._linalg.products import in_double, mode_product, unfold
+from hosvd._model.base import Model
+from hosvd._model.shrinkage import Shrinkage
+from hosvd._operands.arrays import as_array, as_model_arrays, read_only
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import as_array, as_model_arrays
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.scaling import finite_norm
-from hosvd._operands.sparse.model_values import tucker_values
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
@@ -53,7 +54,6 @@ class Tucker(Model):
     _kind: ClassVar[str] = "tucker"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         core, *factors = as_model_arrays([self.core, *self.factors], "core and factors")
         if (
             core.ndim < 2
@@ -70,6 +70,7 @@ class Tucker(Model):
             singular_values=tuple(read_only(as_array(s, "singular_values")) for s in self.singular_values),
             whole_modes=tuple(check_mode("a mode in whole_modes", m, core.ndim) for m in self.whole_modes),
         )
+        super().__post_init__()
 
     @classmethod
     def _assemble(cls, core: Array, bases: Bases, **fields: Any) -> "Tucker":
@@ -135,6 +136,7 @@ class Tucker(Model):
             singular_values=self.singular_values,
             relative_error=math.nan if self.masked and corner.shape != self.rank else error,
             masked=self.masked,
+            shrinkage=self.shrinkage and self.shrinkage._cut(corner.shape),
             converged=self.converged,
         )
 
@@ -147,19 +149,10 @@ class Tucker(Model):
     def _stored_numbers(self) -> int:
         return self.core.size + sum(basis.size for basis in self._bases() if basis is not None)
 
-    def _rebuild(self, rows: Sequence[slice | Array]) -> Array:
-        core = self.core
-        for mode in self.whole_modes:
-            core = core[(slice(None),) * mode + (rows[mode],)]
-        bases = [
-            None if basis is None else basis[row] for basis, row in zip(self._bases(), rows, strict=True)
-        ]
-        return np.require(expand(core, bases), requirements=["C", "W"])
+    def _values(self) -> TuckerValues:
+        return TuckerValues(self.core, self._bases())
 
-    def _values_at(self, points: Sequence[Array]) -> Array:
-        return tucker_values(self.core, self._bases(), points)
-
-    def _rows_for(self, new: Operand, mode: int) -> Array:
+    def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
         norm = finite_norm(self.core, "core") or 1.0
         core = in_double(self.core / norm).astype(np.result_type(new.dtype, float))
         bases: list[Array | None] = [None] * core.ndim
@@ -170,11 +163,24 @@ class Tucker(Model):
         # The core's unfolding is U S V. Solving for coefficients of the orthonormal V keeps the equations well
         # conditioned. Directions that are mere rounding, in the model's own precision, explain nothing.
         u, s, v = np.linalg.svd(unfold(core, mode), full_matrices=False)
-        kept = max(1, np.count_nonzero(s > negligible_error(self.dtype) * s[0]))
+        kept = max(1, int(np.count_nonzero(s > negligible_error(self.dtype) * s[0])))
         whitened = np.moveaxis(v[:kept].reshape(kept, *np.delete(core.shape, mode)), 0, mode)
-        coefficients = new.tucker_equations(whitened.astype(new.dtype), bases, mode).solve()
-        rows = coefficients / np.where(s > 0, s, np.inf)[:kept] @ u[:, :kept].T.conj()
-        return np.asarray(rows / (new.scale * norm), new.dtype)
+        to_coefficients = u[:, :kept] * s[:kept] * (new.scale * norm)
+        prior = shrinkage._prior(mode) if shrinkage and s[0] else None
+        parts = []
+        for rows in new.row_blocks(mode, kept):
+            equations = new.tucker_equations(whitened.astype(new.dtype), bases, mode, rows)
+            if prior and shrinkage:
+                equations += prior.transformed(to_coefficients).equations(
+                    max(shrinkage.noise * new.scale, 1e-30) ** 2
+                )
+            parts.append(equations.solve())
+        found = (
+            np.concatenate(parts)
+            / np.where(s > 0, s * (new.scale * norm), np.inf)[:kept]
+            @ u[:, :kept].T.conj()
+        )
+        return np.asarray(found, new.dtype)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"core": self.core}

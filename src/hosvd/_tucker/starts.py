@@ -8,8 +8,8 @@ import numpy as np
 
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import mode_product
-from hosvd._model.base import read_only
-from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.arrays import read_only
+from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import largest_part
 from hosvd._operands.sparse.operand import SMALL_PROJECTION
@@ -51,21 +51,22 @@ def choose_starts(
     init: str | Pair | None,
     count: int | None,
     rng: np.random.Generator,
-) -> list[Projection | None]:
-    """What `init` asks for, and then random starts up to `count`. None leaves the start to the driver."""
-    starts: list[Projection | None] = []
+) -> list[Projection]:
+    """What `init` asks for, and then random starts up to `count`."""
+    starts: list[Projection] = []
     if isinstance(init, tuple):
         starts.append(_given_start(operand, ranks, *init))
-    elif init != "random" and isinstance(operand, CompleteOperand):
-        if not operand.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
-            operand = DenseOperand(operand.project([None] * len(ranks)))  # whose whole spectra show any ties
-        starts.append(start := hosvd_start(operand, ranks))
+    elif init != "random":
+        complete = operand.zero_filled()
+        if not complete.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
+            complete = DenseOperand(
+                complete.project([None] * len(ranks))
+            )  # whose whole spectra show any ties
+        starts.append(start := hosvd_start(complete, ranks, first=operand.has_gaps_or_weights))
         if any(
             tied_at_cut(values, r, operand.dtype) for values, r in zip(start.spectra, ranks, strict=True) if r
         ):
             count = count or int(np.clip(STARTS_ENTRIES // operand.stored, 2, STARTS_IF_TIED))
-    elif init != "random":
-        starts.append(None)
     while len(starts) < (count or 1):
         sizes = zip(operand.shape, ranks, strict=True)
         bases = [np.linalg.qr(random_normal(rng, (n, r), operand.dtype)).Q if r else None for n, r in sizes]

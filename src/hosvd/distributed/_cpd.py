@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from hosvd._cp.constraints import check_init_fits, freeze_init
+from hosvd._cp.driver import LEAST_SQUARES_TOL
 from hosvd._cp.warnings import warn_of_cancellation
-from hosvd._model.base import read_only
 from hosvd._model.solver import IterativeSolver
+from hosvd._operands.arrays import read_only
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, check_mode, make_generator
 from hosvd._runtime.typing import Seed
@@ -185,10 +186,12 @@ class DistributedCPD(IterativeSolver):
             tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
             slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
             pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
-            options = FitOptions(**{name: getattr(self, name) for name in FitOptions._fields})
+            monitor = self._monitor(tensor.dtype, LEAST_SQUARES_TOL)
+            options = FitOptions(
+                self.rank, self.method, self.init, self.rng, self.polish, self.max_iter, monitor.tol
+            )
             model, cancelled = pool.run_on_root(lambda: CentralUnit(options, pool, slabs, plans).fit())
             # Only the root has monitored the fit, but every process should give its warnings.
-            monitor = self._monitor(model.dtype)
             monitor.history, monitor.converged, monitor.cancelled = (
                 list(model.history),
                 model.converged,

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._operands.arrays import as_array, check_shape, working_dtype
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
 from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.tiles import Tile, is_stored
-from hosvd._operands.convert import as_array, check_shape, working_dtype
 from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape

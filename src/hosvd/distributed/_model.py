@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._archive import Archive
 from hosvd._cp.model import CP
-from hosvd._model.base import read_only
+from hosvd._operands.arrays import read_only
 from hosvd._runtime.typing import Array
 
 

@@ -58,8 +58,7 @@ class Survey:
             try:
                 found.append(finite_norm(array, self.name))
             except NotFiniteError as error:
-                index = tuple(cut.start + at for cut, at in zip(region, error.index, strict=True))
-                found.append(NotFiniteError(self.name, error.value, index))
+                found.append(error.offset_by([cut.start for cut in region]))
             del array
         return found
 

@@ -1,1 +1,1 @@
-"""Data with gaps: only some entries are observed, and the others are unknown."""
+"""Data with gaps or weights. A gap is an entry of weight 0."""

@@ -1,70 +1,167 @@
-"""The operand for a dense array with missing values."""
+"""The operand for a dense array in memory with gaps or weights.
+
+Entry (r, s) of all rows' Gram matrices is an MTTKRP of the weights with the products of the factors' columns r and s,
+so the dense kernels make them too.
+"""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._core.tuning import CACHED_ENTRIES, PAIR_ENTRIES
+from hosvd._linalg.blocks import blocks
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import expand, in_double, unfold
-from hosvd._operands.base import Operand
+from hosvd._linalg.products import expand, sum_of_squares
+from hosvd._linalg.unfolding import Unfolding
+from hosvd._operands.base import ALL_ROWS
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._runtime.memory import check_fits
+from hosvd._operands.low_rank import LowRank, rows_of
+from hosvd._operands.observed.base import Reweighting, WeightedOperand, column_pairs, from_upper
 from hosvd._runtime.typing import Array, Bases
 
 
-class MaskedOperand(Operand):
-    """Holds a copy of the array with zeros for the hidden values, so that sums run over the observed ones."""
+class MaskedOperand(WeightedOperand):
+    def __init__(self, values: Array, weights: Array, scale: float) -> None:
+        """`values` are zero in the gaps, and not yet scaled. `weights` are boolean, or of the values' precision."""
+        self.values, self.weights, self.scale = values, weights, scale
+        self.shape, self.dtype, self.stored = values.shape, values.dtype, values.size
+        self._is_binary = weights.dtype == bool
+        self._weighted_values = DenseOperand(values if self._is_binary else values * weights, scale)
+        self._moments: FactorCache[Array] = FactorCache()
 
-    def __init__(self, array: Array, seen: Array, name: str) -> None:
-        check_fits(f"a fit of {name} with gaps", array.shape, array.dtype, "fit a part of it", copies=4)
-        self.seen, self.zero_filled = seen, DenseOperand.scaled(np.where(seen, array, 0), name)
-        self.shape, self.dtype, self.stored = array.shape, array.dtype, array.size
-        self.scale = self.zero_filled.scale
-        self._pairs: FactorCache[Array] = FactorCache()
-
-    @property
+    @functools.cached_property
     def squared_norm(self) -> float:
-        return self.zero_filled.squared_norm
+        return sum_of_squares(
+            self.values if self._is_binary else self.values * np.sqrt(self.weights), self.scale
+        )
 
     @functools.cached_property
     def observed(self) -> int:
-        return int(np.count_nonzero(self.seen))
+        return int(np.count_nonzero(self.weights))
 
     @functools.cached_property
-    def _indicator(self) -> DenseOperand:
-        return DenseOperand(self.seen.astype(self.dtype))
+    def _weight_tensor(self) -> DenseOperand:
+        return DenseOperand(self.weights.astype(self.dtype, copy=False))
 
-    def imputed(self, guess: Array | None = None) -> DenseOperand:
-        values = self.zero_filled.array
-        if guess is None:
-            guess = np.full_like(values, (values * self.scale).sum() / self.observed)
-        np.multiply(values, self.scale, out=guess, where=self.seen)
-        return DenseOperand(guess)
+    def slice_weights(self, mode: int) -> Array:
+        sums: Array = self.weights.sum(tuple(m for m in range(len(self.shape)) if m != mode), float)
+        return sums
 
-    def normal_equations(self, factors: Sequence[Array], mode: int) -> NormalEquations:
-        """Entry (r, s) of the rows' Gram matrices is an MTTKRP of the mask with the products of columns r and s."""
-        rank = factors[mode - 1].shape[1]
-        check_fits("the normal equations", (self.shape[mode], rank, rank), float, "choose a smaller rank")
-        first, second = np.triu_indices(rank)
-        pairs = [
-            self._pairs.derived(factors, each, lambda f: f[:, first].conj() * f[:, second])
-            for each in range(len(factors))
-        ]
-        upper = self._indicator.mttkrp(pairs, mode)
-        grams = np.empty((self.shape[mode], rank, rank), np.result_type(self.dtype, float))
-        grams[:, second, first] = upper.conj()
-        grams[:, first, second] = upper
-        return NormalEquations(grams, self.zero_filled.mttkrp(factors, mode))
+    def _rows_only(self, mode: int, rows: slice) -> "MaskedOperand":
+        region = (slice(None),) * mode + (rows,)
+        return MaskedOperand(self.values[region], self.weights[region], self.scale)
 
-    def tucker_equations(self, core: Array, bases: Bases, mode: int) -> NormalEquations:
-        design = in_double(unfold(expand(core, bases), mode))
-        grams = np.array([design[:, seen] @ design[:, seen].T.conj() for seen in unfold(self.seen, mode)])
-        return NormalEquations(grams, self.zero_filled.times_core(core.conj(), bases, mode))
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        if len(range(self.shape[mode])[rows]) < self.shape[mode]:
+            region = [rows if other == mode else ALL_ROWS for other in range(len(factors))]
+            return self._rows_only(mode, rows).normal_equations(
+                rows_of(factors, region), mode, ALL_ROWS, variances and rows_of(variances, region)
+            )
+        order, rank = len(factors), factors[0].shape[1]
+        factors = self._weighted_values.in_needed_precision(factors, mode)
+        pairs = rank * (rank + 1) // 2
+        width = pairs + (0 if variances is None else order * rank)
+        # A contraction holds a row of this width for each index of its longest mode, and for each of its fibres.
+        height = max(self.shape) + self.stored // max(self.shape)
+        step = max(8, max(PAIR_ENTRIES, self.stored // 2) // height)
+        if width <= step:
+            # The same factor gives the same object, so that the dimension tree recognises it.
+            moments = [
+                self._moments.derived(factors, m, lambda _, m=m: _moments(factors, variances, m), variances)  # type: ignore[misc]
+                for m in range(order)
+            ]
+            sums = self._weight_tensor.mttkrp(moments, mode)
+        else:
+            runs = [slice(start, start + step) for start in range(0, width, step)]
+            sums = np.hstack(
+                [
+                    self._weight_tensor.mttkrp(
+                        [_moments(factors, variances, m, run) for m in range(order)], mode
+                    )
+                    for run in runs
+                ]
+            )
+        equations = NormalEquations(
+            from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
+        )
+        if variances is not None:
+            equations.variance = np.delete(sums[:, pairs:].real.reshape(-1, order, rank), mode, 1).sum(
+                1, float
+            )
+        return equations
+
+    def tucker_equations(
+        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
+    ) -> NormalEquations:
+        if len(range(self.shape[mode])[rows]) < self.shape[mode]:
+            return self._rows_only(mode, rows).tucker_equations(core, bases, mode)
+        design, rank = np.moveaxis(expand(core, bases), mode, -1), core.shape[mode]
+        weights, (first, second, _) = np.moveaxis(self._weight_tensor.array, mode, 0), column_pairs(rank)
+        upper = np.zeros((self.shape[mode], len(first)), np.result_type(self.dtype, float))
+        for block in blocks(design.shape[:-1], max(64, CACHED_ENTRIES // len(first))):
+            columns = np.ascontiguousarray(design[block].reshape(-1, rank).T)
+            upper += Unfolding(weights[:, *block], 1).times((columns[first] * columns[second].conj()).T)
+        return NormalEquations(
+            from_upper(upper, rank), self._weighted_values.times_core(core.conj(), bases, mode)
+        )
+
+    def residual(self, model: LowRank | None = None) -> DenseOperand:
+        if model is None:
+            return self._weighted_values
+        residual = model.dense().astype(self.dtype, copy=False)
+        for block in blocks(self.shape, CACHED_ENTRIES):
+            residual[block] = self.weights[block] * (self.values[block] * self.scale - residual[block])
+        return DenseOperand(residual)
+
+    def _deviation_blocks(self, model: LowRank) -> Iterator[tuple[tuple[slice, ...], Array]]:
+        for block in blocks(self.shape, CACHED_ENTRIES):
+            sizes = np.abs(self.values[block] * self.scale - model.part(block).dense())
+            yield block, sizes * (self.weights[block] if self._is_binary else np.sqrt(self.weights[block]))
+
+    def deviations(self, model: LowRank) -> Iterator[Array]:
+        return (sizes[self.weights[block] > 0] for block, sizes in self._deviation_blocks(model))
+
+    def reweighted(self, model: LowRank, reweighting: Reweighting) -> "MaskedOperand":
+        weights = np.empty(self.shape, self.values.real.dtype)
+        for block, sizes in self._deviation_blocks(model):
+            weights[block] = self.weights[block] * reweighting(sizes)
+        return MaskedOperand(self.values, weights, self.scale)
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        return self.zero_filled.cp_distance(weights, factors, self.seen)
+        if self._is_binary:
+            return self._weighted_values.cp_distance(weights, factors, self.weights)
+        return super().cp_distance(weights, factors)
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
-        return self.zero_filled.tucker_distance(core, factors, self.seen)
+        if self._is_binary:
+            return self._weighted_values.tucker_distance(core, factors, self.weights)
+        return super().tucker_distance(core, factors)
+
+
+def _moments(
+    factors: Sequence[Array], variances: Sequence[Array] | None, mode: int, run: slice = slice(None)
+) -> Array:
+    """A run of the columns that a mode brings to the MTTKRP: the products of pairs, then those for variances.
+
+    The variance of a product of independent numbers is a sum with a term for each: the squared means of those
+    before it, times its own variance, times the second moments of those after it. Nothing in that sum cancels.
+    """
+    factor = factors[mode]
+    first, second, _ = column_pairs(factor.shape[1])
+    columns = [factor.take(first[run], 1).conj() * factor.take(second[run], 1)]
+    if variances is not None and (run.stop or math.inf) > len(first):
+        squares, own = np.abs(factor) ** 2, variances[mode]
+        terms = np.hstack(
+            [squares + own] * mode + [own] + [squares] * (len(factors) - mode - 1), dtype=factor.dtype
+        )
+        columns.append(terms[:, max(0, (run.start or 0) - len(first)) : run.stop and run.stop - len(first)])
+    return np.hstack(columns)

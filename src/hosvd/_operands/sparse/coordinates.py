@@ -6,13 +6,13 @@ import numpy as np
 from scipy.sparse import coo_array, issparse
 
 
-def as_coordinates(x: Any, name: str) -> coo_array | None:
+def as_coordinates(x: Any, name: str, *, any_fill: bool = False) -> coo_array | None:
     """A new `coo_array` over the memory and in the type of `x`, duplicates and all; None if `x` is dense."""
     package = type(x).__module__.partition(".")[0]
     if issparse(x):
         return coo_array(x)
     if package == "sparse":
-        if x.fill_value != 0:
+        if x.fill_value != 0 and not any_fill:
             raise ValueError(f"{name} has fill_value={x.fill_value}, but absent entries must be zeros")
         x = x.asformat("coo")
         values, coords = x.data, x.coords

@@ -78,19 +78,25 @@ def renumber(indices: Array, size: int, out: Array) -> Array:
     return np.flatnonzero(present)
 
 
+def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
+    """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
+    for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
+        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+            raise ValueError(
+                f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
+            )
+
+
 def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[Entries, list[Array]]:
     """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count."""
     indices, values = x.coords, x.data
     if not values.all():
         stored = np.flatnonzero(values)
         indices, values = [positions[stored] for positions in indices], values[stored]
+    check_coordinates(indices, x.shape, name)
     coords = np.empty((len(values), x.ndim), np.int32)
     occupied = []
     for mode, (positions, size) in enumerate(zip(indices, x.shape, strict=True)):
-        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
-            raise ValueError(
-                f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
-            )
         occupied.append(renumber(positions, size, coords[:, mode]))
         if len(occupied[mode]) > MOST_SLICES:
             raise ValueError(f"{name} has over {MOST_SLICES:,} non-empty slices in mode {mode}: split it")

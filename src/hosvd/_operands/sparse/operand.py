@@ -20,7 +20,7 @@ from hosvd._operands.sparse.model_values import cp_values, precise_gram, precise
 from hosvd._operands.sparse.projection import SparseProjection
 from hosvd._operands.sparse.tensor import SparseTensor, with_empty_rows
 from hosvd._operands.sparse.unfolding import SparseUnfolding
-from hosvd._runtime.typing import Array, Bases, DType
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 SMALL_PROJECTION = 1 << 18  # entries up to which one is simply formed
 WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
@@ -46,6 +46,23 @@ class SparseOperand(CompleteOperand):
             raise NotFiniteError(name, error.value, index) from None
         entries.values[:] *= scale
         return cls(SparseTensor(entries, occupied, tuple(map(int, x.shape))), dtype, scale)
+
+    @classmethod
+    def of(cls, points: Sequence[Array], values: Array, shape: Shape, dtype: DType | None = None) -> Self:
+        """The operand for values that need no scaling. Those at the same point add up."""
+        entries, occupied = canonical_entries(
+            coo_array((values, tuple(points)), shape=shape), np.iscomplexobj(values), "x"
+        )
+        return cls(SparseTensor(entries, occupied, shape), dtype or entries.values.dtype, 1.0)
+
+    @property
+    def occupied(self) -> list[Array]:
+        """Each mode's indices that have a non-zero."""
+        return self.tensor.occupied
+
+    def closed_up(self) -> "SparseOperand":
+        """The tensor without its empty slices."""
+        return SparseOperand(self.tensor.closed_up(), self.dtype, self.scale)
 
     @property
     def squared_norm(self) -> float:

@@ -10,7 +10,7 @@ from hosvd._cp.driver import Driver
 from hosvd._cp.starts import Starts
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._objectives.squares import SquaredError
-from hosvd._runtime.convergence import Monitor
+from hosvd._runtime.convergence import Iterate, Monitor
 from hosvd._runtime.options import make_generator
 from hosvd._runtime.typing import Array, Seed
 from hosvd.distributed._clusters import stitching
@@ -77,8 +77,8 @@ class CentralUnit:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
         self.operand = NetworkOperand.over(pool, slabs)
         self.constraints = Constraints.resolve(self.operand, solver.rank)
-        self.objective = SquaredError(self.operand, self.constraints.updates)
-        self.driver = Driver(self.objective, solver.method == "auto", solver.tol, solver.max_iter)
+        self.loss = SquaredError(self.operand, self.constraints.updates)
+        self.driver = Driver(self.loss, solver.method == "auto", solver.tol, solver.max_iter)
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
@@ -103,15 +103,17 @@ class CentralUnit:
         if self.polishes:
             operand.activate("polish")
             monitor = self._monitor(self.solver.tol, final=True)
-            fit = self.driver.fit([self._polish_start(fit, start)], monitor)
+            fit = self.driver.fit([self._polish_start(fit, start)], monitor).state
         elif not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
             # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
             # those far apart, the joined model is much worse, and nothing has converged.
             operand.activate("stitching")
-            claimed, monitor.history[-1] = monitor.history[-1], self.objective.measured(fit).error
+            claimed, monitor.history[-1] = monitor.history[-1], self.loss.error_of(fit)
             monitor.converged &= monitor.history[-1] <= DISAGREEMENT * claimed + operand.epsilon**0.5
-        fit = self.constraints.finish(fit, self.solver.rank)
-        return DistributedCP._of_fit(operand, fit, monitor, report=self._report()), monitor.cancelled
+        best = Iterate(fit, monitor.history[-1], monitor.history[-1])
+        return DistributedCP._of_fit(
+            operand, best, self.constraints, self.solver.rank, monitor, report=self._report()
+        ), monitor.cancelled
 
     def _clusters_converged(self) -> bool:
         """Whether the stitched model counts as converged.
@@ -227,7 +229,7 @@ class CentralUnit:
         """
         if start is None or np.abs(congruences(start.factors, stitched.factors)).max(1).min() > SAME_MINIMUM:
             return stitched
-        return min(stitched, start, key=lambda fit: self.objective.measured(fit).error)
+        return min(stitched, start, key=self.loss.error_of)
 
     def _report(self) -> Report:
         traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)

@@ -1,5 +1,6 @@
 """The operand through which the central unit runs ordinary CP code on the nodes' blocks."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -40,15 +41,13 @@ class NetworkOperand(BlockedOperand):
         """
         self.pool.map_reduce(LocalNodes.prepare, self.scale, True)
         self.stage = stage
-        self._sent: FactorCache[bool] = FactorCache()
+        self._sent: FactorCache[Array] = FactorCache()
 
     def _changed(self, factors: Sequence[Array]) -> Mapping[int, Array]:
         """The factors, by mode, that the nodes do not have yet. They are recorded as sent."""
-        changed = {
-            mode: factor for mode, factor in enumerate(factors) if not self._sent.lookup(factors, mode)
-        }
-        for mode in changed:
-            self._sent.derived(factors, mode, lambda _: True)
+        changed: dict[int, Array] = {}
+        for mode in range(len(factors)):
+            self._sent.derived(factors, mode, functools.partial(changed.setdefault, mode))
         return changed
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:

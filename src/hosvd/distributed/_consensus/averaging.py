@@ -8,8 +8,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from hosvd._linalg.products import in_double
-from hosvd._model.base import read_only
-from hosvd._operands.convert import as_array
+from hosvd._operands.arrays import as_array, read_only
 from hosvd._runtime.options import check_choice, check_count, check_number
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array

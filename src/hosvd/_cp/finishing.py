@@ -1,0 +1,79 @@
+"""From the last iterate of a fit to the arrays of a model in normal form."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._cp.constraints import Constraints
+from hosvd._model.shrinkage import Shrinkage
+from hosvd._objectives.components import Components, column_lengths, normal_form, with_unit_columns
+from hosvd._objectives.loss import Fit
+from hosvd._objectives.prior import Posterior, RowPrior
+from hosvd._operands.base import Operand
+from hosvd._runtime.typing import Array, Shape
+
+
+def with_empty_slices(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
+    """A fit of only the `occupied` slices, with a row for each of the others: the typical one, or else zeros."""
+
+    def spread(known: Array, mode: int, other: Array | float) -> Array:
+        rows = np.full((shape[mode], known.shape[1]), other, known.dtype)
+        rows[occupied[mode]] = known
+        return rows
+
+    learnt: Posterior | None = fit.learnt
+    factors = [
+        spread(f, mode, learnt.priors[mode].mean if learnt else 0) for mode, f in enumerate(fit.state.factors)
+    ]
+    if learnt:
+        variances = [
+            spread(v, mode, learnt.priors[mode].covariance.diagonal().real)
+            for mode, v in enumerate(learnt.variances)
+        ]
+        learnt = learnt._replace(variances=variances)
+    return fit._replace(state=Components(fit.state.weights, factors), learnt=learnt)
+
+
+def finished(
+    operand: Operand, fit: Fit, constraints: Constraints, rank: int
+) -> tuple[Components, Shrinkage | None]:
+    """The normal form, with `rank` components and the fixed factors as they were given; and what was learnt."""
+    weights, factors = (
+        with_unit_columns(fit.state.factors, operand.dtype, fit.state.weights) if fit.learnt else fit.state
+    )
+    if missing := rank - len(weights):
+        factors = [np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in factors]
+        weights = np.pad(weights, (0, missing))
+    idle = np.abs(weights) <= operand.epsilon * np.abs(weights).max()
+    if (
+        idle.any() and not constraints.are_absent
+    ):  # such columns are arbitrary, but must meet the constraints too
+        factors = [factor.copy() for factor in factors]
+        for mode, update in constraints.updates.items():
+            feasible = update.nearest(
+                factors[mode] * np.where(idle, operand.epsilon**0.5, 1).astype(operand.dtype)
+            )
+            factors[mode][:, idle] = with_unit_columns([feasible], operand.dtype).factors[0][:, idle]
+    order = np.arange(rank) if constraints.fixed else np.argsort(-weights, kind="stable")
+    weights, factors = normal_form(
+        Components(weights, factors), constraints.signed, sort=not constraints.fixed
+    )
+    for mode, factor in constraints.fixed.items():
+        weights, factors[mode] = weights / column_lengths(factor), factor
+    if not fit.learnt:
+        return Components(weights, factors), None
+
+    live = np.flatnonzero(~idle[order])
+    priors, variances = {}, []
+    for mode, (old, new) in enumerate(zip(fit.state.factors, factors, strict=True)):
+        # Each live column of the model is a multiple of one of the fit.
+        change, source = np.zeros((old.shape[1], rank), np.result_type(old, float)), old[:, order[live]]
+        change[order[live], live] = np.vecdot(source.T, new[:, live].T) / column_lengths(source) ** 2
+        if mode in fit.learnt.priors:
+            mean, covariance = fit.learnt.priors[mode].transformed(change)
+            priors[mode] = RowPrior(mean, covariance + np.diag(idle[order] / len(new)))
+        if fit.learnt.variances:
+            variances.append((fit.learnt.variances[mode] @ np.abs(change) ** 2).astype(new.real.dtype))
+    noise = math.sqrt(fit.learnt.noise) / operand.scale
+    return Components(weights, factors), Shrinkage._of(noise, priors, len(factors), variances)

@@ -1,0 +1,38 @@
+"""Noticing a model that fits the observed entries but has wild values in the gaps, which its error does not show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._operands.base import Operand
+from hosvd._operands.low_rank import CPValues, LowRank
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.typing import Array
+
+# How many times the largest observed value a model's own may be. Heavy-tailed data whose largest entries happen
+# to be hidden reaches 2 or 3; least squares on too few observations usually passes 10.
+RUNAWAY = 4
+ASCENTS = 8  # components from whose largest entry the search begins
+
+
+def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | None]) -> None:
+    """Search for the model's largest value, by maximising along one mode after another."""
+    if not isinstance(operand, WeightedOperand):
+        return
+    zero = CPValues(np.zeros(1), [np.zeros((size, 1), operand.dtype) for size in operand.shape])
+    largest, found = max(sizes.max(initial=0) for sizes in operand.deviations(zero)), 0.0
+    for column in range(min(ASCENTS, max((f.shape[1] for f in factors if f is not None), default=0))):
+        point = [0 if f is None else int(np.abs(f[:, column % f.shape[1]]).argmax()) for f in factors]
+        for mode in range(len(point)):
+            fibre = np.abs(
+                model.part(
+                    [slice(None) if m == mode else slice(i, i + 1) for m, i in enumerate(point)]
+                ).dense()
+            )
+            point[mode], found = int(fibre.argmax()), max(found, float(fibre.max()))
+    if found > RUNAWAY * largest:
+        warn_convergence(
+            f"the model's values in the gaps reach {found / largest:.3g} times the largest observed one, a sign that "
+            "too few are observed to hold it in place: do not trust them, and use the default shrinkage or a lower rank"
+        )

@@ -1,0 +1,50 @@
+"""What the CP driver asks of an objective."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from hosvd._objectives.components import Components
+from hosvd._objectives.updates import Update
+from hosvd._operands.base import Operand
+from hosvd._runtime.convergence import Iterate
+
+Fit: TypeAlias = Iterate[Components]
+
+
+@dataclass
+class Loss(ABC):
+    """A loss on some data, with an update for each free mode, in the order in which a sweep visits them."""
+
+    operand: Operand
+    updates: Mapping[int, Update]
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the objective has parameters that are learnt as the fit goes on, so that a sweep may raise it."""
+        return any(update.adapts for update in self.updates.values())
+
+    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
+        """The iterate from which sweeps begin. With `resumed`, the start is an earlier fit and needs no warm-up."""
+        return Iterate(start, 1.0, math.inf)
+
+    @abstractmethod
+    def sweep(self, now: Fit) -> Fit:
+        """Update each free mode in turn."""
+
+    def extrapolated(self, now: Components, before: Components, momentum: float) -> Components:
+        """now + momentum (now - before), made to meet the constraints."""
+        factors = list(now.factors)
+        for mode, update in self.updates.items():
+            factors[mode] = update.nearest(factors[mode] + momentum * (factors[mode] - before.factors[mode]))
+        return Components(np.maximum(now.weights + momentum * (now.weights - before.weights), 0), factors)
+
+    def error_of(self, fit: Components) -> float:
+        """The relative error summed entry by entry, which keeps the digits that a sweep's error may lose."""
+        return self.operand.relative(
+            self.operand.cp_distance(fit.weights.astype(self.operand.dtype), fit.factors)
+        )

@@ -1,0 +1,81 @@
+"""The Gaussian prior that the rows of one mode share, learnt from those rows (empirical Bayes)."""
+
+# The covariance is estimated as if there were this many more rows, spread evenly in all directions. Without them,
+# a mode with fewer rows than components would be confined to the directions that its rows happen to span.
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.products import column_sums, in_double, row_gram
+from hosvd._runtime.typing import Array
+
+PSEUDO_ROWS = 1
+# Relative to the data. It keeps the priors defined for exact fits, and for directions that explain nothing.
+LEAST_VARIANCE = 1e-60
+MOST_FITTED = 0.9  # unknowns for each observation; nearer to 1, the noise could not be estimated
+
+
+class RowPrior(NamedTuple):
+    """Rows a have the `mean` m, of shape (rank,), and the `covariance` E[(a - m)^H (a - m)], of shape (rank, rank)."""
+
+    mean: Array
+    covariance: Array
+
+    @classmethod
+    def learnt(cls, rows: Array, variances: Array) -> "RowPrior":
+        """The most likely prior for rows with these posterior means and variances."""
+        rows, count = in_double(rows), len(rows)
+        mean, spread = column_sums(rows) / count, column_sums(variances)
+        scatter = row_gram((rows - mean).T).conj()
+        moments = (scatter.diagonal().real + spread) / count + np.abs(mean) ** 2
+        scatter += np.diag(spread + PSEUDO_ROWS * moments)
+        return cls(mean, scatter / (count + PSEUDO_ROWS))
+
+    def transformed(self, matrix: Array) -> "RowPrior":
+        """The prior of the rows times `matrix`."""
+        return RowPrior(self.mean @ matrix, matrix.T.conj() @ self.covariance @ matrix)
+
+    def equations(self, noise: float, count: int | None = None) -> NormalEquations:
+        """What the prior adds to a row's normal equations, if the noise has this variance.
+
+        Give the `count` of rows from which it was learnt when updating those. The pseudo-rows' spread follows
+        theirs, and that adds a small ridge.
+        """
+        precision = np.linalg.inv(self.covariance)
+        gram = precision
+        if count is not None:
+            moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
+            gram = precision + np.diag(precision.diagonal().real - 1 / moments) * (PSEUDO_ROWS / count)
+        return NormalEquations(noise * gram[None], noise * (self.mean @ precision)[None])
+
+    def divergence(self, variances: Array) -> float:
+        """The Kullback-Leibler divergence, in nats, of the rows that it was learnt from, which have these variances."""
+        moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
+        volume = (len(variances) + PSEUDO_ROWS) * np.linalg.slogdet(self.covariance).logabsdet
+        return float(volume - PSEUDO_ROWS * np.log(moments).sum() - np.log(variances).sum()) / 2
+
+
+class Posterior(NamedTuple):
+    """What a CP fit has learnt besides its factors, on their scale.
+
+    `noise` is the variance of the noise in an entry of weight 1, and `fitted` the effective number of unknowns
+    for each observation. `priors` has an entry for each free mode, and `variances` for every mode.
+    """
+
+    noise: float
+    fitted: float
+    priors: dict[int, RowPrior]
+    variances: list[Array]
+
+
+def noise_and_fitted(
+    squared_error: float, doubt: float, assumed: float, observed: int
+) -> tuple[float, float]:
+    """The variance of the noise, and the effective number of unknowns for each observation.
+
+    `doubt` is what the posterior variances add to the expected squared error. Each unknown that the data, rather
+    than the prior, has determined adds to it the variance that the sweep `assumed`.
+    """
+    fitted = min(doubt / (assumed * observed), MOST_FITTED)
+    return max(squared_error / (observed * (1 - fitted)), LEAST_VARIANCE), fitted

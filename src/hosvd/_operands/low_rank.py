@@ -1,0 +1,54 @@
+"""A CP or Tucker model as a source of values, for operands that compare themselves with it entry by entry."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from hosvd._linalg.products import expand, khatri_rao_halves, matmul
+from hosvd._operands.sparse.model_values import cp_values, tucker_values
+from hosvd._runtime.typing import Array, Bases
+
+
+def rows_of(factors: Sequence[Array], rows: Sequence[slice | Array]) -> list[Array]:
+    return [factor[row] for factor, row in zip(factors, rows, strict=True)]
+
+
+class CPValues(NamedTuple):
+    weights: Array
+    factors: Sequence[Array]
+
+    def part(self, rows: Sequence[slice | Array]) -> "CPValues":
+        """The model of the block at these rows of each mode."""
+        return CPValues(self.weights, rows_of(self.factors, rows))
+
+    def dense(self) -> Array:
+        _, left, right = khatri_rao_halves(self.weights.astype(self.factors[0].dtype), self.factors)
+        return matmul(left, right).reshape([len(factor) for factor in self.factors])
+
+    def at(self, points: Sequence[Array]) -> Array:
+        """The entries at these coordinates, of which there is one flat array for each mode."""
+        return cp_values(self.weights, self.factors, points)
+
+
+class TuckerValues(NamedTuple):
+    core: Array
+    bases: Bases
+
+    def part(self, rows: Sequence[slice | Array]) -> "TuckerValues":
+        core = self.core
+        for mode, basis in enumerate(self.bases):
+            if basis is None:
+                core = core[(slice(None),) * mode + (rows[mode],)]
+        return TuckerValues(
+            core, [b if b is None else b[row] for b, row in zip(self.bases, rows, strict=True)]
+        )
+
+    def dense(self) -> Array:
+        return np.require(expand(self.core, self.bases), requirements=["C", "W"])
+
+    def at(self, points: Sequence[Array]) -> Array:
+        return tucker_values(self.core, self.bases, points)
+
+
+LowRank: TypeAlias = CPValues | TuckerValues

@@ -1,0 +1,82 @@
+"""What a decomposition asks of data with gaps or weights, beyond what it asks of all data."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
+
+import numpy as np
+
+from hosvd._core.tuning import ROW_GRAM_ENTRIES
+from hosvd._linalg.products import sum_of_squares
+from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.low_rank import CPValues, LowRank, TuckerValues
+from hosvd._runtime.typing import Array, Bases
+
+# Maps the sizes of residuals to the numbers by which their entries' weights are multiplied.
+Reweighting = Callable[[Array], Array]
+
+
+class WeightedOperand(Operand):
+    """Each entry's squared error counts by its weight. The weights of the observed entries average 1.
+
+    Every row of a factor then has a Gram matrix of its own, so the equations come a block of rows at a time.
+    """
+
+    entry_cost = 1.5  # what a stored entry costs in a sweep, relative to one pass of a dense product
+    has_gaps_or_weights = True  # unless a complete array has weights only so that a loss can change them
+
+    @abstractmethod
+    def slice_weights(self, mode: int) -> Array:
+        """The sum of the weights in each slice along a mode."""
+
+    @abstractmethod
+    def residual(self, model: LowRank | None = None) -> CompleteOperand:
+        """The weights times (X - model), with zeros in the gaps: minus half the gradient of the squared error."""
+
+    @abstractmethod
+    def deviations(self, model: LowRank) -> Iterator[Array]:
+        """|X - model| times the root of the weight, at all observed entries, a run of them at a time."""
+
+    @abstractmethod
+    def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
+        """The same data, with each weight multiplied by a positive function of the entry's deviation."""
+
+    def zero_filled(self) -> CompleteOperand:
+        return self.residual()
+
+    def sample(self, count: int) -> "WeightedOperand":
+        """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
+        return self
+
+    def sweep_work(self, rank: int) -> float:
+        """Each entry adds to a triangle, each row is solved by itself, and each mode takes some 0.2 ms of Python."""
+        per_entry = self.stored * (rank + 10) * (rank + 1) / 2 * self.entry_cost
+        return per_entry + sum(self.shape) * (rank + 4) ** 2 * (rank + 100) + 5e6 * len(self.shape)
+
+    def row_blocks(self, mode: int, rank: int) -> list[slice]:
+        size, step = self.shape[mode], max(1, ROW_GRAM_ENTRIES // rank**2)
+        return [slice(start, min(size, start + step)) for start in range(0, size, step)]
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        return sum(map(sum_of_squares, self.deviations(CPValues(weights, factors))))
+
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        return sum(map(sum_of_squares, self.deviations(TuckerValues(core, factors))))
+
+
+@functools.lru_cache(maxsize=16)
+def column_pairs(rank: int) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's upper triangle in C order, and each entry's place in that list."""
+    first, second = np.triu_indices(rank)
+    places = np.empty((rank, rank), np.intp)
+    places[second, first] = places[first, second] = np.arange(len(first))
+    return first, second, places
+
+
+def from_upper(upper: Array, rank: int) -> Array:
+    """Hermitian matrices in double precision, from rows that hold their upper triangles."""
+    grams = upper.take(column_pairs(rank)[2], axis=1).astype(np.result_type(upper, float), copy=False)
+    if grams.dtype.kind == "c":
+        grams.imag *= np.where(np.tri(rank, dtype=bool), -1, 1)
+    return grams

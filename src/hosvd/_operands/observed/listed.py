@@ -1,0 +1,245 @@
+"""The operand for a list of observed entries, whose time and memory follow their number."""
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hosvd._core import observed as kernel
+from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.products import in_double, matmul, sum_of_squares
+from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.cache import FactorCache
+from hosvd._operands.low_rank import LowRank
+from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.sparse.entries import Entries, renumber
+from hosvd._operands.sparse.operand import SparseOperand
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, Bases, DType
+
+
+class Slices:
+    """Entries in the order of one mode's index, cut into runs that each lie within a slice.
+
+    A long slice is several runs, so that threads can share it. An empty slice is one empty run.
+    """
+
+    def __init__(self, entries: Entries, mode: int) -> None:
+        self.entries = entries.sorted_by([mode])
+        self.bounds = _bounds(self.entries.coords[:, mode], entries.sizes[mode])
+        pieces = np.maximum(1, -(-np.diff(self.bounds) // LONGEST_RUN))
+        self.first_runs = np.append(0, np.cumsum(pieces))  # of each slice
+        within = np.arange(self.first_runs[-1]) - self.first_runs[:-1].repeat(pieces)
+        self.starts = np.append(self.bounds[:-1].repeat(pieces) + within * LONGEST_RUN, self.bounds[-1])
+
+    def runs(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(len(self.bounds) - 1)
+        return self.starts[self.first_runs[start] : self.first_runs[stop] + 1]
+
+    def by_slice(self, sums: Array, rows: slice) -> Array:
+        """The sums of `runs(rows)`, with one row for each slice."""
+        firsts = self.first_runs[:-1][rows]
+        return sums if len(sums) == len(firsts) else np.add.reduceat(sums, firsts - firsts[0])
+
+
+def _bounds(keys: Array, size: int) -> Array:
+    """Where each of `size` values begins among sorted keys, by bisection, which leaves a strided column in place."""
+    low, high, wanted = np.zeros(size + 1, np.intp), np.full(size + 1, len(keys)), np.arange(size + 1)
+    for _ in range(len(keys).bit_length()):
+        middle = (low + high) // 2
+        below = (keys[np.minimum(middle, len(keys) - 1)] < wanted) & (low < high)
+        low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
+    return low
+
+
+class ListedOperand(WeightedOperand):
+    """Entries may repeat, and each counts as an observation. They are held in one sorted copy for each mode.
+
+    An entry's record is its scaled value (one or two doubles) times the root of its weight, then that root if
+    there are weights.
+    """
+
+    entry_cost = 9
+
+    def __init__(self, entries: Entries, dtype: DType, scale: float) -> None:
+        self.entries, self.shape, self.dtype, self.scale = entries, entries.sizes, dtype, scale
+        self.stored, self._parts = len(entries.coords), 1 + (dtype.kind == "c")
+        self._slices: dict[int, Slices] = {}
+        self._packed: FactorCache[kernel.PackedRows] = FactorCache()
+
+    @classmethod
+    def of(
+        cls,
+        points: Sequence[Array],
+        values: Array,
+        weights: Array | None,
+        shape: Sequence[int],
+        dtype: DType,
+        scale: float,
+    ) -> "ListedOperand":
+        coords = np.empty((len(values), len(points)), np.int32)
+        for mode, indices in enumerate(points):
+            coords[:, mode] = indices
+        return cls(
+            Entries(
+                coords,
+                _records(np.multiply(values, scale, dtype=np.result_type(dtype, float)), weights),
+                tuple(shape),
+            ),
+            dtype,
+            scale,
+        )
+
+    @functools.cached_property
+    def squared_norm(self) -> float:
+        return sum_of_squares(self.entries.values[:, : self._parts])
+
+    @property
+    def observed(self) -> int:
+        return self.stored
+
+    def slices(self, mode: int) -> Slices:
+        if mode not in self._slices:
+            self._slices[mode] = Slices(self.entries, mode)
+            self.entries = self._slices[mode].entries  # any order serves, so the unsorted copy can go
+        return self._slices[mode]
+
+    def _roots(self, records: Array) -> Array | float:
+        return records[:, -1] if records.shape[1] > self._parts else 1.0
+
+    def _rooted_residuals(self, entries: Entries, model: LowRank | None, run: slice = slice(None)) -> Array:
+        records = entries.values[run]
+        values = records[:, : self._parts].view(np.result_type(self.dtype, float))[:, 0]
+        return (
+            values if model is None else values - self._roots(records) * model.at(list(entries.coords[run].T))
+        )
+
+    def points_and_weights(self) -> tuple[list[Array], Array, Array]:
+        """The entries' coordinates, their values times their weights, and their weights."""
+        roots = np.broadcast_to(self._roots(self.entries.values), self.stored)
+        return list(self.entries.coords.T), self._rooted_residuals(self.entries, None) * roots, roots**2
+
+    def slice_weights(self, mode: int) -> Array:
+        slices = self.slices(mode)
+        roots = self._roots(slices.entries.values)
+        if isinstance(roots, float):
+            return np.diff(slices.bounds).astype(float)
+        return np.bincount(slices.entries.coords[:, mode], roots**2, self.shape[mode])
+
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        def packed(other: int) -> kernel.PackedRows:
+            return self._packed.derived(
+                factors,
+                other,
+                lambda f: kernel.PackedRows(f, variances[other] if variances else None, 1),
+                variances,
+            )
+
+        return self._sums(self.slices(mode), rows, {m: packed(m) for m in range(len(factors)) if m != mode})
+
+    def _sums(self, slices: Slices, rows: slice, packed: dict[int, kernel.PackedRows]) -> NormalEquations:
+        coords, records, _ = slices.entries
+        sums = kernel.normal_equations(coords, records, slices.runs(rows), packed, thread_count())
+        return NormalEquations(*(slices.by_slice(part, rows) for part in sums))
+
+    def tucker_equations(
+        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
+    ) -> NormalEquations:
+        """Each entry's row of the design matrix is formed, and then stands as the factor of a second mode."""
+        slices, (start, stop, _) = self.slices(mode), rows.indices(self.shape[mode])
+        core = in_double(core)
+        total = NormalEquations(
+            *(np.zeros((stop - start, *(core.shape[mode],) * n), core.dtype) for n in (2, 1))
+        )
+        step = max(256, CACHED_ENTRIES * min(np.delete(core.shape, mode)) // core.size)
+        for first in range(slices.bounds[start], slices.bounds[stop], step):
+            coords, records = (
+                part[first : min(first + step, slices.bounds[stop])] for part in slices.entries[:2]
+            )
+            design = kernel.PackedRows(_design_rows(core, bases, mode, coords), None, 1)
+            present, starts = np.unique(coords[:, mode] - start, return_index=True)
+            places = np.arange(len(coords), dtype=np.int32)[:, None]
+            grams, rhs, _ = kernel.normal_equations(
+                places, records, np.append(starts, len(coords)), {0: design}, thread_count()
+            )
+            total.grams[present] += grams
+            total.rhs[present] += rhs
+        return total
+
+    def residual(self, model: LowRank | None = None) -> SparseOperand:
+        values = self._rooted_residuals(self.entries, model) * self._roots(self.entries.values)
+        return SparseOperand.of(list(self.entries.coords.T), values, self.shape, self.dtype)
+
+    def deviations(self, model: LowRank) -> Iterator[Array]:
+        entries, step = self.entries, max(CACHED_ENTRIES, sum(self.shape))
+        for start in range(0, self.stored, step):
+            yield np.abs(self._rooted_residuals(entries, model, slice(start, start + step)))
+
+    def reweighted(self, model: LowRank, reweighting: Reweighting) -> "ListedOperand":
+        copies = {}
+        for mode in range(len(self.shape)):  # each sorted copy is reweighted as it stands
+            copies[mode] = copy.copy(self.slices(mode))
+            entries = copies[mode].entries
+            records = entries.values
+            if records.shape[1] == self._parts:
+                records = np.column_stack([records, np.ones(self.stored)])
+            multipliers = reweighting(np.abs(self._rooted_residuals(entries, model)))
+            copies[mode].entries = entries._replace(values=records * np.sqrt(multipliers)[:, None])
+        reweighted = ListedOperand(copies[0].entries, self.dtype, self.scale)
+        reweighted._slices = copies
+        return reweighted
+
+    def sample(self, count: int) -> "ListedOperand":
+        if 2 * count > self.stored:
+            return self
+        # One entry from each run of equal length, so that any order of the entries is sampled evenly.
+        chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * (self.stored / count)).astype(
+            np.intp
+        )
+        coords, records = (part.take(chosen, 0, mode="clip") for part in self.entries[:2])
+        return ListedOperand(Entries(coords, records, self.shape), self.dtype, self.scale)
+
+    @functools.cached_property
+    def occupied(self) -> list[Array]:
+        """Each mode's indices that have an entry."""
+        return [
+            renumber(self.entries.coords[:, m], n, np.empty(self.stored, np.int32))
+            for m, n in enumerate(self.shape)
+        ]
+
+    def closed_up(self) -> "ListedOperand":
+        """The tensor without its empty slices."""
+        coords = np.empty_like(self.entries.coords)
+        sizes = [len(renumber(self.entries.coords[:, m], n, coords[:, m])) for m, n in enumerate(self.shape)]
+        return ListedOperand(Entries(coords, self.entries.values, tuple(sizes)), self.dtype, self.scale)
+
+
+def _records(values: Array, weights: Array | None) -> Array:
+    records = values[:, None].view(float)
+    if weights is None:
+        return records
+    roots = np.sqrt(weights, dtype=float)[:, None]
+    return np.hstack([records * roots, roots])
+
+
+def _design_rows(core: Array, bases: Bases, mode: int, coords: Array) -> Array:
+    """For each entry, the core contracted with its rows of all bases but that of `mode`."""
+    others = [other for other in range(core.ndim) if other != mode]
+    whole = [other for other in others if bases[other] is None]
+    rows = {m: np.asarray(bases[m])[coords[:, m]].astype(core.dtype) for m in others if m not in whole}
+    core = core.transpose(*whole, *rows, mode)
+    if whole:
+        design = core[tuple(coords[:, other] for other in whole)]
+    else:
+        design = matmul(rows.pop(others[0]), core.reshape(len(core), -1))
+    for part in rows.values():
+        design = part[:, None] @ design.reshape(len(coords), part.shape[1], -1)
+    return design.reshape(len(coords), -1)

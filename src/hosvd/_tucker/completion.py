@@ -1,0 +1,261 @@
+"""Tucker models of data with gaps or weights: alternating least squares over the rows of each factor and the core.
+
+Shrinkage is variational Bayes, as for CP models: each mode's rows share a Gaussian prior, and the core's entries have
+one whose variance is a product of a number for each slice. All of them are learnt, with the noise. A row's equations
+need the variances of the other modes' rows that it meets. Those would cost as much as the whole core for each entry,
+so each mode's average variance stands in for them.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.linalg
+
+from hosvd._core.columns import split_phases
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
+from hosvd._model.iteration import converge, with_momentum
+from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted
+from hosvd._objectives.warm_up import ample_observations, warmed_up
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import TuckerValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import Iterate, Monitor
+from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.projections import Projection
+
+Fit: TypeAlias = Iterate[Projection]
+
+CORE_STEPS = 3  # of conjugate gradients in a sweep. Each reads the data; the next sweep goes on from there.
+# A fit that is only a start stops after so many sweeps, or at this tolerance. Both are round numbers.
+ROUGH_SWEEPS = 60
+ROUGH_TOL = 1e-3
+
+
+class Posterior(NamedTuple):
+    """What a fit has learnt besides its core and its bases, whose columns are orthonormal in expectation.
+
+    `doubts[n]` is the fraction of each column's expected squared length that is variance, as the observed entries
+    see it. `core_variance` is that of the core's entries, and `slice_scales` multiply to their prior variance.
+    """
+
+    noise: float
+    priors: dict[int, RowPrior]
+    doubts: list[Array]
+    core_variance: Array
+    slice_scales: list[Array]
+
+
+def _outer(vectors: list[Array]) -> Array:
+    product: Array = functools.reduce(np.multiply.outer, vectors)
+    return product
+
+
+@dataclass
+class Completion:
+    operand: WeightedOperand
+
+    @functools.cached_property
+    def slice_weights(self) -> list[Array]:
+        return [self.operand.slice_weights(mode) for mode in range(len(self.operand.shape))]
+
+    @property
+    def density(self) -> float:
+        return self.operand.observed / math.prod(self.operand.shape)
+
+    def begin(self, start: Projection) -> Fit:
+        """The start itself if it is a model of the data. Otherwise its bases, after a warm-up."""
+        operand, (core, bases, _) = self.operand, start
+        if core.size and (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
+            return Iterate(start, error, math.inf)
+        core = operand.residual().project(bases) / self.density
+        share = (core.size + sum(basis.size for basis in bases if basis is not None)) / math.prod(
+            operand.shape
+        )
+        return warmed_up(
+            lambda now, ridge: self.sweep(now, ridge * share / len(bases)),
+            Iterate(Projection(core, list(bases), []), 1.0, math.inf),
+            scarce=operand.observed < ample_observations(operand.shape, min(core.shape)),
+        )
+
+    def with_posterior(self, now: Fit) -> Fit:
+        """A least-squares fit as the start of one with shrinkage."""
+        core, bases, _ = now.state
+        priors = {}
+        for mode, basis in enumerate(bases):
+            if basis is not None:
+                rows = basis[self.slice_weights[mode] > 0]
+                priors[mode] = RowPrior.learnt(rows, np.full(rows.shape, self.operand.epsilon / len(rows)))
+        unknowns = core.size + sum(basis.size for basis in bases if basis is not None)
+        left = max(self.operand.observed - unknowns, self.operand.observed / 2)
+        noise = now.error**2 * self.operand.squared_norm / left
+        ones = [np.ones(width) for width in core.shape]
+        variance = np.full(core.shape, noise / self.density)
+        learnt = Posterior(
+            noise,
+            priors,
+            [0 * each for each in ones],
+            variance,
+            _slice_scales(np.abs(core) ** 2 + variance, ones, 10),
+        )
+        return Iterate(now.state, now.error, math.inf, learnt)
+
+    def steps(self, start: Fit, tol: float) -> Iterator[Fit]:
+        def step(now: Fit, before: Fit, momentum: float) -> Fit:
+            return self.sweep(
+                now._replace(state=self.extrapolated(now.state, before.state, momentum)) if momentum else now
+            )
+
+        return with_momentum(step, start, tol)
+
+    def roughly_shrunk(self, now: Fit) -> Fit:
+        """A few sweeps with shrinkage, which clear out directions that only fit the pattern of the gaps."""
+        monitor = Monitor("start", ROUGH_SWEEPS, ROUGH_TOL, self.operand.dtype)
+        monitor.adaptive = True
+        return converge(self.steps(self.with_posterior(now), ROUGH_TOL), monitor)
+
+    def sweep(self, now: Fit, ridge: float = 0.0) -> Fit:
+        """Without a posterior this is least squares, with `ridge` times the whole model's squared norm as a penalty."""
+        operand, core, bases = self.operand, now.state.core, list(now.state.bases)
+        learnt: Posterior | None = now.learnt
+        divergence = 0.0
+        if learnt:
+            learnt = learnt._replace(
+                noise=max(learnt.noise, LEAST_VARIANCE),
+                priors=dict(learnt.priors),
+                doubts=list(learnt.doubts),
+            )
+        for mode in [mode for mode, basis in enumerate(bases) if basis is not None]:
+            bases[mode] = None
+            rows, variances = self._rows(core, bases, mode, learnt, ridge)
+            # The rows become orthonormal, and are turned to the core's singular vectors, in which its entries and
+            # the columns are nearly independent. The core takes up the inverse.
+            basis, triangle = np.linalg.qr(np.vstack([rows, np.diag(np.sqrt(variances.sum(0)))]))
+            core = mode_product(core, triangle.T.astype(core.dtype), mode)
+            turn = np.linalg.eigh(row_gram(unfold(core, mode))).eigenvectors[:, ::-1]
+            core = mode_product(core, turn.conj().astype(core.dtype), mode)
+            if learnt:
+                seen, change = self.slice_weights[mode] > 0, scipy.linalg.solve_triangular(triangle, turn)
+                prior = RowPrior.learnt(rows[seen], variances[seen])
+                divergence += prior.divergence(variances[seen])
+                learnt.priors[mode] = prior.transformed(change)
+                mean_variance = self.slice_weights[mode] @ variances * (len(rows) / operand.observed)
+                learnt.doubts[mode] = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
+                rows[~seen] = prior.mean
+            bases[mode] = (rows @ change if learnt else basis[: len(rows)] @ turn).astype(
+                operand.dtype, order="C"
+            )
+        if not learnt:
+            core = self._core(core, bases, np.full(core.shape, ridge))
+            error = operand.relative(operand.tucker_distance(core, bases))
+            return Iterate(Projection(core, bases, []), error, error)
+
+        doubt, prior_variance = (
+            1 - _outer([1 - each for each in learnt.doubts]),
+            _outer(learnt.slice_scales) + LEAST_VARIANCE,
+        )
+        core = self._core(core, bases, self.density * doubt + learnt.noise / prior_variance)
+        variance = 1 / (self.density / learnt.noise + 1 / prior_variance)
+        squares = np.abs(in_double(core)) ** 2
+        scales = _slice_scales(squares + variance, learnt.slice_scales, 1)
+        divergence += float(np.log((_outer(scales) + LEAST_VARIANCE) / variance).sum()) / 2
+        distance = operand.tucker_distance(core, bases)
+        added = self.density * float((squares * doubt + variance).sum())
+        noise, _ = noise_and_fitted(distance, added, learnt.noise, operand.observed)
+        objective = operand.relative(distance + added) * math.exp(min(divergence / operand.observed, 500))
+        learnt = learnt._replace(noise=noise, core_variance=variance, slice_scales=scales)
+        return Iterate(Projection(core, bases, []), operand.relative(distance), objective, learnt)
+
+    def _rows(
+        self, core: Array, bases: Bases, mode: int, learnt: Posterior | None, ridge: float
+    ) -> tuple[Array, Array]:
+        """A mode's best rows for the core and the other bases, and the variances of their entries."""
+        operand, flat, weights = self.operand, in_double(unfold(core, mode)), self.slice_weights[mode]
+        prior = NormalEquations(ridge * row_gram(flat)[None], np.zeros(1, core.dtype))
+        if learnt:
+            prior = learnt.priors[mode].equations(learnt.noise, int(np.count_nonzero(weights)))
+            doubt = 1 - _outer([1 - each * (other != mode) for other, each in enumerate(learnt.doubts)])
+            doubted = matmul(flat * unfold(doubt, mode), flat.T.conj()) + np.diag(
+                unfold(learnt.core_variance, mode).sum(1)
+            )
+            doubted *= len(weights) / math.prod(operand.shape)
+        solutions, variances = [], []
+        for rows in operand.row_blocks(mode, len(flat)):
+            equations = operand.tucker_equations(core, bases, mode, rows) + prior
+            if learnt:
+                equations.grams += weights[rows, None, None] * doubted
+            solutions.append(equations.solve())
+            variances.append(
+                learnt.noise / equations.curvature() if learnt else np.zeros(solutions[-1].shape)
+            )
+        return np.concatenate(solutions), np.concatenate(variances)
+
+    def _core(self, core: Array, bases: Bases, ridges: Array) -> Array:
+        """A better core, with a ridge for each entry, by preconditioned conjugate gradients."""
+        operand = self.operand
+
+        def slope_at(point: Array) -> Array:
+            return in_double(
+                operand.residual(TuckerValues(point.astype(operand.dtype), bases)).project(bases)
+            )
+
+        best, at_zero = in_double(core), in_double(operand.residual().project(bases))
+        slope, direction, before = slope_at(core) - ridges * best, np.zeros(core.shape), math.inf
+        for _ in range(CORE_STEPS):
+            step = slope / (self.density + ridges)
+            length = float(np.vdot(slope, step).real)
+            if not length > 0:
+                break
+            direction, before = step + (length / before) * direction, length
+            # The slope is linear in the core. A direction of length 1 keeps the digits of this difference.
+            norm = np.linalg.norm(direction)
+            image = (at_zero - slope_at(direction / norm)) * norm + ridges * direction
+            curvature = float(np.vdot(direction, image).real)
+            if not curvature > operand.epsilon * self.density * norm**2:
+                break
+            best, slope = best + (length / curvature) * direction, slope - (length / curvature) * image
+        return best.astype(operand.dtype)
+
+    def extrapolated(self, now: Projection, before: Projection, momentum: float) -> Projection:
+        """now + momentum (now - before), after turning the earlier bases to match the present ones."""
+        core, bases = before.core, list(now.bases)
+        for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
+            if new is not None and old is not None:
+                turn = scipy.linalg.polar(old.T.conj() @ new)[0]
+                core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
+        return Projection(now.core + momentum * (now.core - core), bases, [])
+
+
+def orthonormalised(fit: Fit) -> Fit:
+    """The same model as an HOSVD: orthonormal bases with fixed signs, an ordered core, and its singular values."""
+    core, bases, learnt = fit.state.core, list(fit.state.bases), fit.learnt
+    priors, spectra = {}, []
+    triangles = {mode: np.linalg.qr(basis) for mode, basis in enumerate(bases) if basis is not None}
+    for mode, (_, triangle) in triangles.items():
+        core = mode_product(core, triangle.T, mode)
+    for mode, old in enumerate(bases):
+        turn, values = DenseOperand(core).subspace(mode, 0 if old is None else old.shape[1])
+        spectra.append(values)
+        if old is not None:
+            bases[mode], phases = split_phases(triangles[mode].Q @ turn)
+            core = mode_product(core, turn.conj() * phases, mode)
+            if learnt:  # A direction that explains nothing has left the bases, and gets a vague prior.
+                change = np.linalg.pinv(np.asarray(bases[mode]).T.conj() @ in_double(old), rtol=1e-6)
+                mean, covariance = learnt.priors[mode].transformed(change)
+                priors[mode] = RowPrior(mean, covariance + np.eye(len(mean)) * (1e-6 / len(old)))
+    return fit._replace(
+        state=Projection(core, bases, spectra), learnt=learnt and learnt._replace(priors=priors)
+    )
+
+
+def _slice_scales(moments: Array, scales: list[Array], passes: int) -> list[Array]:
+    """Vectors whose outer product is a more likely variance for entries with these second `moments`."""
+    scales = list(scales)
+    for mode in [*range(moments.ndim)] * passes:
+        ratios = (moments + LEAST_VARIANCE) / (_outer(scales) + LEAST_VARIANCE)
+        scales[mode] = scales[mode] * unfold(ratios, mode).mean(1)
+    return scales
