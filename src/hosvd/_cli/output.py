@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hosvd._runtime.files import atomic_write
+from hosvd._runtime.files import atomic_write, check_not_read_only
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +45,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
         if target.is_dir() or not os.access(target.parent, os.W_OK):
             cause = "it is a folder" if target.is_dir() else "its folder does not exist or is read-only"
             raise ValueError(f"cannot write {path!r}: {cause}")
+        check_not_read_only(path)
         taken.add(target)
 
 
@@ -70,6 +71,7 @@ def plot_written(path: str | None, draw: Callable[[Any], object], panels: int = 
     draw(figure.subplots(1, panels))
     with atomic_write(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
+        file.flush()  # a full disk must show before the other outputs are replaced
         yield
 
 
@@ -92,7 +94,9 @@ def write_table(table: "pd.DataFrame", path: str | None) -> None:
     writer.writerow(map(_inert, table.columns))
     writer.writerows(map(_inert, row) for row in table.itertuples(index=False))
     if path is None:
-        sys.stdout.buffer.write(text.getvalue().encode())
+        rest = memoryview(text.getvalue().encode())
+        while rest:  # under PYTHONUNBUFFERED, a write to a full disk takes what fits and raises nothing
+            rest = rest[sys.stdout.buffer.write(rest) :]
     else:
         with atomic_write(path) as file:
             file.write(text.getvalue().encode())

@@ -1,0 +1,161 @@
+"""Wherever the space runs out, a writer raises and the old file stays. So does a read-only file."""
+
+import errno
+import io
+import os
+import stat
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import coo_array
+
+import hosvd
+from hosvd._cli import main
+from hosvd._cli.output import plot_written, write_table
+
+CUBE = np.random.default_rng(0).standard_normal((12, 11, 10))
+SAVED = Path(__file__).parents[1] / "saved"
+TABLE = pd.DataFrame({"tag": [f"word {n}" for n in range(1000)], "score": np.arange(1000) / 7})
+
+
+def plot(path):
+    with plot_written(str(path), lambda axes: axes.set_axis_off() or axes.plot([0, 1])):
+        pass
+
+
+WRITERS = {
+    "dense.npy": lambda path: hosvd.write_tensor(path, CUBE),
+    "fortran.npy": lambda path: hosvd.write_tensor(path, CUBE.T),
+    "strided.npy": lambda path: hosvd.write_tensor(path, CUBE[:, ::2]),
+    "dense.npz": lambda path: hosvd.write_tensor(path, CUBE),
+    "sparse.npz": lambda path: hosvd.write_tensor(path, coo_array(CUBE)),
+    "dense.tns": lambda path: hosvd.write_tensor(path, CUBE),
+    "dense.tns.gz": lambda path: hosvd.write_tensor(path, CUBE),
+    "sparse.tns": lambda path: hosvd.write_tensor(path, coo_array(CUBE)),
+    "frostt.tns": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
+    "frostt.tns.gz": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
+    "ktensor.tns": lambda path: hosvd.write_tensor(path, hosvd.load(SAVED / "cp-1.npz")),
+    "tucker.npz": lambda path: hosvd.load(SAVED / "tucker-1.npz").save(path),
+    "tags.npz": lambda path: hosvd.load(SAVED / "tags-svd-1.npz").save(path),
+    "table.csv": lambda path: write_table(TABLE, str(path)),
+    **{f"plot.{suffix}": plot for suffix in ("png", "jpg", "tiff", "webp", "svg", "svgz", "pdf", "eps")},
+}
+
+
+@contextmanager
+def room_for(size):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_plots(monkeypatch):
+    import matplotlib
+
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
+    monkeypatch.setitem(matplotlib.rcParams, "svg.hashsalt", "0")
+
+
+@pytest.mark.parametrize("steps", [3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_full_disk(tmp_path, name, steps):
+    path = tmp_path / name
+    WRITERS[name](path)
+    size = path.stat().st_size
+    path.write_bytes(b"old")
+    for room in {*range(0, size, 1 + size // steps), *range(size - steps, size), max(size - 100, 0)}:
+        with pytest.raises(OSError, match=name) as caught, room_for(room):
+            WRITERS[name](path)
+        assert caught.value.errno == errno.EFBIG
+        assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+    with room_for(size):
+        WRITERS[name](path)
+    assert path.stat().st_size == size
+
+
+def test_a_failure_that_shows_only_when_the_file_is_synced(tmp_path, monkeypatch):
+    def over_quota(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "x.npy").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", over_quota)
+    with pytest.raises(OSError, match=r"No space.*x\.npy"):
+        hosvd.write_tensor(tmp_path / "x.npy", CUBE)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        hosvd.write_tensor(tmp_path / "pipe", CUBE[:2, :2], format="npy")
+        np.testing.assert_array_equal(np.load(io.BytesIO(reader.read())), CUBE[:2, :2])
+
+
+def test_a_plot_that_does_not_fit_leaves_the_old_model_too(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", CUBE)
+    command = ["tucker", "x.npy", "-r", "1", "-o", "m.npz", "--plot", "p.svg"]
+    assert main(command) == 0
+    size = os.path.getsize("p.svg")
+    assert os.path.getsize("m.npz") < size - 1
+    for name in "m.npz", "p.svg":
+        Path(name).write_bytes(b"old")
+    with room_for(size - 1):
+        assert main(command) == 1
+    assert capsys.readouterr().err == "hosvd: error: p.svg: File too large\n"
+    assert Path("m.npz").read_bytes() == Path("p.svg").read_bytes() == b"old"
+
+
+def test_a_table_that_does_not_fit_in_unbuffered_output(tmp_path):
+    command = [sys.executable, "-uB", "-m", "hosvd", "tags", "recommend", SAVED / "tags-popular-1.npz"]
+    with open(tmp_path / "out.csv", "wb") as out, room_for(30):
+        done = subprocess.run([*command, "--user", "u1"], stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "File too large" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["dense.npy", "dense.tns.gz", "tucker.npz", "tags.npz", "table.csv", "plot.svg"]
+)
+def test_a_read_only_file_is_kept(tmp_path, name):
+    path = tmp_path / name
+    path.write_bytes(b"old")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=f"read-only.*{name}"):
+        WRITERS[name](path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and permission bits")
+def test_a_link_leads_to_the_file_whose_permissions_count(tmp_path):
+    path, link = tmp_path / "x.npy", tmp_path / "link.npy"
+    path.write_bytes(b"old")
+    link.symlink_to(path)
+    path.chmod(0o440)
+    with pytest.raises(PermissionError, match="read-only"):
+        hosvd.write_tensor(link, CUBE)
+    path.chmod(0o640)
+    hosvd.write_tensor(link, CUBE)
+    assert (link.is_symlink(), stat.S_IMODE(path.stat().st_mode)) == (True, 0o640)
+    np.testing.assert_array_equal(np.load(path), CUBE)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["tucker absent -o", "cp absent -r 2 --plot", "tags fit absent -o", "tags search absent jazz -o"],
+)
+def test_the_command_refuses_a_read_only_output_before_it_reads(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    Path("kept.png").touch(0o444)
+    assert main([*command.split(), "kept.png"]) == 1
+    assert capsys.readouterr().err.startswith("hosvd: error: kept.png: the file is read-only")
