@@ -120,10 +120,14 @@ class Tile:
 
     def release(self) -> None:
         """Leave a map's pages to the file cache, so that they do not pile up as this process's memory."""
-        # Changes to a copy-on-write map exist in those pages alone.
-        if isinstance(self.data, np.memmap) and self.data.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
-            base: Any = self.data
-            while isinstance(base, np.ndarray):
-                base = base.base
-            if isinstance(base, mmap.mmap):
-                base.madvise(mmap.MADV_DONTNEED)
+        if not isinstance(self.data, np.memmap) or not hasattr(mmap, "MADV_DONTNEED"):
+            return
+        owner: Any = self.data
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        if isinstance(owner.base, mmap.mmap):
+            # Edits to a copy-on-write map exist in its pages alone, so the map must be known to be of another
+            # kind. Only the array that opened it knows the mode: a view may have lost that attribute.
+            writes_through = isinstance(owner, np.memmap) and owner.mode in ("r+", "w+")
+            if writes_through or memoryview(owner.base).readonly:
+                owner.base.madvise(mmap.MADV_DONTNEED)
