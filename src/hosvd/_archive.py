@@ -1,9 +1,9 @@
 """The model file: a pickle-free `.npz` of named arrays, and a JSON header with kind and version."""
 
 import json
+import math
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,8 @@ from hosvd._runtime.typing import Array, PathLike
 
 FORMAT_VERSION = 1
 HEADER = "hosvd"
+# In a zip file: where the first member's name stands, and what opens each record of the directory.
+FIRST_NAME_AT, DIRECTORY_RECORD = 30, b"PK\x01\x02"
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,61 @@ def write_archive(path: PathLike, archive: Archive) -> None:
         np.savez(file, **arrays)
 
 
+def read_member(members: zipfile.ZipFile, name: str) -> Array:
+    """One array of a `.npz` file, which must fill its member exactly.
+
+    `numpy.load` stops where the array's header says, and zipfile compares the checksum only at the member's
+    end. A damaged size or type would thus give a wrong array unnoticed, or ask for any amount of memory.
+    """
+    npy = np.lib.format
+    with members.open(name) as member:
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(member)
+        if dtype.hasobject:
+            raise ValueError(f"{name} holds Python objects")
+        if member.tell() + math.prod(shape) * dtype.itemsize != members.getinfo(name).file_size:
+            raise ValueError(f"the size of {name} does not fit its shape {shape} and type {dtype}")
+        member.seek(0)
+        array: Array = npy.read_array(member)
+    return array
+
+
+def is_archive(path: PathLike) -> bool:
+    """Whether the file is meant to be a model. Either end of it shows that, so one may be damaged."""
+    header = f"{HEADER}.npy"
+    with open(path, "rb") as file:
+        start = file.read(FIRST_NAME_AT + len(header))
+        if start.startswith(b"PK") and start[FIRST_NAME_AT:] == header.encode():
+            return True
+        try:
+            return header in zipfile.ZipFile(file).namelist()
+        except Exception:  # zipfile raises errors of many types
+            return False
+
+
+def _read_arrays(members: zipfile.ZipFile) -> dict[str, Array]:
+    # A damaged length in the directory makes zipfile take the next records for remarks, and lose their arrays.
+    if any(DIRECTORY_RECORD in member.extra + member.comment for member in members.infolist()):
+        raise ValueError("its directory is damaged")
+    return {name.removesuffix(".npy"): read_member(members, name) for name in members.namelist()}
+
+
 def read_archive(path: PathLike) -> Archive:
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file) as members:
-                header = json.loads(members[HEADER].tobytes())
-                version, kind, fields = int(header["version"]), header["kind"], header["fields"]
-                arrays = {key: members[key] for key in members.files if key != HEADER}
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, TypeError, ValueError) as error:
+            with zipfile.ZipFile(file) as members:
+                members.getinfo(f"{HEADER}.npy")  # refuses other files before their arrays are read
+                arrays = _read_arrays(members)
+            header = json.loads(arrays.pop(HEADER).tobytes())
+            version, kind, fields = header["version"], header["kind"], header["fields"]
+            if (type(version), type(kind), type(fields)) != (int, str, dict) or version < 1:
+                raise ValueError("its header lacks a proper version, kind or fields")
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, its decompressors, NumPy and json raise errors of a dozen types
             raise ValueError(f"{name} is not a model saved by hosvd, or is damaged ({error})") from error
     if version > FORMAT_VERSION:
         raise ValueError(

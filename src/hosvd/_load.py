@@ -6,6 +6,7 @@ from typing import Any
 
 from hosvd._archive import read_archive
 from hosvd._runtime.typing import PathLike
+from hosvd._schema import check_contents
 
 # Kind in the file -> module and class, which has `_from_archive`. Imported late: tags needs pandas.
 MODELS = {
@@ -19,21 +20,45 @@ MODELS = {
 def load(path: PathLike) -> Any:
     """Open a model written by its `save` method. No code in the file is run.
 
-    Args:
-        path: The file.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
 
-    Returns:
+    Returns
+    -------
+    Tucker, CP, DistributedCP or TagModel
         A model of the class that was saved.
 
-    Raises:
-        ValueError: The file is not a model, is damaged, or comes from a later release.
+    Raises
+    ------
+    ValueError
+        The file is not a model, is damaged, or comes from a later release.
+    OSError
+        The file cannot be opened.
+
+    See Also
+    --------
+    read_tensor : Read a tensor, or another program's CP model.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> hosvd.HOSVD(1).fit([[1, 2], [2, 4]]).save("model.npz")
+    >>> hosvd.load("model.npz").rank
+    (1, 1)
     """
     archive = read_archive(path)
     name = repr(os.fspath(path))
     if archive.kind not in MODELS:
         raise ValueError(f"{name} holds a model of the unknown kind {archive.kind!r}: upgrade hosvd")
-    module, model_class = MODELS[archive.kind]
+    module, class_name = MODELS[archive.kind]
+    model_class = getattr(importlib.import_module(module), class_name)
     try:
-        return getattr(importlib.import_module(module), model_class)._from_archive(archive)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise ValueError(f"{name} is a damaged {archive.kind} model ({error!r})") from error
+        check_contents(archive)
+        return model_class._from_archive(archive)
+    except MemoryError:
+        raise
+    except Exception as error:  # the contents also pass through NumPy, SciPy and pandas
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise ValueError(f"{name} is a damaged {archive.kind} model ({cause})") from error

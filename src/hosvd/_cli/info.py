@@ -1,14 +1,13 @@
 """`hosvd info`, and the summaries that other commands print."""
 
 import math
-import zipfile
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from hosvd._archive import HEADER
+from hosvd._archive import is_archive
 from hosvd._cli.options import Commands, Options, add_command, add_tensor_options, read_input
 from hosvd._cli.output import print_summary
 from hosvd._config import show_config
@@ -31,17 +30,9 @@ def info(options: Options) -> None:
     if options.file is None:
         show_config()
         return
-    content = load(options.file) if _is_model_file(options.file) else read_input(options)
+    content = load(options.file) if is_archive(options.file) else read_input(options)
     is_tensor = isinstance(content, np.ndarray) or scipy.sparse.issparse(content)
     print_summary(_describe_tensor(content) if is_tensor else describe_model(content))
-
-
-def _is_model_file(path: str) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return f"{HEADER}.npy" in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
 
 
 def _sizes(shape: Iterable[int]) -> str:

@@ -1,0 +1,103 @@
+"""What a model file of each kind holds, so that a wrong file is refused as it is opened and not when it is used.
+
+A field or an array that is listed here must have this form if it is present. Whether it is needed, and how
+the sizes of the arrays fit each other, is for the model's class to say.
+"""
+
+import re
+import reprlib
+from typing import Any, NamedTuple
+
+from hosvd._archive import Archive
+
+
+class Form(NamedTuple):
+    """An array's possible `dtype.kind`s, and its number of modes if that is fixed."""
+
+    kinds: str
+    ndim: int | None = None
+
+
+NUMBERS, REALS, FLOATS = "biufc", "biuf", "f"
+
+# A field's schema is a type, a tuple of types, a list of one schema for all items, or a dict of schemas.
+CLUSTER = {
+    "slices": [int],
+    "grid": [int],
+    "converged": bool,
+    "weight": (float, int),
+    "repair": (str, type(None)),
+}
+CP_FIELDS = {"converged": bool, "order": int, "nonnegative": [int]}
+FIELDS: dict[str, dict[str, Any]] = {
+    "tucker": {"converged": bool, "whole_modes": [int], "masked": (bool, int), "spectra": int},
+    "cp": CP_FIELDS,
+    "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
+    "tags": {"method": str, "modes": [str], "labels": [{"name": str, "dtype": str, "values": list}]},
+}
+
+# Arrays go by their names without a closing number: "factor_" stands for factor_0, factor_1 and so on.
+MODEL_ARRAYS = {"relative_error": Form(REALS, 0), "history": Form(REALS, 1), "factor_": Form(NUMBERS, 2)}
+CP_ARRAYS = MODEL_ARRAYS | {"weights": Form(NUMBERS, 1)}
+ARRAYS = {
+    "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
+    "cp": CP_ARRAYS,
+    "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
+    "tags": {
+        "coords": Form("iu", 2),
+        "counts": Form(REALS, 1),
+        "parts": Form("b", 1),
+        "core": Form(FLOATS),
+        "tag_factors": Form(FLOATS, 3),
+        **dict.fromkeys(["bias", "values"], Form(FLOATS, 1)),
+        **dict.fromkeys(["basis", "context_factors", "factor", "weights"], Form(FLOATS, 2)),
+    },
+}
+
+
+def check_contents(archive: Archive) -> None:
+    check_field("fields", archive.fields, FIELDS.get(archive.kind, {}))
+    for name, array in archive.arrays.items():
+        form = ARRAYS.get(archive.kind, {}).get(re.sub(r"\d+$", "", name))
+        if form and (array.dtype.kind not in form.kinds or form.ndim not in (None, array.ndim)):
+            raise ValueError(f"{name} cannot have type {array.dtype} and shape {array.shape}")
+    check_modes(archive)
+    if archive.kind == "distributed-cp" and not archive.fields["report"]["clusters"]:
+        raise ValueError("its report has no clusters")
+
+
+def check_field(name: str, value: Any, schema: Any) -> None:
+    if isinstance(schema, dict) and isinstance(value, dict):
+        for key in filter(value.__contains__, schema):
+            check_field(key, value[key], schema[key])
+    elif isinstance(schema, list) and isinstance(value, list):
+        for item in value:
+            check_field(f"an item of {name}", item, schema[0])
+    elif type(value) not in (schema if isinstance(schema, tuple) else (schema,)):
+        raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
+
+
+def check_modes(archive: Archive) -> None:
+    """The fields that count or name modes must agree with what is stored, or a part of it would be ignored."""
+    fields, arrays = archive.fields, archive.arrays
+
+    def numbered(stem: str) -> list[int]:
+        return sorted(int(found[1]) for name in arrays if (found := re.fullmatch(rf"{stem}(\d+)", name)))
+
+    if archive.kind == "tags":
+        names = sorted(labels["name"] for labels in fields["labels"])
+        agree = names == sorted(fields["modes"]) and len(set(names)) == len(names)
+    elif archive.kind == "tucker":
+        modes = sorted(numbered("factor_") + fields["whole_modes"])
+        agree = modes == list(range(arrays["core"].ndim)) and fields["spectra"] == len(
+            numbered("singular_values_")
+        )
+    elif archive.kind in ("cp", "distributed-cp"):
+        modes = numbered("factor_")
+        agree = fields["order"] == len(modes) and all(
+            -len(modes) <= m < len(modes) for m in fields["nonnegative"]
+        )
+    else:
+        return
+    if not agree:
+        raise ValueError("its header and its contents disagree on the modes")
