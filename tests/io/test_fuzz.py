@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import scipy.io
+from mat_files import Classdef, Object, save
 from scipy.sparse import coo_array, csc_array, issparse, save_npz
 
 import hosvd
@@ -15,6 +16,13 @@ WORDS = (
         b" "
     )
 )
+NESTED = {
+    "s": {
+        "axis": np.arange(3),
+        "c": ["text", Object("tensor", data=CUBE, size=CUBE.shape), csc_array(CUBE[0])],
+    }
+}
+SPTENSOR = {"S": Object("sptensor", subs=((1, 1, 1), (2, 3, 2)), vals=((2,), (5,)), size=(2, 3, 2))}
 WRITERS = {
     "frostt.tns": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
     "frostt.tns.gz": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
@@ -30,6 +38,9 @@ WRITERS = {
     "complex.mat": lambda path: scipy.io.savemat(path, {"X": CUBE * 1j, "n": 3}),
     "sparse.mat": lambda path: scipy.io.savemat(path, {"X": csc_array(CUBE[0]), "n": 3}),
     "compressed.mat": lambda path: scipy.io.savemat(path, {"X": CUBE}, do_compression=True),
+    "nested.mat": lambda path: save(path, NESTED, "6"),
+    "sptensor.mat": lambda path: save(path, SPTENSOR, "6"),
+    "classdef.mat": lambda path: save(path, {"X": Classdef("dataset", data=CUBE)}, "6"),
     "version4.mat": lambda path: scipy.io.savemat(path, {"X": CUBE[0]}, format="4"),
 }
 
@@ -58,8 +69,19 @@ def damage(content, chance):
 @pytest.mark.parametrize("count", [150, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WRITERS)
 def test_damaged_files(tmp_path, name, count):
-    path = tmp_path / name
-    WRITERS[name](path)
+    WRITERS[name](tmp_path / name)
+    check_damaged(tmp_path / name, count)
+
+
+@pytest.mark.parametrize("count", [6, pytest.param(600, marks=pytest.mark.slow)])
+def test_damaged_hdf5(tmp_path, count):
+    """Fewer, since each starts a process."""
+    save(tmp_path / "x.mat", NESTED, "7.3")
+    check_damaged(tmp_path / "x.mat", count)
+
+
+def check_damaged(path, count):
+    name = path.name
     content, chance, messages = path.read_bytes(), random.Random(name), []
     for _ in range(count):
         path.write_bytes(damage(content, chance))

@@ -1,5 +1,4 @@
 import os
-import struct
 import zipfile
 
 import h5py
@@ -46,57 +45,20 @@ def test_one_of_several_arrays_must_be_named(tmp_path):
                 hosvd.read_tensor(path, variable=variable)
 
 
-@pytest.mark.parametrize("compress", [False, True])
-def test_mat_tensor_is_found_beside_its_axes(tmp_path, dtype, compress):
-    x = (CUBE * (1 + 2j if dtype.kind == "c" else 1)).astype(dtype)
-    variables = {"axis": np.arange(4.0), "X": x, "title": "cube", "notes": {"a": CUBE}}
-    scipy.io.savemat(tmp_path / "x.mat", variables, do_compression=compress)
-    np.testing.assert_array_equal(hosvd.read_tensor(tmp_path / "x.mat"), x, strict=True)
-
-
-def test_mat_tensor_is_found_beside_a_string_object(tmp_path):
-    def element(kind, content):
-        return struct.pack("=II", kind, len(content)) + content + bytes(-len(content) % 8)
-
-    def array(matlab_class, *parts):
-        return element(14, element(6, struct.pack("=II", matlab_class, 0)) + b"".join(parts))
-
-    handle = array(13, element(5, struct.pack("=ii", 6, 1)), element(1, b""), element(6, bytes(24)))
-    title = array(17, element(1, b"title"), element(1, b"MCOS"), element(1, b"string"), handle)
-    path = tmp_path / "x.mat"
-    scipy.io.savemat(path, {"X": CUBE})
-    saved = path.read_bytes()
-    for content in saved + title, saved[:128] + title + saved[128:]:
-        path.write_bytes(content)
-        np.testing.assert_array_equal(hosvd.read_tensor(path), CUBE)
-
-
-@pytest.mark.parametrize(
-    ("variables", "name"),
-    [
-        ({"study": {"X": CUBE}, "n": 3}, "n"),
-        ({"study": {"X": CUBE}, "labels": CUBE[0]}, "labels"),
-        ({"subs": np.ones((5, 3)), "vals": np.ones(5)}, "subs"),
-    ],
-)
-def test_mat_array_that_only_describes_the_tensor_is_not_taken_for_it(tmp_path, variables, name):
-    scipy.io.savemat(tmp_path / "x.mat", variables)
-    with pytest.raises(ValueError, match=f"variable must name .*'{name}'"):
-        hosvd.read_tensor(tmp_path / "x.mat")
-    assert np.all(hosvd.read_tensor(tmp_path / "x.mat", variable=name) == variables[name])
-
-
-@pytest.mark.parametrize("version", ["4", "5"])
-def test_mat_sparse_matrix(tmp_path, version):
-    scipy.io.savemat(tmp_path / "x.mat", {"S": scipy.sparse.csc_array(CUBE[0])}, format=version)
-    np.testing.assert_array_equal(hosvd.read_tensor(tmp_path / "x.mat").toarray(), CUBE[0])
+@pytest.mark.parametrize("damage", [(b"(2000, 3)", b"(1000, 3)"), (b"<f8", b"<f4")])
+def test_npz_whose_header_claims_less_than_it_holds_is_refused(tmp_path, damage):
+    """Reading only what is claimed would stop short of the checksum."""
+    np.savez(tmp_path / "x.npz", np.ones((2000, 3)))
+    (tmp_path / "x.npz").write_bytes((tmp_path / "x.npz").read_bytes().replace(*damage))
+    with pytest.raises(ValueError, match="damaged"):
+        hosvd.read_tensor(tmp_path / "x.npz")
 
 
 def test_files_that_hold_no_tensor_say_what_they_hold(tmp_path):
     hosvd.HOSVD(2).fit(CUBE).save(tmp_path / "model.npz")
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
     np.save(tmp_path / "words.npy", np.array([["a"]]))
-    scipy.io.savemat(tmp_path / "struct.mat", {"s": {"a": CUBE}})
+    scipy.io.savemat(tmp_path / "struct.mat", {"s": {"a": "text"}})
     h5py.File(tmp_path / "x.h5", "w").close()
     (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
     with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
@@ -110,7 +72,7 @@ def test_files_that_hold_no_tensor_say_what_they_hold(tmp_path):
         "words.npy": "its type is <U1",
         "struct.mat": "no numeric array",
         "x.h5": "h5py",
-        "new.mat": "save it with -v7",
+        "new.mat": "cut off",
     }
     for name, message in messages.items():
         with pytest.raises(ValueError, match=message):

@@ -22,6 +22,7 @@ SAVED_AS = {
     "padded": lambda s: s.replace(" ", " \xa0 ").replace("\n", " \t\n  ").encode(),
     "blank lines": lambda s: ("\n" + s.replace("\n", "\n\n")).encode(),
     "latin-1 comments": lambda s: ("# café\n" + s.replace("\n", " # é 1\n#\n")).encode("latin-1"),
+    "genten comments": lambda s: ("// 1 2\n" + s.replace("\n", " // a/b\n//\n")).encode(),
     "no last line end": lambda s: s.rstrip().encode(),
     "capitals": lambda s: s.upper().encode(),
     "gzipped": lambda s: gzip.compress(s.encode("utf-8-sig")),
@@ -53,6 +54,28 @@ def test_files_as_people_save_them(read, saved_as):
 def test_first_index_runs_fastest_in_a_tensor_and_last_in_a_matrix(read):
     assert read("tensor\n2\n2 3\n1 2 3\n4\n5 6\n").tolist() == [[1, 3, 5], [2, 4, 6]]
     assert read("matrix\n2\n2 3\n1 2 3\n4\n5 6\n").tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("saved_as", ["clean", "windows", "old mac", "blank lines", "gzipped"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param("matrix\n2 \n2 3 \n1\n4\n2\n5\n3\n6\n", id="MATLAB"),
+        pytest.param("matrix \n2  \n2 3  \n1 \n4 \n2 \n5 \n3 \n6 \n", id="MATLAB, padded"),
+        pytest.param("matrix\n2 \n2 3 \n1 2 3 \n4 5 6 \n", id="a factor from MATLAB's ktensor"),
+        pytest.param("matrix\n2\n2 3\n1\n2\n3\n4\n5\n6\n", id="pyttb"),
+        pytest.param("matrix \n2 \n2 3 \n1 \n2 \n3 \n4 \n5 \n6 \n", id="pyttb, padded"),
+        pytest.param("matrix\n2 # modes\n2 3 # sizes\n1\n2\n3\n4\n5\n6\n", id="pyttb, with comments"),
+        pytest.param("facmatrix indices-start-at-zero\n2\n2 3\n1 2 3\n4 5 6\n", id="GenTen"),
+    ],
+)
+def test_a_lone_matrix_is_read_as_its_writer_meant(read, content, saved_as):
+    assert read(SAVED_AS[saved_as](content)).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("word", ["facmatrix", "matrix indices-start-at-one"])
+def test_gentens_words_for_a_factor(read, word):
+    np.testing.assert_allclose(read(KTENSOR.replace("matrix", word)).to_dense(), [[3, 10, 26], [6, 12, 36]])
 
 
 def test_one_complex_value_makes_all_complex(read):
@@ -108,6 +131,7 @@ def test_index_base_and_shape(read, content, options, coords, shape):
         ),
         (FROSTT + "1 1 1 1 1\n", {}, "line 4: .*got 5 fields"),
         (FROSTT + "1 1 1 x\n1 1\n", {}, "line 4: 'x' is not a number"),
+        (FROSTT + "1 1 1 1//2\n", {}, "line 4: '1//2' is not a number"),
         (FROSTT + "#N/A 1 1 2\n", {}, "line 4: '#N/A' stands where a number should"),
         ("1 1 1 #DIV/0!\n2 2 2 #REF!\n", {}, "line 1: '#DIV/0!' stands"),
         (FROSTT + "1 1 1 -1.#IND00\n", {}, "line 4: '-1.#IND00' stands"),
@@ -167,6 +191,11 @@ def test_files_of_other_programs(data):
 
     flights = hosvd.read_tensor(data / "flights/flights.tns")
     assert (flights.shape, flights.nnz, flights.data.sum()) == ((16, 105, 12, 20), 14_775, 336_776)
+    matrix = hosvd.read_tensor(data / "toolbox-format/genten_matrix.txt")
+    assert matrix.tolist() == [[0.1, 0.4], [0.2, 0.5], [0.3, 0.6]]
+    assert hosvd.read_tensor(data / "toolbox-format/genten_ktensor.txt").to_dense()[0, 0, 0] == pytest.approx(
+        0.021
+    )
     amino = np.load(data / "amino/amino.npy")
     np.testing.assert_allclose(hosvd.read_tensor(data / "amino/amino-dense.txt.gz"), amino, atol=1e-9)
     np.testing.assert_allclose(dense("amino/amino-sparse.txt.gz"), amino, atol=1e-9)

@@ -91,6 +91,16 @@ def test_pyttb_reads_what_we_write_and_the_reverse(tmp_path, rng):
     assert twice.nnz == 4
 
 
+def test_text_is_as_genten_needs_it(tmp_path):
+    """GenTen counts from 0 unless it is told otherwise, and refuses a negative weight."""
+    hosvd.write_tensor(tmp_path / "x.tns", PADDED)
+    lines = ["sptensor indices-start-at-one", "3", "5 2 9", "2", "1 2 4 1.5", "3 1 4 -2.0"]
+    assert (tmp_path / "x.tns").read_text().splitlines() == lines
+    model = hosvd.CP(np.array([3.0, -2]), (np.eye(2), np.eye(2)))
+    np.testing.assert_allclose(round_trip(tmp_path / "x.tns", model).to_dense(), [[3, 0], [0, -2]])
+    assert (tmp_path / "x.tns").read_text().splitlines()[4] == "3.0 2.0"
+
+
 def test_scipy_reads_what_we_write_and_the_reverse(tmp_path):
     any_order = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"
     for x in [coo_array(CUBE[0]), PADDED][: 1 + any_order]:

@@ -1,7 +1,7 @@
 """NumPy's `.npy`, and NumPy's and SciPy's `.npz`."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 from zipfile import ZipFile
@@ -9,8 +9,11 @@ from zipfile import ZipFile
 import numpy as np
 from scipy.sparse import coo_array, issparse, load_npz
 
-from hosvd._archive import HEADER
+from hosvd._archive import HEADER, read_member
+from hosvd._runtime.memory import TooLargeError
 from hosvd._runtime.typing import Array, PathLike
+
+LISTED_NAMES = 20
 
 
 @contextmanager
@@ -18,25 +21,25 @@ def damage_reported(path: PathLike, kind: str) -> Iterator[None]:
     """NumPy's and SciPy's readers raise errors of a dozen types on a damaged file."""
     try:
         yield
+    except (TooLargeError, ImportError):
+        raise
     except Exception as error:
         raise ValueError(
             f"cannot read {os.fspath(path)!r} as {kind}: it is cut off, damaged or holds no numbers ({error})"
         ) from error
 
 
-def choose(
-    path: PathLike, variable: str | None, names: Collection[str], likely: list[str], note: str = ""
-) -> str:
-    if variable is None and len(likely) == 1:
-        return likely[0]
-    if variable is not None and variable in names:
-        return variable
+def no_such_array(path: PathLike, variable: str | None, names: Sequence[str], note: str = "") -> ValueError:
     if not names:
-        raise ValueError(f"{os.fspath(path)!r} holds no numeric array{note}")
-    raise ValueError(
-        f"variable must name one of the arrays in {os.fspath(path)!r} "
-        f"({', '.join(map(repr, names))}), got {variable!r}{note}"
+        return ValueError(f"{os.fspath(path)!r} holds no numeric array{note}")
+    return ValueError(
+        f"variable must name one of the arrays in {os.fspath(path)!r} ({listed(names)}), got {variable!r}{note}"
     )
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - LISTED_NAMES} more" if len(names) > LISTED_NAMES else ""
+    return ", ".join(map(repr, names[:LISTED_NAMES])) + rest
 
 
 def numeric(x: Any) -> Any:
@@ -56,22 +59,29 @@ def read_npy(path: PathLike) -> Any:
 def read_npz(path: PathLike, variable: str | None) -> Any:
     with open(path, "rb") as file:
         with damage_reported(path, "a .npz file"):
-            members = np.lib.npyio.NpzFile(file)
-            if {"format", "shape", "data"} <= set(members):
-                if "coords" not in members:
-                    return numeric(load_npz(path))
-                # SciPy 1.15 has arrays of any order, but its `load_npz` reads only matrices.
-                coords = tuple(members["coords"].astype(np.int64, casting="same_kind", copy=False))
-                return numeric(coo_array((members["data"], coords), shape=members["shape"]))
-        if HEADER in members and variable is None:
+            members = ZipFile(file)
+            names = [name.removesuffix(".npy") for name in members.namelist() if name.endswith(".npy")]
+            if {"format", "shape", "data"} <= set(names):
+                return numeric(read_sparse(path, members))
+        if HEADER in names and variable is None:
             raise ValueError(
                 f"{os.fspath(path)!r} holds a saved model, not a tensor: open it with hosvd.load"
             )
-        stored = ZipFile(file).namelist()
-        names = [name.removesuffix(".npy") for name in stored if name.endswith(".npy")]
-        name = choose(path, variable, names, names, "" if names else ": if it is a zipped file, unpack it")
+        name = names[0] if variable is None and len(names) == 1 else variable
+        if name not in names:
+            raise no_such_array(path, variable, names, "" if names else ": if it is a zipped file, unpack it")
         with damage_reported(path, "a .npz file"):
-            return numeric(members[name])
+            return numeric(read_member(members, f"{name}.npy"))
+
+
+def read_sparse(path: PathLike, members: ZipFile) -> Any:
+    if "coords.npy" not in members.namelist():
+        if (damaged := members.testzip()) is not None:  # SciPy may stop reading short of a checksum
+            raise ValueError(f"{damaged} fails its checksum")
+        return load_npz(path)
+    # SciPy 1.15 has arrays of any order, but its `load_npz` reads only matrices.
+    coords, values, shape = (read_member(members, f"{name}.npy") for name in ("coords", "data", "shape"))
+    return coo_array((values, tuple(coords.astype(np.int64, casting="same_kind", copy=False))), shape=shape)
 
 
 def write_npz(file: BinaryIO, x: Array | coo_array) -> None:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._io.text import TextFile, parse_values, quoted, why_not_numbers, write_rows
+from hosvd._io.text import COMMENT, TextFile, parse_values, quoted, why_not_numbers, write_rows
 from hosvd._runtime.typing import Array, Shape
 
 MAX_ORDER = 64  # NumPy's and SciPy's
@@ -55,7 +55,7 @@ def why_not_an_entry(fields: list[str], order: int, source: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entries:
+class EntryLines:
     """The entries that follow line `after` of a file, with their indices as written."""
 
     text: TextFile
@@ -64,7 +64,7 @@ class Entries:
     values: Array
 
     @classmethod
-    def read(cls, text: TextFile, order: int, source: str) -> "Entries":
+    def read(cls, text: TextFile, order: int, source: str) -> "EntryLines":
         after = text.line
         parse = partial(parse_entries, order=order)
         explain = partial(why_not_an_entry, order=order, source=source)
@@ -129,9 +129,10 @@ def read_frostt(
         raise text.error(
             line, f"expected 2 to {MAX_ORDER} indices and a value, got {quoted(' '.join(first))}"
         )
-    ending = text.latest.removesuffix("\n")[-1] if first[-1].isdecimal() and "#" not in text.latest else ""
+    ends_in_digits = first[-1].isdecimal() and not COMMENT.search(text.latest)
+    ending = text.latest.removesuffix("\n")[-1] if ends_in_digits else ""
     text.rewind()
-    entries = Entries.read(text, order, f"on line {line}")
+    entries = EntryLines.read(text, order, f"on line {line}")
     if shape is None and entries.may_lack_values(ending):
         raise text.error(
             line,

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._io import binary, matlab, toolbox
+from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
+from hosvd._io.matlab.reading import read_mat
 from hosvd._io.text import TextFile
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import PathLike, Shape
@@ -27,31 +28,55 @@ def read_tensor(
 
     The content tells the format, not the name. No code in the file is run.
 
-    Args:
-        path: The file.
-        index_base: Whether the indices of sparse text count from 0 or 1, for all modes or for each.
-            By default they count from 1 unless a 0 shows otherwise: in a FROSTT file a mode that holds
-            a 0 counts from 0, and in a Toolbox file one 0 makes every mode count from 0.
-        shape: The shape of a FROSTT tensor, by default its largest indices. Other formats hold their
-            shape, which must then equal this one.
-        variable: The name of the array to take from a `.mat` or `.npz` file that holds several.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    index_base : {0, 1} or sequence of them, optional
+        Whether the indices of sparse text count from 0 or 1, for all modes or for each. By default they
+        count from 1 unless the file shows otherwise: in a FROSTT file a mode that holds a 0 counts from 0,
+        and in a Toolbox file one 0 makes every mode count from 0.
+    shape : sequence of int, optional
+        The shape of a FROSTT tensor, by default its largest indices. Other formats hold their shape, which
+        must then equal this one.
+    variable : str, optional
+        The array to take from a `.mat` or `.npz` file that holds several. In a `.mat` file it may be a path
+        as MATLAB writes it, such as `"study.X"` or `"runs{2}"`. It is not needed where just one array of a
+        `.mat` file has three or more modes.
 
-    Returns:
-        A `scipy.sparse.coo_array` for a sparse file, a NumPy array for a dense one (a read-only memory
-        map for `.npy`), and a `CP` model for a Toolbox `ktensor`. Text gives float64, or complex128 where
-        a value is complex.
+    Returns
+    -------
+    numpy.ndarray, scipy.sparse.coo_array or CP
+        An array for a dense tensor (a read-only memory map for `.npy`), a `coo_array` for a sparse one, and
+        a model for a Toolbox `ktensor`. Text gives float64, or complex128 where a value is complex.
 
-    Raises:
-        ValueError: The file is damaged or cut off, or is of no known format. For text, the message
-            names the line.
-        OSError: The file cannot be opened.
+    Raises
+    ------
+    ValueError
+        The file is damaged or cut off, is of no known format, or holds several tensors and `variable` names
+        none. For text, the message names the line.
+    OSError
+        The file cannot be opened.
+    ImportError
+        The file is a MATLAB 7.3 file, and h5py is not installed.
 
-    Examples:
-        >>> import hosvd, pathlib
-        >>> _ = pathlib.Path("counts.tns").write_text("1 1 1 2.0\\n3 2 4 0.5\\n")
-        >>> x = hosvd.read_tensor("counts.tns")
-        >>> x.shape, x.nnz
-        ((3, 2, 4), 2)
+    Warns
+    -----
+    UserWarning
+        A PLS_Toolbox dataset excludes some of its slices, which are therefore left out.
+
+    See Also
+    --------
+    write_tensor : Write a tensor.
+    load : Open a model that `save` wrote.
+
+    Examples
+    --------
+    >>> import hosvd, pathlib
+    >>> _ = pathlib.Path("counts.tns").write_text("1 1 1 2.0\\n3 2 4 0.5\\n")
+    >>> x = hosvd.read_tensor("counts.tns")
+    >>> x.shape, x.nnz
+    ((3, 2, 4), 2)
     """
     bases = None if index_base is None else check_index_base(index_base)
     sizes = None if shape is None else check_shape(shape)
@@ -69,7 +94,7 @@ def read_tensor(
     elif start.startswith(b"# Created by Octave"):
         raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
     elif start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat":  # version 4 has no signature
-        x = matlab.read_mat(path, variable)
+        x = read_mat(path, variable)
     else:
         with closing(TextFile(path, zipped=start.startswith(b"\x1f\x8b"))) as text:
             x = read_text(text, bases, sizes)
@@ -92,11 +117,6 @@ def check_shape(shape: Any) -> Shape:
 
 def read_text(text: TextFile, index_base: int | Sequence[int] | None, shape: Shape | None) -> Any:
     first = text.next_fields("its first entry")
-    kind, *flags = map(str.lower, first)
-    if kind == "sptensor":
-        return toolbox.read_sptensor(text, flags, index_base)
-    if kind not in ("ktensor", *toolbox.LAYOUTS):
-        return read_frostt(text, first, index_base, shape)
-    if flags:
-        raise text.error(text.line, f"expected nothing after {kind}, got {flags[0]!r}")
-    return toolbox.read_ktensor(text) if kind == "ktensor" else toolbox.read_dense(text, kind)
+    if first[0].lower() in toolbox.KINDS:
+        return toolbox.read_toolbox(text, first, index_base)
+    return read_frostt(text, first, index_base, shape)

@@ -19,8 +19,9 @@ Parsed = TypeVar("Parsed")
 
 BLOCK_CHARACTERS = 1 << 17  # small enough that a block's lines stay in cache
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-# Not comments, but values that went wrong: a spreadsheet's #N/A and #REF!, and old Windows programs' 1.#INF.
-COMMENT = re.compile(r"#(?!N/A|DIV/0!|(?:NULL|NUM|REF|VALUE)!|NAME\?|(?<=\.#)(?:IN|QNAN|SNAN)).*")
+# A comment starts with # or, in GenTen, with //. A spreadsheet's #N/A and #REF!, and old Windows programs'
+# 1.#INF, are no comments but values that went wrong.
+COMMENT = re.compile(r"#(?!N/A|DIV/0!|(?:NULL|NUM|REF|VALUE)!|NAME\?|(?<=\.#)(?:IN|QNAN|SNAN)).*|(?<!\S)//.*")
 
 
 def quoted(text: str) -> str:
@@ -121,7 +122,9 @@ class TextFile:
         try:
             while text := self.text.read(BLOCK_CHARACTERS) + self.text.readline():
                 text = text.removesuffix("\n")
-                block = Block(self.line + 1, (COMMENT.sub("", text) if "#" in text else text).split("\n"))
+                if "#" in text or "/" in text:  # far quicker than the pattern's own search
+                    text = COMMENT.sub("", text)
+                block = Block(self.line + 1, text.split("\n"))
                 self.line += len(block.lines)
                 yield block
         except GZIP_ERRORS:

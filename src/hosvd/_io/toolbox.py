@@ -2,24 +2,36 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from typing import BinaryIO, Literal
+from itertools import chain, takewhile
+from typing import BinaryIO
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
-from hosvd._io.entries import MAX_ORDER, MAX_SIZE, Entries, write_entries
+from hosvd._io.entries import MAX_ORDER, MAX_SIZE, EntryLines, write_entries
+from hosvd._io.models import as_cp
 from hosvd._io.text import Block, TextFile, quoted, write_rows
-from hosvd._objectives.components import (
-    normal_form,
-    with_unit_columns,
-)
 from hosvd._runtime.typing import Array, Shape
 
 DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
-LAYOUTS: dict[str, Literal["C", "F"]] = {"tensor": "F", "matrix": "C"}
+MATRIX_KINDS = ("matrix", "facmatrix")  # the second is GenTen's
+KINDS = ("tensor", "sptensor", "ktensor", *MATRIX_KINDS)
+
+
+def read_toolbox(
+    text: TextFile, first: list[str], index_base: int | Sequence[int] | None
+) -> Array | coo_array | CP:
+    """`first` holds the fields of the line just read, which begin with one of the `KINDS`."""
+    kind, flags = first[0].lower(), " ".join(first[1:]).lower()
+    if flags and flags not in DECLARED_BASES:  # GenTen allows these after any kind
+        expected = " or ".join(DECLARED_BASES) if kind == "sptensor" else f"nothing after {kind}"
+        raise text.error(text.line, f"expected {expected}, got {quoted(flags)}")
+    if kind == "sptensor":
+        return read_sptensor(text, DECLARED_BASES.get(flags) if index_base is None else index_base)
+    if kind == "ktensor":
+        return read_ktensor(text)
+    return read_dense(text) if kind == "tensor" else read_matrix(text)
 
 
 def read_integers(text: TextFile, what: str, count: int, low: int = 1, high: int = MAX_SIZE) -> Shape:
@@ -36,24 +48,42 @@ def read_shape(text: TextFile) -> Shape:
     return read_integers(text, "the sizes", order)
 
 
-def read_dense(text: TextFile, kind: str) -> Array:
+def read_dense(text: TextFile) -> Array:
     shape = read_shape(text)
-    return text.values(text.blocks(), math.prod(shape)).reshape(shape, order=LAYOUTS[kind])
+    return text.values(text.blocks(), math.prod(shape)).reshape(shape, order="F")
 
 
-def read_sptensor(text: TextFile, flags: list[str], index_base: int | Sequence[int] | None) -> coo_array:
-    declared = DECLARED_BASES.get(" ".join(flags))
-    if flags and declared is None:
-        raise text.error(text.line, f"expected {' or '.join(DECLARED_BASES)}, got {quoted(' '.join(flags))}")
+def closing_spaces(line: str) -> int:
+    return len(line.rstrip("\n")) - len(line.rstrip(" \n"))
+
+
+def read_matrix(text: TextFile) -> Array:
+    """MATLAB writes a lone matrix column by column, and pyttb and GenTen row by row.
+
+    MATLAB's file shows itself in two ways: a space follows the sizes but not the word before them, and each
+    value has a line of its own.
+    """
+    after_kind = closing_spaces(text.latest)
+    shape = read_shape(text)
+    space_after_sizes = closing_spaces(text.latest) > after_kind
+    first = Block(text.line + 1, [])
+    for line in text.lines():
+        first.lines.append(line)
+        if line.strip():
+            break
+    by_columns = space_after_sizes and len(" ".join(first.lines).split()) == 1
+    values = text.values(chain([first], text.blocks()), math.prod(shape))
+    return values.reshape(shape, order="F" if by_columns else "C")
+
+
+def read_sptensor(text: TextFile, index_base: int | Sequence[int] | None) -> coo_array:
     shape = read_shape(text)
     (count,) = read_integers(text, "the number of entries", 1, low=0)
-    entries = Entries.read(text, len(shape), "the header says")
+    entries = EntryLines.read(text, len(shape), "the header says")
     if len(entries.values) < count:
         raise text.error(text.line, f"the entries are cut off after {len(entries.values)} of {count}")
     if len(entries.values) > count:
         raise entries.error(count, f"there are more entries than the {count} that the header gives")
-    if index_base is None:
-        index_base = declared
     if index_base is None:
         # An index equal to its mode's size shows base 1, and then a 0 is the bad line.
         reaches_size = any(
@@ -63,9 +93,14 @@ def read_sptensor(text: TextFile, flags: list[str], index_base: int | Sequence[i
     return entries.to_array(index_base, shape)
 
 
+def starts_matrix(line: str) -> bool:
+    kind, *flags = line.lower().split() or [""]
+    return kind in MATRIX_KINDS and all(flag in DECLARED_BASES for flag in flags)
+
+
 def up_to_next_matrix(text: TextFile) -> Iterator[Block]:
     first = text.line + 1
-    yield Block(first, list(takewhile(lambda line: line.lower().split() != ["matrix"], text.lines())))
+    yield Block(first, list(takewhile(lambda line: not starts_matrix(line), text.lines())))
 
 
 def read_ktensor(text: TextFile) -> CP:
@@ -78,13 +113,7 @@ def read_ktensor(text: TextFile) -> CP:
         factors.append(text.values(up_to_next_matrix(text), size * rank).reshape(size, rank))
     if any(map(str.split, text.lines())):
         raise text.error(text.line, f"there are more factors than the {len(shape)} that the header gives")
-    weights, factors = check_pair((weights, factors), text.name)
-    with np.errstate(all="ignore"):
-        components = with_unit_columns(factors, np.result_type(weights, *factors), weights)
-    if not np.isfinite(components.weights).all():
-        raise ValueError(f"a component of {text.name} is too large for double precision: scale it down")
-    weights, factors = normal_form(components, range(len(shape)))
-    return CP(weights, tuple(factors))
+    return as_cp(weights, factors, text.name)
 
 
 def write_header(file: BinaryIO, kind: str, shape: Shape, *counts: int) -> None:
@@ -99,13 +128,15 @@ def write_dense(file: BinaryIO, x: Array) -> None:
 
 
 def write_sptensor(file: BinaryIO, x: coo_array) -> None:
-    write_header(file, "sptensor", x.shape, x.nnz)
+    # Without the second word GenTen counts from 0. MATLAB and pyttb look only at the first.
+    write_header(file, "sptensor indices-start-at-one", x.shape, x.nnz)
     write_entries(file, x.coords, x.data)
 
 
 def write_ktensor(file: BinaryIO, weights: Array, factors: Sequence[Array]) -> None:
     write_header(file, "ktensor", tuple(len(factor) for factor in factors), len(weights))
-    write_rows(file, [], weights[None, :])
-    for factor in factors:
+    signs = np.where(weights.real < 0, -1, 1).astype(np.int8)  # GenTen refuses a negative weight
+    write_rows(file, [], (weights * signs)[None, :])
+    for factor in [*factors[:-1], factors[-1] * signs]:
         write_header(file, "matrix", factor.shape)
         write_rows(file, [], factor)

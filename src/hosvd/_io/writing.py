@@ -26,22 +26,36 @@ FORMAT_OF_SUFFIX = {".tns": "toolbox", ".txt": "toolbox", ".npy": "npy", ".npz":
 def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     """Write a tensor so that `read_tensor` gives back its shape and its exact values.
 
-    Args:
-        path: The file, named exactly so. Text is gzipped if the name ends in `.gz`. A file that exists is
-            replaced only once the new one is complete.
-        x: A dense or sparse tensor, real or complex; or a `CP` model, which becomes a Toolbox `ktensor`.
-        format: "toolbox" (the text of the Tensor Toolbox and pyttb; the default for `.tns` and `.txt`),
-            "frostt", "npy" or "npz".
+    Parameters
+    ----------
+    path : str or path-like
+        The file, named exactly so. Text is gzipped if the name ends in `.gz`. A file that exists is replaced
+        only once the new one is complete.
+    x : array_like, sparse array or CP
+        A tensor of two or more modes, real or complex; or a model, which becomes a Toolbox `ktensor`.
+    format : {"toolbox", "frostt", "npy", "npz"}, optional
+        By default the name tells it. "toolbox" is the text of the Tensor Toolbox, pyttb and GenTen, and the
+        default for `.tns` and `.txt`.
 
-    Raises:
-        ValueError: The name tells no format, or the format cannot hold `x`.
-        TypeError: `x` is not a tensor of numbers.
+    Raises
+    ------
+    ValueError
+        The name tells no format, or the format cannot hold `x`.
+    TypeError
+        `x` is not a tensor of numbers.
+    OSError
+        The file is read-only, or cannot be written whole, as on a full disk. An old file is left as it was.
 
-    Examples:
-        >>> import hosvd
-        >>> hosvd.write_tensor("small.tns", [[1, 0], [0, 2.5]], format="frostt")
-        >>> hosvd.read_tensor("small.tns").toarray().tolist()
-        [[1.0, 0.0], [0.0, 2.5]]
+    See Also
+    --------
+    read_tensor : Read a tensor.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> hosvd.write_tensor("small.tns", [[1, 0], [0, 2.5]], format="frostt")
+    >>> hosvd.read_tensor("small.tns").toarray().tolist()
+    [[1.0, 0.0], [0.0, 2.5]]
     """
     zipped = Path(path).suffix.lower() == ".gz"
     format = choose_format(path, format, zipped=zipped)

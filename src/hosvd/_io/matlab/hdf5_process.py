@@ -1,0 +1,112 @@
+"""Reading an HDF5 file in a process of its own.
+
+The HDF5 library trusts the sizes in a file, and a damaged one makes it read past its buffers. That must not
+end the user's process. The child runs this file as a script, so it imports nothing of hosvd and starts quickly.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, cast
+
+ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
+
+
+class Server:
+    """The child's side. It hands out descriptions of groups and datasets, which it knows again by number."""
+
+    def __init__(self) -> None:
+        import h5py
+
+        self.h5py = h5py
+        self.numbers: dict[Any, int] = {}
+        self.items: list[Any] = []
+
+    def open(self, path: str) -> dict[str, Any]:
+        # Locks fail on many network file systems, and nothing is written.
+        self.file = self.h5py.File(path, "r", locking=False)
+        return self.describe(self.file["/"])
+
+    def describe(self, item: Any) -> dict[str, Any]:
+        number = self.numbers.setdefault(item, len(self.items))
+        if number == len(self.items):
+            self.items.append(item)
+        attributes = {name: item.attrs[name] for name in ATTRIBUTES if name in item.attrs}
+        if isinstance(item, self.h5py.Group):
+            return {"number": number, "attributes": attributes}
+        if item.external or item.is_virtual:
+            raise ValueError(f"the values of {item.name} lie in another file")
+        dtype = "O" if item.dtype.hasobject else item.dtype  # h5py's own types would need h5py in the parent
+        layout = {"shape": item.shape, "dtype": dtype, "chunks": item.chunks}
+        return {"number": number, "attributes": attributes, **layout}
+
+    def members(self, number: int) -> dict[str, dict[str, Any]]:
+        group = self.items[number]
+        names = [name for name in group if isinstance(group.get(name, getlink=True), self.h5py.HardLink)]
+        return {name: self.describe(group[name]) for name in names}
+
+    def targets(self, number: int) -> list[dict[str, Any]]:
+        """What the references in a dataset point to."""
+        return [self.describe(self.file[reference]) for reference in self.items[number][...].flat]
+
+    def block(self, number: int, region: tuple[slice, ...]) -> Any:
+        return self.items[number][region]
+
+
+def serve() -> None:
+    sys.path[:] = pickle.load(sys.stdin.buffer)
+    server, answers = None, os.fdopen(sys.stdout.fileno(), "wb")  # buffered, whatever PYTHONUNBUFFERED says
+    while True:
+        method, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            server = server or Server()
+            answer = getattr(server, method)(*arguments)
+        except Exception as error:
+            answer = (ImportError if isinstance(error, ImportError) else ValueError)(str(error))
+        pickle.dump(answer, answers, protocol=5)
+        answers.flush()
+
+
+class Client:
+    """The parent's side."""
+
+    def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
+        self.requests, self.answers = requests, answers
+        pickle.dump(sys.path, self.requests)
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of `Server`."""
+        try:
+            pickle.dump((method, arguments), self.requests)
+            self.requests.flush()
+            answer = pickle.load(self.answers)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise ValueError("the process that read it with h5py ended abruptly") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+@contextmanager
+def hdf5_process() -> Iterator[Client]:
+    # -P keeps this folder's modules from hiding others. The child needs no pool of BLAS threads.
+    process = subprocess.Popen(
+        [sys.executable, "-P", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
+    try:
+        yield Client(cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
+    finally:
+        process.kill()
+        with suppress(OSError):  # a request may be left unsent
+            process.communicate()
+
+
+if __name__ == "__main__":
+    serve()
