@@ -93,10 +93,7 @@ def check_modes(archive: Archive) -> None:
             numbered("singular_values_")
         )
     elif archive.kind in ("cp", "distributed-cp"):
-        modes = numbered("factor_")
-        agree = fields["order"] == len(modes) and all(
-            -len(modes) <= m < len(modes) for m in fields["nonnegative"]
-        )
+        agree = fields["order"] == len(numbered("factor_"))
     else:
         return
     if not agree:

@@ -27,7 +27,9 @@ WRONG_ARRAYS = {
     "dates": lambda x: np.zeros(x.shape, "M8[s]"),
     "records": lambda x: np.zeros(x.shape, "f4,f4"),
     "objects": lambda x: x.astype(object),
-    "complex": lambda x: x.astype(complex) if x.ndim != 1 else x,  # complex weights are no damage
+    "complex": lambda x: x.astype(complex),
+    "half precision": lambda x: np.ones(x.shape, "f2"),
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
     "integers": lambda x: np.ones(x.shape, int),
 }
 

@@ -1,6 +1,7 @@
 """Wherever the space runs out, a writer raises and the old file stays. So does a read-only file."""
 
 import errno
+import gc
 import io
 import os
 import stat
@@ -66,6 +67,8 @@ def _repeatable_plots(monkeypatch):
     monkeypatch.setitem(matplotlib.rcParams, "svg.hashsalt", "0")
 
 
+# After a failed write, NumPy 2.0 leaves its zip file to the garbage collector, which then complains.
+@pytest.mark.filterwarnings("ignore:.*ZipFile.__del__:pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("steps", [3, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_full_disk(tmp_path, name, steps):
@@ -81,6 +84,9 @@ def test_a_full_disk(tmp_path, name, steps):
     with room_for(size):
         WRITERS[name](path)
     assert path.stat().st_size == size
+    if name.endswith(".npz"):
+        del caught
+        gc.collect()
 
 
 def test_a_failure_that_shows_only_when_the_file_is_synced(tmp_path, monkeypatch):

@@ -82,6 +82,8 @@ def test_matrices_that_scipy_writes(tmp_path, version, x):
 
 def arrays_in(name, value):
     """The paths and the arrays in what `loadmat` gives."""
+    if isinstance(value, scipy.io.matlab.MatlabOpaque):  # SciPy shows only the reference to such an object
+        return
     if issparse(value) or value.dtype.kind in "biufc":
         yield name, value
     elif value.dtype.names:

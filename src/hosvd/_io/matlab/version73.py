@@ -59,7 +59,7 @@ class Reader:
         kind, shape = item.kind, item.shape[::-1]
         if item.attributes.get("MATLAB_empty"):  # such a dataset holds the sizes
             shape = tuple(self.numbers(item, "uint64").ravel().tolist())
-            if kind in NUMBER_TYPES and math.prod(shape):
+            if kind in NUMBER_TYPES and 0 not in shape:
                 raise ValueError(f"an empty array cannot have the shape {shape}")
             kind = "double" if kind == "canonical empty" else kind
             return Value(kind, shape, partial(np.empty, shape, NUMBER_TYPES.get(kind)))
