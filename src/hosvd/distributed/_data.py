@@ -1,4 +1,4 @@
-"""What each process was given, and how the processes agree on which tensor that is."""
+"""The ways to pass a tensor to several processes, and the checks that they all mean the same tensor."""
 
 import math
 from collections.abc import Sequence
@@ -18,24 +18,41 @@ from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.tensor import InputTensor
 
-SAMPLE = 64  # entries by which processes compare their arrays
-SAME_VALUE = 1e-3  # processes may have computed or rounded them differently
+# Processes that each pass the whole tensor compare this many entries. A larger sample would notice smaller
+# regions that differ, but read more pages of a memory map. The entries may differ by SAME_VALUE times the
+# largest, since processes may have computed or rounded them differently. Round numbers, never tuned.
+SAMPLE = 64
+SAME_VALUE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class LocalBlock:
-    """The piece of a tensor that this process already holds. The processes' pieces must cover it, each entry once.
+    """The piece of a tensor that this process already holds, for the `fit` of a distributed solver.
 
-    Attributes:
-        array: The piece: an array, or anything with `shape`, `dtype` and slicing.
-        offset: The index in the tensor of the piece's first entry.
-        shape: The shape of the whole tensor.
+    The pieces of all processes must cover the tensor, each entry exactly once; a process without one passes
+    None. That is checked in `fit`, which raises `ValueError` on every process if it does not hold.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> piece = hosvd.LocalBlock(np.ones((4, 5, 6)), offset=(0, 0, 0), shape=(4, 5, 6))
-        >>> hosvd.DistributedHOSVD(1).fit(piece).shape
-        (4, 5, 6)
+    Parameters
+    ----------
+    array : array_like of shape (J_1, ..., J_d)
+        The piece: an array, or anything with `shape`, `dtype` and slicing.
+    offset : sequence of d ints
+        The index in the whole tensor of the piece's first entry.
+    shape : sequence of d ints
+        The shape (I_1, ..., I_d) of the whole tensor.
+
+    See Also
+    --------
+    DistributedCPD, DistributedHOSVD : The solvers that take it.
+
+    Examples
+    --------
+    In one process, the only piece is the whole tensor:
+
+    >>> import numpy as np, hosvd
+    >>> piece = hosvd.LocalBlock(np.ones((4, 5, 6)), offset=(0, 0, 0), shape=(4, 5, 6))
+    >>> hosvd.DistributedHOSVD(1).fit(piece).shape
+    (4, 5, 6)
     """
 
     array: Any
@@ -44,7 +61,7 @@ class LocalBlock:
 
 
 class InputDescription(NamedTuple):
-    """What a process says of its input. `region` is None for a whole tensor."""
+    """What a process tells the others about its input. `region` is None if it has the whole tensor."""
 
     shape: Shape
     dtype: DType
@@ -54,6 +71,10 @@ class InputDescription(NamedTuple):
 
 
 def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> InputTensor:
+    """Check that the processes' inputs describe one tensor, and return it. All processes must call this.
+
+    `complex_values` makes the working type complex even if the data is real.
+    """
     data, own = _examine(x)
     inputs = {process: given for process, given in enumerate(comm.all_gather(own)) if given is not None}
     if not inputs:
@@ -64,8 +85,8 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
     for process, given in inputs.items():
         if given.shape != first.shape:
             raise ValueError(
-                f"x has shape {first.shape} on process {holder} but {given.shape} on process {process}: pass the same "
-                "tensor, or each process's piece as LocalBlock(array, offset, shape)"
+                f"x has shape {first.shape} on process {holder} but {given.shape} on process {process}: "
+                "pass the same tensor, or each process's piece as LocalBlock(array, offset, shape)"
             )
         if (given.region is None) != (first.region is None):
             raise ValueError(
@@ -73,8 +94,8 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
             )
         if len(inputs) == comm.size and _differ(first.sample, given.sample):
             raise ValueError(
-                f"x holds other values on process {process} than on process {holder}: pass the same tensor, or None on "
-                "all processes but one, or each process's piece as LocalBlock(array, offset, shape)"
+                f"x holds other values on process {process} than on process {holder}: pass the same tensor, "
+                "or None on all processes but one, or each process's piece as LocalBlock(array, offset, shape)"
             )
     dtype = np.result_type(
         *{c.dtype for c in inputs.values()}, np.complex64 if complex_values else np.float32
@@ -82,20 +103,13 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
 
     held: dict[int, Region] = dict.fromkeys(inputs, whole(first.shape))
     if first.region is not None:
-        held = {
-            process: given.region
-            for process, given in inputs.items()
-            if given.region and volume(given.region)
-        }
+        held = {p: given.region for p, given in inputs.items() if given.region and volume(given.region)}
     elif len(inputs) < comm.size:
         held = {holder: held[holder]}
     distribution = None
     if first.region is not None or len(inputs) < comm.size:
-        distribution = Distribution(
-            [[held[process]] if process in held else [] for process in range(comm.size)],
-            first.shape,
-            first.chunks,
-        )
+        regions = [[held[process]] if process in held else [] for process in range(comm.size)]
+        distribution = Distribution(regions, first.shape, first.chunks)
         _check_cover(distribution, comm.process)
     region = held.get(comm.process)
     tile = None if region is None else Tile(data, region, region, dtype)
@@ -103,6 +117,7 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
 
 
 def _examine(x: Any) -> tuple[Any, InputDescription | None]:
+    """Validate this process's input, and return its data and its description."""
     if x is None:
         return None, None
     data = stacked(x.array if isinstance(x, LocalBlock) else x)
@@ -114,7 +129,7 @@ def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     dtype, region = working_dtype(data.dtype, "x"), None
     tile = Tile(data, whole(shape), whole(shape), dtype)
     if isinstance(x, LocalBlock):
-        shape, region = _place(x, shape)
+        shape, region = _locate(x, shape)
     check_shape(shape, "x")
     return data, InputDescription(
         shape, dtype, region, tile.chunks, _sample(tile) if region is None else None
@@ -122,7 +137,7 @@ def _examine(x: Any) -> tuple[Any, InputDescription | None]:
 
 
 def _sample(tile: Tile) -> Array | None:
-    """Entries at places that depend only on the shape, unless whole chunks would be read for them."""
+    """Entries at positions that depend only on the shape. None for a store that would decode chunks for them."""
     if not isinstance(tile.data, np.ndarray):
         return None
     places = np.random.default_rng(0).integers(tile.data.shape, size=(SAMPLE, tile.data.ndim))
@@ -132,7 +147,10 @@ def _sample(tile: Tile) -> Array | None:
 
 
 def _differ(first: Array | None, second: Array | None) -> bool:
-    """Pieces of equal shape would pass for one tensor. NaN and infinity are left to an error of their own."""
+    """Whether two processes' samples disagree, as when each passed its own piece without `LocalBlock`.
+
+    NaN and infinity never count as a difference here, since a later check gives them a better message.
+    """
     if first is None or second is None:
         return False
     with np.errstate(all="ignore"):
@@ -140,8 +158,11 @@ def _differ(first: Array | None, second: Array | None) -> bool:
         return bool(np.abs(pair[0] - pair[1]).max() > SAME_VALUE * np.abs(pair).max())
 
 
-def _place(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:
-    """The checks wait until `fit`, where an error reaches every process."""
+def _locate(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:
+    """Validate a block's offset and shape, and return the whole tensor's shape and the block's region.
+
+    This is done in `fit`, not in the constructor, because only there does an error reach every process.
+    """
     if np.shape(block.offset) != (len(sizes),) or np.shape(block.shape) != (len(sizes),):
         raise ValueError(
             f"a LocalBlock of shape {sizes} needs an offset and a shape of {len(sizes)} integers each, "
@@ -155,6 +176,7 @@ def _place(block: LocalBlock, sizes: Shape) -> tuple[Shape, Region]:
 
 
 def _check_cover(distribution: Distribution, process: int) -> None:
+    """Raise unless the blocks cover the tensor exactly once. Each process looks for overlaps with its own."""
     problem = ""
     for region in distribution.regions[process]:
         if others := [other for other, _, _ in distribution.overlaps(region) if other != process]:

@@ -14,23 +14,56 @@ from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.shard import Shard, ShardedStore
 from hosvd.distributed._sharding.tensor import InputTensor
 
+# Slabs along the last mode of a C-ordered file are read in short runs, so that mode is cut only if it is this
+# many times as long as any other. A round number, never tuned.
+LAST_MODE_PENALTY = 4
+
 
 @dataclass(frozen=True, eq=False)
 class DistributedHOSVD(HOSVD):
     """`HOSVD`, with the same results, for a dense tensor of which each MPI process handles one part.
 
-    Attributes:
-        rank: As for `HOSVD`, as are `max_error` and `sequential`.
-        comm: An mpi4py communicator, all of whose processes make the same call; None for this process alone.
-        threads: The threads of this process; by default, its share of the cores of its host.
-        progress: Show a progress bar on process 0.
+    The processes add up their Gram matrices and their terms of the core, and process 0 solves the small
+    eigenproblems. A process streams its part from disk if it lies there, but must have room for the model.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> x = np.random.default_rng(0).random((6, 7, 8))
-        >>> model = hosvd.DistributedHOSVD(3, comm=None).fit(x)
-        >>> np.allclose(model.core, hosvd.HOSVD(3).fit(x).core)
-        True
+    Parameters
+    ----------
+    rank : int or sequence of int, optional
+        The size of the core: one number for all modes, or one for each. With `max_error` it is a cap.
+    max_error : float, optional
+        Choose the ranks so that the relative error is at most this.
+    sequential : bool
+        Truncate each mode before the next is decomposed, which is faster.
+    comm : mpi4py.MPI.Intracomm, optional
+        The processes that share the work. All must make the same call. By default, this process alone.
+    threads : int, optional
+        The threads of this process. By default the processes on a machine divide its cores among them.
+    progress : bool
+        Show a progress bar on process 0.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an option is invalid. With several processes, `fit` raises this instead, on all of them.
+
+    See Also
+    --------
+    HOSVD : The same decomposition in one process, also of tensors that are larger than memory.
+    DistributedCPD : A CP decomposition on MPI processes.
+    LocalBlock : Passes a tensor of which each process already holds a piece.
+
+    References
+    ----------
+    L. De Lathauwer et al., "A multilinear singular value decomposition", SIAM J. Matrix Anal. Appl. 21,
+    pp. 1253-1278, 2000.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.random.default_rng(0).random((6, 7, 8))
+    >>> model = hosvd.DistributedHOSVD(3, comm=None).fit(x)
+    >>> np.allclose(model.core, hosvd.HOSVD(3).fit(x).core)
+    True
     """
 
     _: KW_ONLY
@@ -41,14 +74,30 @@ class DistributedHOSVD(HOSVD):
             super().__post_init__()
 
     def fit(self, x: Any) -> Tucker:
-        """Decompose a tensor. An error on one process is raised on all.
+        """Decompose a dense tensor. An error on one process is raised on all.
 
-        Args:
-            x: On every process, the tensor, as anything with `shape`, `dtype` and slicing, of which the process
-                reads only its own slab; or that on process 0 and None elsewhere; or each process's `LocalBlock`.
+        Parameters
+        ----------
+        x : array_like of shape (I_1, ..., I_d), LocalBlock or None
+            A real or complex tensor, passed in one of three ways. Every process passes the whole tensor, as
+            anything with `shape`, `dtype` and slicing, and reads only its own slab. Or one process passes it
+            and the others pass None. Or each passes its piece as a `LocalBlock`.
 
-        Returns:
-            The same model on every process.
+        Returns
+        -------
+        Tucker
+            The same model on every process, with a core of shape (R_1, ..., R_d) and factors of shape
+            (I_n, R_n).
+
+        Raises
+        ------
+        TypeError
+            If `x` is sparse, does not hold numbers, or is None on every process.
+        ValueError
+            If `x` has an entry that is masked or not finite, if `rank` does not suit its order, or if the
+            processes disagree on the tensor or the options.
+        MemoryError
+            If a process has no room for the part that it must receive.
         """
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
@@ -61,10 +110,10 @@ class DistributedHOSVD(HOSVD):
 
 
 def _slabs(tensor: InputTensor) -> Distribution:
-    """One for each process, along the longest mode that has a chunk for each. Cutting the last makes reads short."""
+    """One slab for each process, along the longest mode that has at least one storage chunk for each."""
     shape, process_count, full = tensor.shape, tensor.comm.size, whole(tensor.shape)
-    merits = [*shape[:-1], shape[-1] / 4]
-    mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], merits[m]))
+    lengths = [*shape[:-1], shape[-1] / LAST_MODE_PENALTY]
+    mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], lengths[m]))
     cuts = even_cuts(shape[mode], process_count)
     regions = [[(*full[:mode], cut, *full[mode + 1 :])] if cut.start < cut.stop else [] for cut in cuts]
     return Distribution(regions, shape, tensor.chunks if tensor.distribution is None else None)

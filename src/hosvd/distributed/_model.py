@@ -13,12 +13,23 @@ from hosvd._runtime.typing import Array
 
 
 class Traffic(NamedTuple):
-    """Messages between nodes, and between heads and the central unit, wherever those are hosted.
+    """A count of messages between nodes, and between cluster heads and the central unit.
 
-    Attributes:
-        rounds: Rounds of messages, one after another. Over clusters, which work side by side, the most.
-        messages: Messages from one node to another.
-        bytes: The numbers in them, in bytes.
+    A message is counted whether or not its two ends run in the same process.
+
+    Attributes
+    ----------
+    rounds : int
+        The rounds of messages, which follow one another. Clusters work in parallel, so for several clusters
+        this is the largest of their counts.
+    messages : int
+        The messages, each from one sender to one receiver.
+    bytes : int
+        The size of the numbers in those messages.
+
+    See Also
+    --------
+    Report.traffic : These counts for each stage of a fit.
     """
 
     rounds: int
@@ -28,17 +39,26 @@ class Traffic(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ClusterReport:
-    """How one cluster fared.
+    """The outcome of one cluster's fit to its slab, as found in `Report.clusters`.
 
-    Attributes:
-        slices: Its slab's indices along the mode that was cut.
-        grid: Its number of blocks along each other mode.
-        nmse: After each of its sweeps, its squared error over its slab's squared norm.
-        converged: Whether its head stopped it before `max_iter`.
-        weight: Its share in the averages of the shared factors, as a mean over components.
-        repair: None, or why its own factors were set aside: "stalled" if it fitted its slab worse than the
-            other clusters' factors do, "unidentified" if it fitted as well but with other components.
-        traffic: Its messages, by stage.
+    Attributes
+    ----------
+    slices : range
+        The slab's indices along the mode that was cut.
+    grid : tuple of d - 1 ints
+        The number of blocks along each other mode.
+    nmse : ndarray of shape (sweeps,)
+        The normalised mean squared error after each sweep: the squared error over the slab's squared norm.
+    converged : bool
+        Whether the cluster met its tolerance within `max_iter` sweeps.
+    weight : float
+        The cluster's weight in the averages of the shared factors, as a mean over the components. The
+        weights of all clusters add up to 1.
+    repair : {None, "stalled", "unidentified"}
+        Why the cluster's own factors were replaced, if they were. "stalled": it fitted its slab worse than
+        the averaged factors do. "unidentified": it fitted as well, but with other components.
+    traffic : dict of str to Traffic
+        The cluster's messages in each stage.
     """
 
     slices: range
@@ -64,12 +84,25 @@ class ClusterReport:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """What the network did.
+    """The errors, repairs and messages of a `DistributedCPD` fit, as found in `DistributedCP.report`.
 
-    Attributes:
-        mode: The mode that was cut into slabs.
-        rounds: For each mode, the rounds that one average takes; the most, where clusters differ.
-        clusters: One report for each.
+    Attributes
+    ----------
+    mode : int
+        The mode that was cut into slabs.
+    rounds : tuple of d ints
+        For each mode, the rounds of messages that one average takes; the largest, where clusters differ.
+    clusters : tuple of ClusterReport
+        One for each cluster, in the order of their slabs.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> report = hosvd.DistributedCPD(1, clusters=2, overlap=2, grid=(2, 2)).fit(np.ones((4, 4, 10))).report
+    >>> [cluster.slices for cluster in report.clusters]
+    [range(0, 6), range(4, 10)]
+    >>> report.traffic["consensus"].messages < report.messages
+    True
     """
 
     mode: int
@@ -87,12 +120,12 @@ class Report:
 
     @property
     def messages(self) -> int:
-        """The messages of all stages."""
+        """The number of messages in all stages."""
         return sum(traffic.messages for traffic in self.traffic.values())
 
     @property
     def bytes(self) -> int:
-        """The bytes in them."""
+        """The number of bytes in the messages of all stages."""
         return sum(traffic.bytes for traffic in self.traffic.values())
 
     def __repr__(self) -> str:
@@ -105,10 +138,17 @@ class Report:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DistributedCP(CP):
-    """A `CP` model with the report of its fit, which is saved with it.
+    """A `CP` model with the report of its distributed fit, which is saved with it.
 
-    Attributes:
-        report: The clusters' errors, weights and repairs, and the messages that they exchanged.
+    Attributes
+    ----------
+    report : Report
+        The clusters' errors, weights and repairs, and the messages that they exchanged.
+
+    See Also
+    --------
+    hosvd.DistributedCPD : The solver that returns it.
+    hosvd.CP : The other attributes.
     """
 
     report: Report

@@ -1,7 +1,12 @@
-"""What nodes compute from their own blocks.
+"""The ALS arithmetic that each node does on its own block, with no communication.
 
-The nodes of a cluster that one rank hosts are handled together: each mode's factors, and their terms Gamma
-over Psi, are stacks in double precision with a first axis of nodes, padded with zero rows.
+A node's normal equations for a factor A are A Γ = Ψ, in the paper's notation: Γ is the Hadamard product of
+the other factors' Gram matrices, and Ψ is the MTTKRP of the block. Its *terms* are Γ with Ψ stacked below, so
+that one message carries both.
+
+The nodes of a cluster that run in one process are handled together. A mode's factors have the shape (nodes,
+rows, rank), and its terms (nodes, rank + rows, rank). Both are in double precision, and padded with zero rows
+to the size of the largest block.
 """
 
 import functools
@@ -20,29 +25,40 @@ from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
-SMALL_BLOCK = 1 << 14  # entries up to which threads take a node each, instead of sharing one
+# Blocks of up to this many entries are copied into one stack, and each thread takes whole nodes, which saves
+# a Python call for each node. Larger blocks gain more from a dimension tree. A round number, never tuned.
+SMALL_BLOCK = 1 << 14
 
 
 class NodeBlocks(Protocol):
+    """The blocks of several nodes."""
+
     @property
     def squared_norms(self) -> Array:
         """Each block's squared norm."""
 
     def terms(self, factors: list[Array], mode: int) -> Array:
-        """Each node's Gamma, with its Psi beneath."""
+        """Each node's terms of the normal equations for this mode."""
 
     def solve(self, terms: Array) -> Array:
-        """Each node's A with A Gamma = Psi."""
+        """Each node's solution A of A Γ = Ψ."""
 
     def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
-        """Each node's squared distance. `after_sweep` says that only the last mode changed since its terms."""
+        """The squared distance from each node's block to its model.
+
+        `after_sweep` promises that the latest call of `terms` was for the last mode, and that only that
+        mode's factor has changed since, so those terms may be reused.
+        """
 
 
 def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> NodeBlocks:
+    """The implementation that suits blocks of up to the shape `padded`. The data is multiplied by `scale`."""
     return (SmallBlocks if math.prod(padded) <= SMALL_BLOCK else LargeBlocks)(arrays, padded, scale)
 
 
 class SmallBlocks:
+    """Copies the blocks into one array, so that a single call of a kernel serves all nodes."""
+
     def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
         stack = np.zeros((len(arrays), *padded), np.result_type(arrays[0], float))
         for node, array in enumerate(arrays):
@@ -62,7 +78,7 @@ class SmallBlocks:
 
 
 class LargeBlocks:
-    """Each block stays as and where it is, and keeps a dimension tree."""
+    """Leaves each block in place as a `DenseOperand`, whose dimension tree shares work between modes."""
 
     def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
         self.operands = [DenseOperand(array, scale) for array in arrays]
@@ -113,10 +129,12 @@ class LargeBlocks:
         distances = np.empty(len(self.operands))
         for node, operand in enumerate(self.operands):
             own, grams = self._of_node(factors, node)
-            if after_sweep:  # |X|^2 - 2 <X, model> + |model|^2, unless half of the digits cancel
+            # |X|² - 2 <X, model> + |model|² needs no pass over the block. It is used unless half of its
+            # digits cancel.
+            if after_sweep:
                 products = (self._last_terms[node, :rank] * grams[-1]).real
-                overlap = np.vdot(factors[-1][node], self._last_terms[node, rank:]).real
-                distances[node] = operand.squared_norm - 2 * overlap + products.sum()
+                inner = np.vdot(factors[-1][node], self._last_terms[node, rank:]).real
+                distances[node] = operand.squared_norm - 2 * inner + products.sum()
                 if distances[node] > operand.epsilon**0.5 * (operand.squared_norm + np.abs(products).sum()):
                     continue
             distances[node] = operand.cp_distance(np.ones(rank, self.dtype), own)

@@ -1,4 +1,4 @@
-"""The nodes that one process hosts, and the tensor as the central unit sees it through their heads."""
+"""The state that each process keeps during a distributed CP fit, and the central unit's calls to it."""
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,14 @@ from hosvd.distributed._sharding.tensor import InputTensor
 
 
 class LocalNodes(Shard):
-    """Its tiles are the owned parts of its nodes' blocks. Lists that it returns hold (cluster, result)."""
+    """The nodes that this process runs, grouped into `clusters` by the cluster's index.
+
+    It is also a `Shard`, so that the central unit can compute sums over the whole tensor. Slabs overlap, so
+    each node adds to that shard only the slices that its cluster owns.
+
+    The central unit calls the methods through `WorkerPool.map_reduce`, which concatenates the lists that they
+    return.
+    """
 
     in_memory = True
 
@@ -32,16 +39,14 @@ class LocalNodes(Shard):
         on_sweep: Callable[[int, float], object] | None,
     ) -> None:
         comm, shape = tensor.comm, tensor.shape
-        blocks, owned = (
-            node_distribution(slabs, shape, comm.size),
-            node_distribution(slabs, shape, comm.size, owned=True),
-        )
+        blocks = node_distribution(slabs, shape, comm.size)
+        owned = node_distribution(slabs, shape, comm.size, owned=True)
         arrays = tensor.arrays(blocks)
         parts = zip(arrays, blocks.regions[comm.process], owned.regions[comm.process], strict=True)
         super().__init__(comm, owned, [Tile(*part, tensor.dtype) for part in parts], tensor.dtype)
-        if (
-            len(slabs) > 1 and comm.size > 1
-        ):  # an operand checks only the owned slices, and these may be other copies
+        # The operand checks only the owned slices for NaN and infinity. The other slices of a slab may have
+        # come from this process's own copy of the tensor, so they are checked here.
+        if len(slabs) > 1 and comm.size > 1:
             Survey.norm(Survey("x")(zip(blocks.regions[comm.process], arrays, strict=True)))
         self.on_sweep = on_sweep
         self.clusters = {}
@@ -61,7 +66,10 @@ class LocalNodes(Shard):
     def run(
         self, task: Callable[..., Task[Any]], chosen: Collection[int] | None, *arguments: Any
     ) -> list[tuple[int, Any]]:
-        """A task of `Cluster`, in those chosen or in all. Only their heads answer."""
+        """Run a method of `Cluster` in the `chosen` clusters, or in all if that is None.
+
+        Return (cluster index, result) for each of them whose head is in this process.
+        """
         clusters = {index: c for index, c in self.clusters.items() if chosen is None or index in chosen}
         with np.errstate(
             over="ignore", invalid="ignore"
@@ -71,6 +79,7 @@ class LocalNodes(Shard):
         return [(index, result) for index, result in pairs if clusters[index].network.has_head]
 
     def call_back(self, iteration: int, error: float) -> list[bool]:
+        """Call this process's callback, and return whether it asked to stop."""
         answer = self.on_sweep and self.on_sweep(iteration, error)
         return [isinstance(answer, bool | np.bool_) and bool(answer)]
 
@@ -84,5 +93,5 @@ def ask_heads(
     *arguments: Any,
     of: Collection[int] | None = None,
 ) -> dict[int, Any]:
-    """The answers of the heads of some clusters, or of all, in their order."""
+    """Run a method of `Cluster` in the clusters `of`, or in all. Return their heads' results by cluster index."""
     return dict(sorted(pool.map_reduce(LocalNodes.run, task, of, *arguments), key=lambda pair: pair[0]))

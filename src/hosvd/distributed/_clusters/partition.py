@@ -16,18 +16,31 @@ from hosvd.distributed._sharding.distribution import Distribution
 
 Grids: TypeAlias = Shape | tuple[Shape, ...]
 
-# A default grid keeps this many entries of a slice on each node for each component, since every node
-# trades a number for each slice and component. Beyond that, or so many nodes, clusters are added.
+# These shape the default partition. All are round numbers, never tuned.
+
+# For each slice, a node computes on its entries of the slice, and sends one number for each component. So that
+# computing outweighs sending, it keeps at least this many entries of a slice for each component.
 ENTRIES_PER_COMPONENT = 256
+# The most nodes in a cluster. Larger clusters send more messages in consensus; more clusters load the central unit.
 DEFAULT_NODES = 16
+# The fewest slices in a slab for each component. A thinner slab may not determine the components.
+SLICES_PER_COMPONENT = 2
+# The overlap is at most a slab's length over this. It helps to match components, but is fitted twice.
+OVERLAP_DIVISOR = 4
+# With this many clusters for each process, whole clusters balance the load, and are not cut into nodes.
+CLUSTERS_PER_PROCESS = 4
 
 
 @dataclass(frozen=True)
 class Slab:
-    """A cluster's part of the tensor. Of the slices that slabs share, each is `owned` by one of them."""
+    """A cluster's part of the tensor: a range of slices along `mode`, cut along the other modes into blocks.
+
+    Neighbouring slabs overlap. Each slice lies in the `owned` range of exactly one slab, which is the one
+    that counts it in sums over the whole tensor.
+    """
 
     mode: int
-    cuts: tuple[Sequence[slice], ...]  # for each mode; that of the slabs has one
+    cuts: tuple[Sequence[slice], ...]  # each mode's index ranges; the slab mode has just one
     owned: slice
     processes: Sequence[int]  # the process that runs each node
 
@@ -40,7 +53,7 @@ class Slab:
         return tuple(len(cuts) for mode, cuts in enumerate(self.cuts) if mode != self.mode)
 
     def regions(self, *, owned: bool = False) -> list[Region]:
-        """Each node's block."""
+        """Each node's block, in C order of the grid. With `owned`, only the block's owned slices."""
         rows = [self.owned if owned else self.rows]
         return list(itertools.product(*self.cuts[: self.mode], rows, *self.cuts[self.mode + 1 :]))
 
@@ -48,6 +61,7 @@ class Slab:
 def node_distribution(
     slabs: Sequence[Slab], shape: Shape, process_count: int, *, owned: bool = False
 ) -> Distribution:
+    """The distribution in which each process holds its nodes' blocks or, with `owned`, their owned slices."""
     regions: list[list[Region]] = [[] for _ in range(process_count)]
     for slab in slabs:
         for process, region in zip(slab.processes, slab.regions(owned=owned), strict=True):
@@ -56,6 +70,7 @@ def node_distribution(
 
 
 def freeze_grid(grid: Any, clusters: int | None) -> Grids:
+    """Validate the option `grid`, and return it as a tuple, or as a tuple of one grid for each cluster."""
     grid = grid.tolist() if isinstance(grid, np.ndarray) else grid
     if not (isinstance(grid, list | tuple) and grid and isinstance(grid[0], list | tuple | np.ndarray)):
         return check_grid(grid)
@@ -73,7 +88,7 @@ def partition(
     overlap: int | None,
     grid: Any,
 ) -> list[Slab]:
-    """The slabs for a model of this `rank` on so many `process_count`. Options that are None are chosen."""
+    """Cut a tensor into slabs and blocks, and assign the blocks to processes. Options that are None get defaults."""
     length, others = shape[mode], shape[:mode] + shape[mode + 1 :]
     if grid and isinstance(grid[0], tuple):
         clusters, grids = len(grid), list(grid)
@@ -82,7 +97,9 @@ def partition(
         grids = [grid or _default_grid(others, clusters, process_count)] * min(clusters, length)
     if overlap is None or clusters == 1:
         overlap = (
-            max(0, min(rank, max(1, length // (4 * clusters)), length - clusters)) if clusters > 1 else 0
+            max(0, min(rank, max(1, length // (OVERLAP_DIVISOR * clusters)), length - clusters))
+            if clusters > 1
+            else 0
         )
     if length - overlap < clusters:
         raise ValueError(
@@ -91,6 +108,7 @@ def partition(
         )
     starts = [cut.start for cut in even_cuts(length - overlap, clusters)]
     stops = [start + overlap for start in starts[1:]] + [length]
+    # Neighbouring slabs each own half of the slices that they share.
     borders = [0, *(start + overlap // 2 for start in starts[1:]), length]
     all_cuts = []
     for counts, start, stop in zip(grids, starts, stops, strict=True):
@@ -109,7 +127,10 @@ def partition(
 
 
 def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
-    """Slabs whose blocks are the pieces that the process_count hold, so that none moves, if those form grids."""
+    """Slabs whose blocks are the pieces that the processes already hold, so that no data moves.
+
+    Return None unless those pieces form slabs along `mode`, each of which is cut into a regular grid.
+    """
     by_slab = defaultdict(list)
     for process, regions in enumerate(distribution.regions):
         for region in regions:
@@ -142,7 +163,11 @@ def _check_fits(grid: Shape, sizes: Shape, mode: int) -> None:
 
 
 def _default_clusters(length: int, others: Shape, rank: int, process_count: int, grid: Shape | None) -> int:
-    most = max(1, length // (2 * rank))
+    """The fewest clusters that divide the processes evenly and stay within the limits on a cluster's size.
+
+    With a given `grid`, as many clusters as there are processes for.
+    """
+    most = max(1, length // (SLICES_PER_COMPONENT * rank))
     if grid:
         return min(most, max(1, process_count // math.prod(grid)))
     choices = [count for count in range(1, min(most, process_count) + 1) if process_count % count == 0]
@@ -151,10 +176,10 @@ def _default_clusters(length: int, others: Shape, rank: int, process_count: int,
 
 
 def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
-    """As few nodes as share out evenly among the process_count, in blocks as near to cubes as their number allows."""
+    """The fewest nodes that give every process equally many, arranged so that the blocks are near to cubes."""
     nodes = (
         1
-        if clusters >= 4 * process_count
+        if clusters >= CLUSTERS_PER_PROCESS * process_count
         else min(process_count // math.gcd(process_count, clusters), MOST_NODES)
     )
     primes: list[int] = []
@@ -169,7 +194,10 @@ def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
 
 
 def _assign_processes(entries: Sequence[int], process_count: int) -> list[int]:
-    """Runs of nodes with about equal entries. Two process_count then share at most one cluster."""
+    """The process of each node, given its block's `entries`: consecutive nodes, in about equal total sizes.
+
+    Two processes then share at most one cluster, as `Communicator.interleave` requires.
+    """
     if len(entries) <= process_count:
         return list(range(len(entries)))
     middles = np.cumsum(entries) - np.array(entries) / 2

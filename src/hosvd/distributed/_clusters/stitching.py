@@ -1,6 +1,11 @@
-"""Joining the clusters' models, each of which has its own order, scales and phases.
+"""Joining the clusters' models, each of which has its own order, scales and phases of components.
 
-An atom is the outer product of a component's columns in the shared modes: all but that of the slabs.
+A component's *atom* is the outer product of its columns in the shared modes, that is, in all modes but the
+one cut into slabs. Every slice of a CP model is a linear combination of its atoms, so all clusters estimate
+the same atoms. A set of atoms is stored as its factor matrices, one for each shared mode.
+
+`average` chooses a reference set of atoms, aligns every cluster with it, and averages their shared factors.
+`merge` joins their rows of the remaining factor.
 """
 
 from collections.abc import Sequence
@@ -14,17 +19,30 @@ from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
 from hosvd.distributed._consensus.network import rows_within
 
-MOST_ATOMS = 600  # among which the reference is chosen
+# These are round numbers, never tuned. Where a comment names a gain, that was measured by removing the
+# heuristic, on the paper's experiment at 20 dB and on variants with silent sources or thin slabs.
+
+# The most atoms among which the reference is chosen. More would sample more clusters, at a quadratic cost.
+MOST_ATOMS = 600
+# The most passes of swaps that improve a reference. With none, silent sources are lost from random starts;
+# passes after the first gain little.
 MOST_PASSES = 4
-TRIES = 4  # sets of atoms to improve, where the clusters began apart
-OVERLAP_SAY = 0.1  # the share of a match's score that rests on the slices that two slabs share
-LEAST_SINE = 1e-2  # a slab shorter than the rank has dependent columns, yet may identify them
-SEVERITIES = (1, 1e2, 1e4, 1e8)  # how much disagreement counts; the sample picks one
-ROUNDING = 1e-14
+# The number of clusters' models from which the swaps start, if the clusters had no common start. With one
+# instead of four, the mean error was nearly three times as large where every source is silent in half the slices.
+TRIES = 4
+# The weight of the shared slices in matching components. It is small so that it only settles near ties,
+# since a source may be silent there.
+OVERLAP_WEIGHT = 0.1
+# Sines between nearly dependent vectors are raised to this, so that rounding errors are not divided by 0.
+LEAST_SINE = 1e-2
+# Candidates for how much a cluster's disagreement with the reference lowers its weight. With only 1, or only
+# 1e4, the stitched model's error was up to 47% or 16% larger.
+GAP_PENALTIES = (1, 1e2, 1e4, 1e8)
+ROUNDING = 1e-14  # relative differences below this are taken for rounding errors
 
 
 class Estimate(NamedTuple):
-    """A cluster's model: `shared` factors with columns of length 1, and its `own` for the slab's `rows`."""
+    """A cluster's model: `shared` factors with unit columns, and its `own` factor for the slices `rows`."""
 
     shared: list[Array]
     own: Array
@@ -33,6 +51,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, factors: Sequence[Array], mode: int, rows: slice, error: float) -> "Estimate":
+        """Normalise a cluster's factors. A model that is not finite becomes zero, with a relative error of 1."""
         if not (np.isfinite(error) and all(np.isfinite(factor).all() for factor in factors)):
             factors, error = [np.zeros_like(factor) for factor in factors], 1.0
         lengths, shared = with_unit_columns([*factors[:mode], *factors[mode + 1 :]], factors[0].dtype)
@@ -40,10 +59,10 @@ class Estimate(NamedTuple):
 
 
 class Average(NamedTuple):
-    """The `shared` factors of all, and the clusters' estimates in their order and phases.
+    """The averaged `shared` factors, and the clusters' `estimates` aligned with them.
 
-    `weights` and `gaps`, the squared sines between a cluster's atoms and the average's, have a row for each
-    cluster and a column for each component.
+    `weights` and `gaps` have the shape (clusters, rank). A gap is the squared sine of the angle between a
+    cluster's atom and the averaged one.
     """
 
     shared: list[Array]
@@ -53,7 +72,11 @@ class Average(NamedTuple):
 
 
 class ModelSample:
-    """The models of some clusters, spread along the mode. They stand in for the data in judging atoms."""
+    """The models of some clusters, which stand in for the data when a set of atoms is scored.
+
+    The clusters are split into consecutive runs, and the one with the least error in each run is taken. Only
+    the triangle of the QR factorisation of its own factor is needed, since that preserves norms.
+    """
 
     def __init__(self, estimates: Sequence[Estimate]) -> None:
         count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
@@ -63,12 +86,12 @@ class ModelSample:
         self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in chosen))
 
     def overlaps(self, atoms: list[Array]) -> Array:
-        """Each atom's inner products with the models' slices, in an orthonormal basis of those."""
+        """The inner products of each atom with the models' slices, as compressed by the QR factorisations."""
         products: Array = congruences(atoms, self.atoms) @ self._triangles
         return products
 
     def captured(self, atoms: list[Array]) -> float:
-        """The squared norm of the models within the span of these atoms."""
+        """The squared norm of the models' slices after projection on the span of these atoms."""
         overlaps = self.overlaps(atoms)
         return float(np.vdot(overlaps, _inverse(congruences(atoms, atoms)) @ overlaps).real)
 
@@ -82,10 +105,14 @@ def _inverse(cosines: Array) -> Array:
 
 
 def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> Average:
-    """The weighted average of the shared factors. Those of a common `start` may serve as the reference."""
+    """Align the clusters' models, and take a weighted average of their shared factors.
+
+    `start` holds the shared factors from which all clusters began, if any; its atoms may enter the reference.
+    Of the averages for the `GAP_PENALTIES`, the one that captures most of the clusters' models is returned.
+    """
     sample = ModelSample(estimates)
-    pool = _joined([sample.atoms, start]) if start else sample.atoms
-    reference = choose_reference(sample, pool, estimates[0].own.shape[1], 1 if start else TRIES)
+    candidates = _joined([sample.atoms, start]) if start else sample.atoms
+    reference = choose_reference(sample, candidates, estimates[0].own.shape[1], 1 if start else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
@@ -93,22 +120,22 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
     noises = np.array([[estimate.error**2] for estimate in aligned])
     stacks = [np.array(factors) for factors in zip(*(estimate.shared for estimate in aligned), strict=True)]
 
-    def weighted(severity: float) -> tuple[list[Array], Array]:
-        # An atom's variance is its slab's NMSE over its strength there. A cluster that fits well can still
-        # hold a wrong atom, so its gap to the reference is added.
-        weights = strengths / (noises + strengths * (severity * gaps + ROUNDING) + 1e-300) + 1e-300
+    def weighted(penalty: float) -> tuple[list[Array], Array]:
+        # Inverse-variance weights. An atom's variance is taken as the slab's NMSE over the atom's strength.
+        # A cluster that fits well can still hold a wrong atom, so its gap to the reference is added to that.
+        weights = strengths / (noises + strengths * (penalty * gaps + ROUNDING) + 1e-300) + 1e-300
         weights /= weights.sum(0)
         means = [np.einsum("qir,qr->ir", stack, weights) for stack in stacks]
         return with_unit_columns(means, means[0].dtype).factors, weights
 
-    trials = [weighted(severity) for severity in SEVERITIES]
+    trials = [weighted(penalty) for penalty in GAP_PENALTIES]
     scores = np.array([sample.captured(shared) for shared, _ in trials])
     shared, weights = trials[int(np.argmax(scores >= scores.max() * (1 - ROUNDING)))]
     return Average(shared, aligned, weights, _gaps(aligned, shared))
 
 
 def _strengths(estimate: Estimate) -> Array:
-    """Each component's share of the model's squared norm, as far as the slab tells it apart from the others."""
+    """Each component's fraction of the model's squared norm, reduced if the slab hardly tells it from the others."""
     gram = estimate.own.T.conj() @ estimate.own
     squared_norm = (gram * congruences(estimate.shared, estimate.shared)).real.sum()
     (columns,) = with_unit_columns([estimate.own], gram.dtype).factors
@@ -124,12 +151,14 @@ def _gaps(estimates: Sequence[Estimate], shared: list[Array]) -> Array:
     return gaps
 
 
-def choose_reference(sample: ModelSample, pool: list[Array], rank: int, tries: int) -> list[Array]:
-    """The atoms of the `pool` that capture the most: its best few sets of `rank`, improved one atom at a time.
+def choose_reference(sample: ModelSample, candidates: list[Array], rank: int, tries: int) -> list[Array]:
+    """Choose `rank` of the `candidates` whose span captures as much of the sampled models as possible.
 
-    No single cluster need have them all: each may have stalled, or lack a source that is silent in its slab.
+    No single cluster need have all the right atoms: it may have stalled, or a source may be silent in its
+    slab. So this is a local search, which starts from each of the best `tries` clusters' atoms and swaps one
+    atom at a time.
     """
-    cosines, overlaps = congruences(pool, pool), sample.overlaps(pool)
+    cosines, overlaps = congruences(candidates, candidates), sample.overlaps(candidates)
 
     def captured(atoms: list[int]) -> float:
         return float(np.vdot(overlaps[atoms], _inverse(cosines[np.ix_(atoms, atoms)]) @ overlaps[atoms]).real)
@@ -140,7 +169,7 @@ def choose_reference(sample: ModelSample, pool: list[Array], rank: int, tries: i
             before = best
             for place in range(rank):
                 others = chosen[:place] + chosen[place + 1 :]
-                # What each atom would add is its part outside the span of the others.
+                # A candidate adds only what its part orthogonal to the other chosen atoms captures.
                 inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
                 outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
                 gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
@@ -153,17 +182,21 @@ def choose_reference(sample: ModelSample, pool: list[Array], rank: int, tries: i
 
     sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
     chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
-    return [factor[:, chosen] for factor in pool]
+    return [factor[:, chosen] for factor in candidates]
 
 
 def align(estimate: Estimate, reference: list[Array], previous: Estimate | None) -> Estimate:
-    """The same model, with its components in the reference's order and its shared columns in their phases."""
+    """The same model, with its components permuted and their phases turned to match the `reference`.
+
+    Components are matched by a linear assignment on the congruences of their atoms. The slices shared with
+    the `previous` cluster, which is already aligned, help to settle ties.
+    """
     scores = np.abs(congruences(reference, estimate.shared))
     if previous is not None and previous.rows.stop > estimate.rows.start:
         common = slice(estimate.rows.start, previous.rows.stop)
         rows = [each.own[rows_within(common, each.rows)] for each in (previous, estimate)]
         left, right = with_unit_columns(rows, rows[0].dtype).factors
-        scores *= 1 - OVERLAP_SAY + OVERLAP_SAY * np.abs(left.T.conj() @ right)
+        scores *= 1 - OVERLAP_WEIGHT + OVERLAP_WEIGHT * np.abs(left.T.conj() @ right)
     order = linear_sum_assignment(scores, maximize=True)[1]
     shared, own = [], estimate.own[:, order]
     for factor, target in zip(estimate.shared, reference, strict=True):

@@ -1,4 +1,7 @@
-"""The communicator for MPI, on which an error in one process cannot leave the others waiting."""
+"""The communicator for MPI, on which an error in one process cannot leave the others waiting.
+
+A process that fails sends a FAILURE message to all others, and every wait also looks for such a message.
+"""
 
 import os
 import pickle
@@ -14,17 +17,20 @@ from mpi4py.util import pkl5
 
 from hosvd.distributed._comm.communicator import Communicator
 
-DATA, FAILURE = 0, 1
-POLL_SECONDS = 0.02  # seconds for which a process polls before it begins to sleep
+DATA, FAILURE = 0, 1  # message tags
+
+# A waiting process polls for POLL_SECONDS, which gives the lowest latency, and from then on sleeps between
+# polls, which frees its core for the process that it waits for. Round numbers, never tuned.
+POLL_SECONDS = 0.02
 SLEEP_SECONDS = 2e-4
 
 
 class _PeerFailed(BaseException):
-    """Another process has failed."""
+    """Another process has failed. Not an `Exception`, so that no ordinary handler catches it on its way out."""
 
 
 class _Interrupts:
-    """Holds Ctrl-C back while messages are handled: one that is half sent or half received hangs both ends."""
+    """Defers Ctrl-C while `held` is set. A message that is half sent or half received would hang both ends."""
 
     def __init__(self) -> None:
         self.handler: Any = signal.getsignal(signal.SIGINT)
@@ -47,18 +53,19 @@ class _Interrupts:
             self.deliver()
 
     def deliver(self) -> None:
+        """Run the original handler if a Ctrl-C is pending."""
         if self.pending:
-            held, self.held, self.pending = (
-                self.held,
-                True,
-                False,
-            )  # if it raises, the job is wound up in peace
+            # If the handler raises, `held` stays set, so a second Ctrl-C cannot disturb the shutdown.
+            held, self.held, self.pending = self.held, True, False
             self.handler(signal.SIGINT, None)
             self.held = held
 
 
 class MpiCommunicator(Communicator):
-    """Messages are pickles with their arrays out of band, which keeps memory order and has no size limit."""
+    """Sends pickles whose arrays travel as separate buffers, which keeps their memory order and has no size limit.
+
+    Messages sent and received are counted, so that `close` knows how many are still in flight.
+    """
 
     def __init__(self, mpi_comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
         self.mpi_comm, self.interrupts = pkl5.Intracomm(mpi_comm), interrupts
@@ -89,7 +96,7 @@ class MpiCommunicator(Communicator):
                 return received
             if self.mpi_comm.Iprobe(MPI.ANY_SOURCE, FAILURE):
                 raise _PeerFailed
-            # A large message may move only while its sender polls.
+            # MPI may advance a large message only while its sender polls, so a sender never sleeps.
             _pause(sleep=time.monotonic() - started > POLL_SECONDS and not outgoing)
 
     def announce_failure(self) -> None:
@@ -98,7 +105,7 @@ class MpiCommunicator(Communicator):
                 self._send(None, process, FAILURE)
 
     def close(self, error: BaseException | None) -> list[bytes | None]:
-        """Take in every message that is under way, so that MPI can shut down. Returns each process's error."""
+        """Receive every message still in flight, so that MPI can shut down. Return each process's pickled error."""
         packed = None if error is None else _packed(error)
         reports = MPI.Intracomm.alltoall(self.mpi_comm, [(packed, count) for count in self.sent])
         for _ in range(sum(count for _, count in reports) - self.received):
@@ -109,7 +116,7 @@ class MpiCommunicator(Communicator):
 
 
 def _pause(sleep: bool) -> None:
-    """Let a process that shares this core go on."""
+    """Yield the core, in case another process shares it."""
     if sleep or not hasattr(os, "sched_yield"):
         time.sleep(SLEEP_SECONDS if sleep else 0)
     else:
@@ -117,7 +124,7 @@ def _pause(sleep: bool) -> None:
 
 
 def _packed(error: BaseException) -> bytes:
-    """The error as a pickle that opens, if need be as the nearest of its base classes."""
+    """Pickle an error. One that does not survive pickling is replaced by a built-in base class of it."""
     try:
         pickle.loads(packed := pickle.dumps(error))
     except Exception:
@@ -129,7 +136,7 @@ def _packed(error: BaseException) -> bytes:
 
 @contextmanager
 def mpi_communicator(mpi_comm: MPI.Intracomm) -> Iterator[Communicator]:
-    """A private copy of `mpi_comm`. If the block raises on any process, it raises on all."""
+    """A communicator on a duplicate of `mpi_comm`. If the `with` block raises on any process, it raises on all."""
     with _Interrupts() as interrupts:
         comm = MpiCommunicator(mpi_comm.Dup(), interrupts)
         try:

@@ -10,16 +10,20 @@ Arguments = ParamSpec("Arguments")
 
 
 class WorkerPool(Generic[State]):
-    """Process 0 runs a solver, and the others compute their shares of what it calls for.
+    """The root runs a solver, and all processes evaluate the functions that it asks for on their own `state`.
 
-    Since one process takes every decision, rounding cannot send two of them different ways.
+    Only the root takes decisions, so differences in rounding cannot send two processes down different
+    branches.
     """
 
     def __init__(self, comm: Communicator, state: State) -> None:
         self.comm, self.state = comm, state
 
     def run_on_root(self, solve: Callable[[], Result]) -> Result:
-        """On every process, what `solve` returns on process 0."""
+        """Run `solve` on the root, and return its result on every process.
+
+        Meanwhile the other processes wait here and serve the root's calls of `map_reduce`.
+        """
         if self.comm.process == 0:
             result: Result = solve()
             self.comm.broadcast((None, result))
@@ -37,7 +41,10 @@ class WorkerPool(Generic[State]):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        """The sum, over processes, of the new array or list that `function` gives for each one's state."""
+        """From the root, call `function(state, ...)` on every process and return the sum of the results.
+
+        `function` is pickled, and must return a new array or list; see `Communicator.reduce`.
+        """
         self.comm.broadcast((function, (args, kwargs)))
         result: Result = self.comm.reduce(function(self.state, *args, **kwargs))
         return result

@@ -26,7 +26,10 @@ class Placement(NamedTuple):
 
 @contextmanager
 def checking_options(solver: Solver, mpi_comm: Any) -> Iterator[None]:
-    """Among several processes a refusal waits for the fit, since one that left now would leave the others waiting."""
+    """Wraps a solver's checks of its options. With several processes, their error is kept for `session` to raise.
+
+    A process that raised in the constructor would never call `fit`, and the others would wait there forever.
+    """
     mpi = sys.modules.get("mpi4py.MPI")  # importing it would start MPI
     if mpi_comm is not None and not (mpi and isinstance(mpi_comm, mpi.Intracomm) and mpi_comm):
         raise TypeError(
@@ -53,7 +56,7 @@ def _own_placement() -> Placement:
 
 
 def _plain_options(solver: Solver) -> dict[str, Any]:
-    """The options, with arrays left out, since only process 0's are used."""
+    """The options that all processes must agree on. Arrays are left out, since only the root's are used."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -65,6 +68,7 @@ def _plain_options(solver: Solver) -> dict[str, Any]:
 
 
 def open_communicator(mpi_comm: Any) -> AbstractContextManager[Communicator]:
+    """A context with the communicator for an mpi4py one, or for this process alone if that is None."""
     if mpi_comm is None:
         return nullcontext(Communicator())
     from hosvd.distributed._comm.mpi import mpi_communicator
@@ -74,6 +78,7 @@ def open_communicator(mpi_comm: Any) -> AbstractContextManager[Communicator]:
 
 @contextmanager
 def session(solver: Solver, mpi_comm: Any) -> Iterator[Communicator]:
+    """The context of one fit: it checks that the processes made the same call, and sets their threads."""
     with open_communicator(mpi_comm) as comm:
         if "_refusal" in vars(solver):
             raise vars(solver)["_refusal"]

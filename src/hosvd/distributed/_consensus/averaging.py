@@ -1,4 +1,4 @@
-"""Average consensus: every node learns the mean of all nodes' values, by rounds with its neighbours."""
+"""Average consensus: every node learns the mean of all nodes' values, by messages to its neighbours only."""
 
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -19,21 +19,35 @@ Method: TypeAlias = Literal["finite-time", "metropolis", "best-constant", "all-r
 
 ITERATIONS = ("metropolis", "best-constant")
 METHODS = ("finite-time", *ITERATIONS, "all-reduce")
-EXACT = 1e-11  # what rounding may leave of the differences between nodes
+
+# The limits below are round numbers, never tuned.
+
+# An average that leaves at most this fraction of the nodes' deviation counts as exact. A lower value would
+# give up finite-time consensus on more graphs, for an iteration that takes more rounds.
+EXACT = 1e-11
+# Eigenvalues closer than this, relative to the largest, share one round. Too low wastes rounds on rounding
+# errors; too high makes the average inexact, which is then detected.
 SAME_EIGENVALUE = 1e-10
-MOST_ROUNDS = 100_000
-LONGEST_CYCLE = 128  # of Chebyshev steps, which magnify rounding by about the square of their number
+MOST_ROUNDS = 100_000  # an average that needs more is refused
+# A cycle of m Chebyshev steps magnifies rounding errors about m² times, but short cycles converge more slowly.
+LONGEST_CYCLE = 128
+# Each cycle ends with a tail, TAIL_DIVISOR times shorter, that damps those errors. They lie at the larger
+# eigenvalues, so it covers only the range from the largest down to 1 / TAIL_CONDITION of it.
+TAIL_DIVISOR, TAIL_CONDITION = 6, 50
 
 
 class Round(NamedTuple):
-    """x <- x - step * (matrix @ x). An entry off the diagonal is one message, from its column to its row."""
+    """One round of messages, x <- x - step * (matrix @ x), where x has a row for each node.
+
+    The sparse `matrix` has an entry (i, j) off its diagonal for each message from node j to node i.
+    """
 
     matrix: Any
     step: float
 
 
 def check_protocol(method: object, rounds: object, tol: object, names: tuple[str, str]) -> None:
-    """`names` are those under which the user gave the method and the tolerance."""
+    """Validate the options of a consensus. `names` are what the caller's API calls `method` and `tol`."""
     check_choice(names[0], method, METHODS)
     if not check_number(names[1], tol, below=1):
         raise ValueError(f"{names[1]} must be above 0: give rounds instead to set their number")
@@ -47,34 +61,62 @@ def check_protocol(method: object, rounds: object, tol: object, names: tuple[str
 
 
 class Consensus:
-    """ConsensusSchedule on a connected graph, in rounds in which each node hears only from its neighbours.
+    """Averaging on a connected graph, in rounds in which each node hears only from its neighbours.
 
-    Args:
-        adjacency: A symmetric matrix, dense or sparse, that is positive where two nodes are linked. The
-            sizes of its entries and its diagonal play no part. At most 4096 nodes.
-        method: "finite-time" is exact, with one round for each distinct non-zero eigenvalue of the graph's
-            Laplacian; where rounding would spoil that, it gives way to Chebyshev's iteration.
-            "metropolis" and "best-constant" repeat one weighted round. "all-reduce" ignores the links,
-            and sums up a binary tree and back down.
-        rounds: For "metropolis" and "best-constant", the number of rounds; by default, enough for `tol`.
-        tol: The share of the nodes' deviation from their mean that an iteration may leave.
+    Parameters
+    ----------
+    adjacency : array_like or sparse matrix of shape (nodes, nodes)
+        A symmetric matrix that is positive where two nodes are linked, and 0 elsewhere. The sizes of its
+        entries and its diagonal play no part. At most 4096 nodes.
+    method : {"finite-time", "metropolis", "best-constant", "all-reduce"}
+        "finite-time" is exact, with one round for each distinct non-zero eigenvalue of the graph's
+        Laplacian; where rounding would spoil that, Chebyshev's iteration is used instead. "metropolis" and
+        "best-constant" repeat one round, whose weights follow the nodes' degrees or are the best equal ones.
+        "all-reduce" ignores the links, and sums up a binomial tree and back down.
+    rounds : int, optional
+        For "metropolis" and "best-constant", the number of rounds; by default, enough to reach `tol`.
+    tol : float
+        The fraction of the nodes' initial deviation from their mean that may remain after an iteration.
 
-    Attributes:
-        adjacency: The links, as a boolean matrix.
-        method: The method in use, which is "chebyshev" where "finite-time" gave way.
-        rounds: The rounds that one average takes.
-        messages: The messages that one average takes.
-        error: About the largest share of the deviation from the mean that an average leaves.
+    Attributes
+    ----------
+    adjacency : ndarray of bool, of shape (nodes, nodes)
+        The links.
+    method : str
+        The method in use, which is "chebyshev" where that replaced "finite-time".
+    rounds : int
+        The rounds that one average takes.
+    messages : int
+        The messages that one average takes.
+    error : float
+        An estimate of the largest fraction of the deviation from the mean that remains after an average.
 
-    Raises:
-        ValueError: The graph is directed or not connected, or an average would take over 100,000 rounds.
+    Raises
+    ------
+    ValueError
+        If the graph is directed, not connected or too large, if `rounds` is given for a method that sets its
+        own, or if an average would take over 100,000 rounds.
 
-    Examples:
-        >>> import numpy as np
-        >>> from hosvd.distributed import Consensus, adjacency
-        >>> consensus = Consensus(adjacency("hamming", (4, 4)))
-        >>> consensus.rounds, np.allclose(consensus.average(np.arange(16)), 7.5)
-        (2, True)
+    See Also
+    --------
+    adjacency : The matrices of some common graphs.
+    hosvd.DistributedCPD : A CP solver whose nodes average in this way.
+
+    References
+    ----------
+    L. Xiao and S. Boyd, "Fast linear iterations for distributed averaging", Systems & Control Letters 53,
+    pp. 65-78, 2004.
+
+    A. Y. Kibangou, "Graph Laplacian based matrix design for finite-time distributed average consensus",
+    American Control Conference, 2012.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hosvd.distributed import Consensus, adjacency
+    >>> consensus = Consensus(adjacency("hamming", (4, 4)))
+    >>> consensus.rounds, np.allclose(consensus.average(np.arange(16)), 7.5)
+    (2, True)
     """
 
     def __init__(
@@ -94,10 +136,12 @@ class Consensus:
         self.messages = 2 * (len(self.adjacency) - 1) if tree else self.rounds * int(self.adjacency.sum())
 
     def _plan(self, rounds: int | None, tol: float) -> None:
+        """Set the schedule of rounds and its error, for a method that follows the links."""
         laplacian = _laplacian(self.adjacency.astype(float))
         spectrum = _spectrum(laplacian)
         if self.method == "finite-time":
-            # Each round removes one eigenspace, and leaves the mean, whose eigenvalue is 0.
+            # A round with the step 1 / λ removes the Laplacian's eigenspace of λ from the values. After one
+            # for each non-zero λ, only the eigenspace of 0 is left, which is the mean.
             self._schedule = [Round(laplacian, 1 / value) for value in _leja_order(_distinct(spectrum))]
             self.error = self._measured_error()
             if self.error <= max(EXACT, tol):
@@ -117,6 +161,7 @@ class Consensus:
         self._schedule, self.error = cycle * cycles, rate**cycles
 
     def _measured_error(self) -> float:
+        """The error of the schedule on a few random vectors, which includes the effect of rounding."""
         probes = np.random.default_rng(0).standard_normal((len(self.adjacency), 4))
         with np.errstate(all="ignore"):
             return float(np.abs(self._run(probes) - probes.mean(0)).max())
@@ -127,13 +172,22 @@ class Consensus:
         return values
 
     def average(self, values: ArrayLike) -> Array:
-        """Run the rounds.
+        """Run the rounds of one average.
 
-        Args:
-            values: Real or complex numbers, with one entry along axis 0 for each node.
+        Parameters
+        ----------
+        values : array_like of shape (nodes, ...)
+            Each node's real or complex numbers.
 
-        Returns:
-            What each node then holds, in an array of the same shape.
+        Returns
+        -------
+        ndarray of shape (nodes, ...)
+            What each node holds afterwards: the mean of `values` along axis 0, up to `error`.
+
+        Raises
+        ------
+        ValueError
+            If the length of axis 0 is not the number of nodes.
         """
         array = as_array(values, "values")
         if array.shape[:1] != (len(self.adjacency),):
@@ -163,7 +217,10 @@ def _distinct(spectrum: Array) -> Array:
 
 
 def _leja_order(values: Array) -> list[float]:
-    """The largest first, then always the one farthest from those before, which keeps partial products small."""
+    """Start with the largest value, then always take the one with the greatest product of distances to those before.
+
+    In this order the partial products of the rounds stay small, and so do their rounding errors.
+    """
     ordered, scores = [], np.log(values)
     with np.errstate(divide="ignore"):
         for _ in values:
@@ -173,26 +230,32 @@ def _leja_order(values: Array) -> list[float]:
 
 
 def _metropolis(links: Array) -> tuple[float, list[Round]]:
-    """The share of the deviation that a cycle of rounds leaves, and the cycle."""
+    """The convergence factor of a round with Metropolis weights, 1 / (1 + the larger degree), and that round."""
     degrees = links.sum(1)
     laplacian = _laplacian(links / (1 + np.maximum.outer(degrees, degrees)))
     return float(np.abs(1 - _spectrum(laplacian)).max()), [Round(laplacian, 1.0)]
 
 
 def _best_constant(laplacian: Any, spectrum: Array) -> tuple[float, list[Round]]:
+    """The convergence factor of a round with the best weight that is equal on all links, and that round."""
     step = 2 / float(spectrum[0] + spectrum[-1])
     return step * float(spectrum[-1]) - 1, [Round(laplacian, step)]
 
 
 def _chebyshev(laplacian: Any, spectrum: Array, tol: float) -> tuple[float, list[Round]]:
-    """Rounds at the m roots of Chebyshev's polynomial over the spectrum's range leave 1 / cosh(m * pace)."""
+    """The convergence factor of one cycle of Chebyshev's iteration, and its rounds.
+
+    The steps are the reciprocals of the m roots of Chebyshev's polynomial on the range of the spectrum. They
+    shrink the deviation from the mean by the factor 1 / cosh(m * decay).
+    """
     low, high = spectrum[0], spectrum[-1]
-    pace = math.acosh((high + low) / (high - low))
-    cycles = math.ceil(-math.log(tol) / math.log(math.cosh(min(LONGEST_CYCLE * pace, 700))))
-    length = math.ceil(math.acosh(tol ** (-1 / cycles)) / pace)
-    # The rounding that those magnify lies at the larger eigenvalues, where a shorter run damps it.
-    roots = _chebyshev_roots(low, high, length) + _chebyshev_roots(max(low, high / 50), high, length // 6)
-    return 1 / math.cosh(length * pace), [Round(laplacian, 1 / root) for root in roots]
+    decay = math.acosh((high + low) / (high - low))
+    # cosh overflows a little above 700.
+    cycles = math.ceil(-math.log(tol) / math.log(math.cosh(min(LONGEST_CYCLE * decay, 700))))
+    length = math.ceil(math.acosh(tol ** (-1 / cycles)) / decay)
+    roots = _chebyshev_roots(low, high, length)
+    roots += _chebyshev_roots(max(low, high / TAIL_CONDITION), high, length // TAIL_DIVISOR)
+    return 1 / math.cosh(length * decay), [Round(laplacian, 1 / root) for root in roots]
 
 
 def _chebyshev_roots(low: float, high: float, count: int) -> list[float]:
@@ -200,7 +263,7 @@ def _chebyshev_roots(low: float, high: float, count: int) -> list[float]:
 
 
 def _tree_rounds(count: int) -> list[Round]:
-    """Sums flow up a binomial tree to node 0, and their mean flows back down."""
+    """The rounds of an all-reduce: sums flow up a binomial tree to node 0, and the mean flows back down."""
     up, down = [], []
     for gap in 2 ** np.arange((count - 1).bit_length()):
         children = np.arange(gap, count, 2 * gap)
@@ -208,5 +271,6 @@ def _tree_rounds(count: int) -> list[Round]:
         up.append(-edges)
         down.append(edges.T @ edges - edges.T)
     first = scipy.sparse.csr_array(([1.0], ([0], [0])), (count, count))
+    # The last round upwards also divides node 0's sum by the count.
     up[-1] = up[-1] / count + first * (1 - 1 / count)
     return [Round(scipy.sparse.csr_array(matrix), 1.0) for matrix in up + down[::-1]]

@@ -1,4 +1,4 @@
-"""The graphs along which the nodes of a cluster talk."""
+"""The graphs whose edges say which nodes of a cluster can exchange messages."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from hosvd._runtime.options import check_choice, check_count
 from hosvd._runtime.typing import Array, Shape
 
 TOPOLOGIES = ("hamming", "complete", "mesh", "ring", "path")
-MOST_NODES = 4096  # in one graph: consensus needs its whole spectrum
+# A limit on one graph, because planning a consensus takes all eigenvalues of a dense matrix of this order.
+MOST_NODES = 4096
 
 
 def check_grid(grid: Any, name: str = "grid") -> Shape:
@@ -29,20 +30,37 @@ def check_grid(grid: Any, name: str = "grid") -> Shape:
 
 
 def adjacency(topology: str, grid: Sequence[int]) -> Array:
-    """The links between the nodes of a grid, which are numbered in C order.
+    """The adjacency matrix of a named graph on a grid of nodes, which are numbered in C order.
 
-    Args:
-        topology: "hamming" links nodes that differ in one coordinate, "mesh" those that differ in it by one,
-            and "complete" all. "path" winds through the grid, row by row, and "ring" also joins its ends.
-        grid: The number of nodes along each axis.
+    Parameters
+    ----------
+    topology : {"hamming", "complete", "mesh", "ring", "path"}
+        "hamming" links nodes that differ in exactly one coordinate, "mesh" those that differ in it by 1, and
+        "complete" all nodes. "path" winds through the grid row by row, and "ring" also joins its two ends.
+    grid : sequence of int
+        The number of nodes along each axis.
 
-    Returns:
-        A symmetric boolean matrix.
+    Returns
+    -------
+    ndarray of bool, of shape (nodes, nodes)
+        A symmetric matrix with a false diagonal, where `nodes` is the product of `grid`.
 
-    Examples:
-        >>> from hosvd.distributed import adjacency
-        >>> adjacency("hamming", (4, 4)).sum(0).tolist() == [6] * 16
-        True
+    Raises
+    ------
+    TypeError
+        If `grid` is not a sequence of integers.
+    ValueError
+        If `topology` is unknown, a size is below 1, or there are more than 4096 nodes.
+
+    See Also
+    --------
+    Consensus : Averaging on such a graph.
+
+    Examples
+    --------
+    >>> from hosvd.distributed import adjacency
+    >>> adjacency("hamming", (4, 4)).sum(0).tolist() == [6] * 16
+    True
     """
     check_choice("topology", topology, TOPOLOGIES)
     grid = check_grid(grid)
@@ -62,14 +80,14 @@ def adjacency(topology: str, grid: Sequence[int]) -> Array:
 
 
 def _winding(nodes: Array) -> Array:
-    """All nodes, in an order in which each lies next to the one before it."""
+    """All nodes of a grid in serpentine order, in which consecutive nodes are neighbours."""
     if nodes.ndim == 1:
         return nodes
     return np.concatenate([_winding(layer)[:: -1 if index % 2 else 1] for index, layer in enumerate(nodes)])
 
 
 def check_adjacency(matrix: Any, name: str) -> Array:
-    """A boolean copy, without loops, of the matrix of a connected, undirected graph."""
+    """Check that `matrix` describes a connected, undirected graph, and return a boolean copy without loops."""
     values: Any = matrix if scipy.sparse.issparse(matrix) else np.asarray(matrix)
     if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.shape[0]:
         raise ValueError(
@@ -91,6 +109,6 @@ def check_adjacency(matrix: Any, name: str) -> Array:
 
 
 def unreachable(links: Array) -> int | None:
-    """The first node to which no path leads from node 0."""
+    """The first node to which no path leads from node 0, or None if the graph is connected."""
     count, labels = connected_components(scipy.sparse.csr_array(links), directed=False)
     return int(np.argmax(labels != labels[0])) if count > 1 else None

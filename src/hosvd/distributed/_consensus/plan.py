@@ -1,4 +1,4 @@
-"""The plan of a cluster's talk: who averages with whom in each mode, and the tree that leads to its head."""
+"""Who sends to whom in a cluster: the consensus rounds of each mode, and a spanning tree below its head."""
 
 import math
 from collections.abc import Callable
@@ -14,10 +14,15 @@ from hosvd.distributed._consensus.graphs import adjacency, unreachable
 
 
 class ConsensusSchedule(NamedTuple):
-    """One mode's consensus, in all groups of nodes at once: x <- x - steps * (matrix @ x) for each round.
+    """The rounds that average one mode's normal equations, in all groups of nodes at once.
 
-    With `slots`, the links within groups do not suffice. The whole cluster then averages messages that have
-    room for each group's terms, and in which node n fills and reads slot `slots[n]`.
+    A group is the nodes that hold the same rows of the mode's factor. Each round is a pair (matrix, steps)
+    over all of the cluster's nodes, which stands for x <- x - steps * (matrix @ x). `error` is as in
+    `Consensus`.
+
+    `slots` is None unless some group is not connected by its own links. The whole cluster then averages
+    longer messages with one slot for each group. Node n fills and reads slot `slots[n]`, and starts with
+    zeros in the others.
     """
 
     rounds: list[tuple[scipy.sparse.csr_array, Array]]
@@ -26,7 +31,11 @@ class ConsensusSchedule(NamedTuple):
 
 
 class CommunicationPlan(NamedTuple):
-    """`levels` holds the edges (parent, child) of a spanning tree by their depth below node 0, the head."""
+    """A schedule for each mode, and the tree along which a cluster broadcasts and reduces.
+
+    `levels[k]` lists the tree's edges (parent, child) whose parent lies k links below node 0, the cluster
+    head.
+    """
 
     schedules: list[ConsensusSchedule]
     levels: list[list[tuple[int, int]]]
@@ -39,7 +48,11 @@ def plan_communication(
     make_consensus: Callable[[Array], Consensus],
     use_links: bool,
 ) -> CommunicationPlan:
-    """`make_consensus` gives a graph's consensus. `use_links` is False if that takes no notice of the links."""
+    """The plan for a cluster with this `grid` of nodes, whose slab is cut along `mode`.
+
+    `make_consensus` builds the `Consensus` of an adjacency matrix. `use_links` is False if its method ignores
+    the links, as all-reduce does; the groups then need not be connected.
+    """
     count = math.prod(grid)
     links = adjacency(topology, grid) if isinstance(topology, str) else topology
     if len(links) != count:
@@ -57,16 +70,17 @@ def plan_communication(
     all_nodes = np.arange(count)
     schedules = []
     for axis, places in enumerate(np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count)):
+        # A group is the nodes with one position along this mode. They hold the same rows of its factor.
         groups, slots = [all_nodes[places == place] for place in range(places.max() + 1)], None
-        broken = [
+        disconnected = [
             group for group in groups if use_links and unreachable(links[np.ix_(group, group)]) is not None
         ]
-        if broken and not isinstance(topology, str):
+        if disconnected and not isinstance(topology, str):
             raise ValueError(
-                f"nodes {broken[0].tolist()} share their rows of mode {axis} and must average among themselves, "
+                f"nodes {disconnected[0].tolist()} share their rows of mode {axis} and must average among themselves, "
                 "but in topology they are not connected: link them"
             )
-        if broken:
+        if disconnected:
             groups, slots = [all_nodes], places
         protocols = [consensus(group) for group in groups]
         schedules.append(
@@ -76,7 +90,10 @@ def plan_communication(
 
 
 def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[tuple[scipy.sparse.csr_array, Array]]:
-    """Rounds that repeat share their objects. A group that needs fewer rounds sits out the last ones."""
+    """Merge the groups' rounds into rounds of the whole cluster. A group that needs fewer idles in the last ones.
+
+    Equal rounds share one matrix object, since an iteration may repeat a round thousands of times.
+    """
     places = np.argsort(np.concatenate(groups))
     sizes = [len(group) for group in groups]
     idle = [(scipy.sparse.csr_array((size, size)), 0.0) for size in sizes]
@@ -97,6 +114,7 @@ def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[tuple[scipy
 
 
 def _levels(links: Array) -> list[list[tuple[int, int]]]:
+    """The edges of a breadth-first spanning tree from node 0, grouped by depth."""
     order, parents = (found.tolist() for found in breadth_first_order(scipy.sparse.csr_array(links), 0))
     depths = {0: 0}
     levels: list[list[tuple[int, int]]] = []

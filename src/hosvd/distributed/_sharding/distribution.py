@@ -11,11 +11,16 @@ from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 
+# Regions are sent in pieces of about this size, and at most twice it. Smaller pieces need less buffer memory,
+# but more messages. A round number, never tuned.
 MESSAGE_BYTES = 8 << 20
 
 
 class Distribution:
-    """A list of regions for each process. `chunks` are the units in which they are best read."""
+    """`regions[p]` lists the regions that process p holds of a tensor of this `shape`.
+
+    `chunks` is the shape of the units in which the data is stored, and in which it is therefore best read.
+    """
 
     def __init__(
         self, regions: Sequence[Sequence[Region]], shape: Shape, chunks: Shape | None = None
@@ -26,21 +31,26 @@ class Distribution:
         self._starts, self._stops = np.array(corners, int).reshape(-1, len(shape), 2).transpose(2, 0, 1)
 
     def overlaps(self, region: Region) -> Iterator[tuple[int, int, Region]]:
-        """For each region that meets this one: its process, its place in that process's list, and the common part."""
+        """Yield (process, index in its list, intersection) for each region that intersects `region`."""
         starts = np.maximum(self._starts, [cut.start for cut in region])
         stops = np.minimum(self._stops, [cut.stop for cut in region])
         for found in np.flatnonzero((starts < stops).all(1)):
             yield *self._places[found], tuple(map(slice, starts[found].tolist(), stops[found].tolist()))
 
     def spans(self, modes: Sequence[int]) -> bool:
-        """Whether every region holds these modes whole."""
+        """Whether every region covers the full length of these modes."""
         return bool(((self._stops - self._starts) == self.shape)[:, modes].all())
 
     def redistribute(
         self, comm: Communicator, held: Sequence[Tile], wanted: "Distribution", dtype: DType
     ) -> list[Tile]:
-        """This process's regions of `wanted`, given its own of this distribution. All processes call it together."""
-        # By peer, in the order of (held, wanted) on both sides: the place of this process's tile, and the part.
+        """Return this process's tiles under `wanted`, given those that it has `held` under this distribution.
+
+        All processes must call this together. A wanted region that lies within one of this process's own
+        tiles is not copied.
+        """
+        # For each peer, a list of (index of the held region, index of the wanted region, their intersection).
+        # Sender and receiver sort it alike, so a message needs no header to say which piece it is.
         sends, receives = defaultdict(list), defaultdict(list)
         for own, tile in enumerate(held):
             for process, other, part in wanted.overlaps(tile.region):
@@ -64,6 +74,7 @@ class Distribution:
         for source, target, piece in pieces(receives[comm.process]):
             tiles[target].data[within(piece, tiles[target].frame)] = held[source].read(piece)
             held[source].release()
+        # A ring schedule: in step `shift`, each process sends to the one that far ahead of it.
         for shift in range(1, comm.size):
             to, origin = (comm.process + shift) % comm.size, (comm.process - shift) % comm.size
             for send, receive in itertools.zip_longest(pieces(sends[to]), pieces(receives[origin])):

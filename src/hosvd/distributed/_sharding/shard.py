@@ -1,4 +1,4 @@
-"""The store behind an operand whose blocks lie on several processes."""
+"""Sums over the blocks of a tensor that is spread over processes, as `BlockedOperand` needs them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,15 @@ from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.distribution import Distribution
 
+# A block that is assembled from memory is kept small, to stay in the cache, but has this many times the
+# entries of the sum to which it adds, so that the adding costs little. A round number, never tuned.
+BLOCK_PER_SUM = 4
+
 
 class Shard:
-    """One process's tiles, in a distribution that holds each entry of the tensor once."""
+    """One process's part of the tensor. Over all processes, the `tiles` hold each entry exactly once."""
 
-    in_memory = False  # whether all processes' tiles are known to be
+    in_memory = False  # whether the tiles of all processes are known to be in memory
 
     def __init__(
         self, comm: Communicator, distribution: Distribution, tiles: Sequence[Tile], dtype: DType
@@ -26,40 +30,37 @@ class Shard:
         self.limit = block_limit(math.prod(distribution.shape) // comm.size, dtype)
 
     def compute(self, job: Pass | Survey) -> Any:
+        """This process's term of the sum that `job` describes. All processes must call this together."""
         if isinstance(job, Survey) or self.distribution.spans(list(job.spanned)):
             return job(read_blocks(self.tiles, job, self.limit))
         return job(self._assembled_blocks(job))
 
     def _assembled_blocks(self, job: Pass) -> Iterator[tuple[Region, Array]]:
-        """Blocks that reach across tiles. In each round, every process collects one from those that hold it."""
-        shape, process_count = self.distribution.shape, self.comm.size
-        # Small blocks stay in the cache, though each must repay adding up its term. Disks prefer large ones.
-        useful = max(SMALLEST_BLOCK // self.dtype.itemsize, 4 * math.prod(job.shape))
-        limit = min(
-            self.limit, useful if self.in_memory else self.limit, math.prod(shape) // (2 * process_count) + 1
-        )
-        regions = cover(
-            whole(shape), block_shape(shape, job.spanned, limit, self.distribution.chunks, range(len(shape)))
-        )
-        for first in track(range(0, len(regions), process_count), job.title, "block"):
-            wanted = Distribution(
-                [regions[index : index + 1] for index in range(first, first + process_count)], shape
+        """Blocks for a job that needs whole fibres of a mode that is cut between tiles.
+
+        The tensor is cut anew into such blocks. In each round, every process assembles one of them from the
+        processes that hold its parts.
+        """
+        shape, chunks, size = self.distribution.shape, self.distribution.chunks, self.comm.size
+        limit = min(self.limit, math.prod(shape) // (2 * size) + 1)  # so that every process gets a block
+        if self.in_memory:  # from a disk, large reads are faster
+            limit = min(
+                limit, max(SMALLEST_BLOCK // self.dtype.itemsize, BLOCK_PER_SUM * math.prod(job.shape))
             )
+        regions = cover(whole(shape), block_shape(shape, job.spanned, limit, chunks, range(len(shape))))
+        for first in track(range(0, len(regions), size), job.title, "block"):
+            wanted = Distribution([regions[index : index + 1] for index in range(first, first + size)], shape)
             for tile in self.distribution.redistribute(self.comm, self.tiles, wanted, self.dtype):
                 yield tile.region, tile.read(tile.region)
 
 
 class ShardedStore:
-    """All processes' shares, as process 0 sees them."""
+    """The `Store` through which the root sums a job over the shards of all processes."""
 
     def __init__(self, pool: WorkerPool[Any]) -> None:
         shard: Shard = pool.state
-        self.pool, self.shape, self.dtype, self.limit = (
-            pool,
-            shard.distribution.shape,
-            shard.dtype,
-            shard.limit,
-        )
+        self.pool, self.shape = pool, shard.distribution.shape
+        self.dtype, self.limit = shard.dtype, shard.limit
 
     def total(self, job: Pass | Survey) -> Any:
         return self.pool.map_reduce(Shard.compute, job)

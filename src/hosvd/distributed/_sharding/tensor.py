@@ -13,7 +13,11 @@ from hosvd.distributed._sharding.distribution import Distribution
 
 @dataclass(frozen=True)
 class InputTensor:
-    """The tensor as it was given. With no `distribution`, every process can read all of it."""
+    """The tensor as the user passed it, seen from one process.
+
+    `tile` is the part that this process can read, if any. `distribution` says which process has which part,
+    and is None if every process can read the whole tensor.
+    """
 
     comm: Communicator
     shape: Shape
@@ -21,7 +25,7 @@ class InputTensor:
     chunks: Shape
     tile: Tile | None
     distribution: Distribution | None
-    from_local_blocks: bool  # whether it came as LocalBlocks
+    from_local_blocks: bool
 
     def tiles(self, wanted: Distribution) -> list[Tile]:
         """This process's regions of `wanted`. Those that other processes hold are received into memory."""
@@ -42,4 +46,4 @@ class InputTensor:
 
     def _check_room(self, regions: Iterable[Region]) -> None:
         remedy = "use more processes, or let CPD or HOSVD stream it from a file"
-        check_fits("one process's share of x", [sum(map(volume, regions))], self.dtype, remedy)
+        check_fits("one process's shard of x", [sum(map(volume, regions))], self.dtype, remedy)
