@@ -7,9 +7,9 @@ from scipy.stats import bootstrap
 
 from hosvd.plot import precision_recall
 from hosvd.tags import TagRecommender, evaluate, read_taggings
-from hosvd.tags._evaluate import _summary
+from hosvd.tags._evaluation.comparison import _summary
+from hosvd.tags._evaluation.splits import RecommendSplit, SearchSplit, post_core
 from hosvd.tags._taggings import encode
-from hosvd.tags._trials import RecommendTrial, SearchTrial, post_core
 
 MODES = ["user", "item", "tag"]
 
@@ -33,14 +33,14 @@ def test_all_methods_in_one_table(genres):
 
 def test_figures_equal_those_counted_by_hand(genres, rng):
     taggings, _ = encode(genres, MODES)
-    trial = RecommendTrial(taggings, MODES, 3, rng)
-    model = TagRecommender("popular").fit(trial.training)
-    outcomes = trial.outcomes(model).set_index(["unit", "k"])
+    split = RecommendSplit(taggings, MODES, 3, rng)
+    model = TagRecommender("popular").fit(split.training)
+    outcomes = split.outcomes(model).set_index(["unit", "k"])
     everything = pd.DataFrame(taggings.coords.T, columns=MODES)
-    assert sorted(trial.queries["user"]) == list(range(260))
-    assert trial.training.merge(trial.queries).empty
-    assert len(trial.training.drop_duplicates()) + len(everything.merge(trial.queries)) == len(everything)
-    for user, item in trial.queries.values[:20]:
+    assert sorted(split.queries["user"]) == list(range(260))
+    assert split.training.merge(split.queries).empty
+    assert len(split.training.drop_duplicates()) + len(everything.merge(split.queries)) == len(everything)
+    for user, item in split.queries.values[:20]:
         true = set(everything.query("user == @user and item == @item")["tag"])
         hits = len(true & set(model.recommend({"user": user, "item": item}, k=2)["tag"]))
         assert outcomes.loc[user, 2].tolist() == [hits / 2, hits / len(true)]
@@ -72,15 +72,15 @@ def test_the_interval_of_f1_agrees_with_the_bootstrap(rng):
 
 def test_a_search_trial_hides_pairs_from_every_user(genres, rng):
     taggings, _ = encode(genres, MODES)
-    trial = SearchTrial(taggings, MODES, 10, rng)
+    split = SearchSplit(taggings, MODES, 10, rng)
     true, visible = (
         taggings.pairs(1, 2).toarray() > 0,
-        pd.crosstab(trial.training["item"], trial.training["tag"]) > 0,
+        pd.crosstab(split.training["item"], split.training["tag"]) > 0,
     )
     visible = visible.reindex(index=range(120), fill_value=False).to_numpy()
     assert visible.sum() == true.sum() - true.sum() // 5
-    assert {len(search.tags) for search in trial.searches} == {1, 2, 3, 4, 5}
-    for search in trial.searches:
+    assert {len(search.tags) for search in split.searches} == {1, 2, 3, 4, 5}
+    for search in split.searches:
         assert set(search.known) == set(np.flatnonzero(visible[:, search.tags].all(axis=1)))
         assert {*search.known, *search.relevant} == set(np.flatnonzero(true[:, search.tags].all(axis=1)))
         assert len(search.relevant)

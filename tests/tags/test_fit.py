@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from hosvd.tags import TagRecommender, _blend, evaluate
-from hosvd.tags._pitf import train_pitf
+from hosvd.tags import TagRecommender, evaluate
+from hosvd.tags._scorers import blend
+from hosvd.tags._scorers.pitf import train_pitf
 
 MODES = ["user", "item", "tag"]
 TINY = {
@@ -126,12 +127,12 @@ def test_fitted_weights_learn_what_fixed_ones_get_wrong():
 def test_pitf_is_trained_again_unless_the_held_posts_are_negligible(genres, monkeypatch):
     sizes = []
     monkeypatch.setattr(
-        _blend, "train_pitf", lambda t, *rest: sizes.append(len(t.posts)) or train_pitf(t, *rest)
+        blend, "train_pitf", lambda t, *rest: sizes.append(len(t.posts)) or train_pitf(t, *rest)
     )
     posts = len(genres.drop_duplicates(["user", "item"]))
     TagRecommender(rank=2).fit(genres)
     assert sizes == [posts - 260, posts]
-    monkeypatch.setattr(_blend, "NEGLIGIBLE_SHARE", 0.5)
+    monkeypatch.setattr(blend, "NEGLIGIBLE_SHARE", 0.5)
     assert TagRecommender(rank=8).fit(genres).recommend({"user": "u1", "item": "i1"})["tag"][0] == "g1w1"
     assert sizes[2:] == [posts - 260]
 

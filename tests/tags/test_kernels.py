@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hosvd._core.ranking import pitf_steps
-from hosvd.tags._evidence import Neighbourhood
-from hosvd.tags._scorer import unit_rows
+from hosvd.tags._scorers.arrays import unit_rows
+from hosvd.tags._scorers.features import Neighbourhood
 from hosvd.tags._taggings import Taggings
 
 

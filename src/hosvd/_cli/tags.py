@@ -109,7 +109,7 @@ def _columns(options: Options) -> dict[str, Any]:
 
 def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
     from hosvd.tags import read_taggings
-    from hosvd.tags._columns import DEFAULT_MODES
+    from hosvd.tags._tables.columns import DEFAULT_MODES
 
     names, columns = dict(options.names), _columns(options)
     check_outputs(outputs, [options.taggings, *names.values()])
@@ -179,7 +179,7 @@ def fit(options: Options) -> None:
 def recommend(options: Options) -> None:
     """Recommend tags for a user and an item, or for a table of queries."""
     from hosvd._runtime.threads import thread_scope
-    from hosvd.tags._reader import read_queries
+    from hosvd.tags._tables.reader import read_queries
 
     check_outputs([options.output], [options.model, options.queries])
     model = _open_model(options.model)

@@ -9,10 +9,10 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from hosvd.tags._evaluate import evaluate
+from hosvd.tags._evaluation.comparison import evaluate
 from hosvd.tags._labels import LabelWarning
 from hosvd.tags._model import TagModel
-from hosvd.tags._reader import read_taggings
 from hosvd.tags._recommender import TagRecommender
+from hosvd.tags._tables.reader import read_taggings
 
 __all__ = ["LabelWarning", "TagModel", "TagRecommender", "evaluate", "read_taggings"]

@@ -14,12 +14,13 @@ from hosvd._runtime.options import check_choice, check_count
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Shape
-from hosvd.tags._baselines import MatrixSVD, PlainHOSVD, Popular
-from hosvd.tags._blend import Blend
 from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
-from hosvd.tags._pitf import PITF
 from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
-from hosvd.tags._scorer import Scorer, best, by_blocks
+from hosvd.tags._scorers.arrays import by_blocks, top_k
+from hosvd.tags._scorers.base import Scorer
+from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
+from hosvd.tags._scorers.blend import Blend
+from hosvd.tags._scorers.pitf import PITF
 from hosvd.tags._taggings import Taggings
 
 METHODS: dict[str, type[Scorer]] = {
@@ -107,7 +108,7 @@ class TagModel:
             scores = self._scorer.tag_scores(codes[block])
             scores[:, never] = -np.inf
             scores[excluded[block].nonzero()] = -np.inf
-            rows, places, tags = best(scores, k)
+            rows, places, tags = top_k(scores, k)
             return rows + block.start, places, tags, scores[rows, tags]
 
         with thread_scope(self._threads), progress_scope(progress):
@@ -220,7 +221,7 @@ class TagModel:
 
 def _best_labels(labels: Labels, scores: Array, k: int, excluded: Array) -> pd.DataFrame:
     scores[excluded] = -np.inf
-    _, places, codes = best(scores[None], k)
+    _, places, codes = top_k(scores[None], k)
     return _ranking(labels, places, codes, scores[codes])
 
 

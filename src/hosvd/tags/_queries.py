@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from hosvd._runtime.typing import Array
-from hosvd.tags._columns import find_column
 from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
+from hosvd.tags._tables.columns import find_column
 
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 

@@ -7,10 +7,10 @@ from hosvd._runtime.options import check_choice, check_count, check_flag, make_g
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Seed
-from hosvd.tags._blend import PARTS
-from hosvd.tags._columns import DEFAULT_MODES, check_modes
 from hosvd.tags._model import METHODS, TagModel, item_mode
-from hosvd.tags._scorer import Settings
+from hosvd.tags._scorers.base import ScorerOptions
+from hosvd.tags._scorers.blend import PARTS
+from hosvd.tags._tables.columns import DEFAULT_MODES, check_modes
 from hosvd.tags._taggings import Table, encode
 
 
@@ -103,7 +103,7 @@ class TagRecommender:
             ranks = None if self.rank is None else [self.rank] * len(modes)
         method, items = METHODS[self.method], item_mode(modes[:-1])
         with thread_scope(self.threads), progress_scope(self.progress):
-            learnt = method.learn(counts, items, Settings(ranks, self.parts, make_generator(self.rng)))
+            learnt = method.learn(counts, items, ScorerOptions(ranks, self.parts, make_generator(self.rng)))
             return TagModel(
                 self.method, tuple(self.modes), labels, method(counts, learnt, items), self.threads
             )

@@ -12,9 +12,9 @@ from scipy.sparse import coo_array, csr_array
 
 from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array, PathLike, Shape
-from hosvd.tags._columns import find_column
 from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning, factorize
-from hosvd.tags._reader import read_taggings
+from hosvd.tags._tables.columns import find_column
+from hosvd.tags._tables.reader import read_taggings
 
 Table: TypeAlias = pd.DataFrame | PathLike
 

@@ -15,7 +15,8 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.typing import Array
-from hosvd.tags._scorer import Scorer, Settings, cosines, rows_or
+from hosvd.tags._scorers.arrays import cosines, rows_or
+from hosvd.tags._scorers.base import Scorer, ScorerOptions
 from hosvd.tags._taggings import Taggings, ranges
 
 RANK = 64
@@ -32,7 +33,7 @@ STEPS, FEWEST_PASSES, MOST_PASSES = 30_000_000, 5, 25
 STEPS_PER_CALL = 2**16
 
 
-class Member:
+class PITFTrainer:
     """One model in training."""
 
     def __init__(self, taggings: Taggings, rank: int, rng: np.random.Generator) -> None:
@@ -98,7 +99,7 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
     starts = np.append(starts, len(taggings.counts))
 
     members = [
-        Member(taggings, rank, np.random.default_rng(seed)) for seed in rng.integers(2**63, size=MEMBERS)
+        PITFTrainer(taggings, rank, np.random.default_rng(seed)) for seed in rng.integers(2**63, size=MEMBERS)
     ]
     steps = max(STEPS_PER_CALL * RANK // max(rank, RANK), 1)
     calls = int(np.clip(STEPS // len(rows), FEWEST_PASSES, MOST_PASSES)) * -(-len(rows) // steps)
@@ -125,8 +126,8 @@ class PITF(Scorer):
         self.bias = self.array("bias", taggings.shape[-1])
 
     @staticmethod
-    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
-        return train_pitf(taggings, settings.rank(-1, RANK), settings.rng)
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
+        return train_pitf(taggings, options.rank(-1, RANK), options.rng)
 
     def logits(self, queries: Array) -> Array:
         joined = np.hstack(

@@ -1,4 +1,4 @@
-"""The evidence that the blend weighs: for a block of queries, one matrix of queries × tags for each term."""
+"""The features that the blend weighs: for a block of queries, one matrix of queries × tags for each feature."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,9 @@ from scipy.sparse import csr_array
 
 from hosvd._core.ranking import neighbour_votes
 from hosvd._runtime.typing import Array
-from hosvd.tags._pitf import PITF
-from hosvd.tags._scorer import FLOOR, row_indices, shares, with_data
+from hosvd.tags._scorers.arrays import over_row_max, row_indices, with_data
+from hosvd.tags._scorers.base import SMOOTHING
+from hosvd.tags._scorers.pitf import PITF
 from hosvd.tags._taggings import Taggings, run_starts
 
 
@@ -50,13 +51,13 @@ class Neighbourhood:
         return with_data(profiles, votes)
 
 
-def _log_above_floor(matrix: csr_array) -> csr_array:
-    """log(x + FLOOR), less its value at 0, which keeps the matrix sparse and changes no ranking."""
-    return with_data(matrix, np.log1p(matrix.data / FLOOR))
+def _smoothed_log(matrix: csr_array) -> csr_array:
+    """log(x + SMOOTHING), less its value at 0, which keeps the matrix sparse and changes no ranking."""
+    return with_data(matrix, np.log1p(matrix.data / SMOOTHING))
 
 
 @dataclass(frozen=True)
-class Terms:
+class FeatureValues:
     """In the order of the weights: the tags' overall frequency, PITF's logits, then the sparse terms."""
 
     overall: Array
@@ -67,18 +68,18 @@ class Terms:
         weights = weights.astype(np.float32)
         scores = weights[1] * self.logits
         scores += weights[0] * self.overall
-        for weight, term in zip(weights[2:], self.sparse, strict=True):
-            scores[row_indices(term), term.indices] += weight * term.data
+        for weight, feature in zip(weights[2:], self.sparse, strict=True):
+            scores[row_indices(feature), feature.indices] += weight * feature.data
         return np.asarray(scores)
 
     def at(self, tags: Array) -> Array:
         """All terms at some tags of each query: queries × tags × terms."""
         rows = np.repeat(np.arange(len(tags)), tags.shape[1])
-        sparse = [term[rows, tags.ravel()].reshape(tags.shape) for term in self.sparse]
+        sparse = [feature[rows, tags.ravel()].reshape(tags.shape) for feature in self.sparse]
         return np.stack([self.overall[tags], np.take_along_axis(self.logits, tags, axis=1), *sparse], axis=-1)
 
 
-class Evidence:
+class Features:
     """Model files hold weights in the order of these terms, so a change here needs a new method name."""
 
     def __init__(
@@ -98,20 +99,20 @@ class Evidence:
         neighbours = [0.25 / max(modes - 1, 1)] * len(self.neighbourhoods)
         return np.array([0.01, 0.25, *counts, *neighbours])
 
-    def terms(self, queries: Array) -> Terms:
+    def values(self, queries: Array) -> FeatureValues:
         shape = (len(queries), len(self.overall))
         logits = self.pitf.logits(queries) if self.pitf else np.zeros(shape, np.float32)
-        return Terms(self.overall, logits, list(self._sparse_terms(queries)))
+        return FeatureValues(self.overall, logits, list(self._sparse_values(queries)))
 
-    def _sparse_terms(self, queries: Array) -> Iterator[csr_array]:
+    def _sparse_values(self, queries: Array) -> Iterator[csr_array]:
         taggings = self.taggings
         profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
         if self.counts:
-            mode_shares = [shares(profile) for profile in profiles]
-            yield _log_above_floor(reduce(add, mode_shares))
-            for profile, share in zip(profiles, mode_shares, strict=True):
-                yield _log_above_floor(share)
+            scaled = [over_row_max(profile) for profile in profiles]
+            yield _smoothed_log(reduce(add, scaled))
+            for profile, relative in zip(profiles, scaled, strict=True):
+                yield _smoothed_log(relative)
                 yield with_data(profile, np.log(profile.data))
                 yield with_data(profile, np.ones_like(profile.data))
         for neighbourhood in self.neighbourhoods:
-            yield _log_above_floor(shares(neighbourhood.votes(queries, profiles[neighbourhood.anchor])))
+            yield _smoothed_log(over_row_max(neighbourhood.votes(queries, profiles[neighbourhood.anchor])))

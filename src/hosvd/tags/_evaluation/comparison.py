@@ -11,15 +11,15 @@ from hosvd._runtime.options import check_choice, check_count, check_flag, make_g
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
-from hosvd.tags._columns import DEFAULT_MODES
+from hosvd.tags._evaluation.splits import RecommendSplit, SearchSplit, post_core
 from hosvd.tags._model import METHODS
 from hosvd.tags._recommender import TagRecommender, target_last
+from hosvd.tags._tables.columns import DEFAULT_MODES
 from hosvd.tags._taggings import Table, encode
-from hosvd.tags._trials import RecommendTrial, SearchTrial, post_core
 
-TRIALS: dict[str, tuple[type[RecommendTrial | SearchTrial], int]] = {
-    "recommend": (RecommendTrial, 5),
-    "search": (SearchTrial, 10),
+TASKS: dict[str, tuple[type[RecommendSplit | SearchSplit], int]] = {
+    "recommend": (RecommendSplit, 5),
+    "search": (SearchSplit, 10),
 }
 CONFIDENCE = 0.95
 
@@ -74,8 +74,8 @@ def evaluate(
         >>> table[["method", "k", "precision", "recall"]].values.tolist()
         [['popular', 1, 1.0, 1.0], ['popular', 2, 0.5, 1.0]]
     """
-    check_choice("task", task, TRIALS)
-    make_trial, default_k = TRIALS[task]
+    check_choice("task", task, TASKS)
+    make_split, default_k = TASKS[task]
     k = default_k if k is None else check_count("k", k, maximum=10_000)
     core, splits = check_count("core", core), check_count("splits", splits)
     check_flag("progress", progress)
@@ -86,9 +86,9 @@ def evaluate(
     outcomes: dict[str, list[pd.DataFrame]] = {name: [] for name in recommenders}
     with thread_scope(threads), progress_scope(progress):
         for _ in track(range(splits), "splits", "split"):
-            trial = make_trial(counts, ordered, k, generator)
+            split = make_split(counts, ordered, k, generator)
             for name in track(list(recommenders), "methods", "method"):
-                outcomes[name].append(trial.outcomes(recommenders[name].fit(trial.training)))
+                outcomes[name].append(split.outcomes(recommenders[name].fit(split.training)))
     return pd.DataFrame(
         [{"method": name, **row} for name in outcomes for row in _summary(pd.concat(outcomes[name]))]
     )

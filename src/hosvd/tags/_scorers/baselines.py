@@ -11,17 +11,9 @@ from scipy.sparse import coo_array
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
 from hosvd.tags._labels import UNKNOWN
-from hosvd.tags._latent import leading_vectors
-from hosvd.tags._scorer import (
-    Scorer,
-    Settings,
-    cosines,
-    dense_shares,
-    partner_mode,
-    rows_or,
-    shares,
-    sparse_cosines,
-)
+from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
+from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
+from hosvd.tags._scorers.latent import leading_vectors
 from hosvd.tags._taggings import Taggings
 
 SVD_RANK = 64
@@ -34,22 +26,22 @@ class Popular(Scorer):
     """Recommends by the sum of the user's and the item's tag shares; searches by literal matching."""
 
     @staticmethod
-    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         return {}
 
     def tag_scores(self, queries: Array) -> Array:
         taggings = self.taggings
         profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
-        overall = (TIE_BREAK * dense_shares(taggings.totals[-1])).astype(np.float32)
-        return np.asarray(reduce(add, map(shares, profiles)).toarray() + overall)
+        overall = (TIE_BREAK * over_max(taggings.totals[-1])).astype(np.float32)
+        return np.asarray(reduce(add, map(over_row_max, profiles)).toarray() + overall)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         """The number of tags matched; then the counts of the tags and of the context; then popularity."""
         taggings = self.taggings
         matches = taggings.profiles(taggings.tag_mode, tags, mode)
         others = [taggings.profiles(other, np.array([code]), mode) for other, code in context.items()]
-        strength = sum(shares(profile).sum(axis=0) for profile in (matches, *others))
-        strength = strength / (len(tags) + len(context) + 1) + TIE_BREAK * dense_shares(taggings.totals[mode])
+        strength = sum(over_row_max(profile).sum(axis=0) for profile in (matches, *others))
+        strength = strength / (len(tags) + len(context) + 1) + TIE_BREAK * over_max(taggings.totals[mode])
         return np.asarray(matches.sign().sum(axis=0) + strength)
 
     def similarities(self, mode: int, code: int) -> Array:
@@ -68,9 +60,9 @@ class MatrixSVD(Scorer):
         ]
 
     @staticmethod
-    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         matrix = taggings.pairs(taggings.tag_mode, item_mode).tocoo()
-        return {"basis": leading_vectors(matrix, 0, settings.rank(-1, SVD_RANK))[0]}
+        return {"basis": leading_vectors(matrix, 0, options.rank(-1, SVD_RANK))[0]}
 
     def tag_scores(self, queries: Array) -> Array:
         points = rows_or(self.points[self.item_mode], queries[:, self.item_mode], 0)
@@ -103,9 +95,9 @@ class PlainHOSVD(Scorer):
         self.sums = [factor.sum(axis=0) for factor in self.factors]
 
     @staticmethod
-    def learn(taggings: Taggings, item_mode: int, settings: Settings) -> dict[str, Array]:
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         order = len(taggings.shape)
-        rank = settings.ranks or min(HOSVD_RANK, round(HOSVD_CORE_ENTRIES ** (1 / order)))
+        rank = options.ranks or min(HOSVD_RANK, round(HOSVD_CORE_ENTRIES ** (1 / order)))
         tensor = coo_array((taggings.counts, tuple(taggings.coords)), shape=taggings.shape)
         core, factors = HOSVD(rank).fit(tensor)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}

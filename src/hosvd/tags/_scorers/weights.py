@@ -6,8 +6,8 @@ from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
 from hosvd._runtime.typing import Array
-from hosvd.tags._evidence import Evidence
-from hosvd.tags._scorer import by_blocks
+from hosvd.tags._scorers.arrays import by_blocks
+from hosvd.tags._scorers.features import Features
 from hosvd.tags._taggings import Taggings
 
 # Validation posts. With fewer than the first number, fitted weights are noisier than fixed ones.
@@ -26,25 +26,25 @@ def validation_posts(taggings: Taggings, rng: np.random.Generator) -> Array:
     return posts[np.argsort(turns, kind="stable")[: count if count >= FEWEST_POSTS else 0]]
 
 
-def fit_weights(evidence: Evidence, queries: Array, truth: csr_array) -> Array:
+def fit_weights(features: Features, queries: Array, truth: csr_array) -> Array:
     """The weights under which the true tags are likeliest among each query's leading candidates."""
-    fixed = evidence.fixed_weights()
+    fixed = features.fixed_weights()
     tags = truth.shape[1]
     others = max(tags - CANDIDATES, 0)
 
     def candidates(block: slice) -> tuple[Array, Array]:
-        terms = evidence.terms(queries[block])
-        leading = np.argpartition(terms.weighted(fixed), others, axis=1)[:, others:]
+        values = features.values(queries[block])
+        leading = np.argpartition(values.weighted(fixed), others, axis=1)[:, others:]
         true = truth[block].toarray()
         # Recall is a mean over posts, so a post with many tags counts no more than another.
-        return terms.at(leading), np.take_along_axis(true, leading, axis=1) / true.sum(axis=1, keepdims=True)
+        return values.at(leading), np.take_along_axis(true, leading, axis=1) / true.sum(axis=1, keepdims=True)
 
-    terms, targets = by_blocks(candidates, len(queries), tags)
-    terms = terms.astype(np.float64)
-    flat, mass = terms.reshape(-1, len(fixed)), targets.sum(axis=1, keepdims=True)
+    values, targets = by_blocks(candidates, len(queries), tags)
+    values = values.astype(np.float64)
+    flat, mass = values.reshape(-1, len(fixed)), targets.sum(axis=1, keepdims=True)
 
     def loss(weights: Array) -> tuple[float, Array]:
-        log_chances = log_softmax(terms @ weights, axis=1)
+        log_chances = log_softmax(values @ weights, axis=1)
         gradient = (mass * np.exp(log_chances) - targets).ravel() @ flat + RIDGE * (weights - fixed)
         return RIDGE / 2 * np.sum((weights - fixed) ** 2) - np.vdot(targets, log_chances), gradient
 

@@ -33,7 +33,7 @@ def _table(taggings: Taggings, modes: Sequence[str]) -> pd.DataFrame:
     )
 
 
-class RecommendTrial:
+class RecommendSplit:
     """One post of each user, with all of its tags, is held out and asked for."""
 
     def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
@@ -67,13 +67,13 @@ class RecommendTrial:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchQuery:
     tags: Array  # the first was hidden from an item that has them all
     known: Array  # items that visibly have every tag, and are left out of the results
     relevant: Array  # items that have every tag, but not visibly
 
 
-class SearchTrial:
+class SearchSplit:
     """A share of the item-tag pairs of the commonest tags is hidden, from every user, and searched for."""
 
     def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
@@ -102,7 +102,7 @@ class SearchTrial:
                     known = visible[query].all(axis=0)
                     relevant = true[query].all(axis=0) & ~known
                     self.searches.append(
-                        Search(common[query], np.flatnonzero(known), np.flatnonzero(relevant))
+                        SearchQuery(common[query], np.flatnonzero(known), np.flatnonzero(relevant))
                     )
         if not self.searches:
             raise ValueError(f"too few pairs of {self.of} and {modes[-1]} to hide some: give more taggings")

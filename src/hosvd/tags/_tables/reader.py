@@ -9,9 +9,9 @@ import pandas as pd
 
 from hosvd._runtime.options import check_count, check_flag
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._columns import DEFAULT_MODES, check_modes
 from hosvd.tags._labels import LabelWarning
-from hosvd.tags._text_table import Columns, TextTable
+from hosvd.tags._tables.columns import DEFAULT_MODES, check_modes
+from hosvd.tags._tables.text_table import Columns, TextTable
 
 
 def read_taggings(

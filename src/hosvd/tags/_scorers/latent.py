@@ -14,7 +14,7 @@ from scipy.sparse import coo_array
 from hosvd._operands.convert import as_complete_operand
 from hosvd._runtime.typing import Array
 from hosvd._tucker.ranks import largest_ranks
-from hosvd.tags._scorer import unit_rows
+from hosvd.tags._scorers.arrays import unit_rows
 from hosvd.tags._taggings import Taggings, run_starts, sort_order
 
 # The norm of each other part of the tensor, where that of the counts with the partner mode is 1.

@@ -22,7 +22,7 @@ import chardet
 import pandas as pd
 
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._columns import find_column, matching_columns
+from hosvd.tags._tables.columns import find_column, matching_columns
 
 DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
@@ -41,7 +41,7 @@ Columns = Mapping[str, str | int]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Where a file keeps its labels: `positions` by mode, in rows of `width` cells below `skipped` lines."""
 
     separator: str
@@ -114,7 +114,7 @@ class TextTable:
     def cells(self, line: str, separator: str) -> list[str]:
         return [_label(cell) for cell in next(self.rows([line], separator))]
 
-    def layout(self, wanted: Columns, optional: list[str], separator: str | None) -> Layout:
+    def layout(self, wanted: Columns, optional: list[str], separator: str | None) -> TableLayout:
         """Find the columns of the `wanted` modes, and those of the `optional` ones that the header has."""
         if separator is not None and (
             not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'
@@ -124,7 +124,7 @@ class TextTable:
             return self.layout_by_position(wanted, separator)
         return self.layout_by_header(wanted, optional, separator)
 
-    def layout_by_header(self, wanted: Columns, optional: list[str], separator: str | None) -> Layout:
+    def layout_by_header(self, wanted: Columns, optional: list[str], separator: str | None) -> TableLayout:
         lines = [(number, line, separator or _sniff(line) or ",") for number, line in self.head()]
         split = [(number, self.cells(line, found), found) for number, line, found in lines]
 
@@ -149,9 +149,9 @@ class TextTable:
             if (position := find_column(mode, cells, self.name)) not in located.values():
                 located[mode] = position
         positions = {mode: position for mode, position in located.items() if position is not None}
-        return Layout(found, positions, len(cells), number, [cells[p] for p in positions.values()])
+        return TableLayout(found, positions, len(cells), number, [cells[p] for p in positions.values()])
 
-    def layout_by_position(self, wanted: Columns, separator: str | None) -> Layout:
+    def layout_by_position(self, wanted: Columns, separator: str | None) -> TableLayout:
         head = self.head()
         positions = {mode: int(position) for mode, position in wanted.items()}
         lines = [line for _, line in head]
@@ -174,11 +174,11 @@ class TextTable:
                     for mode, heading in zip(positions, headings, strict=True)
                 )
                 if 2 * recognised > len(positions):
-                    return Layout(found, positions, width, number, headings)
+                    return TableLayout(found, positions, width, number, headings)
                 break
-        return Layout(found, positions, width, 0)
+        return TableLayout(found, positions, width, 0)
 
-    def read(self, layout: Layout, *, keep_incomplete: bool = False) -> tuple[pd.DataFrame, list[int]]:
+    def read(self, layout: TableLayout, *, keep_incomplete: bool = False) -> tuple[pd.DataFrame, list[int]]:
         """The rows, and the line numbers of the incomplete ones."""
         positions, width = list(layout.positions.values()), layout.width
         if len(set(positions)) < len(positions):
@@ -243,7 +243,7 @@ def _label(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip("\0\ufeff").strip())
 
 
-def _holds_whole_rows(cells: list[str], layout: Layout) -> bool:
+def _holds_whole_rows(cells: list[str], layout: TableLayout) -> bool:
     """Whether each line of this row would do as a row: two stray quotation marks have then joined them."""
     rows = [line.split(layout.separator) for line in layout.separator.join(cells).splitlines() if line]
     return len(rows) > 1 and all(

@@ -1,0 +1,1 @@
+"""Measuring recommenders on taggings that were held out from their training data."""

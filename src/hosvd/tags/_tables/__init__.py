@@ -1,0 +1,1 @@
+"""Reading tables of labels from delimited text files, and finding their columns by name."""
