@@ -1,4 +1,9 @@
-"""Tag recommendation and search, from a table of who tagged what with which word."""
+"""Tag recommendation and search, from a table of who tagged what with which word.
+
+A *tagging* is one row of that table, and a *mode* is one of its columns. The values in a column are the
+mode's *labels*. The *target* mode holds the tags, and the other modes are the *context*. A *post* is all the
+tags that share one context, such as those that one user gave one item.
+"""
 
 try:
     import chardet  # noqa: F401

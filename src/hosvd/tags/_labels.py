@@ -1,4 +1,4 @@
-"""The user's own labels: their codes, their look-up, and their form in a model file."""
+"""The user's labels, the integer codes that stand for them, and their form in a model file."""
 
 import datetime
 import decimal
@@ -22,7 +22,7 @@ class LabelWarning(UserWarning):
 
 
 def spellings(label: Any) -> Iterator[str]:
-    """How a label may stand in a file. pandas turns 52 into 52.0 in any column that has a gap."""
+    """The texts by which a label may be known. pandas turns 52 into 52.0 in any column that has a gap."""
     yield unicodedata.normalize("NFC", str(label))
     whole = isinstance(label, float | np.floating) and float(label).is_integer()
     if whole or pd.api.types.is_integer(label):
@@ -31,7 +31,7 @@ def spellings(label: Any) -> Iterator[str]:
 
 
 def factorize(name: str, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[Any]"]:
-    """Codes, UNKNOWN for a missing or blank label, and the distinct labels that they index."""
+    """A code for each row, UNKNOWN where its label is missing or blank, and the distinct labels that codes index."""
     try:
         codes, labels = pd.factorize(column)
     except TypeError as error:
@@ -56,7 +56,10 @@ class Labels:
 
     @classmethod
     def in_use(cls, name: str, codes: Array, values: "pd.Index[Any]") -> tuple["Labels", Array]:
-        """The labels that `codes` name, and new codes. Sorted as text, so that row order has no effect."""
+        """Keep only the `values` that `codes` refer to, and return them with the codes renumbered.
+
+        They are sorted as text, so that the order of the table's rows has no effect on a model.
+        """
         used = np.flatnonzero(np.bincount(codes, minlength=len(values)))
         keys = [(str(label), type(label).__name__) for label in values[used].tolist()]
         used = used[sorted(range(len(used)), key=keys.__getitem__)]
@@ -77,6 +80,7 @@ class Labels:
 
     @cached_property
     def are_compound(self) -> bool:
+        """Whether any label is a tuple or a frozenset. In a query, such a value is then one label, not a list."""
         return any(isinstance(label, tuple | frozenset) for label in self._exact)
 
     def code(self, label: object) -> int:
@@ -110,7 +114,8 @@ class Labels:
         return cls(stored["name"], pd.Index(values.astype(stored["dtype"]), tupleize_cols=False))
 
 
-# Types that JSON lacks -> how to take one apart, and how to put it together. Subclasses come first.
+# For each type of label that JSON lacks, by its name in a model file: the class, a function that splits a label
+# into simpler parts, and one that rebuilds it from them. The first match is used, so subclasses come first.
 _STORED_TYPES: dict[str, tuple[type, Callable[[Any], tuple[Any, ...]], Callable[..., object]]] = {
     "tuple": (tuple, tuple, lambda *parts: parts),
     "frozenset": (frozenset, tuple, lambda *parts: frozenset(parts)),

@@ -30,6 +30,7 @@ METHODS: dict[str, type[Scorer]] = {
     "svd": MatrixSVD,
     "popular": Popular,
 }
+# A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
 BYTES_PER_RESULT = 80
 
 
@@ -40,13 +41,33 @@ def item_mode(context_modes: Sequence[str]) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TagModel:
-    """What `TagRecommender.fit` returns, and `hosvd.load` opens.
+    """A fitted recommender, as `TagRecommender.fit` returns it and `hosvd.load` opens it.
 
     A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52".
 
-    Attributes:
-        method: The method that was fitted.
-        modes: The names of the modes.
+    Attributes
+    ----------
+    method : str
+        The method that was fitted.
+    modes : tuple of str
+        The names of the modes.
+
+    See Also
+    --------
+    TagRecommender : The methods and their options.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hosvd.tags import TagRecommender
+    >>> rows = [("ada", 1, "jazz"), ("ada", 2, "folk"), ("bo", 1, "jazz"), ("bo", 3, "jazz")]
+    >>> model = TagRecommender().fit(pd.DataFrame(rows, columns=["user", "item", "tag"]))
+    >>> model.recommend([{"user": "ada", "item": 2}, {"user": "bo"}], k=1)["tag"].tolist()
+    ['folk', 'jazz']
+    >>> model.search("jazz", k=1, exclude=[1])["item"].tolist()
+    [3]
+    >>> model.similar("item", 3, k=1)["item"].tolist()
+    [1]
     """
 
     method: str
@@ -84,18 +105,42 @@ class TagModel:
     ) -> pd.DataFrame:
         """The best tags for each query.
 
-        A label that is unknown, missing or left out falls back on the rest of its query, and a query with
-        no known label gets the commonest tags. Scores are built one small block of queries at a time.
+        If a label is unknown, missing or left out, the rest of its query is used. A query with no known label
+        gets the commonest tags. Scores are computed for one small block of queries at a time.
 
-        Args:
-            queries: A dict from modes to labels (or to lists of them), a list of such dicts, or a DataFrame.
-            k: The number of tags for each query, or all that there are if they are fewer.
-            exclude: Tags never to recommend, or one list of them for each query.
-            progress: Whether to show a progress bar.
+        Parameters
+        ----------
+        queries : dict, list of dicts or pandas.DataFrame
+            A dict from modes to labels (or to equally long lists of them), a list of such dicts, or a table
+            with a row for each query.
+        k : int
+            The number of tags for each query; fewer if the model has no more.
+        exclude : label, list of labels, or list of such lists, optional
+            Tags never to recommend, or one list of them for each query.
+        progress : bool
+            Show a progress bar.
 
-        Returns:
-            The columns `query` (its position, from 0), `rank` (from 1), the target mode, and `score`, which
-            for the methods "blend" and "pitf" adds up to 1 over all tags.
+        Returns
+        -------
+        pandas.DataFrame
+            Up to `k` rows for each query, with the columns `query` (its position, from 0), `rank` (from 1),
+            the target mode, and `score`. For "blend" and "pitf", the scores of all tags add up to 1.
+
+        Raises
+        ------
+        ValueError
+            If the queries have an unknown key in place of a mode, or lists have the wrong lengths.
+        MemoryError
+            If the result would not fit in memory.
+
+        Warns
+        -----
+        LabelWarning
+            If a DataFrame has other columns, and some of the modes but not all.
+
+        See Also
+        --------
+        search : The items for given tags.
         """
         k = min(check_count("k", k), len(self._labels[-1]))
         codes = encode_queries(queries, self._labels)
@@ -129,19 +174,39 @@ class TagModel:
     ) -> pd.DataFrame:
         """The items that best suit all of the tags, whether or not they were ever given them.
 
-        Args:
-            tags: A tag or a list of tags. Unknown ones are left out, with a `LabelWarning`.
-            k: The number of results.
-            of: The mode to rank. By default "item" or, without one, the second mode.
-            context: Labels in other modes to tilt the search towards, such as `{"user": "ada"}`. An unknown
-                label has no effect.
-            exclude: Results to leave out.
+        Parameters
+        ----------
+        tags : label or list of labels
+            The tags to search for.
+        k : int
+            The number of results.
+        of : str, optional
+            The mode of the results. By default "item" or, if there is none, the second mode.
+        context : dict, optional
+            Labels in other modes whose taste should count, such as ``{"user": "ada"}``. An unknown label has
+            no effect.
+        exclude : label or list of labels, optional
+            Results to leave out.
 
-        Returns:
-            The columns `rank` (from 1), the mode that was ranked, and `score`.
+        Returns
+        -------
+        pandas.DataFrame
+            Up to `k` rows, with the columns `rank` (from 1), the mode `of`, and `score`.
 
-        Raises:
-            ValueError: The model knows none of the tags.
+        Raises
+        ------
+        ValueError
+            If the model knows none of the tags, or `of` or `context` names a mode that does not apply.
+
+        Warns
+        -----
+        LabelWarning
+            If some of the tags are unknown. They are left out.
+
+        See Also
+        --------
+        recommend : The tags for a given user and item.
+        similar : The labels that are most like a given one.
         """
         k = check_count("k", k)
         names = [labels.name for labels in self._labels[:-1]]
@@ -163,16 +228,28 @@ class TagModel:
     def similar(self, mode: str, label: object, k: int = 10) -> pd.DataFrame:
         """The other labels of a mode that are most like this one.
 
-        Args:
-            mode: Any of the model's modes.
-            label: A label of that mode.
-            k: The number of results.
+        Parameters
+        ----------
+        mode : str
+            Any of the model's modes.
+        label : object
+            A label of that mode.
+        k : int
+            The number of results.
 
-        Returns:
-            The columns `rank` (from 1), the mode, and `score`, a cosine.
+        Returns
+        -------
+        pandas.DataFrame
+            Up to `k` rows, with the columns `rank` (from 1), the mode, and `score`, a cosine.
 
-        Raises:
-            ValueError: The model does not know the label.
+        Raises
+        ------
+        ValueError
+            If the model does not know the mode or the label.
+
+        See Also
+        --------
+        search : The items for given tags.
         """
         k = check_count("k", k)
         check_choice("mode", mode, self.modes)
@@ -184,10 +261,21 @@ class TagModel:
         return _best_labels(labels, scores, k, np.array([code]))
 
     def save(self, path: PathLike) -> None:
-        """Write the model, with its labels and its taggings, to a pickle-free file for `hosvd.load`.
+        """Write the model to a pickle-free file. The file holds the labels and the taggings themselves.
 
-        Raises:
-            TypeError: A label is of a class that only pickle could store.
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+
+        Raises
+        ------
+        TypeError
+            If a label is of a class that only pickle could store.
+
+        See Also
+        --------
+        hosvd.load : Opens the file.
         """
         taggings = self._scorer.taggings
         fields = {"method": self.method, "modes": self.modes, "labels": [m.to_json() for m in self._labels]}

@@ -16,7 +16,7 @@ Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequen
 
 
 def is_batch(value: object, *modes: Labels) -> bool:
-    """Whether this holds several labels. Text does not, nor does a tuple where labels are tuples."""
+    """Whether `value` is several labels. A string is one label, and so is a tuple if a mode's labels are tuples."""
     if isinstance(value, tuple | frozenset):
         return not any(labels.are_compound for labels in modes)
     return pd.api.types.is_list_like(value)
@@ -41,7 +41,7 @@ def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
         columns = {key: batches.get(key, [value] * count) for key, value in queries.items()}
         return pd.DataFrame(columns, index=range(count), dtype=object)
     if isinstance(queries, list | tuple) and all(isinstance(query, Mapping) for query in queries):
-        # As objects, since a gap would turn a column of long integers into inexact floats.
+        # The type is object, since otherwise a gap would turn a column of long integers into inexact floats.
         return pd.DataFrame(list(queries), index=range(len(queries)), dtype=object)
     raise TypeError(
         "queries must be a dict such as {'user': 'ada', 'item': 52}, a list of such dicts, or a DataFrame, "
@@ -50,14 +50,15 @@ def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
 
 
 def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
-    """A row of context codes for each query. The last of `labels` are the tags, which a query may carry."""
+    """The queries' codes, of shape (queries, context modes). The last of `labels`, the tags, is ignored."""
     frame = _as_frame(queries, labels)
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
     absent = [mode.name for mode, position in zip(labels, positions, strict=False) if position is None]
     if foreign and absent:
         message = f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
-        # A table may have columns for other ends, but a stray key beside an absent mode is a slip.
+        # An unknown key together with an absent mode is probably a misspelling. A DataFrame may well have
+        # unrelated columns, so it only gets a warning, unless it has none of the modes.
         if frame is not queries or len(absent) == len(positions):
             raise ValueError(message)
         warnings.warn(f"{message}: answering without {absent}", LabelWarning, stacklevel=3)
@@ -74,7 +75,7 @@ def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
 
 
 def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array, csr_array]:
-    """The tags excluded from all queries, and a matrix of queries × tags that marks those of each."""
+    """The codes of the tags excluded from all queries, and a (queries, tags) mask of those excluded from each."""
     entries = [] if exclude is None else as_list(exclude, tags)
     if not any(is_batch(entry, tags) for entry in entries):
         return known_codes(tags, entries), csr_array((count, len(tags)), dtype=bool)

@@ -22,28 +22,57 @@ def target_last(modes: Sequence[str], target: str) -> list[str]:
 class TagRecommender:
     """Learns from a table of taggings to recommend tags, to search by tags, and to find similar labels.
 
-    Args:
-        method: "blend" weighs counts, HOSVD neighbourhoods and PITF, with weights fitted on posts that it
-            holds out from the training data. The others are single methods: "pitf", "hosvd" (the plain
-            truncated HOSVD), "svd" (of item × tag counts) and "popular" (counts alone).
-        modes: The columns to use, two or more. The first that is not the target plays the user's part.
-        target: The mode to recommend.
-        rank: The size of the latent spaces: one number, or one for each mode. By default 128 for "blend",
-            whose PITF has 64 factors at most, and 64 for the others (less for "hosvd" above three modes).
-        parts: What "blend" weighs: any of "counts", "neighbours" and "pitf".
-        rng: A seed or a `numpy.random.Generator`.
-        threads: The number of threads, for the fit and for the model's answers; by default all cores.
-        progress: Whether to show progress bars.
+    Parameters
+    ----------
+    method : {"blend", "pitf", "hosvd", "svd", "popular"}
+        "blend" weighs counts, HOSVD neighbourhoods and PITF, with weights fitted on posts that it holds out
+        from the training data. The others are single methods: pairwise interaction tensor factorisation,
+        the plain truncated HOSVD, the SVD of item × tag counts, and counts alone.
+    modes : sequence of str
+        The columns to use, two or more. The first that is not the target is taken for the user.
+    target : str
+        The mode to recommend.
+    rank : int or sequence of int, optional
+        The size of the latent spaces: one number, or one for each mode. By default 128 for "blend", whose
+        PITF has at most 64 factors, and 64 for the others (less for "hosvd" with more than three modes).
+    parts : sequence of {"counts", "neighbours", "pitf"}
+        What "blend" weighs.
+    rng : int, numpy.random.Generator or None
+        The seed or generator; None draws a fresh seed.
+    threads : int, optional
+        The number of threads, for the fit and for the model's answers; by default all cores.
+    progress : bool
+        Show progress bars.
 
-    Examples:
-        >>> import pandas as pd
-        >>> from hosvd.tags import TagRecommender
-        >>> rows = [("ada", 1, "jazz"), ("ada", 2, "folk"), ("bo", 1, "jazz"), ("bo", 3, "jazz")]
-        >>> model = TagRecommender().fit(pd.DataFrame(rows, columns=["user", "item", "tag"]))
-        >>> model.recommend({"user": "ada", "item": 3}, k=1)["tag"].tolist()
-        ['jazz']
-        >>> model.search(["folk"], k=1)["item"].tolist()
-        [2]
+    Raises
+    ------
+    TypeError, ValueError
+        If an option is invalid, or a mode has the name of a column of the results, such as "rank" or "score".
+
+    See Also
+    --------
+    TagModel : What `fit` returns.
+    evaluate : Compares methods on held-out taggings.
+    read_taggings : Reads a table from a file.
+
+    References
+    ----------
+    S. Rendle and L. Schmidt-Thieme, "Pairwise interaction tensor factorization for personalized tag
+    recommendation", WSDM 2010, pp. 81-90 (the model of "pitf").
+
+    P. Shah, C. Wieser and F. Bry, "Parallel higher-order SVD for tag-recommendations" (the methods "hosvd"
+    and "svd").
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hosvd.tags import TagRecommender
+    >>> rows = [("ada", 1, "jazz"), ("ada", 2, "folk"), ("bo", 1, "jazz"), ("bo", 3, "jazz")]
+    >>> model = TagRecommender().fit(pd.DataFrame(rows, columns=["user", "item", "tag"]))
+    >>> model.recommend({"user": "ada", "item": 3}, k=1)["tag"].tolist()
+    ['jazz']
+    >>> model.search(["folk"], k=1)["item"].tolist()
+    [2]
     """
 
     method: str = "blend"
@@ -81,18 +110,30 @@ class TagRecommender:
         check_flag("progress", self.progress)
 
     def fit(self, taggings: Table) -> TagModel:
-        """Fit the method.
+        """Fit the method to a table of taggings.
 
-        Args:
-            taggings: A DataFrame, or a file for `read_taggings`, with a column for each mode. Other columns
-                are ignored, and repeated rows add up. Rows that lack a label are left out, with a
-                `LabelWarning` that counts them.
+        Parameters
+        ----------
+        taggings : pandas.DataFrame or path-like
+            A table with a row for each tagging and a column for each mode, or a file for `read_taggings`.
+            Other columns are ignored, and repeated rows add up.
 
-        Returns:
-            The model.
+        Returns
+        -------
+        TagModel
+            The fitted model.
 
-        Raises:
-            ValueError: A column is absent, or no row is complete.
+        Raises
+        ------
+        TypeError
+            If `taggings` is neither a table nor a path, or a cell holds a list in place of one label.
+        ValueError
+            If a column is absent or ambiguous, or no row is complete.
+
+        Warns
+        -----
+        LabelWarning
+            If rows lack a label. They are left out, and the warning counts them.
         """
         modes = target_last(self.modes, self.target)
         counts, labels = encode(taggings, modes)

@@ -27,20 +27,21 @@ def sort_order(keys: Array | Sequence[Array]) -> Array:
 
 
 def run_starts(columns: Array) -> Array:
-    """Where each run of equal columns begins, and then where the last one ends."""
+    """The index at which each run of equal columns begins, followed by the number of columns."""
     changes = np.flatnonzero((columns[:, 1:] != columns[:, :-1]).any(axis=0)) + 1
     return np.concatenate([[0], changes, [columns.shape[1]]], dtype=np.int64)
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
-    """`arange(start, start + length)` for each pair, joined."""
+    """The concatenation of `arange(start, start + length)` for each start and length."""
     return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths))
 
 
 class Taggings:
-    """Distinct taggings in sorted order, with how often each occurred.
+    """A sparse tensor of counts: `coords`, of shape (modes, entries), are distinct and sorted.
 
-    The last mode holds the tags. The others are the context, and a post is all tags that share one.
+    The last mode holds the tags, and the others are the context. A post is all entries with one context, and
+    these are consecutive.
     """
 
     def __init__(self, coords: Array, counts: Array, shape: Shape) -> None:
@@ -69,7 +70,7 @@ class Taggings:
 
     @cached_property
     def posts(self) -> Array:
-        """The context of each post, one to a row."""
+        """The context of each post, in an array of shape (posts, context modes)."""
         return np.ascontiguousarray(self.coords[:-1, self.post_starts[:-1]].T)
 
     @cached_property
@@ -80,14 +81,14 @@ class Taggings:
         ]
 
     def pairs(self, rows: int, columns: int) -> csr_array:
-        """The counts summed over all modes but two."""
+        """The matrix of counts between two modes, summed over all others. It is cached."""
         if (rows, columns) not in self._pairs:
             entries = (self.counts, (self.coords[rows], self.coords[columns]))
             self._pairs[rows, columns] = csr_array(entries, shape=(self.shape[rows], self.shape[columns]))
         return self._pairs[rows, columns]
 
     def profiles(self, mode: int, codes: Array, over: int) -> csr_array:
-        """For each code of `mode`, its counts over another mode; an empty row for UNKNOWN."""
+        """For each of `codes` in `mode`, a sparse row of counts over the mode `over`; empty for UNKNOWN."""
         pairs = self.pairs(mode, over)
         starts = pairs.indptr[codes]
         lengths = np.where(codes == UNKNOWN, 0, pairs.indptr[codes + 1] - starts)
@@ -98,7 +99,7 @@ class Taggings:
         )
 
     def tags_of_posts(self, posts: Array) -> csr_array:
-        """A row for each of these posts, true at its tags."""
+        """A boolean matrix of shape (these posts, tags) that marks each one's tags."""
         indicator = (np.ones(len(self.counts), bool), self.coords[-1], self.post_starts)
         return csr_array(indicator, shape=(len(self.posts), self.shape[-1]))[posts]
 
@@ -108,16 +109,17 @@ class Taggings:
         return self.select(np.repeat(keep, np.diff(self.post_starts)))
 
     def draw_posts(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The posts that can be held out, in random order, and each one's turn among those of its user.
+        """The indices of the posts that may be held out, shuffled, and each one's random place among its user's.
 
-        The user is the label in the first mode. Every user keeps one post, which is not among these.
+        The user is the label in the first mode. One post of every user is left out of the result, so that it
+        stays in the training data. The posts with place 0 are one for each user who has two or more.
         """
         users = self.posts[:, 0]
         shuffled = sort_order((rng.random(len(users)), users))
         starts = run_starts(users[None])
-        turns = np.arange(len(users)) - np.repeat(starts[:-1], np.diff(starts))
+        places = np.arange(len(users)) - np.repeat(starts[:-1], np.diff(starts))
         spare = rng.permutation(np.flatnonzero(users[:-1] == users[1:]))
-        return shuffled[spare], turns[spare]
+        return shuffled[spare], places[spare]
 
 
 def encode(table: Table, modes: Sequence[str]) -> tuple[Taggings, list[Labels]]:

@@ -17,6 +17,7 @@ from hosvd.tags._recommender import TagRecommender, target_last
 from hosvd.tags._tables.columns import DEFAULT_MODES
 from hosvd.tags._taggings import Table, encode
 
+# For each task, its kind of split and the default length of a list of results.
 TASKS: dict[str, tuple[type[RecommendSplit | SearchSplit], int]] = {
     "recommend": (RecommendSplit, 5),
     "search": (SearchSplit, 10),
@@ -40,39 +41,63 @@ def evaluate(
 ) -> pd.DataFrame:
     """Measure methods on taggings that they have not seen, all on the same random splits.
 
-    For "recommend", each split holds out one whole post of every user who has two. For "search", it hides
-    a fifth of the item-tag pairs of the 200 commonest tags, and asks for one to five tags at once. The items
-    to find are those that have all of these tags but seem not to; those that visibly do are left out.
+    For "recommend", each split holds out one whole post of every user who has two or more. For "search", it
+    hides a fifth of the item-tag pairs of the 200 commonest tags, and asks for one to five tags at once. The
+    items to find are those that have all of these tags, with at least one hidden. Items that visibly have
+    them all are left out of the results.
 
-    Args:
-        taggings: A DataFrame, or a file for `read_taggings`.
-        methods: Names of methods, or a dict from a name for the table to a `TagRecommender`. By default all.
-            In a search, "popular" is literal matching.
-        task: "recommend" or "search".
-        core: Keep only the largest part in which every label occurs in this many posts.
-        splits: The number of random splits.
-        k: The length of a list of results. By default 5 to recommend and 10 to search.
-        modes: The columns to use.
-        target: The mode of the tags.
-        rng: The seed of the splits.
-        threads: The number of threads; by default all cores.
-        progress: Whether to show a progress bar.
+    Parameters
+    ----------
+    taggings : pandas.DataFrame or path-like
+        A table with a column for each mode, or a file for `read_taggings`.
+    methods : sequence of str, or dict of str to TagRecommender, optional
+        The names of methods, or recommenders under the names that they get in the result. By default all
+        methods. In a search, "popular" is literal matching.
+    task : {"recommend", "search"}
+        What is measured.
+    core : int
+        Keep only the largest subset in which every label occurs in at least this many posts.
+    splits : int
+        The number of random splits.
+    k : int, optional
+        The length of a list of results. By default 5 to recommend and 10 to search.
+    modes : sequence of str
+        The columns to use.
+    target : str
+        The mode of the tags.
+    rng : int, numpy.random.Generator or None
+        The seed or generator of the splits.
+    threads : int, optional
+        The number of threads; by default all cores.
+    progress : bool
+        Show a progress bar.
 
-    Returns:
+    Returns
+    -------
+    pandas.DataFrame
         A row for each `method` and each `k` from 1 (for a search, each number of `query_tags`), with the mean
-        `precision`, the mean `recall`, and the `f1` of the two. Each has columns that end in `_low` and
-        `_high`: a 95% interval over the users (for a search, the first tags), whose number is `n`.
+        `precision`, the mean `recall`, and the `f1` of the two. Each of these has columns that end in `_low`
+        and `_high`: a 95% interval over the users (for a search, the first tags), whose number is `n`.
 
-    Raises:
-        ValueError: The taggings are too few to hold any out.
+    Raises
+    ------
+    ValueError
+        If the taggings are too few to hold any out, if `core` leaves none, or if a recommender's modes or
+        target do not agree with those given here.
 
-    Examples:
-        >>> import pandas as pd
-        >>> from hosvd.tags import evaluate
-        >>> rows = [(user, item, f"genre {item % 3}") for user in range(9) for item in range(9)]
-        >>> table = evaluate(pd.DataFrame(rows, columns=["user", "item", "tag"]), ["popular"], k=2)
-        >>> table[["method", "k", "precision", "recall"]].values.tolist()
-        [['popular', 1, 1.0, 1.0], ['popular', 2, 0.5, 1.0]]
+    See Also
+    --------
+    TagRecommender : The methods and their options.
+    hosvd.plot.precision_recall : Draws the result.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hosvd.tags import evaluate
+    >>> rows = [(user, item, f"genre {item % 3}") for user in range(9) for item in range(9)]
+    >>> table = evaluate(pd.DataFrame(rows, columns=["user", "item", "tag"]), ["popular"], k=2)
+    >>> table[["method", "k", "precision", "recall"]].values.tolist()
+    [['popular', 1, 1.0, 1.0], ['popular', 2, 0.5, 1.0]]
     """
     check_choice("task", task, TASKS)
     make_split, default_k = TASKS[task]
@@ -120,13 +145,15 @@ def _summary(outcomes: pd.DataFrame) -> Iterable[dict[Any, Any]]:
         precisions, recalls = group.groupby("unit")[["precision", "recall"]].mean().to_numpy().T
         precision, recall = precisions.mean(), recalls.mean()
         total = max(precision + recall, 1e-100)
-        # F1 = 2PR/(P + R) is homogeneous, so its tangent at the means has the mean F1, and gives its spread.
+        # The delta method: F1 = 2PR/(P + R) is linearised at the mean P and R. It is homogeneous of degree 1,
+        # so the users' linearised values have exactly that F1 as their mean.
         tangent = 2 * (recall**2 * precisions + precision**2 * recalls) / total**2
         figures = _interval("precision", precisions) | _interval("recall", recalls) | _interval("f1", tangent)
         yield dict(zip(keys, values, strict=True)) | figures | {"n": len(precisions)}
 
 
 def _interval(name: str, samples: Array) -> dict[str, float]:
+    """The mean of `samples` and its confidence interval by Student's t, clipped to [0, 1]."""
     count, mean = len(samples), samples.mean()
     margin = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * samples.std(ddof=1) / count**0.5 if count > 1 else 1
     return {name: mean, f"{name}_low": max(mean - margin, 0.0), f"{name}_high": min(mean + margin, 1.0)}

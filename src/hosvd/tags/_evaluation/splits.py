@@ -1,4 +1,8 @@
-"""Held-out trials of recommendation and of search. Models see only a table of what remains."""
+"""Splits of taggings into a `training` table and test queries, one kind for each task of `evaluate`.
+
+`outcomes` scores a model that was fitted on `training`. Its column "unit" names the independent samples over
+which confidence intervals are taken: users when recommending, and first tags when searching.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +14,14 @@ from hosvd._runtime.typing import Array
 from hosvd.tags._model import TagModel, item_mode
 from hosvd.tags._taggings import Taggings
 
+# The protocol of the search task, as `evaluate` documents it. Changing it makes figures incomparable.
 SEARCHED_TAGS = 200
 HIDDEN_SHARE = 0.2
 QUERY_LENGTHS = range(1, 6)
 
 
 def post_core(taggings: Taggings, level: int) -> Taggings:
-    """The largest part in which every label occurs in `level` posts or more."""
+    """The largest subset in which every label occurs in at least `level` posts, found by pruning repeatedly."""
     while len(taggings.counts):
         occurrences = [*taggings.posts.T, taggings.coords[-1]]
         common = [np.bincount(codes) >= level for codes in occurrences]
@@ -34,11 +39,11 @@ def _table(taggings: Taggings, modes: Sequence[str]) -> pd.DataFrame:
 
 
 class RecommendSplit:
-    """One post of each user, with all of its tags, is held out and asked for."""
+    """Holds out one whole post of each user who has two or more. The task is to recommend its tags."""
 
     def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
-        posts, turns = taggings.draw_posts(rng)
-        held = posts[turns == 0]
+        posts, places = taggings.draw_posts(rng)
+        held = posts[places == 0]
         if not len(held):
             raise ValueError(
                 f"no post can be held out, since no {modes[0]} has two. A post is the tags that share "
@@ -68,13 +73,13 @@ class RecommendSplit:
 
 @dataclass(frozen=True)
 class SearchQuery:
-    tags: Array  # the first was hidden from an item that has them all
+    tags: Array  # all belong to one item, from which the first was hidden
     known: Array  # items that visibly have every tag, and are left out of the results
-    relevant: Array  # items that have every tag, but not visibly
+    relevant: Array  # items that have every tag, but with at least one of them hidden
 
 
 class SearchSplit:
-    """A share of the item-tag pairs of the commonest tags is hidden, from every user, and searched for."""
+    """Hides some item-tag pairs of the commonest tags, whoever gave them. The task is to find those items."""
 
     def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
         mode = item_mode(modes[:-1])

@@ -21,7 +21,7 @@ NEGLIGIBLE_LENGTH = 1e-5
 
 
 def by_blocks(work: Callable[[slice], tuple[Array, ...]], count: int, floats_per_query: int) -> list[Array]:
-    """The arrays that `work` returns for each block of queries, joined. A thread has one block at a time."""
+    """Call `work` on slices of `count` queries, one on each thread at a time, and concatenate each of its outputs."""
     size, threads = int(np.clip(BLOCK_SCORES // floats_per_query, 1, BLOCK_QUERIES)), thread_count()
     calls = [partial(work, slice(first, first + size)) for first in range(0, count, size)]
     results = []
@@ -31,7 +31,10 @@ def by_blocks(work: Callable[[slice], tuple[Array, ...]], count: int, floats_per
 
 
 def top_k(scores: Array, k: int) -> tuple[Array, Array, Array]:
-    """Row, place from 0, and column of each row's k highest scores above -inf. Ties go by column."""
+    """The k highest scores of each row, as three flat arrays: row, place in the ranking (from 0), and column.
+
+    Scores of -inf are left out, and of equal scores the lower column comes first.
+    """
     cut = max(scores.shape[1] - k, 0)
     least = np.maximum(np.partition(scores, cut, axis=1)[:, cut, None], np.finfo(scores.dtype).min)
     rows, columns = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
@@ -42,15 +45,17 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array, Array]:
 
 
 def row_indices(matrix: csr_array) -> Array:
+    """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
 def with_data(matrix: csr_array, data: Array) -> csr_array:
+    """A matrix with the same sparsity pattern and other values."""
     return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def over_row_max(matrix: csr_array) -> csr_array:
-    """Each entry over the largest in its row."""
+    """Divide each row of a sparse matrix by its largest entry."""
     rows = row_indices(matrix)
     largest = np.full(matrix.shape[0], np.finfo(np.float32).tiny, matrix.dtype)
     np.maximum.at(largest, rows, matrix.data)
@@ -58,16 +63,17 @@ def over_row_max(matrix: csr_array) -> csr_array:
 
 
 def over_max(values: Array) -> Array:
-    """The positive part of each entry over the largest in its row."""
+    """Set negative entries to 0, and divide by the largest entry along the last axis."""
     return np.asarray(np.maximum(values, 0) / np.maximum(values.max(axis=-1, keepdims=True), 1e-30))
 
 
 def rows_or(table: Array, codes: Array, otherwise: Array | float) -> Array:
+    """The rows `table[codes]`, with `otherwise` wherever a code is UNKNOWN."""
     return np.where((codes == UNKNOWN)[:, None], otherwise, table[codes])
 
 
 def unit_rows(vectors: Array) -> Array:
-    """Rows of length 1, but 0 for those that hold only rounding noise and so have no direction."""
+    """Scale rows to length 1. A row that holds only rounding error has no direction, and becomes 0."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.ascontiguousarray(
         vectors / np.where(lengths > NEGLIGIBLE_LENGTH * lengths.max(), lengths, np.inf), np.float32

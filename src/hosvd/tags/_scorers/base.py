@@ -1,4 +1,4 @@
-"""What a method must offer, and the array operations that methods share."""
+"""The interface of a scoring method."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,13 +9,16 @@ import numpy as np
 from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._taggings import Taggings
 
-# Before a logarithm, a share gets this floor: a tag that was never seen is unlikely, not impossible.
+# Added to a relative count (between 0 and 1) before its logarithm is taken, so that what was never seen is
+# unlikely but not impossible. A smaller value punishes absence more. Saved blend weights depend on it.
 SMOOTHING = 0.02
 
 
 @dataclass(frozen=True)
 class ScorerOptions:
-    ranks: Sequence[int] | None  # one for each mode
+    """The options of `TagRecommender` that a scorer needs, with the tags as the last mode."""
+
+    ranks: Sequence[int] | None  # one for each mode, or None for the method's defaults
     parts: Sequence[str]
     rng: np.random.Generator
 
@@ -24,7 +27,10 @@ class ScorerOptions:
 
 
 class Scorer(ABC):
-    """A method, fitted: the taggings, and the arrays learnt from them. A model file holds both."""
+    """A fitted method. It is built from the taggings and the arrays that `learn` returned, which a model file stores.
+
+    `item_mode` is the context mode of the things that are tagged.
+    """
 
     def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
         self.taggings = taggings
@@ -33,24 +39,33 @@ class Scorer(ABC):
 
     @staticmethod
     @abstractmethod
-    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]: ...
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
+        """Fit the method, and return by name the arrays that the constructor needs."""
 
     @abstractmethod
     def tag_scores(self, queries: Array) -> Array:
-        """A new float32 array, queries × tags. A query is a row of context codes, which may be UNKNOWN."""
+        """A new float32 array of shape (queries, tags), in which higher is better.
+
+        `queries` has the shape (queries, context modes), and holds codes, any of which may be UNKNOWN.
+        """
 
     @abstractmethod
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
-        """How well each label of `mode` suits all of the tags, given codes in other modes."""
+        """A score for each label of `mode`: how well it suits all `tags`. `context` maps other modes to codes."""
 
     @abstractmethod
-    def similarities(self, mode: int, code: int) -> Array: ...
+    def similarities(self, mode: int, code: int) -> Array:
+        """The cosine similarity of each label of `mode` to the one with this `code`."""
 
     def floats_per_query(self) -> int:
+        """The working memory of `tag_scores` for one query, which sets how many queries are scored at once."""
         return self.taggings.shape[-1]
 
     def array(self, name: str, *leading: int) -> Array:
-        """A learnt array, checked, since it may come from a damaged file and go to a kernel."""
+        """A learnt array, checked to be finite and to have a shape that begins with `leading`.
+
+        It may come from a damaged file, and kernels do not check their indices.
+        """
         array = self.learnt[name]
         if array.shape[: len(leading)] != leading or not np.isfinite(array).all():
             raise ValueError(f"{name} must be finite, with a shape that begins {leading}, got {array.shape}")
@@ -58,5 +73,5 @@ class Scorer(ABC):
 
 
 def partner_mode(mode: int, shape: Shape, item_mode: int) -> int:
-    """The mode that says most about a label: an item's or a user's tags, a tag's items."""
+    """The mode whose counts best describe a label of `mode`: items for a tag, and tags for any other label."""
     return item_mode if mode == len(shape) - 1 else len(shape) - 1

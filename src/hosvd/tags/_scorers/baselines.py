@@ -1,4 +1,4 @@
-"""The methods to beat: counting, the SVD of item × tag counts, and the plain HOSVD of the taggings."""
+"""Baseline methods: counting, the SVD of item × tag counts, and the plain HOSVD of the taggings."""
 
 import math
 from collections.abc import Mapping
@@ -16,14 +16,17 @@ from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.latent import leading_vectors
 from hosvd.tags._taggings import Taggings
 
+# Default ranks. Higher ones cost time and memory; docs/tags.md compares 64 with 128. Round numbers.
 SVD_RANK = 64
 HOSVD_RANK = 64
+# With more than three modes, the HOSVD's default rank is lowered to keep its core to about this size.
 HOSVD_CORE_ENTRIES = 2**20
+# The weight of overall popularity. It only has to order labels whose counts are equal, so it was never tuned.
 TIE_BREAK = 1e-4
 
 
 class Popular(Scorer):
-    """Recommends by the sum of the user's and the item's tag shares; searches by literal matching."""
+    """Recommends by the sum of the user's and the item's tag counts, each over its largest. Searches literally."""
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
@@ -36,7 +39,11 @@ class Popular(Scorer):
         return np.asarray(reduce(add, map(over_row_max, profiles)).toarray() + overall)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
-        """The number of tags matched; then the counts of the tags and of the context; then popularity."""
+        """The number of query tags that a label has, plus a fraction that orders labels with equal numbers.
+
+        That fraction grows with the label's counts for those tags and for the context, and slightly with its
+        overall popularity.
+        """
         taggings = self.taggings
         matches = taggings.profiles(taggings.tag_mode, tags, mode)
         others = [taggings.profiles(other, np.array([code]), mode) for other, code in context.items()]
@@ -50,7 +57,11 @@ class Popular(Scorer):
 
 
 class MatrixSVD(Scorer):
-    """The item × tag counts A are approximated by A V Vᵀ. Other modes are folded in by their tag counts."""
+    """The item × tag counts A, approximated by A V Vᵀ, where V holds the leading right singular vectors.
+
+    A label of any context mode is the point (its tag counts) V. A query without a known item uses the sum of
+    its other labels' points.
+    """
 
     def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(taggings, learnt, item_mode)

@@ -1,4 +1,4 @@
-"""The default method: a log-linear blend of counts, HOSVD neighbourhoods and PITF; latent search."""
+"""The default method: a log-linear blend of counts, HOSVD neighbourhoods and PITF, with search in latent space."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,10 +19,13 @@ from hosvd.tags._scorers.weights import fit_weights, validation_posts
 from hosvd.tags._taggings import Taggings
 
 PARTS = ("counts", "neighbours", "pitf")
+# The default rank of a latent space. A higher one tells more labels apart, but smooths less and takes longer.
 RANK = 128
-# PITF is not trained anew for the sake of held-out posts that are a smaller share of all than this.
+# PITF is first trained without the validation posts, and then again on all. The second training, which doubles
+# its cost, is skipped if the validation posts are a smaller fraction of all than this.
 NEGLIGIBLE_SHARE = 0.005
-# In a search, the exponent of the context's affinity, where the query's is 1.
+# In a search, the exponent of a result's affinity to the context, where that of its match with the tags is 1.
+# A larger one makes results more personal and less relevant. No benchmark measures it.
 CONTEXT_WEIGHT = 0.5
 
 
@@ -43,7 +46,11 @@ def _learn_pitf(taggings: Taggings, options: ScorerOptions) -> dict[str, Array]:
 
 
 def _weight_rows(queries: Array) -> Array:
-    """The row of weights for each query: 0 if it lacks no mode, 1 + m if only mode m, else the last."""
+    """For each query, the row of `Blend.weights` that applies.
+
+    That is row 0 if all its labels are known, row 1 + m if only that of mode m is unknown and others remain,
+    and otherwise the last row.
+    """
     unknown = queries == UNKNOWN
     lacking = unknown.sum(axis=1)
     alone = (lacking == 1) & (queries.shape[1] > 1)
@@ -51,6 +58,11 @@ def _weight_rows(queries: Array) -> Array:
 
 
 class Blend(Scorer):
+    """A tag's probability is the softmax of a weighted sum of `Features`.
+
+    `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`.
+    """
+
     def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(taggings, learnt, item_mode)
         self.spaces = {
@@ -67,7 +79,10 @@ class Blend(Scorer):
         self.weights = np.tile(self.features.fixed_weights(), (len(taggings.shape) + 1, 1))
         if "weights" in learnt:
             self.weights = self.array("weights", *self.weights.shape)
-        self.learnt = {**learnt, "weights": self.weights}  # a saved model keeps even the fixed ones
+        self.learnt = {
+            **learnt,
+            "weights": self.weights,
+        }  # so that a saved model outlives a change of defaults
 
     def _space(self, mode: int) -> LatentSpace:
         values = self.array(f"values{mode}")
@@ -76,21 +91,22 @@ class Blend(Scorer):
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
+        """Fit the weights on posts that a first blend does not see, and then the rest on all taggings."""
         learnt = {"parts": np.isin(PARTS, options.parts)}
         held = validation_posts(taggings, options.rng)
         if len(held):
             rest = taggings.without_posts(held)
             modes = taggings.context_modes if "neighbours" in options.parts else ()
             learnt |= _learn_pitf(rest, options)
-            trial = Blend(rest, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
-            learnt["weights"] = trial._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
-            del trial, rest
+            unweighted = Blend(rest, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
+            learnt["weights"] = unweighted._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
+            del unweighted, rest
         if not 0 < len(held) < NEGLIGIBLE_SHARE * len(taggings.posts):
             learnt |= _learn_pitf(taggings, options)
         return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), options)
 
     def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
-        """Weights for each case, from posts that this blend has never seen."""
+        """Fit each row of weights but the last, on `posts` that this blend has not seen and their true tags."""
         weights = self.weights.copy()
         for case in track(range(len(self.taggings.shape)), "weights", "case"):
             queries = posts.copy()
@@ -108,21 +124,22 @@ class Blend(Scorer):
         return np.asarray(softmax(scores, axis=1))
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
-        """The geometric mean over the tags, so that a result must suit them all."""
+        """The geometric mean of a label's matches with each tag, so that a result must suit them all."""
         taggings, space = self.taggings, self.spaces[mode]
         literal = np.sqrt(taggings.profiles(taggings.tag_mode, tags, mode).toarray())
-        # A rare tag may lie outside the latent space, and must still find the labels that have it.
-        suits = (over_max(space.smooth(literal)) + over_max(literal)) / 2
-        scores = np.exp(np.log(suits + SMOOTHING).mean(axis=0))
+        # A rare tag may lie outside the latent space, so its literal counts are mixed with the smoothed ones.
+        matches = (over_max(space.smooth(literal)) + over_max(literal)) / 2
+        scores = np.exp(np.log(matches + SMOOTHING).mean(axis=0))
         for other, code in context.items():
-            # A cosine with the context's own labels, since a sum over them would favour popular ones again.
+            # The affinity is a result's similarity to what the context (say, a user) has tagged. It uses unit
+            # vectors, since their lengths would favour popular results for every user.
             used = taggings.profiles(other, np.array([code]), mode).sqrt()
             affinity = self.directions[mode] @ (used @ self.directions[mode])[0]
             scores *= (over_max(affinity) + SMOOTHING) ** CONTEXT_WEIGHT
         return np.asarray(scores)
 
     def similarities(self, mode: int, code: int) -> Array:
-        """The mean of the cosines in latent space and in counts, which tells rare labels apart."""
+        """The mean of two cosines: in latent space, and between counts, which tells rare labels apart."""
         counts = self.taggings.pairs(mode, partner_mode(mode, self.taggings.shape, self.item_mode))
         directions = self.directions[mode]
         return np.asarray((directions @ directions[code] + sparse_cosines(counts.sqrt(), code)) / 2)

@@ -1,4 +1,4 @@
-"""The features that the blend weighs: for a block of queries, one matrix of queries × tags for each feature."""
+"""The features that the blend weighs. For a block of queries, each is a matrix of shape (queries, tags)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,26 @@ from hosvd.tags._scorers.base import SMOOTHING
 from hosvd.tags._scorers.pitf import PITF
 from hosvd.tags._taggings import Taggings, run_starts
 
+# The weights for data that is too small to fit any, and the prior of fitted ones. The popularity mix has the
+# weight 1. Overall frequency mostly breaks ties; PITF and each mode's neighbours, which need more data than
+# counts do, get a smaller say than the mix.
+FREQUENCY_WEIGHT, PITF_WEIGHT, NEIGHBOUR_WEIGHT = 0.01, 0.25, 0.25
+
 
 class Neighbourhood:
-    """The tags of one label of a query, on labels like another: a user's own tags on similar items."""
+    """A nearest-neighbour feature, such as the tags that the query's user gave to items like the query's item.
+
+    In that example the user's mode is the `anchor` and the item's is the `other`. Each of the user's taggings
+    votes for its tag with the weight max(cosine, 0)⁴, where the cosine is between the `directions` of the two
+    items.
+    """
 
     def __init__(self, taggings: Taggings, anchor: int, other: int, directions: Array) -> None:
         self.anchor, self.other, self.directions = anchor, other, directions
         modes = [anchor, other, taggings.tag_mode]
         shape = tuple(taggings.shape[mode] for mode in modes)
         triples = Taggings.count(list(taggings.coords[modes]), shape, taggings.counts)
+        # The index arrays of `neighbour_votes`, whose docstring describes them.
         self.voter_starts = run_starts(triples.coords[:2])
         anchors, self.voters = np.ascontiguousarray(triples.coords[:2, self.voter_starts[:-1]])
         self.anchor_starts = np.searchsorted(anchors, np.arange(shape[0] + 1)).astype(np.int64)
@@ -34,7 +45,7 @@ class Neighbourhood:
         self.slots = with_data(profiles, slots.astype(np.int32))[triples.coords[0], triples.coords[2]]
 
     def votes(self, queries: Array, profiles: csr_array) -> csr_array:
-        """`profiles` are the tag counts of the queries' anchors, which show where votes can fall."""
+        """The votes for each query and tag. They have the sparsity pattern of `profiles`, the anchors' tag counts."""
         votes = np.zeros(profiles.nnz, np.float32)
         neighbour_votes(
             np.ascontiguousarray(queries[:, self.anchor]),
@@ -52,19 +63,24 @@ class Neighbourhood:
 
 
 def _smoothed_log(matrix: csr_array) -> csr_array:
-    """log(x + SMOOTHING), less its value at 0, which keeps the matrix sparse and changes no ranking."""
+    """log(x + SMOOTHING) - log(SMOOTHING). The constant keeps the matrix sparse, and changes no ranking."""
     return with_data(matrix, np.log1p(matrix.data / SMOOTHING))
 
 
 @dataclass(frozen=True)
 class FeatureValues:
-    """In the order of the weights: the tags' overall frequency, PITF's logits, then the sparse terms."""
+    """The features of a block of queries, in the order of their weights.
+
+    `overall`, of shape (tags,), is the log of each tag's count. `logits`, from PITF, and the `sparse`
+    features have the shape (queries, tags).
+    """
 
     overall: Array
     logits: Array
     sparse: Sequence[csr_array]
 
     def weighted(self, weights: Array) -> Array:
+        """The weighted sum of the features, of shape (queries, tags)."""
         weights = weights.astype(np.float32)
         scores = weights[1] * self.logits
         scores += weights[0] * self.overall
@@ -73,19 +89,23 @@ class FeatureValues:
         return np.asarray(scores)
 
     def at(self, tags: Array) -> Array:
-        """All terms at some tags of each query: queries × tags × terms."""
+        """The features of some `tags` for each query, in an array of shape (queries, those tags, features)."""
         rows = np.repeat(np.arange(len(tags)), tags.shape[1])
         sparse = [feature[rows, tags.ravel()].reshape(tags.shape) for feature in self.sparse]
         return np.stack([self.overall[tags], np.take_along_axis(self.logits, tags, axis=1), *sparse], axis=-1)
 
 
 class Features:
-    """Model files hold weights in the order of these terms, so a change here needs a new method name."""
+    """Computes the features of queries. `counts`, `directions` and `pitf` switch on the three optional parts.
+
+    Model files hold weights in the order of these features, so a change to them needs a new method name.
+    """
 
     def __init__(
         self, taggings: Taggings, counts: bool, directions: Mapping[int, Array], pitf: PITF | None
     ) -> None:
         self.taggings, self.counts, self.pitf = taggings, counts, pitf
+        # Half a count keeps the logarithm finite for a tag that occurs only in held-out posts.
         self.overall = np.log(taggings.totals[-1] + 0.5).astype(np.float32)
         self.neighbourhoods = [
             Neighbourhood(taggings, anchor, other, directions[other])
@@ -93,11 +113,11 @@ class Features:
         ]
 
     def fixed_weights(self) -> Array:
-        """The popularity mix, with lesser, equal voices for PITF and each mode's neighbours."""
+        """The weights that are used if none can be fitted."""
         modes = len(self.taggings.context_modes)
         counts = [1] + [0, 0, 0] * modes if self.counts else []
-        neighbours = [0.25 / max(modes - 1, 1)] * len(self.neighbourhoods)
-        return np.array([0.01, 0.25, *counts, *neighbours])
+        neighbours = [NEIGHBOUR_WEIGHT / max(modes - 1, 1)] * len(self.neighbourhoods)
+        return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *neighbours])
 
     def values(self, queries: Array) -> FeatureValues:
         shape = (len(queries), len(self.overall))
@@ -105,6 +125,12 @@ class Features:
         return FeatureValues(self.overall, logits, list(self._sparse_values(queries)))
 
     def _sparse_values(self, queries: Array) -> Iterator[csr_array]:
+        """The features from counts, and then one for each neighbourhood.
+
+        The first is the popularity mix: the sum of the context labels' tag counts, each over its largest.
+        Each context mode then has three: that relative count, the count itself, and whether it is positive.
+        All but those indicators are taken as logarithms.
+        """
         taggings = self.taggings
         profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
         if self.counts:

@@ -1,8 +1,8 @@
-"""A mode's latent space: its HOSVD factor in a tensor that is weighted and bordered by its own margins.
+"""A mode's latent space: its HOSVD factor, in a weighted tensor of counts that is bordered by its margins.
 
 Most fibres of a tagging tensor hold one entry, so its plain unfolding links two items only where one user
-gave both the same tag. Each mode therefore gains a label "any", whose slices hold the counts of pairs: they
-link items that share a tag from any user, or a user with any tag.
+gave both the same tag. Every other mode is therefore given one more label, "any", at which the counts are
+summed over that mode. These margins link items that share a tag from any user, or a user with any tag.
 """
 
 from collections.abc import Iterator
@@ -17,9 +17,14 @@ from hosvd._tucker.ranks import largest_ranks
 from hosvd.tags._scorers.arrays import unit_rows
 from hosvd.tags._taggings import Taggings, run_starts, sort_order
 
-# The norm of each other part of the tensor, where that of the counts with the partner mode is 1.
+# The norm of each part of the bordered tensor, where that of the counts with the partner mode is 1. At 1,
+# precision@10 is 0.009 lower for searches with one tag, and 0.012 higher with two.
 MINOR_WEIGHT = 0.5
-TOLERANCE = 1e-2  # of the singular values: rankings need no more
+# Entries are multiplied by this power of their row's and their column's totals. At 0, popular labels dominate
+# the singular vectors; at -0.5, as in correspondence analysis, rare and noisy ones count as much.
+DAMPING_EXPONENT = -0.25
+# The relative accuracy of the singular values. A finer one takes more iterations, and rankings do not need it.
+TOLERANCE = 1e-2
 
 
 def leading_vectors(tensor: coo_array, mode: int, rank: int) -> tuple[Array, Array]:
@@ -33,12 +38,15 @@ def leading_vectors(tensor: coo_array, mode: int, rank: int) -> tuple[Array, Arr
 
 
 def _damping(totals: Array) -> Array:
-    """Halfway, in the exponent, between raw counts and the 1/√total of correspondence analysis."""
-    return np.asarray(np.maximum(totals, 1) ** -0.25, np.float32)
+    return np.asarray(np.maximum(totals, 1) ** DAMPING_EXPONENT, np.float32)
 
 
 def _parts(taggings: Taggings, mode: int, partner: int) -> Iterator[tuple[Array, Array, Array, float]]:
-    """Each part of the bordered tensor: coordinates, counts, the totals of their fibres, and its weight."""
+    """Yield the parts of the bordered tensor: the mode's counts with each other mode, then the taggings themselves.
+
+    A part is the coordinates of its entries, their counts, the total of each one's column in the mode's
+    unfolding, and the part's weight.
+    """
     others = [other for other in range(len(taggings.shape)) if other != mode]
     for other in others:
         pairs = taggings.pairs(mode, other).tocoo()
@@ -71,8 +79,14 @@ def bordered_tensor(taggings: Taggings, mode: int, partner: int) -> coo_array:
 
 @dataclass(frozen=True)
 class LatentSpace:
+    """The leading left singular vectors of one mode's unfolding of the bordered tensor.
+
+    `basis` has the shape (labels, rank). `values` are the singular values, scaled so that the mean square of
+    all of them, kept or not, is 1. `damping` is the factor by which each label's row was multiplied.
+    """
+
     basis: Array
-    values: Array  # singular values, over the root mean square of all that the unfolding has
+    values: Array
     damping: Array
 
     @classmethod
@@ -81,20 +95,22 @@ class LatentSpace:
 
     @staticmethod
     def learn(taggings: Taggings, mode: int, partner: int, rank: int) -> tuple[Array, Array]:
+        """The `basis` and `values` of a mode."""
         tensor = bordered_tensor(taggings, mode, partner)
         basis, values = leading_vectors(tensor, mode, rank)
         mean_square = float(np.sum(tensor.data**2, dtype=np.float64)) / taggings.shape[mode]
         return basis, values / mean_square**0.5
 
     def directions(self) -> Array:
-        """A unit vector for each label; their products are the similarities."""
+        """A unit vector for each label. The inner product of two is the labels' similarity."""
         return unit_rows(self.basis * self.values)
 
     def smooth(self, profiles: Array) -> Array:
-        """Spread each row of weights on labels to the labels near them.
+        """Spread each row of `profiles`, a weight for each label, to similar labels.
 
-        The filter σ²/(σ² + λ) is ridge regression in the unfolding's rows. λ is the least σ² kept, so that
-        the filter fades towards the cut, or the mean σ² if that is larger, as when nothing was cut.
+        This applies the filter σ²/(σ² + λ) to the singular vectors, which is a ridge regression on the
+        unfolding's rows. λ is the least σ² that was kept, so that the filter falls off gradually towards the
+        truncation. It is at least the mean σ², which matters when nothing was truncated.
         """
         squares = self.values**2
         kept = squares / (squares + max(squares.min(), 1))

@@ -1,7 +1,8 @@
-"""Pairwise interaction tensor factorisation (Rendle and Schmidt-Thieme, 2010), with a term for each mode.
+"""Pairwise interaction tensor factorisation, or PITF (Rendle and Schmidt-Thieme, WSDM 2010).
 
-A tag scores its bias plus, for each context mode, the product of that label's factors and the tag's own
-factors for the mode. Training ranks each post's tags above the rest by a sampled softmax.
+A tag's score is its bias plus one inner product for each context mode: that of the query's label's factors
+with the tag's factors for this mode. Training is stochastic gradient descent that ranks each post's tags
+above the others. It uses a sampled softmax, where the paper compares with one sampled tag at a time.
 """
 
 from collections.abc import Mapping
@@ -19,40 +20,57 @@ from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
 from hosvd.tags._taggings import Taggings, ranges
 
+# The default number of factors of one model. Time and memory grow in proportion to it.
 RANK = 64
-MEMBERS = 2  # trained side by side and averaged; a fixed number, so that threads do not change the model
+# Models that are trained in parallel and averaged; two gain 0.005 in F1@5 over one. The number is fixed, so
+# that the result does not depend on the threads.
+MEMBERS = 2
+# The tags that are sampled as negatives in one step. More estimate the softmax better, and cost more.
 NEGATIVES = 32
-SLIDE = 4  # negatives that are new in each step; the rest are still in the cache from the last
-POSITIVES = 16  # a longer post takes several steps
+# A step's negatives are a window of a pool of sampled tags, which moves on by SLIDE, so that most of their
+# factors are still in the cache. Drawing all anew gave no better F1@5.
+SLIDE = 4
+# The pool has at least this many windows' worth of samples, so that windows seldom repeat if tags are few.
+FEWEST_WINDOWS = 2048
+# The most tags of a post in one step; a longer post takes several. The kernel refuses too many.
+POSITIVES = 16
+# The learning rate at the start; it falls linearly to 0. A higher one learns sooner, but with more noise.
 RATE = 0.05
-BIAS_RATE = 0.1  # relative to RATE
+# The learning rate of the biases, relative to RATE. They start near their final values, and 1 did as well.
+BIAS_RATE = 0.1
+# The weight decay of the factors. Without it, F1@5 is 0.024 lower.
 PENALTY = 0.04
+# The standard deviation of the random starting factors: enough to break their symmetry, and little noise.
 START_SCALE = 0.05
-# Passes over the posts: as many as make STEPS steps, within these bounds.
+# Training makes as many passes over the posts as take STEPS steps, within these bounds. So large data gets
+# fewer passes, which bounds its time at some cost in accuracy.
 STEPS, FEWEST_PASSES, MOST_PASSES = 30_000_000, 5, 25
+# The steps in one call of the kernel. Between calls the rate is lowered and Ctrl-C is answered.
 STEPS_PER_CALL = 2**16
 
 
 class PITFTrainer:
-    """One model in training."""
+    """The parameters and the random state of one model while it is trained."""
 
     def __init__(self, taggings: Taggings, rank: int, rng: np.random.Generator) -> None:
         self.rng = rng
         self.tags = taggings.coords[-1]
         seen = np.concatenate(taggings.totals[:-1]) > 0
-        self.context_factors = self.start((len(seen), rank))
+        self.context_factors = self.random_factors((len(seen), rank))
         self.context_factors[~seen] = 0
-        self.tag_factors = self.start((taggings.shape[-1], rank * len(taggings.context_modes)))
+        self.tag_factors = self.random_factors((taggings.shape[-1], rank * len(taggings.context_modes)))
         frequency = np.bincount(self.tags, minlength=taggings.shape[-1]) + 0.5
         self.bias = np.log(frequency / frequency.sum()).astype(np.float32)
-        # Common tags are the hard negatives, and rare ones need some too: draw by the root of the frequency.
+        # Negatives are drawn in proportion to the square root of their frequency. Common tags are the hardest
+        # to rank below the true ones, but rare tags must be drawn sometimes too.
         chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
-        self.pool = rng.choice(len(chance), NEGATIVES * max(len(chance), 2048), p=chance).astype(np.int32)
+        pool_size = NEGATIVES * max(len(chance), FEWEST_WINDOWS)
+        self.pool = rng.choice(len(chance), pool_size, p=chance).astype(np.int32)
         self.log_expected = np.log(NEGATIVES * chance).astype(np.float32)
         self.waiting = np.empty(0, np.int64)
 
-    def start(self, shape: tuple[int, int]) -> Array:
-        """Random factors that begin on a cache line, so that no vector straddles two."""
+    def random_factors(self, shape: tuple[int, int]) -> Array:
+        """Random factors whose memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
         count = shape[0] * shape[1]
         spare = START_SCALE * self.rng.standard_normal(count + 16, np.float32)
         factors = spare[-spare.ctypes.data % 64 // 4 :][:count]
@@ -60,7 +78,10 @@ class PITFTrainer:
         return factors.reshape(shape)
 
     def train(self, rows: Array, starts: Array, steps: int, rate: float) -> None:
-        """Step through the next posts of a random order, which is drawn anew for each pass."""
+        """Take up to `steps` gradient steps, on the next posts of an order that is shuffled for each pass.
+
+        Post i has the rows `rows[i]` of the context factors, and the tags `starts[i]:starts[i + 1]`.
+        """
         if not len(self.waiting):
             self.waiting = self.rng.permutation(len(rows))
         posts, self.waiting = self.waiting[:steps], self.waiting[steps:]
@@ -84,12 +105,12 @@ class PITFTrainer:
 
 
 def _first_rows(taggings: Taggings) -> Array:
-    """Where each context mode begins in the one table of context factors, and where the last ends."""
+    """The context modes' factors are stacked in one table. Return each mode's first row, then its length."""
     return np.cumsum([0, *taggings.shape[:-1]], dtype=np.int32)
 
 
 def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[str, Array]:
-    """Factors of the members' mean, which is a PITF model of MEMBERS times the rank."""
+    """Train MEMBERS models, and return the mean of their scores as one model of MEMBERS times the rank."""
     modes, tags = len(taggings.context_modes), taggings.shape[-1]
     first_rows = _first_rows(taggings)
     check_fits("PITF's table", (first_rows[-1] + modes * tags, 2 * MEMBERS * rank), np.float32, "lower rank")
@@ -117,6 +138,8 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
 
 
 class PITF(Scorer):
+    """`tag_factors` has the shape (tags, context modes, rank), and `context_factors[m]` (labels, rank)."""
+
     def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(taggings, learnt, item_mode)
         first_rows = _first_rows(taggings)
@@ -130,6 +153,7 @@ class PITF(Scorer):
         return train_pitf(taggings, options.rank(-1, RANK), options.rng)
 
     def logits(self, queries: Array) -> Array:
+        """Scores of shape (queries, tags), before the softmax. An unknown label adds nothing."""
         joined = np.hstack(
             [rows_or(factors, queries[:, m], 0) for m, factors in enumerate(self.context_factors)]
         )
@@ -141,7 +165,11 @@ class PITF(Scorer):
         return np.asarray(softmax(self.logits(queries), axis=1))
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
-        """The mode's own term. No term joins two context modes, so a context counts as its common tags."""
+        """The interaction of each label of `mode` with the tags.
+
+        PITF has no interaction between two context modes, so a context label adds the mean of its own tags to
+        the query.
+        """
         query = self.tag_factors[tags, mode].sum(axis=0)
         for other, code in context.items():
             used = self.taggings.profiles(other, np.array([code]), self.taggings.tag_mode)

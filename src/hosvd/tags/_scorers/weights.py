@@ -10,24 +10,36 @@ from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.features import Features
 from hosvd.tags._taggings import Taggings
 
-# Validation posts. With fewer than the first number, fitted weights are noisier than fixed ones.
-FEWEST_POSTS, ENOUGH_POSTS, MOST_POSTS = 250, 1000, 4000
+# Numbers of validation posts. Below FEWEST_POSTS, fitted weights are noisier than the fixed ones, and none are
+# fitted. MOST_POSTS bounds the time of the fit.
+FEWEST_POSTS, MOST_POSTS = 250, 4000
+# Where users are few, further posts are held out, up to ENOUGH_POSTS or one in EXTRA_DIVISOR. On samples of 100
+# and 200 of Last.fm's users, that gained 0.005 and 0.009 in F1@5.
+ENOUGH_POSTS, EXTRA_DIVISOR = 1000, 10
+# At most this fraction of all posts is held out, so that the weights suit a blend that has seen them all.
 LARGEST_SHARE = 0.2
+# The softmax is taken over this many tags for each query. More would lose fewer true tags, and cost more.
 CANDIDATES = 128
-# The pull towards the fixed weights, against a log-likelihood in which each post counts 1.
+# The penalty on the distance from the fixed weights, against a log-likelihood in which each post counts 1. It
+# keeps weights bounded where the data does not determine them, and hardly matters elsewhere.
 RIDGE = 3.0
+# BFGS stops at this gradient. The loss is a sum over hundreds of posts, so the weights are then accurate.
+GRADIENT_TOL = 1e-2
 
 
 def validation_posts(taggings: Taggings, rng: np.random.Generator) -> Array:
-    """One post of each user, and further ones where users are few; none if the data are too small."""
-    posts, turns = taggings.draw_posts(rng)
-    wanted = max(int(np.sum(turns == 0)), min(ENOUGH_POSTS, len(posts) // 10))
+    """The indices of the posts to hold out: one of each user, more if users are few, and none if data is scarce."""
+    posts, places = taggings.draw_posts(rng)
+    wanted = max(int(np.sum(places == 0)), min(ENOUGH_POSTS, len(posts) // EXTRA_DIVISOR))
     count = min(wanted, MOST_POSTS, int(LARGEST_SHARE * len(taggings.posts)))
-    return posts[np.argsort(turns, kind="stable")[: count if count >= FEWEST_POSTS else 0]]
+    return posts[np.argsort(places, kind="stable")[: count if count >= FEWEST_POSTS else 0]]
 
 
 def fit_weights(features: Features, queries: Array, truth: csr_array) -> Array:
-    """The weights under which the true tags are likeliest among each query's leading candidates."""
+    """The weights that maximise the penalised likelihood of the true tags, which `truth` marks for each query.
+
+    Only each query's best candidates under the fixed weights take part.
+    """
     fixed = features.fixed_weights()
     tags = truth.shape[1]
     others = max(tags - CANDIDATES, 0)
@@ -48,4 +60,4 @@ def fit_weights(features: Features, queries: Array, truth: csr_array) -> Array:
         gradient = (mass * np.exp(log_chances) - targets).ravel() @ flat + RIDGE * (weights - fixed)
         return RIDGE / 2 * np.sum((weights - fixed) ** 2) - np.vdot(targets, log_chances), gradient
 
-    return np.asarray(minimize(loss, fixed, jac=True, method="BFGS", options={"gtol": 1e-2}).x)
+    return np.asarray(minimize(loss, fixed, jac=True, method="BFGS", options={"gtol": GRADIENT_TOL}).x)

@@ -20,7 +20,11 @@ def plain(heading: object) -> str:
 
 
 def matching_columns(name: str, headings: Sequence[object]) -> list[int]:
-    """The positions of the headings that match best: exactly, or as " User ", or as "user_id"."""
+    """The positions of the headings that match `name`, by the first of three rules that matches any.
+
+    The rules are: exactly; apart from case, spaces and punctuation (" User "); and with "id" appended
+    ("user_id").
+    """
     exact = [position for position, heading in enumerate(headings) if heading == name]
     plain_headings = [plain(heading) for heading in headings]
     loose, with_id = (

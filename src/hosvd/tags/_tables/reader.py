@@ -26,37 +26,63 @@ def read_taggings(
 ) -> pd.DataFrame:
     """Read who tagged what with which word from a delimited text file.
 
-    Labels stay text ("NA", "007"), less the white space around them. The header may stand below a title.
+    Labels stay text ("NA", "007"), without the white space around them. The header may stand below a title.
     Its letter case, spaces and punctuation do not matter, and "userID" serves for "user". Empty rows are
-    skipped. Rows that lack a label are left out, with a `LabelWarning` that counts them.
+    skipped.
 
-    Args:
-        path: The file, which may be compressed (`.gz`, `.bz2`, `.xz`).
-        columns: For each mode that the file calls otherwise, its heading. For a file without a header, the
-            position of every mode, from 0.
-        modes: The columns to return. By default user, item and tag; with `columns`, its keys and those of
-            the three that the file has.
-        names: For modes that hold ids, a file whose first two columns are id and name. An id without a name
-            stays as it is, and ids that share one become "name (id)".
-        separator: By default found among tab, semicolon, bar, comma and space.
-        encoding: That of the file, and of any file in `names` that is not in Unicode. By default Unicode is
-            detected, and a code page of Windows is guessed, with a `UnicodeWarning` that shows a line as read.
-        quoted: False takes quotation marks as part of the labels, in `names` too.
+    Parameters
+    ----------
+    path : str or path-like
+        The file, which may be compressed (`.gz`, `.bz2`, `.xz`).
+    columns : dict of str to str or int, optional
+        The heading of each mode that has another name in the file. For a file without a header, the position
+        of every mode, from 0.
+    modes : sequence of str, optional
+        The columns to return. By default these are user, item and tag. With `columns`, they are its keys and
+        those of the three that the file has.
+    names : dict of str to path-like, optional
+        For each mode that holds ids, a file whose first two columns are id and name. An id without a name
+        stays as it is, and ids that share a name become "name (id)".
+    separator : str, optional
+        One character. By default it is detected among tab, semicolon, bar, comma and space.
+    encoding : str, optional
+        The encoding of the file, and of any file in `names` that is not in Unicode. By default Unicode is
+        detected, and otherwise a code page of Windows is guessed.
+    quoted : bool
+        If False, quotation marks are part of the labels, in `names` too.
 
-    Returns:
-        A column of text for each mode. `attrs["incomplete_rows"]` is the number of rows left out.
+    Returns
+    -------
+    pandas.DataFrame of shape (taggings, modes)
+        A column of text for each mode. ``attrs["incomplete_rows"]`` is the number of rows left out.
 
-    Raises:
-        ValueError: The file is ambiguous, damaged or without taggings. The message names the cause.
+    Raises
+    ------
+    OSError
+        If a file cannot be opened.
+    ValueError
+        If a file is ambiguous, damaged or without taggings. The message names the cause.
 
-    Examples:
-        >>> import pathlib, tempfile
-        >>> from hosvd.tags import read_taggings
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     path = pathlib.Path(folder, "tags.csv")
-        ...     _ = path.write_text("Films of the week\\n\\nUser;Film;Tag\\nada;007;spies\\n")
-        ...     read_taggings(path, columns={"item": "film"}).to_dict("records")
-        [{'user': 'ada', 'item': '007', 'tag': 'spies'}]
+    Warns
+    -----
+    LabelWarning
+        If rows lack a label. They are left out, and the warning counts them.
+    UnicodeWarning
+        If a code page was guessed. The warning shows a line as it was read.
+
+    See Also
+    --------
+    TagRecommender.fit, evaluate : These take the table, or call this function if given a path.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from hosvd.tags import read_taggings
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "tags.csv")
+    ...     _ = path.write_text("Films of the week\\n\\nUser;Film;Tag\\nada;007;spies\\n")
+    ...     read_taggings(path, columns={"item": "film"}).to_dict("records")
+    [{'user': 'ada', 'item': '007', 'tag': 'spies'}]
     """
     check_flag("quoted", quoted)
     if names is not None and not isinstance(names, Mapping):
@@ -94,7 +120,10 @@ def read_queries(
     quoted: bool,
     fixed: Mapping[str, str],
 ) -> pd.DataFrame:
-    """Those of `modes` that a file has or that are `fixed`. A row that lacks a label is still a query."""
+    """Read a table of queries, with those of `modes` that the file has. Rows that lack a label are kept.
+
+    `fixed` maps modes to a label that every query gets.
+    """
     file = TextTable.open(path, encoding, quoted)
     if stray := [mode for mode in columns if mode not in modes]:
         raise ValueError(f"a query cannot give {stray[0]!r}: this model takes {', '.join(modes)}")
@@ -133,6 +162,7 @@ def _wanted_columns(columns: Columns | None, modes: Sequence[str] | None) -> tup
 
 
 def _named(ids: "pd.Series[Any]", file: TextTable) -> "pd.Series[Any]":
+    """Replace `ids` by their names from `file`."""
     table = file.read(file.layout_by_position({"id": 0, "name": 1}, None))[0].drop_duplicates()
     table = table[table["id"].isin(ids)]
     if table.empty:

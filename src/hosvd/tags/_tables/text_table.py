@@ -30,19 +30,30 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
     ".xz": lzma.decompress,
 }
 UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# Further Latin code pages would be mistaken for cp1252, and it for them: a few accents cannot tell.
+# The code pages that may be guessed. Other Latin ones are left out, because a few accented letters are not
+# enough to tell them from cp1252.
 CODE_PAGES = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
-CONVINCING = 0.035  # chardet's confidence in another page is up to 0.02 for a few Western accents
+# chardet's guess replaces cp1252 only from this confidence on. It lies a little above the 0.02 that chardet
+# was seen to give other pages for small Western tables; a higher one would miss short Cyrillic or CJK text.
+CONVINCING = 0.035
 SEPARATORS = "\t;|, "
+# The header and the separator are looked for in this many lines, each cut to this length. The limits bound
+# the time spent on a file that is no table. Round numbers, never tuned.
 HEAD_LINES = 100
 HEAD_LINE_LENGTH = 20_000
+# Without a header, the separator is guessed from this many lines, taken from well below any title. Never tuned.
+SNIFFED_LINES = 10
 
 Columns = Mapping[str, str | int]
 
 
 @dataclass(frozen=True)
 class TableLayout:
-    """Where a file keeps its labels: `positions` by mode, in rows of `width` cells below `skipped` lines."""
+    """Where a file keeps its labels.
+
+    The data starts after `skipped` lines, and its rows have `width` cells. `positions` gives each mode's
+    column, and `headings` the header's text in those columns, if there is a header.
+    """
 
     separator: str
     positions: Mapping[str, int]
@@ -53,6 +64,8 @@ class TableLayout:
 
 @dataclass(frozen=True)
 class TextTable:
+    """The decompressed bytes of a table, with their encoding. `name` is the path as error messages show it."""
+
     name: str
     content: bytes
     encoding: str
@@ -62,7 +75,10 @@ class TextTable:
     def open(
         cls, path: PathLike, encoding: str | None, quoted: bool, *, or_unicode: bool = False
     ) -> "TextTable":
-        """With `or_unicode`, a given `encoding` holds only if the file is not in Unicode."""
+        """Read a file, and detect its encoding unless one is given.
+
+        With `or_unicode`, a given `encoding` is used only if the file is not in a Unicode encoding.
+        """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"expected the path of a file, got {type(path).__name__}")
         name, content = repr(os.fspath(path)), Path(path).read_bytes()
@@ -99,7 +115,7 @@ class TextTable:
             ) from error
 
     def head(self) -> list[tuple[int, str]]:
-        """The first lines that hold anything, with their numbers."""
+        """The first non-empty lines, with their line numbers."""
         filled = (
             (number, line) for number, line in enumerate(self.lines(), 1) if line.strip(SEPARATORS + "\r\n")
         )
@@ -125,6 +141,7 @@ class TextTable:
         return self.layout_by_header(wanted, optional, separator)
 
     def layout_by_header(self, wanted: Columns, optional: list[str], separator: str | None) -> TableLayout:
+        """Take for the header the line, among the first, that best matches the wanted headings."""
         lines = [(number, line, separator or _sniff(line) or ",") for number, line in self.head()]
         split = [(number, self.cells(line, found), found) for number, line, found in lines]
 
@@ -132,7 +149,7 @@ class TextTable:
             _, cells, found = row
             required = [bool(matching_columns(str(heading), cells)) for heading in wanted.values()]
             further = [bool(matching_columns(mode, cells)) for mode in optional]
-            # A title may hold the same words as the header, between spaces.
+            # A title may contain the header's words too, so a line that is split by spaces ranks lower.
             matches = sum(required + further)
             return all(required), matches > 0, len(cells) > 1, found != " ", matches
 
@@ -152,10 +169,11 @@ class TextTable:
         return TableLayout(found, positions, len(cells), number, [cells[p] for p in positions.values()])
 
     def layout_by_position(self, wanted: Columns, separator: str | None) -> TableLayout:
+        """The layout for columns that are given by number. A header is skipped if one is recognised."""
         head = self.head()
         positions = {mode: int(position) for mode, position in wanted.items()}
         lines = [line for _, line in head]
-        sample = "\n".join(lines[len(lines) // 2 :][-10:])
+        sample = "\n".join(lines[len(lines) // 2 :][-SNIFFED_LINES:])
         found = separator or _sniff(sample, _plausible_separators(lines, max(positions.values()) + 1))
         if found is None:
             raise ValueError(f"the separator of {self.name} is unclear: give it")
@@ -168,18 +186,18 @@ class TextTable:
             )
         for number, cells in split:
             headings = [cells[position] for position in positions.values() if position < len(cells)]
-            if len(headings) == len(positions) and all(headings):  # not a title
+            if len(headings) == len(positions) and all(headings):  # the first full row: a header or data
                 recognised = sum(
                     bool(matching_columns(mode, [heading]))
                     for mode, heading in zip(positions, headings, strict=True)
                 )
-                if 2 * recognised > len(positions):
+                if 2 * recognised > len(positions):  # most cells name their modes
                     return TableLayout(found, positions, width, number, headings)
                 break
         return TableLayout(found, positions, width, 0)
 
     def read(self, layout: TableLayout, *, keep_incomplete: bool = False) -> tuple[pd.DataFrame, list[int]]:
-        """The rows, and the line numbers of the incomplete ones."""
+        """Return the table, and the line numbers of the rows that lack a label, which are dropped by default."""
         positions, width = list(layout.positions.values()), layout.width
         if len(set(positions)) < len(positions):
             raise ValueError(f"columns gives one column of {self.name} to several modes: {layout.positions}")
@@ -216,13 +234,15 @@ class TextTable:
 
 
 def _check_code_page(name: str, content: bytes, encoding: str, *, guessed: bool) -> None:
-    """Refuse UTF-8 with stray bytes, which any code page would garble, and report a guess: none is sure."""
+    """Refuse a file that mixes UTF-8 with a code page, and warn if the code page was only `guessed`."""
     as_utf8 = content.decode("utf-8", "replace")
     stray = as_utf8.count("\ufffd")
     if not stray:
         return
     number = len(as_utf8[: as_utf8.index("\ufffd") + 1].encode().splitlines())
     line = content.splitlines()[number - 1]
+    # Bytes of a code page seldom form valid UTF-8. So if at least half of the non-ASCII characters are valid,
+    # the file is UTF-8 with a few foreign lines.
     if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * stray:
         raise ValueError(
             f"{name} mixes encodings: it is mostly UTF-8, but line {number} is not ({line[:80]!r}); "
@@ -244,7 +264,7 @@ def _label(cell: str) -> str:
 
 
 def _holds_whole_rows(cells: list[str], layout: TableLayout) -> bool:
-    """Whether each line of this row would do as a row: two stray quotation marks have then joined them."""
+    """Whether every line of a row that spans several is a full row itself, as when two stray quotes join rows."""
     rows = [line.split(layout.separator) for line in layout.separator.join(cells).splitlines() if line]
     return len(rows) > 1 and all(
         len(row) == layout.width and all(row[position].strip() for position in layout.positions.values())
@@ -253,13 +273,18 @@ def _holds_whole_rows(cells: list[str], layout: TableLayout) -> bool:
 
 
 def _plausible_separators(lines: list[str], width: int) -> str:
-    """Those that give the most lines `width` cells or more: labels may well hold another in every row."""
+    """The separators that split the most lines into at least `width` cells, and the space.
+
+    Being in every line is not enough: labels may contain another separator, such as the bars in
+    "Action|Comedy".
+    """
     fitting = {mark: sum(line.count(mark) + 1 >= width for line in lines) for mark in SEPARATORS.strip(" ")}
     return "".join(mark for mark in fitting if fitting[mark] == max(fitting.values())) + " "
 
 
 def _sniff(sample: str, separators: str = SEPARATORS) -> str | None:
-    sample = re.sub(r""""[^"]*"|['"]""", "x", sample)  # the sniffer takes whatever precedes a quote
+    # Quoted text is masked, since csv.Sniffer takes any character before a quotation mark for the separator.
+    sample = re.sub(r""""[^"]*"|['"]""", "x", sample)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
     try:
