@@ -126,6 +126,21 @@ def test_slabs_in_which_a_source_is_silent_are_repaired(noise, rng):
     assert [cluster.repair for cluster in model.report.clusters] == [None] * 5 + ["unidentified"] * 4
 
 
+@UNCONVERGED
+@pytest.mark.parametrize("trouble", [None, "silent", "collinear"])
+def test_stitching_from_random_starts_comes_near_a_central_fit(trouble):
+    factors = sources(7)
+    if trouble == "silent":  # each source for half of the time, so that no slab has all
+        factors[2][(np.arange(100)[:, None] - 17 * np.arange(6)) % 100 > 45] = 0
+    if trouble == "collinear":
+        factors[2][:70, 0], factors[2][30:, 2] = factors[2][:70, 1], -factors[2][30:, 3]
+    clean = cp_dense(np.ones(6), factors)
+    x = with_noise(np.random.default_rng(7), clean, 0.1)
+    options = {"method": "als", "init": "random", "polish": False, "max_iter": 40, "tol": 1e-5}
+    stitched = DistributedCPD(6, clusters=9, overlap=10, **options).fit(x)
+    assert relative(stitched.to_dense(), clean) < 1.15 * relative(CPD(6).fit(x).to_dense(), clean)
+
+
 def test_slabs_of_zeros_and_of_one_slice(rng):
     x, factors = random_cp(rng, (6, 7, 12), 3)
     x[..., 8:] = factors[2][8:] = 0

@@ -54,6 +54,11 @@ def test_by_default_each_process_runs_one_node(shape, process_count):
     assert [process for slab in slabs for process in slab.processes] == list(range(process_count))
 
 
+def test_clusters_are_cut_into_nodes_only_where_they_are_too_few_to_share_out():
+    assert partition((20, 20, 100), 2, 2, 2, 3, None, None)[0].grid == (2, 1)
+    assert partition((20, 20, 100), 2, 2, 2, 9, None, None)[0].grid == (1, 1)
+
+
 def test_pieces_that_form_grids_stay_where_they_are():
     rows, left, right = slice(0, 4), slice(0, 1), slice(1, 4)
     pieces = [(rows, rows, slice(6, 9)), (right, rows, slice(0, 6)), (left, rows, slice(0, 6))]

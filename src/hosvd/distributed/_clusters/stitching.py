@@ -20,7 +20,7 @@ from hosvd._runtime.typing import Array
 from hosvd.distributed._consensus.network import rows_within
 
 # These are round numbers, never tuned. Where a comment names a gain, that was measured by removing the
-# heuristic, on the paper's experiment at 20 dB and on variants with silent sources or thin slabs.
+# heuristic, on the paper's experiment at 20 dB and on variants with silent or collinear sources.
 
 # The most atoms among which the reference is chosen. More would sample more clusters, at a quadratic cost.
 MOST_ATOMS = 600
@@ -33,10 +33,11 @@ TRIES = 4
 # The weight of the shared slices in matching components. It is small so that it only settles near ties,
 # since a source may be silent there.
 OVERLAP_WEIGHT = 0.1
-# Sines between nearly dependent vectors are raised to this, so that rounding errors are not divided by 0.
+# The sine between a candidate atom and the span of the chosen ones is raised to this. Otherwise a near
+# duplicate would seem to add much, as a ratio of two rounding errors.
 LEAST_SINE = 1e-2
-# Candidates for how much a cluster's disagreement with the reference lowers its weight. With only 1, or only
-# 1e4, the stitched model's error was up to 47% or 16% larger.
+# Candidates for how much a cluster's disagreement with the reference lowers its weight. From random starts,
+# 1 alone doubled the median error on collinear sources, and 1e4 alone raised the usual error by a fifth.
 GAP_PENALTIES = (1, 1e2, 1e4, 1e8)
 ROUNDING = 1e-14  # relative differences below this are taken for rounding errors
 
@@ -135,13 +136,10 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
 
 
 def _strengths(estimate: Estimate) -> Array:
-    """Each component's fraction of the model's squared norm, reduced if the slab hardly tells it from the others."""
+    """Each component's fraction of the model's squared norm, capped at 1."""
     gram = estimate.own.T.conj() @ estimate.own
     squared_norm = (gram * congruences(estimate.shared, estimate.shared)).real.sum()
-    (columns,) = with_unit_columns([estimate.own], gram.dtype).factors
-    cosines = columns.T.conj() @ columns + LEAST_SINE**2 * np.eye(len(gram))
-    sines = 1 / np.linalg.inv(cosines).diagonal().real  # squared, between each column and the others' span
-    strengths: Array = np.minimum(gram.diagonal().real / max(squared_norm, 1e-300), 1) * sines
+    strengths: Array = np.minimum(gram.diagonal().real / max(squared_norm, 1e-300), 1)
     return strengths
 
 
