@@ -131,9 +131,8 @@ def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     if isinstance(x, LocalBlock):
         shape, region = _locate(x, shape)
     check_shape(shape, "x")
-    return data, InputDescription(
-        shape, dtype, region, tile.chunks, _sample(tile) if region is None else None
-    )
+    sample = _sample(tile) if region is None else None
+    return data, InputDescription(shape, dtype, region, tile.chunks, sample)
 
 
 def _sample(tile: Tile) -> Array | None:

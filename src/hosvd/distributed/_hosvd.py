@@ -101,9 +101,7 @@ class DistributedHOSVD(HOSVD):
         """
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
-            distribution = (
-                tensor.distribution if tensor.distribution and tensor.from_local_blocks else _slabs(tensor)
-            )
+            distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor)
             pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
             model = pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
         return self._warn_unless_met(model)

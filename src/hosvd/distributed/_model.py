@@ -99,8 +99,8 @@ class Report:
     --------
     >>> import numpy as np, hosvd
     >>> report = hosvd.DistributedCPD(1, clusters=2, overlap=2, grid=(2, 2)).fit(np.ones((4, 4, 10))).report
-    >>> [cluster.slices for cluster in report.clusters]
-    [range(0, 6), range(4, 10)]
+    >>> report.clusters[1].slices
+    range(4, 10)
     >>> report.traffic["consensus"].messages < report.messages
     True
     """

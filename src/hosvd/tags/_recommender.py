@@ -145,6 +145,5 @@ class TagRecommender:
         method, items = METHODS[self.method], item_mode(modes[:-1])
         with thread_scope(self.threads), progress_scope(self.progress):
             learnt = method.learn(counts, items, ScorerOptions(ranks, self.parts, make_generator(self.rng)))
-            return TagModel(
-                self.method, tuple(self.modes), labels, method(counts, learnt, items), self.threads
-            )
+            scorer = method(counts, learnt, items)
+            return TagModel(self.method, tuple(self.modes), labels, scorer, self.threads)

@@ -103,13 +103,13 @@ class Cluster:
     def receive(self, factors: Mapping[int, Array], stage: str) -> Task[None]:
         """Send each node its rows of `factors`, which maps modes to factors of the whole tensor."""
         for mode, factor in factors.items():
-            subtree_rows, rows = self.subtree_rows[mode], self.rows[mode]
-            own = factor[subtree_rows[0]]
+            spans, rows = self.subtree_rows[mode], self.rows[mode]
+            own = factor[spans[0]]
             self._count_with_central_unit(stage, own)
-            parts = yield from self.network.broadcast(own, stage, subtree_rows)
+            parts = yield from self.network.broadcast(own, stage, spans)
             stack = np.zeros((len(parts), self.padded[mode], own.shape[1]), np.result_type(own, float))
             for place, (node, part) in enumerate(zip(self.network.nodes, parts, strict=True)):
-                stack[place, : self.sizes[mode, place]] = part[rows_within(rows[node], subtree_rows[node])]
+                stack[place, : self.sizes[mode, place]] = part[rows_within(rows[node], spans[node])]
             self.factors[mode] = stack
 
     def begin(self, factors: Mapping[int, Array], options: SweepOptions, stage: str) -> Task[None]:
@@ -118,11 +118,8 @@ class Cluster:
         if self.slab.mode not in factors:
             yield from self.solve_slab_factor(stage)
         squared_norm = yield from self.network.reduce(self.blocks.squared_norms[:, None].copy(), stage)
-        self.head = (
-            None
-            if squared_norm is None
-            else ClusterHead(options, float(squared_norm[0]), self.arrays[0].dtype)
-        )
+        if squared_norm is not None:
+            self.head = ClusterHead(options, float(squared_norm[0]), self.arrays[0].dtype)
         self.previous, self.momentum, self.stopped = self.factors, 0.0, False
 
     def solve_slab_factor(self, stage: str) -> Task[None]:
@@ -227,14 +224,12 @@ class Cluster:
 
     def _sum_rows(self, stack: Array, mode: int, stage: str) -> Task[Array | None]:
         """Add the nodes' rows in `stack` into one matrix for the slab, which goes to the central unit."""
-        subtree_rows, rows = self.subtree_rows[mode], self.rows[mode]
+        spans, rows = self.subtree_rows[mode], self.rows[mode]
         parts = []
         for place, node in enumerate(self.network.nodes):
-            parts.append(
-                np.zeros((subtree_rows[node].stop - subtree_rows[node].start, stack.shape[2]), stack.dtype)
-            )
-            parts[-1][rows_within(rows[node], subtree_rows[node])] = stack[place, : self.sizes[mode, place]]
-        total = yield from self.network.reduce(parts, stage, subtree_rows)
+            parts.append(np.zeros((spans[node].stop - spans[node].start, stack.shape[2]), stack.dtype))
+            parts[-1][rows_within(rows[node], spans[node])] = stack[place, : self.sizes[mode, place]]
+        total = yield from self.network.reduce(parts, stage, spans)
         self._count_with_central_unit(stage, total)
         return total
 

@@ -95,12 +95,10 @@ def partition(
     else:
         clusters = clusters or _default_clusters(length - (overlap or 0), others, rank, process_count, grid)
         grids = [grid or _default_grid(others, clusters, process_count)] * min(clusters, length)
-    if overlap is None or clusters == 1:
-        overlap = (
-            max(0, min(rank, max(1, length // (OVERLAP_DIVISOR * clusters)), length - clusters))
-            if clusters > 1
-            else 0
-        )
+    if clusters == 1:
+        overlap = 0
+    elif overlap is None:
+        overlap = max(0, min(rank, max(1, length // (OVERLAP_DIVISOR * clusters)), length - clusters))
     if length - overlap < clusters:
         raise ValueError(
             f"clusters={clusters} with overlap={overlap} needs at least {clusters + overlap} slices, but mode "
@@ -115,11 +113,8 @@ def partition(
         _check_fits(counts, others, mode)
         cuts = [even_cuts(size, count) for size, count in zip(others, counts, strict=True)]
         all_cuts.append((*cuts[:mode], [slice(start, stop)], *cuts[mode:]))
-    processes = iter(
-        _assign_processes(
-            [volume(block) for cuts in all_cuts for block in itertools.product(*cuts)], process_count
-        )
-    )
+    sizes = [volume(block) for cuts in all_cuts for block in itertools.product(*cuts)]
+    processes = iter(_assign_processes(sizes, process_count))
     return [
         Slab(mode, cuts, slice(*owned), list(itertools.islice(processes, math.prod(map(len, cuts)))))
         for cuts, owned in zip(all_cuts, itertools.pairwise(borders), strict=True)
@@ -134,9 +129,8 @@ def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
     by_slab = defaultdict(list)
     for process, regions in enumerate(distribution.regions):
         for region in regions:
-            by_slab[region[mode].start, region[mode].stop].append(
-                ([(c.start, c.stop) for c in region], process)
-            )
+            bounds = [(cut.start, cut.stop) for cut in region]
+            by_slab[bounds[mode]].append((bounds, process))
     slabs = []
     for rows, nodes in sorted(by_slab.items()):
         corners, processes = zip(*sorted(nodes), strict=True)
@@ -177,11 +171,8 @@ def _default_clusters(length: int, others: Shape, rank: int, process_count: int,
 
 def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
     """The fewest nodes that give every process equally many, arranged so that the blocks are near to cubes."""
-    nodes = (
-        1
-        if clusters >= CLUSTERS_PER_PROCESS * process_count
-        else min(process_count // math.gcd(process_count, clusters), MOST_NODES)
-    )
+    even = min(process_count // math.gcd(process_count, clusters), MOST_NODES)
+    nodes = 1 if clusters >= CLUSTERS_PER_PROCESS * process_count else even
     primes: list[int] = []
     for divisor in range(2, nodes + 1):
         while nodes % divisor == 0:

@@ -28,9 +28,8 @@ class _Links:
         needed = np.union1d(entries.col[own[entries.row]], np.flatnonzero(own))
         self.sources = [int(peer) for peer in np.unique(processes[needed]) if peer != process]
         self.order = sorted([*self.sources, process])
-        self.matrix = matrix[np.flatnonzero(own)][
-            :, needed[np.argsort(processes[needed], kind="stable")]
-        ].sorted_indices()
+        columns = needed[np.argsort(processes[needed], kind="stable")]
+        self.matrix = matrix[np.flatnonzero(own)][:, columns].sorted_indices()
         places = np.cumsum(own) - 1
         leaving = own[entries.col] & ~own[entries.row]
         receivers, senders = processes[entries.row[leaving]], entries.col[leaving]

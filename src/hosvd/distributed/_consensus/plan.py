@@ -83,9 +83,8 @@ def plan_communication(
         if disconnected:
             groups, slots = [all_nodes], places
         protocols = [consensus(group) for group in groups]
-        schedules.append(
-            ConsensusSchedule(_rounds(groups, protocols), slots, max(c.error for c in protocols))
-        )
+        error = max(protocol.error for protocol in protocols)
+        schedules.append(ConsensusSchedule(_rounds(groups, protocols), slots, error))
     return CommunicationPlan(schedules, _levels(links))
 
 

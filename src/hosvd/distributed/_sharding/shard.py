@@ -44,9 +44,8 @@ class Shard:
         shape, chunks, size = self.distribution.shape, self.distribution.chunks, self.comm.size
         limit = min(self.limit, math.prod(shape) // (2 * size) + 1)  # so that every process gets a block
         if self.in_memory:  # from a disk, large reads are faster
-            limit = min(
-                limit, max(SMALLEST_BLOCK // self.dtype.itemsize, BLOCK_PER_SUM * math.prod(job.shape))
-            )
+            small = max(SMALLEST_BLOCK // self.dtype.itemsize, BLOCK_PER_SUM * math.prod(job.shape))
+            limit = min(limit, small)
         regions = cover(whole(shape), block_shape(shape, job.spanned, limit, chunks, range(len(shape))))
         for first in track(range(0, len(regions), size), job.title, "block"):
             wanted = Distribution([regions[index : index + 1] for index in range(first, first + size)], shape)

@@ -75,9 +75,8 @@ def rows_or(table: Array, codes: Array, otherwise: Array | float) -> Array:
 def unit_rows(vectors: Array) -> Array:
     """Scale rows to length 1. A row that holds only rounding error has no direction, and becomes 0."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.ascontiguousarray(
-        vectors / np.where(lengths > NEGLIGIBLE_LENGTH * lengths.max(), lengths, np.inf), np.float32
-    )
+    lengths[lengths <= NEGLIGIBLE_LENGTH * lengths.max()] = np.inf
+    return np.ascontiguousarray(vectors / lengths, np.float32)
 
 
 def cosines(vectors: Array, row: int) -> Array:

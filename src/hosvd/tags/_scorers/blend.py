@@ -79,10 +79,8 @@ class Blend(Scorer):
         self.weights = np.tile(self.features.fixed_weights(), (len(taggings.shape) + 1, 1))
         if "weights" in learnt:
             self.weights = self.array("weights", *self.weights.shape)
-        self.learnt = {
-            **learnt,
-            "weights": self.weights,
-        }  # so that a saved model outlives a change of defaults
+        # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
+        self.learnt = {**learnt, "weights": self.weights}
 
     def _space(self, mode: int) -> LatentSpace:
         values = self.array(f"values{mode}")

@@ -52,12 +52,8 @@ def _parts(taggings: Taggings, mode: int, partner: int) -> Iterator[tuple[Array,
         pairs = taggings.pairs(mode, other).tocoo()
         coords = np.repeat(np.array(taggings.shape, np.int32)[:, None], pairs.nnz, axis=1)
         coords[mode], coords[other] = pairs.coords
-        yield (
-            coords,
-            pairs.data,
-            taggings.totals[other][coords[other]],
-            1 if other == partner else MINOR_WEIGHT,
-        )
+        weight = 1 if other == partner else MINOR_WEIGHT
+        yield coords, pairs.data, taggings.totals[other][coords[other]], weight
     if len(others) > 1:
         order = sort_order(taggings.coords[others])
         coords, counts = taggings.coords[:, order], taggings.counts[order]
