@@ -1,0 +1,89 @@
+"""Array operations that the scorers share."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hosvd._runtime.progress import track
+from hosvd._runtime.tasks import WORTH_A_THREAD, side_by_side
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+from hosvd.tags._labels import UNKNOWN
+
+# A block of queries holds at most this many scores, and this many queries. Larger blocks spend less time in
+# Python; smaller ones need less memory and are shared out more evenly among threads. Round numbers, never tuned.
+BLOCK_SCORES = 2**21
+BLOCK_QUERIES = 256
+# A row shorter than this, relative to the longest, is taken for rounding error: about 100 times float32's epsilon.
+NEGLIGIBLE_LENGTH = 1e-5
+
+
+def by_blocks(work: Callable[[slice], tuple[Array, ...]], count: int, floats_per_query: int) -> list[Array]:
+    """Call `work` on slices of `count` queries, one on each thread at a time, and concatenate each of its outputs."""
+    size, threads = int(np.clip(BLOCK_SCORES // floats_per_query, 1, BLOCK_QUERIES)), thread_count()
+    calls = [partial(work, slice(first, first + size)) for first in range(0, count, size)]
+    results = []
+    for first in track(range(0, len(calls), threads), "scores"):
+        results += side_by_side(WORTH_A_THREAD, calls[first : first + threads])
+    return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]
+
+
+def top_k(scores: Array, k: int) -> tuple[Array, Array, Array]:
+    """The k highest scores of each row, as three flat arrays: row, place in the ranking (from 0), and column.
+
+    Scores of -inf are left out, and of equal scores the lower column comes first.
+    """
+    cut = max(scores.shape[1] - k, 0)
+    least = np.maximum(np.partition(scores, cut, axis=1)[:, cut, None], np.finfo(scores.dtype).min)
+    rows, columns = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
+    columns = columns[np.lexsort((-scores[rows, columns], rows))]
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    kept = places <= scores.shape[1] - 1 - cut
+    return rows[kept], places[kept], columns[kept]
+
+
+def row_indices(matrix: csr_array) -> Array:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def with_data(matrix: csr_array, data: Array) -> csr_array:
+    """A matrix with the same sparsity pattern and other values."""
+    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def over_row_max(matrix: csr_array) -> csr_array:
+    """Divide each row of a sparse matrix by its largest entry."""
+    rows = row_indices(matrix)
+    largest = np.full(matrix.shape[0], np.finfo(np.float32).tiny, matrix.dtype)
+    np.maximum.at(largest, rows, matrix.data)
+    return with_data(matrix, matrix.data / largest[rows])
+
+
+def over_max(values: Array) -> Array:
+    """Set negative entries to 0, and divide by the largest entry along the last axis."""
+    return np.asarray(np.maximum(values, 0) / np.maximum(values.max(axis=-1, keepdims=True), 1e-30))
+
+
+def rows_or(table: Array, codes: Array, otherwise: Array | float) -> Array:
+    """The rows `table[codes]`, with `otherwise` wherever a code is UNKNOWN."""
+    return np.where((codes == UNKNOWN)[:, None], otherwise, table[codes])
+
+
+def unit_rows(vectors: Array) -> Array:
+    """Scale rows to length 1. A row that holds only rounding error has no direction, and becomes 0."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    lengths[lengths <= NEGLIGIBLE_LENGTH * lengths.max()] = np.inf
+    return np.ascontiguousarray(vectors / lengths, np.float32)
+
+
+def cosines(vectors: Array, row: int) -> Array:
+    directions = unit_rows(vectors)
+    return np.asarray(directions @ directions[row])
+
+
+def sparse_cosines(vectors: csr_array, row: int) -> Array:
+    lengths = np.sqrt(vectors.power(2).sum(axis=1))
+    return np.asarray(vectors @ vectors[[row]].toarray()[0] / (lengths * lengths[row]))

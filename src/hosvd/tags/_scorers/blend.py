@@ -1,0 +1,143 @@
+"""The default method: a log-linear blend of counts, HOSVD neighbourhoods and PITF, with search in latent space."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from hosvd._runtime.progress import track
+from hosvd._runtime.typing import Array
+from hosvd.tags._labels import UNKNOWN
+from hosvd.tags._scorers.arrays import over_max, sparse_cosines
+from hosvd.tags._scorers.base import SMOOTHING, Scorer, ScorerOptions, partner_mode
+from hosvd.tags._scorers.features import Features
+from hosvd.tags._scorers.latent import LatentSpace
+from hosvd.tags._scorers.pitf import PITF, train_pitf
+from hosvd.tags._scorers.pitf import RANK as PITF_RANK
+from hosvd.tags._scorers.weights import fit_weights, validation_posts
+from hosvd.tags._taggings import Taggings
+
+PARTS = ("counts", "neighbours", "pitf")
+# The default rank of a latent space. A higher one tells more labels apart, but smooths less and takes longer.
+RANK = 128
+# PITF is first trained without the validation posts, and then again on all. The second training, which doubles
+# its cost, is skipped if the validation posts are a smaller fraction of all than this.
+NEGLIGIBLE_SHARE = 0.005
+# In a search, the exponent of a result's affinity to the context, where that of its match with the tags is 1.
+# A larger one makes results more personal and less relevant. No benchmark measures it.
+CONTEXT_WEIGHT = 0.5
+
+
+def _learn_spaces(
+    taggings: Taggings, item_mode: int, modes: Sequence[int], options: ScorerOptions
+) -> dict[str, Array]:
+    learnt = {}
+    for mode in track(modes, "latent spaces", "mode"):
+        partner = partner_mode(mode, taggings.shape, item_mode)
+        space = LatentSpace.learn(taggings, mode, partner, options.rank(mode, RANK))
+        learnt[f"basis{mode}"], learnt[f"values{mode}"] = space
+    return learnt
+
+
+def _learn_pitf(taggings: Taggings, options: ScorerOptions) -> dict[str, Array]:
+    rank = min(options.rank(-1, PITF_RANK), PITF_RANK)
+    return train_pitf(taggings, rank, options.rng) if "pitf" in options.parts else {}
+
+
+def _weight_rows(queries: Array) -> Array:
+    """For each query, the row of `Blend.weights` that applies.
+
+    That is row 0 if all its labels are known, row 1 + m if only that of mode m is unknown and others remain,
+    and otherwise the last row.
+    """
+    unknown = queries == UNKNOWN
+    lacking = unknown.sum(axis=1)
+    alone = (lacking == 1) & (queries.shape[1] > 1)
+    return np.select([lacking == 0, alone], [0, 1 + unknown.argmax(axis=1)], queries.shape[1] + 1)
+
+
+class Blend(Scorer):
+    """A tag's probability is the softmax of a weighted sum of `Features`.
+
+    `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`.
+    """
+
+    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(taggings, learnt, item_mode)
+        self.spaces = {
+            mode: self._space(mode) for mode in range(len(taggings.shape)) if f"basis{mode}" in learnt
+        }
+        self.directions = {mode: space.directions() for mode, space in self.spaces.items()}
+        counts, neighbours, pitf = self.array("parts", len(PARTS))
+        self.features = Features(
+            taggings,
+            counts,
+            {mode: self.directions[mode] for mode in taggings.context_modes} if neighbours else {},
+            PITF(taggings, learnt, item_mode) if pitf else None,
+        )
+        self.weights = np.tile(self.features.fixed_weights(), (len(taggings.shape) + 1, 1))
+        if "weights" in learnt:
+            self.weights = self.array("weights", *self.weights.shape)
+        # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
+        self.learnt = {**learnt, "weights": self.weights}
+
+    def _space(self, mode: int) -> LatentSpace:
+        values = self.array(f"values{mode}")
+        basis = self.array(f"basis{mode}", self.taggings.shape[mode], len(values))
+        return LatentSpace.of(self.taggings, mode, basis, values)
+
+    @staticmethod
+    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
+        """Fit the weights on posts that a first blend does not see, and then the rest on all taggings."""
+        learnt = {"parts": np.isin(PARTS, options.parts)}
+        held = validation_posts(taggings, options.rng)
+        if len(held):
+            rest = taggings.without_posts(held)
+            modes = taggings.context_modes if "neighbours" in options.parts else ()
+            learnt |= _learn_pitf(rest, options)
+            unweighted = Blend(rest, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
+            learnt["weights"] = unweighted._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
+            del unweighted, rest
+        if not 0 < len(held) < NEGLIGIBLE_SHARE * len(taggings.posts):
+            learnt |= _learn_pitf(taggings, options)
+        return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), options)
+
+    def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
+        """Fit each row of weights but the last, on `posts` that this blend has not seen and their true tags."""
+        weights = self.weights.copy()
+        for case in track(range(len(self.taggings.shape)), "weights", "case"):
+            queries = posts.copy()
+            if case:
+                queries[:, case - 1] = UNKNOWN
+            weights[case] = fit_weights(self.features, queries, truth)
+        return weights
+
+    def tag_scores(self, queries: Array) -> Array:
+        scores = np.empty((len(queries), self.taggings.shape[-1]), np.float32)
+        cases = _weight_rows(queries)
+        for case in np.unique(cases):
+            scores[cases == case] = self.features.values(queries[cases == case]).weighted(self.weights[case])
+        scores[(queries == UNKNOWN).all(axis=1)] = self.features.overall
+        return np.asarray(softmax(scores, axis=1))
+
+    def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
+        """The geometric mean of a label's matches with each tag, so that a result must suit them all."""
+        taggings, space = self.taggings, self.spaces[mode]
+        literal = np.sqrt(taggings.profiles(taggings.tag_mode, tags, mode).toarray())
+        # A rare tag may lie outside the latent space, so its literal counts are mixed with the smoothed ones.
+        matches = (over_max(space.smooth(literal)) + over_max(literal)) / 2
+        scores = np.exp(np.log(matches + SMOOTHING).mean(axis=0))
+        for other, code in context.items():
+            # The affinity is a result's similarity to what the context (say, a user) has tagged. It uses unit
+            # vectors, since their lengths would favour popular results for every user.
+            used = taggings.profiles(other, np.array([code]), mode).sqrt()
+            affinity = self.directions[mode] @ (used @ self.directions[mode])[0]
+            scores *= (over_max(affinity) + SMOOTHING) ** CONTEXT_WEIGHT
+        return np.asarray(scores)
+
+    def similarities(self, mode: int, code: int) -> Array:
+        """The mean of two cosines: in latent space, and between counts, which tells rare labels apart."""
+        counts = self.taggings.pairs(mode, partner_mode(mode, self.taggings.shape, self.item_mode))
+        directions = self.directions[mode]
+        return np.asarray((directions @ directions[code] + sparse_cosines(counts.sqrt(), code)) / 2)
