@@ -5,12 +5,11 @@ import math
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from hosvd._runtime.cgroups import memory_quota
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -19,16 +18,14 @@ class TooLargeError(ValueError, MemoryError):
 
 @functools.cache
 def memory_limit() -> int:
-    """Physical memory in bytes, or a container's limit where that is less."""
+    """Physical memory in bytes, or the limit of a container or a batch job where that is less."""
     if sys.platform == "win32":
         import ctypes
 
         kilobytes = ctypes.c_ulonglong()
         known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
         return kilobytes.value * 1024 if known else 2**40
-    limits = [Path(path).read_text().strip() for path in CGROUP_LIMITS if os.access(path, os.R_OK)]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_quota()))
 
 
 def format_bytes(count: float) -> str:

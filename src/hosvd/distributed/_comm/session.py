@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import os
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,8 +9,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from hosvd._model.solver import Solver
+from hosvd._runtime.cgroups import cpu_quota
 from hosvd._runtime.progress import progress_scope
-from hosvd._runtime.threads import cpu_quota, default_threads, thread_scope
+from hosvd._runtime.threads import default_threads, thread_scope, usable_cores
 from hosvd.distributed._comm.communicator import Communicator
 
 PER_PROCESS = ("comm", "threads", "progress", "callback", "rng")  # options in which processes may differ
@@ -48,8 +48,7 @@ def threads_for(own: Placement, placements: Sequence[Placement]) -> int:
 
 
 def _own_placement() -> Placement:
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return Placement(socket.gethostname(), frozenset(cores))
+    return Placement(socket.gethostname(), usable_cores())
 
 
 def _plain_options(solver: Solver) -> dict[str, Any]:
