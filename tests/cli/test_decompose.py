@@ -1,11 +1,12 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+from processes import python_running
 from scipy.sparse import coo_array
 
 import hosvd
@@ -47,6 +48,24 @@ def test_plots(run):
     assert run("tucker x.npy -r 2 --plot a.svg").status == run("cp x.npy -r 2 --plot b.PNG").status == 0
     assert "singular value" in Path("a.svg").read_text(encoding="utf-8")
     assert Path("b.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("name", "settings"), [("p.pgf", {}), ("p.png", {"text.usetex": True})])
+def test_a_plot_that_needs_tex_is_refused_before_the_work(run, monkeypatch, name, settings):
+    monkeypatch.setenv("PATH", "")
+    with matplotlib.rc_context(settings):
+        result = run(f"tucker absent.npy -r 2 --plot {name}")
+    assert result.failed_with(f"cannot draw '{name}'"), result
+    assert "tex" in result.err
+
+
+def test_a_failure_to_draw_the_model_is_one_line(run, monkeypatch):
+    def fail(model, ax):
+        raise OverflowError("too many cells\nand a page of advice")
+
+    monkeypatch.setattr(hosvd.plot, "spectra", fail)
+    assert run("tucker x.npy -r 2 --plot p.png").failed_with("cannot draw 'p.png': too many cells\n")
+    assert not Path("p.png").exists()
 
 
 def test_info(run):
@@ -118,12 +137,6 @@ def test_progress_bars_show_on_a_terminal(run, monkeypatch):
     assert not run("tucker x.npy -r 2 --no-progress").err
 
 
-def python_running(*lines, before="pass"):
-    """One process for several command lines, since starting it takes longest. It exits with their sum."""
-    code = f"import sys; {before}; from hosvd._cli import main; sys.exit(sum(main(a.split()) for a in sys.argv[1:]))"
-    return [sys.executable, "-c", code, *lines]
-
-
 def test_tensor_commands_need_no_extras(tmp_path):
     without_extras = "sys.modules.update(dict.fromkeys(['pandas', 'matplotlib', 'mpi4py']))"
     command = python_running("cp x.npy -r 2", "tags search m t", before=without_extras)
@@ -131,32 +144,3 @@ def test_tensor_commands_need_no_extras(tmp_path):
     assert result.returncode == 1
     assert "shape:" in result.stdout
     assert result.stderr.startswith("hosvd: error: hosvd.tags needs pandas")
-
-
-@pytest.fixture
-def mpiexec(tmp_path):
-    pytest.importorskip("mpi4py")
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpich")
-    loopback = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
-
-    def run(*lines):
-        command = [launcher, *loopback, "-n", "2", *python_running(*lines)]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-
-    return run
-
-
-def test_under_mpiexec_the_root_alone_reports(mpiexec, tmp_path, x):
-    result = mpiexec("tucker x.npy -r 2 -o tucker.npz", "cp dense.tns -r 2 -o cp.npz")
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 2
-    for name in "tucker.npz", "cp.npz":
-        np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
-
-
-def test_under_mpiexec_an_error_reaches_every_rank(mpiexec):
-    result = mpiexec("cp absent.npy -r 2", "cp gaps.npy -r 2")
-    assert result.returncode == 2
-    absent, gaps = result.stderr.splitlines()
-    assert absent.startswith("hosvd: error: absent.npy")
-    assert gaps.startswith("hosvd: error: 'gaps.npy' has")

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from hosvd._cli import decompose, info, tags
+from hosvd._cli import decompose, info, launcher, tags
 from hosvd._cli.output import report
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -39,10 +39,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments, stack)
 
 
+def _shared_job(arguments: Sequence[str]) -> Any:
+    """The processes meet before they parse the rest, so that one with a bad command line keeps none waiting."""
+    if not arguments or arguments[0] not in decompose.DISTRIBUTED_COMMANDS:
+        return None
+    parser = Parser(prog=f"hosvd {arguments[0]}", add_help=False)
+    launcher.add_launcher_options(parser)
+    return launcher.shared_job(arguments, parser.parse_known_args(arguments[1:])[0].mpi)
+
+
 def _run(arguments: Sequence[str], stack: ExitStack) -> int:
     try:
-        distributed = arguments and arguments[0] in decompose.DISTRIBUTED_COMMANDS
-        comm = decompose.launcher_comm() if distributed else None
+        comm = _shared_job(arguments)
         if comm is not None and comm.rank:  # every message and error also reaches the root
             stack.enter_context(redirect_stdout(io.StringIO()))
             stack.enter_context(redirect_stderr(io.StringIO()))

@@ -1,6 +1,5 @@
 """`hosvd tucker` and `hosvd cp`."""
 
-import os
 import time
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import hosvd
 from hosvd import plot
 from hosvd._cli.info import describe_model
+from hosvd._cli.launcher import add_launcher_options, share_of_host
 from hosvd._cli.options import (
     Commands,
     Options,
@@ -26,25 +26,6 @@ from hosvd._operands.scaling import NotFiniteError
 from hosvd.distributed._comm.session import open_communicator
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
-JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and its kin; Open MPI
-
-
-def launcher_comm() -> Any:
-    """The communicator of the job, if mpiexec has started several processes."""
-    size = max(int(os.environ.get(name) or 1) for name in JOB_SIZE_VARIABLES)
-    if size == 1 and "PMIX_RANK" not in os.environ:
-        return None
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise ImportError(
-            f"under mpiexec, hosvd needs mpi4py, which its 'mpi' extra has ({error})"
-        ) from error
-    if MPI.COMM_WORLD.size < size:
-        raise ValueError(
-            f"mpiexec started {size} processes that cannot meet: use that of mpi4py's MPI library"
-        )
-    return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
 
 
 def add_commands(commands: Commands) -> None:
@@ -79,17 +60,18 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument("--tol", type=float, help="stop once a sweep lowers the error by this share or less")
     parser.add_argument("--missing", action="store_true", default=None, help="take NaN for a missing value")
     add_tensor_options(parser)
+    add_launcher_options(parser)
 
 
 def tucker(options: Options) -> None:
     """Fit a Tucker model by HOSVD or HOOI."""
-    settings = {"threads": options.threads, "progress": options.progress}
+    settings = _run_settings(options)
     if options.hooi:
         _refuse(options, "with --hooi", "max_error")
         if options.rank is None:
             raise ValueError("--hooi needs --rank")
         if options.comm is not None:
-            raise ValueError("--hooi cannot be used under mpiexec")
+            raise ValueError("--hooi cannot be shared among processes: run it on one")
         _run(
             hosvd.HOOI(options.rank, **given(max_iter=options.max_iter, tol=options.tol), **settings), options
         )
@@ -105,7 +87,7 @@ def tucker(options: Options) -> None:
 def cp(options: Options) -> None:
     """Fit a CP model."""
     settings = given(method=options.method, max_iter=options.max_iter, tol=options.tol, rng=options.seed)
-    settings |= {"threads": options.threads, "progress": options.progress}
+    settings |= _run_settings(options)
     network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
     if network:
         _refuse(options, "in a distributed fit", "starts", "nonnegative", "missing")
@@ -113,6 +95,13 @@ def cp(options: Options) -> None:
     else:
         settings |= given(starts=options.starts, nonnegative=options.nonnegative)
         _run(hosvd.CPD(options.rank, **settings), options)
+
+
+def _run_settings(options: Options) -> dict[str, Any]:
+    alone_by_default = (
+        options.threads is None and options.comm is None
+    )  # a shared fit divides the cores itself
+    return {"threads": share_of_host() if alone_by_default else options.threads, "progress": options.progress}
 
 
 def _refuse(options: Options, where: str, *names: str) -> None:

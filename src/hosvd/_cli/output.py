@@ -56,6 +56,22 @@ def check_plot(path: str | None) -> None:
 
         if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
             raise ValueError(f"the plot's name must end in a format such as .png, .svg or .pdf, got {path!r}")
+        # Some formats and settings need programs or fonts, such as TeX, that only drawing shows to be missing.
+        _image(path, lambda axes: axes.set_title("trial"), panels=1)
+
+
+def _image(path: str, draw: Callable[[Any], object], panels: int) -> bytes:
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    try:
+        figure = Figure((max(6, 3.6 * panels), 4), layout="constrained")
+        draw(figure.subplots(1, panels))
+        figure.savefig(image, format=Path(path).suffix[1:].lower(), dpi=150)
+    except Exception as error:  # each of matplotlib's backends has errors of its own
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ValueError(f"cannot draw {path!r}: {cause}") from error
+    return image.getvalue()
 
 
 @contextmanager
@@ -64,12 +80,10 @@ def plot_written(path: str | None, draw: Callable[[Any], object], panels: int = 
     if path is None:
         yield
         return
-    from matplotlib.figure import Figure
-
-    figure = Figure((max(6, 3.6 * panels), 4), layout="constrained")
-    draw(figure.subplots(1, panels))
+    image = _image(path, draw, panels)
     with atomic_write(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)
+        file.write(image)
+        file.flush()
         yield
 
 
