@@ -10,6 +10,7 @@ def multiply(
     conjugate: bool,
     out: NDArray[Any] | None,
     threads: int,
+    upper: bool = False,
 ) -> NDArray[Any]: ...
 def squared_distance(
     target: NDArray[Any],

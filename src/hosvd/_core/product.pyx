@@ -59,7 +59,9 @@ cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over 
     Py_ssize_t packed_bytes, block_bytes, scratch_bytes
     # Where a finished block goes: into `out`, or, if there is a `target`, into its distance from that.
     char* out
+    Py_ssize_t out_pitch  # bytes from one row to the next
     bint add
+    bint upper  # whether the entries below the diagonal are of no use
     const Matrix* target
     const Matrix* seen
     double target_scale
@@ -88,6 +90,7 @@ cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, 
     plan.column_blocks = ceil_div(b.columns.size, plan.column_block)
     plan.slices = 1
     plan.target = NULL
+    plan.out_pitch, plan.upper = b.columns.size * parts * a.real_bytes, False
     width = round_up(plan.column_block * parts, plan.loops.lanes)
     plan.step = plan.sum_block * parts
     if rows_are_inner(a) and a.rows.size >= 64:
@@ -155,6 +158,10 @@ cdef void run_task(const Plan* plan, Py_ssize_t task, Scratch* scratch) noexcept
     block.rows = min(plan.row_block, m - block.row)
     block.column = task % plan.column_blocks * plan.column_block
     block.columns = min(plan.column_block, n - block.column)
+    if plan.upper:
+        block.rows = min(block.rows, block.column + block.columns - block.row)
+        if block.rows <= 0:
+            return
     block.width = round_up(block.columns * parts, plan.loops.lanes)
     block.values = <char*>scratch + 64 + plan.packed_bytes
     compute_block(plan, &block, k * piece // plan.slices, k * (piece + 1) // plan.slices, scratch)
@@ -162,7 +169,8 @@ cdef void run_task(const Plan* plan, Py_ssize_t task, Scratch* scratch) noexcept
         plan.distances[task] = block_distance(plan, &block)
     else:
         plan.loops.store(block.values, block.width, block.rows, block.columns * parts,
-                         plan.out + ((piece * m + block.row) * n + block.column) * entry, n * entry, plan.add)
+                         plan.out + (piece * m + block.row) * plan.out_pitch + block.column * entry,
+                         plan.out_pitch, plan.add)
 
 
 cdef Scratch* fresh_scratch(void* memory) noexcept nogil:
@@ -218,18 +226,19 @@ cdef int view_operands(Matrix* a, Matrix* b, left, int row_axes, right) except -
     return 0
 
 
-def multiply(left, int row_axes, right, double scale, bint conjugate, out, int threads):
-    """scale * left @ right, with conj(left) if asked, as a new matrix or added to the C-ordered `out`.
+def multiply(left, int row_axes, right, double scale, bint conjugate, out, int threads, bint upper=False):
+    """scale * left @ right, with conj(left) if asked, as a new matrix or added to `out`, whose rows are contiguous.
 
-    The first `row_axes` axes of `left` index its rows, and the others its columns.
+    The first `row_axes` axes of `left` index its rows, and the others its columns. With `upper`, entries of
+    `out` below the diagonal may be skipped.
     """
     cdef Matrix a, b
     cdef Plan plan
     cdef Py_ssize_t blocks
     view_operands(&a, &b, left, row_axes, right)
     shape = a.rows.size, b.columns.size
-    if out is not None and (out.shape != shape or out.dtype != left.dtype or not out.flags.carray):
-        raise ValueError(f"out must be a writeable C-ordered {left.dtype} matrix of shape {shape}")
+    if out is not None and (out.shape != shape or out.dtype != left.dtype or not out[:1].flags.carray):
+        raise ValueError(f"out must be a writeable {left.dtype} matrix of shape {shape}, with contiguous rows")
     if a.rows.size == 0 or a.columns.size == 0 or b.columns.size == 0:
         return np.zeros(shape, left.dtype) if out is None else out
     make_plan(&plan, &a, &b, scale, conjugate)
@@ -246,6 +255,8 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     plan.add = out is not None and plan.slices == 1
     result = out if plan.add else np.empty(shape if plan.slices == 1 else (plan.slices, *shape), left.dtype)
     plan.out = data_of(result)
+    if plan.add:
+        plan.out_pitch, plan.upper = out.strides[0], upper
     run_plan(&plan, threads)
     if plan.slices == 1:
         return result

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hosvd._core.columns import split_phases
-from hosvd._runtime.tasks import interruptible
+from hosvd._linalg.householder import qr
 from hosvd._runtime.typing import Array, DType, Shape
 
 
@@ -12,10 +12,12 @@ def complete(basis: Array, width: int) -> Array:
     rows, known = basis.shape
     if known >= width:
         return basis[:, :width]
-    padded = np.zeros((rows, width), basis.dtype)
-    padded[:, :known] = basis
-    # A zero column needs no reflection, so Q continues with what the earlier ones leave.
-    padded[:, known:] = interruptible(4 * rows * width**2, lambda: np.linalg.qr(padded)[0])[:, known:]
+    # The first columns of the basis's Q span it, so the following ones are orthogonal to it.
+    reflectors, _ = qr(basis.T.copy())
+    others = np.eye(width - known, rows, known, basis.dtype)
+    reflectors.apply(others)
+    padded = np.empty((rows, width), basis.dtype)
+    padded[:, :known], padded[:, known:] = basis, others.T
     return padded
 
 

@@ -30,6 +30,16 @@ def adjoint_matmul(a: Array, b: Array) -> Array:
     return product.multiply(a.T, 1, b, 1.0, True, None, thread_count())
 
 
+def add_matmul(out: Array, a: Array, b: Array) -> None:
+    """out += a b."""
+    product.multiply(a, 1, b, 1.0, False, out, thread_count())
+
+
+def subtract_upper(out: Array, a: Array, b: Array) -> None:
+    """out -= a^H b on and above the diagonal. What lies below it is left undefined."""
+    product.multiply(a.T, 1, b, -1.0, True, out, thread_count(), upper=True)
+
+
 def subtract_matmul(out: Array, a: Array, b: Array) -> None:
     """out -= a b."""
     product.multiply(a, 1, b, -1.0, False, out, thread_count())

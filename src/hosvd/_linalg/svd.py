@@ -1,17 +1,15 @@
 """The SVD driver: chooses how to precondition a matrix, then lets the Jacobi sweep finish it."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from hosvd._core import jacobi
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
+from hosvd._linalg.householder import pivoted_qr, qr
 from hosvd._linalg.products import matmul, row_gram
-from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
@@ -20,7 +18,7 @@ from hosvd._runtime.typing import Array
 EVEN_SCALING = 8.0
 BAND_BITS = {4: 4, 8: 8}  # the binary digits that a band of lengths spans, by the bytes of a real number
 GRAM_RESOLUTION = 1e-15  # below this share of the largest, an eigenvalue's vector is noise
-FEW_COLUMNS = 16  # up to here, sweeps cost less than a call to LAPACK
+FEW_COLUMNS = 16  # up to here, sweeps cost less than finding eigenvectors
 
 
 class Factors(NamedTuple):
@@ -81,31 +79,21 @@ def _magnitudes(a: Array) -> Array:
     return magnitudes
 
 
-def _qr(a: Array, vectors: bool, pivoting: bool) -> tuple[Array, ...]:
-    """Overwrites `a`. Without `vectors`, what stands in Q's place is of no use."""
-    mode = "economic" if vectors else "raw"
-    qr = functools.partial(
-        scipy.linalg.qr, a, mode=mode, pivoting=pivoting, overwrite_a=True, check_finite=False
-    )
-    factors: tuple[Array, ...] = interruptible(8 * a.size * a.shape[1], qr)
-    return factors
-
-
 def _through_triangle(a: Array, vectors: bool) -> Factors:
     """With sorted rows and pivoted columns, a = Q R, and R's rows are graded whichever way a was.
 
     A second QR, R^T = P T, leaves T's rows nearly orthogonal wherever their lengths differ much. Then
     T^T = x diag(s) y^H gives a = (Q x) diag(s) (conj(P) y)^H.
     """
-    q, r, pivots = _qr(a, vectors, pivoting=True)
-    p, t = _qr(r.T, vectors, pivoting=False)
+    q, r, pivots = pivoted_qr(a.T)
+    p, t = qr(r)
     rotation = np.eye(len(t), len(t) if vectors else 0, dtype=a.dtype)
     if len(t) > FEW_COLUMNS:
         _rotate_bands(t, rotation)
     x, s, y, sweeps = hestenes(t, rotation)
     if not vectors:
         return Factors(y, s, y, sweeps)
-    return Factors(matmul(q, x), s, matmul(p.conj(), y)[np.argsort(pivots)], sweeps)
+    return Factors(q.times(x), s, p.times(y.conj()).conj()[np.argsort(pivots)], sweeps)
 
 
 def _rotate_bands(columns: Array, rotation: Array) -> None:

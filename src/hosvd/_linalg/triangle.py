@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core.lapack import cholesky_columns
+from hosvd._core.panels import cholesky_panel
 from hosvd._linalg.bases import complete
-from hosvd._linalg.eigen import eigenpairs
-from hosvd._linalg.products import matmul, row_gram
+from hosvd._linalg.eigen import columns_in_double, eigenpairs
+from hosvd._linalg.householder import PANEL
+from hosvd._linalg.products import matmul, row_gram, subtract_upper
 from hosvd._linalg.svd import FEW_COLUMNS, hestenes
 from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -32,13 +32,22 @@ def with_zeros(values: Array, length: int) -> Array:
     return values if len(values) >= length else np.concatenate([values, np.zeros(length - len(values))])
 
 
-def _triangle(gram: Array, noise: float) -> Array:
-    return interruptible(len(gram) ** 3, lambda: cholesky_columns(gram, noise))
+def pivoted_cholesky(gram: Array, noise: float) -> Array:
+    """The columns of an L with L L^H = gram, as rows, down to pivots of size `noise`."""
+    size, rest = len(gram), columns_in_double(gram)
+    order, factor = np.arange(size), np.zeros((size, size), rest.dtype)
+    for start in range(0, size, PANEL):
+        stop = min(start + PANEL, size)
+        rank = cholesky_panel(rest, start, stop, noise, order, factor)
+        if rank < stop:
+            return factor[:rank]
+        subtract_upper(rest[stop:, stop:], rest[start:stop, stop:], rest[start:stop, stop:])
+    return factor
 
 
 def gram_spectrum(gram: Array) -> Subspace:
     """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
-    columns = _triangle(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
+    columns = pivoted_cholesky(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
     if len(columns) > FEW_COLUMNS:
         columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
     return _spectrum(columns)
@@ -61,5 +70,5 @@ def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
     if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0] or np.finfo(matrix.dtype).bits == 32:
         return first
     basis = complete(first.vectors, len(first.values))
-    vectors, values = _spectrum(_triangle(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
+    vectors, values = _spectrum(pivoted_cholesky(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
     return Subspace(matmul(basis, vectors), values)

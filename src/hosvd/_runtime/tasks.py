@@ -1,46 +1,35 @@
-"""Running LAPACK calls, which cannot be interrupted or shared out, on threads of their own."""
+"""Running a few short calls that release the GIL at the same time, on threads of their own."""
 
-import threading
+import os
+import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from hosvd._core.openmp import RUNTIME
+from hosvd._runtime.blas import serial_blas
 from hosvd._runtime.threads import thread_count
 
 Result = TypeVar("Result")
 
-# In multiplications: where a call may outlast Ctrl-C's second, and where a thread repays its start.
-LONG_CALL = 1e9
-WORTH_A_THREAD = 1e8
-
-
-def _start(call: Callable[[], Result]) -> Future[Result]:
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()  # an abandoned call must not hold up the exit
-    return future
-
-
-def _finish(future: Future[Result]) -> Result:
-    while not wait([future], timeout=0.1).done:  # on Windows, only a timed wait sees Ctrl-C
-        pass
-    return future.result()
-
-
-def interruptible(work: float, call: Callable[[], Result]) -> Result:
-    """`call()`, which releases the GIL, such that Ctrl-C returns at once and leaves it to run out."""
-    return call() if work < LONG_CALL else _finish(_start(call))
+WORTH_A_THREAD = 1e8  # the multiplications that repay starting one
 
 
 def side_by_side(work: float, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-    """The results of `calls`, each of about this much work, taken at once if there is a thread for each."""
-    if work < WORTH_A_THREAD or thread_count() < len(calls):
-        return [interruptible(work, call) for call in calls]
-    others = [_start(call) for call in calls[1:]]
-    return [interruptible(work, calls[0]), *map(_finish, others)]
+    """The results of `calls`, each of about this much work, taken at once if there is a thread for each.
+
+    No call is ever left running, so Ctrl-C waits for them: each must take well under a second.
+    """
+    if work < WORTH_A_THREAD or not 1 < len(calls) <= thread_count():
+        return [call() for call in calls]
+    with ThreadPoolExecutor(len(calls) - 1) as pool:
+        others = [pool.submit(_on_a_new_thread, call) for call in calls[1:]]
+        return [calls[0](), *(other.result() for other in others)]
+
+
+def _on_a_new_thread(call: Callable[[], Result]) -> Result:
+    """A thread inherits the affinity of its parent, which OpenMP may have pinned, but not its limits on BLAS."""
+    with serial_blas():  # first, since LLVM's runtime pins a thread when that first calls it
+        if sys.platform == "linux" and RUNTIME.bound_cores:
+            os.sched_setaffinity(0, RUNTIME.bound_cores)
+        return call()

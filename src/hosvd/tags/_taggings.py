@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
-from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array, PathLike, Shape
 from hosvd.tags._columns import find_column
 from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning, factorize
@@ -18,12 +17,15 @@ from hosvd.tags._reader import read_taggings
 
 Table: TypeAlias = pd.DataFrame | PathLike
 
-SORT_WORK = 2000  # sorting one row takes as long as this many multiplications
-
 
 def sort_order(keys: Array | Sequence[Array]) -> Array:
-    """`numpy.lexsort`, which takes seconds on millions of rows, such that Ctrl-C need not wait for it."""
-    return interruptible(SORT_WORK * len(keys[0]), lambda: np.lexsort(keys))
+    """`numpy.lexsort` for keys that are not negative, as a radix sort, so that Ctrl-C is answered between passes."""
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        bits = key.view(f"u{key.itemsize}")  # floats that are not negative have the order of their bits
+        for shift in range(0, int(bits.max(initial=0)).bit_length(), 16):
+            order = order[(bits >> shift).astype(np.uint16)[order].argsort(kind="stable")]
+    return order
 
 
 def run_starts(columns: Array) -> Array:
@@ -57,8 +59,10 @@ class Taggings:
         tensor = coo_array(
             (np.ones(len(coords[0])) if counts is None else counts, tuple(coords)), shape=shape
         )
-        interruptible(SORT_WORK * tensor.nnz, tensor.sum_duplicates)
-        return cls(np.array(tensor.coords), tensor.data, shape)
+        order = sort_order(tensor.coords[::-1])
+        ordered = np.array([labels[order] for labels in tensor.coords])
+        firsts = run_starts(ordered)[:-1] if tensor.nnz else order
+        return cls(ordered[:, firsts], np.add.reduceat(tensor.data[order], firsts), shape)
 
     def select(self, keep: Array) -> "Taggings":
         return Taggings(self.coords[:, keep], self.counts[keep], self.shape)

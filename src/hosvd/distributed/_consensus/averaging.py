@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from hosvd._linalg.eigen import eigenvalues
 from hosvd._linalg.products import in_double
 from hosvd._model.base import read_only
 from hosvd._operands.convert import as_array
 from hosvd._runtime.options import check_choice, check_count, check_number
-from hosvd._runtime.tasks import interruptible
 from hosvd._runtime.typing import Array
 from hosvd.distributed._consensus.graphs import check_adjacency
 
@@ -154,7 +154,7 @@ def _laplacian(weights: Array) -> Any:
 
 def _spectrum(laplacian: Any) -> Array:
     """The eigenvalues but for the one that is 0, ascending."""
-    return interruptible(laplacian.shape[0] ** 3, lambda: np.linalg.eigvalsh(laplacian.toarray()))[1:]
+    return eigenvalues(laplacian.toarray())[::-1][1:]
 
 
 def _distinct(spectrum: Array) -> Array:
