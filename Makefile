@@ -3,6 +3,7 @@
 # The oldest and the newest Python that the package supports.
 PYTHON ?= python3
 NEWEST_PYTHON ?= $(shell PYENV_VERSION=3.13 python3.13 -c "import sys; print(sys.executable)")
+FREE_THREADED_PYTHON ?= python3.14t
 # Extra arguments for pytest or asv, such as ARGS="-k svd" or ARGS="--bench svd".
 ARGS ?=
 # The commits that bench-compare compares, and the name under which bench-history keeps results.
@@ -18,13 +19,14 @@ PY := .venv/bin/python
 UV := .venv/bin/uv
 KERNELS := $(wildcard src/hosvd/_core/*.pyx src/hosvd/_core/*.pxd src/hosvd/_core/loops/*)
 
-.PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest cross-compile \
+.PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest \
+	test-free-threaded test-windows test-arm cross-compile \
 	lint docs wheel asv-machine bench-quick bench-compare bench-history clean
 .PRECIOUS: .venv/group-%
 .NOTPARALLEL:
 
 help:
-	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-15s%s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-20s%s\n", $$1, $$2}' Makefile
 
 $(UV):
 	$(PYTHON) -m venv .venv
@@ -96,6 +98,18 @@ test-oldest: build/oldest/ready build/newest/ready ## the tests on the oldest de
 
 test-newest: build/oldest/ready build/newest/ready ## the tests on NEWEST_PYTHON and the newest dependencies
 	$(call test-across,oldest,newest)
+
+test-free-threaded: | $(UV) ## the tests on FREE_THREADED_PYTHON, with the GIL off
+	$(UV) venv --quiet --clear --python "$(FREE_THREADED_PYTHON)" build/free-threaded
+	$(UV) pip install --quiet --python build/free-threaded --group test .
+	build/free-threaded/bin/python -c "import hosvd, sys; hosvd.show_config(); assert not sys._is_gil_enabled()"
+	PYTHON_GIL=0 PATH="$(CURDIR)/build/free-threaded/bin:$$PATH" build/free-threaded/bin/python -m pytest $(ARGS)
+
+test-windows: .venv/group-build ## the tests on Windows' Python (needs micromamba, Wine and mingw-w64)
+	bash tools/emulated.sh windows $(ARGS)
+
+test-arm: .venv/group-build ## the tests on aarch64 (needs micromamba, QEMU and Debian's cross compiler)
+	bash tools/emulated.sh arm $(ARGS)
 
 # Arm has loops of its own; RISC-V stands for every processor that takes the plain ones.
 cross-compile: ## compile the vector loops for other processors (needs Debian's cross compilers)

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import platform
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,8 @@ from setuptools.errors import CompileError, LinkError
 CORE = Path("src/hosvd/_core")
 LOOPS = CORE / "loops"
 CHECKED = os.environ.get("HOSVD_BOUNDSCHECK") == "1"
+# One build serves Python 3.11 and later, except for free-threaded Python, which has no limited API.
+LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")
 if sys.platform == "darwin":  # a universal Python would compile the AVX loops for Arm too
     os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
@@ -119,8 +122,11 @@ def extension(source: Path) -> Extension:
         [source.as_posix()],
         depends=[path.as_posix() for path in (*own_loops, LOOPS / "isa.h", LOOPS / "simd.h")],
         include_dirs=[CORE.as_posix()],
-        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("CYTHON_CCOMPLEX", "0")],
-        py_limited_api=True,
+        define_macros=[
+            ("CYTHON_CCOMPLEX", "0"),
+            *([("Py_LIMITED_API", "0x030B0000")] if LIMITED_API else []),
+        ],
+        py_limited_api=LIMITED_API,
     )
 
 
@@ -137,11 +143,12 @@ setup(
             "initializedcheck": CHECKED,
             "wraparound": False,
             "cdivision": True,
+            "freethreading_compatible": True,  # kernels share no state, and run without the GIL anyway
         },
     ),
     cmdclass={"build_ext": BuildCore},
     options={
-        "bdist_wheel": {"py_limited_api": "cp311"},
+        "bdist_wheel": {"py_limited_api": "cp311"} if LIMITED_API else {},
         "build": {"build_base": "build/checked" if CHECKED else "build"},
     },
 )

@@ -1,6 +1,9 @@
-"""Runs every solver from an installed wheel, and checks that OpenMP is on. `--extras` adds tags and plots."""
+"""Runs every solver from an installed wheel, and checks that OpenMP is on."""
 
+import argparse
+import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -24,6 +27,18 @@ def installation(folder):
     assert (package / "py.typed").exists()
     assert (package / "_core" / "machine.pyi").exists()
     assert not {"pandas", "matplotlib", "mpi4py"} & set(sys.modules)
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        assert not sys._is_gil_enabled()
+
+
+def licences(folder):
+    """Each library that the wheel's repair has bundled is one whose terms come with it."""
+    files = importlib.metadata.files("hosvd")
+    notice = next(file for file in files if file.name == "BUNDLED.txt").read_text()
+    for file in files:
+        if file.parent.name in ("hosvd.libs", ".dylibs") and not file.name.startswith("."):
+            name = re.split(r"[-.]", file.name)[0].lower()
+            assert f"/{name}" in notice, file
 
 
 def openmp(folder):
@@ -89,12 +104,38 @@ def plots(folder):
     assert (folder / "spectra.png").stat().st_size
 
 
-CHECKS = [installation, openmp, svd, tucker, cp, sparse, distributed, files]
+# Parallel work in packages that bring an OpenMP runtime of their own.
+OTHERS = {
+    "sklearn": "from sklearn.cluster import KMeans; KMeans(4, n_init=1).fit(a)",
+    "torch": "import torch; torch.from_numpy(a).softmax(1).sum()",
+}
+
+
+def beside(package):
+    """Two runtimes in one process can crash it, depending on which was loaded first."""
+    start = "import numpy as np; a = np.random.default_rng(0).random((2000, 200))"
+    ours = "import hosvd; assert np.allclose(hosvd.svd(a, threads=2)[1], np.linalg.svdvals(a))"
+    for turns in [ours, OTHERS[package]], [OTHERS[package], ours]:
+        subprocess.run(
+            [sys.executable, "-I", "-c", "\n".join([start, *turns, *turns])], check=True, timeout=300
+        )
+
+
+CHECKS = [installation, licences, openmp, svd, tucker, cp, sparse, distributed, files]
 EXTRAS = [plots, tags]
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--extras", action="store_true", help="also try tags and plots")
+    parser.add_argument(
+        "--beside", nargs="+", choices=OTHERS, default=[], help="also run beside these packages"
+    )
+    options = parser.parse_args()
     hosvd.show_config()
-    for check in CHECKS + (EXTRAS if "--extras" in sys.argv else []):
+    for check in CHECKS + (EXTRAS if options.extras else []):
         with tempfile.TemporaryDirectory() as scratch:
             check(Path(scratch))
         print(f"{check.__name__}: ok")
+    for package in options.beside:
+        beside(package)
+        print(f"beside {package}: ok")

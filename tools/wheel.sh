@@ -18,5 +18,5 @@ cd "$scratch"
 try() { env -i PATH="$scratch/env/bin" HOME="$scratch" python -I smoke.py "$@"; }
 uv pip install --quiet --python env --only-binary :all: "$wheel"
 try
-uv pip install --quiet --python env --only-binary :all: "${wheel}[plot,tags]"
-try --extras
+uv pip install --quiet --python env --only-binary :all: "${wheel}[plot,tags]" scikit-learn
+try --extras --beside sklearn

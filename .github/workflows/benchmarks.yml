@@ -58,7 +58,7 @@ jobs:
           git add .
           git commit --message "Add the results of $GITHUB_SHA"
           git push origin benchmark-history
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: benchmark-graphs
           path: .asv/html

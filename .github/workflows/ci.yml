@@ -40,7 +40,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-oldest, test-newest, test-clang, test-asan, test-checked, cross-compile]
+        target: [test-oldest, test-newest, test-free-threaded, test-clang, test-asan, test-checked, cross-compile]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -49,6 +49,7 @@ jobs:
         with:
           # The last one is `python3`.
           python-version: |
+            3.14t
             3.14
             3.11
       - if: matrix.target == 'test-clang'
@@ -69,3 +70,20 @@ jobs:
         with:
           python-version: "3.11"
       - run: make demo test-slow
+
+  windows:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
+      - run: sudo apt-get update && sudo apt-get install --yes wine wine64 gcc-mingw-w64-x86-64
+      - run: make test-windows

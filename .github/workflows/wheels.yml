@@ -5,7 +5,7 @@ on:
     branches: [main]
     tags: ["v*"]
   pull_request:
-    paths: [.github/workflows/wheels.yml, MANIFEST.in, pyproject.toml, setup.py, "src/hosvd/_core/**", "tools/**"]
+    paths: [.github/workflows/wheels.yml, MANIFEST.in, "licenses/**", pyproject.toml, setup.py, "src/hosvd/_core/**", "tools/**"]
   workflow_dispatch:
 
 permissions:
@@ -22,7 +22,7 @@ jobs:
       - name: Check that the tag is the package's version
         if: github.ref_type == 'tag'
         run: test -f "dist/hosvd-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-source
           path: dist/*.tar.gz
@@ -40,14 +40,17 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: dist-source
+      # Not from Homebrew, which no longer builds for Intel processors.
       - if: runner.os == 'macOS'
-        run: brew install micromamba
+        uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
       - name: Build from the sdist, then install and test each wheel
         run: pipx run --spec "cibuildwheel>=4,<5" cibuildwheel --output-dir dist ./hosvd-*.tar.gz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.os }}
           path: dist/*.whl
@@ -60,7 +63,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           path: dist
