@@ -175,8 +175,10 @@ print(thread_count(), hosvd.svd(np.eye(300), threads=2)[1].sum())
 @on_linux
 def test_a_child_that_is_the_first_to_import_us_does_not_hang(runtime):
     threads = 1 if runtime.prefix == "libgomp" else default_threads()
-    assert python_output(FIRST_IMPORTED_IN_A_CHILD, runtime.filepath) == [str(threads), "300.0"]
-    assert python_output(FIRST_IMPORTED_IN_A_CHILD) == [str(default_threads()), "300.0"]
+    for earlier, expected in ([runtime.filepath], threads), ([], default_threads()):
+        # QEMU aborts if BLAS starts threads in the child of a process that has some.
+        output = python_output(FIRST_IMPORTED_IN_A_CHILD, *earlier, OPENBLAS_NUM_THREADS="1")
+        assert output == [str(expected), "300.0"]
 
 
 def test_the_environment_chooses_threads_and_instruction_set():
