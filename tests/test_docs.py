@@ -31,7 +31,8 @@ def python_blocks(text):
 
 def docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(hosvd.__path__, "hosvd.")]
-    modules = [importlib.import_module(name) for name in ["hosvd", *names] if not name.endswith("__main__")]
+    starting = ("__main__", "_comm.mpi")  # importing these would start the command, or MPI
+    modules = [importlib.import_module(name) for name in ["hosvd", *names] if not name.endswith(starting)]
     return [test for module in modules for test in doctest.DocTestFinder().find(module) if test.examples]
 
 

@@ -1,8 +1,11 @@
 import shlex
 from typing import NamedTuple
 
+import numpy as np
 import pytest
+from scipy.sparse import coo_array
 
+import hosvd
 from hosvd._cli import main
 
 
@@ -36,3 +39,14 @@ def run(tmp_path, monkeypatch, capsys):
         return Run(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def x(tmp_path, rng):
+    """A tensor of rank 2, which the temporary folder holds in several formats."""
+    x = np.einsum("ir,jr,kr->ijk", *(rng.random((size, 2)) for size in (8, 9, 30)))
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "gaps.npy", np.where(rng.random(x.shape) < 0.1, np.nan, x))
+    hosvd.write_tensor(tmp_path / "dense.tns", x)
+    hosvd.write_tensor(tmp_path / "sparse.tns", coo_array(x), format="frostt")
+    return x

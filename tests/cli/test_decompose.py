@@ -7,19 +7,10 @@ import matplotlib
 import numpy as np
 import pytest
 from processes import python_running
-from scipy.sparse import coo_array
 
 import hosvd
 
-
-@pytest.fixture(autouse=True)
-def x(tmp_path, rng):
-    x = np.einsum("ir,jr,kr->ijk", *(rng.random((size, 2)) for size in (8, 9, 30)))
-    np.save(tmp_path / "x.npy", x)
-    np.save(tmp_path / "gaps.npy", np.where(rng.random(x.shape) < 0.1, np.nan, x))
-    hosvd.write_tensor(tmp_path / "dense.tns", x)
-    hosvd.write_tensor(tmp_path / "sparse.tns", coo_array(x), format="frostt")
-    return x
+pytestmark = pytest.mark.usefixtures("x")
 
 
 @pytest.mark.parametrize(

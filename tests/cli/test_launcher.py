@@ -16,15 +16,10 @@ from hosvd._cli import launcher
 
 
 @pytest.fixture(autouse=True)
-def x(tmp_path, rng):
-    x = np.einsum("ir,jr,kr->ijk", *(rng.random((size, 2)) for size in (8, 9, 30)))
-    np.save(tmp_path / "x.npy", x)
-    np.save(tmp_path / "gaps.npy", np.where(rng.random(x.shape) < 0.1, np.nan, x))
-    hosvd.write_tensor(tmp_path / "dense.tns", x)
+def own_folders(tmp_path, x):
     for process in range(2):
         (tmp_path / str(process)).mkdir()
         np.save(tmp_path / str(process) / "x.npy", x[process:])
-    return x
 
 
 @pytest.fixture
