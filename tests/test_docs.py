@@ -7,11 +7,15 @@ the page without them, and `<!-- not run -->` only compiles the block.
 
 import doctest
 import importlib
+import os
 import pkgutil
 import re
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 import hosvd
@@ -46,7 +50,7 @@ PAGES = [
 @pytest.fixture(autouse=True)
 def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
+    matplotlib.use("agg")
 
 
 def test_blocks_are_found_with_their_notes_and_lines():
@@ -63,7 +67,10 @@ def test_page(page, request):
     for note, source in blocks:
         code = compile(source, str(page), "exec")
         if note == "needs data" and not Path("data").exists():
-            Path("data").symlink_to(request.getfixturevalue("data"))
+            provide = (
+                shutil.copytree if sys.platform == "win32" else os.symlink
+            )  # there, links need privileges
+            provide(request.getfixturevalue("data"), "data")
         if note != "not run":
             exec(code, namespace)
 

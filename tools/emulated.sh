@@ -15,7 +15,9 @@ windows)
     export CC=x86_64-w64-mingw32-gcc
     # gcc would spill vectors with aligned moves, onto a stack that Windows aligns to only 16 bytes.
     export CFLAGS="-DMS_WIN64 -Wa,-muse-unaligned-vector-move -I$prefix/include"
-    export LDFLAGS=$prefix/python3.dll
+    # mingw's own `pow` rounds differently from one thread to the next, so take that of MSVC's C runtime.
+    CFLAGS+=" -Dpow=_o_pow"
+    export LDFLAGS="$prefix/python3.dll $prefix/ucrtbase.dll"
     ;;
 arm)
     conda_platform=linux-aarch64 wheel_platform=aarch64-manylinux_2_28 build_platform=linux-aarch64

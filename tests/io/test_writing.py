@@ -108,6 +108,16 @@ def test_frostt_text_and_repeatable_gzip(tmp_path):
     assert written == (tmp_path / "b.TNS.GZ").read_bytes()
 
 
+@pytest.mark.skipif("sys.platform != 'win32'", reason="only Windows locks a mapped file")
+def test_a_mapped_file_that_cannot_be_replaced_stays_whole(tmp_path):
+    mapped = round_trip(tmp_path / "x.npy", CUBE)
+    with pytest.raises(PermissionError):
+        hosvd.write_tensor(tmp_path / "x.npy", mapped[::-1])
+    np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), CUBE)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.skipif("sys.platform == 'win32'", reason="Windows locks a mapped file")
 def test_a_mapped_file_may_be_written_over(tmp_path):
     mapped = round_trip(tmp_path / "x.npy", CUBE)
     np.testing.assert_array_equal(round_trip(tmp_path / "x.npy", mapped[::-1]), CUBE[::-1])
