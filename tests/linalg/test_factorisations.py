@@ -24,7 +24,7 @@ def check_eigenpairs(matrix):
 
 
 @pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize("size", [1, 2, 3, 32, 33, 65, 131])
+@pytest.mark.parametrize("size", [1, 2, 3, 33, 65, 129, 160])
 def test_eigenpairs(size, kind, isa, rng):
     a = normal(rng, (size, size), kind)
     check_eigenpairs(a + a.T.conj())
@@ -55,8 +55,8 @@ DEFLATING = {
     "rank one": np.ones((150, 150)),
     "equal halves": tridiagonal(np.full(256, 2.0), -1.0),
     "no diagonal": tridiagonal(np.zeros(199), 1.0),
-    "one pole": tridiagonal(np.ones(128), np.arange(127) == 63),
-    "two poles": tridiagonal(np.arange(128.0), np.arange(127) == 63),
+    "one pole": tridiagonal(np.ones(256), np.arange(255) == 127),
+    "two poles": tridiagonal(np.arange(256.0), np.arange(255) == 127),
     "glued Wilkinson": tridiagonal(np.tile(WILKINSON, 10), np.where(np.arange(209) % 21 == 20, 1e-9, 1)),
     "graded": tridiagonal(np.logspace(0, -290, 200), np.logspace(-1, -290, 199)),
     "clusters": with_spectrum(np.repeat([1.0, 1 + 1e-13, -2, 0], 50)),

@@ -20,7 +20,7 @@ cdef extern from "loops/matvec.h" nogil:
     const matvec_loops* matvec_select(int isa, size_t real_bytes)
 
 cdef enum:
-    THREAD_BYTES = 1 << 20  # the least share of the matrix that repays waking a thread
+    THREAD_BYTES = 1 << 19  # the least share of the matrix that repays waking a thread
     SEGMENT = 2048  # entries of the vector that stay in the cache while all the rows pass by
 
 

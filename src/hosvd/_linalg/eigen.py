@@ -15,7 +15,8 @@ from hosvd._linalg.products import add_matmul, subtract_upper
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
-LEAF = 64  # up to this order, a matrix or a tridiagonal block is left to one LAPACK call
+SMALL = 128  # up to this order, one call to LAPACK is faster
+LEAF = 64  # the largest tridiagonal block that is not divided further
 
 
 class _Block(NamedTuple):
@@ -27,7 +28,7 @@ class _Block(NamedTuple):
 
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, descending, and eigenvectors as columns."""
-    if len(matrix) <= LEAF:
+    if len(matrix) <= SMALL:
         values, vectors = np.linalg.eigh(matrix.astype(np.result_type(matrix, np.float64), copy=False))
         return values[::-1], vectors[:, ::-1]
     reflectors, bands = _tridiagonalize(matrix)
@@ -90,7 +91,8 @@ def _join(upper: _Block, lower: _Block, coupling: float, whole_vectors: bool) ->
     first, second = upper.vectors, lower.vectors
     if not whole_vectors:
         first, second = first[:, :1], second[:, -1:]
-    vectors = np.zeros((len(values), first.shape[1] + second.shape[1]))
+    # The pages of `np.zeros` would each fault twice, as the products read them before they write them.
+    vectors = np.full((len(values), first.shape[1] + second.shape[1]), 0.0)
     add_matmul(vectors[:, : first.shape[1]], mixing[:, : len(first)], first)
     add_matmul(vectors[:, first.shape[1] :], mixing[:, len(first) :], second)
     return _Block(values, vectors)

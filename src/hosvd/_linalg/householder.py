@@ -31,8 +31,8 @@ class Reflectors(NamedTuple):
 
     def times(self, columns: Array) -> Array:
         """Q's leading columns times a matrix."""
-        rows = np.zeros((columns.shape[1], self.vectors.shape[1]), self.vectors.dtype)
-        rows[:, : len(columns)] = columns.T
+        rows = np.empty((columns.shape[1], self.vectors.shape[1]), self.vectors.dtype)
+        rows[:, : len(columns)], rows[:, len(columns) :] = columns.T, 0
         self.apply(rows)
         return rows.T
 
