@@ -1,12 +1,17 @@
 """What every operand does, checked against plain NumPy. A new kind of storage adds a line to KINDS."""
 
+import functools
+
 import numpy as np
 import pytest
 from oracles import cp_dense, khatri_rao, normal, relative, tolerance, tucker_dense, unfold
 from scipy.sparse import coo_array
 
+from hosvd import Observed
+from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.convert import as_operand
+from hosvd._operands.low_rank import CPValues, TuckerValues
 
 SHAPE = 9, 8, 7
 
@@ -16,41 +21,66 @@ def on_disk(x, folder):
     return np.load(folder / "x.npy", mmap_mode="r")
 
 
-def sparse_projection(x, seen, folder):
+def listed(x, weights):
+    return Observed(coo_array((x[weights > 0], weights.nonzero()), shape=x.shape))
+
+
+def sparse_projection(x, weights, folder):
     operand = as_operand(coo_array(x))
     projection = operand.projected([np.eye(len(x), dtype=x.dtype), None, None])
     projection.scale = operand.scale
     return projection
 
 
-# Each builds an operand from the values, the places where they are observed, and a folder.
+# Each builds an operand from the values, their weights, and a folder.
 COMPLETE = {
-    "dense": lambda x, seen, folder: as_operand(np.asfortranarray(x)),
-    "sparse": lambda x, seen, folder: as_operand(coo_array(x)),
+    "dense": lambda x, weights, folder: as_operand(np.asfortranarray(x)),
+    "sparse": lambda x, weights, folder: as_operand(coo_array(x)),
     "sparse projection": sparse_projection,
-    "on disk": lambda x, seen, folder: as_operand(on_disk(x, folder)),
+    "on disk": lambda x, weights, folder: as_operand(on_disk(x, folder)),
 }
-KINDS = COMPLETE | {
-    "masked": lambda x, seen, folder: as_operand(np.where(seen, x, np.nan), seen),
+WEIGHTED = {
+    "masked": lambda x, weights, folder: as_operand(np.where(weights, x, np.nan), weights),
+    "masked on disk": lambda x, weights, folder: as_operand(on_disk(x, folder), weights),
+    "listed": lambda x, weights, folder: as_operand(listed(x, weights)),
+    "weighted": lambda x, weights, folder: as_operand(np.where(weights, x, np.nan), weights=7 * weights),
+    "weighted on disk": lambda x, weights, folder: as_operand(on_disk(x, folder), weights=weights),
+    "weighted list": lambda x, weights, folder: as_operand(listed(x, weights), weights=weights),
 }
+KINDS = COMPLETE | WEIGHTED
 
 
 @pytest.fixture(params=KINDS)
 def case(request, dtype, rng, tmp_path, monkeypatch):
-    """An operand, the tensor that it stands for, and each entry's weight."""
+    """An operand, the tensor that it stands for, and each entry's weight. All blocks are made small."""
     for module in "blocked.tiles", "convert":
         monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 512)
     monkeypatch.setattr("hosvd._operands.sparse.operand.SMALL_PROJECTION", 0)
+    monkeypatch.setattr("hosvd._operands.observed.base.ROW_GRAM_ENTRIES", 40)
+    monkeypatch.setattr("hosvd._operands.observed.listed.LONGEST_RUN", 16)
     x = 1000 * normal(rng, SHAPE, dtype) * (rng.random(SHAPE) < 0.7)
-    seen = np.ones(SHAPE, bool) if request.param in COMPLETE else rng.random(SHAPE) < 0.6
-    operand = KINDS[request.param](x, seen, tmp_path)
-    return operand, x.astype(np.result_type(x, float)) * operand.scale, seen * 1.0
+    weights = np.ones(SHAPE) if request.param in COMPLETE else 1.0 * (rng.random(SHAPE) < 0.6)
+    if request.param in WEIGHTED:
+        weights[:, 2] = 0
+    if "weighted" in request.param:
+        weights *= 0.1 + rng.random(SHAPE)
+        weights /= weights[weights > 0].mean()
+    operand = KINDS[request.param](x, weights, tmp_path)
+    return operand, x.astype(np.result_type(x, float)) * operand.scale, weights
+
+
+def in_blocks(operand, mode, equations):
+    """What `equations(rows)` gives for all blocks of rows together."""
+    parts = [equations(rows) for rows in operand.row_blocks(mode, 3)]
+    return NormalEquations(
+        *(np.concatenate([getattr(part, name) for part in parts]) for name in ("grams", "rhs"))
+    )
 
 
 def assert_equations(equations, design, x, weights, mode):
     """`design` has a row for each column of the mode's unfolding."""
     grams = np.einsum("ik,kr,ks->irs", unfold(weights, mode), design, design.conj())
-    limit = tolerance(equations.rhs.dtype if x.dtype == design.dtype else np.float32)
+    limit = tolerance(design.dtype)
     assert relative(np.broadcast_to(equations.grams, grams.shape), grams) < limit
     assert relative(equations.rhs, unfold(weights * x, mode) @ design.conj()) < limit
 
@@ -67,7 +97,7 @@ def test_cp_equations_follow_changing_factors(case, rng):
     operand, x, weights = case
     factors = [normal(rng, (size, 3), operand.dtype) for size in SHAPE]
     for mode in 0, 1, 2, 0, 2, 1:
-        equations = operand.normal_equations(factors, mode)
+        equations = in_blocks(operand, mode, functools.partial(operand.normal_equations, factors, mode))
         assert_equations(
             equations,
             khatri_rao(factors[:mode] + factors[mode + 1 :]).astype(operand.dtype),
@@ -76,7 +106,9 @@ def test_cp_equations_follow_changing_factors(case, rng):
             mode,
         )
         distance = np.sum(weights * np.abs(x - cp_dense(np.ones(3), factors)) ** 2)
-        assert operand.squared_norm + equations.value(factors[mode]) == pytest.approx(distance, rel=1e-5)
+        assert operand.squared_norm + equations.for_scales(factors[mode]).value(np.ones(3)) == pytest.approx(
+            distance, rel=1e-5
+        )
         assert operand.cp_distance(np.ones(3, operand.dtype), factors) == pytest.approx(distance, rel=1e-5)
         factors[mode] = normal(rng, factors[mode].shape, operand.dtype)
 
@@ -104,16 +136,16 @@ def test_tucker_equations_and_distance(case, mode, rng):
     design = unfold(
         tucker_dense(core, [np.eye(b.shape[1]) if m == mode else b for m, b in enumerate(bases)]), mode
     )
-    equations = operand.tucker_equations(core, [None if m == mode else b for m, b in enumerate(bases)], mode)
+    others = [None if m == mode else b for m, b in enumerate(bases)]
+    equations = in_blocks(operand, mode, functools.partial(operand.tucker_equations, core, others, mode))
     assert_equations(equations, design.T.astype(operand.dtype), x, weights, mode)
     distance = np.sum(weights * np.abs(x - tucker_dense(core, bases)) ** 2)
     assert operand.tucker_distance(core, bases) == pytest.approx(distance, rel=1e-5)
 
 
-def test_imputation_gives_a_complete_tensor_with_its_subspaces(case, rng):
+def test_with_zeros_in_the_gaps_it_is_a_complete_tensor_with_subspaces(case):
     operand, x, weights = case
-    guess = normal(rng, SHAPE, operand.dtype) / 30
-    filled, complete = np.where(weights > 0, x, guess), operand.imputed(guess.copy())
+    filled, complete = weights * x, operand.zero_filled()
     bases = [complete.subspace(mode, 3).vectors for mode in range(3)]
     for mode, basis in enumerate(bases):
         values = np.linalg.svd(unfold(filled, mode), compute_uv=False)
@@ -137,3 +169,53 @@ def test_equations_of_parts_add_up_to_those_of_the_whole(rng):
         parts.append(operand.normal_equations([*factors[:2], factors[2][cut]], 0))
         parts[-1].rhs = parts[-1].rhs / operand.scale
     assert_equations(parts[0] + parts[1], khatri_rao(factors[1:]), x, seen * 1.0, 0)
+
+
+@pytest.mark.parametrize("case", WEIGHTED, indirect=True)
+@pytest.mark.parametrize("few_pairs", [False, True])
+def test_uncertain_factors_add_their_variance(case, few_pairs, rng, monkeypatch):
+    operand, _, weights = case
+    if few_pairs:
+        monkeypatch.setattr("hosvd._operands.observed.masked.PAIR_ENTRIES", 0)
+    factors = [normal(rng, (size, 3), operand.dtype) for size in SHAPE]
+    for mode in 0, 1, 2, 0:
+        variances = [rng.random((size, 3)) for size in SHAPE]
+        squares, spread = (
+            [a for m, a in enumerate(each) if m != mode]
+            for each in ([np.abs(f) ** 2 for f in factors], variances)
+        )
+        expected = unfold(weights, mode) @ (
+            khatri_rao(list(map(np.add, squares, spread))) - khatri_rao(squares)
+        )
+        equations = operand.normal_equations(factors, mode, np.s_[1:6], variances)
+        assert relative(equations.variance, expected[1:6]) < tolerance(operand.dtype)
+        assert relative(equations.grams, operand.normal_equations(factors, mode).grams[1:6]) < tolerance(
+            operand.dtype
+        )
+        assert relative(operand.slice_weights(mode), unfold(weights, mode).sum(1)) < tolerance(operand.dtype)
+
+
+@pytest.mark.parametrize("case", WEIGHTED, indirect=True)
+@pytest.mark.parametrize("kind", ["cp", "tucker"])
+def test_residuals_and_reweighting(case, kind, rng):
+    operand, x, weights = case
+    factors, core = (
+        [normal(rng, (size, 2), operand.dtype) / 3 for size in SHAPE],
+        normal(rng, (2, 2, 2), operand.dtype),
+    )
+    model = CPValues(np.ones(2), factors) if kind == "cp" else TuckerValues(core, factors)
+    residual = x - (cp_dense(np.ones(2), factors) if kind == "cp" else tucker_dense(core, factors))
+    sizes, limit = np.sqrt(weights) * np.abs(residual), tolerance(operand.dtype)
+    assert relative(operand.residual(model).project([None] * 3), weights * residual) < limit
+    assert (
+        relative(np.sort(np.concatenate(list(operand.deviations(model)))), np.sort(sizes[weights > 0]))
+        < limit
+    )
+    reweighted = operand.reweighted(model, lambda sizes: 1 / (1 + sizes))
+    assert_equations(
+        reweighted.normal_equations(factors, 1),
+        khatri_rao(factors[::2]).astype(operand.dtype),
+        x,
+        weights / (1 + sizes),
+        1,
+    )

@@ -13,7 +13,7 @@ import numpy as np
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.typing import Array, PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "hosvd"
 # In a zip file: where the first member's name stands, and what opens each record of the directory.
 FIRST_NAME_AT, DIRECTORY_RECORD = 30, b"PK\x01\x02"
@@ -97,4 +97,7 @@ def read_archive(path: PathLike) -> Archive:
         raise ValueError(
             f"{name} has format version {version}; this release reads up to {FORMAT_VERSION}: upgrade hosvd"
         )
+    if version == 1 and kind != "tags":  # which knew only least squares without shrinkage
+        fields = fields | {"shrinkage": False} | ({} if kind == "tucker" else {"loss": "squares"})
+        arrays["objective"] = arrays.get("relative_error", np.array(math.nan))
     return Archive(kind, fields, arrays)

@@ -28,16 +28,29 @@ CLUSTER = {
     "weight": (float, int),
     "repair": (str, type(None)),
 }
-CP_FIELDS = {"converged": bool, "order": int, "nonnegative": [int]}
+CP_FIELDS = {"converged": bool, "shrinkage": bool, "loss": str, "order": int, "nonnegative": [int]}
 FIELDS: dict[str, dict[str, Any]] = {
-    "tucker": {"converged": bool, "whole_modes": [int], "masked": (bool, int), "spectra": int},
+    "tucker": {
+        "converged": bool,
+        "shrinkage": bool,
+        "whole_modes": [int],
+        "masked": (bool, int),
+        "spectra": int,
+    },
     "cp": CP_FIELDS,
     "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
     "tags": {"method": str, "modes": [str], "labels": [{"name": str, "dtype": str, "values": list}]},
 }
 
 # Arrays go by their names without a closing number: "factor_" stands for factor_0, factor_1 and so on.
-MODEL_ARRAYS = {"relative_error": Form(REALS, 0), "history": Form(REALS, 1), "factor_": Form(NUMBERS, 2)}
+MODEL_ARRAYS = {
+    **dict.fromkeys(["relative_error", "objective", "noise"], Form(REALS, 0)),
+    "history": Form(REALS, 1),
+    "factor_": Form(NUMBERS, 2),
+    "prior_mean_": Form(NUMBERS, 1),
+    "prior_covariance_": Form(NUMBERS),
+    "variances_": Form(FLOATS),
+}
 CP_ARRAYS = MODEL_ARRAYS | {"weights": Form(NUMBERS, 1)}
 ARRAYS = {
     "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
@@ -62,6 +75,8 @@ def check_contents(archive: Archive) -> None:
         if form and (array.dtype.kind not in form.kinds or form.ndim not in (None, array.ndim)):
             raise ValueError(f"{name} cannot have type {array.dtype} and shape {array.shape}")
     check_modes(archive)
+    if archive.kind != "tags" and archive.fields["shrinkage"] != ("noise" in archive.arrays):
+        raise ValueError("its header and its contents disagree on shrinkage")
     if archive.kind == "distributed-cp" and not archive.fields["report"]["clusters"]:
         raise ValueError("its report has no clusters")
 

@@ -158,7 +158,7 @@ def test_under_four_noisy_values_for_each_unknown_are_enough(seed):
 
 def test_values_that_run_away_in_the_gaps_are_warned_of():
     x = np.array([[1e-3, 1], [1, np.nan], [1.1e-3, 1]])
-    solver = CPD(1, init=(None, [[[1], [1 / 1.05e-3], [1]], [[1.05e-3], [1]]]))
+    solver = CPD(1, shrink=False, init=(None, [[[1], [1 / 1.05e-3], [1]], [[1.05e-3], [1]]]))
     with pytest.warns(ConvergenceWarning, match="in the gaps"):
         assert solver.fit(x, mask=np.isfinite(x)).to_dense((1, 1)) > 900
 

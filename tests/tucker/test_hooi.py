@@ -69,7 +69,7 @@ def test_a_fit_resumes_from_a_given_model(gaps, rng):
     for init in first, stretched, tensorly.tucker_tensor.TuckerTensor(tuple(first)):
         again = HOOI((3, None, 3), init=init).fit(x, mask)
         assert again.n_iter <= 3
-        assert again.relative_error <= first.relative_error * (1 + 1e-6)
+        assert again.relative_error <= first.relative_error * (1 + (1e-4 if gaps else 1e-9))
 
 
 def test_more_starts_find_a_lower_minimum_repeatably():

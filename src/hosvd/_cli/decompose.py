@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import plot
@@ -21,8 +22,9 @@ from hosvd._cli.options import (
     ranks,
     read_input,
 )
-from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
+from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
 from hosvd._operands.scaling import NotFiniteError
+from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.session import open_communicator
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
@@ -43,6 +45,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--method", choices=["auto", "als"], default="auto")
     parser.add_argument("--starts", type=int, metavar="N", help="default: until they agree")
     parser.add_argument("--nonnegative", action="store_true", default=None, help="in all modes")
+    parser.add_argument("--loss", choices=["squares", "poisson", "huber"], help="default: squares")
     parser.add_argument("--clusters", type=int, metavar="N", help="of a distributed fit: the number of slabs")
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
     parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
@@ -59,6 +62,14 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument("--max-iter", type=int, metavar="N", help="the most sweeps of an iterative fit")
     parser.add_argument("--tol", type=float, help="stop once a sweep lowers the error by this share or less")
     parser.add_argument("--missing", action="store_true", default=None, help="take NaN for a missing value")
+    parser.add_argument(
+        "--absent",
+        choices=["zero", "missing"],
+        help="what the entries that a sparse file leaves out are (default: zero)",
+    )
+    parser.add_argument(
+        "--no-shrink", action="store_true", default=None, help="fit data with gaps by plain least squares"
+    )
     add_tensor_options(parser)
     add_launcher_options(parser)
 
@@ -73,10 +84,16 @@ def tucker(options: Options) -> None:
         if options.comm is not None:
             raise ValueError("--hooi cannot be shared among processes: run it on one")
         _run(
-            hosvd.HOOI(options.rank, **given(max_iter=options.max_iter, tol=options.tol), **settings), options
+            hosvd.HOOI(
+                options.rank,
+                shrink=not options.no_shrink,
+                **given(max_iter=options.max_iter, tol=options.tol),
+                **settings,
+            ),
+            options,
         )
         return
-    _refuse(options, "without --hooi", "max_iter", "tol", "missing")
+    _refuse(options, "without --hooi", "max_iter", "tol", "missing", "no_shrink")
     settings |= {"max_error": options.max_error, "sequential": options.sequential}
     if options.comm is None:
         _run(hosvd.HOSVD(options.rank, **settings), options)
@@ -90,10 +107,15 @@ def cp(options: Options) -> None:
     settings |= _run_settings(options)
     network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
     if network:
-        _refuse(options, "in a distributed fit", "starts", "nonnegative", "missing")
+        _refuse(options, "in a distributed fit", "starts", "nonnegative", "missing", "loss", "no_shrink")
         _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
     else:
-        settings |= given(starts=options.starts, nonnegative=options.nonnegative)
+        settings |= given(
+            starts=options.starts,
+            nonnegative=options.nonnegative,
+            loss=options.loss,
+            shrink=not options.no_shrink,
+        )
         _run(hosvd.CPD(options.rank, **settings), options)
 
 
@@ -114,9 +136,47 @@ def _read(options: Options) -> Any:
     x = read_input(options)
     if isinstance(x, hosvd.CP):
         raise ValueError(f"{options.file!r} holds a CP model, not a tensor to decompose")
-    if options.missing and not isinstance(x, np.ndarray):
-        raise ValueError("--missing is for dense tensors: in a sparse one, what is left out is zero")
-    return np.ma.masked_array(x, np.isnan(x)) if options.missing else x
+    if isinstance(x, np.ndarray):
+        if options.absent == "missing":
+            raise ValueError(
+                f"{options.file!r} is dense, so nothing is absent: if NaN marks its gaps, use --missing"
+            )
+        return x
+    if options.absent == "missing":
+        return _observed(x, options)
+    if options.missing:
+        raise ValueError(
+            "--missing is for dense tensors: if what a sparse one leaves out is unknown, use --absent missing"
+        )
+    return x
+
+
+def _observed(x: coo_array, options: Options) -> hosvd.Observed:
+    kept = ~np.isnan(x.data) if options.missing else np.ones(x.nnz, bool)
+    # `write_tensor` ends a FROSTT file with a zero in the last corner if nothing else would reach the shape.
+    in_corner = x.nnz > 1 and all(
+        indices[-1] == size - 1 for indices, size in zip(x.coords, x.shape, strict=True)
+    )
+    if in_corner and x.data[-1] == 0 and any(indices[:-1].max() < indices[-1] for indices in x.coords):
+        report(
+            "warning",
+            f"the zero on the last line of {options.file!r} is taken to mark the shape, not as a value",
+        )
+        kept[-1] = False
+    return hosvd.Observed(
+        coo_array((x.data[kept], tuple(indices[kept] for indices in x.coords)), shape=x.shape)
+    )
+
+
+class _NotNaN:
+    """The mask of an array whose gaps are NaN, worked out as it is read, so that one on disk can stay there."""
+
+    def __init__(self, x: Array) -> None:
+        self.x, self.shape, self.dtype = x, x.shape, np.dtype(bool)
+
+    def __getitem__(self, region: Any) -> Array:
+        flags: Array = ~np.isnan(self.x[region])
+        return flags
 
 
 def _run(solver: Any, options: Options) -> None:
@@ -131,7 +191,7 @@ def _run(solver: Any, options: Options) -> None:
             x = _read(options)
     start = time.perf_counter()
     try:
-        model = solver.fit(x)
+        model = solver.fit(x, _NotNaN(x)) if options.missing and isinstance(x, np.ndarray) else solver.fit(x)
     except NotFiniteError as error:
         remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
         raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error

@@ -64,6 +64,10 @@ def describe_model(model: Any) -> dict[str, object]:
         "relative error": "unknown" if math.isnan(model.relative_error) else f"{model.relative_error:.6g}",
         "compression": f"{model.compression_ratio:.4g} to 1",
     }
+    if isinstance(model, CP) and model.loss != "squares":
+        rows["loss"] = f"{model.loss}, at an objective of {model.objective:.6g}"
+    if model.shrinkage is not None and not math.isnan(model.shrinkage.noise):
+        rows["noise"] = f"{model.shrinkage.noise:.4g}"
     if model.n_iter:
         rows["iterations"] = f"{model.n_iter}, {'converged' if model.converged else 'not converged'}"
     if isinstance(model, CP):

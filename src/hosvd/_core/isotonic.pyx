@@ -22,7 +22,7 @@ cdef void pool_prefixes(const double[:] targets, const double[:] weights, double
 
 
 def unimodal(targets, weights, double floor):
-    """The sequence, at least `floor`, that rises and then falls and is nearest to `targets` under positive `weights`."""
+    """The sequence, at least `floor`, that rises and then falls, nearest to `targets` under positive `weights`."""
     cdef Py_ssize_t size = len(targets), side, stop, i
     cdef double[:] fitted
     result = np.empty(size)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hosvd._cp.core_search import CoreSearch, Minimum
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
+from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
@@ -18,7 +19,6 @@ from hosvd._tucker.ranks import largest_ranks
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
 LARGEST_CORE = 1 << 22
-ROUGH = 1e-3  # the accuracy of singular values, as a fraction of the largest, that is enough for a start
 MARGIN = 2  # how many times the weakest component must exceed anything outside the core, for a search to be conclusive
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
@@ -44,9 +44,11 @@ def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection,
         if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
             # A mode whose Gram matrix is costly waits until the tensor has shrunk.
             cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
-            projection = sequential_hosvd(operand, ranks, None, ROUGH, sorted(range(len(ranks)), key=cost))
+            projection = sequential_hosvd(
+                operand, ranks, None, START_ACCURACY, sorted(range(len(ranks)), key=cost)
+            )
         else:
-            projection = classical_hosvd(operand, ranks, None, ROUGH)
+            projection = classical_hosvd(operand, ranks, None, START_ACCURACY)
     return projection, max(0, operand.squared_norm - sum_of_squares(projection.core))
 
 

@@ -1,5 +1,6 @@
 """The one driver of CP fits: from starts and an objective to the best components."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,19 +10,21 @@ import numpy as np
 from hosvd._linalg.bases import random_normal
 from hosvd._model.iteration import converge, successive_halving, with_momentum, with_probes
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
-from hosvd._objectives.loss import Fit, Loss
+from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.squares import SquaredError
 from hosvd._runtime.convergence import Monitor
 
 # The default tolerance of least squares, which leaves its factors with about four digits.
 LEAST_SQUARES_TOL = 1e-8
+# How the starts after the first are warmed up. The period is odd, so that both kinds of random start meet both.
+ORIGINS: tuple[Origin, ...] = ("far", "near", "far")
 REVIVAL_SWEEPS = 30  # that revived components get to prove their worth, after their warm-up
 # A sweep's squared error is a difference of squared norms. Below this many roundings it has fewer than 8 digits.
 ROUGH_ERROR = 1e8
 
 
 @dataclass
-class Driver:
+class CPDriver:
     """With `accelerated`, sweeps use momentum; without, they are those of the textbook."""
 
     loss: Loss
@@ -48,7 +51,9 @@ class Driver:
         return error**2 < ROUGH_ERROR * self.loss.operand.epsilon
 
     def best_start(self, starts: Sequence[Components], *, resumed: bool = False) -> Iterator[Fit]:
-        runs = [self._steps(start, resumed and not place) for place, start in enumerate(starts)]
+        first: Origin = "fit" if resumed else "far"
+        origins = itertools.chain([first], itertools.cycle(ORIGINS))
+        runs = [self._steps(start, origin) for start, origin in zip(starts, origins, strict=False)]
         runs = [with_probes(steps, self._revived, self.tol, REVIVAL_SWEEPS) for steps in runs]
         return successive_halving(
             runs, self.loss.operand.epsilon, self.tol, self.max_iter, agreement=self.agreement
@@ -73,10 +78,10 @@ class Driver:
                 random_normal(self.rng, factors[mode].shape, factors[mode].dtype) / len(factors[mode]) ** 0.5
             )
             factors[mode] = update.nearest(np.where(dropped, fresh, factors[mode]))
-        return self._steps(Components(weights, factors), resumed=False)
+        return self._steps(Components(weights, factors), "near")
 
-    def _steps(self, start: Components, resumed: bool) -> Iterator[Fit]:
-        now = self.loss.begin(start, resumed=resumed)
+    def _steps(self, start: Components, origin: Origin) -> Iterator[Fit]:
+        now = self.loss.begin(start, origin)
         if self.accelerated and self.loss.updates:
             yield from with_momentum(self._sweep_ahead, now, self.tol)
         while True:

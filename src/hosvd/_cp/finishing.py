@@ -14,25 +14,26 @@ from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array, Shape
 
 
-def with_empty_slices(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
-    """A fit of only the `occupied` slices, with a row for each of the others: the typical one, or else zeros."""
+def spread_rows(known: Array, occupied: Array, size: int, other: Array | float) -> Array:
+    """A matrix of `size` rows, with the `known` ones at the `occupied` indices and `other` elsewhere."""
+    rows = np.full((size, known.shape[1]), other, known.dtype)
+    rows[occupied] = known
+    return rows
 
-    def spread(known: Array, mode: int, other: Array | float) -> Array:
-        rows = np.full((shape[mode], known.shape[1]), other, known.dtype)
-        rows[occupied[mode]] = known
-        return rows
 
-    learnt: Posterior | None = fit.learnt
-    factors = [
-        spread(f, mode, learnt.priors[mode].mean if learnt else 0) for mode, f in enumerate(fit.state.factors)
-    ]
-    if learnt:
-        variances = [
-            spread(v, mode, learnt.priors[mode].covariance.diagonal().real)
-            for mode, v in enumerate(learnt.variances)
-        ]
-        learnt = learnt._replace(variances=variances)
-    return fit._replace(state=Components(fit.state.weights, factors), learnt=learnt)
+def with_typical_rows(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
+    """A shrunk fit of only the `occupied` slices, in which each of the others gets its mode's prior."""
+    learnt: Posterior = fit.learnt
+    factors, variances = list(fit.state.factors), list(learnt.variances)
+    for mode, (mean, covariance) in learnt.priors.items():
+        factors[mode] = spread_rows(factors[mode], occupied[mode], shape[mode], mean)
+        if variances:
+            variances[mode] = spread_rows(
+                variances[mode], occupied[mode], shape[mode], covariance.diagonal().real
+            )
+    return fit._replace(
+        state=Components(fit.state.weights, factors), learnt=learnt._replace(variances=variances)
+    )
 
 
 def finished(

@@ -1,7 +1,7 @@
 """The CP solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,8 +15,8 @@ from hosvd._cp.constraints import (
     freeze_modes,
     freeze_penalties,
 )
-from hosvd._cp.driver import LEAST_SQUARES_TOL, Driver
-from hosvd._cp.finishing import with_empty_slices
+from hosvd._cp.driver import LEAST_SQUARES_TOL, CPDriver
+from hosvd._cp.finishing import spread_rows, with_typical_rows
 from hosvd._cp.model import CP
 from hosvd._cp.starts import Starts
 from hosvd._cp.warnings import warn_of_cancellation
@@ -148,16 +148,21 @@ class CPD(IterativeSolver):
             else LEAST_SQUARES_TOL,
         )
         starts = Starts(operand, self.rank, constraints, make_generator(self.rng), self.loss)
-        fit = Driver(loss, auto, monitor.tol, self.max_iter, None if self.starts else starts.agreement).fit(
+        fit = CPDriver(loss, auto, monitor.tol, self.max_iter, None if self.starts else starts.agreement).fit(
             starts.choose(self.init, self.starts, search=auto), monitor, resumed=isinstance(self.init, tuple)
         )
         monitor.warn_unless_done()
         if not fit.learnt:
             warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
-        if occupied:
-            fit = with_empty_slices(fit, occupied, whole.shape)
+        if (
+            occupied and fit.learnt
+        ):  # typical rows change the columns' lengths, so they go in before the normal form
+            fit = with_typical_rows(fit, occupied, whole.shape)
         model = CP._of_fit(whole, fit, constraints, self.rank, monitor, loss=self.loss)
         warn_of_cancellation(model)
+        if occupied and not fit.learnt:
+            parts = zip(model.factors, occupied, whole.shape, strict=True)
+            model = replace(model, factors=tuple(spread_rows(*part, 0) for part in parts))
         return model
 
     def _loss(self, operand: Operand, constraints: Constraints) -> Loss:

@@ -69,7 +69,12 @@ class Starts:
 
     @property
     def agreement(self) -> int:
-        return AGREEMENT * self._caution
+        # Complete data without constraints gets random starts only where its core has left room for doubt.
+        return AGREEMENT * (
+            2
+            if self._is_complete and self.constraints.are_absent and self.loss == "squares"
+            else self._caution
+        )
 
     @property
     def _affordable(self) -> int:

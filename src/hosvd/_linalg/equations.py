@@ -87,7 +87,7 @@ class NormalEquations:
         return rows
 
     def for_scales(self, rows: Array, variances: Array | None = None) -> "NormalEquations":
-        """The equations for one row of numbers, each of which multiplies a column of `rows` that have these `variances`."""
+        """The equations for one row of numbers, which multiply the columns of `rows` with these `variances`."""
         if len(self.grams) > 1:
             gram = normal.weighted_gram(self.grams, in_double(rows))
         else:

@@ -15,6 +15,7 @@ from hosvd._runtime.typing import Array
 # Which singular values must be exact: all that are returned, or those whose vectors are kept. A number asks for the
 # kept ones only to that fraction of the largest, which is enough for a start.
 Accuracy: TypeAlias = Literal["all", "kept"] | float
+START_ACCURACY = 1e-3
 
 # From these sizes on, the triangle costs more than a Krylov method for a rank well below them.
 LONG_MODE = 2000

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hosvd._objectives.components import Components
-from hosvd._objectives.loss import Fit, Loss
+from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
@@ -47,10 +47,10 @@ class Huber(Loss):
     def adapts(self) -> bool:
         return True
 
-    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
+    def begin(self, start: Components, origin: Origin) -> Fit:
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
-        model = CPValues(start.weights * resumed, start.factors)
-        return self._reweighted(model, robust_deviation(self.operand, model)).begin(start, resumed=resumed)
+        model = CPValues(start.weights * (origin == "fit"), start.factors)
+        return self._reweighted(model, robust_deviation(self.operand, model)).begin(start, origin)
 
     def sweep(self, now: Fit) -> Fit:
         deviation = robust_deviation(self.operand, model := CPValues(*now.state))

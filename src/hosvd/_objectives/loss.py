@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from hosvd._operands.base import Operand
 from hosvd._runtime.convergence import Iterate
 
 Fit: TypeAlias = Iterate[Components]
+# What a start is, which decides its warm-up: an earlier "fit" of this data, a guess worth keeping "near" to, or one
+# that may be "far" from any good model.
+Origin: TypeAlias = Literal["fit", "near", "far"]
 
 
 @dataclass
@@ -28,8 +31,8 @@ class Loss(ABC):
         """Whether the objective has parameters that are learnt as the fit goes on, so that a sweep may raise it."""
         return any(update.adapts for update in self.updates.values())
 
-    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
-        """The iterate from which sweeps begin. With `resumed`, the start is an earlier fit and needs no warm-up."""
+    def begin(self, start: Components, origin: Origin) -> Fit:
+        """The iterate from which sweeps begin."""
         return Iterate(start, 1.0, math.inf)
 
     @abstractmethod

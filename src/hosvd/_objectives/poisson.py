@@ -10,7 +10,7 @@ import numpy as np
 
 from hosvd._core.columns import normalise
 from hosvd._objectives.components import Components
-from hosvd._objectives.loss import Fit, Loss
+from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.prior import Posterior, RowPrior
 from hosvd._operands.observed.counts import Counts
 from hosvd._runtime.convergence import Iterate
@@ -38,7 +38,7 @@ class Poisson(Loss):
     def adapts(self) -> bool:
         return self.shrink
 
-    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
+    def begin(self, start: Components, origin: Origin) -> Fit:
         factors = [
             np.maximum(factor, LEAST_ENTRY) if mode in self.updates else factor
             for mode, factor in enumerate(start.factors)

@@ -17,7 +17,7 @@ import numpy as np
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums
 from hosvd._objectives.components import Components
-from hosvd._objectives.loss import Fit
+from hosvd._objectives.loss import Fit, Origin
 from hosvd._objectives.prior import LEAST_VARIANCE, Posterior, RowPrior, noise_and_fitted
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.base import ALL_ROWS
@@ -67,8 +67,8 @@ class ShrunkSquaredError(SquaredError):
         equations.variance += self._slice_weights[mode][rows, None] * (UNSEEN_SHARE * variance)
         return equations
 
-    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
-        now = super().begin(start, resumed=resumed)
+    def begin(self, start: Components, origin: Origin) -> Fit:
+        now = super().begin(start, origin)
         variances = [np.zeros(factor.shape) for factor in now.state.factors]
         priors = {}
         for mode in self.updates:

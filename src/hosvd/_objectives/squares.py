@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
 from hosvd._objectives.components import Components, normalised
-from hosvd._objectives.loss import Fit, Loss
+from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.warm_up import ample_observations, warmed_up
 from hosvd._operands.base import ALL_ROWS
 from hosvd._operands.observed.base import WeightedOperand
@@ -37,10 +37,10 @@ class SquaredError(Loss):
     warms_up: bool = False
     nonnegative_weights: bool = False  # which matters only if no mode is free to take up a sign
 
-    def begin(self, start: Components, *, resumed: bool = False) -> Fit:
+    def begin(self, start: Components, origin: Origin) -> Fit:
         if not (self.warms_up and self.updates and isinstance(self.operand, WeightedOperand)):
             return Iterate(start, min(self.error_of(start), 1) if self.adapts else 1, math.inf)
-        if resumed and (error := self.error_of(start)) < 1:
+        if origin == "fit" and (error := self.error_of(start)) < 1:
             return Iterate(start, error, math.inf)
         ample = ample_observations(self.operand.shape, len(start.weights))
         sample = SquaredError(self.operand.sample(ample), self.updates)  # enough to find the components
@@ -48,6 +48,7 @@ class SquaredError(Loss):
             lambda now, ridge: sample.sweep(now, ridge=ridge),
             Iterate(start, sample.error_of(start), math.inf),
             scarce=self.operand.observed < ample,
+            gentle=origin == "near",
         )
 
     def noise_of(self, now: Fit) -> float:

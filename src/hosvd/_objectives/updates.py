@@ -51,7 +51,7 @@ class ColumnUpdate(Update):
 
     @abstractmethod
     def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
-        """The column a that minimises the sum of curvature |a - target|^2, plus the penalty. `curvature` is positive."""
+        """The column a that minimises the sum of curvature |a - target|^2, plus the penalty."""
 
     def solve(self, equations: NormalEquations, previous: Array, weights: Array, noise: float) -> Array:
         rows = np.array(previous * weights, np.result_type(previous, float), order="C")

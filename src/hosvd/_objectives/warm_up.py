@@ -19,6 +19,8 @@ State = TypeVar("State")
 # first ridge of 32 found half as many, and one of 1000 no more.
 FIRST_RIDGE = 256.0
 LAST_RIDGE = 2.0
+# A strong ridge leads most starts to one minimum, which is not always the best, so some begin from this one instead.
+GENTLE_RIDGE = 16.0
 # Where observations are scarce, most starts end in a poor minimum, and a slow fall helps.
 SLOW_FALL, FAST_FALL = 0.92, 0.6
 # At the last ridge, the warm-up ends once a sweep gains less than this fraction. Both are round numbers.
@@ -35,10 +37,14 @@ def ample_observations(shape: Shape, rank: int) -> int:
 
 
 def warmed_up(
-    sweep: Callable[[Iterate[State], float], Iterate[State]], now: Iterate[State], *, scarce: bool
+    sweep: Callable[[Iterate[State], float], Iterate[State]],
+    now: Iterate[State],
+    *,
+    scarce: bool,
+    gentle: bool = False,
 ) -> Iterate[State]:
     """`sweep(now, ridge)` regularises for a ratio `ridge` of noise to signal power."""
-    ridge = FIRST_RIDGE
+    ridge = GENTLE_RIDGE if gentle else FIRST_RIDGE
     for _ in range(MOST_SWEEPS):
         before, now = now, sweep(now, ridge * min(1, now.error) ** 2)
         if ridge == LAST_RIDGE and before.error - now.error <= WARM_UP_TOL * now.error:

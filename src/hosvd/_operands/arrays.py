@@ -60,7 +60,8 @@ def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
     if array.dtype == object:
         raise TypeError(f"{name} must be an array of numbers, got {type(x).__name__}")
     dtype = working_dtype(array.dtype, name)
-    if array.dtype != dtype or not array.flags.aligned:
+    # Where long double is just double, as on Windows, the two types are equal but for their letters.
+    if array.dtype != dtype or array.dtype.char != dtype.char or not array.flags.aligned:
         check_fits(f"a {dtype} copy of {name}", array.shape, dtype, "pass it as float32, or from a file")
         with np.errstate(over="ignore"):
             array = array.astype(dtype)

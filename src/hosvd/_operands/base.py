@@ -62,7 +62,7 @@ class Operand(ABC):
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
-        """Those for a Tucker model's factor of `mode`. Its basis is None; for complete data the others are orthonormal."""
+        """Those for a Tucker model's factor of `mode`. With complete data, the other bases must be orthonormal."""
 
     @abstractmethod
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:

@@ -17,6 +17,7 @@ from hosvd._operands.blocked.stores import StreamedStore
 from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
+from hosvd._operands.observed.counts import check_counts
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import MaskedOperand
@@ -30,11 +31,11 @@ from hosvd._runtime.memory import check_fits, memory_limit
 from hosvd._runtime.typing import Array, DType, Shape
 
 # What a fit needs of the data's storage: "any" is whatever suits CP best, "array" keeps a dense array with gaps
-# dense, "weights" gives even a complete array weights, and "entries" lists the non-zero or observed entries.
-Storage: TypeAlias = Literal["any", "array", "weights", "entries"]
+# dense, "weights" gives even a complete array weights, and "counts" lists the non-zero or observed entries.
+Storage: TypeAlias = Literal["any", "array", "weights", "counts"]
 STORAGE: dict[str, Storage] = {
     "squares": "any",
-    "poisson": "entries",
+    "poisson": "counts",
     "huber": "weights",
 }  # for each loss of CP
 
@@ -52,7 +53,13 @@ def as_operand(
     storage: Storage = "any",
 ) -> Operand:
     """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
-    like = like or np.dtype(np.float32)
+    operand = _converted(x, mask, weights, like or np.dtype(np.float32), storage, name)
+    if storage == "counts":
+        check_counts(operand, name)
+    return operand
+
+
+def _converted(x: Any, mask: Any, weights: Any, like: DType, storage: Storage, name: str) -> Operand:
     if isinstance(x, Observed):
         if mask is not None:
             raise ValueError(
@@ -139,12 +146,12 @@ def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Opera
     complete = uniform and observed == math.prod(shape)
     if complete and storage in ("any", "array"):
         return _complete(tile, streams)
-    if complete and storage == "entries":
+    if complete and storage == "counts":
         points, values, _ = _listed(source, nonzero=True)
         return SparseOperand.scaled(coo_array((values, points), shape=shape), tile.dtype, tile.name)
     listed_bytes = observed * (len(shape) + 2) * (4 * len(shape) + 16)
     few = observed < LISTED_FRACTION * math.prod(shape) and (not streams or 4 * listed_bytes < memory_limit())
-    if storage == "entries" or (few and storage != "array"):
+    if storage == "counts" or (few and storage != "array"):
         check_fits(
             f"the list of observed entries of {tile.name}", [listed_bytes], np.uint8, "fit a part of it"
         )

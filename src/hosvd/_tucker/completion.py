@@ -8,7 +8,7 @@ so each mode's average variance stands in for them.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -16,17 +16,20 @@ import numpy as np
 import scipy.linalg
 
 from hosvd._core.columns import split_phases
+from hosvd._linalg.bases import complete
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
+from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._model.iteration import converge, with_momentum
 from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted
 from hosvd._objectives.warm_up import ample_observations, warmed_up
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate, Monitor
-from hosvd._runtime.typing import Array, Bases
+from hosvd._runtime.convergence import Iterate, Monitor, negligible_error
+from hosvd._runtime.typing import Array, Bases, Shape
 from hosvd._tucker.projections import Projection
+from hosvd._tucker.ranks import core_shape
 
 Fit: TypeAlias = Iterate[Projection]
 
@@ -72,14 +75,57 @@ class Completion:
         operand, (core, bases, _) = self.operand, start
         if core.size and (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
             return Iterate(start, error, math.inf)
-        core = operand.residual().project(bases) / self.density
-        share = (core.size + sum(basis.size for basis in bases if basis is not None)) / math.prod(
-            operand.shape
+        widths = [
+            size if basis is None else basis.shape[1]
+            for size, basis in zip(operand.shape, bases, strict=True)
+        ]
+        return self._warmed_up(np.zeros(widths, operand.dtype), bases, 1.0, gentle=False)
+
+    def grown(self, ranks: Sequence[int | None]) -> Fit:
+        """A start whose ranks have grown in stages, each of which adds the residual's leading singular vectors.
+
+        At full rank from the outset, spare directions would settle in the gaps, where no error shows them, and
+        weak components would be lost. A stage that is exact leaves the other directions empty.
+        """
+        operand, shape = self.operand, core_shape(self.operand.shape, ranks)
+        bases = [
+            None if rank is None else np.empty((size, 0), operand.dtype)
+            for size, rank in zip(operand.shape, ranks, strict=True)
+        ]
+        fit = Iterate(
+            Projection(
+                np.zeros(core_shape(operand.shape, [r and 0 for r in ranks]), operand.dtype), bases, []
+            ),
+            1.0,
+            math.inf,
         )
+        width = 0
+        while not width or (fit.state.core.shape != shape and fit.error > negligible_error(operand.dtype)):
+            residual = operand.residual(TuckerValues(*fit.state[:2]) if width else None)
+            width, bases = width + max(1, width // 2), list(fit.state.bases)
+            for mode, (old, rank) in enumerate(zip(bases, ranks, strict=True)):
+                if old is not None and rank and (more := min(width, rank) - old.shape[1]):
+                    both = np.hstack([old, residual.subspace(mode, more, accuracy=START_ACCURACY).vectors])
+                    bases[mode] = np.hstack([old, np.linalg.qr(both).Q[:, -more:]])
+            stage = core_shape(operand.shape, [rank and min(rank, width) for rank in ranks])
+            fit = self._warmed_up(_padded(fit.state.core, stage), bases, fit.error, gentle=True)
+        bases = [
+            None if basis is None else complete(basis, size)
+            for basis, size in zip(fit.state.bases, shape, strict=True)
+        ]
+        return fit._replace(state=Projection(_padded(fit.state.core, shape), bases, []))
+
+    def _warmed_up(self, core: Array, bases: Bases, error: float, *, gentle: bool) -> Fit:
+        operand = self.operand
+        # The unknowns of one update for each entry of the tensor, which turns a ratio of powers into a ridge.
+        unknowns = (core.size + sum(basis.size for basis in bases if basis is not None)) / len(bases)
+        share = unknowns / math.prod(operand.shape)
+        start = Projection(self._core(core, bases, np.full(core.shape, share * error**2)), list(bases), [])
         return warmed_up(
-            lambda now, ridge: self.sweep(now, ridge * share / len(bases)),
-            Iterate(Projection(core, list(bases), []), 1.0, math.inf),
+            lambda now, ridge: self.sweep(now, ridge * share),
+            Iterate(start, error, math.inf),
             scarce=operand.observed < ample_observations(operand.shape, min(core.shape)),
+            gentle=gentle,
         )
 
     def with_posterior(self, now: Fit) -> Fit:
@@ -250,6 +296,10 @@ def orthonormalised(fit: Fit) -> Fit:
     return fit._replace(
         state=Projection(core, bases, spectra), learnt=learnt and learnt._replace(priors=priors)
     )
+
+
+def _padded(core: Array, shape: Shape) -> Array:
+    return np.pad(core, [(0, size - width) for size, width in zip(shape, core.shape, strict=True)])
 
 
 def _slice_scales(moments: Array, scales: list[Array], passes: int) -> list[Array]:

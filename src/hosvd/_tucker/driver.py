@@ -24,8 +24,8 @@ PROBE_SWEEPS = 5
 
 
 @dataclass
-class Driver:
-    """A start is a model, whose core matters only where there are gaps. An empty core stands for no guess."""
+class TuckerDriver:
+    """A start's core matters only where there are gaps. There it may be empty, and so may the whole start."""
 
     operand: Operand
     ranks: Sequence[int | None]
@@ -67,7 +67,7 @@ class Driver:
             yield Iterate(fit, error, error)
 
     def _completion_steps(self, completion: Completion, start: Projection) -> Steps:
-        now = completion.begin(start)
+        now = completion.begin(start) if start.bases else completion.grown(self.ranks)
         if self.shrink:
             now = completion.with_posterior(now)
         elif not start.core.size:  # least squares from the warm-up alone often keeps wild values in the gaps
@@ -106,14 +106,14 @@ class Driver:
 
 def rough_completion(operand: WeightedOperand, ranks: Sequence[int]) -> Fit:
     """A Tucker model of data with gaps that is good enough for a start."""
-    completion, start = Completion(operand), hosvd_start(operand.zero_filled(), ranks, first=True)
-    return orthonormalised(completion.roughly_shrunk(completion.begin(start)))
+    completion = Completion(operand)
+    return orthonormalised(completion.roughly_shrunk(completion.grown(ranks)))
 
 
-def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None], *, first: bool) -> Projection:
-    """The classical HOSVD's bases and spectra. A sweep over complete data has no need of the `first` mode's."""
+def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None]) -> Projection:
+    """The classical HOSVD's bases and spectra, but for the first mode's, which a sweep finds before it needs them."""
     start = Projection(np.empty(0), [None] * len(ranks), [np.empty(0)] * len(ranks))
-    for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][not first :]:
+    for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][1:]:
         start.bases[mode], start.spectra[mode] = operand.subspace(mode, rank, accuracy="kept")
     return start
 

@@ -16,7 +16,7 @@ from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.convergence import statistical_tol
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd._tucker.driver import Driver
+from hosvd._tucker.driver import TuckerDriver
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import check_model_fits
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode
@@ -93,7 +93,7 @@ class HOOI(IterativeSolver):
                 operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else LEAST_SQUARES_TOL
             )
             starts = choose_starts(operand, ranks, self.init, self.starts, rng)
-            fit = Driver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)
+            fit = TuckerDriver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)
             core, bases, spectra = fit.state
             monitor.warn_unless_done()
             shrinkage = None

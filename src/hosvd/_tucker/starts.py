@@ -56,13 +56,15 @@ def choose_starts(
     starts: list[Projection] = []
     if isinstance(init, tuple):
         starts.append(_given_start(operand, ranks, *init))
+    elif init != "random" and operand.has_gaps_or_weights:
+        starts.append(Projection(np.empty(0), [], []))  # the driver grows this one
     elif init != "random":
         complete = operand.zero_filled()
         if not complete.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
             complete = DenseOperand(
                 complete.project([None] * len(ranks))
             )  # whose whole spectra show any ties
-        starts.append(start := hosvd_start(complete, ranks, first=operand.has_gaps_or_weights))
+        starts.append(start := hosvd_start(complete, ranks))
         if any(
             tied_at_cut(values, r, operand.dtype) for values, r in zip(start.spectra, ranks, strict=True) if r
         ):

@@ -11,6 +11,7 @@ from hosvd._operands.arrays import as_array, check_shape, working_dtype
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
 from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.tiles import Tile, is_stored
+from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
@@ -121,6 +122,10 @@ def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     if x is None:
         return None, None
     data = stacked(x.array if isinstance(x, LocalBlock) else x)
+    if isinstance(data, Observed):
+        raise TypeError(
+            "x is Observed, and the distributed solvers take complete, dense tensors: use CPD or HOOI"
+        )
     if as_coordinates(data, "x") is not None:
         raise TypeError("x is sparse, and the distributed solvers take dense tensors: use CPD or HOSVD")
     if not is_stored(data) and not (isinstance(data, np.ndarray) and data.dtype != object):

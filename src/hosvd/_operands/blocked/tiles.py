@@ -81,7 +81,7 @@ class Tile:
         """The values of a region, as a masked array if the data marks any of them as missing."""
         values = evaluated(self.data[within(region, self.frame)])
         with np.errstate(over="ignore"):
-            array = np.require(np.asarray(values), self.dtype, "A")
+            array = np.require(np.asarray(values), self.dtype, "A").view(self.dtype)
         if array.shape != extent(region):
             raise ValueError(f"a slice of {self.name} should have shape {extent(region)}, got {array.shape}")
         return np.ma.array(array, mask=np.ma.getmask(values)) if np.ma.is_masked(values) else array

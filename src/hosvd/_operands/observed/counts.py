@@ -17,27 +17,35 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 
+def _entries(operand: Operand) -> tuple[list[Array], Array, Array]:
+    """The coordinates, the values times the weights, and the weights."""
+    if isinstance(operand, ListedOperand):
+        return operand.points_and_weights()
+    assert isinstance(operand, SparseOperand)
+    return operand.tensor.points(), operand.tensor.entries.values, np.ones(len(operand.tensor.entries.values))
+
+
+def check_counts(operand: Operand, name: str) -> None:
+    if operand.dtype.kind == "c":
+        raise ValueError(f'loss="poisson" needs counts, and {name} or a given factor is complex')
+    points, weighted, weights = _entries(operand)
+    if weighted.min(initial=0) < 0:
+        place = weighted.argmin()
+        raise ValueError(
+            f'loss="poisson" needs counts, but {name} has {weighted[place] / weights[place] / operand.scale:g} '
+            f"at index {tuple(int(indices[place]) for indices in points)}: use another loss for negative values"
+        )
+
+
 class Counts:
     """The counts of a sparse operand, or of a listed one, in which only the listed entries have been observed."""
 
     def __init__(self, operand: Operand) -> None:
         self.operand, self._observed = operand, None
         self.unit = operand.scale  # the size of one count, of average weight
+        points, weighted, weights = _entries(operand)
         if isinstance(operand, ListedOperand):
-            points, weighted, weights = operand.points_and_weights()
             self._observed = SparseOperand.of(points, weights, operand.shape)
-        else:
-            assert isinstance(operand, SparseOperand)
-            points, weighted = operand.tensor.points(), operand.tensor.entries.values
-            weights = np.ones(len(weighted))
-        if operand.dtype.kind == "c":
-            raise ValueError('loss="poisson" needs counts, and the data or a given factor is complex')
-        if len(weighted) and weighted.min() < 0:
-            place = weighted.argmin()
-            raise ValueError(
-                f'loss="poisson" needs counts, but the data has {weighted[place] / weights[place] / operand.scale:g} '
-                f"at index {tuple(int(indices[place]) for indices in points)}: use another loss for negative values"
-            )
         kept = np.flatnonzero(weighted)
         self.points, self.weighted, self.weights = (
             [indices[kept] for indices in points],

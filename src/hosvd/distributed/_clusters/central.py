@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._cp.constraints import Constraints
-from hosvd._cp.driver import Driver
+from hosvd._cp.driver import CPDriver
 from hosvd._cp.starts import Starts
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._objectives.squares import SquaredError
@@ -78,7 +78,7 @@ class CentralUnit:
         self.operand = NetworkOperand.over(pool, slabs)
         self.constraints = Constraints.resolve(self.operand, solver.rank)
         self.loss = SquaredError(self.operand, self.constraints.updates)
-        self.driver = Driver(self.loss, solver.method == "auto", solver.tol, solver.max_iter)
+        self.driver = CPDriver(self.loss, solver.method == "auto", solver.tol, solver.max_iter)
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.

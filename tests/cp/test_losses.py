@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import pyttb
+from oracles import cp_dense, khatri_rao, random_cp, relative, unfold, with_noise
+from scipy.sparse import coo_array
+from scipy.special import xlogy
+
+import hosvd
+from hosvd import CPD, Observed, factor_match_score
+
+FACTORS = [np.random.default_rng(size).gamma(0.4, size=(size, 3)) for size in (25, 20, 15)]
+RATES = cp_dense(np.full(3, 4.0), FACTORS)
+COUNTS = np.random.default_rng(0).poisson(RATES)
+
+
+def deviance(counts, rates):
+    return 2 * np.sum(xlogy(counts, counts) - xlogy(counts, rates) - counts + rates)
+
+
+@pytest.mark.parametrize("form", [np.asarray, coo_array, np.float32])
+def test_poisson_finds_a_maximum_of_the_likelihood(form):
+    model = CPD(3, loss="poisson").fit(form(COUNTS))
+    rates = model.to_dense().astype(float)
+    assert factor_match_score(model, (None, FACTORS)) > 0.98
+    assert deviance(COUNTS, rates) < deviance(COUNTS, RATES)
+    assert model.objective == pytest.approx(np.sqrt(deviance(COUNTS, rates) / COUNTS.sum()), rel=1e-4)
+    assert model.relative_error == pytest.approx(relative(rates, COUNTS), rel=1e-4)
+    assert (model.loss, model.nonnegative, model.shrinkage) == ("poisson", (0, 1, 2), None)
+    assert relative(model.project(form(COUNTS[:5])), model.factors[0][:5]) < 1e-2
+
+
+def test_poisson_is_as_likely_as_pyttbs():
+    start = pyttb.ktensor([factor + 0.1 for factor in FACTORS])
+    theirs = pyttb.cp_apr(pyttb.tensor(COUNTS * 1.0), 3, init=start, printitn=0)[0].full().data
+    assert deviance(COUNTS, CPD(3, loss="poisson").fit(COUNTS).to_dense()) < deviance(COUNTS, theirs) * (
+        1 + 1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+def test_plain_poisson_has_the_iterates_of_em(rng):
+    factors = [rng.random(factor.shape) for factor in FACTORS]
+    model = CPD(3, loss="poisson", method="als", init=(None, factors), max_iter=3, tol=0).fit(COUNTS)
+    for mode in [0, 1, 2] * 3:
+        others = khatri_rao(factors[:mode] + factors[mode + 1 :])
+        ratios = unfold(COUNTS, mode) / np.maximum(factors[mode] @ others.T, 1e-300)
+        factors[mode] = factors[mode] * (ratios @ others) / others.sum(0)
+    assert relative(model.to_dense(), cp_dense(np.ones(3), factors)) < 1e-8
+
+
+@pytest.mark.filterwarnings("ignore:.*in the gaps")
+def test_poisson_with_gaps_predicts_better_with_shrinkage(rng):
+    seen = rng.random(COUNTS.shape) < 0.35
+    seen[0] = False
+    model, plain = (CPD(3, loss="poisson", shrink=shrink).fit(COUNTS, seen) for shrink in (True, False))
+    errors = [deviance(RATES[1:], np.maximum(each.to_dense()[1:], 1e-9)) for each in (model, plain)]
+    assert errors[0] < min(0.8 * errors[1], 0.1 * deviance(RATES, RATES.mean()))
+    assert relative(model.factors[0][0], model.shrinkage.means[0]) < 1e-6
+    assert relative(model.project(COUNTS, mask=seen), model.factors[0]) < 0.05
+    entries = Observed(coo_array((COUNTS[seen], seen.nonzero()), shape=seen.shape))
+    assert relative(CPD(3, loss="poisson").fit(entries).to_dense(), model.to_dense()) < 1e-6
+
+
+def test_poisson_costs_what_the_non_zeros_do(rng):
+    x = coo_array((np.ones(300), tuple(rng.integers(20, size=(4, 300)) * 10_000)), shape=(200_000,) * 4)
+    model = CPD(2, loss="poisson").fit(x)
+    assert np.prod([factor.sum(0) for factor in model.factors], 0) @ model.weights == pytest.approx(300)
+
+
+@pytest.mark.parametrize("value", [0, 3])
+def test_poisson_on_constant_counts(value):
+    assert (
+        relative(CPD(1, loss="poisson").fit(np.full((4, 3, 2), value)).to_dense(), np.full((4, 3, 2), value))
+        < 1e-9
+    )
+
+
+def test_poisson_predicts_held_out_flights_better_than_least_squares(data):
+    flights = hosvd.read_tensor(data / "flights/flights.tns").toarray()
+    train = np.random.default_rng(1).binomial(flights.astype(int), 0.5)
+    errors = [
+        deviance(flights - train, np.maximum(solver.fit(coo_array(train)).to_dense(), 1e-3))
+        for solver in (CPD(10, loss="poisson"), CPD(10, nonnegative=True, starts=1))
+    ]
+    assert errors[0] < 0.95 * errors[1]
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_huber_ignores_spikes(kind, share, rng):
+    clean = random_cp(rng, (20, 18, 16), 3, kind)[0]
+    x = with_noise(rng, clean, 0.01) + (30 * clean.std() * (rng.random(clean.shape) < 0.03)).astype(kind)
+    seen = rng.random(x.shape) < share
+    model = CPD(3, loss="huber").fit(x, seen)
+    assert relative(model.to_dense(), clean) < 0.005
+    assert model.n_iter < 30
+    assert (model.shrinkage is None) == (share == 1)
+    assert model.relative_error == pytest.approx(relative(model.to_dense()[seen], x[seen]), rel=1e-5)
+    assert relative(model.project(x[:4]), model.factors[0][:4]) < 0.01
+
+
+def test_huber_loses_little_without_outliers_and_keeps_exact_data_exact(rng):
+    clean = cp_dense(np.ones(3), [np.maximum(factor - 0.2, 0) for factor in FACTORS])  # mostly zeros
+    assert relative(CPD(3, loss="huber").fit(clean).to_dense(), clean) < 1e-9
+    x = with_noise(rng, clean, 0.2)
+    errors = [
+        relative(CPD(3, loss=loss).fit(1e-30 * x).to_dense(), 1e-30 * clean) for loss in ("huber", "squares")
+    ]
+    assert errors[0] < 1.1 * errors[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "message"),
+    [
+        ({"loss": "l1"}, COUNTS, "loss must be one of"),
+        ({"loss": "poisson"}, [[1, 2], [-3, 4]], r"has -3 at index \(1, 0\)"),
+        ({"loss": "poisson"}, coo_array([[1, 2], [-3, 4]]), r"has -3 at index \(1, 0\)"),
+        ({"loss": "poisson"}, coo_array(([1, -3], ([0, 30_000], [0, 5]))), r"has -3 at index \(30000, 5\)"),
+        ({"loss": "poisson"}, COUNTS * 1j, "poisson.*complex"),
+        ({"loss": "poisson"}, [[1, np.nan]], "NaN"),
+        ({"loss": "poisson", "fixed": {0: -FACTORS[0]}}, COUNTS, "negative entries"),
+    ],
+)
+def test_bad_input(options, x, message):
+    with pytest.raises(ValueError, match=message):
+        CPD(3, **options).fit(x)

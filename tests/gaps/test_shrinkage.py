@@ -1,0 +1,125 @@
+"""Fits of data with gaps, judged by their error on values that they never saw."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+from oracles import cp_dense, normal, random_cp, random_tucker, relative, with_noise
+from scipy.sparse import coo_array
+
+import hosvd
+from hosvd import CPD, HOOI, ConvergenceWarning, Observed
+
+
+@pytest.fixture(scope="module")
+def uncentred():
+    """Like ratings: far from zero, noisy, and with many rows of which hardly anything is known."""
+    rng = np.random.default_rng(0)
+    x = cp_dense(np.ones(2), [1.3 + 0.3 * normal(rng, (size, 2)) for size in (150, 40)])
+    seen = rng.random(x.shape) < np.geomspace(0.02, 0.8, 150)[:, None]
+    seen[0] = False
+    return x, x + 0.5 * normal(rng, x.shape), seen
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [CPD(2), CPD(6), CPD(4, nonnegative=True), HOOI(2), HOOI(6)],
+    ids=lambda solver: type(solver).__name__,
+)
+def test_rows_with_few_observations_are_predicted_well(solver, uncentred):
+    x, noisy, seen = uncentred
+    model = solver.fit(noisy, seen)
+    predicted = model.to_dense()
+    assert relative(predicted[~seen], x[~seen]) < 0.85 * relative(0 * x + noisy[seen].mean(), x)
+    assert relative(predicted[0], predicted[seen.any(1)].mean(0)) < 1e-3
+    assert model.shrinkage.noise == pytest.approx(0.5, rel=0.1)
+    assert model.relative_error == pytest.approx(relative(predicted[seen], noisy[seen]))
+
+
+@pytest.mark.filterwarnings("ignore:.*(max_iter|cancel)")
+@pytest.mark.parametrize(
+    "solver",
+    [CPD(3, shrink=False), CPD(3, method="als"), HOOI(3, shrink=False)],
+    ids=lambda solver: type(solver).__name__,
+)
+def test_plain_least_squares_warns_of_runaway_values(solver, uncentred):
+    with pytest.warns(ConvergenceWarning, match="in the gaps reach"):
+        assert solver.fit(*uncentred[1:]).shrinkage is None
+
+
+@pytest.mark.parametrize("solver", [CPD(2), HOOI(2)], ids=lambda solver: type(solver).__name__)
+def test_project_uses_what_was_learnt_also_after_saving(solver, uncentred, tmp_path):
+    x, noisy, seen = uncentred
+    model = solver.fit(noisy[1::2], seen[1::2])
+    model.save(tmp_path / "model.npz")
+    rows = model.project(noisy[::2], mask=seen[::2])
+    predicted = (rows * model[0] if isinstance(model, hosvd.CP) else rows @ model[0]) @ model.factors[1].T
+    assert relative(predicted, x[::2]) < 0.11
+    assert rows[0, 0] == pytest.approx(model.shrinkage.means[0][0])
+    assert relative(model.project(noisy[0], mask=seen[0]), rows[0]) < 1e-9
+    lone = Observed(coo_array((noisy[100][seen[100]], seen[100].nonzero()), shape=(40,)))
+    assert relative(model.project(lone), rows[50]) < 1e-9
+    for copy in hosvd.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
+        assert np.array_equal(copy.project(noisy[::2], mask=seen[::2]), rows)
+        assert copy.objective == model.objective
+
+
+@pytest.mark.parametrize("solver", [CPD, HOOI])
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_scale_changes_nothing(solver, scale, uncentred):
+    _, noisy, seen = uncentred
+    model, expected = solver(2).fit(scale * noisy, seen), solver(2).fit(noisy, seen)
+    assert relative(model.to_dense(), scale * expected.to_dense()) < 1e-2
+    assert (
+        relative(
+            model.project(scale * noisy, mask=seen) @ model.factors[0].T,
+            expected.project(noisy, mask=seen) @ expected.factors[0].T,
+        )
+        < 0.1
+    )
+
+
+@pytest.mark.parametrize("solver", [CPD, HOOI])
+def test_on_well_determined_data_the_error_is_that_of_least_squares(solver, dtype, rng):
+    x, seen = random_cp(rng, (20, 18, 16), 3, dtype, noise=0.3)[0], rng.random((20, 18, 16)) < 0.7
+    model, plain = solver(3).fit(x, seen), solver(3, shrink=False).fit(x, seen)
+    assert model.dtype == dtype
+    assert model.relative_error == pytest.approx(plain.relative_error, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_too_high_a_rank_does_no_harm(seed):
+    rng = np.random.default_rng(seed)
+    x, seen = random_cp(rng, (20, 15, 10), 3)[0], rng.random((20, 15, 10)) < 0.25
+    noisy = with_noise(rng, x, 0.05)
+    for solver in CPD(7), HOOI(6):
+        assert relative(solver.fit(noisy, seen).to_dense(), x) < 0.04
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_exact_data_stays_exact_however_weak_or_few_its_components(seed):
+    rng = np.random.default_rng(seed)
+    weak = cp_dense(np.array([1, 1e-2, 1e-4]), random_cp(rng, (15, 14, 13), 3)[1])
+    seen = rng.random(weak.shape) < 0.4
+    for solver, x in (CPD(3), weak), (HOOI(3), weak), (HOOI(5), random_tucker(rng, weak.shape, 2)):
+        assert relative(solver.fit(x, seen).to_dense(), x) < 1e-9
+
+
+def test_ratings(data):
+    table = pd.read_csv(data / "movielens-small/ratings.csv")
+    coords = np.array([pd.factorize(table[name])[0] for name in ("userId", "movieId")])
+    stars, test = table["rating"].to_numpy(), np.random.default_rng(1).random(len(table)) < 0.1
+    model = CPD(4, starts=1).fit(
+        Observed(coo_array((stars[~test], coords[:, ~test]), shape=coords.max(1) + 1))
+    )
+    assert np.sqrt(np.mean((model.to_dense(tuple(coords[:, test])) - stars[test]) ** 2)) < 0.86
+
+
+@pytest.mark.parametrize("solver", [CPD(15), HOOI((8, 5, 8))], ids=lambda solver: type(solver).__name__)
+def test_traffic(solver, data):
+    x = scipy.io.loadmat(data / "traffic/hangzhou.mat")["tensor"].astype(float)
+    seen = (x > 0) & (np.random.default_rng(1).random(x.shape) < 0.05)
+    test = (x > 0) & ~seen
+    assert relative(solver.fit(x, seen).to_dense()[test], x[test]) < 0.24
