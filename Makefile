@@ -101,7 +101,8 @@ test-newest: build/oldest/ready build/newest/ready ## the tests on NEWEST_PYTHON
 
 test-free-threaded: | $(UV) ## the tests on FREE_THREADED_PYTHON, with the GIL off
 	$(UV) venv --quiet --clear --python "$(FREE_THREADED_PYTHON)" build/free-threaded
-	$(UV) pip install --quiet --python build/free-threaded --group test .
+	$(UV) build --quiet --python build/free-threaded --out-dir build/free-threaded/dist
+	$(UV) pip install --quiet --python build/free-threaded --group test build/free-threaded/dist/*.whl
 	build/free-threaded/bin/python -c "import hosvd, sys; hosvd.show_config(); assert not sys._is_gil_enabled()"
 	PYTHON_GIL=0 PATH="$(CURDIR)/build/free-threaded/bin:$$PATH" build/free-threaded/bin/python -m pytest $(ARGS)
 

@@ -116,9 +116,8 @@ def beside(package):
     start = "import numpy as np; a = np.random.default_rng(0).random((2000, 200))"
     ours = "import hosvd; assert np.allclose(hosvd.svd(a, threads=2)[1], np.linalg.svdvals(a))"
     for turns in [ours, OTHERS[package]], [OTHERS[package], ours]:
-        subprocess.run(
-            [sys.executable, "-I", "-c", "\n".join([start, *turns, *turns])], check=True, timeout=300
-        )
+        command = [sys.executable, "-I", "-c", "\n".join([start, *turns, *turns])]
+        subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True, timeout=300)
 
 
 CHECKS = [installation, licences, openmp, svd, tucker, cp, sparse, distributed, files]
