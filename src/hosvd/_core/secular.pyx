@@ -61,7 +61,7 @@ def solve_leaves(double[:, ::1] bands, const Py_ssize_t[::1] cuts, int threads):
     vectors, memory = np.empty((count, pitch, pitch)), np.empty((threads, scratch_size))
     cdef double* out = <double*>data_of(vectors)
     cdef double* scratch = <double*>data_of(memory)
-    # A leaf always goes to the same thread, since BLAS may round by a setting of the x87 unit that is each thread's own.
+    # A leaf always goes to the same thread, since BLAS may round by the thread's own setting of the x87 unit.
     for leaf in prange(count, nogil=True, num_threads=threads, schedule="static"):
         failures += solve_leaf(&bands[0, cuts[leaf]], &bands[1, cuts[leaf]], <int>(cuts[leaf + 1] - cuts[leaf]),
                                out + leaf * pitch * pitch, pitch, scratch + threadid() * scratch_size, scratch_size)
