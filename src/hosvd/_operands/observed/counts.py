@@ -63,7 +63,10 @@ class Counts:
         """The sum of the Khatri-Rao rows over each slice's observed entries; one row, if all are observed."""
         if self._observed is not None:
             return in_double(self._observed.mttkrp(factors, mode))
-        return np.array([column_sums(f) for m, f in enumerate(factors) if m != mode]).prod(0, keepdims=True)
+        exposure: Array = np.prod(
+            [column_sums(f) for m, f in enumerate(factors) if m != mode], 0, keepdims=True
+        )
+        return exposure
 
     def shares(self, weights: Array, factors: Sequence[Array], mode: int) -> tuple[Array, Array]:
         """Each slice's counts, shared among the components in proportion to their rates; and the `exposure`."""
