@@ -5,6 +5,17 @@ from libc.stdint cimport int8_t, int32_t
 
 import numpy as np
 
+
+cdef extern from * nogil:
+    """
+    #ifdef __GNUC__
+    #define prefetch_for_writing(p) __builtin_prefetch(p, 1, 2)
+    #else
+    #define prefetch_for_writing(p) ((void)(p))
+    #endif
+    """
+    void prefetch_for_writing(const void* address)
+
 cdef enum:
     PIECE = 20000  # entries below which waking another thread costs more than it saves
 
@@ -23,11 +34,25 @@ cdef inline void move_entries(const int32_t* coords, const double* values, Py_ss
     for entry in range(start, stop):
         place = places[coords[entry * order + column]]
         places[coords[entry * order + column]] = place + 1
+        prefetch_for_writing(new_coords + (place + 8) * order)
+        prefetch_for_writing(new_values + (place + 8) * parts)
         for k in range(order):
             new_coords[place * order + k] = coords[entry * order + k]
         new_values[place * parts] = values[entry * parts]
         for k in range(1, parts):
             new_values[place * parts + k] = values[entry * parts + k]
+
+
+cdef void move_piece(const int32_t* coords, const double* values, Py_ssize_t order, Py_ssize_t parts,
+                     Py_ssize_t column, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t* places, int32_t* new_coords,
+                     double* new_values) noexcept nogil:
+    """The usual sizes are passed as constants, so that the compiler unrolls their loops."""
+    if parts == 1 and order == 2:
+        move_entries(coords, values, 2, 1, column, start, stop, places, new_coords, new_values)
+    elif parts == 1 and order == 3:
+        move_entries(coords, values, 3, 1, column, start, stop, places, new_coords, new_values)
+    else:
+        move_entries(coords, values, order, parts, column, start, stop, places, new_coords, new_values)
 
 
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
@@ -54,8 +79,8 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
                 places[piece, key] = place
                 place += run
         for piece in prange(threads, num_threads=threads, schedule="static"):
-            move_entries(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
-                         count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
+            move_piece(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
+                       count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
     return sorted_coords, sorted_values
 
 

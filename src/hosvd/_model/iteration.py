@@ -16,6 +16,8 @@ FIRST_ROUND = 30
 LONGEST_ROUND = 240
 SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
 
+FAST_RATE = 0.1  # a step that gains less than this fraction of the step before shows fast convergence
+
 
 @dataclass
 class Momentum:
@@ -23,6 +25,7 @@ class Momentum:
 
     tol: float
     streak: int = 0  # the steps since the last restart
+    gain: float = 0.0  # that of the last step
 
     @property
     def coefficient(self) -> float:
@@ -34,7 +37,10 @@ class Momentum:
         A step with momentum must gain more than `tol`, so that only a plain step can make a fit look converged.
         """
         accepted = not self.streak or before - reached > self.tol * reached
-        self.streak = self.streak + 1 if accepted else 0
+        # Where plain steps converge fast, momentum would only overshoot.
+        fast = not self.streak and before - reached < FAST_RATE * self.gain
+        self.streak = self.streak + 1 if accepted and not fast else 0
+        self.gain = before - reached if accepted else 0.0
         return accepted
 
 

@@ -30,6 +30,9 @@ from hosvd._runtime.typing import Array
 # neighbours: the held-out error on metro traffic was 0.22 to 0.25 against 0.20 to 0.22, and fewer planted models were
 # found. At 1, ratings by user, film and year, whose indices depend on each other, came out 2% worse.
 UNSEEN_SHARE = 0.4
+# With this many observations for each unknown the variances add only 2% to the noise, so all of them are charged in
+# that second way, which saves a third of a sweep.
+PLENTIFUL = 50
 # A component that explains nothing keeps this weight, relative to the data, so that its rows' prior stays defined.
 LEAST_WEIGHT = 1e-30
 
@@ -55,16 +58,18 @@ class ShrunkSquaredError(SquaredError):
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None
     ) -> NormalEquations:
         """With the variances that the other modes bring taken partly at entries that might have been observed."""
-        equations = self.operand.normal_equations(factors, mode, rows, variances)
-        if variances is None or equations.variance is None:
+        plentiful = self.operand.observed >= PLENTIFUL * sum(factor.size for factor in factors)
+        equations = self.operand.normal_equations(factors, mode, rows, None if plentiful else variances)
+        if variances is None:
             return equations
         known, variance = 1.0, 0.0
         for other in [other for other in range(len(factors)) if other != mode]:
             shares = self._slice_weights[other] / self._slice_weights[other].sum()
             square, spread = shares @ np.abs(factors[other]) ** 2, shares @ variances[other]
             known, variance = known * square, variance * (square + spread) + known * spread
-        equations.variance *= 1 - UNSEEN_SHARE
-        equations.variance += self._slice_weights[mode][rows, None] * (UNSEEN_SHARE * variance)
+        unseen = self._slice_weights[mode][rows, None] * variance
+        seen = unseen if plentiful or equations.variance is None else equations.variance
+        equations.variance = seen + UNSEEN_SHARE * (unseen - seen)
         return equations
 
     def begin(self, start: Components, origin: Origin) -> Fit:

@@ -41,9 +41,9 @@ def statistical_tol(unknowns: int, observed: int) -> float:
     """The default tolerance of a fit that estimates its noise or priors, and so creeps on long after it is good.
 
     Noise alone leaves an estimate short of the truth by half a nat of log-likelihood for each unknown. The fit stops
-    once a sweep gains a five-thousandth of that.
+    once a sweep gains a five-hundredth of that; or less where data is scarce, as such fits cross plateaus.
     """
-    return 1e-4 * min(unknowns / max(observed, 1), 0.5)
+    return min(1e-3 * unknowns / max(observed, 1), 5e-5)
 
 
 class Iterate(NamedTuple, Generic[State]):

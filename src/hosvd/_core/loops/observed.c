@@ -10,56 +10,79 @@ typedef const struct observed_job *Job;
 
 INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
-/* One vector, from number j on, of each entry's k times the root of its weight. Returns the sum of w Var(k).
+/* `vectors` vectors, from number j on, of each entry's k times the root of its weight; and of the sum of w Var(k).
  *
  * For independent a and b, Var(a b) = Var(a) (|b|^2 + Var(b)) + |a|^2 Var(b), in which nothing cancels. */
-INLINE vec gather_vector(Job job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t j, double *batch,
-                         const ptrdiff_t factors, const int parts, const int uncertain) {
+INLINE void gather_panel(Job job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t j, double *batch, double *variances,
+                         const int vectors, const ptrdiff_t factors, const int parts, const int uncertain) {
     const ptrdiff_t width = job->width, stride = (parts + uncertain) * width, order = job->order;
     const ptrdiff_t weighted = job->weighted;
     const int32_t *coords = job->coords + first * order;
     const double *roots = job->records + first * (parts + 1) + parts;
     const double *rows[MAX_OTHER_MODES];
     ptrdiff_t columns[MAX_OTHER_MODES];
+    vec total[3], re[3], im[3], variance[3];
     for (ptrdiff_t f = 0; f < factors; f++) rows[f] = job->factors[f] + j, columns[f] = job->columns[f];
-    vec total = vzero();
+    UNROLL for (int v = 0; v < vectors; v++) total[v] = uncertain ? vload(variances + j + v * LANES) : vzero();
     for (ptrdiff_t e = 0; e < count; e++, coords += order, batch += parts * width) {
         const double *row = rows[0] + coords[columns[0]] * stride;
-        vec re = vload(row), im = parts == 2 ? vload(row + width) : vzero();
-        vec variance = uncertain ? vload(row + parts * width) : vzero();
+        UNROLL for (int v = 0; v < vectors; v++, row += LANES) {
+            re[v] = vload(row), im[v] = parts == 2 ? vload(row + width) : vzero();
+            variance[v] = uncertain ? vload(row + parts * width) : vzero();
+        }
         for (ptrdiff_t f = 1; f < factors; f++) {
             row = rows[f] + coords[columns[f]] * stride;
-            const vec b = vload(row), c = parts == 2 ? vload(row + width) : vzero();
-            if (uncertain) {
-                const vec spread = vload(row + parts * width);
-                const vec known = parts == 2 ? vfma(re, re, vmul(im, im)) : vmul(re, re);
-                const vec moment = parts == 2 ? vfma(b, b, vfma(c, c, spread)) : vfma(b, b, spread);
-                variance = vfma(variance, moment, vmul(known, spread));
+            UNROLL for (int v = 0; v < vectors; v++, row += LANES) {
+                const vec b = vload(row), c = parts == 2 ? vload(row + width) : vzero();
+                if (uncertain) {
+                    const vec spread = vload(row + parts * width);
+                    const vec known = parts == 2 ? vfma(re[v], re[v], vmul(im[v], im[v])) : vmul(re[v], re[v]);
+                    const vec moment = parts == 2 ? vfma(b, b, vfma(c, c, spread)) : vfma(b, b, spread);
+                    variance[v] = vfma(variance[v], moment, vmul(known, spread));
+                }
+                const vec product = parts == 2 ? vsub(vmul(re[v], b), vmul(im[v], c)) : vmul(re[v], b);
+                if (parts == 2) im[v] = vfma(re[v], c, vmul(im[v], b));
+                re[v] = product;
             }
-            const vec product = parts == 2 ? vsub(vmul(re, b), vmul(im, c)) : vmul(re, b);
-            if (parts == 2) im = vfma(re, c, vmul(im, b));
-            re = product;
         }
         if (weighted) {
-            const vec root = vsplat(roots[e * (parts + 1)]);
-            re = vmul(re, root), im = vmul(im, root), variance = vmul(variance, vmul(root, root));
+            const vec root = vsplat(roots[e * (parts + 1)]), weight = vmul(root, root);
+            UNROLL for (int v = 0; v < vectors; v++)
+                re[v] = vmul(re[v], root), im[v] = vmul(im[v], root), variance[v] = vmul(variance[v], weight);
         }
-        vstore(batch + j, re);
-        if (parts == 2) vstore(batch + width + j, im);
-        if (uncertain) total = vadd(total, variance);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vstore(batch + j + v * LANES, re[v]);
+            if (parts == 2) vstore(batch + width + j + v * LANES, im[v]);
+            if (uncertain) total[v] = vadd(total[v], variance[v]);
+        }
     }
-    return total;
+    if (uncertain) UNROLL for (int v = 0; v < vectors; v++) vstore(variances + j + v * LANES, total[v]);
+}
+
+INLINE void gather_by_order(Job job, ptrdiff_t first, ptrdiff_t count, ptrdiff_t j, double *batch, double *variances,
+                            const int vectors, const int uncertain) {
+    const ptrdiff_t factors = job->factor_count;
+    if (job->parts == 2) gather_panel(job, first, count, j, batch, variances, vectors, factors, 2, uncertain);
+    else if (factors == 1) gather_panel(job, first, count, j, batch, variances, vectors, 1, 1, uncertain);
+    else if (factors == 2) gather_panel(job, first, count, j, batch, variances, vectors, 2, 1, uncertain);
+    else gather_panel(job, first, count, j, batch, variances, vectors, factors, 1, uncertain);
 }
 
 /* Fill the batch with a row k for each of `count` entries, and add to the sums of their variances, if any. */
 INLINE void gather(Job job, ptrdiff_t first, ptrdiff_t count, double *batch, double *variances, const int uncertain) {
-    for (ptrdiff_t j = 0; j < job->width; j += LANES) {
-        const vec total = job->parts == 2 ? gather_vector(job, first, count, j, batch, job->factor_count, 2, uncertain)
-                          : job->factor_count == 1 ? gather_vector(job, first, count, j, batch, 1, 1, uncertain)
-                          : job->factor_count == 2 ? gather_vector(job, first, count, j, batch, 2, 1, uncertain)
-                          : gather_vector(job, first, count, j, batch, job->factor_count, 1, uncertain);
-        if (uncertain) vstore(variances + j, vadd(vload(variances + j), total));
+    for (ptrdiff_t j = 0; j < job->width; j += 3 * LANES) {
+        const ptrdiff_t left = job->width - j;
+        if (left > 2 * LANES) gather_by_order(job, first, count, j, batch, variances, 3, uncertain);
+        else if (left > LANES) gather_by_order(job, first, count, j, batch, variances, 2, uncertain);
+        else gather_by_order(job, first, count, j, batch, variances, 1, uncertain);
     }
+}
+
+/* Gathering waits for memory while the products do not touch it, so the entries of a later batch are fetched now. */
+INLINE void fetch_entries(Job job, ptrdiff_t first, ptrdiff_t count) {
+    const ptrdiff_t record = job->parts + job->weighted;
+    for (ptrdiff_t i = 0; i < count * job->order; i += 16) prefetch(job->coords + first * job->order + i);
+    for (ptrdiff_t i = 0; i < count * record; i += 8) prefetch(job->records + first * record + i);
 }
 
 /* sums (+)= left^T right, for `height` columns of the batch at `left` and `vectors` vectors at `right`. */
@@ -113,6 +136,7 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
         for (ptrdiff_t part = 0; part < parts; part++)
             for (ptrdiff_t e = 0; e < count; e++)
                 batch[e * n + part * width + rank] = job->records[(first + e) * record + part];
+        fetch_entries(job, first + 2 * ENTRY_BATCH, count);
         add_products(batch, count, n, n - width + rank + 1, sums, first > start);
         first += count;
     } while (first < stop);
@@ -136,6 +160,7 @@ static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, 
     for (ptrdiff_t first = start; first < stop; first += ENTRY_BATCH) {
         const ptrdiff_t count = smaller(ENTRY_BATCH, stop - first);
         gather(job, first, count, batch, NULL, 0);
+        fetch_entries(job, first + 2 * ENTRY_BATCH, count);
         for (ptrdiff_t e = 0; e < count; e++) {
             vec rate = vzero();
             for (ptrdiff_t j = 0; j < width; j += LANES) rate = vfma(vload(row + j), vload(batch + e * width + j), rate);
