@@ -26,9 +26,9 @@ def test_a_step_is_the_damped_gauss_newton_step(shape, split, rank, kind, isa, r
     factors = [f / np.linalg.norm(f, axis=0) for f in random_cp(rng, shape, rank, kind)[1]]
     core = cp_dense(np.ones(rank), [f + 0.01 * normal(rng, f.shape, kind) for f in factors])
     stacks = np.array([np.concatenate(factors)] * 3)
-    progress = np.tile([0, 0.5, 0, 0.0], (3, 1))
+    progress = gauss_newton.new_progress(3, 0.5)
     gauss_newton.advance(core, split, stacks, progress, 1, 100, 0.0, 3)
     assert np.array_equal(stacks[0], stacks[2])
     assert relative(stacks[0] - np.concatenate(factors), damped_step(core, factors, 0.5)) < 0.03
     reached = cp_dense(np.ones(rank), np.split(stacks[0], np.cumsum(shape)[:-1]))
-    assert progress[0, 0] == pytest.approx(np.linalg.norm(core - reached) ** 2)
+    assert progress["distance"][0] == pytest.approx(np.linalg.norm(core - reached) ** 2)

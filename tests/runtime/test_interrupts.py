@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from processes import python_output
 
-from hosvd._runtime.tasks import WORTH_A_THREAD, side_by_side
+from hosvd._core.tuning import WORTH_A_THREAD
+from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.threads import thread_count, thread_scope
 from hosvd.tags._taggings import sort_order
 

@@ -141,8 +141,8 @@ def test_a_long_mode_left_whole_gets_its_leading_values(scattered):
 ROUTES = {
     "formed": {},
     "formed, Krylov": {"SMALL_TRIANGLE": 0},
-    "by blocks, Gram matrix": {"FORMED": 0},
-    "by blocks, Krylov": {"FORMED": 0, "WIDEST_GRAM": 0},
+    "by blocks, Gram matrix": {"FORMED_UNFOLDING": 0},
+    "by blocks, Krylov": {"FORMED_UNFOLDING": 0, "WIDEST_GRAM": 0},
 }
 
 
@@ -151,7 +151,7 @@ ROUTES = {
 @pytest.mark.parametrize("route", ROUTES)
 def test_hooi_equals_the_dense_one(monkeypatch, rng, dtype, route, rank):
     monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
-    monkeypatch.setattr("hosvd._operands.sparse.tensor.ROW_BLOCK", 1000)
+    monkeypatch.setattr("hosvd._operands.sparse.tensor.SPARSE_ROW_BLOCK", 1000)
     for name, value in ROUTES[route].items():
         monkeypatch.setattr(sparse_projection, name, value)
     x = thinned(rng, (150, 20, 18), 0.03, dtype)
@@ -197,7 +197,7 @@ def test_project(rng, dtype, rank):
 
 
 def test_memory_does_not_grow_with_a_length_times_all_ranks(monkeypatch, scattered, peak_bytes):
-    monkeypatch.setattr(sparse_projection, "FORMED", 1 << 20)
+    monkeypatch.setattr(sparse_projection, "FORMED_UNFOLDING", 1 << 20)
     x = scattered((40_000, 30, 30), 100_000)
     solver = HOOI((2, 24, 24), callback=lambda *_: True, threads=2)
     model, peak = peak_bytes(lambda: solver.fit(x))

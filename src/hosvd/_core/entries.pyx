@@ -5,6 +5,8 @@ from libc.stdint cimport int8_t, int32_t
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from * nogil:
     """
@@ -16,8 +18,7 @@ cdef extern from * nogil:
     """
     void prefetch_for_writing(const void* address)
 
-cdef enum:
-    PIECE = 20000  # entries below which waking another thread costs more than it saves
+cdef Py_ssize_t SERIAL_ENTRIES = tuning.SORT_SERIAL_ENTRIES
 
 
 cdef void count_keys(const int32_t* keys, Py_ssize_t order, Py_ssize_t start, Py_ssize_t stop,
@@ -67,7 +68,7 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
     cdef double[::1] new_reals = sorted_values.reshape(-1).view(np.float64)
     cdef int32_t[:, ::1] new_coords = sorted_coords
     cdef Py_ssize_t parts = reals.shape[0] // count
-    threads = max(1, min(threads, count // max(size, <Py_ssize_t>PIECE)))  # the counts stay smaller than the entries
+    threads = max(1, min(threads, count // max(size, SERIAL_ENTRIES)))  # the counts stay smaller than the entries
     cdef Py_ssize_t[:, ::1] places = np.zeros((threads, size), np.intp)
     with nogil:
         for piece in prange(threads, num_threads=threads, schedule="static"):
@@ -100,7 +101,7 @@ def steps(const int32_t[:, ::1] coords, columns, int threads):
     cdef const Py_ssize_t[::1] chosen = np.array(columns, np.intp)
     result = np.ones(count + 1, np.int8)
     cdef int8_t[::1] signs = result
-    threads = threads if count > PIECE else 1
+    threads = threads if count > SERIAL_ENTRIES else 1
     for entry in prange(1, count, nogil=True, num_threads=threads, schedule="static"):
         signs[entry] = step_from(&coords[entry - 1, 0], &coords[entry, 0], &chosen[0], chosen.shape[0])
     return result

@@ -2,6 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+def new_progress(starts: int, damping: float) -> NDArray[Any]: ...
 def advance(
     core: NDArray[Any],
     split: int,

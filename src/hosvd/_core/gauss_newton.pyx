@@ -12,20 +12,27 @@ from libc.string cimport memcpy, memset
 
 from hosvd._core.khatri_rao cimport Reduction, extend_khatri_rao, reduce_rows
 from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
-from hosvd._core.product cimport SCRATCH_LIMIT, multiply_serial
-from hosvd._core.strided cimport MAX_AXES, Matrix, set_matrix
+from hosvd._core.product cimport multiply_serial, scratch_limit
+from hosvd._core.strided cimport MAX_AXES, Matrix, round_up, set_matrix
 
 import numpy as np
 
+from hosvd._core import tuning
+
+
+cdef Py_ssize_t TINY_PRODUCT = tuning.TINY_PRODUCT
 
 cdef enum:
-    TINY_PRODUCT = 400  # multiplications below which plain loops beat the tiled product
+    # A start has converged after this many iterations in a row that promise no gain. One is too few, since a step that
+    # was damped too much promises little as well.
+    MOST_STALLS = 3
 
-cdef enum:  # the columns of a start's progress
-    DISTANCE
-    DAMPING
-    STALLS
-    ITERATIONS
+cdef struct Progress:  # of one start
+    double distance  # squared, from the core
+    double damping
+    int stalls  # iterations in a row that promised no gain
+    int iterations
+    int converged
 
 cdef struct Problem:
     const void* core  # of norm 1; a matrix whose rows are the modes before `split`
@@ -34,12 +41,12 @@ cdef struct Problem:
     int inner_steps
     double tol
 
-cdef struct Work:  # one thread's buffers, by size
-    void* residual  # the core's
+cdef struct Work:  # one thread's buffers; a comment gives the size of its own and of those below it
+    void* residual  # as large as the core
     void* left  # the longer side of the core, times the rank
     void* right
     void* partial
-    void* trial  # the stack's
+    void* trial  # as large as the stacked factors
     void* gradient
     void* step
     void* remainder
@@ -51,7 +58,7 @@ cdef struct Work:  # one thread's buffers, by size
     void* crosses
     void* pairs  # order x order x rank x rank
     void* mix  # rank x rank
-    void* product
+    void* product  # the scratch of `multiply_serial`
 
 
 cdef void multiply(const number* a, bint flip_a, bint conjugate_a, const number* b, bint flip_b, Py_ssize_t m,
@@ -251,57 +258,80 @@ cdef double find_step(const Problem* p, const number* stack, double damping, Wor
     return gain + damping * inner(step, step, count)
 
 
-cdef void descend(const Problem* p, number* stack, double* progress, int iterations, Work* work) noexcept nogil:
-    """Levenberg-Marquardt with Nielsen's rule. A start is done after three iterations in a row that gain nothing."""
+cdef void descend(const Problem* p, number* stack, Progress* progress, int iterations, Work* work) noexcept nogil:
+    """Levenberg-Marquardt, with Nielsen's rule for the damping."""
     cdef number* trial = <number*>work.trial
     cdef double distance = find_residual(p, stack, work), reached, predicted, ratio
     cdef bint moved = True
-    while iterations > 0 and progress[<int>STALLS] < 3:
+    while iterations > 0 and not progress.converged:
         if moved:
             balance(p, stack, work)
             half_gradient(p, stack, False, work)
             half_gradient(p, stack, True, work)
-        predicted = find_step(p, stack, progress[<int>DAMPING], work)
+        predicted = find_step(p, stack, progress.damping, work)
         combine(trial, stack, 1, <number*>work.step, p.unknowns)
         reached = find_residual(p, trial, work)
         moved = reached < distance
-        progress[<int>STALLS] = progress[<int>STALLS] + 1 if predicted <= p.tol * distance + 1e-31 else 0
+        progress.stalls = progress.stalls + 1 if predicted <= p.tol * distance + 1e-31 else 0
+        progress.converged = progress.stalls >= MOST_STALLS
         if moved:
             ratio = 2 * (distance - reached) / predicted - 1
-            progress[<int>DAMPING] = max(1e-16, progress[<int>DAMPING] * max(0.2, 1 - ratio * ratio * ratio))
+            progress.damping = max(1e-16, progress.damping * max(0.2, 1 - ratio * ratio * ratio))
             memcpy(stack, trial, p.unknowns * sizeof(number))
             distance = reached
         else:
-            progress[<int>DAMPING] *= 4
-        progress[<int>ITERATIONS] += 1
+            progress.damping *= 4
+        progress.iterations += 1
         iterations -= 1
-    progress[<int>DISTANCE] = distance
+    progress.distance = distance
+
+
+cdef inline void* take(char* memory, Py_ssize_t* used, Py_ssize_t size_in_bytes) noexcept nogil:
+    """The next buffer in `memory`, padded to whole cache lines."""
+    cdef Py_ssize_t start = used[0]
+    used[0] += round_up(size_in_bytes, 64)
+    return memory + start if memory != NULL else NULL
 
 
 cdef Py_ssize_t lay_out(const Problem* p, Py_ssize_t entry, char* memory, Work* work) noexcept nogil:
-    """Point the buffers into `memory`, unless it is NULL. Returns the bytes that they take."""
-    cdef Py_ssize_t area = p.rank * p.rank, side = max(p.rows, p.columns) * p.rank, used = 0, i
-    cdef Py_ssize_t[17] sizes = [
-        p.rows * p.columns, side, side, side,
-        p.unknowns, p.unknowns, p.unknowns, p.unknowns, p.unknowns, p.unknowns,
-        p.order * area, p.order * area, p.order * area, p.order * area, p.order * p.order * area, area,
-        SCRATCH_LIMIT // entry,
-    ]
-    for i in range(17):
-        if memory != NULL:
-            (<void**>work)[i] = memory + used
-        used += (sizes[i] * entry + 63) // 64 * 64
+    """Point the buffers into `memory`, and return the bytes that they take. With NULL, that only counts them."""
+    cdef Py_ssize_t side = max(p.rows, p.columns) * p.rank * entry, stack = p.unknowns * entry
+    cdef Py_ssize_t square = p.rank * p.rank * entry, used = 0
+    work.residual = take(memory, &used, p.rows * p.columns * entry)
+    work.left = take(memory, &used, side)
+    work.right = take(memory, &used, side)
+    work.partial = take(memory, &used, side)
+    work.trial = take(memory, &used, stack)
+    work.gradient = take(memory, &used, stack)
+    work.step = take(memory, &used, stack)
+    work.remainder = take(memory, &used, stack)
+    work.direction = take(memory, &used, stack)
+    work.image = take(memory, &used, stack)
+    work.grams = take(memory, &used, p.order * square)
+    work.gammas = take(memory, &used, p.order * square)
+    work.inverses = take(memory, &used, p.order * square)
+    work.crosses = take(memory, &used, p.order * square)
+    work.pairs = take(memory, &used, p.order * p.order * square)
+    work.mix = take(memory, &used, square)
+    work.product = take(memory, &used, scratch_limit())
     return used
 
 
-def advance(core, Py_ssize_t split, number[:, :, ::1] stacks, double[:, ::1] progress, int iterations,
+def new_progress(Py_ssize_t starts, double damping):
+    """A record for each start, with the fields `distance`, `damping`, `stalls`, `iterations` and `converged`."""
+    cdef Progress first = Progress(distance=np.inf, damping=damping, stalls=0, iterations=0, converged=False)
+    return np.repeat(np.asarray(<Progress[:1]>&first), starts)
+
+
+def advance(core, Py_ssize_t split, number[:, :, ::1] stacks, Progress[::1] progress, int iterations,
             int inner_steps, double tol, int threads):
     """Take up to `iterations` steps from each start, in place. `core` has norm 1.
 
-    A start's row of `progress` holds its squared distance, damping, stalls in a row and iterations so far.
+    `progress` comes from `new_progress`, and is updated too.
     """
     cdef const number[::1] entries = core.reshape(-1)
     cdef Problem p
+    cdef Work sizing
     cdef Py_ssize_t mode, start
     p.core, p.order, p.rank, p.split = &entries[0], core.ndim, stacks.shape[2], split
     p.inner_steps, p.tol, p.rows, p.first[0] = inner_steps, tol, 1, 0
@@ -309,15 +339,15 @@ def advance(core, Py_ssize_t split, number[:, :, ::1] stacks, double[:, ::1] pro
         p.first[mode + 1] = p.first[mode] + core.shape[mode]
         p.rows *= core.shape[mode] if mode < split else 1
     p.columns, p.unknowns = entries.shape[0] // p.rows, p.first[p.order] * p.rank
-    if stacks.shape[1] != p.first[p.order] or progress.shape[0] != stacks.shape[0] or progress.shape[1] != 4:
+    if stacks.shape[1] != p.first[p.order] or progress.shape[0] != stacks.shape[0]:
         raise ValueError(f"the starts do not fit a core of shape {core.shape}")
     threads = min(threads, stacks.shape[0])
-    cdef signed char[:, ::1] memory = np.empty((threads, lay_out(&p, sizeof(number), NULL, NULL)), np.int8)
+    cdef signed char[:, ::1] memory = np.empty((threads, lay_out(&p, sizeof(number), NULL, &sizing)), np.int8)
     for start in prange(stacks.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
-        advance_one(&p, &stacks[start, 0, 0], &progress[start, 0], iterations, <char*>&memory[threadid(), 0])
+        advance_one(&p, &stacks[start, 0, 0], &progress[start], iterations, <char*>&memory[threadid(), 0])
 
 
-cdef void advance_one(const Problem* p, number* stack, double* progress, int iterations,
+cdef void advance_one(const Problem* p, number* stack, Progress* progress, int iterations,
                       char* memory) noexcept nogil:
     cdef Work work
     lay_out(p, sizeof(number), memory, &work)

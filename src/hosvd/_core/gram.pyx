@@ -20,6 +20,8 @@ from hosvd._core.strided cimport (
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/gram.h" nogil:
     struct upcoming:
@@ -40,10 +42,14 @@ cdef extern from "loops/gram.h" nogil:
 
 cdef enum:
     SUM_BLOCK = 128  # columns packed at once: one strip of them stays in the first-level cache
-    SERIAL_WORK = 500000  # multiplications below which waking other threads costs more than it saves
-    BATCH_WORK = 2000000000  # multiplications per thread between looks at Ctrl-C
-    BATCH_BLOCKS = 1024  # blocks summed on their own, so that rounding does not grow with the tensor
-    NORM_CHUNK = 16384
+
+cdef Py_ssize_t SERIAL_WORK = tuning.GRAM_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.GRAM_BATCH_WORK
+cdef Py_ssize_t BLOCKS_PER_SUM = tuning.GRAM_BLOCKS_PER_SUM
+cdef Py_ssize_t PRIVATE_ENTRIES = tuning.GRAM_PRIVATE_ENTRIES
+cdef Py_ssize_t NORM_CHUNK = tuning.NORM_CHUNK
+cdef Py_ssize_t NORM_SERIAL_ENTRIES = tuning.NORM_SERIAL_ENTRIES
+cdef Py_ssize_t NORM_BATCH_ENTRIES = tuning.NORM_BATCH_ENTRIES
 
 cdef struct Plan:  # A complex row counts as two real ones, so n is rows * parts.
     const gram_loops* reader
@@ -129,9 +135,9 @@ def gram(array, int row_axes, double scale, int threads):
     if <double>area * k < 2 * SERIAL_WORK:
         threads = 1
 
-    # Threads take slices of the columns, each into its own sums. Where those would be large beside
-    # the array, fewer slices are each shared by several threads, as bands of the result.
-    cdef Py_ssize_t slices = max(1, min(threads, k // SUM_BLOCK, max(1 << 20, plan.n * k // 16) // area))
+    # Each thread takes a slice of the columns, and sums it into a triangle of its own. Where so many triangles would
+    # be large beside the array, there are fewer slices, and the threads of one slice each fill a band of its triangle.
+    cdef Py_ssize_t slices = max(1, min(threads, k // SUM_BLOCK, max(PRIVATE_ENTRIES, plan.n * k // 16) // area))
     while threads % slices:
         slices -= 1
     plan.bands = threads // slices
@@ -145,7 +151,7 @@ def gram(array, int row_axes, double scale, int threads):
     if parts == 2:
         split_complex(plan.rows, size, plan.a.real_bytes)
 
-    cdef Py_ssize_t blocks = max(1, min(<Py_ssize_t>BATCH_BLOCKS, BATCH_WORK // (area * SUM_BLOCK // 2)))
+    cdef Py_ssize_t blocks = max(1, min(BLOCKS_PER_SUM, BATCH_WORK // (area * SUM_BLOCK // 2)))
     cdef Py_ssize_t batch = slices * plan.bands * blocks * SUM_BLOCK, start = 0, share, task, piece, i
     while start < k:
         share = round_up(ceil_div(min(batch, k - start), slices), 8)
@@ -187,13 +193,14 @@ def sum_of_squares(array, double scale, int threads):
     view_matrix(&a, array, 0)
     cdef const gram_loops* loops = gram_select(active_isa(), a.real_bytes)
     cdef Py_ssize_t size = a.columns.size, chunks = ceil_div(size, NORM_CHUNK), start, stop, chunk
+    cdef Py_ssize_t batch = ceil_div(NORM_BATCH_ENTRIES, NORM_CHUNK)
     if chunks <= 1:
         return chunk_squares(loops, &a, 0, size, scale)
     totals = np.empty(chunks)
     cdef double[::1] per_chunk = totals
-    threads = threads if chunks > 8 else 1
-    for start in range(0, chunks, 8192):
-        stop = min(start + 8192, chunks)
+    threads = threads if size > NORM_SERIAL_ENTRIES else 1
+    for start in range(0, chunks, batch):
+        stop = min(start + batch, chunks)
         for chunk in prange(start, stop, nogil=True, num_threads=threads, schedule="static"):
             per_chunk[chunk] = chunk_squares(loops, &a, chunk * NORM_CHUNK, min(size, (chunk + 1) * NORM_CHUNK),
                                              scale)

@@ -16,6 +16,8 @@ from hosvd._core.strided cimport Matrix, cache_aligned, ceil_div, data_of, round
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/jacobi.h" nogil:
     struct jacobi_loops:
@@ -32,11 +34,12 @@ ctypedef fused real:
     double
 
 cdef enum:
-    MAX_BLOCK = 32
-    BLOCK_BYTES = 262144  # two blocks stay in the second-level cache
-    SERIAL_WORK = 100000  # entries touched per round below which one thread is faster
-    BATCH_WORK = 200000000  # entries touched per thread between looks at Ctrl-C
-    MAX_SWEEPS = 100
+    MAX_BLOCK = 32  # columns in a block; the overlaps of two blocks are kept on the stack
+    MAX_SWEEPS = 100  # a guard against an endless loop: plain sweeps on random matrices take 11 to 15
+
+cdef Py_ssize_t BLOCK_BYTES = tuning.JACOBI_BLOCK_BYTES
+cdef Py_ssize_t SERIAL_WORK = tuning.JACOBI_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.JACOBI_BATCH_ENTRIES
 
 cdef struct Sweep:
     const jacobi_loops* loops
@@ -47,7 +50,7 @@ cdef struct Sweep:
     double* squares  # squared lengths without the scale
     double* floors  # a column that falls below this is rounding noise
     Py_ssize_t* changed  # per block, the last round in which it turned by more than `loose`
-    double tight, loose  # squared cosines: rotate above the first, sweep again above the second
+    double tight, loose  # Squared cosines. A pair above `tight` is rotated; one above `loose` calls for another sweep.
 
 
 cdef inline char* column(const Sweep* s, Py_ssize_t j) noexcept nogil:
@@ -59,7 +62,7 @@ cdef void measure(const Sweep* s, Py_ssize_t j) noexcept nogil:
     s.loops.dot(column(s, j), column(s, j), s.length, 1, product)
     s.squares[j] = product[0]
     if product[0] <= s.floors[j]:
-        # Noise can stay parallel to another column and shrink for ever.
+        # What is left is rounding noise, which could stay parallel to another column and be rotated for ever.
         memset(column(s, j), 0, s.length * s.real_bytes)
         s.squares[j] = 0
 
@@ -111,7 +114,8 @@ cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ss
     cdef Py_ssize_t left = first * s.block, right = second * s.block, total, i, j
     cdef Py_ssize_t m = min(s.block, s.count - left), n = min(s.block, s.count - right)
     cdef bint turned = False
-    # A block past the last column is the bye. Blocks unchanged since they last met are still orthogonal.
+    # A block past the last column is empty, and only makes their number even. Two blocks that have not changed
+    # since they last met, one sweep ago, are still orthogonal.
     if m <= 0 or n <= 0 or max(s.changed[first], s.changed[second]) < now - s.blocks:
         return
     if first == second:
@@ -131,14 +135,17 @@ cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ss
         s.changed[first] = s.changed[second] = now
 
 
-cdef void play(const Sweep* s, Py_ssize_t now, Py_ssize_t table) noexcept nogil:
-    """One table of a round. A sweep is a round within blocks, then blocks - 1 rounds of disjoint pairs."""
+cdef void orth_pair(const Sweep* s, Py_ssize_t now, Py_ssize_t pair) noexcept nogil:
+    """Orthogonalise pair number `pair` of round `now`.
+
+    A sweep is one round within the blocks, and then blocks - 1 rounds in which disjoint pairs of blocks meet.
+    """
     cdef Py_ssize_t circle = s.blocks - 1, step = now % s.blocks - 1
-    cdef Py_ssize_t first = (step + table) % circle
-    cdef Py_ssize_t second = (step - table + circle) % circle if table else circle
+    cdef Py_ssize_t first = (step + pair) % circle
+    cdef Py_ssize_t second = (step - pair + circle) % circle if pair else circle
     if step < 0:
-        orth_blocks(s, 2 * table, 2 * table, now)
-        orth_blocks(s, 2 * table + 1, 2 * table + 1, now)
+        orth_blocks(s, 2 * pair, 2 * pair, now)
+        orth_blocks(s, 2 * pair + 1, 2 * pair + 1, now)
     else:
         orth_blocks(s, min(first, second), max(first, second), now)
 
@@ -192,16 +199,16 @@ cdef void finish_column(const Sweep* s, Py_ssize_t j) noexcept nogil:
 
 cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
     cdef Py_ssize_t round_work = s.blocks // 2 * s.block * s.block * s.pitch
-    cdef Py_ssize_t batch = max(1, <Py_ssize_t>BATCH_WORK * threads // round_work), now = 0, latest = 0, table
+    cdef Py_ssize_t batch = max(1, BATCH_WORK * threads // round_work), now = 0, latest = 0, pair, block
     with nogil:
         while now <= latest + s.blocks and now < MAX_SWEEPS * s.blocks:
             if s.blocks == 2:
-                play(s, now, 0)
+                orth_pair(s, now, 0)
             else:
-                for table in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
-                    play(s, now, table)
-            for table in range(s.blocks):
-                latest = max(latest, s.changed[table])
+                for pair in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
+                    orth_pair(s, now, pair)
+            for block in range(s.blocks):
+                latest = max(latest, s.changed[block])
             now += 1
             if now % batch == 0:
                 with gil:

@@ -9,6 +9,8 @@ from hosvd._core.strided cimport Matrix, data_of, view_matrix
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/khatri_rao.h" nogil:
     struct khatri_rao_loops:
@@ -18,9 +20,8 @@ cdef extern from "loops/khatri_rao.h" nogil:
 
     const khatri_rao_loops* khatri_rao_select(int isa, size_t real_bytes)
 
-cdef enum:
-    SERIAL_WORK = 50000
-    RUN_BYTES = 16384  # rows summed together: each vector of them is a pass, so they stay in the cache
+cdef Py_ssize_t SERIAL_WORK = tuning.KHATRI_RAO_SERIAL_WORK
+cdef Py_ssize_t RUN_BYTES = tuning.KHATRI_RAO_RUN_BYTES
 
 
 cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, char* out) noexcept nogil:

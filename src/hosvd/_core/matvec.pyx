@@ -10,6 +10,8 @@ from libc.string cimport memset
 
 from hosvd._core.machine cimport active_isa
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/matvec.h" nogil:
     struct matvec_loops:
@@ -19,9 +21,8 @@ cdef extern from "loops/matvec.h" nogil:
 
     const matvec_loops* matvec_select(int isa, size_t real_bytes)
 
-cdef enum:
-    THREAD_BYTES = 1 << 19  # the least share of the matrix that repays waking a thread
-    SEGMENT = 2048  # entries of the vector that stay in the cache while all the rows pass by
+cdef Py_ssize_t THREAD_BYTES = tuning.MATVEC_THREAD_BYTES
+cdef Py_ssize_t SEGMENT = tuning.MATVEC_SEGMENT
 
 
 cdef inline Py_ssize_t parts_of(const number* x) noexcept nogil:
@@ -36,14 +37,14 @@ cdef inline const matvec_loops* loops_for(const number* x) noexcept nogil:
 
 
 cdef inline int useful_threads(Py_ssize_t size_in_bytes, int threads) noexcept nogil:
-    return <int>max(1, min(threads, size_in_bytes // <Py_ssize_t>THREAD_BYTES))
+    return <int>max(1, min(threads, size_in_bytes // THREAD_BYTES))
 
 
 cdef void dots_serial(const number* rows, Py_ssize_t pitch, Py_ssize_t first, Py_ssize_t last, Py_ssize_t length,
                       const number* x, number* out) noexcept nogil:
     cdef Py_ssize_t start = 0
     while start < length:
-        loops_for(x).dots(rows + first * pitch + start, pitch, last - first, min(<Py_ssize_t>SEGMENT, length - start),
+        loops_for(x).dots(rows + first * pitch + start, pitch, last - first, min(SEGMENT, length - start),
                           parts_of(x), x + start, out + first)
         start += SEGMENT
 
@@ -66,7 +67,7 @@ cdef void add_rows_serial(const number* rows, Py_ssize_t pitch, Py_ssize_t count
                           const number* weights, number* y) noexcept nogil:
     cdef Py_ssize_t start = first
     while start < last:
-        loops_for(y).combine(rows + start, pitch, count, min(<Py_ssize_t>SEGMENT, last - start), parts_of(y),
+        loops_for(y).combine(rows + start, pitch, count, min(SEGMENT, last - start), parts_of(y),
                              weights, y + start)
         start += SEGMENT
 

@@ -9,14 +9,15 @@ from libc.string cimport memcpy
 
 from hosvd._core.khatri_rao cimport extend_khatri_rao
 from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
-from hosvd._core.product cimport SCRATCH_LIMIT, multiply_serial
+from hosvd._core.product cimport multiply_serial, scratch_limit
 from hosvd._core.strided cimport MAX_AXES, Matrix, append_axis, set_axis, set_matrix
 
 import numpy as np
 
+from hosvd._core import tuning
 
-cdef enum:
-    SERIAL_WORK = 100000  # multiplications below which waking other threads costs more than it saves
+
+cdef Py_ssize_t SERIAL_WORK = tuning.NODES_SERIAL_WORK
 
 cdef struct Stack:
     Py_ssize_t order, rank, entries
@@ -69,7 +70,7 @@ cdef void node_terms(const Stack* stack, const number* block, Py_ssize_t node, P
                      number* work) noexcept nogil:
     """conj(Gamma) is the entrywise product of the A^H A, and conj(Psi) is conj(unfolding) times Khatri-Rao."""
     cdef Py_ssize_t rank = stack.rank, size = stack.shape[mode], after = 1, columns, other, i
-    cdef number* grams = work + SCRATCH_LIMIT // sizeof(number)
+    cdef number* grams = work + scratch_limit() // sizeof(number)
     cdef number* others = grams + stack.order * rank * rank
     cdef const number* factor
     cdef Matrix unfolding, right
@@ -100,7 +101,7 @@ def terms(const number[:, ::1] blocks, list factors, Py_ssize_t mode, int thread
     result = np.empty((blocks.shape[0], stack.rank + stack.shape[mode], stack.rank), factors[0].dtype)
     room = (stack.order * stack.rank + stack.entries // stack.shape[mode]) * stack.rank
     cdef number[:, :, ::1] out = result
-    cdef number[:, ::1] work = np.empty((threads, SCRATCH_LIMIT // sizeof(number) + room), result.dtype)
+    cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), result.dtype)
     for node in prange(blocks.shape[0], nogil=True, num_threads=threads, schedule="static"):
         node_terms(&stack, &blocks[node, 0], node, mode, &out[node, 0, 0], &work[threadid(), 0])
     return result
@@ -109,7 +110,7 @@ def terms(const number[:, ::1] blocks, list factors, Py_ssize_t mode, int thread
 cdef void node_solution(const number* terms, Py_ssize_t rows, Py_ssize_t rank, double ridge, number* out,
                         number* work) noexcept nogil:
     """Psi K^H K, one triangle at a time, where K^H K is Gamma's inverse."""
-    cdef number* root = work + SCRATCH_LIMIT // sizeof(number)
+    cdef number* root = work + scratch_limit() // sizeof(number)
     cdef number* conjugated = root + rank * rank
     cdef number* half = conjugated + rank * rank
     cdef Py_ssize_t i
@@ -127,14 +128,14 @@ def solve(const number[:, :, ::1] terms, double ridge, int threads):
     result = np.empty((terms.shape[0], rows, rank), np.float64 if number is double else np.complex128)
     room = (2 * rank + rows) * rank
     cdef number[:, :, ::1] out = result
-    cdef number[:, ::1] work = np.empty((threads, SCRATCH_LIMIT // sizeof(number) + room), result.dtype)
+    cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), result.dtype)
     for node in prange(terms.shape[0], nogil=True, num_threads=threads, schedule="static"):
         node_solution(&terms[node, 0, 0], rows, rank, ridge, &out[node, 0, 0], &work[threadid(), 0])
     return result
 
 
 cdef double node_distance(const Stack* stack, const number* block, Py_ssize_t node, number* work) noexcept nogil:
-    cdef number* residual = work + SCRATCH_LIMIT // sizeof(number)
+    cdef number* residual = work + scratch_limit() // sizeof(number)
     cdef number* others = residual + stack.entries
     cdef Py_ssize_t size = stack.shape[0], columns = khatri_rao_except(stack, node, 0, others), i
     cdef double total = 0
@@ -155,7 +156,7 @@ def distances(const number[:, ::1] blocks, list factors, int threads):
     result = np.empty(blocks.shape[0])
     room = stack.entries + stack.entries // stack.shape[0] * stack.rank
     cdef double[::1] out = result
-    cdef number[:, ::1] work = np.empty((threads, SCRATCH_LIMIT // sizeof(number) + room), factors[0].dtype)
+    cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), factors[0].dtype)
     for node in prange(blocks.shape[0], nogil=True, num_threads=threads, schedule="static"):
         out[node] = node_distance(&stack, &blocks[node, 0], node, &work[threadid(), 0])
     return result

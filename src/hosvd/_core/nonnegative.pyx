@@ -16,11 +16,16 @@ from hosvd._core.normal cimport cholesky, substitute
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef enum:
-    DESCENT_PASSES = 3  # a pass costs rank^2 and a wrong guess at the face rank^3 / 6, so a few pay
-    SERIAL_WORK = 50000
-    BATCH_WORK = 200000000
+    # Passes of coordinate descent in a round. One costs rank^2, and factoring the wrong set of free variables costs
+    # rank^3 / 6, so a few passes pay. The result does not depend on their number, which was not tuned.
+    DESCENT_PASSES = 3
+
+cdef Py_ssize_t SERIAL_WORK = tuning.SOLVE_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.SOLVE_BATCH_WORK
 
 cdef struct Work:  # one thread's buffers
     Py_ssize_t rank

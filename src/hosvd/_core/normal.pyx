@@ -7,10 +7,11 @@ from libc.string cimport memcpy
 
 import numpy as np
 
+from hosvd._core import tuning
 
-cdef enum:
-    SERIAL_WORK = 50000
-    BATCH_WORK = 200000000
+
+cdef Py_ssize_t SERIAL_WORK = tuning.SOLVE_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.SOLVE_BATCH_WORK
 
 
 cdef void hadamard_except(const number* grams, Py_ssize_t count, Py_ssize_t size, Py_ssize_t skip,

@@ -15,6 +15,8 @@ from hosvd._core.strided cimport cache_aligned, check_floating, data_of, round_u
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/observed.h" nogil:
     enum:
@@ -36,9 +38,8 @@ cdef extern from "loops/observed.h" nogil:
 
     const observed_loops* observed_select(int isa, size_t real_bytes)
 
-cdef enum:
-    SERIAL_WORK = 200000  # multiplications below which waking other threads costs more than it saves
-    BATCH_WORK = 2000000000  # multiplications per thread between looks at Ctrl-C
+cdef Py_ssize_t SERIAL_WORK = tuning.SPARSE_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.OBSERVED_BATCH_WORK
 
 
 cdef class PackedRows:

@@ -19,9 +19,10 @@ from hosvd._core.strided cimport data_of
 
 import numpy as np
 
+from hosvd._core import tuning
 
-cdef enum:
-    BATCH_WORK = 50000000  # entries read between looks at Ctrl-C
+
+cdef Py_ssize_t BATCH_WORK = tuning.PANEL_BATCH_ENTRIES
 
 
 cdef inline number conj(number x) noexcept nogil:

@@ -21,6 +21,8 @@ from hosvd._core.strided cimport (
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/product.h" nogil:
     enum:
@@ -40,13 +42,14 @@ cdef extern from "loops/product.h" nogil:
 
     const product_loops* product_select(int isa, size_t real_bytes)
 
-cdef enum:
-    ROW_BLOCK = 480
-    COLUMN_BLOCK = 96  # reals
-    SUM_BLOCK = 384  # reals
-    STREAMS = 64  # distant runs of memory that a core reads at once without evicting its own prefetches
-    SERIAL_WORK = 200000  # multiplications below which waking other threads costs more than it saves
-    BATCH_WORK = 1000000000  # multiplications per thread between looks at Ctrl-C
+cdef Py_ssize_t ROW_BLOCK = tuning.PRODUCT_ROW_BLOCK
+cdef Py_ssize_t COLUMN_BLOCK = tuning.PRODUCT_COLUMN_BLOCK
+cdef Py_ssize_t SUM_BLOCK = tuning.PRODUCT_SUM_BLOCK
+cdef Py_ssize_t STREAMS = tuning.PRODUCT_STREAMS
+cdef Py_ssize_t TASKS_PER_THREAD = tuning.PRODUCT_TASKS_PER_THREAD
+cdef Py_ssize_t LEAST_SLICE = tuning.PRODUCT_LEAST_SLICE
+cdef Py_ssize_t SERIAL_WORK = tuning.PRODUCT_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.PRODUCT_BATCH_WORK
 
 cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over one slice of the sum
     const product_loops* loops
@@ -79,8 +82,27 @@ cdef Py_ssize_t even_blocks(Py_ssize_t size, Py_ssize_t limit, Py_ssize_t multip
     return min(size, round_up(ceil_div(size, ceil_div(size, limit)), multiple))
 
 
+cdef void size_scratch(Plan* plan, Py_ssize_t parts, Py_ssize_t real_bytes) noexcept nogil:
+    """A thread's scratch holds a header, a packed part of b, a block of the result, and tables of offsets."""
+    cdef Py_ssize_t width = round_up(plan.column_block * parts, plan.loops.lanes)
+    plan.packed_bytes = round_up(plan.sum_block * parts * width * real_bytes, 64)
+    plan.block_bytes = round_up(round_up(plan.row_block, ROW_GROUP) * width * real_bytes, 64)
+    plan.scratch_bytes = 64 + plan.packed_bytes + plan.block_bytes + round_up(
+        (2 * (plan.row_block + plan.column_block + plan.sum_block) + ROW_OVERRUN) * sizeof(ptrdiff_t), 64)
+
+
+cdef Py_ssize_t scratch_limit() noexcept nogil:
+    """The bytes of scratch, in whole cache lines, that suffice for `multiply_serial` whatever the shapes."""
+    cdef Plan plan
+    plan.loops = product_select(active_isa(), 8)
+    plan.row_block, plan.column_block = round_up(ROW_BLOCK, ROW_GROUP), round_up(COLUMN_BLOCK, 24)
+    plan.sum_block = round_up(SUM_BLOCK, 16)
+    size_scratch(&plan, 1, 8)
+    return plan.scratch_bytes + 64
+
+
 cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, bint conjugate) noexcept nogil:
-    cdef Py_ssize_t parts = a.parts, width
+    cdef Py_ssize_t parts = a.parts
     plan.loops = product_select(active_isa(), a.real_bytes)
     plan.a, plan.b, plan.scale, plan.conjugate = a, b, scale, conjugate
     plan.row_block = even_blocks(a.rows.size, ROW_BLOCK, ROW_GROUP)
@@ -91,15 +113,11 @@ cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, 
     plan.slices = 1
     plan.target = NULL
     plan.out_pitch, plan.upper = b.columns.size * parts * a.real_bytes, False
-    width = round_up(plan.column_block * parts, plan.loops.lanes)
     plan.step = plan.sum_block * parts
     if rows_are_inner(a) and a.rows.size >= 64:
         # Runs that are a large power of two apart fall into the same sets of the cache.
         plan.step = parts * (STREAMS if inner_stride(&a.columns) % 16384 else STREAMS // 4)
-    plan.packed_bytes = round_up(plan.sum_block * parts * width * a.real_bytes, 64)
-    plan.block_bytes = round_up(round_up(plan.row_block, ROW_GROUP) * width * a.real_bytes, 64)
-    plan.scratch_bytes = 64 + plan.packed_bytes + plan.block_bytes + round_up(
-        (2 * (plan.row_block + plan.column_block + plan.sum_block) + ROW_OVERRUN) * sizeof(ptrdiff_t), 64)
+    size_scratch(plan, parts, a.real_bytes)
 
 
 cdef void compute_block(const Plan* plan, Block* block, Py_ssize_t start, Py_ssize_t stop,
@@ -246,8 +264,8 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
         threads = 1
     # Too few blocks to share out: split the sum as well, and add the pieces in a fixed order.
     blocks = plan.row_blocks * plan.column_blocks
-    if threads > 1 and blocks < 4 * threads:
-        plan.slices = max(1, min(4 * threads // blocks, a.columns.size // 1024))
+    if threads > 1 and blocks < TASKS_PER_THREAD * threads:
+        plan.slices = max(1, min(TASKS_PER_THREAD * threads // blocks, a.columns.size // LEAST_SLICE))
         plan.row_block = even_blocks(a.rows.size, max(
             2 * ROW_GROUP, min(plan.row_block, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
         ), ROW_GROUP)

@@ -21,7 +21,7 @@ cdef extern from "loops/ranking.h" nogil:
         void fetch(const float*, Py_ssize_t) noexcept nogil
     const ranking_loops* ranking_select(int isa, size_t bytes)
 
-cdef enum:
+cdef enum:  # the sizes of arrays on the stack
     CANDIDATES = 64  # of one step: a post's tags and its negatives
     VOTERS = 256  # whose similarities are computed at once
 

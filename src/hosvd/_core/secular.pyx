@@ -15,11 +15,12 @@ from hosvd._core.strided cimport ceil_div, data_of
 
 import numpy as np
 
+from hosvd._core import tuning
 
-cdef enum:
-    SERIAL_SIZE = 100  # up to this order, waking other threads costs more than it saves
-    BATCH_WORK = 10000000  # entries of the vectors per thread between looks at Ctrl-C
-    POLE_CHUNK = 64
+
+cdef Py_ssize_t SERIAL_SIZE = tuning.MERGE_SERIAL_ORDER
+cdef Py_ssize_t BATCH_WORK = tuning.MERGE_BATCH_ENTRIES
+cdef Py_ssize_t POLE_CHUNK = tuning.MERGE_POLE_CHUNK
 
 cdef struct Rotation:
     Py_ssize_t first, second
@@ -89,7 +90,7 @@ cdef void deflate(Merge* m, const double* d, const double* z, const Py_ssize_t* 
             both, gap = hypot(m.weights[last], weight), pole - m.poles[last]
             cosine, sine = weight / both, m.weights[last] / both
             if fabs(gap * cosine * sine) <= tolerance:
-                m.rotations[m.rotation_count] = Rotation(m.places[last], place, cosine, sine)
+                m.rotations[m.rotation_count] = Rotation(first=m.places[last], second=place, cosine=cosine, sine=sine)
                 m.rotation_count += 1
                 aside -= 1
                 m.places[aside], m.values[aside] = m.places[last], m.poles[last] + gap * sine * sine

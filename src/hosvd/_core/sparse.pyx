@@ -16,6 +16,8 @@ import math
 
 import numpy as np
 
+from hosvd._core import tuning
+
 
 cdef extern from "loops/sparse.h" nogil:
     enum:
@@ -52,11 +54,10 @@ cdef extern from "loops/sparse.h" nogil:
 
     const sparse_loops* sparse_select(int isa, size_t real_bytes)
 
-cdef enum:
-    SERIAL_WORK = 200000  # multiplications below which waking other threads costs more than it saves
-    BATCH_WORK = 300000000  # multiplications per thread between looks at Ctrl-C
-    ENTRY_WORK = 16  # what fetching an entry costs, in multiplications
-    TASKS_PER_THREAD = 8
+cdef Py_ssize_t SERIAL_WORK = tuning.SPARSE_SERIAL_WORK
+cdef Py_ssize_t BATCH_WORK = tuning.SPARSE_BATCH_WORK
+cdef Py_ssize_t ENTRY_WORK = tuning.SPARSE_ENTRY_WORK
+cdef Py_ssize_t TASKS_PER_THREAD = tuning.SPARSE_TASKS_PER_THREAD
 
 
 cdef char* rows_of(array) except? NULL:
@@ -118,7 +119,7 @@ cdef Packed describe(sparse_job* job, const int32_t[:, ::1] coords, columns, fac
     for f, factor in enumerate(factors):
         if factor.dtype != first.dtype or factor.loops != first.loops:
             raise ValueError(f"factors of {first.dtype} and {factor.dtype} were not packed alike")
-        job.factors[f] = packed_factor(factor.rows, columns[f], factor.rank, factor.stride)
+        job.factors[f] = packed_factor(rows=factor.rows, column=columns[f], rank=factor.rank, stride=factor.stride)
     return factor
 
 

@@ -1,11 +1,145 @@
-"""Block sizes, and thresholds for going parallel. They change the speed and the rounding, never the method."""
+"""The one table of block sizes, and of thresholds for going parallel or for changing between equivalent routes.
 
-# Entries that are worked on at a time, where they are read again while still in the cache.
+These numbers change the speed, the memory and the rounding of a fit, but never what it computes. The Cython
+modules read theirs once, at import. Only the sizes of arrays on the stack, and the shapes of the register tiles in
+`loops/`, are fixed at compile time.
+
+Unless its comment names a measurement, a number is a round one that follows from the reason given, and has not been
+compared with its neighbours. Nothing has been timed on more than two cores.
+"""
+
+# ---- Going parallel ----
+# Waking the other threads takes a few microseconds, so work up to these sizes stays on one thread.
+
+PRODUCT_SERIAL_WORK = 200_000  # multiplications of a dense product
+GRAM_SERIAL_WORK = 500_000  # multiplications of a Gram matrix
+NORM_SERIAL_ENTRIES = 1 << 17
+KHATRI_RAO_SERIAL_WORK = 50_000  # multiplications of the second half of an MTTKRP
+JACOBI_SERIAL_WORK = 100_000  # entries that each thread touches in one round of rotations
+MERGE_SERIAL_ORDER = 100  # the order of a merge in the divide-and-conquer eigensolver
+MATVEC_THREAD_BYTES = 1 << 19  # each thread's share of the matrix in a product with one vector
+SOLVE_SERIAL_WORK = 50_000  # multiplications in solving the normal equations of many rows
+SPARSE_SERIAL_WORK = 200_000  # multiplications of a sum over sparse or observed entries
+SORT_SERIAL_ENTRIES = 20_000  # each thread's share of the entries that are sorted or compared
+NODES_SERIAL_WORK = 100_000  # multiplications of one step of all the nodes of a cluster
+WORTH_A_THREAD = 1e8  # multiplications that repay starting a Python thread, which is far slower than OpenMP's
+
+# ---- Answering Ctrl-C ----
+# A kernel looks for a signal each time that a thread has done this much, which takes about a tenth of a second.
+# Every look ends a parallel region, so shorter batches would leave threads waiting for each other more often.
+
+PRODUCT_BATCH_WORK = 1_000_000_000  # multiplications, as are all below that name no unit
+GRAM_BATCH_WORK = 2_000_000_000
+NORM_BATCH_ENTRIES = 1 << 27
+JACOBI_BATCH_ENTRIES = 200_000_000
+PANEL_BATCH_ENTRIES = 50_000_000
+MERGE_BATCH_ENTRIES = 10_000_000
+SOLVE_BATCH_WORK = 200_000_000
+SPARSE_BATCH_WORK = 300_000_000
+OBSERVED_BATCH_WORK = 2_000_000_000
+GAUSS_NEWTON_BATCH_WORK = 500_000_000
+
+# ---- The dense product (product.pyx) ----
+
+# One task computes a block of the result with this many rows and real columns, and packs the right operand this many
+# real rows at a time. The block and the packed part stay in the second-level cache together.
+PRODUCT_ROW_BLOCK = 480
+PRODUCT_COLUMN_BLOCK = 96
+PRODUCT_SUM_BLOCK = 384
+# Where each term of the sum lies in a distant run of memory, a tile takes this many terms at a time. With more runs
+# open at once, a core evicts its own prefetches.
+PRODUCT_STREAMS = 64
+# A result with fewer blocks than this for each thread is too coarse to share out evenly. Its sum is then cut as well,
+# into slices of at least so many terms.
+PRODUCT_TASKS_PER_THREAD = 4
+PRODUCT_LEAST_SLICE = 1024
+TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing and tiling
+
+# ---- Gram matrices and norms (gram.pyx) ----
+
+# Blocks of columns that are summed apart and then added to the result, so that rounding does not grow with the tensor.
+GRAM_BLOCKS_PER_SUM = 1024
+# Each thread sums into a triangle of its own while those take no more than this many entries in all, or a sixteenth
+# of the data. Beyond that, threads share triangles, and each packs the same columns again.
+GRAM_PRIVATE_ENTRIES = 1 << 20
+NORM_CHUNK = 1 << 14  # entries whose squares are summed apart, whichever thread takes them
+
+# ---- Factorisations ----
+
+JACOBI_BLOCK_BYTES = 1 << 18  # of a block of columns; the two that meet stay in the second-level cache
+JACOBI_FEW_COLUMNS = 16  # up to this many columns, more sweeps cost less than preconditioning by eigenvectors
+# Columns that are reduced one by one before the rest of the matrix is updated, and reflectors that are applied at
+# once. Wider ones make the threaded products more efficient, but add to the work on single vectors.
+PANEL_COLUMNS = 32
+REFLECTOR_BLOCK = 48
+MATVEC_SEGMENT = 2048  # entries of a vector that stay in the first-level cache while all the rows pass by
+LAPACK_EIGEN_ORDER = 128  # up to this order, one call to LAPACK is faster than our threaded eigensolver
+TRIDIAGONAL_LEAF = 64  # the largest block that divide and conquer hands to LAPACK
+MERGE_POLE_CHUNK = 64  # poles that one thread takes through all the roots; eight cache lines of each
+
+# ---- Dense tensors ----
+
+# Entries that are worked on at a time, where they are read again while still in the second-level cache.
 CACHED_ENTRIES = 1 << 17
+ROTATED_BLOCK = 1 << 19  # entries converted or rotated at a time; enough to hide the cost of the Python calls
+SCAN_BLOCK = 1 << 18  # entries searched for NaN at a time, which bounds the temporary arrays
+# Rows that are summed together, one vector at a time, from the first-level cache.
+KHATRI_RAO_RUN_BYTES = 1 << 14
+# A projection goes slab by slab if its first intermediate result would be larger than this, and than a slab. That
+# saves memory at the price of more, and smaller, products.
+SMALL_INTERMEDIATE = 1 << 20
+PROJECTION_SLABS = 8
+# The cost model by which a dimension tree chooses its contraction. The unit is the time to stream one entry of the
+# tensor. An entry of an intermediate result is written, read back and perhaps paged in, so it costs several units.
+INTERMEDIATE_COST = 4
+MULTIPLICATIONS_PER_READ = 24
+# A contraction may take an eighth of the tensor's memory, or this many entries if that is more.
+SMALL_CONTRACTION = 1 << 18
 
-# Data with gaps
-ROW_GRAM_ENTRIES = (
-    1 << 20
-)  # of the rows' Gram matrices that exist at a time; larger blocks only leave the cache
+# ---- Sparse tensors ----
+
+SPARSE_ENTRY_WORK = 16  # what fetching one entry costs, counted in multiplications
+SPARSE_TASKS_PER_THREAD = 8  # more tasks even out the threads' work, but split more groups between two tasks
+# Entries of a projection formed at a time, and read again while still in the cache.
+SPARSE_ROW_BLOCK = 1 << 19
+SPARSE_SLAB_BLOCK = 1 << 18  # the same for partly contracted cores, when a Tucker model is evaluated
+SPARSE_PANEL = 16  # columns multiplied by A A^H at a time, which bounds the memory that A^H b takes
+SMALL_PROJECTION = 1 << 18  # entries up to which a projection is formed as a dense array, which is simplest
+# A projection's unfolding of up to this many entries is formed once and kept. A larger one is formed again, a block
+# at a time, for each product, which takes longer but needs no more memory than the non-zeros do.
+FORMED_UNFOLDING = 1 << 24
+
+# ---- Data with gaps ----
+
+ROW_GRAM_ENTRIES = 1 << 20  # of the rows' Gram matrices that exist at a time; more would leave the cache
 PAIR_ENTRIES = 1 << 21  # of products of pairs of factor columns, and of their contraction with the weights
 LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter runs take more Gram matrices
+
+# ---- Data on disk and on other processes ----
+
+# A block is a sixteenth of the data, but between these two sizes in bytes. Larger blocks take fewer calls to the
+# storage library, and more memory.
+BLOCKS_PER_PASS = 16
+SMALLEST_BLOCK = 4 << 20
+LARGEST_BLOCK = 96 << 20
+LONG_READ = 32 << 10  # bytes in a row from which a read costs little more than its share of a sequential one
+# A block that is assembled from memory is kept small, to stay in the cache, but has this many times the entries of
+# the sum to which it adds, so that the adding costs little.
+BLOCK_PER_SUM = 4
+# Regions are sent in pieces of about this size, and at most twice it. Smaller pieces need less buffer memory, but
+# more messages.
+MESSAGE_BYTES = 8 << 20
+# A waiting process polls for POLL_SECONDS, which gives the lowest latency, and from then on sleeps between polls,
+# which frees its core for the process that it waits for.
+POLL_SECONDS = 0.02
+SLEEP_SECONDS = 2e-4
+# Nodes' blocks of up to this many entries are copied into one stack, and each thread takes whole nodes, which saves
+# a Python call for each node. Larger blocks gain more from a dimension tree.
+SMALL_NODE_BLOCK = 1 << 14
+
+# ---- Tags ----
+
+# A block of queries holds at most this many scores, and this many queries. Larger blocks spend less time in Python;
+# smaller ones need less memory and are shared out more evenly among threads.
+BLOCK_SCORES = 1 << 21
+BLOCK_QUERIES = 256

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core import gauss_newton
+from hosvd._core.tuning import GAUSS_NEWTON_BATCH_WORK
 from hosvd._cp.algebraic import algebraic_start
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
@@ -21,7 +22,6 @@ MOST_STARTS = 32
 # A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
 AGREEMENT = 3
 SEARCH_WORK = 3e10  # multiplications after which no new batch is begun
-CALL_WORK = 5e8  # multiplications between looks at Ctrl-C
 
 
 class Minimum(NamedTuple):
@@ -79,16 +79,15 @@ class CoreSearch:
 
     def _descend(self, stacks: Array, damping: float) -> None:
         stacks = np.ascontiguousarray(stacks)
-        progress = np.zeros((len(stacks), 4))
-        distances, dampings, stalls, iterations = progress.T
-        dampings[:] = damping
-        stride = int(min(MAX_ITERATIONS, max(1, CALL_WORK // self.iteration_work)))
+        progress = gauss_newton.new_progress(len(stacks), damping)
+        distances, iterations = progress["distance"], progress["iterations"]
+        stride = int(min(MAX_ITERATIONS, max(1, GAUSS_NEWTON_BATCH_WORK // self.iteration_work)))
         split = even_split(self.core.shape)
-        while stalls.min() < 3 and iterations.max() < MAX_ITERATIONS:
+        while not progress["converged"].all() and iterations.max() < MAX_ITERATIONS:
             gauss_newton.advance(
                 self.core, split, stacks, progress, stride, INNER_STEPS, TOLERANCE, thread_count()
             )
-        self.work += iterations.sum() * self.iteration_work
+        self.work += int(iterations.sum()) * self.iteration_work
         bounds = np.cumsum(self.core.shape)[:-1]
         self.minima += [
             Minimum(float(distance), np.split(stack, bounds))

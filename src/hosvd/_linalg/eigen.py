@@ -10,13 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core import panels, secular
-from hosvd._linalg.householder import PANEL, Reflectors
+from hosvd._core.tuning import LAPACK_EIGEN_ORDER, PANEL_COLUMNS, TRIDIAGONAL_LEAF
+from hosvd._linalg.householder import Reflectors
 from hosvd._linalg.products import add_matmul, subtract_upper
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-
-SMALL = 128  # up to this order, one call to LAPACK is faster
-LEAF = 64  # the largest tridiagonal block that is not divided further
 
 
 class _Block(NamedTuple):
@@ -28,7 +26,7 @@ class _Block(NamedTuple):
 
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, descending, and eigenvectors as columns."""
-    if len(matrix) <= SMALL:
+    if len(matrix) <= LAPACK_EIGEN_ORDER:
         values, vectors = np.linalg.eigh(matrix.astype(np.result_type(matrix, np.float64), copy=False))
         return values[::-1], vectors[:, ::-1]
     reflectors, bands = _tridiagonalize(matrix)
@@ -54,12 +52,12 @@ def _tridiagonalize(matrix: Array) -> tuple[Reflectors, Array]:
     """The Q, which leaves the first coordinate alone, and the two bands of the real T with matrix = Q T Q^H."""
     size, columns = len(matrix), columns_in_double(matrix)
     scales, bands = np.zeros(size, columns.dtype), np.zeros((2, size))
-    pairs = np.empty((2 * min(PANEL, size), size), columns.dtype)
-    for start in range(0, size, PANEL):
-        stop = min(start + PANEL, size)
+    pairs = np.empty((2 * min(PANEL_COLUMNS, size), size), columns.dtype)
+    for start in range(0, size, PANEL_COLUMNS):
+        stop = min(start + PANEL_COLUMNS, size)
         panels.tridiagonal_panel(columns, start, pairs[: 2 * (stop - start)], scales, bands, thread_count())
         if stop < size:
-            partners = pairs[np.arange(2 * PANEL) ^ 1, stop:]
+            partners = pairs[np.arange(2 * PANEL_COLUMNS) ^ 1, stop:]
             subtract_upper(columns[stop:, stop:], partners, pairs[:, stop:])
     return Reflectors(columns[:-1, 1:], scales[:-1]), bands
 
@@ -70,7 +68,7 @@ def _divide_and_conquer(bands: Array, whole_vectors: bool) -> _Block:
     The values need only the first and the last entry of each vector. Overwrites `bands`.
     """
     size = bands.shape[1]
-    count = 1 << ((size - 1) // LEAF).bit_length()
+    count = 1 << ((size - 1) // TRIDIAGONAL_LEAF).bit_length()
     cuts = np.arange(count + 1) * size // count
     couplings = [float(bands[1, cut - 1]) for cut in cuts[1:-1]]
     for cut, coupling in zip(cuts[1:-1], couplings, strict=True):

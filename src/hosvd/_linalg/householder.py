@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core import panels
+from hosvd._core.tuning import PANEL_COLUMNS, REFLECTOR_BLOCK
 from hosvd._linalg.products import adjoint_matmul, subtract_matmul
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-
-PANEL = 32  # columns reduced one by one before the rest of the matrix is updated
-BLOCK = 48  # reflectors applied at once
 
 
 class Reflectors(NamedTuple):
@@ -25,8 +23,8 @@ class Reflectors(NamedTuple):
 
     def apply(self, rows: Array) -> None:
         """Replace each row x by Q x."""
-        for start in reversed(range(0, len(self.scales), BLOCK)):
-            block = slice(start, start + BLOCK)
+        for start in reversed(range(0, len(self.scales), REFLECTOR_BLOCK)):
+            block = slice(start, start + REFLECTOR_BLOCK)
             _reflect(rows[:, start:], self.vectors[block, start:], self.scales[block], adjoint=False)
 
     def times(self, columns: Array) -> Array:
@@ -50,8 +48,8 @@ def qr(columns: Array) -> tuple[Reflectors, Array]:
     """Q and the square R with A = Q R, for a square or tall A = columns.T. Overwrites the C-ordered `columns`."""
     count = len(columns)
     scales, triangle = np.zeros(count, columns.dtype), np.zeros((count, count), columns.dtype)
-    for start in range(0, count, BLOCK):
-        stop = min(start + BLOCK, count)
+    for start in range(0, count, REFLECTOR_BLOCK):
+        stop = min(start + REFLECTOR_BLOCK, count)
         updates = np.empty((stop - start, stop), columns.dtype)
         panels.qr_panel(columns[:stop], start, updates, scales, triangle, None, None, thread_count())
         if stop < count:
@@ -67,7 +65,7 @@ def pivoted_qr(columns: Array) -> tuple[Reflectors, Array, Array]:
     start = 0
     while start < count:
         panels.measure_columns(columns, start, norms)
-        updates = np.empty((min(PANEL, count - start), count), columns.dtype)
+        updates = np.empty((min(PANEL_COLUMNS, count - start), count), columns.dtype)
         stop = panels.qr_panel(columns, start, updates, scales, triangle, norms, order, thread_count())
         subtract_matmul(columns[stop:, stop:], updates[: stop - start, stop:].T, columns[start:stop, stop:])
         start = stop

@@ -17,10 +17,14 @@ from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType
 
-TOLERANCE = 1e-7  # of the singular values, as a share of the largest
-CLUSTER = 1e-5  # values this close, as such a share, may pass for copies of one
+TOLERANCE = 1e-7  # the error of the singular values, as a fraction of the largest, that the manual promises
+# Values that differ by less than this fraction of the largest may be copies of one, which a narrow block would miss.
+# A larger number restarts with a wider block more often. It was set at 100 times the tolerance, and not tuned.
+CLUSTER = 1e-5
+# Convergence is tested at every step while the basis has at most this many vectors. Beyond that round number the
+# test's eigenproblem outweighs a step, and it waits until the steps since the last test have cost as much.
 SMALL_EIGEN = 200
-MAX_STEPS = 20_000
+MAX_STEPS = 20_000  # a guard against an endless loop
 REMEDY = "choose a smaller rank, or a larger max_error"
 
 GramTimes: TypeAlias = Callable[[Array], Array]
@@ -61,6 +65,10 @@ def leading_subspace(
 
 
 def _capacity(rank: int, width: int) -> int:
+    """The vectors in the basis before a restart: 6 to 12 blocks, or three times the rank and 4 blocks if that is more.
+
+    A larger basis needs fewer products, but more memory and more orthogonalisation.
+    """
     return width * max(6, min(12, 192 // width), 3 * rank // width + 4)
 
 
@@ -115,7 +123,7 @@ def _has_converged(squares: Array, newest_rows: Array, remainder: Array, toleran
     rank = newest_rows.shape[1]
     residuals = np.sqrt(np.abs((newest_rows.conj() * (row_gram(remainder.T).T @ newest_rows)).sum(0)))
     values = np.sqrt(np.maximum(squares, 0))
-    # r / sigma also enters the error of a fit, so it must be small beside what the rank leaves out.
+    # The residual also adds to the error of a fit, so it must be small beside the first value that is cut off.
     limits = values[:rank] * min(tolerance * values[0], 0.01 * values[rank])
     return bool(np.all(residuals <= np.maximum(limits, np.finfo(remainder.dtype).eps * squares[0])))
 

@@ -15,13 +15,17 @@ from hosvd._runtime.typing import Array
 # Which singular values must be exact: all that are returned, or those whose vectors are kept. A number asks for the
 # kept ones only to that fraction of the largest, which is enough for a start.
 Accuracy: TypeAlias = Literal["all", "kept"] | float
-START_ACCURACY = 1e-3
+START_ACCURACY = 1e-3  # a round number: the sweeps that follow a start correct far larger errors
 
-# From these sizes on, the triangle costs more than a Krylov method for a rank well below them.
+# A whole spectrum costs the cube of the matrix's shorter side, and a Krylov method some dozens of products. The
+# latter takes over for a mode of LONG_MODE rows, if the shorter side has LARGE_TRIANGLE and ten times the rank. It
+# gives only the leading values, so these round numbers are set well past the point where it becomes faster.
 LONG_MODE = 2000
 LARGE_TRIANGLE = 400
+# The first rank that is tried for a given error. With its two spare vectors it fills a block of 16, and so does each
+# doubling. A larger one wastes work on data of low rank; a smaller one takes more trials.
 FIRST_TRIAL_RANK = 14
-MAX_REFINEMENTS = 50
+MAX_REFINEMENTS = 50  # a guard against an endless loop, where a refinement does not settle
 
 
 def rank_for_tail(values: Array, tail: float, unknown: float = 0.0) -> int:
@@ -50,7 +54,8 @@ def grow_subspace(
         vectors, values = leading(trial)
         known = values[:trial]
         if tail is not None:
-            # Subtracting squares fails near rounding; there, none of the other values exceeds the last.
+            # What the known values leave of the norm is lost in rounding when it is tiny. A second bound then
+            # serves: none of the unknown values exceeds the last known one.
             rounding = 16 * float(np.finfo(vectors.dtype).eps) * squared_norm
             unknown = min(
                 max(squared_norm - float(known @ known), 0) + rounding, (side - trial) * known[-1] ** 2
@@ -110,7 +115,8 @@ def _krylov(matrix: Matrix, rank: int) -> Subspace:
     vectors, values = leading_subspace(
         lambda block: matrix.times(adjoint_times(block)), matrix.shape[0], rank, matrix.dtype
     )
-    # A A^H hides small values behind its rounding. Steps with A and A^H in turn, each orthogonalised, do not.
+    # Products with A A^H square the singular values, so the small ones drown in rounding. They are recovered by
+    # subspace iteration with A^H and A in turn, which orthogonalises after each product.
     epsilon = float(np.finfo(matrix.dtype).eps)
     if values[rank - 1] < epsilon**0.25 * values[0]:
         for _ in range(MAX_REFINEMENTS):

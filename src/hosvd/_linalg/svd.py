@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core import jacobi
+from hosvd._core.tuning import JACOBI_FEW_COLUMNS
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.householder import pivoted_qr, qr
@@ -13,12 +14,14 @@ from hosvd._linalg.products import matmul, row_gram
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
-# Rotating by the Gram matrix's eigenvectors mixes columns, never rows. It keeps Jacobi's accuracy when
-# no column is much shorter than another that it meets.
+# Rotating by the Gram matrix's eigenvectors mixes columns, so a short column takes on the rounding errors of the long
+# ones. Columns whose sizes are within this factor lose at most three bits by it, and need no QR factorisation first.
 EVEN_SCALING = 8.0
-BAND_BITS = {4: 4, 8: 8}  # the binary digits that a band of lengths spans, by the bytes of a real number
-GRAM_RESOLUTION = 1e-15  # below this share of the largest, an eigenvalue's vector is noise
-FEW_COLUMNS = 16  # up to here, sweeps cost less than finding eigenvectors
+# Otherwise only columns within one band of lengths are mixed. A band spans this many binary digits, by the bytes of a
+# real number: about a sixth of its precision. Wider bands leave fewer sweeps, but may lose that many digits.
+BAND_BITS = {4: 4, 8: 8}
+# An eigenvalue below this fraction of the largest is within a few roundings of zero, and its vector is noise.
+GRAM_RESOLUTION = 1e-15
 
 
 class Factors(NamedTuple):
@@ -88,7 +91,7 @@ def _through_triangle(a: Array, vectors: bool) -> Factors:
     q, r, pivots = pivoted_qr(a.T)
     p, t = qr(r)
     rotation = np.eye(len(t), len(t) if vectors else 0, dtype=a.dtype)
-    if len(t) > FEW_COLUMNS:
+    if len(t) > JACOBI_FEW_COLUMNS:
         _rotate_bands(t, rotation)
     x, s, y, sweeps = hestenes(t, rotation)
     if not vectors:

@@ -5,18 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core.panels import cholesky_panel
+from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import columns_in_double, eigenpairs
-from hosvd._linalg.householder import PANEL
 from hosvd._linalg.products import matmul, row_gram, subtract_upper
-from hosvd._linalg.svd import FEW_COLUMNS, hestenes
+from hosvd._linalg.svd import hestenes
 from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-# A value from a Gram matrix errs by about eps sigma_1^2 / sigma, which down to here is under 1e-11 sigma_1.
+# A singular value sigma that comes from a Gram matrix errs by about eps sigma_1^2 / sigma. Down to this fraction of
+# sigma_1, that is within the 1e-11 sigma_1 that the manual promises. Smaller values cost a second pass.
 GRAM_FLOOR = 5e-5
 
 
@@ -36,8 +37,8 @@ def pivoted_cholesky(gram: Array, noise: float) -> Array:
     """The columns of an L with L L^H = gram, as rows, down to pivots of size `noise`."""
     size, rest = len(gram), columns_in_double(gram)
     order, factor = np.arange(size), np.zeros((size, size), rest.dtype)
-    for start in range(0, size, PANEL):
-        stop = min(start + PANEL, size)
+    for start in range(0, size, PANEL_COLUMNS):
+        stop = min(start + PANEL_COLUMNS, size)
         rank = cholesky_panel(rest, start, stop, noise, order, factor)
         if rank < stop:
             return factor[:rank]
@@ -48,7 +49,7 @@ def pivoted_cholesky(gram: Array, noise: float) -> Array:
 def gram_spectrum(gram: Array) -> Subspace:
     """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
     columns = pivoted_cholesky(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
-    if len(columns) > FEW_COLUMNS:
+    if len(columns) > JACOBI_FEW_COLUMNS:
         columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
     return _spectrum(columns)
 

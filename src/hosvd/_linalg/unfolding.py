@@ -6,12 +6,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from hosvd._core import gram, product
+from hosvd._core.tuning import ROTATED_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.products import memory_order, row_gram
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
-
-ROTATED_BLOCK = 1 << 19  # entries rotated at a time: they are read again while still in the cache
 
 
 class Matrix(Protocol):

@@ -7,14 +7,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._core.tuning import CACHED_ENTRIES
+from hosvd._core.tuning import CACHED_ENTRIES, SMALLEST_BLOCK
 from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack_masked, working_dtype
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.stores import StreamedStore
-from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, MaskedValuesError, Tile, block_limit, is_stored
+from hosvd._operands.blocked.tiles import MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.counts import check_counts

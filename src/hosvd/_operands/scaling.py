@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._core.tuning import SCAN_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.products import sum_of_squares
 from hosvd._runtime.typing import Array, DType
-
-SCAN_BLOCK = 1 << 18
 
 
 class NotFiniteError(ValueError):

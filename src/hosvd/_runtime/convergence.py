@@ -15,7 +15,8 @@ from hosvd._runtime.typing import DType
 Callback: TypeAlias = Callable[[int, float], object]
 State = TypeVar("State")
 
-# The sweeps without a new best after which a fit gives up. Inexact consensus may recover within that many.
+# The sweeps without a new best after which a fit gives up. A fit with inexact consensus may get worse for a while
+# and then recover; more patience only wastes sweeps on one that does not. A round number.
 PATIENCE = 50
 
 

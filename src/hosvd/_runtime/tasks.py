@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from hosvd._core.openmp import RUNTIME
+from hosvd._core.tuning import WORTH_A_THREAD
 from hosvd._runtime.blas import serial_blas
 from hosvd._runtime.threads import thread_count
 
 Result = TypeVar("Result")
-
-WORTH_A_THREAD = 1e8  # the multiplications that repay starting one
 
 
 def side_by_side(work: float, calls: Sequence[Callable[[], Result]]) -> list[Result]:

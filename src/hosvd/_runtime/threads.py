@@ -15,7 +15,8 @@ from hosvd._runtime.blas import openmp_threads, serial_blas
 from hosvd._runtime.cgroups import cpu_quota
 from hosvd._runtime.options import check_count
 
-# OpenMP aborts the process when it cannot start a thread.
+# OpenMP aborts the process when it cannot start a thread, so absurd counts are refused. This round number is above
+# the cores of any one machine, and below the usual limits on a process.
 MAX_THREADS = 1024
 
 _scope_threads: ContextVar[int | None] = ContextVar("threads", default=None)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import mode_product
 from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import largest_part
-from hosvd._operands.sparse.operand import SMALL_PROJECTION
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array
 from hosvd._tucker.driver import hosvd_start

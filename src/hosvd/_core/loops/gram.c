@@ -67,7 +67,7 @@ static void update(const double *packed, ptrdiff_t n, ptrdiff_t k, ptrdiff_t fir
                    const struct upcoming *upcoming) {
     const ptrdiff_t padded = (n + STRIP - 1) / STRIP * STRIP;
     const struct upcoming next = *upcoming;
-    struct cursor at = {0, 0};
+    struct cursor at = {.run = 0, .line = 0};
     /* Spread the prefetches over all the tiles: there are about n / (2 STRIP step) rounds per cache line. */
     ptrdiff_t fetch_mask = 0;
     while (4 * STRIP * TILE_ROWS * step * (fetch_mask + 1) <= 8 * n) fetch_mask = 2 * fetch_mask + 1;
@@ -82,8 +82,6 @@ static void update(const double *packed, ptrdiff_t n, ptrdiff_t k, ptrdiff_t fir
         }
 }
 
-#else
-#define update NULL
 #endif
 
 static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double scale) {
@@ -105,4 +103,4 @@ static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double s
     return total;
 }
 
-DEFINE_LOOPS(gram) = {STRIP, pack, update, squares};
+DEFINE_LOOPS(gram) = {.strip = STRIP, .pack = pack, .update = BY_PRECISION(NULL, update), .squares = squares};

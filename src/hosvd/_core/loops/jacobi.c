@@ -87,4 +87,4 @@ static void rotate(void *first, void *second, ptrdiff_t length, ptrdiff_t parts,
     }
 }
 
-DEFINE_LOOPS(jacobi) = {dot, overlaps, rotate};
+DEFINE_LOOPS(jacobi) = {.dot = dot, .overlaps = overlaps, .rotate = rotate};

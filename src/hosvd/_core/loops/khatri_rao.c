@@ -73,4 +73,4 @@ static void add_rows(const void *rows, ptrdiff_t m, const void *factor, ptrdiff_
     }
 }
 
-DEFINE_LOOPS(khatri_rao) = {reduce, add_rows};
+DEFINE_LOOPS(khatri_rao) = {.reduce = reduce, .add_rows = add_rows};

@@ -111,4 +111,4 @@ OVER_ROWS(dots)
 OVER_ROWS(combine)
 OVER_ROWS(hermitian)
 
-DEFINE_LOOPS(matvec) = {dots, combine, hermitian};
+DEFINE_LOOPS(matvec) = {.dots = dots, .combine = combine, .hermitian = hermitian};

@@ -175,8 +175,12 @@ static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, 
     }
 }
 
-DEFINE_LOOPS(observed) = {LANES < 4 ? 4 : LANES, normal_equations, ratio_sums};
+DEFINE_LOOPS(observed) = {
+    .lanes = LANES < 4 ? 4 : LANES,
+    .normal_equations = normal_equations,
+    .ratio_sums = ratio_sums,
+};
 
 #else
-DEFINE_LOOPS(observed) = {0, NULL, NULL};
+DEFINE_LOOPS(observed) = {0};
 #endif

@@ -131,4 +131,4 @@ static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrd
     return total;
 }
 
-DEFINE_LOOPS(product) = {LANES, pack, multiply, store, distance};
+DEFINE_LOOPS(product) = {.lanes = LANES, .pack = pack, .multiply = multiply, .store = store, .distance = distance};

@@ -50,8 +50,8 @@ static void fetch(const real *row, ptrdiff_t width) {
     for (ptrdiff_t k = 0; k < width; k += CACHE_LINE_REALS) prefetch(row + k);
 }
 
-DEFINE_LOOPS(ranking) = {dots, descend, fetch};
+DEFINE_LOOPS(ranking) = {.dots = dots, .descend = descend, .fetch = fetch};
 
 #else /* Stochastic gradients gain nothing from double precision. */
-DEFINE_LOOPS(ranking) = {NULL, NULL, NULL};
+DEFINE_LOOPS(ranking) = {0};
 #endif

@@ -1,7 +1,7 @@
 /* One vocabulary of vector operations for every instruction set and both precisions.
  *
  * A file of loops is compiled once for each pair of HOSVD_ISA and HOSVD_BITS. It works on `real`
- * and on `vec`, which holds LANES reals, and ends with `DEFINE_LOOPS(name) = {...};`.
+ * and on `vec`, which holds LANES reals, and ends with `DEFINE_LOOPS(name) = {.field = ...};`.
  *
  *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
  *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
@@ -97,7 +97,7 @@ typedef BY_PRECISION(float32x4_t, float64x2_t) vec;
 #define VECTOR_BYTES (HOSVD_BITS / 4)
 #define REGISTERS 16
 typedef struct { real a, b; } vec;
-INLINE vec vpair(real a, real b) { vec v = {a, b}; return v; }
+INLINE vec vpair(real a, real b) { vec v = {.a = a, .b = b}; return v; }
 INLINE vec vzero(void) { return vpair(0, 0); }
 INLINE vec vsplat(real x) { return vpair(x, x); }
 INLINE vec vload(const real *p) { return vpair(p[0], p[1]); }

@@ -296,4 +296,11 @@ static void tucker_values(Job job, Task task) {
     }
 }
 
-DEFINE_LOOPS(sparse) = {LANES, pack, hadamard_sums, kronecker_sums, cp_values, tucker_values};
+DEFINE_LOOPS(sparse) = {
+    .lanes = LANES,
+    .pack = pack,
+    .hadamard_sums = hadamard_sums,
+    .kronecker_sums = kronecker_sums,
+    .cp_values = cp_values,
+    .tucker_values = tucker_values,
+};

@@ -26,7 +26,9 @@ from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 Modes: TypeAlias = tuple[int, ...]
 
-# A Gram matrix is taken up to this size, if the tensor has so many entries for each of its own.
+# A Gram matrix takes one pass over the data where a Krylov method takes dozens, so it is used for longer modes than
+# in memory: up to this order, provided that the tensor has TRIANGLE_SHARE times the Gram matrix's entries, which
+# keeps the memory a small fraction of the data. Both are round numbers.
 LARGEST_TRIANGLE = 1500
 TRIANGLE_SHARE = 64
 
@@ -77,7 +79,6 @@ class BlockedOperand(CompleteOperand):
         others = tuple(other for other in range(len(self.shape)) if other != mode)
         squared_norm = 0.0 if tail is None else self.squared_norm
         matrix = BlockedUnfolding(self, (mode,), others)
-        # A triangle takes one pass, and a Krylov method dozens.
         side = min(LARGEST_TRIANGLE, math.isqrt(self.stored // TRIANGLE_SHARE))
         return singular_subspace(matrix, rank, tail, squared_norm, accuracy=accuracy, large_triangle=side)
 
@@ -101,7 +102,10 @@ class BlockedOperand(CompleteOperand):
         return unprojected.sum("projecting", _projection, bases, shape=shape, summed=_projected_modes(bases))
 
     def projected(self, factors: Bases) -> CompleteOperand:
-        """In memory if that takes no more than the blocks would, which must span every projected mode."""
+        """The projection is held in memory if it is no larger than the blocks that streaming it would read.
+
+        Those blocks must hold every projected mode whole.
+        """
         bases = self._composed(factors)
         spanned = math.prod(len(basis) for basis in bases if basis is not None)
         longest = max(
@@ -113,9 +117,8 @@ class BlockedOperand(CompleteOperand):
 
     @functools.cached_property
     def _tree(self) -> DimensionTree:
-        return _BlockedTree(
-            BlockedOperand(self.store, self.scale, self.bases)
-        )  # not self: that makes a cycle
+        # The tree gets a copy of this operand, since a reference to `self` would make a cycle.
+        return _BlockedTree(BlockedOperand(self.store, self.scale, self.bases))
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
         rank = factors[mode - 1].shape[1]

@@ -9,14 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._core.tuning import BLOCKS_PER_PASS, LARGEST_BLOCK, LONG_READ, SMALLEST_BLOCK
 from hosvd._linalg.products import memory_order
 from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
 from hosvd._runtime.typing import Array, DType, Shape
-
-# In bytes. Between the two, a block is a sixteenth of the data.
-SMALLEST_BLOCK = 4 << 20
-LARGEST_BLOCK = 96 << 20
-LONG_READ = 32 << 10
 
 
 class MaskedValuesError(ValueError):
@@ -30,7 +26,9 @@ def evaluated(x: Any) -> Any:
 
 def block_limit(entries: int, dtype: DType) -> int:
     """The entries in a block, for a process that works through this many."""
-    return int(np.clip(entries // 16, SMALLEST_BLOCK // dtype.itemsize, LARGEST_BLOCK // dtype.itemsize))
+    return int(
+        np.clip(entries // BLOCKS_PER_PASS, SMALLEST_BLOCK // dtype.itemsize, LARGEST_BLOCK // dtype.itemsize)
+    )
 
 
 def is_stored(x: Any) -> bool:
@@ -89,7 +87,8 @@ class Tile:
     def plan(self, spanned: Collection[int], limit: int, summed: Collection[int] = ()) -> list[Region]:
         """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole.
 
-        So they do the `summed` modes, which makes their terms small, unless that makes reads short.
+        Blocks also hold the `summed` modes whole if they can, since each then adds to only a small part of the
+        result. That is given up if it would make the blocks too large, or their runs on disk too short.
         """
         sizes = extent(self.region)
         order = memory_order(self.data) if isinstance(self.data, np.ndarray) else list(range(len(sizes)))

@@ -5,21 +5,19 @@ import math
 from collections.abc import Sequence
 
 from hosvd._core import khatri_rao as kernel
+from hosvd._core.tuning import INTERMEDIATE_COST, MULTIPLICATIONS_PER_READ, SMALL_CONTRACTION
 from hosvd._linalg.products import khatri_rao, memory_order
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.cache import FactorCache
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
-# An intermediate entry is written, read back and perhaps paged in; a tensor entry is only streamed.
-INTERMEDIATE_COST = 4
-
 
 @functools.lru_cache(maxsize=1024)
 def modes_to_contract(shape: Shape, mode: int, rank: int) -> frozenset[int]:
-    """The run of other modes whose contraction costs least for each coming update that it serves.
+    """The consecutive modes to contract with their factors, so that the coming updates cost least on average.
 
-    Updates go round the modes in order, and a contraction serves them until they reach one of its modes.
+    Updates go round the modes in order, from `mode` on. A contraction serves them until they reach one of its modes.
     """
     order, size = len(shape), math.prod(shape)
 
@@ -27,9 +25,13 @@ def modes_to_contract(shape: Shape, mode: int, rank: int) -> frozenset[int]:
         summed = math.prod(shape[(mode + step) % order] for step in run)
         kept, served = size // summed, run.start
         formed = summed if len(run) > 1 else 0
-        excess = max(0, (formed + kept) * rank - max(size // 8, 1 << 18))  # over the memory allowance
+        excess = max(
+            0, (formed + kept) * rank - max(size // 8, SMALL_CONTRACTION)
+        )  # over the memory allowance
         moved = rank * (formed + kept * (served + 1))
-        return (size * (1 + rank / 24) + INTERMEDIATE_COST * moved) / served + 100 * excess
+        return (
+            size * (1 + rank / MULTIPLICATIONS_PER_READ) + INTERMEDIATE_COST * moved
+        ) / served + 100 * excess
 
     runs = (range(start, stop) for start in range(1, order) for stop in range(start + 1, order + 1))
     return frozenset((mode + step) % order for step in min(runs, key=cost))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from hosvd._core import product
+from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
 from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
@@ -16,8 +17,6 @@ from hosvd._operands.dense.dimension_tree import DimensionTree
 from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
-
-SMALL = 1 << 20  # entries of an intermediate result that are never worth avoiding
 
 
 class DenseOperand(CompleteOperand):
@@ -55,7 +54,7 @@ class DenseOperand(CompleteOperand):
             return self.array * self.scale
         shrinkage = {mode: factor.shape[1] / len(factor) for mode, factor in given.items()}
         if len(given) == len(factors) > 2 and min(shrinkage.values()) * self.stored > max(
-            self.stored // 8, SMALL
+            self.stored // PROJECTION_SLABS, SMALL_INTERMEDIATE
         ):
             return self._project_in_slabs(given)
         first, result = self._last_product.lookup(factors) or self._first_product(given, shrinkage)
@@ -66,13 +65,14 @@ class DenseOperand(CompleteOperand):
     def _project_in_slabs(self, given: dict[int, Array]) -> Array:
         slowest = memory_order(self.array)[0]
         others = [None if mode == slowest else given[mode] for mode in range(len(given))]
-        slabs = np.array_split(self.array, min(8, self.shape[slowest]), slowest)
+        slabs = np.array_split(self.array, min(PROJECTION_SLABS, self.shape[slowest]), slowest)
         partial = np.concatenate([DenseOperand(slab, self.scale).project(others) for slab in slabs], slowest)
         return mode_product(partial, given[slowest].conj(), slowest)
 
     def _first_product(self, given: dict[int, Array], shrinkage: dict[int, float]) -> tuple[int, Array]:
-        """The mode whose factor shrinks X most for as long as it lasts, and X times that factor."""
-        # HOOI visits the modes in order, so the one before a skipped mode keeps its factor longest.
+        """The mode to project first, and X times its factor, which is cached."""
+        # The first product reads all of X, so it should shrink X most. HOOI updates the modes in order, so the factor
+        # just before the mode that is left out is the last to change, and its product serves the next update too.
         lasting = {mode: 2 if (mode + 1) % len(self.shape) not in given else 1 for mode in given}
         fastest = memory_order(self.array)[::-1]
         mode = min(given, key=lambda m: (shrinkage[m] / lasting[m], fastest.index(m)))

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hosvd._core.sparse import Packed, model_values
+from hosvd._core.tuning import SPARSE_SLAB_BLOCK
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
-
-SLAB_BLOCK = 1 << 18  # entries of partly contracted cores that are formed at a time
 
 
 def _pack(factors: Sequence[Array], points: Sequence[Array], coords: Array) -> list[Packed]:
@@ -33,7 +32,11 @@ def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array])
 
 
 def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array:
-    """The same for a Tucker model. Points that agree in the whole modes, or else in one, share a slab of the core."""
+    """A Tucker model's entries at `points`.
+
+    Points with the same indices in the modes that are left whole use the same slab of the core. If no mode is whole,
+    the core is first contracted with one factor, and points with the same index in that mode share the result.
+    """
     given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
     shared = [mode for mode in range(core.ndim) if mode not in given]
     count = len(points[0])
@@ -50,11 +53,11 @@ def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array
     coords = np.empty((count, len(given) + 1), np.int32)
     keys = renumber(np.ravel_multi_index([points[m] for m in shared], sizes), math.prod(sizes), coords[:, 0])
     packed = _pack(list(given.values()), [points[mode] for mode in given], coords[:, 1:])
-    # The points' places, which doubles hold exactly, are sorted along with them.
+    # Each point's position in the result is carried through the sort as its value; doubles hold it exactly.
     groups = Entries(coords, np.arange(count, dtype=float), (len(keys),)).sorted_by([0]).grouped([0])
     coords, places, _ = groups.entries
     values = np.empty(count, core.dtype)
-    step = max(16, SLAB_BLOCK // math.prod(core.shape[len(shared) :]))
+    step = max(16, SPARSE_SLAB_BLOCK // math.prod(core.shape[len(shared) :]))
     for first in range(0, len(keys), step):
         chosen = keys[first : first + step]
         slabs = core[np.unravel_index(chosen, sizes)] if lead is None else matmul(lead[chosen], unfolded)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._linalg.krylov import TOLERANCE
 from hosvd._linalg.products import expand, in_double, sum_of_squares
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, Accuracy, grow_subspace
@@ -22,8 +23,9 @@ from hosvd._operands.sparse.tensor import SparseTensor, with_empty_rows
 from hosvd._operands.sparse.unfolding import SparseUnfolding
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
-SMALL_PROJECTION = 1 << 18  # entries up to which one is simply formed
-WHOLE_SPECTRUM = 1000  # non-empty slices up to which a mode left whole gets all its singular values
+# A mode that is left whole gets all its singular values if it has at most this many non-empty slices, and otherwise
+# only the leading ones. The cost grows with the cube of this round number.
+WHOLE_SPECTRUM = 1000
 
 
 class SparseOperand(CompleteOperand):
@@ -122,5 +124,8 @@ class SparseOperand(CompleteOperand):
         return self._distance(cp_values(weights, factors, self.tensor.points()), norm)
 
     def _distance(self, values: Array, norm: float) -> float:
-        """From a model's values at the entries and its squared norm, of which the rest lies on zeros."""
+        """The squared distance, from a model's values at the non-zeros and its squared norm.
+
+        Whatever part of that norm the values do not account for lies where the tensor is zero.
+        """
         return sum_of_squares(values - self.tensor.entries.values) + max(0, norm - precise_squares(values))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.sparse import bsr_array
 
+from hosvd._core.tuning import FORMED_UNFOLDING
 from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.krylov import block_width, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul, row_gram
@@ -19,9 +20,12 @@ from hosvd._operands.sparse.tensor import REMEDY, SparseTensor, with_empty_rows
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases
 
-FORMED = 1 << 24  # entries of an unfolding that may be held at once, however few the non-zeros
-SMALL_TRIANGLE = 200  # the side up to which a whole spectrum costs less than a Krylov method
-KRYLOV_PASSES = 10  # over the projection, which a subspace usually takes
+# These choose among three ways to the same subspace. All are round numbers.
+# Up to this shorter side of the unfolding, its whole spectrum costs less than a Krylov method.
+SMALL_TRIANGLE = 200
+# An unfolding that is too large to keep is either formed once, for its Gram matrix, or again for each Krylov step.
+# The Gram matrix is taken if it costs less than this usual number of steps, and has at most this order (134 MB).
+KRYLOV_PASSES = 10
 WIDEST_GRAM = 4096
 
 
@@ -70,10 +74,13 @@ class SparseProjection(CompleteOperand):
         return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
 
     def _by_rows(self, mode: int, rank: int) -> Subspace:
-        """The unfolding Y is dense, and formed whole or by blocks of rows. Y V spans the answer if V is Y^H's."""
+        """The subspace of a dense unfolding Y, which is formed whole or by blocks of rows.
+
+        Y is tall, so its leading right singular vectors V are found first. The columns of Y V span the answer.
+        """
         size, width = len(self.tensor.occupied[mode]), math.prod(self.shape) // self.shape[mode]
         blocks = functools.partial(self.tensor.projected_rows, self.factors, mode, self.dtype)
-        if size * width <= max(FORMED, 4 * self.stored) or min(size, width) <= 4 * rank:
+        if size * width <= max(FORMED_UNFOLDING, 4 * self.stored) or min(size, width) <= 4 * rank:
             _, whole = next(blocks(size))
             if min(size, width) <= max(SMALL_TRIANGLE, 4 * rank):
                 return singular_subspace(Unfolding(whole, 1), rank, accuracy="kept")
@@ -82,7 +89,9 @@ class SparseProjection(CompleteOperand):
         else:
             one_pass = 2 * self.stored + 4 * size * block_width(rank)
             if width <= WIDEST_GRAM and size * width <= KRYLOV_PASSES * one_pass:
-                gram = _total(row_gram(part.T) for _, part in blocks(max(width, FORMED // 4 // width)))
+                gram = _total(
+                    row_gram(part.T) for _, part in blocks(max(width, FORMED_UNFOLDING // 4 // width))
+                )
                 times = functools.partial(matmul, gram.conj())
                 right = leading_subspace(times, width, rank, gram.dtype, narrow_width(rank)).vectors
             else:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
+from hosvd._core.tuning import SPARSE_ROW_BLOCK
 from hosvd._linalg.products import matmul, subtract_matmul
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.sparse.entries import Entries, Groups
@@ -15,7 +16,6 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
-ROW_BLOCK = 1 << 19  # entries of a projection formed at a time: they are read again while still in the cache
 REMEDY = "choose a smaller rank, and None for no long mode"
 
 
@@ -87,7 +87,7 @@ class SparseTensor:
         """
         slices, packed = self.slices(mode), self.pack(factors, mode, dtype)
         width = math.prod(factor.rank for factor in packed.values())
-        step = max(1, min(slices.size, max(least, ROW_BLOCK * thread_count() // width)))
+        step = max(1, min(slices.size, max(least, SPARSE_ROW_BLOCK * thread_count() // width)))
         check_fits("a block of the projection", (step, width), dtype, REMEDY)
         block = aligned_empty(step, width, dtype)
         for start in range(0, slices.size, step):
@@ -120,7 +120,7 @@ class SparseTensor:
             for rows, block in self.projected_rows(factors, mode, core.dtype, rank):
                 out[self.occupied[mode][rows]] = matmul(block, slabs)
             return out
-        groups, step = self.groups([mode, *whole]), max(1, ROW_BLOCK // (width * rank))
+        groups, step = self.groups([mode, *whole]), max(1, SPARSE_ROW_BLOCK // (width * rank))
         for start in range(0, groups.size, step):
             part = groups.part(start, start + step)
             block = part.sums(packed, np.empty((part.size, width), core.dtype), kronecker=True)
@@ -129,7 +129,10 @@ class SparseTensor:
         return out
 
     def _core(self, factors: Bases, shape: Sequence[int]) -> Array:
-        """Each entry costs a row of the unfolding, and each slice the whole core."""
+        """The projection in all modes, by slices of the mode for which that is cheapest.
+
+        Each non-zero costs one row of the core's unfolding in that mode, and each slice costs the whole core.
+        """
         count, dtype = len(self.entries.values), self.entries.values.dtype
         mode = min(range(len(shape)), key=lambda m: count / shape[m] + len(self.occupied[m]))
         factor = np.asarray(factors[mode])

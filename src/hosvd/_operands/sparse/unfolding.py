@@ -3,6 +3,7 @@
 import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
+from hosvd._core.tuning import SPARSE_PANEL
 from hosvd._linalg.bases import complete, fix_signs
 from hosvd._linalg.krylov import TOLERANCE, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul
@@ -14,8 +15,9 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
-PANEL = 16  # columns multiplied at a time, which bounds the memory that A^H b takes
-GRAM_FLOOR = 1e-4  # as a share of the largest value: below, the rounding in long sums begins to show
+# Singular values below this fraction of the largest, about the fourth root of the precision, show the rounding of the
+# long sums in A A^H. They are measured again, at the price of one more product.
+GRAM_FLOOR = 1e-4
 ROW, FIBRE = 0, 1
 
 
@@ -45,9 +47,8 @@ class SparseUnfolding:
             matrix._replace(values=matrix.values.conj()), np.append(np.flatnonzero(heads), len(shared))
         )
         self.diagonal = diagonal[self.coupled, None]
-        self._overlaps = np.empty(
-            (0, 0)
-        )  # B^H times a block; kept, since fresh pages cost as much as the product
+        # The buffer for B^H times a block. It is kept, since fresh pages would cost as much as the product.
+        self._overlaps = np.empty((0, 0))
 
         lone = np.delete(np.arange(self.size), self.coupled)
         self.lone = lone[np.argsort(-diagonal[lone], kind="stable")]
@@ -56,9 +57,12 @@ class SparseUnfolding:
 
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
-        if block.shape[1] > PANEL:
+        if block.shape[1] > SPARSE_PANEL:
             return np.hstack(
-                [self.gram_times(block[:, j : j + PANEL]) for j in range(0, block.shape[1], PANEL)]
+                [
+                    self.gram_times(block[:, j : j + SPARSE_PANEL])
+                    for j in range(0, block.shape[1], SPARSE_PANEL)
+                ]
             )
         width, threads = block.shape[1], thread_count()
         if self._overlaps.shape[1] != width:
@@ -89,7 +93,11 @@ class SparseUnfolding:
         return Subspace(vectors, values[order])
 
     def _leading_lone(self, count: int) -> Array:
-        """All modes break ties by the first one's index. Otherwise their unit vectors would meet in no entry."""
+        """The `count` uncoupled rows with the largest values.
+
+        Every mode breaks ties by the entries' index in mode 0. If each mode chose by its own index, the chosen
+        slices might have no non-zero in common, and the core would be zero.
+        """
         if np.diff(self.lone_values[: count + 1]).all():
             return self.lone[:count]
         keys = np.empty(self.size, np.int32)
@@ -108,14 +116,15 @@ class SparseUnfolding:
             self.gram_times, size, rank, self.dtype, narrow_width(rank), tolerance
         )
         if values[rank - 1] < GRAM_FLOOR * values[0]:
-            # The image of a vector that A^H nearly annuls is as small as it should be, and so is its rounding.
+            # For a vector v of a small value, A^H v is small, so A (A^H v) has a small rounding error too. The
+            # upper triangle pairs each such product with the vectors of larger values.
             gram = np.triu(adjoint_matmul(vectors, self.gram_times(vectors)))
             rotation, values = gram_spectrum(gram + np.triu(gram, 1).T.conj())
             vectors = matmul(vectors, complete(rotation, rank))
         return Subspace(fix_signs(vectors[:, :rank]), values[:rank])
 
     def _tall_matrix(self, weighted: Array) -> Array:
-        """B beside the root of D, where those have few more columns than the vectors asked for."""
+        """The dense matrix [B, sqrt(D)], which has A's left singular vectors. It is for when that has few columns."""
         coords, values, (size, fibres) = self.by_row.entries
         check_fits("an unfolding", (size, fibres + len(weighted)), self.dtype, "choose a smaller rank")
         matrix = np.zeros((size, fibres + len(weighted)), self.dtype)

@@ -17,6 +17,7 @@ from typing import Protocol
 import numpy as np
 
 from hosvd._core import nodes as kernel
+from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._linalg.equations import NormalEquations, ridge
 from hosvd._linalg.products import row_gram
 from hosvd._operands.blocked.regions import whole
@@ -24,10 +25,6 @@ from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
-
-# Blocks of up to this many entries are copied into one stack, and each thread takes whole nodes, which saves
-# a Python call for each node. Larger blocks gain more from a dimension tree. A round number, never tuned.
-SMALL_BLOCK = 1 << 14
 
 
 class NodeBlocks(Protocol):
@@ -53,7 +50,7 @@ class NodeBlocks(Protocol):
 
 def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> NodeBlocks:
     """The implementation that suits blocks of up to the shape `padded`. The data is multiplied by `scale`."""
-    return (SmallBlocks if math.prod(padded) <= SMALL_BLOCK else LargeBlocks)(arrays, padded, scale)
+    return (SmallBlocks if math.prod(padded) <= SMALL_NODE_BLOCK else LargeBlocks)(arrays, padded, scale)
 
 
 class SmallBlocks:

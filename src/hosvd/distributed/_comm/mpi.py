@@ -15,14 +15,10 @@ from typing import Any, Self
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
+from hosvd._core.tuning import POLL_SECONDS, SLEEP_SECONDS
 from hosvd.distributed._comm.communicator import Communicator
 
 DATA, FAILURE = 0, 1  # message tags
-
-# A waiting process polls for POLL_SECONDS, which gives the lowest latency, and from then on sleeps between
-# polls, which frees its core for the process that it waits for. Round numbers, never tuned.
-POLL_SECONDS = 0.02
-SLEEP_SECONDS = 2e-4
 
 
 class _PeerFailed(BaseException):

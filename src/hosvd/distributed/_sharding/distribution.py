@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._core.tuning import MESSAGE_BYTES
 from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
 from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
-
-# Regions are sent in pieces of about this size, and at most twice it. Smaller pieces need less buffer memory,
-# but more messages. A round number, never tuned.
-MESSAGE_BYTES = 8 << 20
 
 
 class Distribution:

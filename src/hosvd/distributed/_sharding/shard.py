@@ -4,18 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hosvd._core.tuning import BLOCK_PER_SUM, SMALLEST_BLOCK
 from hosvd._operands.blocked.regions import Region, block_shape, cover, whole
 from hosvd._operands.blocked.stores import Pass, Survey, read_blocks
-from hosvd._operands.blocked.tiles import SMALLEST_BLOCK, Tile, block_limit
+from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.distribution import Distribution
-
-# A block that is assembled from memory is kept small, to stay in the cache, but has this many times the
-# entries of the sum to which it adds, so that the adding costs little. A round number, never tuned.
-BLOCK_PER_SUM = 4
 
 
 class Shard:

@@ -6,16 +6,13 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
+from hosvd._core.tuning import BLOCK_QUERIES, BLOCK_SCORES, WORTH_A_THREAD
 from hosvd._runtime.progress import track
-from hosvd._runtime.tasks import WORTH_A_THREAD, side_by_side
+from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 from hosvd.tags._labels import UNKNOWN
 
-# A block of queries holds at most this many scores, and this many queries. Larger blocks spend less time in
-# Python; smaller ones need less memory and are shared out more evenly among threads. Round numbers, never tuned.
-BLOCK_SCORES = 2**21
-BLOCK_QUERIES = 256
 # A row shorter than this, relative to the longest, is taken for rounding error: about 100 times float32's epsilon.
 NEGLIGIBLE_LENGTH = 1e-5
 
