@@ -46,7 +46,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: google
+            docstring_style: numpy
             allow_inspection: false
             heading_level: 3
             inherited_members: true

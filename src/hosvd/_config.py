@@ -14,7 +14,16 @@ if _requested := os.environ.get("HOSVD_ISA"):
 
 
 def show_config() -> None:
-    """Print the versions, OpenMP support, default thread count, instruction set and BLAS libraries in use."""
+    """Print the versions, OpenMP support, default thread count, instruction set and BLAS libraries in use.
+
+    Include it in any report of a fault or of poor speed. The command ``hosvd info`` prints the same.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> hosvd.show_config()
+    hosvd: ...
+    """
     openmp = machine.openmp_version()
     pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
     blas = [f"{p['internal_api']} {p['version']} {p.get('architecture') or ''}".strip() for p in pools]

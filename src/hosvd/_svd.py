@@ -30,20 +30,49 @@ def svd(
     Small singular values keep their leading digits when the matrix is ill-conditioned only through the
     scaling of its rows or columns.
 
-    Args:
-        a: A real or complex matrix of shape (m, n).
-        compute_uv: If false, return only the singular values.
-        precondition: If false, run Hestenes' method on the matrix as it is, which is several times slower.
-        threads: The number of threads; by default, all that this process may use.
+    Parameters
+    ----------
+    a : array_like of shape (m, n)
+        A dense matrix, real or complex. Below, k is min(m, n).
+    compute_uv : bool
+        If false, return only `s`.
+    precondition : bool
+        If false, run Hestenes' method on the matrix as it is, which is several times slower.
+    threads : int, optional
+        The number of threads; by default, all that this process may use.
 
-    Returns:
-        `u, s, vh` with `a = (u * s) @ vh`, of shapes (m, k), (k,) and (k, n) for k = min(m, n), with `s`
-        descending; or `s` alone.
+    Returns
+    -------
+    u : ndarray of shape (m, k)
+        The left singular vectors, as columns.
+    s : ndarray of shape (k,)
+        The singular values, descending.
+    vh : ndarray of shape (k, n)
+        The conjugated right singular vectors, as rows, so that ``a = (u * s) @ vh``.
 
-    Examples:
-        >>> import hosvd
-        >>> hosvd.svd([[0, 3], [1e-40, 0]], compute_uv=False).tolist()
-        [3.0, 1e-40]
+    Raises
+    ------
+    ValueError
+        If `a` is not a matrix, has a value that is not finite, or has a singular value that overflows its type.
+    TypeError
+        If `a` is sparse, or does not hold numbers.
+
+    See Also
+    --------
+    HOSVD : Only the leading singular vectors, of a sparse matrix too.
+
+    References
+    ----------
+    M. R. Hestenes, "Inversion of matrices by biorthogonalization and related results", Journal of the SIAM 6 (1958).
+
+    Z. Drmač and K. Veselić, "New fast and accurate Jacobi SVD algorithm I", SIAM Journal on Matrix Analysis and
+    Applications 29 (2008), for preconditioning by QR.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> hosvd.svd([[0, 3], [1e-40, 0]], compute_uv=False).tolist()
+    [3.0, 1e-40]
     """
     check_flag("compute_uv", compute_uv)
     check_flag("precondition", precondition)

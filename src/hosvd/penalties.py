@@ -26,6 +26,10 @@ class Unimodal(ColumnUpdate):
 
     Needs real data. Use it with `nonnegative` if the columns cannot go below zero either.
 
+    See Also
+    --------
+    Smooth : For columns with any number of peaks.
+
     References
     ----------
     R. Bro and N. D. Sidiropoulos, "Least squares algorithms under unimodality and non-negativity constraints",
@@ -62,6 +66,10 @@ class Orthogonal(Update):
 
     The mode needs at least as many indices as the model has components. Together with `nonnegative`, each row has
     at most one entry that is not zero, so the components split the mode's indices into clusters.
+
+    See Also
+    --------
+    hosvd.HOOI : A model in which every factor is orthonormal.
 
     Examples
     --------
@@ -121,7 +129,16 @@ class Smooth(ColumnUpdate):
     Parameters
     ----------
     strength : float
-        Multiplies the amount that is learnt.
+        Multiplies the variance of the noise that the choice assumes, so more than 1 smooths more.
+
+    Raises
+    ------
+    ValueError
+        If `strength` is negative or not finite.
+
+    See Also
+    --------
+    Unimodal : For a single peak, without smoothing it.
 
     References
     ----------
@@ -166,6 +183,15 @@ class Sparse(ColumnUpdate):
     strength : float
         Each entry is moved towards zero by this many times its standard error. At 1, about two thirds of the
         entries that are truly zero come out as zero; at 2, 95%. Exact data has no noise, and stays exact.
+
+    Raises
+    ------
+    ValueError
+        If `strength` is negative or not finite.
+
+    See Also
+    --------
+    Orthogonal : With `nonnegative`, it leaves only one entry in each row.
 
     References
     ----------

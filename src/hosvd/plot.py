@@ -47,10 +47,34 @@ def _mode_names(names: Sequence[str] | None, order: int) -> list[str]:
 def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None) -> "Figure":
     """Each mode's singular values on a logarithmic scale, with a dot on the last one kept.
 
-    Args:
-        model: A Tucker model.
-        names: A name for each mode.
-        ax: The axes to draw on; by default, a new figure's.
+    Parameters
+    ----------
+    model : Tucker
+        A model from `HOSVD` or `HOOI`.
+    names : sequence of str, optional
+        A name for each mode.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError
+        If the model has no singular values.
+
+    See Also
+    --------
+    hosvd.Tucker.truncate : Cut the model where the values level off.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.spectra(hosvd.HOSVD(2).fit(x)).savefig("spectra.png")
     """
     if not isinstance(model, Tucker) or not model.singular_values:
         raise TypeError(f"model must be a Tucker model from HOSVD or HOOI, got {model!r}")
@@ -71,10 +95,34 @@ def factors(model: Any, *, names: Sequence[str] | None = None, axes: Any = None)
 
     Complex factors show their real parts, and their imaginary parts dashed.
 
-    Args:
-        model: A CP model, or a pair `(weights, factors)`.
-        names: A name for each mode.
-        axes: One axes for each mode to draw on; by default, a new figure's.
+    Parameters
+    ----------
+    model : CP or (weights, factors)
+        The model. In a pair, the weights may be None.
+    names : sequence of str, optional
+        A name for each mode.
+    axes : sequence of matplotlib.axes.Axes, optional
+        One for each mode to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `model` is not a CP model, or there is not one name or axes for each mode.
+
+    See Also
+    --------
+    spectra : The plot for a Tucker model.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.factors(hosvd.CPD(2).fit(x), names=["sample", "emission", "excitation"]).savefig("factors.png")
     """
     weights, matrices = check_pair(model, "model")
     labels = _mode_names(names, len(matrices))
@@ -92,11 +140,30 @@ def factors(model: Any, *, names: Sequence[str] | None = None, axes: Any = None)
 
 
 def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
-    """The relative error after each iteration of a fit.
+    """The relative error after each sweep of a fit. It may rise if the fit minimises another `objective`.
 
-    Args:
-        model: A model from an iterative solver.
-        ax: The axes to draw on; by default, a new figure's.
+    Parameters
+    ----------
+    model : CP or Tucker
+        A model from an iterative solver.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError
+        If the model has no `history`.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.convergence(hosvd.CPD(1, method="als").fit(x)).savefig("convergence.png")
     """
     if not isinstance(model, CP | Tucker) or not model.n_iter:
         raise TypeError(f"model must come from an iterative solver, such as CPD or HOOI, got {model!r}")
@@ -111,9 +178,32 @@ def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
 def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
     """Error, core consistency and agreement between starts against the rank, with the suggested one marked.
 
-    Args:
-        scan: What `hosvd.rank_scan` returned.
-        axes: Three axes to draw on; by default, a new figure's.
+    Parameters
+    ----------
+    scan : RankScan
+        What `hosvd.rank_scan` returned.
+    axes : sequence of matplotlib.axes.Axes, optional
+        Three axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `scan` is something else, or there are not three axes.
+
+    See Also
+    --------
+    hosvd.rank_scan : Make the table.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.rank_scan(hosvd.rank_scan(x, [1, 2])).savefig("scan.png")
     """
     if not isinstance(scan, RankScan):
         raise TypeError(f"scan must be the result of hosvd.rank_scan, got {type(scan).__name__}")
@@ -133,9 +223,33 @@ def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
 def precision_recall(table: "DataFrame", *, ax: Any = None) -> "Figure":
     """Precision against recall with their intervals: a line for each method, and a point for each of its rows.
 
-    Args:
-        table: What `hosvd.tags.evaluate` returned.
-        ax: The axes to draw on; by default, a new figure's.
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        What `hosvd.tags.evaluate` returned.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError
+        If `table` is something else.
+
+    See Also
+    --------
+    hosvd.tags.evaluate : Make the table.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, hosvd.tags
+    >>> rows = np.random.default_rng(0).integers(12, size=(400, 3))
+    >>> table = hosvd.tags.evaluate(pd.DataFrame(rows, columns=["user", "item", "tag"]), ["popular"])
+    >>> hosvd.plot.precision_recall(table).savefig("curve.png")
     """
     if not {"method", "precision_low", "recall_low"} <= set(getattr(table, "columns", ())):
         raise TypeError(f"table must be the result of hosvd.tags.evaluate, got {type(table).__name__}")

@@ -36,13 +36,33 @@ def factor_match_score(first: Any, second: Any, *, weights: bool = False) -> flo
     It is the mean, over the best pairing of components, of the product of their columns' absolute cosines.
     If the ranks differ, it is over those of the smaller model.
 
-    Args:
-        first: A CP model, or a pair `(weights, factors)` in which the weights may be None.
-        second: Another, of the same shape.
-        weights: Also multiply each pair's score by the ratio of its smaller weight to its larger.
+    Parameters
+    ----------
+    first, second : CP or (weights, factors)
+        Two models of the same shape. In a pair, the weights may be None, and factor n has shape (I_n, rank).
+    weights : bool
+        Also multiply each pair's score by the ratio of its smaller weight to its larger.
 
-    Returns:
+    Returns
+    -------
+    float
         The score; above 0.95 is commonly read as the same solution.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument is not a CP model, or the shapes differ.
+
+    See Also
+    --------
+    rank_scan : Scores fits from different starts in this way.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> a, b = np.random.default_rng(0).random((2, 5, 3))
+    >>> round(hosvd.factor_match_score((None, [a, b]), (None, [-2 * a[:, ::-1], b[:, ::-1]])), 6)
+    1.0
     """
     (left_weights, left), (right_weights, right) = _components(first, "first"), _components(second, "second")
     shapes = [tuple(map(len, factors)) for factors in (left, right)]
@@ -64,16 +84,44 @@ def core_consistency(
 
     The least-squares Tucker core G for the model's factors is compared with the superdiagonal I that CP
     assumes, as 100 (1 − ‖G − I‖² / rank). The weights go into the first factor, as in TLViz, and missing values
-    are taken from the model.
+    are taken from the model. It uses least squares whatever loss the model was fitted with.
 
-    Args:
-        model: A CP model, or a pair `(weights, factors)`.
-        x: The tensor that it was fitted to.
-        mask: True where `x` is observed.
-        threads: The number of threads; by default, all that this process may use.
+    Parameters
+    ----------
+    model : CP or (weights, factors)
+        The model. In a pair, the weights may be None.
+    x : array_like, sparse array or Observed, of the model's shape
+        The tensor that it was fitted to.
+    mask : array_like of bool, of the model's shape, optional
+        For dense `x`, true where it is observed.
+    threads : int, optional
+        The number of threads; by default, all that this process may use.
 
-    Returns:
+    Returns
+    -------
+    float
         Nearly 100 for a rank that suits the data; under about 50, or negative, for too high a rank.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, nothing is observed, or a core of rank**d entries would not fit in memory.
+
+    See Also
+    --------
+    rank_scan : Tabulates it for several ranks.
+
+    References
+    ----------
+    R. Bro and H. A. L. Kiers, "A new efficient method for determining the number of components in PARAFAC
+    models", Journal of Chemometrics 17 (2003).
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> round(hosvd.core_consistency(hosvd.CPD(2).fit(x), x))
+    100
     """
     weights, factors = _components(model, "model")
     with thread_scope(threads):
@@ -106,15 +154,32 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
 def k_rank(matrix: ArrayLike, *, tol: float = 1e-6) -> int:
     """The Kruskal rank: the largest k such that every k columns are linearly independent.
 
-    Args:
-        matrix: A factor matrix.
-        tol: Columns of length 1 count as dependent if their smallest singular value is at most this.
+    Parameters
+    ----------
+    matrix : array_like of shape (I, rank)
+        A factor matrix.
+    tol : float
+        Columns of length 1 count as dependent if their smallest singular value is at most this.
 
-    Returns:
+    Returns
+    -------
+    int
         The k-rank; 0 if a column is zero.
 
-    Raises:
-        ValueError: The columns are dependent, and have too many subsets to check.
+    Raises
+    ------
+    ValueError
+        If the columns are dependent, and have too many subsets to check.
+
+    See Also
+    --------
+    kruskal_condition : The test of uniqueness that rests on it, and its source.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> hosvd.k_rank([[1, 0, 1], [0, 1, 1]]), hosvd.k_rank([[1, 0, 2], [0, 1, 0]])
+    (2, 1)
     """
     check_number("tol", tol, below=1)
     lengths, (columns,) = with_unit_columns(
@@ -141,10 +206,14 @@ def k_rank(matrix: ArrayLike, *, tol: float = 1e-6) -> int:
 class KruskalCheck(NamedTuple):
     """The outcome of `kruskal_condition`. It is true if the condition holds.
 
-    Attributes:
-        holds: Whether the k-ranks sum to at least `needed`.
-        k_ranks: The k-rank of each factor.
-        needed: 2 rank + order − 1; for one component, the order.
+    Attributes
+    ----------
+    holds : bool
+        Whether the k-ranks sum to at least `needed`.
+    k_ranks : tuple of int
+        The k-rank of each factor.
+    needed : int
+        2 rank + order − 1; for one component, the order.
     """
 
     holds: bool
@@ -158,12 +227,40 @@ class KruskalCheck(NamedTuple):
 def kruskal_condition(model: Any, *, tol: float = 1e-6) -> KruskalCheck:
     """Check Kruskal's condition, which is sufficient, though not necessary, for a CP model to be unique.
 
-    Args:
-        model: A CP model, or a pair `(weights, factors)`.
-        tol: As in `k_rank`.
+    Parameters
+    ----------
+    model : CP or (weights, factors)
+        The model. In a pair, the weights may be None.
+    tol : float
+        As in `k_rank`.
 
-    Returns:
+    Returns
+    -------
+    KruskalCheck
         The verdict and the k-ranks behind it.
+
+    Raises
+    ------
+    ValueError
+        If a factor's columns are dependent, and have too many subsets to check.
+
+    See Also
+    --------
+    k_rank : The k-rank of one factor.
+
+    References
+    ----------
+    J. B. Kruskal, "Three-way arrays: rank and uniqueness of trilinear decompositions, with application to
+    arithmetic complexity and statistics", Linear Algebra and its Applications 18 (1977).
+
+    N. D. Sidiropoulos and R. Bro, "On the uniqueness of multilinear decomposition of N-way arrays", Journal of
+    Chemometrics 14 (2000), for more than three modes.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> hosvd.kruskal_condition((None, [np.eye(2)] * 3))
+    KruskalCheck(holds=True, k_ranks=(2, 2, 2), needed=6)
     """
     weights, factors = check_pair(model, "model")
     k_ranks = tuple(k_rank(factor * (weights != 0), tol=tol) for factor in factors)

@@ -24,17 +24,57 @@ from hosvd._runtime.typing import Array
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CP(Model):
-    """A sum of weighted outer products of factor columns. `weights, factors = model` unpacks it.
+    """A sum of weighted outer products of factor columns. ``weights, factors = model`` unpacks it.
 
-    Columns have length 1, and weights are real, non-negative and descending. In each column the entry of
-    largest magnitude is real and positive, except in the last mode that is neither non-negative nor fixed,
-    which carries the component's sign or phase. Fixed factors are as they were given, and then the
-    components keep their order. The arrays are read-only.
+    A fitted model is in normal form. Columns have length 1, and weights are real, non-negative and descending.
+    In each column the entry of largest magnitude is real and positive, except in the last mode that is free to
+    change sign, which carries the component's sign or phase. Non-negative, unimodal and fixed modes are not free to.
+    Fixed factors are as they were given, and then the components keep their order. If every mode is fixed, the
+    weights carry the signs, and may be negative or complex. The arrays are read-only.
 
-    Attributes:
-        weights: One for each component.
-        factors: For each mode, a matrix with one column for each component.
-        nonnegative: The modes that were kept non-negative, as they are by `project`.
+    Attributes
+    ----------
+    weights : ndarray of shape (rank,)
+        The size of each component.
+    factors : tuple of ndarray of shape (I_n, rank)
+        For each mode, a matrix with one column for each component.
+    nonnegative : tuple of int
+        The modes that were kept non-negative, as they are by `project`.
+    loss : {"squares", "poisson", "huber"}
+        The loss of the fit, which `project` uses too.
+    relative_error : float
+        ‖X − X̂‖ / ‖X‖ over the observed entries, whatever the loss, and weighted if `entry_weights` were given.
+        NaN for a model built by hand.
+    objective : float
+        What the fit minimised and stopped on. For squares, it is `relative_error`. For Huber's loss, it is the
+        same ratio with each squared residual r² beyond the threshold t replaced by 2 t |r| − t². For Poisson's,
+        it is the square root of the deviance over the sum of the counts. `Smooth` and `Sparse` add their costs,
+        and shrinkage of the first two losses adds that of the priors. It compares fits of the same data with the
+        same options.
+    shrinkage : Shrinkage or None
+        The noise and the priors that were learnt from data with gaps or weights.
+    converged : bool
+        False if the fit stopped before it met its tolerance.
+    history : ndarray of shape (n_iter,)
+        The relative error after each sweep. It may rise where `objective` is something else.
+
+    Raises
+    ------
+    ValueError
+        If there are fewer than two factors, or one does not have a column for each weight.
+
+    See Also
+    --------
+    CPD : The solver.
+    factor_match_score : Compare two models.
+    load : Open a saved model.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> model = hosvd.CP([10.0], [[[1.0], [2.0]], [[1.0], [0.0], [3.0]]])
+    >>> model.to_dense().tolist()
+    [[10.0, 0.0, 30.0], [20.0, 0.0, 60.0]]
     """
 
     weights: Array

@@ -26,16 +26,23 @@ from hosvd._runtime.typing import Array, Seed
 class RankScan:
     """The table that `rank_scan` makes, one entry for each rank. Print it, or pass it to `hosvd.plot.rank_scan`.
 
-    Attributes:
-        ranks: The ranks tried, ascending.
-        relative_error: The error of the best fit at each.
-        core_consistency: That fit's `core_consistency`.
-        agreement: The median `factor_match_score` between that fit and those from the other starts.
-        models: That fit, by rank.
-        suggested_rank: The highest rank whose starts agree to 0.95, which lowers the error by more than
-            fitting noise would, and which has a core consistency of at least 50 or halves the squared error
-            (collinear factors ruin the consistency of sound models). Failing that, the lowest. It is a rule
-            of thumb: look at the table and the factors too.
+    Attributes
+    ----------
+    ranks : ndarray of shape (n,)
+        The ranks tried, ascending.
+    relative_error : ndarray of shape (n,)
+        The error of the best fit at each, which is the one of lowest `objective`.
+    core_consistency : ndarray of shape (n,)
+        That fit's `core_consistency`.
+    agreement : ndarray of shape (n,)
+        The median `factor_match_score` between that fit and those from the other starts.
+    models : dict of int to CP
+        That fit, by rank.
+    suggested_rank : int
+        The highest rank whose starts agree to 0.95, which lowers the error by more than fitting noise would, and
+        which has a core consistency of at least 50 or halves the squared error (collinear factors ruin the
+        consistency of sound models). Failing that, the lowest. It is a rule of thumb for least squares: look at
+        the table and the factors too.
     """
 
     ranks: Array
@@ -66,17 +73,45 @@ def rank_scan(
 ) -> RankScan:
     """Fit CP models of several ranks, and tabulate their error, core consistency and agreement between starts.
 
-    Args:
-        x: A dense or sparse tensor.
-        ranks: The ranks to try.
-        mask: True where `x` is observed.
-        starts: The fits at each rank: one as `CPD` would make it, and the others from one random start each.
-        rng: A seed or a `numpy.random.Generator`.
-        progress: Show a progress bar.
-        **options: Passed to `CPD`, such as `nonnegative`, `max_iter` or `threads`.
+    Parameters
+    ----------
+    x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
+        The tensor.
+    ranks : iterable of int
+        The ranks to try.
+    mask : array_like of bool, of shape (I_1, ..., I_d), optional
+        For dense `x`, true where it is observed.
+    starts : int
+        The fits at each rank, at least 2: one as `CPD` would make it, and the others from one random start each.
+    rng : int, numpy.random.Generator or None
+        The seed of the random starts.
+    progress : bool
+        Show a progress bar.
+    **options
+        Passed to `CPD`, such as `nonnegative`, `loss`, `penalties`, `shrink` or `threads`.
 
-    Returns:
+    Returns
+    -------
+    RankScan
         The table, with the best model of each rank. Fits that do not converge are marked there, not warned of.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `ranks` is not a list of ranks, or as `CPD` and its `fit` would.
+
+    See Also
+    --------
+    plot.rank_scan : Draw the table.
+    core_consistency, factor_match_score : Two of its columns.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.einsum("ir,jr,kr->ijk", *rng.standard_normal((3, 12, 2))) + 0.05 * rng.standard_normal((12, 12, 12))
+    >>> hosvd.rank_scan(x, [1, 2, 3]).suggested_rank
+    2
     """
     if not isinstance(ranks, Iterable):
         raise TypeError(f"ranks must list the ranks to try, such as range(1, 6), got {ranks!r}")

@@ -45,33 +45,81 @@ MANY_SLICES = 10_000  # up to here, empty slices cost nothing, and a random star
 class CPD(IterativeSolver):
     """The canonical polyadic decomposition (CP, PARAFAC): a tensor as a sum of `rank` outer products.
 
-    Attributes:
-        rank: The number of components. It may exceed any dimension, and the true rank.
-        method: "auto" compresses the tensor, searches the small core from an algebraic start and random ones
-            by damped Gauss-Newton, and polishes the best on the data by ALS with momentum. "als" is plain
-            alternating least squares on the whole tensor.
-        init: The first start: a model, a pair `(weights, factors)`, "svd" or "random". By default it is
-            algebraic for "auto" and "svd" for "als".
-        starts: How many starts to try; all but the first are random. By default "auto" goes on until they
-            agree, or with gaps or constraints races 2 to 16. "als", and any fit from a given model with no
-            mode fixed, tries one.
-        nonnegative: True, or the modes whose factors must be non-negative.
-        fixed: Modes whose factors stay as they are in `init`, or a dict from modes to their factors.
-        rng: A seed or a `numpy.random.Generator`; None draws a fresh seed.
-        max_iter: The most sweeps over the data from the chosen start. Stopping there gives a
-            `ConvergenceWarning`.
-        tol: Stop once a sweep lowers the error by no more than this share of it; 0 runs all `max_iter`.
-        callback: Called as `callback(iteration, relative_error)` after each of those sweeps. Returning
-            True stops the fit.
-        threads: The number of threads; by default, all that this process may use.
-        progress: Show a progress bar.
+    Parameters
+    ----------
+    rank : int
+        The number of components. It may exceed any dimension, and the true rank.
+    method : {"auto", "als"}
+        "auto" searches for the best minimum from several starts, on a compressed tensor where it can, and
+        polishes it on the data with momentum. "als" makes plain alternating sweeps over the whole tensor, with
+        no search, momentum or shrinkage.
+    init : CP, (weights, factors), "svd" or "random", optional
+        The first start. TensorLy's and pyttb's models are taken too. By default the method chooses.
+    starts : int, optional
+        How many starts to try; all but the first are random. By default "auto" decides from the size of the
+        problem and from how well the starts agree. "als", and any fit from a given model with no mode fixed,
+        tries one.
+    nonnegative : bool, int or sequence of int
+        True, or the modes whose factors must be non-negative.
+    fixed : dict of int to array_like of shape (I_n, rank), or sequence of int, optional
+        Factors to hold fixed, by mode; or the modes whose factors stay as they are in `init`. If every mode is
+        fixed, only the weights are fitted, and they may be negative or complex.
+    penalties : dict of int to penalty, optional
+        A constraint or penalty from `hosvd.penalties` for each of some free modes. Not with Poisson's loss.
+    loss : {"squares", "poisson", "huber"}
+        What is minimised. "poisson" is the likelihood of counts, and makes every mode non-negative. "huber"
+        resists outliers, with a threshold that it takes from the residuals; it is not for a sparse array.
+    shrink : bool
+        Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, by an amount
+        learnt from the data. False gives the plain minimum of the loss. Complete data is never shrunk.
+    rng : int, numpy.random.Generator or None
+        The seed of the random starts; None draws a fresh one.
+    max_iter : int
+        The most sweeps over the data from the chosen start.
+    tol : float, optional
+        Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
+        `max_iter` sweeps. None means 1e-8 for least squares. With shrinkage, another loss, `Smooth` or `Sparse`, it
+        means a looser tolerance, at which what is left to gain is small beside the noise.
+    callback : callable, optional
+        Called as ``callback(iteration, relative_error)`` after each of those sweeps. Returning True stops the fit.
+    threads : int, optional
+        The number of threads; by default, all that this process may use.
+    progress : bool
+        Show a progress bar.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> a, b, c = np.random.default_rng(0).random((3, 10, 2))
-        >>> model = hosvd.CPD(2).fit(np.einsum("ir,jr,kr->ijk", a, b, c))
-        >>> model.relative_error < 1e-12 and hosvd.factor_match_score(model, (None, [a, b, c])) > 0.9999
-        True
+    Raises
+    ------
+    TypeError, ValueError
+        If an option has the wrong type or value, or two do not combine.
+
+    See Also
+    --------
+    CP : The model that `fit` returns.
+    rank_scan : Compare fits of several ranks.
+    HOOI : A Tucker model, whose components interact.
+    DistributedCPD : The same model, from blocks that stay on their nodes.
+
+    References
+    ----------
+    T. G. Kolda and B. W. Bader, "Tensor decompositions and applications", SIAM Review 51 (2009), for the model
+    and alternating least squares.
+
+    Q. Zhao, L. Zhang and A. Cichocki, "Bayesian CP factorization of incomplete tensors with automatic rank
+    determination", IEEE Transactions on Pattern Analysis and Machine Intelligence 37 (2015), for a method
+    related to the shrinkage.
+
+    E. C. Chi and T. G. Kolda, "On tensors, sparsity, and nonnegative factorizations", SIAM Journal on Matrix
+    Analysis and Applications 33 (2012), for Poisson's loss.
+
+    P. J. Huber, "Robust estimation of a location parameter", Annals of Mathematical Statistics 35 (1964).
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> a, b, c = np.random.default_rng(0).random((3, 10, 2))
+    >>> model = hosvd.CPD(2).fit(np.einsum("ir,jr,kr->ijk", a, b, c))
+    >>> model.relative_error < 1e-12 and hosvd.factor_match_score(model, (None, [a, b, c])) > 0.9999
+    True
     """
 
     rank: int
@@ -108,13 +156,45 @@ class CPD(IterativeSolver):
     def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> CP:
         """Decompose a tensor.
 
-        Args:
-            x: A dense or sparse tensor with at least 2 modes. It is not changed.
-            mask: For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values
-                play no part, and may be NaN.
+        Parameters
+        ----------
+        x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
+            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The absent entries of a
+            sparse array are zeros, and those of an `Observed` are unknown.
+        mask : array_like of bool, of shape (I_1, ..., I_d), optional
+            For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values play no part, and
+            may be NaN.
+        entry_weights : array_like, optional
+            How much each entry's loss counts, such as one over its variance; 0 is a gap. It must broadcast to the
+            shape of `x` or, for an `Observed`, may have shape (nnz,). Not for a sparse array.
 
-        Returns:
-            The model. A `ConvergenceWarning` also names components that cancel each other.
+        Returns
+        -------
+        CP
+            The model, in the precision of `x`.
+
+        Raises
+        ------
+        ValueError
+            If an observed value is not finite, nothing is observed, a count is negative, an option does not suit
+            this data, or the model would not fit in memory.
+        TypeError
+            If `x` does not hold numbers.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit stops before it meets `tol`, if two components cancel each other, or if a fit without
+            shrinkage has values in the gaps that dwarf the observed ones.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> x = np.outer([1.0, 2, 3, 4], [1, 2, 3])
+        >>> x[3, 2] = np.nan
+        >>> model = hosvd.CPD(1).fit(x, mask=~np.isnan(x))
+        >>> round(float(model.to_dense((3, 2))), 6)
+        12.0
         """
         with self._scope():
             return self._fit(self._operand(x, mask, entry_weights))

@@ -29,10 +29,7 @@ from hosvd._runtime.typing import Array, DType, PathLike, Shape
 class Model(Sequence[Any]):
     """A decomposed tensor. Like TensorLy's, it is a sequence of two, of which the second is the factors.
 
-    Attributes:
-        relative_error: ‖X − X̂‖ / ‖X‖ over the observed entries of the data that was fitted.
-        converged: False if an iterative fit stopped before it met its tolerance.
-        history: The relative error after each iteration.
+    `CP` and `Tucker` describe these fields, whose meaning depends on the fit.
     """
 
     relative_error: float = math.nan
@@ -108,14 +105,33 @@ class Model(Sequence[Any]):
         return math.prod(self.shape) / self._stored_numbers()
 
     def to_dense(self, index: Any = ..., *, threads: int | None = None) -> Array:
-        """Rebuild the tensor, or only a part of it.
+        """Rebuild the tensor, or only a part of it. In the gaps of the data, these are the model's predictions.
 
-        Args:
-            index: Any NumPy index, such as `np.s_[3, :, 10:20]`, or one array of coordinates for each mode.
-            threads: The number of threads; by default, all that this process may use.
+        Parameters
+        ----------
+        index : NumPy index, optional
+            Any index, such as ``np.s_[3, :, 10:20]``, or a tuple with one array of coordinates for each mode.
+        threads : int, optional
+            The number of threads; by default, all that this process may use.
 
-        Returns:
-            What `model.to_dense()[index]` would give, without building the rest.
+        Returns
+        -------
+        ndarray
+            What ``model.to_dense()[index]`` would give, without building the rest.
+
+        Raises
+        ------
+        IndexError
+            If the index is out of bounds.
+        ValueError
+            If the result would not fit in memory.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> model = hosvd.HOSVD(1).fit(np.outer([1, 2, 3], [1, 10]))
+        >>> model.to_dense(([0, 2], [1, 1])).round(6).tolist()
+        [10.0, 30.0]
         """
         rows, rest, points = select(index, self.shape)
         with thread_scope(threads):
@@ -140,14 +156,42 @@ class Model(Sequence[Any]):
     ) -> Array:
         """The factor rows that best explain new slices along a mode, with the rest of the model held fixed.
 
-        Args:
-            new: A tensor of the model's shape but for its size along `mode`, or one slice without it.
-            mode: The mode that gains slices.
-            mask: True where `new` is observed.
-            threads: The number of threads; by default, all that this process may use.
+        A CP model uses the loss that it was fitted with, and keeps a non-negative mode so; penalties do not apply.
+        If the model has `shrinkage`, and the slices have gaps or a mask, each row is drawn towards the typical one.
 
-        Returns:
-            One row for each slice, on the scale of `factors[mode]`; for a lone slice, just its row.
+        Parameters
+        ----------
+        new : array_like, sparse array or Observed
+            A tensor of the model's shape but for its size k along `mode`, or one slice without that mode.
+        mode : int
+            The mode that gains slices.
+        mask : array_like of bool, optional
+            For dense `new`, true where it is observed. It has the same shape.
+        threads : int, optional
+            The number of threads; by default, all that this process may use.
+
+        Returns
+        -------
+        ndarray of shape (k, R), or (R,) for a lone slice
+            The rows, on the scale of ``factors[mode]``, which has R columns.
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not match, an observed value is not finite, or `new` does not suit the model's loss.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the iteration for Poisson's or Huber's loss does not settle.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> x = np.outer([1.0, 2, 2], [1, 2, 3])
+        >>> model = hosvd.CPD(1).fit(x)
+        >>> np.allclose(model.project(2 * x[0]), 2 * model.factors[0][0])
+        True
         """
         mode = check_mode("mode", mode, len(self.shape))
         others = self.shape[:mode] + self.shape[mode + 1 :]
@@ -174,10 +218,29 @@ class Model(Sequence[Any]):
             return self._rows_for(operand, mode, self.shrinkage if uses_prior else None)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens.
+        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
 
-        Args:
-            path: The file, named exactly so. One that exists is replaced only once the new one is complete.
+        Parameters
+        ----------
+        path : str or path-like
+            The file, named exactly so. One that exists is replaced only once the new one is complete.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written, or is read-only. An older file is then kept.
+
+        See Also
+        --------
+        load : Open the file.
+        write_tensor : Write a CP model for the Tensor Toolbox or GenTen.
+
+        Examples
+        --------
+        >>> import hosvd
+        >>> hosvd.CPD(1).fit([[1, 2], [2, 4]]).save("model.npz")
+        >>> hosvd.load("model.npz").rank
+        1
         """
         write_archive(path, self._to_archive())
 

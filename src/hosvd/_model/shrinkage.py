@@ -28,6 +28,18 @@ class Shrinkage:
     variances : tuple of ndarray of shape (I_n, rank)
         For a CP model by least squares or Huber's loss, the posterior variance of each entry of each factor.
         Like all mean-field variances, these are too small where components are alike. Otherwise empty.
+
+    See Also
+    --------
+    CPD, HOOI : The solvers that learn it.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.outer(rng.random(60), rng.random(50)) + 0.1 * rng.standard_normal((60, 50))
+    >>> round(hosvd.CPD(1).fit(x, mask=rng.random(x.shape) < 0.5).shrinkage.noise, 2)
+    0.1
     """
 
     noise: float

@@ -29,22 +29,59 @@ LEAST_SQUARES_TOL = 1e-7  # the default tolerance without shrinkage
 class HOOI(IterativeSolver):
     """Higher-order orthogonal iteration: refines the HOSVD towards the best Tucker model of given ranks.
 
-    Attributes:
-        rank: One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a
-            mode can have is clamped.
-        max_iter: The most sweeps over the modes. Stopping there gives a `ConvergenceWarning`.
-        tol: Stop once a sweep lowers the error by no more than this share of it; 0 runs all `max_iter`.
-        callback: Called as `callback(iteration, relative_error)` after each sweep. Returning True stops the fit.
-        threads: The number of threads; by default, all that this process may use.
-        progress: Show a progress bar.
+    Unlike `HOSVD`, it also fits data with gaps or weights.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> x = np.arange(120.0).reshape(6, 5, 4)
-        >>> observed = x % 7 != 3
-        >>> model = hosvd.HOOI(2).fit(np.where(observed, x, np.nan), mask=observed)
-        >>> np.allclose(model.to_dense(), x)
-        True
+    Parameters
+    ----------
+    rank : int, or sequence of int or None
+        One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a mode can
+        have is clamped.
+    init : Tucker, (core, factors), "svd" or "random", optional
+        The first start. A model must have the shape and ranks of the fit; TensorLy's and pyttb's are taken too.
+        The default, "svd", is the HOSVD or, with gaps, a model whose ranks are grown in stages.
+    starts : int, optional
+        How many starts to try; all but the first are random. By default one, or up to 24 where singular values
+        tie at the cut, which makes the HOSVD an arbitrary start.
+    rng : int, numpy.random.Generator or None
+        The seed of the random starts, and of the nudge that leaves a saddle point; None draws a fresh one.
+    shrink : bool
+        Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, and the core
+        towards zero, by amounts learnt from the data. False gives plain least squares. Complete data is never shrunk.
+    max_iter : int
+        The most sweeps over the modes from the chosen start.
+    tol : float, optional
+        Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
+        `max_iter` sweeps. None means 1e-7 for least squares. With shrinkage it means a looser tolerance, at which
+        what is left to gain is small beside the noise.
+    callback : callable, optional
+        Called as ``callback(iteration, relative_error)`` after each of those sweeps. Returning True stops the fit.
+    threads : int, optional
+        The number of threads; by default, all that this process may use.
+    progress : bool
+        Show a progress bar.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an option has the wrong type or value.
+
+    See Also
+    --------
+    Tucker : The model that `fit` returns.
+    HOSVD : Quicker, nearly as accurate, and able to choose the ranks.
+    CPD : A model whose components can be read as sources.
+
+    References
+    ----------
+    L. De Lathauwer, B. De Moor and J. Vandewalle, "On the best rank-1 and rank-(R1, R2, ..., RN) approximation
+    of higher-order tensors", SIAM Journal on Matrix Analysis and Applications 21 (2000).
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.random.default_rng(0).standard_normal((6, 5, 4))
+    >>> hosvd.HOOI(2).fit(x).relative_error < hosvd.HOSVD(2).fit(x).relative_error
+    True
     """
 
     rank: Rank
@@ -65,13 +102,46 @@ class HOOI(IterativeSolver):
     def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> Tucker:
         """Decompose a tensor.
 
-        Args:
-            x: A dense or sparse tensor with at least 2 modes. It is not changed.
-            mask: For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values
-                play no part, and may be NaN.
+        Parameters
+        ----------
+        x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
+            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The absent entries of a
+            sparse array are zeros, and those of an `Observed` are unknown.
+        mask : array_like of bool, of shape (I_1, ..., I_d), optional
+            For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values play no part, and
+            may be NaN.
+        entry_weights : array_like, optional
+            How much each entry's loss counts, such as one over its variance; 0 is a gap. It must broadcast to the
+            shape of `x` or, for an `Observed`, may have shape (nnz,). Not for a sparse array.
 
-        Returns:
-            The model. Its singular values are those of the projected tensors of the last sweep.
+        Returns
+        -------
+        Tucker
+            The model, in the precision of `x`. Its singular values are those of the projected tensors of the last
+            sweep or, with gaps or weights, those of the core.
+
+        Raises
+        ------
+        ValueError
+            If an observed value is not finite, nothing is observed, `rank` or `init` does not suit the shape, or
+            the model would not fit in memory.
+        TypeError
+            If `x` does not hold numbers.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit stops before it meets `tol`, or if a fit without shrinkage has values in the gaps that dwarf
+            the observed ones.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> x = np.arange(120.0).reshape(6, 5, 4)
+        >>> observed = x % 7 != 3
+        >>> model = hosvd.HOOI(2).fit(np.where(observed, x, np.nan), mask=observed)
+        >>> np.allclose(model.to_dense(), x)
+        True
         """
         with self._scope():
             is_complex = isinstance(self.init, tuple) and np.iscomplexobj(self.init[0])

@@ -31,25 +31,53 @@ RETRY_SHARES = (1, 1 / 4, 1 / 64, 1 / 4096)  # of the allowed squared error, for
 class HOSVD(Solver):
     """The higher-order singular value decomposition: a Tucker model from each mode's singular vectors.
 
-    With neither `rank` nor `max_error`, the result is the full, economy-size HOSVD, which is exact.
+    With neither `rank` nor `max_error`, the result is the full, economy-size HOSVD, which is exact. For a matrix
+    it is the truncated SVD.
 
-    Attributes:
-        rank: One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a
-            mode can have is clamped.
-        max_error: The relative error to meet, with ranks chosen to suit; `rank` then caps them. At least
-            1e-13, or 1e-5 in single precision, or 1e-6 for sparse input.
-        sequential: Truncate each mode before turning to the next, which is faster and about as accurate.
-            The singular values are then those of the truncated tensors. Not for sparse input.
-        threads: The number of threads; by default, all that this process may use.
-        progress: Show a progress bar.
+    Parameters
+    ----------
+    rank : int, or sequence of int or None, optional
+        One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a mode can
+        have is clamped.
+    max_error : float, optional
+        The relative error to meet, with ranks chosen to suit. At least 1e-13, or 1e-5 in single precision, or
+        1e-6 for sparse input. `rank` then caps the ranks; if that misses the error, the model has
+        ``converged=False``.
+    sequential : bool
+        Truncate each mode before turning to the next, which is faster and about as accurate. The singular values
+        are then those of the truncated tensors. Not for sparse input.
+    threads : int, optional
+        The number of threads; by default, all that this process may use.
+    progress : bool
+        Show a progress bar.
 
-    Examples:
-        >>> import numpy as np, hosvd
-        >>> i = np.arange(1, 41)
-        >>> x = 1 / (i[:, None, None] + i[:, None] + i)
-        >>> model = hosvd.HOSVD(max_error=1e-6).fit(x)
-        >>> max(model.rank) < 10 and model.relative_error <= 1e-6
-        True
+    Raises
+    ------
+    TypeError, ValueError
+        If an option has the wrong type or value.
+
+    See Also
+    --------
+    Tucker : The model that `fit` returns.
+    HOOI : A lower error at the same ranks, and data with gaps.
+    DistributedHOSVD : The same model, over MPI processes.
+
+    References
+    ----------
+    L. De Lathauwer, B. De Moor and J. Vandewalle, "A multilinear singular value decomposition", SIAM Journal on
+    Matrix Analysis and Applications 21 (2000).
+
+    N. Vannieuwenhoven, R. Vandebril and K. Meerbergen, "A new truncation strategy for the higher-order singular
+    value decomposition", SIAM Journal on Scientific Computing 34 (2012), for the sequential form.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> i = np.arange(1, 41)
+    >>> x = 1 / (i[:, None, None] + i[:, None] + i)
+    >>> model = hosvd.HOSVD(max_error=1e-6).fit(x)
+    >>> max(model.rank) < 10 and model.relative_error <= 1e-6
+    True
     """
 
     rank: Rank | None = None
@@ -68,11 +96,35 @@ class HOSVD(Solver):
     def fit(self, x: Any) -> Tucker:
         """Decompose a tensor.
 
-        Args:
-            x: A dense or sparse tensor with at least 2 modes. It is not changed.
+        Parameters
+        ----------
+        x : array_like or sparse array, of shape (I_1, ..., I_d)
+            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed.
 
-        Returns:
-            The model.
+        Returns
+        -------
+        Tucker
+            The model, in the precision of `x`.
+
+        Raises
+        ------
+        ValueError
+            If `x` has gaps or a value that is not finite, an option does not suit it, or the fit would not fit
+            in memory.
+        TypeError
+            If `x` does not hold numbers.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the cap that `rank` sets keeps the model from meeting `max_error`.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> core, factors = hosvd.HOSVD((2, 2, None)).fit(np.arange(120).reshape(6, 5, 4))
+        >>> core.shape, factors[0].shape
+        ((2, 2, 4), (6, 2))
         """
         with self._scope():
             return self._warn_unless_met(self._fit(as_complete_operand(x)))

@@ -32,16 +32,52 @@ def identity(size: int, dtype: DType) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tucker(Model):
-    """A core times one orthonormal factor along each mode. `core, factors = model` unpacks it.
+    """A core times one orthonormal factor along each mode. ``core, factors = model`` unpacks it.
 
-    In each factor column, the entry of largest magnitude is real and positive. The arrays are read-only.
+    In each factor column of a fitted model, the entry of largest magnitude is real and positive. The arrays are
+    read-only.
 
-    Attributes:
-        core: The core tensor.
-        factors: For each mode, a matrix with orthonormal columns; the identity for a mode left whole.
-        singular_values: For each mode, the singular values that the solver saw, descending.
-        whole_modes: The modes left whole.
-        masked: Whether the data had missing values.
+    Attributes
+    ----------
+    core : ndarray of shape (R_1, ..., R_d)
+        The core tensor.
+    factors : tuple of ndarray of shape (I_n, R_n)
+        For each mode, a matrix with orthonormal columns; the identity for a mode left whole.
+    singular_values : tuple of 1-D ndarray
+        For each mode, the singular values that the solver saw, descending.
+    whole_modes : tuple of int
+        The modes left whole.
+    masked : bool
+        Whether the data had gaps or unequal weights.
+    relative_error : float
+        ‖X − X̂‖ / ‖X‖ over the observed entries, whatever the loss, and weighted if `entry_weights` were given.
+        NaN for a model built by hand.
+    objective : float
+        What the fit minimised and stopped on: `relative_error`, raised by the cost of the priors if there was
+        shrinkage. It compares fits of the same data with the same options.
+    shrinkage : Shrinkage or None
+        The noise and the priors that `HOOI` learnt from data with gaps or weights.
+    converged : bool
+        False if `HOOI` stopped before it met its tolerance, or if a cap on the ranks kept `HOSVD` from `max_error`.
+    history : ndarray of shape (n_iter,)
+        The relative error after each sweep of `HOOI`. With shrinkage it may rise.
+
+    Raises
+    ------
+    ValueError
+        If the core has fewer than two modes, or a factor does not have a column for each index of its mode.
+
+    See Also
+    --------
+    HOSVD, HOOI : The solvers.
+    load : Open a saved model.
+
+    Examples
+    --------
+    >>> import hosvd
+    >>> model = hosvd.Tucker([[5.0]], [[[0.6], [0.8]], [[1.0], [0.0]]])
+    >>> model.to_dense().tolist()
+    [[3.0, 0.0], [4.0, 0.0]]
     """
 
     core: Array
@@ -102,13 +138,30 @@ class Tucker(Model):
     def truncate(self, rank: Rank, *, threads: int | None = None) -> "Tucker":
         """The model cut to smaller ranks, without the data. For a classical HOSVD, that equals a new fit.
 
-        Args:
-            rank: One for all modes, or one for each; None leaves a mode as it is. Larger ranks are clamped.
-            threads: The number of threads; by default, all that this process may use.
+        Parameters
+        ----------
+        rank : int, or sequence of int or None
+            One for all modes, or one for each; None leaves a mode as it is. Larger ranks are clamped.
+        threads : int, optional
+            The number of threads; by default, all that this process may use.
 
-        Returns:
-            A model whose `relative_error` includes what was cut. It is NaN if the data had missing values,
-            since the error over the observed ones cannot be known without them.
+        Returns
+        -------
+        Tucker
+            A model whose `relative_error` includes what was cut. It is NaN if the data had gaps or weights,
+            since that error cannot be known without the data. Any `shrinkage` is cut to match.
+
+        Raises
+        ------
+        ValueError
+            If a rank is below 1, or there is not one for each mode.
+
+        Examples
+        --------
+        >>> import numpy as np, hosvd
+        >>> model = hosvd.HOSVD().fit(np.diag([4.0, 3.0])).truncate(1)
+        >>> model.rank, round(model.relative_error, 6)
+        ((1, 1), 0.6)
         """
         ranks = rank_per_mode(check_rank(rank), self.rank)
         core, bases = self.core, self._bases()
