@@ -36,10 +36,10 @@ def test_ratio_sums(isa, rank, rng):
     a, b, c = factors = rng.random((3, 5, rank))
     counts = rng.integers(1, 9, (200, 1)).astype(float)
     own, *others = (observed.PackedRows(factor, None, 0) for factor in factors)
-    found = observed.ratio_sums(
-        coords, counts, np.array([0, 70, 70, 200]), dict(enumerate(others, 1)), 0, own, 2
-    )
+    job = coords, counts, np.array([0, 70, 70, 200]), dict(enumerate(others, 1)), 0, own
+    found = observed.ratio_sums(*job, False, 2)
     rows = b[coords[:, 1]] * c[coords[:, 2]]
+    assert relative(observed.ratio_sums(*job, True, 2), (rows * a[coords[:, 0]]).sum(1)) < 1e-13
     terms = rows * counts / (rows * a[coords[:, 0]]).sum(1, keepdims=True)
     assert relative(found, [terms[:70].sum(0), np.zeros(rank), terms[70:].sum(0)]) < 1e-13
 

@@ -108,7 +108,7 @@ def test_a_warm_start_is_used_and_left_alone(method, rng):
         (-best.weights, [2 * f for f in best.factors]),
     ):
         again = CPD(3, method=method, init=init).fit(x)
-        assert again.n_iter <= 5
+        assert again.n_iter <= 8
         assert again.relative_error <= best.relative_error * (1 + 1e-9)
     solver = CPD(3, init=(None, factors))
     factors[0][:] = np.nan

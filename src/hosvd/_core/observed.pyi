@@ -19,5 +19,6 @@ def ratio_sums(
     factors: dict[int, PackedRows],
     mode: int,
     own: PackedRows,
+    only_rates: bool,
     threads: int,
 ) -> NDArray[Any]: ...

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from hosvd._cp.core_search import CoreSearch, Minimum
+from hosvd._cp.core_search import Budget, CoreSearch, Minimum
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import Note
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
 from hosvd._tucker.driver import rough_completion
@@ -33,11 +34,11 @@ def core_ranks(operand: Operand, rank: int) -> list[int] | None:
     return ranks if math.prod(ranks) <= max(LARGEST_CORE, operand.stored // 16) else None
 
 
-def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
+def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple[Projection, float]:
     """A truncated HOSVD and the squared norm that it leaves out; or with gaps, a Tucker model of at most `rank`."""
     with progress_scope(False):
         if isinstance(operand, WeightedOperand):
-            fit = rough_completion(operand, [min(width, rank) for width in ranks])
+            fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
             return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
         assert isinstance(operand, CompleteOperand)
         # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
@@ -53,17 +54,23 @@ def compress(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection,
 
 
 def search_core(
-    operand: Operand, rank: int, rng: np.random.Generator, first: Components | None, starts: int | None
+    operand: Operand,
+    rank: int,
+    rng: np.random.Generator,
+    first: Components | None,
+    starts: int | None,
+    budget: Budget,
+    note: Note,
 ) -> tuple[list[Components], bool]:
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
 
     Also says whether the search is conclusive: whether nothing that the core leaves out could displace a
-    component of the best minimum.
+    component of the best minimum. `budget` and `note`, which gets relative errors, are as for `CoreSearch`.
     """
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.squared_norm:
         return [], False
-    (core, found, spectra), left_out = compress(operand, ranks, rank)
+    (core, found, spectra), left_out = compress(operand, ranks, rank, lambda _: note(1.0))
     noise = 30 * operand.epsilon
     widths = [
         max(1, int(np.sum(values[:width] > noise * values[0])))
@@ -76,12 +83,23 @@ def search_core(
         return [], False
     core /= norm
 
+    def search(components: int) -> CoreSearch:
+        return CoreSearch(
+            core,
+            left_out / norm**2,
+            components,
+            rng,
+            noise**2,
+            budget,
+            lambda distance: note(operand.relative(distance * norm**2)),
+        )
+
     minima: list[Minimum] = []
     if first is None and max(widths) < rank:
-        minima = CoreSearch(core, max(widths), rng, noise**2).run(None, 5)
+        minima = search(max(widths)).run(None, 5)
     if not minima or minima[0].distance > noise**2:
         inside = None if first is None else _on_core(first, bases, core)
-        minima = CoreSearch(core, rank, rng, noise**2).run(inside, starts)
+        minima = search(rank).run(inside, starts)
     reach = minima[0].distance + NEAR_MISS * left_out / norm**2
     found_starts = [
         with_unit_columns(

@@ -1,6 +1,8 @@
 """Looking for the best CP model of a small core: Gauss-Newton from an algebraic start and from random ones."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from hosvd._core.tuning import GAUSS_NEWTON_BATCH_WORK
 from hosvd._cp.algebraic import algebraic_start
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
+from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
@@ -21,7 +25,16 @@ BATCH = 4  # starts run side by side; fixed, so that the number of threads does 
 MOST_STARTS = 32
 # A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
 AGREEMENT = 3
-SEARCH_WORK = 3e10  # multiplications after which no new batch is begun
+MISSING_COMPONENTS = 3
+# Minima that lie closer together than this share of the whole squared error show that little is to be gained.
+WORTHWHILE_SPREAD = 0.01
+
+
+class Budget(NamedTuple):
+    """The multiplications that a search may spend: the `usual` number, or up to `most` while that seems to pay."""
+
+    usual: float
+    most: float
 
 
 class Minimum(NamedTuple):
@@ -31,13 +44,38 @@ class Minimum(NamedTuple):
     factors: list[Array]
 
 
+def iteration_work(shape: Sequence[int], rank: int) -> int:
+    """The multiplications in one Gauss-Newton iteration, with an allowance for its fixed costs."""
+    return 3 * math.prod(shape) * rank + 2 * INNER_STEPS * sum(shape) * rank**2 + 50_000
+
+
+def is_promising(model: Components, distance: float) -> bool:
+    """Whether the squared `distance` from the data is no more than a few typical components would explain.
+
+    A better minimum could then remove much of it. Where far more is left, all minima fit about equally well.
+    """
+    return bool(distance <= MISSING_COMPONENTS * np.median(own_parts(model)) ** 2)
+
+
+@dataclass
 class CoreSearch:
-    def __init__(self, core: Array, rank: int, rng: np.random.Generator, exact: float) -> None:
-        """`core` is C-ordered, in double precision and of norm 1. A squared distance of `exact` ends the search."""
-        self.core, self.rank, self.rng, self.exact = core, rank, rng, exact
-        self.minima: list[Minimum] = []
-        self.work, self.agreement = 0.0, AGREEMENT
-        self.iteration_work = 3 * core.size * rank + 2 * INNER_STEPS * sum(core.shape) * rank**2 + 50_000
+    """`core` is C-ordered, in double precision and of norm 1; `left_out` is the data's squared norm outside it.
+
+    A squared distance of `exact` ends the search. So does a spent `budget`, or a true answer from `note`, which is
+    told the least squared distance from the data so far.
+    """
+
+    core: Array
+    left_out: float
+    rank: int
+    rng: np.random.Generator
+    exact: float
+    budget: Budget
+    note: Note
+    minima: list[Minimum] = field(default_factory=list)
+    work: float = 0.0
+    agreement: int = AGREEMENT
+    cut_short: bool = False
 
     def run(self, first: Sequence[Array] | None, starts: int | None) -> list[Minimum]:
         """The distinct minima, best first, from `first` or the algebraic start and then from random ones."""
@@ -61,10 +99,10 @@ class CoreSearch:
         if not self.minima:
             return False
         best = self.minima[0]
-        if best.distance <= self.exact or self.rank == self.core.size:
+        if self.cut_short or best.distance <= self.exact or self.rank == self.core.size:
             return True
         found = sum(self._agree(best, other) for other in self.minima)
-        return starts is None and (found >= self.agreement or self.work > SEARCH_WORK)
+        return starts is None and found >= self.agreement
 
     def _agree(self, lower: Minimum, higher: Minimum) -> bool:
         return higher.distance <= lower.distance * (1 + 1e-5) + self.exact
@@ -80,20 +118,32 @@ class CoreSearch:
     def _descend(self, stacks: Array, damping: float) -> None:
         stacks = np.ascontiguousarray(stacks)
         progress = gauss_newton.new_progress(len(stacks), damping)
-        distances, iterations = progress["distance"], progress["iterations"]
-        stride = int(min(MAX_ITERATIONS, max(1, GAUSS_NEWTON_BATCH_WORK // self.iteration_work)))
-        split = even_split(self.core.shape)
-        while not progress["converged"].all() and iterations.max() < MAX_ITERATIONS:
+        cost = iteration_work(self.core.shape, self.rank)
+        stride = int(min(MAX_ITERATIONS, max(1, GAUSS_NEWTON_BATCH_WORK // cost)))
+        split, bounds = even_split(self.core.shape), np.cumsum(self.core.shape)[:-1]
+        work, minima = self.work, self.minima
+        while not (
+            self.cut_short or progress["converged"].all() or progress["iterations"].max() >= MAX_ITERATIONS
+        ):
             gauss_newton.advance(
                 self.core, split, stacks, progress, stride, INNER_STEPS, TOLERANCE, thread_count()
             )
-        self.work += int(iterations.sum()) * self.iteration_work
-        bounds = np.cumsum(self.core.shape)[:-1]
-        self.minima += [
-            Minimum(float(distance), np.split(stack, bounds))
-            for distance, stack in zip(distances, stacks, strict=True)
-        ]
-        self.minima.sort(key=lambda minimum: minimum.distance)
+            reached = [
+                Minimum(float(distance), np.split(stack, bounds))
+                for distance, stack in zip(progress["distance"], stacks, strict=True)
+            ]
+            self.minima = sorted(minima + reached, key=lambda minimum: minimum.distance)
+            self.work = work + int(progress["iterations"].sum()) * cost
+            self.cut_short = self.note(self.minima[0].distance + self.left_out) or self._is_spent()
+
+    def _is_spent(self) -> bool:
+        if self.work <= self.budget.usual:
+            return False
+        best, typical = self.minima[0], self.minima[len(self.minima) // 2]
+        alike = typical.distance - best.distance < WORTHWHILE_SPREAD * (best.distance + self.left_out)
+        if self.work > self.budget.most or (alike and len(self.minima) >= BATCH):
+            return True
+        return not is_promising(with_unit_columns(best.factors, self.core.dtype), best.distance)
 
 
 def _length(minimum: Minimum) -> float:

@@ -15,7 +15,7 @@ from hosvd._cp.constraints import (
     freeze_modes,
     freeze_penalties,
 )
-from hosvd._cp.driver import LEAST_SQUARES_TOL, CPDriver
+from hosvd._cp.driver import TIGHT_TOL, CPDriver
 from hosvd._cp.finishing import spread_rows, with_typical_rows
 from hosvd._cp.model import CP
 from hosvd._cp.starts import Starts
@@ -33,7 +33,7 @@ from hosvd._operands.convert import STORAGE, as_operand, check_observed
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.sparse.operand import SparseOperand
-from hosvd._runtime.convergence import statistical_tol
+from hosvd._runtime.convergence import Monitor, crawl_tol, statistical_tol
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Array, Seed
@@ -75,13 +75,14 @@ class CPD(IterativeSolver):
     rng : int, numpy.random.Generator or None
         The seed of the random starts; None draws a fresh one.
     max_iter : int
-        The most sweeps over the data from the chosen start.
+        The most iterations. Each sweep from the chosen start is one. So is each round of the search for that start,
+        which counts for at most half of `max_iter`.
     tol : float, optional
         Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
-        `max_iter` sweeps. None means 1e-8 for least squares. With shrinkage, another loss, `Smooth` or `Sparse`, it
-        means a looser tolerance, at which what is left to gain is small beside the noise.
+        `max_iter` iterations. None means 1e-8, but also ends a long fit once what is left to gain is small beside
+        the noise. With shrinkage, Huber's loss, `Smooth` or `Sparse`, that is its only test.
     callback : callable, optional
-        Called as ``callback(iteration, relative_error)`` after each of those sweeps. Returning True stops the fit.
+        Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool
@@ -221,22 +222,15 @@ class CPD(IterativeSolver):
             operand, self.rank, nonnegative, self.fixed, self.init, self.penalties
         )
         loss, auto = self._loss(operand, constraints), self.method == "auto"
-        monitor = self._monitor(
-            operand.dtype,
-            statistical_tol(self.rank * sum(operand.shape), min(operand.observed, operand.stored))
-            if loss.adapts or self.loss != "squares"
-            else LEAST_SQUARES_TOL,
-        )
-        starts = Starts(operand, self.rank, constraints, make_generator(self.rng), self.loss)
-        fit = CPDriver(loss, auto, monitor.tol, self.max_iter, None if self.starts else starts.agreement).fit(
-            starts.choose(self.init, self.starts, search=auto), monitor, resumed=isinstance(self.init, tuple)
-        )
+        monitor = self._monitor_of(operand, loss)
+        monitor.show()
+        starts = Starts(operand, self.rank, constraints, make_generator(self.rng), self.loss, monitor.note)
+        fit = CPDriver(loss, auto).fit(starts.choose(self.init, self.starts, search=auto), monitor)
         monitor.warn_unless_done()
         if not fit.learnt:
             warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
-        if (
-            occupied and fit.learnt
-        ):  # typical rows change the columns' lengths, so they go in before the normal form
+        # Typical rows change the columns' lengths, so they go in before the normal form.
+        if occupied and fit.learnt:
             fit = with_typical_rows(fit, occupied, whole.shape)
         model = CP._of_fit(whole, fit, constraints, self.rank, monitor, loss=self.loss)
         warn_of_cancellation(model)
@@ -244,6 +238,15 @@ class CPD(IterativeSolver):
             parts = zip(model.factors, occupied, whole.shape, strict=True)
             model = replace(model, factors=tuple(spread_rows(*part, 0) for part in parts))
         return model
+
+    def _monitor_of(self, operand: Operand, loss: Loss) -> Monitor:
+        """By default a fit converges tightly, unless it would only creep on long after it is good."""
+        sizes = self.rank * sum(operand.shape), min(operand.observed, operand.stored)
+        may_crawl = self.method == "auto" and self.tol is None
+        tight = not loss.adapts and (may_crawl or self.loss == "squares")
+        monitor = self._monitor(operand.dtype, TIGHT_TOL if tight else statistical_tol(*sizes))
+        monitor.crawl = crawl_tol(*sizes) if may_crawl else 0
+        return monitor
 
     def _loss(self, operand: Operand, constraints: Constraints) -> Loss:
         auto, updates = self.method == "auto", constraints.updates

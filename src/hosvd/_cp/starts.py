@@ -1,23 +1,41 @@
 """Which starts a CP fit tries."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from hosvd._cp.compression import search_core
+from hosvd._cp.compression import core_ranks, search_core
 from hosvd._cp.constraints import Constraints, Pair
+from hosvd._cp.core_search import Budget, is_promising, iteration_work
+from hosvd._cp.driver import Entrants
 from hosvd._linalg.bases import random_normal
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
+from hosvd._objectives.loss import Fit
 from hosvd._objectives.warm_up import ample_observations
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.listed import ListedOperand
+from hosvd._runtime.convergence import Note
 from hosvd._tucker.ranks import largest_ranks
 
-# Where the core cannot stand in for the data, up to MOST_STARTS starts compete on the data itself: as many as take
-# STARTS_WORK multiplications for one sweep of them all, which is a few milliseconds. Scarce data may get twice as many.
+# Where the core cannot stand in for the data, up to MOST_STARTS starts compete on the data itself; twice as many if
+# it is scarce. On a complete, dense tensor they share each pass, and as many enter as have SHARED_COLUMNS columns
+# together: up to there, a wider product costs little more. Otherwise as many enter as take STARTS_WORK
+# multiplications for one sweep of them all, which is a few milliseconds.
 MOST_STARTS = 8
+SHARED_COLUMNS = 56
 STARTS_WORK = 2e8
+# The search of the core may take the multiplications of so many sweeps over the data, or SEARCH_WORK if that is more,
+# which is some 50 ms. A core that this gives fewer than LEAST_ITERATIONS is not searched, unless ALS shows a need.
+SEARCH_SWEEPS = 30
+SEARCH_WORK = 2e8
+LEAST_ITERATIONS = 30
+PROMISING_WORK = 3e10  # the most that a search may take while it seems to pay: some seconds
+GUIDE_SHARE = (
+    0.2  # of the budget, for a core that only suggests starts because it knows no gaps or constraints
+)
 # Once so many have reached the lowest minimum, the others are skipped; two often share a poor one.
 AGREEMENT = 3
 # With this many times the `ample_observations`, one start at a fit with gaps is as good as several.
@@ -31,28 +49,92 @@ class Starts:
     constraints: Constraints
     rng: np.random.Generator
     loss: str = "squares"
+    note: Note = field(default=lambda _: False)  # told of the search's progress
     _drawn: int = 0
+    _searched: bool = False
 
-    def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> list[Components]:
+    def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> Entrants:
         """The starts, made feasible. `count` is how many the user asked for; `search` is false for plain ALS."""
-        first = self._first(init)
+        first, asked = self._first(init), count
         given = [first] if first and isinstance(init, tuple) else []
         if count is None and (not search or (given and not self.constraints.fixed)):
             count = 1
-        # Without gaps or constraints, the core poses the same problem as the data, and its search runs the starts.
-        same_problem = self._is_complete and self.constraints.are_absent
         minima: list[Components] = []
         conclusive = False
-        if search and self._core_helps and (same_problem or not given or count != 1):
-            minima, conclusive = search_core(self.operand, self.rank, self.rng, first, count)
-        if same_problem and minima and (conclusive or count):
+        if search and self._core_helps and (self._same_problem or not given or count != 1):
+            minima, conclusive = self._search_core(first, count)
+        if self._same_problem and minima and (conclusive or count):
             starts = minima + given
         else:
-            spectral = self.loss != "poisson" and (self._is_complete or not search)
-            starts = (given + minima or [first or (self.svd() if spectral else self.random())])[:count]
-            wanted = count or max(self._affordable, len(starts) + same_problem)
-            starts += [self.random() for _ in range(len(starts), wanted)]
-        return [self.constraints.impose(start) for start in starts]
+            count = count or self._affordable
+            starts = (given + minima[: (count + 1) // 2] or [first or self._lone_start(search)])[:count]
+            starts += [self.random() for _ in range(len(starts), count)]
+        # Without gaps or constraints, random starts come only where the core has left room for doubt.
+        agreement = None if asked else AGREEMENT * (2 if self._same_problem else self._caution)
+        together = max(1, SHARED_COLUMNS // self.rank) if self._shares_passes else 1
+        feasible = [self.constraints.impose(start) for start in starts]
+        return Entrants(
+            feasible,
+            bool(given) and starts[0] is given[0],
+            together,
+            agreement,
+            self._rescue if search else None,
+        )
+
+    def _lone_start(self, search: bool) -> Components:
+        """Singular vectors suit least squares. Those of data with zeros in its gaps are a poorer start than chance."""
+        return self.svd() if self.loss != "poisson" and (self._is_complete or not search) else self.random()
+
+    def _search_core(self, first: Components | None, count: int | None) -> tuple[list[Components], bool]:
+        self._searched = True
+        usual = self._search_budget
+        if not self._same_problem:
+            budget = Budget(GUIDE_SHARE * usual, GUIDE_SHARE * usual)
+        else:
+            budget = Budget(math.inf, math.inf) if count and count > 1 else Budget(usual, PROMISING_WORK)
+        note = (
+            self.note if self._same_problem else lambda _: self.note(1.0)
+        )  # its errors are of another problem
+        return search_core(self.operand, self.rank, self.rng, first, count, budget, note)
+
+    def _rescue(self, now: Fit) -> Components | None:
+        """A start that may do better than a fit at rest, if that fit looks as if it lacked a component."""
+        operand = self.operand
+        if not ((self._same_problem and not self._searched) or now.learnt) or self.loss != "squares":
+            return None
+        weights, factors = model = with_unit_columns(now.state.factors, operand.dtype, now.state.weights)
+        if not now.learnt:
+            self._searched = is_promising(model, now.error**2 * operand.squared_norm)
+            minima = (
+                search_core(
+                    operand, self.rank, self.rng, model, None, Budget(0, PROMISING_WORK), lambda _: False
+                )[0]
+                if self._searched
+                else []
+            )
+            return minima[0] if minima else None
+        # Shrinkage may have dropped a component early on, or kept one that does little. Those start again.
+        parts = own_parts(model)
+        if operand.relative(parts.min() ** 2 * operand.observed / math.prod(operand.shape)) > now.error:
+            return None
+        dropped = parts <= max(parts.min(), operand.epsilon * parts.max())
+        pairs = zip(self.constraints.impose(self.random()).factors, factors, strict=True)
+        return Components(
+            weights * ~dropped, [np.where(dropped, fresh[:, : len(weights)], kept) for fresh, kept in pairs]
+        )
+
+    @property
+    def _same_problem(self) -> bool:
+        """Whether a fit of the core is one of the data, so that the search of the core can run the starts."""
+        return self._is_complete and self.constraints.are_absent
+
+    @property
+    def _shares_passes(self) -> bool:
+        return isinstance(self.operand, DenseOperand | BlockedOperand)
+
+    @property
+    def _search_budget(self) -> float:
+        return max(SEARCH_WORK, SEARCH_SWEEPS * self.operand.sweep_work(self.rank))
 
     @property
     def _is_complete(self) -> bool:
@@ -68,16 +150,9 @@ class Starts:
         return 1 if self._is_complete or self._abundance >= 1 else 2
 
     @property
-    def agreement(self) -> int:
-        # Complete data without constraints gets random starts only where its core has left room for doubt.
-        return AGREEMENT * (
-            2
-            if self._is_complete and self.constraints.are_absent and self.loss == "squares"
-            else self._caution
-        )
-
-    @property
     def _affordable(self) -> int:
+        if self._shares_passes:
+            return int(np.clip(SHARED_COLUMNS // self.rank, 1, MOST_STARTS))
         least = 1 if not self._is_complete and self._abundance >= PLENTIFUL else 2
         return int(
             np.clip(STARTS_WORK / self.operand.sweep_work(self.rank), least, MOST_STARTS * self._caution)
@@ -86,7 +161,10 @@ class Starts:
     @property
     def _core_helps(self) -> bool:
         """A core is a least-squares model of all modes. With gaps it takes a Tucker fit, which must be affordable."""
-        if self.loss == "poisson" or self.constraints.fixed:
+        shape = core_ranks(self.operand, self.rank)
+        if self.loss == "poisson" or self.constraints.fixed or shape is None:
+            return False
+        if LEAST_ITERATIONS * iteration_work(shape, self.rank) > self._search_budget:
             return False
         if isinstance(
             self.operand, ListedOperand

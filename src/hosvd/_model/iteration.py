@@ -1,21 +1,23 @@
 """What every iterative fit does with its steps: speeding them up, choosing among starts, and stopping."""
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from hosvd._runtime.convergence import Iterate, Monitor
 
 State = TypeVar("State")
+# Takes a step from each of several iterates, which lets them share their passes over the data.
+Sweep: TypeAlias = Callable[[Sequence[Iterate[State]]], list[Iterate[State]]]
 
-# In successive halving, all starts first get FIRST_ROUND sweeps, and each round doubles that up to
-# LONGEST_ROUND. Shorter rounds drop starts that are only crossing a plateau. Both are round numbers.
-FIRST_ROUND = 30
-LONGEST_ROUND = 240
+# In successive halving, all starts first get FIRST_ROUND sweeps, and each round is ROUND_GROWTH times as long as the
+# last. Shorter rounds drop starts that are only crossing a plateau; longer ones cost more than the winner gains.
+FIRST_ROUND = 20
+ROUND_GROWTH = 1.25
 SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
-
 FAST_RATE = 0.1  # a step that gains less than this fraction of the step before shows fast convergence
 
 
@@ -44,92 +46,115 @@ class Momentum:
         return accepted
 
 
-def with_momentum(
-    step: Callable[[Iterate[State], Iterate[State], float], Iterate[State]], start: Iterate[State], tol: float
-) -> Iterator[Iterate[State]]:
-    """Ever better iterates. `step(now, before, m)` takes one step from now + m (now - before)."""
-    now, before, momentum = start, start, Momentum(tol)
-    while True:
-        trial = step(now, before, momentum.coefficient)
-        if momentum.accepts(now.objective, trial.objective):
-            before, now = now, trial
-            yield now
+class Run(Generic[State]):
+    """The progress of one start. `begin` gives its first iterate, and is not called until that is needed.
 
+    With `extrapolate`, which gives now + m (now - before) for a coefficient m, steps use momentum.
+    """
 
-@dataclass
-class _Run(Generic[State]):
-    steps: Iterator[Iterate[State]]
-    objective: float = math.inf
-    settled: bool = False
+    before: State
 
-    def advance(self, sweeps: int, tol: float, exact: float) -> bool:
-        """Take up to this many sweeps. Returns whether the error is now at most `exact`."""
-        for now in itertools.islice(self.steps, 0 if self.settled else sweeps):
-            self.settled = abs(self.objective - now.objective) <= tol * now.objective
-            self.objective = now.objective
-            if self.settled or now.error <= exact:
-                return now.error <= exact
-        return False
+    def __init__(
+        self,
+        begin: Callable[[], Iterate[State]],
+        extrapolate: Callable[[State, State, float], State] | None,
+        tol: float,
+    ) -> None:
+        self.begin, self.extrapolate, self.momentum = begin, extrapolate, Momentum(tol)
+        self.objective = self.change = math.inf  # after the last step, and in it
+
+    @functools.cached_property
+    def now(self) -> Iterate[State]:
+        return self.begin()
+
+    def proposal(self) -> Iterate[State]:
+        """The point from which the next step is taken."""
+        if self.extrapolate is None or not self.momentum.coefficient:
+            return self.now
+        return self.now._replace(
+            state=self.extrapolate(self.now.state, self.before, self.momentum.coefficient)
+        )
+
+    def advance(self, trial: Iterate[State]) -> bool:
+        """Move to the result of that step, unless its momentum has spoilt it."""
+        if self.extrapolate and not self.momentum.accepts(self.objective, trial.objective):
+            return False
+        self.change, self.objective = abs(self.objective - trial.objective), trial.objective
+        self.before, self.now = self.now.state, trial
+        return True
+
+    def has_settled(self, tol: float) -> bool:
+        return self.change <= tol * self.objective < math.inf
+
+    def steps(self, sweep: Sweep[State]) -> Iterator[Iterate[State]]:
+        while True:
+            if self.advance(sweep([self.proposal()])[0]):
+                yield self.now
 
 
 def successive_halving(
-    starts: Iterable[Iterator[Iterate[State]]],
-    epsilon: float,
-    tol: float,
-    max_iter: int,
-    *,
-    agreement: int | None,
-) -> Iterator[Iterate[State]]:
-    """Let all starts run for a while, drop the worse half, and repeat. Returns the winner, to be continued.
+    runs: Sequence[Run[State]],
+    sweep: Sweep[State],
+    monitor: Monitor,
+    together: int = 1,
+    agreement: int | None = None,
+) -> Run[State]:
+    """Let all starts run for a while, so many `together`, drop the worse half, and repeat. Returns the winner.
 
-    A start that fits all but exactly, for a type with this `epsilon`, wins at once. So does the best one, once
-    a number `agreement` of them have settled at its objective.
+    A start that fits all but exactly wins at once. So does the best one, once a number `agreement` of them have
+    settled at its objective.
     """
-    runs, sweeps, tol = [_Run(steps) for steps in starts], FIRST_ROUND, max(SETTLED, 3 * tol)
+    length, tol, leader = float(FIRST_ROUND), max(SETTLED, 3 * monitor.tol), runs[0]
     while len(runs) > 1:
-        for run in runs:
-            if run.advance(min(sweeps, max_iter), tol, exact=epsilon**0.5 / 100):
-                return run.steps
-            best = min(runs, key=lambda run: run.objective)
-            alike = sum(
-                other.settled and other.objective <= best.objective * (1 + 10 * tol) for other in runs
-            )
-            if agreement and alike >= agreement:
-                return best.steps
-        runs = sorted(runs, key=lambda run: run.objective)[: (len(runs) + 1) // 2]
-        sweeps = min(2 * sweeps, LONGEST_ROUND)
-    return runs[0].steps
-
-
-def with_probes(
-    steps: Iterator[Iterate[State]],
-    probe: Callable[[Iterate[State]], Iterator[Iterate[State]] | None],
-    tol: float,
-    sweeps: int,
-) -> Iterator[Iterate[State]]:
-    """The same steps; but where they come to rest, `probe` may offer others from a point nearby.
-
-    Those take over if they get lower within this many `sweeps`, and are dropped unseen otherwise.
-    """
-    before = math.inf
-    while True:
-        now = next(steps)
-        margin, last = tol * now.objective, math.inf
-        if tol and abs(before - now.objective) <= margin and (others := probe(now)):
-            for trial in itertools.islice(others, sweeps):
-                if trial.objective < now.objective - 10 * margin:
-                    now, steps = trial, others
-                if trial is now or abs(last - trial.objective) <= margin:
+        for first in range(0, len(runs), together):
+            for _ in range(min(int(length), monitor.max_iter)):
+                moving = [run for run in runs[first : first + together] if not run.has_settled(tol)]
+                if not moving:
                     break
-                last = trial.objective
-        before = now.objective
-        yield now
+                for run, trial in zip(moving, sweep([run.proposal() for run in moving]), strict=True):
+                    if run.advance(trial) and trial.error <= monitor.nearly_exact:
+                        return run
+                leader = min(runs, key=lambda run: run.objective)
+                alike = sum(
+                    run.has_settled(tol) and run.objective <= leader.objective * (1 + 10 * tol)
+                    for run in runs
+                )
+                if monitor.note(leader.now.error) or alike >= (agreement or math.inf):
+                    return leader
+        runs, length = (
+            sorted(runs, key=lambda run: run.objective)[: (len(runs) + 1) // 2],
+            length * ROUND_GROWTH,
+        )
+    return leader
 
 
-def converge(steps: Iterator[Iterate[State]], monitor: Monitor) -> Iterate[State]:
-    """Take steps until the monitor stops, and return the best. That is the last, unless rounding spoilt it."""
+def converge(
+    steps: Iterator[Iterate[State]],
+    monitor: Monitor,
+    probe: Callable[[Iterate[State]], Iterator[Iterate[State]] | None] = lambda _: None,
+    probe_sweeps: int = 0,
+) -> Iterate[State]:
+    """Take steps until the monitor stops, and return the best. That is the last, unless rounding spoilt it.
+
+    Where they have converged, `probe` may offer other steps from a point nearby. Those take over if they get
+    lower within `probe_sweeps`, and are dropped unseen otherwise.
+    """
+    best = None
     for _ in monitor:
         now = next(steps)
         if monitor.record(now.error, now.objective):
             best = now
-    return best
+        goes_on = (
+            now.error > monitor.floor
+            and not monitor.cancelled
+            and len(monitor.history) + 1 < monitor.max_iter
+        )
+        if monitor.converged and goes_on and (others := probe(now)):
+            margin, last = monitor.tol * now.objective, math.inf
+            for trial in itertools.islice(others, probe_sweeps):
+                if trial.objective < now.objective - 10 * margin:
+                    steps, monitor.converged = itertools.chain([trial], others), False
+                if not monitor.converged or abs(last - trial.objective) <= margin:
+                    break
+                last = trial.objective
+    return best or next(steps)  # a callback may have stopped the fit before its first step here

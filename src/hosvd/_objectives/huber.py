@@ -10,6 +10,7 @@ from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._runtime.convergence import Note
 
 # Residuals count by their square up to this many standard deviations, and by their size beyond. Huber's choice
 # loses 5% of the efficiency of least squares on Gaussian noise.
@@ -47,10 +48,12 @@ class Huber(Loss):
     def adapts(self) -> bool:
         return True
 
-    def begin(self, start: Components, origin: Origin) -> Fit:
+    def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
         model = CPValues(start.weights * (origin == "fit"), start.factors)
-        return self._reweighted(model, robust_deviation(self.operand, model)).begin(start, origin)
+        return self._reweighted(model, robust_deviation(self.operand, model)).begin(
+            start, origin, lambda _: note(1.0)
+        )
 
     def sweep(self, now: Fit) -> Fit:
         deviation = robust_deviation(self.operand, model := CPValues(*now.state))

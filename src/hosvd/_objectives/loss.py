@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 from hosvd._objectives.components import Components
 from hosvd._objectives.updates import Update
 from hosvd._operands.base import Operand
-from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.convergence import Iterate, Note
 
 Fit: TypeAlias = Iterate[Components]
 # What a start is, which decides its warm-up: an earlier "fit" of this data, a guess worth keeping "near" to, or one
@@ -31,13 +31,17 @@ class Loss(ABC):
         """Whether the objective has parameters that are learnt as the fit goes on, so that a sweep may raise it."""
         return any(update.adapts for update in self.updates.values())
 
-    def begin(self, start: Components, origin: Origin) -> Fit:
-        """The iterate from which sweeps begin."""
+    def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
+        """The iterate from which sweeps begin. A warm-up calls `note` with each error, and ends if told to."""
         return Iterate(start, 1.0, math.inf)
 
     @abstractmethod
     def sweep(self, now: Fit) -> Fit:
         """Update each free mode in turn."""
+
+    def sweep_all(self, fits: Sequence[Fit]) -> list[Fit]:
+        """A sweep from each of several starts, which a loss may let share their passes over the data."""
+        return [self.sweep(now) for now in fits]
 
     def extrapolated(self, now: Components, before: Components, momentum: float) -> Components:
         """now + momentum (now - before), made to meet the constraints."""

@@ -13,7 +13,7 @@ from hosvd._objectives.components import Components
 from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.prior import Posterior, RowPrior
 from hosvd._operands.observed.counts import Counts
-from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.convergence import Iterate, Note
 from hosvd._runtime.typing import Array
 
 # A multiplicative update cannot move an entry off zero, and takes hundreds of sweeps to bring back a tiny one. So no
@@ -38,7 +38,7 @@ class Poisson(Loss):
     def adapts(self) -> bool:
         return self.shrink
 
-    def begin(self, start: Components, origin: Origin) -> Fit:
+    def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         factors = [
             np.maximum(factor, LEAST_ENTRY) if mode in self.updates else factor
             for mode, factor in enumerate(start.factors)
@@ -71,14 +71,13 @@ class Poisson(Loss):
         )
 
     def extrapolated(self, now: Components, before: Components, momentum: float) -> Components:
-        """Rates grow and decay geometrically, so the step is taken in their logarithms, to first order."""
+        """Rates grow and decay geometrically, so the step is in proportion to each, which also keeps it positive."""
 
         def ahead(new: Array, old: Array) -> Array:
-            stepped: Array = (
-                new
-                * (new * (1 + momentum) + old * (1 - momentum))
-                / (new * (1 - momentum) + old * (1 + momentum))
-            )
+            stepped: Array = new / old
+            stepped *= momentum
+            stepped += 1 - momentum
+            stepped *= new
             return stepped
 
         factors = [

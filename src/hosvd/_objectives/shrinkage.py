@@ -22,7 +22,7 @@ from hosvd._objectives.prior import LEAST_VARIANCE, Posterior, RowPrior, noise_a
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.base import ALL_ROWS
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.convergence import Iterate, Note
 from hosvd._runtime.typing import Array
 
 # The model's variance is charged at the observed entries, and for this share at entries drawn from the slices' own
@@ -72,8 +72,8 @@ class ShrunkSquaredError(SquaredError):
         equations.variance = seen + UNSEEN_SHARE * (unseen - seen)
         return equations
 
-    def begin(self, start: Components, origin: Origin) -> Fit:
-        now = super().begin(start, origin)
+    def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
+        now = super().begin(start, origin, note)
         variances = [np.zeros(factor.shape) for factor in now.state.factors]
         priors = {}
         for mode in self.updates:

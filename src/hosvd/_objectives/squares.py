@@ -11,9 +11,9 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._objectives.components import Components, normalised
 from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.warm_up import ample_observations, warmed_up
-from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.base import ALL_ROWS, CompleteOperand
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.convergence import Iterate, Note
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array
 
@@ -37,7 +37,7 @@ class SquaredError(Loss):
     warms_up: bool = False
     nonnegative_weights: bool = False  # which matters only if no mode is free to take up a sign
 
-    def begin(self, start: Components, origin: Origin) -> Fit:
+    def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         if not (self.warms_up and self.updates and isinstance(self.operand, WeightedOperand)):
             return Iterate(start, min(self.error_of(start), 1) if self.adapts else 1, math.inf)
         if origin == "fit" and (error := self.error_of(start)) < 1:
@@ -47,6 +47,7 @@ class SquaredError(Loss):
         return warmed_up(
             lambda now, ridge: sample.sweep(now, ridge=ridge),
             Iterate(start, sample.error_of(start), math.inf),
+            note if sample.operand is self.operand else lambda _: note(1.0),  # a sample's error is too low
             scarce=self.operand.observed < ample,
             gentle=origin == "near",
         )
@@ -63,21 +64,37 @@ class SquaredError(Loss):
 
     def sweep(self, now: Fit, noise: float | None = None, ridge: float = 0.0) -> Fit:
         """`noise` overrides `noise_of`. `ridge` is a ratio of noise to signal power for which to regularise."""
-        operand, weights, factors = self.operand, now.state.weights, list(now.state.factors)
+        return self._sweep([now], noise, ridge)[0]
+
+    def sweep_all(self, fits: Sequence[Fit]) -> list[Fit]:
+        return self._sweep(fits) if isinstance(self.operand, CompleteOperand) else super().sweep_all(fits)
+
+    def _sweep(self, fits: Sequence[Fit], noise: float | None = None, ridge: float = 0.0) -> list[Fit]:
+        operand, costs, results = self.operand, [0.0] * len(fits), []
         if not self.updates:
-            return self._weighed(factors)
-        noise, cost = self.noise_of(now) if noise is None else noise, 0.0
+            return [self._weighed(now.state.factors) for now in fits]
+        models = [Components(now.state.weights, list(now.state.factors)) for now in fits]
+        noises = [self.noise_of(now) if noise is None else noise for now in fits]
         for mode in self.updates:
-            prior = None
-            if ridge:  # the noise's variance over that of an entry of the factor
-                gram = np.eye(len(weights)) * (ridge * factors[mode].size / math.prod(operand.shape))
-                prior = NormalEquations(gram[None], np.zeros(1, operand.dtype))
-            solved = self.solved(mode, factors, weights, noise, prior)
-            weights, factors[mode] = normalised(solved.rows.astype(operand.dtype, copy=False), factors[mode])
-            cost += solved.cost
-        fit = Components(weights, factors)
-        error = self.checked_error(fit, solved.scales.value(np.ones(len(weights))) if solved.scales else 0)
-        return Iterate(fit, error, math.hypot(error, operand.relative(cost)))
+            shared: Sequence[NormalEquations | None] = [None]
+            if len(fits) > 1 and isinstance(operand, CompleteOperand):
+                shared = operand.normal_equations_of_all([model.factors for model in models], mode)
+            for place, (weights, factors) in enumerate(models):
+                prior = None
+                if ridge:  # the noise's variance over that of an entry of the factor
+                    gram = np.eye(len(weights)) * (ridge * factors[mode].size / math.prod(operand.shape))
+                    prior = NormalEquations(gram[None], np.zeros(1, operand.dtype))
+                solved = self.solved(mode, factors, weights, noises[place], prior, known=shared[place])
+                weights, factors[mode] = normalised(
+                    solved.rows.astype(operand.dtype, copy=False), factors[mode]
+                )
+                models[place], costs[place] = Components(weights, factors), costs[place] + solved.cost
+                if solved.scales:  # the sweep is complete
+                    error = self.checked_error(models[place], solved.scales.value(np.ones(len(weights))))
+                    results.append(
+                        Iterate(models[place], error, math.hypot(error, operand.relative(costs[place])))
+                    )
+        return results
 
     def checked_error(self, fit: Components, value: float) -> float:
         """The relative error, from the `value` of the normal equations unless half of its digits cancel."""
@@ -94,8 +111,9 @@ class SquaredError(Loss):
         noise: float,
         prior: NormalEquations | None,
         variances: Sequence[Array] | None = None,
+        known: NormalEquations | None = None,
     ) -> Solved:
-        """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time."""
+        """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time unless `known`."""
         update, row_blocks = self.updates[mode], self.operand.row_blocks(mode, len(weights))
         if update.couples_rows and len(row_blocks) > 1:
             shape, remedy = (len(factors[mode]), len(weights), len(weights)), "choose a smaller rank"
@@ -103,7 +121,7 @@ class SquaredError(Loss):
             row_blocks = [ALL_ROWS]
         parts, cost, scales = [], 0.0, None
         for rows in row_blocks:
-            data = self.equations(factors, mode, rows, variances)
+            data = known or self.equations(factors, mode, rows, variances)
             equations = data if prior is None else data + prior
             solution = update.solve(equations, factors[mode][rows], weights, noise)
             curvature = equations.curvature()

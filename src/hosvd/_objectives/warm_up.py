@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from hosvd._runtime.convergence import Iterate
+from hosvd._runtime.convergence import Iterate, Note
 from hosvd._runtime.typing import Shape
 
 State = TypeVar("State")
@@ -39,6 +39,7 @@ def ample_observations(shape: Shape, rank: int) -> int:
 def warmed_up(
     sweep: Callable[[Iterate[State], float], Iterate[State]],
     now: Iterate[State],
+    note: Note,
     *,
     scarce: bool,
     gentle: bool = False,
@@ -47,7 +48,7 @@ def warmed_up(
     ridge = GENTLE_RIDGE if gentle else FIRST_RIDGE
     for _ in range(MOST_SWEEPS):
         before, now = now, sweep(now, ridge * min(1, now.error) ** 2)
-        if ridge == LAST_RIDGE and before.error - now.error <= WARM_UP_TOL * now.error:
+        if note(now.error) or (ridge == LAST_RIDGE and before.error - now.error <= WARM_UP_TOL * now.error):
             break
         ridge = max(LAST_RIDGE, ridge * (SLOW_FALL if scarce else FAST_FALL))
     return now._replace(objective=math.inf)

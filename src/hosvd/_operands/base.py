@@ -1,6 +1,7 @@
 """What a decomposition asks of its data. Each solver is written once, against this."""
 
 import functools
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -142,6 +143,28 @@ class CompleteOperand(Operand):
         gram = self._shared_gram(factors, mode)
         return NormalEquations(gram[None], self.mttkrp(self.in_needed_precision(factors, mode), mode)[rows])
 
+    def normal_equations_of_all(self, models: Sequence[Sequence[Array]], mode: int) -> list[NormalEquations]:
+        """Those of several models' factors, from one pass over X with all their columns side by side."""
+        wide = [
+            self._side_by_side([factors[each] for factors in models], each) for each in range(len(self.shape))
+        ]
+        gram, bounds = (
+            self._shared_gram(wide, mode),
+            np.cumsum([0] + [factors[0].shape[1] for factors in models]),
+        )
+        columns = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+        grams = [gram[cut, cut].copy() for cut in columns]
+        rhs = self.mttkrp(self._precise_enough(wide, grams), mode)
+        return [NormalEquations(own[None], rhs[:, cut]) for own, cut in zip(grams, columns, strict=True)]
+
+    def _side_by_side(self, factors: list[Array], mode: int) -> Array:
+        known = self._wide.lookup(factors, (mode, len(factors)))
+        if known is None:
+            return self._wide.store(
+                dict(enumerate(factors)), lambda: np.hstack(factors), (mode, len(factors))
+            )
+        return known
+
     def _shared_gram(self, factors: Sequence[Array], mode: int) -> Array:
         grams = [
             self._grams.derived(factors, m, lambda f: row_gram(f.T)) for m in range(len(factors)) if m != mode
@@ -151,10 +174,14 @@ class CompleteOperand(Operand):
 
     def in_needed_precision(self, factors: Sequence[Array], mode: int) -> Sequence[Array]:
         """The factors, in double precision if single would lose too many digits of the solution for `mode`."""
-        if (
-            self.epsilon < 1e-10
-            or normal.condition(self._shared_gram(factors, mode)) <= SINGLE_PRECISION_CONDITION
-        ):
+        return (
+            factors
+            if self.epsilon < 1e-10
+            else self._precise_enough(factors, [self._shared_gram(factors, mode)])
+        )
+
+    def _precise_enough(self, factors: Sequence[Array], grams: list[Array]) -> Sequence[Array]:
+        if self.epsilon < 1e-10 or max(map(normal.condition, grams)) <= SINGLE_PRECISION_CONDITION:
             return factors
         return [self._doubles.derived(factors, each, in_double) for each in range(len(factors))]
 
@@ -167,6 +194,10 @@ class CompleteOperand(Operand):
 
     @functools.cached_property
     def _grams(self) -> FactorCache[Array]:
+        return FactorCache()
+
+    @functools.cached_property
+    def _wide(self) -> FactorCache[Array]:
         return FactorCache()
 
     @functools.cached_property

@@ -8,7 +8,7 @@ so each mode's average variance stands in for them.
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -20,13 +20,14 @@ from hosvd._linalg.bases import complete
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
 from hosvd._linalg.subspace import START_ACCURACY
-from hosvd._model.iteration import converge, with_momentum
+from hosvd._model.iteration import Run, converge
 from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted
 from hosvd._objectives.warm_up import ample_observations, warmed_up
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate, Monitor, negligible_error
+from hosvd._runtime.convergence import Iterate, Monitor, Note, negligible_error
+from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array, Bases, Shape
 from hosvd._tucker.projections import Projection
 from hosvd._tucker.ranks import core_shape
@@ -60,7 +61,10 @@ def _outer(vectors: list[Array]) -> Array:
 
 @dataclass
 class Completion:
+    """Warm-ups call `note` with each error, and end if told to."""
+
     operand: WeightedOperand
+    note: Note
 
     @functools.cached_property
     def slice_weights(self) -> list[Array]:
@@ -124,6 +128,7 @@ class Completion:
         return warmed_up(
             lambda now, ridge: self.sweep(now, ridge * share),
             Iterate(start, error, math.inf),
+            self.note,
             scarce=operand.observed < ample_observations(operand.shape, min(core.shape)),
             gentle=gentle,
         )
@@ -150,19 +155,18 @@ class Completion:
         )
         return Iterate(now.state, now.error, math.inf, learnt)
 
-    def steps(self, start: Fit, tol: float) -> Iterator[Fit]:
-        def step(now: Fit, before: Fit, momentum: float) -> Fit:
-            return self.sweep(
-                now._replace(state=self.extrapolated(now.state, before.state, momentum)) if momentum else now
-            )
-
-        return with_momentum(step, start, tol)
+    def sweep_all(self, fits: Sequence[Fit]) -> list[Fit]:
+        return [self.sweep(now) for now in fits]
 
     def roughly_shrunk(self, now: Fit) -> Fit:
         """A few sweeps with shrinkage, which clear out directions that only fit the pattern of the gaps."""
         monitor = Monitor("start", ROUGH_SWEEPS, ROUGH_TOL, self.operand.dtype)
         monitor.adaptive = True
-        return converge(self.steps(self.with_posterior(now), ROUGH_TOL), monitor)
+        with progress_scope(False):
+            return converge(
+                Run(lambda: self.with_posterior(now), self.extrapolated, ROUGH_TOL).steps(self.sweep_all),
+                monitor,
+            )
 
     def sweep(self, now: Fit, ridge: float = 0.0) -> Fit:
         """Without a posterior this is least squares, with `ridge` times the whole model's squared norm as a penalty."""

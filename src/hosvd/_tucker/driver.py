@@ -1,5 +1,6 @@
 """The one driver of iterative Tucker fits: higher-order orthogonal iteration (HOOI), with or without gaps."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,15 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._linalg.bases import fix_signs, random_normal
-from hosvd._model.iteration import converge, successive_halving, with_probes
+from hosvd._model.iteration import Run, Sweep, converge, successive_halving
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate, Monitor
+from hosvd._runtime.convergence import Iterate, Monitor, Note
 from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.completion import Completion, Fit, orthonormalised
 from hosvd._tucker.projections import Projection, projection_distance
-
-Steps = Iterator[Iterate[Projection]]
 
 # A fit that seems to have converged is moved by this angle, and given so many sweeps to get lower. Saddles of
 # symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
@@ -36,12 +35,20 @@ class TuckerDriver:
     def fit(self, starts: Sequence[Projection], monitor: Monitor) -> Fit:
         """Continue the best start until `monitor` stops."""
         operand, monitor.adaptive = self.operand, self.shrink
-        best = converge(
-            successive_halving(
-                map(self.steps, starts), operand.epsilon, self.tol, monitor.max_iter, agreement=None
-            ),
-            monitor,
-        )
+        monitor.show()
+        if isinstance(operand, WeightedOperand):
+            completion = Completion(
+                operand, monitor.note if len(starts) == 1 else lambda _: monitor.cancelled
+            )
+            runs = [
+                Run(functools.partial(self._begin, completion, s), completion.extrapolated, self.tol)
+                for s in starts
+            ]
+            sweep_all: Sweep[Projection] = completion.sweep_all
+        else:
+            runs, sweep_all = [_plain_run(start.bases) for start in starts], self._plain_sweeps
+        steps = successive_halving(runs, sweep_all, monitor).steps(sweep_all)
+        best = converge(steps, monitor, self._off_saddle, PROBE_SWEEPS)
         if isinstance(operand, WeightedOperand):
             best = orthonormalised(best)
         else:
@@ -50,39 +57,29 @@ class TuckerDriver:
         monitor.history[-1] = best.error
         return best
 
-    def steps(self, start: Projection) -> Steps:
-        if isinstance(self.operand, WeightedOperand):
-            return self._completion_steps(Completion(self.operand), start)
-        return with_probes(self._plain_steps(start.bases), self._off_saddle, self.tol, PROBE_SWEEPS)
-
-    def _plain_steps(self, bases: Bases) -> Steps:
-        operand = self.operand.zero_filled()
+    def _plain_sweeps(self, fits: Sequence[Fit]) -> list[Fit]:
+        operand, results = self.operand.zero_filled(), []
         digits = np.finfo(operand.dtype).precision // 2 + 1
-        while True:
-            fit = sweep(operand, self.ranks, bases)
-            bases, error = (
-                fit.bases,
-                operand.relative(projection_distance(operand, fit.core, fit.bases, digits)),
-            )
-            yield Iterate(fit, error, error)
+        for now in fits:
+            fit = sweep(operand, self.ranks, now.state.bases)
+            error = operand.relative(projection_distance(operand, fit.core, fit.bases, digits))
+            results.append(Iterate(fit, error, error))
+        return results
 
-    def _completion_steps(self, completion: Completion, start: Projection) -> Steps:
+    def _begin(self, completion: Completion, start: Projection) -> Fit:
         now = completion.begin(start) if start.bases else completion.grown(self.ranks)
         if self.shrink:
-            now = completion.with_posterior(now)
-        elif not start.core.size:  # least squares from the warm-up alone often keeps wild values in the gaps
-            now = Iterate(
-                (rough := orthonormalised(completion.roughly_shrunk(now))).state, rough.error, math.inf
-            )
-        yield from completion.steps(now, self.tol)
+            return completion.with_posterior(now)
+        if start.core.size:
+            return now
+        # Least squares from the warm-up alone often keeps wild values in the gaps.
+        return orthonormalised(completion.roughly_shrunk(now))._replace(learnt=None)
 
-    def _off_saddle(self, now: Fit) -> Steps | None:
+    def _off_saddle(self, now: Fit) -> Iterator[Fit] | None:
         """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
-        return (
-            None
-            if self._is_strict_minimum(now)
-            else self._plain_steps(self.perturbed(now.state.bases, PROBE_ANGLE))
-        )
+        if self.operand.has_gaps_or_weights or self._is_strict_minimum(now):
+            return None
+        return _plain_run(self.perturbed(now.state.bases, PROBE_ANGLE)).steps(self._plain_sweeps)
 
     def _is_strict_minimum(self, now: Iterate[Projection]) -> bool:
         """Turning the bases loses at least the least kept singular value, and gains at most the residual's norm
@@ -104,9 +101,13 @@ class TuckerDriver:
         ]
 
 
-def rough_completion(operand: WeightedOperand, ranks: Sequence[int]) -> Fit:
+def _plain_run(bases: Bases) -> Run[Projection]:
+    return Run(lambda: Iterate(Projection(np.empty(0), list(bases), []), 1.0, math.inf), None, 0)
+
+
+def rough_completion(operand: WeightedOperand, ranks: Sequence[int], note: Note) -> Fit:
     """A Tucker model of data with gaps that is good enough for a start."""
-    completion = Completion(operand)
+    completion = Completion(operand, note)
     return orthonormalised(completion.roughly_shrunk(completion.grown(ranks)))
 
 

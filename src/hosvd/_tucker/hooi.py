@@ -22,7 +22,7 @@ from hosvd._tucker.projections import check_model_fits
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode
 from hosvd._tucker.starts import choose_starts, freeze_init
 
-LEAST_SQUARES_TOL = 1e-7  # the default tolerance without shrinkage
+TIGHT_TOL = 1e-7  # the default tolerance without shrinkage
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +160,7 @@ class HOOI(IterativeSolver):
                 n * (r or 0) for n, r in zip(operand.shape, ranks, strict=True)
             )
             monitor = self._monitor(
-                operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else LEAST_SQUARES_TOL
+                operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else TIGHT_TOL
             )
             starts = choose_starts(operand, ranks, self.init, self.starts, rng)
             fit = TuckerDriver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)

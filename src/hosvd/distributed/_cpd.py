@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hosvd._cp.constraints import check_init_fits, freeze_init
-from hosvd._cp.driver import LEAST_SQUARES_TOL
+from hosvd._cp.driver import TIGHT_TOL
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.arrays import read_only
@@ -186,7 +186,7 @@ class DistributedCPD(IterativeSolver):
             tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
             slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
             pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
-            monitor = self._monitor(tensor.dtype, LEAST_SQUARES_TOL)
+            monitor = self._monitor(tensor.dtype, TIGHT_TOL)
             options = FitOptions(
                 self.rank, self.method, self.init, self.rng, self.polish, self.max_iter, monitor.tol
             )

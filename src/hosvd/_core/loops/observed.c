@@ -153,10 +153,10 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
     }
 }
 
-static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, const double *row, double *out) {
+static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, const double *row,
+                       double *rates, double *out) {
     const ptrdiff_t width = job->width;
     double ratios[ENTRY_BATCH];
-    memset(out, 0, width * sizeof(double));
     for (ptrdiff_t first = start; first < stop; first += ENTRY_BATCH) {
         const ptrdiff_t count = smaller(ENTRY_BATCH, stop - first);
         gather(job, first, count, batch, NULL, 0);
@@ -164,9 +164,12 @@ static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, 
         for (ptrdiff_t e = 0; e < count; e++) {
             vec rate = vzero();
             for (ptrdiff_t j = 0; j < width; j += LANES) rate = vfma(vload(row + j), vload(batch + e * width + j), rate);
-            /* A rate of zero has k = 0 or a row of zeros, so any finite ratio serves. */
-            ratios[e] = job->records[first + e] / (vsum(rate) + 1e-200);
+            ratios[e] = vsum(rate);
         }
+        if (rates) memcpy(rates + first, ratios, count * sizeof(double));
+        if (!out) continue;
+        /* A rate of zero has k = 0 or a row of zeros, so any finite ratio serves. */
+        for (ptrdiff_t e = 0; e < count; e++) ratios[e] = job->records[first + e] / (ratios[e] + 1e-200);
         for (ptrdiff_t j = 0; j < width; j += LANES) {
             vec sum = vload(out + j);
             for (ptrdiff_t e = 0; e < count; e++) sum = vfma(vsplat(ratios[e]), vload(batch + e * width + j), sum);

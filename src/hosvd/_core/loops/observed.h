@@ -27,9 +27,9 @@ struct observed_loops {
     void (*normal_equations)(const struct observed_job *job, ptrdiff_t start, ptrdiff_t stop, double *scratch,
                              double *gram, double *rhs, double *variance);
 
-    /* out = the sum of k x / (row . k), for real entries without weights. `row` and `out` have `width` numbers,
-     * and `scratch` ENTRY_BATCH times as many. */
+    /* For real entries without weights. `row` has `width` numbers, and `scratch` ENTRY_BATCH times as many.
+     * Unless NULL, `rates` gets row . k for each entry, and the sum of k x / (row . k) is added to `out`. */
     void (*ratio_sums)(const struct observed_job *job, ptrdiff_t start, ptrdiff_t stop, double *scratch,
-                       const double *row, double *out);
+                       const double *row, double *rates, double *out);
 };
 DECLARE_LOOPS(observed)

@@ -11,7 +11,6 @@ from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.observed.listed import ListedOperand, Slices
 from hosvd._operands.sparse.entries import Entries
-from hosvd._operands.sparse.model_values import cp_values
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -46,50 +45,57 @@ class Counts:
         points, weighted, weights = _entries(operand)
         if isinstance(operand, ListedOperand):
             self._observed = SparseOperand.of(points, weights, operand.shape)
+        self._shortest = int(
+            np.argmin(operand.shape)
+        )  # the mode in whose order the entries are compared with a model
         kept = np.flatnonzero(weighted)
-        self.points, self.weighted, self.weights = (
-            [indices[kept] for indices in points],
-            weighted[kept],
-            weights[kept],
-        )
-        self.total = float(self.weighted.sum())
-        entries = Entries(
-            np.column_stack(self.points).astype(np.int32), self.weighted[:, None], operand.shape
-        )
-        self._slices = [Slices(entries, mode) for mode in range(len(points))]
+        kept = kept[np.argsort(points[self._shortest][kept], kind="stable")]
+        self._weighted = weighted[kept]
+        self.total = float(self._weighted.sum())
+        self._best_likelihood = float(self._weighted @ np.log(self._weighted / weights[kept])) - self.total
+        coords = np.column_stack([indices[kept] for indices in points]).astype(np.int32)
+        self._slices = [
+            Slices(Entries(coords, self._weighted[:, None], operand.shape), m) for m in range(len(points))
+        ]
         self._packed: FactorCache[kernel.PackedRows] = FactorCache()
+        self._sums: FactorCache[Array] = FactorCache()
 
     def exposure(self, factors: Sequence[Array], mode: int) -> Array:
         """The sum of the Khatri-Rao rows over each slice's observed entries; one row, if all are observed."""
         if self._observed is not None:
             return in_double(self._observed.mttkrp(factors, mode))
-        exposure: Array = np.prod(
-            [column_sums(f) for m, f in enumerate(factors) if m != mode], 0, keepdims=True
-        )
+        others = [other for other in range(len(factors)) if other != mode]
+        sums = [self._sums.derived(factors, other, lambda f: column_sums(in_double(f))) for other in others]
+        exposure: Array = np.prod(sums, 0, keepdims=True)
         return exposure
 
-    def shares(self, weights: Array, factors: Sequence[Array], mode: int) -> tuple[Array, Array]:
-        """Each slice's counts, shared among the components in proportion to their rates; and the `exposure`."""
-        slices, rows = self._slices[mode], factors[mode] * weights
+    def _over_entries(self, rows: Array, factors: Sequence[Array], mode: int, *, only_rates: bool) -> Array:
         packed = {
             other: self._packed.derived(factors, other, lambda f: kernel.PackedRows(f, None, 0))
             for other in range(len(factors))
             if other != mode
         }
-        coords, records, _ = slices.entries
-        sums = kernel.ratio_sums(
-            coords, records, slices.starts, packed, mode, kernel.PackedRows(rows, None, 0), thread_count()
+        (coords, records, _), starts = self._slices[mode].entries, self._slices[mode].starts
+        own = kernel.PackedRows(rows, None, 0)
+        return kernel.ratio_sums(coords, records, starts, packed, mode, own, only_rates, thread_count())
+
+    def shares(self, weights: Array, factors: Sequence[Array], mode: int) -> tuple[Array, Array]:
+        """Each slice's counts, shared among the components in proportion to their rates; and the `exposure`."""
+        rows = factors[mode] * weights
+        rows *= self._slices[mode].by_slice(
+            self._over_entries(rows, factors, mode, only_rates=False), slice(None)
         )
-        rows *= slices.by_slice(sums, slice(None))
         return rows, self.exposure(factors, mode)
 
     def distances(self, weights: Array, factors: Sequence[Array]) -> tuple[float, float]:
-        """The squared distance from a model, as a difference of squares, and its Poisson deviance."""
-        factors = [in_double(factor) for factor in factors]
-        rates = np.maximum(cp_values(weights, factors, self.points) * self.weights, 1e-300)
-        expected = float(((self.exposure(factors, 0) * factors[0]) @ weights).sum())
-        deviance = 2 * (float(self.weighted @ np.log(self.weighted / rates)) - self.total + expected)
+        """The squared distance from a model, which may be a difference of squares, and its Poisson deviance."""
+        rows = factors[self._shortest] * weights
+        rates = self._over_entries(rows, factors, self._shortest, only_rates=True)
+        expected = float((self.exposure(factors, self._shortest) * rows).sum())
+        likelihood = float(self._weighted @ np.log(np.maximum(rates, 1e-300))) - expected
         if self._observed is not None:
-            return self.operand.cp_distance(weights, factors), deviance
-        model_norm = float(weights @ math.prod(row_gram(factor.T) for factor in factors) @ weights)
-        return self.operand.squared_norm - 2 * float(self.weighted @ rates) + model_norm, deviance
+            squares = self.operand.cp_distance(weights, factors)
+        else:
+            model_norm = float(weights @ math.prod(row_gram(factor.T) for factor in factors) @ weights)
+            squares = self.operand.squared_norm - 2 * float(self._weighted @ rates) + model_norm
+        return squares, 2 * (self._best_likelihood - likelihood)

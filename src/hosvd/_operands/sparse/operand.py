@@ -62,6 +62,10 @@ class SparseOperand(CompleteOperand):
         """Each mode's indices that have a non-zero."""
         return self.tensor.occupied
 
+    def sweep_work(self, rank: int) -> float:
+        """Each non-zero fetches a row of each other factor from memory, and each row is solved for."""
+        return 10 * self.stored * len(self.shape) * (rank + 8) + sum(self.shape) * rank * (rank + 100)
+
     def closed_up(self) -> "SparseOperand":
         """The tensor without its empty slices."""
         return SparseOperand(self.tensor.closed_up(), self.dtype, self.scale)

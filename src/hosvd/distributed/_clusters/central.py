@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._cp.constraints import Constraints
-from hosvd._cp.driver import CPDriver
+from hosvd._cp.driver import CPDriver, Entrants
 from hosvd._cp.starts import Starts
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._objectives.squares import SquaredError
@@ -78,7 +78,7 @@ class CentralUnit:
         self.operand = NetworkOperand.over(pool, slabs)
         self.constraints = Constraints.resolve(self.operand, solver.rank)
         self.loss = SquaredError(self.operand, self.constraints.updates)
-        self.driver = CPDriver(self.loss, solver.method == "auto", solver.tol, solver.max_iter)
+        self.driver = CPDriver(self.loss, solver.method == "auto")
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
@@ -103,7 +103,7 @@ class CentralUnit:
         if self.polishes:
             operand.activate("polish")
             monitor = self._monitor(self.solver.tol, final=True)
-            fit = self.driver.fit([self._polish_start(fit, start)], monitor).state
+            fit = self.driver.fit(Entrants([self._polish_start(fit, start)]), monitor).state
         elif not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
             # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
             # those far apart, the joined model is much worse, and nothing has converged.
@@ -141,7 +141,7 @@ class CentralUnit:
         if not (solver.method == "als" and solver.init == "random"):
             operand.activate("start")
             found = starts.choose(solver.init, None, search=solver.method == "auto")
-            start = found[0] if len(found) == 1 else next(self.driver.best_start(found)).state
+            start = self.driver.best_start(found, self._monitor(solver.tol, final=False)).now.state
         self.pool.map_reduce(LocalNodes.prepare, operand.scale, False)
         # A common start goes to all clusters at once. Without one, each cluster gets a random start.
         for chosen in [None] if start else [[index] for index in range(len(self.slabs))]:
