@@ -77,6 +77,13 @@ def test_weights_of_zero_and_one_are_a_mask():
     assert np.array_equal(CPD(2).fit(X, entry_weights=3).to_dense(), CPD(2).fit(X).to_dense())
 
 
+def test_a_masked_weight_is_a_gap():
+    weights = np.ma.array(np.ones(X.shape), mask=~SEEN)
+    expected = CPD(2).fit(X, mask=SEEN).to_dense()
+    for x, given in (X, weights), (listed(X, np.ones_like(SEEN)), weights.ravel()):
+        assert relative(CPD(2).fit(x, entry_weights=given).to_dense(), expected) < 1e-3
+
+
 def test_a_huge_shape_costs_little_and_unseen_slices_get_the_typical_row(rng):
     stretched = tuple(indices * 20_000 for indices in SEEN.nonzero())
     model, peak = peak_bytes(lambda: CPD(2).fit(Observed(coo_array(((X + 5)[SEEN], stretched)))))
@@ -131,6 +138,7 @@ def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng):
         (lambda: CPD(1).fit(X, entry_weights=1j), "real numbers"),
         (lambda: CPD(1).fit(X, entry_weights=0), "nothing is observed"),
         (lambda: CPD(1).fit(listed(X, SEEN), entry_weights=-np.ones(SEEN.sum())), "not negative"),
+        (lambda: CPD(1).fit(listed(X, SEEN), entry_weights=np.ones(50)), "one for each"),
         (lambda: CPD(1, shrink="yes"), "shrink"),
         (lambda: HOSVD(1).fit(listed(X, SEEN)), "use HOOI"),
         (lambda: DistributedCPD(1).fit(listed(X, SEEN)), "use CPD"),

@@ -182,11 +182,13 @@ def _from_observed(x: Observed, weights: Any, dtype: DType, name: str) -> Listed
     points, values = x.entries.coords, x.entries.data
     check_coordinates(points, x.shape, name)
     if weights is not None:
-        if np.shape(weights) != (
-            x.nnz,
-        ):  # one for each entry, or else an array that broadcasts to the tensor
+        if np.ndim(weights) == 1 and len(weights) not in (x.nnz, x.shape[-1], 1):
+            raise ValueError(
+                f"entry_weights has {len(weights)} values, but {name} has {x.nnz} entries: give one for each"
+            )
+        if np.shape(weights) != (x.nnz,):  # Then they are laid out like the tensor.
             weights = np.asarray(_as_weights(weights, x.shape))[points]
-        weights = check_weights(np.asarray(weights))
+        weights = check_weights(np.asarray(np.ma.filled(weights, 0)))
         if not weights.all():
             points, values, weights = (
                 tuple(p[weights > 0] for p in points),
