@@ -89,3 +89,11 @@ def test_a_scan_keeps_a_complex_fixed_factor(rng):
     model = rank_scan(x, [2], fixed={0: factors[0] * 1j}).models[2]
     assert np.array_equal(model.factors[0], factors[0] * 1j)
     assert model.relative_error < 1e-9
+
+
+def test_a_scan_takes_weights(rng):
+    weights = rng.random(X.shape)
+    scan = rank_scan(X, [3], entry_weights=weights, starts=2)
+    assert scan.relative_error[0] == pytest.approx(
+        CPD(3).fit(X, entry_weights=weights).relative_error, rel=1e-3
+    )

@@ -66,6 +66,7 @@ def rank_scan(
     ranks: Iterable[int],
     mask: ArrayLike | None = None,
     *,
+    entry_weights: ArrayLike | None = None,
     starts: int = 4,
     rng: Seed = 0,
     progress: bool = False,
@@ -81,6 +82,8 @@ def rank_scan(
         The ranks to try.
     mask : array_like of bool, of shape (I_1, ..., I_d), optional
         For dense `x`, true where it is observed.
+    entry_weights : array_like, optional
+        How much each entry counts, as in `CPD.fit`.
     starts : int
         The fits at each rank, at least 2: one as `CPD` would make it, and the others from one random start each.
     rng : int, numpy.random.Generator or None
@@ -123,7 +126,7 @@ def rank_scan(
     solvers = [CPD(rank, rng=generator, **options) for rank in wanted]
     rows, models = [], {}
     with thread_scope(solvers[0].threads), progress_scope(check_flag("progress", progress)):
-        operand = solvers[0]._operand(x, mask)
+        operand = solvers[0]._operand(x, mask, entry_weights)
         for solver in track(solvers, "rank scan", "rank"):
             lone = dataclasses.replace(solver, init="random", starts=1)
             with progress_scope(False), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
