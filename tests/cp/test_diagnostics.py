@@ -97,3 +97,11 @@ def test_a_scan_takes_weights(rng):
     assert scan.relative_error[0] == pytest.approx(
         CPD(3).fit(X, entry_weights=weights).relative_error, rel=1e-3
     )
+
+
+def test_a_scan_with_hubers_loss_sees_past_the_outliers(rng):
+    x = random_cp(rng, (16, 14, 12), 3, noise=0.05)[0]
+    spiked = x + 30 * x.std() * (rng.random(x.shape) < 0.02)
+    scan = rank_scan(spiked, [1, 2, 3, 4], loss="huber", starts=2)
+    assert scan.suggested_rank == 3
+    assert scan.core_consistency[2] > 90

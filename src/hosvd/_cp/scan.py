@@ -14,7 +14,10 @@ from hosvd._cp.diagnostics import consistency_with, factor_match_score
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._objectives.components import with_unit_columns
+from hosvd._objectives.huber import huber_weights, robust_deviation
 from hosvd._operands.base import Operand
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
@@ -33,7 +36,7 @@ class RankScan:
     relative_error : ndarray of shape (n,)
         The error of the best fit at each, which is the one of lowest `objective`.
     core_consistency : ndarray of shape (n,)
-        That fit's `core_consistency`.
+        That fit's `core_consistency`. With Huber's loss, outliers are weighed down in it as they were in the fit.
     agreement : ndarray of shape (n,)
         The median `factor_match_score` between that fit and those from the other starts.
     models : dict of int to CP
@@ -41,8 +44,8 @@ class RankScan:
     suggested_rank : int
         The highest rank whose starts agree to 0.95, which lowers the error by more than fitting noise would, and
         which has a core consistency of at least 50 or halves the squared error (collinear factors ruin the
-        consistency of sound models). Failing that, the lowest. It is a rule of thumb for least squares: look at
-        the table and the factors too.
+        consistency of sound models). Failing that, the lowest. With Huber's loss, the median residual stands
+        in for the error. It is a rule of thumb: look at the table and the factors too.
     """
 
     ranks: Array
@@ -124,7 +127,7 @@ def rank_scan(
     check_count("starts", starts, minimum=2)
     generator = make_generator(rng)
     solvers = [CPD(rank, rng=generator, **options) for rank in wanted]
-    rows, models = [], {}
+    rows, judged_errors, models = [], [], {}
     with thread_scope(solvers[0].threads), progress_scope(check_flag("progress", progress)):
         operand = solvers[0]._operand(x, mask, entry_weights)
         for solver in track(solvers, "rank scan", "rank"):
@@ -132,18 +135,34 @@ def rank_scan(
             with progress_scope(False), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 fits = [solver._fit(operand), *(lone._fit(operand) for _ in range(starts - 1))]
             best, *others = sorted(fits, key=lambda fit: fit.objective)
-            consistency = consistency_with(
-                operand, *with_unit_columns(best.factors, best.dtype, best.weights)
-            )
+            judged, error = operand, best.relative_error
+            if solver.loss == "huber":
+                judged, error = _without_outliers(operand, best)
+            consistency = consistency_with(judged, *with_unit_columns(best.factors, best.dtype, best.weights))
+            judged_errors.append(error)
             agreement = np.median([factor_match_score(best, other) for other in others])
             rows.append((best.relative_error, consistency, agreement))
             models[solver.rank] = best
     errors, consistencies, agreements = np.array(rows).T
     tried = np.array(wanted)
-    steps, gains = np.diff(tried, prepend=0), -np.diff(errors**2, prepend=1)
-    beats_noise = gains > steps * (2 * _noise_share(operand) * errors**2 + (1000 * operand.epsilon) ** 2)
-    sound = tried[(agreements >= 0.95) & beats_noise & ((consistencies >= 50) | (gains > steps * errors**2))]
+    squares = np.square(judged_errors)
+    steps, gains = np.diff(tried, prepend=0), -np.diff(squares, prepend=1)
+    beats_noise = gains > steps * (2 * _noise_share(operand) * squares + (1000 * operand.epsilon) ** 2)
+    sound = tried[(agreements >= 0.95) & beats_noise & ((consistencies >= 50) | (gains > steps * squares))]
     return RankScan(tried, errors, consistencies, agreements, models, int(max(sound, default=wanted[0])))
+
+
+def _without_outliers(operand: Operand, model: CP) -> tuple[Operand, float]:
+    """The data as Huber's loss weighs it, and the relative error that the model's typical residual stands for.
+
+    Outliers would otherwise swamp both the core consistency and what a further component gains.
+    """
+    assert isinstance(operand, WeightedOperand)
+    values = CPValues(model.weights * operand.scale, model.factors)
+    deviation = robust_deviation(operand, values)
+    return operand.reweighted(values, huber_weights(deviation)), operand.relative(
+        deviation**2 * operand.observed
+    )
 
 
 def _noise_share(operand: Operand) -> float:
