@@ -168,3 +168,18 @@ def test_other_models_are_pointed_to_save(tmp_path):
     for name, model in [("x.tns", hosvd.HOSVD(2).fit(CUBE)), ("x.npz", hosvd.CPD(1).fit(CUBE))]:
         with pytest.raises(TypeError, match=r"model\.save"):
             hosvd.write_tensor(tmp_path / name, model)
+
+
+@pytest.mark.parametrize(("name", "format"), [("x.tns", None), ("x.tns", "frostt"), ("x.npz", None)])
+def test_observed_entries_keep_their_zeros_and_repeats(name, format, tmp_path):
+    values, coords = [0, 4, 5, 2], ([0, 1, 1, 2], [1, 0, 0, 1], [0, 3, 3, 1])
+    hosvd.write_tensor(tmp_path / name, hosvd.Observed(coo_array((values, coords))), format=format)
+    found = hosvd.Observed(hosvd.read_tensor(tmp_path / name)).entries
+    np.testing.assert_equal((found.shape, found.data, found.coords), ((3, 2, 4), values, coords))
+
+
+def test_no_observation_is_invented_to_keep_a_shape(tmp_path):
+    x = hosvd.Observed(coo_array(([1.0], ([0], [0])), shape=(2, 2)))
+    with pytest.raises(ValueError, match="pass for an observation"):
+        hosvd.write_tensor(tmp_path / "x.tns", x, format="frostt")
+    assert not list(tmp_path.iterdir())

@@ -144,8 +144,12 @@ def read_frostt(
     return entries.to_array(index_base, shape)
 
 
+def ends_in_empty_slices(x: coo_array) -> bool:
+    return any(indices.max(initial=-1) < size - 1 for indices, size in zip(x.coords, x.shape, strict=True))
+
+
 def write_frostt(file: BinaryIO, x: coo_array) -> None:
     write_entries(file, x.coords, x.data)
     # The format has no header: a zero in the last corner keeps trailing empty slices, for any reader.
-    if any(indices.max(initial=-1) < size - 1 for indices, size in zip(x.coords, x.shape, strict=True)):
+    if ends_in_empty_slices(x):
         write_entries(file, [np.array([size - 1]) for size in x.shape], np.zeros(1, x.dtype))

@@ -14,6 +14,7 @@ from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
 from hosvd._model.base import Model
 from hosvd._operands.arrays import as_array, check_shape, working_dtype
+from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.options import check_choice
@@ -31,8 +32,9 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     path : str or path-like
         The file, named exactly so. Text is gzipped if the name ends in `.gz`. A file that exists is replaced
         only once the new one is complete.
-    x : array_like, sparse array or CP
+    x : array_like, sparse array, Observed or CP
         A tensor of two or more modes, real or complex; or a model, which becomes a Toolbox `ktensor`.
+        An `Observed` is written entry by entry, with its zeros and repeats; wrap it again after reading.
     format : {"toolbox", "frostt", "npy", "npz"}, optional
         By default the name tells it. "toolbox" is the text of the Tensor Toolbox, pyttb and GenTen, and the
         default for `.tns` and `.txt`.
@@ -65,23 +67,30 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
         with output(path, zipped=zipped) as file:
             toolbox.write_ktensor(file, x.weights, x.factors)
         return
-    tensor = as_coordinates(x, "x")
+    tensor = x.entries if isinstance(x, Observed) else as_coordinates(x, "x")
     if tensor is None:
         tensor = as_dense(x, keep_integers=format not in TEXT_FORMATS)
     elif format == "npy":
-        raise ValueError("x is sparse, and a .npy file is dense: write .npz or .tns, or pass x.toarray()")
+        raise ValueError("x is sparse, and a .npy file is dense: write .npz or .tns, or pass a dense array")
     check_shape(tensor.shape, "x")
+    if isinstance(x, Observed) and format == "frostt" and entries.ends_in_empty_slices(tensor):
+        raise ValueError(
+            "a FROSTT file could keep the shape of x only by a zero that would pass for an observation: "
+            'use format="toolbox" or .npz'
+        )
+    # Each repeat of an observed entry is an observation of its own.
+    listed = in_working_type if isinstance(x, Observed) else without_duplicates
     with output(path, zipped=zipped) as file:
         if format == "npy":
             np.save(file, tensor)
         elif format == "npz":
             binary.write_npz(file, tensor)
         elif format == "frostt":
-            entries.write_frostt(file, without_duplicates(coo_array(tensor)))
+            entries.write_frostt(file, listed(coo_array(tensor)))
         elif isinstance(tensor, np.ndarray):
             toolbox.write_dense(file, tensor)
         else:
-            toolbox.write_sptensor(file, without_duplicates(tensor))
+            toolbox.write_sptensor(file, listed(tensor))
 
 
 def choose_format(path: PathLike, format: str | None, *, zipped: bool) -> str:
@@ -103,9 +112,13 @@ def as_dense(x: Any, *, keep_integers: bool) -> Array:
     return as_array(x, "x")
 
 
+def in_working_type(x: coo_array) -> coo_array:
+    return coo_array((x.data.astype(working_dtype(x.dtype, "x")), x.coords), shape=x.shape)
+
+
 def without_duplicates(x: coo_array) -> coo_array:
     """Other programs' readers keep only one of two entries at the same place."""
-    summed = coo_array((x.data.astype(working_dtype(x.dtype, "x")), x.coords), shape=x.shape)
+    summed = in_working_type(x)
     if not x.has_canonical_format:
         summed.sum_duplicates()
     return summed
