@@ -98,6 +98,13 @@ def test_too_high_a_rank_does_no_harm(seed):
         assert relative(solver.fit(noisy, seen).to_dense(), x) < 0.04
 
 
+def test_a_core_with_more_entries_than_there_are_observations_does_not_fit_the_noise(rng):
+    x, seen = random_cp(rng, (12, 11, 10), 2)[0], rng.random((12, 11, 10)) < 0.4
+    model = HOOI(9).fit(with_noise(rng, x, 0.05), seen)
+    assert relative(model.to_dense()[~seen], x[~seen]) < 0.04
+    assert model.shrinkage.noise == pytest.approx(0.05 * x.std(), rel=0.25)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_exact_data_stays_exact_however_weak_or_few_its_components(seed):
     rng = np.random.default_rng(seed)

@@ -89,7 +89,8 @@ class Completion:
         """A start whose ranks have grown in stages, each of which adds the residual's leading singular vectors.
 
         At full rank from the outset, spare directions would settle in the gaps, where no error shows them, and
-        weak components would be lost. A stage that is exact leaves the other directions empty.
+        weak components would be lost. Growth ends at a stage that is exact, or before one that could fit
+        any data exactly. The other directions then start empty.
         """
         operand, shape = self.operand, core_shape(self.operand.shape, ranks)
         bases = [
@@ -105,19 +106,27 @@ class Completion:
         )
         width = 0
         while not width or (fit.state.core.shape != shape and fit.error > negligible_error(operand.dtype)):
+            wider = width + max(1, width // 2)
+            stage = core_shape(operand.shape, [rank and min(rank, wider) for rank in ranks])
+            if width and self._would_interpolate(stage):
+                break
             residual = operand.residual(TuckerValues(*fit.state[:2]) if width else None)
-            width, bases = width + max(1, width // 2), list(fit.state.bases)
+            width, bases = wider, list(fit.state.bases)
             for mode, (old, rank) in enumerate(zip(bases, ranks, strict=True)):
                 if old is not None and rank and (more := min(width, rank) - old.shape[1]):
                     both = np.hstack([old, residual.subspace(mode, more, accuracy=START_ACCURACY).vectors])
                     bases[mode] = np.hstack([old, np.linalg.qr(both).Q[:, -more:]])
-            stage = core_shape(operand.shape, [rank and min(rank, width) for rank in ranks])
             fit = self._warmed_up(_padded(fit.state.core, stage), bases, fit.error, gentle=True)
         bases = [
             None if basis is None else complete(basis, size)
             for basis, size in zip(fit.state.bases, shape, strict=True)
         ]
         return fit._replace(state=Projection(_padded(fit.state.core, shape), bases, []))
+
+    def _would_interpolate(self, ranks: Shape) -> bool:
+        """Whether a model of these ranks has an unknown for each observation, and so would take noise for signal."""
+        in_bases = sum(rank * (size - rank) for rank, size in zip(ranks, self.operand.shape, strict=True))
+        return math.prod(ranks) + in_bases >= self.operand.observed
 
     def _warmed_up(self, core: Array, bases: Bases, error: float, *, gentle: bool) -> Fit:
         operand = self.operand
