@@ -127,6 +127,8 @@ def _run_settings(options: Options) -> dict[str, Any]:
 
 
 def _refuse(options: Options, where: str, *names: str) -> None:
+    if "missing" in names and options.absent == "missing":
+        raise ValueError(f"--absent missing cannot be used {where}")
     for name in names:
         if getattr(options, name) is not None:
             raise ValueError(f"--{name.replace('_', '-')} cannot be used {where}")
