@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ import hosvd
 from hosvd import CP, CPD, HOOI, HOSVD
 
 X = random_cp(np.random.default_rng(0), (7, 6, 5, 4), 3, complex)[0]
-SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.fixture(
@@ -167,16 +165,6 @@ def test_files_that_are_no_model_are_refused(model, tmp_path):
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=message):
             hosvd.load(path)
-
-
-def test_files_of_format_version_1_open():
-    x = np.arange(24.0).reshape(2, 3, 4)
-    tucker, cp = hosvd.load(SAVED / "tucker-1.npz"), hosvd.load(SAVED / "cp-1.npz")
-    assert (tucker.rank, tucker.whole_modes, tucker.masked, tucker.converged) == ((2, 3, 2), (1,), True, True)
-    assert tucker.singular_values[0][0] == pytest.approx(np.linalg.norm(x.reshape(2, -1), 2))
-    assert relative(tucker.to_dense(), x) < 1e-9
-    assert (cp.rank, cp.nonnegative, cp.dtype) == (1, (0, 2), np.float32)
-    assert cp.history[-1] == cp.relative_error == pytest.approx(relative(cp.to_dense(), x), rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["?", "u1", "i8", "f2", ">f4", ">f8", "g", ">c16", "O"])

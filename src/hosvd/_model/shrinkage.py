@@ -78,7 +78,7 @@ class Shrinkage:
     def _check(self, factors: Sequence[Array]) -> None:
         for factor, *arrays in zip(factors, self.means, self.covariances, self.variances, strict=True):
             shapes = factor.shape[1:], factor.shape[1:] * 2, factor.shape
-            if any(array.size and array.shape != shape for array, shape in zip(arrays, shapes, strict=True)):
+            if any(array.shape not in (shape, (0,)) for array, shape in zip(arrays, shapes, strict=True)):
                 raise ValueError(f"shrinkage does not fit a factor of shape {factor.shape}")
 
     def _arrays(self) -> dict[str, Array]:

@@ -1,0 +1,93 @@
+"""The files in saved/, one of each kind and format version, open whole. Never write one of them again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import relative
+
+import hosvd
+from hosvd._archive import FORMAT_VERSION
+from hosvd._load import MODELS
+
+SAVED = Path(__file__).parent / "saved"
+
+# The data of the files of version 2: counts near a tensor of rank 1, of which a fifth are hidden.
+RATES = np.einsum("i,j,k", [1.0, 2, 3, 4], [2, 1, 3], [3, 1, 2, 4, 2])
+X = RATES + np.arange(60).reshape(RATES.shape) % 3 - 1
+SEEN = np.arange(60).reshape(X.shape) % 11 > 1
+
+
+def contents(path):
+    with np.load(path) as members:
+        arrays = dict(members)
+    return json.loads(arrays.pop("hosvd").tobytes()), arrays
+
+
+def test_there_is_a_file_of_each_kind_and_version():
+    headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
+    expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
+    assert {(header["kind"], header["version"]) for header in headers} == expected
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.npz")), ids=lambda path: path.stem)
+def test_nothing_is_lost_by_opening_and_saving(path, tmp_path):
+    hosvd.load(path).save(tmp_path / "again.npz")
+    (header, arrays), (new_header, new_arrays) = contents(path), contents(tmp_path / "again.npz")
+    assert new_header["kind"] == header["kind"]
+    assert {name: new_header["fields"][name] for name in header["fields"]} == header["fields"]
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(new_arrays[name], array, strict=True)
+
+
+def test_files_of_format_version_1_open():
+    x = np.arange(24.0).reshape(2, 3, 4)
+    tucker, cp = hosvd.load(SAVED / "tucker-1.npz"), hosvd.load(SAVED / "cp-1.npz")
+    assert (tucker.rank, tucker.whole_modes, tucker.masked, tucker.converged) == ((2, 3, 2), (1,), True, True)
+    assert tucker.singular_values[0][0] == pytest.approx(np.linalg.norm(x.reshape(2, -1), 2))
+    assert relative(tucker.to_dense(), x) < 1e-9
+    assert (cp.rank, cp.nonnegative, cp.dtype) == (1, (0, 2), np.float32)
+    assert cp.history[-1] == cp.relative_error == pytest.approx(relative(cp.to_dense(), x), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["tucker", "cp", "distributed-cp"])
+def test_files_of_version_1_are_plain_least_squares(kind):
+    model = hosvd.load(SAVED / f"{kind}-1.npz")
+    assert model.shrinkage is None
+    assert model.objective == model.relative_error
+    assert kind == "tucker" or model.loss == "squares"
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "objective", "noise"),
+    [
+        ("cp", "squares", 0.1362528, 0.902141),
+        ("cp-poisson", "poisson", 0.1157655, np.nan),
+        ("tucker", None, 0.1420654, 0.9101826),
+    ],
+)
+def test_shrunk_models_of_version_2(name, loss, objective, noise):
+    model = hosvd.load(SAVED / f"{name}-2.npz")
+    assert getattr(model, "loss", None) == loss
+    assert (model.objective, model.shrinkage.noise) == pytest.approx(
+        (objective, noise), rel=1e-5, nan_ok=True
+    )
+    assert model.history[-1] == model.relative_error
+    assert model.relative_error == pytest.approx(relative(model.to_dense() * SEEN, X * SEEN))
+    assert relative(model.project(X, mask=SEEN), model.factors[0]) < 0.01
+    unseen = model.project(X[0], mask=np.zeros(X[0].shape, bool))
+    assert relative(unseen, model.shrinkage.means[0]) < 1e-9
+    assert relative(unseen, model.factors[0].mean(0)) < 0.05
+
+
+def test_a_distributed_model_of_version_2():
+    model = hosvd.load(SAVED / "distributed-cp-2.npz")
+    assert (model.loss, model.shrinkage, model.converged) == ("squares", None, True)
+    assert model.objective == model.relative_error == pytest.approx(relative(model.to_dense(), X))
+    assert [cluster.slices for cluster in model.report.clusters] == [range(0, 3), range(2, 5)]
+
+
+def test_a_tag_model_of_version_2():
+    found = hosvd.load(SAVED / "tags-blend-2.npz").recommend({"user": "u1", "item": 4}, k=1)
+    assert (found["tag"][0], found["score"][0]) == ("word 0", pytest.approx(0.713222, rel=1e-4))
