@@ -1,7 +1,8 @@
-"""The rules that every solver keeps for a dense array in memory."""
+"""The rules that every solver keeps: for a dense array in memory, and then for every other kind of data."""
 
 import dataclasses
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pyttb
 from oracles import layouts, normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning
+from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning, Observed
 
 NOISY = random_cp(np.random.default_rng(0), (9, 8, 7), 2, noise=0.05)[0]
 SOLVERS = {
@@ -257,3 +258,103 @@ def test_the_refusal_for_memory_counts_the_working_set(monkeypatch, rng):
         monkeypatch.setattr("hosvd._runtime.memory.memory_limit", lambda peak=peak: peak)
         with pytest.raises(MemoryError, match="needs"):
             fit()
+
+
+GAPPED = ["masked", "masked on disk", "observed"]
+PAIRS = [
+    (name, kind)
+    for name in SOLVERS
+    for kind in ("sparse", "on disk")
+    if (name, kind) != ("sequential", "sparse")
+]
+PAIRS += [(name, kind) for name in ("hooi", "cpd", "als") for kind in GAPPED]
+
+
+@dataclasses.dataclass
+class Case:
+    """A solver and a kind of data. Methods take a dense array, and hand it to the solver as that kind."""
+
+    solver: object
+    kind: str
+    folder: Path
+
+    def seen(self, x):
+        return np.arange(x.size).reshape(x.shape) % 11 % 4 < (3 if self.kind in GAPPED else 4)
+
+    def fit(self, x, **options):
+        """Also checks that the input is left as it was."""
+        seen = self.seen(x)
+        values = np.where(seen, x, np.nan).astype(x.dtype) if "masked" in self.kind and not seen.all() else x
+        data, mask = values, [seen] if "masked" in self.kind else []
+        if "on disk" in self.kind:
+            path = self.folder / f"{len(list(self.folder.iterdir()))}.npy"
+            np.save(path, values)
+            data = values = np.load(path, mmap_mode="r+")
+        elif self.kind != "masked":
+            # The entries come last to first, so that sorting them in place would show.
+            entries = coo_array((x[seen][::-1], [at[::-1] for at in seen.nonzero()]), shape=x.shape)
+            data, values = Observed(entries) if self.kind == "observed" else entries, entries.data
+        before = np.array(values)
+        model = dataclasses.replace(self.solver, **options).fit(data, *mask)
+        np.testing.assert_array_equal(values, before)
+        return model
+
+
+@pytest.fixture(params=PAIRS, ids="-".join)
+def case(request, tmp_path, monkeypatch):
+    for module in "blocked.tiles", "convert":  # so that even small tensors are streamed
+        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1000)
+    name, kind = request.param
+    return Case(
+        dataclasses.replace(SOLVERS[name], starts=1) if name == "cpd" else SOLVERS[name], kind, tmp_path
+    )
+
+
+def test_any_data_keeps_its_type_and_exact_data_is_recovered(case, dtype, rng):
+    x = random_cp(rng, (9, 8, 7), 2, dtype)[0]
+    model = case.fit(x)
+    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {dtype}
+    assert max(relative(model.to_dense(), x), model.relative_error) < max(1e-7, tolerance(dtype, 1000))
+
+
+def test_any_data_gives_the_model_of_the_array_and_its_true_error(case):
+    model, seen = case.fit(NOISY), case.seen(NOISY)
+    expected = case.solver.fit(NOISY, *([seen] if case.kind in GAPPED else []))
+    assert relative(model.to_dense(), expected.to_dense()) < 1e-3
+    assert model.relative_error == pytest.approx(relative(model.to_dense() * seen, NOISY * seen), rel=1e-6)
+    assert model.converged
+
+
+def test_any_data_may_have_any_scale_and_repeats_its_bits(case):
+    expected = case.fit(NOISY).to_dense()
+    assert np.array_equal(case.fit(NOISY).to_dense(), expected)
+    for scale in 1e-200, 1e200:
+        assert relative(case.fit(NOISY * scale, threads=1).to_dense() / scale, expected) < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(9, 8, 7), (1, 1), (5, 1, 1)])
+@pytest.mark.parametrize("value", [0, -3])
+def test_any_data_may_be_constant(case, shape, value):
+    x = np.full(shape, float(value))
+    model, seen = case.fit(x), case.seen(x)
+    assert max(relative(model.to_dense()[seen], x[seen]), model.relative_error) < 1e-7
+
+
+def test_any_data_names_its_first_nan(case):
+    x = NOISY.copy()
+    x[7, 2, 3] = np.nan
+    assert case.seen(x)[7, 2, 3]
+    with pytest.raises(ValueError, match=r"NaN at index \(7, 2, 3\)"):
+        case.fit(x)
+
+
+@pytest.mark.parametrize(
+    "case", [pair for pair in PAIRS if hasattr(SOLVERS[pair[0]], "tol")], indirect=True, ids="-".join
+)
+def test_any_data_counts_its_sweeps(case):
+    calls = []
+    with pytest.warns(ConvergenceWarning, match="max_iter=7") as caught:
+        model = case.fit(NOISY, max_iter=7, tol=0, callback=lambda sweep, _: calls.append(sweep))
+    assert caught[0].filename == __file__
+    assert (calls, model.n_iter, model.converged) == (list(range(1, 8)), 7, False)
+    assert model.history[-1] == model.relative_error
