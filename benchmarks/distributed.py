@@ -145,11 +145,13 @@ def scaling(folder):
     print(f"       what a second core gives here: central ALS is {one / two:.2f}x as fast on 2 threads")
     results = []
     for name in SCALED:
-        runs = [child([mpiexec, *LOOPBACK, "-n", ranks], "scaling", x.filename, name) for ranks in "12"]
+        runs = [child([mpiexec, *LOOPBACK, "-n", count], "scaling", x.filename, name) for count in "12"]
         one, two, held = runs[0]["seconds"], runs[1]["seconds"], runs[1]["peak"] / (x.nbytes / 2)
-        text = f"{name} on {x.nbytes / 1e9:.2f} GB: {one:.2f} s on 1 rank, {two:.2f} s on 2, {one / two:.2f}x"
+        text = (
+            f"{name} on {x.nbytes / 1e9:.2f} GB: {one:.2f} s on 1 process, {two:.2f} s on 2, {one / two:.2f}x"
+        )
         results.append(
-            verdict(f"{text}; a rank's peak is {held:.2f}x its share", one / two >= 1.6 and held < 1.5)
+            verdict(f"{text}; a process's peak is {held:.2f}x its share", one / two >= 1.6 and held < 1.5)
         )
     return results
 

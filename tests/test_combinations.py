@@ -1,0 +1,88 @@
+"""Walks the manual's table of options: each cell either gives the right model, or is refused by name."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import cp_dense, relative
+from scipy.sparse import coo_array
+
+import hosvd
+from hosvd import Observed, penalties
+
+PAGE = (Path(__file__).resolve().parents[1] / "docs/combinations.md").read_text(encoding="utf-8")
+HEADING, _, *ROWS = (line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("|"))
+CELLS = [
+    (solver.strip("`"), kind.strip("`"), answer)
+    for solver, *answers in ROWS
+    for kind, answer in zip(HEADING[1:], answers, strict=True)
+]
+
+# Large counts of rank 2, whose factor of mode 1 is non-negative, unimodal, orthogonal and sparse all at once.
+RNG = np.random.default_rng(0)
+PEAKS = np.array([[1, 3, 4, 2, 0, 0, 0, 0], [0, 0, 0, 0, 2, 4, 3, 1.0]]).T
+FACTORS = [0.1 + RNG.random((9, 2)), PEAKS, 0.1 + RNG.random((7, 2))]
+RATES = cp_dense(np.full(2, 1e4), FACTORS)
+X = RNG.poisson(RATES).astype(float)
+SEEN = RNG.random(X.shape) < 0.8
+HOLED, WEIGHTS = np.where(SEEN, X, np.nan), SEEN * (0.5 + RNG.random(X.shape))
+ENTRIES = Observed(coo_array((X[SEEN], SEEN.nonzero()), shape=X.shape))
+
+
+def inputs(kind, folder):
+    """Each way to pass this kind of data: the tensor, the other arguments of `fit`, and the word for it."""
+
+    def stored(name, array):
+        if not kind.startswith("On disk"):
+            return array
+        np.save(folder / f"{name}.npy", array)
+        return np.load(folder / f"{name}.npy", mmap_mode="r")
+
+    if kind == "Sparse":
+        return [(coo_array(X), {}, "sparse")]
+    if kind == "Observed":
+        return [(ENTRIES, {}, "Observed"), (ENTRIES, {"entry_weights": WEIGHTS[SEEN]}, "entry_weights")]
+    if kind in ("Dense", "On disk"):
+        return [(stored("x", X), {}, "dense")]
+    assert kind in ("Dense with gaps", "On disk with gaps")
+    holed = stored("x", HOLED)
+    return [
+        (holed, {"mask": stored("mask", SEEN)}, "mask"),
+        (holed, {"entry_weights": stored("weights", WEIGHTS)}, "entry_weights"),
+        (np.ma.array(holed, mask=~SEEN), {}, "masked"),
+    ]
+
+
+def build(expression, penalty):
+    """The solver of a row, with a small budget. Plain sweeps promise no search, so they start nearby."""
+    solver = eval(expression, vars(hosvd) | {"a": FACTORS[0], "p": penalty})
+    if 'method="als"' in expression:
+        solver = dataclasses.replace(solver, init=(None, [factor + 0.3 for factor in FACTORS]))
+    return dataclasses.replace(solver, starts=1, tol=1e-3) if hasattr(solver, "starts") else solver
+
+
+@pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
+def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, monkeypatch):
+    for module in "blocked.tiles", "convert":  # so that even this tensor is streamed
+        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", X.nbytes // 2 - 1)
+    choices = [getattr(penalties, name)() for name in penalties.__all__] if ": p}" in expression else [None]
+    ways = inputs(kind, tmp_path)
+    # Every penalty and every way to pass the data get a turn, though not every pair of them.
+    for turn in range(max(len(choices), len(ways))):
+        penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
+        if answer == "yes":
+            model = build(expression, penalty).fit(x, **arguments)
+            assert relative(model.to_dense(), RATES) < 0.01, (penalty, word)
+        else:
+            assert answer == "no"
+            cause = "penalties.*poisson" if re.search("poisson.*penalties", expression) else word
+            with pytest.raises((TypeError, ValueError), match=cause):
+                build(expression, penalty).fit(x, **arguments)
+
+
+def test_the_table_has_every_solver_and_loss():
+    solvers = [name for name in hosvd.__all__ if hasattr(getattr(hosvd, name), "fit")]
+    assert {expression.partition("(")[0] for expression, _, _ in CELLS} == set(solvers)
+    assert {"poisson", "huber"} == set(re.findall(r'loss="(\w+)"', PAGE))
