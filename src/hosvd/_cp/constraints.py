@@ -1,4 +1,4 @@
-"""CPD's `init`, `nonnegative` and `fixed` options, resolved against a tensor."""
+"""CPD's options `init`, `nonnegative`, `fixed` and `penalties`: checking them, and applying them to a tensor."""
 
 import numbers
 from collections.abc import Iterable, Mapping
@@ -132,7 +132,10 @@ class Constraints(NamedTuple):
         return cls({mode: update for mode, update in updates.items() if mode not in held}, held, bounded)
 
     def impose(self, start: Components) -> Components:
-        """The nearest start that meets the constraints. A column that must choose a sign takes its heavier side."""
+        """The nearest start that meets the constraints.
+
+        Where a constraint depends on the sign, a column that is mostly negative is negated first, so less is lost.
+        """
         weights, factors = start.weights, list(start.factors)
         for mode in self.unsigned:
             signs = np.where((factors[mode] * np.abs(factors[mode])).sum(0) < 0, -1, 1)

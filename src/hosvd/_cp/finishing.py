@@ -22,7 +22,7 @@ def spread_rows(known: Array, occupied: Array, size: int, other: Array | float) 
 
 
 def with_typical_rows(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
-    """A shrunk fit of only the `occupied` slices, in which each of the others gets its mode's prior."""
+    """Extend a shrunk fit of the `occupied` slices to the whole shape. Each other row is its mode's typical one."""
     learnt: Posterior = fit.learnt
     factors, variances = list(fit.state.factors), list(learnt.variances)
     for mode, (mean, covariance) in learnt.priors.items():
@@ -39,7 +39,10 @@ def with_typical_rows(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
 def finished(
     operand: Operand, fit: Fit, constraints: Constraints, rank: int
 ) -> tuple[Components, Shrinkage | None]:
-    """The normal form, with `rank` components and the fixed factors as they were given; and what was learnt."""
+    """The components in normal form, and any priors and variances rescaled and reordered to match them.
+
+    There are `rank` components even if the fit needed fewer, and fixed factors are as they were given.
+    """
     weights, factors = (
         with_unit_columns(fit.state.factors, operand.dtype, fit.state.weights) if fit.learnt else fit.state
     )
@@ -47,9 +50,8 @@ def finished(
         factors = [np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in factors]
         weights = np.pad(weights, (0, missing))
     idle = np.abs(weights) <= operand.epsilon * np.abs(weights).max()
-    if (
-        idle.any() and not constraints.are_absent
-    ):  # such columns are arbitrary, but must meet the constraints too
+    # The columns of a component without weight are arbitrary, but must still meet the constraints.
+    if idle.any() and not constraints.are_absent:
         factors = [factor.copy() for factor in factors]
         for mode, update in constraints.updates.items():
             feasible = update.nearest(
@@ -68,7 +70,7 @@ def finished(
     live = np.flatnonzero(~idle[order])
     priors, variances = {}, []
     for mode, (old, new) in enumerate(zip(fit.state.factors, factors, strict=True)):
-        # Each live column of the model is a multiple of one of the fit.
+        # Each of the model's columns that has weight is a multiple of one of the fit's, so new = old @ change.
         change, source = np.zeros((old.shape[1], rank), np.result_type(old, float)), old[:, order[live]]
         change[order[live], live] = np.vecdot(source.T, new[:, live].T) / column_lengths(source) ** 2
         if mode in fit.learnt.priors:

@@ -25,7 +25,11 @@ MOST_STEPS = 5000
 
 @dataclass
 class NewRows:
-    """Rows are solved for on the scale of the operand, with the components' weights in them."""
+    """The problem that `CP.project` solves.
+
+    Inside it, the other factors have columns of length 1, and the unknown rows are multiplied by `scales`, which
+    holds the weights, those lengths and the operand's scale. `solve` divides that out again.
+    """
 
     model: Components
     mode: int
@@ -38,7 +42,7 @@ class NewRows:
         others = [np.ones((1, len(weights))) if m == mode else factor for m, factor in enumerate(given)]
         lengths, self.factors = with_unit_columns(others, new.dtype)
         weights = lengths * weights
-        # A component whose weight is mere rounding explains nothing, and must not take a share.
+        # A component whose weight is mere rounding is left out, or dividing by that weight would give huge rows.
         self.live = np.abs(weights) > 100 * np.finfo(given[0].dtype).eps * np.abs(weights).max()
         self.factors[mode] = np.zeros((new.shape[mode], len(weights)), new.dtype)
         self.factors[mode - 1] = self.factors[mode - 1] * self.live

@@ -38,7 +38,9 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Array, Seed
 
-MANY_SLICES = 10_000  # up to here, empty slices cost nothing, and a random start is that of the dense tensor
+# Empty slices are taken out of a tensor with at least this many slices in all. In a smaller one they cost little, and
+# keeping them gives a sparse tensor the same random starts as its dense equivalent.
+MANY_SLICES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,7 +203,7 @@ class CPD(IterativeSolver):
             return self._fit(self._operand(x, mask, entry_weights))
 
     def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
-        """Complex if the data or any given factor is."""
+        """The operand that the loss needs. It is complex if the data or any given factor is."""
         given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
         given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
         like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
@@ -258,7 +260,10 @@ class CPD(IterativeSolver):
         return Huber(operand, updates, squares) if self.loss == "huber" else squares  # type: ignore[arg-type]
 
     def _without_empty_slices(self, operand: Operand) -> tuple[Operand, list[Array] | None]:
-        """If most slices are empty, and no option refers to rows by position: the rest, and their indices."""
+        """The operand without its empty slices, and each mode's indices that remain; or the operand and None.
+
+        They are taken out only if most slices are empty, and no option refers to rows by their position.
+        """
         positional = isinstance(self.init, tuple) or self.fixed or self.penalties
         if (
             isinstance(operand, SparseOperand | ListedOperand)

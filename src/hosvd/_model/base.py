@@ -213,7 +213,8 @@ class Model(Sequence[Any]):
                     f"new has shape {operand.shape}, but must match the model's {self.shape} in every mode "
                     f"except mode={mode}"
                 )
-            # Complete slices need no help, unless a mask says that they might have had gaps.
+            # The prior is for slices with gaps. It is also used under a mask that happens to hide nothing, so that
+            # a masked slice gets the same row whether it comes alone or among others.
             uses_prior = operand.has_gaps_or_weights or mask is not None
             return self._rows_for(operand, mode, self.shrinkage if uses_prior else None)
 

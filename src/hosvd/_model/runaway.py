@@ -17,7 +17,10 @@ ASCENTS = 8  # components from whose largest entry the search begins
 
 
 def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | None]) -> None:
-    """Search for the model's largest value, by maximising along one mode after another."""
+    """Warn if the model has a value far above all observed ones.
+
+    The model may be too large to build, so its largest value is sought by maximising along one mode after another.
+    """
     if not isinstance(operand, WeightedOperand):
         return
     zero = CPValues(np.zeros(1), [np.zeros((size, 1), operand.dtype) for size in operand.shape])

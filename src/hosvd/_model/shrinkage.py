@@ -67,7 +67,7 @@ class Shrinkage:
         return RowPrior(self.means[mode], self.covariances[mode]) if self.means[mode].size else None
 
     def _cut(self, ranks: Sequence[int]) -> "Shrinkage":
-        """That of a Tucker model cut to its leading columns."""
+        """The shrinkage of a Tucker model whose factors are cut to their leading `ranks` columns."""
         priors = {
             mode: prior.transformed(np.eye(len(prior.mean), rank))
             for mode, rank in enumerate(ranks)

@@ -26,7 +26,10 @@ def column_lengths(factor: Array) -> Array:
 
 
 def with_unit_columns(factors: Sequence[Array], dtype: DType, weights: Array | None = None) -> Components:
-    """The same tensor with the lengths in real weights. A column of zeros becomes constant, at weight 0."""
+    """The same tensor, with columns of length 1 and their lengths moved into non-negative weights.
+
+    A column of zeros becomes a constant one, with weight 0.
+    """
     units = []
     total = np.ones(factors[0].shape[1]) if weights is None else np.abs(weights).astype(float)
     for factor in factors:
@@ -74,7 +77,10 @@ def congruences(first: Sequence[Array], second: Sequence[Array]) -> Array:
 
 
 def own_parts(model: Components) -> Array:
-    """The norm of each component's part that the others cannot make up for, by an update of any one mode."""
+    """For each component, the norm of what would be lost if it were dropped and one mode's factor were refitted.
+
+    The mode is whichever loses least. A component that nearly copies another thus has a small part of its own.
+    """
     grams = [row_gram(factor.T) for factor in model.factors]
     gammas = np.array([math.prod(grams[:mode] + grams[mode + 1 :]) for mode in range(len(grams))])
     inverses = np.linalg.inv(gammas + 1e-13 * np.eye(len(model.weights)))

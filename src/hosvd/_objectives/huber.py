@@ -21,7 +21,10 @@ MEDIAN_SAMPLE = 200_000  # residuals from which the median is taken, which leave
 
 
 def huber_weights(deviation: float) -> Reweighting:
-    """The weights for which the squared error touches Huber's loss from above."""
+    """Weights that make the squared error an upper bound on Huber's loss, equal to it at the present residuals.
+
+    Lowering that bound therefore lowers the loss.
+    """
     return lambda sizes: THRESHOLD * deviation / np.maximum(sizes, THRESHOLD * deviation)
 
 

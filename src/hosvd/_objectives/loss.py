@@ -14,8 +14,8 @@ from hosvd._operands.base import Operand
 from hosvd._runtime.convergence import Iterate, Note
 
 Fit: TypeAlias = Iterate[Components]
-# What a start is, which decides its warm-up: an earlier "fit" of this data, a guess worth keeping "near" to, or one
-# that may be "far" from any good model.
+# Where a start comes from decides its warm-up. An earlier "fit" of this data needs none. A guess that is "near" a good
+# model gets a gentle one, which keeps it near, and one that may be "far" from any gets a strong one.
 Origin: TypeAlias = Literal["fit", "near", "far"]
 
 

@@ -1,7 +1,5 @@
 """The Gaussian prior that the rows of one mode share, learnt from those rows (empirical Bayes)."""
 
-# The covariance is estimated as if there were this many more rows, spread evenly in all directions. Without them,
-# a mode with fewer rows than components would be confined to the directions that its rows happen to span.
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +8,15 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums, in_double, row_gram
 from hosvd._runtime.typing import Array
 
+# The covariance is estimated as if there were this many more rows, spread evenly in all directions. Without them,
+# a mode with fewer rows than components would be confined to the directions that its rows happen to span.
 PSEUDO_ROWS = 1
-# Relative to the data. It keeps the priors defined for exact fits, and for directions that explain nothing.
+# A floor for variances, relative to the data's squared norm. It keeps the equations defined when a fit is exact, and
+# in directions that explain nothing.
 LEAST_VARIANCE = 1e-60
-MOST_FITTED = 0.9  # unknowns for each observation; nearer to 1, the noise could not be estimated
+# The noise is estimated from the degrees of freedom that the fit leaves. So that some are left, the fit is taken to
+# use at most this many for each observation.
+MOST_FITTED = 0.9
 
 
 class RowPrior(NamedTuple):
@@ -39,8 +42,8 @@ class RowPrior(NamedTuple):
     def equations(self, noise: float, count: int | None = None) -> NormalEquations:
         """What the prior adds to a row's normal equations, if the noise has this variance.
 
-        Give the `count` of rows from which it was learnt when updating those. The pseudo-rows' spread follows
-        theirs, and that adds a small ridge.
+        When updating the very rows from which the prior was learnt, give their `count`. The spread of the
+        pseudo-rows depends on those rows, and the derivative of that dependence is a small extra ridge.
         """
         precision = np.linalg.inv(self.covariance)
         gram = precision
@@ -50,7 +53,10 @@ class RowPrior(NamedTuple):
         return NormalEquations(noise * gram[None], noise * (self.mean @ precision)[None])
 
     def divergence(self, variances: Array) -> float:
-        """The Kullback-Leibler divergence, in nats, of the rows that it was learnt from, which have these variances."""
+        """The Kullback-Leibler divergence of the rows' posterior from this prior, in nats.
+
+        The prior must have been learnt from those rows, for then only their posterior `variances` are needed.
+        """
         moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
         volume = (len(variances) + PSEUDO_ROWS) * np.linalg.slogdet(self.covariance).logabsdet
         return float(volume - PSEUDO_ROWS * np.log(moments).sum() - np.log(variances).sum()) / 2
@@ -74,8 +80,9 @@ def noise_and_fitted(
 ) -> tuple[float, float]:
     """The variance of the noise, and the effective number of unknowns for each observation.
 
-    `doubt` is what the posterior variances add to the expected squared error. Each unknown that the data, rather
-    than the prior, has determined adds to it the variance that the sweep `assumed`.
+    `doubt` is what the posterior variances add to the expected squared error, and `assumed` is the variance of the
+    noise that the sweep used. An unknown that the data determines adds `assumed` to `doubt`, and one that the prior
+    determines adds nothing, so their ratio counts the degrees of freedom that the fit has used.
     """
     fitted = min(doubt / (assumed * observed), MOST_FITTED)
     return max(squared_error / (observed * (1 - fitted)), LEAST_VARIANCE), fitted

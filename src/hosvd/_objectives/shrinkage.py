@@ -25,8 +25,9 @@ from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Iterate, Note
 from hosvd._runtime.typing import Array
 
-# The model's variance is charged at the observed entries, and for this share at entries drawn from the slices' own
-# frequencies. At 0, which is the textbook bound, a component can fit a few entries and guess wildly at their
+# The objective counts the model's posterior variance at the observed entries. This share of it is counted instead at
+# entries that might have been observed: those whose indices are drawn independently, as often as each is seen.
+# At 0, which is the textbook bound, a component can fit a few entries and guess wildly at their
 # neighbours: the held-out error on metro traffic was 0.22 to 0.25 against 0.20 to 0.22, and fewer planted models were
 # found. At 1, ratings by user, film and year, whose indices depend on each other, came out 2% worse.
 UNSEEN_SHARE = 0.4
@@ -57,7 +58,7 @@ class ShrunkSquaredError(SquaredError):
     def equations(
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None
     ) -> NormalEquations:
-        """With the variances that the other modes bring taken partly at entries that might have been observed."""
+        """The expected normal equations, with UNSEEN_SHARE of their variance term taken at unobserved entries."""
         plentiful = self.operand.observed >= PLENTIFUL * sum(factor.size for factor in factors)
         equations = self.operand.normal_equations(factors, mode, rows, None if plentiful else variances)
         if variances is None:

@@ -21,7 +21,8 @@ from hosvd._runtime.typing import Array
 class Solved(NamedTuple):
     """A mode's new factor with the weights in it, the diagonals of its rows' Gram matrices, and its penalty.
 
-    For the last mode of a sweep, `scales` are the data's equations for multipliers of the factor's columns.
+    For the last mode of a sweep, `scales` are the normal equations for multiplying each column by a number. Their
+    value gives the error without another pass over the data.
     """
 
     rows: Array
@@ -97,7 +98,10 @@ class SquaredError(Loss):
         return results
 
     def checked_error(self, fit: Components, value: float) -> float:
-        """The relative error, from the `value` of the normal equations unless half of its digits cancel."""
+        """The relative error. The squared error is the data's squared norm plus the equations' `value`.
+
+        Where that sum would lose half of its digits, the error is measured entry by entry instead.
+        """
         squared_norm = self.operand.squared_norm
         if squared_norm + value <= self.operand.epsilon**0.5 * (squared_norm + fit.weights @ fit.weights):
             return self.error_of(fit)

@@ -15,7 +15,7 @@ COLUMN_PASSES = 3
 
 @dataclass(frozen=True)
 class Update:
-    """Least squares, over all rows or over the `nonnegative` ones; and the base of the penalties."""
+    """The plain least-squares update of a factor, kept `nonnegative` if asked. Penalties derive from it."""
 
     nonnegative: bool = field(default=False, kw_only=True, repr=False)
 
@@ -51,12 +51,16 @@ class ColumnUpdate(Update):
 
     @abstractmethod
     def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
-        """The column a that minimises the sum of curvature |a - target|^2, plus the penalty."""
+        """The column a that minimises the sum of curvature |a - target|^2, plus the penalty.
+
+        `target` is the least-squares column with the others held fixed, and `present` the column before this step.
+        `noise` is the variance of the data's noise.
+        """
 
     def solve(self, equations: NormalEquations, previous: Array, weights: Array, noise: float) -> Array:
         rows = np.array(previous * weights, np.result_type(previous, float), order="C")
         curvatures = np.broadcast_to(equations.curvature(), rows.shape)
-        # A row without data is held in place by a slight curvature, and so follows the penalty alone.
+        # A row without data has no curvature. A slight one keeps the division defined, and leaves it to the penalty.
         curvatures = np.maximum(curvatures, 1e-9 * curvatures.max(0) + 1e-300)
         for _ in range(COLUMN_PASSES):
             for r, (present, curvature) in enumerate(zip(rows.T, curvatures.T, strict=True)):

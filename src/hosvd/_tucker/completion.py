@@ -43,8 +43,9 @@ ROUGH_TOL = 1e-3
 class Posterior(NamedTuple):
     """What a fit has learnt besides its core and its bases, whose columns are orthonormal in expectation.
 
-    `doubts[n]` is the fraction of each column's expected squared length that is variance, as the observed entries
-    see it. `core_variance` is that of the core's entries, and `slice_scales` multiply to their prior variance.
+    `doubts[n]` has a number for each column of mode n: the fraction of its expected squared length that is posterior
+    variance, with each row counted as often as it was observed. `core_variance` is the posterior variance of the
+    core's entries. Their prior variance is the outer product of the vectors `slice_scales`.
     """
 
     noise: float
@@ -130,7 +131,8 @@ class Completion:
 
     def _warmed_up(self, core: Array, bases: Bases, error: float, *, gentle: bool) -> Fit:
         operand = self.operand
-        # The unknowns of one update for each entry of the tensor, which turns a ratio of powers into a ridge.
+        # The warm-up gives a ratio of noise power to signal power. The ridge is that ratio times the number of
+        # unknowns in an average update, over the number of entries in the tensor.
         unknowns = (core.size + sum(basis.size for basis in bases if basis is not None)) / len(bases)
         share = unknowns / math.prod(operand.shape)
         start = Projection(self._core(core, bases, np.full(core.shape, share * error**2)), list(bases), [])

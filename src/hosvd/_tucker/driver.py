@@ -24,7 +24,11 @@ PROBE_SWEEPS = 5
 
 @dataclass
 class TuckerDriver:
-    """A start's core matters only where there are gaps. There it may be empty, and so may the whole start."""
+    """Runs the starts, and continues the best.
+
+    On complete data only a start's bases count. With gaps its core does too: a start with an empty core is warmed up
+    from its bases, and one without bases is grown from nothing.
+    """
 
     operand: Operand
     ranks: Sequence[int | None]
@@ -82,8 +86,10 @@ class TuckerDriver:
         return _plain_run(self.perturbed(now.state.bases, PROBE_ANGLE)).steps(self._plain_sweeps)
 
     def _is_strict_minimum(self, now: Iterate[Projection]) -> bool:
-        """Turning the bases loses at least the least kept singular value, and gains at most the residual's norm
-        for each other mode, both to second order.
+        """Whether a bound on the curvature proves that this is no saddle.
+
+        To second order, a small turn of the bases loses in proportion to at least the smallest kept singular value.
+        It gains in proportion to at most the residual's norm, once for each other mode.
         """
         kept = [values[rank - 1] for values, rank in zip(now.state.spectra, self.ranks, strict=True) if rank]
         gain = (len(kept) - 1) * now.error * self.operand.squared_norm**0.5
@@ -134,9 +140,10 @@ def sweep(operand: CompleteOperand, ranks: Sequence[int | None], start: Bases) -
 
 
 def _with_idle_columns_spread(vectors: Array, values: Array, operand: Operand) -> Array:
-    """Columns that caught nothing, replaced by random ones.
+    """The vectors, with those whose singular value is zero replaced by random ones.
 
-    On scattered data the modes' vectors may meet in no entry, and coordinate axes would keep it so.
+    On scattered data the modes' vectors may have no non-zero entry of the tensor in common, so that the core is
+    zero. A completion by coordinate axes would leave it so, whereas random vectors touch every entry.
     """
     nothing = operand.epsilon * operand.squared_norm**0.5
     if values[vectors.shape[1] - 1] > nothing or not nothing:

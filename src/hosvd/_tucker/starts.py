@@ -21,8 +21,8 @@ from hosvd._tucker.projections import Projection, tied_at_cut
 from hosvd._tucker.ranks import core_shape
 
 # Where singular values tie at the cut, the HOSVD is an arbitrary start, and such tensors have many local minima.
-# Then 2 to STARTS_IF_TIED starts compete, as many as have STARTS_ENTRIES entries together. Eight starts missed the
-# best minimum of a Latin square of order 7.
+# Then STARTS_ENTRIES / (the stored entries) starts compete, but at least 2 and at most STARTS_IF_TIED. Eight starts
+# missed the best minimum of a Latin square of order 7.
 STARTS_IF_TIED = 24
 STARTS_ENTRIES = 10**7
 
@@ -61,9 +61,8 @@ def choose_starts(
     elif init != "random":
         complete = operand.zero_filled()
         if not complete.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
-            complete = DenseOperand(
-                complete.project([None] * len(ranks))
-            )  # whose whole spectra show any ties
+            # A small sparse tensor is made dense, since only whole spectra show whether values tie at the cut.
+            complete = DenseOperand(complete.project([None] * len(ranks)))
         starts.append(start := hosvd_start(complete, ranks))
         if any(
             tied_at_cut(values, r, operand.dtype) for values, r in zip(start.spectra, ranks, strict=True) if r

@@ -57,8 +57,8 @@ def _bounds(keys: Array, size: int) -> Array:
 class ListedOperand(WeightedOperand):
     """Entries may repeat, and each counts as an observation. They are held in one sorted copy for each mode.
 
-    An entry's record is its scaled value (one or two doubles) times the root of its weight, then that root if
-    there are weights.
+    Each entry has a record of doubles. First comes its scaled value times the square root of its weight, as one
+    double or, if complex, two. If there are weights, that square root follows.
     """
 
     entry_cost = 9
@@ -153,7 +153,10 @@ class ListedOperand(WeightedOperand):
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
-        """Each entry's row of the design matrix is formed, and then stands as the factor of a second mode."""
+        """The design matrix is formed a batch of entries at a time, with one row for each entry.
+
+        The CP kernel then sums the equations, as if for a matrix whose other factor is that design matrix.
+        """
         slices, (start, stop, _) = self.slices(mode), rows.indices(self.shape[mode])
         core = in_double(core)
         total = NormalEquations(

@@ -70,11 +70,12 @@ class MaskedOperand(WeightedOperand):
         factors = self._weighted_values.in_needed_precision(factors, mode)
         pairs = rank * (rank + 1) // 2
         width = pairs + (0 if variances is None else order * rank)
-        # A contraction holds a row of this width for each index of its longest mode, and for each of its fibres.
+        # The MTTKRP's work arrays have `height` rows of `width` numbers. If that is too much memory, the columns
+        # are summed `step` at a time.
         height = max(self.shape) + self.stored // max(self.shape)
         step = max(8, max(PAIR_ENTRIES, self.stored // 2) // height)
         if width <= step:
-            # The same factor gives the same object, so that the dimension tree recognises it.
+            # The cache returns the same array for an unchanged factor, so the MTTKRP can reuse its contractions.
             moments = [
                 self._moments.derived(factors, m, lambda _, m=m: _moments(factors, variances, m), variances)  # type: ignore[misc]
                 for m in range(order)

@@ -15,7 +15,11 @@ from hosvd._runtime.typing import Array
 
 
 class Census(NamedTuple):
-    """The number of observed entries, their mean weight, whether all have it, and the norm at a mean weight of 1."""
+    """What one pass over the data finds.
+
+    `weight_unit` is the mean weight of the observed entries, and `uniform` says that all of them have it. `norm` is
+    the data's weighted norm once the weights are divided by that mean.
+    """
 
     observed: int
     weight_unit: float

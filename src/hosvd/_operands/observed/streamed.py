@@ -70,7 +70,7 @@ class StreamedMaskedOperand(WeightedOperand):
             total.grams[place] += part.grams
             total.rhs[place] += part.rhs
             variance[place] += 0 if part.variance is None else part.variance
-        total.rhs = total.rhs.astype(part.rhs.dtype)  # which tells how precise the sums are
+        total.rhs = total.rhs.astype(part.rhs.dtype)  # The solver reads the sums' precision from this type.
         return total
 
     def normal_equations(
