@@ -140,7 +140,7 @@ def factors(model: Any, *, names: Sequence[str] | None = None, axes: Any = None)
 
 
 def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
-    """The relative error after each sweep of a fit. It may rise if the fit minimises another `objective`.
+    """The relative error after each iteration of a fit. It may rise if the fit minimises another `objective`.
 
     Parameters
     ----------

@@ -56,7 +56,7 @@ class CP(Model):
     converged : bool
         False if the fit stopped before it met its tolerance.
     history : ndarray of shape (n_iter,)
-        The relative error after each sweep. It may rise where `objective` is something else.
+        The relative error after each iteration. It may rise where `objective` is something else.
 
     Raises
     ------

@@ -48,13 +48,14 @@ class HOOI(IterativeSolver):
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, and the core
         towards zero, by amounts learnt from the data. False gives plain least squares. Complete data is never shrunk.
     max_iter : int
-        The most sweeps over the modes from the chosen start.
+        The most iterations. Each sweep from the chosen start is one. So is each round of finding that start, which
+        counts for at most half of `max_iter`.
     tol : float, optional
         Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
-        `max_iter` sweeps. None means 1e-7 for least squares. With shrinkage it means a looser tolerance, at which
+        `max_iter` iterations. None means 1e-7 for least squares. With shrinkage it means a looser tolerance, at which
         what is left to gain is small beside the noise.
     callback : callable, optional
-        Called as ``callback(iteration, relative_error)`` after each of those sweeps. Returning True stops the fit.
+        Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool

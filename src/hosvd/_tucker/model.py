@@ -60,7 +60,7 @@ class Tucker(Model):
     converged : bool
         False if `HOOI` stopped before it met its tolerance, or if a cap on the ranks kept `HOSVD` from `max_error`.
     history : ndarray of shape (n_iter,)
-        The relative error after each sweep of `HOOI`. With shrinkage it may rise.
+        The relative error after each iteration of `HOOI`. With shrinkage it may rise.
 
     Raises
     ------
