@@ -48,6 +48,24 @@ class DefaultCPD(Benchmark):
     def track_error(self):
         return error_at_most(self.solver.fit(self.x).relative_error, 1.002 * self.noise)
 
-    @unit("sweeps")
-    def track_sweeps(self):
+    @unit("iterations")
+    def track_iterations(self):
         return at_most(self.solver.fit(self.x).n_iter, 30)
+
+
+class DefaultCPDOfHardData(Benchmark):
+    """Whole default fits of a tensor that has no low CP rank, where a search for the best minimum gains little."""
+
+    param_names = ("rank", "nonnegative")
+    params = ([10, 30, 100], [False, True])
+
+    def setup(self, rank, nonnegative):
+        self.x = np.abs(low_rank((60, 60, 60), 20, 0.5))
+        self.solver = hosvd.CPD(rank, nonnegative=nonnegative, threads=THREADS)
+
+    def time_fit(self, rank, nonnegative):
+        self.solver.fit(self.x)
+
+    @unit("relative error")
+    def track_error(self, rank, nonnegative):
+        return error_at_most(self.solver.fit(self.x).relative_error, {10: 0.565, 30: 0.535, 100: 0.49}[rank])

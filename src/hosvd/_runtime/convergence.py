@@ -22,7 +22,7 @@ PATIENCE = 50
 # A fit crawls if its mean gain over CRAWL_WINDOW sweeps, which evens out momentum's restarts, is below a limit that
 # reaches `Monitor.crawl` after CRAWL_SWEEPS.
 CRAWL_WINDOW = 10
-CRAWL_SWEEPS = 100
+CRAWL_SWEEPS = 150
 
 
 class ConvergenceWarning(UserWarning):
