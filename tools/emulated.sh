@@ -59,6 +59,7 @@ arm)
     printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L "%s/.." -0 "$0" "%s" "$@"\n' \
         "$libraries" "$prefix/bin/python$version" >"$prefix/bin/emulated"
     chmod +x "$prefix/bin/emulated"
-    "$prefix/bin/emulated" -m pytest "$@"
+    # That page fits a whole data set, which takes emulated arithmetic far too long.
+    "$prefix/bin/emulated" -m pytest --deselect "tests/test_docs.py::test_page[tags.md]" "$@"
     ;;
 esac

@@ -45,7 +45,8 @@ def _bound_cores(runtimes: list[ctypes.CDLL]) -> frozenset[int]:
 
 def _is_a_fork() -> bool:
     try:
-        after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2]
+        # The main thread's file, since QEMU replaces /proc/self/stat by one without flags.
+        after_name = Path(f"/proc/self/task/{os.getpid()}/stat").read_bytes().rpartition(b")")[2]
     except OSError:
         return False
     return bool(int(after_name.split()[6]) & FORKED_WITHOUT_EXEC)

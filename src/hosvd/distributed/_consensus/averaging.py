@@ -11,6 +11,7 @@ from hosvd._linalg.eigen import eigenvalues
 from hosvd._linalg.products import in_double
 from hosvd._operands.arrays import as_array, read_only
 from hosvd._runtime.options import check_choice, check_count, check_number
+from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array
 from hosvd.distributed._consensus.graphs import check_adjacency
 
@@ -207,7 +208,8 @@ def _laplacian(weights: Array) -> Any:
 
 def _spectrum(laplacian: Any) -> Array:
     """The eigenvalues but for the one that is 0, ascending."""
-    return eigenvalues(laplacian.toarray())[::-1][1:]
+    with thread_scope():
+        return eigenvalues(laplacian.toarray())[::-1][1:]
 
 
 def _distinct(spectrum: Array) -> Array:
