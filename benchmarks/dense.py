@@ -30,15 +30,56 @@ def unfold(x, mode):
     return np.moveaxis(x, mode, 0).reshape(x.shape[mode], -1)
 
 
-def gram_hosvd(x, rank):
-    """The quickest HOSVD that NumPy offers, which unlike pyttb's takes single precision and complex data."""
-    factors = [np.linalg.eigh((m := unfold(x, mode)) @ m.conj().T)[1][:, -rank:] for mode in range(x.ndim)]
-    return tensorly.tenalg.multi_mode_dot(x, factors, transpose=True), factors
+def leading(gram, rank):
+    return np.ascontiguousarray(np.linalg.eigh(gram)[1][:, ::-1][:, :rank].conj())
+
+
+def blas_core(x, ranks, sequential):
+    """The quickest exact HOSVD that NumPy offers: Gram matrices by BLAS, and no copy of a C-ordered tensor."""
+    factors = []
+    for mode, rank in enumerate([] if sequential else ranks):
+        slabs = x.reshape(np.prod(x.shape[:mode], dtype=int), x.shape[mode], -1)
+        slabs = slabs.transpose(2, 1, 0) if mode == x.ndim - 1 else slabs
+        factors.append(leading(sum(slab @ slab.T.conj() for slab in slabs), rank))
+    # Each product moves its mode to the end, which brings the next one to the front.
+    for mode, size in enumerate(x.shape):
+        rows = x.reshape(size, -1)
+        x = rows.T @ (leading(rows @ rows.T.conj(), ranks[mode]) if sequential else factors[mode])
+    return x
+
+
+def decaying(size, rank=100):
+    """A cube of this multilinear rank, whose singular values fall like 1 / k and so have no gap."""
+    factors = [np.linalg.qr(normal((size, rank), seed=seed)).Q / np.arange(1, rank + 1) for seed in range(3)]
+    return np.ascontiguousarray(tensorly.tucker_to_tensor((normal((rank,) * 3, seed=3), factors)))
+
+
+def against_blas(name, x, ranks, sequential, kind):
+    exact, x = x, np.ascontiguousarray(x, kind)
+    ours, route = (
+        partial(hosvd.HOSVD(ranks, sequential=sequential).fit, x),
+        partial(blas_core, x, ranks, sequential),
+    )
+    kept = np.linalg.norm(blas_core(exact, ranks, sequential)) / np.linalg.norm(exact)
+    assert error(ours().to_dense(), exact) < 1.001 * np.sqrt(1 - kept**2)
+    peers = {"the BLAS route": seconds(route, 3)}
+    if kind == "float64":
+        tensor = pyttb.tensor(x)
+        peers["pyttb"] = seconds(
+            lambda: pyttb.hosvd(tensor, 1e-4, 0, ranks=list(ranks), sequential=sequential), 1
+        )
+    compare(f"{'Sequential' if sequential else 'Classical'} {name}, {kind}", seconds(ours), peers)
 
 
 def svd():
     header(*COLUMNS)
-    for size, kind in (512, "float64"), (1024, "float64"), (1024, "float32"), (512, "complex128"):
+    for size, kind in (
+        (512, "float64"),
+        (1024, "float64"),
+        (1024, "float32"),
+        (512, "complex128"),
+        (512, "complex64"),
+    ):
         a = normal((size, size), kind)
         u, s, vh = hosvd.svd(a)
         limit = 200 * np.finfo(kind).eps
@@ -59,27 +100,19 @@ def svd():
 def hosvd_():
     header(*COLUMNS)
     cube = low_rank((300,) * 3, 20, 0.01)
-    pines = np.asarray(tensorly.datasets.load_indian_pines().tensor, float)
-    for name, x, rank in [
-        ("300³, rank 20", cube, [20] * 3),
-        ("64⁴, rank 8", low_rank((64,) * 4, 8, 0.01), [8] * 4),
-        ("Indian Pines", pines, [40, 40, 10]),
+    pines = np.ascontiguousarray(tensorly.datasets.load_indian_pines().tensor, float)
+    slow = decaying(500)
+    for name, x, ranks, sequential in [
+        ("300³, rank 20", cube, [20] * 3, True),
+        ("500³ with no gap, rank 20", slow, [20] * 3, True),
+        ("64⁴, rank 8", low_rank((64,) * 4, 8, 0.01), [8] * 4, True),
+        ("Indian Pines", pines, [40, 40, 10], True),
+        ("300³, rank 20", cube, [20] * 3, False),
     ]:
-        for sequential in False, True:
-            peer = partial(
-                pyttb.hosvd, pyttb.tensor(x), 1e-4, verbosity=0, ranks=list(rank), sequential=sequential
-            )
-            ours = partial(hosvd.HOSVD(rank, sequential=sequential).fit, x)
-            assert error(ours().to_dense(), x) < 1.01 * error(peer().full().data, x)
-            work = f"{'Sequential ' * sequential}HOSVD {name}"
-            compare(work, seconds(ours), {"pyttb": seconds(peer, 3)})
-    for kind, size in ("float32", 300), ("complex128", 200):
-        x = low_rank((size,) * 3, 20, 0.01, kind)
-        ours, peer = partial(hosvd.HOSVD(20).fit, x), partial(gram_hosvd, x, 20)
-        assert error(ours().to_dense(), x) < 1.01 * error(tensorly.tucker_to_tensor(peer()), x)
-        compare(
-            f"HOSVD {size}³, rank 20, {kind}", seconds(ours), {"NumPy's Gram and `eigh`": seconds(peer, 3)}
-        )
+        for kind in "float64", "float32":
+            against_blas(name, x, ranks, sequential, kind)
+    against_blas("500³ of exact rank 100", slow, [20] * 3, False, "float64")
+    against_blas("200³, rank 20", low_rank((200,) * 3, 20, 0.01, complex), [20] * 3, False, "complex128")
 
     x = 1 / (np.indices((200,) * 3).sum(0) + 3.0)
     ours = partial(hosvd.HOSVD(max_error=1e-10).fit, x)
@@ -92,8 +125,8 @@ def hosvd_():
     x = low_rank((6000, 70, 70), 10, 0.01)
     ours = partial(hosvd.HOSVD(10).fit, x)
     assert error(ours().to_dense(), x) < 0.0101
-    leading = partial(scipy.sparse.linalg.svds, k=10, return_singular_vectors="u")
-    peer = seconds(lambda: [leading(unfold(x, mode)) for mode in range(3)], 2)
+    svds = partial(scipy.sparse.linalg.svds, k=10, return_singular_vectors="u")
+    peer = seconds(lambda: [svds(unfold(x, mode)) for mode in range(3)], 2)
     compare("HOSVD 6000 × 70 × 70, rank 10", seconds(ours), {"`svds`": peer})
 
     square = normal((2400, 2400))
@@ -122,6 +155,9 @@ def als_sweeps(shape, kind):
             lambda sweeps: pyttb.cp_als(tensor, 16, init=init.copy(), maxiters=sweeps, stoptol=0, printitn=0),
             2,
         )
+    if len(shape) == 4:  # a dimension tree needs at least these two products for a sweep
+        square, half = x.reshape(shape[0] * shape[1], -1), normal((shape[0] * shape[1], 16), kind)
+        peers["two BLAS products"] = seconds(lambda: (square @ half, half.T @ square))
     sweep = seconds_per_sweep(ours)
     compare(f"ALS sweep {shape[0]}{'³' if len(shape) == 3 else '⁴'}, rank 16, {kind}", sweep, peers)
     flat = x.reshape(-1)
@@ -217,5 +253,6 @@ GROUPS = {"svd": svd, "hosvd": hosvd_, "cp": cp, "small": small, "memory": memor
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
+    hosvd.show_config()
     for group in sys.argv[1:] or GROUPS:
         GROUPS[group]()

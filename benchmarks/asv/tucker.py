@@ -9,7 +9,13 @@ from .common import THREADS, Benchmark, allocated, at_most, error_at_most, low_r
 # Shape, type, noise and options. Each tensor is of rank 10 but for its noise.
 CASES = {
     "classical": ((200, 200, 200), np.float64, 1e-2, {"rank": 10}),
-    "sequential": ((200, 200, 200), np.float64, 1e-2, {"rank": 10, "sequential": True}),
+    "sequential": ((200, 200, 200), np.float64, 1e-2, {"rank": 10, "sequential": True, "method": "exact"}),
+    "sketch": ((200, 200, 200), np.float64, 1e-2, {"rank": 10, "sequential": True}),
+    "sketch, float32": ((200, 200, 200), np.float32, 1e-2, {"rank": 10, "sequential": True}),
+    "sketch to an error": ((200, 200, 200), np.float64, 1e-2, {"max_error": 0.05, "sequential": True}),
+    "sketch refused": ((200, 200, 200), np.float64, 1e-2, {"rank": 14, "sequential": True}),
+    "classical, float32": ((200, 200, 200), np.float32, 1e-1, {"rank": 10}),
+    "exact low rank": ((200, 200, 200), np.float64, 0, {"rank": 10}),
     "complex64, order 4": ((48, 48, 48, 48), np.complex64, 1e-2, {"rank": 10}),
     "long mode": ((3000, 50, 50), np.float64, 1e-2, {"rank": 10}),
     "error 1e-10": ((150, 150, 150), np.float64, 1e-11, {"max_error": 1e-10}),
@@ -36,7 +42,7 @@ class DenseHOSVD(Benchmark):
 
     @unit("relative error")
     def track_error(self, case):
-        return error_at_most(self.solver.fit(self.x).relative_error, 1.01 * self.noise)
+        return error_at_most(self.solver.fit(self.x).relative_error, 1.01 * self.noise or 1e-13)
 
 
 class TuckerOnOneCube(Benchmark):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("x")
         "tucker x.npy -r 2",
         "tucker sparse.tns --rank 2,2,2",
         "tucker dense.tns --max-error 1e-6 --sequential --threads 1",
+        "tucker x.npy -r 2 --method sketch",
         "tucker gaps.npy -r 2 --hooi --missing",
         "cp x.npy -r 2 --seed 3",
         "cp gaps.npy -r 2 --missing --nonnegative",

@@ -22,3 +22,23 @@ def test_a_sum_longer_than_one_batch(rng):
     x = normal(rng, (3, 700_001))
     assert relative(gram.gram(x, 1, 1.0, 2), x @ x.T) < 1e-14
     assert gram.sum_of_squares(x, 1.0, 3) == pytest.approx(np.sum(x**2), rel=1e-14)
+
+
+@pytest.mark.parametrize("kind", ["f4", "c8"])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 3, 5), (49, 20, 33), (130, 700)])
+def test_products_in_single_precision(shape, kind, isa, rng):
+    x = normal(rng, shape, kind)
+    for layout, threads in zip(layouts(x), (1, 2, 3, 2), strict=True):
+        found, heaviest = gram.single_gram(layout, 1, 0.5, threads)
+        assert relative(found, gram.gram(x, 1, 0.5, 1)) < 1e-6
+        assert np.array_equal(found, found.conj().T)
+        assert 0.99 * min(1, 128 * len(x) / x.size) <= heaviest / np.trace(found).real <= 3
+
+
+def test_the_rounding_of_equal_blocks_averages_out(isa, rng):
+    block = 3 + rng.random((40, 128), "f4")
+    once, often = (
+        relative(gram.single_gram(x, 1, 1.0, 1)[0], gram.gram(x, 1, 1.0, 1))
+        for x in (block, np.tile(block, 400))
+    )
+    assert often < once / 8

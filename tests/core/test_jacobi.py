@@ -35,3 +35,11 @@ def test_parallel_rows_leave_one(dtype):
     assert lengths[0] == pytest.approx(2000**0.5, rel=tolerance(dtype))
     assert lengths[1] < tolerance(dtype)
     assert orthonormality(units.T) < tolerance(dtype)
+
+
+@pytest.mark.parametrize(("values", "once"), [(np.linspace(1, 2, 80), True), (np.ones(80), False)])
+def test_one_sweep_is_enough_only_if_its_rotations_are_small(values, once, rng):
+    rows = values[:, None] * (np.linalg.qr(normal(rng, (80, 80))).Q + 1e-12 * normal(rng, (80, 80)))
+    units, _, _, sweeps = jacobi.orthogonalize(rows, None, 2)
+    assert orthonormality(units.T) < tolerance(float, 20)
+    assert (sweeps == 1) == once

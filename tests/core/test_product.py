@@ -50,3 +50,19 @@ def test_an_empty_sum_is_zero():
 def test_operands_that_do_not_fit_are_refused(right):
     with pytest.raises(ValueError, match="cannot multiply"):
         product.multiply(np.ones((2, 3)), 1, right, 1, False, None, 1)
+
+
+@pytest.mark.parametrize("runs", [(1, 1000), (1, 97), (3, 67), (40, 16), (9, 301)])
+@pytest.mark.parametrize(("terms", "width"), [(48, 1), (70, 5), (390, 8), (50, 22), (65, 101)])
+def test_a_left_operand_with_contiguous_columns(runs, terms, width, dtype, isa, rng):
+    left = normal(rng, (runs[0], terms, runs[1]), dtype).transpose(0, 2, 1)
+    matrix, right = left.reshape(-1, terms), normal(rng, (terms, width), dtype)
+    found = product.multiply(left, 2, right, 0.5, False, None, 3)
+    assert relative(found, 0.5 * matrix @ right) < tolerance(dtype, 20)
+    product.multiply(left, 2, np.asfortranarray(right), -2.0, True, found, 1)
+    assert relative(found, (0.5 * matrix - 2 * matrix.conj()) @ right) < tolerance(dtype, 20)
+
+
+def test_a_long_sum_of_contiguous_columns_is_shared_out(dtype, isa, rng):
+    left, right = normal(rng, (4100, 110), dtype).T, normal(rng, (4100, 7), dtype)
+    assert relative(product.multiply(left, 1, right, 1, False, None, 3), left @ right) < tolerance(dtype, 20)

@@ -101,6 +101,14 @@ def hosvd_is_as_accurate_as_in_one_process():
                 np.testing.assert_allclose(found, values, rtol=0, atol=error * values[0])
 
 
+def a_sketch_is_the_one_of_a_single_process():
+    x = random_cp(np.random.default_rng(4), (40, 30, 25), 3, noise=0.01)[0]
+    for given in x, own_piece(x, 1):
+        model = DistributedHOSVD(3, method="sketch", comm=comm).fit(given)
+        assert [len(values) for values in model.singular_values] == [3, 3, 3]
+        assert_same(model, HOSVD(3, method="sketch").fit(x), 1e-9)
+
+
 def large_transfers_go_in_pieces():
     x = random_cp(np.random.default_rng(3), (50, 60, 70), 2, noise=0.01)[0]
     with pytest.MonkeyPatch.context() as patch:
@@ -207,6 +215,7 @@ CHECKS = [
     every_way_to_pass_data_gives_one_model,
     defaults_are_as_good_as_a_central_fit,
     hosvd_is_as_accurate_as_in_one_process,
+    a_sketch_is_the_one_of_a_single_process,
     large_transfers_go_in_pieces,
     no_entry_is_read_by_two_processes,
     threads_are_divided,

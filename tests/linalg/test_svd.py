@@ -113,3 +113,17 @@ def test_other_types_and_empty_matrices():
 def test_bad_input(a, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         hosvd.svd(a, **options)
+
+
+@pytest.mark.parametrize("kind", ["f4", "c8"])
+@pytest.mark.parametrize("spectrum", ["random", "falling", "half tiny", "one zero"])
+@pytest.mark.parametrize("scale", [1, 1e-9, 1e9])
+def test_single_precision_preconditioning_costs_no_accuracy(spectrum, kind, scale, rng):
+    u, values, vh = np.linalg.svd(normal(rng, (150, 140), np.result_type(kind, float)), full_matrices=False)
+    k = np.arange(140)
+    values *= {"random": 1, "falling": 0.9**k, "half tiny": np.where(k < 90, 1, 1e-4), "one zero": k < 139}[
+        spectrum
+    ]
+    a = (scale * u * values @ vh).astype(kind)
+    expected = np.linalg.svd(a.astype(complex), compute_uv=False)
+    assert np.abs(check(a) - expected).max() < tolerance(kind, 8) * expected[0]

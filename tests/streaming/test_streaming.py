@@ -174,3 +174,25 @@ def test_blocks_cover_a_region_once_and_span_what_they_must(modes, limit):
         assert counts[block].size <= max(2 * limit, np.prod(np.take(sizes, spanned)))
     assert (counts[region] == 1).all()
     assert counts.sum() == np.prod(sizes)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("shape", [(30, 31, 32), (400, 9, 10)])
+@pytest.mark.parametrize("options", [{"rank": 3}, {"max_error": 0.03, "sequential": True}])
+def test_a_sketch_is_a_sum_over_blocks(shape, options, dtype, rng):
+    x = random_cp(rng, shape, 3, dtype, noise=0.01)[0]
+    solver = HOSVD(**options, method="sketch")
+    model = solver.fit(stored := OnDisk(x))
+    assert len(model.singular_values[0]) == 3
+    assert relative(model.to_dense(), solver.fit(x).to_dense()) < max(1e-7, tolerance(dtype, 1000))
+    assert max(stored.reads) <= x.size / 8
+
+
+def test_the_default_sketches_only_to_save_passes(rng):
+    def passes(x, method):
+        HOSVD(3, sequential=True, method=method).fit(stored := OnDisk(x))
+        return sum(stored.reads) / x.size
+
+    cube, long = (random_cp(rng, shape, 3, noise=0.01)[0] for shape in [(130, 130, 130), (2000, 30, 30)])
+    assert passes(cube, "auto") == passes(cube, "exact") == 3
+    assert passes(long, "auto") == 4 < passes(long, "exact")

@@ -37,6 +37,11 @@ def add_commands(commands: Commands) -> None:
     method = parser.add_mutually_exclusive_group()
     method.add_argument("--sequential", action="store_true", help="truncate mode by mode, which is faster")
     method.add_argument("--hooi", action="store_true", help="iterate towards the best model of --rank")
+    parser.add_argument(
+        "--method",
+        choices=["auto", "exact", "sketch"],
+        help="default: a sketch where --sequential gains by it",
+    )
     _add_shared_options(parser, "each mode's singular values")
     add_run_options(parser, seeded=False)
 
@@ -78,7 +83,7 @@ def tucker(options: Options) -> None:
     """Fit a Tucker model by HOSVD or HOOI."""
     settings = _run_settings(options)
     if options.hooi:
-        _refuse(options, "with --hooi", "max_error")
+        _refuse(options, "with --hooi", "max_error", "method")
         if options.rank is None:
             raise ValueError("--hooi needs --rank")
         if options.comm is not None:
@@ -94,7 +99,9 @@ def tucker(options: Options) -> None:
         )
         return
     _refuse(options, "without --hooi", "max_iter", "tol", "missing", "no_shrink")
-    settings |= {"max_error": options.max_error, "sequential": options.sequential}
+    settings |= {"max_error": options.max_error, "sequential": options.sequential} | given(
+        method=options.method
+    )
     if options.comm is None:
         _run(hosvd.HOSVD(options.rank, **settings), options)
     else:

@@ -1,8 +1,12 @@
-"""The Gram matrix and the norm of a strided tensor, summed in double precision whatever its type."""
+"""The Gram matrix and the norm of a strided tensor, summed in double precision whatever its type.
+
+`single_gram` multiplies single-precision data in its own precision, and only adds up the blocks in double.
+"""
 
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uint32_t
 
 from hosvd._core.machine cimport active_isa
 from hosvd._core.strided cimport (
@@ -30,11 +34,13 @@ cdef extern from "loops/gram.h" nogil:
         const ptrdiff_t* lines
         ptrdiff_t run_count, line_count, line_step
 
+    ctypedef void (*Packer "gram_packer*")(const char*, const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
+                                           double, void*) noexcept nogil
+
     struct gram_loops:
         ptrdiff_t strip
-        void (*pack)(const char*, const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t, double,
-                     double*) noexcept nogil
-        void (*update)(const double*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double*,
+        Packer pack, pack_double
+        void (*update)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, double*,
                        const upcoming*) noexcept nogil
         double (*squares)(const char*, ptrdiff_t, ptrdiff_t, double) noexcept nogil
 
@@ -52,25 +58,49 @@ cdef Py_ssize_t NORM_SERIAL_ENTRIES = tuning.NORM_SERIAL_ENTRIES
 cdef Py_ssize_t NORM_BATCH_ENTRIES = tuning.NORM_BATCH_ENTRIES
 
 cdef struct Plan:  # A complex row counts as two real ones, so n is rows * parts.
-    const gram_loops* reader
-    const gram_loops* doubles
+    Packer pack
+    const gram_loops* loops  # of the precision in which the products are formed
+    bint single
     Matrix a
     double scale
     ptrdiff_t* rows
     Py_ssize_t n, padded, bands
 
 
-cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band,
-                      double* packed, double* sums) noexcept nogil:
-    """Add the products of columns start:stop to one band's strips of `sums`."""
+cdef double band_trace(const Plan* plan, Py_ssize_t band, const double* sums) noexcept nogil:
+    cdef Py_ssize_t strip = plan.loops.strip, first = band * strip, i
+    cdef double total = 0
+    while first < plan.n:
+        for i in range(min(strip, plan.n - first)):
+            total += sums[first * plan.padded + (first + i) * strip + i]
+        first += plan.bands * strip
+    return total
+
+
+cdef inline double dither(Py_ssize_t column) noexcept nogil:
+    """A single-precision factor between 1 and 2 for the block that starts at this column, by Knuth's hash.
+
+    Scaled by it, blocks that hold the same values round differently, so that their errors do not add up in step.
+    """
+    return 1 + <double>(<uint32_t>(<uint32_t>column * 2654435761U) >> 9) / (1 << 23)
+
+
+cdef double add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band,
+                        double* packed, double* sums) noexcept nogil:
+    """Add the products of columns start:stop to one band's strips of `sums`, which are zero.
+
+    In single precision, returns the most that one block added to the trace.
+    """
     cdef ptrdiff_t offsets[SUM_BLOCK]
     cdef Py_ssize_t count = min(<Py_ssize_t>SUM_BLOCK, stop - start), following
+    cdef double factor, before, trace = 0, heaviest = 0
     cdef upcoming ahead
     ahead.a = plan.a.data
     if count > 0:
         fill_offsets(&plan.a.columns, start, count, offsets)
     while count > 0:
-        plan.reader.pack(plan.a.data, plan.rows, plan.n, offsets, count, plan.scale, packed)
+        factor = dither(start) if plan.single else 1
+        plan.pack(plan.a.data, plan.rows, plan.n, offsets, count, plan.scale * factor, packed)
         start += count
         following = min(<Py_ssize_t>SUM_BLOCK, stop - start)
         fill_offsets(&plan.a.columns, start, following, offsets)
@@ -80,8 +110,12 @@ cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ss
         else:
             ahead.runs, ahead.run_count, ahead.lines, ahead.line_count = plan.rows, plan.n, offsets, following
             ahead.line_step //= plan.a.parts
-        plan.doubles.update(packed, plan.n, count, band, plan.bands, sums, &ahead)
+        plan.loops.update(packed, plan.n, count, band, plan.bands, 1 / (factor * factor), sums, &ahead)
+        if plan.single:
+            before, trace = trace, band_trace(plan, band, sums)
+            heaviest = max(heaviest, trace - before)
         count = following
+    return heaviest
 
 
 cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t slices, double* gram) noexcept nogil:
@@ -89,7 +123,7 @@ cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t sli
 
     For rows u + i v and x + i y, the Hermitian product is (u.x + v.y) + i (v.x - u.y).
     """
-    cdef Py_ssize_t strip = plan.doubles.strip, parts = plan.a.parts, piece, first, j
+    cdef Py_ssize_t strip = plan.loops.strip, parts = plan.a.parts, piece, first, j
     cdef double* out = gram + i * plan.n
     cdef double* u
     cdef double* v
@@ -121,16 +155,26 @@ cdef void mirror_row(Py_ssize_t i, Py_ssize_t size, Py_ssize_t parts, double* gr
 
 def gram(array, int row_axes, double scale, int threads):
     """B B^H for B = scale * array, whose first `row_axes` axes index the rows."""
+    return summed_products(array, row_axes, scale, False, threads)[0]
+
+
+def single_gram(array, int row_axes, double scale, int threads):
+    """The same for single-precision data, about twice as fast. Also bounds the squared norm of any block of columns."""
+    return summed_products(array, row_axes, scale, True, threads)
+
+
+cdef tuple summed_products(array, int row_axes, double scale, bint single, int threads):
     cdef Plan plan
     view_matrix(&plan.a, array, row_axes)
     cdef Py_ssize_t size = plan.a.rows.size, k = plan.a.columns.size, parts = plan.a.parts
     result = np.zeros((size, size), np.complex128 if parts == 2 else np.float64)
     if size == 0 or k == 0:
-        return result
-    plan.reader = gram_select(active_isa(), plan.a.real_bytes)
-    plan.doubles = gram_select(active_isa(), 8)
+        return result, 0.0
+    cdef const gram_loops* reader = gram_select(active_isa(), plan.a.real_bytes)
+    plan.single, plan.loops = single, reader if single else gram_select(active_isa(), 8)
+    plan.pack = reader.pack if single else reader.pack_double
     plan.scale, plan.n = scale, size * parts
-    plan.padded = round_up(plan.n, plan.doubles.strip)
+    plan.padded = round_up(plan.n, plan.loops.strip)
     cdef Py_ssize_t area = plan.padded * plan.padded, packed_size = plan.padded * min(<Py_ssize_t>SUM_BLOCK, k)
     if <double>area * k < 2 * SERIAL_WORK:
         threads = 1
@@ -142,11 +186,12 @@ def gram(array, int row_axes, double scale, int threads):
         slices -= 1
     plan.bands = threads // slices
 
-    memory = np.zeros(slices * area + threads * packed_size + plan.n + 8)
+    memory = np.zeros(slices * area + threads * (packed_size + 1) + plan.n + 8)
     cdef double* out = <double*>data_of(result)
     cdef double* sums = <double*>cache_aligned(data_of(memory))
     cdef double* packed = sums + slices * area
-    plan.rows = <ptrdiff_t*>(packed + threads * packed_size)
+    cdef double* heaviest = packed + threads * packed_size  # for each task
+    plan.rows = <ptrdiff_t*>(heaviest + threads)
     fill_offsets(&plan.a.rows, 0, size, plan.rows)
     if parts == 2:
         split_complex(plan.rows, size, plan.a.real_bytes)
@@ -158,15 +203,16 @@ def gram(array, int row_axes, double scale, int threads):
         with nogil:
             for task in prange(threads, num_threads=threads, schedule="static"):
                 piece = task // plan.bands
-                add_columns(&plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
-                            packed + threadid() * packed_size, sums + piece * area)
+                heaviest[task] = max(heaviest[task], add_columns(
+                    &plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
+                    packed + threadid() * packed_size, sums + piece * area))
             for i in prange(size, num_threads=threads, schedule="static", chunksize=8):
                 flush_row(&plan, i, sums, slices, out)
                 if start + batch >= k:
                     mirror_row(i, size, parts, out)
         PyErr_CheckSignals()
         start += batch
-    return result
+    return result, plan.bands * max([heaviest[task] for task in range(threads)])
 
 
 cdef double chunk_squares(const gram_loops* loops, const Matrix* a, Py_ssize_t start, Py_ssize_t stop,

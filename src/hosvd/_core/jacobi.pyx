@@ -41,6 +41,10 @@ cdef Py_ssize_t BLOCK_BYTES = tuning.JACOBI_BLOCK_BYTES
 cdef Py_ssize_t SERIAL_WORK = tuning.JACOBI_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.JACOBI_BATCH_ENTRIES
 
+cdef struct Largest:  # among some rotations
+    double cosine  # squared, of the pair before it was rotated
+    double mixing  # squared, of the multiple of one unit column that was added to the other
+
 cdef struct Sweep:
     const jacobi_loops* loops
     char* data  # column j, and after it its companion, which takes the same rotations
@@ -50,6 +54,7 @@ cdef struct Sweep:
     double* squares  # squared lengths without the scale
     double* floors  # a column that falls below this is rounding noise
     Py_ssize_t* changed  # per block, the last round in which it turned by more than `loose`
+    Largest* largest  # per block, among the rotations of this sweep
     double tight, loose  # Squared cosines. A pair above `tight` is rotated; one above `loose` calls for another sweep.
 
 
@@ -67,7 +72,7 @@ cdef void measure(const Sweep* s, Py_ssize_t j) noexcept nogil:
         s.squares[j] = 0
 
 
-cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j, Largest* largest) noexcept nogil:
     """Rotate two columns until they are orthogonal. True if they were not already nearly so."""
     cdef double gamma[2]
     cdef double p[2]
@@ -86,6 +91,9 @@ cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     cdef double root = sqrt(gap * gap + 4 * rho * rho * overlap)
     cdef double turn = copysign(2, gap) / (fabs(gap) + root)
     cdef double cosine = sqrt(0.5 + 0.5 * fabs(gap) / root)
+    largest.cosine = max(largest.cosine, overlap / (alpha * beta))
+    cdef double stretch = max(alpha / beta, rho * rho * rho * rho * beta / alpha)
+    largest.mixing = max(largest.mixing, turn * turn * overlap * stretch)
     q[0], q[1] = cosine * turn * gamma[0], cosine * turn * gamma[1]
     p[0], p[1] = -rho * rho * q[0], rho * rho * q[1]
     s.loops.rotate(column(s, i), column(s, j), s.length, s.parts, cosine, p, q)
@@ -104,8 +112,9 @@ cdef bint orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return overlap > s.loose * alpha * beta
 
 
-cdef inline bint screened_orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j, double overlap) noexcept nogil:
-    return overlap > s.tight * s.squares[i] * s.squares[j] and orth(s, i, j)
+cdef inline bint screened_orth(const Sweep* s, Py_ssize_t i, Py_ssize_t j, double overlap,
+                               Largest* largest) noexcept nogil:
+    return overlap > s.tight * s.squares[i] * s.squares[j] and orth(s, i, j, largest)
 
 
 cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ssize_t now) noexcept nogil:
@@ -114,6 +123,7 @@ cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ss
     cdef Py_ssize_t left = first * s.block, right = second * s.block, total, i, j
     cdef Py_ssize_t m = min(s.block, s.count - left), n = min(s.block, s.count - right)
     cdef bint turned = False
+    cdef Largest largest = s.largest[first]
     # A block past the last column is empty, and only makes their number even. Two blocks that have not changed
     # since they last met, one sweep ago, are still orthogonal.
     if m <= 0 or n <= 0 or max(s.changed[first], s.changed[second]) < now - s.blocks:
@@ -126,11 +136,12 @@ cdef void orth_blocks(const Sweep* s, Py_ssize_t first, Py_ssize_t second, Py_ss
         # Pairs with equal i + j are disjoint, so the processor overlaps their square roots.
         for total in range(1, 2 * m - 2):
             for i in range(max(0, total - m + 1), (total + 1) // 2):
-                turned |= screened_orth(s, left + i, left + total - i, overlaps[i * MAX_BLOCK + total - i])
+                turned |= screened_orth(s, left + i, left + total - i, overlaps[i * MAX_BLOCK + total - i], &largest)
     else:
         for i in range(m):
             for j in range(n):
-                turned |= screened_orth(s, left + i, right + j, overlaps[i * MAX_BLOCK + j])
+                turned |= screened_orth(s, left + i, right + j, overlaps[i * MAX_BLOCK + j], &largest)
+    s.largest[first] = largest
     if turned:
         s.changed[first] = s.changed[second] = now
 
@@ -197,6 +208,20 @@ cdef void finish_column(const Sweep* s, Py_ssize_t j) noexcept nogil:
     s.scales[j] *= norm
 
 
+cdef bint sweep_was_gentle(const Sweep* s) noexcept nogil:
+    """Whether the last sweep's rotations were too small to undo each other's work. Clears their record.
+
+    A rotation changes a column's cosine with a third one by at most the mixing times the other column's cosine, and a
+    column takes part in fewer than `count` rotations.
+    """
+    cdef double cosine = s.loose, mixing = 0
+    cdef Py_ssize_t block
+    for block in range(s.blocks):
+        cosine, mixing = max(cosine, s.largest[block].cosine), max(mixing, s.largest[block].mixing)
+        s.largest[block] = Largest(cosine=0, mixing=0)
+    return 16.0 * s.count * s.count * mixing * cosine <= s.loose
+
+
 cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
     cdef Py_ssize_t round_work = s.blocks // 2 * s.block * s.block * s.pitch
     cdef Py_ssize_t batch = max(1, BATCH_WORK * threads // round_work), now = 0, latest = 0, pair, block
@@ -210,6 +235,8 @@ cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
             for block in range(s.blocks):
                 latest = max(latest, s.changed[block])
             now += 1
+            if now % s.blocks == 0 and sweep_was_gentle(s):
+                return now // s.blocks
             if now % batch == 0:
                 with gil:
                     PyErr_CheckSignals()
@@ -269,6 +296,8 @@ def orthogonalize(columns, companions, int threads):
 
     cdef Py_ssize_t data_bytes = round_up(s.count, 4) * s.pitch * s.real_bytes
     memory, lengths = np.zeros(64 + data_bytes + 8 * (2 * s.count + s.blocks), np.uint8), np.empty(s.count)
+    records = np.zeros(s.blocks * sizeof(Largest), np.uint8)
+    s.largest = <Largest*>data_of(records)
     s.data, s.scales = cache_aligned(data_of(memory)), <double*>data_of(lengths)
     s.squares = <double*>(s.data + data_bytes)
     s.floors, s.changed = s.squares + s.count, <Py_ssize_t*>(s.squares + 2 * s.count)

@@ -6,12 +6,14 @@ from libc.stddef cimport ptrdiff_t
 
 from hosvd._core.machine cimport active_isa
 from hosvd._core.strided cimport (
+    Axes,
     Matrix,
     cache_aligned,
     ceil_div,
     data_of,
     fill_offsets,
     inner_stride,
+    offset_of,
     round_up,
     rows_are_inner,
     split_complex,
@@ -28,14 +30,24 @@ cdef extern from "loops/product.h" nogil:
     enum:
         ROW_GROUP
         ROW_OVERRUN
+        TILE_SEGMENTS
+
+    struct segment:
+        ptrdiff_t offset, row, skip, count
 
     struct product_loops:
         ptrdiff_t lanes
         void (*pack)(const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, int,
                      void*) noexcept nogil
         void (*multiply)(const char*, const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t, ptrdiff_t,
-                         const void*, ptrdiff_t, void*, int) noexcept nogil
+                         ptrdiff_t, const void*, ptrdiff_t, void*, int) noexcept nogil
         void (*store)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, char*, ptrdiff_t, int) noexcept nogil
+        void (*pack_rows)(const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, ptrdiff_t,
+                          void*) noexcept nogil
+        void (*multiply_segments)(const char*, const segment*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t, ptrdiff_t,
+                                  ptrdiff_t, const void*, ptrdiff_t, void*, void*, int) noexcept nogil
+        void (*store_segments)(const void*, ptrdiff_t, const segment*, ptrdiff_t, ptrdiff_t, ptrdiff_t, int, char*,
+                               ptrdiff_t, int) noexcept nogil
         double (*distance)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, const char*,
                            const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
                            const char*, const ptrdiff_t*, const ptrdiff_t*) noexcept nogil
@@ -45,11 +57,22 @@ cdef extern from "loops/product.h" nogil:
 cdef Py_ssize_t ROW_BLOCK = tuning.PRODUCT_ROW_BLOCK
 cdef Py_ssize_t COLUMN_BLOCK = tuning.PRODUCT_COLUMN_BLOCK
 cdef Py_ssize_t SUM_BLOCK = tuning.PRODUCT_SUM_BLOCK
+cdef Py_ssize_t ALIASING_STRIDE = tuning.ALIASING_STRIDE
+cdef Py_ssize_t DISTANCE_BLOCK_BYTES = tuning.DISTANCE_BLOCK_BYTES
+cdef Py_ssize_t PACKED_BYTES = tuning.PRODUCT_PACKED_BYTES
+cdef Py_ssize_t ROWS_AHEAD = min(tuning.PRODUCT_ROWS_AHEAD, ROW_OVERRUN - 16)
+cdef Py_ssize_t SHORT_ROWS_AHEAD = min(tuning.PRODUCT_SHORT_ROWS_AHEAD, ROW_OVERRUN - 16)
+cdef Py_ssize_t SHORT_TILE = tuning.PRODUCT_SHORT_TILE
 cdef Py_ssize_t STREAMS = tuning.PRODUCT_STREAMS
 cdef Py_ssize_t TASKS_PER_THREAD = tuning.PRODUCT_TASKS_PER_THREAD
 cdef Py_ssize_t LEAST_SLICE = tuning.PRODUCT_LEAST_SLICE
 cdef Py_ssize_t SERIAL_WORK = tuning.PRODUCT_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.PRODUCT_BATCH_WORK
+
+cdef struct ColumnBlocks:  # the sizes that the column kernel takes on one instruction set
+    Py_ssize_t segments, streams, aliased_streams, ahead, least_terms
+
+cdef ColumnBlocks[3] COLUMN_BLOCKS = [tuning.COLUMN_KERNEL[name]._asdict() for name in ("baseline", "avx2", "avx512")]
 
 cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over one slice of the sum
     const product_loops* loops
@@ -57,8 +80,9 @@ cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over 
     const Matrix* b
     double scale
     bint conjugate
-    Py_ssize_t row_block, column_block, sum_block, step
+    Py_ssize_t row_block, column_block, sum_block, step, ahead
     Py_ssize_t row_blocks, column_blocks, slices
+    const ColumnBlocks* by_columns  # NULL for the general kernel
     Py_ssize_t packed_bytes, block_bytes, scratch_bytes
     # Where a finished block goes: into `out`, or, if there is a `target`, into its distance from that.
     char* out
@@ -111,13 +135,104 @@ cdef void make_plan(Plan* plan, const Matrix* a, const Matrix* b, double scale, 
     plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
     plan.column_blocks = ceil_div(b.columns.size, plan.column_block)
     plan.slices = 1
-    plan.target = NULL
+    plan.target, plan.by_columns = NULL, NULL
     plan.out_pitch, plan.upper = b.columns.size * parts * a.real_bytes, False
     plan.step = plan.sum_block * parts
     if rows_are_inner(a) and a.rows.size >= 64:
         # Runs that are a large power of two apart fall into the same sets of the cache.
-        plan.step = parts * (STREAMS if inner_stride(&a.columns) % 16384 else STREAMS // 4)
+        plan.step = parts * (STREAMS if inner_stride(&a.columns) % ALIASING_STRIDE else STREAMS // 4)
+    plan.ahead = ROWS_AHEAD if min(plan.step, plan.sum_block * parts) >= SHORT_TILE else SHORT_ROWS_AHEAD
     size_scratch(plan, parts, a.real_bytes)
+
+
+cdef void lengthen_sums(Plan* plan) noexcept nogil:
+    """For long rows of a and a narrow b: pack more of b at a time, so that a is read in longer runs."""
+    cdef const Matrix* a = plan.a
+    cdef Py_ssize_t row_bytes = round_up(plan.column_block * a.parts, plan.loops.lanes) * a.parts * a.real_bytes
+    plan.sum_block = max(plan.sum_block, even_blocks(a.columns.size, PACKED_BYTES // row_bytes, 8))
+    plan.step = plan.sum_block * a.parts
+    # One tile ahead is now far enough. Rows that compete for the cache are best left to the processor's own prefetcher.
+    plan.ahead = 8 if inner_stride(&a.rows) % ALIASING_STRIDE else 0
+    size_scratch(plan, a.parts, a.real_bytes)
+
+
+cdef bint suits_column_kernel(const Plan* plan, const ColumnBlocks* sizes) noexcept nogil:
+    """Whether a's columns are contiguous in runs that waste few lanes, and the sum repays transposing the result."""
+    cdef const Matrix* a = plan.a
+    cdef Py_ssize_t run = a.rows.shape[a.rows.count - 1] * a.parts, lanes = plan.loops.lanes
+    return (a.rows.strides[a.rows.count - 1] == a.parts * a.real_bytes and (run % lanes == 0 or run >= 4 * lanes)
+            and a.rows.size * a.parts >= 2 * TILE_SEGMENTS * lanes and a.columns.size * a.parts >= sizes.least_terms)
+
+
+cdef Py_ssize_t most_segments(const Plan* plan) noexcept nogil:
+    """Each run that a block meets may end in a segment that is not full."""
+    cdef const Axes* rows = &plan.a.rows
+    cdef Py_ssize_t runs = plan.row_block // rows.shape[rows.count - 1] + 2
+    return round_up(plan.row_block * plan.a.parts // plan.loops.lanes + runs, TILE_SEGMENTS)
+
+
+cdef void use_column_kernel(Plan* plan, const ColumnBlocks* sizes) noexcept nogil:
+    """The scratch then holds a header, a packed part of b, the result, a copy of one tile of a, and the tables."""
+    cdef const Matrix* a = plan.a
+    cdef Py_ssize_t per_segment = plan.loops.lanes // a.parts, vector = plan.loops.lanes * a.real_bytes
+    cdef Py_ssize_t width = round_up(plan.column_block * a.parts, 2)
+    plan.by_columns = sizes
+    plan.row_block = even_blocks(a.rows.size, sizes.segments * per_segment, TILE_SEGMENTS * per_segment)
+    plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
+    plan.step = sizes.streams if inner_stride(&a.columns) % ALIASING_STRIDE else sizes.aliased_streams
+    plan.step = even_blocks(plan.sum_block, plan.step, 1)
+    plan.packed_bytes = round_up(plan.sum_block * width * a.real_bytes, 64)
+    plan.block_bytes = most_segments(plan) * width * vector
+    plan.scratch_bytes = 64 + plan.packed_bytes + round_up(
+        plan.block_bytes + plan.step * TILE_SEGMENTS * vector + plan.sum_block * sizeof(ptrdiff_t)
+        + most_segments(plan) * sizeof(segment), 64)
+
+
+cdef Py_ssize_t cut_segments(const Plan* plan, const Block* block, segment* segments) noexcept nogil:
+    """Cover the block's rows with segments, and fill the last tile with empty ones. Returns their number."""
+    cdef const Axes* rows = &plan.a.rows
+    cdef Py_ssize_t run = rows.shape[rows.count - 1], entry = rows.strides[rows.count - 1]
+    cdef Py_ssize_t full = plan.loops.lanes // plan.a.parts, place = block.row % run, done = 0, count = 0, first
+    cdef ptrdiff_t run_offset = offset_of(rows, block.row - place)
+    while done < block.rows:
+        if place == run:
+            place, run_offset = 0, offset_of(rows, block.row + done)
+        first = min(place, run - full)
+        segments[count] = segment(offset=run_offset + first * entry, row=done, skip=place - first,
+                                  count=min(full, run - place, block.rows - done))
+        place += segments[count].count
+        done += segments[count].count
+        count += 1
+    while count % TILE_SEGMENTS:
+        segments[count] = segment(offset=segments[count - 1].offset, row=0, skip=0, count=0)
+        count += 1
+    return count
+
+
+cdef void block_by_columns(const Plan* plan, const Block* block, Py_ssize_t start, Py_ssize_t stop, char* out,
+                           Scratch* scratch) noexcept nogil:
+    """Like `compute_block`, with the column kernel, and stores the block at `out`."""
+    cdef const Matrix* a = plan.a
+    cdef const Matrix* b = plan.b
+    cdef char* packed = <char*>scratch + 64
+    cdef char* spare = block.values + plan.block_bytes
+    cdef ptrdiff_t* sums = <ptrdiff_t*>(spare + plan.step * TILE_SEGMENTS * plan.loops.lanes * a.real_bytes)
+    cdef segment* segments = <segment*>(sums + plan.sum_block)
+    cdef Py_ssize_t count = cut_segments(plan, block, segments), width = round_up(block.columns * a.parts, 2)
+    cdef Py_ssize_t first = start, terms
+    while first < stop:
+        terms = min(plan.sum_block, stop - first)
+        if scratch.packed_sum != first or scratch.packed_column != block.column:
+            plan.loops.pack_rows(b.data + first * b.rows.strides[0] + block.column * b.columns.strides[0],
+                                 b.rows.strides[0], b.columns.strides[0], terms, block.columns, a.parts, plan.scale,
+                                 width, packed)
+            scratch.packed_sum, scratch.packed_column = first, block.column
+        fill_offsets(&a.columns, first, terms, sums)
+        plan.loops.multiply_segments(a.data, segments, count, sums, terms, plan.step, plan.by_columns.ahead, packed,
+                                     width, spare, block.values, first > start)
+        first += terms
+    plan.loops.store_segments(block.values, width, segments, count, block.columns, a.parts, plan.conjugate, out,
+                              plan.out_pitch, plan.add)
 
 
 cdef void compute_block(const Plan* plan, Block* block, Py_ssize_t start, Py_ssize_t stop,
@@ -142,8 +257,8 @@ cdef void compute_block(const Plan* plan, Block* block, Py_ssize_t start, Py_ssi
         fill_offsets(&a.columns, first, count, sums)
         if a.parts == 2:
             split_complex(sums, count, a.real_bytes)
-        plan.loops.multiply(a.data, rows, block.rows, sums, count * a.parts, plan.step, packed, block.width,
-                            block.values, first > start)
+        plan.loops.multiply(a.data, rows, block.rows, sums, count * a.parts, plan.step, plan.ahead, packed,
+                            block.width, block.values, first > start)
         first += count
 
 
@@ -182,13 +297,17 @@ cdef void run_task(const Plan* plan, Py_ssize_t task, Scratch* scratch) noexcept
             return
     block.width = round_up(block.columns * parts, plan.loops.lanes)
     block.values = <char*>scratch + 64 + plan.packed_bytes
-    compute_block(plan, &block, k * piece // plan.slices, k * (piece + 1) // plan.slices, scratch)
+    cdef Py_ssize_t start = k * piece // plan.slices, stop = k * (piece + 1) // plan.slices
     if plan.target != NULL:
+        compute_block(plan, &block, start, stop, scratch)
         plan.distances[task] = block_distance(plan, &block)
+        return
+    cdef char* out = plan.out + (piece * m + block.row) * plan.out_pitch + block.column * entry
+    if plan.by_columns != NULL:
+        block_by_columns(plan, &block, start, stop, out, scratch)
     else:
-        plan.loops.store(block.values, block.width, block.rows, block.columns * parts,
-                         plan.out + (piece * m + block.row) * plan.out_pitch + block.column * entry,
-                         plan.out_pitch, plan.add)
+        compute_block(plan, &block, start, stop, scratch)
+        plan.loops.store(block.values, block.width, block.rows, block.columns * parts, out, plan.out_pitch, plan.add)
 
 
 cdef Scratch* fresh_scratch(void* memory) noexcept nogil:
@@ -252,7 +371,7 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     """
     cdef Matrix a, b
     cdef Plan plan
-    cdef Py_ssize_t blocks
+    cdef Py_ssize_t blocks, rows
     view_operands(&a, &b, left, row_axes, right)
     shape = a.rows.size, b.columns.size
     if out is not None and (out.shape != shape or out.dtype != left.dtype or not out[:1].flags.carray):
@@ -260,15 +379,18 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     if a.rows.size == 0 or a.columns.size == 0 or b.columns.size == 0:
         return np.zeros(shape, left.dtype) if out is None else out
     make_plan(&plan, &a, &b, scale, conjugate)
+    if suits_column_kernel(&plan, &COLUMN_BLOCKS[active_isa()]):
+        use_column_kernel(&plan, &COLUMN_BLOCKS[active_isa()])
+    elif not rows_are_inner(&a) and a.columns.size * a.parts > SUM_BLOCK:
+        lengthen_sums(&plan)
     if total_work(&plan) < SERIAL_WORK:
         threads = 1
     # Too few blocks to share out: split the sum as well, and add the pieces in a fixed order.
     blocks = plan.row_blocks * plan.column_blocks
     if threads > 1 and blocks < TASKS_PER_THREAD * threads:
         plan.slices = max(1, min(TASKS_PER_THREAD * threads // blocks, a.columns.size // LEAST_SLICE))
-        plan.row_block = even_blocks(a.rows.size, max(
-            2 * ROW_GROUP, min(plan.row_block, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
-        ), ROW_GROUP)
+        rows = max(2 * ROW_GROUP, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
+        plan.row_block = min(plan.row_block, even_blocks(a.rows.size, rows, ROW_GROUP))
         plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
     plan.add = out is not None and plan.slices == 1
     result = out if plan.add else np.empty(shape if plan.slices == 1 else (plan.slices, *shape), left.dtype)
@@ -290,6 +412,11 @@ def squared_distance(target, int row_axes, double scale, seen, left, right, int 
     if target.dtype != left.dtype or (x.rows.size, x.columns.size) != (a.rows.size, b.columns.size):
         raise ValueError(f"{left.shape} times {right.shape} is no model of {target.dtype} {target.shape}")
     make_plan(&plan, &a, &b, 1, False)
+    cdef Py_ssize_t whole_rows = DISTANCE_BLOCK_BYTES // (b.columns.size * a.parts * a.real_bytes) // ROW_GROUP
+    if whole_rows and a.columns.size <= COLUMN_BLOCK and not rows_are_inner(&x):
+        plan.row_block, plan.column_block = min(plan.row_block, whole_rows * ROW_GROUP), b.columns.size
+        plan.row_blocks, plan.column_blocks = ceil_div(a.rows.size, plan.row_block), 1
+        size_scratch(&plan, a.parts, a.real_bytes)
     plan.target, plan.target_scale, plan.seen = &x, scale, NULL
     if seen is not None:
         if seen.shape != target.shape or seen.dtype != bool:

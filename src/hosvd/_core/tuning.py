@@ -8,6 +8,8 @@ Unless its comment names a measurement, a number is a round one that follows fro
 compared with its neighbours. Nothing has been timed on more than two cores.
 """
 
+from typing import NamedTuple
+
 # ---- Going parallel ----
 # Waking the other threads takes a few microseconds, so work up to these sizes stays on one thread.
 
@@ -46,6 +48,14 @@ GAUSS_NEWTON_BATCH_WORK = 50_000_000
 PRODUCT_ROW_BLOCK = 480
 PRODUCT_COLUMN_BLOCK = 96
 PRODUCT_SUM_BLOCK = 384
+# A narrow right operand is packed this many bytes at a time instead, if that is more rows. Half and twice as many were
+# slower by about 5% at widths 8 to 24.
+PRODUCT_PACKED_BYTES = 1 << 17
+# A tile prefetches the rows that lie this far ahead. One of fewer than PRODUCT_SHORT_TILE terms is over sooner than
+# memory answers, so it looks further.
+PRODUCT_ROWS_AHEAD = 40
+PRODUCT_SHORT_ROWS_AHEAD = 64
+PRODUCT_SHORT_TILE = 48
 # Where each term of the sum lies in a distant run of memory, a tile takes this many terms at a time. With more runs
 # open at once, a core evicts its own prefetches.
 PRODUCT_STREAMS = 64
@@ -53,7 +63,34 @@ PRODUCT_STREAMS = 64
 # into slices of at least so many terms.
 PRODUCT_TASKS_PER_THREAD = 4
 PRODUCT_LEAST_SLICE = 1024
+# A distance from a model goes by blocks of whole rows where those fit in this many bytes, so that the data is read
+# in order.
+DISTANCE_BLOCK_BYTES = 1 << 17
 TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing and tiling
+# Runs of memory that lie a multiple of this many bytes apart compete for a few sets of the second-level cache.
+ALIASING_STRIDE = 1 << 14
+
+
+class ColumnKernel(NamedTuple):
+    """Sizes for the kernel that takes a left operand with contiguous columns. A segment is one vector of a column."""
+
+    segments: int  # in a block of rows; more make longer runs in memory, but a result that leaves the cache
+    streams: int  # terms of the sum that are taken at a time, each from its own run of memory
+    aliased_streams: (
+        int  # the same where those runs compete for the cache; fewer add to the result more often
+    )
+    ahead: int  # how many segments ahead it prefetches; a multiple of three
+    least_terms: int  # real terms below which transposing the result costs more than the kernel saves
+
+
+# On a Zen 5, over products of 64 to 4096 terms and 8 to 20 columns: 8 aliased streams were up to 10% faster than 16,
+# and a quarter of the segments was 10 to 20% slower on AVX2. Nothing else moved the time by more than the noise.
+# The baseline, which on Arm is NEON, takes the numbers of AVX2 untimed.
+COLUMN_KERNEL = {
+    "baseline": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, least_terms=32),
+    "avx2": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, least_terms=32),
+    "avx512": ColumnKernel(segments=120, streams=32, aliased_streams=8, ahead=12, least_terms=48),
+}
 
 # ---- Gram matrices and norms (gram.pyx) ----
 
@@ -62,6 +99,10 @@ GRAM_BLOCKS_PER_SUM = 1024
 # Each thread sums into a triangle of its own while those take no more than this many entries in all, or a sixteenth
 # of the data. Beyond that, threads share triangles, and each packs the same columns again.
 GRAM_PRIVATE_ENTRIES = 1 << 20
+# Single-precision data is multiplied in single precision only if the Gram matrix takes this many multiplications, and
+# the unfolding is this many times as wide as it is high. Otherwise testing its spectrum costs more than is saved.
+SINGLE_GRAM_WORK = 50_000_000
+SINGLE_GRAM_WIDTH = 16
 NORM_CHUNK = 1 << 14  # entries whose squares are summed apart, whichever thread takes them
 
 # ---- Factorisations ----
@@ -95,6 +136,26 @@ INTERMEDIATE_COST = 4
 MULTIPLICATIONS_PER_READ = 24
 # A contraction may take an eighth of the tensor's memory, or this many entries if that is more.
 SMALL_CONTRACTION = 1 << 18
+
+# ---- The sketch (_linalg/sketch.py) ----
+# Costs count multiplications at the speed of a dense product on two cores. They decide only whether the sketch or the
+# exact method runs, and are the same on every processor, so that the same input takes the same route everywhere.
+
+MEMORY_READ_COST = (
+    8  # of one entry; a core multiplies 8 times (AVX2) to 15 times (AVX-512) as fast as it reads
+)
+STORE_READ_COST = 500  # of one entry from disk or from other processes, at about 1 GB/s
+GRAM_PACKING_COST = (
+    12  # of one entry, beyond the Gram matrix's own multiplications; measured at orders 64 to 300
+)
+EIGEN_COST = (
+    20  # times the cube of the order, for a whole spectrum from its Gram matrix; measured at order 300
+)
+KRYLOV_STEPS = 5  # that a long mode takes if its spectrum suits the sketch
+SKETCH_OVERHEAD = 30_000_000  # the small factorisations and Python calls of the start, and of each step
+# The sketch has this many times fewer columns than the unfolding, but between these many for each vector sought.
+SKETCH_COMPRESSION = 64
+SKETCH_BUCKETS_PER_VECTOR = 16, 128
 
 # ---- Sparse tensors ----
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from hosvd._cp.core_search import Budget, CoreSearch, Minimum
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
+from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
@@ -41,15 +42,18 @@ def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple
             fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
             return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
         assert isinstance(operand, CompleteOperand)
+        sketching = Sketching(
+            accurate=rank
+        )  # the vectors past the rank hold only noise if these are well defined
         # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
         if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
             # A mode whose Gram matrix is costly waits until the tensor has shrunk.
             cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
             projection = sequential_hosvd(
-                operand, ranks, None, START_ACCURACY, sorted(range(len(ranks)), key=cost)
+                operand, ranks, None, START_ACCURACY, sorted(range(len(ranks)), key=cost), sketching=sketching
             )
         else:
-            projection = classical_hosvd(operand, ranks, None, START_ACCURACY)
+            projection = classical_hosvd(operand, ranks, None, START_ACCURACY, sketching=sketching)
     return projection, max(0, operand.squared_norm - sum_of_squares(projection.core))
 
 

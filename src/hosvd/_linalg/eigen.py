@@ -1,4 +1,4 @@
-"""The eigenvalues and eigenvectors of a Hermitian matrix, in double precision.
+"""The eigenvalues and eigenvectors of a Hermitian matrix.
 
 The method is that of LAPACK's `syevd`: reduce to a tridiagonal matrix, divide and conquer, and transform back.
 Here each of the three goes in short steps, between which Ctrl-C is answered, and shares its work among our threads.
@@ -14,7 +14,7 @@ from hosvd._core.tuning import LAPACK_EIGEN_ORDER, PANEL_COLUMNS, TRIDIAGONAL_LE
 from hosvd._linalg.householder import Reflectors
 from hosvd._linalg.products import add_matmul, subtract_upper
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, DType
 
 
 class _Block(NamedTuple):
@@ -22,24 +22,37 @@ class _Block(NamedTuple):
 
     values: Array
     vectors: Array  # as rows
+    ends: (
+        Array  # their first and last entries in double precision, on which the values of larger blocks depend
+    )
 
 
-def eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, descending, and eigenvectors as columns."""
+def eigenpairs(
+    matrix: Array, single_vectors: bool = False, single_values: bool = False
+) -> tuple[Array, Array]:
+    """Eigenvalues, descending, and eigenvectors as columns. Both are in double precision unless less will do.
+
+    With `single_vectors`, the vectors may be formed in single precision, which is little worse than rounding them to
+    it. With `single_values` so may the tridiagonal matrix, which perturbs `matrix` by a rounding of its largest value.
+    """
+    double = np.result_type(matrix, np.float64)
     if len(matrix) <= LAPACK_EIGEN_ORDER:
-        values, vectors = np.linalg.eigh(matrix.astype(np.result_type(matrix, np.float64), copy=False))
+        values, vectors = np.linalg.eigh(matrix.astype(double, copy=False))
         return values[::-1], vectors[:, ::-1]
-    reflectors, bands = _tridiagonalize(matrix)
-    values, vectors = _divide_and_conquer(bands, whole_vectors=True)
+    single = np.dtype(np.complex64 if double.kind == "c" else np.float32)
+    reflectors, bands = _tridiagonalize(matrix, single if single_values else double)
+    dtype: DType = single if single_vectors or single_values else double
+    values, vectors, _ = _divide_and_conquer(bands, np.finfo(dtype).dtype, whole_vectors=True)
     order = np.argsort(-values, kind="stable")
-    vectors = vectors[order].astype(reflectors.vectors.dtype, copy=False)
-    reflectors.apply(vectors[:, 1:])
+    vectors = vectors[order].astype(dtype, copy=False)
+    Reflectors(*(part.astype(dtype, copy=False) for part in reflectors)).apply(vectors[:, 1:])
     return values[order], vectors.T
 
 
 def eigenvalues(matrix: Array) -> Array:
     """The eigenvalues alone, descending."""
-    return -np.sort(-_divide_and_conquer(_tridiagonalize(matrix)[1], whole_vectors=False).values)
+    bands = _tridiagonalize(matrix, np.result_type(matrix, np.float64))[1]
+    return -np.sort(-_divide_and_conquer(bands, bands.dtype, whole_vectors=False).values)
 
 
 def columns_in_double(matrix: Array) -> Array:
@@ -48,9 +61,9 @@ def columns_in_double(matrix: Array) -> Array:
     return columns
 
 
-def _tridiagonalize(matrix: Array) -> tuple[Reflectors, Array]:
+def _tridiagonalize(matrix: Array, dtype: DType) -> tuple[Reflectors, Array]:
     """The Q, which leaves the first coordinate alone, and the two bands of the real T with matrix = Q T Q^H."""
-    size, columns = len(matrix), columns_in_double(matrix)
+    size, columns = len(matrix), np.conjugate(matrix, dtype=dtype, order="C")
     scales, bands = np.zeros(size, columns.dtype), np.zeros((2, size))
     pairs = np.empty((2 * min(PANEL_COLUMNS, size), size), columns.dtype)
     for start in range(0, size, PANEL_COLUMNS):
@@ -62,10 +75,10 @@ def _tridiagonalize(matrix: Array) -> tuple[Reflectors, Array]:
     return Reflectors(columns[:-1, 1:], scales[:-1]), bands
 
 
-def _divide_and_conquer(bands: Array, whole_vectors: bool) -> _Block:
+def _divide_and_conquer(bands: Array, dtype: DType, whole_vectors: bool) -> _Block:
     """T is block diagonal but for a term of rank one at each cut. Solve the blocks, then join them two by two.
 
-    The values need only the first and the last entry of each vector. Overwrites `bands`.
+    The vectors are formed in the real `dtype`, and only if `whole_vectors`. Overwrites `bands`.
     """
     size = bands.shape[1]
     count = 1 << ((size - 1) // TRIDIAGONAL_LEAF).bit_length()
@@ -74,7 +87,10 @@ def _divide_and_conquer(bands: Array, whole_vectors: bool) -> _Block:
     for cut, coupling in zip(cuts[1:-1], couplings, strict=True):
         bands[0, cut - 1 : cut + 1] -= abs(coupling)
     leaves = secular.solve_leaves(bands, cuts, thread_count())
-    blocks = [_Block(bands[0, cuts[i] : cuts[i + 1]], vectors) for i, vectors in enumerate(leaves)]
+    blocks = [
+        _Block(bands[0, cuts[i] : cuts[i + 1]], vectors.astype(dtype), vectors[:, [0, -1]])
+        for i, vectors in enumerate(leaves)
+    ]
     while couplings:
         pairs = zip(blocks[::2], blocks[1::2], couplings[::2], strict=True)
         blocks, couplings = [_join(*pair, whole_vectors) for pair in pairs], couplings[1::2]
@@ -83,14 +99,17 @@ def _divide_and_conquer(bands: Array, whole_vectors: bool) -> _Block:
 
 def _join(upper: _Block, lower: _Block, coupling: float, whole_vectors: bool) -> _Block:
     """In the basis of both blocks' eigenvectors, the joint matrix is diagonal plus 2 |coupling| z z^T."""
-    z = np.concatenate([upper.vectors[:, -1], math.copysign(1, coupling) * lower.vectors[:, 0]]) * 0.5**0.5
+    z = np.concatenate([upper.ends[:, 1], math.copysign(1, coupling) * lower.ends[:, 0]]) * 0.5**0.5
     poles = np.concatenate([upper.values, lower.values])
     values, mixing = secular.merge(poles, z, 2 * abs(coupling), thread_count())
     first, second = upper.vectors, lower.vectors
+    ends = np.stack(
+        [mixing[:, : len(upper.ends)] @ upper.ends[:, 0], mixing[:, len(upper.ends) :] @ lower.ends[:, 1]], 1
+    )
     if not whole_vectors:
-        first, second = first[:, :1], second[:, -1:]
+        return _Block(values, ends, ends)
     # The pages of `np.zeros` would each fault twice, as the products read them before they write them.
-    vectors = np.full((len(values), first.shape[1] + second.shape[1]), 0.0)
-    add_matmul(vectors[:, : first.shape[1]], mixing[:, : len(first)], first)
-    add_matmul(vectors[:, first.shape[1] :], mixing[:, len(first) :], second)
-    return _Block(values, vectors)
+    vectors, mixing = np.full(mixing.shape, 0, first.dtype), mixing.astype(first.dtype, copy=False)
+    add_matmul(vectors[:, : len(first)], mixing[:, : len(first)], first)
+    add_matmul(vectors[:, len(first) :], mixing[:, len(first) :], second)
+    return _Block(values, vectors, ends)

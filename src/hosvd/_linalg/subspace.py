@@ -68,23 +68,21 @@ def grow_subspace(
     return None
 
 
+def is_long(matrix: Matrix) -> bool:
+    """Whether a Krylov method is tried before the whole spectrum."""
+    return matrix.shape[0] >= LONG_MODE and min(matrix.shape) >= max(LARGE_TRIANGLE, matrix.largest_gram)
+
+
 def singular_subspace(
     matrix: Matrix,
     rank: int,
     tail: float | None = None,
     squared_norm: float = 0.0,
     accuracy: Accuracy = "all",
-    *,
-    large_triangle: int = 0,
 ) -> Subspace:
-    """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`.
-
-    `large_triangle` raises the size from which a Krylov method takes over, for a matrix that is slow to read.
-    """
-    rows, columns = matrix.shape
-    side = min(rows, columns)
-    found = None
-    if rows >= LONG_MODE and side >= max(LARGE_TRIANGLE, large_triangle) and rank:
+    """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`."""
+    side, found = min(matrix.shape), None
+    if is_long(matrix) and rank:
         found = grow_subspace(
             lambda trial: _krylov(matrix, trial), rank, tail, squared_norm, side, side // 10
         )
@@ -97,7 +95,7 @@ def singular_subspace(
 def _from_triangle(matrix: Matrix, rank: int, tail: float | None, trusted: int | None) -> Subspace:
     rows, columns = matrix.shape
     tall = rows > columns
-    vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted)
+    vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted, tail)
     if tail is not None:
         rank = min(rank, rank_for_tail(values, tail))
     vectors = vectors[:, :rank]

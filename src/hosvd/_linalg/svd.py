@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core import jacobi
-from hosvd._core.tuning import JACOBI_FEW_COLUMNS
+from hosvd._core import gram, jacobi
+from hosvd._core.tuning import JACOBI_FEW_COLUMNS, LAPACK_EIGEN_ORDER
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.householder import pivoted_qr, qr
@@ -22,6 +22,12 @@ EVEN_SCALING = 8.0
 BAND_BITS = {4: 4, 8: 8}
 # An eigenvalue below this fraction of the largest is within a few roundings of zero, and its vector is noise.
 GRAM_RESOLUTION = 1e-15
+# A single-precision matrix is preconditioned wholly in that precision if its spectrum is nearly flat, and at most one
+# eigenvalue in SINGLE_UNRESOLVED is below SINGLE_RESOLUTION times the largest. Each such value costs a rotation with
+# most other columns. The numbers admit a random square matrix (flatness 2, one in 80) with room to spare.
+FLATNESS = 4.0
+SINGLE_UNRESOLVED = 16
+SINGLE_RESOLUTION = 1e-4
 
 
 class Factors(NamedTuple):
@@ -63,8 +69,8 @@ def _preconditioned(a: Array, vectors: bool) -> Factors:
     exponent = math.frexp(row_sizes.max())[1]
     limit = np.finfo(a.dtype).maxexp
     if column_sizes.min() > column_sizes.max() / EVEN_SCALING and abs(exponent) < limit // 4:
-        values, basis = eigenpairs(row_gram(a.T))
-        if values[-1] > values[0] * GRAM_RESOLUTION:
+        basis = _gram_eigenvectors(a)
+        if basis is not None:
             rotation = basis.T.conj().astype(a.dtype, copy=False)
             return hestenes(matmul(rotation, a.T), rotation if vectors else None)
     # Scale up freely, but down only as far as QR needs, which keeps the smallest entries from underflowing.
@@ -74,6 +80,28 @@ def _preconditioned(a: Array, vectors: bool) -> Factors:
     u, s, v, sweeps = _through_triangle(np.multiply(a[row_order], 2.0**shift, order="F"), vectors)
     with np.errstate(over="ignore"):
         return Factors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)
+
+
+def _gram_eigenvectors(a: Array) -> Array | None:
+    """Those of a^H a, conjugated, or None if some are noise. Their errors cost Jacobi rotations, but no accuracy."""
+    is_single = np.finfo(a.dtype).bits == 32
+    if is_single and a.shape[1] > LAPACK_EIGEN_ORDER and _is_nearly_flat(a):
+        values, basis = eigenpairs(gram.single_gram(a.T, 1, 1.0, thread_count())[0], single_values=True)
+        if values[-len(values) // SINGLE_UNRESOLVED] > values[0] * SINGLE_RESOLUTION:
+            return basis
+    values, basis = eigenpairs(row_gram(a.T), single_vectors=is_single)
+    return basis if values[-1] > values[0] * GRAM_RESOLUTION else None
+
+
+def _is_nearly_flat(a: Array) -> bool:
+    """Whether the squared singular values have a mean square of at most FLATNESS times their squared mean.
+
+    That ratio is 1 plus the sum of a column's squared cosines with the others, which a few columns estimate.
+    """
+    overlaps = np.abs(row_gram(a.T[:: a.shape[1] // 32]))
+    count, lengths = len(overlaps), overlaps.diagonal()
+    cosines = float(np.sum(overlaps**2 / np.outer(lengths, lengths))) - count
+    return bool(1 + a.shape[1] * cosines / (count * (count - 1)) <= FLATNESS)
 
 
 def _magnitudes(a: Array) -> Array:
@@ -113,7 +141,8 @@ def _rotate_bands(columns: Array, rotation: Array) -> None:
             members = np.flatnonzero(bands == band)
             if len(members) > 2:
                 unit = max(sizes[members].max(), np.finfo(columns.dtype).tiny)
-                turn = eigenpairs(row_gram(columns[members] / unit))[1].T.conj().astype(columns.dtype)
+                band_gram, is_single = row_gram(columns[members] / unit), columns.real.itemsize == 4
+                turn = eigenpairs(band_gram, single_vectors=is_single)[1].T.conj().astype(columns.dtype)
                 columns[members], rotation[members] = (
                     matmul(turn, columns[members]),
                     matmul(turn, rotation[members]),

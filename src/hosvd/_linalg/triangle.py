@@ -1,17 +1,20 @@
 """A matrix's whole spectrum and left singular vectors, by way of a small triangle L with L L^H = A A^H."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._core.gram import single_gram
 from hosvd._core.panels import cholesky_panel
-from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS
-from hosvd._linalg.bases import complete
+from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS, SINGLE_GRAM_WIDTH, SINGLE_GRAM_WORK
+from hosvd._linalg.bases import complete, random_normal
 from hosvd._linalg.eigen import columns_in_double, eigenpairs
-from hosvd._linalg.products import matmul, row_gram, subtract_upper
+from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_matmul, subtract_upper
 from hosvd._linalg.svd import hestenes
-from hosvd._linalg.unfolding import Matrix
+from hosvd._linalg.unfolding import Matrix, Unfolding
 from hosvd._runtime.memory import check_fits
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -19,6 +22,21 @@ EPSILON = float(np.finfo(np.float64).eps)
 # A singular value sigma that comes from a Gram matrix errs by about eps sigma_1^2 / sigma. Down to this fraction of
 # sigma_1, that is within the 1e-11 sigma_1 that the manual promises. Smaller values cost a second pass.
 GRAM_FLOOR = 5e-5
+
+# Random directions that measure what lies outside a subspace. Eight understate it fivefold once in 40,000 times.
+PROBES = 8
+NEGLIGIBLE = (
+    1e-13  # a norm outside the subspace, as a fraction of the whole, that no `max_error` can ask about
+)
+
+# Single precision promises each value to this fraction of the largest.
+SINGLE_ACCURACY = 1e-5
+# Products in single precision move a squared value by up to this many times eps sqrt(d t), where d is the largest
+# diagonal entry of the Gram matrix and t the largest squared norm of a block of columns. On fifteen kinds of data the
+# most was 2.7, for piecewise constant data. Values that crowd together near zero can move five times as far, so single
+# precision is not used for a spectrum that reaches below SINGLE_FLOOR times its largest value.
+SINGLE_ROUNDINGS = 4
+SINGLE_FLOOR = 1e-3
 
 
 class Subspace(NamedTuple):
@@ -54,22 +72,75 @@ def gram_spectrum(gram: Array) -> Subspace:
     return _spectrum(columns)
 
 
+def _plain_spectrum(gram: Array) -> Subspace:
+    """Like `gram_spectrum`, to the rounding of the largest squared value, which is ample for single precision."""
+    squares, vectors = eigenpairs(gram)
+    rank = np.count_nonzero(squares > 8 * EPSILON * squares[0])
+    return Subspace(vectors[:, :rank], with_zeros(np.sqrt(squares[:rank]), len(gram)))
+
+
 def _spectrum(columns: Array) -> Subspace:
     vectors, values, _, _ = hestenes(columns)
     return Subspace(vectors, with_zeros(values, len(vectors)))
 
 
-def whole_spectrum(matrix: Matrix, trusted: int | None = None) -> Subspace:
+def whole_spectrum(matrix: Matrix, trusted: int | None = None, tail: float | None = None) -> Subspace:
     """Like `gram_spectrum`, with the first `trusted` values (default all) as exact as the type allows.
 
     Where one Gram matrix is too coarse, a second is taken in the basis that the first one gives. Its
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
+    That is skipped if the small values prove to be zero, to well within any `tail` that is to be cut off.
     """
     side = matrix.shape[0]
     check_fits("the work for a mode's whole spectrum", (side, side), float, "choose a smaller rank", copies=9)
+    if np.finfo(matrix.dtype).bits == 32:
+        found = _in_single_precision(matrix) if isinstance(matrix, Unfolding) else None
+        return found or _plain_spectrum(matrix.gram())
     first = gram_spectrum(matrix.gram())
-    if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0] or np.finfo(matrix.dtype).bits == 32:
+    if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0]:
         return first
+    if found := _of_exact_rank(matrix, first, tail):
+        return found
     basis = complete(first.vectors, len(first.values))
     vectors, values = _spectrum(pivoted_cholesky(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
     return Subspace(matmul(basis, vectors), values)
+
+
+def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None) -> Subspace | None:
+    """The values that one Gram matrix resolves, followed by zeros, if their vectors leave nothing of the matrix.
+
+    That is tested only if the other values are within the Gram matrix's rounding. The test is a pass with a few random
+    directions outside the subspace, in which the matrix's squared norm averages that of all that it leaves out.
+    """
+    (vectors, values), side = first, matrix.shape[0]
+    rank = int(np.count_nonzero(values >= GRAM_FLOOR * values[0]))
+    if values[rank] ** 2 > side * EPSILON * values[0] ** 2 or side <= 4 * PROBES:
+        return None
+    vectors = vectors[:, :rank]
+    probes = random_normal(np.random.default_rng(0), (side, PROBES), matrix.dtype)
+    for _ in range(2):  # once would leave rounding errors within the subspace, where the matrix is large
+        subtract_matmul(probes, vectors, adjoint_matmul(vectors, probes))
+    left_out = float(matrix.gram(probes).trace().real) / PROBES
+    limit = min(NEGLIGIBLE**2 * float(values @ values), math.inf if tail is None else 1e-8 * tail)
+    return Subspace(vectors, with_zeros(values[:rank], side)) if left_out <= limit else None
+
+
+def _in_single_precision(matrix: Unfolding) -> Subspace | None:
+    """The spectrum of single-precision data from products in that precision, if it shows that they were good enough."""
+    (rows, columns), epsilon = matrix.shape, float(np.finfo(matrix.dtype).eps)
+    if columns < SINGLE_GRAM_WIDTH * rows or rows * rows * columns < 2 * SINGLE_GRAM_WORK:
+        return None
+    # A few columns usually show a spectrum that falls too far, before a pass is wasted on it. The lengths of a
+    # pivoted Cholesky factor's columns follow the singular values.
+    lengths = np.linalg.norm(pivoted_cholesky(matrix.sample(3 * rows).gram(), 0), axis=1)
+    if len(lengths) < rows or lengths[-1] < SINGLE_FLOOR * lengths[0]:
+        return None
+    gram, heaviest = single_gram(matrix.array, matrix.row_axes, matrix.scale, thread_count())
+    if not np.isfinite(gram).all() or heaviest < np.finfo(matrix.dtype).tiny ** 0.5:  # overflow or underflow
+        return None
+    found = _plain_spectrum(gram)
+    largest, least = found.values[0], found.values[-1]
+    shift = SINGLE_ROUNDINGS * epsilon * math.sqrt(gram.diagonal().real.max() * heaviest)
+    return (
+        found if least >= SINGLE_FLOOR * largest and shift <= 2 * least * SINGLE_ACCURACY * largest else None
+    )

@@ -1,20 +1,37 @@
 """A tensor seen as a matrix, without a copy."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hosvd._core import gram, product
-from hosvd._core.tuning import ROTATED_BLOCK
+from hosvd._core import gram, hashing, product
+from hosvd._core.tuning import MEMORY_READ_COST, ROTATED_BLOCK
 from hosvd._linalg.blocks import blocks
-from hosvd._linalg.products import memory_order, row_gram
+from hosvd._linalg.products import in_double, memory_order, row_gram
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array, DType
+from hosvd._runtime.typing import Array, DType, Shape
+
+
+class ColumnHash(NamedTuple):
+    """The random choices of a CountSketch, as `_core/hashing.pyx` takes them."""
+
+    signs: Array
+    shifts: Array
+
+    @classmethod
+    def random(cls, columns: int, buckets: int, rng: np.random.Generator) -> "ColumnHash":
+        signs = np.where(rng.random(2 * buckets) < 0.5, -1.0, 1.0)
+        return cls(signs, rng.integers(buckets, size=(-(-columns // buckets), 2), dtype=np.intp))
+
+    @property
+    def buckets(self) -> int:
+        return len(self.signs) // 2
 
 
 class Matrix(Protocol):
-    """What finding a singular subspace asks of a matrix A."""
+    """What finding a singular subspace asks of a matrix A. Each method is a sum over blocks of A."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -25,11 +42,25 @@ class Matrix(Protocol):
     @property
     def T(self) -> "Matrix": ...
 
+    @property
+    def read_cost(self) -> float:
+        """What a pass costs for each entry, counted in multiplications."""
+
+    @property
+    def largest_gram(self) -> int:
+        """An order up to which the Gram matrix is taken even for a long mode, because passes are slow."""
+
     def times(self, b: Array) -> Array:
         """A b."""
 
     def gram(self, basis: Array | None = None) -> Array:
         """B B^H in double precision, for B = A or B = basis^H A."""
+
+    def gram_times(self, b: Array) -> Array:
+        """A A^H b, in one pass if blocks can hold whole columns. The blocks are added up in double precision."""
+
+    def count_sketch(self, choices: ColumnHash) -> Array:
+        """A's columns, each added with a random sign to one of the buckets."""
 
 
 class Unfolding(NamedTuple):
@@ -60,6 +91,14 @@ class Unfolding(NamedTuple):
         axes = *range(self.row_axes, self.array.ndim), *range(self.row_axes)
         return Unfolding(self.array.transpose(axes), self.array.ndim - self.row_axes, self.scale)
 
+    @property
+    def read_cost(self) -> float:
+        return MEMORY_READ_COST
+
+    @property
+    def largest_gram(self) -> int:
+        return 0
+
     def times(self, b: Array) -> Array:
         """A b, in the precision of b. If that is the higher, the array is converted a block at a time."""
         if b.dtype == self.dtype:
@@ -76,13 +115,46 @@ class Unfolding(NamedTuple):
     def gram(self, basis: Array | None = None) -> Array:
         if basis is None:
             return gram.gram(self.array, self.row_axes, self.scale, thread_count())
-        flipped, conjugate, rows = self.T, basis.conj(), len(basis)
-        columns = max(ROTATED_BLOCK * thread_count() // rows, 4 * rows)
-        pieces = (
-            Unfolding(flipped.array[block], flipped.row_axes, self.scale)
-            for block in blocks(flipped.array.shape[: flipped.row_axes], columns)
-        )
+        conjugate, pieces = basis.conj(), self._column_blocks(4 * basis.shape[1])
         total = row_gram(next(pieces).times(conjugate).T)
         for piece in pieces:
             total += row_gram(piece.times(conjugate).T)
         return total
+
+    def gram_times(self, b: Array) -> Array:
+        total, conjugate = in_double(np.zeros(b.shape, b.dtype)), b.conj()
+        for piece in self._column_blocks(16 * b.shape[1]):
+            total += piece.T.times(piece.times(conjugate).conj())
+        return total
+
+    def _column_blocks(self, least: int) -> Iterator["Unfolding"]:
+        """Transposed blocks of at least so many columns, and otherwise few enough to be read again from the cache."""
+        flipped = self.T
+        columns = max(ROTATED_BLOCK * thread_count() // self.shape[0], least)
+        for block in blocks(flipped.array.shape[: flipped.row_axes], columns):
+            yield Unfolding(flipped.array[block], flipped.row_axes, self.scale)
+
+    def sample(self, least: int) -> "Unfolding":
+        """At least so many columns, or all, evenly spread along each axis."""
+        sizes = self.array.shape[self.row_axes :]
+        steps = [1] * len(sizes)
+        for done, axis in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+            steps[axis] = max(1, sizes[axis] // math.ceil(least ** (1 / (len(sizes) - done))))
+            least = math.ceil(least / math.ceil(sizes[axis] / steps[axis]))
+        cuts = tuple(slice(None, None, step) for step in [1] * self.row_axes + steps)
+        return self._replace(array=self.array[cuts])
+
+    def count_sketch(self, choices: ColumnHash, whole: Shape = (), corner: Sequence[int] = ()) -> Array:
+        """For a block of a matrix whose column axes have the shape `whole`, `corner` is the block's place in them."""
+        whole = whole or self.array.shape[self.row_axes :]
+        steps = [math.prod(whole[axis + 1 :]) for axis in range(len(whole))]
+        first = sum(index * step for index, step in zip(corner, steps, strict=False))
+        return hashing.count_sketch(
+            self.array,
+            self.row_axes,
+            choices.signs * self.scale,
+            choices.shifts,
+            first,
+            steps,
+            thread_count(),
+        )

@@ -11,6 +11,7 @@ import numpy as np
 from hosvd._core import normal
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, row_gram, unfold
+from hosvd._linalg.sketch import Sketched, Sketching
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.cache import FactorCache
@@ -108,6 +109,10 @@ class CompleteOperand(Operand):
         self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
         """`rank` leading singular vectors of a mode, or fewer if they leave out a squared norm of at most `tail`."""
+
+    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
+        """Nearly the vectors of `subspace`, from a sketch; or None where that method is the one to use."""
+        return None
 
     @abstractmethod
     def project(self, factors: Bases) -> Array:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._linalg.bases import fix_signs, random_normal
+from hosvd._linalg.sketch import Sketching
 from hosvd._model.iteration import Run, Sweep, converge, successive_halving
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Iterate, Monitor, Note
 from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.completion import Completion, Fit, orthonormalised
-from hosvd._tucker.projections import Projection, projection_distance
+from hosvd._tucker.projections import Projection, mode_subspace, projection_distance
 
 # A fit that seems to have converged is moved by this angle, and given so many sweeps to get lower. Saddles of
 # symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
@@ -121,7 +122,9 @@ def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None]) -> Projec
     """The classical HOSVD's bases and spectra, but for the first mode's, which a sweep finds before it needs them."""
     start = Projection(np.empty(0), [None] * len(ranks), [np.empty(0)] * len(ranks))
     for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][1:]:
-        start.bases[mode], start.spectra[mode] = operand.subspace(mode, rank, accuracy="kept")
+        (start.bases[mode], start.spectra[mode]), _ = mode_subspace(
+            operand, mode, rank, None, "kept", Sketching()
+        )
     return start
 
 

@@ -1,16 +1,18 @@
 """The higher-order SVD, classical and sequential."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from hosvd._core.tuning import SMALL_INTERMEDIATE
+from hosvd._linalg.sketch import Sketching
 from hosvd._model.solver import Solver
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.convert import as_complete_operand
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.convergence import warn_convergence
-from hosvd._runtime.options import check_flag, check_number
+from hosvd._runtime.options import check_choice, check_flag, check_number
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import (
     Projection,
@@ -46,6 +48,10 @@ class HOSVD(Solver):
     sequential : bool
         Truncate each mode before turning to the next, which is faster and about as accurate. The singular values
         are then those of the truncated tensors. Not for sparse input.
+    method : {"auto", "exact", "sketch"}
+        "exact" finds each mode's whole spectrum. "sketch" finds just the kept vectors and values, at a cost that
+        follows the rank. It tests its own result, and uses the exact method for any mode where the error might be
+        0.1% higher; it is not for sparse input. "auto" sketches only if `sequential`, and where that is cheaper.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool
@@ -84,6 +90,7 @@ class HOSVD(Solver):
     _: KW_ONLY
     max_error: float | None = None
     sequential: bool = False
+    method: Literal["auto", "exact", "sketch"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,6 +99,7 @@ class HOSVD(Solver):
         if self.max_error is not None:
             check_number("max_error", self.max_error, below=1)
         check_flag("sequential", self.sequential)
+        check_choice("method", self.method, ("auto", "exact", "sketch"))
 
     def fit(self, x: Any) -> Tucker:
         """Decompose a tensor.
@@ -134,12 +142,20 @@ class HOSVD(Solver):
             raise ValueError(
                 "sequential=True would make sparse x dense: leave it out for the classical HOSVD"
             )
+        if self.method == "sketch" and not operand.shrinks_by_mode:
+            raise ValueError(
+                'method="sketch" is for dense x: leave it out, since sparse x has a method of its own'
+            )
         limits = largest_ranks(operand.shape)
         ranks = rank_per_mode(limits if self.rank is None else self.rank, limits)
         allowance = self._allowance(operand)
         if allowance is None:
             check_model_fits(operand, ranks)
-        (core, bases, spectra), distance = self._project(operand, ranks, allowance)
+        sketching = self._sketching()
+        (core, bases, spectra), distance = self._project(operand, ranks, allowance, sketching)
+        if sketching and allowance is not None and distance > allowance:
+            # Near rounding, a sketch can only estimate what it leaves out. A cap may also leave no room for its error.
+            (core, bases, spectra), distance = self._project(operand, ranks, allowance, None)
         if allowance is not None:
             # The modes' tails overlap, so meeting the bound on their sum leaves some of the allowance unused.
             sizes = {mode: len(basis) for mode, basis in enumerate(bases) if basis is not None}
@@ -163,12 +179,21 @@ class HOSVD(Solver):
         return model
 
     def _project(
-        self, operand: CompleteOperand, ranks: list[int | None], allowance: float | None
+        self,
+        operand: CompleteOperand,
+        ranks: list[int | None],
+        allowance: float | None,
+        sketching: Sketching | None,
     ) -> tuple[Projection, float]:
         """A projection and its squared distance. Where a cap overspends, the other modes make up for it."""
+        # Single precision cannot give eight digits of the distance without another pass over the data. Four will do
+        # where that pass would be felt, unless the distance decides whether `max_error` is met.
+        digits = (
+            4 if operand.epsilon > 1e-10 and allowance is None and operand.stored > SMALL_INTERMEDIATE else 8
+        )
         for share in RETRY_SHARES if self.rank else [1]:
-            fit = self._hosvd(operand, ranks, allowance and allowance * share)
-            distance = projection_distance(operand, fit.core, fit.bases)
+            fit = self._hosvd(operand, ranks, allowance and allowance * share, sketching)
+            distance = projection_distance(operand, fit.core, fit.bases, digits)
             if not allowance or distance <= allowance or fit.core.shape == core_shape(operand.shape, ranks):
                 break
             # No model of these ranks comes nearer than the tail of any one mode.
@@ -181,13 +206,23 @@ class HOSVD(Solver):
         return fit, distance
 
     def _hosvd(
-        self, operand: CompleteOperand, ranks: list[int | None], allowance: float | None
+        self,
+        operand: CompleteOperand,
+        ranks: list[int | None],
+        allowance: float | None,
+        sketching: Sketching | None,
     ) -> Projection:
         if is_matrix(operand.shape, ranks):
-            return truncated_svd(operand, ranks, allowance)
+            return truncated_svd(operand, ranks, allowance, sketching=sketching)
         if isinstance(operand, SparseOperand) and allowance is not None:
             return grown_hosvd(operand, ranks, allowance)
-        return (sequential_hosvd if self.sequential else classical_hosvd)(operand, ranks, allowance)
+        algorithm = sequential_hosvd if self.sequential else classical_hosvd
+        return algorithm(operand, ranks, allowance, sketching=sketching)
+
+    def _sketching(self) -> Sketching | None:
+        if self.method == "sketch":
+            return Sketching(always=True)
+        return Sketching() if self.method == "auto" and self.sequential else None
 
     def _allowance(self, operand: CompleteOperand) -> float | None:
         """The squared distance that `max_error` allows, less what rounding may add."""

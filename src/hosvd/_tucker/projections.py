@@ -9,6 +9,7 @@ import numpy as np
 from hosvd._core.columns import split_phases
 from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.products import matmul, sum_of_squares, unfold
+from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.svd import thin_svd
 from hosvd._linalg.triangle import Subspace
@@ -36,11 +37,33 @@ def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:
     check_fits("a factor", largest, operand.dtype, remedy, copies=4)
 
 
+def mode_subspace(
+    operand: CompleteOperand,
+    mode: int,
+    rank: int | None,
+    tail: float | None,
+    accuracy: Accuracy,
+    sketching: Sketching | None,
+) -> tuple[Subspace, float]:
+    """A mode's subspace, from a sketch where `sketching` allows it, and a bound on the squared norm left out.
+
+    A sketch gives only the kept values. For a start, they are followed by a bound on the next.
+    """
+    if rank and sketching and (sketch := operand.sketched(mode, rank, tail, sketching)):
+        values = sketch.values if isinstance(accuracy, str) else np.append(sketch.values, sketch.next_value)
+        return Subspace(sketch.vectors, values), sketch.left_out
+    found, size = operand.subspace(mode, rank or 0, tail, accuracy=accuracy), operand.shape[mode]
+    is_whole = len(found.values) >= min(size, math.prod(operand.shape) // size)
+    return found, float(np.sum(found.values[found.vectors.shape[1] :] ** 2)) if is_whole else math.inf
+
+
 def classical_hosvd(
     operand: CompleteOperand,
     ranks: Sequence[int | None],
     allowance: float | None = None,
     accuracy: Accuracy = "all",
+    *,
+    sketching: Sketching | None = None,
 ) -> Projection:
     """The squared error is at most the sum of the modes' tails, so each gets a share of the allowance."""
     truncated = sum(rank is not None for rank in ranks)
@@ -49,7 +72,7 @@ def classical_hosvd(
     for mode in track(range(len(ranks)), "HOSVD", "mode"):
         rank = ranks[mode]
         tail = None if allowance is None or rank is None else allowance / truncated
-        vectors, values = operand.subspace(mode, rank or 0, tail, accuracy=accuracy)
+        (vectors, values), _ = mode_subspace(operand, mode, rank, tail, accuracy, sketching)
         if rank is not None and any(basis is not None for basis in bases):
             vectors = _with_tie_broken(operand, bases, Subspace(vectors, values))
         bases.append(None if rank is None else vectors)
@@ -87,6 +110,8 @@ def sequential_hosvd(
     allowance: float | None = None,
     accuracy: Accuracy = "all",
     modes: Sequence[int] | None = None,
+    *,
+    sketching: Sketching | None = None,
 ) -> Projection:
     """Truncates the `modes` one after another; by default, in order.
 
@@ -99,14 +124,12 @@ def sequential_hosvd(
         rank = ranks[mode]
         remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
         tail = None if allowance is None or rank is None else allowance / remaining
-        vectors, values = operand.subspace(mode, rank or 0, tail, accuracy=accuracy)
-        spectra[mode] = values
+        (vectors, spectra[mode]), left_out = mode_subspace(operand, mode, rank, tail, accuracy, sketching)
         if rank is not None:
             bases[mode] = vectors
             operand = operand.projected([vectors if m == mode else None for m in range(order)])
         if allowance is not None and tail is not None:
-            whole = len(values) >= min(len(vectors), math.prod(operand.shape) // vectors.shape[1])
-            allowance -= min(tail, float(np.sum(values[vectors.shape[1] :] ** 2))) if whole else tail
+            allowance -= min(tail, left_out)
     return Projection(operand.project([None] * order), bases, spectra)
 
 
@@ -120,6 +143,8 @@ def truncated_svd(
     ranks: Sequence[int | None],
     allowance: float | None = None,
     accuracy: Accuracy = "all",
+    *,
+    sketching: Sketching | None = None,
 ) -> Projection:
     """The HOSVD of a matrix, with a diagonal core.
 
@@ -129,7 +154,7 @@ def truncated_svd(
     long_modes = [mode for mode, size in enumerate(operand.shape) if size > 1]
     first, second = sorted(long_modes, key=lambda mode: -(ranks[mode] or 0))
     bases: list[Array | None] = [None] * len(ranks)
-    left, values = operand.subspace(first, ranks[first] or 0, allowance, accuracy=accuracy)
+    (left, values), _ = mode_subspace(operand, first, ranks[first], allowance, accuracy, sketching)
     bases[first] = left
     check_model_fits(operand, [min(size, left.shape[1]) for size in operand.shape])
     # The projection's rows are orthogonal but for rounding, so one or two Jacobi sweeps finish its SVD.

@@ -34,6 +34,8 @@ class DistributedHOSVD(HOSVD):
         Choose the ranks so that the relative error is at most this.
     sequential : bool
         Truncate each mode before the next is decomposed, which is faster.
+    method : {"auto", "exact", "sketch"}
+        As for `HOSVD`. Here "auto" sketches only where that saves passes over the data.
     comm : mpi4py.MPI.Intracomm, optional
         The processes that share the work. All must make the same call. By default, this process alone.
     threads : int, optional

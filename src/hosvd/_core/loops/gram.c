@@ -3,12 +3,21 @@
 #include "simd.h"
 
 #define DOUBLE_LANES (VECTOR_BYTES > 16 ? VECTOR_BYTES / 8 : 2)
-#define STRIP (3 * DOUBLE_LANES)
+#define STRIP (3 * LANES)
 
-static void pack(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k,
-                 double scale, double *packed) {
+/* Copies one term of DOUBLE_LANES rows, as reals or, if `widen`, as doubles. */
+INLINE void put(const int widen, void *packed, ptrdiff_t place, const real *restrict values, double scale) {
+    UNROLL for (int i = 0; i < DOUBLE_LANES; i++) {
+        if (widen) ((double *)packed)[place + i] = scale * values[i];
+        else ((real *)packed)[place + i] = (real)scale * values[i];
+    }
+}
+
+INLINE void pack_as(const int widen, const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums,
+                    ptrdiff_t k, double scale, void *packed) {
+    const ptrdiff_t strip = widen ? 3 * DOUBLE_LANES : STRIP;
     for (ptrdiff_t first = 0; first < n; first += DOUBLE_LANES) {
-        double *restrict out = packed + first / STRIP * STRIP * k + first % STRIP;
+        const ptrdiff_t place = first / strip * strip * k + first % strip;
         const ptrdiff_t count = n - first < DOUBLE_LANES ? n - first : DOUBLE_LANES;
         const char *row[DOUBLE_LANES];
         int contiguous = count == DOUBLE_LANES;
@@ -17,21 +26,28 @@ static void pack(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdif
             contiguous &= row[i] == row[0] + i * sizeof(real);
         }
         if (contiguous)
-            for (ptrdiff_t p = 0; p < k; p++, out += STRIP) {
-                const real *restrict from = (const real *)(row[0] + sums[p]);
-                UNROLL for (int i = 0; i < DOUBLE_LANES; i++) out[i] = scale * from[i];
-            }
+            for (ptrdiff_t p = 0; p < k; p++)
+                put(widen, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
         else
-            for (ptrdiff_t p = 0; p < k; p++, out += STRIP) {
-                const ptrdiff_t offset = sums[p];
-                UNROLL for (int i = 0; i < DOUBLE_LANES; i++) out[i] = scale * *(const real *)(row[i] + offset);
+            for (ptrdiff_t p = 0; p < k; p++) {
+                real values[DOUBLE_LANES];
+                UNROLL for (int i = 0; i < DOUBLE_LANES; i++) values[i] = *(const real *)(row[i] + sums[p]);
+                put(widen, packed, place + p * strip, values, scale);
             }
     }
 }
 
-#if HOSVD_BITS == 64
+static void pack(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k, double scale,
+                 void *packed) {
+    pack_as(0, a, rows, n, sums, k, scale, packed);
+}
 
-#define TILE_ROWS (LANES > 2 ? LANES : REGISTERS == 32 ? 6 : 3)
+static void pack_double(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k,
+                        double scale, void *packed) {
+    pack_as(1, a, rows, n, sums, k, scale, packed);
+}
+
+#define TILE_ROWS (VECTOR_BYTES > 16 ? DOUBLE_LANES : REGISTERS == 32 ? 6 : 3)
 
 struct cursor {
     ptrdiff_t run, line;
@@ -44,7 +60,7 @@ INLINE void fetch_line(const struct upcoming *next, struct cursor *at) {
     if (at->line >= next->line_count) at->line = 0, at->run++;
 }
 
-INLINE void tile(const int vectors, const double *left, const double *right, ptrdiff_t k, double *g,
+INLINE void tile(const int vectors, const real *left, const real *right, ptrdiff_t k, double weight, double *g,
                  const struct upcoming *next, struct cursor *at, ptrdiff_t fetch_mask) {
     vec sum[TILE_ROWS][3];
     UNROLL for (int i = 0; i < TILE_ROWS; i++)
@@ -59,30 +75,28 @@ INLINE void tile(const int vectors, const double *left, const double *right, ptr
         }
     }
     UNROLL for (int i = 0; i < TILE_ROWS; i++)
-        UNROLL for (int j = 0; j < vectors; j++)
-            vstore(g + i * STRIP + j * LANES, vadd(vload(g + i * STRIP + j * LANES), sum[i][j]));
+        UNROLL for (int j = 0; j < vectors; j++) vadd_to_doubles(g + i * STRIP + j * LANES, weight, sum[i][j]);
 }
 
-static void update(const double *packed, ptrdiff_t n, ptrdiff_t k, ptrdiff_t first, ptrdiff_t step, double *g,
-                   const struct upcoming *upcoming) {
+static void update(const void *block, ptrdiff_t n, ptrdiff_t k, ptrdiff_t first, ptrdiff_t step, double weight,
+                   double *g, const struct upcoming *upcoming) {
+    const real *packed = block;
     const ptrdiff_t padded = (n + STRIP - 1) / STRIP * STRIP;
     const struct upcoming next = *upcoming;
     struct cursor at = {.run = 0, .line = 0};
     /* Spread the prefetches over all the tiles: there are about n / (2 STRIP step) rounds per cache line. */
     ptrdiff_t fetch_mask = 0;
-    while (4 * STRIP * TILE_ROWS * step * (fetch_mask + 1) <= 8 * n) fetch_mask = 2 * fetch_mask + 1;
+    while (4 * STRIP * TILE_ROWS * step * (fetch_mask + 1) <= 64 / (ptrdiff_t)sizeof(real) * n) fetch_mask = 2 * fetch_mask + 1;
     for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP)
         for (ptrdiff_t row = column; row < n; row += TILE_ROWS) {
-            const double *left = packed + row / STRIP * STRIP * k + row % STRIP, *right = packed + column * k;
+            const real *left = packed + row / STRIP * STRIP * k + row % STRIP, *right = packed + column * k;
             double *out = g + column * padded + row * STRIP;
             const ptrdiff_t reach = row + TILE_ROWS - column;
-            if (reach > 2 * LANES) tile(3, left, right, k, out, &next, &at, fetch_mask);
-            else if (reach > LANES) tile(2, left, right, k, out, &next, &at, fetch_mask);
-            else tile(1, left, right, k, out, &next, &at, fetch_mask);
+            if (reach > 2 * LANES) tile(3, left, right, k, weight, out, &next, &at, fetch_mask);
+            else if (reach > LANES) tile(2, left, right, k, weight, out, &next, &at, fetch_mask);
+            else tile(1, left, right, k, weight, out, &next, &at, fetch_mask);
         }
 }
-
-#endif
 
 static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double scale) {
     enum { CHAINS = 4 * DOUBLE_LANES };
@@ -103,4 +117,4 @@ static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double s
     return total;
 }
 
-DEFINE_LOOPS(gram) = {.strip = STRIP, .pack = pack, .update = BY_PRECISION(NULL, update), .squares = squares};
+DEFINE_LOOPS(gram) = {.strip = STRIP, .pack = pack, .pack_double = pack_double, .update = update, .squares = squares};

@@ -68,15 +68,13 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
 }
 
 INLINE void tiles(const int vectors, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
-                  ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
-    /* A short tile is over sooner than memory answers, so it looks further ahead. */
-    const ptrdiff_t ahead = k >= 48 ? 40 : 64;
+                  ptrdiff_t k, ptrdiff_t ahead, const real *b, real *c, ptrdiff_t width, int add) {
     for (ptrdiff_t i = 0; i < m; i += TILE_ROWS(vectors))
         tile(vectors, a, rows + i, rows + i + ahead, sums, k, b, c + i * width, width, add);
 }
 
 static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
-                     ptrdiff_t step, const void *packed, ptrdiff_t width, void *c, int add) {
+                     ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add) {
     for (ptrdiff_t p = 0; p < k; p += step, add = 1) {
         const ptrdiff_t terms = k - p < step ? k - p : step;
         for (ptrdiff_t i = 0; i < m; i += ROW_GROUP) {
@@ -85,9 +83,9 @@ static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const pt
                 panel = panel_width(width - j);
                 const real *b = (const real *)packed + j * k + p * panel;
                 real *out = (real *)c + i * width + j;
-                if (panel == 3 * LANES) tiles(3, a, rows + i, count, sums + p, terms, b, out, width, add);
-                else if (panel == 2 * LANES) tiles(2, a, rows + i, count, sums + p, terms, b, out, width, add);
-                else tiles(1, a, rows + i, count, sums + p, terms, b, out, width, add);
+                if (panel == 3 * LANES) tiles(3, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
+                else if (panel == 2 * LANES) tiles(2, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
+                else tiles(1, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
             }
         }
     }
@@ -106,21 +104,165 @@ static void store(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, 
     }
 }
 
+/* ---- The column kernel ---- */
+
+#define TILE_WIDTH (REGISTERS / 4)
+#define TILE_REALS (TILE_SEGMENTS * LANES)
+
+static void pack_rows(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
+                      ptrdiff_t parts, double scale, ptrdiff_t width, void *packed) {
+    const real factor = (real)scale;
+    real *restrict out = packed;
+    for (ptrdiff_t p = 0; p < k; p++, b += row_stride, out += width) {
+        out[width - 1] = 0;
+        if (column_stride == parts * (ptrdiff_t)sizeof(real))
+            for (ptrdiff_t j = 0; j < columns * parts; j++) out[j] = factor * ((const real *)b)[j];
+        else
+            for (ptrdiff_t part = 0; part < parts; part++)
+                for (ptrdiff_t j = 0; j < columns; j++)
+                    out[j * parts + part] = factor * ((const real *)(b + j * column_stride))[part];
+    }
+}
+
+/* Where a tile finds its segments. If b is wider than one tile, the first tile keeps a contiguous copy for the others,
+ * since columns that lie a power of two apart would evict each other from the first-level cache. */
+enum source { FROM_A, FROM_A_KEEPING, FROM_COPY };
+
+/* What the tiles of one group of segments share. `later` and `later_sums` locate the part of a that is prefetched. */
+struct segment_pass {
+    const char *now[TILE_SEGMENTS], *later;
+    const ptrdiff_t *sums, *later_sums;
+    ptrdiff_t k, width;
+    real *copy;
+    int add;
+};
+
+INLINE void segment_tile(const enum source source, const int columns, const struct segment_pass *pass, const real *b,
+                         real *c) {
+    const struct segment_pass at = *pass;
+    vec sum[TILE_WIDTH][TILE_SEGMENTS];
+    UNROLL for (int j = 0; j < columns; j++)
+        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vzero();
+    real *copy = at.copy;
+    for (ptrdiff_t p = 0; p < at.k; p++, b += at.width, copy += TILE_REALS) {
+        /* The tiles share the prefetches, so that memory is kept busy all the time. */
+        const char *later = at.later + at.later_sums[p];
+        if (source != FROM_COPY) prefetch_far(later);
+        if (source != FROM_A_KEEPING) prefetch_far(later + (VECTOR_BYTES == 64 ? 64 : TILE_SEGMENTS * VECTOR_BYTES / 2));
+        if (source != FROM_COPY && VECTOR_BYTES == 64) prefetch_far(later + 128);
+        const ptrdiff_t offset = source == FROM_COPY ? 0 : at.sums[p];
+        vec left[TILE_SEGMENTS];
+        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) {
+            left[i] = vload(source == FROM_COPY ? copy + i * LANES : (const real *)(at.now[i] + offset));
+            if (source == FROM_A_KEEPING) vstore(copy + i * LANES, left[i]);
+        }
+        UNROLL for (int j = 0; j < columns; j++) {
+            const vec right = vsplat(b[j]);
+            UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vfma(left[i], right, sum[j][i]);
+        }
+    }
+    UNROLL for (int j = 0; j < columns; j++)
+        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) {
+            real *out = c + j * TILE_REALS + i * LANES;
+            vstore(out, at.add ? vadd(vload(out), sum[j][i]) : sum[j][i]);
+        }
+}
+
+INLINE void narrow_tile(const enum source source, ptrdiff_t columns, const struct segment_pass *pass, const real *b,
+                        real *c) {
+    if (columns >= TILE_WIDTH) segment_tile(source, TILE_WIDTH, pass, b, c);
+#if TILE_WIDTH == 8
+    else if (columns == 6) segment_tile(source, 6, pass, b, c);
+    else if (columns == 4) segment_tile(source, 4, pass, b, c);
+#endif
+    else segment_tile(source, 2, pass, b, c);
+}
+
+/* c[tile][j] holds column j of the result for that tile's segments. */
+static void multiply_segments(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
+                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width,
+                              void *spare, void *c, int add) {
+    struct segment_pass pass = {.width = width, .copy = spare, .add = add};
+    if (ahead > count) ahead = count;
+    for (ptrdiff_t p = 0; p < k; p += step, pass.add = 1) {
+        const real *b = (const real *)packed + p * width;
+        pass.sums = sums + p, pass.k = k - p < step ? k - p : step;
+        for (ptrdiff_t first = 0; first < count; first += TILE_SEGMENTS) {
+            real *out = (real *)c + first * LANES * width;
+            for (int i = 0; i < TILE_SEGMENTS; i++) pass.now[i] = a + segments[first + i].offset;
+            /* Past the last segment come the first ones again, with the next terms. After the last terms come the rows
+             * of the next block, which usually follow in memory. */
+            const ptrdiff_t over = first + ahead - count, next = p + step + pass.k <= k ? p + step : k - pass.k;
+            if (over < 0) pass.later = a + segments[first + ahead].offset, pass.later_sums = pass.sums;
+            else if (p + step < k) pass.later = a + segments[over].offset, pass.later_sums = sums + next;
+            else pass.later = a + segments[count - 1].offset + (over + 1) * VECTOR_BYTES, pass.later_sums = sums;
+            if (width <= TILE_WIDTH) {
+                narrow_tile(FROM_A, width, &pass, b, out);
+                continue;
+            }
+            segment_tile(FROM_A_KEEPING, TILE_WIDTH, &pass, b, out);
+            for (ptrdiff_t j = TILE_WIDTH; j < width; j += TILE_WIDTH)
+                narrow_tile(FROM_COPY, width - j, &pass, b + j, out + j * TILE_REALS);
+        }
+    }
+}
+
+/* For complex data, c holds a's pairs (x, y) times b's real part u, and then times its imaginary part v. The product
+ * is (x u - y v, x v + y u), where y changes sign to conjugate a. */
+INLINE void store_segment(const int parts, const int add, const real *restrict c, const struct segment *segment,
+                          ptrdiff_t columns, real sign, char *out, ptrdiff_t stride) {
+    for (ptrdiff_t i = 0; i < segment->count; i++) {
+        const real *restrict from = c + (segment->skip + i) * parts;
+        real *restrict to = (real *)(out + (segment->row + i) * stride);
+        for (ptrdiff_t j = 0; j < columns; j++, from += parts * TILE_REALS, to += parts) {
+            const real re = parts == 1 ? from[0] : from[0] - sign * from[TILE_REALS + 1];
+            to[0] = add ? to[0] + re : re;
+            if (parts == 2) to[1] = (add ? to[1] : 0) + (from[TILE_REALS] + sign * from[1]);
+        }
+    }
+}
+
+static void store_segments(const void *c, ptrdiff_t width, const struct segment *segments, ptrdiff_t count,
+                           ptrdiff_t columns, ptrdiff_t parts, int conjugate, char *out, ptrdiff_t stride, int add) {
+    for (ptrdiff_t s = 0; s < count; s++) {
+        const real *from = (const real *)c + s / TILE_SEGMENTS * TILE_REALS * width + s % TILE_SEGMENTS * LANES;
+        if (parts == 2) store_segment(2, add, from, segments + s, columns, conjugate ? -1 : 1, out, stride);
+        else if (add) store_segment(1, 1, from, segments + s, columns, 1, out, stride);
+        else store_segment(1, 0, from, segments + s, columns, 1, out, stride);
+    }
+}
+
 static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrdiff_t parts, double scale,
                        const char *x, const ptrdiff_t *outer, ptrdiff_t m, const ptrdiff_t *inner, ptrdiff_t n,
                        const char *seen, const ptrdiff_t *seen_outer, const ptrdiff_t *seen_inner) {
     int contiguous = !seen && c_inner == parts;
     for (ptrdiff_t j = 1; j < n; j++) contiguous &= inner[j] - inner[j - 1] == parts * (ptrdiff_t)sizeof(real);
     const ptrdiff_t vectorised = contiguous ? n * parts / LANES * LANES : 0;
+    const vec factor = vsplat((real)scale);
     double total = 0;
-    for (ptrdiff_t i = 0; i < m; i++) {
-        const real *model = (const real *)c + i * c_outer, *data = (const real *)(x + outer[i] + inner[0]);
-        vec squares = vzero();
-        for (ptrdiff_t j = 0; j < vectorised; j += LANES) {
-            const vec gap = vsub(vmul(vsplat((real)scale), vload(data + j)), vload(model + j));
-            squares = vfma(gap, gap, squares);
+    /* Four rows at a time keep the multipliers busy. Their squares then go into the double-precision total. */
+    for (ptrdiff_t i = 0; i < m && vectorised; i += 4) {
+        const real *model[4], *data[4];
+        vec squares[4];
+        UNROLL for (int r = 0; r < 4; r++) {
+            const ptrdiff_t row = i + r < m ? i + r : i;
+            model[r] = (const real *)c + row * c_outer, data[r] = (const real *)(x + outer[row] + inner[0]);
+            squares[r] = vzero();
         }
-        double line = vsum(squares);
+        const ptrdiff_t later = i + 16 < m ? outer[i + 16] - outer[i] : 16 * (outer[m - 1] - outer[m > 1 ? m - 2 : 0]);
+        for (ptrdiff_t j = 0; j < vectorised; j += LANES)
+            UNROLL for (int r = 0; r < 4; r++) {
+                prefetch_far((const char *)(data[r] + j) + later);
+                const vec gap = vsub(vmul(factor, vload(data[r] + j)), vload(model[r] + j));
+                squares[r] = vfma(gap, gap, squares[r]);
+            }
+        UNROLL for (int r = 1; r < 4; r++)
+            if (i + r < m) squares[0] = vadd(squares[0], squares[r]);
+        total += vsum(squares[0]);
+    }
+    for (ptrdiff_t i = 0; i < m && vectorised < n * parts; i++) {
+        const real *model = (const real *)c + i * c_outer;
+        double line = 0;
         for (ptrdiff_t part = 0; part < parts; part++)
             for (ptrdiff_t j = vectorised / parts; j < n; j++) {
                 const double gap = scale * ((const real *)(x + outer[i] + inner[j]))[part] - model[j * c_inner + part];
@@ -131,4 +273,13 @@ static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrd
     return total;
 }
 
-DEFINE_LOOPS(product) = {.lanes = LANES, .pack = pack, .multiply = multiply, .store = store, .distance = distance};
+DEFINE_LOOPS(product) = {
+    .lanes = LANES,
+    .pack = pack,
+    .multiply = multiply,
+    .store = store,
+    .pack_rows = pack_rows,
+    .multiply_segments = multiply_segments,
+    .store_segments = store_segments,
+    .distance = distance,
+};

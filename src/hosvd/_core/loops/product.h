@@ -1,8 +1,21 @@
-/* The register-tiled product of a strided matrix, read where it lies, with a packed one. Offsets are in bytes. */
+/* The register-tiled product of a strided matrix a, read where it lies, with a packed one b. Offsets are in bytes.
+ *
+ * There are two kernels. The general one holds rows of b in vectors, and broadcasts entries of a. The other is for
+ * an a whose columns are contiguous: it holds segments of those in vectors, and broadcasts entries of b. It reads each
+ * cache line of a only once, and wastes no lanes on a narrow b, but its result must be transposed. */
 #include "isa.h"
 
 /* Tiles read this many row offsets past the last row, and write up to ROW_GROUP rows past it. */
 enum { ROW_GROUP = 24, ROW_OVERRUN = 96 };
+
+/* A tile of the column kernel has this many segments. */
+enum { TILE_SEGMENTS = 3 };
+
+/* One vector of reals from a column of a. Its entries skip:skip + count are wanted, for the result's rows from `row`
+ * on. The others repeat a neighbouring segment's, which keeps the vector within the column's contiguous run. */
+struct segment {
+    ptrdiff_t offset, row, skip, count;
+};
 
 struct product_loops {
     ptrdiff_t lanes;
@@ -12,12 +25,23 @@ struct product_loops {
     void (*pack)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
                  ptrdiff_t parts, double scale, int conjugate, void *packed);
 
-    /* c[i] (+)= sum over p of a[rows[i] + sums[p]] * packed[p], `step` terms at a time. Rows of c have `width` reals. */
+    /* c[i] (+)= sum over p of a[rows[i] + sums[p]] * packed[p], `step` terms at a time. Rows of c have `width` reals.
+     * A tile prefetches the rows that lie `ahead` of its own: at most ROW_OVERRUN - 16. */
     void (*multiply)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
-                     ptrdiff_t step, const void *packed, ptrdiff_t width, void *c, int add);
+                     ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add);
 
     /* Copy or add the first `count` reals of m rows of c to rows `stride` bytes apart. */
     void (*store)(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride, int add);
+
+    /* The same three steps for the column kernel, in which a packed row has `width` reals, an even number. The
+     * segments fill whole tiles, and `spare` has room for `step` tiles' worth of vectors. */
+    void (*pack_rows)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
+                      ptrdiff_t parts, double scale, ptrdiff_t width, void *packed);
+    void (*multiply_segments)(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
+                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width,
+                              void *spare, void *c, int add);
+    void (*store_segments)(const void *c, ptrdiff_t width, const struct segment *segments, ptrdiff_t count,
+                           ptrdiff_t columns, ptrdiff_t parts, int conjugate, char *out, ptrdiff_t stride, int add);
 
     /* The sum of (scale * x[outer[i] + inner[j]] - c[i * c_outer + j * c_inner])^2, and of its imaginary
      * counterpart, where `seen` is NULL or non-zero at seen_outer[i] + seen_inner[j]. */

@@ -7,6 +7,7 @@
  *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
  *   vswap(v)   exchanges neighbouring lanes: (re, im) becomes (im, re)
  *   vsum(v)    the sum of the lanes
+ *   vadd_to_doubles(p, w, v)   p[i] += w v[i] for each lane, in double precision
  */
 #ifndef HOSVD_SIMD_H
 #define HOSVD_SIMD_H
@@ -134,5 +135,24 @@ INLINE real vsum(vec v) {
     return lanes[0];
 }
 #endif
+
+INLINE void vadd_to_doubles(double *p, double weight, vec v) {
+#if HOSVD_BITS == 64
+    vstore(p, vfma(vsplat(weight), v, vload(p)));
+#elif defined(__AVX512F__)
+    const __m512d w = _mm512_set1_pd(weight);
+    const __m256 low = _mm512_castps512_ps256(v), high = _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(v), 1));
+    _mm512_storeu_pd(p, _mm512_fmadd_pd(w, _mm512_cvtps_pd(low), _mm512_loadu_pd(p)));
+    _mm512_storeu_pd(p + 8, _mm512_fmadd_pd(w, _mm512_cvtps_pd(high), _mm512_loadu_pd(p + 8)));
+#elif defined(__AVX2__)
+    const __m256d w = _mm256_set1_pd(weight);
+    _mm256_storeu_pd(p, _mm256_fmadd_pd(w, _mm256_cvtps_pd(_mm256_castps256_ps128(v)), _mm256_loadu_pd(p)));
+    _mm256_storeu_pd(p + 4, _mm256_fmadd_pd(w, _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)), _mm256_loadu_pd(p + 4)));
+#else
+    real lanes[LANES];
+    vstore(lanes, v);
+    UNROLL for (int i = 0; i < LANES; i++) p[i] += weight * lanes[i];
+#endif
+}
 
 #endif

@@ -11,10 +11,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from hosvd._linalg.products import matmul, memory_order
+from hosvd._core.tuning import STORE_READ_COST
+from hosvd._linalg.products import in_double, matmul, memory_order
+from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
 from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
-from hosvd._linalg.unfolding import Unfolding
+from hosvd._linalg.unfolding import ColumnHash, Unfolding
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.regions import Region
 from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
@@ -76,11 +78,17 @@ class BlockedOperand(CompleteOperand):
     def subspace(
         self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
-        others = tuple(other for other in range(len(self.shape)) if other != mode)
         squared_norm = 0.0 if tail is None else self.squared_norm
-        matrix = BlockedUnfolding(self, (mode,), others)
-        side = min(LARGEST_TRIANGLE, math.isqrt(self.stored // TRIANGLE_SHARE))
-        return singular_subspace(matrix, rank, tail, squared_norm, accuracy=accuracy, large_triangle=side)
+        return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
+
+    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
+        squared_norm = 0.0 if tail is None else self.squared_norm
+        return sketched_subspace(self._unfolding(mode), rank, tail, squared_norm, sketching)
+
+    def _unfolding(self, mode: int) -> "BlockedUnfolding":
+        return BlockedUnfolding(
+            self, (mode,), tuple(other for other in range(len(self.shape)) if other != mode)
+        )
 
     def has_costly_gram(self, mode: int) -> bool:
         """Whether a mode's Gram matrix needs blocks that cut across the way in which the data is stored."""
@@ -159,6 +167,15 @@ class BlockedUnfolding:
     def T(self) -> "BlockedUnfolding":
         return replace(self, rows=self.columns, columns=self.rows)
 
+    @property
+    def read_cost(self) -> float:
+        """A pass reads the whole store, even if this is a projection of it."""
+        return STORE_READ_COST * self.operand.stored / math.prod(self.shape)
+
+    @property
+    def largest_gram(self) -> int:
+        return min(LARGEST_TRIANGLE, math.isqrt(self.operand.stored // TRIANGLE_SHARE))
+
     def times(self, b: Array) -> Array:
         right, shape = (
             b.reshape(*self._sizes(self.columns), b.shape[1]),
@@ -177,11 +194,28 @@ class BlockedUnfolding:
         return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
-        shape, dtype = (self.shape[0],) * 2, np.result_type(self.dtype, float)
+        shape, dtype = (
+            (self.shape[0] if basis is None else basis.shape[1],) * 2,
+            np.result_type(self.dtype, float),
+        )
         check_fits("a Gram matrix", shape, dtype, "choose a smaller rank")
         return self.operand.sum(
             "Gram matrix", _gram, self.rows, basis, shape=shape, dtype=dtype, spanned=self.rows
         )
+
+    def gram_times(self, b: Array) -> Array:
+        if not self.operand.store.spans_freely(self.rows):
+            return in_double(self.times(self.T.times(b.conj()).conj()))
+        dtype = np.result_type(self.dtype, float)
+        return self.operand.sum(
+            "power step", _gram_times, self.rows, b, shape=b.shape, dtype=dtype, spanned=self.rows
+        )
+
+    def count_sketch(self, choices: ColumnHash) -> Array:
+        shape = *self._sizes(self.rows), choices.buckets
+        arguments = self.rows, self.columns, self._sizes(self.columns), choices
+        total = self.operand.sum("sketch", _count_sketch, *arguments, shape=shape, summed=self.columns)
+        return total.reshape(-1, choices.buckets)
 
 
 class _BlockedTree(DimensionTree):
@@ -233,6 +267,22 @@ def _product(
     return tuple(region[mode] for mode in rows), matrix.times(part)
 
 
-def _gram(region: Region, block: DenseOperand, rows: Modes, basis: Array | None) -> tuple[Any, Array]:
+def _whole_columns(block: DenseOperand, rows: Modes) -> Unfolding:
     columns = [axis for axis in memory_order(block.array) if axis not in rows]
-    return ..., Unfolding(block.array.transpose(*rows, *columns), len(rows), block.scale).gram(basis)
+    return Unfolding(block.array.transpose(*rows, *columns), len(rows), block.scale)
+
+
+def _gram(region: Region, block: DenseOperand, rows: Modes, basis: Array | None) -> tuple[Any, Array]:
+    return ..., _whole_columns(block, rows).gram(basis)
+
+
+def _gram_times(region: Region, block: DenseOperand, rows: Modes, right: Array) -> tuple[Any, Array]:
+    return ..., _whole_columns(block, rows).gram_times(right)
+
+
+def _count_sketch(
+    region: Region, block: DenseOperand, rows: Modes, columns: Modes, whole: Shape, choices: ColumnHash
+) -> tuple[Region, Array]:
+    matrix = Unfolding(block.array.transpose(rows + columns), len(rows), block.scale)
+    corner = [region[mode].start for mode in columns]
+    return tuple(region[mode] for mode in rows), matrix.count_sketch(choices, whole, corner)

@@ -8,6 +8,7 @@ import numpy as np
 from hosvd._core import product
 from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
+from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
 from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
@@ -47,6 +48,12 @@ class DenseOperand(CompleteOperand):
         squared_norm = 0.0 if tail is None else self.squared_norm
         unfolding = Unfolding.of(self.array, mode, self.scale)
         return singular_subspace(unfolding, rank, tail, squared_norm, accuracy=accuracy)
+
+    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
+        squared_norm = 0.0 if tail is None else self.squared_norm
+        return sketched_subspace(
+            Unfolding.of(self.array, mode, self.scale), rank, tail, squared_norm, sketching
+        )
 
     def project(self, factors: Bases) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}

@@ -1,0 +1,299 @@
+"""Leading left singular vectors at a cost that follows the rank: a sketch, power steps, and a test of the result.
+
+A Gram matrix costs n / 2 multiplications for each entry of an n x m matrix A. This method costs a few times the rank:
+
+1. One pass adds A's columns, with random signs, into a much narrower matrix S, for which S S^H averages A A^H. Unlike
+   a sample of the columns, S cannot miss energy that lies in only a few of them.
+2. S's leading vectors start a block, and its spectrum predicts which width of block and how many steps will do.
+3. Each power step multiplies the block by A A^H, in one pass. Its residuals bound how far the vectors still are from
+   the true ones, given S's estimate of the largest value outside the block.
+
+Wherever that bound is too weak, or the steps would cost more than the exact method, the answer is None.
+
+References
+----------
+K. Clarkson and D. Woodruff, "Low rank approximation and regression in input sparsity time", STOC 2013.
+N. Halko, P. Martinsson and J. Tropp, "Finding structure with randomness", SIAM Review 53, pp. 217-288, 2011.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._core import product
+from hosvd._core.tuning import (
+    EIGEN_COST,
+    GRAM_PACKING_COST,
+    KRYLOV_STEPS,
+    SKETCH_BUCKETS_PER_VECTOR,
+    SKETCH_COMPRESSION,
+    SKETCH_OVERHEAD,
+    SMALL_INTERMEDIATE,
+)
+from hosvd._linalg.bases import complete, fix_signs, random_normal
+from hosvd._linalg.krylov import block_width
+from hosvd._linalg.products import adjoint_matmul, in_double, matmul, subtract_matmul
+from hosvd._linalg.subspace import FIRST_TRIAL_RANK, is_long, rank_for_tail
+from hosvd._linalg.svd import hestenes
+from hosvd._linalg.triangle import pivoted_cholesky, with_zeros
+from hosvd._linalg.unfolding import ColumnHash, Matrix, Unfolding
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+
+# The projection may differ from the exact method's by this fraction of the squared norm that it leaves out. The promise
+# of 0.1% in the error would allow twice as much; the other half is kept for the effect on the modes that follow.
+TOLERANCE = 1e-3
+# That effect is of first order: it grows with the geometric mean of the difference and the largest squared value
+# outside the block. This fraction bounds that mean. CALIBRATION
+CROSS_TOLERANCE = 3e-3
+# Power steps on the sketch, which are cheap. After three, its values are within a few percent wherever they fall fast
+# enough for the method to apply. Their estimate is raised by VALUE_MARGIN to cover that.
+SKETCH_STEPS = 3
+VALUE_MARGIN = 1.1
+SPARE_VECTORS = (
+    8  # the least number beyond the rank that are found on the sketch, to show what lies past the cut
+)
+MOST_STEPS = (
+    30  # on the data. Only method="sketch" can get this far, since otherwise the exact method is cheaper.
+)
+ROUNDINGS = 4  # a singular value below this many roundings of the largest is taken for zero
+
+
+class Sketching(NamedTuple):
+    """When to sketch: `always` if the result passes the test, and otherwise only if it is also cheaper.
+
+    If `accurate` is given, only so many leading vectors must pass, and any others are merely plausible.
+    """
+
+    always: bool = False
+    accurate: int | None = None
+
+
+class Sketched(NamedTuple):
+    """Leading vectors and their values, a bound on the next value, and one on the squared norm that is left out."""
+
+    vectors: Array
+    values: Array
+    next_value: float
+    left_out: float
+
+
+class _Step(NamedTuple):
+    """What a power step gives: the new vectors and their squared values, and the squared residuals of the old ones."""
+
+    vectors: Array
+    squares: Array
+    residuals: Array
+
+
+class _Start(NamedTuple):
+    """The sketch's leading vectors and squared values, and the squared norm that they leave of it."""
+
+    vectors: Array
+    squares: Array
+    rest: float
+    buckets: int
+    is_whole: bool  # whether each column had a bucket to itself, so that the sketch has A's own spectrum
+
+    def margin(self, width: int) -> float:
+        """How much the sketch may understate a squared value: the lower edge of the Marchenko-Pastur law."""
+        return VALUE_MARGIN / (1 if self.is_whole else 1 - math.sqrt(width / self.buckets)) ** 2
+
+    def outside(self, width: int) -> float:
+        """A bound on A's largest squared value after the first `width`."""
+        return float(self.squares[width]) * self.margin(width + 1)
+
+    def beyond(self, width: int) -> float:
+        """An estimate of the sum of A's squared values after the first `width`."""
+        return self.rest + float(self.squares[width:].sum())
+
+
+def sketched_subspace(
+    matrix: Matrix, rank: int, tail: float | None, squared_norm: float, sketching: Sketching
+) -> Sketched | None:
+    """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`; or None for the exact method."""
+    most = _largest_rank(matrix, rank, tail is None, sketching.always)
+    start = _start(matrix, most, tail) if most else None
+    if start is None:
+        return None
+    needed = rank if tail is None else min(rank, rank_for_tail(start.squares**0.5, tail, start.rest))
+    # With a `tail`, the data may turn out to need a vector or two more than the sketch did.
+    plan = _plan(matrix, start, min(needed, sketching.accurate or rank), min(rank, needed + 2))
+    budget = math.inf if sketching.always else _exact_cost(matrix, needed)
+    if plan is None or plan[0] > budget:
+        return None
+    width = plan[1]
+    vectors, outside = start.vectors[:, :width], start.outside(width)
+    for _ in range(MOST_STEPS):
+        vectors, squares, residuals = _power_step(matrix, vectors)
+        budget -= _step_cost(matrix, width)
+        beyond, kept = start.beyond(width), rank
+        most_beyond = beyond * start.margin(width)
+        if tail is not None:
+            # Subtraction gives the rest of the norm, unless that is lost in rounding and only the sketch can tell.
+            rounding = 16 * float(np.finfo(matrix.dtype).eps) * squared_norm
+            rest = squared_norm - float(squares.sum())
+            beyond, most_beyond = np.clip([beyond, most_beyond], rest - rounding, rest + rounding)
+            kept = min(rank, rank_for_tail(squares**0.5, tail, most_beyond) if most_beyond <= tail else rank)
+            if kept > width:
+                return None
+        steps = _steps_needed(
+            matrix, squares, residuals, outside, beyond, min(kept, sketching.accurate or rank)
+        )
+        if steps == 1:
+            return Sketched(
+                fix_signs(vectors[:, :kept].astype(matrix.dtype)),
+                np.sqrt(squares[:kept]),
+                math.sqrt(squares[kept:].max(initial=outside)),
+                float(most_beyond + squares[kept:].sum()),
+            )
+        if steps is None or (steps - 1) * _step_cost(matrix, width) > budget:
+            break
+    return None
+
+
+def _exact_cost(matrix: Matrix, rank: int) -> float:
+    """That of `singular_subspace`. Like all costs here, it counts multiplications at the speed of a dense product."""
+    size, side = math.prod(matrix.shape), min(matrix.shape)
+    if is_long(matrix) and rank <= side // 10:
+        return 2 * KRYLOV_STEPS * size * (matrix.read_cost + block_width(rank))
+    return size * (matrix.read_cost + GRAM_PACKING_COST + side / 2) + EIGEN_COST * side**3
+
+
+def _step_cost(matrix: Matrix, width: int) -> float:
+    """The two products round the width up to whole vector registers."""
+    return math.prod(matrix.shape) * (matrix.read_cost + 8 * math.ceil(width / 4)) + SKETCH_OVERHEAD
+
+
+def _buckets(matrix: Matrix, width: int) -> int:
+    """A wider sketch gives a better start, but takes more time and memory."""
+    rows, columns = matrix.shape
+    least, most = (width * count for count in SKETCH_BUCKETS_PER_VECTOR)
+    return min(
+        max(least, columns // SKETCH_COMPRESSION),
+        most,
+        max(columns // 8, SMALL_INTERMEDIATE // rows),
+        columns,
+    )
+
+
+def _trial_width(matrix: Matrix, rank: int) -> int:
+    return min(rank + max(rank, SPARE_VECTORS), *matrix.shape)
+
+
+def _largest_rank(matrix: Matrix, rank: int, exactly: bool, always: bool) -> int:
+    """The most vectors, up to `rank`, that are worth trying to find this way; 0 if there are none."""
+
+    def is_feasible(trial: int) -> bool:
+        width = _trial_width(matrix, trial)
+        buckets = _buckets(matrix, width)
+        if trial >= width or buckets < min(4 * width, matrix.shape[1]):
+            return False
+        start = matrix.shape[0] * (
+            matrix.shape[1] * matrix.read_cost + 2 * (SKETCH_STEPS + 1) * buckets * width
+        )
+        return always or start + SKETCH_OVERHEAD + _step_cost(matrix, trial) < _exact_cost(matrix, trial)
+
+    while rank and not is_feasible(rank):
+        rank = 0 if exactly else 3 * rank // 4
+    return rank
+
+
+def _start(matrix: Matrix, rank: int, tail: float | None) -> _Start | None:
+    """Sketch the matrix, and find enough of the sketch's vectors for `rank`, or for `tail` if that needs fewer."""
+    rng, (rows, columns) = np.random.default_rng(0), matrix.shape
+    buckets = _buckets(matrix, _trial_width(matrix, rank))
+    sketch = Unfolding(matrix.count_sketch(ColumnHash.random(columns, buckets, rng)), 1)
+    trial = rank if tail is None else min(rank, FIRST_TRIAL_RANK)
+    while True:
+        vectors = random_normal(rng, (rows, _trial_width(matrix, trial)), matrix.dtype)
+        for _ in range(SKETCH_STEPS - 1):
+            vectors = np.linalg.qr(sketch.gram_times(vectors)).Q.astype(matrix.dtype, copy=False)
+        vectors, squares, _ = _power_step(sketch, vectors)
+        basis = vectors.astype(matrix.dtype)
+        overlaps = adjoint_matmul(sketch.array, basis).T.conj()
+        rest = product.squared_distance(sketch.array, 1, 1.0, None, basis, overlaps, thread_count())
+        start = _Start(vectors, squares, rest, buckets, buckets == columns)
+        if tail is None or trial == rank or start.beyond(trial) <= tail:
+            return start
+        # No further vector takes more than this one, so a slow fall shows early that `rank` will not be enough.
+        if start.beyond(trial) - (rank - trial) * squares[trial] > tail:
+            return None
+        trial = min(rank, 2 * trial + 2)
+
+
+def _plan(matrix: Matrix, start: _Start, rank: int, least_width: int) -> tuple[float, int] | None:
+    """The predicted cost and the width of the cheapest block.
+
+    A sketch with s buckets leaves the vector of a squared value v a squared residual of about v t / s, where t is the
+    sum of the squared values outside the block.
+    """
+    plans = []
+    widest = len(start.squares) - 1
+    for width in [*range(4 * math.ceil(least_width / 4), widest, 4), widest]:
+        squares, beyond = start.squares[:width], start.beyond(width)
+        steps = _steps_needed(
+            matrix, squares, squares * beyond / start.buckets, start.outside(width), beyond, rank
+        )
+        if steps is not None and width >= least_width:
+            plans.append((steps * _step_cost(matrix, width), width))
+            if steps == 1:
+                break
+    return min(plans, default=None)
+
+
+def _power_step(matrix: Matrix, vectors: Array) -> _Step:
+    """The SVD of A P, where P is an orthonormal basis of A^H Q, for the orthonormal `vectors` Q.
+
+    With A A^H Q = Q H + R and H = W S^2 W^H, that matrix is Q W S + R W / S. Its values never exceed A's own.
+    """
+    block = vectors.astype(matrix.dtype)
+    image, block = matrix.gram_times(block), in_double(block)
+    projected = adjoint_matmul(block, image)
+    subtract_matmul(image, block, projected)
+    noise = (ROUNDINGS * float(np.finfo(matrix.dtype).eps)) ** 2 * projected.diagonal().real.max()
+    rotation, values, _, _ = hestenes(pivoted_cholesky((projected + projected.T.conj()) / 2, noise))
+    values, width = values[: rotation.shape[1]], block.shape[1]
+    residuals = matmul(image, rotation)
+    vectors, new_values, _, _ = hestenes((matmul(block, rotation * values) + residuals / values).T)
+    squared_residuals = np.square(np.abs(residuals)).sum(0)
+    return _Step(
+        complete(vectors, width), with_zeros(new_values**2, width), with_zeros(squared_residuals, width)
+    )
+
+
+def _steps_needed(
+    matrix: Matrix, squares: Array, residuals: Array, outside: float, beyond: float, rank: int
+) -> int | None:
+    """The power steps, from vectors with these squared `residuals`, after which the first `rank` are accurate enough.
+
+    A vector's part along the directions outside the block is at most its residual over its distance from `outside`,
+    and each step shrinks that part by outside / its squared value. What the projection loses by it is counted in full,
+    without credit for the energy of those directions, since the modes that follow may keep less of that.
+    """
+    epsilon = ROUNDINGS * float(np.finfo(matrix.dtype).eps)
+    left_out = beyond + squares[rank:].sum()
+    fraction = min(TOLERANCE, CROSS_TOLERANCE**2 * left_out / outside) if outside else TOLERANCE
+    allowed = fraction * left_out + rank * epsilon**2 * squares.sum()
+    # A vector whose value is not above those outside may be wholly wrong, however many steps are taken.
+    is_above = squares > outside
+    ratios = np.divide(outside, squares, out=np.ones(len(squares)), where=is_above)
+    tangents = np.divide(
+        residuals, (squares - outside) ** 2, out=np.ones(len(squares)), where=is_above
+    )  # squared
+    weights, gaps = np.maximum(squares, outside), squares[:rank, None] - squares[rank:]
+    rounding = epsilon * np.sqrt(squares[0] * squares)
+    for steps in range(1, MOST_STEPS + 1):
+        # The errors of the values also mix vectors across the cut, the more so the closer their values are.
+        errors = weights * np.minimum(tangents * ratios, 1) + rounding
+        couplings = np.outer(errors[:rank], errors[rank:])
+        mixing = np.divide(couplings, couplings + gaps**2, out=np.zeros(gaps.shape), where=couplings > 0).sum(
+            1
+        )
+        tangents *= ratios**2
+        if weights[:rank] @ np.minimum(tangents[:rank] + mixing, 1) <= allowed:
+            return steps
+        if weights[:rank] @ ~is_above[:rank] > allowed:
+            break
+    return None

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from oracles import layouts, normal, relative, tolerance
+
+from hosvd._core import hashing
+from hosvd._linalg.unfolding import ColumnHash, Unfolding
+
+
+def as_matrix(choices, columns):
+    rounds, places = np.divmod(np.arange(columns), choices.buckets)
+    matrix = np.zeros((columns, choices.buckets))
+    first_bucket, first_sign = choices.shifts[rounds].T
+    matrix[np.arange(columns), (first_bucket + places) % choices.buckets] = choices.signs[first_sign + places]
+    return matrix
+
+
+@pytest.mark.parametrize(
+    ("shape", "row_axes", "buckets"),
+    [((1, 1), 1, 1), ((7, 9, 11), 1, 13), ((5, 3, 200), 2, 200), ((41, 60, 70), 1, 97)],
+)
+def test_count_sketch(shape, row_axes, buckets, dtype, isa, rng):
+    x = normal(rng, shape, dtype)
+    matrix = x.reshape(np.prod(shape[:row_axes]), -1)
+    choices = ColumnHash.random(matrix.shape[1], buckets, rng)
+    expected = 0.5 * matrix @ as_matrix(choices, matrix.shape[1])
+    for layout in layouts(x):
+        found = Unfolding(layout, row_axes, 0.5).count_sketch(choices)
+        assert found.dtype == dtype
+        assert relative(found, expected) < tolerance(dtype, 10)
+
+
+@pytest.mark.parametrize("cut", [1, 7])
+def test_the_sketches_of_blocks_add_up(cut, rng):
+    x, choices = normal(rng, (6, 9, 11)), ColumnHash.random(99, 10, rng)
+    total = sum(
+        Unfolding(x[:, rows, columns], 1).count_sketch(choices, (9, 11), (rows.start, columns.start))
+        for rows in (slice(0, 4), slice(4, 9))
+        for columns in (slice(0, cut), slice(cut, 11))
+    )
+    assert relative(total, Unfolding(x, 1).count_sketch(choices)) < 1e-15
+
+
+def test_too_few_shifts_are_refused(rng):
+    with pytest.raises(ValueError, match="shifts do not fit"):
+        hashing.count_sketch(np.ones((2, 30)), 1, *ColumnHash.random(20, 10, rng), 0, [1], 1)
