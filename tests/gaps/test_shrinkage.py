@@ -98,6 +98,16 @@ def test_too_high_a_rank_does_no_harm(seed):
         assert relative(solver.fit(noisy, seen).to_dense(), x) < 0.04
 
 
+def test_nearly_as_many_unknowns_as_observations_do_not_fit_the_noise():
+    rng = np.random.default_rng(1)
+    x, seen = random_cp(rng, (20, 16, 12), 3)[0], rng.random((20, 16, 12)) < 0.33
+    noisy = with_noise(rng, x, 0.3)
+    right, high = (
+        relative(CPD(rank, starts=1).fit(noisy, seen).to_dense()[~seen], x[~seen]) for rank in (3, 25)
+    )
+    assert high < 1.1 * right
+
+
 def test_a_core_with_more_entries_than_there_are_observations_does_not_fit_the_noise(rng):
     x, seen = random_cp(rng, (12, 11, 10), 2)[0], rng.random((12, 11, 10)) < 0.4
     model = HOOI(9).fit(with_noise(rng, x, 0.05), seen)

@@ -8,15 +8,21 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums, in_double, row_gram
 from hosvd._runtime.typing import Array
 
-# The covariance is estimated as if there were this many more rows, spread evenly in all directions. Without them,
-# a mode with fewer rows than components would be confined to the directions that its rows happen to span.
-PSEUDO_ROWS = 1
 # A floor for variances, relative to the data's squared norm. It keeps the equations defined when a fit is exact, and
 # in directions that explain nothing.
 LEAST_VARIANCE = 1e-60
 # The noise is estimated from the degrees of freedom that the fit leaves. So that some are left, the fit is taken to
 # use at most this many for each observation.
 MOST_FITTED = 0.9
+
+
+def pseudo_rows(count: int, rank: int) -> float:
+    """The covariance of `count` rows is estimated as if there were this many more, spread evenly in all directions.
+
+    It has about rank² entries to learn. With few rows for each, it would fit their chance correlations, and
+    components that only fit noise would seem to cost little. A quarter did best on planted models of too high a rank.
+    """
+    return 1 + rank**2 / (4 * count)
 
 
 class RowPrior(NamedTuple):
@@ -32,8 +38,9 @@ class RowPrior(NamedTuple):
         mean, spread = column_sums(rows) / count, column_sums(variances)
         scatter = row_gram((rows - mean).T).conj()
         moments = (scatter.diagonal().real + spread) / count + np.abs(mean) ** 2
-        scatter += np.diag(spread + PSEUDO_ROWS * moments)
-        return cls(mean, scatter / (count + PSEUDO_ROWS))
+        pseudo = pseudo_rows(*rows.shape)
+        scatter += np.diag(spread + pseudo * moments)
+        return cls(mean, scatter / (count + pseudo))
 
     def transformed(self, matrix: Array) -> "RowPrior":
         """The prior of the rows times `matrix`."""
@@ -49,7 +56,9 @@ class RowPrior(NamedTuple):
         gram = precision
         if count is not None:
             moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
-            gram = precision + np.diag(precision.diagonal().real - 1 / moments) * (PSEUDO_ROWS / count)
+            gram = precision + np.diag(precision.diagonal().real - 1 / moments) * (
+                pseudo_rows(count, len(gram)) / count
+            )
         return NormalEquations(noise * gram[None], noise * (self.mean @ precision)[None])
 
     def divergence(self, variances: Array) -> float:
@@ -58,8 +67,9 @@ class RowPrior(NamedTuple):
         The prior must have been learnt from those rows, for then only their posterior `variances` are needed.
         """
         moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
-        volume = (len(variances) + PSEUDO_ROWS) * np.linalg.slogdet(self.covariance).logabsdet
-        return float(volume - PSEUDO_ROWS * np.log(moments).sum() - np.log(variances).sum()) / 2
+        pseudo = pseudo_rows(*variances.shape)
+        volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
+        return float(volume - pseudo * np.log(moments).sum() - np.log(variances).sum()) / 2
 
 
 class Posterior(NamedTuple):
