@@ -54,7 +54,12 @@ def test_repeats_count_like_whole_weights(rng):
     solver = CPD(2, shrink=False)
     repeated = solver.fit(Observed(coo_array((X[places], places))))
     everything = listed(X, np.ones(X.shape, bool))
-    for x, weights in (X, counts), (everything, counts.ravel()), (everything, 1e-9 * counts):
+    for x, weights in (
+        (X, counts),
+        (X, 1e307 * counts),
+        (everything, 1e307 * counts.ravel()),
+        (everything, 1e-9 * counts),
+    ):
         model = solver.fit(x, entry_weights=weights)
         assert relative(model.to_dense(), repeated.to_dense()) < 1e-4
         assert model.relative_error == pytest.approx(repeated.relative_error)

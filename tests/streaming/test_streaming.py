@@ -9,7 +9,7 @@ import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import hilbert, random_cp, relative, tolerance
+from oracles import hilbert, random_cp, relative, tolerance, with_noise
 
 from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD
 from hosvd._operands.blocked.regions import block_shape, cover, extent
@@ -124,15 +124,26 @@ def test_the_first_bad_value_is_named(store):
 def test_masks_are_honoured_or_refused(rng):
     x = random_cp(rng, (10, 11, 12), 2)[0]
     seen = rng.random(x.shape) < 0.9
-    assert relative(CPD(2).fit(OnDisk(x * seen), mask=seen).to_dense(), x) < 1e-6
+    start = CPD(2).fit(OnDisk(x * seen), mask=seen)
+    assert relative(start.to_dense(), x) < 1e-6
     filled = np.ma.array(np.where(seen, x, -9999.0), mask=~seen)
     slices = [dask.array.from_array(part) for part in filled]
     for lazy in OnDisk(filled), dask.array.from_array(filled, chunks=7), slices, list(map(OnDisk, filled)):
-        assert relative(CPD(2).fit(lazy).to_dense(), x) < 1e-6
+        assert relative(CPD(2, init=start).fit(lazy).to_dense(), x) < 1e-6
         for solver in HOSVD(2), DistributedHOSVD(2), DistributedCPD(2):
             with pytest.raises(ValueError, match="masked values"):
                 solver.fit(lazy)
     assert relative(CPD(2).fit(x * seen, mask=dask.array.from_array(seen)).to_dense(), x) < 1e-6
+
+
+def test_a_fit_with_gaps_on_disk_finds_its_start_on_a_sample(monkeypatch, rng):
+    for module in "blocked.tiles", "convert":
+        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1 << 19)
+    x = random_cp(rng, (60, 60, 60), 2)[0]
+    seen = rng.random(x.shape) < 0.8
+    stored = OnDisk(with_noise(rng, x, 0.1))
+    assert relative(CPD(2).fit(stored, mask=seen).to_dense(), x) < 0.01
+    assert sum(stored.reads) < 60 * x.size
 
 
 def test_a_list_of_memory_maps_is_streamed(tmp_path, rng):

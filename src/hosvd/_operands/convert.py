@@ -20,7 +20,7 @@ from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.counts import check_counts
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.observed.listed import ListedOperand
-from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._operands.observed.masked import LISTED_FRACTION, MaskedOperand
 from hosvd._operands.observed.source import WeightedArray, check_weights
 from hosvd._operands.observed.streamed import StreamedMaskedOperand
 from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
@@ -38,9 +38,6 @@ STORAGE: dict[str, Storage] = {
     "poisson": "counts",
     "huber": "weights",
 }  # for each loss of CP
-
-# Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.
-LISTED_FRACTION = 0.15
 
 
 def as_operand(
@@ -195,7 +192,8 @@ def _from_observed(x: Observed, weights: Any, dtype: DType, name: str) -> Listed
                 values[weights > 0],
                 weights[weights > 0],
             )
-        weights = weights / (weights.mean() if len(weights) else 1)
+        weights = weights / weights.max(initial=0)  # first, so that the sum cannot overflow
+        weights /= weights.mean() if len(weights) else 1
     values = np.require(values, working_dtype(values.dtype, name), "A")
     try:
         norm = (

@@ -6,7 +6,7 @@ so the dense kernels make them too.
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,11 +16,16 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.blocked.regions import Region, whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand, column_pairs, from_upper
+from hosvd._operands.observed.listed import ListedOperand
 from hosvd._runtime.typing import Array, Bases
+
+# Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.
+LISTED_FRACTION = 0.15
 
 
 class MaskedOperand(WeightedOperand):
@@ -49,6 +54,12 @@ class MaskedOperand(WeightedOperand):
     def slice_weights(self, mode: int) -> Array:
         sums: Array = self.weights.sum(tuple(m for m in range(len(self.shape)) if m != mode), float)
         return sums
+
+    def sample(self, count: int) -> WeightedOperand:
+        """Only a sample that makes a sweep several times cheaper is worth its poorer start."""
+        if 4 * count > LISTED_FRACTION * self.stored or 2 * count > self.observed:
+            return self
+        return sample_of_blocks(self, [(whole(self.shape), self)], count)
 
     def _rows_only(self, mode: int, rows: slice) -> "MaskedOperand":
         region = (slice(None),) * mode + (rows,)
@@ -166,3 +177,27 @@ def _moments(
         )
         columns.append(terms[:, max(0, (run.start or 0) - len(first)) : run.stop and run.stop - len(first)])
     return np.hstack(columns)
+
+
+def sample_of_blocks(
+    operand: WeightedOperand, parts: Iterable[tuple[Region, MaskedOperand]], count: int
+) -> ListedOperand:
+    """About `count` of an operand's observed entries, drawn in one pass over its `parts`."""
+    rng, drawn = np.random.default_rng(0), []
+    for region, part in parts:
+        tries = rng.binomial(part.stored, count / operand.observed)
+        places = np.unravel_index(
+            np.sort(rng.choice(part.stored, tries, replace=False, shuffle=False)), part.shape
+        )
+        places = tuple(index[part.weights[places] > 0] for index in places)
+        points = [index + cut.start for index, cut in zip(places, region, strict=True)]
+        drawn.append((*points, part.values[places], part.weights[places]))
+    *points, values, weights = map(np.concatenate, zip(*drawn, strict=True))
+    return ListedOperand.of(
+        points,
+        values,
+        None if weights.dtype == bool else weights,
+        operand.shape,
+        operand.dtype,
+        operand.scale,
+    )

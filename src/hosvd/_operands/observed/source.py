@@ -71,13 +71,15 @@ class WeightedArray:
             values, weights = self.read(region)
             count += int(np.count_nonzero(weights))
             if self.weights is not None:
-                total, most = total + weights.sum(), max(most, weights.max())
+                # The weights are summed as fractions of the largest so far, so that the sum cannot overflow.
+                before, most = most, max(most, weights.max())
+                total = total * (before / most) + (weights / most).sum() if most else 0
                 least, values = weights.min(where=weights > 0, initial=least), values * np.sqrt(weights)
             try:
                 norms.append(finite_norm(values, self.tile.name))
             except NotFiniteError as error:
                 raise error.offset_by([cut.start for cut in region]) from None
-        unit = float(total / count) if total else 1.0
+        unit = float(total / count * most) if total else 1.0
         return replace(
             self, census=Census(int(count), unit, bool(least >= most), math.hypot(*norms) / unit**0.5)
         )

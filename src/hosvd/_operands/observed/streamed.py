@@ -14,9 +14,11 @@ from hosvd._operands.blocked.regions import Region, extent, whole
 from hosvd._operands.blocked.stores import StreamedStore
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
-from hosvd._operands.observed.masked import MaskedOperand
+from hosvd._operands.observed.masked import MaskedOperand, sample_of_blocks
 from hosvd._operands.observed.source import WeightedArray
 from hosvd._runtime.typing import Array, Bases
+
+READ_WORK = 200  # the multiplications that take as long as reading an entry and its weight
 
 
 class StreamedMaskedOperand(WeightedOperand):
@@ -26,6 +28,7 @@ class StreamedMaskedOperand(WeightedOperand):
         self.source, self.scale, self.reweighting = source, scale, reweighting
         self.shape, self.dtype = extent(source.tile.region), source.tile.dtype
         self.stored = math.prod(self.shape)
+        self._samples: dict[int, WeightedOperand] = {}
 
     def block(self, region: Region) -> MaskedOperand:
         block = MaskedOperand(*self.source.read(region), self.scale)
@@ -44,11 +47,26 @@ class StreamedMaskedOperand(WeightedOperand):
     def observed(self) -> int:
         return self.source.census.observed if self.source.census else 0
 
-    def slice_weights(self, mode: int) -> Array:
-        sums = np.zeros(self.shape[mode])
+    @functools.cached_property
+    def _slice_weights(self) -> list[Array]:
+        sums = [np.zeros(size) for size in self.shape]
         for region, block in self._blocks("counting"):
-            sums[region[mode]] += block.slice_weights(mode)
+            for mode, cut in enumerate(region):
+                sums[mode][cut] += block.slice_weights(mode)
         return sums
+
+    def slice_weights(self, mode: int) -> Array:
+        return self._slice_weights[mode]
+
+    def sample(self, count: int) -> WeightedOperand:
+        if 2 * count > self.observed:
+            return self
+        if count not in self._samples:
+            self._samples[count] = sample_of_blocks(self, self._blocks("sampling"), count)
+        return self._samples[count]
+
+    def sweep_work(self, rank: int) -> float:
+        return super().sweep_work(rank) + READ_WORK * self.stored * len(self.shape)
 
     def _summed(
         self, mode: int, rows: slice, rank: int, of_block: Callable[[Region, MaskedOperand], NormalEquations]
