@@ -33,13 +33,13 @@ SEARCH_SWEEPS = 30
 SEARCH_WORK = 2e8
 LEAST_ITERATIONS = 30
 PROMISING_WORK = 3e10  # the most that a search may take while it seems to pay: some seconds
-GUIDE_SHARE = (
-    0.2  # of the budget, for a core that only suggests starts because it knows no gaps or constraints
-)
+# The share of the budget for a core that only suggests starts, because it knows no gaps or constraints.
+GUIDE_SHARE = 0.2
 # Once so many have reached the lowest minimum, the others are skipped; two often share a poor one.
 AGREEMENT = 3
 # With this many times the `ample_observations`, one start at a fit with gaps is as good as several.
 PLENTIFUL = 4
+DROPPED = 1e-3  # a component that is this small beside the largest has been dropped by shrinkage
 
 
 @dataclass
@@ -92,9 +92,8 @@ class Starts:
             budget = Budget(GUIDE_SHARE * usual, GUIDE_SHARE * usual)
         else:
             budget = Budget(math.inf, math.inf) if count and count > 1 else Budget(usual, PROMISING_WORK)
-        note = (
-            self.note if self._same_problem else lambda _: self.note(1.0)
-        )  # its errors are of another problem
+        # The errors of a core that knows no gaps or constraints are those of another problem.
+        note = self.note if self._same_problem else lambda _: self.note(1.0)
         return search_core(self.operand, self.rank, self.rng, first, count, budget, note)
 
     def _rescue(self, now: Fit) -> Components | None:
@@ -115,7 +114,10 @@ class Starts:
             return minima[0] if minima else None
         # Shrinkage may have dropped a component early on, or kept one that does little. Those start again.
         parts = own_parts(model)
-        if operand.relative(parts.min() ** 2 * operand.observed / math.prod(operand.shape)) > now.error:
+        # The squared distance, as if all entries were observed.
+        distance = now.error**2 * operand.squared_norm * math.prod(operand.shape) / operand.observed
+        none_dropped = parts.min() > DROPPED * parts.max()
+        if parts.min() ** 2 > distance or (none_dropped and not is_promising(model, distance)):
             return None
         dropped = parts <= max(parts.min(), operand.epsilon * parts.max())
         pairs = zip(self.constraints.impose(self.random()).factors, factors, strict=True)
@@ -166,9 +168,8 @@ class Starts:
             return False
         if LEAST_ITERATIONS * iteration_work(shape, self.rank) > self._search_budget:
             return False
-        if isinstance(
-            self.operand, ListedOperand
-        ):  # each entry meets the whole core, some ten times in a sweep
+        # Each listed entry meets the whole core, some ten times in a sweep.
+        if isinstance(self.operand, ListedOperand):
             return (
                 10 * self.operand.stored * math.prod(min(n, self.rank) for n in self.operand.shape)
                 <= STARTS_WORK
