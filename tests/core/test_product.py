@@ -66,3 +66,13 @@ def test_a_left_operand_with_contiguous_columns(runs, terms, width, dtype, isa, 
 def test_a_long_sum_of_contiguous_columns_is_shared_out(dtype, isa, rng):
     left, right = normal(rng, (4100, 110), dtype).T, normal(rng, (4100, 7), dtype)
     assert relative(product.multiply(left, 1, right, 1, False, None, 3), left @ right) < tolerance(dtype, 20)
+
+
+@pytest.mark.parametrize("width", [3, 16, 20, 45])
+def test_rows_and_columns_that_lie_a_large_power_of_two_apart(width, dtype, isa, rng):
+    matrix = normal(rng, (101, 4096), dtype)
+    for left in matrix, matrix.T, matrix[:, :1003]:
+        right = normal(rng, (left.shape[1], width), dtype)
+        assert relative(product.multiply(left, 1, right, 1, False, None, 2), left @ right) < tolerance(
+            dtype, 20
+        )

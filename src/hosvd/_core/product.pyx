@@ -45,7 +45,7 @@ cdef extern from "loops/product.h" nogil:
         void (*pack_rows)(const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, ptrdiff_t,
                           void*) noexcept nogil
         void (*multiply_segments)(const char*, const segment*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t, ptrdiff_t,
-                                  ptrdiff_t, const void*, ptrdiff_t, void*, void*, int) noexcept nogil
+                                  ptrdiff_t, ptrdiff_t, const void*, ptrdiff_t, void*, void*, int) noexcept nogil
         void (*store_segments)(const void*, ptrdiff_t, const segment*, ptrdiff_t, ptrdiff_t, ptrdiff_t, int, char*,
                                ptrdiff_t, int) noexcept nogil
         double (*distance)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, const char*,
@@ -60,8 +60,8 @@ cdef Py_ssize_t SUM_BLOCK = tuning.PRODUCT_SUM_BLOCK
 cdef Py_ssize_t ALIASING_STRIDE = tuning.ALIASING_STRIDE
 cdef Py_ssize_t DISTANCE_BLOCK_BYTES = tuning.DISTANCE_BLOCK_BYTES
 cdef Py_ssize_t PACKED_BYTES = tuning.PRODUCT_PACKED_BYTES
-cdef Py_ssize_t ROWS_AHEAD = min(tuning.PRODUCT_ROWS_AHEAD, ROW_OVERRUN - 16)
-cdef Py_ssize_t SHORT_ROWS_AHEAD = min(tuning.PRODUCT_SHORT_ROWS_AHEAD, ROW_OVERRUN - 16)
+cdef Py_ssize_t ROWS_AHEAD = min(tuning.PRODUCT_ROWS_AHEAD, ROW_OVERRUN - 32)
+cdef Py_ssize_t SHORT_ROWS_AHEAD = min(tuning.PRODUCT_SHORT_ROWS_AHEAD, ROW_OVERRUN - 32)
 cdef Py_ssize_t SHORT_TILE = tuning.PRODUCT_SHORT_TILE
 cdef Py_ssize_t STREAMS = tuning.PRODUCT_STREAMS
 cdef Py_ssize_t TASKS_PER_THREAD = tuning.PRODUCT_TASKS_PER_THREAD
@@ -70,7 +70,7 @@ cdef Py_ssize_t SERIAL_WORK = tuning.PRODUCT_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.PRODUCT_BATCH_WORK
 
 cdef struct ColumnBlocks:  # the sizes that the column kernel takes on one instruction set
-    Py_ssize_t segments, streams, aliased_streams, ahead, least_terms
+    Py_ssize_t segments, streams, aliased_streams, ahead, stagger, least_terms
 
 cdef ColumnBlocks[3] COLUMN_BLOCKS = [tuning.COLUMN_KERNEL[name]._asdict() for name in ("baseline", "avx2", "avx512")]
 
@@ -80,7 +80,7 @@ cdef struct Plan:  # scale * a @ b, cut into tasks: a block of the result, over 
     const Matrix* b
     double scale
     bint conjugate
-    Py_ssize_t row_block, column_block, sum_block, step, ahead
+    Py_ssize_t row_block, column_block, sum_block, step, ahead, stagger
     Py_ssize_t row_blocks, column_blocks, slices
     const ColumnBlocks* by_columns  # NULL for the general kernel
     Py_ssize_t packed_bytes, block_bytes, scratch_bytes
@@ -151,8 +151,7 @@ cdef void lengthen_sums(Plan* plan) noexcept nogil:
     cdef Py_ssize_t row_bytes = round_up(plan.column_block * a.parts, plan.loops.lanes) * a.parts * a.real_bytes
     plan.sum_block = max(plan.sum_block, even_blocks(a.columns.size, PACKED_BYTES // row_bytes, 8))
     plan.step = plan.sum_block * a.parts
-    # One tile ahead is now far enough. Rows that compete for the cache are best left to the processor's own prefetcher.
-    plan.ahead = 8 if inner_stride(&a.rows) % ALIASING_STRIDE else 0
+    plan.ahead = 0
     size_scratch(plan, a.parts, a.real_bytes)
 
 
@@ -179,8 +178,9 @@ cdef void use_column_kernel(Plan* plan, const ColumnBlocks* sizes) noexcept nogi
     plan.by_columns = sizes
     plan.row_block = even_blocks(a.rows.size, sizes.segments * per_segment, TILE_SEGMENTS * per_segment)
     plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
-    plan.step = sizes.streams if inner_stride(&a.columns) % ALIASING_STRIDE else sizes.aliased_streams
-    plan.step = even_blocks(plan.sum_block, plan.step, 1)
+    cdef bint aliased = inner_stride(&a.columns) % ALIASING_STRIDE == 0
+    plan.step = even_blocks(plan.sum_block, sizes.aliased_streams if aliased else sizes.streams, 1)
+    plan.ahead, plan.stagger = sizes.ahead, sizes.stagger if aliased else 0
     plan.packed_bytes = round_up(plan.sum_block * width * a.real_bytes, 64)
     plan.block_bytes = most_segments(plan) * width * vector
     plan.scratch_bytes = 64 + plan.packed_bytes + round_up(
@@ -228,8 +228,8 @@ cdef void block_by_columns(const Plan* plan, const Block* block, Py_ssize_t star
                                  width, packed)
             scratch.packed_sum, scratch.packed_column = first, block.column
         fill_offsets(&a.columns, first, terms, sums)
-        plan.loops.multiply_segments(a.data, segments, count, sums, terms, plan.step, plan.by_columns.ahead, packed,
-                                     width, spare, block.values, first > start)
+        plan.loops.multiply_segments(a.data, segments, count, sums, terms, plan.step, plan.ahead, plan.stagger,
+                                     packed, width, spare, block.values, first > start)
         first += terms
     plan.loops.store_segments(block.values, width, segments, count, block.columns, a.parts, plan.conjugate, out,
                               plan.out_pitch, plan.add)
@@ -391,6 +391,11 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
         plan.slices = max(1, min(TASKS_PER_THREAD * threads // blocks, a.columns.size // LEAST_SLICE))
         rows = max(2 * ROW_GROUP, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
         plan.row_block = min(plan.row_block, even_blocks(a.rows.size, rows, ROW_GROUP))
+        plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
+    if plan.column_blocks * plan.slices % threads and 1 < plan.row_blocks < 8 * threads:
+        # With so few tasks, an odd one out would leave the other threads idle for long.
+        rows = ceil_div(a.rows.size, round_up(plan.row_blocks, threads))
+        plan.row_block = min(plan.row_block, round_up(rows, ROW_GROUP))
         plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
     plan.add = out is not None and plan.slices == 1
     result = out if plan.add else np.empty(shape if plan.slices == 1 else (plan.slices, *shape), left.dtype)

@@ -76,20 +76,24 @@ class ColumnKernel(NamedTuple):
 
     segments: int  # in a block of rows; more make longer runs in memory, but a result that leaves the cache
     streams: int  # terms of the sum that are taken at a time, each from its own run of memory
-    aliased_streams: (
-        int  # the same where those runs compete for the cache; fewer add to the result more often
-    )
+    # The same where those runs compete for the cache; fewer add to the result more often.
+    aliased_streams: int
     ahead: int  # how many segments ahead it prefetches; a multiple of three
+    # Runs that compete for the cache also queue for the same banks of memory. So each is prefetched this many segments
+    # further ahead than the one before.
+    stagger: int
     least_terms: int  # real terms below which transposing the result costs more than the kernel saves
 
 
-# On a Zen 5, over products of 64 to 4096 terms and 8 to 20 columns: 8 aliased streams were up to 10% faster than 16,
-# and a quarter of the segments was 10 to 20% slower on AVX2. Nothing else moved the time by more than the noise.
-# The baseline, which on Arm is NEON, takes the numbers of AVX2 untimed.
+# On a Zen 5, over products of 64 to 4096 terms and 8 to 20 columns: staggering 16 aliased streams was 5 to 20% faster
+# on AVX-512 than 8 side by side, and a quarter of the segments was 10 to 20% slower on AVX2. Nothing else moved the
+# time by more than the noise. The baseline, which on Arm is NEON, takes the numbers of AVX2 untimed.
 COLUMN_KERNEL = {
-    "baseline": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, least_terms=32),
-    "avx2": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, least_terms=32),
-    "avx512": ColumnKernel(segments=120, streams=32, aliased_streams=8, ahead=12, least_terms=48),
+    "baseline": ColumnKernel(
+        segments=240, streams=32, aliased_streams=8, ahead=24, stagger=4, least_terms=32
+    ),
+    "avx2": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, stagger=4, least_terms=32),
+    "avx512": ColumnKernel(segments=120, streams=32, aliased_streams=16, ahead=12, stagger=4, least_terms=48),
 }
 
 # ---- Gram matrices and norms (gram.pyx) ----
@@ -141,16 +145,13 @@ SMALL_CONTRACTION = 1 << 18
 # Costs count multiplications at the speed of a dense product on two cores. They decide only whether the sketch or the
 # exact method runs, and are the same on every processor, so that the same input takes the same route everywhere.
 
-MEMORY_READ_COST = (
-    8  # of one entry; a core multiplies 8 times (AVX2) to 15 times (AVX-512) as fast as it reads
-)
+# Reading one entry. A core multiplies 11 times (AVX2) to 21 times (AVX-512) as fast as it reads.
+MEMORY_READ_COST = 16
 STORE_READ_COST = 500  # of one entry from disk or from other processes, at about 1 GB/s
-GRAM_PACKING_COST = (
-    12  # of one entry, beyond the Gram matrix's own multiplications; measured at orders 64 to 300
-)
-EIGEN_COST = (
-    20  # times the cube of the order, for a whole spectrum from its Gram matrix; measured at order 300
-)
+# Packing one entry, beyond the Gram matrix's own multiplications; measured at orders 64 to 300.
+GRAM_PACKING_COST = 12
+# A whole spectrum from its Gram matrix costs this times the cube of the order; measured at order 300.
+EIGEN_COST = 20
 KRYLOV_STEPS = 5  # that a long mode takes if its spectrum suits the sketch
 SKETCH_OVERHEAD = 30_000_000  # the small factorisations and Python calls of the start, and of each step
 # The sketch has this many times fewer columns than the unfolding, but between these many for each vector sought.

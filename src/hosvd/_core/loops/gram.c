@@ -13,9 +13,43 @@ INLINE void put(const int widen, void *packed, ptrdiff_t place, const real *rest
     }
 }
 
+#if VECTOR_BYTES > 16
+/* Copies four neighbouring terms of four rows, which transposes them. */
+INLINE void put_square(const int widen, void *packed, ptrdiff_t place, ptrdiff_t strip, const char *const *row,
+                       ptrdiff_t offset, double scale) {
+#if HOSVD_BITS == 32
+    __m128 terms[4];
+    UNROLL for (int i = 0; i < 4; i++) terms[i] = _mm_loadu_ps((const float *)(row[i] + offset));
+    _MM_TRANSPOSE4_PS(terms[0], terms[1], terms[2], terms[3]);
+    UNROLL for (int p = 0; p < 4; p++, place += strip)
+        if (widen)
+            _mm256_storeu_pd((double *)packed + place, _mm256_mul_pd(_mm256_set1_pd(scale), _mm256_cvtps_pd(terms[p])));
+        else _mm_storeu_ps((float *)packed + place, _mm_mul_ps(_mm_set1_ps((float)scale), terms[p]));
+#else
+    UNROLL for (int p = 0; p < 4; p += 2, place += 2 * strip) {
+        __m256d pairs[2]; /* two terms of rows i and i + 2 */
+        UNROLL for (int i = 0; i < 2; i++) {
+            const __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd((const double *)(row[i] + offset) + p));
+            const __m128d high = _mm_loadu_pd((const double *)(row[i + 2] + offset) + p);
+            pairs[i] = _mm256_mul_pd(_mm256_set1_pd(scale), _mm256_insertf128_pd(low, high, 1));
+        }
+        _mm256_storeu_pd((double *)packed + place, _mm256_unpacklo_pd(pairs[0], pairs[1]));
+        _mm256_storeu_pd((double *)packed + place + strip, _mm256_unpackhi_pd(pairs[0], pairs[1]));
+    }
+#endif
+}
+#endif
+
+INLINE int are_adjacent(const ptrdiff_t offsets[4]) {
+    const ptrdiff_t step = sizeof(real);
+    return offsets[1] - offsets[0] == step && offsets[2] - offsets[1] == step && offsets[3] - offsets[2] == step;
+}
+
 INLINE void pack_as(const int widen, const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums,
                     ptrdiff_t k, double scale, void *packed) {
     const ptrdiff_t strip = widen ? 3 * DOUBLE_LANES : STRIP;
+    ptrdiff_t in_squares = 0; /* the leading terms that lie in fours side by side */
+    while (VECTOR_BYTES > 16 && in_squares + 4 <= k && are_adjacent(sums + in_squares)) in_squares += 4;
     for (ptrdiff_t first = 0; first < n; first += DOUBLE_LANES) {
         const ptrdiff_t place = first / strip * strip * k + first % strip;
         const ptrdiff_t count = n - first < DOUBLE_LANES ? n - first : DOUBLE_LANES;
@@ -25,11 +59,16 @@ INLINE void pack_as(const int widen, const char *a, const ptrdiff_t *rows, ptrdi
             row[i] = a + rows[first + (i < count ? i : 0)];
             contiguous &= row[i] == row[0] + i * sizeof(real);
         }
+#if VECTOR_BYTES > 16
+        for (ptrdiff_t p = 0; p < in_squares; p += 4)
+            UNROLL for (int i = 0; i < DOUBLE_LANES; i += 4)
+                put_square(widen, packed, place + p * strip + i, strip, row + i, sums[p], scale);
+#endif
         if (contiguous)
-            for (ptrdiff_t p = 0; p < k; p++)
+            for (ptrdiff_t p = in_squares; p < k; p++)
                 put(widen, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
         else
-            for (ptrdiff_t p = 0; p < k; p++) {
+            for (ptrdiff_t p = in_squares; p < k; p++) {
                 real values[DOUBLE_LANES];
                 UNROLL for (int i = 0; i < DOUBLE_LANES; i++) values[i] = *(const real *)(row[i] + sums[p]);
                 put(widen, packed, place + p * strip, values, scale);

@@ -40,7 +40,16 @@ static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, p
     }
 }
 
-INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const ptrdiff_t *ahead,
+INLINE void add_term(const int vectors, const char *const *row, ptrdiff_t offset, const real *b, vec sum[8][3]) {
+    vec right[3];
+    UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
+    UNROLL for (int i = 0; i < TILE_ROWS(vectors); i++) {
+        const vec left = vsplat(*(const real *)(row[i] + offset));
+        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(left, right[j], sum[i][j]);
+    }
+}
+
+INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const ptrdiff_t *ahead, int in_order,
                  const ptrdiff_t *sums, ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
     const int height = TILE_ROWS(vectors);
     const char *row[8];
@@ -49,16 +58,20 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
         row[i] = a + rows[i];
         UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
     }
-    for (ptrdiff_t p = 0; p < k; p++, b += vectors * LANES) {
-        const ptrdiff_t offset = sums[p];
-        vec right[3];
-        /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
-        prefetch_far(a + ahead[p & 7] + offset);
-        UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
-        UNROLL for (int i = 0; i < height; i++) {
-            const vec left = vsplat(*(const real *)(row[i] + offset));
-            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(left, right[j], sum[i][j]);
+    /* Long rows are prefetched one after another. Side by side they would queue for the same banks of memory, if
+     * they lie a large power of two apart. */
+    ptrdiff_t p = 0;
+    for (int i = 0; in_order && i < 8; i++) {
+        const char *later = a + ahead[i];
+        for (ptrdiff_t line = 0; line + 8 <= k; line += 8, p++) {
+            prefetch_far(later + sums[line]);
+            add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
         }
+    }
+    /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
+    for (; p < k; p++) {
+        prefetch_far(a + ahead[p & 7] + sums[p]);
+        add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
     }
     UNROLL for (int i = 0; i < height; i++)
         UNROLL for (int j = 0; j < vectors; j++) {
@@ -67,25 +80,50 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
         }
 }
 
+/* Rows of a later group, which the tiles of one panel share out and prefetch. */
+struct prefetches {
+    const ptrdiff_t *rows;
+    ptrdiff_t count;
+    int in_order;
+};
+
 INLINE void tiles(const int vectors, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
-                  ptrdiff_t k, ptrdiff_t ahead, const real *b, real *c, ptrdiff_t width, int add) {
-    for (ptrdiff_t i = 0; i < m; i += TILE_ROWS(vectors))
-        tile(vectors, a, rows + i, rows + i + ahead, sums, k, b, c + i * width, width, add);
+                  ptrdiff_t k, struct prefetches later, const real *b, real *c, ptrdiff_t width, int add) {
+    const int count = (int)(m + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
+    const int share = ((int)later.count + count - 1) / count;
+    for (int t = 0; t < count; t++) {
+        const ptrdiff_t i = t * TILE_ROWS(vectors);
+        ptrdiff_t ahead[8];
+        UNROLL for (int q = 0; q < 8; q++) ahead[q] = later.rows[t * share + q * share / 8];
+        tile(vectors, a, rows + i, ahead, later.in_order, sums, k, b, c + i * width, width, add);
+    }
+}
+
+/* The fewest rows that make whole tiles in every panel. */
+INLINE ptrdiff_t least_group(ptrdiff_t width) {
+    ptrdiff_t group = TILE_ROWS(panel_width(width) / LANES);
+    for (ptrdiff_t j = 0, unit = group; j < width; j += panel_width(width - j), unit = group)
+        while (group % TILE_ROWS(panel_width(width - j) / LANES)) group += unit;
+    return group;
 }
 
 static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
                      ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add) {
+    const ptrdiff_t group = ahead ? ROW_GROUP : least_group(width);
     for (ptrdiff_t p = 0; p < k; p += step, add = 1) {
         const ptrdiff_t terms = k - p < step ? k - p : step;
-        for (ptrdiff_t i = 0; i < m; i += ROW_GROUP) {
-            const ptrdiff_t count = m - i < ROW_GROUP ? m - i : ROW_GROUP;
-            for (ptrdiff_t j = 0, panel; j < width; j += panel) {
-                panel = panel_width(width - j);
+        for (ptrdiff_t i = 0; i < m; i += group) {
+            const ptrdiff_t count = m - i < group ? m - i : group;
+            const ptrdiff_t *now = rows + i, *later = now + (ahead ? ahead : group);
+            /* The panels share the prefetches, so that memory is kept busy all the time. */
+            for (ptrdiff_t j = 0, panel, from = 0, to; j < width; j += panel, from = to) {
+                panel = panel_width(width - j), to = count * (j + panel) / width;
+                const struct prefetches share = {.rows = later + from, .count = to - from, .in_order = !ahead};
                 const real *b = (const real *)packed + j * k + p * panel;
                 real *out = (real *)c + i * width + j;
-                if (panel == 3 * LANES) tiles(3, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
-                else if (panel == 2 * LANES) tiles(2, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
-                else tiles(1, a, rows + i, count, sums + p, terms, ahead, b, out, width, add);
+                if (panel == 3 * LANES) tiles(3, a, now, count, sums + p, terms, share, b, out, width, add);
+                else if (panel == 2 * LANES) tiles(2, a, now, count, sums + p, terms, share, b, out, width, add);
+                else tiles(1, a, now, count, sums + p, terms, share, b, out, width, add);
             }
         }
     }
@@ -108,6 +146,7 @@ static void store(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, 
 
 #define TILE_WIDTH (REGISTERS / 4)
 #define TILE_REALS (TILE_SEGMENTS * LANES)
+#define MOST_STAGGERED 32
 
 static void pack_rows(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
                       ptrdiff_t parts, double scale, ptrdiff_t width, void *packed) {
@@ -178,24 +217,39 @@ INLINE void narrow_tile(const enum source source, ptrdiff_t columns, const struc
     else segment_tile(source, 2, pass, b, c);
 }
 
+/* The offset of the segment `place`, where that may lie past the last. After it come the first segments again, with the
+ * next terms. After the last terms come the rows of the next block, which usually follow in memory. */
+INLINE ptrdiff_t later_segment(const struct segment *segments, ptrdiff_t count, ptrdiff_t place, int last_terms) {
+    if (place < count) return segments[place].offset;
+    if (!last_terms) return segments[place - count].offset;
+    return segments[count - 1].offset + (place - count + 1) * VECTOR_BYTES;
+}
+
 /* c[tile][j] holds column j of the result for that tile's segments. */
 static void multiply_segments(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
-                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width,
-                              void *spare, void *c, int add) {
+                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, ptrdiff_t stagger, const void *packed,
+                              ptrdiff_t width, void *spare, void *c, int add) {
     struct segment_pass pass = {.width = width, .copy = spare, .add = add};
+    ptrdiff_t staggered[MOST_STAGGERED];
     if (ahead > count) ahead = count;
+    if (step > MOST_STAGGERED || ahead + step * stagger > count) stagger = 0;
     for (ptrdiff_t p = 0; p < k; p += step, pass.add = 1) {
         const real *b = (const real *)packed + p * width;
-        pass.sums = sums + p, pass.k = k - p < step ? k - p : step;
+        const int last_terms = p + step >= k;
+        pass.sums = sums + p, pass.k = last_terms ? k - p : step;
+        const ptrdiff_t *next_sums = last_terms ? sums : sums + (p + 2 * step <= k ? p + step : k - step);
         for (ptrdiff_t first = 0; first < count; first += TILE_SEGMENTS) {
             real *out = (real *)c + first * LANES * width;
             for (int i = 0; i < TILE_SEGMENTS; i++) pass.now[i] = a + segments[first + i].offset;
-            /* Past the last segment come the first ones again, with the next terms. After the last terms come the rows
-             * of the next block, which usually follow in memory. */
-            const ptrdiff_t over = first + ahead - count, next = p + step + pass.k <= k ? p + step : k - pass.k;
-            if (over < 0) pass.later = a + segments[first + ahead].offset, pass.later_sums = pass.sums;
-            else if (p + step < k) pass.later = a + segments[over].offset, pass.later_sums = sums + next;
-            else pass.later = a + segments[count - 1].offset + (over + 1) * VECTOR_BYTES, pass.later_sums = sums;
+            if (stagger) {
+                for (ptrdiff_t q = 0, place = first + ahead; q < pass.k; q++, place += stagger)
+                    staggered[q] =
+                        (place < count ? pass.sums : next_sums)[q] + later_segment(segments, count, place, last_terms);
+                pass.later = a, pass.later_sums = staggered;
+            } else {
+                pass.later = a + later_segment(segments, count, first + ahead, last_terms);
+                pass.later_sums = first + ahead < count ? pass.sums : next_sums;
+            }
             if (width <= TILE_WIDTH) {
                 narrow_tile(FROM_A, width, &pass, b, out);
                 continue;

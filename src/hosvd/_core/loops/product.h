@@ -26,7 +26,8 @@ struct product_loops {
                  ptrdiff_t parts, double scale, int conjugate, void *packed);
 
     /* c[i] (+)= sum over p of a[rows[i] + sums[p]] * packed[p], `step` terms at a time. Rows of c have `width` reals.
-     * A tile prefetches the rows that lie `ahead` of its own: at most ROW_OVERRUN - 16. */
+     * A tile prefetches the rows that lie `ahead` of its own: at most ROW_OVERRUN - 32. For long rows, `ahead` is 0:
+     * then as few rows as possible go through all panels together, and prefetch the next ones. */
     void (*multiply)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
                      ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add);
 
@@ -34,12 +35,13 @@ struct product_loops {
     void (*store)(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride, int add);
 
     /* The same three steps for the column kernel, in which a packed row has `width` reals, an even number. The
-     * segments fill whole tiles, and `spare` has room for `step` tiles' worth of vectors. */
+     * segments fill whole tiles, and `spare` has room for `step` tiles' worth of vectors. The first term is prefetched
+     * `ahead` segments early, and each further one `stagger` segments earlier than the one before. */
     void (*pack_rows)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
                       ptrdiff_t parts, double scale, ptrdiff_t width, void *packed);
     void (*multiply_segments)(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
-                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width,
-                              void *spare, void *c, int add);
+                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, ptrdiff_t stagger, const void *packed,
+                              ptrdiff_t width, void *spare, void *c, int add);
     void (*store_segments)(const void *c, ptrdiff_t width, const struct segment *segments, ptrdiff_t count,
                            ptrdiff_t columns, ptrdiff_t parts, int conjugate, char *out, ptrdiff_t stride, int add);
 
