@@ -112,11 +112,11 @@ def test_single_precision_products_serve_where_the_spectrum_allows(least, few, s
     assert ((100, x.size) not in grams) == single
 
 
-@pytest.mark.parametrize("noise", [1e-3, 0.04, 0.5])
-def test_the_error_of_a_large_single_precision_fit(noise, rng):
-    x = random_tucker(rng, (100, 110, 120), 4, noise=noise).astype("f4")
-    model = HOSVD(4).fit(x)
-    assert model.relative_error == pytest.approx(relative(model.to_dense(), x.astype(float)), rel=1e-3)
+@pytest.mark.parametrize(("noise", "kind"), [(1e-3, "f4"), (0.013, "f4"), (0.013, "c8"), (0.5, "f4")])
+def test_the_error_of_a_large_single_precision_fit(noise, kind, rng):
+    x = random_tucker(rng, (100, 110, 120), 12, kind, noise).astype(kind)
+    model = HOSVD(12).fit(x)
+    assert model.relative_error == pytest.approx(relative(model.to_dense(), x.astype(complex)), rel=2e-4)
 
 
 def test_single_precision_spectra():

@@ -22,9 +22,8 @@ class _Block(NamedTuple):
 
     values: Array
     vectors: Array  # as rows
-    ends: (
-        Array  # their first and last entries in double precision, on which the values of larger blocks depend
-    )
+    # Their first and last entries in double precision, on which the values of larger blocks depend.
+    ends: Array
 
 
 def eigenpairs(

@@ -25,9 +25,8 @@ GRAM_FLOOR = 5e-5
 
 # Random directions that measure what lies outside a subspace. Eight understate it fivefold once in 40,000 times.
 PROBES = 8
-NEGLIGIBLE = (
-    1e-13  # a norm outside the subspace, as a fraction of the whole, that no `max_error` can ask about
-)
+# A norm outside the subspace, as a fraction of the whole, that no `max_error` can ask about.
+NEGLIGIBLE = 1e-13
 
 # Single precision promises each value to this fraction of the largest.
 SINGLE_ACCURACY = 1e-5

@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._linalg.bases import fix_signs
-from hosvd._linalg.products import matmul, sum_of_squares, unfold
+from hosvd._linalg.products import expand, in_double, matmul, row_gram, sum_of_squares, unfold
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.svd import thin_svd
@@ -177,7 +177,14 @@ def truncated_svd(
 
 def projection_distance(operand: CompleteOperand, core: Array, bases: Bases, digits: int = 8) -> float:
     """The squared distance from an operand to its projection, with about this many correct digits."""
-    difference = operand.squared_norm - sum_of_squares(core)
-    if difference > 10**digits * operand.epsilon * operand.squared_norm:
+    difference, rounding = operand.squared_norm - sum_of_squares(core), 10**digits * operand.epsilon
+    if difference > rounding * operand.squared_norm:
         return difference
+    # Most of the error in that difference comes from the bases, which are orthonormal only to single precision. Once
+    # that is allowed for, the roundings of the core's entries are left. They are independent, and so partly cancel.
+    if operand.epsilon > 1e-10 and 16 * core.size < operand.stored:
+        exact = in_double(core)
+        if difference > 2 * rounding * math.sqrt(sum_of_squares(exact * exact)):
+            overlaps = [None if basis is None else row_gram(basis.T).conj() for basis in bases]
+            return difference + float(np.vdot(exact, expand(exact, overlaps) - exact).real)
     return operand.tucker_distance(core, bases)

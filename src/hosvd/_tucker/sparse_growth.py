@@ -18,9 +18,8 @@ from hosvd._tucker.projections import Projection, classical_hosvd
 
 SMALL_TENSOR = 1 << 26  # entries up to which any core fits, so the ranks are those of the dense tensor
 FIRST_CORE = 1 << 20  # the most entries of the first core that is tried
-CORE_GROWTH = (
-    10  # the most by which a try's core exceeds the last; at a high order the ranks take small steps
-)
+# The most by which a try's core exceeds the last; at a high order the ranks take small steps.
+CORE_GROWTH = 10
 
 
 def grown_hosvd(operand: SparseOperand, ranks: Sequence[int | None], allowance: float) -> Projection:
@@ -65,8 +64,7 @@ def _grow(operand: SparseOperand, caps: dict[int, int], allowance: float) -> dic
         if max(least.values()) <= trial:
             bases = [found[mode].vectors if mode in found else None for mode in range(len(shape))]
             core = operand.tensor.closed_up().project(bases, operand.tensor.entries.values.dtype)
-            if (
-                operand.squared_norm * (1 + 1e-13) - sum_of_squares(core) <= allowance
-            ):  # allowing for rounding
+            # The factor allows for rounding.
+            if operand.squared_norm * (1 + 1e-13) - sum_of_squares(core) <= allowance:
                 return found
         trial = min(trial + max(16, trial // 2), math.ceil(trial * CORE_GROWTH ** (1 / len(caps))))
