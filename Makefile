@@ -6,6 +6,8 @@ NEWEST_PYTHON ?= $(shell PYENV_VERSION=3.13 python3.13 -c "import sys; print(sys
 FREE_THREADED_PYTHON ?= python3.14t
 # Extra arguments for pytest or asv, such as ARGS="-k svd" or ARGS="--bench svd".
 ARGS ?=
+# The processes that share the tests; with 0 they run in pytest's own.
+JOBS ?= 2
 # The commits that bench-compare compares, and the name under which bench-history keeps results.
 BASE ?= main
 NEW ?= HEAD
@@ -46,8 +48,11 @@ build: .venv/built ## compile the kernels and install the checkout in .venv
 demo: .venv/group-demo build ## compress a hyperspectral cube and draw the result
 	$(PY) examples/demo.py
 
+# Several processes share the tests, so a thread that waits must give up its core.
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(PY) -m pytest --numprocesses $(JOBS) --dist worksteal
+
 test: .venv/group-test build ## the tests, with the examples in the docs
-	$(PY) -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: .venv/group-test build ## the long tests
 	$(PY) -m pytest -m slow $(ARGS)
@@ -56,7 +61,7 @@ test-slow: .venv/group-test build ## the long tests
 define test-variant
 	mkdir -p build/$1/lib && find build/$1/lib -name "*.py" -delete
 	$2 $(PY) setup.py --quiet build $4 --build-base build/$1 --build-lib build/$1/lib
-	$3 PYTHONPATH="$(CURDIR)/build/$1/lib" $(PY) -m pytest --capture=sys $(ARGS)
+	$3 PYTHONPATH="$(CURDIR)/build/$1/lib" $(PYTEST) --capture=sys $(ARGS)
 endef
 
 test-checked: .venv/group-test build ## the tests, with every index in the kernels checked
