@@ -127,9 +127,8 @@ def time_and_memory(fit, x):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     overlap = model.to_dense(x.coords) @ x.data / (x.data @ x.data)
-    assert (
-        abs(1 - overlap - model.relative_error**2) < 1e-7
-    )  # a least-squares residual is orthogonal to the fit
+    # A least-squares residual is orthogonal to the fit.
+    assert abs(1 - overlap - model.relative_error**2) < 1e-7
     return seconds(lambda: fit(x), 2), peak
 
 

@@ -67,9 +67,8 @@ def test_page(page, request):
     for note, source in blocks:
         code = compile(source, str(page), "exec")
         if note == "needs data" and not Path("data").exists():
-            provide = (
-                shutil.copytree if sys.platform == "win32" else os.symlink
-            )  # there, links need privileges
+            # On Windows, links need privileges.
+            provide = shutil.copytree if sys.platform == "win32" else os.symlink
             provide(request.getfixturevalue("data"), "data")
         if note != "not run":
             exec(code, namespace)

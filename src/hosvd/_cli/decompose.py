@@ -127,9 +127,8 @@ def cp(options: Options) -> None:
 
 
 def _run_settings(options: Options) -> dict[str, Any]:
-    alone_by_default = (
-        options.threads is None and options.comm is None
-    )  # a shared fit divides the cores itself
+    # A shared fit divides the cores itself.
+    alone_by_default = options.threads is None and options.comm is None
     return {"threads": share_of_host() if alone_by_default else options.threads, "progress": options.progress}
 
 

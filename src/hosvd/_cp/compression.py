@@ -42,9 +42,8 @@ def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple
             fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
             return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
         assert isinstance(operand, CompleteOperand)
-        sketching = Sketching(
-            accurate=rank
-        )  # the vectors past the rank hold only noise if these are well defined
+        # The vectors past the rank hold only noise if these are well defined.
+        sketching = Sketching(accurate=rank)
         # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
         if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
             # A mode whose Gram matrix is costly waits until the tensor has shrunk.

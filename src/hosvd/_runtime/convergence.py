@@ -86,9 +86,8 @@ class Monitor:
         self.floor = negligible_error(dtype)
         self.nearly_exact = float(np.finfo(dtype).eps) ** 0.5 / 100  # no other start would do better
         self.adaptive = False  # whether the objective itself is being learnt, so that a rise is no fault
-        self.crawl = (
-            0.0  # the gain for each sweep, as a fraction, at which a long fit stops although `tol` is not met
-        )
+        # The gain for each sweep, as a fraction, at which a long fit stops although `tol` is not met.
+        self.crawl = 0.0
         self.history: list[float] = []
         self.objectives: list[float] = []  # of the recorded sweeps
         self.converged = self.cancelled = False

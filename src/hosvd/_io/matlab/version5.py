@@ -166,9 +166,8 @@ class Reader:
 
     def dense(self, kind: str, shape: Shape, flags: int, elements: Iterator[Element]) -> Any:
         parts = [next(elements) for _ in range(2 if flags & COMPLEX else 1)]
-        if (
-            kind == "logical" and parts[0].code == INT32
-        ):  # row indices: Octave labels such a sparse matrix dense
+        # These are row indices: Octave labels such a sparse matrix dense.
+        if kind == "logical" and parts[0].code == INT32:
             return self.sparse(kind, shape, flags, chain(parts, elements))
         return as_class(kind, *map(self.numbers, parts)).reshape(shape, order="F")
 

@@ -25,9 +25,8 @@ def modes_to_contract(shape: Shape, mode: int, rank: int) -> frozenset[int]:
         summed = math.prod(shape[(mode + step) % order] for step in run)
         kept, served = size // summed, run.start
         formed = summed if len(run) > 1 else 0
-        excess = max(
-            0, (formed + kept) * rank - max(size // 8, SMALL_CONTRACTION)
-        )  # over the memory allowance
+        # The entries beyond the memory allowance.
+        excess = max(0, (formed + kept) * rank - max(size // 8, SMALL_CONTRACTION))
         moved = rank * (formed + kept * (served + 1))
         return (
             size * (1 + rank / MULTIPLICATIONS_PER_READ) + INTERMEDIATE_COST * moved

@@ -45,9 +45,8 @@ class Counts:
         points, weighted, weights = _entries(operand)
         if isinstance(operand, ListedOperand):
             self._observed = SparseOperand.of(points, weights, operand.shape)
-        self._shortest = int(
-            np.argmin(operand.shape)
-        )  # the mode in whose order the entries are compared with a model
+        # The mode in whose order the entries are compared with a model.
+        self._shortest = int(np.argmin(operand.shape))
         kept = np.flatnonzero(weighted)
         kept = kept[np.argsort(points[self._shortest][kept], kind="stable")]
         self._weighted = weighted[kept]

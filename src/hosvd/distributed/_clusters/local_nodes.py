@@ -71,9 +71,8 @@ class LocalNodes(Shard):
         Return (cluster index, result) for each of them whose head is in this process.
         """
         clusters = {index: c for index, c in self.clusters.items() if chosen is None or index in chosen}
-        with np.errstate(
-            over="ignore", invalid="ignore"
-        ):  # inexact averages may diverge, which the heads detect
+        # Inexact averages may diverge, which the heads detect.
+        with np.errstate(over="ignore", invalid="ignore"):
             results = self.comm.interleave(task(cluster, *arguments) for cluster in clusters.values())
         pairs = zip(clusters, results, strict=True)
         return [(index, result) for index, result in pairs if clusters[index].network.has_head]
