@@ -16,6 +16,8 @@ from hosvd._cp.scan import RankScan, rank_scan
 from hosvd._cp.solver import CPD
 from hosvd._io.reading import read_tensor
 from hosvd._io.writing import write_tensor
+from hosvd._labels.labelled import Labelled
+from hosvd._labels.labels import LabelWarning
 from hosvd._load import load
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.observed.data import Observed
@@ -37,6 +39,8 @@ __all__ = [
     "DistributedCPD",
     "DistributedHOSVD",
     "KruskalCheck",
+    "LabelWarning",
+    "Labelled",
     "LocalBlock",
     "Observed",
     "RankScan",

@@ -28,7 +28,15 @@ CLUSTER = {
     "weight": (float, int),
     "repair": (str, type(None)),
 }
-CP_FIELDS = {"converged": bool, "shrinkage": bool, "loss": str, "order": int, "nonnegative": [int]}
+LABELS = [{"size": int, "dtype": str, "values": list, "levels": list}]
+CP_FIELDS = {
+    "converged": bool,
+    "shrinkage": bool,
+    "loss": str,
+    "order": int,
+    "nonnegative": [int],
+    "labels": LABELS,
+}
 FIELDS: dict[str, dict[str, Any]] = {
     "tucker": {
         "converged": bool,
@@ -36,6 +44,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "whole_modes": [int],
         "masked": (bool, int),
         "spectra": int,
+        "labels": LABELS,
     },
     "cp": CP_FIELDS,
     "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},

@@ -1,6 +1,5 @@
 """CPD's options `init`, `nonnegative`, `fixed` and `penalties`: checking them, and applying them to a tensor."""
 
-import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,6 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._cp.checks import check_factor, check_pair
+from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
+from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.modes import Mode, Modes, check_mode_or_name
 from hosvd._objectives.components import (
     Components,
     with_unit_columns,
@@ -15,7 +17,7 @@ from hosvd._objectives.components import (
 from hosvd._objectives.updates import Update
 from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
-from hosvd._runtime.options import check_choice, check_count, check_mode
+from hosvd._runtime.options import check_choice, check_mode
 from hosvd._runtime.typing import Array
 
 Pair = tuple[Array, tuple[Array, ...]]
@@ -29,21 +31,19 @@ def freeze_init(init: Any, rank: int) -> str | Pair | None:
     weights, factors = check_pair(init, "init")
     if len(weights) != rank:
         raise ValueError(f"init has {len(weights)} components, but rank={rank}: they must be equal")
-    return read_only(weights.copy()), tuple(read_only(factor.copy()) for factor in factors)
+    return with_modes_of(init, (read_only(weights.copy()), tuple(read_only(f.copy()) for f in factors)))
 
 
-def freeze_modes(name: str, modes: Any) -> tuple[int, ...]:
-    if isinstance(modes, numbers.Integral):
-        modes = [modes]
+def freeze_modes(name: str, modes: Any) -> tuple[Mode, ...]:
     if not isinstance(modes, Iterable) or isinstance(modes, str):
-        raise TypeError(f"{name} must be a mode or a list of modes, got {modes!r}")
-    return tuple(check_count(f"a mode in {name}", mode, minimum=-64) for mode in modes)
+        modes = [modes]
+    return tuple(check_mode_or_name(f"a mode in {name}", mode) for mode in modes)
 
 
-def freeze_fixed(fixed: Any, init: str | Pair | None) -> tuple[int, ...] | dict[int, Array]:
+def freeze_fixed(fixed: Any, init: str | Pair | None) -> tuple[Mode, ...] | dict[Mode, Array | Labelled]:
     modes = () if fixed is None else freeze_modes("fixed", fixed)
     if isinstance(fixed, Mapping):
-        return {mode: read_only(check_factor(fixed[mode], f"fixed[{mode}]").copy()) for mode in modes}
+        return {mode: _freeze_factor(fixed[mode], f"fixed[{mode!r}]") for mode in modes}
     if modes and not isinstance(init, tuple):
         raise ValueError(
             f"fixed={fixed!r} names modes but not their factors: pass a model as init, or fixed={{mode: factor}}"
@@ -51,7 +51,20 @@ def freeze_fixed(fixed: Any, init: str | Pair | None) -> tuple[int, ...] | dict[
     return modes
 
 
-def freeze_penalties(penalties: Any) -> dict[int, Update]:
+def _freeze_factor(factor: Any, name: str) -> Array | Labelled:
+    data, modes = split_labels(factor)
+    matrix = read_only(check_factor(data, name).copy())
+    return matrix if modes is None else Labelled._of(matrix, modes)
+
+
+def init_by_position(init: Any, modes: Modes | None) -> Any:
+    """`init` in the order of the data's modes and labels."""
+    if not isinstance(init, tuple):
+        return init
+    return init[0], tuple(align_factors(init[1], modes_of_model(init), modes, "init")[0])
+
+
+def freeze_penalties(penalties: Any) -> dict[Mode, Update]:
     penalties = {} if penalties is None else penalties
     if not isinstance(penalties, Mapping) or not all(isinstance(each, Update) for each in penalties.values()):
         raise TypeError(

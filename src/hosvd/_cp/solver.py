@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,16 @@ from hosvd._cp.constraints import (
     freeze_init,
     freeze_modes,
     freeze_penalties,
+    init_by_position,
 )
 from hosvd._cp.driver import TIGHT_TOL, CPDriver
 from hosvd._cp.finishing import spread_rows, with_typical_rows
 from hosvd._cp.model import CP
 from hosvd._cp.starts import Starts
 from hosvd._cp.warnings import warn_of_cancellation
+from hosvd._labels.factors import align_fixed
+from hosvd._labels.modes import Mode, Modes, position_of, positions_of
+from hosvd._labels.strip import strip_labels
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
 from hosvd._objectives.huber import Huber
@@ -61,12 +65,14 @@ class CPD(IterativeSolver):
         How many starts to try; all but the first are random. By default "auto" decides from the size of the
         problem and from how well the starts agree. "als", and any fit from a given model with no mode fixed,
         tries one.
-    nonnegative : bool, int or sequence of int
-        True, or the modes whose factors must be non-negative.
-    fixed : dict of int to array_like of shape (I_n, rank), or sequence of int, optional
+    nonnegative : bool, mode or sequence of modes
+        True, or the modes whose factors must be non-negative. Here and below, a mode is a position or, for
+        labelled data, a name.
+    fixed : dict of mode to array_like of shape (I_n, rank), or sequence of modes, optional
         Factors to hold fixed, by mode; or the modes whose factors stay as they are in `init`. If every mode is
-        fixed, only the weights are fitted, and they may be negative or complex.
-    penalties : dict of int to penalty, optional
+        fixed, only the weights are fitted, and they may be negative or complex. The rows of a DataFrame or a
+        DataArray are aligned with the data by label, as are those of a labelled `init`.
+    penalties : dict of mode to penalty, optional
         A constraint or penalty from `hosvd.penalties` for each of some free modes. Not with Poisson's loss.
     loss : {"squares", "poisson", "huber"}
         What is minimised. "poisson" is the likelihood of counts, and makes every mode non-negative. "huber"
@@ -130,9 +136,9 @@ class CPD(IterativeSolver):
     method: Literal["auto", "als"] = "auto"
     init: Any = None
     starts: int | None = None
-    nonnegative: bool | int | Sequence[int] = False
-    fixed: int | Sequence[int] | Mapping[int, ArrayLike] | None = None
-    penalties: Mapping[int, Update] | None = None
+    nonnegative: bool | Mode | Sequence[Mode] = False
+    fixed: Mode | Sequence[Mode] | Mapping[Any, ArrayLike] | None = None
+    penalties: Mapping[Any, Update] | None = None
     loss: Literal["squares", "poisson", "huber"] = "squares"
     shrink: bool = True
     rng: Seed = 0
@@ -163,7 +169,8 @@ class CPD(IterativeSolver):
         ----------
         x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
             The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The absent entries of a
-            sparse array are zeros, and those of an `Observed` are unknown.
+            sparse array are zeros, and those of an `Observed` are unknown. The model keeps the labels of a `DataArray`,
+            a `DataFrame` or a `Labelled`, and a labelled mask or weights are aligned with them.
         mask : array_like of bool, of shape (I_1, ..., I_d), optional
             For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values play no part, and
             may be NaN.
@@ -199,8 +206,27 @@ class CPD(IterativeSolver):
         >>> round(float(model.to_dense((3, 2))), 6)
         12.0
         """
+        x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
+        solver = self._by_position(modes)
         with self._scope():
-            return self._fit(self._operand(x, mask, entry_weights))
+            return solver._fit(solver._operand(x, mask, entry_weights))._labelled(modes)
+
+    def _by_position(self, modes: Modes | None) -> Self:
+        """The solver for data that was stripped of these labels: modes are positions, and factors are aligned."""
+        nonnegative, penalties = self.nonnegative, self.penalties or {}
+        if isinstance(nonnegative, tuple):
+            nonnegative = tuple(position_of("a mode in nonnegative", mode, modes) for mode in nonnegative)
+        assert isinstance(self.fixed, tuple | dict)
+        fixed: Any = tuple(position_of("a mode in fixed", mode, modes) for mode in self.fixed)
+        if isinstance(self.fixed, dict):
+            held = zip(positions_of("fixed", self.fixed, modes), self.fixed.values(), strict=True)
+            fixed = align_fixed(dict(held), modes)
+        return self._with(
+            init=init_by_position(self.init, modes),
+            nonnegative=nonnegative,
+            fixed=fixed,
+            penalties=dict(zip(positions_of("penalties", penalties, modes), penalties.values(), strict=True)),
+        )
 
     def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
         """The operand that the loss needs. It is complex if the data or any given factor is."""

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
+from hosvd._labels.strip import strip_labels
 from hosvd._model.base import Model
 from hosvd._operands.arrays import as_array, check_shape, working_dtype
 from hosvd._operands.observed.data import Observed
@@ -35,6 +36,7 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     x : array_like, sparse array, Observed or CP
         A tensor of two or more modes, real or complex; or a model, which becomes a Toolbox `ktensor`.
         An `Observed` is written entry by entry, with its zeros and repeats; wrap it again after reading.
+        None of these formats holds labels.
     format : {"toolbox", "frostt", "npy", "npz"}, optional
         By default the name tells it. "toolbox" is the text of the Tensor Toolbox, pyttb and GenTen, and the
         default for `.tns` and `.txt`.
@@ -67,6 +69,7 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
         with output(path, zipped=zipped) as file:
             toolbox.write_ktensor(file, x.weights, x.factors)
         return
+    x = strip_labels(x).x
     tensor = x.entries if isinstance(x, Observed) else as_coordinates(x, "x")
     if tensor is None:
         tensor = as_dense(x, keep_integers=format not in TEXT_FORMATS)

@@ -2,14 +2,19 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
+from hosvd._labels.labels import Labels
+from hosvd._labels.matching import refuse_labels
+from hosvd._labels.modes import Mode, Modes, position_of
+from hosvd._labels.optional import require
+from hosvd._labels.strip import modes_of_data, strip_labels
 from hosvd._model.indexing import select
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.arrays import read_only, split_masked
@@ -20,9 +25,11 @@ from hosvd._operands.low_rank import LowRank
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,6 +44,7 @@ class Model(Sequence[Any]):
     history: Array = field(default_factory=lambda: np.empty(0))
     objective: float = math.nan
     shrinkage: Shrinkage | None = None
+    _modes: Modes | None = None
 
     _kind: ClassVar[str]
 
@@ -45,6 +53,16 @@ class Model(Sequence[Any]):
         self._set(objective=float(self.relative_error if math.isnan(self.objective) else self.objective))
         if self.shrinkage is not None:
             self.shrinkage._check(self._pair()[1])
+        if self._modes is not None and self._modes.shape != self.shape:
+            raise ValueError(f"labels of shape {self._modes.shape} do not fit a model of shape {self.shape}")
+
+    def _labelled(self, modes: Modes | None) -> Self:
+        """The same model, with these names and labels."""
+        if modes is self._modes:
+            return self
+        model = object.__new__(type(self))
+        model._set(**vars(self) | {"_modes": modes})
+        return model
 
     @property
     def _storage(self) -> Storage:
@@ -88,6 +106,20 @@ class Model(Sequence[Any]):
     def shape(self) -> Shape:
         """The shape of the tensor."""
         return tuple(len(factor) for factor in self._pair()[1])
+
+    @property
+    def dims(self) -> tuple[Hashable, ...] | None:
+        """The names of the modes, or None if the data had none."""
+        return self._modes and self._modes.dims
+
+    @property
+    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
+        """Each mode's labels by its name, or None if the data had none.
+
+        Each is a pandas Index, or a NumPy array where pandas is not installed. A mode that had a name but no
+        labels counts from 0.
+        """
+        return None if self._modes is None else self._modes.indexes()
 
     @property
     def dtype(self) -> DType:
@@ -151,9 +183,44 @@ class Model(Sequence[Any]):
         result: Array = block[rest]
         return result
 
+    def to_frame(self, mode: Mode) -> "pd.DataFrame":
+        """One mode's factor as a table, with a row for each label and a column for each component.
+
+        Parameters
+        ----------
+        mode : int or name
+            The mode.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (I_n, R)
+            A copy of ``factors[mode]``. The components count from 0, as do the rows of a mode without labels.
+
+        Raises
+        ------
+        ValueError
+            If the model has no such mode.
+        ImportError
+            If pandas is not installed.
+
+        Examples
+        --------
+        >>> import hosvd
+        >>> x = hosvd.Labelled([[3, 6], [4, 8]], {"site": ["north", "south"], "year": [2021, 2022]})
+        >>> hosvd.CPD(1).fit(x).to_frame("site").round(6)
+        component    0
+        site
+        north      0.6
+        south      0.8
+        """
+        position = position_of("mode", mode, self._modes, len(self.shape))
+        factor = self._pair()[1][position]
+        check_fits("the factor", factor.shape, factor.dtype, "this mode was left whole, so use the core")
+        return _factor_frame(factor, self._modes[position] if self._modes else None)
+
     def project(
-        self, new: Any, mode: int = 0, *, mask: ArrayLike | None = None, threads: int | None = None
-    ) -> Array:
+        self, new: Any, mode: Mode = 0, *, mask: ArrayLike | None = None, threads: int | None = None
+    ) -> Any:
         """The factor rows that best explain new slices along a mode, with the rest of the model held fixed.
 
         A CP model uses the loss that it was fitted with, and keeps a non-negative mode so; penalties do not apply.
@@ -161,9 +228,10 @@ class Model(Sequence[Any]):
 
         Parameters
         ----------
-        new : array_like, sparse array or Observed
-            A tensor of the model's shape but for its size k along `mode`, or one slice without that mode.
-        mode : int
+        new : array_like, sparse array, Observed, DataArray or Labelled
+            A tensor of the model's shape but for its size k along `mode`, or one slice without that mode. If it has
+            labels, it is aligned with the model by them, so its modes and indices may be in any order.
+        mode : int or name
             The mode that gains slices.
         mask : array_like of bool, optional
             For dense `new`, true where it is observed. It has the same shape.
@@ -173,17 +241,21 @@ class Model(Sequence[Any]):
         Returns
         -------
         ndarray of shape (k, R), or (R,) for a lone slice
-            The rows, on the scale of ``factors[mode]``, which has R columns.
+            The rows, on the scale of ``factors[mode]``, which has R columns. If `new` has labels, they come as a
+            DataFrame that is indexed by those of `mode`, or as a Series for a lone slice.
 
         Raises
         ------
         ValueError
-            If the shapes do not match, an observed value is not finite, or `new` does not suit the model's loss.
+            If the shapes or labels do not match, an observed value is not finite, or `new` does not suit the
+            model's loss.
 
         Warns
         -----
         ConvergenceWarning
             If the iteration for Poisson's or Huber's loss does not settle.
+        LabelWarning
+            If `new` has labels in other modes that the model does not know. Their entries are left out.
 
         Examples
         --------
@@ -193,16 +265,32 @@ class Model(Sequence[Any]):
         >>> np.allclose(model.project(2 * x[0]), 2 * model.factors[0][0])
         True
         """
-        mode = check_mode("mode", mode, len(self.shape))
+        position, like = position_of("mode", mode, self._modes, len(self.shape)), self._modes
+        own = modes_of_data(new)
+        if own is not None and like is None:
+            raise refuse_labels("new", "the model")
+        is_lone = like is not None and len(own or np.shape(new := stacked(new))) < len(like)
+        if like is not None and is_lone:
+            if own is not None and like[position].name in own.dims:
+                raise ValueError(
+                    f"new has the modes {own.dims}, but the model has {like.dims}: a lone slice lacks just the "
+                    f"mode that gains slices, and that is mode={like[position].name!r}"
+                )
+            like = Modes(like[:position] + like[position + 1 :])
+        given = strip_labels(new, mask, like=like, free=None if is_lone else position, name="new")
+        rows = self._project(given.x, position, given.mask, threads)
+        if own is None or given.modes is None:
+            return rows
+        if is_lone:
+            return _factor_frame(rows[None], None).iloc[0].rename(None)
+        return _factor_frame(rows, given.modes[position])
+
+    def _project(self, new: Any, mode: int, mask: Any, threads: int | None) -> Array:
         others = self.shape[:mode] + self.shape[mode + 1 :]
         new = stacked(new)
         if np.shape(new) == others:
-            return self.project(
-                _as_one_slice(new, mode),
-                mode,
-                mask=None if mask is None else _as_one_slice(as_mask(mask, others), mode),
-                threads=threads,
-            ).ravel()
+            mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
+            return self._project(_as_one_slice(new, mode), mode, mask, threads).ravel()
         with thread_scope(threads):
             operand = as_operand(new, mask, "new", like=self.dtype, storage=self._storage)
             if (
@@ -230,6 +318,8 @@ class Model(Sequence[Any]):
         ------
         OSError
             If the file cannot be written, or is read-only. An older file is then kept.
+        TypeError
+            If a label is of a class that only pickle could store.
 
         See Also
         --------
@@ -254,6 +344,8 @@ class Model(Sequence[Any]):
             "objective": np.array(self.objective),
         }
         arrays |= self.shrinkage._arrays() if self.shrinkage else {}
+        if self._modes is not None:
+            fields["labels"] = [labels.to_json() for labels in self._modes]
         return Archive(self._kind, fields, arrays)
 
     @classmethod
@@ -261,6 +353,8 @@ class Model(Sequence[Any]):
         arguments = cls._arguments(archive)
         if archive.fields["shrinkage"]:
             arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
+        if "labels" in archive.fields:
+            arguments["_modes"] = Modes(map(Labels.from_json, archive.fields["labels"])).named()
         return cls(
             **arguments,
             objective=float(archive.arrays["objective"]),
@@ -270,18 +364,28 @@ class Model(Sequence[Any]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_archive, (self._to_archive(),)
+        # The labels go beside the archive, since pickle takes classes that a model file does not.
+        return self._from_archive, (self._labelled(None)._to_archive(),), {"_modes": self._modes}
 
     def _describe(self, rank: object) -> str:
         text = (
             f"shape={self.shape}, rank={rank}, dtype={self.dtype}, relative_error={self.relative_error:.4g}"
         )
+        text = text if self._modes is None else f"dims={self.dims}, {text}"
         text += f", compression_ratio={self.compression_ratio:.4g}"
         if self.n_iter:
             text += f", n_iter={self.n_iter}"
         if self.n_iter or not self.converged:
             text += f", converged={self.converged}"
         return f"{type(self).__name__}({text})"
+
+
+def _factor_frame(rows: Array, labels: Labels | None) -> "pd.DataFrame":
+    require("pandas", "a factor as a table")
+    import pandas as pd
+
+    columns = pd.RangeIndex(rows.shape[1], name="component")
+    return pd.DataFrame(np.array(rows), None if labels is None else labels.index(), columns)
 
 
 def _as_one_slice(x: Any, mode: int) -> Any:

@@ -1,12 +1,14 @@
 """What all solvers share: immutable options, checked once, and the scope in which a fit runs."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from hosvd._labels.labelled import Labelled
 from hosvd._runtime.convergence import Callback, Monitor
 from hosvd._runtime.options import check_count, check_flag, check_number
 from hosvd._runtime.progress import progress_scope
@@ -31,6 +33,12 @@ class Solver:
 
     def __hash__(self) -> int:
         return hash((type(self), *(value for value in vars(self).values() if isinstance(value, str))))
+
+    def _with(self, **options: Any) -> Self:
+        """A copy with other options, which have been checked already."""
+        solver = copy.copy(self)
+        solver.__dict__.update(options)
+        return solver
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -58,6 +66,10 @@ class IterativeSolver(Solver):
 
 
 def _same(first: Any, second: Any) -> bool:
+    if getattr(first, "_modes", None) != getattr(second, "_modes", None):
+        return False
+    if isinstance(first, Labelled):
+        return np.array_equal(first.data, second.data)
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
         return np.array_equal(first, second)
     if isinstance(first, Mapping) and isinstance(second, Mapping):

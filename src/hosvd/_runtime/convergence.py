@@ -30,12 +30,16 @@ class ConvergenceWarning(UserWarning):
 
 
 def warn_convergence(message: str) -> None:
+    warn_caller(message, ConvergenceWarning)
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
     """Warn at the caller's line, however deep inside the package the cause lies."""
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith("hosvd."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def negligible_error(dtype: DType) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hosvd._labels.strip import strip_labels
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._model.solver import IterativeSolver
@@ -19,8 +20,8 @@ from hosvd._runtime.typing import Seed
 from hosvd._tucker.driver import TuckerDriver
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import check_model_fits
-from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode
-from hosvd._tucker.starts import choose_starts, freeze_init
+from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_by_position, rank_per_mode
+from hosvd._tucker.starts import choose_starts, freeze_init, init_by_position
 
 TIGHT_TOL = 1e-7  # the default tolerance without shrinkage
 
@@ -33,11 +34,12 @@ class HOOI(IterativeSolver):
 
     Parameters
     ----------
-    rank : int, or sequence of int or None
-        One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a mode can
-        have is clamped.
+    rank : int, sequence of int or None, or dict
+        One rank for all modes, or one for each, where None leaves a mode whole. A dict gives ranks by the modes'
+        names or positions, and leaves the others whole. A rank above what a mode can have is clamped.
     init : Tucker, (core, factors), "svd" or "random", optional
         The first start. A model must have the shape and ranks of the fit; TensorLy's and pyttb's are taken too.
+        One with labels is aligned with the data by them.
         The default, "svd", is the HOSVD or, with gaps, a model whose ranks are grown in stages.
     starts : int, optional
         How many starts to try; all but the first are random. By default one, or up to 24 where singular values
@@ -107,7 +109,8 @@ class HOOI(IterativeSolver):
         ----------
         x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
             The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The absent entries of a
-            sparse array are zeros, and those of an `Observed` are unknown.
+            sparse array are zeros, and those of an `Observed` are unknown. The model keeps the labels of a `DataArray`,
+            a `DataFrame` or a `Labelled`, and a labelled mask or weights are aligned with them.
         mask : array_like of bool, of shape (I_1, ..., I_d), optional
             For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values play no part, and
             may be NaN.
@@ -144,6 +147,8 @@ class HOOI(IterativeSolver):
         >>> np.allclose(model.to_dense(), x)
         True
         """
+        x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
+        rank, init = rank_by_position(self.rank, modes), init_by_position(self.init, modes)
         with self._scope():
             is_complex = isinstance(self.init, tuple) and np.iscomplexobj(self.init[0])
             operand = as_operand(
@@ -154,7 +159,7 @@ class HOOI(IterativeSolver):
                 storage="array",
             )
             check_observed(operand)
-            ranks = rank_per_mode(self.rank, largest_ranks(operand.shape))
+            ranks = rank_per_mode(rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
             shrinks, rng = self.shrink and operand.has_gaps_or_weights, make_generator(self.rng)
             unknowns = math.prod(core_shape(operand.shape, ranks)) + sum(
@@ -163,7 +168,7 @@ class HOOI(IterativeSolver):
             monitor = self._monitor(
                 operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else TIGHT_TOL
             )
-            starts = choose_starts(operand, ranks, self.init, self.starts, rng)
+            starts = choose_starts(operand, ranks, init, self.starts, rng)
             fit = TuckerDriver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)
             core, bases, spectra = fit.state
             monitor.warn_unless_done()
@@ -188,4 +193,5 @@ class HOOI(IterativeSolver):
                 converged=monitor.converged,
                 history=monitor.history,
                 masked=operand.has_gaps_or_weights,
+                _modes=modes,
             )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hosvd._core.tuning import SMALL_INTERMEDIATE
+from hosvd._labels.strip import strip_labels
 from hosvd._linalg.sketch import Sketching
 from hosvd._model.solver import Solver
 from hosvd._operands.base import CompleteOperand
@@ -23,7 +24,15 @@ from hosvd._tucker.projections import (
     sequential_hosvd,
     truncated_svd,
 )
-from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_per_mode, trimmed_shape
+from hosvd._tucker.ranks import (
+    Rank,
+    check_rank,
+    core_shape,
+    largest_ranks,
+    rank_by_position,
+    rank_per_mode,
+    trimmed_shape,
+)
 from hosvd._tucker.sparse_growth import grown_hosvd
 
 RETRY_SHARES = (1, 1 / 4, 1 / 64, 1 / 4096)  # of the allowed squared error, for the modes to aim at
@@ -38,9 +47,9 @@ class HOSVD(Solver):
 
     Parameters
     ----------
-    rank : int, or sequence of int or None, optional
-        One rank for all modes, or one for each, where None leaves a mode whole. A rank above what a mode can
-        have is clamped.
+    rank : int, sequence of int or None, or dict, optional
+        One rank for all modes, or one for each, where None leaves a mode whole. A dict gives ranks by the modes'
+        names or positions, and leaves the others whole. A rank above what a mode can have is clamped.
     max_error : float, optional
         The relative error to meet, with ranks chosen to suit. At least 1e-13, or 1e-5 in single precision, or
         1e-6 for sparse input. `rank` then caps the ranks; if that misses the error, the model has
@@ -107,7 +116,8 @@ class HOSVD(Solver):
         Parameters
         ----------
         x : array_like or sparse array, of shape (I_1, ..., I_d)
-            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed.
+            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The model keeps the
+            labels of a `DataArray`, a `DataFrame` or a `Labelled`.
 
         Returns
         -------
@@ -134,8 +144,10 @@ class HOSVD(Solver):
         >>> core.shape, factors[0].shape
         ((2, 2, 4), (6, 2))
         """
+        x, _, _, modes = strip_labels(x)
+        solver = self._with(rank=rank_by_position(self.rank, modes))
         with self._scope():
-            return self._warn_unless_met(self._fit(as_complete_operand(x)))
+            return self._warn_unless_met(solver._fit(as_complete_operand(x)))._labelled(modes)
 
     def _fit(self, operand: CompleteOperand) -> Tucker:
         if self.sequential and not operand.shrinks_by_mode:

@@ -20,7 +20,7 @@ from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.options import check_mode
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Bases, DType, Shape
-from hosvd._tucker.ranks import Rank, check_rank, rank_per_mode
+from hosvd._tucker.ranks import Rank, check_rank, rank_by_position, rank_per_mode
 
 
 def identity(size: int, dtype: DType) -> Array:
@@ -140,8 +140,9 @@ class Tucker(Model):
 
         Parameters
         ----------
-        rank : int, or sequence of int or None
-            One for all modes, or one for each; None leaves a mode as it is. Larger ranks are clamped.
+        rank : int, sequence of int or None, or dict
+            One for all modes, or one for each; None leaves a mode as it is. A dict gives the ranks of some modes,
+            by name or position. Larger ranks are clamped.
         threads : int, optional
             The number of threads; by default, all that this process may use.
 
@@ -163,7 +164,7 @@ class Tucker(Model):
         >>> model.rank, round(model.relative_error, 6)
         ((1, 1), 0.6)
         """
-        ranks = rank_per_mode(check_rank(rank), self.rank)
+        ranks = rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank)
         core, bases = self.core, self._bases()
         with thread_scope(threads):
             whole = DenseOperand.scaled(core, "core")
@@ -191,6 +192,7 @@ class Tucker(Model):
             masked=self.masked,
             shrinkage=self.shrinkage and self.shrinkage._cut(corner.shape),
             converged=self.converged,
+            _modes=self._modes,
         )
 
     def _bases(self) -> list[Array | None]:

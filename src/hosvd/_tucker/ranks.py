@@ -1,18 +1,26 @@
 """Tucker ranks: checking them, fitting them to a shape, and trimming them to an error."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from hosvd._labels.modes import Modes, check_mode_or_name, positions_of
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, Shape
 
-Rank: TypeAlias = int | Sequence[int | None]
+Rank: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]
 
 
-def check_rank(rank: object) -> int | tuple[int | None, ...]:
+def check_rank(rank: object) -> Rank:
+    if isinstance(rank, Mapping):
+        return {
+            check_mode_or_name("a mode in rank", mode): None
+            if r is None
+            else check_count(f"rank[{mode!r}]", r)
+            for mode, r in rank.items()
+        }
     if isinstance(rank, np.ndarray):
         rank = rank.tolist()
     if isinstance(rank, Sequence) and not isinstance(rank, str | bytes):
@@ -20,9 +28,19 @@ def check_rank(rank: object) -> int | tuple[int | None, ...]:
     return check_count("rank", rank)
 
 
+def rank_by_position(rank: Any, modes: Modes | None) -> Any:
+    """A rank that is given by mode, with positions for the names."""
+    if not isinstance(rank, Mapping):
+        return rank
+    return dict(zip(positions_of("rank", rank, modes), rank.values(), strict=True))
+
+
 def rank_per_mode(rank: Rank, limits: Iterable[int]) -> list[int | None]:
     """Each mode's rank, at most its limit, or None for a mode left whole."""
     limits = list(limits)
+    if isinstance(rank, Mapping):
+        given = dict(zip(positions_of("rank", rank, None, len(limits)), rank.values(), strict=True))
+        rank = [given.get(mode) for mode in range(len(limits))]
     ranks = list(rank) if isinstance(rank, Sequence) else [rank] * len(limits)
     if len(ranks) != len(limits):
         raise ValueError(

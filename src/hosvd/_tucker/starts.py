@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from hosvd._core.tuning import SMALL_PROJECTION
+from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
+from hosvd._labels.modes import Modes
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import mode_product
 from hosvd._operands.arrays import read_only
@@ -42,7 +44,15 @@ def freeze_init(init: Any) -> str | Pair | None:
         raise type(error)(f"init must be a Tucker model or a pair (core, factors): {error}") from error
     for array in core, *factors:
         largest_part(array, "init")
-    return read_only(core.copy()), tuple(read_only(factor.copy()) for factor in factors)
+    return with_modes_of(init, (read_only(core.copy()), tuple(read_only(f.copy()) for f in factors)))
+
+
+def init_by_position(init: Any, modes: Modes | None) -> Any:
+    """`init` in the order of the data's modes and labels."""
+    if not isinstance(init, tuple):
+        return init
+    factors, axes = align_factors(init[1], modes_of_model(init), modes, "init")
+    return init[0].transpose(axes), tuple(factors)
 
 
 def choose_starts(

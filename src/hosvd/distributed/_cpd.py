@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hosvd._cp.constraints import check_init_fits, freeze_init
+from hosvd._cp.constraints import check_init_fits, freeze_init, init_by_position
 from hosvd._cp.driver import TIGHT_TOL
 from hosvd._cp.warnings import warn_of_cancellation
+from hosvd._labels.modes import Mode, check_mode_or_name, position_of
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.arrays import read_only
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import check_choice, check_count, check_flag, check_mode, make_generator
+from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
 from hosvd.distributed._clusters.central import CentralUnit, FitOptions
 from hosvd.distributed._clusters.local_nodes import LocalNodes
@@ -48,7 +49,7 @@ class DistributedCPD(IterativeSolver):
         if that is less.
     grid : sequence of int, or sequence of such sequences, optional
         The number of blocks along each mode other than `mode`, in order; or one such grid for each cluster.
-    mode : int, optional
+    mode : int or name, optional
         The mode that is cut into slabs; by default the longest.
     comm : mpi4py.MPI.Intracomm, optional
         The processes that run the nodes. All must make the same call. By default every node runs in this
@@ -115,7 +116,7 @@ class DistributedCPD(IterativeSolver):
     clusters: int | None = None
     overlap: int | None = None
     grid: Sequence[int] | Sequence[Sequence[int]] | None = None
-    mode: int | None = None
+    mode: Mode | None = None
     comm: Any = None
     topology: Any = "hamming"
     consensus: Method = "finite-time"
@@ -133,8 +134,9 @@ class DistributedCPD(IterativeSolver):
 
     def _check_options(self) -> None:
         rank = check_count("rank", self.rank)
-        # An array has at most 64 modes. `mode` is checked against the tensor's own order in `fit`.
-        for name, minimum in (("clusters", 1), ("overlap", 0), ("mode", -64)):
+        if self.mode is not None:
+            self.__dict__.update(mode=check_mode_or_name("mode", self.mode))
+        for name, minimum in (("clusters", 1), ("overlap", 0)):
             if getattr(self, name) is not None:
                 self.__dict__[name] = check_count(name, getattr(self, name), minimum=minimum)
         check_protocol(self.consensus, self.rounds, self.consensus_tol, ("consensus", "consensus_tol"))
@@ -184,11 +186,12 @@ class DistributedCPD(IterativeSolver):
         with session(self, self.comm) as comm:
             given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
             tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
-            slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
+            init = None if comm.process else init_by_position(self.init, tensor.modes)
+            slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor, init))
             pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
             monitor = self._monitor(tensor.dtype, TIGHT_TOL)
             options = FitOptions(
-                self.rank, self.method, self.init, self.rng, self.polish, self.max_iter, monitor.tol
+                self.rank, self.method, init, self.rng, self.polish, self.max_iter, monitor.tol
             )
             model, cancelled = pool.run_on_root(lambda: CentralUnit(options, pool, slabs, plans).fit())
             # Only the root has monitored the fit, but every process should give its warnings.
@@ -199,16 +202,18 @@ class DistributedCPD(IterativeSolver):
             )
             monitor.warn_unless_done()
             warn_of_cancellation(model)
-        return model
+        return model._labelled(tensor.modes)
 
-    def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
+    def _plan(self, tensor: InputTensor, init: Any) -> tuple[list[Slab], list[CommunicationPlan]]:
         """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
         shape = tensor.shape
         if len(shape) < 3:
             raise ValueError(f"x must have at least 3 modes, got shape {shape}: for a matrix, use svd or CPD")
-        if isinstance(self.init, tuple):
-            check_init_fits(self.init, shape)
-        mode = int(np.argmax(shape)) if self.mode is None else check_mode("mode", self.mode, len(shape))
+        if isinstance(init, tuple):
+            check_init_fits(init, shape)
+        mode = int(np.argmax(shape))
+        if self.mode is not None:
+            mode = position_of("mode", self.mode, tensor.modes, len(shape))
         slabs = None
         if (
             tensor.distribution

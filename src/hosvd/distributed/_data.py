@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._labels.modes import Modes
+from hosvd._labels.strip import strip_labels
 from hosvd._operands.arrays import as_array, check_shape, working_dtype
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
 from hosvd._operands.blocked.stack import stacked
@@ -17,6 +19,7 @@ from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.labels import joined_modes
 from hosvd.distributed._sharding.tensor import InputTensor
 
 # Processes that each pass the whole tensor compare this many entries. A larger sample would notice smaller
@@ -36,7 +39,8 @@ class LocalBlock:
     Parameters
     ----------
     array : array_like of shape (J_1, ..., J_d)
-        The piece: an array, or anything with `shape`, `dtype` and slicing.
+        The piece: an array, or anything with `shape`, `dtype` and slicing. If the pieces are DataArrays, the model
+        gets their labels, joined in the order of the offsets.
     offset : sequence of d ints
         The index in the whole tensor of the piece's first entry.
     shape : sequence of d ints
@@ -69,6 +73,7 @@ class InputDescription(NamedTuple):
     region: Region | None
     chunks: Shape
     sample: Array | None
+    modes: Modes | None
 
 
 def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> InputTensor:
@@ -114,14 +119,17 @@ def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> I
         _check_cover(distribution, comm.process)
     region = held.get(comm.process)
     tile = None if region is None else Tile(data, region, region, dtype)
-    return InputTensor(comm, first.shape, dtype, first.chunks, tile, distribution, first.region is not None)
+    pieces = {p: (given.region or whole(first.shape), given.modes) for p, given in inputs.items()}
+    modes, are_blocks = joined_modes(pieces, first.shape), first.region is not None
+    return InputTensor(comm, first.shape, dtype, first.chunks, tile, distribution, are_blocks, modes)
 
 
 def _examine(x: Any) -> tuple[Any, InputDescription | None]:
     """Validate this process's input, and return its data and its description."""
     if x is None:
         return None, None
-    data = stacked(x.array if isinstance(x, LocalBlock) else x)
+    data, _, _, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x)
+    data = stacked(data)
     if isinstance(data, Observed):
         raise TypeError(
             "x is Observed, and the distributed solvers take complete, dense tensors: use CPD or HOOI"
@@ -137,7 +145,7 @@ def _examine(x: Any) -> tuple[Any, InputDescription | None]:
         shape, region = _locate(x, shape)
     check_shape(shape, "x")
     sample = _sample(tile) if region is None else None
-    return data, InputDescription(shape, dtype, region, tile.chunks, sample)
+    return data, InputDescription(shape, dtype, region, tile.chunks, sample, modes)
 
 
 def _sample(tile: Tile) -> Array | None:

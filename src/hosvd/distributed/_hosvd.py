@@ -7,6 +7,7 @@ from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import even_cuts, whole
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.ranks import rank_by_position
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
 from hosvd.distributed._data import open_input
@@ -28,8 +29,8 @@ class DistributedHOSVD(HOSVD):
 
     Parameters
     ----------
-    rank : int or sequence of int, optional
-        The size of the core: one number for all modes, or one for each. With `max_error` it is a cap.
+    rank : int, sequence of int, or dict, optional
+        The size of the core, as for `HOSVD`. With `max_error` it is a cap.
     max_error : float, optional
         Choose the ranks so that the relative error is at most this.
     sequential : bool
@@ -103,10 +104,11 @@ class DistributedHOSVD(HOSVD):
         """
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
+            solver = self._with(rank=rank_by_position(self.rank, tensor.modes))
             distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor)
             pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
-            model = pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
-        return self._warn_unless_met(model)
+            model = pool.run_on_root(lambda: solver._fit(BlockedOperand.scaled(ShardedStore(pool))))
+        return self._warn_unless_met(model)._labelled(tensor.modes)
 
 
 def _slabs(tensor: InputTensor) -> Distribution:

@@ -14,8 +14,8 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
+from hosvd._labels.labels import LabelWarning
 from hosvd.tags._evaluation.comparison import evaluate
-from hosvd.tags._labels import LabelWarning
 from hosvd.tags._model import TagModel
 from hosvd.tags._recommender import TagRecommender
 from hosvd.tags._tables.reader import read_taggings

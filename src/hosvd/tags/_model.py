@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hosvd._archive import Archive, write_archive
+from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Shape
-from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
 from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
 from hosvd.tags._scorers.arrays import by_blocks, top_k
 from hosvd.tags._scorers.base import Scorer
@@ -79,7 +79,7 @@ class TagModel:
     @property
     def target(self) -> str:
         """The mode that is recommended."""
-        return self._labels[-1].name
+        return str(self._labels[-1].name)
 
     @property
     def labels(self) -> dict[str, "pd.Index[Any]"]:

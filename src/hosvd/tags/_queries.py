@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._runtime.typing import Array
-from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning
 from hosvd.tags._tables.columns import find_column
 
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
+from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize
 from hosvd._runtime.typing import Array, PathLike, Shape
-from hosvd.tags._labels import UNKNOWN, Labels, LabelWarning, factorize
 from hosvd.tags._tables.columns import find_column
 from hosvd.tags._tables.reader import read_taggings
 

@@ -58,6 +58,8 @@ def _plain_options(solver: Solver) -> dict[str, Any]:
     """The options that all processes must agree on. Arrays are left out, since only the root's are used."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
         if isinstance(value, tuple):
             return tuple(map(plain, value))
         return value if value is None or isinstance(value, str | numbers.Number) else ...

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hosvd._labels.modes import Modes
 from hosvd._operands.blocked.regions import Region, intersection, volume
 from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.memory import check_fits
@@ -26,6 +27,7 @@ class InputTensor:
     tile: Tile | None
     distribution: Distribution | None
     from_local_blocks: bool
+    modes: Modes | None = None
 
     def tiles(self, wanted: Distribution) -> list[Tile]:
         """This process's regions of `wanted`. Those that other processes hold are received into memory."""

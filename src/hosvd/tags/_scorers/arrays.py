@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hosvd._core.tuning import BLOCK_QUERIES, BLOCK_SCORES, WORTH_A_THREAD
+from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
-from hosvd.tags._labels import UNKNOWN
 
 # A row shorter than this, relative to the longest, is taken for rounding error: about 100 times float32's epsilon.
 NEGLIGIBLE_LENGTH = 1e-5

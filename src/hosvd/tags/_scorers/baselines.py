@@ -8,9 +8,9 @@ from operator import add
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
-from hosvd.tags._labels import UNKNOWN
 from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.latent import leading_vectors

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
-from hosvd.tags._labels import UNKNOWN
 from hosvd.tags._scorers.arrays import over_max, sparse_cosines
 from hosvd.tags._scorers.base import SMOOTHING, Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import Features

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from hosvd._labels.labels import LabelWarning
 from hosvd._runtime.options import check_count, check_flag
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._labels import LabelWarning
 from hosvd.tags._tables.columns import DEFAULT_MODES, check_modes
 from hosvd.tags._tables.text_table import Columns, TextTable
 

@@ -1,0 +1,103 @@
+"""Factors that carry labels: a model that is given as a start or for comparison, and factors to hold fixed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.labels import Labels
+from hosvd._labels.matching import match_axes, match_rows, refuse_labels
+from hosvd._labels.modes import Modes
+from hosvd._runtime.typing import Array
+
+
+class LabelledPair(tuple[Any, ...]):
+    """The arrays of a model, as a solver keeps its `init`, together with the labels of the factors' rows."""
+
+    _modes: Modes | None = None
+
+
+def with_modes_of(model: Any, pair: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`pair`, which holds the arrays of `model`, with that model's labels if it has any."""
+    if (modes := modes_of_model(model)) is None:
+        return pair
+    labelled = LabelledPair(pair)
+    labelled._modes = modes
+    return labelled
+
+
+def modes_of_model(model: Any) -> Modes | None:
+    """The modes of one of our models, or of a pair whose factors are DataFrames or DataArrays."""
+    if hasattr(model, "_modes"):
+        modes: Modes | None = model._modes
+        return modes
+    factors = model[1] if isinstance(model, Sequence) and len(model) == 2 else getattr(model, "factors", ())
+    if not isinstance(factors, list | tuple):
+        return None
+    found = [split_labels(factor)[1] for factor in factors]
+    if all(own is None or (own[0].positional and own[0].name is None) for own in found):
+        return None
+    return Modes(
+        Labels.counting(None, len(factor)) if own is None else own[0]
+        for factor, own in zip(factors, found, strict=True)
+    )
+
+
+def align_factors(
+    factors: Sequence[Array],
+    own: Modes | None,
+    wanted: Modes | None,
+    what: str,
+    other: str = "x",
+    *,
+    skip: Sequence[int] = (),
+) -> tuple[list[Array], list[int]]:
+    """A model's factors in the order of the `wanted` modes and labels, and the position that each had.
+
+    Plain factors are taken to be in that order. The rows of the modes in `skip` stay as they are.
+    """
+    if own is None:
+        return list(factors), list(range(len(factors)))
+    if wanted is None:
+        raise refuse_labels(what, other, "its plain arrays, as tuple(model) gives them")
+    axes = [axis for axis in match_axes(wanted, own, what, other) if axis is not None]
+    if len(axes) < len(wanted):
+        raise ValueError(f"{what} has the modes {own.dims}, but {other} has {wanted.dims}")
+    aligned = []
+    for mode, axis in enumerate(axes):
+        rows = None if mode in skip else match_rows(wanted[mode], own[axis], what, other)
+        aligned.append(factors[axis] if rows is None else factors[axis][rows])
+    return aligned, axes
+
+
+def align_fixed(factors: dict[int, Any], modes: Modes | None) -> dict[int, Array]:
+    """The factors of some modes, each plain or `Labelled`, with their rows in the order of the data's labels.
+
+    Where several have the same labels for their components, those are brought into the order of the first.
+    """
+    aligned, components = {}, None
+    for mode, factor in factors.items():
+        if not isinstance(factor, Labelled):
+            aligned[mode] = factor
+            continue
+        what = f"fixed[{mode if modes is None else modes[mode].name!r}]"
+        matrix, (rows, columns) = factor.data, factor._modes
+        if modes is None:
+            if not rows.positional or rows.name is not None:
+                raise refuse_labels(what, "x")
+        else:
+            if columns.name == modes[mode].name != rows.name:
+                matrix, rows, columns = matrix.T, columns, rows
+            if rows.name not in (None, modes[mode].name):
+                raise ValueError(
+                    f"{what} has the modes {factor.dims}, of which neither is {modes[mode].name!r}: rename one"
+                )
+            if (found := match_rows(modes[mode], rows, what, "x")) is not None:
+                matrix = matrix[found]
+        if components is None:
+            components = columns
+        elif sorted(order := columns.find(components.values)) == list(range(len(columns))):
+            matrix = matrix[:, order]
+        aligned[mode] = np.asarray(matrix)
+    return aligned

@@ -1,0 +1,218 @@
+"""The labels of one mode, and the integer codes that stand for them."""
+
+import datetime
+import difflib
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hosvd._labels.stored import decode_index, decode_label, encode_index, encode_label, plain_index
+from hosvd._runtime.typing import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNKNOWN = -1
+
+# Two floating labels are the same if they differ by no more than rounding, as 0.1 + 0.2 and 0.3 do. In double
+# precision that is this fraction of the largest label, which allows for the error that `numpy.arange` builds up.
+# They must also be much closer to each other than to any other label, by the second fraction.
+ROUNDING = 1e-12
+FRACTION_OF_SPACING = 1e-2
+
+
+class LabelWarning(UserWarning):
+    """Rows with a missing label, or labels that a model does not know, were left out."""
+
+
+def spellings(label: Any) -> Iterator[str]:
+    """The texts by which a label may be known. pandas turns 52 into 52.0 in any column that has a gap."""
+    yield unicodedata.normalize("NFC", str(label))
+    whole = isinstance(label, float | np.floating) and float(label).is_integer()
+    if whole or (isinstance(label, int | np.integer) and not isinstance(label, bool | np.timedelta64)):
+        yield str(int(label))
+        yield f"{int(label)}.0"
+    elif isinstance(label, datetime.datetime):
+        for separator in "T ":
+            yield (text := label.isoformat(separator))
+            if label.tzinfo is None and text.endswith(":00"):
+                yield text.removesuffix(":00")
+        if text.endswith(" 00:00:00"):
+            yield label.date().isoformat()
+
+
+def factorize(name: object, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[Any]"]:
+    """A code for each row, UNKNOWN where its label is missing or blank, and the distinct labels that codes index."""
+    import pandas as pd
+
+    try:
+        codes, labels = pd.factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"each {name} must be one label, such as a text or a number ({error}); "
+            "DataFrame.explode gives each member of a list its own row"
+        ) from error
+    if isinstance(labels, pd.CategoricalIndex):
+        labels = labels.categories.to_flat_index().take(labels.codes)
+    if labels.dtype.kind in "OU":
+        texts = enumerate(labels.tolist())
+        if blank := [code for code, label in texts if isinstance(label, str) and not label.strip()]:
+            codes = np.where(np.isin(codes, blank), UNKNOWN, codes)
+    return codes, labels.to_flat_index()
+
+
+class Labels:
+    """The labels of one mode; a label's code is its position.
+
+    `name` is anything hashable, or None for an axis of a pandas object that has no name. `values` is a pandas Index.
+    Only where a model file is opened without pandas is it a NumPy array, which can be shown and saved but not searched.
+
+    A mode may have a name and no labels, like a dimension of xarray without coordinates. It is then `positional`,
+    and its values count from 0.
+    """
+
+    def __init__(self, name: Any, values: "pd.Index[Any]", *, positional: bool = False) -> None:
+        self.name = name
+        self.values = values
+        self.positional = positional
+        # What a file held, so that saving again loses nothing, even without the library of the labels' type.
+        self._stored: dict[str, Any] | None = None
+
+    @classmethod
+    def counting(cls, name: Any, size: int) -> "Labels":
+        """For a mode without labels."""
+        return cls(name, plain_index(size), positional=True)
+
+    @classmethod
+    def in_use(cls, name: Any, codes: Array, values: "pd.Index[Any]") -> tuple["Labels", Array]:
+        """Keep only the `values` that `codes` refer to, and return them with the codes renumbered.
+
+        They are sorted as text, so that the order of the table's rows has no effect on a model.
+        """
+        used = np.flatnonzero(np.bincount(codes, minlength=len(values)))
+        keys = [(str(label), type(label).__name__) for label in values[used].tolist()]
+        used = used[sorted(range(len(used)), key=keys.__getitem__)]
+        recoded = np.empty(len(values), np.int32)
+        recoded[used] = np.arange(len(used))
+        return cls(name, values[used]), recoded[codes]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Labels)
+            and (self.name, self.positional) == (other.name, other.positional)
+            and self.has_values_of(other)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tables for searching, which are rebuilt on demand."""
+        return {key: vars(self)[key] for key in ("name", "values", "positional", "_stored")}
+
+    def has_values_of(self, other: "Labels") -> bool:
+        """Whether both have the same labels in the same order."""
+        if isinstance(self.values, np.ndarray) or isinstance(other.values, np.ndarray):
+            return np.array_equal(self.values, other.values)
+        return self.values.equals(other.values)
+
+    def renamed(self, name: Any) -> "Labels":
+        return Labels(name, self.values, positional=self.positional)
+
+    def take(self, rows: Any) -> "Labels":
+        """The labels at these positions. If there were none, the positions themselves become the labels."""
+        return Labels(self.name, self.values[rows])
+
+    def index(self) -> "pd.Index[Any]":
+        """A copy of the labels for the user, under the mode's name."""
+        values = self.values.copy() if isinstance(self.values, np.ndarray) else self.values.copy(deep=True)
+        if getattr(values, "nlevels", None) == 1:
+            values.name = self.name
+        return values
+
+    @cached_property
+    def _exact(self) -> dict[object, int]:
+        return {label: code for code, label in enumerate(self.values.tolist())}
+
+    @cached_property
+    def _spelled(self) -> dict[str, int]:
+        return {text: code for label, code in self._exact.items() for text in spellings(label)}
+
+    @cached_property
+    def are_compound(self) -> bool:
+        """Whether any label is a tuple or a frozenset. In a query, such a value is then one label, not a list."""
+        return any(isinstance(label, tuple | frozenset) for label in self._exact)
+
+    def code(self, label: Any) -> int:
+        """The code of the label itself, or else of one that is spelled the same: 52 finds "52"."""
+        import pandas as pd
+
+        if pd.api.types.is_scalar(label) and pd.isna(label):
+            return UNKNOWN
+        try:
+            if label in self._exact:
+                return self._exact[label]
+        except TypeError as error:
+            raise TypeError(f"each {self.name} must be one label, got {label!r}") from error
+        if isinstance(label, np.datetime64):
+            return self.code(pd.Timestamp(label))
+        return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
+
+    def find(self, wanted: "pd.Index[Any]") -> Array:
+        """The code of each of `wanted`, by the rule of `code`. Floating labels may also differ by rounding."""
+        own = self.values
+        if own.dtype == wanted.dtype and own.dtype != object and own.is_unique:
+            codes = own.get_indexer_for(wanted).astype(np.int32)
+        else:
+            codes = np.fromiter(map(self.code, wanted.tolist()), np.int32, len(wanted))
+        if own.dtype.kind in "iuf" and wanted.dtype.kind in "iuf" and (lost := codes == UNKNOWN).any():
+            codes[lost] = _within_rounding(own, wanted[lost])
+        return codes
+
+    def codes(self, column: "pd.Series[Any]") -> Array:
+        """The code of each row's label."""
+        positions, distinct = factorize(self.name, column)
+        return np.append(self.find(distinct), np.int32(UNKNOWN))[positions]
+
+    def describe_unknown(self, label: object) -> str:
+        by_folded = {str(known).casefold(): known for known in self._exact}
+        close = difflib.get_close_matches(str(label).casefold(), by_folded)
+        hint = f" (the closest: {', '.join(repr(by_folded[text]) for text in close)})" if close else ""
+        return f"the model has no {self.name} {label!r}{hint}"
+
+    def to_json(self) -> dict[str, Any]:
+        if self.positional:
+            return {"name": encode_label(self.name), "size": len(self)}
+        return self._stored or {"name": encode_label(self.name), **encode_index(self.values)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Labels":
+        name = decode_label(stored["name"])
+        if "size" in stored:
+            return cls.counting(name, stored["size"])
+        labels = cls(name, decode_index(stored))
+        labels._stored = stored
+        return labels
+
+
+def _within_rounding(known: "pd.Index[Any]", wanted: "pd.Index[Any]") -> Array:
+    """For each wanted number, the position of the known one that differs from it only by rounding, or UNKNOWN."""
+    single = any(index.dtype.kind == "f" and index.dtype.itemsize < 8 for index in (known, wanted))  # type: ignore[union-attr]
+    values, numbers = (index.to_numpy(float, na_value=np.nan) for index in (known, wanted))
+    order = np.flatnonzero(np.isfinite(values))
+    if not len(order):
+        return np.full(len(wanted), UNKNOWN)
+    order = order[np.argsort(values[order])]
+    values = values[order]
+    nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    tolerance = np.minimum(
+        (np.finfo(np.float32).eps if single else ROUNDING) * np.abs(values).max(),
+        FRACTION_OF_SPACING * np.minimum(gaps[:-1], gaps[1:])[nearest],
+    )
+    # Whole numbers are ids or counts, which are exact however large they are.
+    whole = (numbers == np.round(numbers)) & (values[nearest] == np.round(values[nearest]))
+    return np.where(~whole & (np.abs(numbers - values[nearest]) <= tolerance), order[nearest], UNKNOWN)
