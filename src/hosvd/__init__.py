@@ -18,6 +18,7 @@ from hosvd._io.reading import read_tensor
 from hosvd._io.writing import write_tensor
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.labels import LabelWarning
+from hosvd._labels.long_table import from_table
 from hosvd._load import load
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.observed.data import Observed
@@ -49,6 +50,7 @@ __all__ = [
     "core_consistency",
     "distributed",
     "factor_match_score",
+    "from_table",
     "k_rank",
     "kruskal_condition",
     "load",

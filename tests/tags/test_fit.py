@@ -178,7 +178,7 @@ def test_bad_options(options, cause):
 @pytest.mark.parametrize(
     ("taggings", "cause"),
     [
-        ([(1, 1, 1)], "DataFrame or the path"),
+        ([(1, 1, 1)], "DataFrame of pandas or polars, or the path"),
         (pd.DataFrame(columns=MODES), "no row"),
         (
             pd.DataFrame({"user": [1], "film": [1], "tag": [1]}),

@@ -103,7 +103,7 @@ def test_long_ids_survive_a_gap_in_the_queries():
 @pytest.mark.parametrize("dtype", [object, "category"])
 def test_rows_with_a_missing_label_are_counted(gap, dtype):
     frame = pd.DataFrame([("a", "x", "t"), ("b", gap, "t"), (gap, "y", gap)], columns=["user", "item", "tag"])
-    with pytest.warns(LabelWarning, match="2 of 3 rows .* position 1") as caught:
+    with pytest.warns(LabelWarning, match="2 of 3 rows .*position 1, 2") as caught:
         model = TagRecommender().fit(frame.astype(dtype))
     assert caught[0].filename == __file__
     assert {mode: list(labels) for mode, labels in model.labels.items()} == {

@@ -1,6 +1,7 @@
 """`hosvd tucker` and `hosvd cp`."""
 
 import time
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import plot
+from hosvd._cli.factors import check_factor_files, factor_files, factors_written
 from hosvd._cli.info import describe_model
 from hosvd._cli.launcher import add_launcher_options, share_of_host
 from hosvd._cli.options import (
@@ -16,11 +18,15 @@ from hosvd._cli.options import (
     Parser,
     add_command,
     add_run_options,
+    add_table_format,
     add_tensor_options,
     given,
     integers,
     ranks,
     read_input,
+    table_columns,
+    table_format,
+    words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
 from hosvd._operands.scaling import NotFiniteError
@@ -28,6 +34,8 @@ from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.session import open_communicator
 
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
+TABLE_OPTIONS = ("value", "decimal", "column", "separator", "encoding", "unquoted", "sheet")
+TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".zip"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -60,9 +68,12 @@ def add_commands(commands: Commands) -> None:
 
 def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a tensor: .npy, .npz, .mat, FROSTT or Tensor Toolbox text"
+        "file",
+        metavar="FILE",
+        help="a tensor (.npy, .npz, .mat, FROSTT or Toolbox text) or, with --modes, a table",
     )
     parser.add_argument("-o", "--output", metavar="MODEL", help="the model file to write")
+    parser.add_argument("--factors", metavar="FOLDER", help="write each factor there as CSV, with its labels")
     parser.add_argument("--plot", metavar="IMAGE", help=f"draw {drawn}")
     parser.add_argument("--max-iter", type=int, metavar="N", help="the most sweeps of an iterative fit")
     parser.add_argument("--tol", type=float, help="stop once a sweep lowers the error by this share or less")
@@ -70,13 +81,20 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument(
         "--absent",
         choices=["zero", "missing"],
-        help="what the entries that a sparse file leaves out are (default: zero)",
+        help="what the entries that a table or a sparse file leaves out are (default for the latter: zero)",
     )
     parser.add_argument(
         "--no-shrink", action="store_true", default=None, help="fit data with gaps by plain least squares"
     )
     add_tensor_options(parser)
     add_launcher_options(parser)
+    table = parser.add_argument_group("tables with a row for each entry (CSV, Parquet, Excel, JSON Lines)")
+    table.add_argument("--modes", type=words, metavar="A,B,C", help="the columns of labels")
+    table.add_argument("--value", metavar="COLUMN", help="the column of values (default: count the rows)")
+    table.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma (default: detected)"
+    )
+    add_table_format(table)
 
 
 def tucker(options: Options) -> None:
@@ -142,7 +160,33 @@ def _refuse(options: Options, where: str, *names: str) -> None:
 
 
 def _read(options: Options) -> Any:
-    x = read_input(options)
+    return _read_tensor(options) if options.modes is None else _read_table(options)
+
+
+def _read_table(options: Options) -> hosvd.Labelled:
+    _refuse(options, "with --modes", "variable", "index_base", "shape")
+    if options.missing and options.absent != "missing":
+        raise ValueError("--missing is for tensors: if a table has blank values, use --absent missing")
+    return hosvd.from_table(
+        options.file,
+        options.modes,
+        options.value,
+        absent=options.absent,
+        columns=table_columns(options),
+        decimal=options.decimal,
+        **table_format(options),
+    )
+
+
+def _read_tensor(options: Options) -> Any:
+    if stray := [name for name in TABLE_OPTIONS if getattr(options, name)]:
+        raise ValueError(f"--{stray[0]} is for a table: name its columns of labels with --modes")
+    try:
+        x = read_input(options)
+    except ValueError as error:
+        if TABLE_SUFFIXES.isdisjoint(PurePath(options.file.lower()).suffixes):
+            raise
+        raise ValueError(f"{error}. If it is a table, name its columns with --modes and --value") from error
     if isinstance(x, hosvd.CP):
         raise ValueError(f"{options.file!r} holds a CP model, not a tensor to decompose")
     if isinstance(x, np.ndarray):
@@ -195,6 +239,10 @@ def _run(solver: Any, options: Options) -> None:
             check_plot(options.plot)
             check_outputs([options.output, options.plot], [options.file])
             x = _read(options)
+            if options.factors is not None:
+                is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)
+                files = factor_files(options.factors, options.modes, len(x.shape), is_cp=is_cp)
+                check_factor_files(options.factors, files, [options.file, options.output, options.plot])
         # Each process takes its own blocks from a memory map. Of anything else, the root sends them.
         if comm.broadcast(isinstance(x, np.memmap)) and comm.process:
             x = _read(options)
@@ -214,7 +262,7 @@ def _deliver(model: Any, options: Options, remarks: dict[str, object]) -> None:
         plotted = plot_written(options.plot, lambda axes: plot.factors(model, axes=axes), len(model.shape))
     else:
         plotted = plot_written(options.plot, lambda axes: plot.spectra(model, ax=axes))
-    with plotted:
+    with plotted, factors_written(options.factors, model):
         if options.output is not None:
             model.save(options.output)
     print_summary(describe_model(model) | remarks)

@@ -58,6 +58,7 @@ def describe_model(model: Any) -> dict[str, object]:
         }
     rows: dict[str, object] = {
         "model": type(model).__name__,
+        **({"modes": ", ".join(map(str, model.dims))} if model.dims else {}),
         "shape": _sizes(model.shape),
         "type": model.dtype,
         "rank": _sizes(np.ravel(model.rank)),

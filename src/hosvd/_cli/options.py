@@ -59,6 +59,31 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def add_assignments(parser: Any, flag: str, metavar: str, about: str) -> None:
+    parser.add_argument(flag, action="append", type=assignment, metavar=metavar, help=about, default=[])
+
+
+def add_table_format(parser: Any) -> None:
+    """`parser` may also be a group of a parser's options."""
+    add_assignments(
+        parser, "--column", "MODE=HEADING", "a mode's heading or, with no header, position from 0"
+    )
+    parser.add_argument("--separator", type=lambda text: text.replace(r"\t", "\t"), help="default: detected")
+    parser.add_argument("--encoding", help="default: detected")
+    parser.add_argument("--unquoted", action="store_true", help="quotation marks are part of the labels")
+    parser.add_argument("--sheet", metavar="NAME", help="of a workbook in which several have the columns")
+
+
+def table_columns(options: Options) -> dict[str, Any]:
+    by_position = all(column.isdecimal() for _, column in options.column)
+    return {mode: int(column) if by_position else column for mode, column in options.column}
+
+
+def table_format(options: Options) -> dict[str, Any]:
+    described = given(separator=options.separator, encoding=options.encoding, sheet=options.sheet)
+    return described | {"quoted": not options.unquoted}
+
+
 def add_tensor_options(parser: Parser) -> None:
     parser.add_argument("--variable", metavar="NAME", help="the array to take from a .mat or .npz file")
     parser.add_argument("--index-base", type=int, choices=[0, 1], help="of sparse text (default: detected)")

@@ -90,10 +90,19 @@ def plot_written(path: str | None, draw: Callable[[Any], object], panels: int = 
 
 def _inert(cell: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, int | float):
+    if isinstance(cell, int | float | complex):
         return cell
     text = str(cell)
     return "'" + text if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
+
+
+def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which all text is in quotes, so that "007" can be told from a number."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
 
 
 def write_table(table: "pd.DataFrame", path: str | None) -> None:
@@ -102,14 +111,11 @@ def write_table(table: "pd.DataFrame", path: str | None) -> None:
         shown = table.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else printable(cell))
         print(shown.rename(columns=printable).to_string(index=False) if len(table) else "no results")
         return
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_inert, table.columns))
-    writer.writerows(map(_inert, row) for row in table.itertuples(index=False))
+    content = csv_text(table.columns, table.itertuples(index=False)).encode()
     if path is None:
-        rest = memoryview(text.getvalue().encode())
+        rest = memoryview(content)
         while rest:  # under PYTHONUNBUFFERED, a write to a full disk takes what fits and raises nothing
             rest = rest[sys.stdout.buffer.write(rest) :]
     else:
         with atomic_write(path) as file:
-            file.write(text.getvalue().encode())
+            file.write(content)

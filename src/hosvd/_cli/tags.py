@@ -7,11 +7,14 @@ from hosvd._cli.options import (
     Commands,
     Options,
     Parser,
+    add_assignments,
     add_command,
     add_run_options,
-    assignment,
+    add_table_format,
     given,
     ranks,
+    table_columns,
+    table_format,
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
@@ -44,7 +47,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--exclude", action="append", metavar="TAG", help="never recommend it; may be repeated"
     )
-    _add_table_format(parser)
+    add_table_format(parser)
     add_run_options(parser, seeded=False)
 
     parser = add_command(group, "search", search)
@@ -66,19 +69,6 @@ def add_commands(commands: Commands) -> None:
     add_run_options(parser)
 
 
-def _add_assignments(parser: Parser, flag: str, metavar: str, about: str) -> None:
-    parser.add_argument(flag, action="append", type=assignment, default=[], metavar=metavar, help=about)
-
-
-def _add_table_format(parser: Parser) -> None:
-    _add_assignments(
-        parser, "--column", "MODE=HEADING", "a mode's heading or, with no header, position from 0"
-    )
-    parser.add_argument("--separator", type=lambda text: text.replace(r"\t", "\t"), help="default: detected")
-    parser.add_argument("--encoding", help="default: detected")
-    parser.add_argument("--unquoted", action="store_true", help="quotation marks are part of the labels")
-
-
 def _add_taggings(parser: Parser) -> None:
     parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
     parser.add_argument(
@@ -87,40 +77,33 @@ def _add_taggings(parser: Parser) -> None:
     parser.add_argument(
         "--target", default="tag", metavar="MODE", help="the mode to recommend (default: tag)"
     )
-    _add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
-    _add_table_format(parser)
+    add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
+    add_table_format(parser)
 
 
 def _add_model_and_query(parser: Parser, k: int) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
     parser.add_argument("--user", metavar="LABEL")
     parser.add_argument("--item", metavar="LABEL")
-    _add_assignments(parser, "--where", "MODE=LABEL", "a label in any other mode")
+    add_assignments(parser, "--where", "MODE=LABEL", "a label in any other mode")
     parser.add_argument("-k", type=int, default=k, help=f"the number of results (default: {k})")
     parser.add_argument(
         "-o", "--output", metavar="CSV", help="write the results here instead of printing them"
     )
 
 
-def _columns(options: Options) -> dict[str, Any]:
-    by_position = all(column.isdecimal() for _, column in options.column)
-    return {mode: int(column) if by_position else column for mode, column in options.column}
-
-
 def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
     from hosvd.tags import read_taggings
-    from hosvd.tags._tables.columns import DEFAULT_MODES
+    from hosvd.tags._reading import DEFAULT_MODES
 
-    names, columns = dict(options.names), _columns(options)
+    names, columns = dict(options.names), table_columns(options)
     check_outputs(outputs, [options.taggings, *names.values()])
     return read_taggings(
         options.taggings,
         columns=columns,
         modes=options.modes or list(dict.fromkeys([*DEFAULT_MODES, *columns])),
         names=names,
-        separator=options.separator,
-        encoding=options.encoding,
-        quoted=not options.unquoted,
+        **table_format(options),
     )
 
 
@@ -178,8 +161,9 @@ def fit(options: Options) -> None:
 
 def recommend(options: Options) -> None:
     """Recommend tags for a user and an item, or for a table of queries."""
+    from hosvd._labels.tables.reader import Format
     from hosvd._runtime.threads import thread_scope
-    from hosvd.tags._tables.reader import read_queries
+    from hosvd.tags._reading import read_queries
 
     check_outputs([options.output], [options.model, options.queries])
     model = _open_model(options.model)
@@ -187,8 +171,9 @@ def recommend(options: Options) -> None:
     queries: Any = fixed
     if options.queries is not None:
         modes = [mode for mode in model.modes if mode != model.target]
-        layout = (_columns(options), options.separator, options.encoding, not options.unquoted)
-        queries = read_queries(options.queries, modes, *layout, fixed)
+        queries = read_queries(
+            options.queries, modes, table_columns(options), Format(**table_format(options)), fixed
+        )
         _report_unknown(queries.drop(columns=list(fixed)), model)
     with thread_scope(options.threads):
         found = model.recommend(queries, options.k, exclude=options.exclude, progress=options.progress)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
-from hosvd._labels.labels import Labels
+from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
 from hosvd._labels.optional import require
@@ -217,6 +217,73 @@ class Model(Sequence[Any]):
         factor = self._pair()[1][position]
         check_fits("the factor", factor.shape, factor.dtype, "this mode was left whole, so use the core")
         return _factor_frame(factor, self._modes[position] if self._modes else None)
+
+    def predict(self, table: Any, *, threads: int | None = None) -> "pd.Series[Any]":
+        """The model's value for each row of a table of labels. Only those entries are computed.
+
+        A label that the model has never seen, or a blank one, gets its mode's typical row. A fit with gaps learns
+        that row, as ``shrinkage.means``. Where there is none, such a label is an error.
+
+        Parameters
+        ----------
+        table : DataFrame, dict, str or path-like
+            A column for each mode, under its name: a frame of pandas or polars, a dict of labels or of lists of
+            them, or a file as `from_table` reads it. Other columns are ignored.
+        threads : int, optional
+            The number of threads; by default, all that this process may use.
+
+        Returns
+        -------
+        pandas.Series of shape (rows,)
+            The values, with the index of a pandas `table`.
+
+        Raises
+        ------
+        ValueError
+            If the model has no labels, the table lacks a mode, or a label is unknown and has no typical row.
+
+        Warns
+        -----
+        LabelWarning
+            If no label of a mode is known, and they are of another type than the model's.
+
+        See Also
+        --------
+        to_dense : Entries by position.
+        project : The factor row of a new label, from its data.
+
+        Examples
+        --------
+        >>> import hosvd
+        >>> x = hosvd.Labelled([[3, 6], [4, 8]], {"site": ["north", "south"], "year": [2021, 2022]})
+        >>> hosvd.CPD(1).fit(x).predict({"site": ["south", "north"], "year": 2022}).round(6).tolist()
+        [8.0, 6.0]
+        """
+        if self._modes is None:
+            raise ValueError(
+                "this model has no labels, since its data had none: use to_dense((rows, columns, ...)) with an "
+                "array of positions for each mode"
+            )
+        require("pandas", "predict")
+        import pandas as pd
+
+        from hosvd._labels.points import Points
+
+        points, values = Points(table, self._modes), self._values()
+        factors = list(values[1])
+        for mode, codes in enumerate(points.codes):
+            if (unknown := codes == UNKNOWN).any():
+                factor, prior = factors[mode], self.shrinkage._prior(mode) if self.shrinkage else None
+                if factor is None or prior is None:
+                    raise points.unknown_label(mode)
+                points.warn_if_of_another_kind(mode)
+                factors[mode] = np.vstack([factor, prior.mean.astype(factor.dtype)])
+                codes[unknown] = len(factor)
+        if not len(points.index):
+            return pd.Series([], points.index, self.dtype, "prediction")
+        with thread_scope(threads):
+            found = type(values)(values[0], factors).at(points.codes)  # type: ignore[arg-type]
+        return pd.Series(found, points.index, self.dtype, "prediction")
 
     def project(
         self, new: Any, mode: Mode = 0, *, mask: ArrayLike | None = None, threads: int | None = None

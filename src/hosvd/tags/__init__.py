@@ -17,7 +17,7 @@ except ModuleNotFoundError as error:
 from hosvd._labels.labels import LabelWarning
 from hosvd.tags._evaluation.comparison import evaluate
 from hosvd.tags._model import TagModel
+from hosvd.tags._reading import read_taggings
 from hosvd.tags._recommender import TagRecommender
-from hosvd.tags._tables.reader import read_taggings
 
 __all__ = ["LabelWarning", "TagModel", "TagRecommender", "evaluate", "read_taggings"]

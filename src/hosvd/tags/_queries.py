@@ -9,8 +9,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
+from hosvd._labels.optional import is_instance
+from hosvd._labels.tables.columns import find_column
+from hosvd._labels.tables.reader import as_frame
 from hosvd._runtime.typing import Array
-from hosvd.tags._tables.columns import find_column
 
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
@@ -30,8 +32,8 @@ def as_list(value: Any, labels: Labels) -> list[object]:
 
 
 def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
-    if isinstance(queries, pd.DataFrame):
-        return queries
+    if isinstance(queries, pd.DataFrame) or is_instance(queries, "polars", "DataFrame", "LazyFrame"):
+        return as_frame(queries)
     if isinstance(queries, Mapping | pd.Series):
         batches = {key: list(value) for key, value in queries.items() if is_batch(value, *labels)}
         lengths = {key: len(batch) for key, batch in batches.items()}
@@ -59,7 +61,7 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
         message = f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
         # An unknown key together with an absent mode is probably a misspelling. A DataFrame may well have
         # unrelated columns, so it only gets a warning, unless it has none of the modes.
-        if frame is not queries or len(absent) == len(positions):
+        if isinstance(queries, Mapping | pd.Series | list | tuple) or len(absent) == len(positions):
             raise ValueError(message)
         warnings.warn(f"{message}: answering without {absent}", LabelWarning, stacklevel=3)
     codes = np.full((len(frame), len(positions)), UNKNOWN, np.int32)

@@ -8,9 +8,9 @@ from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Seed
 from hosvd.tags._model import METHODS, TagModel, item_mode
+from hosvd.tags._reading import DEFAULT_MODES, check_modes
 from hosvd.tags._scorers.base import ScorerOptions
 from hosvd.tags._scorers.blend import PARTS
-from hosvd.tags._tables.columns import DEFAULT_MODES, check_modes
 from hosvd.tags._taggings import Table, encode
 
 

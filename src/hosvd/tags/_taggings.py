@@ -1,7 +1,6 @@
 """Taggings as a sparse tensor of counts, and the labelled table that it comes from."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeAlias
@@ -10,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
-from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize
+from hosvd._labels.labels import UNKNOWN, Labels
+from hosvd._labels.tables.columns import Wanted
+from hosvd._labels.tables.reader import read_table
 from hosvd._runtime.typing import Array, PathLike, Shape
-from hosvd.tags._tables.columns import find_column
-from hosvd.tags._tables.reader import read_taggings
+from hosvd.tags._reading import read_taggings
 
 Table: TypeAlias = pd.DataFrame | PathLike
 
@@ -130,30 +130,7 @@ def encode(table: Table, modes: Sequence[str]) -> tuple[Taggings, list[Labels]]:
     """Count the taggings of a DataFrame or a file, with the modes in the given order."""
     if isinstance(table, str | os.PathLike):
         table = read_taggings(table, modes=modes)
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(
-            f"taggings must be a pandas DataFrame or the path of a file, got {type(table).__name__}"
-        )
-    coded = []
-    for mode in modes:
-        position = find_column(mode, list(table.columns), "the table")
-        if position is None:
-            raise ValueError(
-                f"the table has no column {mode!r}, only {list(table.columns[:12])}: "
-                "rename one, or name its columns in modes and target"
-            )
-        coded.append(factorize(mode, table.iloc[:, position]))
-    complete = np.all([codes != UNKNOWN for codes, _ in coded], axis=0)
-    if not complete.any():
-        raise ValueError(f"the table has no row with a label in each of the columns {list(modes)}")
-    if not complete.all():
-        missing = np.flatnonzero(~complete)
-        warnings.warn(
-            f"left out {len(missing)} of {len(table)} rows with a missing label "
-            f"(the first is at position {missing[0]})",
-            LabelWarning,
-            stacklevel=3,
-        )
+    coded, complete = read_table(table, Wanted({mode: mode for mode in modes})).coded(modes)
     in_use = [
         Labels.in_use(m, codes[complete], values) for m, (codes, values) in zip(modes, coded, strict=True)
     ]

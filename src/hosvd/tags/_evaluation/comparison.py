@@ -13,8 +13,8 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 from hosvd.tags._evaluation.splits import RecommendSplit, SearchSplit, post_core
 from hosvd.tags._model import METHODS
+from hosvd.tags._reading import DEFAULT_MODES
 from hosvd.tags._recommender import TagRecommender, target_last
-from hosvd.tags._tables.columns import DEFAULT_MODES
 from hosvd.tags._taggings import Table, encode
 
 # For each task, its kind of split and the default length of a list of results.

@@ -1,17 +1,30 @@
-"""Reading tables of taggings from delimited text files."""
+"""Reading tables of taggings from files."""
 
-import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from hosvd._labels.labels import LabelWarning
-from hosvd._runtime.options import check_count, check_flag
+from hosvd._labels.labels import LabelWarning, factorize
+from hosvd._labels.tables.columns import Wanted, headings_of
+from hosvd._labels.tables.reader import Format, read_file
+from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._tables.columns import DEFAULT_MODES, check_modes
-from hosvd.tags._tables.text_table import Columns, TextTable
+
+DEFAULT_MODES = ("user", "item", "tag")
+
+Columns: TypeAlias = Mapping[str, str | int]
+
+
+def check_modes(modes: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(modes) if isinstance(modes, Iterable) and not isinstance(modes, str | set) else None
+    if names is None or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"modes must be a list of column names, such as {DEFAULT_MODES}, got {modes!r}")
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise ValueError(f"modes must name two or more different columns, got {modes!r}")
+    return names
 
 
 def read_taggings(
@@ -23,8 +36,9 @@ def read_taggings(
     separator: str | None = None,
     encoding: str | None = None,
     quoted: bool = True,
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read who tagged what with which word from a delimited text file.
+    """Read who tagged what with which word from a file of delimited text, Parquet, Excel or JSON Lines.
 
     Labels stay text ("NA", "007"), without the white space around them. The header may stand below a title.
     Its letter case, spaces and punctuation do not matter, and "userID" serves for "user". Empty rows are
@@ -33,7 +47,7 @@ def read_taggings(
     Parameters
     ----------
     path : str or path-like
-        The file, which may be compressed (`.gz`, `.bz2`, `.xz`).
+        The file, which may be compressed (`.gz`, `.bz2`, `.xz`, `.zip`).
     columns : dict of str to str or int, optional
         The heading of each mode that has another name in the file. For a file without a header, the position
         of every mode, from 0.
@@ -44,12 +58,14 @@ def read_taggings(
         For each mode that holds ids, a file whose first two columns are id and name. An id without a name
         stays as it is, and ids that share a name become "name (id)".
     separator : str, optional
-        One character. By default it is detected among tab, semicolon, bar, comma and space.
+        One character. By default it is found among comma, tab, semicolon, bar and space.
     encoding : str, optional
         The encoding of the file, and of any file in `names` that is not in Unicode. By default Unicode is
         detected, and otherwise a code page of Windows is guessed.
     quoted : bool
         If False, quotation marks are part of the labels, in `names` too.
+    sheet : str, optional
+        The sheet of a workbook, if several have the columns.
 
     Returns
     -------
@@ -84,86 +100,67 @@ def read_taggings(
     ...     read_taggings(path, columns={"item": "film"}).to_dict("records")
     [{'user': 'ada', 'item': '007', 'tag': 'spies'}]
     """
-    check_flag("quoted", quoted)
     if names is not None and not isinstance(names, Mapping):
         raise TypeError(f"names must map modes to files, such as {{'item': 'movies.csv'}}, got {names!r}")
-    wanted, optional = _wanted_columns(columns, modes)
-    file = TextTable.open(path, encoding, quoted)
-    frame, incomplete = file.read(file.layout(wanted, optional, separator))
-    if frame.empty:
-        raise ValueError(f"{file.name} has no row with a label in each of the columns {list(frame)}")
+    required = (
+        check_modes(modes)
+        if modes is not None
+        else tuple(columns if isinstance(columns, Mapping) and columns else DEFAULT_MODES)
+    )
+    optional = [mode for mode in DEFAULT_MODES if modes is None and mode not in required]
+    table = read_file(
+        path, Wanted(headings_of(required, columns), optional), Format(separator, encoding, quoted, sheet)
+    )
+    found = list(table.frame)
+    complete = table.coded(found)[1]
     if modes is None:
-        frame = frame[
-            [*(m for m in DEFAULT_MODES if m in frame), *(m for m in frame if m not in DEFAULT_MODES)]
-        ]
+        found = [*(m for m in DEFAULT_MODES if m in found), *(m for m in found if m not in DEFAULT_MODES)]
+    frame = _as_text(table.frame.loc[complete, found])
     for mode, source in (names or {}).items():
         if mode not in frame:
             raise ValueError(f"names is given for {mode!r}, which is not one of the modes {list(frame)}")
-        frame[mode] = _named(frame[mode], TextTable.open(source, encoding, quoted, or_unicode=True))
-    if incomplete:
-        lines = ", ".join(map(str, incomplete[:5])) + (", ..." if len(incomplete) > 5 else "")
-        total = len(frame) + len(incomplete)
-        message = (
-            f"{file.name}: left out {len(incomplete)} of {total} rows with a missing label (line {lines})"
-        )
-        warnings.warn(message, LabelWarning, stacklevel=2)
-    frame.attrs["incomplete_rows"] = len(incomplete)
+        frame[mode] = _named(frame[mode], source, Format(None, encoding, quoted, or_unicode=True))
+    frame.attrs["incomplete_rows"] = int(np.count_nonzero(~complete))
     return frame
 
 
 def read_queries(
-    path: PathLike,
-    modes: Sequence[str],
-    columns: Columns,
-    separator: str | None,
-    encoding: str | None,
-    quoted: bool,
-    fixed: Mapping[str, str],
+    path: PathLike, modes: Sequence[str], columns: Columns, format: Format, fixed: Mapping[str, str]
 ) -> pd.DataFrame:
     """Read a table of queries, with those of `modes` that the file has. Rows that lack a label are kept.
 
     `fixed` maps modes to a label that every query gets.
     """
-    file = TextTable.open(path, encoding, quoted)
     if stray := [mode for mode in columns if mode not in modes]:
         raise ValueError(f"a query cannot give {stray[0]!r}: this model takes {', '.join(modes)}")
-    wanted = _wanted_columns(columns, None)[0] if columns else {}
-    layout = file.layout(wanted, [mode for mode in modes if mode not in wanted], separator)
-    if not layout.positions:
+    optional = [mode for mode in modes if mode not in columns]
+    table = read_file(path, Wanted(headings_of(columns, columns), optional), format)
+    if not (found := table.frame.shape[1]):
         raise ValueError(
-            f"{file.name} has no header with any of the columns {list(modes)}: name them in columns"
+            f"{table.name} has no header with any of the columns {list(modes)}: name them in columns"
         )
-    queries = file.read(layout, keep_incomplete=True)[0].assign(**fixed)
-    if layout.width > len(layout.positions) and (absent := [mode for mode in modes if mode not in queries]):
-        message = f"{file.name} has no column for {absent}: answering without, unless --column names one"
-        warnings.warn(message, LabelWarning, stacklevel=2)
+    queries = _as_text(table.frame).assign(**fixed)
+    if table.width > found and (absent := [mode for mode in modes if mode not in queries]):
+        message = f"{table.name} has no column for {absent}: answering without, unless --column names one"
+        warn_caller(message, LabelWarning)
     return queries
 
 
-def _wanted_columns(columns: Columns | None, modes: Sequence[str] | None) -> tuple[Columns, list[str]]:
-    """The heading or position of each mode that the file must have, and the modes that it may have."""
-    if columns is not None and not isinstance(columns, Mapping):
-        raise TypeError(f"columns must map modes to headings, such as {{'item': 'movieId'}}, got {columns!r}")
-    given = dict(columns or {})
-    required = check_modes(modes) if modes is not None else tuple(given) or DEFAULT_MODES
-    if stray := [mode for mode in given if mode not in required]:
-        raise ValueError(f"columns names {stray}, which are not among the modes {list(required)}")
-    wanted = {mode: given.get(mode, mode) for mode in required}
-    if not all(isinstance(column, str) for column in wanted.values()):
-        if headed := [mode for mode, column in wanted.items() if isinstance(column, str)]:
-            raise ValueError(
-                f"columns (--column) must give positions to all modes or to none: {headed} have none"
-            )
-        wanted = {
-            mode: check_count(f"the position of {mode!r} in columns", column, minimum=0)
-            for mode, column in wanted.items()
-        }
-    return wanted, [mode for mode in DEFAULT_MODES if modes is None and mode not in wanted]
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every label as text, and a missing one as the empty text. A workbook or a Parquet file may hold numbers."""
+    texts = {}
+    for mode, column in frame.items():
+        codes, labels = factorize(mode, column)
+        # Programs store whole numbers as floats in any column that has a gap.
+        spelled = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
+        texts[mode] = np.array([*map(str, spelled), ""], object)[codes]
+    return pd.DataFrame(texts, dtype=str)
 
 
-def _named(ids: "pd.Series[Any]", file: TextTable) -> "pd.Series[Any]":
-    """Replace `ids` by their names from `file`."""
-    table = file.read(file.layout_by_position({"id": 0, "name": 1}, None))[0].drop_duplicates()
+def _named(ids: "pd.Series[Any]", path: PathLike, format: Format) -> "pd.Series[Any]":
+    """Replace `ids` by their names from a file."""
+    file = read_file(path, Wanted({"id": 0, "name": 1}), format)
+    table = _as_text(file.frame.dropna()).drop_duplicates()
     table = table[table["id"].isin(ids)]
     if table.empty:
         raise ValueError(

@@ -1,0 +1,73 @@
+"""`--factors`: a model as a folder of CSV files, with one for each mode and one for the weights or the core."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hosvd._cli.output import check_outputs, csv_text
+from hosvd._cp.model import CP
+from hosvd._runtime.files import atomic_write
+from hosvd._tucker.model import Tucker
+
+# A mode's name is cut to this many characters in its file's name, which then fits the usual limit of 255 bytes.
+NAME_LENGTH = 50
+
+
+def factor_files(folder: str, dims: Sequence[Hashable] | None, order: int, *, is_cp: bool) -> list[str]:
+    """The path for each mode, and last that for the weights or the core.
+
+    A mode's position keeps its file apart from all others, whatever is left of its name.
+    """
+    stems = [f"mode{mode}" for mode in range(order)]
+    for mode, name in enumerate(dims or ()):
+        stems[mode] += "-" + re.sub(r"\W+", "_", str(name)).strip("_")[:NAME_LENGTH]
+    return [str(Path(folder, f"{stem}.csv")) for stem in [*stems, "weights" if is_cp else "core"]]
+
+
+def check_factor_files(folder: str, files: Sequence[str], others: Sequence[str | None]) -> None:
+    """Refuse before the work a folder that cannot be made, or a file that the command also uses."""
+    if Path(folder).is_dir():
+        check_outputs(files, others)
+    elif Path(folder).exists():
+        raise ValueError(f"--factors needs a folder, but {folder!r} is a file")
+    else:
+        check_outputs([folder], others)
+
+
+@contextmanager
+def factors_written(folder: str | None, model: CP | Tucker) -> Iterator[None]:
+    """Write every file first, and put them in place last: a failure leaves all outputs as they were."""
+    if folder is None:
+        yield
+        return
+    files = factor_files(folder, model.dims, len(model.shape), is_cp=isinstance(model, CP))
+    Path(folder).mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        for path, text in zip(files, _tables(model), strict=True):
+            file = stack.enter_context(atomic_write(path))
+            file.write(text.encode())
+            file.flush()  # A full disk must show before any output is replaced.
+        yield
+
+
+def _tables(model: CP | Tucker) -> Iterator[str]:
+    names = model.dims or [f"mode{mode}" for mode in range(len(model.shape))]
+    labels = model.labels or {}
+    for name, factor in zip(names, model.factors, strict=True):
+        cells = _cells(labels[name]) if labels else range(len(factor))
+        rows = ([label, *row.tolist()] for label, row in zip(cells, factor, strict=True))
+        yield csv_text([name, *(f"component{r}" for r in range(factor.shape[1]))], rows)
+    if isinstance(model, CP):
+        yield csv_text(["component", "weight"], enumerate(model.weights.tolist()))
+    else:
+        rows = ([*index, value.item()] for index, value in np.ndenumerate(model.core))
+        yield csv_text([*names, "core"], rows)
+
+
+def _cells(labels: Any) -> Any:
+    """Dates are written without a time of day if none of them has one."""
+    return (labels.astype(str) if labels.dtype.kind == "M" else labels).tolist()

@@ -1,0 +1,277 @@
+"""A tensor from a long table, which has a row for each entry."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from hosvd._labels.labelled import Labelled
+from hosvd._labels.labels import Labels
+from hosvd._labels.modes import Modes
+from hosvd._operands.observed.data import Observed
+from hosvd._runtime.options import check_choice
+from hosvd._runtime.typing import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hosvd._labels.tables.reader import Table
+
+ZERO, MISSING = 'absent="zero" (--absent zero)', 'absent="missing" (--absent missing)'
+
+
+def from_table(
+    table: Any,
+    modes: Sequence[Hashable],
+    value: Hashable | None = None,
+    *,
+    absent: Literal["zero", "missing"] | None = None,
+    columns: Mapping[Any, str | int] | None = None,
+    separator: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    quoted: bool = True,
+    sheet: str | None = None,
+) -> Labelled:
+    """A labelled tensor from a table with a column of labels for each mode, and one of values.
+
+    Each mode's labels are sorted, or are in the order of their categories. Memory follows the number of rows, however
+    many combinations of labels there are.
+
+    Parameters
+    ----------
+    table : DataFrame, str or path-like
+        A frame of pandas or polars; or a file of delimited text, Parquet, Excel or JSON Lines, which may be
+        compressed. In a text file, a column of plain numbers or ISO dates gives such labels. Any other stays text.
+    modes : sequence of str
+        The columns of labels, two or more, which become the modes. The levels of an index count as columns.
+    value : str, optional
+        The column of values. Without one, each entry is the number of its rows.
+    absent : {"zero", "missing"}, optional
+        What a combination of labels without a row stands for. "zero" gives a sparse tensor, in which repeated rows
+        add up. "missing" gives an `Observed`, in which each repeat is an observation and a blank value is a gap.
+        By default the tensor is dense, and every combination must have exactly one value.
+    columns : dict of str to str or int, optional
+        The heading of each mode, or of `value`, that has another name in the table. For a file without a header, the
+        position of each, from 0.
+    separator : str, optional
+        One character. By default it is found among comma, tab, semicolon, bar and space.
+    decimal : {".", ","}, optional
+        The decimal mark of values that are text. It is needed only if they can all be read both ways, as "1,250" can.
+    encoding : str, optional
+        By default Unicode is detected, and otherwise a code page of Windows is guessed.
+    quoted : bool
+        If False, quotation marks are part of the labels.
+    sheet : str, optional
+        The sheet of a workbook, if several have the columns.
+
+    Returns
+    -------
+    Labelled
+        The tensor, for any solver's `fit`, or for `project`.
+
+    Raises
+    ------
+    ValueError
+        If rows are absent or repeated and `absent` does not say what that means, a column is lacking, a value is not
+        a finite number, or a file is ambiguous or damaged. The message names the line.
+    OSError
+        If the file cannot be opened.
+    ImportError
+        If a library of the extra `tables` is needed, and is not installed.
+
+    Warns
+    -----
+    LabelWarning
+        If rows lack a label. They are left out, and the warning counts them.
+    UnicodeWarning
+        If a code page was guessed. The warning shows a line as it was read.
+
+    See Also
+    --------
+    CP.predict : The model's value for each row of such a table.
+    CP.to_frame : A factor, indexed by label.
+
+    Examples
+    --------
+    >>> import pandas as pd, hosvd
+    >>> ratings = pd.DataFrame({"user": ["bo", "ada", "bo"], "film": ["Up", "Up", "Emma"], "stars": [4, 5, 2]})
+    >>> data = hosvd.from_table(ratings, ["user", "film"], "stars", absent="missing")
+    >>> data
+    Labelled(user: 2, film: 2; Observed of float64, 3 entries)
+    >>> data.labels["film"].tolist()
+    ['Emma', 'Up']
+    """
+    from hosvd._labels.tables.cells import as_numbers
+    from hosvd._labels.tables.columns import Wanted, headings_of
+    from hosvd._labels.tables.reader import Format, read_table
+
+    names = _checked_names(modes, value)
+    if absent is not None:
+        check_choice("absent", absent, ("zero", "missing"))
+    if decimal is not None:
+        check_choice("decimal", decimal, (".", ","))
+    wanted = Wanted(headings_of(names if value is None else [*names, value], columns), value=value)
+    found = read_table(table, wanted, Format(separator, encoding, quoted, sheet))
+    coded, complete = found.coded(names)
+    rows = np.flatnonzero(complete)
+    labels, coords = zip(
+        *(
+            _in_order(found, name, codes[rows], values)
+            for name, (codes, values) in zip(names, coded, strict=True)
+        ),
+        strict=True,
+    )
+    del coded
+    entries = _Entries(found, rows, Modes(labels), coords)
+    if value is None:
+        return entries.counts(absent)
+    numbers = as_numbers(found.frame[value].iloc[rows], decimal, found.separator, entries.where)
+    return entries.values(numbers, value, absent)
+
+
+def _checked_names(modes: Iterable[Hashable], value: Hashable | None) -> list[Hashable]:
+    if not isinstance(modes, Iterable) or isinstance(modes, str | set):
+        raise TypeError(f"modes must be a list of column names, such as ['user', 'film'], got {modes!r}")
+    names = list(modes)
+    if not all(isinstance(name, Hashable) and name is not None for name in names) or not isinstance(
+        value, Hashable
+    ):
+        raise TypeError(
+            f"each of modes, and value, must be the name of one column, got {modes!r} and {value!r}"
+        )
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise ValueError(f"modes must name two or more different columns, got {modes!r}")
+    if value in names:
+        raise ValueError(f"{value!r} cannot be both a mode and the value")
+    return names
+
+
+def _in_order(table: "Table", name: Hashable, codes: Array, values: "pd.Index[Any]") -> tuple[Labels, Array]:
+    """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect."""
+    import pandas as pd
+
+    from hosvd._labels.tables.cells import typed_labels
+
+    used = np.flatnonzero(np.bincount(codes, minlength=len(values)))
+    values, dtype = values[used], table.frame[name].dtype
+    if table.separator:  # The cells of delimited text have no types.
+        values = typed_labels(values)
+    elif pd.api.types.is_extension_array_dtype(values.dtype) and values.dtype.kind in "biuf":
+        values = pd.Index(values.to_numpy())  # The gaps that called for a nullable type are gone.
+    else:
+        values = values.infer_objects()
+    if isinstance(dtype, pd.CategoricalDtype):
+        order = np.argsort(dtype.categories.get_indexer_for(values))
+    else:
+        order = _sort_order(values)
+    recoded = np.empty(used[-1] + 1, np.int32)
+    recoded[used[order]] = np.arange(len(used))
+    return Labels(name, values[order]), recoded[codes]
+
+
+def _sort_order(labels: "pd.Index[Any]") -> Array:
+    """Texts that are all numbers, such as "5e-3" and "007", go by size. Labels that do not compare go as text."""
+    import pandas as pd
+
+    try:
+        order = labels.argsort()
+    except TypeError:
+        keys = [(str(label), type(label).__name__) for label in labels.tolist()]
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    if labels.inferred_type == "string":
+        texts = [label.replace(",", ".") for label in labels[order].tolist()]
+        sizes = pd.to_numeric(texts, errors="coerce").astype(float)
+        if not np.isnan(sizes).any():
+            order = order[np.argsort(sizes, kind="stable")]
+    return order
+
+
+class _Entries:
+    """The `rows` of a table that have all their labels, at `coords` in a tensor with these `modes`."""
+
+    def __init__(self, table: "Table", rows: Array, modes: Modes, coords: Sequence[Array]) -> None:
+        self.table, self.rows, self.modes, self.coords = table, rows, modes, tuple(coords)
+
+    def where(self, entry: int) -> str:
+        return self.table.where(self.rows[entry])
+
+    def counts(self, absent: str | None) -> Labelled:
+        counts = self._summed(np.ones(len(self.rows)))
+        if absent is not None:
+            return Labelled._of(counts if absent == "zero" else Observed(counts), self.modes)
+        self._check_none_absent(counts.coords)
+        if counts.nnz == len(self.rows):
+            raise ValueError(
+                f"{self.table.name} has one row for each combination of labels, so every count is 1: name the "
+                "column of values as value (--value)"
+            )
+        return Labelled._of(counts.data.reshape(self.modes.shape), self.modes)
+
+    def values(self, values: Array, name: Hashable, absent: str | None) -> Labelled:
+        if (infinite := np.isinf(values)).any():
+            raise ValueError(f"{self.where(int(infinite.argmax()))}: the {name} is infinite")
+        known = ~np.isnan(values)
+        if not known.any():
+            raise ValueError(f"{self.table.name} has no value in the column {name!r}")
+        if absent == "missing":
+            entries = coo_array((values[known], tuple(c[known] for c in self.coords)), shape=self.modes.shape)
+            in_memory = self.table.unit == "position"
+            rows = self.table.frame.index[self.rows[known]] if in_memory else None
+            return Labelled._of(Observed(entries), self.modes, rows)
+        if not known.all():
+            raise ValueError(
+                f"{self.where(int(known.argmin()))}: the {name} is blank. Fill it in or, if it is unknown and so is "
+                f"every entry without a row, pass {MISSING}"
+            )
+        if absent == "zero":
+            return Labelled._of(self._summed(values), self.modes)
+        if len(values) == math.prod(self.modes.shape):
+            dense = np.full(self.modes.shape, np.nan, values.dtype)
+            dense[self.coords] = values
+            if not np.isnan(dense).any():  # As many rows as entries fill them all only if none is repeated.
+                return Labelled._of(dense, self.modes)
+        self._check_none_absent(self._summed(values).coords)
+        places = np.ravel_multi_index(self.coords, self.modes.shape)
+        first, second = np.flatnonzero(places == np.bincount(places).argmax())[:2]
+        raise ValueError(
+            f"{self.table.name} has {self._describe([c[first] for c in self.coords])} more than once "
+            f"({self.table.places(self.rows[[first, second]])}): add the column that tells them apart to modes, or "
+            f"pass {ZERO} to add repeats up, or {MISSING} to keep each as an observation"
+        )
+
+    def _summed(self, values: Array) -> coo_array:
+        """The entries in C order, with repeats added up."""
+        order = np.lexsort(self.coords[::-1])
+        coords = [positions[order] for positions in self.coords]
+        changes = np.logical_or.reduce([positions[1:] != positions[:-1] for positions in coords])
+        firsts = np.flatnonzero(np.concatenate([[True], changes]))
+        sums = np.add.reduceat(values[order], firsts, dtype=np.result_type(values, float)).astype(
+            values.dtype
+        )
+        return coo_array((sums, tuple(positions[firsts] for positions in coords)), shape=self.modes.shape)
+
+    def _check_none_absent(self, coords: Sequence[Array]) -> None:
+        """`coords` are distinct and in C order, so the first that is out of step shows an absent entry."""
+        count, cells = len(coords[0]), math.prod(self.modes.shape)
+        if count == cells:
+            return
+        rest = np.arange(count + 1)
+        expected: list[Array] = []
+        for size in self.modes.shape[::-1]:
+            rest, positions = np.divmod(rest, size)
+            expected.insert(0, positions)
+        differs = np.logical_or.reduce([a != b[:-1] for a, b in zip(coords, expected, strict=True)])
+        first = np.append(differs, True).argmax()
+        raise ValueError(
+            f"{self.table.name} has no row for {cells - count:,} of the {cells:,} combinations of labels, such as "
+            f"{self._describe([positions[first] for positions in expected])}. Say what absent rows stand for: "
+            f"{ZERO} as for counts, or {MISSING} if their values are unknown"
+        )
+
+    def _describe(self, point: Sequence[int]) -> str:
+        return ", ".join(
+            f"{labels.name}={labels.values[at]}" for labels, at in zip(self.modes, point, strict=True)
+        )

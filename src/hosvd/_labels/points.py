@@ -1,0 +1,98 @@
+"""The rows of a table as coordinates in a labelled tensor."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize
+from hosvd._labels.matching import some
+from hosvd._labels.modes import Modes
+from hosvd._labels.tables.cells import typed_labels
+from hosvd._labels.tables.columns import Wanted
+from hosvd._labels.tables.reader import Table, read_table
+from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.typing import Array
+
+
+class Points:
+    """For each mode, the `codes` of the table's rows, which are UNKNOWN for a label that the mode lacks."""
+
+    def __init__(self, source: Any, modes: Modes) -> None:
+        names = [name for labels in modes for name in _columns(labels)]
+        self.table: Table = read_table(source, Wanted({name: name for name in names}))
+        self.modes = modes
+        self.codes = [self._codes(labels) for labels in modes]
+
+    @property
+    def index(self) -> "pd.Index[Any]":
+        """That of the table or, for a file, the positions of its rows."""
+        frame = self.table.frame
+        return frame.index if self.table.unit == "position" else pd.RangeIndex(len(frame))
+
+    def _column(self, labels: Labels) -> "pd.Series[Any]":
+        names = _columns(labels)
+        if len(names) == 1:
+            return self._typed(names[0], labels.values)
+        levels = [self._typed(name, labels.values.get_level_values(name)) for name in names]
+        return pd.Series(list(zip(*levels, strict=True)), dtype=object)
+
+    def _typed(self, name: Any, known: "pd.Index[Any]") -> "pd.Series[Any]":
+        """A column whose texts are numbers or dates if the known labels are such, as in a table read from a file."""
+        column: pd.Series[Any] = self.table.frame[name]
+        if known.dtype.kind not in "iufM" or column.dtype.kind != "O":
+            return column
+        codes, distinct = factorize(name, column)
+        if distinct.inferred_type != "string":
+            return column
+        return pd.Series(pd.Categorical.from_codes(codes, typed_labels(distinct)))
+
+    def _codes(self, labels: Labels) -> Array:
+        column = self._column(labels)
+        codes = labels.codes(column)
+        if not labels.values.is_unique:
+            ambiguous = np.append(labels.values.duplicated(keep=False), False)[codes]
+            if ambiguous.any():
+                row = int(ambiguous.argmax())
+                raise ValueError(
+                    f"{self.table.where(row)}: the model has the {labels.name} {_label(column, row)!r} more than "
+                    "once, so it is unclear which is meant: use to_dense, which goes by position"
+                )
+        return codes
+
+    def unknown_label(self, mode: int) -> ValueError:
+        labels, unknown = self.modes[mode], np.flatnonzero(self.codes[mode] == UNKNOWN)
+        label = _label(self._column(labels), unknown[0])
+        return ValueError(
+            f"{self.table.where(unknown[0])}: {labels.describe_unknown(label)}, and no typical {labels.name} to "
+            "stand in, which only a fit with gaps and shrinkage learns. Leave out the rows whose label is not in "
+            f"model.labels[{labels.name!r}] ({len(unknown)} of {len(self.index)})"
+        )
+
+    def warn_if_of_another_kind(self, mode: int) -> None:
+        """New labels are to be expected. But if none is known and their type differs, they are probably other ids."""
+        labels = self.modes[mode]
+        if (self.codes[mode] != UNKNOWN).any():
+            return
+        given = factorize(labels.name, self._column(labels))[1]
+        if len(given) and _kind(given) != _kind(labels.values):
+            warn_caller(
+                f"the model knows no {labels.name} of {self.table.name}, such as {some(given)}, so each gets the "
+                f"typical row; its own are {some(labels.values)}",
+                LabelWarning,
+            )
+
+
+def _columns(labels: Labels) -> list[Any]:
+    """The columns that hold a mode's labels: one with its name, or one for each level of a MultiIndex."""
+    levels = list(labels.values.names)
+    return levels if len(levels) > 1 and None not in levels else [labels.name]
+
+
+def _label(column: "pd.Series[Any]", row: int) -> object:
+    return column.iloc[row : row + 1].tolist()[0]
+
+
+def _kind(labels: "pd.Index[Any]") -> tuple[str, bool]:
+    labels = labels.infer_objects()
+    return "f" if labels.dtype.kind in "iu" else labels.dtype.kind, getattr(labels, "tz", None) is None

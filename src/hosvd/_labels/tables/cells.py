@@ -1,0 +1,158 @@
+"""What the cells of a file stand for: labels without their padding, and numbers in either convention."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hosvd._runtime.typing import Array
+
+DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
+MISSING_VALUES = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", DATABASE_NULL.lower()])
+
+# For each decimal mark, the marks that may then group thousands, and the form of a number.
+GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
+NUMBER = {
+    mark: re.compile(
+        rf"[-+−]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?P<group>[{grouping}])\d{{3}}((?P=group)\d{{3}})*)"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?|[-+]?(?i:inf|infinity)"
+    )
+    for mark, grouping in GROUPING.items()
+}
+TO_PYTHON = {mark: str.maketrans(f"{mark}−", ".-", grouping) for mark, grouping in GROUPING.items()}
+
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)([.,](?P<decimals>[0-9]+))?")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(?P<zone>Z|[-+]\d\d:\d\d)?)?")
+
+
+def clean_text(cell: str) -> str:
+    """A cell without padding, and with its accents composed: macOS may store them as separate characters."""
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A file's column with its texts cleaned, and with those that stand for no label as missing values."""
+    if column.dtype.kind != "O":
+        return column
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    try:
+        codes, cells = (column.cat.codes, column.cat.categories) if is_categorical else pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        # The cells hold lists. `factorize` will say so when the labels are coded.
+        return column
+    cleaned = [clean_text(cell) if isinstance(cell, str) else cell for cell in cells.tolist()]
+    cleaned = [None if cell in ("", DATABASE_NULL) else cell for cell in cleaned]
+    merged, labels = pd.factorize(pd.Series(cleaned, dtype=object))
+    result = pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], labels), column.index)
+    return result if is_categorical else result.astype(object)
+
+
+def typed_labels(texts: "pd.Index[Any]") -> "pd.Index[Any]":
+    """The labels of a text file as numbers or dates, if all of them are plainly such and nothing is lost by that.
+
+    Otherwise they stay text, as they do if one is "007" or "1e3", or if "1.1" and "1.10" are among them.
+    """
+    cells: list[str] = texts.tolist()
+    typed: pd.Index[Any] | None = None
+    if all(map(PLAIN_INTEGER.fullmatch, cells)):
+        typed = pd.Index(list(map(int, cells)), dtype=np.int64)
+    elif all(map(PLAIN_DECIMAL.fullmatch, cells)):
+        typed = _decimal_labels(cells)
+    elif all(map(ISO_DATE.fullmatch, cells)):
+        typed = _date_labels(cells)
+    return typed if typed is not None and typed.is_unique else pd.Index(cells)
+
+
+def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
+    if any("," in cell for cell in cells) and all(map(NUMBER["."].fullmatch, cells)):
+        return None  # Every comma could be one that groups thousands.
+    texts = [cell.replace(",", ".") for cell in cells]
+    numbers = list(map(float, texts))
+    decimals = [text.partition(".")[2] for text in texts]
+    # Zeros at the end are formatting if all labels have as many decimals. Otherwise they may mean something, as in
+    # the version 1.10.
+    formatted = len(set(map(len, decimals))) == 1 or not any(len(d) > 1 and d.endswith("0") for d in decimals)
+    exact = all(Decimal(repr(number)) == Decimal(text) for number, text in zip(numbers, texts, strict=True))
+    return pd.Index(numbers) if formatted and exact and any(decimals) else None
+
+
+def _date_labels(cells: list[str]) -> "pd.Index[Any] | None":
+    zones = {found["zone"] for cell in cells if (found := ISO_DATE.fullmatch(cell))}
+    if None in zones and len(zones) > 1:
+        return None
+    # Offsets that differ, as they do across a change to summer time, have no zone in common but UTC.
+    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=len(zones) > 1)
+    return None if dates.hasnans else dates
+
+
+def as_numbers(
+    column: "pd.Series[Any]", decimal: str | None, separator: str, where: Callable[[int], str]
+) -> Array:
+    """A column of values as a floating array, with NaN where one is missing. `where` words a row's place.
+
+    A point is taken for the decimal mark without question, unless the `separator` is a semicolon. Spreadsheets use
+    that in just the countries where "1.250" is a whole number.
+    """
+    if column.dtype.kind in "biufc":
+        single = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fc"
+        return column.to_numpy() if single else column.to_numpy(float, na_value=np.nan)
+    if column.dtype.kind != "O":
+        raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")
+    cells = column.to_numpy(object, na_value=np.nan)
+    # Python would read "1_2" as 12.
+    if (decimal == "." or (decimal is None and separator != ";")) and "_" not in "".join(map(str, cells)):
+        try:
+            return cells.astype(float)
+        except (TypeError, ValueError):
+            pass  # Some cell has a comma, or is empty, or is no number.
+    is_text = np.fromiter((isinstance(cell, str) for cell in cells), bool, len(cells))
+    numbers = np.empty(len(cells))
+    for row in np.flatnonzero(~is_text).tolist():
+        try:
+            numbers[row] = cells[row]
+        except (TypeError, ValueError):
+            raise ValueError(f"{where(row)}: the {column.name} {cells[row]!r} is not a number") from None
+    rows = np.flatnonzero(is_text)
+    codes, distinct = pd.factorize(cells[rows])
+
+    def quoted(code: int) -> str:
+        return (
+            f"{where(int(rows[np.argmax(codes == code)]))}: the {column.name} {distinct[code].strip()[:80]!r}"
+        )
+
+    texts = [text.strip() for text in distinct]
+    if decimal is None and separator != ";" and not any("," in text or text.count(".") > 1 for text in texts):
+        decimal = "."
+    numbers[rows] = _parsed(texts, decimal, quoted)[codes]
+    return numbers
+
+
+def _parsed(texts: list[str], decimal: str | None, quoted: Callable[[int], str]) -> Array:
+    """The numbers, by the one decimal mark that suits them all. `quoted` words a text and its place."""
+    readings, misfits = [], []
+    for mark in decimal or ".,":
+        numbers = np.full(len(texts), np.nan)
+        for place, text in enumerate(texts):
+            if NUMBER[mark].fullmatch(text):
+                numbers[place] = float(text.translate(TO_PYTHON[mark]))
+            elif text.lower() not in MISSING_VALUES:
+                misfits.append((place, mark))
+                break
+        else:
+            readings.append(numbers)
+    if not readings:
+        place, mark = max(misfits)
+        other = NUMBER["," if mark == "." else "."].fullmatch(texts[place])
+        cause = f"does not have the decimal mark {mark!r} of the column" if other else "is not a number"
+        raise ValueError(f"{quoted(place)} {cause}")
+    if len(differing := np.flatnonzero((readings[0] < readings[-1]) | (readings[0] > readings[-1]))):
+        one, other_number = (f"{reading[differing[0]]:.15g}" for reading in readings)
+        raise ValueError(
+            f"{quoted(differing[0])} could be {one} or {other_number}: give the decimal mark as decimal (--decimal)"
+        )
+    return readings[0]

@@ -1,0 +1,155 @@
+"""Finding a table's header, and the wanted columns in it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hosvd._runtime.options import check_count
+
+# The header is looked for in this many rows that hold anything, which bounds the time spent on a file that is no
+# table. A round number, never tuned.
+HEAD_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read, under the names that they get.
+
+    `required` has the heading of each or, for a file without a header, the position of each. The `optional` ones
+    are read if the header has them. `value` names the one that holds numbers, where all others hold labels.
+    """
+
+    required: Mapping[Any, Any]
+    optional: Sequence[str] = ()
+    value: Hashable | None = None
+
+    @property
+    def by_position(self) -> bool:
+        return any(isinstance(column, int) for column in self.required.values())
+
+
+class Row(NamedTuple):
+    """One of the first rows of a file. A line of text is such a row once for each separator that it may have."""
+
+    number: int
+    cells: list[str]
+    separator: str = ""
+
+
+class Layout(NamedTuple):
+    """Where a file keeps its columns. The data starts after `header`, whose number is 0 if there is none."""
+
+    header: Row
+    positions: dict[Any, int]
+    width: int
+
+    @property
+    def headings(self) -> list[str]:
+        return (
+            [self.header.cells[position] for position in self.positions.values()]
+            if self.header.number
+            else []
+        )
+
+
+def headings_of(names: Iterable[Any], columns: Mapping[Any, Any] | None) -> dict[Any, Any]:
+    """The heading or position of each of `names`, which is the name itself unless `columns` gives another."""
+    if columns is not None and not isinstance(columns, Mapping):
+        raise TypeError(f"columns must map modes to headings, such as {{'item': 'movieId'}}, got {columns!r}")
+    wanted = {name: (columns or {}).get(name, name) for name in names}
+    if stray := [name for name in columns or {} if name not in wanted]:
+        raise ValueError(f"columns names {stray}, which are not among the modes {list(wanted)}")
+    if all(isinstance(column, str) for column in (columns or {}).values()):
+        return wanted
+    if headed := [name for name, column in wanted.items() if isinstance(column, str)]:
+        raise ValueError(
+            f"columns (--column) must give positions to all modes or to none: {headed} have none"
+        )
+    return {
+        name: check_count(f"the position of {name!r} in columns", column, minimum=0)
+        for name, column in wanted.items()
+    }
+
+
+def plain(heading: object) -> str:
+    """A heading without its letter case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, str(heading).casefold())) or str(heading)
+
+
+def matching_columns(name: object, headings: Sequence[object]) -> list[int]:
+    """The positions of the headings that match `name`, by the first of three rules that matches any.
+
+    The rules are: exactly; apart from case, spaces and punctuation (" User "); and with "id" appended
+    ("user_id").
+    """
+    exact = [position for position, heading in enumerate(headings) if heading == name]
+    plain_headings = [plain(heading) for heading in headings]
+    loose, with_id = (
+        [position for position, heading in enumerate(plain_headings) if heading == wanted]
+        for wanted in (plain(name), plain(name) + "id")
+    )
+    return exact or loose or with_id
+
+
+def find_column(name: object, headings: Sequence[object], table: str) -> int | None:
+    positions = matching_columns(name, headings)
+    if len(positions) > 1:
+        rivals = [headings[position] for position in positions]
+        raise ValueError(f"{table} has several columns that could be {name!r}, {rivals}: rename all but one")
+    return positions[0] if positions else None
+
+
+def locate(wanted: Wanted, headings: Sequence[object], table: str) -> tuple[dict[Any, int], list[Any]]:
+    """The position of each wanted column that is among `headings`, and the required headings that are not."""
+    found = {name: find_column(heading, headings, table) for name, heading in wanted.required.items()}
+    absent = [wanted.required[name] for name, position in found.items() if position is None]
+    for name in wanted.optional:
+        if (position := find_column(name, headings, table)) not in found.values():
+            found[name] = position
+    return _distinct({name: at for name, at in found.items() if at is not None}, table), absent
+
+
+def _distinct(positions: dict[Any, int], table: str) -> dict[Any, int]:
+    if len(set(positions.values())) < len(positions):
+        raise ValueError(f"columns gives one column of {table} to several modes: {positions}")
+    return positions
+
+
+def likeness(row: Row, wanted: Wanted) -> tuple[int, ...]:
+    """How much a row looks like the header. The first item says whether it has all required headings."""
+    required = [bool(matching_columns(heading, row.cells)) for heading in wanted.required.values()]
+    matches = sum(required) + sum(bool(matching_columns(name, row.cells)) for name in wanted.optional)
+    # A title may contain the header's words too, so a line that is split by spaces ranks lower.
+    return all(required), matches > 0, row.separator != " ", len(row.cells) > 1, matches
+
+
+def layout_by_header(rows: Iterable[Row], wanted: Wanted, table: str, unit: str) -> Layout:
+    """Take for the header the first of the rows that best match the wanted headings."""
+    header = max(rows, key=lambda row: likeness(row, wanted), default=Row(0, [], ","))
+    positions, absent = locate(wanted, header.cells, table)
+    if absent:
+        seen = f"{unit} {header.number} has {[cell[:40] for cell in header.cells[:12]]}"
+        example = {name: position for position, name in enumerate(wanted.required)}
+        raise ValueError(
+            f"{table} has no header with the columns {absent}; {seen}. In columns (--column), give each "
+            f"mode's heading or, if the file has no header, its position: {example}"
+        )
+    return Layout(header, positions, len(header.cells))
+
+
+def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layout:
+    """The layout for columns that are given by number. A header is skipped if one is recognised."""
+    positions, widths = _distinct(dict(wanted.required), table), [len(row.cells) for row in rows]
+    width = max(widths, key=lambda cells: (widths.count(cells), cells), default=0)
+    if max(positions.values()) >= width:
+        raise ValueError(f"{table} has {width} columns, too few for the positions {positions}, from 0")
+    for row in rows:
+        cells = [row.cells[position] for position in positions.values() if position < len(row.cells)]
+        if len(cells) == len(positions) and all(cells):  # The first full row is either a header or data.
+            named = sum(
+                bool(matching_columns(name, [cell])) for name, cell in zip(positions, cells, strict=True)
+            )
+            if 2 * named > len(positions):
+                return Layout(row, positions, width)
+            break
+    return Layout(Row(0, [], rows[0].separator), positions, width)

@@ -1,0 +1,100 @@
+"""A table's file as bytes, and as text."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pandas.io.common import get_handle, infer_compression
+
+from hosvd._labels.optional import require
+from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.typing import PathLike
+
+UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# The code pages that may be guessed. Other Latin ones are left out, because a few accented letters are not
+# enough to tell them from cp1252.
+CODE_PAGES = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
+
+
+@contextmanager
+def failing_as(problem: str) -> Iterator[None]:
+    """Give one `ValueError` for whatever a library raises on a damaged file, which may be of a dozen types."""
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{problem}: {str(error).strip() or type(error).__name__}") from error
+
+
+class File(NamedTuple):
+    """The decompressed `content` of a file. `name` is its path as messages show it, and `suffix` tells its format."""
+
+    name: str
+    suffix: str
+    content: bytes
+
+    @classmethod
+    def read(cls, path: PathLike) -> "File":
+        name, last = repr(os.fspath(path)), Path(path).name.lower()
+        compression = infer_compression(last, "infer")
+        # pandas gets an open file, since it would take some names for addresses to download.
+        with (
+            open(path, "rb") as file,
+            failing_as(f"{name} cannot be decompressed"),
+            get_handle(file, "rb", compression=compression, is_text=False) as opened,
+        ):
+            content = opened.handle.read()
+        if not content or content.isspace():
+            raise ValueError(f"{name} is empty")
+        return cls(name, Path(Path(last).stem if compression else last).suffix, content)
+
+    def text(self, encoding: str | None, *, or_unicode: bool = False) -> str:
+        """The text, without byte order marks and NUL padding.
+
+        With `or_unicode`, a given `encoding` is used only if the file is not in a Unicode encoding.
+        """
+        found = encoding
+        if encoding is None or or_unicode:
+            pages = CODE_PAGES if encoding is None else (encoding,)
+            found = require("chardet", "reading a text file of unknown encoding").detect(
+                self.content,
+                max_bytes=len(self.content),
+                include_encodings=UNICODE_FORMS + pages,
+                no_match_encoding=pages[0],
+            )["encoding"]
+        if found is None:
+            raise ValueError(
+                f"{self.name} is not a text file: a workbook, a Parquet file or an archive is known by the ending "
+                "of its name, such as .xlsx, .parquet or .zip"
+            )
+        try:
+            text = self.content.decode(found)
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(f"{self.name} cannot be read as {found} ({error}): give its encoding") from error
+        if (encoding is None or or_unicode) and not found.lower().startswith("utf"):
+            self._report_code_page(found, guessed=encoding is None)
+        return text.replace("\ufeff", "").replace("\0", "")
+
+    def _report_code_page(self, encoding: str, *, guessed: bool) -> None:
+        """Name the first line that is not UTF-8: in an error if the rest is, or in a warning of a `guessed` page."""
+        as_utf8 = self.content.decode("utf-8", "replace")
+        if not (stray := as_utf8.count("\ufffd")):
+            return
+        number = len(as_utf8[: as_utf8.index("\ufffd") + 1].encode().splitlines())
+        line = self.content.splitlines()[number - 1]
+        # Bytes of a code page seldom form valid UTF-8, so here they would be fewer than half of those beyond ASCII.
+        if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * stray:
+            raise ValueError(
+                f"{self.name} mixes encodings: it is mostly UTF-8, but line {number} is not ({line[:80]!r}); "
+                "retype that line, or give encoding (--encoding) if the whole file is in a code page"
+            )
+        if guessed:
+            warn_caller(
+                f"{self.name} is not UTF-8, and was read as {encoding}: line {number} is "
+                f"{line.decode(encoding, 'replace')[:80]!r}. If that is garbled, give encoding (--encoding), "
+                "such as 'cp1250' for Central European text",
+                UnicodeWarning,
+            )

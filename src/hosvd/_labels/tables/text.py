@@ -1,0 +1,136 @@
+"""Delimited text: its header, the faults that would make a parser misread it, and its columns."""
+
+import csv
+import io
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hosvd._labels.tables.cells import clean_text
+from hosvd._labels.tables.columns import HEAD_ROWS, Layout, Row, Wanted, layout_by_header, layout_by_position
+from hosvd._labels.tables.files import failing_as
+from hosvd._runtime.typing import Array
+
+SEPARATORS = ",\t;| "
+HEAD_LINE_LENGTH = 20_000  # Longer lines are cut while the header is looked for.
+
+
+class DelimitedText:
+    """The text of a table. `name` is its path as messages show it."""
+
+    def __init__(self, name: str, text: str, quoted: bool) -> None:
+        self.name, self.content = name, text.encode(errors="replace")
+        self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+
+    def _lines(self, skipped: int = 0) -> io.TextIOWrapper:
+        stream = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
+        for _ in range(skipped):
+            stream.readline()
+        return stream
+
+    def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+        return csv.reader(
+            lines, delimiter=separator, quoting=self.quoting, skipinitialspace=True, strict=strict
+        )
+
+    def layout(self, wanted: Wanted, separator: str | None) -> Layout:
+        """The header is the line that has the wanted headings, and the separator is the one that sets them apart."""
+        filled = (
+            (number, line[:HEAD_LINE_LENGTH].rstrip("\r\n"))
+            for number, line in enumerate(self._lines(), 1)
+            if not is_filler(line.strip(SEPARATORS + "\r\n"))
+        )
+        head = dict(islice(filled, HEAD_ROWS))
+        rows = [
+            Row(number, list(map(clean_text, next(self._rows([line], mark)))), mark)
+            for number, line in head.items()
+            for mark in separator or SEPARATORS
+        ]
+        if wanted.by_position:
+            mark = separator or _most_regular(rows, max(wanted.required.values()) + 1)
+            return layout_by_position([row for row in rows if row.separator == mark], wanted, self.name)
+        return layout_by_header(rows, wanted, self.name, "line")
+
+    def read(self, layout: Layout) -> pd.DataFrame:
+        """The wanted columns as text, indexed by line."""
+        lines, positions = self._checked_lines(layout), layout.positions
+        if not lines.any():
+            return pd.DataFrame(columns=list(positions), dtype=object)
+        stream = self._lines(layout.header.number)
+        with failing_as(f"{self.name} cannot be read as a table"):
+            frame = pd.read_csv(
+                stream,
+                sep=layout.header.separator,
+                engine="c" if layout.header.separator.isascii() else "python",
+                quoting=self.quoting,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                na_filter=False,
+                names=range(layout.width),
+                index_col=False,
+                usecols=list(positions.values()),
+                dtype=object,
+            )
+            frame = frame[list(positions.values())].set_axis(list(positions), axis=1).set_axis(lines)
+        return frame[lines > 0]
+
+    def _checked_lines(self, layout: Layout) -> Array:
+        """The line on which each row starts, or 0 for a row that is only filler.
+
+        pandas counts no lines, drops surplus cells and reads past stray quotation marks. So the rows are checked first.
+        """
+        skipped, separator, width = layout.header.number, layout.header.separator, layout.width
+        rows = self._rows(self._lines(skipped), separator, strict=True)
+        lines, line = array("q"), skipped + 1
+        try:
+            for cells in rows:
+                last_line = skipped + rows.line_num
+                if last_line > line and _holds_whole_rows(cells, layout):
+                    raise csv.Error("it encloses lines that are whole rows")
+                if len(cells) > width and not is_filler("".join(cells[width:])):
+                    raise ValueError(
+                        f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns; "
+                        f"put quotation marks around a cell that contains {separator!r}"
+                    )
+                lines.append(0 if is_filler("".join(cells)) else line)
+                line = last_line + 1
+        except csv.Error as error:
+            raise ValueError(
+                f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
+                "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
+            ) from error
+        return np.asarray(lines)
+
+
+def _most_regular(rows: list[Row], least_width: int) -> str:
+    """For a file without a header, the separator that gives the most lines one width, if that is wide enough.
+
+    Spaces are common inside labels and commas inside numbers, so those two come last.
+    """
+
+    def regularity(mark: str) -> tuple[int, ...]:
+        widths = Counter(len(row.cells) for row in rows if row.separator == mark)
+        width = max(widths, key=lambda cells: (widths[cells], cells), default=0)
+        return width >= least_width, width > 1, mark != " ", widths[width], mark != ","
+
+    return max(SEPARATORS, key=regularity)
+
+
+def is_filler(text: str) -> bool:
+    """Whether a row's text is blank or a rule of dashes, such as databases and Markdown put below a header."""
+    return not text.strip() or ("---" in text and not text.strip("-+|:,; \t\r\n"))
+
+
+def _holds_whole_rows(cells: list[str], layout: Layout) -> bool:
+    """Whether every line of a row that spans several is a full row itself, as when two stray quotes join rows."""
+    separator = layout.header.separator
+    rows = [line.split(separator) for line in separator.join(cells).splitlines() if line]
+    return len(rows) > 1 and all(
+        len(row) == layout.width and all(row[position].strip() for position in layout.positions.values())
+        for row in rows
+    )

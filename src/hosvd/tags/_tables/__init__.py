@@ -1,1 +1,0 @@
-"""Reading tables of labels from delimited text files, and finding their columns by name."""

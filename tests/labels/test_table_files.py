@@ -1,0 +1,155 @@
+"""Formats, numbers and labels of table files. The forms of delimited text are in tags/test_reader.py."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hosvd import LabelWarning, from_table
+from hosvd.tags import read_taggings
+
+MODES = ["well", "nm"]
+TABLE = pd.DataFrame(
+    {"well": ["007", "007", "NA", "NA"], "nm": [250.5, 1000] * 2, "v": [0.1, -2, 3e-9, 1234.5]}
+)
+
+WRITERS = {
+    "t.csv": TABLE.to_csv,
+    "t.tsv.gz": lambda path: TABLE.to_csv(path, sep="\t"),
+    "commas.csv": lambda path: TABLE.to_csv(path, sep=";", decimal=","),
+    "quoted commas.csv": lambda path: TABLE.to_csv(path, decimal=","),
+    "t.zip": TABLE.to_csv,
+    "t.parquet": TABLE.to_parquet,
+    "indexed.parquet": TABLE.set_index(MODES).to_parquet,
+    "t.xlsx": lambda path: TABLE.to_excel(path, startrow=3, startcol=1),
+    "t.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
+    "t.jsonl.zip": lambda path: TABLE.to_json(path, orient="records", lines=True),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="t.csv", **options):
+        (tmp_path / name).write_text(text, "utf-8")
+        return from_table(tmp_path / name, ["a", "b"], "v", absent="missing", **options)
+
+    return read
+
+
+def with_values(cells):
+    return "a;b;v\n" + "".join(f"x;{row};{cell}\n" for row, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_tensor(name, tmp_path):
+    WRITERS[name](tmp_path / name)
+    data = from_table(tmp_path / name, MODES, "v")
+    np.testing.assert_array_equal(data.data.ravel(), TABLE["v"])
+    assert [labels.tolist() for labels in data.labels.values()] == [["007", "NA"], [250.5, 1000]]
+    assert read_taggings(tmp_path / name, modes=MODES)["well"].tolist() == TABLE["well"].tolist()
+
+
+@pytest.mark.parametrize("name", ["t.zip", "t.parquet", "t.xlsx", "t.jsonl"])
+def test_a_file_that_is_cut_off_is_named(name, tmp_path):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(ValueError, match=name):
+        from_table(path, MODES, "v")
+
+
+def test_the_sheet_is_found_or_asked_for(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["well"]}).to_excel(book, sheet_name="notes")
+        TABLE.to_excel(book, sheet_name="Monday")
+        TABLE.rename(columns={"v": "w"}).assign(w=1).to_excel(book, sheet_name="Friday")
+    assert from_table(path, MODES, "w").data.sum() == 4
+    with pytest.raises(ValueError, match=r"\['Monday', 'Friday'\]: name one as sheet"):
+        from_table(path, MODES, absent="zero")
+    assert from_table(path, MODES, absent="zero", sheet="Monday").shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "expected"),
+    [
+        (["1,5", "2", "-1,25E-3"], None, [1.5, 2, -0.00125]),
+        (["1.234,5", "1.000"], None, [1234.5, 1000]),
+        (["1,234.5", "1,000"], None, [1234.5, 1000]),
+        (["1\xa0234,5", "−2"], None, [1234.5, -2]),
+        (["0,125", "1,250"], None, [0.125, 1.25]),
+        (["1,250"], ",", [1.25]),
+        (["1,250"], ".", [1250]),
+        (["1.250"], ",", [1250]),
+        (["1", "", "NA", "#N/A", "\\N", "NULL", "nan"], None, [1]),
+    ],
+)
+def test_numbers(read, cells, decimal, expected):
+    assert read(with_values(cells), decimal=decimal).data.entries.data.tolist() == expected
+
+
+def test_a_point_is_the_decimal_mark_between_commas(read):
+    assert read("a,b,v\nx,1,1.250\nx,2,\n").data.entries.data.tolist() == [1.25]
+    with pytest.raises(ValueError, match="'1_2' is not a number"):
+        read("a,b,v\nx,1,1_2\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["3", "1,250"], "line 3: the v '1,250' could be 1250 or 1.25"),
+        (["980", "1.250"], "line 3: the v '1.250' could be 1.25 or 1250"),
+        (["1,5", "2.5"], "line 3: the v '2.5' does not have the decimal mark ','"),
+        (["1", "<0.05"], "line 3: the v '<0.05' is not a number"),
+        (["1", "1_2"], "line 3: the v '1_2' is not a number"),
+        (["1", "-inf"], "line 3: the v is infinite"),
+    ],
+)
+def test_an_unclear_number_is_refused_with_its_line(read, cells, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(with_values(cells))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["10", "9"], [9, 10]),
+        (["2,5", "10"], [2.5, 10.0]),
+        (["2024-03-01", "2023-12-31"], [pd.Timestamp("2023-12-31"), pd.Timestamp("2024-03-01")]),
+        (["010", "002"], ["002", "010"]),
+        (["7", "007"], ["007", "7"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["True", "False"], ["False", "True"]),
+        (["01/02/2024"], ["01/02/2024"]),
+        (["12345678901234567890123"], ["12345678901234567890123"]),
+    ],
+)
+def test_labels_get_a_type_only_if_nothing_is_lost(read, cells, expected):
+    labels = read("a;b;v\n" + "".join(f"{cell};x;1\n" for cell in cells)).labels["a"].tolist()
+    assert [(label, type(label)) for label in labels] == [(label, type(label)) for label in expected]
+
+
+def test_ids_of_digits_alone_stay_text_for_tags(tmp_path):
+    (tmp_path / "t.csv").write_text("user,item,tag\n007,1.0,true\n7,1.00,TRUE\n")
+    assert read_taggings(tmp_path / "t.csv").values.tolist() == [
+        ["007", "1.0", "true"],
+        ["7", "1.00", "TRUE"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " a | b | v\n---+---+---\n x | y | 2\n \\N | y | 3\n",
+        "| a | b | v |\n|:--|---|--:|\n| x | y | 2 |\n| \\N | y | 3 |\n",
+        "a,b,v\n-,-,-\nx,y,2\n\\N,y,3\n",
+        "+---+---+---+\n| a | b | v |\n| x | y | 2 |\n| \\N | y | 3 |\n+---+---+---+\n",
+    ],
+)
+def test_what_databases_print(read, text):
+    with pytest.warns(LabelWarning, match=r"left out 1 of 2 rows .*\(line 4\)"):
+        data = read(text)
+    assert (data.labels["a"].tolist(), data.data.entries.data.tolist()) == (["x"], [2])
+
+
+def test_long_ids_in_json_lines_stay_exact_beside_a_gap(read):
+    text = '{"a": 9007199254740993, "b": 1, "v": 1}\n\n{"a": null, "b": 1, "v": 1}\n'
+    with pytest.warns(LabelWarning, match=r"\(line 3\)"):
+        assert read(text, "t.jsonl").labels["a"].tolist() == [9007199254740993]
