@@ -13,7 +13,7 @@ import scipy.linalg
 import scipy.sparse.linalg
 import tensorly
 from asv.common import low_rank, noisy_cp, normal
-from tensorly.decomposition import parafac, tucker
+from tensorly.decomposition import non_negative_parafac_hals, parafac, tucker
 from timing import compare, duration, header, row, seconds, seconds_per_sweep
 
 import hosvd
@@ -183,6 +183,32 @@ def cp():
     )
 
 
+def defaults():
+    """Whole default fits of a tensor with no low CP rank, to about the error that TensorLy reaches."""
+    header(*COLUMNS)
+    factors = [np.linalg.qr(normal((60, 20), seed=seed)).Q for seed in range(3)]
+    x = tensorly.tucker_to_tensor((normal((20,) * 3, seed=3), factors))
+    x += 0.5 * x.std() * normal(x.shape, seed=4)
+    seen = np.random.default_rng(0).random(x.shape) < 0.7
+    cases = [(f"rank {rank}", x, hosvd.CPD(rank), parafac, None) for rank in (30, 100, 300)]
+    cases += [
+        ("rank 20, 30% missing", x, hosvd.CPD(20), partial(parafac, mask=seen), seen),
+        (
+            "rank 10, non-negative",
+            np.abs(x),
+            hosvd.CPD(10, nonnegative=True),
+            non_negative_parafac_hals,
+            None,
+        ),
+    ]
+    for name, data, solver, method, mask in cases:
+        ours, peer = partial(solver.fit, data, mask), partial(method, data, solver.rank, random_state=0)
+        judged = ... if mask is None else ~mask
+        theirs = error(tensorly.cp_to_tensor(peer())[judged], data[judged])
+        assert error(ours().to_dense()[judged], data[judged]) < (1.001 if mask is None else 1.01) * theirs
+        compare(f"Default CP, noisy 60³, {name}", seconds(ours, 2), {"TensorLy": seconds(peer, 2)})
+
+
 def small():
     header(*COLUMNS)
     for name, x in ("rank 3 and noise", low_rank((10,) * 3, 3, 0.1)), ("pure noise", normal((10,) * 3)):
@@ -249,7 +275,15 @@ def quality():
         )
 
 
-GROUPS = {"svd": svd, "hosvd": hosvd_, "cp": cp, "small": small, "memory": memory, "quality": quality}
+GROUPS = {
+    "svd": svd,
+    "hosvd": hosvd_,
+    "cp": cp,
+    "defaults": defaults,
+    "small": small,
+    "memory": memory,
+    "quality": quality,
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", hosvd.ConvergenceWarning)

@@ -42,6 +42,11 @@ def taggings(count=COUNT):
     return coo_array((np.ones(count), tuple(coords)), shape=SHAPE)
 
 
+def lastfm(path):
+    table = np.loadtxt(path, int, skiprows=1, usecols=(0, 1, 2))
+    return coo_array((np.ones(len(table)), tuple(np.unique(ids, return_inverse=True)[1] for ids in table.T)))
+
+
 def summed(x):
     x.sum_duplicates()
     return x
@@ -62,9 +67,8 @@ def scipy_core(x):
     """ARPACK on each unfolding without its empty columns, then the core slice by slice."""
     factors = []
     for mode, size in enumerate(x.shape):
-        fibres = np.unique(x.coords[mode - 1] * x.shape[mode - 2] + x.coords[mode - 2], return_inverse=True)[
-            1
-        ]
+        keys = x.coords[mode - 1] * x.shape[mode - 2] + x.coords[mode - 2]
+        fibres = np.unique(keys, return_inverse=True)[1]
         a = csr_array((x.data, (x.coords[mode], fibres)), shape=(size, fibres.max() + 1))
         gram = scipy.sparse.linalg.aslinearoperator(a) @ scipy.sparse.linalg.aslinearoperator(a.T.tocsr())
         factors.append(scipy.sparse.linalg.eigsh(gram, RANK, tol=1e-8)[1])
@@ -145,8 +149,7 @@ def hooi_rows(options):
     """A small rank, since pyttb forms a dense array of two whole modes: 2 GB for each unit of rank."""
     import pyttb
 
-    table = np.loadtxt(options.lastfm, int, skiprows=1, usecols=(0, 1, 2))
-    x = coo_array((np.ones(len(table)), tuple(np.unique(ids, return_inverse=True)[1] for ids in table.T)))
+    x = lastfm(options.lastfm)
     theirs, start = as_sptensor(x), [factor.copy() for factor in hosvd.HOSVD(5).fit(x).factors]
     solver = hosvd.HOOI(5, max_iter=1, tol=0)
     began = time.perf_counter()

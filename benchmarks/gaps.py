@@ -1,0 +1,71 @@
+"""Whole default fits of observed entries and of counts, with results checked: gaps.py [completion] [poisson]."""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from asv.common import allocated, normal
+from scipy.sparse import coo_array
+from sparse import LASTFM, as_sptensor, lastfm
+from timing import compare, duration, header, row, seconds
+
+import hosvd
+
+SHAPE, RANK, NOISE, HELD_OUT = (4000, 2000, 50), 10, 0.1, 100_000
+
+
+def ratings(count):
+    """Noisy entries of a model that is not centred: `count` to fit, and the coordinates and values of others."""
+    rng = np.random.default_rng(0)
+    coords = np.array([rng.integers(size, size=count + HELD_OUT, dtype=np.int32) for size in SHAPE])
+    values = hosvd.CP(np.ones(RANK), [0.5 + normal((n, RANK), seed=n) for n in SHAPE]).to_dense(tuple(coords))
+    values = values / values.std() + NOISE * rng.standard_normal(len(values))
+    return (
+        coo_array((values[:count], tuple(coords[:, :count])), SHAPE),
+        tuple(coords[:, count:]),
+        values[count:],
+    )
+
+
+def complete(x):
+    return hosvd.CPD(RANK).fit(hosvd.Observed(x))
+
+
+def completion():
+    header("Observed entries", "Time", "Peak memory beyond the input", "Held-out RMSE")
+    for count in 400_000, 4_000_000, 40_000_000:
+        x, coords, values = ratings(count)
+        rmse = np.sqrt(np.mean((complete(x).to_dense(coords) - values) ** 2))
+        assert rmse < 1.15 * NOISE
+        fit = partial(complete, x)
+        row(f"{count:,}", duration(seconds(fit, 2)), f"{allocated(fit) / 1e6:.0f} MB", f"{rmse:.4f}")
+
+
+def log_likelihood(model, x):
+    weights, factors = model
+    total = weights @ np.prod([factor.sum(0) for factor in factors], 0)
+    return x.data @ np.log(model.to_dense(x.coords)) - total
+
+
+def poisson():
+    import pyttb
+
+    x = lastfm(LASTFM)
+    rng = np.random.default_rng(0)
+    theirs, start = as_sptensor(x), pyttb.ktensor([rng.random((size, 16)) for size in x.shape])
+    began = time.perf_counter()
+    found = pyttb.cp_apr(theirs, 16, init=start, maxiters=20, printitn=0)[0]
+    peer = time.perf_counter() - began
+    ours = partial(hosvd.CPD(16, loss="poisson").fit, x)
+    likelihoods = log_likelihood(ours(), x), log_likelihood(hosvd.CP(found.weights, found.factor_matrices), x)
+    assert likelihoods[0] >= likelihoods[1]
+    header("Work", "hosvd", "Peer", "Ratio")
+    compare("Poisson on Last.fm, rank 16", seconds(ours, 3), {"20 outer iterations of pyttb": peer})
+    print("\nThe log-likelihoods are {:,.0f} and {:,.0f}.".format(*likelihoods))
+
+
+if __name__ == "__main__":
+    groups = {"completion": completion, "poisson": poisson}
+    for group in sys.argv[1:] or groups:
+        groups[group]()
