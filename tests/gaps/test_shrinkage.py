@@ -89,6 +89,14 @@ def test_on_well_determined_data_the_error_is_that_of_least_squares(solver, dtyp
     assert model.relative_error == pytest.approx(plain.relative_error, rel=1e-3)
 
 
+def test_an_unseen_slice_of_a_mode_left_whole_is_typical(rng):
+    x = cp_dense(np.ones(2), [1 + 0.3 * normal(rng, (size, 2)) for size in (12, 11, 6)])
+    seen = rng.random(x.shape) < 0.7
+    seen[:, :, 2] = False
+    predicted = HOOI((2, 2, None)).fit(with_noise(rng, x, 0.02), seen).to_dense()
+    assert relative(predicted[:, :, 2], np.delete(x, 2, 2).mean(2)) < 0.02
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_too_high_a_rank_does_no_harm(seed):
     rng = np.random.default_rng(seed)

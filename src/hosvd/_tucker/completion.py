@@ -166,6 +166,15 @@ class Completion:
         )
         return Iterate(now.state, now.error, math.inf, learnt)
 
+    def with_typical_slices(self, fit: Fit) -> Fit:
+        """A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others."""
+        core = fit.state.core.copy()
+        for mode, basis in enumerate(fit.state.bases):
+            if basis is None and fit.learnt:
+                slices, seen = np.moveaxis(core, mode, 0), self.slice_weights[mode] > 0
+                slices[~seen] = slices[seen].mean(0)
+        return fit._replace(state=fit.state._replace(core=core))
+
     def sweep_all(self, fits: Sequence[Fit]) -> list[Fit]:
         return [self.sweep(now) for now in fits]
 

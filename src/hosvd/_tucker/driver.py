@@ -55,7 +55,7 @@ class TuckerDriver:
         steps = successive_halving(runs, sweep_all, monitor).steps(sweep_all)
         best = converge(steps, monitor, self._off_saddle, PROBE_SWEEPS)
         if isinstance(operand, WeightedOperand):
-            best = orthonormalised(best)
+            best = orthonormalised(completion.with_typical_slices(best))
         else:
             error = operand.relative(projection_distance(operand.zero_filled(), *best.state[:2]))
             best = Iterate(best.state, error, error)
