@@ -5,12 +5,13 @@ nav:
   - Home: index.md
   - Tucker: tucker.md
   - CP: cp.md
+  - Labelled data: labels.md
   - Data with gaps: gaps.md
   - Sparse tensors: sparse.md
   - Distributed and out of core: distributed.md
   - Tags: tags.md
   - Command line: cli.md
-  - Tensor files: files.md
+  - Tensor files and tables: files.md
   - From TensorLy or pyttb: migrating.md
   - Which options combine: combinations.md
   - Algorithms: algorithms.md

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import relative
 
@@ -86,6 +87,18 @@ def test_a_distributed_model_of_version_2():
     assert (model.loss, model.shrinkage, model.converged) == ("squares", None, True)
     assert model.objective == model.relative_error == pytest.approx(relative(model.to_dense(), X))
     assert [cluster.slices for cluster in model.report.clusters] == [range(0, 3), range(2, 5)]
+
+
+def test_a_labelled_model_of_version_2():
+    model = hosvd.load(SAVED / "cp-labelled-2.npz")
+    assert {name: labels.tolist() for name, labels in model.labels.items()} == {
+        "well": ["007", "NA", "é", "=1"],
+        "day": pd.date_range("2024-03-30", periods=3, tz="Europe/Oslo").tolist(),
+        "nm": [250, 250.5, 251, 251.5, 252],
+    }
+    assert model.relative_error == pytest.approx(relative(model.to_dense(), X))
+    found = model.predict({"nm": 251.5, "well": "NA", "day": model.labels["day"][2]})
+    assert found.item() == pytest.approx(RATES[1, 2, 3], rel=0.02)
 
 
 def test_a_tag_model_of_version_2():

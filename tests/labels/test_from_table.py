@@ -78,6 +78,7 @@ def test_categories_give_the_order_and_numbers_in_text_go_by_size():
         (lambda t: pd.concat([t, t[:1]]), {}, r"more than once \(position 0, 252\)"),
         (lambda t: pd.concat([t[1:], t[-1:]]), {}, "no row for 1 of"),
         (lambda t: t.assign(v=t["v"].shift()), {"absent": "zero"}, "position 0: the v is blank"),
+        (lambda t: t.assign(sample=["A", *t["sample"][1:]]), {}, r"sample 'A' a slip \(position 0\)"),
         (lambda t: t.assign(v=np.inf), {"absent": "missing"}, "position 0: the v is infinite"),
         (lambda t: t.assign(v="high"), {}, "'high' is not a number"),
         (lambda t: t.assign(v=t["day"]), {}, "must hold numbers"),
@@ -115,6 +116,8 @@ def test_predictions_are_the_entries(solver, x, table, tmp_path):
     for same in tmp_path / "rows.csv", table.astype(str), polars.from_pandas(table):
         np.testing.assert_array_equal(model.predict(same), found)
     assert model.predict(table[:0]).empty
+    assert model.predict(table.iloc[0]).item() == pytest.approx(found.iloc[0])
+    np.testing.assert_array_equal(model.predict(pd.MultiIndex.from_frame(table[DIMS])), found)
     with pytest.raises(ValueError, match="position 0: the model has no sample 'z'"):
         model.predict({"sample": "z", "wavelength": 250, "day": "2024-03-01"})
 
@@ -129,6 +132,19 @@ def test_a_label_never_seen_gets_the_typical_row(solver, table, rng):
     np.testing.assert_allclose(model.predict(pd.DataFrame(grid, columns=DIMS)), expected)
     with pytest.warns(LabelWarning, match="knows no sample"):
         model.predict(table.assign(sample=1))
+
+
+def test_zeros_lost_by_pandas_never_make_a_label_pass_for_new(tmp_path):
+    (path := tmp_path / "t.csv").write_text("id,dose,v\n100,1,2\n007,1,5\n020,1,9\n100,2,3\n")
+    frame = pd.read_csv(path)
+    from_file, from_frame = (
+        CPD(1).fit(from_table(table, ["id", "dose"], "v", absent="missing")) for table in (path, frame)
+    )
+    np.testing.assert_array_equal(from_frame.predict(path), from_frame.predict(frame))
+    with pytest.raises(
+        ValueError, match="position 1: the id is the number 7, but the model's is the text '007'"
+    ):
+        from_file.predict(frame)
 
 
 def test_a_model_without_labels_cannot_predict(x, table):

@@ -21,6 +21,10 @@ WRITERS = {
     "t.parquet": TABLE.to_parquet,
     "indexed.parquet": TABLE.set_index(MODES).to_parquet,
     "t.xlsx": lambda path: TABLE.to_excel(path, startrow=3, startcol=1),
+    "merged cells.xlsx": TABLE.set_index(MODES).to_excel,
+    "packed.zip": lambda path: TABLE.to_json(
+        path, orient="records", lines=True, compression={"method": "zip", "archive_name": "t.json"}
+    ),
     "t.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
     "t.jsonl.zip": lambda path: TABLE.to_json(path, orient="records", lines=True),
 }
@@ -113,17 +117,33 @@ def test_an_unclear_number_is_refused_with_its_line(read, cells, cause):
         (["10", "9"], [9, 10]),
         (["2,5", "10"], [2.5, 10.0]),
         (["2024-03-01", "2023-12-31"], [pd.Timestamp("2023-12-31"), pd.Timestamp("2024-03-01")]),
+        (["0.001", "1e-05"], [1e-5, 0.001]),
+        (["1e3", "2E10"], ["1e3", "2E10"]),
+        (["NA", "EU"], ["EU", "NA"]),
         (["010", "002"], ["002", "010"]),
         (["7", "007"], ["007", "7"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["True", "False"], ["False", "True"]),
-        (["01/02/2024"], ["01/02/2024"]),
+        (["01.02.2024", "02.01.2024"], [pd.Timestamp("2024-01-02"), pd.Timestamp("2024-02-01")]),
+        (["1/2/2024", "12/31/2023"], [pd.Timestamp("2023-12-31"), pd.Timestamp("2024-01-02")]),
+        (["13/02/2024 08:30"], [pd.Timestamp("2024-02-13 08:30")]),
+        (["13 Feb 2024", "today"], ["13 Feb 2024", "today"]),
         (["12345678901234567890123"], ["12345678901234567890123"]),
     ],
 )
 def test_labels_get_a_type_only_if_nothing_is_lost(read, cells, expected):
     labels = read("a;b;v\n" + "".join(f"{cell};x;1\n" for cell in cells)).labels["a"].tolist()
     assert [(label, type(label)) for label in labels] == [(label, type(label)) for label in expected]
+
+
+def test_day_and_month_are_not_guessed(read):
+    with pytest.warns(LabelWarning, match="the day or the month"):
+        assert read("a,b,v\n01/02/2024,x,1\n").labels["a"].tolist() == ["01/02/2024"]
+
+
+def test_na_among_numbers_is_a_missing_label(read):
+    with pytest.warns(LabelWarning, match=r"\(line 3\)"):
+        assert read("a,b,v\n1,x,1\nNA,x,1\n2,x,1\n").labels["a"].tolist() == [1, 2]
 
 
 def test_ids_of_digits_alone_stay_text_for_tags(tmp_path):

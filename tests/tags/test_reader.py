@@ -179,6 +179,7 @@ def workbook():
         (table(), {"encoding": "runes"}, "cannot be read as runes"),
         (table(), {"separator": "::"}, "separator must be one character"),
         (table(), {"columns": {"user": 0, "item": 1, "tag": 3}}, "3 columns, too few"),
+        ("a,new wave music\nb,free jazz trio\n", {"columns": POSITIONS}, "2 columns, too few"),
         (table(), {"columns": {"user": "item", "item": "item"}}, "to several modes"),
         (table(), {"columns": {"city": "tag"}, "modes": HEADER}, "not among the modes"),
         (table(), {"columns": {"user": 0, "item": "item"}}, r"all modes or to none: \['item'\]"),

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._labels.labelled import Labelled
-from hosvd._labels.labels import Labels
+from hosvd._labels.labels import Labels, LabelWarning
 from hosvd._labels.modes import Modes
 from hosvd._operands.observed.data import Observed
+from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array
 
@@ -44,7 +45,7 @@ def from_table(
     ----------
     table : DataFrame, str or path-like
         A frame of pandas or polars; or a file of delimited text, Parquet, Excel or JSON Lines, which may be
-        compressed. In a text file, a column of plain numbers or ISO dates gives such labels. Any other stays text.
+        compressed. In a text file, a column of plain numbers or dates gives such labels. Any other stays text.
     modes : sequence of str
         The columns of labels, two or more, which become the modes. The levels of an index count as columns.
     value : str, optional
@@ -85,7 +86,7 @@ def from_table(
     Warns
     -----
     LabelWarning
-        If rows lack a label. They are left out, and the warning counts them.
+        If rows lack a label. They are left out, and the warning counts them. Also if day and month cannot be told apart.
     UnicodeWarning
         If a code page was guessed. The warning shows a line as it was read.
 
@@ -115,7 +116,7 @@ def from_table(
         check_choice("decimal", decimal, (".", ","))
     wanted = Wanted(headings_of(names if value is None else [*names, value], columns), value=value)
     found = read_table(table, wanted, Format(separator, encoding, quoted, sheet))
-    coded, complete = found.coded(names)
+    coded, complete = found.coded(names, typed=True)
     rows = np.flatnonzero(complete)
     labels, coords = zip(
         *(
@@ -153,12 +154,18 @@ def _in_order(table: "Table", name: Hashable, codes: Array, values: "pd.Index[An
     """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect."""
     import pandas as pd
 
-    from hosvd._labels.tables.cells import typed_labels
+    from hosvd._labels.tables.cells import date_readings, typed_labels
 
     used = np.flatnonzero(np.bincount(codes, minlength=len(values)))
     values, dtype = values[used], table.frame[name].dtype
     if table.separator:  # The cells of delimited text have no types.
         values = typed_labels(values)
+        if values.dtype.kind == "O" and len(date_readings(values.tolist())) > 1:
+            warn_caller(
+                f"{table.name}: in each {name}, such as {values[-1]!r}, the day or the month could come first, so "
+                "they stay text and are sorted as text. For dates, write them as 2024-12-31",
+                LabelWarning,
+            )
     elif pd.api.types.is_extension_array_dtype(values.dtype) and values.dtype.kind in "biuf":
         values = pd.Index(values.to_numpy())  # The gaps that called for a nullable type are gone.
     else:
@@ -268,8 +275,18 @@ class _Entries:
         raise ValueError(
             f"{self.table.name} has no row for {cells - count:,} of the {cells:,} combinations of labels, such as "
             f"{self._describe([positions[first] for positions in expected])}. Say what absent rows stand for: "
-            f"{ZERO} as for counts, or {MISSING} if their values are unknown"
+            f"{ZERO} as for counts, or {MISSING} if their values are unknown{self._odd_label()}"
         )
+
+    def _odd_label(self) -> str:
+        """A remark on a label with less than half the rows that are usual in its mode, which may be a slip."""
+        for labels, positions in zip(self.modes, self.coords, strict=True):
+            counts = np.bincount(positions)
+            if 2 * counts.min() < np.median(counts):
+                entry = int(np.argmax(positions == counts.argmin()))
+                place = self.table.places([self.rows[entry]])
+                return f". Or is the {labels.name} {str(labels.values[positions[entry]])!r} a slip ({place})?"
+        return ""
 
     def _describe(self, point: Sequence[int]) -> str:
         return ", ".join(

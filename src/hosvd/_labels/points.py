@@ -8,7 +8,7 @@ import pandas as pd
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize
 from hosvd._labels.matching import some
 from hosvd._labels.modes import Modes
-from hosvd._labels.tables.cells import typed_labels
+from hosvd._labels.tables.cells import as_number, typed_labels
 from hosvd._labels.tables.columns import Wanted
 from hosvd._labels.tables.reader import Table, read_table
 from hosvd._runtime.convergence import warn_caller
@@ -20,6 +20,8 @@ class Points:
 
     def __init__(self, source: Any, modes: Modes) -> None:
         names = [name for labels in modes for name in _columns(labels)]
+        if isinstance(source, pd.Series) and source.index.nlevels == 1 and names[0] in source.index:
+            source = source.to_dict()  # It is one row of a table.
         self.table: Table = read_table(source, Wanted({name: name for name in names}))
         self.modes = modes
         self.codes = [self._codes(labels) for labels in modes]
@@ -45,11 +47,15 @@ class Points:
         codes, distinct = factorize(name, column)
         if distinct.inferred_type != "string":
             return column
-        return pd.Series(pd.Categorical.from_codes(codes, typed_labels(distinct)))
+        typed = typed_labels(distinct)
+        if typed.dtype.kind == "O" and known.dtype.kind != "M":
+            return pd.Series(np.array([*map(as_number, distinct.tolist()), None], object)[codes])
+        return pd.Series(pd.Categorical.from_codes(codes, typed))
 
     def _codes(self, labels: Labels) -> Array:
         column = self._column(labels)
         codes = labels.codes(column)
+        self._check_numbers_are_new(labels, column, np.flatnonzero(codes == UNKNOWN))
         if not labels.values.is_unique:
             ambiguous = np.append(labels.values.duplicated(keep=False), False)[codes]
             if ambiguous.any():
@@ -59,6 +65,18 @@ class Points:
                     "once, so it is unclear which is meant: use to_dense, which goes by position"
                 )
         return codes
+
+    def _check_numbers_are_new(self, labels: Labels, column: "pd.Series[Any]", unknown: Array) -> None:
+        """pandas reads the label "007" as 7, which must not pass for one that the model has never seen."""
+        if not len(unknown) or labels.values.inferred_type != "string":
+            return
+        texts = {as_number(text): text for text in labels.values.tolist()}
+        if (spoilt := column.iloc[unknown].isin(list(texts)).to_numpy()).any():
+            label = _label(column, row := int(unknown[spoilt.argmax()]))
+            raise ValueError(
+                f"{self.table.where(row)}: the {labels.name} is the number {label}, but the model's is the text "
+                f"{texts[label]!r}: read that column as text (dtype=str), or pass the file's path"
+            )
 
     def unknown_label(self, mode: int) -> ValueError:
         labels, unknown = self.modes[mode], np.flatnonzero(self.codes[mode] == UNKNOWN)

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from hosvd._runtime.typing import Array
 
 DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
 MISSING_VALUES = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", DATABASE_NULL.lower()])
+# What R, pandas, databases and spreadsheets write for a gap in a column of numbers.
+MISSING_MARKS = ("NA", "NaN", "nan", "NULL", "#N/A")
 
 # For each decimal mark, the marks that may then group thousands, and the form of a number.
 GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
@@ -26,8 +30,13 @@ NUMBER = {
 TO_PYTHON = {mark: str.maketrans(f"{mark}−", ".-", grouping) for mark, grouping in GROUPING.items()}
 
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)([.,](?P<decimals>[0-9]+))?")
+PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][-+][0-9]{1,3})?")
+PADDED_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(?P<zone>Z|[-+]\d\d:\d\d)?)?")
+# Other dates, as spreadsheets write them in various countries.
+YEAR = re.compile(r"\b[0-9]{4}\b")
+DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y")
+TIMES = ("", " %H:%M", " %H:%M:%S")
 
 
 def clean_text(cell: str) -> str:
@@ -65,7 +74,26 @@ def typed_labels(texts: "pd.Index[Any]") -> "pd.Index[Any]":
         typed = _decimal_labels(cells)
     elif all(map(ISO_DATE.fullmatch, cells)):
         typed = _date_labels(cells)
+    elif len(readings := date_readings(cells)) == 1:
+        typed = readings[0]
     return typed if typed is not None and typed.is_unique else pd.Index(cells)
+
+
+def missing_marks(labels: "pd.Index[Any]") -> Array:
+    """The positions of labels such as "NA", if all others are numbers or dates. Among words they are labels too."""
+    marked = labels.isin(MISSING_MARKS) if labels.dtype.kind == "O" else np.zeros(len(labels), bool)
+    if marked.all() or not marked.any():
+        return np.empty(0, int)
+    others = labels[~marked].infer_objects()
+    others = typed_labels(others) if others.inferred_type == "string" else others
+    return np.flatnonzero(marked & (others.dtype.kind in "iufM"))
+
+
+def as_number(label: object) -> object:
+    """The number that a text spells, however it is padded with zeros. Any other label stays as it is."""
+    if not isinstance(label, str) or not PADDED_NUMBER.fullmatch(label):
+        return label
+    return int(label) if label.lstrip("+-").isdigit() else float(label)
 
 
 def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
@@ -73,12 +101,13 @@ def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
         return None  # Every comma could be one that groups thousands.
     texts = [cell.replace(",", ".") for cell in cells]
     numbers = list(map(float, texts))
-    decimals = [text.partition(".")[2] for text in texts]
+    decimals = [text.lower().partition("e")[0].partition(".")[2] for text in texts]
     # Zeros at the end are formatting if all labels have as many decimals. Otherwise they may mean something, as in
     # the version 1.10.
     formatted = len(set(map(len, decimals))) == 1 or not any(len(d) > 1 and d.endswith("0") for d in decimals)
     exact = all(Decimal(repr(number)) == Decimal(text) for number, text in zip(numbers, texts, strict=True))
-    return pd.Index(numbers) if formatted and exact and any(decimals) else None
+    are_long_ids = all(text.lstrip("-").isdigit() for text in texts)
+    return pd.Index(numbers) if formatted and exact and not are_long_ids else None
 
 
 def _date_labels(cells: list[str]) -> "pd.Index[Any] | None":
@@ -88,6 +117,18 @@ def _date_labels(cells: list[str]) -> "pd.Index[Any] | None":
     # Offsets that differ, as they do across a change to summer time, have no zone in common but UTC.
     dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=len(zones) > 1)
     return None if dates.hasnans else dates
+
+
+def date_readings(cells: list[str]) -> list[pd.DatetimeIndex]:
+    """The different ways in which all cells can be read as dates. There are two if day and month can change places."""
+    readings: list[pd.DatetimeIndex] = []
+    if all(map(YEAR.search, cells)):
+        for date, time in product(DATES, TIMES):
+            with suppress(ValueError):
+                dates = pd.to_datetime(cells, format=date + time)
+                if not any(map(dates.equals, readings)):
+                    readings.append(dates)
+    return readings
 
 
 def as_numbers(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import ZipFile
 
 from pandas.io.common import get_handle, infer_compression
 
@@ -47,9 +48,13 @@ class File(NamedTuple):
             get_handle(file, "rb", compression=compression, is_text=False) as opened,
         ):
             content = opened.handle.read()
+            if compression == "zip":
+                last = ZipFile(file).namelist()[0].lower()
+            elif compression:
+                last = Path(last).stem
         if not content or content.isspace():
             raise ValueError(f"{name} is empty")
-        return cls(name, Path(Path(last).stem if compression else last).suffix, content)
+        return cls(name, Path(last).suffix, content)
 
     def text(self, encoding: str | None, *, or_unicode: bool = False) -> str:
         """The text, without byte order marks and NUL padding.

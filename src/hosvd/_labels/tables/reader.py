@@ -13,7 +13,7 @@ import pandas as pd
 from hosvd._labels.labels import UNKNOWN, LabelWarning, factorize
 from hosvd._labels.optional import is_instance, require
 from hosvd._labels.tables import workbook
-from hosvd._labels.tables.cells import clean_labels
+from hosvd._labels.tables.cells import clean_labels, missing_marks
 from hosvd._labels.tables.columns import Layout, Wanted, locate
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import DelimitedText
@@ -61,9 +61,16 @@ class Table:
     def where(self, row: int) -> str:
         return f"{self.name}, {self.places([row])}"
 
-    def coded(self, modes: Sequence[Any]) -> tuple[list[tuple[Array, "pd.Index[Any]"]], Array]:
-        """The codes and labels of each of these columns, and which rows have a label in all. It warns of the rest."""
+    def coded(
+        self, modes: Sequence[Any], *, typed: bool = False
+    ) -> tuple[list[tuple[Array, "pd.Index[Any]"]], Array]:
+        """The codes and labels of each of these columns, and which rows have a label in all. It warns of the rest.
+
+        `typed` says that a file's labels will be read as numbers or dates, among which "NA" is a missing one.
+        """
         coded = [factorize(mode, self.frame[mode]) for mode in modes]
+        if typed and self.unit != "position":
+            coded = [(np.where(np.isin(c, missing_marks(labels)), UNKNOWN, c), labels) for c, labels in coded]
         complete = np.logical_and.reduce([codes != UNKNOWN for codes, _ in coded])
         if not complete.any():
             raise ValueError(f"{self.name} has no row with a label in each of the columns {list(modes)}")
@@ -83,7 +90,7 @@ def read_table(source: Any, wanted: Wanted, format: Format | None = None) -> Tab
 def as_frame(table: Any) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
-    if isinstance(table, pd.Series):
+    if isinstance(table, pd.Series | pd.MultiIndex):
         return table.to_frame()
     if is_instance(table, "polars", "DataFrame", "LazyFrame"):
         require("pyarrow", "reading a polars frame")
@@ -130,7 +137,7 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         with failing_as(f"{file.name} cannot be read as Parquet"):
             frame = pd.read_parquet(io.BytesIO(file.content), dtype_backend="numpy_nullable")
         table = _columns_of(frame, wanted, file.name, "row")
-    elif file.suffix in (".jsonl", ".ndjson"):
+    elif file.suffix in (".jsonl", ".ndjson", ".json"):
         table = _read_json_lines(file.text(format.encoding, or_unicode=format.or_unicode), wanted, file.name)
     elif file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)

@@ -110,13 +110,14 @@ class DelimitedText:
 def _most_regular(rows: list[Row], least_width: int) -> str:
     """For a file without a header, the separator that gives the most lines one width, if that is wide enough.
 
-    Spaces are common inside labels and commas inside numbers, so those two come last.
+    Labels often contain spaces, so the space counts only if nothing else splits the lines. Numbers often contain
+    commas, so the comma loses a tie.
     """
 
     def regularity(mark: str) -> tuple[int, ...]:
         widths = Counter(len(row.cells) for row in rows if row.separator == mark)
         width = max(widths, key=lambda cells: (widths[cells], cells), default=0)
-        return width >= least_width, width > 1, mark != " ", widths[width], mark != ","
+        return width > 1, mark != " ", width >= least_width, widths[width], mark != ","
 
     return max(SEPARATORS, key=regularity)
 

@@ -1,6 +1,7 @@
 """Excel workbooks: the sheet that holds the table, and its columns."""
 
 import io
+from typing import Any, cast
 
 import pandas as pd
 
@@ -24,16 +25,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.DataFrame, Layout]:
     """The wanted columns, indexed by row, from the given sheet or else from the only one that has them."""
-    if file.suffix in (".xlsx", ".xlsm"):
-        require("openpyxl", "reading a workbook")
-    with failing_as(f"{file.name} cannot be read as a workbook"):
-        sheets = pd.read_excel(
-            io.BytesIO(file.content),
-            None if sheet is None else [sheet],
-            header=None,
-            dtype=object,
-            na_filter=False,
-        )
+    sheets = _sheets(file, sheet)
     grids = {name: grid for name, cells in sheets.items() if not (grid := _filled_rows(cells)).empty}
     if not grids:
         raise ValueError(f"{file.name} is empty")
@@ -50,6 +42,27 @@ def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.Dat
         layout = layout_by_header(heads[chosen], wanted, file.name, "row")
     grid = grids[chosen].loc[layout.header.number + 1 :]
     return grid.iloc[:, list(layout.positions.values())].set_axis(list(layout.positions), axis=1), layout
+
+
+def _sheets(file: File, sheet: str | None) -> dict[Any, pd.DataFrame]:
+    """The cells of one sheet, or of all. A label that is merged down over several rows holds for each of them."""
+    if is_xlsx := file.suffix in (".xlsx", ".xlsm"):
+        require("openpyxl", "reading a workbook")
+    # openpyxl sees merged cells only if it loads the whole workbook.
+    options = {"read_only": False} if is_xlsx else {}
+    with (
+        failing_as(f"{file.name} cannot be read as a workbook"),
+        pd.ExcelFile(io.BytesIO(file.content), engine_kwargs=options) as book,
+    ):
+        sheets = pd.read_excel(
+            book, None if sheet is None else [sheet], header=None, dtype=object, na_filter=False
+        )
+        for name, cells in sheets.items() if is_xlsx else ():
+            for merged in cast(Any, book.book)[name].merged_cells.ranges:
+                top, column = merged.min_row - 1, merged.min_col - 1
+                if top < len(cells) and column < cells.shape[1]:
+                    cells.iloc[top : merged.max_row, column] = cells.iloc[top, column]
+    return sheets
 
 
 def _filled_rows(cells: pd.DataFrame) -> pd.DataFrame:
