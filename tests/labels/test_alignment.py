@@ -148,7 +148,7 @@ def test_fixed_factors(x):
     with pytest.raises(ValueError, match=r"fixed\['sample'\] has the modes .* neither is 'sample'"):
         CPD(2, fixed={"sample": model.to_frame("day")}).fit(x)
     with pytest.raises(ValueError, match=r"fixed\['wavelength'\] lacks 1 of the 7 labels"):
-        CPD(2, fixed={"wavelength": frame[1:]}).fit(x)
+        CPD(2, fixed={"wavelength": frame.iloc[1:]}).fit(x)
 
 
 def test_a_labelled_start(x, scramble):

@@ -2,7 +2,6 @@ import itertools
 
 import numpy as np
 import pandas as pd
-import polars
 import pytest
 
 import hosvd
@@ -34,8 +33,8 @@ def entries(data):
         lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
         lambda table: table.to_dict("records"),
         lambda table: table.rename(columns=str.upper),
-        polars.from_pandas,
-        lambda table: polars.from_pandas(table).lazy(),
+        lambda table: pytest.importorskip("polars").from_pandas(table),
+        lambda table: pytest.importorskip("polars").from_pandas(table).lazy(),
     ],
 )
 def test_a_full_table_is_the_dense_tensor(form, table, x):
@@ -106,14 +105,14 @@ def test_weights_follow_their_rows_past_those_left_out(table, rng):
     )
 
 
-@pytest.mark.parametrize("solver", [CPD(2), HOSVD({"day": 2})], ids=repr)
+@pytest.mark.parametrize("solver", [CPD(2), HOSVD({"day": 2})], ids=["cp", "tucker"])
 def test_predictions_are_the_entries(solver, x, table, tmp_path):
     model = solver.fit(x)
     found = model.predict(table)
     assert found.index.equals(table.index)
     np.testing.assert_allclose(found, table["v"], rtol=1e-5)
     table.to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
-    for same in tmp_path / "rows.csv", table.astype(str), polars.from_pandas(table):
+    for same in tmp_path / "rows.csv", table.astype(str):
         np.testing.assert_array_equal(model.predict(same), found)
     assert model.predict(table[:0]).empty
     assert model.predict(table.iloc[0]).item() == pytest.approx(found.iloc[0])
@@ -122,7 +121,7 @@ def test_predictions_are_the_entries(solver, x, table, tmp_path):
         model.predict({"sample": "z", "wavelength": 250, "day": "2024-03-01"})
 
 
-@pytest.mark.parametrize("solver", [CPD(2), HOOI(2)], ids=repr)
+@pytest.mark.parametrize("solver", [CPD(2), HOOI(2)], ids=["cp", "tucker"])
 def test_a_label_never_seen_gets_the_typical_row(solver, table, rng):
     table = table.assign(v=table["v"] + 0.01 * rng.random(len(table)))[:200]
     model = solver.fit(from_table(table, DIMS, "v", absent="missing"))

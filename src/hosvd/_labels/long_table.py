@@ -86,7 +86,7 @@ def from_table(
     Warns
     -----
     LabelWarning
-        If rows lack a label. They are left out, and the warning counts them. Also if day and month cannot be told apart.
+        If rows lack a label, and are left out; or if dates stay text, since day and month cannot be told apart.
     UnicodeWarning
         If a code page was guessed. The warning shows a line as it was read.
 
@@ -279,10 +279,11 @@ class _Entries:
         )
 
     def _odd_label(self) -> str:
-        """A remark on a label with less than half the rows that are usual in its mode, which may be a slip."""
+        """A remark on a rare label that may be a slip: its rows are enough to fill all gaps under the other labels."""
         for labels, positions in zip(self.modes, self.coords, strict=True):
             counts = np.bincount(positions)
-            if 2 * counts.min() < np.median(counts):
+            without_it = math.prod(self.modes.shape) // len(labels) * (len(labels) - 1)
+            if 2 * counts.min() < np.median(counts) and len(self.rows) >= without_it:
                 entry = int(np.argmax(positions == counts.argmin()))
                 place = self.table.places([self.rows[entry]])
                 return f". Or is the {labels.name} {str(labels.values[positions[entry]])!r} a slip ({place})?"
