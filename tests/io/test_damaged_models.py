@@ -156,6 +156,8 @@ def test_wrong_values_in_the_header(path, saved):
             write(path, changed, arrays)
             if (model := load_or_none(path)) is not None:
                 use(model)
+                if key == "name" and header["kind"] != "tags" and wrong is not None:
+                    continue  # A tensor's mode may have a name of any type.
                 # Labels may be of any type, a flag may be a number, and a repair may be None.
                 assert type(wrong) is type(right) or {*route, key} & {
                     "values",

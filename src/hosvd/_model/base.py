@@ -421,7 +421,9 @@ class Model(Sequence[Any]):
         if archive.fields["shrinkage"]:
             arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
         if "labels" in archive.fields:
-            arguments["_modes"] = Modes(map(Labels.from_json, archive.fields["labels"])).named()
+            arguments["_modes"] = modes = Modes(map(Labels.from_json, archive.fields["labels"]))
+            if len(set(modes.dims) - {None}) < len(modes):
+                raise ValueError(f"its modes lack names of their own: {modes.dims}")
         return cls(
             **arguments,
             objective=float(archive.arrays["objective"]),
