@@ -212,6 +212,12 @@ def test_names_never_merge_two_ids(read, tmp_path):
             read(content, names={"item": tmp_path / "names.tsv"})
 
 
+def test_names_saved_with_row_numbers(read, tmp_path):
+    (tmp_path / "names.csv").write_text(",film,title\n0,1,Emma\n1,2,Up\n2,3,It\n")
+    frame = read("user,item,tag\nu,1,t\nu,2,t\n", names={"item": tmp_path / "names.csv"})
+    assert frame["item"].tolist() == ["Emma", "Up"]
+
+
 LABELS = st.text("ab7é語,;\t\"'\n =#\\", min_size=1, max_size=6).filter(lambda text: text == text.strip())
 
 

@@ -55,8 +55,8 @@ def read_taggings(
         The columns to return. By default these are user, item and tag. With `columns`, they are its keys and
         those of the three that the file has.
     names : dict of str to path-like, optional
-        For each mode that holds ids, a file whose first two columns are id and name. An id without a name
-        stays as it is, and ids that share a name become "name (id)".
+        For each mode that holds ids, a file whose first two columns are id and name, after any row numbers without
+        a heading. An id without a name stays as it is, and ids that share a name become "name (id)".
     separator : str, optional
         One character. By default it is found among comma, tab, semicolon, bar and space.
     encoding : str, optional
@@ -159,7 +159,7 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _named(ids: "pd.Series[Any]", path: PathLike, format: Format) -> "pd.Series[Any]":
     """Replace `ids` by their names from a file."""
-    file = read_file(path, Wanted({"id": 0, "name": 1}), format)
+    file = read_file(path, Wanted({"id": 0, "name": 1}, after_index=True), format)
     table = _as_text(file.frame.dropna()).drop_duplicates()
     table = table[table["id"].isin(ids)]
     if table.empty:

@@ -17,11 +17,13 @@ class Wanted:
 
     `required` has the heading of each or, for a file without a header, the position of each. The `optional` ones
     are read if the header has them. `value` names the one that holds numbers, where all others hold labels.
+    With `after_index`, positions do not count a first column without a heading, in which pandas and R number the rows.
     """
 
     required: Mapping[Any, Any]
     optional: Sequence[str] = ()
     value: Hashable | None = None
+    after_index: bool = False
 
     @property
     def by_position(self) -> bool:
@@ -141,6 +143,9 @@ def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layou
     """The layout for columns that are given by number. A header is skipped if one is recognised."""
     positions, widths = _distinct(dict(wanted.required), table), [len(row.cells) for row in rows]
     width = max(widths, key=lambda cells: (widths.count(cells), cells), default=0)
+    first = next((row.cells for row in rows if len(row.cells) == width and all(row.cells[1:])), None)
+    if wanted.after_index and first and not first[0] and width > len(positions):
+        positions = {name: position + 1 for name, position in positions.items()}
     if max(positions.values()) >= width:
         raise ValueError(f"{table} has {width} columns, too few for the positions {positions}, from 0")
     for row in rows:
