@@ -41,9 +41,10 @@ static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, p
 }
 
 INLINE void add_term(const int vectors, const char *const *row, ptrdiff_t offset, const real *b, vec sum[8][3]) {
+    const int height = TILE_ROWS(vectors);
     vec right[3];
     UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
-    UNROLL for (int i = 0; i < TILE_ROWS(vectors); i++) {
+    UNROLL for (int i = 0; i < height; i++) {
         const vec left = vsplat(*(const real *)(row[i] + offset));
         UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(left, right[j], sum[i][j]);
     }
