@@ -93,10 +93,31 @@ def test_huber_ignores_spikes(kind, share, rng):
     seen = rng.random(x.shape) < share
     model = CPD(3, loss="huber").fit(x, seen)
     assert relative(model.to_dense(), clean) < 0.005
-    assert CPD(3, loss="huber", starts=1).fit(x, seen).n_iter < 50
+    rough = [factor + 0.05 * rng.standard_normal(factor.shape) for factor in model.factors]
+    again = CPD(3, loss="huber", init=(model.weights, rough)).fit(x, seen)
+    assert again.n_iter < 30
+    assert relative(again.to_dense(), clean) < 0.005
     assert (model.shrinkage is None) == (share == 1)
     assert model.relative_error == pytest.approx(relative(model.to_dense()[seen], x[seen]), rel=1e-5)
     assert relative(model.project(x[:4]), model.factors[0][:4]) < 0.01
+
+
+@pytest.mark.parametrize(("kind", "fill"), [("f4", 1e9), ("f8", 1e20), ("f4", 9.97e36), ("f8", -1e30)])
+def test_a_fill_value_is_ignored_or_refused(kind, fill, rng):
+    clean = random_cp(rng, (14, 12, 10), 2)[0]
+    x = with_noise(rng, clean, 0.02).astype(kind)
+    x[3, 4, 5] = fill
+    if abs(fill) < 1e24:
+        assert relative(CPD(2, loss="huber").fit(x).to_dense(), clean) < 0.01
+    else:
+        with pytest.raises(ValueError, match="fill values"):
+            CPD(2, loss="huber").fit(x)
+
+
+def test_huber_finds_narrow_peaks_on_a_quiet_ground(rng):
+    peaks = np.exp(-0.5 * ((np.arange(80)[:, None] - [15, 22, 50]) / 1.5) ** 2)
+    clean = cp_dense(np.ones(3), [rng.random((12, 3)), peaks, rng.random((10, 3))])
+    assert relative(CPD(3, loss="huber").fit(with_noise(rng, clean, 1e-5)).to_dense(), clean) < 1e-4
 
 
 def test_huber_loses_little_without_outliers_and_keeps_exact_data_exact(rng):
