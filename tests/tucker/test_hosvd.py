@@ -112,6 +112,19 @@ def test_single_precision_products_serve_where_the_spectrum_allows(least, few, s
     assert ((100, x.size) not in grams) == single
 
 
+@pytest.mark.parametrize("kind", ["f4", "c8"])
+def test_a_long_mode_meets_the_smallest_error_in_single_precision(kind, rng):
+    model = HOSVD(max_error=1e-5).fit(287 + normal(rng, (2000, 12, 12), kind))
+    assert model.relative_error < 2e-6
+    assert np.linalg.norm(model.factors[0].T.conj() @ model.factors[0] - np.eye(model.rank[0]), 2) < 2e-6
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(10, 10, 20_000), (3000, 500), (64, 40_000)])
+def test_long_sums_of_equal_terms_keep_single_precision(shape, order, isa):
+    assert HOSVD(max_error=1e-5).fit(np.full(shape, 287.15, "f4", order)).relative_error < 4e-6
+
+
 @pytest.mark.parametrize(("noise", "kind"), [(1e-3, "f4"), (0.013, "f4"), (0.013, "c8"), (0.5, "f4")])
 def test_the_error_of_a_large_single_precision_fit(noise, kind, rng):
     x = random_tucker(rng, (100, 110, 120), 12, kind, noise).astype(kind)

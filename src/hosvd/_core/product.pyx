@@ -30,6 +30,7 @@ cdef extern from "loops/product.h" nogil:
     enum:
         ROW_GROUP
         ROW_OVERRUN
+        SINGLE_CHAIN
         TILE_SEGMENTS
 
     struct segment:
@@ -149,7 +150,10 @@ cdef void lengthen_sums(Plan* plan) noexcept nogil:
     """For long rows of a and a narrow b: pack more of b at a time, so that a is read in longer runs."""
     cdef const Matrix* a = plan.a
     cdef Py_ssize_t row_bytes = round_up(plan.column_block * a.parts, plan.loops.lanes) * a.parts * a.real_bytes
-    plan.sum_block = max(plan.sum_block, even_blocks(a.columns.size, PACKED_BYTES // row_bytes, 8))
+    cdef Py_ssize_t terms = PACKED_BYTES // row_bytes
+    if a.real_bytes == 4:  # a tile sums such rows in eight parts
+        terms = min(terms, 8 * SINGLE_CHAIN // a.parts)
+    plan.sum_block = max(plan.sum_block, even_blocks(a.columns.size, terms, 8))
     plan.step = plan.sum_block * a.parts
     plan.ahead = 0
     size_scratch(plan, a.parts, a.real_bytes)
@@ -371,7 +375,7 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     """
     cdef Matrix a, b
     cdef Plan plan
-    cdef Py_ssize_t blocks, rows
+    cdef Py_ssize_t blocks, rows, chains
     view_operands(&a, &b, left, row_axes, right)
     shape = a.rows.size, b.columns.size
     if out is not None and (out.shape != shape or out.dtype != left.dtype or not out[:1].flags.carray):
@@ -392,6 +396,9 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
         rows = max(2 * ROW_GROUP, a.rows.size * plan.column_blocks * plan.slices // (2 * threads))
         plan.row_block = min(plan.row_block, even_blocks(a.rows.size, rows, ROW_GROUP))
         plan.row_blocks = ceil_div(a.rows.size, plan.row_block)
+    if a.real_bytes == 4:  # the slices may together take an eighth of a's memory
+        chains = ceil_div(a.columns.size, SINGLE_CHAIN * min(plan.step, <Py_ssize_t>SINGLE_CHAIN))
+        plan.slices = max(plan.slices, min(chains, a.columns.size // (8 * b.columns.size)))
     if plan.column_blocks * plan.slices % threads and 1 < plan.row_blocks < 8 * threads:
         # With so few tasks, an odd one out would leave the other threads idle for long.
         rows = ceil_div(a.rows.size, round_up(plan.row_blocks, threads))
@@ -405,7 +412,8 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     run_plan(&plan, threads)
     if plan.slices == 1:
         return result
-    return result.sum(0) if out is None else np.add(out, result.sum(0), out=out)
+    total = result.sum(0, np.result_type(result, float)).astype(left.dtype, copy=False)
+    return total if out is None else np.add(out, total, out=out)
 
 
 def squared_distance(target, int row_axes, double scale, seen, left, right, int threads):

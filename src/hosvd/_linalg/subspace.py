@@ -7,6 +7,7 @@ import numpy as np
 
 from hosvd._linalg.bases import complete, fix_signs
 from hosvd._linalg.krylov import leading_subspace
+from hosvd._linalg.products import matmul, row_gram
 from hosvd._linalg.svd import hestenes, thin_svd
 from hosvd._linalg.triangle import Subspace, whole_spectrum, with_zeros
 from hosvd._linalg.unfolding import Matrix
@@ -100,7 +101,7 @@ def _from_triangle(matrix: Matrix, rank: int, tail: float | None, trusted: int |
         rank = min(rank, rank_for_tail(values, tail))
     vectors = vectors[:, :rank]
     if tall:  # A^T = W S Y^H gives A conj(W) = conj(Y) S, whose columns are orthogonal but for rounding.
-        vectors = hestenes(matrix.times(vectors.conj().astype(matrix.dtype)).T).u
+        vectors = _polished(hestenes(matrix.times(vectors.conj().astype(matrix.dtype)).T).u)
     return Subspace(complete(vectors.astype(matrix.dtype, copy=False), rank), values)
 
 
@@ -122,4 +123,16 @@ def _krylov(matrix: Matrix, rank: int) -> Subspace:
             vectors, values, _, _ = thin_svd(matrix.times(thin_svd(adjoint_times(vectors)).u))
             if np.all(np.abs(values - before)[:rank] <= 8 * epsilon * values[0] + 1e-6 * values[:rank]):
                 break
-    return Subspace(vectors, values)
+    return Subspace(_polished(vectors), values)
+
+
+def _polished(vectors: Array) -> Array:
+    """Nearly orthonormal columns after a Newton-Schulz step, if they are in single precision.
+
+    Jacobi sweeps leave each two columns a cosine of some roundings. Over hundreds of columns those add up to more than
+    the smallest `max_error`.
+    """
+    if np.finfo(vectors.dtype).bits == 64 or not vectors.size:
+        return vectors
+    excess = row_gram(vectors.T).conj() - np.eye(vectors.shape[1])
+    return vectors - matmul(vectors, (excess / 2).astype(vectors.dtype))

@@ -54,31 +54,32 @@ INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const 
                  const ptrdiff_t *sums, ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
     const int height = TILE_ROWS(vectors);
     const char *row[8];
-    vec sum[8][3];
-    UNROLL for (int i = 0; i < height; i++) {
-        row[i] = a + rows[i];
-        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
-    }
-    /* Long rows are prefetched one after another. Side by side they would queue for the same banks of memory, if
-     * they lie a large power of two apart. */
-    ptrdiff_t p = 0;
-    for (int i = 0; in_order && i < 8; i++) {
-        const char *later = a + ahead[i];
-        for (ptrdiff_t line = 0; line + 8 <= k; line += 8, p++) {
-            prefetch_far(later + sums[line]);
-            add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
+    UNROLL for (int i = 0; i < height; i++) row[i] = a + rows[i];
+    for (ptrdiff_t p = 0, part = 0; p < k; part++, add = 1) {
+        vec sum[8][3];
+        UNROLL for (int i = 0; i < height; i++)
+            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
+        if (in_order && part < 8) {
+            /* Long rows are prefetched one after another. Side by side they would queue for the same banks of memory,
+             * if they lie a large power of two apart. */
+            const char *later = a + ahead[part];
+            for (ptrdiff_t line = 0; line + 8 <= k; line += 8, p++) {
+                prefetch_far(later + sums[line]);
+                add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
+            }
+        } else {
+            /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
+            for (const ptrdiff_t end = HOSVD_BITS == 32 && k - p > SINGLE_CHAIN ? p + SINGLE_CHAIN : k; p < end; p++) {
+                prefetch_far(a + ahead[p & 7] + sums[p]);
+                add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
+            }
         }
+        UNROLL for (int i = 0; i < height; i++)
+            UNROLL for (int j = 0; j < vectors; j++) {
+                real *out = c + i * width + j * LANES;
+                vstore(out, add ? vadd(vload(out), sum[i][j]) : sum[i][j]);
+            }
     }
-    /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
-    for (; p < k; p++) {
-        prefetch_far(a + ahead[p & 7] + sums[p]);
-        add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
-    }
-    UNROLL for (int i = 0; i < height; i++)
-        UNROLL for (int j = 0; j < vectors; j++) {
-            real *out = c + i * width + j * LANES;
-            vstore(out, add ? vadd(vload(out), sum[i][j]) : sum[i][j]);
-        }
 }
 
 /* Rows of a later group, which the tiles of one panel share out and prefetch. */

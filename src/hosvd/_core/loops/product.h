@@ -8,6 +8,10 @@
 /* Tiles read this many row offsets past the last row, and write up to ROW_GROUP rows past it. */
 enum { ROW_GROUP = 24, ROW_OVERRUN = 96 };
 
+/* The most additions that follow each other in single precision. Equal terms round the same way each time, so the error
+ * of a sum grows with their number. Longer sums go in parts, and the longest also in slices that are added in double. */
+enum { SINGLE_CHAIN = 128 };
+
 /* A tile of the column kernel has this many segments. */
 enum { TILE_SEGMENTS = 3 };
 
