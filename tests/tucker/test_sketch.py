@@ -85,6 +85,23 @@ def test_the_error_is_that_of_the_exact_method(name, sequential, dtype, rng):
         assert relative(found.singular_values[0][:rank], exact.singular_values[0][:rank]) < 1e-3
 
 
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+@pytest.mark.parametrize(("rank", "noise", "offset"), [(16, 0, 0), (8, 1e-3, 0), (17, 0, 30)])
+def test_heavy_fibres_that_are_added_together_are_not_lost(rank, noise, offset, kind, rng):
+    for _ in range(12):
+        x = offset + noise * normal(rng, (60, 2000))
+        x[:, rng.choice(2000, 16, replace=False)] += normal(rng, (60, 16))
+        x = x.astype(kind)
+        found, exact = (HOSVD((rank, None), method=m).fit(x).relative_error for m in ("sketch", "exact"))
+        assert found <= 1.001 * exact + tolerance(kind, 2)
+
+
+def test_values_that_are_lost_in_the_norms_rounding_are_found_exactly():
+    x = hilbert(48).astype("f4")
+    found, exact = (HOSVD(12, sequential=True, method=m).fit(x) for m in ("sketch", "exact"))
+    assert error(found, x) <= 1.001 * error(exact, x)
+
+
 @pytest.mark.parametrize(
     ("name", "sketched"),
     [

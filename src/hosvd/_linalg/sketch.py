@@ -3,10 +3,12 @@
 A Gram matrix costs n / 2 multiplications for each entry of an n x m matrix A. This method costs a few times the rank:
 
 1. One pass adds A's columns, with random signs, into a much narrower matrix S, for which S S^H averages A A^H. Unlike
-   a sample of the columns, S cannot miss energy that lies in only a few of them.
+   a sample of the columns, S sees energy that lies in only a few of them.
 2. S's leading vectors start a block, and its spectrum predicts which width of block and how many steps will do.
 3. Each power step multiplies the block by A A^H, in one pass. Its residuals bound how far the vectors still are from
    the true ones, given S's estimate of the largest value outside the block.
+4. Two heavy columns that are added together leave S one direction where A has two. So the block's values and the
+   rest of S must account for A's norm, and whatever they do not is taken to lie in one direction outside the block.
 
 Wherever that bound is too weak, or the steps would cost more than the exact method, the answer is None.
 
@@ -17,6 +19,7 @@ N. Halko, P. Martinsson and J. Tropp, "Finding structure with randomness", SIAM 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +59,7 @@ SPARE_VECTORS = 8
 # The most steps on the data. Only method="sketch" can get this far, since otherwise the exact method is cheaper.
 MOST_STEPS = 30
 ROUNDINGS = 4  # a singular value below this many roundings of the largest is taken for zero
+NORM_ROUNDINGS = 16  # by which the sum of the squared values may differ from the squared norm
 
 
 class Sketching(NamedTuple):
@@ -93,6 +97,7 @@ class _Start(NamedTuple):
     rest: float
     buckets: int
     is_whole: bool  # whether each column had a bucket to itself, so that the sketch has A's own spectrum
+    unseen: float = 0.0  # the largest squared value that could be missing without a trace
 
     def margin(self, width: int) -> float:
         """How much the sketch may understate a squared value: the lower edge of the Marchenko-Pastur law."""
@@ -100,7 +105,7 @@ class _Start(NamedTuple):
 
     def outside(self, width: int) -> float:
         """A bound on A's largest squared value after the first `width`."""
-        return float(self.squares[width]) * self.margin(width + 1)
+        return max(float(self.squares[width]) * self.margin(width + 1), self.unseen)
 
     def beyond(self, width: int) -> float:
         """An estimate of the sum of A's squared values after the first `width`."""
@@ -108,30 +113,36 @@ class _Start(NamedTuple):
 
 
 def sketched_subspace(
-    matrix: Matrix, rank: int, tail: float | None, squared_norm: float, sketching: Sketching
+    matrix: Matrix, rank: int, tail: float | None, squared_norm_of: Callable[[], float], sketching: Sketching
 ) -> Sketched | None:
-    """`rank` vectors, or fewer if they leave out at most `tail` of `squared_norm`; or None for the exact method."""
+    """`rank` vectors, or fewer if they leave out at most `tail`; or None for the exact method.
+
+    The matrix's squared norm may take a pass, so `squared_norm_of` is called only once a sketch is made.
+    """
     most = _largest_rank(matrix, rank, tail is None, sketching.always)
     start = _start(matrix, most, tail) if most else None
     if start is None:
         return None
     needed = rank if tail is None else min(rank, rank_for_tail(start.squares**0.5, tail, start.rest))
     budget = math.inf if sketching.always else _exact_cost(matrix, needed)
+    squared_norm = squared_norm_of()
+    rounding = NORM_ROUNDINGS * float(np.finfo(matrix.dtype).eps) * squared_norm
+    # A direction that is lost in the norm's rounding cannot be ruled out. A fit to a `tail` checks its own error.
+    start = start._replace(unseen=rounding if tail is None else 0)
     # With a `tail`, the data may turn out to need a vector or two more than the sketch did.
     width = _cheapest_width(
         matrix, start, min(needed, sketching.accurate or rank), min(rank, needed + 2), budget
     )
     if width is None:
         return None
-    vectors, outside = start.vectors[:, :width], start.outside(width)
+    vectors = start.vectors[:, :width]
     for steps_left in range(int(min(MOST_STEPS, budget / _step_cost(matrix, width))), 0, -1):
         vectors, squares, residuals = _power_step(matrix, vectors)
-        beyond, kept = start.beyond(width), rank
+        rest, beyond, kept = squared_norm - float(squares.sum()), start.beyond(width), rank
+        outside = max(start.outside(width), rest - beyond + (rounding if tail is None else -rounding))
         most_beyond = beyond * start.margin(width)
         if tail is not None:
             # Subtraction gives the rest of the norm, unless that is lost in rounding and only the sketch can tell.
-            rounding = 16 * float(np.finfo(matrix.dtype).eps) * squared_norm
-            rest = squared_norm - float(squares.sum())
             beyond, most_beyond = np.clip([beyond, most_beyond], rest - rounding, rest + rounding)
             kept = min(rank, rank_for_tail(squares**0.5, tail, most_beyond) if most_beyond <= tail else rank)
             if kept > width:

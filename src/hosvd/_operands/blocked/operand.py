@@ -82,8 +82,7 @@ class BlockedOperand(CompleteOperand):
         return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
 
     def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
-        squared_norm = 0.0 if tail is None else self.squared_norm
-        return sketched_subspace(self._unfolding(mode), rank, tail, squared_norm, sketching)
+        return sketched_subspace(self._unfolding(mode), rank, tail, lambda: self.squared_norm, sketching)
 
     def _unfolding(self, mode: int) -> "BlockedUnfolding":
         return BlockedUnfolding(

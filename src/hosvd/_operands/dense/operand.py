@@ -50,10 +50,8 @@ class DenseOperand(CompleteOperand):
         return singular_subspace(unfolding, rank, tail, squared_norm, accuracy=accuracy)
 
     def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
-        squared_norm = 0.0 if tail is None else self.squared_norm
-        return sketched_subspace(
-            Unfolding.of(self.array, mode, self.scale), rank, tail, squared_norm, sketching
-        )
+        unfolding = Unfolding.of(self.array, mode, self.scale)
+        return sketched_subspace(unfolding, rank, tail, lambda: self.squared_norm, sketching)
 
     def project(self, factors: Bases) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
