@@ -22,9 +22,11 @@ def memory_limit() -> int:
     if sys.platform == "win32":
         import ctypes
 
-        kilobytes = ctypes.c_ulonglong()
-        known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
-        return kilobytes.value * 1024 if known else 2**40
+        status = (ctypes.c_uint64 * 8)(
+            64
+        )  # a MEMORYSTATUSEX begins with its own size and the physical memory
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
     return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_quota()))
 
 
