@@ -1,7 +1,9 @@
 import io
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from oracles import random_cp
@@ -40,11 +42,62 @@ def test_convergence():
 
 
 def test_rank_scan():
-    scan = hosvd.rank_scan(X, [1, 2], starts=2)
-    np.testing.assert_equal(curves(plot.rank_scan(scan))[0][0], scan.relative_error)
+    scan = hosvd.rank_scan(X, [1, 2], starts=2, folds=1)
+    errors = curves(plot.rank_scan(replace(scan, degenerate=np.array([False, True]))))[0]
+    np.testing.assert_equal(errors[:2], [scan.relative_error, scan.held_out_error])
+    np.testing.assert_equal(errors[-1], scan.held_out_error[1:])
 
 
-@pytest.mark.parametrize("draw", [plot.convergence, plot.rank_scan])
+def drawn(labels, **options):
+    """The panel of a mode with these labels, in a model of one component whose column counts from 1."""
+    column = pd.DataFrame(np.arange(1.0, len(labels) + 1), pd.Index(labels).rename("$mode"))
+    figure = plot.factors((None, [column, np.ones((2, 1))]), **options)
+    pyplot.close(figure)
+    return figure.axes[0]
+
+
+def test_numbers_dates_and_durations_get_a_line_on_their_own_scale():
+    panel = drawn([450, 400, 300])
+    assert panel.lines[0].get_xydata().tolist() == [[300, 3], [400, 2], [450, 1]]
+    assert (panel.get_xlabel(), panel.get_xscale()) == (r"\$mode", "linear")
+    assert drawn([0.01, 0.1, 1, 10]).get_xscale() == "log"
+    days = pd.date_range("2020-01-01", periods=3)
+    for labels in days, days.tz_localize("Asia/Tokyo"), days.to_period("D"):
+        assert np.array_equal(drawn(labels).lines[0].get_xdata(), days)
+    panel = drawn(pd.to_timedelta([0, 2, 6], "h"))
+    assert panel.get_xlabel().endswith("(hours)")
+    assert panel.lines[0].get_xdata().tolist() == [0, 2, 6]
+
+
+def test_categories_get_bars_or_points():
+    for panel, names in [
+        (drawn(["b", r"$\a$"]), ["b", r"\$\a\$"]),
+        (drawn([7, 2, 9]), ["7", "2", "9"]),
+        (drawn([1, 2], categorical="$mode"), ["1", "2"]),
+    ]:
+        assert [text.get_text() for text in panel.get_xticklabels()] == names
+        assert [bar.get_height() for bar in panel.patches] == [1, 2, 3][: len(names)]
+        assert not panel.lines
+    panel = drawn([f"a long prefix {number} and a long suffix" for number in range(200)])
+    assert [line.get_linestyle() for line in panel.lines] == ["None"]
+    assert len({text.get_text() for text in panel.get_xticklabels()}) == 25
+
+
+def test_influence_names_the_slices_that_stand_out():
+    values = pd.DataFrame({"leverage": [9, 8, 1, 2, 3], "residual": [1, 2, 3, 8, 9]}, list("abcde")) / 10
+    figure = plot.influence(hosvd.Influence(values["leverage"], values["residual"]))
+    assert [text.get_text() for text in figure.axes[0].texts] == list("abde")
+    np.testing.assert_equal(curves(figure), [[values["residual"].to_numpy()]])
+
+
+def test_the_halves_are_paired_and_turned_to_match():
+    panels = curves(plot.split_half(hosvd.split_half(hosvd.CPD(2), X, mode=1)))
+    assert [len(lines[0]) for lines in panels] == [9, 7]
+    for lines in panels:
+        np.testing.assert_allclose(lines[::2], lines[1::2], atol=0.1)
+
+
+@pytest.mark.parametrize("draw", [plot.convergence, plot.rank_scan, plot.influence, plot.split_half])
 def test_the_wrong_kind_of_thing_is_refused(draw):
     with pytest.raises(TypeError, match="must"):
         draw(hosvd.HOSVD(2).fit(X))

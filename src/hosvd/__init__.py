@@ -4,15 +4,13 @@ from importlib.metadata import version as _version
 
 from hosvd import distributed, penalties, plot
 from hosvd._config import show_config
-from hosvd._cp.diagnostics import (
-    KruskalCheck,
-    core_consistency,
-    factor_match_score,
-    k_rank,
-    kruskal_condition,
-)
+from hosvd._cp.diagnostics.consistency import core_consistency
+from hosvd._cp.diagnostics.influence import Influence, influence
+from hosvd._cp.diagnostics.match import FactorMatch, factor_match, factor_match_score
+from hosvd._cp.diagnostics.scan import RankScan, rank_scan
+from hosvd._cp.diagnostics.split_half import SplitHalf, split_half
+from hosvd._cp.diagnostics.uniqueness import KruskalCheck, k_rank, kruskal_condition
 from hosvd._cp.model import CP
-from hosvd._cp.scan import RankScan, rank_scan
 from hosvd._cp.solver import CPD
 from hosvd._io.reading import read_tensor
 from hosvd._io.writing import write_tensor
@@ -39,6 +37,8 @@ __all__ = [
     "ConvergenceWarning",
     "DistributedCPD",
     "DistributedHOSVD",
+    "FactorMatch",
+    "Influence",
     "KruskalCheck",
     "LabelWarning",
     "Labelled",
@@ -46,11 +46,14 @@ __all__ = [
     "Observed",
     "RankScan",
     "Shrinkage",
+    "SplitHalf",
     "Tucker",
     "core_consistency",
     "distributed",
+    "factor_match",
     "factor_match_score",
     "from_table",
+    "influence",
     "k_rank",
     "kruskal_condition",
     "load",
@@ -59,6 +62,7 @@ __all__ = [
     "rank_scan",
     "read_tensor",
     "show_config",
+    "split_half",
     "svd",
     "write_tensor",
 ]

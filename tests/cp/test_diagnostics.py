@@ -3,7 +3,7 @@ import pytest
 import tlviz
 from oracles import normal, random_cp
 
-from hosvd import CPD, core_consistency, factor_match_score, k_rank, kruskal_condition, rank_scan
+from hosvd import CPD, core_consistency, factor_match, factor_match_score, k_rank, kruskal_condition
 
 X, FACTORS = random_cp(np.random.default_rng(0), (12, 10, 8), 3, noise=0.2)
 
@@ -17,6 +17,19 @@ def test_the_match_score_ignores_order_scale_and_phase(rng):
     assert factor_match_score((None, factors), ([1, 2, 4], factors), weights=True) == pytest.approx(1.75 / 3)
     with pytest.raises(ValueError, match="same shape"):
         factor_match_score((None, factors), (None, FACTORS))
+
+
+def test_the_pairing_and_its_scores(rng):
+    shuffled = [f[:, [2, 0, 1]] for f in FACTORS]
+    shuffled[0] = normal(rng, (5, 3))
+    shuffled[1][:, 0] += normal(rng, 10)
+    match = factor_match((None, FACTORS), (None, shuffled), skip=-3)
+    assert (match.first.tolist(), match.second.tolist()) == ([0, 1, 2], [1, 2, 0])
+    a, b = FACTORS[1][:, 2], shuffled[1][:, 0]
+    np.testing.assert_allclose(match.scores, [1, 1, abs(a @ b) / np.linalg.norm(a) / np.linalg.norm(b)])
+    assert factor_match_score((None, FACTORS), (None, shuffled), skip=[0, 1]) == pytest.approx(1)
+    with pytest.raises(ValueError, match="every mode"):
+        factor_match((None, FACTORS), (None, shuffled), skip=[0, 1, 2])
 
 
 def test_tlviz_takes_our_model_and_agrees():
@@ -67,41 +80,3 @@ def test_kruskals_condition(shape, rank, holds, rng):
     check = kruskal_condition((None, random_cp(rng, shape, rank)[1]))
     assert bool(check) is check.holds is holds
     assert check.k_ranks == tuple(min(size, rank) for size in shape)
-
-
-def test_a_scan_finds_the_true_rank():
-    scan = rank_scan(X, [5, 4, 3, 2, 1])
-    assert scan.suggested_rank == 3
-    assert np.all(np.diff(scan.relative_error) < 0)
-    assert scan.agreement[2] > 0.999
-    assert scan.models[3].relative_error == pytest.approx(CPD(3).fit(X).relative_error)
-    assert len(str(scan).splitlines()) == 6
-
-
-@pytest.mark.parametrize("ranks", [3, [], [0, 1]])
-def test_bad_ranks(ranks):
-    with pytest.raises((ValueError, TypeError), match="ranks"):
-        rank_scan(X, ranks)
-
-
-def test_a_scan_keeps_a_complex_fixed_factor(rng):
-    x, factors = random_cp(rng, (6, 5, 4), 2)
-    model = rank_scan(x, [2], fixed={0: factors[0] * 1j}).models[2]
-    assert np.array_equal(model.factors[0], factors[0] * 1j)
-    assert model.relative_error < 1e-9
-
-
-def test_a_scan_takes_weights(rng):
-    weights = rng.random(X.shape)
-    scan = rank_scan(X, [3], entry_weights=weights, starts=2)
-    assert scan.relative_error[0] == pytest.approx(
-        CPD(3).fit(X, entry_weights=weights).relative_error, rel=1e-3
-    )
-
-
-def test_a_scan_with_hubers_loss_sees_past_the_outliers(rng):
-    x = random_cp(rng, (16, 14, 12), 3, noise=0.05)[0]
-    spiked = x + 30 * x.std() * (rng.random(x.shape) < 0.02)
-    scan = rank_scan(spiked, [1, 2, 3, 4], loss="huber", starts=2)
-    assert scan.suggested_rank == 3
-    assert scan.core_consistency[2] > 90

@@ -45,7 +45,7 @@ def test_a_list_with_zeros_and_a_mask_are_the_same_problem():
         assert relative(model.to_dense(), expected.to_dense()) < 1e-3
         assert model.relative_error == pytest.approx(relative(model.to_dense()[SEEN], x[SEEN]))
     assert core_consistency(model, entries) == pytest.approx(core_consistency(model, x, SEEN))
-    assert rank_scan(entries, [1, 2], starts=2).suggested_rank == 2
+    assert rank_scan(entries, [1, 2], starts=2, folds=1).suggested_rank == 2
 
 
 def test_repeats_count_like_whole_weights(rng):

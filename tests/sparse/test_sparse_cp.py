@@ -90,7 +90,7 @@ def test_diagnostics(rng):
     x = planted(rng, (20, 15, 12), 2, noise=0.1)[0]
     model = CPD(2).fit(x)
     assert hosvd.core_consistency(model, coo_array(x)) == pytest.approx(hosvd.core_consistency(model, x))
-    scan, expected = (hosvd.rank_scan(tensor, [1, 2], starts=2) for tensor in (coo_array(x), x))
+    scan, expected = (hosvd.rank_scan(tensor, [1, 2], starts=2, folds=1) for tensor in (coo_array(x), x))
     np.testing.assert_allclose(scan.relative_error, expected.relative_error, rtol=1e-5)
     np.testing.assert_allclose(scan.core_consistency, expected.core_consistency, rtol=1e-3)
 

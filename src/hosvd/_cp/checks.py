@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._operands.arrays import as_array
 from hosvd._operands.scaling import largest_part
 from hosvd._runtime.typing import Array
@@ -42,3 +43,9 @@ def check_pair(model: Any, name: str) -> tuple[Array, list[Array]]:
         )
     largest_part(weights, f"the weights of {name}")
     return weights, factors
+
+
+def check_components(model: Any, name: str) -> Components:
+    """The same in double precision, with columns of length 1."""
+    weights, factors = check_pair(model, name)
+    return with_unit_columns(factors, np.result_type(weights, *factors, float), weights)

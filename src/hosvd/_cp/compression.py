@@ -9,7 +9,7 @@ from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
-from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.base import Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note
@@ -41,8 +41,8 @@ def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple
         if isinstance(operand, WeightedOperand):
             fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
             return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
-        assert isinstance(operand, CompleteOperand)
-        # The vectors past the rank hold only noise if these are well defined.
+        operand = operand.zero_filled()  # which changes only a sparse tensor with cells held out
+        # The vectors past the rank hold only noise if those up to it are well defined.
         sketching = Sketching(accurate=rank)
         # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
         if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):

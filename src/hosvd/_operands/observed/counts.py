@@ -10,6 +10,7 @@ from hosvd._linalg.products import column_sums, in_double, row_gram
 from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.observed.listed import ListedOperand, Slices
+from hosvd._operands.parts.training import SparseCellsOperand
 from hosvd._operands.sparse.entries import Entries
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.threads import thread_count
@@ -20,6 +21,7 @@ def _entries(operand: Operand) -> tuple[list[Array], Array, Array]:
     """The coordinates, the values times the weights, and the weights."""
     if isinstance(operand, ListedOperand):
         return operand.points_and_weights()
+    operand = operand.zero_filled()
     assert isinstance(operand, SparseOperand)
     return operand.tensor.points(), operand.tensor.entries.values, np.ones(len(operand.tensor.entries.values))
 
@@ -63,6 +65,8 @@ class Counts:
         """The sum of the Khatri-Rao rows over each slice's observed entries; one row, if all are observed."""
         if self._observed is not None:
             return in_double(self._observed.mttkrp(factors, mode))
+        if isinstance(self.operand, SparseCellsOperand):
+            return self.operand.cells.row_sums(factors, mode)
         others = [other for other in range(len(factors)) if other != mode]
         sums = [self._sums.derived(factors, other, lambda f: column_sums(in_double(f))) for other in others]
         exposure: Array = np.prod(sums, 0, keepdims=True)
@@ -92,7 +96,7 @@ class Counts:
         rates = self._over_entries(rows, factors, self._shortest, only_rates=True)
         expected = float((self.exposure(factors, self._shortest) * rows).sum())
         likelihood = float(self._weighted @ np.log(np.maximum(rates, 1e-300))) - expected
-        if self._observed is not None:
+        if not isinstance(self.operand, SparseOperand):
             squares = self.operand.cp_distance(weights, factors)
         else:
             model_norm = float(weights @ math.prod(row_gram(factor.T) for factor in factors) @ weights)

@@ -51,6 +51,10 @@ class MaskedOperand(WeightedOperand):
     def _weight_tensor(self) -> DenseOperand:
         return DenseOperand(self.weights.astype(self.dtype, copy=False))
 
+    def _weighted_sums(self, columns: Sequence[Array], mode: int) -> Array:
+        """The MTTKRP of the weights."""
+        return self._weight_tensor.mttkrp(columns, mode)
+
     def slice_weights(self, mode: int) -> Array:
         sums: Array = self.weights.sum(tuple(m for m in range(len(self.shape)) if m != mode), float)
         return sums
@@ -91,14 +95,12 @@ class MaskedOperand(WeightedOperand):
                 self._moments.derived(factors, m, lambda _, m=m: _moments(factors, variances, m), variances)  # type: ignore[misc]
                 for m in range(order)
             ]
-            sums = self._weight_tensor.mttkrp(moments, mode)
+            sums = self._weighted_sums(moments, mode)
         else:
             runs = [slice(start, start + step) for start in range(0, width, step)]
             sums = np.hstack(
                 [
-                    self._weight_tensor.mttkrp(
-                        [_moments(factors, variances, m, run) for m in range(order)], mode
-                    )
+                    self._weighted_sums([_moments(factors, variances, m, run) for m in range(order)], mode)
                     for run in runs
                 ]
             )

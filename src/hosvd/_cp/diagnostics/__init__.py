@@ -1,0 +1,1 @@
+"""Judging a CP model: its rank, its likeness to another, its outliers and its uniqueness."""

@@ -1,0 +1,170 @@
+"""Cross-validation of CP fits: what to hold out, and the loss on it."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import orth
+
+from hosvd._cp.checks import check_components
+from hosvd._cp.diagnostics.match import live_components, recurrence
+from hosvd._cp.model import CP
+from hosvd._cp.solver import CPD
+from hosvd._cp.starts import STARTS_WORK
+from hosvd._objectives.huber import THRESHOLD, robust_deviation
+from hosvd._objectives.misfits import ClippedSquares, Deviance, Squares
+from hosvd._objectives.warm_up import ample_observations
+from hosvd._operands.base import Operand
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._operands.parts.base import Misfit, Parts
+from hosvd._operands.parts.cells import FOLDS, Cells
+from hosvd._runtime.progress import progress_scope, track
+from hosvd._runtime.typing import Array
+
+# Folds are run until they have held out this many stored entries, which measures an error to about 0.2%. At least
+# two are run, so that no one fit decides a rank's stability.
+ENOUGH_HELD_OUT = 100_000
+# A small tensor's folds are fitted from this many starts. More gave the same errors, in up to four times as long.
+FOLD_STARTS = 3
+# From this correlation of neighbouring residuals on, an entry's neighbours give away much of its noise.
+SHARED_NOISE = 0.2
+# The data's own gaps count as whole fibres if the other fibres have at most this share of the overall rate of gaps.
+GAPS_IN_OTHER_FIBRES = 0.25
+# Whole fibres are held out only if each slice has this many, so that it keeps enough to be placed.
+LEAST_FIBRES = 4
+# The least Poisson rate that is held against a count, as a fraction of the mean entry.
+LEAST_RATE = 1e-2
+
+
+def values_of(model: CP, operand: Operand) -> CPValues:
+    """A model of the user's data, on the scale of its operand and in double precision."""
+    weights, factors = check_components(model, "model")
+    return CPValues(weights * operand.scale, factors)
+
+
+def misfit_of(loss: str, parts: Parts, models: Sequence[CP] = ()) -> Misfit:
+    """One misfit by which all these models are judged. Huber's takes the lowest of their thresholds."""
+    operand = parts.operand
+    if loss == "poisson":
+        return Deviance(LEAST_RATE * parts.total(Cells.everything(operand.shape)) / operand.observed)
+    if loss == "huber":
+        assert isinstance(operand, WeightedOperand)
+        return ClippedSquares(
+            THRESHOLD * min(robust_deviation(operand, values_of(m, operand)) for m in models)
+        )
+    return Squares()
+
+
+def noise_correlations(parts: Parts, model: CP) -> list[float]:
+    """For each mode, the correlation of the model's residuals at neighbouring indices."""
+    return [pairs.correlation for pairs in parts.neighbours(values_of(model, parts.operand))]
+
+
+def fibre_mode(parts: Parts, correlations: Sequence[float]) -> int | None:
+    """The mode along which whole fibres should be held out, or None for single entries.
+
+    If neighbours share their noise, single entries would reward a model for fitting it. If the data's own gaps are
+    whole fibres, single entries would be easier to predict than those are.
+    """
+    operand = parts.operand
+    everything = Cells.everything(operand.shape)
+    sizes = [int(np.count_nonzero(parts.counts(everything, mode))) for mode in range(len(operand.shape))]
+    allowed = []
+    for mode, size in enumerate(sizes):
+        others = sizes[:mode] + sizes[mode + 1 :]
+        if size > 1 and math.prod(others) >= LEAST_FIBRES * max(others):
+            allowed.append(mode)
+    if not allowed:
+        return None
+    if correlations[mode := max(allowed, key=correlations.__getitem__)] >= SHARED_NOISE:
+        return mode
+    if not operand.has_gaps_or_weights:
+        return None
+    # Slices with no observation at all are not counted as gaps.
+    cells, fibres = parts.occupancy()
+    mode = min(allowed, key=lambda mode: fibres[mode] * sizes[mode])
+    gaps_in_fibres, gaps = 1 - cells / (fibres[mode] * sizes[mode]), 1 - cells / math.prod(sizes)
+    return mode if gaps_in_fibres < GAPS_IN_OTHER_FIBRES * gaps else None
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The folds that are held out in turn, and the misfit by which predictions of them are judged.
+
+    Losses are divided by `unit`, which is that of predicting zeros in all the folds or, for counts, their sum there.
+    """
+
+    parts: Parts
+    folds: Sequence[Cells]
+    misfit: Misfit
+    unit: float
+
+    @classmethod
+    def of(
+        cls, parts: Parts, along: int | None, misfit: Misfit, count: int | None, rng: np.random.Generator
+    ) -> Self:
+        """Folds that would hold out nothing or everything, as in a tiny tensor, are left out."""
+        operand = parts.operand
+        count = count or max(
+            2, math.ceil(FOLDS * ENOUGH_HELD_OUT / max(min(operand.stored, operand.observed), 1))
+        )
+        folds = Cells.random_folds(operand.shape, along, rng)
+        usable = (fold for fold in folds if 0 < parts.counts(fold, 0).sum() / operand.observed < 1)
+        chosen = list(itertools.islice(usable, count))
+        if isinstance(misfit, Deviance):
+            unit = sum(map(parts.total, chosen))
+        else:
+            zeros = CPValues(np.zeros(1), [np.ones((size, 1)) for size in operand.shape])
+            unit = sum(float(parts.misfits(zeros, misfit, fold, 0).sum()) for fold in chosen)
+        return cls(parts, chosen, misfit, unit or 1.0)
+
+    def relative_loss(self, model: CP, folds: Sequence[Cells] | None = None) -> float:
+        """A model's loss on some of the folds, or by default on all, in units of `unit`."""
+        values = values_of(model, self.parts.operand)
+        losses = (self.parts.misfits(values, self.misfit, fold, 0).sum() for fold in folds or self.folds)
+        return float(sum(losses)) / self.unit
+
+    def run(self, solvers: Sequence[CPD], models: Sequence[CP]) -> tuple[list[float], list[float]]:
+        """Each solver's held-out loss, and the stability of the model that it made of all the data."""
+        if not self.folds:
+            return [math.nan] * len(models), [math.nan] * len(models)
+        losses = [0.0] * len(models)
+        scores: list[list[Array]] = [[] for _ in models]
+        for fold in track(self.folds, "held out", "fold"):
+            with progress_scope(False):
+                training = self.parts.only(~fold)
+                for row, solver in enumerate(solvers):
+                    # A start from the fit of all the data would be quicker, but that fit has seen the fold.
+                    fit = _for_folds(solver, self.parts.operand)._fit(training)
+                    losses[row] += self.relative_loss(fit, [fold])
+                    scores[row].append(_recurrence_scores(models[row], fit))
+                del training  # so that two copies of the data are never held at once
+        return losses, [float(np.median(each, 0).min()) for each in scores]
+
+
+def _for_folds(solver: CPD, operand: Operand) -> CPD:
+    """The solver with fewer starts, if it would try many only because they are cheap and not because data is scarce."""
+    scarce = operand.has_gaps_or_weights and operand.observed < ample_observations(operand.shape, solver.rank)
+    cheap = FOLD_STARTS * operand.sweep_work(solver.rank) <= STARTS_WORK
+    return replace(solver, starts=FOLD_STARTS) if solver.method == "auto" and cheap and not scarce else solver
+
+
+def _recurrence_scores(model: CP, fit: CP) -> Array:
+    """How well each component of `model` recurs in `fit`.
+
+    The components of a matrix can be mixed at will, and only the spaces that they span are determined. There the
+    scores are the cosines of the principal angles between those spaces, multiplied over the two modes.
+    """
+    long_modes = [mode for mode, size in enumerate(model.shape) if size > 1]
+    if len(long_modes) > 2:
+        return recurrence(model, fit).scores
+    scores = np.ones(model.rank)
+    for mode in long_modes:
+        first, second = (orth(m.factors[mode] * live_components(m.weights, m.dtype)) for m in (model, fit))
+        cosines = np.linalg.svd(first.T.conj() @ second, compute_uv=False)
+        scores *= np.pad(np.minimum(cosines, 1), (0, model.rank - len(cosines)))
+    return scores

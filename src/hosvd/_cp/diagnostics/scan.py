@@ -1,0 +1,247 @@
+"""Choosing a CP rank from fits at several."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hosvd._cp.checks import check_components
+from hosvd._cp.diagnostics.consistency import consistency_with
+from hosvd._cp.diagnostics.held_out import CrossValidation, fibre_mode, misfit_of, noise_correlations
+from hosvd._cp.diagnostics.match import factor_match_score
+from hosvd._cp.diagnostics.suggestion import TRIFLE, Candidate, suggested_rank
+from hosvd._cp.model import CP
+from hosvd._cp.solver import CPD
+from hosvd._cp.warnings import cancelling_pair
+from hosvd._labels.strip import strip_labels
+from hosvd._objectives.huber import huber_weights, robust_deviation
+from hosvd._operands.base import Operand
+from hosvd._operands.convert import STORAGE
+from hosvd._operands.low_rank import CPValues, rows_of
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._operands.parts.cells import FOLDS
+from hosvd._operands.parts.convert import parts_of
+from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._runtime.options import check_count, check_flag, make_generator
+from hosvd._runtime.progress import progress_scope, track
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, Seed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankScan:
+    """The table that `rank_scan` makes, one entry for each rank. Print it, or pass it to `hosvd.plot.rank_scan`.
+
+    Attributes
+    ----------
+    ranks : ndarray of shape (n,)
+        The ranks tried, ascending.
+    relative_error : ndarray of shape (n,)
+        The error of the best fit at each, which is the one of lowest `objective`.
+    held_out_error : ndarray of shape (n,)
+        The error of fits to four fifths of the data, on the fifths that they did not see. For squares it is on the
+        scale of `relative_error`. For Huber's loss, it is the root of that loss over the loss of predicting zeros,
+        with one threshold for all ranks. For Poisson's, it is the root of the deviance over the sum of the counts.
+        Penalties are not counted. It is NaN if the tensor is too small for anything to be held out.
+    stability : ndarray of shape (n,)
+        How well the best fit's least stable component recurs in those fits: the median of its scores in
+        `factor_match`. A component without weight scores 0. The components of a matrix are not unique, so there
+        the spaces that they span are compared.
+    degenerate : ndarray of bool, of shape (n,)
+        Whether two components of the best fit largely cancel each other, as `CPD.fit` would have warned.
+    core_consistency : ndarray of shape (n,)
+        The best fit's `core_consistency`. With Huber's loss, outliers are weighed down in it as they were in the fit.
+    agreement : ndarray of shape (n,)
+        The median `factor_match_score` between the best fit and those from the other starts.
+    models : dict of int to CP
+        The best fit, by rank.
+    held_out_fibres : int or None
+        The position of the mode along which whole fibres were held out, or None if single entries were.
+    suggested_rank : int
+        The rank of lowest held-out error among those that have a `stability` of at least 0.8 and are not
+        `degenerate`. Each further component must gain more than chance would and, where neighbouring residuals are
+        correlated, as scatter and drift make them, more than a trifle. If no rank qualifies, it is the lowest. Look
+        at the table and the factors too.
+    """
+
+    ranks: Array
+    relative_error: Array
+    held_out_error: Array
+    stability: Array
+    degenerate: Array
+    core_consistency: Array
+    agreement: Array
+    models: dict[int, CP]
+    held_out_fibres: int | None
+    suggested_rank: int
+
+    def __repr__(self) -> str:
+        lines = ["rank  relative error  held-out error  stability  core consistency  agreement"]
+        for row, rank in enumerate(self.ranks):
+            remarks = {
+                "suggested": rank == self.suggested_rank,
+                "degenerate": self.degenerate[row],
+                "not converged": not self.models[rank].converged,
+            }
+            lines.append(
+                f"{rank:4}  {self.relative_error[row]:14.5g}  {self.held_out_error[row]:14.5g}  "
+                f"{self.stability[row]:9.3f}  {self.core_consistency[row]:16.4g}  {self.agreement[row]:9.3f}  "
+                + ", ".join(remark for remark, applies in remarks.items() if applies)
+            )
+        return "\n".join(map(str.rstrip, lines))
+
+
+def rank_scan(
+    x: Any,
+    ranks: Iterable[int],
+    mask: ArrayLike | None = None,
+    *,
+    entry_weights: ArrayLike | None = None,
+    starts: int = 4,
+    folds: int | None = None,
+    rng: Seed = 0,
+    progress: bool = False,
+    **options: Any,
+) -> RankScan:
+    """Fit CP models of several ranks, and suggest the one that predicts held-out data best with stable components.
+
+    Each rank is fitted to all the data, and then again with a fifth held out, several times over. Whole fibres are
+    held out if neighbouring entries share their noise, or the data's own gaps are whole fibres, and otherwise single
+    entries.
+
+    Parameters
+    ----------
+    x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
+        The tensor. The models keep its labels, and `options` may name its modes.
+    ranks : iterable of int
+        The ranks to try.
+    mask : array_like of bool, of shape (I_1, ..., I_d), optional
+        For dense `x`, true where it is observed.
+    entry_weights : array_like, optional
+        How much each entry counts, as in `CPD.fit`.
+    starts : int
+        The fits of all the data at each rank, at least 2: one as `CPD` would make it, and the others from one
+        random start each.
+    folds : int, optional
+        How many of the five fifths to hold out in turn. Fewer take less time, and measure less well. By default
+        all are, or as many as have 100,000 entries, but at least 2.
+    rng : int, numpy.random.Generator or None
+        The seed of the random starts and of the folds.
+    progress : bool
+        Show a progress bar.
+    **options
+        Passed to `CPD`, such as `nonnegative`, `loss`, `penalties`, `shrink` or `threads`.
+
+    Returns
+    -------
+    RankScan
+        The table, with the best model of each rank. Fits that are degenerate or do not converge are marked
+        there, not warned of.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `ranks` is not a list of ranks, or as `CPD` and its `fit` would.
+
+    See Also
+    --------
+    plot.rank_scan : Draw the table.
+    split_half : A sterner test of the rank that you choose.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.einsum("ir,jr,kr->ijk", *rng.standard_normal((3, 12, 2))) + 0.05 * rng.standard_normal((12, 12, 12))
+    >>> hosvd.rank_scan(x, [1, 2, 3]).suggested_rank
+    2
+    """
+    if not isinstance(ranks, Iterable):
+        raise TypeError(f"ranks must list the ranks to try, such as range(1, 6), got {ranks!r}")
+    wanted = sorted({check_count("each of ranks", rank) for rank in ranks})
+    if not wanted:
+        raise ValueError("ranks is empty: list the ranks to try, such as range(1, 6)")
+    check_count("starts", starts, minimum=2)
+    if folds is not None and check_count("folds", folds) > FOLDS:
+        raise ValueError(f"folds must be at most {FOLDS}, as each holds out a fifth of the data, got {folds}")
+    generator = make_generator(rng)
+    x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
+    solvers = [CPD(rank, rng=generator, **options)._by_position(modes) for rank in wanted]
+    with (
+        thread_scope(solvers[0].threads),
+        progress_scope(check_flag("progress", progress)),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        operand = solvers[0]._operand(x, mask, entry_weights)
+        fits = [_best_fit(solver, operand, starts) for solver in track(solvers, "rank scan", "rank")]
+        models = [model for model, _ in fits]
+        with progress_scope(False):
+            consistencies = [_consistency(operand, model) for model in models]
+        along, candidates, suggested = _cross_validated(solvers, operand, models, folds, generator)
+    return RankScan(
+        ranks=np.array(wanted),
+        relative_error=np.array([model.relative_error for model in models]),
+        held_out_error=np.sqrt([candidate.loss for candidate in candidates]),
+        stability=np.array([candidate.stability for candidate in candidates]),
+        degenerate=np.array([candidate.degenerate for candidate in candidates]),
+        core_consistency=np.array(consistencies),
+        agreement=np.array([agreement for _, agreement in fits]),
+        models={model.rank: model._labelled(modes) for model in models},
+        held_out_fibres=along,
+        suggested_rank=suggested,
+    )
+
+
+def _quiet_fit(solver: CPD, operand: Operand) -> CP:
+    with progress_scope(False):
+        return solver._fit(operand)
+
+
+def _best_fit(solver: CPD, operand: Operand, starts: int) -> tuple[CP, float]:
+    """The best of the fits from several starts, and how well the others agree with it."""
+    lone = dataclasses.replace(solver, init="random", starts=1)
+    fits = [_quiet_fit(each, operand) for each in [solver] + [lone] * (starts - 1)]
+    best, *others = sorted(fits, key=lambda fit: fit.objective)
+    return best, float(np.median([factor_match_score(best, other) for other in others]))
+
+
+def _consistency(operand: Operand, model: CP) -> float:
+    """With Huber's loss it is that of the data as the fit weighed it, since outliers would swamp it."""
+    if model.loss == "huber":
+        assert isinstance(operand, WeightedOperand)
+        values = CPValues(model.weights * operand.scale, model.factors)
+        operand = operand.reweighted(values, huber_weights(robust_deviation(operand, values)))
+    return consistency_with(operand, *check_components(model, "model"))
+
+
+def _cross_validated(
+    solvers: Sequence[CPD], whole: Operand, models: Sequence[CP], folds: int | None, rng: np.random.Generator
+) -> tuple[int | None, list[Candidate], int]:
+    """The mode of the fibres that were held out, how each rank fared, and the one to suggest."""
+    degenerate, loss = [cancelling_pair(model) is not None for model in models], solvers[0].loss
+    operand, occupied = solvers[0]._without_empty_slices(whole)
+    if occupied:
+        models = [CP(model.weights, tuple(rows_of(model.factors, occupied))) for model in models]
+    parts = parts_of(operand, STORAGE[loss])
+    with progress_scope(False):
+        correlations = [noise_correlations(parts, model) for model in models]
+        # The residuals of the highest rank are the nearest to pure noise.
+        along = fibre_mode(parts, correlations[-1])
+        validation = CrossValidation.of(parts, along, misfit_of(loss, parts, models), folds, rng)
+    losses, stabilities = validation.run(solvers, models)
+    columns = [model.rank for model in models], losses, stabilities, degenerate, map(max, correlations)
+    candidates = [Candidate(*row) for row in zip(*columns, strict=True)]
+    with progress_scope(False):
+        trifle = TRIFLE[loss] * validation.relative_loss(_one_component(solvers[0], operand, models))
+    return along, candidates, suggested_rank(candidates, trifle, operand)
+
+
+def _one_component(solver: CPD, operand: Operand, models: Sequence[CP]) -> CP:
+    """The model that says what a trifle is. A scan of one rank has nothing to decide, and does not need it."""
+    if models[0].rank == 1 or len(models) == 1:
+        return models[0]
+    return dataclasses.replace(solver, rank=1)._fit(operand)

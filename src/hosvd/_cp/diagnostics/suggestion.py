@@ -1,0 +1,49 @@
+"""Which rank of a scan to suggest."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hosvd._operands.base import Operand
+
+# A rank is stable if each of its components recurs with at least this score when part of the data is held out.
+STABLE = 0.8
+# A component of noise can be stable, and gain a little by chance. So each must lower the loss by the share that its
+# unknowns are of the observations, or by this share where data is scarce. Chance gains of up to 0.001 were seen.
+MOST_CHANCE = 0.005
+# Residuals whose neighbours are correlated by this much have a structure, such as scatter, drift or a misfit of the
+# model itself. Ever more components then predict a little more of it, and are stable too, without being sources.
+STRUCTURED = 0.05
+# Such a component removes less than this share of the loss that a model of one component leaves. Huber's loss grows
+# only linearly, so the same small component is a larger share of it. The shares were chosen on fluorescence of amino
+# acids and of kinetics, where such components removed up to 0.007 (Huber's: 0.02) and sources at least 0.025.
+TRIFLE = {"squares": 0.01, "poisson": 0.01, "huber": 0.05}
+# A component that halves the held-out error, and so removes three times the loss that remains, is never a trifle.
+HALVING = 3
+
+
+class Candidate(NamedTuple):
+    """How a rank fared. `loss` is the squared held-out error, and `correlation` that of neighbouring residuals."""
+
+    rank: int
+    loss: float
+    stability: float
+    degenerate: bool
+    correlation: float
+
+
+def suggested_rank(candidates: Sequence[Candidate], trifle: float, operand: Operand) -> int:
+    """Go up through the sound ranks, and move on to each one whose further components all earn their place.
+
+    `trifle` is a loss. If no rank is sound, the lowest is the least likely to mislead.
+    """
+    chance = min(sum(operand.shape) / operand.observed, MOST_CHANCE)
+    rounding = (1000 * operand.epsilon) ** 2
+    sound = [each for each in candidates if each.stability >= STABLE and not each.degenerate]
+    best, *higher = sound or candidates[:1]
+    for each in higher:
+        price = max(chance * each.loss, rounding)
+        if each.correlation >= STRUCTURED:
+            price = max(price, min(trifle, HALVING * each.loss))
+        if best.loss - each.loss > price * (each.rank - best.rank):
+            best = each
+    return best.rank

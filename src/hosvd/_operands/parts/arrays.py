@@ -1,0 +1,136 @@
+"""The parts of a dense array, in memory or on disk, which is read a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hosvd._operands.base import Operand
+from hosvd._operands.blocked.regions import Region, whole
+from hosvd._operands.blocked.tiles import is_stored
+from hosvd._operands.convert import as_operand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.source import WeightedArray
+from hosvd._operands.parts.base import Misfit, Pairs, Parts
+from hosvd._operands.parts.cells import Cells
+from hosvd._operands.parts.training import DenseCellsOperand
+from hosvd._runtime.typing import Array, DType, Shape
+
+
+@dataclass
+class _Computed:
+    """An array whose regions are made as they are read, which passes for one on disk."""
+
+    shape: Shape
+    dtype: DType
+    chunks: Shape
+    read: Callable[[Region], Array]
+
+    def __getitem__(self, region: Region) -> Array:
+        return self.read(region)
+
+
+@dataclass
+class ArrayParts(Parts):
+    source: WeightedArray
+
+    def slices(self, mode: int, indices: Array) -> Operand:
+        def read(region: Region) -> tuple[Array, Array]:
+            # Slices that lie far apart are read in several runs, so that no read is much larger than the region.
+            wanted, pieces = indices[region[mode]], []
+            runs = (wanted - wanted[0]) // (2 * len(wanted))
+            for run in np.split(wanted, np.flatnonzero(np.diff(runs)) + 1):
+                span = (*region[:mode], slice(int(run[0]), int(run[-1]) + 1), *region[mode + 1 :])
+                pieces.append([part.take(run - run[0], mode) for part in self.source.read(span)])
+            values, weights = (np.concatenate(each, mode) for each in zip(*pieces, strict=True))
+            return values, weights
+
+        shape = self.operand.shape
+        return self._operand_of((*shape[:mode], len(indices), *shape[mode + 1 :]), read)
+
+    def only(self, cells: Cells) -> Operand:
+        if isinstance(self.operand, DenseOperand):
+            return DenseCellsOperand(self.operand, cells)
+
+        def read(region: Region) -> tuple[Array, Array]:
+            values, weights = self.source.read(region)
+            return values, weights * cells.within(region)
+
+        return self._operand_of(self.operand.shape, read)
+
+    def _operand_of(self, shape: Shape, read: Callable[[Region], tuple[Array, Array]]) -> Operand:
+        """The operand for the values and weights that `read` gives. Data on disk stays there."""
+
+        def masked(region: Region) -> Array:
+            values, weights = read(region)
+            return np.ma.array(values, mask=weights == 0)
+
+        tile, has_weights = self.source.tile, self.source.weights is not None
+        if not is_stored(tile.data):
+            return as_operand(
+                masked(whole(shape)),
+                weights=read(whole(shape))[1] if has_weights else None,
+                storage=self.storage,
+            )
+        weights = _Computed(shape, np.dtype(float), tile.chunks, lambda region: read(region)[1])
+        return as_operand(
+            _Computed(shape, tile.dtype, tile.chunks, masked),
+            weights=weights if has_weights else None,
+            storage=self.storage,
+        )
+
+    def _blocks(self, title: str, overlap: int = 0) -> Iterator[tuple[Region, Array, Array]]:
+        """Each block's region, scaled values and weights. It reaches `overlap` indices into the next ones."""
+        for block in self.source.regions(title):
+            cuts = zip(block, self.operand.shape, strict=True)
+            region = tuple(slice(cut.start, min(cut.stop + overlap, size)) for cut, size in cuts)
+            values, weights = self.source.read(region)
+            yield (
+                region,
+                np.multiply(values, self.operand.scale, dtype=np.result_type(values, float)),
+                weights,
+            )
+
+    def _by_slice(self, cells: Cells, mode: int, term: Callable[[Region, Array, Array], Array]) -> Array:
+        sums = np.zeros(self.operand.shape[mode])
+        others = tuple(other for other in range(len(self.operand.shape)) if other != mode)
+        for region, values, weights in self._blocks("judging"):
+            counted = cells.within(region) & (weights > 0)
+            sums[region[mode]] += np.where(counted, term(region, values, weights), 0).sum(others)
+        return sums
+
+    def counts(self, cells: Cells, mode: int) -> Array:
+        if not self.operand.has_gaps_or_weights:
+            return cells.slice_sizes(mode)
+        return self._by_slice(cells, mode, lambda region, values, weights: weights > 0)
+
+    def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
+        return self._by_slice(
+            cells, mode, lambda region, values, weights: misfit(values, model.part(region).dense(), weights)
+        )
+
+    def neighbours(self, model: CPValues) -> list[Pairs]:
+        sums = [Pairs()] * len(self.operand.shape)
+        for region, values, weights in self._blocks("residuals", overlap=1):
+            residuals = (values - model.part(region).dense()) * np.sqrt(weights, dtype=float)
+            for mode, pairs in enumerate(sums):
+                along, seen = np.moveaxis(residuals, mode, 0), np.moveaxis(weights > 0, mode, 0)
+                both = seen[:-1] & seen[1:]
+                sums[mode] = pairs.plus(along[:-1][both], along[1:][both])
+        return sums
+
+    def occupancy(self) -> tuple[int, list[int]]:
+        shape, fibres = self.operand.shape, []
+        for mode, size in enumerate(shape):
+            if size == 1:  # Each cell is a fibre, and flags for them all might not fit in memory.
+                fibres.append(self.operand.observed)
+                continue
+            occupied = np.zeros(shape[:mode] + shape[mode + 1 :], bool)
+            for region, _, weights in self._blocks("gaps"):
+                occupied[region[:mode] + region[mode + 1 :]] |= weights.any(mode)
+            fibres.append(int(np.count_nonzero(occupied)))
+        return self.operand.observed, fibres
+
+    def total(self, cells: Cells) -> float:
+        return float(self._by_slice(cells, 0, lambda region, values, weights: np.abs(values) * weights).sum())

@@ -1,0 +1,84 @@
+"""Sets of a tensor's cells that are spread evenly, and over which a CP model is summed without visiting them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hosvd._linalg.products import in_double, row_gram
+from hosvd._operands.blocked.regions import Region
+from hosvd._runtime.typing import Array, Shape
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some of the folds of a Latin square.
+
+    Each index of each mode belongs to one of FOLDS `groups`. A cell's fold is the sum of its indices' groups, modulo
+    FOLDS, so every slice has about an equal share in each fold. `folds` has a flag for each, true if it is in the set.
+    """
+
+    groups: Sequence[Array]
+    folds: Array
+
+    @classmethod
+    def everything(cls, shape: Shape) -> Self:
+        return cls([np.zeros(size, np.uint8) for size in shape], np.ones(FOLDS, bool))
+
+    @classmethod
+    def random_folds(cls, shape: Shape, fibre_mode: int | None, rng: np.random.Generator) -> list[Self]:
+        """The folds one by one. They consist of whole fibres along `fibre_mode`, whose indices are all in one group."""
+        groups = [
+            (rng.permutation(size) % (1 if mode == fibre_mode else FOLDS)).astype(np.uint8)
+            for mode, size in enumerate(shape)
+        ]
+        return [cls(groups, flags) for flags in np.eye(FOLDS, dtype=bool)]
+
+    def __invert__(self) -> "Cells":
+        return Cells(self.groups, ~self.folds)
+
+    def at(self, points: Sequence[Array]) -> Array:
+        """Whether the cells at these coordinates are in the set."""
+        terms = (groups[indices] for groups, indices in zip(self.groups, points, strict=True))
+        flags: Array = self.folds[functools.reduce(lambda total, term: (total + term) % FOLDS, terms)]
+        return flags
+
+    def within(self, region: Region) -> Array:
+        """The same for all cells of a block."""
+        return self.at(np.ix_(*(np.arange(cut.start, cut.stop) for cut in region)))
+
+    def slice_sizes(self, mode: int) -> Array:
+        """The number of the set's cells in each slice along a mode."""
+        return self.row_sums([np.ones((len(groups), 1)) for groups in self.groups], mode)[:, 0]
+
+    def row_sums(self, factors: Sequence[Array], mode: int) -> Array:
+        """For each slice along `mode`, the sum over its cells in the set of the other factors' rows' product."""
+        sums: Array = self._by_group(factors, mode, lambda rows: rows.sum(0))[self.groups[mode]]
+        return sums
+
+    def grams(self, factors: Sequence[Array], mode: int) -> Array:
+        """The Gram matrix of those products of rows. There is one for each group, whose slices all share it."""
+        return self._by_group(factors, mode, lambda rows: row_gram(rows.T))
+
+    def _by_group(self, factors: Sequence[Array], mode: int, total: Callable[[Array], Array]) -> Array:
+        """A sum of products over a block of cells is the product of each mode's `total` over its rows in the block.
+
+        Groups add up modulo FOLDS, so the blocks are collected by a cyclic convolution of the modes' totals.
+        """
+        steps = np.arange(FOLDS)
+
+        def totals(other: int) -> Array:
+            factor = in_double(factors[other])
+            parts = [factor[self.groups[other] == group] for group in steps]
+            return np.array([total(rows if len(rows) else 0 * factor[:1]) for rows in parts])
+
+        def convolved(first: Array, second: Array) -> Array:
+            sums: Array = (first[(steps[:, None] - steps) % FOLDS] * second).sum(1)
+            return sums
+
+        others = functools.reduce(convolved, (totals(m) for m in range(len(factors)) if m != mode))
+        return np.tensordot(self.folds[(steps[:, None] + steps) % FOLDS], others, 1)

@@ -1,0 +1,152 @@
+"""Plots of one model: its spectra, its factors and its convergence."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hosvd._cp.checks import check_pair
+from hosvd._cp.model import CP
+from hosvd._labels.factors import modes_of_model
+from hosvd._tucker.model import Tucker
+from hosvd.plot._mode_axis import mode_axes
+from hosvd.plot._panels import MARKED_POINTS, component_legend, make_panels, mode_names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None) -> "Figure":
+    """Each mode's singular values on a logarithmic scale, with a dot on the last one kept.
+
+    Parameters
+    ----------
+    model : Tucker
+        A model from `HOSVD` or `HOOI`.
+    names : sequence of str, optional
+        A name for each mode; by default, the model's own.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError
+        If the model has no singular values.
+
+    See Also
+    --------
+    hosvd.Tucker.truncate : Cut the model where the values level off.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.spectra(hosvd.HOSVD(2).fit(x)).savefig("spectra.png")
+    """
+    if not isinstance(model, Tucker) or not model.singular_values:
+        raise TypeError(f"model must be a Tucker model from HOSVD or HOOI, got {model!r}")
+    labels = mode_names(names, model._modes, len(model.shape))
+    figure, (panel,) = make_panels(1, ax)
+    for label, values, rank in zip(labels, model.singular_values, model.rank, strict=True):
+        kept = [min(rank, len(values)) - 1]
+        panel.plot(np.arange(len(values)) + 1, values, "o-", markevery=kept, label=f"{label} (rank {rank})")
+    if any(values.any() for values in model.singular_values):
+        panel.set_yscale("log", nonpositive="mask")
+    panel.set(xlabel="index", ylabel="singular value")
+    panel.legend()
+    return figure
+
+
+def factors(
+    model: Any, *, names: Sequence[str] | None = None, categorical: Any = (), axes: Any = None
+) -> "Figure":
+    """A CP model's factor columns, one panel for each mode and one colour for each component.
+
+    Over positions, numbers or dates, a column is a line. Over names, or whole numbers in no order, it is bars or, if
+    there are many, points. Complex factors show their real parts, and their imaginary parts dashed or hollow.
+
+    Parameters
+    ----------
+    model : CP or (weights, factors)
+        The model. In a pair, the weights may be None.
+    names : sequence of str, optional
+        A name for each mode; by default, the model's own.
+    categorical : mode or sequence of modes
+        Modes to draw as categories although they are numbered, such as that of the samples.
+    axes : sequence of matplotlib.axes.Axes, optional
+        One for each mode to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `model` is not a CP model, or there is not one name or axes for each mode.
+
+    See Also
+    --------
+    spectra : The plot for a Tucker model.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.factors(hosvd.CPD(2).fit(x), names=["sample", "emission", "excitation"]).savefig("factors.png")
+    """
+    weights, matrices = check_pair(model, "model")
+    bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
+    figure, panels = make_panels(len(matrices), axes)
+    for panel, bottom, matrix in zip(panels, bottoms, matrices, strict=True):
+        for component, column in enumerate(matrix.T):
+            bottom.draw(
+                panel, column.real, component, len(weights), label=f"{component}: {weights[component]:.3g}"
+            )
+            if np.iscomplexobj(column):
+                bottom.draw(panel, column.imag, component, len(weights), second=True)
+        bottom.label(panel)
+    component_legend(panels[-1], len(weights), "weight", beside=axes is None)
+    return figure
+
+
+def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
+    """The relative error after each iteration of a fit. It may rise if the fit minimises another `objective`.
+
+    Parameters
+    ----------
+    model : CP or Tucker
+        A model from an iterative solver.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, a new figure's.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the plot.
+
+    Raises
+    ------
+    TypeError
+        If the model has no `history`.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
+    >>> hosvd.plot.convergence(hosvd.CPD(1, method="als").fit(x)).savefig("convergence.png")
+    """
+    if not isinstance(model, CP | Tucker) or not model.n_iter:
+        raise TypeError(f"model must come from an iterative solver, such as CPD or HOOI, got {model!r}")
+    figure, (panel,) = make_panels(1, ax)
+    panel.plot(np.arange(model.n_iter) + 1, model.history, ".-" if model.n_iter <= MARKED_POINTS else "-")
+    if model.history.any():
+        panel.set_yscale("log", nonpositive="mask")
+    panel.set(xlabel="iteration", ylabel="relative error")
+    return figure
