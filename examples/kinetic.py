@@ -19,5 +19,7 @@ print(f"suggested: {model}")
 print(hosvd.kruskal_condition(model))
 
 hosvd.plot.rank_scan(scan).savefig("kinetic-scan.png")
-hosvd.plot.factors(model, names=["sample", "emission", "excitation", "time"]).savefig("kinetic-factors.png")
-print("pictures: kinetic-scan.png, kinetic-factors.png")
+names = ["sample", "emission", "excitation", "time"]
+hosvd.plot.factors(model, names=names, categorical=0).savefig("kinetic-factors.png")
+hosvd.plot.influence(hosvd.influence(model, data.tensor, mask=observed)).savefig("kinetic-influence.png")
+print("pictures: kinetic-scan.png, kinetic-factors.png, kinetic-influence.png")
