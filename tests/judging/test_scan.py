@@ -72,7 +72,7 @@ def test_scale_and_precision_change_nothing(factor):
     np.testing.assert_allclose(scan.core_consistency, expected.core_consistency, rtol=1e-2)
 
 
-@pytest.mark.parametrize("x", [np.zeros((3, 3, 3)), np.ones((1, 1)), coo_array((3, 4))], ids=str)
+@pytest.mark.parametrize("x", [np.zeros((3, 3, 3)), np.ones((1, 1)), coo_array((3, 4))])
 def test_data_with_nothing_to_find(x):
     assert rank_scan(x, [1, 2], **QUICK).suggested_rank == 1
 
