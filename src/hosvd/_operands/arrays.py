@@ -37,8 +37,15 @@ def check_dense(x: Any, name: str) -> None:
         raise TypeError(f"{name} must be dense, got a sparse {type(x).__name__}: convert it first")
 
 
+def is_ready(x: Any) -> bool:
+    """Whether the kernels can take `x` as it is. Asking this first keeps a fit of a tiny tensor quick."""
+    return type(x) is np.ndarray and x.dtype.char in "fdFD" and x.dtype.isnative and x.flags.aligned
+
+
 def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
     """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
+    if is_ready(x):
+        return x, None
     if isinstance(x, str | os.PathLike | Mapping):
         raise TypeError(
             f"{name} must be an array, got {type(x).__name__}: open a file with hosvd.read_tensor, and "
@@ -80,7 +87,8 @@ def stack_masked(x: Any) -> Any:
 
 def as_array(x: Any, name: str) -> Array:
     """`x` as a floating array in which nothing is hidden."""
-    check_dense(x, name)
+    if not is_ready(x):
+        check_dense(x, name)
     array, seen = split_masked(x, name)
     if seen is not None:
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")

@@ -8,7 +8,14 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._core.tuning import CACHED_ENTRIES, SMALLEST_BLOCK
-from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack_masked, working_dtype
+from hosvd._operands.arrays import (
+    check_dense,
+    check_shape,
+    is_ready,
+    split_masked,
+    stack_masked,
+    working_dtype,
+)
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
@@ -57,6 +64,10 @@ def as_operand(
 
 
 def _converted(x: Any, mask: Any, weights: Any, like: DType, storage: Storage, name: str) -> Operand:
+    plain = mask is None and weights is None and storage in ("any", "array")
+    if plain and is_ready(x) and np.can_cast(like, x.dtype):
+        check_shape(x.shape, name)
+        return DenseOperand.scaled(x, name)
     if isinstance(x, Observed):
         if mask is not None:
             raise ValueError(
@@ -86,7 +97,7 @@ def _converted(x: Any, mask: Any, weights: Any, like: DType, storage: Storage, n
         x = x if seen is None else np.ma.array(x, mask=~seen)
     check_shape(x.shape, name)
     tile = Tile(x, whole(x.shape), whole(x.shape), np.result_type(working_dtype(x.dtype, name), like), name)
-    if mask is None and weights is None and storage in ("any", "array"):
+    if plain:
         with suppress(MaskedValuesError):  # a lazy array shows its mask only once it is read
             return _complete(tile, streams)
     limit = block_limit(math.prod(x.shape), tile.dtype) // 4 if streams else CACHED_ENTRIES

@@ -54,7 +54,8 @@ def mode_subspace(
         return Subspace(sketch.vectors, values), sketch.left_out
     found, size = operand.subspace(mode, rank or 0, tail, accuracy=accuracy), operand.shape[mode]
     is_whole = len(found.values) >= min(size, math.prod(operand.shape) // size)
-    return found, float(np.sum(found.values[found.vectors.shape[1] :] ** 2)) if is_whole else math.inf
+    cut = found.values[found.vectors.shape[1] :]
+    return found, float(cut @ cut) if is_whole else math.inf
 
 
 def classical_hosvd(
@@ -84,10 +85,16 @@ def classical_hosvd(
 
 def tied_at_cut(values: Array, rank: int, dtype: DType) -> range:
     """The run of equal singular values, above rounding, that a cut at `rank` splits; empty if there is none."""
-    if len(values) <= rank or values[rank - 1] <= np.finfo(dtype).eps ** 0.5 * values[0]:
+    if len(values) <= rank or values[rank - 1] - values[rank] > (
+        rounding := negligible_error(dtype) * values[0]
+    ):
         return range(0)
-    tied = np.flatnonzero(np.abs(values - values[rank - 1]) <= negligible_error(dtype) * values[0])
-    return range(tied[0], tied[-1] + 1) if tied[-1] >= rank else range(0)
+    tied = np.flatnonzero(np.abs(values - values[rank - 1]) <= rounding)
+    return (
+        range(tied[0], tied[-1] + 1)
+        if values[rank - 1] > np.finfo(dtype).eps ** 0.5 * values[0]
+        else range(0)
+    )
 
 
 def _with_tie_broken(operand: CompleteOperand, earlier: Bases, found: Subspace) -> Array:
