@@ -293,8 +293,9 @@ def _steps_needed(
     rounding = epsilon * np.sqrt(squares[0] * squares)
     for steps in range(1, most + 1):
         # The errors of the values also mix vectors across the cut, the more so the closer their values are.
-        errors = weights * np.minimum(tangents * ratios, 1) + rounding
-        couplings = np.outer(errors[:rank], errors[rank:])
+        # Each of the two sources of error couples a pair of vectors by the geometric mean of its own two errors.
+        sources = weights * np.minimum(tangents * ratios, 1), rounding
+        couplings = sum(np.sqrt(np.outer(errors[:rank], errors[rank:])) for errors in sources) ** 2
         mixing = np.divide(couplings, couplings + gaps**2, out=np.zeros(gaps.shape), where=couplings > 0)
         tangents *= ratios**2
         if weights[:rank] @ np.minimum(tangents[:rank] + mixing.sum(1), 1) <= allowed:
