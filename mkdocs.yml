@@ -4,6 +4,7 @@ site_description: Fast Tucker and CP decompositions of dense, sparse and distrib
 nav:
   - Home: index.md
   - Tucker: tucker.md
+  - Compression: compression.md
   - CP: cp.md
   - Labelled data: labels.md
   - Data with gaps: gaps.md

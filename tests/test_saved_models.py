@@ -29,6 +29,7 @@ def contents(path):
 def test_there_is_a_file_of_each_kind_and_version():
     headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
     expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
+    expected.remove(("compressed", 1))  # that kind began with version 2
     assert {(header["kind"], header["version"]) for header in headers} == expected
 
 
@@ -104,3 +105,28 @@ def test_a_labelled_model_of_version_2():
 def test_a_tag_model_of_version_2():
     found = hosvd.load(SAVED / "tags-blend-2.npz").recommend({"user": "u1", "item": 4}, k=1)
     assert (found["tag"][0], found["score"][0]) == ("word 0", pytest.approx(0.713222, rel=1e-4))
+
+
+def test_a_compressed_array_of_version_2():
+    """Its four parts have transformed factors, whole modes, gaps, exact values and both precisions."""
+    t, v, y = np.ogrid[:48, :2, :90]
+    rough = (t * 7919 + y * y * 104_729) % 1009 / 1009
+    x = (
+        np.select(
+            [t < 12, t < 24, t < 36],
+            [np.sin(t / 5 + y / 9), rough, np.exp(-((y - 40) ** 2)) * t + rough[0] / 1e4],
+            y == 3,
+        )
+        * 10.0**v
+        + 1000 * v
+    )
+    known = np.broadcast_to((t > 3) | (y > 9), x.shape)
+    field = hosvd.load(SAVED / "compressed-2.npz")
+    back = np.asarray(field)
+    assert (field.dtype, field.chunks, field.dims) == (np.float32, (12, 2, 90), ("time", "variable", "y"))
+    assert list(field.labels["variable"]) == ["u", "p"]
+    np.testing.assert_array_equal(np.isnan(back), ~known)
+    errors = [np.sqrt(np.nanmean((back - x)[:, i] ** 2)) / x[:, i][known[:, i]].std() for i in (0, 1)]
+    np.testing.assert_allclose(errors, field.slice_errors, rtol=1e-3)
+    assert np.nanmax(np.abs(back - x)) == pytest.approx(field.largest_error, rel=1e-2)
+    assert field.relative_error == pytest.approx(2.445041e-05, rel=1e-6)

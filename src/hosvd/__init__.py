@@ -3,6 +3,8 @@
 from importlib.metadata import version as _version
 
 from hosvd import distributed, penalties, plot
+from hosvd._compress.array import Compressed
+from hosvd._compress.compressor import compress
 from hosvd._config import show_config
 from hosvd._cp.diagnostics.consistency import core_consistency
 from hosvd._cp.diagnostics.influence import Influence, influence
@@ -13,6 +15,7 @@ from hosvd._cp.diagnostics.uniqueness import KruskalCheck, k_rank, kruskal_condi
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._io.reading import read_tensor
+from hosvd._io.simulation.array import FileArray
 from hosvd._io.writing import write_tensor
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.labels import LabelWarning
@@ -34,10 +37,12 @@ __all__ = [
     "CPD",
     "HOOI",
     "HOSVD",
+    "Compressed",
     "ConvergenceWarning",
     "DistributedCPD",
     "DistributedHOSVD",
     "FactorMatch",
+    "FileArray",
     "Influence",
     "KruskalCheck",
     "LabelWarning",
@@ -48,6 +53,7 @@ __all__ = [
     "Shrinkage",
     "SplitHalf",
     "Tucker",
+    "compress",
     "core_consistency",
     "distributed",
     "factor_match",

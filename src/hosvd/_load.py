@@ -12,13 +12,14 @@ from hosvd._schema import check_contents
 MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
+    "compressed": ("hosvd._compress.array", "Compressed"),
     "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
     "tags": ("hosvd.tags", "TagModel"),
 }
 
 
 def load(path: PathLike) -> Any:
-    """Open a model written by its `save` method. No code in the file is run.
+    """Open a model written by its `save` method, or an array written by `compress`. No code in the file is run.
 
     Parameters
     ----------
@@ -27,7 +28,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Tucker, CP, DistributedCP or TagModel
+    Tucker, CP, Compressed, DistributedCP or TagModel
         A model of the class that was saved.
 
     Raises

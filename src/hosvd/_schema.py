@@ -37,7 +37,26 @@ CP_FIELDS = {
     "nonnegative": [int],
     "labels": LABELS,
 }
+PART = {
+    "step": float,
+    "bits": int,
+    "core": [int],
+    "axes": [int],
+    "factors": str,
+    "sizes": [[int]],
+    "gaps": int,
+}
 FIELDS: dict[str, dict[str, Any]] = {
+    "compressed": {
+        "shape": [int],
+        "dtype": str,
+        "relative_error": float,
+        "largest_error": float,
+        "part_shape": [int],
+        "parts": [PART],
+        "standardized": int,
+        "labels": LABELS,
+    },
     "tucker": {
         "converged": bool,
         "shrinkage": bool,
@@ -62,6 +81,7 @@ MODEL_ARRAYS = {
 }
 CP_ARRAYS = MODEL_ARRAYS | {"weights": Form(NUMBERS, 1)}
 ARRAYS = {
+    "compressed": {"coded": Form("u", 1), "slices": Form("fc", 2)},
     "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
     "cp": CP_ARRAYS,
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
@@ -84,7 +104,9 @@ def check_contents(archive: Archive) -> None:
         if form and (array.dtype.kind not in form.kinds or form.ndim not in (None, array.ndim)):
             raise ValueError(f"{name} cannot have type {array.dtype} and shape {array.shape}")
     check_modes(archive)
-    if archive.kind != "tags" and archive.fields["shrinkage"] != ("noise" in archive.arrays):
+    if archive.kind not in ("tags", "compressed") and archive.fields["shrinkage"] != (
+        "noise" in archive.arrays
+    ):
         raise ValueError("its header and its contents disagree on shrinkage")
     if archive.kind == "distributed-cp" and not archive.fields["report"]["clusters"]:
         raise ValueError("its report has no clusters")

@@ -13,7 +13,7 @@ import pytest
 
 import hosvd
 from hosvd._cli import main
-from hosvd._cli.info import describe_model
+from hosvd._cli.info import describe_compressed, describe_model
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*.npz"))
 WRONG_VALUES = [None, True, -7, 10**30, 1.5, float("inf"), "text", [], [None], [[1]], [99], {}, {"a": 1}]
@@ -59,8 +59,12 @@ def contents(model, path):
 
 
 def use(model):
-    describe_model(model)
     repr(model)
+    if isinstance(model, hosvd.Compressed):
+        describe_compressed(model, 1)
+        assert model.to_dense().shape == model.shape
+        return
+    describe_model(model)
     if isinstance(model, hosvd.CP | hosvd.Tucker):
         assert model.to_dense().shape == model.shape
         repr(getattr(model, "report", None))

@@ -71,7 +71,7 @@ def test_files_that_hold_no_tensor_say_what_they_hold(tmp_path):
         "objects.npy": "Python objects",
         "words.npy": "its type is <U1",
         "struct.mat": "no numeric array",
-        "x.h5": "h5py",
+        "x.h5": "no numeric array",
         "new.mat": "cut off",
     }
     for name, message in messages.items():

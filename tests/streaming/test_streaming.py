@@ -205,5 +205,5 @@ def test_the_default_sketches_only_to_save_passes(rng):
         return sum(stored.reads) / x.size
 
     cube, long = (random_cp(rng, shape, 3, noise=0.01)[0] for shape in [(130, 130, 130), (2000, 30, 30)])
-    assert passes(cube, "auto") == passes(cube, "exact") == 3
-    assert passes(long, "auto") == 4 < passes(long, "exact")
+    assert passes(cube, "auto") == passes(cube, "exact") == 2
+    assert passes(long, "auto") == 3 < passes(long, "exact")

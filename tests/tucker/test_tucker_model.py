@@ -3,7 +3,7 @@ import pytest
 from oracles import hilbert, normal, orthonormality, random_cp, relative
 from scipy.sparse import coo_array
 
-from hosvd import HOSVD, Tucker
+from hosvd import HOSVD, ConvergenceWarning, Tucker
 
 
 @pytest.mark.parametrize("rank", [2, (4, 1, 3), (9, None, 2)])
@@ -55,3 +55,29 @@ def test_projection_does_not_invert_the_rounding_in_a_core(form, rng):
     rows = model.project(coo_array(new) if form == "sparse" else new, mask=mask)
     assert np.abs(rows[:, :3] - model.factors[0][:4, :3]).max() < 1e-3
     assert np.abs(rows[:, 3]).max() < 1e-3
+
+
+@pytest.mark.parametrize("rank", [None, (12, None, 12)])
+@pytest.mark.parametrize("max_error", [0.3, 1e-2, 1e-4])
+def test_truncating_to_an_error(rank, max_error, dtype):
+    x = hilbert(20).astype(dtype)
+    model = HOSVD(rank).fit(x).truncate(max_error=max_error)
+    assert relative(model.to_dense(), x) == pytest.approx(model.relative_error, rel=1e-2)
+    assert model.relative_error <= max_error
+    for mode in 0, 2:
+        smaller = {mode: model.rank[mode] - 1}
+        assert not smaller[mode] or model.truncate(smaller).relative_error > 0.99 * max_error
+
+
+def test_an_error_that_truncating_cannot_meet():
+    model = HOSVD(4).fit(hilbert(20))
+    with pytest.raises(ValueError, match="own error"):
+        model.truncate(max_error=model.relative_error / 2)
+    assert model.truncate(max_error=model.relative_error).rank == model.rank
+    with pytest.raises(ValueError, match="no known error"):
+        Tucker(*model).truncate(max_error=0.1)
+    with pytest.raises(TypeError, match="needs a rank"):
+        model.truncate()
+    with pytest.warns(ConvergenceWarning, match="not met"):
+        assert not model.truncate(1, max_error=0.01).converged
+    assert model.converged

@@ -10,7 +10,7 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from hosvd._cli import decompose, info, launcher, tags
+from hosvd._cli import compress, decompose, info, launcher, tags
 from hosvd._cli.output import report
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -23,10 +23,12 @@ class Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="hosvd", description="Tucker and CP decompositions, tag recommendation and search.")
+    parser = Parser(
+        prog="hosvd", description="Compression, Tucker and CP decompositions, tag recommendation and search."
+    )
     parser.add_argument("--version", action="version", version=f"hosvd {version('hosvd')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in decompose, info, tags:
+    for module in compress, decompose, info, tags:
         module.add_commands(commands)
     return parser
 

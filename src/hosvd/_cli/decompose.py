@@ -14,13 +14,16 @@ from hosvd._cli.info import describe_model
 from hosvd._cli.launcher import add_launcher_options, share_of_host
 from hosvd._cli.options import (
     Commands,
+    NotNaN,
     Options,
     Parser,
     add_command,
+    add_input,
     add_run_options,
     add_table_format,
     add_tensor_options,
     given,
+    input_files,
     integers,
     ranks,
     read_input,
@@ -29,10 +32,11 @@ from hosvd._cli.options import (
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
+from hosvd._io.simulation.array import FileArray
 from hosvd._operands.scaling import NotFiniteError
-from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.session import open_communicator
 
+DENSE = np.ndarray, FileArray
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
 TABLE_OPTIONS = ("value", "decimal", "column", "separator", "encoding", "unquoted", "sheet")
 TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".zip"}
@@ -67,11 +71,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _add_shared_options(parser: Parser, drawn: str) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        help="a tensor (.npy, .npz, .mat, FROSTT or Toolbox text) or, with --modes, a table",
-    )
+    add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF-4, Zarr, raw or text) or, with --modes, a table")
     parser.add_argument("-o", "--output", metavar="MODEL", help="the model file to write")
     parser.add_argument("--factors", metavar="FOLDER", help="write each factor there as CSV, with its labels")
     parser.add_argument("--plot", metavar="IMAGE", help=f"draw {drawn}")
@@ -163,7 +163,9 @@ def _read(options: Options) -> Any:
 
 
 def _read_table(options: Options) -> hosvd.Labelled:
-    _refuse(options, "with --modes", "variable", "index_base", "shape")
+    _refuse(options, "with --modes", "variable", "index_base", "shape", "dtype")
+    if options.steps:
+        raise ValueError(f"--modes takes one table, got {len(options.steps) + 1} files")
     if options.missing and options.absent != "missing":
         raise ValueError("--missing is for tensors: if a table has blank values, use --absent missing")
     return hosvd.from_table(
@@ -188,7 +190,7 @@ def _read_tensor(options: Options) -> Any:
         raise ValueError(f"{error}. If it is a table, name its columns with --modes and --value") from error
     if isinstance(x, hosvd.CP):
         raise ValueError(f"{options.file!r} holds a CP model, not a tensor to decompose")
-    if isinstance(x, np.ndarray):
+    if isinstance(x, DENSE):
         if options.absent == "missing":
             raise ValueError(
                 f"{options.file!r} is dense, so nothing is absent: if NaN marks its gaps, use --missing"
@@ -220,34 +222,25 @@ def _observed(x: coo_array, options: Options) -> hosvd.Observed:
     )
 
 
-class _NotNaN:
-    """The mask of an array whose gaps are NaN, worked out as it is read, so that one on disk can stay there."""
-
-    def __init__(self, x: Array) -> None:
-        self.x, self.shape, self.dtype = x, x.shape, np.dtype(bool)
-
-    def __getitem__(self, region: Any) -> Array:
-        flags: Array = ~np.isnan(self.x[region])
-        return flags
-
-
 def _run(solver: Any, options: Options) -> None:
     with open_communicator(options.comm) as comm:  # an error on one process ends all
         x = None
         if comm.process == 0:
             check_plot(options.plot)
-            check_outputs([options.output, options.plot], [options.file])
+            check_outputs([options.output, options.plot], input_files(options))
             x = _read(options)
             if options.factors is not None:
                 is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)
-                files = factor_files(options.factors, options.modes, len(x.shape), is_cp=is_cp)
-                check_factor_files(options.factors, files, [options.file, options.output, options.plot])
-        # Each process takes its own blocks from a memory map. Of anything else, the root sends them.
-        if comm.broadcast(isinstance(x, np.memmap)) and comm.process:
+                files = factor_files(options.factors, getattr(x, "dims", None), len(x.shape), is_cp=is_cp)
+                check_factor_files(
+                    options.factors, files, [*input_files(options), options.output, options.plot]
+                )
+        # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
+        if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:
             x = _read(options)
     start = time.perf_counter()
     try:
-        model = solver.fit(x, _NotNaN(x)) if options.missing and isinstance(x, np.ndarray) else solver.fit(x)
+        model = solver.fit(x, NotNaN(x)) if options.missing and isinstance(x, DENSE) else solver.fit(x)
     except NotFiniteError as error:
         remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
         raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error

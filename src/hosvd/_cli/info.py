@@ -1,6 +1,7 @@
 """`hosvd info`, and the summaries that other commands print."""
 
 import math
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,13 +11,16 @@ import scipy.sparse
 from hosvd._archive import is_archive
 from hosvd._cli.options import Commands, Options, add_command, add_tensor_options, read_input
 from hosvd._cli.output import print_summary
+from hosvd._compress.array import Compressed
 from hosvd._config import show_config
 from hosvd._cp.model import CP
+from hosvd._io.simulation.array import FileArray
 from hosvd._load import load
 from hosvd._runtime.memory import format_bytes
 from hosvd._tucker.model import Tucker
 
 SHOWN_WEIGHTS = 10
+SHOWN_SLICES = 100
 
 
 def add_commands(commands: Commands) -> None:
@@ -30,19 +34,59 @@ def info(options: Options) -> None:
     if options.file is None:
         show_config()
         return
-    content = load(options.file) if is_archive(options.file) else read_input(options)
-    is_tensor = isinstance(content, np.ndarray) or scipy.sparse.issparse(content)
-    print_summary(_describe_tensor(content) if is_tensor else describe_model(content))
+    content = (
+        load(options.file)
+        if not os.path.isdir(options.file) and is_archive(options.file)
+        else read_input(options)
+    )
+    if isinstance(content, Compressed):
+        print_summary(describe_compressed(content, os.path.getsize(options.file)))
+        return
+    is_tensor = isinstance(content, np.ndarray | FileArray) or scipy.sparse.issparse(content)
+    print_summary(describe_tensor(content) if is_tensor else describe_model(content))
 
 
 def _sizes(shape: Iterable[int]) -> str:
     return " x ".join(map(str, shape))
 
 
-def _describe_tensor(x: Any) -> dict[str, object]:
-    rows = {"shape": _sizes(x.shape), "type": x.dtype}
-    if isinstance(x, np.ndarray):
-        return {"tensor": "dense", **rows, "size": format_bytes(x.nbytes)}
+def _layout(x: Any) -> dict[str, object]:
+    names = {"modes": ", ".join(map(str, x.dims))} if getattr(x, "dims", None) else {}
+    return {**names, "shape": _sizes(x.shape), "type": x.dtype}
+
+
+def describe_compressed(field: Compressed, size: int) -> dict[str, object]:
+    rows = {"array": "compressed, with gaps" if field.has_gaps else "compressed", **_layout(field)}
+    rows["size"] = f"{size:,} bytes, {8 * size / field.size:.3g} bits an entry"
+    rows["compression"] = f"{field.nbytes / size:.4g} to 1"
+    rows["relative error"] = f"{field.relative_error:.6g}"
+    rows["largest error"] = f"{field.largest_error:.6g}"
+    if field.standardized is not None and field.slice_errors is not None:
+        labels = (
+            list(field.labels.values())[field.standardized]
+            if field.labels
+            else range(len(field.slice_errors))
+        )
+        names = list(map(str, labels))
+        # Of many slices, only the worst are listed.
+        for index in np.sort(np.argsort(-field.slice_errors, kind="stable")[:SHOWN_SLICES]):
+            name = f"{names[index]} ({index})" if names.count(names[index]) > 1 else names[index]
+            rows[f"error of {'slice ' * name.isdecimal()}{name}"] = f"{field.slice_errors[index]:.3g}"
+        if len(names) > SHOWN_SLICES:
+            rows["other slices"] = f"{len(names) - SHOWN_SLICES}, with smaller errors"
+    return rows
+
+
+def describe_tensor(x: Any) -> dict[str, object]:
+    rows = _layout(x)
+    if not scipy.sparse.issparse(x):
+        chunks = {"chunks": _sizes(x.chunks)} if isinstance(x, FileArray) and x.chunks else {}
+        return {
+            "tensor": "dense",
+            **rows,
+            "size": format_bytes(math.prod(x.shape) * x.dtype.itemsize),
+            **chunks,
+        }
     density = x.nnz / max(math.prod(x.shape), 1)
     return {"tensor": "sparse", **rows, "stored entries": x.nnz, "density": f"{density:.3g}"}
 

@@ -1,11 +1,17 @@
 """Options that several commands share."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from hosvd._cli.output import report
 from hosvd._io.reading import read_tensor
+from hosvd._runtime.typing import Array
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = argparse.Namespace
@@ -84,15 +90,64 @@ def table_format(options: Options) -> dict[str, Any]:
     return described | {"quoted": not options.unquoted}
 
 
+def add_input(parser: Parser, about: str) -> None:
+    parser.add_argument("file", metavar="FILE", help=about)
+    parser.add_argument(
+        "steps", nargs="*", metavar="FILE", default=[], help="more files, as the steps of a new first mode"
+    )
+
+
 def add_tensor_options(parser: Parser) -> None:
-    parser.add_argument("--variable", metavar="NAME", help="the array to take from a .mat or .npz file")
+    parser.add_argument(
+        "--variable",
+        action="append",
+        metavar="NAME",
+        help="the array to take from a file that holds several; repeat it to stack them as a new mode",
+    )
     parser.add_argument("--index-base", type=int, choices=[0, 1], help="of sparse text (default: detected)")
     parser.add_argument(
-        "--shape", type=integers, metavar="I,J,K", help="of a FROSTT tensor with empty last slices"
+        "--shape",
+        type=integers,
+        metavar="I,J,K",
+        help="of raw binary, or of a FROSTT tensor with empty last slices",
     )
+    parser.add_argument("--dtype", metavar="TYPE", help="of raw binary, such as float32 or big-endian '>f8'")
+
+
+def input_files(options: Options) -> list[str]:
+    return [options.file, *getattr(options, "steps", ())]
 
 
 def read_input(options: Options) -> Any:
+    files, names = _in_order_of_steps(input_files(options)), options.variable or [None]
     return read_tensor(
-        options.file, index_base=options.index_base, shape=options.shape, variable=options.variable
+        files if len(files) > 1 else files[0],
+        index_base=options.index_base,
+        shape=options.shape,
+        variable=names if len(names) > 1 else names[0],
+        dtype=options.dtype,
     )
+
+
+def _in_order_of_steps(files: list[str]) -> list[str]:
+    """A shell sorts step10 before step2. Names in its order that differ only in their numbers go by those numbers."""
+    pieces = [re.split(r"(\d+(?:\.\d+)?)", file) for file in files]
+    # In most locales a shell ignores punctuation, which puts step10.npy before step1.npy too.
+    is_sorted = files in (sorted(files), sorted(files, key=lambda file: re.sub(r"[\W_]", "", file)))
+    if not is_sorted or len({tuple(parts[::2]) for parts in pieces}) > 1:
+        return files
+    numbers = {file: list(map(Decimal, parts[1::2])) for file, parts in zip(files, pieces, strict=True)}
+    if (ordered := sorted(files, key=numbers.__getitem__)) != files:
+        report("note", f"the files are taken in the order of their numbers: {', '.join(ordered[:3])}, ...")
+    return ordered
+
+
+class NotNaN:
+    """The mask of an array whose gaps are NaN, worked out as it is read, so that one on disk can stay there."""
+
+    def __init__(self, x: Any) -> None:
+        self.x, self.shape, self.dtype = x, x.shape, np.dtype(bool)
+
+    def __getitem__(self, region: Any) -> Array:
+        flags: Array = ~np.isnan(self.x[region])
+        return flags

@@ -108,6 +108,13 @@ GRAM_PRIVATE_ENTRIES = 1 << 20
 SINGLE_GRAM_WORK = 50_000_000
 SINGLE_GRAM_WIDTH = 16
 NORM_CHUNK = 1 << 14  # entries whose squares are summed apart, whichever thread takes them
+# An array is compressed in parts of at most this many entries, each of which takes several times its size in memory.
+# Larger parts compress better. The first size is also a limit of the file format; the second is for an array on disk.
+LARGEST_PART = 1 << 27
+LARGEST_STORED_PART = 1 << 25
+DECODED_BYTES = (
+    512 << 20
+)  # of decoded parts that a compressed array keeps, so that the next slice need not decode them
 
 # ---- Factorisations ----
 
@@ -148,6 +155,7 @@ SMALL_CONTRACTION = 1 << 18
 # Reading one entry. A core multiplies 11 times (AVX2) to 21 times (AVX-512) as fast as it reads.
 MEMORY_READ_COST = 16
 STORE_READ_COST = 500  # of one entry from disk or from other processes, at about 1 GB/s
+PLAIN_READ_COST = 80  # of one entry from a file that needs no decoding, at a few GB/s
 # Packing one entry, beyond the Gram matrix's own multiplications; measured at orders 64 to 300.
 GRAM_PACKING_COST = 12
 # A whole spectrum from its Gram matrix costs this times the cube of the order; measured at order 300.
@@ -184,6 +192,9 @@ LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter
 BLOCKS_PER_PASS = 16
 SMALLEST_BLOCK = 4 << 20
 LARGEST_BLOCK = 96 << 20
+REORDERED_BYTES = (
+    256 << 20
+)  # above this size, the sequential HOSVD starts with a mode that shrinks the data well
 LONG_READ = 32 << 10  # bytes in a row from which a read costs little more than its share of a sequential one
 # A block that is assembled from memory is kept small, to stay in the cache, but has this many times the entries of
 # the sum to which it adds, so that the adding costs little.
@@ -198,6 +209,10 @@ SLEEP_SECONDS = 2e-4
 # Nodes' blocks of up to this many entries are copied into one stack, and each thread takes whole nodes, which saves
 # a Python call for each node. Larger blocks gain more from a dimension tree.
 SMALL_NODE_BLOCK = 1 << 14
+
+# ---- Compression ----
+
+QUANTISER_PIECES = 32  # pieces of an array whose sums are taken apart, whichever thread takes them
 
 # ---- Tags ----
 

@@ -1,5 +1,6 @@
 """NumPy's `.npy`, and NumPy's and SciPy's `.npz`."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from scipy.sparse import coo_array, issparse, load_npz
 
 from hosvd._archive import HEADER, read_member
 from hosvd._runtime.memory import TooLargeError
-from hosvd._runtime.typing import Array, PathLike
+from hosvd._runtime.typing import Array, DType, PathLike
 
 LISTED_NAMES = 20
 
@@ -54,6 +55,16 @@ def numeric(x: Any) -> Any:
 def read_npy(path: PathLike) -> Any:
     with damage_reported(path, "a .npy file"):
         return numeric(np.load(path, mmap_mode="r"))
+
+
+def read_raw(path: PathLike, shape: Sequence[int], dtype: DType) -> Array:
+    size, needed = os.path.getsize(path), math.prod(shape) * dtype.itemsize
+    if size != needed or not needed:
+        raise ValueError(
+            f"{os.fspath(path)!r} has {size:,} bytes, but shape {tuple(shape)} of {dtype} takes {needed:,}: check "
+            "both, and that the file has no header or record marks"
+        )
+    return np.memmap(path, dtype, "r", shape=tuple(shape))
 
 
 def read_npz(path: PathLike, variable: str | None) -> Any:

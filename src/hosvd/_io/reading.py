@@ -1,54 +1,68 @@
 """Reading a tensor from a file of any supported kind, which its content tells."""
 
+import functools
 import os
 import stat
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
+from hosvd._io.hdf5_process import Client, hdf5_process
 from hosvd._io.matlab.reading import read_mat
+from hosvd._io.simulation import array as simulation
+from hosvd._io.simulation.hdf5 import read_hdf5
+from hosvd._io.simulation.steps import as_step
+from hosvd._io.simulation.zarr import is_zarr, read_zarr
 from hosvd._io.text import TextFile
+from hosvd._labels.labels import Labels
+from hosvd._labels.optional import require
 from hosvd._runtime.options import check_count
-from hosvd._runtime.typing import PathLike, Shape
+from hosvd._runtime.typing import DType, PathLike, Shape
 
 
 def read_tensor(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     index_base: int | Sequence[int] | None = None,
     shape: Sequence[int] | None = None,
-    variable: str | None = None,
+    variable: str | Sequence[str] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
-    """Read a tensor from FROSTT or Tensor Toolbox text (gzipped or not), `.npy`, `.npz` or MATLAB's `.mat`.
+    """Read a tensor from NumPy's, MATLAB's, HDF5, netCDF-4, Zarr or raw files, or from FROSTT or Tensor Toolbox text.
 
     The content tells the format, not the name. No code in the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like, or a list of them
+        The file, or the folder of a Zarr store. The dense arrays of several, in the order given, are the steps of a new
+        first mode.
     index_base : {0, 1} or sequence of them, optional
         Whether the indices of sparse text count from 0 or 1, for all modes or for each. By default they
         count from 1 unless the file shows otherwise: in a FROSTT file a mode that holds a 0 counts from 0,
         and in a Toolbox file one 0 makes every mode count from 0.
     shape : sequence of int, optional
-        The shape of a FROSTT tensor, by default its largest indices. Other formats hold their shape, which
-        must then equal this one.
-    variable : str, optional
-        The array to take from a `.mat` or `.npz` file that holds several. In a `.mat` file it may be a path
-        as MATLAB writes it, such as `"study.X"` or `"runs{2}"`. It is not needed where just one array of a
-        `.mat` file has three or more modes.
+        The shape of a FROSTT tensor, by default its largest indices; or that of each raw file, in C order. Other
+        formats hold their shape, which must then equal this one.
+    variable : str or list of str, optional
+        The array to take from a file that holds several, such as `"run/u"`. In a `.mat` file it may be a path as MATLAB
+        writes it, such as `"study.X"` or `"runs{2}"`. Except in a `.npz` file, it is not needed where just one array
+        has three or more modes. A list gives a new mode, called "variable", which follows that of any steps.
+    dtype : data type, optional
+        Says that the file is raw binary, with `shape` entries of this type, such as `"float32"` or big-endian `">f8"`.
 
     Returns
     -------
-    numpy.ndarray, scipy.sparse.coo_array or CP
-        An array for a dense tensor (a read-only memory map for `.npy`), a `coo_array` for a sparse one, and
-        a model for a Toolbox `ktensor`. Text gives float64, or complex128 where a value is complex.
+    numpy.ndarray, FileArray, scipy.sparse.coo_array or CP
+        An array for a dense tensor (a read-only memory map for `.npy` and raw binary), a `coo_array` for a sparse one,
+        and a model for a Toolbox `ktensor`. HDF5, netCDF-4, Zarr and lists give a `FileArray`, which is read on demand
+        and masks fill values. Text gives float64, or complex128 where a value is complex.
 
     Raises
     ------
@@ -58,7 +72,7 @@ def read_tensor(
     OSError
         The file cannot be opened.
     ImportError
-        The file is a MATLAB 7.3 file, and h5py is not installed.
+        The file needs h5py (HDF5, netCDF-4 and MATLAB 7.3) or zarr, which is not installed.
 
     Warns
     -----
@@ -80,27 +94,87 @@ def read_tensor(
     """
     bases = None if index_base is None else check_index_base(index_base)
     sizes = None if shape is None else check_shape(shape)
-    name = repr(os.fspath(path))
-    if stat.S_ISFIFO(os.stat(path).st_mode):
-        raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
-    with open(path, "rb") as file:
-        start = file.read(32)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        x = binary.read_npy(path)
-    elif start.startswith(b"PK"):
-        x = binary.read_npz(path, variable)
-    elif start.startswith(b"\x89HDF"):
-        raise ValueError(f"{name} is an HDF5 file: open it with h5py and pass the dataset to a solver")
-    elif start.startswith(b"# Created by Octave"):
-        raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
-    elif start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat":  # version 4 has no signature
-        x = read_mat(path, variable)
-    else:
+    raw = None if dtype is None else check_raw_dtype(dtype, sizes)
+    with ExitStack() as stack:
+        reader = _Reader(bases, sizes, raw, functools.cache(lambda: stack.enter_context(hdf5_process())))
+        if isinstance(path, str | bytes | os.PathLike):
+            return reader.variables(path, variable)
+        if not (paths := list(path)):
+            raise ValueError("path is an empty list: name at least one file")
+        steps = [reader.variables(each, variable, is_step=True) for each in paths]
+    return simulation.stack(
+        steps, [repr(os.fspath(each)) for each in paths], Labels.counting("step", len(paths))
+    )
+
+
+class _Reader(NamedTuple):
+    """The options that hold for every file, and the one process that looks through any HDF5 files."""
+
+    index_base: int | list[int] | None
+    shape: Shape | None
+    raw: DType | None
+    hdf5: Callable[[], Client]
+
+    def variables(
+        self, path: PathLike, variable: str | Sequence[str] | None, *, is_step: bool = False
+    ) -> Any:
+        if variable is None or isinstance(variable, str):
+            x = self.array(path, variable)
+            return (
+                as_step(functools.partial(self.array, os.path.abspath(path), variable), x) if is_step else x
+            )
+        if not variable or len(set(variable)) < len(variable):
+            raise ValueError(f"variable must name each array once, got {variable!r}")
+        parts = [self.variables(path, name, is_step=is_step) for name in variable]
+        labels = Labels.from_json({"name": "variable", "dtype": "object", "values": list(variable)})
+        return simulation.stack(parts, [f"{name!r} in {os.fspath(path)!r}" for name in variable], labels)
+
+    def array(self, path: PathLike, variable: str | None) -> Any:
+        name = repr(os.fspath(path))
+        if stat.S_ISFIFO(os.stat(path).st_mode):
+            raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
+        x = read_zarr(path, variable) if is_zarr(path) else self._of_file(path, variable)
+        if self.shape is not None and x.shape != self.shape:
+            raise ValueError(
+                f"shape={self.shape}, but {name} holds a tensor of shape {x.shape}: leave shape out"
+            )
+        return x
+
+    def _of_file(self, path: PathLike, variable: str | None) -> Any:
+        name = repr(os.fspath(path))
+        with open(path, "rb") as file:
+            start = file.read(32)
+        if self.raw is not None:
+            return binary.read_raw(path, self.shape or (), self.raw)
+        if start.startswith(np.lib.format.MAGIC_PREFIX):
+            return binary.read_npy(path)
+        if start.startswith(b"PK"):
+            return binary.read_npz(path, variable)
+        if start.startswith(b"\x89HDF"):
+            require("h5py", "an HDF5 file", "hdf5")
+            return read_hdf5(self.hdf5(), path, variable)
+        if start.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
+            raise ValueError(
+                f"{name} is in netCDF's classic format: convert it with nccopy -k nc4, or open it with xarray"
+            )
+        if start.startswith(b"# Created by Octave"):
+            raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
+        if start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat":  # version 4 has no signature
+            return read_mat(path, variable)
         with closing(TextFile(path, zipped=start.startswith(b"\x1f\x8b"))) as text:
-            x = read_text(text, bases, sizes)
-    if sizes is not None and x.shape != sizes:
-        raise ValueError(f"shape={sizes}, but {name} holds a tensor of shape {x.shape}: leave shape out")
-    return x
+            return read_text(text, self.index_base, self.shape)
+
+
+def check_raw_dtype(dtype: DTypeLike, shape: Shape | None) -> DType:
+    try:
+        checked = np.dtype(dtype)
+    except TypeError:
+        checked = np.dtype(object)
+    if checked.kind not in "biufc":
+        raise TypeError(f"dtype must be a type of numbers, such as 'float32' or '>f8', got {dtype!r}")
+    if shape is None:
+        raise ValueError("dtype is for raw binary, which needs a shape too")
+    return checked
 
 
 def check_index_base(index_base: Any) -> int | list[int]:

@@ -68,7 +68,10 @@ def first_refused(items: list[str], parse: Callable[[list[str]], object]) -> int
 def why_not_numbers(fields: list[str]) -> str:
     field = fields[first_refused(fields, parse_values)]
     if "\0" in field or "\ufffd" in field:
-        return "this is not UTF-8 text: unpack the file if it is compressed, or else save it as UTF-8"
+        return (
+            "this is not UTF-8 text: unpack the file if it is compressed, give its shape and dtype if it is raw "
+            "binary, or else save it as UTF-8"
+        )
     if "#" in field:
         return f"{quoted(field)} stands where a number should: mend or remove the line"
     if "," in field or ";" in field:

@@ -115,6 +115,10 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
     """The plain data of anything, without a copy, and its modes if it has any names or labels."""
     if isinstance(x, Labelled):
         return x.data, x._modes
+    if is_instance(x, "hosvd", "FileArray"):
+        return x._reader if x.ndim > 1 else x[...], x._modes
+    if is_instance(x, "hosvd", "Compressed"):
+        return x._unlabelled(), x._modes
     if is_instance(x, "xarray", "DataArray", "Variable"):
         return split_data_array(x)
     if is_instance(x, "xarray", "Dataset"):

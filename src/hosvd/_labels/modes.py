@@ -17,6 +17,13 @@ Mode: TypeAlias = Hashable  # a position, or the name of a dimension
 class Modes(tuple[Labels, ...]):
     """The `Labels` of each mode. Plain data has None in place of this."""
 
+    @classmethod
+    def from_json(cls, stored: Iterable[dict[str, Any]]) -> "Modes":
+        modes = cls(map(Labels.from_json, stored))
+        if len(set(modes.dims) - {None}) < len(modes):
+            raise ValueError(f"its modes lack names of their own: {modes.dims}")
+        return modes
+
     @property
     def dims(self) -> tuple[Any, ...]:
         return tuple(labels.name for labels in self)

@@ -4,14 +4,14 @@ import importlib
 from typing import Any
 
 
-def require(module: str, purpose: str, extra: str = "tables") -> Any:
+def require(module: str, purpose: str, extra: str | None = "tables") -> Any:
     """Import an optional library, or say which of our extras brings it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        other_way = f", or install hosvd with its extra [{extra}]" if extra else ""
         raise ModuleNotFoundError(
-            f"{purpose} needs {module}: pip install {module}, or install hosvd with its extra [{extra}]",
-            name=module,
+            f"{purpose} needs {module}: pip install {module}{other_way}", name=module
         ) from error
 
 

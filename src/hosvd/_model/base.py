@@ -15,7 +15,7 @@ from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
 from hosvd._labels.optional import require
 from hosvd._labels.strip import modes_of_data, strip_labels
-from hosvd._model.indexing import select
+from hosvd._model.dense import ModelValues, dense_values
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.arrays import read_only, split_masked
 from hosvd._operands.base import Operand
@@ -136,27 +136,33 @@ class Model(Sequence[Any]):
         """The tensor's number of entries, over the number that the model stores."""
         return math.prod(self.shape) / self._stored_numbers()
 
-    def to_dense(self, index: Any = ..., *, threads: int | None = None) -> Array:
+    def to_dense(self, index: Any = ..., *, out: Any = None, threads: int | None = None) -> Any:
         """Rebuild the tensor, or only a part of it. In the gaps of the data, these are the model's predictions.
 
         Parameters
         ----------
         index : NumPy index, optional
             Any index, such as ``np.s_[3, :, 10:20]``, or a tuple with one array of coordinates for each mode.
+        out : array, str or path-like, optional
+            Where to write the result block by block, so that it need not fit in memory: anything of its shape that
+            takes slices, such as a memory map or an HDF5 or Zarr array; or the name of a file to make, which ends in
+            `.npy`, `.h5`, `.hdf5` or `.zarr`.
         threads : int, optional
             The number of threads; by default, all that this process may use.
 
         Returns
         -------
         ndarray
-            What ``model.to_dense()[index]`` would give, without building the rest.
+            What ``model.to_dense()[index]`` would give, without building the rest; or `out`, if that is given.
 
         Raises
         ------
         IndexError
             If the index is out of bounds.
         ValueError
-            If the result would not fit in memory.
+            If the result would not fit in memory, or `out` has another shape.
+        TypeError
+            If the type of `out` cannot hold the values.
 
         Examples
         --------
@@ -165,23 +171,7 @@ class Model(Sequence[Any]):
         >>> model.to_dense(([0, 2], [1, 1])).round(6).tolist()
         [10.0, 30.0]
         """
-        rows, rest, points = select(index, self.shape)
-        with thread_scope(threads):
-            if points is not None:
-                shape = np.broadcast_shapes(*(positions.shape for positions in points))
-                check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
-                if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
-                    return (
-                        self._values().at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
-                    )
-            sizes = [
-                len(range(size)[row]) if isinstance(row, slice) else len(row)
-                for size, row in zip(self.shape, rows, strict=True)
-            ]
-            check_fits("the dense tensor", sizes, self.dtype, "ask for a slice, as in to_dense(np.s_[0])")
-            block = self._values().part(rows).dense() if all(sizes) else np.zeros(sizes, self.dtype)
-        result: Array = block[rest]
-        return result
+        return dense_values(ModelValues(self._values(), self.shape, self.dtype), index, out, threads)
 
     def to_frame(self, mode: Mode) -> "pd.DataFrame":
         """One mode's factor as a table, with a row for each label and a column for each component.
@@ -421,9 +411,7 @@ class Model(Sequence[Any]):
         if archive.fields["shrinkage"]:
             arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
         if "labels" in archive.fields:
-            arguments["_modes"] = modes = Modes(map(Labels.from_json, archive.fields["labels"]))
-            if len(set(modes.dims) - {None}) < len(modes):
-                raise ValueError(f"its modes lack names of their own: {modes.dims}")
+            arguments["_modes"] = Modes.from_json(archive.fields["labels"])
         return cls(
             **arguments,
             objective=float(archive.arrays["objective"]),

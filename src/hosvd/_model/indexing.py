@@ -1,6 +1,7 @@
 """A NumPy index, taken apart into the rows of each mode that it needs."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,15 @@ def select(index: Any, shape: Shape) -> Selection:
                 points.append(positions)
     scattered = len(points) == len(shape) == len(rest) and any(positions.ndim for positions in points)
     return Selection(rows, tuple(rest), tuple(points) if scattered else None)
+
+
+def taken(array: Array, rows: Sequence[slice | Array]) -> Array:
+    """The block at these rows of each mode. Slices go first, since they copy nothing."""
+    array = array[tuple(row if isinstance(row, slice) else slice(None) for row in rows)]
+    for mode, row in enumerate(rows):
+        if not isinstance(row, slice):
+            array = array.take(row, mode)
+    return array
 
 
 def _as_item(item: Any) -> Any:

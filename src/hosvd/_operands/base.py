@@ -114,6 +114,10 @@ class CompleteOperand(Operand):
         """Nearly the vectors of `subspace`, from a sketch; or None where that method is the one to use."""
         return None
 
+    def truncation_order(self, ranks: Sequence[int | None]) -> list[int]:
+        """The order in which the sequential HOSVD should take the modes."""
+        return list(range(len(self.shape)))
+
     @abstractmethod
     def project(self, factors: Bases) -> Array:
         """X times each factor's conjugate transpose, as a new array."""

@@ -17,10 +17,12 @@ from hosvd._operands.arrays import (
     working_dtype,
 )
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.blocked.frugal import FrugalOperand, Reading
+from hosvd._operands.blocked.mapping import mapped
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.blocked.stack import stacked
-from hosvd._operands.blocked.stores import StreamedStore
+from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.blocked.tiles import MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
@@ -55,15 +57,18 @@ def as_operand(
     like: DType | None = None,
     weights: Any = None,
     storage: Storage = "any",
+    reading: Reading | None = None,
 ) -> Operand:
     """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
-    operand = _converted(x, mask, weights, like or np.dtype(np.float32), storage, name)
+    operand = _converted(x, mask, weights, like or np.dtype(np.float32), storage, name, reading)
     if storage == "counts":
         check_counts(operand, name)
     return operand
 
 
-def _converted(x: Any, mask: Any, weights: Any, like: DType, storage: Storage, name: str) -> Operand:
+def _converted(
+    x: Any, mask: Any, weights: Any, like: DType, storage: Storage, name: str, reading: Reading | None
+) -> Operand:
     plain = mask is None and weights is None and storage in ("any", "array")
     if plain and is_ready(x) and np.can_cast(like, x.dtype):
         check_shape(x.shape, name)
@@ -92,21 +97,24 @@ def _converted(x: Any, mask: Any, weights: Any, like: DType, storage: Storage, n
         )
     x = stacked(x)
     streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK
-    if not streams:
+    if streams:
+        x = mapped(x)
+    else:
         x, seen = split_masked(x, name)
         x = x if seen is None else np.ma.array(x, mask=~seen)
     check_shape(x.shape, name)
     tile = Tile(x, whole(x.shape), whole(x.shape), np.result_type(working_dtype(x.dtype, name), like), name)
     if plain:
         with suppress(MaskedValuesError):  # a lazy array shows its mask only once it is read
-            return _complete(tile, streams)
+            return _complete(tile, streams, reading)
     limit = block_limit(math.prod(x.shape), tile.dtype) // 4 if streams else CACHED_ENTRIES
     source = WeightedArray(tile, as_mask(mask, x.shape), _as_weights(weights, x.shape), limit)
     return _from_array(source.counted(), streams, storage)
 
 
-def as_complete_operand(x: Any, name: str = "x") -> CompleteOperand:
-    operand = as_operand(x, name=name)
+def as_complete_operand(x: Any, name: str = "x", *, reading: Reading | None = None) -> CompleteOperand:
+    """A HOSVD says how it will be `reading` the data, which saves passes over an array on disk."""
+    operand = as_operand(x, name=name, reading=reading)
     if not isinstance(operand, CompleteOperand):
         gaps = "is Observed, with gaps" if isinstance(x, Observed) else "has masked values"
         raise ValueError(f"{name} {gaps}, which HOSVD cannot leave out: use HOOI, or fill them in")
@@ -141,7 +149,9 @@ def _as_weights(weights: Any, shape: Shape) -> Any:
         ) from None
 
 
-def _complete(tile: Tile, streams: bool) -> CompleteOperand:
+def _complete(tile: Tile, streams: bool, reading: Reading | None = None) -> CompleteOperand:
+    if streams and reading:
+        return FrugalOperand.checked(StreamedStore(tile), reading, tile.name)
     if streams:
         return BlockedOperand.scaled(StreamedStore(tile), tile.name)
     return DenseOperand.scaled(tile.read(tile.region), tile.name)

@@ -59,6 +59,18 @@ def check_not_read_only(path: PathLike) -> None:
         raise PermissionError(errno.EACCES, problem, os.fspath(path))
 
 
+def check_writable(path: PathLike) -> None:
+    """Refuse, before any long work, a file that could not be put in place."""
+    check_not_read_only(path)
+    if not Path(path).resolve().parent.is_dir():
+        raise FileNotFoundError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
+
+
+def partial_name(target: Path) -> Path:
+    """An unused name in the same folder, from which a rename is atomic."""
+    return target.with_name(f".{secrets.token_hex(8)}.partial")
+
+
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete and on disk."""
@@ -67,11 +79,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         with io.BufferedWriter(_CheckedFile(path, "wb", path)) as device:
             yield device
         return
-    check_not_read_only(path)
+    check_writable(path)
     target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = partial_name(target)
     unbuffered = _CheckedFile(partial, "xb", path)
     try:
         with io.BufferedWriter(unbuffered) as file:

@@ -22,11 +22,11 @@ def side_by_side(work: float, calls: Sequence[Callable[[], Result]]) -> list[Res
     if work < WORTH_A_THREAD or not 1 < len(calls) <= thread_count():
         return [call() for call in calls]
     with ThreadPoolExecutor(len(calls) - 1) as pool:
-        others = [pool.submit(_on_a_new_thread, call) for call in calls[1:]]
+        others = [pool.submit(on_a_new_thread, call) for call in calls[1:]]
         return [calls[0](), *(other.result() for other in others)]
 
 
-def _on_a_new_thread(call: Callable[[], Result]) -> Result:
+def on_a_new_thread(call: Callable[[], Result]) -> Result:
     """A thread inherits the affinity of its parent, which OpenMP may have pinned, but not its limits on BLAS."""
     with serial_blas():  # first, since LLVM's runtime pins a thread when that first calls it
         if sys.platform == "linux" and RUNTIME.bound_cores:

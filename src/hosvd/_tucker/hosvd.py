@@ -10,6 +10,7 @@ from hosvd._labels.strip import strip_labels
 from hosvd._linalg.sketch import Sketching
 from hosvd._model.solver import Solver
 from hosvd._operands.base import CompleteOperand
+from hosvd._operands.blocked.frugal import Reading
 from hosvd._operands.convert import as_complete_operand
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.convergence import warn_convergence
@@ -147,7 +148,8 @@ class HOSVD(Solver):
         x, _, _, modes = strip_labels(x)
         solver = self._with(rank=rank_by_position(self.rank, modes))
         with self._scope():
-            return self._warn_unless_met(solver._fit(as_complete_operand(x)))._labelled(modes)
+            operand = as_complete_operand(x, reading=Reading(solver._fit, self.sequential))
+            return self._warn_unless_met(solver._fit(operand))._labelled(modes)
 
     def _fit(self, operand: CompleteOperand) -> Tucker:
         if self.sequential and not operand.shrinks_by_mode:

@@ -16,11 +16,11 @@ from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.scaling import finite_norm
-from hosvd._runtime.convergence import negligible_error
-from hosvd._runtime.options import check_mode
+from hosvd._runtime.convergence import negligible_error, warn_convergence
+from hosvd._runtime.options import check_mode, check_number
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Bases, DType, Shape
-from hosvd._tucker.ranks import Rank, check_rank, rank_by_position, rank_per_mode
+from hosvd._tucker.ranks import Rank, check_rank, rank_by_position, rank_per_mode, trimmed_shape
 
 
 def identity(size: int, dtype: DType) -> Array:
@@ -135,14 +135,19 @@ class Tucker(Model):
     def __repr__(self) -> str:
         return self._describe(self.rank)
 
-    def truncate(self, rank: Rank, *, threads: int | None = None) -> "Tucker":
+    def truncate(
+        self, rank: Rank | None = None, *, max_error: float | None = None, threads: int | None = None
+    ) -> "Tucker":
         """The model cut to smaller ranks, without the data. For a classical HOSVD, that equals a new fit.
 
         Parameters
         ----------
-        rank : int, sequence of int or None, or dict
+        rank : int, sequence of int or None, or dict, optional
             One for all modes, or one for each; None leaves a mode as it is. A dict gives the ranks of some modes,
             by name or position. Larger ranks are clamped.
+        max_error : float, optional
+            The relative error from the original data to cut down to, which includes the model's own. Modes left whole
+            stay so. `rank` then caps the ranks; if that misses the error, the model has ``converged=False``.
         threads : int, optional
             The number of threads; by default, all that this process may use.
 
@@ -155,7 +160,15 @@ class Tucker(Model):
         Raises
         ------
         ValueError
-            If a rank is below 1, or there is not one for each mode.
+            If a rank is below 1, or there is not one for each mode; or if `max_error` is below the model's own error,
+            or cannot be known without the data.
+        TypeError
+            If neither `rank` nor `max_error` is given.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the cap that `rank` sets keeps the model from meeting `max_error`.
 
         Examples
         --------
@@ -164,7 +177,50 @@ class Tucker(Model):
         >>> model.rank, round(model.relative_error, 6)
         ((1, 1), 0.6)
         """
-        ranks = rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank)
+        if rank is None and max_error is None:
+            raise TypeError("truncate needs a rank, a max_error or both")
+        if max_error is not None:
+            self._check_reachable(check_number("max_error", max_error, below=1))
+        model = self
+        if rank is not None:
+            model = self._cut(
+                rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank), threads
+            )
+        if max_error is None:
+            return model
+        if model.relative_error > max_error:
+            warn_convergence(
+                f"max_error={max_error:g} is not met: at rank {model.rank} the relative error is "
+                f"{model.relative_error:.3g}. Raise rank, or leave it out"
+            )
+            model._set(converged=False)
+            return model
+        return model._cut(model._ranks_for(max_error, threads), threads)
+
+    def _check_reachable(self, max_error: float) -> None:
+        if self.masked or math.isnan(self.relative_error):
+            cause = "was fitted to data with gaps or weights" if self.masked else "has no known error"
+            raise ValueError(
+                f"max_error cannot be judged without the data, since this model {cause}: give a rank"
+            )
+        if max_error < self.relative_error:
+            raise ValueError(
+                f"max_error={max_error:g} is below this model's own error of {self.relative_error:.3g}: "
+                "fit the data again"
+            )
+
+    def _ranks_for(self, max_error: float, threads: int | None) -> Shape:
+        """The core holds 1 - error^2 of the data's squared norm, and what is cut from it adds to the squared error."""
+        aim = max(
+            max_error * (1 - 1e-6) - 16 * float(np.finfo(self.dtype).eps), 0
+        )  # leaves room for rounding
+        with thread_scope(threads):
+            core = DenseOperand.scaled(self.core, "core")
+            share = (aim**2 - self.relative_error**2) / (1 - self.relative_error**2)
+            sizes = {mode: size for mode, size in enumerate(self.shape) if mode not in self.whole_modes}
+            return trimmed_shape(self.core * core.scale, sizes, share * core.squared_norm)
+
+    def _cut(self, ranks: Sequence[int | None], threads: int | None) -> "Tucker":
         core, bases = self.core, self._bases()
         with thread_scope(threads):
             whole = DenseOperand.scaled(core, "core")

@@ -120,14 +120,14 @@ def sequential_hosvd(
     *,
     sketching: Sketching | None = None,
 ) -> Projection:
-    """Truncates the `modes` one after another; by default, in order.
+    """Truncates the `modes` one after another; by default, in the order that suits the operand.
 
     The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next.
     """
     order = len(ranks)
     bases: list[Array | None] = [None] * order
     spectra = [np.empty(0)] * order
-    for mode in track(modes or range(order), "HOSVD", "mode"):
+    for mode in track(modes or operand.truncation_order(ranks), "HOSVD", "mode"):
         rank = ranks[mode]
         remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
         tail = None if allowance is None or rank is None else allowance / remaining

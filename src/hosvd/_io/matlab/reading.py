@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, NamedTuple
 import scipy.io
 
 from hosvd._io.binary import damage_reported, listed, no_such_array, numeric
+from hosvd._io.hdf5_process import hdf5_process
 from hosvd._io.matlab import version5, version73
-from hosvd._io.matlab.hdf5_process import hdf5_process
 from hosvd._io.matlab.tensors import Tensor, as_tensor
 from hosvd._io.matlab.values import CONTAINERS, Value
 from hosvd._runtime.typing import PathLike, Shape

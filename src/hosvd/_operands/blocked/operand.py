@@ -38,6 +38,8 @@ TRIANGLE_SHARE = 64
 class BlockedOperand(CompleteOperand):
     """X is the store's tensor times `scale`, projected on `bases` as each block is read."""
 
+    read_cost: float = STORE_READ_COST  # of one entry of the store, counted in multiplications
+
     def __init__(self, store: Store, scale: float, bases: Bases | None = None) -> None:
         self.store, self.scale, self.dtype, self.stored = store, scale, store.dtype, math.prod(store.shape)
         self.bases = bases or [None] * len(store.shape)
@@ -64,9 +66,12 @@ class BlockedOperand(CompleteOperand):
     ) -> Array:
         spanned = {*spanned, *_projected_modes(self.bases)}
         dtype = dtype or (self.dtype if shape else np.dtype(float))
-        total: Array = self.store.total(
+        return self._total(
             Pass(title, term, arguments, shape, dtype, spanned, summed, self.scale, self.bases)
         )
+
+    def _total(self, job: Pass) -> Array:
+        total: Array = self.store.total(job)
         return total
 
     @property
@@ -169,7 +174,7 @@ class BlockedUnfolding:
     @property
     def read_cost(self) -> float:
         """A pass reads the whole store, even if this is a projection of it."""
-        return STORE_READ_COST * self.operand.stored / math.prod(self.shape)
+        return self.operand.read_cost * self.operand.stored / math.prod(self.shape)
 
     @property
     def largest_gram(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._operands.blocked.regions import Region, extent, whole
-from hosvd._operands.blocked.tiles import Tile, is_stored
+from hosvd._operands.blocked.tiles import Tile, is_stored, value_dtype
 from hosvd._runtime.typing import Array
 
 
@@ -15,17 +15,21 @@ class Stack:
 
     def __init__(self, parts: Sequence[Any]) -> None:
         self.shape = (len(parts), *parts[0].shape)
-        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.dtype = np.result_type(*set(map(value_dtype, parts)))
         frame = whole(self.shape[1:])
         self.tiles = [Tile(part, frame, frame, self.dtype) for part in parts]
         self.chunks = (1, *self.tiles[0].chunks)
+        self.compression = getattr(parts[0], "compression", "unknown")
 
     def __getitem__(self, region: Region) -> Array:
-        block = np.ma.empty(extent(region), self.dtype)
+        block, gaps = np.empty(extent(region), self.dtype), None
         for place, tile in enumerate(self.tiles[region[0]]):
-            block[place] = tile.read_masked(region[1:])
+            block[place] = values = tile.read_masked(region[1:])
+            if np.ma.isMaskedArray(values):
+                gaps = np.zeros(block.shape, bool) if gaps is None else gaps
+                gaps[place] = np.ma.getmask(values)
             tile.release()
-        return block
+        return block if gaps is None else np.ma.array(block, mask=gaps)
 
 
 def stacked(x: Any) -> Any:

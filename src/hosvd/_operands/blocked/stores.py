@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, extent, volume
-from hosvd._operands.blocked.tiles import Tile, block_limit
+from hosvd._operands.blocked.regions import Region
+from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
@@ -35,13 +35,16 @@ class Pass:
     def __call__(self, blocks: Iterable[tuple[Region, Array]]) -> Array:
         total = np.zeros(self.shape, self.dtype)
         for region, array in blocks:
-            block = DenseOperand(array, self.scale)
-            if any(basis is not None for basis in self.bases):
-                block, region = block.projected(self.bases), projected_region(region, self.bases)
-            place, value = self.term(region, block, *self.arguments)
-            total[place] += np.reshape(value, total[place].shape)
-            del array, block, value  # before the next block is read
+            self.add(total, region, array)
+            del array  # before the next block is read
         return total
+
+    def add(self, total: Array, region: Region, array: Array) -> None:
+        block = DenseOperand(array, self.scale)
+        if any(basis is not None for basis in self.bases):
+            block, region = block.projected(self.bases), projected_region(region, self.bases)
+        place, value = self.term(region, block, *self.arguments)
+        total[place] += np.reshape(value, total[place].shape)
 
 
 @dataclass(frozen=True)
@@ -82,24 +85,6 @@ class Store(Protocol):
 
     def spans_freely(self, modes: Sequence[int]) -> bool:
         """Whether blocks that hold these modes whole cost no more than others."""
-
-
-class StreamedStore:
-    """An array on disk, read by this process alone."""
-
-    def __init__(self, tile: Tile) -> None:
-        self.tile, self.shape, self.dtype = tile, extent(tile.region), tile.dtype
-        self.limit = block_limit(volume(tile.region), tile.dtype)
-
-    def total(self, job: Pass | Survey) -> Any:
-        return job(read_blocks([self.tile], job, self.limit))
-
-    def spans_freely(self, modes: Sequence[int]) -> bool:
-        sizes = enumerate(zip(self.shape, self.tile.chunks, strict=True))
-        return (
-            math.prod(size if mode in modes else min(size, chunk) for mode, (size, chunk) in sizes)
-            <= 2 * self.limit
-        )
 
 
 def read_blocks(tiles: Iterable[Tile], job: Pass | Survey, limit: int) -> Iterator[tuple[Region, Array]]:

@@ -46,6 +46,27 @@ def is_stored(x: Any) -> bool:
     )
 
 
+def chunk_shape(x: Any) -> Shape | None:
+    """h5py and Zarr give one size for each mode, dask lists the size of every chunk, and netCDF4 has a method."""
+    chunks = x.chunking() if hasattr(type(x), "chunking") else getattr(x, "chunks", None)
+    if not isinstance(chunks, tuple | list) or not chunks:
+        return None
+    sizes = [max(size, default=1) if isinstance(size, tuple) else size for size in chunks]
+    return (
+        tuple(max(1, int(size)) for size in sizes)
+        if all(isinstance(s, numbers.Integral) for s in sizes)
+        else None
+    )
+
+
+def value_dtype(x: Any) -> DType:
+    """The type of a slice. A netCDF4 variable declares the type in its file, which it may unpack to another."""
+    if hasattr(type(x), "set_auto_scale"):
+        x = x[(slice(1),) * len(x.shape)]
+    dtype: DType = x.dtype
+    return dtype
+
+
 @dataclass(frozen=True)
 class Tile:
     """A `region` of the tensor, to be read as `dtype` from `data`, which holds the region `frame`."""
@@ -59,9 +80,12 @@ class Tile:
     @property
     def chunks(self) -> Shape:
         """The shape of the units in which the data is decoded."""
-        chunks = getattr(self.data, "chunks", None)
-        regular = isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
-        return chunks if regular and chunks else (1,) * len(self.frame)
+        return chunk_shape(self.data) or (1,) * len(self.frame)
+
+    @property
+    def order(self) -> list[int]:
+        """The modes from the slowest in storage to the fastest."""
+        return memory_order(self.data) if isinstance(self.data, np.ndarray) else list(range(len(self.frame)))
 
     def part(self, region: Region) -> "Tile":
         return replace(self, region=region)
@@ -88,14 +112,14 @@ class Tile:
         """The region in blocks of about `limit` entries, each of which holds the `spanned` modes whole.
 
         Blocks also hold the `summed` modes whole if they can, since each then adds to only a small part of the
-        result. That is given up if it would make the blocks too large, or their runs on disk too short.
+        result. That is given up if it would make the blocks too large, cut chunks, or read runs that are too short.
         """
-        sizes = extent(self.region)
-        order = memory_order(self.data) if isinstance(self.data, np.ndarray) else list(range(len(sizes)))
+        sizes, order = extent(self.region), self.order
         steps = block_shape(sizes, {*spanned, *summed}, limit, self.chunks, order)
         fastest_cut = max((place for place, mode in enumerate(order) if steps[mode] < sizes[mode]), default=0)
         run = math.prod(steps[mode] for mode in order[fastest_cut:])
-        if math.prod(steps) > limit or run * self.dtype.itemsize < LONG_READ:
+        cuts_chunks = any(s < size and s % c for s, size, c in zip(steps, sizes, self.chunks, strict=True))
+        if math.prod(steps) > limit or run * self.dtype.itemsize < LONG_READ or cuts_chunks:
             steps = block_shape(sizes, spanned, limit, self.chunks, order)
         return cover(self.region, steps)
 

@@ -11,7 +11,7 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import ALL_ROWS
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import Region, extent, whole
-from hosvd._operands.blocked.stores import StreamedStore
+from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.observed.masked import MaskedOperand, sample_of_blocks
@@ -117,7 +117,9 @@ class StreamedMaskedOperand(WeightedOperand):
         return self._summed(mode, rows, core.shape[mode], of_block)
 
     def residual(self, model: LowRank | None = None) -> BlockedOperand:
-        return BlockedOperand(StreamedStore(replace(self.source.tile, data=_Residual(self, model))), 1.0)
+        return BlockedOperand(
+            StreamedStore(replace(self.source.tile, data=_Residual(self, model)), is_computed=True), 1.0
+        )
 
     def deviations(self, model: LowRank) -> Iterator[Array]:
         for region, block in self._blocks("error"):

@@ -6,7 +6,7 @@ from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stores import StreamedStore
+from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.convert import Storage
 from hosvd._operands.dense.operand import DenseOperand

@@ -4,6 +4,8 @@ The HDF5 library trusts the sizes in a file, and a damaged one makes it read pas
 end the user's process. The child runs this file as a script, so it imports nothing of hosvd and starts quickly.
 """
 
+import faulthandler
+import math
 import os
 import pickle
 import subprocess
@@ -13,6 +15,17 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
+VALUE_ATTRIBUTES = (
+    "_FillValue",
+    "missing_value",
+    "scale_factor",
+    "add_offset",
+    "_Unsigned",
+)  # those of netCDF
+PATIENCE = (
+    120  # seconds for looking through a file, since damage can also send the library into an endless loop
+)
+SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting this process
 
 
 class Server:
@@ -54,6 +67,69 @@ class Server:
 
     def block(self, number: int, region: tuple[slice, ...]) -> Any:
         return self.items[number][region]
+
+    def arrays(self, path: str) -> dict[str, tuple[int, ...]]:
+        """Open a file, and give the shape of each of its numeric datasets by its path."""
+        shapes = {}
+
+        def note(name: str, item: Any) -> None:
+            if isinstance(item, self.h5py.Dataset) and item.shape and item.dtype.kind in "biufc":
+                shapes[name] = item.shape
+
+        with _patience():
+            self.file = self.h5py.File(path, "r", locking=False)
+            self.file.visititems(note)
+        return shapes
+
+    def variable(self, name: str) -> dict[str, Any]:
+        """All that the parent needs to know of a dataset, whose layout is tried here so that damage shows."""
+        with _patience():
+            item = self.file[name]
+            if item.external or item.is_virtual:
+                return {"is_elsewhere": True}
+            self._try_reading(item)
+            is_netcdf = "DIMENSION_LIST" in item.attrs
+            return {
+                "is_elsewhere": False,
+                "shape": item.shape,
+                "dtype": item.dtype.str,
+                "chunks": item.chunks,
+                "compression": item.compression,
+                "fill": item.fillvalue,
+                "is_netcdf": is_netcdf,
+                "attributes": {key: item.attrs[key] for key in VALUE_ATTRIBUTES if key in item.attrs},
+                "dims": [dim.label or (len(dim) and dim[0].name.rpartition("/")[2]) for dim in item.dims],
+            }
+
+    def _try_reading(self, item: Any) -> None:
+        """Check where each chunk lies, and read those that are stored unusually, and the first if that costs little."""
+        corners = []
+        if item.chunks:
+            end, plain = os.path.getsize(self.file.filename), math.prod(item.chunks) * item.dtype.itemsize
+            is_plain = not item.id.get_create_plist().get_nfilters()
+
+            def check(chunk: Any) -> None:
+                if chunk.byte_offset + chunk.size > end or (is_plain and chunk.size != plain):
+                    raise ValueError(f"a chunk of {item.name} has the wrong place or size")
+                if chunk.filter_mask:
+                    corners.append(chunk.chunk_offset)
+
+            item.id.chunk_iter(check)
+        if item.size <= SMALL_ARRAY:
+            item[...]
+        elif not item.chunks or 8 * math.prod(item.chunks) <= item.size:
+            corners.append((0,) * item.ndim)
+        for corner in corners:
+            item[tuple(slice(start, start + 1) for start in corner)]
+
+
+@contextmanager
+def _patience() -> Iterator[None]:
+    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def serve() -> None:

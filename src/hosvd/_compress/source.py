@@ -1,0 +1,153 @@
+"""The array that is to be compressed: its parts, the type in which it comes back, and a census of its values."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hosvd._compress.standard import Moments
+from hosvd._core.tuning import LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
+from hosvd._linalg.blocks import blocks
+from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack_masked, working_dtype
+from hosvd._operands.blocked.ahead import read_ahead
+from hosvd._operands.blocked.mapping import mapped
+from hosvd._operands.blocked.regions import Region, cover, whole
+from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.tiles import Tile, evaluated, is_stored, value_dtype
+from hosvd._operands.convert import as_mask
+from hosvd._operands.observed.data import Observed
+from hosvd._operands.observed.source import check_flags
+from hosvd._operands.scaling import NotFiniteError, finite_norm
+from hosvd._runtime.progress import track
+from hosvd._runtime.typing import Array, DType, Shape
+
+
+class Block(NamedTuple):
+    """A region's values in the data's own type, with zeros in the gaps; and the gaps, if it has any."""
+
+    region: Region
+    values: Array
+    gaps: Array | None
+
+    def pieces(self) -> Iterator[tuple[Region, Array, Array | None]]:
+        """Cuts that keep temporary arrays small, each with its values and gaps."""
+        for cut in blocks(self.values.shape, SCAN_BLOCK):
+            yield cut, self.values[cut], None if self.gaps is None else self.gaps[cut]
+
+
+class Census(NamedTuple):
+    """The norm and the number of the known entries, and the moments of a mode's slices if they were asked for."""
+
+    norm: float
+    known: int
+    moments: Moments | None
+
+
+class GapError(NotFiniteError):
+    """NaN or infinity in an array that is to be compressed."""
+
+    def __str__(self) -> str:
+        what = "NaN" if np.isnan(self.value) else "infinity"
+        return (
+            f"x has {what} at index {self.index}: replace it or, if it marks a gap, pass mask=np.isfinite(x)"
+        )
+
+
+class Source:
+    def __init__(self, x: Any, mask: Any) -> None:
+        if isinstance(x, Observed):
+            raise TypeError("x must be dense, got Observed entries: pass an array and a mask")
+        check_dense(x, "x")
+        x = stacked(x)
+        x = mapped(x) if is_stored(x) else _in_memory(x)
+        self.shape: Shape = tuple(map(int, x.shape))
+        check_shape(self.shape, "x")
+        self.mask = as_mask(mask, self.shape)
+        dtype = value_dtype(x)
+        working = working_dtype(dtype, "x")
+        # Long double has no portable form in a file.
+        dtype = working if dtype.char in "gG" else dtype.newbyteorder("=")
+        self.tile = Tile(x, whole(self.shape), whole(self.shape), dtype)
+        self.part_shape = _part_shape(self.tile, LARGEST_STORED_PART if is_stored(x) else LARGEST_PART)
+        self.regions = cover(self.tile.region, self.part_shape)
+        self._only: Block | None = None
+
+    @contextmanager
+    def blocks(self, title: str) -> Iterator[Iterable[Block]]:
+        """Each part in turn. An array of one part is read only once."""
+        if len(self.regions) == 1:
+            self._only = self._only or self._read(self.regions[0])
+            yield [self._only]
+        else:
+            with closing(read_ahead(self._read, track(self.regions, title, "part"))) as blocks:
+                yield blocks
+
+    def _read(self, region: Region) -> Block:
+        self.tile.release()
+        values = self.tile.read_masked(region)
+        gaps = np.ma.getmask(values)
+        if self.mask is not None:
+            gaps = gaps | ~check_flags(np.asarray(np.ma.filled(evaluated(self.mask[region]), 0)))
+            replace(self.tile, data=self.mask).release()
+        if not gaps.any():
+            return Block(region, np.asarray(values), None)
+        return Block(region, np.where(gaps, values.dtype.type(0), np.asarray(values)), np.asarray(gaps))
+
+    def census(self, mode: int | None) -> Census:
+        """A pass that also refuses known values that are not finite."""
+        working = working_dtype(self.tile.dtype, "x")
+        moments = None if mode is None else Moments(mode, self.shape[mode], working)
+        norms, known = [], math.prod(self.shape)
+        with self.blocks("checking") as parts:
+            for block in parts:
+                known -= 0 if block.gaps is None else int(np.count_nonzero(block.gaps))
+                for cut, values, gaps in block.pieces():
+                    corner = [
+                        outer.start + inner.start for outer, inner in zip(block.region, cut, strict=True)
+                    ]
+                    try:
+                        norms.append(finite_norm(values.astype(working, copy=False), "x"))
+                    except NotFiniteError as error:
+                        raise GapError(*error.offset_by(corner).args) from None
+                    if moments:
+                        first = corner[moments.mode]
+                        moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
+        if (norm := math.hypot(*norms)) > np.finfo(float).max / 4:
+            raise ValueError("the norm of x overflows float64, and so would its model: scale it down")
+        return Census(norm, known, moments)
+
+    def returned_dtype(self, census: Census) -> DType:
+        """The data's own type, or for integers with gaps one that can hold NaN."""
+        if census.known == math.prod(self.shape) or self.tile.dtype.kind in "fc":
+            return self.tile.dtype
+        return np.result_type(self.tile.dtype, np.float32)
+
+
+def _in_memory(x: Any) -> Array:
+    """An array, masked or not. Numbers keep their type, where a solver would convert them."""
+    if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
+        array, seen = split_masked(x, "x")
+        x = np.asanyarray(stack_masked(x))
+        if x.dtype.kind not in "biuf":
+            x = array if seen is None else np.ma.array(array, mask=~seen)
+    return x if np.ma.isMaskedArray(x) else np.asarray(x)
+
+
+def _part_shape(tile: Tile, limit: int) -> Shape:
+    """At most `limit` entries. A cube compresses best, but whole chunks and long reads come first."""
+    shape = [cut.stop for cut in tile.region]
+    units = list(tile.chunks)
+    if is_stored(tile.data) and math.prod(units) == 1:
+        units[tile.order[-1]] = LONG_READ // tile.dtype.itemsize
+    steps = list(shape)
+    while math.prod(steps) > limit:
+        cuttable = [mode for mode, step in enumerate(steps) if step > units[mode]]
+        mode = max(cuttable or range(len(steps)), key=steps.__getitem__)
+        unit = units[mode] if cuttable else 1
+        # The next smaller whole number of units that cuts the mode evenly.
+        count, fewer = -(-shape[mode] // unit), -(-steps[mode] // unit) - 1
+        steps[mode] = unit * -(-count // -(-count // fewer))
+    return tuple(steps)

@@ -1,0 +1,131 @@
+"""The entries of a model or a compressed array at any NumPy index: in memory, or written out block by block."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hosvd._model.indexing import select
+from hosvd._model.outputs import new_array
+from hosvd._operands.blocked.regions import Region, block_shape, cover, whole
+from hosvd._operands.blocked.tiles import Tile, block_limit
+from hosvd._operands.low_rank import LowRank
+from hosvd._runtime.memory import check_fits
+from hosvd._runtime.progress import track
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, DType, Shape
+
+
+class Values(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def block(self, rows: Sequence[slice | Array]) -> Array:
+        """The entries at these rows of each mode, none of which is empty."""
+
+    def at(self, points: Sequence[Array]) -> Array:
+        """The entries at these coordinates, of which there is one flat array for each mode."""
+
+
+class ModelValues(NamedTuple):
+    model: LowRank
+    shape: Shape
+    dtype: DType
+
+    def block(self, rows: Sequence[slice | Array]) -> Array:
+        return self.model.part(rows).dense()
+
+    def at(self, points: Sequence[Array]) -> Array:
+        return self.model.at(points)
+
+
+def dense_values(
+    values: Values,
+    index: Any,
+    out: Any,
+    threads: int | None,
+    *,
+    units: Shape | None = None,
+    has_gaps: bool = False,
+) -> Any:
+    """What `to_dense` returns. Blocks are written in whole `units`, if the values are cheapest to make so."""
+    with thread_scope(threads):
+        if out is None:
+            return _selected(values, index)
+        selection = _Selection(values, index, units)
+        if isinstance(out, str | os.PathLike):
+            with new_array(out, selection.shape, values.dtype, has_gaps=has_gaps) as array:
+                selection.write(array)
+        else:
+            _check_out(out, selection.shape, values.dtype)
+            selection.write(out)
+    return out
+
+
+def _selected(values: Values, index: Any) -> Array:
+    rows, rest, points = select(index, values.shape)
+    if points is not None:
+        shape = np.broadcast_shapes(*(positions.shape for positions in points))
+        check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
+        if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
+            return values.at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
+    sizes = [
+        len(range(size)[row]) if isinstance(row, slice) else len(row)
+        for size, row in zip(values.shape, rows, strict=True)
+    ]
+    remedy = "ask for a slice, as in to_dense(np.s_[0]), or write it to a file with to_dense(out=...)"
+    check_fits("the dense tensor", sizes, values.dtype, remedy)
+    result: Array = (values.block(rows) if all(sizes) else np.zeros(sizes, values.dtype))[rest]
+    return result
+
+
+class _Selection:
+    """The result of an index. One of integers and slices is made a block at a time, and any other all at once."""
+
+    def __init__(self, values: Values, index: Any, units: Shape | None) -> None:
+        self.values, (rows, rest, _) = values, select(index, values.shape)
+        is_basic = all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest)
+        self.whole = None if is_basic else _selected(values, index)
+        self.picks = [
+            range(size)[row] if isinstance(row, slice) else row
+            for size, row in zip(values.shape, rows, strict=True)
+        ]
+        kept = {mode: pick for mode, pick in enumerate(self.picks) if isinstance(pick, range)}
+        self.shape = tuple(map(len, kept.values())) if self.whole is None else self.whole.shape
+        self.units = units and tuple(max(1, units[mode] // abs(pick.step)) for mode, pick in kept.items())
+
+    def write(self, out: Any) -> None:
+        if self.whole is not None or not self.shape:
+            out[()] = self._block(()) if self.whole is None else self.whole
+            return
+        if not math.prod(self.shape):
+            return
+        tile = Tile(out, whole(self.shape), whole(self.shape), self.values.dtype)
+        limit = block_limit(math.prod(self.shape), self.values.dtype)
+        steps = self.units or block_shape(self.shape, (), limit, tile.chunks, tile.order)
+        for region in track(cover(tile.region, steps), "writing", "block"):
+            out[region] = self._block(region)
+            tile.release()
+
+    def _block(self, region: Region) -> Array:
+        cuts = iter(region)
+        picks = [pick[next(cuts)] if isinstance(pick, range) else int(pick[0]) for pick in self.picks]
+        index = [
+            p if isinstance(p, int) else slice(p.start, None if p.stop < 0 else p.stop, p.step) for p in picks
+        ]
+        return _selected(self.values, tuple(index))
+
+
+def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
+    if not all(hasattr(out, name) for name in ("shape", "dtype", "__setitem__")):
+        raise TypeError(f"out must be an array or the name of a file, got {type(out).__name__}")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, but the values have shape {shape}")
+    # Floats may be rounded to fewer digits, but integers would wrap round.
+    if not np.can_cast(dtype, out.dtype, "same_kind" if np.dtype(out.dtype).kind in "fc" else "safe"):
+        raise TypeError(f"out has type {out.dtype}, which cannot hold values of type {dtype}")

@@ -1,0 +1,209 @@
+"""The operand for a HOSVD of an array on disk, which is planned so that each chunk is decoded few times.
+
+1. The check of the data, which finds its norm, shares a pass with the first sum that the algorithm asks for.
+2. The sequential method starts with a mode that blocks of whole chunks can span. Its projection is kept, in memory or
+   in a temporary file, along with the norm of what it leaves out. Nothing after that reads the data.
+3. If the algorithm turns out to need more passes than are promised, the last decoding makes a plain copy.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hosvd._core import product
+from hosvd._core.tuning import BLOCK_PER_SUM, PLAIN_READ_COST, REORDERED_BYTES, STORE_READ_COST
+from hosvd._linalg.products import memory_order
+from hosvd._operands.base import CompleteOperand
+from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.regions import Region, whole
+from hosvd._operands.blocked.scratch import NoRoomError, Scratch
+from hosvd._operands.blocked.stores import Pass, Survey, projected_region
+from hosvd._operands.blocked.streamed import StreamedStore
+from hosvd._operands.blocked.tiles import Tile
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.scaling import NotFiniteError, scaled_squared_norm, unit_scale
+from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array, Bases
+
+# The passes that can be taken before the data's scale is known, and the power of the scale by which each then grows.
+DEGREES = {"sketch": 1, "product": 1, "Gram matrix": 2}
+SAFE_NORMS = {
+    32: (1e-12, 1e12),
+    64: (1e-100, 1e100),
+}  # for which such a pass neither overflows nor underflows
+# A first mode that shrinks the tensor this much, or is this long if its rank is unknown, is as good as any other.
+GOOD_SHRINKAGE, LONG_ENOUGH = 1 / 16, 256
+
+
+class Reading(NamedTuple):
+    """How a HOSVD will read its data. `fit` runs it on an operand, and must do nothing else."""
+
+    fit: Callable[[CompleteOperand], object]
+    sequential: bool
+
+
+class _Truncation(NamedTuple):
+    """The operand projected on a basis of one mode, and the squared norm that this leaves out."""
+
+    mode: int
+    basis: Array
+    operand: CompleteOperand
+    left_out: float
+
+
+class _RehearsalEndError(Exception):
+    """Carries the first pass that an algorithm asks for."""
+
+
+class FrugalOperand(BlockedOperand):
+    store: StreamedStore
+
+    def __init__(self, store: StreamedStore, scale: float, sequential: bool) -> None:
+        super().__init__(store, scale)
+        self.sequential = sequential
+        self.read_cost = STORE_READ_COST if store.is_costly else PLAIN_READ_COST
+        self._taken: tuple[Pass, Array] | None = None
+        self._truncation: _Truncation | None = None
+
+    @classmethod
+    def checked(cls, store: StreamedStore, reading: Reading, name: str) -> "FrugalOperand":
+        """The operand for a user's data, which is checked to be finite."""
+        job = _Rehearsal(store, 1.0, reading.sequential).first_pass(reading.fit)
+        survey, found = Survey(name), []
+        total = np.zeros(job.shape, job.dtype) if job else np.empty(0)
+        # Blocks that hold the summed modes whole add to less of the total, but are scattered over the file.
+        spanned, summed = (job.spanned, job.summed) if job else ((), ())
+        summed = summed if total.size * BLOCK_PER_SUM > store.limit else ()
+        with closing(store.blocks("checking", spanned, summed)) as blocks:
+            for region, array in blocks:
+                found += survey([(region, array)])
+                if job and not isinstance(found[-1], NotFiniteError):
+                    with np.errstate(all="ignore"):
+                        job.add(total, region, array)
+                del array
+        norm = Survey.norm(found)
+        operand = cls(store, unit_scale(norm, store.dtype, name), reading.sequential)
+        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
+        least, most = SAFE_NORMS[np.finfo(store.dtype).bits]
+        if job and least < norm < most:
+            total *= operand.scale ** DEGREES[job.title]
+            operand._taken = job, total
+        return operand
+
+    def _total(self, job: Pass) -> Array:
+        taken, self._taken = self._taken, None
+        if taken and taken[0].term is job.term and _same(taken[0].arguments, job.arguments):
+            return taken[1]
+        # After its subspaces, the sequential method takes one pass to project. The classical one may need a second, for
+        # the error.
+        promised, closing = (3, 1) if self.sequential else (len(self.shape) + 2, 2)
+        if (
+            self.store.is_costly
+            and job.title not in ("projecting", "error")
+            and self.store.passes + closing >= promised
+        ):
+            self.store.decode_once()
+        return super()._total(job)
+
+    def truncation_order(self, ranks: Sequence[int | None]) -> list[int]:
+        """The first mode is cheap to read, and shrinks a large tensor well. The rest follow in order."""
+        is_small = self.stored * self.dtype.itemsize <= REORDERED_BYTES
+
+        def cost(mode: int) -> tuple[Any, ...]:
+            size, rank = self.shape[mode], ranks[mode]
+            is_awkward = self.has_costly_gram(mode) or (
+                self._is_tall(mode) and (self.store.is_chunked or not is_small)
+            )
+            if is_small:
+                return is_awkward, rank is None and self.store.is_chunked
+            # Where the error decides the ranks, a longer mode is likely to shrink more. Blocks that need not span the
+            # slowest mode are single runs of the file.
+            shrinkage, length = (
+                max((rank or size) / size, GOOD_SHRINKAGE),
+                min(size, LONG_ENOUGH) * (rank == size),
+            )
+            return is_awkward, rank is None, shrinkage, -length, mode == self.store.tile.order[0]
+
+        first = min(range(len(self.shape)), key=cost)
+        return [first, *(mode for mode in range(len(self.shape)) if mode != first)]
+
+    def _is_tall(self, mode: int) -> bool:
+        return self.shape[mode] ** 2 > self.stored
+
+    def projected(self, factors: Bases) -> CompleteOperand:
+        given = [(mode, basis) for mode, basis in enumerate(factors) if basis is not None]
+        # Blocks that span a mode as long as all the others together would be read in tiny pieces.
+        if self.sequential and len(given) == 1 and not self._is_tall(given[0][0]):
+            with suppress(NoRoomError):
+                self._truncation = self._truncated(*given[0], factors)
+                return self._truncation.operand
+        return super().projected(factors)
+
+    def _truncated(self, mode: int, basis: Array, bases: Bases) -> _Truncation:
+        shape = (*self.shape[:mode], basis.shape[1], *self.shape[mode + 1 :])
+        distances = []
+
+        def projected(region: Region, array: Array) -> tuple[Region, Array]:
+            block = DenseOperand(array, self.scale)
+            piece = block.project(bases)
+            distances.append(_left_out(block, mode, basis, piece))
+            return projected_region(region, bases), piece
+
+        with closing(self.store.blocks("projecting", [mode])) as blocks:
+            pieces = itertools.starmap(projected, blocks)
+            if math.prod(shape) > 2 * self.store.limit:
+                tile = Tile(Scratch(shape, self.dtype, pieces), whole(shape), whole(shape), self.dtype)
+                return _Truncation(mode, basis, FrugalOperand(StreamedStore(tile), 1.0, True), sum(distances))
+            projection = np.empty(shape, self.dtype)
+            for region, piece in pieces:
+                projection[region] = piece
+        return _Truncation(mode, basis, DenseOperand(projection), sum(distances))
+
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        """A model within the span of the kept projection is at right angles to what that left out."""
+        if known := self._truncation:
+            factor, width = factors[known.mode], core.shape[known.mode]
+            if factor is not None and np.array_equal(factor, known.basis[:, :width]):
+                inner = list(factors)
+                inner[known.mode] = np.eye(known.basis.shape[1], width, dtype=self.dtype)
+                return known.left_out + known.operand.tucker_distance(core, inner)
+        return super().tucker_distance(core, factors)
+
+
+class _Rehearsal(FrugalOperand):
+    """Stands in for the data until an algorithm asks for a pass, which shows what that pass will be."""
+
+    def first_pass(self, fit: Callable[[CompleteOperand], object]) -> Pass | None:
+        self._squared_norm = 1.0
+        try:
+            with progress_scope(False):
+                fit(self)
+        except _RehearsalEndError as end:
+            job: Pass = end.args[0]
+            if job.title in DEGREES:
+                return job
+        return None
+
+    def _total(self, job: Pass) -> Array:
+        raise _RehearsalEndError(job)
+
+
+def _left_out(block: DenseOperand, mode: int, basis: Array, piece: Array) -> float:
+    """The squared distance from a block to its projection. The kernel is fastest if the columns follow the memory."""
+    others = [axis for axis in memory_order(block.array) if axis != mode]
+    if memory_order(block.array)[-1] == mode:
+        return block.tucker_distance(piece, [basis if axis == mode else None for axis in range(piece.ndim)])
+    coefficients = piece.transpose(*others, mode).reshape(-1, basis.shape[1]).T
+    unfolded = block.array.transpose(mode, *others)
+    return product.squared_distance(unfolded, 1, block.scale, None, basis, coefficients, thread_count())
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return np.array_equal(first, second)

@@ -1,0 +1,71 @@
+import os
+
+import h5py
+import numpy as np
+import pytest
+from oracles import relative
+
+import hosvd
+
+
+@pytest.mark.parametrize("output", ["back.npy", "back.zarr"])
+def test_there_and_back(run, x, output):
+    summary = run("compress x.npy --max-error 1e-3 -o c.npz").summary
+    assert summary["size"].startswith(f"{os.path.getsize('c.npz'):,} bytes")
+    assert run("info c.npz").summary.items() < summary.items()
+    for _ in range(2):
+        assert run(f"reconstruct c.npz -o {output}").summary["shape"] == "8 x 9 x 30"
+    back = np.asarray(hosvd.read_tensor(output))
+    assert relative(back, x) == pytest.approx(float(summary["relative error"]), rel=1e-4)
+    assert np.abs(back - x).max() == pytest.approx(float(summary["largest error"]), rel=1e-4)
+    assert run(f"info {output}").summary["shape"] == "8 x 9 x 30"
+
+
+def test_several_variables_are_standardised_and_reported(run, x):
+    with h5py.File("run.h5", "w") as file:
+        file["wind"], file["pressure"] = x, 101_325 + x[::-1]
+    assert run("compress run.h5 --max-error 1e-3 -o c.npz").failed_with("'pressure', 'wind'")
+    summary = run("compress run.h5 --variable wind --variable pressure --max-error 1e-3 -o c.npz").summary
+    error = np.sqrt(np.mean((hosvd.load("c.npz")[0] - x) ** 2)) / x.std()
+    assert float(summary["error of wind"]) == pytest.approx(error, rel=1e-2)
+    assert float(summary["error of pressure"]) < 1.5e-3
+    assert "error of slice 7" in run("compress x.npy --standardize 0 --max-error 1e-3 -o c.npz").summary
+
+
+def test_steps_in_a_shell_s_order_go_by_their_numbers(run, x):
+    names = [f"step{step}.raw" for step in range(30)]
+    for step, name in enumerate(names):
+        x[..., step].tofile(name)
+    options = "--shape 8,9 --dtype float64"
+    for given, expected in (sorted(names), x), (names[::-1], x[..., ::-1]):
+        result = run(f"compress {' '.join(given)} {options} --max-error 0 -o c.npz")
+        assert ("order of their numbers" in result.err) == (expected is x)
+        np.testing.assert_array_equal(hosvd.load("c.npz"), np.moveaxis(expected, 2, 0))
+    assert run(f"tucker {' '.join(names)} {options} --rank 2 -o t.npz").summary["shape"] == "30 x 8 x 9"
+    assert run("reconstruct t.npz -o back.npy").status == 0
+    assert relative(np.load("back.npy"), np.moveaxis(x, 2, 0)) < 1e-12
+    assert run(f"compress {' '.join(names)} {options} --max-error 0 -o step7.raw").failed_with("also uses")
+
+
+@pytest.mark.usefixtures("x")
+def test_gaps(run):
+    assert run("compress gaps.npy --max-error 0.01 -o c.npz").failed_with("use --missing")
+    assert "gaps" in run("compress gaps.npy --missing --max-error 0.01 -o c.npz").summary["array"]
+    np.testing.assert_array_equal(np.isnan(hosvd.load("c.npz")), np.isnan(np.load("gaps.npy")))
+    assert run("reconstruct c.npz -o back.zarr").status == 0
+    assert float(run("cp back.zarr --rank 2").summary["relative error"]) < 0.011
+
+
+@pytest.mark.usefixtures("x")
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("compress x.npy -o c.npz", "--max-error"),
+        ("compress sparse.tns --max-error 0.1 -o c.npz", "not a dense array"),
+        ("compress x.npy --max-error 0.1 --standardize time -o c.npz", "no names"),
+        ("compress x.npy --max-error 0.1 -o x.npy", "also uses"),
+        ("reconstruct x.npy -o y.npy", "not a model"),
+    ],
+)
+def test_refusals(run, line, cause):
+    assert run(line).failed_with(cause)

@@ -1,0 +1,146 @@
+"""HDF5, netCDF-4, Zarr, raw binary, and many files as steps."""
+
+import warnings
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray
+import zarr
+from oracles import relative
+
+import hosvd
+from hosvd import read_tensor
+
+X = np.add.outer(np.arange(4.0), np.outer(np.arange(5), np.arange(6))).astype(np.float32)
+GAPS = X == 3
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_hdf5():
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("run/u", data=X.astype(">f4"), chunks=(1, 5, 6), compression="gzip")
+        file["grid"], file["title"], file["time"] = X[0], "a run", np.arange(4)
+    x = read_tensor("x.h5")
+    assert (x.shape, x.dtype, x.chunks, x.dims) == (X.shape, np.float32, (1, 5, 6), None)
+    for index in ..., np.s_[::-2, 1], np.s_[[3, 0], :, None, [2, 4]], np.s_[1, 2, 3], np.s_[2:2], X > 9:
+        np.testing.assert_array_equal(x[index], X[index], strict=True)
+    np.testing.assert_array_equal(read_tensor("x.h5", variable="/grid"), X[0])
+    with pytest.raises(ValueError, match="'grid', 'run/u', 'time'"):
+        read_tensor("x.h5", variable="v")
+
+
+@pytest.mark.parametrize("format", ["netCDF", 2, 3])
+def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
+    encoding = {
+        "nan": {},
+        "marked": {"_FillValue": -999.0},
+        "missing": {"missing_value": 1e20, "_FillValue": None},
+        "packed": {"dtype": "i2", "scale_factor": 0.5, "add_offset": -10.0, "_FillValue": 0},
+        "whole": {"dtype": "i1", "_FillValue": -1},
+    }
+    data = xarray.Dataset(dict.fromkeys(encoding, (("time", "y", "x"), np.where(GAPS, np.nan, X))))
+    with warnings.catch_warnings(action="ignore"):
+        if format == "netCDF":
+            data.to_netcdf("x", encoding=encoding)
+        else:
+            data.to_zarr("x", zarr_format=format, encoding=encoding)
+    x = read_tensor("x", variable=list(encoding))
+    assert x.dims == ("variable", "time", "y", "x")
+    np.testing.assert_array_equal(np.ma.getmaskarray(x[...]), [GAPS] * 5)
+    np.testing.assert_array_equal(np.asarray(x), [data["nan"]] * 5)
+    with pytest.raises(ValueError, match="masked values"):
+        hosvd.HOSVD(2).fit(x)
+    field = hosvd.compress(x, max_error=0, standardize="variable")
+    assert list(field.labels["variable"]) == list(encoding)
+    np.testing.assert_array_equal(field, np.asarray(x))
+
+
+def test_what_was_never_written_is_a_gap_unless_it_is_the_default_zero():
+    with netCDF4.Dataset("x.nc", "w") as file:
+        file.createDimension("t", 2), file.createDimension("y", 3)
+        file.createVariable("u", "f4", ("t", "y"))[0] = 0
+        file.createVariable("image", "u1", ("t", "y"))[:] = 255
+    assert read_tensor("x.nc", variable=["u", "image"])[...].mask.sum((1, 2)).tolist() == [3, 0]
+    for fill, gaps in (0, 0), (-9, 3):
+        zarr.create_array(f"{fill}.zarr", shape=(2, 3), chunks=(1, 3), dtype="i4", fill_value=fill)[0] = 0
+        assert np.ma.count_masked(read_tensor(f"{fill}.zarr")[...]) == gaps
+
+
+def test_a_packed_variable_of_netcdf4_itself_is_not_cut_to_integers():
+    with netCDF4.Dataset("x.nc", "w") as file:
+        file.createDimension("t", 5), file.createDimension("y", 6)
+        variable = file.createVariable("u", "i2", ("t", "y"), chunksizes=(1, 6))
+        variable.scale_factor = 0.25
+        variable[:] = X[1] / 4
+        np.testing.assert_array_equal(hosvd.compress(variable, max_error=0), X[1] / 4)
+        assert relative(hosvd.HOSVD().fit([variable, variable]).to_dense()[1], X[1] / 4) < 1e-6
+
+
+def test_raw_binary():
+    X.astype(">f8").tofile("x.raw")
+    np.testing.assert_array_equal(read_tensor("x.raw", shape=X.shape, dtype=">f8"), X)
+    with pytest.raises(ValueError, match=r"960 bytes, but .* takes 480"):
+        read_tensor("x.raw", shape=X.shape, dtype="f4")
+    with pytest.raises(ValueError, match="needs a shape"):
+        read_tensor("x.raw", dtype="f8")
+    with pytest.raises(ValueError, match="raw binary"):
+        read_tensor("x.raw")
+    with pytest.raises(TypeError, match="type of numbers"):
+        read_tensor("x.raw", shape=X.shape, dtype="O")
+
+
+def test_steps_of_any_format_and_type(monkeypatch, tmp_path):
+    np.save("0.npy", X[0].astype(np.uint8))
+    np.savez("1.npz", X[1])
+    with h5py.File("2.h5", "w") as file:
+        file["u"] = X[2]
+    zarr.save_array("3.zarr", X[3])
+    x = read_tensor(["0.npy", "1.npz", "2.h5", "3.zarr"])
+    np.save("wrong.npy", X[0].T)
+    with pytest.raises(ValueError, match=r"'wrong.npy' has shape \(6, 5\), but '0.npy' has shape \(5, 6\)"):
+        read_tensor(["0.npy", "wrong.npy"])
+    with pytest.raises(ValueError, match="empty list"):
+        read_tensor([])
+    monkeypatch.chdir(tmp_path.parent)
+    np.testing.assert_array_equal(np.asarray(x), X, strict=True)
+    assert relative(hosvd.HOSVD(2).fit(x).to_dense(), X) < 1e-5
+
+
+def test_more_steps_than_files_may_be_open():
+    resource = pytest.importorskip("resource")
+    for step in range(300):
+        np.full((2, 3), step, np.int16).tofile(f"{step}.raw")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        x = read_tensor([f"{step}.raw" for step in range(300)], shape=(2, 3), dtype="i2")
+        assert x[:, 1, 2].tolist() == list(range(300))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_damaged_and_unsafe_files_are_refused_by_name(tmp_path):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("u", data=X, compression="gzip")
+        file.create_dataset("outside", (2, 2), "u1", external=[("other.raw", 0, 4)])
+    with pytest.raises(ValueError, match="lie in other files"):
+        read_tensor("x.h5", variable="outside")
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "x.h5").read_bytes()[:-40])
+    with pytest.raises(ValueError, match=r"cannot read 'cut\.h5' as an HDF5 file"):
+        read_tensor("cut.h5")
+    zarr.save_array("x.zarr", X)
+    (tmp_path / "x.zarr/c/0/0/0").write_bytes(b"nonsense")
+    with pytest.raises(ValueError, match=r"cannot read 'x\.zarr' as a Zarr store"):
+        read_tensor("x.zarr")[0]
+    zarr.create_array("p.zarr", data=X, zarr_format=2, compressors={"id": "pickle"})
+    with pytest.raises(ValueError, match="pickle"):
+        read_tensor("p.zarr")
+    netCDF4.Dataset("old.nc", "w", format="NETCDF3_CLASSIC").close()
+    with pytest.raises(ValueError, match="nccopy"):
+        read_tensor("old.nc")
