@@ -45,7 +45,7 @@ $(UV):
 
 build: .venv/built ## compile the kernels and install the checkout in .venv
 
-demo: .venv/group-demo build ## compress a hyperspectral cube and draw the result
+demo: .venv/group-demo build ## compress a hyperspectral cube to a file, and draw the result
 	$(PY) examples/demo.py
 
 # Several processes share the tests, so a thread that waits must give up its core.
