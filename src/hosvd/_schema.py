@@ -67,12 +67,13 @@ ARRAYS = {
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
     "tags": {
         "coords": Form("iu", 2),
-        "counts": Form(REALS, 1),
+        **dict.fromkeys(["counts", "tag_counts", "totals"], Form(REALS, 1)),
+        **dict.fromkeys(["tag_starts", "tags"], Form("i", 1)),
         "parts": Form("b", 1),
         "core": Form(FLOATS),
         "tag_factors": Form(FLOATS, 3),
         **dict.fromkeys(["bias", "values"], Form(FLOATS, 1)),
-        **dict.fromkeys(["basis", "context_factors", "factor", "weights"], Form(FLOATS, 2)),
+        **dict.fromkeys(["basis", "context_factors", "factor", "points", "weights"], Form(FLOATS, 2)),
     },
 }
 

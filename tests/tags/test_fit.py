@@ -137,7 +137,7 @@ def test_pitf_is_trained_again_unless_the_held_posts_are_negligible(genres, monk
     assert sizes[2:] == [posts - 260]
 
 
-@pytest.mark.parametrize("part", ["counts", "neighbours", "pitf"])
+@pytest.mark.parametrize("part", ["counts", "latent", "neighbours", "pitf"])
 def test_each_part_works_alone(genres, part):
     model = TagRecommender(parts=[part], rank=8).fit(genres)
     found = model.recommend({"user": "u1", "item": "i1"}, k=20)

@@ -134,13 +134,15 @@ def test_files_of_the_first_release_open(method):
     assert found["score"][0] == pytest.approx(FIRST_RELEASE[method], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["coords", "counts", "basis1", "values0", "tag_factors", "weights", "parts"])
+@pytest.mark.parametrize(
+    "name", ["tags0", "tag_starts1", "tag_counts1", "basis1", "values0", "tag_factors", "weights", "parts"]
+)
 def test_a_damaged_model_is_refused(fitted, name, tmp_path):
     fitted["blend"].save(tmp_path / "m.npz")
     with np.load(tmp_path / "m.npz") as file:
         arrays = dict(file)
     np.savez(
-        tmp_path / "m.npz", **arrays | {name: arrays[name] + 1 if name == "coords" else arrays[name][:-1]}
+        tmp_path / "m.npz", **arrays | {name: arrays[name] + 1 if name == "tags0" else arrays[name][:-1]}
     )
     with pytest.raises(ValueError, match="damaged tags model"):
         hosvd.load(tmp_path / "m.npz")

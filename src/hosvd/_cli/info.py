@@ -55,6 +55,7 @@ def describe_model(model: Any) -> dict[str, object]:
             "modes": sizes,
             "target": model.target,
             "taggings": model.n_taggings,
+            "holds": model.holds,
         }
     rows: dict[str, object] = {
         "model": type(model).__name__,

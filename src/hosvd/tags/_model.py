@@ -15,13 +15,13 @@ from hosvd._runtime.options import check_choice, check_count
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd.tags._counts import Counts
 from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
 from hosvd.tags._scorers.arrays import by_blocks, top_k
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
 from hosvd.tags._scorers.blend import Blend
 from hosvd.tags._scorers.pitf import PITF
-from hosvd.tags._taggings import Taggings
 
 METHODS: dict[str, type[Scorer]] = {
     "blend": Blend,
@@ -94,7 +94,18 @@ class TagModel:
     @property
     def n_taggings(self) -> int:
         """The number of rows that the model was fitted on."""
-        return int(self._scorer.taggings.totals[-1].sum())
+        return int(self._scorer.counts.totals[-1].sum())
+
+    @property
+    def holds(self) -> str:
+        """What the model and its file hold about users, in words. The users are the first mode beside the target."""
+        counts, (user, *others) = self._scorer.counts, (str(labels.name) for labels in self._labels[:-1])
+        if counts.taggings is not None:
+            return f"every tagging: each {user}'s label, with every {' and '.join([*others, self.target])}"
+        facts = ["label", f"count of each {self.target}" if counts.tag_counts else "number of taggings"]
+        if self._scorer.learnt:
+            facts.append("latent vectors")
+        return f"each {user}'s {', '.join(facts[:-1])} and {facts[-1]}; no list of taggings"
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{mode}: {size}" for mode, size in zip(self.modes, self.shape, strict=True))
@@ -261,7 +272,7 @@ class TagModel:
         return _best_labels(labels, scores, k, np.array([code]))
 
     def save(self, path: PathLike) -> None:
-        """Write the model to a pickle-free file. The file holds the labels and the taggings themselves.
+        """Write the model to a pickle-free file. `holds` says what it tells about users.
 
         Parameters
         ----------
@@ -277,19 +288,19 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        taggings = self._scorer.taggings
         fields = {"method": self.method, "modes": self.modes, "labels": [m.to_json() for m in self._labels]}
-        arrays = {"coords": taggings.coords, "counts": taggings.counts, **self._scorer.learnt}
+        arrays = {**self._scorer.counts.to_arrays(), **self._scorer.learnt}
         write_archive(path, Archive("tags", fields, arrays))
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
         labels = [Labels.from_json(stored) for stored in archive.fields["labels"]]
-        learnt = dict(archive.arrays)
-        taggings = Taggings.count(list(learnt.pop("coords")), tuple(map(len, labels)), learnt.pop("counts"))
+        counts = Counts.from_arrays(archive.arrays, tuple(map(len, labels)))
+        counted = counts.to_arrays()
+        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
         method = archive.fields["method"]
         with thread_scope():
-            scorer = METHODS[method](taggings, learnt, item_mode([mode.name for mode in labels[:-1]]))
+            scorer = METHODS[method](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
         return cls(method, tuple(archive.fields["modes"]), labels, scorer)
 
     def _position(self, mode: str) -> int:

@@ -7,10 +7,11 @@ from hosvd._runtime.options import check_choice, check_count, check_flag, make_g
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Seed
+from hosvd.tags._counts import Counts
 from hosvd.tags._model import METHODS, TagModel, item_mode
 from hosvd.tags._reading import DEFAULT_MODES, check_modes
 from hosvd.tags._scorers.base import ScorerOptions
-from hosvd.tags._scorers.blend import PARTS
+from hosvd.tags._scorers.blend import DEFAULT_PARTS, PARTS
 from hosvd.tags._taggings import Table, encode
 
 
@@ -25,7 +26,7 @@ class TagRecommender:
     Parameters
     ----------
     method : {"blend", "pitf", "hosvd", "svd", "popular"}
-        "blend" weighs counts, HOSVD neighbourhoods and PITF, with weights fitted on posts that it holds out
+        "blend" weighs counts, HOSVD latent spaces and PITF, with weights fitted on posts that it holds out
         from the training data. The others are single methods: pairwise interaction tensor factorisation,
         the plain truncated HOSVD, the SVD of item × tag counts, and counts alone.
     modes : sequence of str
@@ -35,8 +36,8 @@ class TagRecommender:
     rank : int or sequence of int, optional
         The size of the latent spaces: one number, or one for each mode. By default 128 for "blend", whose
         PITF has at most 64 factors, and 64 for the others (less for "hosvd" with more than three modes).
-    parts : sequence of {"counts", "neighbours", "pitf"}
-        What "blend" weighs.
+    parts : sequence of {"counts", "latent", "pitf", "neighbours"}
+        What "blend" weighs; by default the first three. With "neighbours", the model and its file hold every tagging.
     rng : int, numpy.random.Generator or None
         The seed or generator; None draws a fresh seed.
     threads : int, optional
@@ -80,7 +81,7 @@ class TagRecommender:
     modes: Sequence[str] = DEFAULT_MODES
     target: str = "tag"
     rank: int | Sequence[int] | None = None
-    parts: Sequence[str] = PARTS
+    parts: Sequence[str] = DEFAULT_PARTS
     rng: Seed = 0
     threads: int | None = None
     progress: bool = False
@@ -136,14 +137,15 @@ class TagRecommender:
             If rows lack a label. They are left out, and the warning counts them.
         """
         modes = target_last(self.modes, self.target)
-        counts, labels = encode(taggings, modes)
+        coded, labels = encode(taggings, modes)
         ranks: list[int] | None
         if isinstance(self.rank, Sequence):
             ranks = [self.rank[self.modes.index(mode)] for mode in modes]
         else:
             ranks = None if self.rank is None else [self.rank] * len(modes)
         method, items = METHODS[self.method], item_mode(modes[:-1])
+        options = ScorerOptions(ranks, self.parts, make_generator(self.rng))
         with thread_scope(self.threads), progress_scope(self.progress):
-            learnt = method.learn(counts, items, ScorerOptions(ranks, self.parts, make_generator(self.rng)))
-            scorer = method(counts, learnt, items)
+            learnt = method.learn(coded, items, options)
+            scorer = method(Counts.of(coded, method.detail(options)), learnt, items)
             return TagModel(self.method, tuple(self.modes), labels, scorer, self.threads)

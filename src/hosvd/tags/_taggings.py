@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
-from hosvd._labels.labels import UNKNOWN, Labels
+from hosvd._labels.labels import Labels
 from hosvd._labels.tables.columns import Wanted
 from hosvd._labels.tables.reader import read_table
 from hosvd._runtime.typing import Array, PathLike, Shape
@@ -90,17 +90,6 @@ class Taggings:
             entries = (self.counts, (self.coords[rows], self.coords[columns]))
             self._pairs[rows, columns] = csr_array(entries, shape=(self.shape[rows], self.shape[columns]))
         return self._pairs[rows, columns]
-
-    def profiles(self, mode: int, codes: Array, over: int) -> csr_array:
-        """For each of `codes` in `mode`, a sparse row of counts over the mode `over`; empty for UNKNOWN."""
-        pairs = self.pairs(mode, over)
-        starts = pairs.indptr[codes]
-        lengths = np.where(codes == UNKNOWN, 0, pairs.indptr[codes + 1] - starts)
-        entries = ranges(starts, lengths)
-        indptr = np.concatenate([[0], np.cumsum(lengths)])
-        return csr_array(
-            (pairs.data[entries], pairs.indices[entries], indptr), (len(codes), self.shape[over])
-        )
 
     def tags_of_posts(self, posts: Array) -> csr_array:
         """A boolean matrix of shape (these posts, tags) that marks each one's tags."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._runtime.typing import Array, Shape
+from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._taggings import Taggings
 
 # Added to a relative count (between 0 and 1) before its logarithm is taken, so that what was never seen is
@@ -27,15 +28,20 @@ class ScorerOptions:
 
 
 class Scorer(ABC):
-    """A fitted method. It is built from the taggings and the arrays that `learn` returned, which a model file stores.
+    """A fitted method. It is built from counts and the arrays that `learn` returned, which a model file stores.
 
     `item_mode` is the context mode of the things that are tagged.
     """
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        self.taggings = taggings
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        self.counts = counts
         self.learnt = learnt
         self.item_mode = item_mode
+
+    @staticmethod
+    def detail(options: ScorerOptions) -> Detail:
+        """How much of the taggings the method needs to answer. A model keeps no more."""
+        return "totals"
 
     @staticmethod
     @abstractmethod
@@ -59,7 +65,7 @@ class Scorer(ABC):
 
     def floats_per_query(self) -> int:
         """The working memory of `tag_scores` for one query, which sets how many queries are scored at once."""
-        return self.taggings.shape[-1]
+        return self.counts.shape[-1]
 
     def array(self, name: str, *leading: int) -> Array:
         """A learnt array, checked to be finite and to have a shape that begins with `leading`.

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
+from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.latent import leading_vectors
@@ -28,14 +29,22 @@ TIE_BREAK = 1e-4
 class Popular(Scorer):
     """Recommends by the sum of the user's and the item's tag counts, each over its largest. Searches literally."""
 
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(counts, learnt, item_mode)
+        counts.require("pairs")
+
+    @staticmethod
+    def detail(options: ScorerOptions) -> Detail:
+        return "pairs"
+
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         return {}
 
     def tag_scores(self, queries: Array) -> Array:
-        taggings = self.taggings
-        profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
-        overall = (TIE_BREAK * over_max(taggings.totals[-1])).astype(np.float32)
+        counts = self.counts
+        profiles = [counts.profiles(m, queries[:, m], counts.tag_mode) for m in counts.context_modes]
+        overall = (TIE_BREAK * over_max(counts.totals[-1])).astype(np.float32)
         return np.asarray(reduce(add, map(over_row_max, profiles)).toarray() + overall)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
@@ -44,16 +53,16 @@ class Popular(Scorer):
         That fraction grows with the label's counts for those tags and for the context, and slightly with its
         overall popularity.
         """
-        taggings = self.taggings
-        matches = taggings.profiles(taggings.tag_mode, tags, mode)
-        others = [taggings.profiles(other, np.array([code]), mode) for other, code in context.items()]
+        counts = self.counts
+        matches = counts.profiles(counts.tag_mode, tags, mode)
+        others = [counts.profiles(other, np.array([code]), mode) for other, code in context.items()]
         strength = sum(over_row_max(profile).sum(axis=0) for profile in (matches, *others))
-        strength = strength / (len(tags) + len(context) + 1) + TIE_BREAK * over_max(taggings.totals[mode])
+        strength = strength / (len(tags) + len(context) + 1) + TIE_BREAK * over_max(counts.totals[mode])
         return np.asarray(matches.sign().sum(axis=0) + strength)
 
     def similarities(self, mode: int, code: int) -> Array:
-        partner = partner_mode(mode, self.taggings.shape, self.item_mode)
-        return sparse_cosines(self.taggings.pairs(mode, partner), code)
+        partner = partner_mode(mode, self.counts.shape, self.item_mode)
+        return sparse_cosines(self.counts.pairs(mode, partner), code)
 
 
 class MatrixSVD(Scorer):
@@ -63,31 +72,35 @@ class MatrixSVD(Scorer):
     its other labels' points.
     """
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        super().__init__(taggings, learnt, item_mode)
-        self.basis = self.array("basis", taggings.shape[-1])
-        self.points = [
-            taggings.pairs(mode, taggings.tag_mode) @ self.basis for mode in taggings.context_modes
-        ]
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(counts, learnt, item_mode)
+        self.basis = self.array("basis", counts.shape[-1])
+        if counts.tag_counts:  # A file of format version 1 holds the taggings in place of the points.
+            self.points = [matrix @ self.basis for matrix in counts.tag_counts]
+        else:
+            sizes = enumerate(counts.shape[:-1])
+            self.points = [self.array(f"points{mode}", size, self.basis.shape[1]) for mode, size in sizes]
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         matrix = taggings.pairs(taggings.tag_mode, item_mode).tocoo()
-        return {"basis": leading_vectors(matrix, 0, options.rank(-1, SVD_RANK))[0]}
+        basis = leading_vectors(matrix, 0, options.rank(-1, SVD_RANK))[0]
+        points = {f"points{m}": taggings.pairs(m, taggings.tag_mode) @ basis for m in taggings.context_modes}
+        return {"basis": basis, **points}
 
     def tag_scores(self, queries: Array) -> Array:
         points = rows_or(self.points[self.item_mode], queries[:, self.item_mode], 0)
         no_item = queries[:, self.item_mode] == UNKNOWN
-        for mode in self.taggings.context_modes:
+        for mode in self.counts.context_modes:
             points[no_item] += rows_or(self.points[mode], queries[no_item, mode], 0)
         scores = points @ self.basis.T
-        scores[(queries == UNKNOWN).all(axis=1)] = self.taggings.totals[-1]
+        scores[(queries == UNKNOWN).all(axis=1)] = self.counts.totals[-1]
         return np.asarray(scores)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         query = self.basis[tags].sum(axis=0)
         for other, code in context.items():
-            query += self.points[other][code] / self.taggings.totals[other][code]
+            query += self.points[other][code] / self.counts.totals[other][code]
         return np.asarray(self.points[mode] @ query)
 
     def similarities(self, mode: int, code: int) -> Array:
@@ -98,10 +111,10 @@ class MatrixSVD(Scorer):
 class PlainHOSVD(Scorer):
     """Scores are the entries of the truncated HOSVD, summed over the modes that a query leaves open."""
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        super().__init__(taggings, learnt, item_mode)
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(counts, learnt, item_mode)
         self.core = self.array("core")
-        sizes = enumerate(zip(taggings.shape, self.core.shape, strict=True))
+        sizes = enumerate(zip(counts.shape, self.core.shape, strict=True))
         self.factors = [self.array(f"factor{mode}", *size) for mode, size in sizes]
         self.sums = [factor.sum(axis=0) for factor in self.factors]
 
@@ -114,10 +127,10 @@ class PlainHOSVD(Scorer):
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
     def floats_per_query(self) -> int:
-        return max(self.taggings.shape[-1], math.prod(self.core.shape[1:]))
+        return max(self.counts.shape[-1], math.prod(self.core.shape[1:]))
 
     def tag_scores(self, queries: Array) -> Array:
-        rows = [rows_or(self.factors[m], queries[:, m], self.sums[m]) for m in self.taggings.context_modes]
+        rows = [rows_or(self.factors[m], queries[:, m], self.sums[m]) for m in self.counts.context_modes]
         partial = rows[0] @ self.core.reshape(len(self.core), -1)
         for row in rows[1:]:
             partial = (row[:, None] @ partial.reshape(*row.shape, -1))[:, 0]
@@ -125,7 +138,7 @@ class PlainHOSVD(Scorer):
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         vectors = [
-            self.factors[m][context[m]] if m in context else self.sums[m] for m in self.taggings.context_modes
+            self.factors[m][context[m]] if m in context else self.sums[m] for m in self.counts.context_modes
         ]
         vectors.append(self.factors[-1][tags].sum(axis=0))
         partial = np.moveaxis(self.core, mode, 0)

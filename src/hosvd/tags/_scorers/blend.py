@@ -1,6 +1,7 @@
-"""The default method: a log-linear blend of counts, HOSVD neighbourhoods and PITF, with search in latent space."""
+"""The default method: a log-linear blend of counts, HOSVD latent spaces and PITF."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,6 +10,7 @@ from scipy.special import softmax
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
+from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._scorers.arrays import over_max, sparse_cosines
 from hosvd.tags._scorers.base import SMOOTHING, Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import Features
@@ -18,7 +20,10 @@ from hosvd.tags._scorers.pitf import RANK as PITF_RANK
 from hosvd.tags._scorers.weights import fit_weights, validation_posts
 from hosvd.tags._taggings import Taggings
 
-PARTS = ("counts", "neighbours", "pitf")
+# A model file has a flag for each part, in this order. Format version 1 has only the first three.
+PARTS = ("counts", "neighbours", "pitf", "latent")
+# These need no taggings to answer.
+DEFAULT_PARTS = ("counts", "latent", "pitf")
 # The default rank of a latent space. A higher one tells more labels apart, but smooths less and takes longer.
 RANK = 128
 # PITF is first trained without the validation posts, and then again on all. The second training, which doubles
@@ -63,20 +68,17 @@ class Blend(Scorer):
     `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`.
     """
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        super().__init__(taggings, learnt, item_mode)
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(counts, learnt, item_mode)
+        parts = list(compress(PARTS, self.array("parts")))
+        counts.require("taggings" if "neighbours" in parts else "pairs")
         self.spaces = {
-            mode: self._space(mode) for mode in range(len(taggings.shape)) if f"basis{mode}" in learnt
+            mode: self._space(mode) for mode in range(len(counts.shape)) if f"basis{mode}" in learnt
         }
         self.directions = {mode: space.directions() for mode, space in self.spaces.items()}
-        counts, neighbours, pitf = self.array("parts", len(PARTS))
-        self.features = Features(
-            taggings,
-            counts,
-            {mode: self.directions[mode] for mode in taggings.context_modes} if neighbours else {},
-            PITF(taggings, learnt, item_mode) if pitf else None,
-        )
-        self.weights = np.tile(self.features.fixed_weights(), (len(taggings.shape) + 1, 1))
+        pitf = PITF(counts, learnt, item_mode) if "pitf" in parts else None
+        self.features = Features(counts, parts, self.directions, pitf)
+        self.weights = np.tile(self.features.fixed_weights(), (len(counts.shape) + 1, 1))
         if "weights" in learnt:
             self.weights = self.array("weights", *self.weights.shape)
         # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
@@ -84,8 +86,12 @@ class Blend(Scorer):
 
     def _space(self, mode: int) -> LatentSpace:
         values = self.array(f"values{mode}")
-        basis = self.array(f"basis{mode}", self.taggings.shape[mode], len(values))
-        return LatentSpace.of(self.taggings, mode, basis, values)
+        basis = self.array(f"basis{mode}", self.counts.shape[mode], len(values))
+        return LatentSpace.of(self.counts.totals[mode], basis, values)
+
+    @staticmethod
+    def detail(options: ScorerOptions) -> Detail:
+        return "taggings" if "neighbours" in options.parts else "pairs"
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
@@ -94,11 +100,12 @@ class Blend(Scorer):
         held = validation_posts(taggings, options.rng)
         if len(held):
             rest = taggings.without_posts(held)
-            modes = taggings.context_modes if "neighbours" in options.parts else ()
+            modes = taggings.context_modes if {"latent", "neighbours"} & set(options.parts) else ()
             learnt |= _learn_pitf(rest, options)
-            unweighted = Blend(rest, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
+            counts = Counts.of(rest, Blend.detail(options))
+            unweighted = Blend(counts, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
             learnt["weights"] = unweighted._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
-            del unweighted, rest
+            del unweighted, counts, rest
         if not 0 < len(held) < NEGLIGIBLE_SHARE * len(taggings.posts):
             learnt |= _learn_pitf(taggings, options)
         return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), options)
@@ -106,7 +113,7 @@ class Blend(Scorer):
     def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
         """Fit each row of weights but the last, on `posts` that this blend has not seen and their true tags."""
         weights = self.weights.copy()
-        for case in track(range(len(self.taggings.shape)), "weights", "case"):
+        for case in track(range(len(self.counts.shape)), "weights", "case"):
             queries = posts.copy()
             if case:
                 queries[:, case - 1] = UNKNOWN
@@ -114,7 +121,7 @@ class Blend(Scorer):
         return weights
 
     def tag_scores(self, queries: Array) -> Array:
-        scores = np.empty((len(queries), self.taggings.shape[-1]), np.float32)
+        scores = np.empty((len(queries), self.counts.shape[-1]), np.float32)
         cases = _weight_rows(queries)
         for case in np.unique(cases):
             scores[cases == case] = self.features.values(queries[cases == case]).weighted(self.weights[case])
@@ -123,21 +130,23 @@ class Blend(Scorer):
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         """The geometric mean of a label's matches with each tag, so that a result must suit them all."""
-        taggings, space = self.taggings, self.spaces[mode]
-        literal = np.sqrt(taggings.profiles(taggings.tag_mode, tags, mode).toarray())
+        counts, space = self.counts, self.spaces[mode]
+        literal = np.sqrt(counts.profiles(counts.tag_mode, tags, mode).toarray())
         # A rare tag may lie outside the latent space, so its literal counts are mixed with the smoothed ones.
         matches = (over_max(space.smooth(literal)) + over_max(literal)) / 2
         scores = np.exp(np.log(matches + SMOOTHING).mean(axis=0))
         for other, code in context.items():
             # The affinity is a result's similarity to what the context (say, a user) has tagged. It uses unit
             # vectors, since their lengths would favour popular results for every user.
-            used = taggings.profiles(other, np.array([code]), mode).sqrt()
+            used = counts.profiles(other, np.array([code]), mode)
+            # Counts are damped by their square root. Estimates below 1 are not, since that would raise them.
+            used.data /= np.sqrt(np.maximum(used.data, 1))
             affinity = self.directions[mode] @ (used @ self.directions[mode])[0]
             scores *= (over_max(affinity) + SMOOTHING) ** CONTEXT_WEIGHT
         return np.asarray(scores)
 
     def similarities(self, mode: int, code: int) -> Array:
         """The mean of two cosines: in latent space, and between counts, which tells rare labels apart."""
-        counts = self.taggings.pairs(mode, partner_mode(mode, self.taggings.shape, self.item_mode))
+        counts = self.counts.pairs(mode, partner_mode(mode, self.counts.shape, self.item_mode))
         directions = self.directions[mode]
         return np.asarray((directions @ directions[code] + sparse_cosines(counts.sqrt(), code)) / 2)

@@ -1,6 +1,6 @@
 """The features that the blend weighs. For a block of queries, each is a matrix of shape (queries, tags)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import permutations
@@ -10,16 +10,56 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hosvd._core.ranking import neighbour_votes
+from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
-from hosvd.tags._scorers.arrays import over_row_max, row_indices, with_data
+from hosvd.tags._counts import Counts
+from hosvd.tags._scorers.arrays import over_row_max, row_indices, unit_rows, with_data
 from hosvd.tags._scorers.base import SMOOTHING
 from hosvd.tags._scorers.pitf import PITF
 from hosvd.tags._taggings import Taggings, run_starts
 
 # The weights for data that is too small to fit any, and the prior of fitted ones. The popularity mix has the
-# weight 1. Overall frequency mostly breaks ties; PITF and each mode's neighbours, which need more data than
+# weight 1. Overall frequency mostly breaks ties; PITF and each mode's votes, which need more data than
 # counts do, get a smaller say than the mix.
-FREQUENCY_WEIGHT, PITF_WEIGHT, NEIGHBOUR_WEIGHT = 0.01, 0.25, 0.25
+FREQUENCY_WEIGHT, PITF_WEIGHT, VOTE_WEIGHT = 0.01, 0.25, 0.25
+
+
+class Affinity:
+    """A feature such as the tags of the query's user that lie near the query's item. It needs no taggings.
+
+    In that example the user's mode is the `anchor` and the item's is the `other`. A tag's place in the items' latent
+    space is the mean of the `directions` of the items that have it. Each use of a tag by the user votes for it with the
+    weight max(cosine, 0)², where the cosine is between that place and the query's item.
+    """
+
+    def __init__(self, counts: Counts, anchor: int, other: int, directions: Array) -> None:
+        self.anchor, self.other = anchor, other
+        places = unit_rows(counts.pairs(other, counts.tag_mode).sqrt().T @ directions)
+        self.directions = np.vstack([places, directions])
+
+    def votes(self, queries: Array, profiles: csr_array) -> csr_array:
+        """The votes for each query and tag. They have the sparsity pattern of `profiles`, the anchors' tag counts."""
+        others, starts = queries[:, self.other], profiles.indptr.astype(np.int64)
+        fourth_powers = np.zeros(profiles.nnz, np.float32)
+        # For the kernel, each query is an anchor whose voters are its tags, and each of these votes once, for itself.
+        neighbour_votes(
+            np.arange(len(queries), dtype=np.int32),
+            np.where(others == UNKNOWN, UNKNOWN, profiles.shape[1] + others).astype(np.int32),
+            self.directions,
+            starts,
+            profiles.indices.astype(np.int32),
+            np.arange(profiles.nnz + 1, dtype=np.int64),
+            _slots(profiles),
+            np.ones_like(fourth_powers),
+            starts,
+            fourth_powers,
+        )
+        return with_data(profiles, profiles.data * np.sqrt(fourth_powers))
+
+
+def _slots(matrix: csr_array) -> Array:
+    """The place of each stored entry within its row."""
+    return np.asarray(np.arange(matrix.nnz) - matrix.indptr[row_indices(matrix)], np.int32)
 
 
 class Neighbourhood:
@@ -41,8 +81,7 @@ class Neighbourhood:
         self.anchor_starts = np.searchsorted(anchors, np.arange(shape[0] + 1)).astype(np.int64)
         self.counts = triples.counts
         profiles = taggings.pairs(anchor, taggings.tag_mode)
-        slots = np.arange(profiles.nnz) - profiles.indptr[row_indices(profiles)]
-        self.slots = with_data(profiles, slots.astype(np.int32))[triples.coords[0], triples.coords[2]]
+        self.slots = with_data(profiles, _slots(profiles))[triples.coords[0], triples.coords[2]]
 
     def votes(self, queries: Array, profiles: csr_array) -> csr_array:
         """The votes for each query and tag. They have the sparsity pattern of `profiles`, the anchors' tag counts."""
@@ -96,28 +135,30 @@ class FeatureValues:
 
 
 class Features:
-    """Computes the features of queries. `counts`, `directions` and `pitf` switch on the three optional parts.
+    """Computes the features of queries, for these `parts` of the blend.
 
-    Model files hold weights in the order of these features, so a change to them needs a new method name.
+    Model files hold weights in the order of these features, so a change to them needs a new name for their part.
     """
 
     def __init__(
-        self, taggings: Taggings, counts: bool, directions: Mapping[int, Array], pitf: PITF | None
+        self, counts: Counts, parts: Collection[str], directions: Mapping[int, Array], pitf: PITF | None
     ) -> None:
-        self.taggings, self.counts, self.pitf = taggings, counts, pitf
+        self.counts, self.counting, self.pitf = counts, "counts" in parts, pitf
         # Half a count keeps the logarithm finite for a tag that occurs only in held-out posts.
-        self.overall = np.log(taggings.totals[-1] + 0.5).astype(np.float32)
-        self.neighbourhoods = [
-            Neighbourhood(taggings, anchor, other, directions[other])
-            for anchor, other in permutations(directions, 2)
-        ]
+        self.overall = np.log(counts.totals[-1] + 0.5).astype(np.float32)
+        self.voters: list[Affinity | Neighbourhood] = []
+        for anchor, other in permutations(counts.context_modes, 2):
+            if "latent" in parts:
+                self.voters.append(Affinity(counts, anchor, other, directions[other]))
+            if "neighbours" in parts and counts.taggings is not None:
+                self.voters.append(Neighbourhood(counts.taggings, anchor, other, directions[other]))
 
     def fixed_weights(self) -> Array:
         """The weights that are used if none can be fitted."""
-        modes = len(self.taggings.context_modes)
-        counts = [1] + [0, 0, 0] * modes if self.counts else []
-        neighbours = [NEIGHBOUR_WEIGHT / max(modes - 1, 1)] * len(self.neighbourhoods)
-        return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *neighbours])
+        modes = len(self.counts.context_modes)
+        counts = [1] + [0, 0, 0] * modes if self.counting else []
+        votes = [VOTE_WEIGHT * modes / len(self.voters) for _ in self.voters]
+        return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *votes])
 
     def values(self, queries: Array) -> FeatureValues:
         shape = (len(queries), len(self.overall))
@@ -125,20 +166,20 @@ class Features:
         return FeatureValues(self.overall, logits, list(self._sparse_values(queries)))
 
     def _sparse_values(self, queries: Array) -> Iterator[csr_array]:
-        """The features from counts, and then one for each neighbourhood.
+        """The features from counts, and then one for each voter.
 
         The first is the popularity mix: the sum of the context labels' tag counts, each over its largest.
         Each context mode then has three: that relative count, the count itself, and whether it is positive.
         All but those indicators are taken as logarithms.
         """
-        taggings = self.taggings
-        profiles = [taggings.profiles(m, queries[:, m], taggings.tag_mode) for m in taggings.context_modes]
-        if self.counts:
+        counts = self.counts
+        profiles = [counts.profiles(m, queries[:, m], counts.tag_mode) for m in counts.context_modes]
+        if self.counting:
             scaled = [over_row_max(profile) for profile in profiles]
             yield _smoothed_log(reduce(add, scaled))
             for profile, relative in zip(profiles, scaled, strict=True):
                 yield _smoothed_log(relative)
                 yield with_data(profile, np.log(profile.data))
                 yield with_data(profile, np.ones_like(profile.data))
-        for neighbourhood in self.neighbourhoods:
-            yield _smoothed_log(over_row_max(neighbourhood.votes(queries, profiles[neighbourhood.anchor])))
+        for voter in self.voters:
+            yield _smoothed_log(over_row_max(voter.votes(queries, profiles[voter.anchor])))

@@ -86,8 +86,8 @@ class LatentSpace:
     damping: Array
 
     @classmethod
-    def of(cls, taggings: Taggings, mode: int, basis: Array, values: Array) -> "LatentSpace":
-        return cls(basis, values, _damping(taggings.totals[mode]))
+    def of(cls, totals: Array, basis: Array, values: Array) -> "LatentSpace":
+        return cls(basis, values, _damping(totals))
 
     @staticmethod
     def learn(taggings: Taggings, mode: int, partner: int, rank: int) -> tuple[Array, Array]:

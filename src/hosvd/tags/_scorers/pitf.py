@@ -15,7 +15,8 @@ from hosvd._core.ranking import pitf_steps
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Shape
+from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
 from hosvd.tags._taggings import Taggings, ranges
@@ -104,15 +105,15 @@ class PITFTrainer:
         )
 
 
-def _first_rows(taggings: Taggings) -> Array:
+def _first_rows(shape: Shape) -> Array:
     """The context modes' factors are stacked in one table. Return each mode's first row, then its length."""
-    return np.cumsum([0, *taggings.shape[:-1]], dtype=np.int32)
+    return np.cumsum([0, *shape[:-1]], dtype=np.int32)
 
 
 def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[str, Array]:
     """Train MEMBERS models, and return the mean of their scores as one model of MEMBERS times the rank."""
     modes, tags = len(taggings.context_modes), taggings.shape[-1]
-    first_rows = _first_rows(taggings)
+    first_rows = _first_rows(taggings.shape)
     check_fits("PITF's table", (first_rows[-1] + modes * tags, 2 * MEMBERS * rank), np.float32, "lower rank")
     lengths = np.diff(taggings.post_starts)
     starts = np.flatnonzero(ranges(np.zeros_like(lengths), lengths) % POSITIVES == 0)
@@ -140,13 +141,18 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
 class PITF(Scorer):
     """`tag_factors` has the shape (tags, context modes, rank), and `context_factors[m]` (labels, rank)."""
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        super().__init__(taggings, learnt, item_mode)
-        first_rows = _first_rows(taggings)
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        super().__init__(counts, learnt, item_mode)
+        counts.require("pairs")
+        first_rows = _first_rows(counts.shape)
         table = self.array("context_factors", int(first_rows[-1]))
         self.context_factors = np.split(table, first_rows[1:-1])
-        self.tag_factors = self.array("tag_factors", taggings.shape[-1], taggings.tag_mode, table.shape[1])
-        self.bias = self.array("bias", taggings.shape[-1])
+        self.tag_factors = self.array("tag_factors", counts.shape[-1], counts.tag_mode, table.shape[1])
+        self.bias = self.array("bias", counts.shape[-1])
+
+    @staticmethod
+    def detail(options: ScorerOptions) -> Detail:
+        return "pairs"
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
@@ -172,7 +178,7 @@ class PITF(Scorer):
         """
         query = self.tag_factors[tags, mode].sum(axis=0)
         for other, code in context.items():
-            used = self.taggings.profiles(other, np.array([code]), self.taggings.tag_mode)
+            used = self.counts.profiles(other, np.array([code]), self.counts.tag_mode)
             query += used.data @ self.tag_factors[used.indices, mode] / used.data.sum()
         return np.asarray(self.context_factors[mode] @ query)
 

@@ -1,0 +1,119 @@
+"""What a model keeps of the taggings that it was fitted on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hosvd._labels.labels import UNKNOWN
+from hosvd._runtime.typing import Array, Shape
+from hosvd.tags._taggings import Taggings, ranges
+
+# How much a method needs: each label's total, also each label's count of each tag, or also the taggings themselves.
+Detail: TypeAlias = Literal["totals", "pairs", "taggings"]
+
+
+def rows_of(matrix: csr_array, codes: Array) -> csr_array:
+    """The rows `matrix[codes]`, which are empty for UNKNOWN."""
+    starts = matrix.indptr[codes]
+    lengths = np.where(codes == UNKNOWN, 0, matrix.indptr[codes + 1] - starts)
+    entries = ranges(starts, lengths)
+    indptr = np.concatenate([[0], np.cumsum(lengths)])
+    return csr_array((matrix.data[entries], matrix.indices[entries], indptr), (len(codes), matrix.shape[1]))
+
+
+def positive(arrays: Mapping[str, Array], name: str, size: int) -> Array:
+    """An array of a model file, checked to hold `size` positive numbers."""
+    array = arrays[name]
+    if array.shape != (size,) or not (np.isfinite(array) & (array > 0)).all():
+        raise ValueError(f"{name} must hold {size} positive numbers")
+    return array
+
+
+class Counts:
+    """The counts that a method answers from. The last mode holds the tags.
+
+    `totals` has, for each mode, the number of taggings of each label. `tag_counts` has a matrix of shape (labels, tags)
+    for each context mode, or is empty. Counts between two context modes, such as users and items, are kept only as
+    part of the `taggings`: together with the other two matrices they would give away nearly every tagging.
+    """
+
+    def __init__(
+        self, totals: Sequence[Array], tag_counts: Sequence[csr_array], taggings: Taggings | None
+    ) -> None:
+        self.totals, self.tag_counts, self.taggings = totals, tag_counts, taggings
+        self.shape: Shape = tuple(map(len, totals))
+        self.context_modes = range(len(totals) - 1)
+        self.tag_mode = len(totals) - 1
+        self._by_tag: dict[int, csr_array] = {}
+
+    @classmethod
+    def of(cls, taggings: Taggings, detail: Detail) -> "Counts":
+        modes = () if detail == "totals" else taggings.context_modes
+        tag_counts = [taggings.pairs(mode, taggings.tag_mode) for mode in modes]
+        return cls(taggings.totals, tag_counts, taggings if detail == "taggings" else None)
+
+    @property
+    def detail(self) -> Detail:
+        return "taggings" if self.taggings is not None else "pairs" if self.tag_counts else "totals"
+
+    def require(self, detail: Detail) -> None:
+        """Refuse a model file that lacks what its method needs."""
+        if self.detail not in (detail, "taggings"):
+            raise ValueError(f"its method needs the {detail}")
+
+    def pairs(self, rows: int, columns: int) -> csr_array:
+        """The matrix of counts between a context mode and the tags, in either order."""
+        if columns == self.tag_mode:
+            return self.tag_counts[rows]
+        if columns not in self._by_tag:
+            self._by_tag[columns] = self.tag_counts[columns].T.tocsr()
+        return self._by_tag[columns]
+
+    def profiles(self, mode: int, codes: Array, over: int) -> csr_array:
+        """For each of `codes` in `mode`, a sparse row of counts over the mode `over`; empty for UNKNOWN.
+
+        Without the taggings, counts between two context modes are estimates: each use of a tag by a user is shared
+        among the items that have the tag, in proportion to their counts.
+        """
+        if self.tag_mode in (mode, over):
+            return rows_of(self.pairs(mode, over), codes)
+        if self.taggings is not None:
+            return rows_of(self.taggings.pairs(mode, over), codes)
+        shares = rows_of(self.tag_counts[mode], codes)
+        shares.data /= self.totals[-1][shares.indices]
+        return shares @ self.pairs(self.tag_mode, over)
+
+    def to_arrays(self) -> dict[str, Array]:
+        """The arrays of a model file: only the most detailed counts, from which the others follow."""
+        if self.taggings is not None:
+            return {"coords": self.taggings.coords, "counts": self.taggings.counts}
+        if not self.tag_counts:
+            return {f"totals{mode}": totals for mode, totals in enumerate(self.totals)}
+        arrays = {}
+        for mode, matrix in enumerate(self.tag_counts):
+            arrays[f"tag_starts{mode}"], arrays[f"tags{mode}"] = matrix.indptr, matrix.indices
+            arrays[f"tag_counts{mode}"] = matrix.data
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "Counts":
+        if "coords" in arrays:
+            return cls.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
+        if "totals0" in arrays:
+            return cls([positive(arrays, f"totals{mode}", size) for mode, size in enumerate(shape)], [], None)
+        matrices = [_stored_matrix(arrays, mode, (size, shape[-1])) for mode, size in enumerate(shape[:-1])]
+        totals = [matrix @ np.ones(shape[-1]) for matrix in matrices]
+        return cls([*totals, np.ones(shape[0]) @ matrices[0]], matrices, None)
+
+
+def _stored_matrix(arrays: Mapping[str, Array], mode: int, shape: tuple[int, int]) -> csr_array:
+    """A mode's tag counts from a file. They are checked in full, since kernels do not check their indices."""
+    starts, tags = arrays[f"tag_starts{mode}"], arrays[f"tags{mode}"]
+    counts = positive(arrays, f"tag_counts{mode}", len(tags)).astype(np.float32)
+    matrix = csr_array((counts, tags, starts), shape)
+    matrix.check_format()
+    if matrix.nnz != len(tags) or not np.diff(starts).all() or not matrix.has_canonical_format:
+        raise ValueError(f"tags{mode} must list each label's tags once, in order")
+    return matrix
