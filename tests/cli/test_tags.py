@@ -90,6 +90,19 @@ def test_modes_positions_and_names(run):
     assert rows(run("tags search b.npz polka").out)[0]["item"] == '"Weird Al" Y.'
 
 
+def test_lists_of_tags_their_case_and_the_columns_of_names(run):
+    Path("l.csv").write_text("user,item,tag\na,1,jazz|piano\nb,1,Jazz|piano|solo\n")
+    Path("n.csv").write_text("nr,jahr,titel\n1,1959,Blue\n")
+    fit = "tags fit l.csv --method popular -o l.npz"
+    assert run(fit).failed_with("--split '|'")
+    for options, count in ("--no-split", 2), ("--split '|' --keep-case", 4), ("--split '|'", 3):
+        assert (
+            f"tag ({count})"
+            in run(f"{fit} {options} --names item=n.csv --name-columns item=nr,titel").summary["modes"]
+        )
+    assert rows(run("tags search l.npz JAZZ").out)[0]["item"] == "Blue"
+
+
 @pytest.mark.parametrize(("task", "varied"), [("recommend", "k"), ("search", "query_tags")])
 def test_evaluate(run, task, varied):
     Path("t.csv").write_text("user,item,tag\n" + "".join(f"{n % 7},{n % 11},{n % 5}\n" for n in range(200)))

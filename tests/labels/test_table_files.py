@@ -148,7 +148,7 @@ def test_na_among_numbers_is_a_missing_label(read):
 
 def test_ids_of_digits_alone_stay_text_for_tags(tmp_path):
     (tmp_path / "t.csv").write_text("user,item,tag\n007,1.0,true\n7,1.00,TRUE\n")
-    assert read_taggings(tmp_path / "t.csv").values.tolist() == [
+    assert read_taggings(tmp_path / "t.csv", fold_case=False).values.tolist() == [
         ["007", "1.0", "true"],
         ["7", "1.00", "TRUE"],
     ]

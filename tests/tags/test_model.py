@@ -135,8 +135,8 @@ def test_a_user_tilts_the_search(model):
 
 
 def test_unknown_tags_in_a_search(model):
-    with pytest.warns(LabelWarning, match=r"no tag 'G1W1' \(the closest: 'g1w1'") as caught:
-        assert_frame_equal(model.search(["G1W1", "g0w0"]), model.search("g0w0"))
+    with pytest.warns(LabelWarning, match=r"no tag 'G1W1x' \(the closest: 'g1w1'") as caught:
+        assert_frame_equal(model.search(["G1W1x", "g0w0"]), model.search("g0w0"))
     assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="no tag 'zither'"):
         model.search(["zither"])

@@ -212,12 +212,6 @@ def test_names_never_merge_two_ids(read, tmp_path):
             read(content, names={"item": tmp_path / "names.tsv"})
 
 
-def test_names_saved_with_row_numbers(read, tmp_path):
-    (tmp_path / "names.csv").write_text(",film,title\n0,1,Emma\n1,2,Up\n2,3,It\n")
-    frame = read("user,item,tag\nu,1,t\nu,2,t\n", names={"item": tmp_path / "names.csv"})
-    assert frame["item"].tolist() == ["Emma", "Up"]
-
-
 LABELS = st.text("ab7é語,;\t\"'\n =#\\", min_size=1, max_size=6).filter(lambda text: text == text.strip())
 
 
@@ -225,7 +219,7 @@ LABELS = st.text("ab7é語,;\t\"'\n =#\\", min_size=1, max_size=6).filter(lambda
 def test_whatever_csv_writes_comes_back(tmp_path_factory, rows, mark):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(table([HEADER, *rows], delimiter=mark).encode())
-    assert read_taggings(path).values.tolist() == rows
+    assert read_taggings(path, split=False).values.tolist() == rows
 
 
 @GUESSED

@@ -78,6 +78,14 @@ def _add_taggings(parser: Parser) -> None:
         "--target", default="tag", metavar="MODE", help="the mode to recommend (default: tag)"
     )
     add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
+    add_assignments(
+        parser, "--name-columns", "MODE=ID,NAME", "the headings or positions in a table of --names"
+    )
+    parser.add_argument("--split", metavar="MARK", help="what separates several tags in a cell")
+    parser.add_argument(
+        "--no-split", dest="split", action="store_const", const=False, help="each cell is one tag"
+    )
+    parser.add_argument("--keep-case", action="store_true", help="tags that differ in letter case stay apart")
     add_table_format(parser)
 
 
@@ -103,8 +111,16 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
         columns=columns,
         modes=options.modes or list(dict.fromkeys([*DEFAULT_MODES, *columns])),
         names=names,
+        name_columns={mode: _headings_or_positions(text) for mode, text in options.name_columns},
+        split=options.split,
+        fold_case=not options.keep_case,
         **table_format(options),
     )
+
+
+def _headings_or_positions(text: str) -> list[str] | list[int]:
+    columns = words(text)
+    return list(map(int, columns)) if all(map(str.isdecimal, columns)) else columns
 
 
 def _open_model(path: str) -> "TagModel":

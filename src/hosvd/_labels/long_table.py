@@ -170,7 +170,8 @@ def _in_order(table: "Table", name: Hashable, codes: Array, values: "pd.Index[An
         values = pd.Index(values.to_numpy())  # The gaps that called for a nullable type are gone.
     else:
         values = values.infer_objects()
-    if isinstance(dtype, pd.CategoricalDtype):
+    # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
+    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
         order = np.argsort(dtype.categories.get_indexer_for(values))
     else:
         order = _sort_order(values)

@@ -22,6 +22,7 @@ from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
 from hosvd.tags._scorers.blend import Blend
 from hosvd.tags._scorers.pitf import PITF
+from hosvd.tags._spelling import labels_class
 
 METHODS: dict[str, type[Scorer]] = {
     "blend": Blend,
@@ -43,7 +44,8 @@ def item_mode(context_modes: Sequence[str]) -> int:
 class TagModel:
     """A fitted recommender, as `TagRecommender.fit` returns it and `hosvd.load` opens it.
 
-    A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52".
+    A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52". A tag is found
+    in any letter case, unless the model has tags that differ only in that.
 
     Attributes
     ----------
@@ -294,7 +296,7 @@ class TagModel:
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        labels = [Labels.from_json(stored) for stored in archive.fields["labels"]]
+        labels = [labels_class(stored["name"]).from_json(stored) for stored in archive.fields["labels"]]
         counts = Counts.from_arrays(archive.arrays, tuple(map(len, labels)))
         counted = counts.to_arrays()
         learnt = {name: array for name, array in archive.arrays.items() if name not in counted}

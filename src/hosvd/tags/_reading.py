@@ -1,17 +1,20 @@
 """Reading tables of taggings from files."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from hosvd._labels.labels import LabelWarning, factorize
+from hosvd._labels.labels import LabelWarning
+from hosvd._labels.tables.cells import as_text
 from hosvd._labels.tables.columns import Wanted, headings_of
 from hosvd._labels.tables.reader import Format, read_file
 from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import PathLike
+from hosvd.tags._names import Choice, with_names
+from hosvd.tags._spelling import TAG, folded, one_tag_per_row, refuse_lists
 
 DEFAULT_MODES = ("user", "item", "tag")
 
@@ -33,6 +36,9 @@ def read_taggings(
     columns: Columns | None = None,
     modes: Sequence[str] | None = None,
     names: Mapping[str, PathLike] | None = None,
+    name_columns: Mapping[str, Choice] | None = None,
+    split: str | Literal[False] | None = None,
+    fold_case: bool = True,
     separator: str | None = None,
     encoding: str | None = None,
     quoted: bool = True,
@@ -55,10 +61,18 @@ def read_taggings(
         The columns to return. By default these are user, item and tag. With `columns`, they are its keys and
         those of the three that the file has.
     names : dict of str to path-like, optional
-        For each mode that holds ids, a file whose first two columns are id and name, after any row numbers without
-        a heading. An id without a name stays as it is, and ids that share a name become "name (id)".
+        For each mode that holds ids, a file of id and name. Its columns are found by their headings, such as "movieId"
+        and "title". An id without a name stays as it is, and ids that share a name become "name (id)".
+    name_columns : dict of str to pair of str or int, optional
+        For a file in `names` whose columns are in doubt, the headings or positions of the id and the name.
+    split : str or False, optional
+        What separates several tags in a cell of the mode "tag", such as ",". False takes each cell for one tag. So does
+        the default, but it refuses a file whose cells are plainly lists.
+    fold_case : bool
+        Give the labels of the mode "tag" that differ only in letter case their commonest spelling.
     separator : str, optional
-        One character. By default it is found among comma, tab, semicolon, bar and space.
+        One character. By default it is found among comma, tab, semicolon, bar and space. It also holds for the files in
+        `names`, unless another suits them better.
     encoding : str, optional
         The encoding of the file, and of any file in `names` that is not in Unicode. By default Unicode is
         detected, and otherwise a code page of Windows is guessed.
@@ -102,6 +116,13 @@ def read_taggings(
     """
     if names is not None and not isinstance(names, Mapping):
         raise TypeError(f"names must map modes to files, such as {{'item': 'movies.csv'}}, got {names!r}")
+    if name_columns is not None and not (
+        isinstance(name_columns, Mapping) and set(name_columns) <= set(names or {})
+    ):
+        raise ValueError(f"name_columns must map modes of names to two columns each, got {name_columns!r}")
+    if not (split is None or split is False or (isinstance(split, str) and split)):
+        raise ValueError(f"split must be what separates tags, such as ',', or False, got {split!r}")
+    check_flag("fold_case", fold_case)
     required = (
         check_modes(modes)
         if modes is not None
@@ -112,14 +133,25 @@ def read_taggings(
         path, Wanted(headings_of(required, columns), optional), Format(separator, encoding, quoted, sheet)
     )
     found = list(table.frame)
+    if TAG in found:
+        table = one_tag_per_row(table, split or None)
+    elif split:
+        raise ValueError(
+            f"split applies to the mode {TAG!r}: give its heading in columns (--column {TAG}=HEADING)"
+        )
     complete = table.coded(found)[1]
     if modes is None:
         found = [*(m for m in DEFAULT_MODES if m in found), *(m for m in found if m not in DEFAULT_MODES)]
-    frame = _as_text(table.frame.loc[complete, found])
+    frame = as_text(table.frame.loc[complete, found])
+    if TAG in found and split is None:
+        refuse_lists(frame[TAG], table.name)
+    names_format = Format(separator, encoding, quoted, or_unicode=True)
     for mode, source in (names or {}).items():
         if mode not in frame:
             raise ValueError(f"names is given for {mode!r}, which is not one of the modes {list(frame)}")
-        frame[mode] = _named(frame[mode], source, Format(None, encoding, quoted, or_unicode=True))
+        frame[mode] = with_names(frame[mode], source, names_format, (name_columns or {}).get(mode))
+    if TAG in found and fold_case:
+        frame[TAG] = folded(frame[TAG])
     frame.attrs["incomplete_rows"] = int(np.count_nonzero(~complete))
     return frame
 
@@ -139,37 +171,8 @@ def read_queries(
         raise ValueError(
             f"{table.name} has no header with any of the columns {list(modes)}: name them in columns"
         )
-    queries = _as_text(table.frame).assign(**fixed)
+    queries = as_text(table.frame).assign(**fixed)
     if table.width > found and (absent := [mode for mode in modes if mode not in queries]):
         message = f"{table.name} has no column for {absent}: answering without, unless --column names one"
         warn_caller(message, LabelWarning)
     return queries
-
-
-def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every label as text, and a missing one as the empty text. A workbook or a Parquet file may hold numbers."""
-    texts = {}
-    for mode, column in frame.items():
-        codes, labels = factorize(mode, column)
-        # Programs store whole numbers as floats in any column that has a gap.
-        spelled = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.tolist()]
-        texts[mode] = np.array([*map(str, spelled), ""], object)[codes]
-    return pd.DataFrame(texts, dtype=str)
-
-
-def _named(ids: "pd.Series[Any]", path: PathLike, format: Format) -> "pd.Series[Any]":
-    """Replace `ids` by their names from a file."""
-    file = read_file(path, Wanted({"id": 0, "name": 1}, after_index=True), format)
-    table = _as_text(file.frame.dropna()).drop_duplicates()
-    table = table[table["id"].isin(ids)]
-    if table.empty:
-        raise ValueError(
-            f"{file.name} names no {ids.name}: its first column must hold ids such as {ids.iloc[0]!r}"
-        )
-    if (repeated := table["id"].duplicated()).any():
-        raise ValueError(f"{file.name} gives several names for the id {table['id'][repeated].iloc[0]!r}")
-    name_of = {label: label for label in ids.unique()} | dict(zip(table["id"], table["name"], strict=True))
-    uses = Counter(name_of.values())
-    return ids.map(
-        {label: f"{name} ({label})" if uses[name] > 1 else name for label, name in name_of.items()}
-    )

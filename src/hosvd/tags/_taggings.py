@@ -14,6 +14,7 @@ from hosvd._labels.tables.columns import Wanted
 from hosvd._labels.tables.reader import read_table
 from hosvd._runtime.typing import Array, PathLike, Shape
 from hosvd.tags._reading import read_taggings
+from hosvd.tags._spelling import labels_class
 
 Table: TypeAlias = pd.DataFrame | PathLike
 
@@ -121,7 +122,8 @@ def encode(table: Table, modes: Sequence[str]) -> tuple[Taggings, list[Labels]]:
         table = read_taggings(table, modes=modes)
     coded, complete = read_table(table, Wanted({mode: mode for mode in modes})).coded(modes)
     in_use = [
-        Labels.in_use(m, codes[complete], values) for m, (codes, values) in zip(modes, coded, strict=True)
+        labels_class(m).in_use(m, codes[complete], values)
+        for m, (codes, values) in zip(modes, coded, strict=True)
     ]
     labels = [mode_labels for mode_labels, _ in in_use]
     return Taggings.count([codes for _, codes in in_use], tuple(map(len, labels))), labels

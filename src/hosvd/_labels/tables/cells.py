@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hosvd._labels.labels import factorize
 from hosvd._runtime.typing import Array
 
 DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
@@ -45,7 +46,11 @@ def clean_text(cell: str) -> str:
 
 
 def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """A file's column with its texts cleaned, and with those that stand for no label as missing values."""
+    """A file's column with its texts cleaned, and with those that stand for no label as missing values.
+
+    Text comes back as a categorical column, so that later steps need not look at every cell again. It is `ordered`
+    only if the file itself had categories, whose order then counts.
+    """
     if column.dtype.kind != "O":
         return column
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
@@ -57,8 +62,22 @@ def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     cleaned = [clean_text(cell) if isinstance(cell, str) else cell for cell in cells.tolist()]
     cleaned = [None if cell in ("", DATABASE_NULL) else cell for cell in cleaned]
     merged, labels = pd.factorize(pd.Series(cleaned, dtype=object))
-    result = pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], labels), column.index)
-    return result if is_categorical else result.astype(object)
+    coded = pd.Categorical.from_codes(np.append(merged, -1)[codes], labels, ordered=is_categorical)
+    return pd.Series(coded, column.index)
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every label as text, and a missing one as the empty text. A workbook or a Parquet file may hold numbers."""
+    texts = {}
+    for mode, column in frame.items():
+        codes, labels = factorize(mode, column)
+        texts[mode] = pd.Index([*map(spelled, labels.tolist()), ""], dtype=str).take(codes).array
+    return pd.DataFrame(texts, copy=False)
+
+
+def spelled(label: object) -> str:
+    """A label as text. Programs store whole numbers as floats in any column that has a gap."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def typed_labels(texts: "pd.Index[Any]") -> "pd.Index[Any]":

@@ -17,17 +17,17 @@ class Wanted:
 
     `required` has the heading of each or, for a file without a header, the position of each. The `optional` ones
     are read if the header has them. `value` names the one that holds numbers, where all others hold labels.
-    With `after_index`, positions do not count a first column without a heading, in which pandas and R number the rows.
+    With `everything`, all columns are read under their positions, and a header is not told from the data.
     """
 
     required: Mapping[Any, Any]
     optional: Sequence[str] = ()
     value: Hashable | None = None
-    after_index: bool = False
+    everything: bool = False
 
     @property
     def by_position(self) -> bool:
-        return any(isinstance(column, int) for column in self.required.values())
+        return self.everything or any(isinstance(column, int) for column in self.required.values())
 
 
 class Row(NamedTuple):
@@ -143,9 +143,9 @@ def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layou
     """The layout for columns that are given by number. A header is skipped if one is recognised."""
     positions, widths = _distinct(dict(wanted.required), table), [len(row.cells) for row in rows]
     width = max(widths, key=lambda cells: (widths.count(cells), cells), default=0)
-    first = next((row.cells for row in rows if len(row.cells) == width and all(row.cells[1:])), None)
-    if wanted.after_index and first and not first[0] and width > len(positions):
-        positions = {name: position + 1 for name, position in positions.items()}
+    if wanted.everything:
+        top = Row(0, _top_row(rows, width), rows[0].separator if rows else ",")
+        return Layout(top, {position: position for position in range(width)}, width)
     if max(positions.values()) >= width:
         raise ValueError(f"{table} has {width} columns, too few for the positions {positions}, from 0")
     for row in rows:
@@ -158,3 +158,14 @@ def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layou
                 return Layout(row, positions, width)
             break
     return Layout(Row(0, [], rows[0].separator), positions, width)
+
+
+def _top_row(rows: Sequence[Row], width: int) -> list[str]:
+    """The cells of the first row below any title, which are the headings if the table has any."""
+    for row, below in zip(rows, [*rows[1:], None], strict=False):
+        if len(row.cells) == width and (sum(map(bool, row.cells)) > 1 or all(row.cells[1:])):
+            return row.cells
+        # R's write.table puts no cell at all above its row numbers.
+        if below and 1 < len(row.cells) == len(below.cells) - 1 == width - 1 and below.cells[0].isdigit():
+            return ["", *row.cells]
+    return [""] * width

@@ -45,6 +45,7 @@ class Table:
 
     Messages call it `name`, and its rows by their `unit`. That is "position" for a table in memory, which keeps its
     index. For a file, the index holds the number of each line or row. Only delimited text has a `separator`.
+    If every column was wanted, `top` holds the headings or, in text and workbooks, the row that may be the header.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Table:
     width: int
     unit: str = "position"
     separator: str = ""
+    top: Sequence[str] = ()
 
     def places(self, rows: Sequence[int] | Array) -> str:
         """The first few of these rows, for a message."""
@@ -110,18 +112,22 @@ def _columns_of(frame: pd.DataFrame, wanted: Wanted, name: str, unit: str) -> Ta
     """For a table that knows its headings. The named levels of its index count as columns."""
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     headings: list[Any] = [*frame.columns, *levels]
+    if wanted.everything:
+        whole = frame.reset_index(level=levels) if levels else frame
+        columns = whole.set_axis(range(whole.shape[1]), axis=1)
+        return Table(name, columns, whole.shape[1], unit, top=list(map(str, whole.columns)))
     if wanted.by_position and not set(wanted.required.values()) <= set(headings):
         headings = list(range(frame.shape[1]))
     positions, absent = locate(wanted, headings, name)
     if absent:
         raise ValueError(f"{name} has no column {absent[0]!r}, only {headings[:12]}: rename one")
     width = frame.shape[1]
-    columns = {
+    arrays = {
         key: frame.iloc[:, at].array if at < width else frame.index.get_level_values(headings[at]).array
         for key, at in positions.items()
     }
     index = frame.index if unit == "position" else pd.RangeIndex(1, len(frame) + 1)
-    series = {key: pd.Series(column, dtype=column.dtype, copy=False) for key, column in columns.items()}
+    series = {key: pd.Series(column, dtype=column.dtype, copy=False) for key, column in arrays.items()}
     return Table(
         name, pd.DataFrame(series, pd.RangeIndex(len(frame)), copy=False).set_axis(index), width, unit
     )
@@ -141,13 +147,14 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         table = _read_json_lines(file.text(format.encoding, or_unicode=format.or_unicode), wanted, file.name)
     elif file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
-        table = Table(file.name, frame, layout.width, "row")
+        table = Table(file.name, frame, layout.width, "row", top=layout.header.cells)
     else:
         text = DelimitedText(
             file.name, file.text(format.encoding, or_unicode=format.or_unicode), format.quoted
         )
         layout = text.layout(wanted, format.separator)
-        table = Table(file.name, text.read(layout), layout.width, "line", layout.header.separator)
+        header = layout.header
+        table = Table(file.name, text.read(layout), layout.width, "line", header.separator, header.cells)
     return replace(table, frame=_cleaned(table.frame, wanted, layout))
 
 
@@ -163,7 +170,7 @@ def _read_json_lines(text: str, wanted: Wanted, name: str) -> Table:
         place = name if number is None else f"{name}, line {number}"
         raise ValueError(f"{place}: JSON Lines must have one object on each line ({error})") from error
     table = _columns_of(pd.DataFrame(records.tolist(), dtype=object), wanted, name, "line")
-    return Table(name, table.frame.set_axis(list(lines)), table.width, "line")
+    return replace(table, frame=table.frame.set_axis(list(lines)))
 
 
 def _is_json_object(line: str) -> bool:
@@ -183,4 +190,4 @@ def _cleaned(frame: pd.DataFrame, wanted: Wanted, layout: Layout | None) -> pd.D
         return frame
     headings = dict(zip(layout.positions, layout.headings, strict=True))
     is_header: Array = np.logical_and.reduce([frame[name] == headings[name] for name in labels])
-    return frame[~is_header]
+    return frame[~is_header] if is_header.any() else frame

@@ -46,13 +46,18 @@ class DelimitedText:
             if not is_filler(line.strip(SEPARATORS + "\r\n"))
         )
         head = dict(islice(filled, HEAD_ROWS))
+        # A separator that was given for another file may not be this one's, so it is only the favourite.
+        marks = (separator or "") + (SEPARATORS if wanted.everything or not separator else "")
+        marks = "".join(dict.fromkeys(marks))
         rows = [
             Row(number, list(map(clean_text, next(self._rows([line], mark)))), mark)
             for number, line in head.items()
-            for mark in separator or SEPARATORS
+            for mark in marks
         ]
+        if wanted.everything:
+            separator = _most_regular(rows, 2, marks, separator)
         if wanted.by_position:
-            mark = separator or _most_regular(rows, max(wanted.required.values()) + 1)
+            mark = separator or _most_regular(rows, max(wanted.required.values()) + 1, marks)
             return layout_by_position([row for row in rows if row.separator == mark], wanted, self.name)
         return layout_by_header(rows, wanted, self.name, "line")
 
@@ -90,6 +95,11 @@ class DelimitedText:
         try:
             for cells in rows:
                 last_line = skipped + rows.line_num
+                # Nearly every row is whole, on one line, and begins with a letter or digit, so that it is no filler.
+                if last_line == line and len(cells) == width and cells[0][:1].isalnum():
+                    lines.append(line)
+                    line += 1
+                    continue
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
                 if len(cells) > width and not is_filler("".join(cells[width:])):
@@ -107,7 +117,7 @@ class DelimitedText:
         return np.asarray(lines)
 
 
-def _most_regular(rows: list[Row], least_width: int) -> str:
+def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str | None = None) -> str:
     """For a file without a header, the separator that gives the most lines one width, if that is wide enough.
 
     Labels often contain spaces, so the space counts only if nothing else splits the lines. Numbers often contain
@@ -117,9 +127,10 @@ def _most_regular(rows: list[Row], least_width: int) -> str:
     def regularity(mark: str) -> tuple[int, ...]:
         widths = Counter(len(row.cells) for row in rows if row.separator == mark)
         width = max(widths, key=lambda cells: (widths[cells], cells), default=0)
-        return width > 1, mark != " ", width >= least_width, widths[width], mark != ","
+        likely = mark != " " or mark == favourite
+        return width > 1, likely, width >= least_width, widths[width], mark == favourite, mark != ","
 
-    return max(SEPARATORS, key=regularity)
+    return max(marks, key=regularity)
 
 
 def is_filler(text: str) -> bool:

@@ -1,0 +1,106 @@
+"""Files that give ids their names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from hosvd._labels.tables.cells import as_text, typed_labels
+from hosvd._labels.tables.columns import Wanted, find_column, plain
+from hosvd._labels.tables.reader import Format, Table, read_file
+from hosvd._runtime.typing import PathLike
+
+# The headings, or the positions from 0, of the id and the name.
+Choice: TypeAlias = Sequence[str] | Sequence[int]
+
+# What pandas, polars and R put above the row numbers that they save, as `plain` spells it.
+INDEX_HEADINGS = ("", "unnamed0", "index", "x", "1")
+NAME_HEADINGS = ("name", "title", "label")
+
+
+def with_names(
+    ids: "pd.Series[Any]", path: PathLike, format: Format, choice: Choice | None
+) -> "pd.Series[Any]":
+    """Replace `ids` by their names from a file."""
+    file, used = read_file(path, Wanted({}, everything=True), format), ids.unique()
+    if file.width < 2:
+        raise ValueError(f"{file.name} needs two columns, of id and name: if it has them, give its separator")
+    mode = str(ids.name)
+    id_at, name_at = _find_columns(file, mode, set(used)) if choice is None else _chosen(file, choice)
+    table = as_text(file.frame[[id_at, name_at]].dropna().set_axis(["id", "name"], axis=1)).drop_duplicates()
+    table = table[table["id"].isin(used)]
+    if table.empty:
+        raise ValueError(
+            f"{file.name} names no {mode}: its column {id_at} must hold ids such as {ids.iloc[0]!r}. "
+            + _how_to_choose(file, mode)
+        )
+    if (repeated := table["id"].duplicated()).any():
+        raise ValueError(f"{file.name} gives several names for the id {table['id'][repeated].iloc[0]!r}")
+    name_of = {label: label for label in used} | dict(zip(table["id"], table["name"], strict=True))
+    uses = Counter(name_of.values())
+    return ids.map(
+        {label: f"{name} ({label})" if uses[name] > 1 else name for label, name in name_of.items()}
+    )
+
+
+def _how_to_choose(file: Table, mode: str) -> str:
+    return (
+        f"Its columns begin {[cell[:40] for cell in file.top[:12]]}: give the headings or positions of two, as "
+        f"name_columns={{{mode!r}: (id, name)}} (--name-columns {mode}=ID,NAME)"
+    )
+
+
+def _chosen(file: Table, choice: Choice) -> list[int]:
+    found = [find_column(at, file.top, file.name) if isinstance(at, str) else at for at in choice]
+    positions = [at for at in found if at is not None and at in range(file.width)]
+    if len(found) != 2 or len(set(positions)) != 2:
+        raise ValueError(
+            f"name_columns must be two of the columns {list(file.top)} of {file.name}, got {choice!r}"
+        )
+    return positions
+
+
+def _find_columns(file: Table, mode: str, used: set[str]) -> tuple[int, int]:
+    """The positions of id and name: by their headings, or else by order where that leaves no doubt."""
+    headings, own = [plain(cell) for cell in file.top], plain(mode)
+    columns = list(range(file.width))
+    while len(columns) > 2 and headings[columns[0]] in INDEX_HEADINGS and not file.top[0].isdigit():
+        columns.pop(0)
+
+    def headed(names: Sequence[str], endings: tuple[str, ...], among: Sequence[int]) -> list[int]:
+        """The columns with the first of `names` that any has, or else with one of `endings`."""
+        exact = ([at for at in among if headings[at] == name] for name in names)
+        return next(filter(None, exact), [at for at in among if headings[at].endswith(endings)])
+
+    def cells(at: int) -> list[str]:
+        return [cell for cell in as_text(file.frame[[at]])[at].unique() if cell]
+
+    first = file.top[columns[0]]
+    if first in used or first.isdigit():
+        # There is no header. A second column of numbers or dates, beside further ones, is hardly the names.
+        if file.width == 2 or typed_labels(pd.Index(cells(1))).inferred_type == "string":
+            return 0, 1
+    else:
+        ids = headed([f"{own}id", "id"], ("id",), columns)
+        others = [at for at in columns if at not in ids]
+        # A column with the mode's own name holds names beside a column of ids, and otherwise the ids.
+        titles = [
+            *(own + word for word in (*NAME_HEADINGS, "value")),
+            *NAME_HEADINGS,
+            *([own] if ids else []),
+        ]
+        names = headed(titles, NAME_HEADINGS, others)
+        if len(columns) == 2:
+            return (
+                (columns[1], columns[0])
+                if columns[1:] == ids or columns[:1] == names
+                else (columns[0], columns[1])
+            )
+        if not ids:
+            ids = [at for at in others if at not in names and not used.isdisjoint(cells(at))]
+        if len(ids) == len(names) == 1:
+            return ids[0], names[0]
+    raise ValueError(
+        f"{file.name} does not show which columns hold the id and the name. {_how_to_choose(file, mode)}"
+    )
