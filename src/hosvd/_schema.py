@@ -48,7 +48,13 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cp": CP_FIELDS,
     "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
-    "tags": {"method": str, "modes": [str], "labels": [{"name": str, "dtype": str, "values": list}]},
+    "tags": {
+        "method": str,
+        "modes": [str],
+        "time": str,
+        "dates": bool,
+        "labels": [{"name": str, "dtype": str, "values": list}],
+    },
 }
 
 # Arrays go by their names without a closing number: "factor_" stands for factor_0, factor_1 and so on.
@@ -72,7 +78,7 @@ ARRAYS = {
         "parts": Form("b", 1),
         "core": Form(FLOATS),
         "tag_factors": Form(FLOATS, 3),
-        **dict.fromkeys(["bias", "values"], Form(FLOATS, 1)),
+        **dict.fromkeys(["bias", "latest", "rate", "recent", "values"], Form(FLOATS, 1)),
         **dict.fromkeys(["basis", "context_factors", "factor", "points", "weights"], Form(FLOATS, 2)),
     },
 }

@@ -103,6 +103,18 @@ def test_lists_of_tags_their_case_and_the_columns_of_names(run):
     assert rows(run("tags search l.npz JAZZ").out)[0]["item"] == "Blue"
 
 
+def test_time(run):
+    Path("d.csv").write_text(
+        "user,item,tag,day\n" + "".join(f"a,{n},{n // 5},2024-01-1{n}\n" for n in range(9))
+    )
+    assert (
+        run("tags fit d.csv --time day -o d.npz").summary["time"].startswith("day, with half-lives of 1 days")
+    )
+    assert rows(run("tags recommend d.npz --user a").out)[0]["tag"] == "1"
+    table = rows(run("tags evaluate d.csv --column when=day --time when --methods popular").out)
+    assert float(table[0]["precision"]) == 1
+
+
 @pytest.mark.parametrize(("task", "varied"), [("recommend", "k"), ("search", "query_tags")])
 def test_evaluate(run, task, varied):
     Path("t.csv").write_text("user,item,tag\n" + "".join(f"{n % 7},{n % 11},{n % 5}\n" for n in range(200)))

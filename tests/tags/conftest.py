@@ -34,3 +34,17 @@ def fitted(genres):
 @pytest.fixture
 def model(fitted, method):
     return fitted[method]
+
+
+@pytest.fixture(scope="session")
+def drifting():
+    """Each user posts once a day for 12 days, and takes up another word every third day or so."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for user in range(260):
+        words = rng.permutation(30)[np.cumsum(rng.random(12) < 0.3)]
+        items = rng.choice(60, 12, replace=False)
+        rows += [
+            (user, item, f"w{word}", day) for day, (item, word) in enumerate(zip(items, words, strict=True))
+        ]
+    return pd.DataFrame(rows, columns=["user", "item", "tag", "when"])

@@ -32,7 +32,7 @@ def test_all_methods_in_one_table(genres):
 
 
 def test_figures_equal_those_counted_by_hand(genres, rng):
-    taggings, _ = encode(genres, MODES)
+    taggings = encode(genres, MODES)[0]
     split = RecommendSplit(taggings, MODES, 3, rng)
     model = TagRecommender("popular").fit(split.training)
     outcomes = split.outcomes(model).set_index(["unit", "k"])
@@ -71,7 +71,7 @@ def test_the_interval_of_f1_agrees_with_the_bootstrap(rng):
 
 
 def test_a_search_trial_hides_pairs_from_every_user(genres, rng):
-    taggings, _ = encode(genres, MODES)
+    taggings = encode(genres, MODES)[0]
     split = SearchSplit(taggings, MODES, 10, rng)
     true, visible = (
         taggings.pairs(1, 2).toarray() > 0,

@@ -50,11 +50,13 @@ def _describe_tensor(x: Any) -> dict[str, object]:
 def describe_model(model: Any) -> dict[str, object]:
     if not isinstance(model, Tucker | CP):
         sizes = ", ".join(f"{mode} ({size})" for mode, size in zip(model.modes, model.shape, strict=True))
+        ages = ", ".join(f"{age} ({mode})" for mode, age in model.half_lives.items())
         return {
             "model": f"tags, {model.method}",
             "modes": sizes,
             "target": model.target,
             "taggings": model.n_taggings,
+            **({"time": f"{model.time}, with half-lives of {ages}"} if model.time else {}),
             "holds": model.holds,
         }
     rows: dict[str, object] = {

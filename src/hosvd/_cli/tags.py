@@ -77,6 +77,9 @@ def _add_taggings(parser: Parser) -> None:
     parser.add_argument(
         "--target", default="tag", metavar="MODE", help="the mode to recommend (default: tag)"
     )
+    parser.add_argument(
+        "--time", metavar="COLUMN", help="of dates or numbers; recent taggings count for more"
+    )
     add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
     add_assignments(
         parser, "--name-columns", "MODE=ID,NAME", "the headings or positions in a table of --names"
@@ -109,7 +112,9 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
     return read_taggings(
         options.taggings,
         columns=columns,
-        modes=options.modes or list(dict.fromkeys([*DEFAULT_MODES, *columns])),
+        modes=options.modes
+        or list(dict.fromkeys([*DEFAULT_MODES, *(m for m in columns if m != options.time)])),
+        time=options.time,
         names=names,
         name_columns={mode: _headings_or_positions(text) for mode, text in options.name_columns},
         split=options.split,
@@ -164,8 +169,9 @@ def fit(options: Options) -> None:
     taggings = _read(options, options.output)
     model = TagRecommender(
         options.method,
-        modes=list(taggings.columns),
+        modes=[name for name in taggings.columns if name != options.time],
         target=options.target,
+        time=options.time,
         rank=options.rank,
         rng=options.seed,
         threads=options.threads,
@@ -219,8 +225,9 @@ def evaluate(options: Options) -> None:
         taggings,
         options.methods,
         task=options.task,
-        modes=list(taggings.columns),
+        modes=[name for name in taggings.columns if name != options.time],
         target=options.target,
+        time=options.time,
         rng=options.seed,
         threads=options.threads,
         progress=options.progress,

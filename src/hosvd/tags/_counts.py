@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array, Shape
+from hosvd.tags._recency import Rate, Recent
 from hosvd.tags._taggings import Taggings, ranges
 
 # How much a method needs: each label's total, also each label's count of each tag, or also the taggings themselves.
@@ -36,23 +37,31 @@ class Counts:
 
     `totals` has, for each mode, the number of taggings of each label. `tag_counts` has a matrix of shape (labels, tags)
     for each context mode, or is empty. Counts between two context modes, such as users and items, are kept only as
-    part of the `taggings`: together with the other two matrices they would give away nearly every tagging.
+    part of the `taggings`: together with the other two matrices they would give away nearly every tagging. If the
+    taggings had times, each context mode also has its `recent` counts.
     """
 
     def __init__(
-        self, totals: Sequence[Array], tag_counts: Sequence[csr_array], taggings: Taggings | None
+        self,
+        totals: Sequence[Array],
+        tag_counts: Sequence[csr_array],
+        taggings: Taggings | None,
+        recent: Sequence[Recent] = (),
     ) -> None:
         self.totals, self.tag_counts, self.taggings = totals, tag_counts, taggings
+        self.recent = recent
         self.shape: Shape = tuple(map(len, totals))
         self.context_modes = range(len(totals) - 1)
         self.tag_mode = len(totals) - 1
         self._by_tag: dict[int, csr_array] = {}
 
     @classmethod
-    def of(cls, taggings: Taggings, detail: Detail) -> "Counts":
+    def of(cls, taggings: Taggings, detail: Detail, rates: Sequence[Rate] = ()) -> "Counts":
         modes = () if detail == "totals" else taggings.context_modes
         tag_counts = [taggings.pairs(mode, taggings.tag_mode) for mode in modes]
-        return cls(taggings.totals, tag_counts, taggings if detail == "taggings" else None)
+        recent = [Recent.of(taggings, mode, rate) for mode, rate in enumerate(rates)]
+        kept = Taggings(taggings.coords, taggings.counts, taggings.shape) if detail == "taggings" else None
+        return cls(taggings.totals, tag_counts, kept, recent)
 
     @property
     def detail(self) -> Detail:
@@ -86,7 +95,15 @@ class Counts:
         return shares @ self.pairs(self.tag_mode, over)
 
     def to_arrays(self) -> dict[str, Array]:
-        """The arrays of a model file: only the most detailed counts, from which the others follow."""
+        """The arrays of a model file."""
+        arrays = self._plain_arrays()
+        for mode, recent in enumerate(self.recent):
+            arrays[f"rate{mode}"], arrays[f"latest{mode}"] = np.array(recent.rate), recent.latest
+            arrays[f"recent{mode}"] = recent.counts.data
+        return arrays
+
+    def _plain_arrays(self) -> dict[str, Array]:
+        """Only the most detailed counts, from which the others follow."""
         if self.taggings is not None:
             return {"coords": self.taggings.coords, "counts": self.taggings.counts}
         if not self.tag_counts:
@@ -99,6 +116,13 @@ class Counts:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "Counts":
+        counts = cls._from_plain_arrays(arrays, shape)
+        if "rate0" in arrays:
+            counts.recent = [_stored_recent(arrays, m, counts.tag_counts[m]) for m in counts.context_modes]
+        return counts
+
+    @classmethod
+    def _from_plain_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "Counts":
         if "coords" in arrays:
             return cls.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
         if "totals0" in arrays:
@@ -117,3 +141,11 @@ def _stored_matrix(arrays: Mapping[str, Array], mode: int, shape: tuple[int, int
     if matrix.nnz != len(tags) or not np.diff(starts).all() or not matrix.has_canonical_format:
         raise ValueError(f"tags{mode} must list each label's tags once, in order")
     return matrix
+
+
+def _stored_recent(arrays: Mapping[str, Array], mode: int, plain: csr_array) -> Recent:
+    rate, latest = Rate(*arrays[f"rate{mode}"].tolist()), arrays[f"latest{mode}"]
+    if latest.shape != plain.shape[:1] or not np.isfinite([*rate, latest.sum()]).all() or rate.half_life <= 0:
+        raise ValueError(f"rate{mode} must have a positive half-life, and latest{mode} a time for each label")
+    weights = positive(arrays, f"recent{mode}", plain.nnz).astype(np.float32)
+    return Recent(rate, latest, csr_array((weights, plain.indices, plain.indptr), plain.shape))

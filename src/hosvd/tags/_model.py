@@ -23,6 +23,7 @@ from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
 from hosvd.tags._scorers.blend import Blend
 from hosvd.tags._scorers.pitf import PITF
 from hosvd.tags._spelling import labels_class
+from hosvd.tags._times import Clock
 
 METHODS: dict[str, type[Scorer]] = {
     "blend": Blend,
@@ -76,6 +77,7 @@ class TagModel:
     modes: tuple[str, ...]
     _labels: Sequence[Labels]  # with the target last
     _scorer: Scorer
+    _clock: Clock | None = None
     _threads: int | None = None
 
     @property
@@ -99,12 +101,29 @@ class TagModel:
         return int(self._scorer.counts.totals[-1].sum())
 
     @property
+    def time(self) -> str | None:
+        """The column of times, if recent taggings count for more."""
+        return self._clock.column if self._clock else None
+
+    @property
+    def half_lives(self) -> dict[str, Any]:
+        """For each mode but the target, the age at which a tagging counts half: a Timedelta if the times were dates."""
+        dates = self._clock and self._clock.dates
+        ages = [recent.rate.half_life for recent in self._scorer.counts.recent]
+        return {
+            str(labels.name): _duration(age) if dates else age
+            for labels, age in zip(self._labels, ages, strict=False)
+        }
+
+    @property
     def holds(self) -> str:
         """What the model and its file hold about users, in words. The users are the first mode beside the target."""
         counts, (user, *others) = self._scorer.counts, (str(labels.name) for labels in self._labels[:-1])
         if counts.taggings is not None:
             return f"every tagging: each {user}'s label, with every {' and '.join([*others, self.target])}"
         facts = ["label", f"count of each {self.target}" if counts.tag_counts else "number of taggings"]
+        if counts.recent:
+            facts.append("times of use")
         if self._scorer.learnt:
             facts.append("latent vectors")
         return f"each {user}'s {', '.join(facts[:-1])} and {facts[-1]}; no list of taggings"
@@ -290,7 +309,13 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        fields = {"method": self.method, "modes": self.modes, "labels": [m.to_json() for m in self._labels]}
+        fields: dict[str, Any] = {
+            "method": self.method,
+            "modes": self.modes,
+            "labels": [m.to_json() for m in self._labels],
+        }
+        if self._clock:
+            fields |= {"time": self._clock.column, "dates": self._clock.dates}
         arrays = {**self._scorer.counts.to_arrays(), **self._scorer.learnt}
         write_archive(path, Archive("tags", fields, arrays))
 
@@ -303,7 +328,10 @@ class TagModel:
         method = archive.fields["method"]
         with thread_scope():
             scorer = METHODS[method](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
-        return cls(method, tuple(archive.fields["modes"]), labels, scorer)
+        if ("time" in archive.fields) != bool(counts.recent):
+            raise ValueError("its header and its contents disagree on time")
+        clock = Clock(archive.fields["time"], archive.fields["dates"]) if counts.recent else None
+        return cls(method, tuple(archive.fields["modes"]), labels, scorer, clock)
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)
@@ -318,6 +346,13 @@ class TagModel:
         if unknown:
             warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
         return codes
+
+
+def _duration(seconds: float) -> pd.Timedelta:
+    """To the second if it is a minute or more. That unit also has room for more than three centuries."""
+    return (
+        pd.Timedelta(np.timedelta64(round(seconds), "s")) if seconds >= 60 else pd.Timedelta(seconds=seconds)
+    )
 
 
 def _best_labels(labels: Labels, scores: Array, k: int, excluded: Array) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import PathLike
 from hosvd.tags._names import Choice, with_names
 from hosvd.tags._spelling import TAG, folded, one_tag_per_row, refuse_lists
+from hosvd.tags._times import check_time, parse_times
 
 DEFAULT_MODES = ("user", "item", "tag")
 
@@ -35,6 +36,7 @@ def read_taggings(
     *,
     columns: Columns | None = None,
     modes: Sequence[str] | None = None,
+    time: str | None = None,
     names: Mapping[str, PathLike] | None = None,
     name_columns: Mapping[str, Choice] | None = None,
     split: str | Literal[False] | None = None,
@@ -60,6 +62,8 @@ def read_taggings(
     modes : sequence of str, optional
         The columns to return. By default these are user, item and tag. With `columns`, they are its keys and
         those of the three that the file has.
+    time : str, optional
+        A further column to return, with each tagging's time as a number or a date. `columns` may give its heading.
     names : dict of str to path-like, optional
         For each mode that holds ids, a file of id and name. Its columns are found by their headings, such as "movieId"
         and "title". An id without a name stays as it is, and ids that share a name become "name (id)".
@@ -84,7 +88,7 @@ def read_taggings(
     Returns
     -------
     pandas.DataFrame of shape (taggings, modes)
-        A column of text for each mode. ``attrs["incomplete_rows"]`` is the number of rows left out.
+        A column of text for each mode, and then any `time`. ``attrs["incomplete_rows"]`` counts the rows left out.
 
     Raises
     ------
@@ -123,16 +127,13 @@ def read_taggings(
     if not (split is None or split is False or (isinstance(split, str) and split)):
         raise ValueError(f"split must be what separates tags, such as ',', or False, got {split!r}")
     check_flag("fold_case", fold_case)
-    required = (
-        check_modes(modes)
-        if modes is not None
-        else tuple(columns if isinstance(columns, Mapping) and columns else DEFAULT_MODES)
-    )
+    given = [name for name in columns if name != time] if isinstance(columns, Mapping) else []
+    required = check_modes(modes) if modes is not None else tuple(given or DEFAULT_MODES)
     optional = [mode for mode in DEFAULT_MODES if modes is None and mode not in required]
-    table = read_file(
-        path, Wanted(headings_of(required, columns), optional), Format(separator, encoding, quoted, sheet)
-    )
-    found = list(table.frame)
+    check_time(time, (*required, *optional))
+    headings = headings_of(required if time is None else [*required, time], columns)
+    table = read_file(path, Wanted(headings, optional, time), Format(separator, encoding, quoted, sheet))
+    found = [name for name in table.frame if name != time]
     if TAG in found:
         table = one_tag_per_row(table, split or None)
     elif split:
@@ -152,6 +153,8 @@ def read_taggings(
         frame[mode] = with_names(frame[mode], source, names_format, (name_columns or {}).get(mode))
     if TAG in found and fold_case:
         frame[TAG] = folded(frame[TAG])
+    if time is not None:
+        frame[time] = parse_times(table.frame[time][complete]).array
     frame.attrs["incomplete_rows"] = int(np.count_nonzero(~complete))
     return frame
 

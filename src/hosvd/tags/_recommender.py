@@ -10,9 +10,11 @@ from hosvd._runtime.typing import Seed
 from hosvd.tags._counts import Counts
 from hosvd.tags._model import METHODS, TagModel, item_mode
 from hosvd.tags._reading import DEFAULT_MODES, check_modes
+from hosvd.tags._recency import learn_rates
 from hosvd.tags._scorers.base import ScorerOptions
 from hosvd.tags._scorers.blend import DEFAULT_PARTS, PARTS
 from hosvd.tags._taggings import Table, encode
+from hosvd.tags._times import check_time
 
 
 def target_last(modes: Sequence[str], target: str) -> list[str]:
@@ -33,6 +35,9 @@ class TagRecommender:
         The columns to use, two or more. The first that is not the target is taken for the user.
     target : str
         The mode to recommend.
+    time : str, optional
+        A column of dates or numbers. With it, "blend" and "popular" recommend with more weight on recent taggings, at a
+        rate that is learnt from each user's latest post.
     rank : int or sequence of int, optional
         The size of the latent spaces: one number, or one for each mode. By default 128 for "blend", whose
         PITF has at most 64 factors, and 64 for the others (less for "hosvd" with more than three modes).
@@ -80,6 +85,7 @@ class TagRecommender:
     _: KW_ONLY
     modes: Sequence[str] = DEFAULT_MODES
     target: str = "tag"
+    time: str | None = None
     rank: int | Sequence[int] | None = None
     parts: Sequence[str] = DEFAULT_PARTS
     rng: Seed = 0
@@ -90,6 +96,9 @@ class TagRecommender:
         check_choice("method", self.method, METHODS)
         object.__setattr__(self, "modes", check_modes(self.modes))
         check_choice("target", self.target, self.modes)
+        check_time(self.time, tuple(self.modes))
+        if self.time is not None and not METHODS[self.method].takes_time:
+            raise ValueError(f"time does not apply to the method {self.method!r}: use 'blend' or 'popular'")
         if taken := {"rank", "score"} & set(self.modes) | {"query"} & {self.target}:
             raise ValueError(f"results have their own column {taken.pop()!r}: rename that mode")
         if isinstance(self.rank, Iterable) and not isinstance(self.rank, str):
@@ -129,23 +138,25 @@ class TagRecommender:
         TypeError
             If `taggings` is neither a table nor a path, or a cell holds a list in place of one label.
         ValueError
-            If a column is absent or ambiguous, or no row is complete.
+            If a column is absent or ambiguous, no row is complete, or the times cannot be read.
 
         Warns
         -----
         LabelWarning
             If rows lack a label. They are left out, and the warning counts them.
+            Rows without a time count as the oldest.
         """
         modes = target_last(self.modes, self.target)
-        coded, labels = encode(taggings, modes)
+        coded, labels, clock = encode(taggings, modes, self.time)
         ranks: list[int] | None
         if isinstance(self.rank, Sequence):
             ranks = [self.rank[self.modes.index(mode)] for mode in modes]
         else:
             ranks = None if self.rank is None else [self.rank] * len(modes)
         method, items = METHODS[self.method], item_mode(modes[:-1])
-        options = ScorerOptions(ranks, self.parts, make_generator(self.rng))
+        rng = make_generator(self.rng)
+        options = ScorerOptions(ranks, self.parts, rng, learn_rates(coded, rng) if clock else ())
         with thread_scope(self.threads), progress_scope(self.progress):
             learnt = method.learn(coded, items, options)
-            scorer = method(Counts.of(coded, method.detail(options)), learnt, items)
-            return TagModel(self.method, tuple(self.modes), labels, scorer, self.threads)
+            scorer = method(Counts.of(coded, method.detail(options), options.rates), learnt, items)
+            return TagModel(self.method, tuple(self.modes), labels, scorer, clock, self.threads)

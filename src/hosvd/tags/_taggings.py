@@ -15,8 +15,11 @@ from hosvd._labels.tables.reader import read_table
 from hosvd._runtime.typing import Array, PathLike, Shape
 from hosvd.tags._reading import read_taggings
 from hosvd.tags._spelling import labels_class
+from hosvd.tags._times import Clock, as_ticks
 
 Table: TypeAlias = pd.DataFrame | PathLike
+
+NO_TIMES = np.empty(0)
 
 
 def sort_order(keys: Array | Sequence[Array]) -> Array:
@@ -44,30 +47,44 @@ class Taggings:
     """A sparse tensor of counts: `coords`, of shape (modes, entries), are distinct and sorted.
 
     The last mode holds the tags, and the others are the context. A post is all entries with one context, and
-    these are consecutive.
+    these are consecutive. `times` is empty, or has a time for each tagging: as many for an entry as its count.
     """
 
-    def __init__(self, coords: Array, counts: Array, shape: Shape) -> None:
+    def __init__(self, coords: Array, counts: Array, shape: Shape, times: Array = NO_TIMES) -> None:
         self.coords = np.ascontiguousarray(coords, np.int32)
         self.counts = np.ascontiguousarray(counts, np.float32)
-        self.shape = shape
+        self.shape, self.times = shape, times
         self.context_modes = range(len(shape) - 1)
         self.tag_mode = len(shape) - 1
         self._pairs: dict[tuple[int, int], csr_array] = {}
 
     @classmethod
-    def count(cls, coords: Sequence[Array], shape: Shape, counts: Array | None = None) -> "Taggings":
-        """From taggings in any order, which may repeat."""
+    def count(
+        cls, coords: Sequence[Array], shape: Shape, counts: Array | None = None, times: Array = NO_TIMES
+    ) -> "Taggings":
+        """From taggings in any order, which may repeat. They may have either `counts` or `times`."""
         tensor = coo_array(
             (np.ones(len(coords[0])) if counts is None else counts, tuple(coords)), shape=shape
         )
-        order = sort_order(tensor.coords[::-1])
+        keys = list(tensor.coords[::-1])
+        order = sort_order([times - times.min(), *keys] if len(times) else keys)
         ordered = np.array([labels[order] for labels in tensor.coords])
         firsts = run_starts(ordered)[:-1] if tensor.nnz else order
-        return cls(ordered[:, firsts], np.add.reduceat(tensor.data[order], firsts), shape)
+        return cls(
+            ordered[:, firsts],
+            np.add.reduceat(tensor.data[order], firsts),
+            shape,
+            times[order] if len(times) else times,
+        )
 
     def select(self, keep: Array) -> "Taggings":
-        return Taggings(self.coords[:, keep], self.counts[keep], self.shape)
+        times = self.times[np.repeat(keep, self.repeats)] if len(self.times) else self.times
+        return Taggings(self.coords[:, keep], self.counts[keep], self.shape, times)
+
+    @cached_property
+    def repeats(self) -> Array:
+        """The counts as integers."""
+        return self.counts.astype(np.int64)
 
     @cached_property
     def post_starts(self) -> Array:
@@ -103,27 +120,36 @@ class Taggings:
         return self.select(np.repeat(keep, np.diff(self.post_starts)))
 
     def draw_posts(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The indices of the posts that may be held out, shuffled, and each one's random place among its user's.
+        """The indices of the posts that may be held out, shuffled, and each one's place among its user's.
 
+        Places are random or, if there are times, from the latest post back, with ties broken at random.
         The user is the label in the first mode. One post of every user is left out of the result, so that it
         stays in the training data. The posts with place 0 are one for each user who has two or more.
         """
         users = self.posts[:, 0]
-        shuffled = sort_order((rng.random(len(users)), users))
+        ages = []
+        if len(self.times):
+            firsts = (np.cumsum(self.repeats) - self.repeats)[self.post_starts[:-1]]
+            ages = [self.times.max() - np.maximum.reduceat(self.times, firsts)]
+        shuffled = sort_order((rng.random(len(users)), *ages, users))
         starts = run_starts(users[None])
         places = np.arange(len(users)) - np.repeat(starts[:-1], np.diff(starts))
         spare = rng.permutation(np.flatnonzero(users[:-1] == users[1:]))
         return shuffled[spare], places[spare]
 
 
-def encode(table: Table, modes: Sequence[str]) -> tuple[Taggings, list[Labels]]:
+def encode(
+    table: Table, modes: Sequence[str], time: str | None = None
+) -> tuple[Taggings, list[Labels], Clock | None]:
     """Count the taggings of a DataFrame or a file, with the modes in the given order."""
     if isinstance(table, str | os.PathLike):
-        table = read_taggings(table, modes=modes)
-    coded, complete = read_table(table, Wanted({mode: mode for mode in modes})).coded(modes)
+        table = read_taggings(table, modes=modes, time=time)
+    found = read_table(table, Wanted({name: name for name in (modes if time is None else [*modes, time])}))
+    coded, complete = found.coded(modes)
+    times, clock = (NO_TIMES, None) if time is None else as_ticks(found.frame[time][complete])
     in_use = [
         labels_class(m).in_use(m, codes[complete], values)
         for m, (codes, values) in zip(modes, coded, strict=True)
     ]
     labels = [mode_labels for mode_labels, _ in in_use]
-    return Taggings.count([codes for _, codes in in_use], tuple(map(len, labels))), labels
+    return Taggings.count([codes for _, codes in in_use], tuple(map(len, labels)), times=times), labels, clock

@@ -1,6 +1,7 @@
 """Comparing methods on held-out taggings."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -35,6 +36,7 @@ def evaluate(
     k: int | None = None,
     modes: Sequence[str] = DEFAULT_MODES,
     target: str = "tag",
+    time: str | None = None,
     rng: Seed = 0,
     threads: int | None = None,
     progress: bool = False,
@@ -65,6 +67,9 @@ def evaluate(
         The columns to use.
     target : str
         The mode of the tags.
+    time : str, optional
+        A column of dates or numbers. To recommend, each user's latest post is then the one held out, so splits differ
+        only where posts tie. Methods that are given by name use the times if they can.
     rng : int, numpy.random.Generator or None
         The seed or generator of the splits.
     threads : int, optional
@@ -82,8 +87,8 @@ def evaluate(
     Raises
     ------
     ValueError
-        If the taggings are too few to hold any out, if `core` leaves none, or if a recommender's modes or
-        target do not agree with those given here.
+        If the taggings are too few to hold any out, if `core` leaves none, or if a recommender's modes,
+        target or time do not agree with those given here.
 
     See Also
     --------
@@ -104,14 +109,19 @@ def evaluate(
     k = default_k if k is None else check_count("k", k, maximum=10_000)
     core, splits = check_count("core", core), check_count("splits", splits)
     check_flag("progress", progress)
-    recommenders = _recommenders(methods, TagRecommender(modes=modes, target=target))
+    recommenders = _recommenders(methods, TagRecommender(modes=modes, target=target, time=time))
     ordered, generator = target_last(modes, target), make_generator(rng)
-    counts = post_core(encode(taggings, ordered)[0], core)
+    counts = post_core(encode(taggings, ordered, time)[0], core)
 
     outcomes: dict[str, list[pd.DataFrame]] = {name: [] for name in recommenders}
+    previous = pd.DataFrame()
     with thread_scope(threads), progress_scope(progress):
         for _ in track(range(splits), "splits", "split"):
-            split = make_split(counts, ordered, k, generator)
+            split = make_split(counts, ordered, k, generator, time)
+            # Without ties, every split holds out the same latest posts.
+            if time is not None and split.training.equals(previous):
+                continue
+            previous = split.training
             for name in track(list(recommenders), "methods", "method"):
                 outcomes[name].append(split.outcomes(recommenders[name].fit(split.training)))
     return pd.DataFrame(
@@ -124,7 +134,11 @@ def _recommenders(
 ) -> Mapping[str, TagRecommender]:
     if not isinstance(methods, Mapping):
         names: Any = METHODS if methods is None else methods if is_list_like(methods) else [methods]
-        methods = {name: TagRecommender(name, modes=default.modes, target=default.target) for name in names}
+        timed = [name for name, scorer in METHODS.items() if scorer.takes_time]
+        methods = {
+            name: replace(default, method=name, time=default.time if name in timed else None)
+            for name in names
+        }
     if not methods:
         raise ValueError("methods is empty: name at least one")
     for name, method in methods.items():
@@ -135,6 +149,8 @@ def _recommenders(
                 f"methods[{name!r}] has modes={method.modes} and target={method.target!r}: "
                 "give evaluate these too"
             )
+        if method.time not in (None, default.time):
+            raise ValueError(f"methods[{name!r}] has time={method.time!r}: give evaluate that too")
     return methods
 
 

@@ -32,16 +32,25 @@ def post_core(taggings: Taggings, level: int) -> Taggings:
     raise ValueError(f"nothing is left of the taggings at core={level}: lower it")
 
 
-def _table(taggings: Taggings, modes: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(
-        np.repeat(taggings.coords, taggings.counts.astype(int), axis=1).T, columns=list(modes)
-    )
+def _table(taggings: Taggings, modes: Sequence[str], time: str | None) -> pd.DataFrame:
+    table = pd.DataFrame(np.repeat(taggings.coords, taggings.repeats, axis=1).T, columns=list(modes))
+    return table if time is None else table.assign(**{time: taggings.times})
 
 
 class RecommendSplit:
-    """Holds out one whole post of each user who has two or more. The task is to recommend its tags."""
+    """Holds out one whole post of each user who has two or more, the latest if there are times.
 
-    def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
+    The task is to recommend its tags.
+    """
+
+    def __init__(
+        self,
+        taggings: Taggings,
+        modes: Sequence[str],
+        k: int,
+        rng: np.random.Generator,
+        time: str | None = None,
+    ) -> None:
         posts, places = taggings.draw_posts(rng)
         held = posts[places == 0]
         if not len(held):
@@ -50,7 +59,7 @@ class RecommendSplit:
                 f"{' and '.join(modes[:-1])}, so this needs two modes besides the target"
             )
         self.k = k
-        self.training = _table(taggings.without_posts(held), modes)
+        self.training = _table(taggings.without_posts(held), modes, time)
         self.queries = pd.DataFrame(taggings.posts[held], columns=list(modes[:-1]))
         self.truth = taggings.tags_of_posts(held)
 
@@ -81,7 +90,14 @@ class SearchQuery:
 class SearchSplit:
     """Hides some item-tag pairs of the commonest tags, whoever gave them. The task is to find those items."""
 
-    def __init__(self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        taggings: Taggings,
+        modes: Sequence[str],
+        k: int,
+        rng: np.random.Generator,
+        time: str | None = None,
+    ) -> None:
         mode = item_mode(modes[:-1])
         self.k, self.of = k, modes[mode]
         pairs = taggings.pairs(taggings.tag_mode, mode)
@@ -94,7 +110,9 @@ class SearchSplit:
         row_of_tag = np.full(taggings.shape[-1], -1)
         row_of_tag[common] = np.arange(len(common))
         rows = row_of_tag[taggings.coords[-1]]
-        self.training = _table(taggings.select((rows < 0) | visible[rows, taggings.coords[mode]]), modes)
+        self.training = _table(
+            taggings.select((rows < 0) | visible[rows, taggings.coords[mode]]), modes, time
+        )
 
         self.searches = []
         searchable = visible.any(axis=1)

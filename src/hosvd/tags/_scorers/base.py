@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._recency import Rate
 from hosvd.tags._taggings import Taggings
 
 # Added to a relative count (between 0 and 1) before its logarithm is taken, so that what was never seen is
@@ -22,6 +24,7 @@ class ScorerOptions:
     ranks: Sequence[int] | None  # one for each mode, or None for the method's defaults
     parts: Sequence[str]
     rng: np.random.Generator
+    rates: Sequence[Rate] = ()  # one for each context mode, if recent taggings count for more
 
     def rank(self, mode: int, default: int) -> int:
         return default if self.ranks is None else self.ranks[mode]
@@ -32,6 +35,8 @@ class Scorer(ABC):
 
     `item_mode` is the context mode of the things that are tagged.
     """
+
+    takes_time: ClassVar[bool] = False
 
     def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
         self.counts = counts

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import reduce
-from operator import add
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -14,6 +12,7 @@ from hosvd._tucker.hosvd import HOSVD
 from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
+from hosvd.tags._scorers.features import popularity_mix
 from hosvd.tags._scorers.latent import leading_vectors
 from hosvd.tags._taggings import Taggings
 
@@ -29,6 +28,8 @@ TIE_BREAK = 1e-4
 class Popular(Scorer):
     """Recommends by the sum of the user's and the item's tag counts, each over its largest. Searches literally."""
 
+    takes_time = True
+
     def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         counts.require("pairs")
@@ -42,10 +43,8 @@ class Popular(Scorer):
         return {}
 
     def tag_scores(self, queries: Array) -> Array:
-        counts = self.counts
-        profiles = [counts.profiles(m, queries[:, m], counts.tag_mode) for m in counts.context_modes]
-        overall = (TIE_BREAK * over_max(counts.totals[-1])).astype(np.float32)
-        return np.asarray(reduce(add, map(over_row_max, profiles)).toarray() + overall)
+        overall = (TIE_BREAK * over_max(self.counts.totals[-1])).astype(np.float32)
+        return np.asarray(popularity_mix(self.counts, queries).toarray() + overall)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         """The number of query tags that a label has, plus a fraction that orders labels with equal numbers.

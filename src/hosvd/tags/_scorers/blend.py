@@ -68,6 +68,8 @@ class Blend(Scorer):
     `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`.
     """
 
+    takes_time = True
+
     def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         parts = list(compress(PARTS, self.array("parts")))
@@ -102,7 +104,7 @@ class Blend(Scorer):
             rest = taggings.without_posts(held)
             modes = taggings.context_modes if {"latent", "neighbours"} & set(options.parts) else ()
             learnt |= _learn_pitf(rest, options)
-            counts = Counts.of(rest, Blend.detail(options))
+            counts = Counts.of(rest, Blend.detail(options), options.rates)
             unweighted = Blend(counts, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
             learnt["weights"] = unweighted._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
             del unweighted, counts, rest

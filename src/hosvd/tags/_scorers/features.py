@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from hosvd._core.ranking import neighbour_votes
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
-from hosvd.tags._counts import Counts
+from hosvd.tags._counts import Counts, rows_of
 from hosvd.tags._scorers.arrays import over_row_max, row_indices, unit_rows, with_data
 from hosvd.tags._scorers.base import SMOOTHING
 from hosvd.tags._scorers.pitf import PITF
@@ -101,6 +101,13 @@ class Neighbourhood:
         return with_data(profiles, votes)
 
 
+def popularity_mix(counts: Counts, queries: Array) -> csr_array:
+    """The sum of the context labels' tag counts, each over its largest. With times, recent counts are half of it."""
+    matrices = [*enumerate(counts.tag_counts), *enumerate(recent.counts for recent in counts.recent)]
+    mix = reduce(add, (over_row_max(rows_of(matrix, queries[:, mode])) for mode, matrix in matrices))
+    return with_data(mix, mix.data / 2) if counts.recent else mix
+
+
 def _smoothed_log(matrix: csr_array) -> csr_array:
     """log(x + SMOOTHING) - log(SMOOTHING). The constant keeps the matrix sparse, and changes no ranking."""
     return with_data(matrix, np.log1p(matrix.data / SMOOTHING))
@@ -158,7 +165,9 @@ class Features:
         modes = len(self.counts.context_modes)
         counts = [1] + [0, 0, 0] * modes if self.counting else []
         votes = [VOTE_WEIGHT * modes / len(self.voters) for _ in self.voters]
-        return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *votes])
+        # The popularity mix, where it is used, has the recent counts in it already.
+        recent = [0 if self.counting else VOTE_WEIGHT] * len(self.counts.recent)
+        return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *votes, *recent])
 
     def values(self, queries: Array) -> FeatureValues:
         shape = (len(queries), len(self.overall))
@@ -166,20 +175,21 @@ class Features:
         return FeatureValues(self.overall, logits, list(self._sparse_values(queries)))
 
     def _sparse_values(self, queries: Array) -> Iterator[csr_array]:
-        """The features from counts, and then one for each voter.
+        """The features from counts, then one for each voter, and then each mode's relative recent counts.
 
-        The first is the popularity mix: the sum of the context labels' tag counts, each over its largest.
-        Each context mode then has three: that relative count, the count itself, and whether it is positive.
+        The first is the popularity mix. Each context mode then has three: a tag's count over the label's largest,
+        the count itself, and whether it is positive.
         All but those indicators are taken as logarithms.
         """
         counts = self.counts
         profiles = [counts.profiles(m, queries[:, m], counts.tag_mode) for m in counts.context_modes]
         if self.counting:
-            scaled = [over_row_max(profile) for profile in profiles]
-            yield _smoothed_log(reduce(add, scaled))
-            for profile, relative in zip(profiles, scaled, strict=True):
-                yield _smoothed_log(relative)
+            yield _smoothed_log(popularity_mix(counts, queries))
+            for profile in profiles:
+                yield _smoothed_log(over_row_max(profile))
                 yield with_data(profile, np.log(profile.data))
                 yield with_data(profile, np.ones_like(profile.data))
         for voter in self.voters:
             yield _smoothed_log(over_row_max(voter.votes(queries, profiles[voter.anchor])))
+        for mode, recent in enumerate(counts.recent):
+            yield _smoothed_log(over_row_max(rows_of(recent.counts, queries[:, mode])))
