@@ -15,7 +15,7 @@ from hosvd.tags._taggings import Taggings, ranges
 Detail: TypeAlias = Literal["totals", "pairs", "taggings"]
 
 
-def rows_of(matrix: csr_array, codes: Array) -> csr_array:
+def _rows_of(matrix: csr_array, codes: Array) -> csr_array:
     """The rows `matrix[codes]`, which are empty for UNKNOWN."""
     starts = matrix.indptr[codes]
     lengths = np.where(codes == UNKNOWN, 0, matrix.indptr[codes + 1] - starts)
@@ -24,7 +24,7 @@ def rows_of(matrix: csr_array, codes: Array) -> csr_array:
     return csr_array((matrix.data[entries], matrix.indices[entries], indptr), (len(codes), matrix.shape[1]))
 
 
-def positive(arrays: Mapping[str, Array], name: str, size: int) -> Array:
+def _positive(arrays: Mapping[str, Array], name: str, size: int) -> Array:
     """An array of a model file, checked to hold `size` positive numbers."""
     array = arrays[name]
     if array.shape != (size,) or not (np.isfinite(array) & (array > 0)).all():
@@ -87,12 +87,20 @@ class Counts:
         among the items that have the tag, in proportion to their counts.
         """
         if self.tag_mode in (mode, over):
-            return rows_of(self.pairs(mode, over), codes)
+            return _rows_of(self.pairs(mode, over), codes)
         if self.taggings is not None:
-            return rows_of(self.taggings.pairs(mode, over), codes)
-        shares = rows_of(self.tag_counts[mode], codes)
+            return _rows_of(self.taggings.pairs(mode, over), codes)
+        shares = _rows_of(self.tag_counts[mode], codes)
         shares.data /= self.totals[-1][shares.indices]
         return shares @ self.pairs(self.tag_mode, over)
+
+    def tag_profiles(self, queries: Array) -> list[csr_array]:
+        """For each context mode, the tag counts of the queries' labels, of shape (queries, tags)."""
+        return [_rows_of(matrix, queries[:, mode]) for mode, matrix in enumerate(self.tag_counts)]
+
+    def recent_profiles(self, queries: Array) -> list[csr_array]:
+        """The same for the recent counts, if there are any."""
+        return [_rows_of(recent.counts, queries[:, mode]) for mode, recent in enumerate(self.recent)]
 
     def to_arrays(self) -> dict[str, Array]:
         """The arrays of a model file."""
@@ -126,7 +134,9 @@ class Counts:
         if "coords" in arrays:
             return cls.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
         if "totals0" in arrays:
-            return cls([positive(arrays, f"totals{mode}", size) for mode, size in enumerate(shape)], [], None)
+            return cls(
+                [_positive(arrays, f"totals{mode}", size) for mode, size in enumerate(shape)], [], None
+            )
         matrices = [_stored_matrix(arrays, mode, (size, shape[-1])) for mode, size in enumerate(shape[:-1])]
         totals = [matrix @ np.ones(shape[-1]) for matrix in matrices]
         return cls([*totals, np.ones(shape[0]) @ matrices[0]], matrices, None)
@@ -135,7 +145,7 @@ class Counts:
 def _stored_matrix(arrays: Mapping[str, Array], mode: int, shape: tuple[int, int]) -> csr_array:
     """A mode's tag counts from a file. They are checked in full, since kernels do not check their indices."""
     starts, tags = arrays[f"tag_starts{mode}"], arrays[f"tags{mode}"]
-    counts = positive(arrays, f"tag_counts{mode}", len(tags)).astype(np.float32)
+    counts = _positive(arrays, f"tag_counts{mode}", len(tags)).astype(np.float32)
     matrix = csr_array((counts, tags, starts), shape)
     matrix.check_format()
     if matrix.nnz != len(tags) or not np.diff(starts).all() or not matrix.has_canonical_format:
@@ -147,5 +157,5 @@ def _stored_recent(arrays: Mapping[str, Array], mode: int, plain: csr_array) -> 
     rate, latest = Rate(*arrays[f"rate{mode}"].tolist()), arrays[f"latest{mode}"]
     if latest.shape != plain.shape[:1] or not np.isfinite([*rate, latest.sum()]).all() or rate.half_life <= 0:
         raise ValueError(f"rate{mode} must have a positive half-life, and latest{mode} a time for each label")
-    weights = positive(arrays, f"recent{mode}", plain.nnz).astype(np.float32)
+    weights = _positive(arrays, f"recent{mode}", plain.nnz).astype(np.float32)
     return Recent(rate, latest, csr_array((weights, plain.indices, plain.indptr), plain.shape))

@@ -44,7 +44,10 @@ class Popular(Scorer):
 
     def tag_scores(self, queries: Array) -> Array:
         overall = (TIE_BREAK * over_max(self.counts.totals[-1])).astype(np.float32)
-        return np.asarray(popularity_mix(self.counts, queries).toarray() + overall)
+        mix = popularity_mix(self.counts.tag_profiles(queries))
+        if recent := self.counts.recent_profiles(queries):
+            mix = (mix + popularity_mix(recent)) / 2
+        return np.asarray(mix.toarray() + overall)
 
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         """The number of query tags that a label has, plus a fraction that orders labels with equal numbers.

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from hosvd._core.ranking import neighbour_votes
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
-from hosvd.tags._counts import Counts, rows_of
+from hosvd.tags._counts import Counts
 from hosvd.tags._scorers.arrays import over_row_max, row_indices, unit_rows, with_data
 from hosvd.tags._scorers.base import SMOOTHING
 from hosvd.tags._scorers.pitf import PITF
@@ -101,11 +101,9 @@ class Neighbourhood:
         return with_data(profiles, votes)
 
 
-def popularity_mix(counts: Counts, queries: Array) -> csr_array:
-    """The sum of the context labels' tag counts, each over its largest. With times, recent counts are half of it."""
-    matrices = [*enumerate(counts.tag_counts), *enumerate(recent.counts for recent in counts.recent)]
-    mix = reduce(add, (over_row_max(rows_of(matrix, queries[:, mode])) for mode, matrix in matrices))
-    return with_data(mix, mix.data / 2) if counts.recent else mix
+def popularity_mix(profiles: Sequence[csr_array]) -> csr_array:
+    """The sum of the context labels' tag counts, each over its largest."""
+    return reduce(add, map(over_row_max, profiles))
 
 
 def _smoothed_log(matrix: csr_array) -> csr_array:
@@ -159,14 +157,15 @@ class Features:
                 self.voters.append(Affinity(counts, anchor, other, directions[other]))
             if "neighbours" in parts and counts.taggings is not None:
                 self.voters.append(Neighbourhood(counts.taggings, anchor, other, directions[other]))
+        self.affinities = [voter for voter in self.voters if isinstance(voter, Affinity)]
 
     def fixed_weights(self) -> Array:
         """The weights that are used if none can be fitted."""
         modes = len(self.counts.context_modes)
-        counts = [1] + [0, 0, 0] * modes if self.counting else []
+        # With times, the plain and the recent popularity mix share the weight 1.
+        recent = [0.5] + [0] * (modes + len(self.affinities)) if self.counts.recent else []
+        counts = [0.5 if recent else 1] + [0, 0, 0] * modes if self.counting else []
         votes = [VOTE_WEIGHT * modes / len(self.voters) for _ in self.voters]
-        # The popularity mix, where it is used, has the recent counts in it already.
-        recent = [0 if self.counting else VOTE_WEIGHT] * len(self.counts.recent)
         return np.array([FREQUENCY_WEIGHT, PITF_WEIGHT, *counts, *votes, *recent])
 
     def values(self, queries: Array) -> FeatureValues:
@@ -175,21 +174,24 @@ class Features:
         return FeatureValues(self.overall, logits, list(self._sparse_values(queries)))
 
     def _sparse_values(self, queries: Array) -> Iterator[csr_array]:
-        """The features from counts, then one for each voter, and then each mode's relative recent counts.
+        """The features from counts, then one for each voter, and then those from recent counts.
 
         The first is the popularity mix. Each context mode then has three: a tag's count over the label's largest,
         the count itself, and whether it is positive.
-        All but those indicators are taken as logarithms.
+        All but those indicators are taken as logarithms. Recent counts give their own popularity mix, relative
+        counts and affinities.
         """
-        counts = self.counts
-        profiles = [counts.profiles(m, queries[:, m], counts.tag_mode) for m in counts.context_modes]
+        profiles = self.counts.tag_profiles(queries)
         if self.counting:
-            yield _smoothed_log(popularity_mix(counts, queries))
+            yield _smoothed_log(popularity_mix(profiles))
             for profile in profiles:
                 yield _smoothed_log(over_row_max(profile))
                 yield with_data(profile, np.log(profile.data))
                 yield with_data(profile, np.ones_like(profile.data))
         for voter in self.voters:
             yield _smoothed_log(over_row_max(voter.votes(queries, profiles[voter.anchor])))
-        for mode, recent in enumerate(counts.recent):
-            yield _smoothed_log(over_row_max(rows_of(recent.counts, queries[:, mode])))
+        if recent := self.counts.recent_profiles(queries):
+            yield _smoothed_log(popularity_mix(recent))
+            yield from (_smoothed_log(over_row_max(profile)) for profile in recent)
+            for voter in self.affinities:
+                yield _smoothed_log(over_row_max(voter.votes(queries, recent[voter.anchor])))
