@@ -1,6 +1,7 @@
-"""Measures tag recommendation and search: quality on Last.fm, and time and memory on 2 threads.
+"""Measures tag recommendation and search: quality on Last.fm and MovieLens, and time and memory on 2 threads.
 
-    python benchmarks/tags.py [recommend] [parts] [search] [speed] [scale] [--lastfm FOLDER]
+    python benchmarks/tags.py [recommend] [parts] [search] [latest] [update] [speed] [scale]
+                              [--lastfm FOLDER] [--movielens FOLDER]
 
 The status is 1 if a target is missed.
 """
@@ -9,13 +10,14 @@ import argparse
 import resource
 import sys
 import time
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from timing import duration, header, row, seconds
 
-from hosvd.tags import TagRecommender, evaluate, read_taggings
+from hosvd.tags import TagModel, TagRecommender, evaluate, read_taggings
 
 THREADS = 2
 MODES = ["user", "item", "tag"]
@@ -30,6 +32,16 @@ def target(what, figure, wanted, met):
 
 def lastfm(options):
     return read_taggings(options.lastfm / "user_taggedartists.dat", columns={"item": "artistID"})
+
+
+def dated_lastfm(options):
+    table = pd.read_csv(options.lastfm / "user_taggedartists.dat", sep="\t")
+    return lastfm(options).assign(when=pd.to_datetime(table[["year", "month", "day"]]))
+
+
+def movielens(options):
+    columns = {"item": "movieId", "when": "timestamp"}
+    return read_taggings(options.movielens / "tags.csv", columns=columns, time="when")
 
 
 def interval(line, name):
@@ -53,6 +65,7 @@ def recommend(options):
     frame = lastfm(options)
     core = recommendation_table(frame, ["blend", "pitf", "popular", "svd", "hosvd"], core=5)
     whole = recommendation_table(frame, ["blend", "popular"], splits=2)
+    recommendation_table(movielens(options), ["blend", "pitf", "popular", "svd", "hosvd"])
     header("Target", "Measured", "Wanted", "")
     target("F1@5, 5-core", f"{core['blend']:.3f}", "0.445", core["blend"] >= 0.445)
     target(
@@ -61,12 +74,12 @@ def recommend(options):
 
 
 def parts(options):
-    choices = ["counts"], ["counts", "neighbours"], ["counts", "pitf"], ["neighbours", "pitf"]
+    choices = ["counts"], ["counts", "latent"], ["counts", "pitf"], ["counts", "pitf", "neighbours"]
     methods = {" + ".join(chosen): TagRecommender(parts=chosen) for chosen in choices}
     recommendation_table(lastfm(options), methods, core=5)
 
 
-def search(options):
+def search_table(frame, **settings):
     # A search does not use the parts that recommend, so they are left untrained.
     methods = {
         "blend (weighted tensor)": TagRecommender(parts=["counts"]),
@@ -77,7 +90,7 @@ def search(options):
         "svd, rank 64": TagRecommender("svd"),
         "popular (literal matching)": TagRecommender("popular"),
     }
-    table = evaluate(lastfm(options), methods, task="search", core=5, threads=THREADS)
+    table = evaluate(frame, methods, task="search", threads=THREADS, **settings)
     header(
         "Method",
         "Precision@10, 1 tag",
@@ -88,8 +101,57 @@ def search(options):
     for name, lines in table.groupby("method", sort=False):
         others = [*lines["precision"][1:], *lines["recall"].iloc[[0, -1]]]
         row(name, interval(lines.iloc[0], "precision"), *(f"{figure:.3f}" for figure in others))
+    return table
+
+
+def search(options):
+    table = search_table(lastfm(options), core=5)
+    search_table(movielens(options))
     header("Target", "Measured", "Wanted", "")
     target("precision@10, 5-core", f"{table['precision'][0]:.3f}", "0.36", table["precision"][0] >= 0.36)
+
+
+def latest(options):
+    methods = {
+        f"{name}{', with time' if column else ''}": TagRecommender(name, time=column)
+        for name in ("blend", "popular")
+        for column in ("when", None)
+    }
+    recommendation_table(dated_lastfm(options), methods, core=5, time="when")
+    recommendation_table(movielens(options), methods, time="when")
+
+
+def update(options):
+    """A model is five months old. It is updated month by month, or refitted, and tried on the next three months."""
+    frame = post_core(dated_lastfm(options), 5)
+    posted = frame.groupby(["user", "item"])["when"].transform("min")
+    header("Date", "Old rows", "New rows", "F1@5, stale", "Updated", "Refitted", "Gap closed")
+    shares = []
+    for now in pd.to_datetime(["2009-09-01", "2010-09-01", "2011-02-01"]):
+        then, later = now - pd.DateOffset(months=5), now + pd.DateOffset(months=3)
+        old, new, test = (
+            frame[posted < then],
+            *(frame[posted.between(*span, "left")] for span in ((then, now), (now, later))),
+        )
+        # No user has more than ten queries, so that a few keen ones do not decide the figure.
+        posts = test[["user", "item"]].drop_duplicates().sample(frac=1, random_state=0)
+        queries = posts.groupby("user").head(10).reset_index(drop=True)
+        truth = test.merge(queries.reset_index(names="query"))
+        models = [TagRecommender(threads=THREADS).fit(rows) for rows in (old, frame[posted < now])]
+        models.insert(
+            1, reduce(TagModel.update, (rows for _, rows in new.groupby(posted.dt.to_period("M"))), models[0])
+        )
+        stale, updated, refitted = (f1_at_5(model.recommend(queries), truth) for model in models)
+        shares.append((updated - stale) / (refitted - stale))
+        row(
+            now.date(),
+            len(old),
+            len(new),
+            *(f"{x:.3f}" for x in (stale, updated, refitted)),
+            f"{shares[-1]:.0%}",
+        )
+    header("Target", "Measured", "Wanted", "")
+    target("least gap closed", f"{min(shares):.0%}", "67%", min(shares) >= 2 / 3)
 
 
 def post_core(frame, level):
@@ -130,6 +192,12 @@ def time_and_check(name, frame, most_seconds, least_rate=None):
     )
     target(f"F1@5, {name}", f"{ours:.3f}", f"{counting:.3f}", ours >= counting)
     row(f"one query, {name}", duration(seconds(lambda: model.recommend(queries[:1]))), "", "")
+    row(
+        f"an update of 100 rows, {name}",
+        duration(seconds(lambda: model.update(truth[MODES][:100]), 3)),
+        "",
+        "",
+    )
     row(f"one search, {name}", duration(seconds(lambda: model.search(truth["tag"].mode()[:1]))), "", "")
 
 
@@ -164,12 +232,12 @@ def scale(options):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (recommend, parts, search, speed, scale)}
+    groups = {group.__name__: group for group in (recommend, parts, search, latest, update, speed, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("groups", nargs="*", default=list(groups), help=", ".join(groups))
-    parser.add_argument(
-        "--lastfm", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data/lastfm"
-    )
+    data = Path(__file__).resolve().parents[2] / "shared/data"
+    parser.add_argument("--lastfm", type=Path, default=data / "lastfm")
+    parser.add_argument("--movielens", type=Path, default=data / "movielens-small")
     options = parser.parse_args()
     for name in options.groups:
         groups[name](options)

@@ -101,7 +101,7 @@ def test_a_labelled_model_of_version_2():
     assert found.item() == pytest.approx(RATES[1, 2, 3], rel=0.02)
 
 
-@pytest.mark.parametrize(("name", "score"), [("blend", 0.627853), ("svd", 3)])
+@pytest.mark.parametrize(("name", "score"), [("blend", 0.627853), ("svd", 3), ("timed", 0.604169)])
 def test_a_tag_model_of_version_2(name, score):
     found = hosvd.load(SAVED / f"tags-{name}-2.npz").recommend({"user": "u1", "item": 4}, k=1)
     assert (found["tag"][0], found["score"][0]) == ("word 0", pytest.approx(score, rel=1e-4))

@@ -115,6 +115,24 @@ def test_time(run):
     assert float(table[0]["precision"]) == 1
 
 
+def test_update(run):
+    Path("new.csv").write_text("user,film,tag\n" + "".join(f"zoe,{film},Noir\n" for film in (1, 2, 9)))
+    before = Path("m.npz").read_bytes()
+    summary = run("tags update m.npz new.csv --column item=film -o n.npz").summary
+    assert (summary["taggings"], summary["new labels"]) == ("45", "user (1), item (1), tag (1)")
+    assert run("tags update m.npz new.csv").failed_with("no header with the columns ['item']")
+    assert Path("m.npz").read_bytes() == before
+    assert run("tags update m.npz new.csv --column item=film").status == 0
+    assert rows(run("tags recommend m.npz --user zoe").out)[0]["tag"] == "Noir"
+
+
+def test_tags_in_a_table_of_queries_are_not_recommended(run):
+    Path("q.csv").write_text("item,tag\n6,\n6,007\n6,x|007\n")
+    found = rows(run("tags recommend m.npz --queries q.csv --split '|' -k 1").out)
+    assert list(found[0]) == ["query", "item", "rank", "tag", "score"]
+    assert [row["tag"] == "007" for row in found] == [True, False, False]
+
+
 @pytest.mark.parametrize(("task", "varied"), [("recommend", "k"), ("search", "query_tags")])
 def test_evaluate(run, task, varied):
     Path("t.csv").write_text("user,item,tag\n" + "".join(f"{n % 7},{n % 11},{n % 5}\n" for n in range(200)))

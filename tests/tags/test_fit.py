@@ -35,7 +35,7 @@ def all_scores(model, query, tags):
 def test_degenerate_data(method, name):
     frame = pd.DataFrame(TINY[name], columns=MODES)
     model = TagRecommender(method).fit(frame)
-    answers = [model.recommend([frame.iloc[0].to_dict(), {}]), model.search(1, context={"user": 1})]
+    answers = [model.recommend([frame.iloc[0, :2].to_dict(), {}]), model.search(1, context={"user": 1})]
     assert len(answers[0]) == 2 * min(5, frame["tag"].nunique())
     assert len(answers[1]) == min(10, frame["item"].nunique())
     for answer in answers + [model.similar(mode, 1) for mode in MODES]:
@@ -76,13 +76,22 @@ def test_row_order_and_the_input_do_not_change(model, genres):
     shuffled = genres.sample(frac=1, random_state=1).astype("category").assign(day=np.nan)
     before = shuffled.copy()
     again = TagRecommender(model.method, rank=8).fit(shuffled)
-    assert_frame_equal(again.recommend(genres[::20]), model.recommend(genres[::20]), check_exact=True)
+    assert_frame_equal(
+        again.recommend(genres[["user", "item"]][::20]),
+        model.recommend(genres[["user", "item"]][::20]),
+        check_exact=True,
+    )
     assert_frame_equal(shuffled, before)
 
 
 def test_pitf_depends_on_the_seed_and_not_on_threads(genres):
     def scores(**options):
-        return TagRecommender("pitf", rank=8, **options).fit(genres).recommend(genres[::5])["score"].tolist()
+        return (
+            TagRecommender("pitf", rank=8, **options)
+            .fit(genres)
+            .recommend(genres[["user", "item"]][::5])["score"]
+            .tolist()
+        )
 
     assert scores(threads=1) == scores(threads=3) != scores(rng=1)
 

@@ -45,11 +45,11 @@ def test_labels_come_back_as_they_went_in(kind, tmp_path):
     frame = pd.DataFrame({"user": "ada", "item": column, "tag": column})
     model = TagRecommender("popular").fit(frame)
     model.save(tmp_path / "m.npz")
-    found = model.recommend(frame, k=1)
+    found = model.recommend(frame[["user", "item"]], k=1)
     assert found["tag"].tolist() == column.tolist()
     assert found["tag"].dtype == (column.cat.categories if column.dtype == "category" else column).dtype
     opened = hosvd.load(tmp_path / "m.npz")
-    assert_frame_equal(opened.recommend(frame, k=1), found)
+    assert_frame_equal(opened.recommend(frame[["user", "item"]], k=1), found)
     for label in column:
         assert opened.recommend({"item": label}, k=1)["tag"].tolist() == [label]
         assert opened.search(label, k=1)["item"].tolist() == [label]
@@ -117,7 +117,9 @@ def test_saved_models_answer_alike(model, genres, tmp_path):
     model.save(tmp_path / "m.npz")
     opened = hosvd.load(tmp_path / "m.npz")
     assert repr(opened) == repr(model)
-    assert_frame_equal(opened.recommend(genres[::50]), model.recommend(genres[::50]))
+    assert_frame_equal(
+        opened.recommend(genres[["user", "item"]][::50]), model.recommend(genres[["user", "item"]][::50])
+    )
     assert_frame_equal(
         opened.search("g1w1", context={"user": "u2"}), model.search("g1w1", context={"user": "u2"})
     )

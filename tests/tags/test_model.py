@@ -33,7 +33,7 @@ def test_the_users_own_word_comes_first(fitted, name):
 
 
 def test_every_form_of_query_gives_one_answer(model, genres):
-    rows = genres[:600]
+    rows = genres[["user", "item"]][:600]
     batch = model.recommend(rows)
     assert_frame_equal(model.recommend({mode: tuple(rows[mode]) for mode in ("user", "item")}), batch)
     for queries in (
@@ -74,6 +74,25 @@ def test_exclusions(model):
     assert tags([(), tuple(second[:2])]) == tags([[], second[:2]])
 
 
+def test_tags_that_a_post_has_are_not_recommended(fitted):
+    model, post = fitted["blend"], {"user": "u1", "item": "i1"}
+    first, second, third = model.recommend(post, k=3)["tag"]
+
+    def best(queries, **options):
+        return model.recommend(queries, k=1, **options)["tag"].tolist()
+
+    assert best(post | {"tag": first}) == best(post | {"Tag": [first.upper(), "unknown"]}) == [second]
+    assert best(post | {"tag": [first, second]}) == best(post | {"tag": first}, exclude=second) == [third]
+    typed = [[first, second], first, None, []]
+    for queries in (
+        post | {"tag": typed},
+        [post | {"tag": tags} for tags in typed],
+        pd.DataFrame(post | {"tag": typed}),
+    ):
+        assert best(queries) == [third, second, first, first]
+    assert best({"user": "u1", "item": ["i1", "i1"], "tag": [first, second]}) == [second, first]
+
+
 def test_ties_keep_their_order_whatever_k():
     model = TagRecommender("popular").fit(
         pd.DataFrame({"user": 1, "item": 1, "tag": list("qwertyuiopasdfghjkl")})
@@ -87,7 +106,7 @@ def test_a_batch_never_holds_all_scores(rng):
     frame["item"] = frame["tag"] % 2000
     model = TagRecommender("popular", threads=2).fit(frame)
     tracemalloc.start()
-    found = model.recommend(frame[:2000])
+    found = model.recommend(frame[["user", "item"]][:2000])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(found) == 10_000
@@ -172,7 +191,10 @@ def test_bad_questions(fitted, call, cause):
 
 def test_a_model_crosses_to_another_process(fitted, genres):
     model = fitted["blend"]
-    assert_frame_equal(pickle.loads(pickle.dumps(model)).recommend(genres[:9]), model.recommend(genres[:9]))
+    assert_frame_equal(
+        pickle.loads(pickle.dumps(model)).recommend(genres[["user", "item"]][:9]),
+        model.recommend(genres[["user", "item"]][:9]),
+    )
 
 
 def test_a_misnamed_column_of_queries_is_reported(fitted):

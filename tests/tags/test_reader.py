@@ -205,7 +205,7 @@ def test_names_never_merge_two_ids(read, tmp_path):
     (tmp_path / "names.tsv").write_text("id\tname\n1\tEmma\n2\tEmma\n3\t311\n4\tUp\n9\tUp\n")
     content = table([HEADER, *(["u", item, "t"] for item in (1, 2, 3, 311, 4, 5))])
     frame = read(content, names={"item": tmp_path / "names.tsv"})
-    assert frame["item"].tolist() == ["Emma (1)", "Emma (2)", "311 (3)", "311 (311)", "Up", "5"]
+    assert frame["item"].tolist() == ["Emma (1)", "Emma (2)", "311 (3)", "311 (311)", "Up (4)", "5"]
     for names, cause in ("1,a\n1,b\n", "several names for the id '1'"), ("a,1\nb,2\n", "names no item"):
         (tmp_path / "names.tsv").write_text(names)
         with pytest.raises(ValueError, match=cause):

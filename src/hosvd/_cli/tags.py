@@ -36,9 +36,18 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(group, "fit", fit)
     _add_taggings(parser)
+    _add_modes(parser)
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
     parser.add_argument("--method", default="blend", help=METHODS)
     parser.add_argument("--rank", type=ranks, help="of the latent spaces: one number, or one for each mode")
+    add_run_options(parser)
+
+    parser = add_command(group, "update", update)
+    parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
+    _add_taggings(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="MODEL", help="the model file to write (default: replace MODEL)"
+    )
     add_run_options(parser)
 
     parser = add_command(group, "recommend", recommend)
@@ -47,6 +56,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--exclude", action="append", metavar="TAG", help="never recommend it; may be repeated"
     )
+    parser.add_argument("--split", metavar="MARK", help="what separates the tags that a query has already")
     add_table_format(parser)
     add_run_options(parser, seeded=False)
 
@@ -57,6 +67,7 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(group, "evaluate", evaluate)
     _add_taggings(parser)
+    _add_modes(parser)
     parser.add_argument("--task", choices=["recommend", "search"], default="recommend")
     parser.add_argument("--methods", type=words, metavar="A,B", help="default: blend,pitf,hosvd,svd,popular")
     parser.add_argument(
@@ -69,8 +80,7 @@ def add_commands(commands: Commands) -> None:
     add_run_options(parser)
 
 
-def _add_taggings(parser: Parser) -> None:
-    parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
+def _add_modes(parser: Parser) -> None:
     parser.add_argument(
         "--modes", type=words, metavar="A,B,C", help="default: user,item,tag and those of --column"
     )
@@ -80,6 +90,11 @@ def _add_taggings(parser: Parser) -> None:
     parser.add_argument(
         "--time", metavar="COLUMN", help="of dates or numbers; recent taggings count for more"
     )
+    parser.add_argument("--keep-case", action="store_true", help="tags that differ in letter case stay apart")
+
+
+def _add_taggings(parser: Parser) -> None:
+    parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
     add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
     add_assignments(
         parser, "--name-columns", "MODE=ID,NAME", "the headings or positions in a table of --names"
@@ -88,7 +103,6 @@ def _add_taggings(parser: Parser) -> None:
     parser.add_argument(
         "--no-split", dest="split", action="store_const", const=False, help="each cell is one tag"
     )
-    parser.add_argument("--keep-case", action="store_true", help="tags that differ in letter case stay apart")
     add_table_format(parser)
 
 
@@ -181,6 +195,21 @@ def fit(options: Options) -> None:
     print_summary(describe_model(model))
 
 
+def update(options: Options) -> None:
+    """Add new taggings to a recommender, without the old ones."""
+    from hosvd._runtime.threads import thread_scope
+
+    model, output = _open_model(options.model), options.output or options.model
+    options.modes, options.time, options.keep_case = model.modes, model.time, not model._folds_case
+    taggings = _read(options, output)
+    with thread_scope(options.threads):
+        updated = model.update(taggings, rng=options.seed, progress=options.progress)
+    updated.save(output)
+    growth = zip(model.modes, model.shape, updated.shape, strict=True)
+    new = ", ".join(f"{mode} ({after - before})" for mode, before, after in growth)
+    print_summary(describe_model(updated) | {"new taggings": len(taggings), "new labels": new})
+
+
 def recommend(options: Options) -> None:
     """Recommend tags for a user and an item, or for a table of queries."""
     from hosvd._labels.tables.reader import Format
@@ -192,16 +221,21 @@ def recommend(options: Options) -> None:
     fixed = _query(options, model)
     queries: Any = fixed
     if options.queries is not None:
-        modes = [mode for mode in model.modes if mode != model.target]
+        modes = [labels.name for labels in model._labels]
         queries = read_queries(
-            options.queries, modes, table_columns(options), Format(**table_format(options)), fixed
+            options.queries,
+            modes,
+            table_columns(options),
+            Format(**table_format(options)),
+            fixed,
+            options.split,
         )
         _report_unknown(queries.drop(columns=list(fixed)), model)
     with thread_scope(options.threads):
         found = model.recommend(queries, options.k, exclude=options.exclude, progress=options.progress)
     positions = found.pop("query") if options.queries is None else found["query"]
     if options.queries is not None:
-        for place, mode in enumerate(queries.columns, 1):
+        for place, mode in enumerate(queries.columns.drop(model.target, errors="ignore"), 1):
             found.insert(place, mode, queries[mode].to_numpy()[positions], allow_duplicates=True)
     write_table(found, options.output)
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._recency import Rate, Recent
-from hosvd.tags._taggings import Taggings, ranges
+from hosvd.tags._taggings import Taggings, enlarged, padded, ranges
 
 # How much a method needs: each label's total, also each label's count of each tag, or also the taggings themselves.
 Detail: TypeAlias = Literal["totals", "pairs", "taggings"]
@@ -62,6 +62,20 @@ class Counts:
         recent = [Recent.of(taggings, mode, rate) for mode, rate in enumerate(rates)]
         kept = Taggings(taggings.coords, taggings.counts, taggings.shape) if detail == "taggings" else None
         return cls(taggings.totals, tag_counts, kept, recent)
+
+    def added(self, new: Taggings) -> "Counts":
+        """These counts plus those of `new`, whose modes may have further labels at their ends."""
+        more = Counts.of(new, self.detail, [recent.rate for recent in self.recent])
+        totals = [
+            padded(old, len(extra)) + extra for old, extra in zip(self.totals, more.totals, strict=True)
+        ]
+        pairs = zip(self.tag_counts, more.tag_counts, strict=True)
+        recent = [old.added(extra) for old, extra in zip(self.recent, more.recent, strict=True)]
+        taggings = self.taggings
+        if taggings is not None:
+            coords, counts = np.hstack([taggings.coords, new.coords]), np.append(taggings.counts, new.counts)
+            taggings = Taggings.count(list(coords), new.shape, counts)
+        return Counts(totals, [enlarged(old, extra.shape) + extra for old, extra in pairs], taggings, recent)
 
     @property
     def detail(self) -> Detail:

@@ -1,8 +1,9 @@
 """A fitted recommender, which answers in the user's own labels."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,21 @@ import pandas as pd
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import check_choice, check_count
+from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd._runtime.typing import Array, PathLike, Seed, Shape
 from hosvd.tags._counts import Counts
+from hosvd.tags._growth import extended
 from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
+from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks, top_k
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
 from hosvd.tags._scorers.blend import Blend
 from hosvd.tags._scorers.pitf import PITF
-from hosvd.tags._spelling import labels_class
+from hosvd.tags._spelling import Tags, labels_class
+from hosvd.tags._taggings import Table, encode
 from hosvd.tags._times import Clock
 
 METHODS: dict[str, type[Scorer]] = {
@@ -144,7 +148,8 @@ class TagModel:
         ----------
         queries : dict, list of dicts or pandas.DataFrame
             A dict from modes to labels (or to equally long lists of them), a list of such dicts, or a table
-            with a row for each query.
+            with a row for each query. Under the target mode, a query may have a tag or a list of tags that its post
+            has already, which are not recommended.
         k : int
             The number of tags for each query; fewer if the model has no more.
         exclude : label, list of labels, or list of such lists, optional
@@ -175,8 +180,9 @@ class TagModel:
         search : The items for given tags.
         """
         k = min(check_count("k", k), len(self._labels[-1]))
-        codes = encode_queries(queries, self._labels)
+        codes, typed = encode_queries(queries, self._labels)
         never, excluded = encode_exclusions(exclude, self._labels[-1], len(codes))
+        excluded = excluded + typed
         check_fits(
             "the result", (len(codes), k), f"V{BYTES_PER_RESULT}", "lower k, or ask in several batches"
         )
@@ -291,6 +297,70 @@ class TagModel:
         with thread_scope(self._threads):
             scores = np.clip(self._scorer.similarities(self._position(mode), code), -1, 1)
         return _best_labels(labels, scores, k, np.array([code]))
+
+    def update(self, taggings: Table, *, rng: Seed = 0, progress: bool = False) -> "TagModel":
+        """A model that also knows these new taggings, with any new users, items and tags. This one stays as it is.
+
+        The old taggings are not needed. Counts become those of a fit on all rows, while latent vectors are only
+        adjusted. The time is proportional to the new rows, plus that of a few passes over the model's arrays.
+
+        Parameters
+        ----------
+        taggings : pandas.DataFrame or path-like
+            Rows that the model has not seen, with the columns that it was fitted on, including any time. A row that
+            is given again counts again.
+        rng : int, numpy.random.Generator or None
+            The seed or generator; None draws a fresh seed.
+        progress : bool
+            Show a progress bar.
+
+        Returns
+        -------
+        TagModel
+            The updated model, whose new labels follow the old ones.
+
+        Raises
+        ------
+        TypeError, ValueError
+            As `TagRecommender.fit` does, or if the times are dates where the model has numbers, or the reverse.
+
+        Warns
+        -----
+        LabelWarning
+            If rows lack a label or a time, as in `TagRecommender.fit`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from hosvd.tags import TagRecommender
+        >>> model = TagRecommender().fit(pd.DataFrame({"user": "ada", "item": [1, 2], "tag": "jazz"}))
+        >>> model = model.update(pd.DataFrame({"user": ["bo"], "item": [3], "tag": ["folk"]}))
+        >>> model.recommend({"user": "bo"}, k=1)["tag"].tolist()
+        ['folk']
+        """
+        names, generator = [labels.name for labels in self._labels], make_generator(rng)
+        if isinstance(taggings, str | os.PathLike):
+            taggings = read_taggings(taggings, modes=names, time=self.time, fold_case=self._folds_case)
+        elif isinstance(taggings, pd.DataFrame) and not len(taggings):
+            return self
+        new, met, clock = encode(taggings, names, self.time)
+        if clock and self._clock and clock.dates != self._clock.dates:
+            kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
+            raise ValueError(
+                f"{self.time!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
+            )
+        labels, codes = zip(*map(extended, self._labels, met, new.totals), strict=True)
+        new, old = new.recoded(codes, tuple(map(len, labels))), self._scorer
+        with thread_scope(self._threads), progress_scope(progress):
+            counts = old.counts.added(new)
+            scorer = type(old)(
+                counts, {**old.learnt, **old.learn_more(new, counts, generator)}, old.item_mode
+            )
+        return replace(self, _labels=labels, _scorer=scorer)
+
+    @property
+    def _folds_case(self) -> bool:
+        return any(isinstance(labels, Tags) and labels.ignore_case for labels in self._labels)
 
     def save(self, path: PathLike) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.

@@ -29,6 +29,8 @@ def with_names(
     mode = str(ids.name)
     id_at, name_at = _find_columns(file, mode, set(used)) if choice is None else _chosen(file, choice)
     table = as_text(file.frame[[id_at, name_at]].dropna().set_axis(["id", "name"], axis=1)).drop_duplicates()
+    # Names that are shared count over the whole file, so that an id gets one label in every batch of taggings.
+    uses = Counter([*table["name"].tolist(), *set(used).difference(table["id"].tolist())])
     table = table[table["id"].isin(used)]
     if table.empty:
         raise ValueError(
@@ -38,7 +40,6 @@ def with_names(
     if (repeated := table["id"].duplicated()).any():
         raise ValueError(f"{file.name} gives several names for the id {table['id'][repeated].iloc[0]!r}")
     name_of = {label: label for label in used} | dict(zip(table["id"], table["name"], strict=True))
-    uses = Counter(name_of.values())
     return ids.map(
         {label: f"{name} ({label})" if uses[name] > 1 else name for label, name in name_of.items()}
     )

@@ -36,6 +36,11 @@ def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
         return as_frame(queries)
     if isinstance(queries, Mapping | pd.Series):
         batches = {key: list(value) for key, value in queries.items() if is_batch(value, *labels)}
+        # Beside single labels, a flat list of tags belongs to the one query.
+        if len(batches) == 1 and find_column(labels[-1].name, list(batches), "queries") is not None:
+            ((key, tags),) = batches.items()
+            if not any(is_batch(tag, labels[-1]) for tag in tags):
+                batches[key] = [tags]
         lengths = {key: len(batch) for key, batch in batches.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"the lists in queries must have one length, got {lengths}")
@@ -51,8 +56,8 @@ def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
     )
 
 
-def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
-    """The queries' codes, of shape (queries, context modes). The last of `labels`, the tags, is ignored."""
+def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, csr_array]:
+    """The queries' codes, of shape (queries, context modes), and a (queries, tags) mask of the tags that they have."""
     frame = _as_frame(queries, labels)
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
@@ -68,7 +73,16 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> Array:
     for mode, position in enumerate(positions):
         if position is not None:
             codes[:, mode] = labels[mode].codes(frame.iloc[:, position])
-    return codes
+    if tags is None:
+        return codes, csr_array((len(frame), len(labels[-1])), dtype=bool)
+    return codes, _mask(frame.iloc[:, tags].tolist(), labels[-1])
+
+
+def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
+    """A boolean matrix with a row for each entry, which is a tag or a list of them."""
+    rows = [known_codes(tags, as_list(entry, tags)) for entry in entries]
+    indptr, indices = np.cumsum([0, *map(len, rows)]), np.concatenate([np.empty(0, np.int32), *rows])
+    return csr_array((np.ones(len(indices), bool), indices, indptr), (len(rows), len(tags)))
 
 
 def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
@@ -85,8 +99,4 @@ def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array,
         raise ValueError(
             f"exclude must be a list of tags, or {count} such lists, one for each query; got {len(entries)}"
         )
-    rows = [known_codes(tags, as_list(entry, tags)) for entry in entries]
-    indptr = np.cumsum([0, *map(len, rows)])
-    return known_codes(tags, []), csr_array(
-        (np.ones(indptr[-1], bool), np.concatenate(rows), indptr), (count, len(tags))
-    )
+    return known_codes(tags, []), _mask(entries, tags)

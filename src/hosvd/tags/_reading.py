@@ -14,7 +14,7 @@ from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import PathLike
 from hosvd.tags._names import Choice, with_names
-from hosvd.tags._spelling import TAG, folded, one_tag_per_row, refuse_lists
+from hosvd.tags._spelling import TAG, folded, one_tag_per_row, refuse_lists, tags_in
 from hosvd.tags._times import check_time, parse_times
 
 DEFAULT_MODES = ("user", "item", "tag")
@@ -160,22 +160,33 @@ def read_taggings(
 
 
 def read_queries(
-    path: PathLike, modes: Sequence[str], columns: Columns, format: Format, fixed: Mapping[str, str]
+    path: PathLike,
+    modes: Sequence[str],
+    columns: Columns,
+    format: Format,
+    fixed: Mapping[str, str],
+    split: str | None,
 ) -> pd.DataFrame:
     """Read a table of queries, with those of `modes` that the file has. Rows that lack a label are kept.
 
-    `fixed` maps modes to a label that every query gets.
+    `fixed` maps modes to a label that every query gets. The last mode holds the tags that a query has already, which
+    `split` separates.
     """
     if stray := [mode for mode in columns if mode not in modes]:
         raise ValueError(f"a query cannot give {stray[0]!r}: this model takes {', '.join(modes)}")
     optional = [mode for mode in modes if mode not in columns]
     table = read_file(path, Wanted(headings_of(columns, columns), optional), format)
-    if not (found := table.frame.shape[1]):
+    *context, target = modes
+    if not (found := [str(mode) for mode in table.frame if mode != target]):
         raise ValueError(
-            f"{table.name} has no header with any of the columns {list(modes)}: name them in columns"
+            f"{table.name} has no header with any of the columns {context}: name them in columns"
         )
-    queries = as_text(table.frame).assign(**fixed)
-    if table.width > found and (absent := [mode for mode in modes if mode not in queries]):
+    queries = as_text(table.frame[found]).assign(**fixed)
+    if target in table.frame:
+        queries[target] = pd.Series(
+            [tags_in(cell, split) for cell in table.frame[target].tolist()], dtype=object
+        )
+    if table.width > table.frame.shape[1] and (absent := [mode for mode in context if mode not in queries]):
         message = f"{table.name} has no column for {absent}: answering without, unless --column names one"
         warn_caller(message, LabelWarning)
     return queries

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hosvd._runtime.typing import Array
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._taggings import Taggings, enlarged, padded
 
 # No weight falls below this. Recent counts thus have the same sparsity pattern as plain ones.
 LEAST_WEIGHT = 2.0**-30
@@ -46,11 +46,22 @@ class Recent:
         weights = _faded(np.ones(len(times)), latest[labels] - times, rate)
         return cls(rate, latest, csr_array((weights, (labels, tags)), (len(latest), taggings.shape[-1])))
 
+    def added(self, other: "Recent") -> "Recent":
+        """The sum with counts that may have more labels and tags, and may be older or newer."""
+        latest = np.maximum(padded(self.latest, len(other.latest), -np.inf), other.latest)
+
+        def aligned(recent: Recent) -> csr_array:
+            matrix = enlarged(recent.counts, other.counts.shape)
+            ages = np.repeat(latest[: len(recent.latest)] - recent.latest, np.diff(recent.counts.indptr))
+            matrix.data = _faded(matrix.data, ages, self.rate)
+            return matrix
+
+        return Recent(self.rate, latest, aligned(self) + aligned(other))
+
 
 def _faded(weights: Array, ages: Array, rate: Rate) -> Array:
-    return np.maximum(weights * np.exp2(-np.minimum(ages / rate.half_life, 100)), LEAST_WEIGHT).astype(
-        np.float32
-    )
+    halvings = np.minimum(ages / rate.half_life, 100)  # More would underflow.
+    return np.asarray(np.maximum(weights * np.exp2(-halvings), LEAST_WEIGHT), np.float32)
 
 
 def learn_rates(taggings: Taggings, rng: np.random.Generator) -> list[Rate]:

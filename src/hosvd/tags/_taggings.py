@@ -32,6 +32,16 @@ def sort_order(keys: Array | Sequence[Array]) -> Array:
     return order
 
 
+def padded(array: Array, rows: int, value: float = 0) -> Array:
+    """A copy that is extended to this number of rows."""
+    return np.concatenate([array, np.full((rows - len(array), *array.shape[1:]), value, array.dtype)])
+
+
+def enlarged(matrix: csr_array, shape: tuple[int, int]) -> csr_array:
+    """The same entries in a matrix of a larger shape."""
+    return csr_array((matrix.data, matrix.indices, padded(matrix.indptr, shape[0] + 1, matrix.nnz)), shape)
+
+
 def run_starts(columns: Array) -> Array:
     """The index at which each run of equal columns begins, followed by the number of columns."""
     changes = np.flatnonzero((columns[:, 1:] != columns[:, :-1]).any(axis=0)) + 1
@@ -76,6 +86,11 @@ class Taggings:
             shape,
             times[order] if len(times) else times,
         )
+
+    def recoded(self, codes: Sequence[Array], shape: Shape) -> "Taggings":
+        """The same taggings, where label i of mode m has the code `codes[m][i]`."""
+        coords = [np.repeat(new[old], self.repeats) for new, old in zip(codes, self.coords, strict=True)]
+        return Taggings.count(coords, shape, times=self.times)
 
     def select(self, keep: Array) -> "Taggings":
         times = self.times[np.repeat(keep, self.repeats)] if len(self.times) else self.times

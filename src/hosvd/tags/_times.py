@@ -29,9 +29,9 @@ def check_time(time: object, modes: tuple[str, ...]) -> None:
 def parse_times(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """The column as numbers or as dates. Text without a time zone is taken for UTC."""
     if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
+        return pd.Series(column.dt.to_timestamp())
     if column.dtype.kind == "m":
-        return column.dt.total_seconds()
+        return pd.Series(column.dt.total_seconds())
     if column.dtype.kind in "iufM":
         return column
     codes, distinct = pd.factorize(column)
@@ -44,7 +44,8 @@ def parse_times(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def _parsed(texts: list[str], name: str) -> "pd.Index[Any]":
     with suppress(ValueError):
-        return pd.Index(np.array(texts, float))
+        numbers: pd.Index[Any] = pd.Index(np.array(texts, float))
+        return numbers
     dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     if not dates.hasnans:
         return dates
@@ -64,8 +65,8 @@ def as_ticks(column: "pd.Series[Any]") -> tuple[Array, Clock]:
     times = parse_times(column)
     clock = Clock(str(column.name), times.dtype.kind == "M")
     if clock.dates:
-        ticks = pd.DatetimeIndex(pd.to_datetime(times, utc=True)).tz_localize(None).to_numpy()
-        ticks = (ticks - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        dates = pd.DatetimeIndex(pd.to_datetime(times, utc=True)).tz_localize(None).to_numpy()
+        ticks: Array = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     else:
         ticks = times.to_numpy(float, na_value=np.nan)
     if not (known := np.isfinite(ticks)).any():

@@ -54,6 +54,13 @@ class Scorer(ABC):
         """Fit the method, and return by name the arrays that the constructor needs."""
 
     @abstractmethod
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """The learnt arrays that change with `new` taggings, whose modes may have further labels at their ends.
+
+        `counts` include the new taggings. This scorer stays as it is.
+        """
+
+    @abstractmethod
     def tag_scores(self, queries: Array) -> Array:
         """A new float32 array of shape (queries, tags), in which higher is better.
 

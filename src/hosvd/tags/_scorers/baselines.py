@@ -1,7 +1,7 @@
 """Baseline methods: counting, the SVD of item × tag counts, and the plain HOSVD of the taggings."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -14,13 +14,15 @@ from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or,
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import popularity_mix
 from hosvd.tags._scorers.latent import leading_vectors
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._taggings import Taggings, padded
 
 # Default ranks. Higher ones cost time and memory; docs/tags.md compares 64 with 128. Round numbers.
 SVD_RANK = 64
 HOSVD_RANK = 64
 # With more than three modes, the HOSVD's default rank is lowered to keep its core to about this size.
 HOSVD_CORE_ENTRIES = 2**20
+# The numbers held at once while new taggings are projected onto the HOSVD.
+BLOCK_ENTRIES = 2**20
 # The weight of overall popularity. It only has to order labels whose counts are equal, so it was never tuned.
 TIE_BREAK = 1e-4
 
@@ -40,6 +42,9 @@ class Popular(Scorer):
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
+        return {}
+
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
         return {}
 
     def tag_scores(self, queries: Array) -> Array:
@@ -90,6 +95,19 @@ class MatrixSVD(Scorer):
         points = {f"points{m}": taggings.pairs(m, taggings.tag_mode) @ basis for m in taggings.context_modes}
         return {"basis": basis, **points}
 
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """Place each new tag by the points of its items, and add the new counts to the points."""
+        basis, known = padded(self.basis, new.shape[-1]), len(self.basis)
+
+        def points(mode: int) -> Array:
+            return np.asarray(
+                padded(self.points[mode], new.shape[mode]) + new.pairs(mode, new.tag_mode) @ basis
+            )
+
+        items, columns = points(self.item_mode), new.pairs(new.tag_mode, self.item_mode)[known:]
+        basis[known:] = _folded_in(columns @ items, np.sum(items**2, axis=0), columns.power(2).sum(axis=1))
+        return {"basis": basis, **{f"points{mode}": points(mode) for mode in new.context_modes}}
+
     def tag_scores(self, queries: Array) -> Array:
         points = rows_or(self.points[self.item_mode], queries[:, self.item_mode], 0)
         no_item = queries[:, self.item_mode] == UNKNOWN
@@ -128,6 +146,21 @@ class PlainHOSVD(Scorer):
         core, factors = HOSVD(rank).fit(tensor)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """Give each new label its row of a factor, and add the projection of the new taggings to the core."""
+        factors = [padded(factor, size) for factor, size in zip(self.factors, new.shape, strict=True)]
+        for mode, known in enumerate(self.counts.shape):
+            unfolding = np.moveaxis(self.core, mode, 0).reshape(self.core.shape[mode], -1)
+            theirs, products = new.select(new.coords[mode] >= known), np.zeros_like(factors[mode][known:])
+            for labels, rows in _projected(theirs, factors, mode):
+                np.add.at(products, labels - known, rows @ unfolding.T)
+            squares = np.bincount(theirs.coords[mode] - known, theirs.counts**2, len(products))
+            factors[mode][known:] = _folded_in(products, np.sum(unfolding**2, axis=1), squares)
+        core = self.core.copy()
+        for labels, rows in _projected(new, factors, 0):
+            core += (factors[0][labels].T @ rows).reshape(core.shape)
+        return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
+
     def floats_per_query(self) -> int:
         return max(self.counts.shape[-1], math.prod(self.core.shape[1:]))
 
@@ -151,3 +184,22 @@ class PlainHOSVD(Scorer):
     def similarities(self, mode: int, code: int) -> Array:
         values = np.linalg.norm(np.moveaxis(self.core, mode, 0).reshape(self.core.shape[mode], -1), axis=1)
         return cosines(self.factors[mode] * values, code)
+
+
+def _folded_in(products: Array, squared_values: Array, squared_norms: Array) -> Array:
+    """The singular vectors' entries for new rows x of a matrix U Σ Vᵀ, from the `products` x V Σ.
+
+    These are x V Σ⁻¹. Adding ‖x‖² to σ² keeps them below 1 even if a row outweighs the matrix.
+    """
+    return np.asarray(products / (squared_values + squared_norms[:, None]))
+
+
+def _projected(taggings: Taggings, factors: Sequence[Array], mode: int) -> Iterator[tuple[Array, Array]]:
+    """By blocks, the taggings' labels in `mode`, and each count times the Kronecker product of the other rows."""
+    others = [other for other in range(len(factors)) if other != mode]
+    size = max(BLOCK_ENTRIES // math.prod(factors[other].shape[1] for other in others), 1)
+    for first in range(0, len(taggings.counts), size):
+        coords, rows = taggings.coords[:, first : first + size], taggings.counts[first : first + size, None]
+        for other in others:
+            rows = (rows[:, :, None] * factors[other][coords[other], None]).reshape(len(rows), -1)
+        yield coords[mode], rows

@@ -78,8 +78,8 @@ class Blend(Scorer):
             mode: self._space(mode) for mode in range(len(counts.shape)) if f"basis{mode}" in learnt
         }
         self.directions = {mode: space.directions() for mode, space in self.spaces.items()}
-        pitf = PITF(counts, learnt, item_mode) if "pitf" in parts else None
-        self.features = Features(counts, parts, self.directions, pitf)
+        self.pitf = PITF(counts, learnt, item_mode) if "pitf" in parts else None
+        self.features = Features(counts, parts, self.directions, self.pitf)
         self.weights = np.tile(self.features.fixed_weights(), (len(counts.shape) + 1, 1))
         if "weights" in learnt:
             self.weights = self.array("weights", *self.weights.shape)
@@ -111,6 +111,15 @@ class Blend(Scorer):
         if not 0 < len(held) < NEGLIGIBLE_SHARE * len(taggings.posts):
             learnt |= _learn_pitf(taggings, options)
         return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), options)
+
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """Place new labels in the latent spaces, and train PITF further. The weights stay."""
+        learnt = self.pitf.learn_more(new, counts, rng) if self.pitf else {}
+        for mode, space in self.spaces.items():
+            partner = partner_mode(mode, counts.shape, self.item_mode)
+            pairs = counts.pairs(mode, partner)
+            learnt[f"basis{mode}"] = space.extended(pairs, counts.totals[mode], counts.totals[partner])
+        return learnt
 
     def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
         """Fit each row of weights but the last, on `posts` that this blend has not seen and their true tags."""

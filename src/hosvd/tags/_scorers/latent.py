@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
 from hosvd._operands.convert import as_complete_operand
 from hosvd._runtime.typing import Array
@@ -96,6 +96,25 @@ class LatentSpace:
         basis, values = leading_vectors(tensor, mode, rank)
         mean_square = float(np.sum(tensor.data**2, dtype=np.float64)) / taggings.shape[mode]
         return basis, values / mean_square**0.5
+
+    def extended(self, pairs: csr_array, totals: Array, partner_totals: Array) -> Array:
+        """The basis with rows for the further labels of `pairs`, which are the counts with the partner mode.
+
+        A row a of the unfolding A has the entries a Aᵀ U Σ⁻² in the basis U (Nyström's method). Of A only the
+        counts with the partner are at hand, so they stand for all of it.
+        """
+        known = len(self.basis)
+        if known == len(totals):
+            return self.basis
+        rows = pairs.sqrt()
+        rows.data *= (
+            np.repeat(_damping(totals), np.diff(rows.indptr)) * _damping(partner_totals)[rows.indices]
+        )
+        # The mean square of the singular values is then 1, as that of `values` is.
+        rows.data *= (len(totals) / np.sum(rows.data**2, dtype=np.float64)) ** 0.5
+        shared = np.unique(rows[known:].indices)
+        products = rows[known:, shared] @ (rows[:known, shared].T @ self.basis)
+        return np.concatenate([self.basis, products / np.maximum(self.values**2, 1)])
 
     def directions(self) -> Array:
         """A unit vector for each label. The inner product of two is the labels' similarity."""

@@ -5,8 +5,9 @@ with the tag's factors for this mode. Training is stochastic gradient descent th
 above the others. It uses a sampled softmax, where the paper compares with one sampled tag at a time.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -46,37 +47,54 @@ START_SCALE = 0.05
 # Training makes as many passes over the posts as take STEPS steps, within these bounds. So large data gets
 # fewer passes, which bounds its time at some cost in accuracy.
 STEPS, FEWEST_PASSES, MOST_PASSES = 30_000_000, 5, 25
+# An update makes this many passes, from this learning rate. More of either makes the model forget the old posts.
+UPDATE_PASSES, UPDATE_RATE = 10, 0.02
 # The steps in one call of the kernel. Between calls the rate is lowered and Ctrl-C is answered.
 STEPS_PER_CALL = 2**16
 
 
-class PITFTrainer:
-    """The parameters and the random state of one model while it is trained."""
+class Parameters(NamedTuple):
+    """One model. The context modes' factors are stacked in one table, and each tag's factors lie side by side."""
 
-    def __init__(self, taggings: Taggings, rank: int, rng: np.random.Generator) -> None:
+    context_factors: Array
+    tag_factors: Array
+    bias: Array
+
+
+def _aligned(shape: tuple[int, int]) -> Array:
+    """An empty array whose memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
+    spare = np.empty(shape[0] * shape[1] + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
+
+
+def _fill_randomly(factors: Array, rng: np.random.Generator) -> None:
+    rng.standard_normal(dtype=np.float32, out=factors)
+    factors *= START_SCALE
+
+
+def _log_shares(frequency: Array) -> Array:
+    return np.asarray(np.log(frequency / frequency.sum()), np.float32)
+
+
+class PITFTrainer:
+    """The parameters and the random state of one model while it is trained on `taggings`.
+
+    `frequency` is that of each tag in all the data that the model stands for, and is positive.
+    """
+
+    def __init__(
+        self, taggings: Taggings, start: Parameters, frequency: Array, rng: np.random.Generator
+    ) -> None:
         self.rng = rng
         self.tags = taggings.coords[-1]
-        seen = np.concatenate(taggings.totals[:-1]) > 0
-        self.context_factors = self.random_factors((len(seen), rank))
-        self.context_factors[~seen] = 0
-        self.tag_factors = self.random_factors((taggings.shape[-1], rank * len(taggings.context_modes)))
-        frequency = np.bincount(self.tags, minlength=taggings.shape[-1]) + 0.5
-        self.bias = np.log(frequency / frequency.sum()).astype(np.float32)
+        self.parameters = start
         # Negatives are drawn in proportion to the square root of their frequency. Common tags are the hardest
         # to rank below the true ones, but rare tags must be drawn sometimes too.
         chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
-        pool_size = NEGATIVES * max(len(chance), FEWEST_WINDOWS)
+        pool_size = NEGATIVES * max(min(len(chance), len(self.tags)), FEWEST_WINDOWS)
         self.pool = rng.choice(len(chance), pool_size, p=chance).astype(np.int32)
         self.log_expected = np.log(NEGATIVES * chance).astype(np.float32)
         self.waiting = np.empty(0, np.int64)
-
-    def random_factors(self, shape: tuple[int, int]) -> Array:
-        """Random factors whose memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
-        count = shape[0] * shape[1]
-        spare = START_SCALE * self.rng.standard_normal(count + 16, np.float32)
-        factors = spare[-spare.ctypes.data % 64 // 4 :][:count]
-        factors[:] = spare[:count]
-        return factors.reshape(shape)
 
     def train(self, rows: Array, starts: Array, steps: int, rate: float) -> None:
         """Take up to `steps` gradient steps, on the next posts of an order that is shuffled for each pass.
@@ -96,9 +114,7 @@ class PITFTrainer:
             % (len(self.pool) - NEGATIVES),
             NEGATIVES,
             self.log_expected,
-            self.context_factors,
-            self.tag_factors,
-            self.bias,
+            *self.parameters,
             rate,
             BIAS_RATE * rate,
             PENALTY,
@@ -110,27 +126,48 @@ def _first_rows(shape: Shape) -> Array:
     return np.cumsum([0, *shape[:-1]], dtype=np.int32)
 
 
+def _generators(rng: np.random.Generator) -> list[np.random.Generator]:
+    return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=MEMBERS)]
+
+
 def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[str, Array]:
     """Train MEMBERS models, and return the mean of their scores as one model of MEMBERS times the rank."""
     modes, tags = len(taggings.context_modes), taggings.shape[-1]
+    seen = np.concatenate(taggings.totals[:-1]) > 0
+    check_fits("PITF's table", (len(seen) + modes * tags, 2 * MEMBERS * rank), np.float32, "lower rank")
+    frequency = np.bincount(taggings.coords[-1], minlength=tags) + 0.5
+    members = []
+    for generator in _generators(rng):
+        start = Parameters(
+            _aligned((len(seen), rank)), _aligned((tags, modes * rank)), _log_shares(frequency)
+        )
+        _fill_randomly(start.context_factors, generator)
+        _fill_randomly(start.tag_factors, generator)
+        start.context_factors[~seen] = 0
+        members.append(PITFTrainer(taggings, start, frequency, generator))
+    _train(members, taggings, MOST_PASSES, RATE)
+    return _averaged([member.parameters for member in members])
+
+
+def _train(members: Sequence[PITFTrainer], taggings: Taggings, most_passes: int, first_rate: float) -> None:
+    modes, rank = len(taggings.context_modes), members[0].parameters.context_factors.shape[1]
     first_rows = _first_rows(taggings.shape)
-    check_fits("PITF's table", (first_rows[-1] + modes * tags, 2 * MEMBERS * rank), np.float32, "lower rank")
     lengths = np.diff(taggings.post_starts)
     starts = np.flatnonzero(ranges(np.zeros_like(lengths), lengths) % POSITIVES == 0)
     rows = np.ascontiguousarray(taggings.coords[:-1, starts].T + first_rows[:-1])
     starts = np.append(starts, len(taggings.counts))
 
-    members = [
-        PITFTrainer(taggings, rank, np.random.default_rng(seed)) for seed in rng.integers(2**63, size=MEMBERS)
-    ]
     steps = max(STEPS_PER_CALL * RANK // max(rank, RANK), 1)
-    calls = int(np.clip(STEPS // len(rows), FEWEST_PASSES, MOST_PASSES)) * -(-len(rows) // steps)
+    calls = int(np.clip(STEPS // len(rows), FEWEST_PASSES, most_passes)) * -(-len(rows) // steps)
     work = 3 * min(steps, len(rows)) * NEGATIVES * modes * rank
     for call in track(range(calls), "PITF"):
-        rate = RATE * (1 - call / calls)
+        rate = first_rate * (1 - call / calls)
         side_by_side(work, [partial(member.train, rows, starts, steps, rate) for member in members])
 
-    by_mode = [member.tag_factors.reshape(tags, modes, rank) for member in members]
+
+def _averaged(members: Sequence[Parameters]) -> dict[str, Array]:
+    tags, rank = len(members[0].bias), members[0].context_factors.shape[1]
+    by_mode = [member.tag_factors.reshape(tags, -1, rank) for member in members]
     return {
         "context_factors": np.hstack([member.context_factors for member in members]) / MEMBERS,
         "tag_factors": np.concatenate(by_mode, axis=2),
@@ -157,6 +194,45 @@ class PITF(Scorer):
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         return train_pitf(taggings, options.rank(-1, RANK), options.rng)
+
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """Give new labels a full training on their taggings, and then train everything gently on all new posts.
+
+        The first stage also moves the old labels' factors, too far for so few posts, so those are put back.
+        """
+        frequency, generators = counts.totals[-1] + 0.5, _generators(rng)
+        starts = [self._random_start(counts, generator) for generator in generators]
+
+        def trainers(taggings: Taggings) -> list[PITFTrainer]:
+            for member, start in enumerate(starts):
+                self._restore(member, start, counts.shape)
+            return [PITFTrainer(taggings, s, frequency, g) for s, g in zip(starts, generators, strict=True)]
+
+        if (has_new_label := (self.counts.shape <= new.coords.T).any(axis=1)).any():
+            theirs = new.select(np.asarray(has_new_label))
+            _train(trainers(theirs), theirs, MOST_PASSES, RATE)
+        _train(trainers(new), new, UPDATE_PASSES, UPDATE_RATE)
+        return _averaged(starts)
+
+    def _random_start(self, counts: Counts, rng: np.random.Generator) -> Parameters:
+        """Room for one model of all labels of `counts`. Only the rows of the new labels are filled."""
+        known, modes, width = self.tag_factors.shape
+        rank, first_rows = width // MEMBERS, _first_rows(counts.shape)
+        table, tag_factors = _aligned((first_rows[-1], rank)), _aligned((counts.shape[-1], modes * rank))
+        for factors, old in zip(np.split(table, first_rows[1:-1]), self.context_factors, strict=True):
+            _fill_randomly(factors[len(old) :], rng)
+        _fill_randomly(tag_factors[known:], rng)
+        return Parameters(table, tag_factors, _log_shares(counts.totals[-1] + 0.5))
+
+    def _restore(self, member: int, into: Parameters, shape: Shape) -> None:
+        """Fill the rows of the known labels with those of one of the averaged models."""
+        known, modes, width = self.tag_factors.shape
+        rank = width // MEMBERS
+        columns = slice(member * rank, (member + 1) * rank)
+        for first, old in zip(_first_rows(shape), self.context_factors, strict=False):
+            into.context_factors[first : first + len(old)] = MEMBERS * old[:, columns]
+        into.tag_factors.reshape(-1, modes, rank)[:known] = self.tag_factors[:, :, columns]
+        into.bias[:known] = self.bias
 
     def logits(self, queries: Array) -> Array:
         """Scores of shape (queries, tags), before the softmax. An unknown label adds nothing."""

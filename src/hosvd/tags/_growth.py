@@ -1,0 +1,54 @@
+"""Adding the labels of new taggings to those that a model has."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hosvd._labels.labels import UNKNOWN, Labels
+from hosvd._labels.tables.cells import spelled, typed_labels
+from hosvd._runtime.typing import Array
+from hosvd.tags._spelling import Tags, folded
+
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+
+
+def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
+    """The `known` labels followed by those of `met` that they lack, and the code of each of `met` among these.
+
+    `uses` counts the taggings of each of `met`. A known label is recognised as it is in a query.
+    """
+    codes = known.find(met.values)
+    lost = np.flatnonzero(codes == UNKNOWN)
+    if not len(lost):
+        return known, codes
+    fresh = pd.Series(_of_same_kind(met.values[lost], known.values))
+    if isinstance(known, Tags) and known.ignore_case:
+        repeats = uses[lost].astype(int)
+        fresh = folded(fresh.repeat(repeats.tolist()).reset_index(drop=True)).iloc[np.cumsum(repeats) - 1]
+    places, distinct = pd.factorize(fresh)
+    codes[lost] = len(known) + places
+    # Mixed types are joined as objects. pandas would make inexact floats of long integers.
+    kinds = {known.values.dtype.kind, distinct.dtype.kind}
+    old, more = (values.astype(object) if len(kinds) > 1 else values for values in (known.values, distinct))
+    joined = pd.concat([pd.Series(values, dtype=values.dtype) for values in (old, more)])
+    return type(known)(known.name, pd.Index(joined, dtype=joined.dtype, tupleize_cols=False)), codes
+
+
+def _of_same_kind(fresh: "pd.Index[Any]", known: "pd.Index[Any]") -> "pd.Index[Any]":
+    """Text where the model has text, and numbers or dates where it has those. A file's labels are always text."""
+    if known.inferred_type == "string":
+        return pd.Index(list(map(spelled, fresh.tolist())), dtype=known.dtype)
+    if known.dtype.kind in "iufM" and fresh.dtype.kind in "Of":
+        texts = list(map(spelled, fresh.tolist()))
+        if known.dtype.kind in "iu" and all(map(WHOLE_NUMBER.fullmatch, texts)):
+            with suppress(OverflowError, TypeError):
+                return pd.Index(list(map(int, texts)), dtype=known.dtype)
+        typed = typed_labels(pd.Index(texts))
+        if known.dtype.kind == "f" and typed.dtype.kind == "i" and np.abs(typed).max() < 2**53:
+            return typed.astype(float)
+        if typed.dtype.kind != "O":
+            return typed
+    return fresh
