@@ -40,7 +40,7 @@ class Queries(Benchmark):
         self.model = TagRecommender(rank=32, threads=THREADS).fit(self.frame)
 
     def time_recommend(self):
-        self.model.recommend(self.frame[:5000])
+        self.model.recommend(self.frame[["user", "item"]][:5000])
 
     def time_search(self):
         self.model.search(self.frame["tag"][:3], context={"user": 0})
