@@ -33,19 +33,26 @@ def test_what_is_held_out_is_not_seen(rng):
 @pytest.mark.parametrize(
     ("third", "expected"),
     [
-        (Candidate(3, 0.099, 0.9, False, 0), 3),
-        (Candidate(3, 0.0999, 0.9, False, 0), 2),
-        (Candidate(3, 0.099, 0.9, False, 0.5), 2),
-        (Candidate(3, 0.02, 0.9, False, 0.5), 3),
-        (Candidate(3, 0.02, 0.7, False, 0), 2),
-        (Candidate(3, 0.02, 0.9, True, 0), 2),
-        (Candidate(3, 0.11, 0.9, False, 0), 2),
+        (Candidate(3, 0.099, 0.9, False, 0, 0), 3),
+        (Candidate(3, 0.0999, 0.9, False, 0, 0), 2),
+        (Candidate(3, 0.099, 0.9, False, 0.5, 0), 2),
+        (Candidate(3, 0.099, 0.9, False, 0.5, 95), 3),
+        (Candidate(3, 0.02, 0.9, False, 0.5, 0), 3),
+        (Candidate(3, 0.02, 0.7, False, 0, 0), 2),
+        (Candidate(3, 0.02, 0.9, True, 0, 0), 2),
+        (Candidate(3, 0.11, 0.9, False, 0, 0), 2),
     ],
-    ids=["white noise", "chance", "a trifle", "halved", "unstable", "degenerate", "worse"],
+    ids=["white noise", "chance", "a trifle", "a minor source", "halved", "unstable", "degenerate", "worse"],
 )
 def test_the_rule(third, expected):
-    lower = [Candidate(1, 0.9, 0.5, False, 0), Candidate(2, 0.1, 1, False, 0)]
+    lower = [Candidate(1, 0.9, 0.5, False, 0, 0), Candidate(2, 0.1, 1, False, 0, 0)]
     assert suggested_rank([*lower, third], 0.5, as_operand(X)) == expected
+
+
+def test_a_minor_source_counts_under_shared_noise(rng):
+    x = np.einsum("r,ir,jr,kr->ijk", [1, 1, 0.05], *(rng.standard_normal((n, 3)) for n in (12, 20, 10)))
+    noise = gaussian_filter1d(rng.standard_normal(x.shape), 1, axis=1)
+    assert rank_scan(x + 0.05 * noise / noise.std(), [1, 2, 3], **QUICK).suggested_rank == 3
 
 
 def test_cancelling_components_are_marked(rng):

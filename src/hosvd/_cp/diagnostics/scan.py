@@ -64,8 +64,8 @@ class RankScan:
     suggested_rank : int
         The rank of lowest held-out error among those that have a `stability` of at least 0.8 and are not
         `degenerate`. Each further component must gain more than chance would and, where neighbouring residuals are
-        correlated, as scatter and drift make them, more than a trifle. If no rank qualifies, it is the lowest. Look
-        at the table and the factors too.
+        correlated, as scatter and drift make them, more than a trifle, unless `core_consistency` stays at 80 or
+        more. If no rank qualifies, it is the lowest. Look at the table and the factors too.
     """
 
     ranks: Array
@@ -181,7 +181,9 @@ def rank_scan(
         models = [model for model, _ in fits]
         with progress_scope(False):
             consistencies = [_consistency(operand, model) for model in models]
-        along, candidates, suggested = _cross_validated(solvers, operand, models, folds, generator)
+        along, candidates, suggested = _cross_validated(
+            solvers, operand, models, consistencies, folds, generator
+        )
     return RankScan(
         ranks=np.array(wanted),
         relative_error=np.array([model.relative_error for model in models]),
@@ -219,7 +221,12 @@ def _consistency(operand: Operand, model: CP) -> float:
 
 
 def _cross_validated(
-    solvers: Sequence[CPD], whole: Operand, models: Sequence[CP], folds: int | None, rng: np.random.Generator
+    solvers: Sequence[CPD],
+    whole: Operand,
+    models: Sequence[CP],
+    consistencies: Sequence[float],
+    folds: int | None,
+    rng: np.random.Generator,
 ) -> tuple[int | None, list[Candidate], int]:
     """The mode of the fibres that were held out, how each rank fared, and the one to suggest."""
     degenerate, loss = [cancelling_pair(model) is not None for model in models], solvers[0].loss
@@ -233,8 +240,10 @@ def _cross_validated(
         along = fibre_mode(parts, correlations[-1])
         validation = CrossValidation.of(parts, along, misfit_of(loss, parts, models), folds, rng)
     losses, stabilities = validation.run(solvers, models)
+    # The core of a matrix is consistent at any rank, which is no evidence.
+    evidence = consistencies if sum(size > 1 for size in operand.shape) > 2 else [np.nan] * len(models)
     columns = [model.rank for model in models], losses, stabilities, degenerate, map(max, correlations)
-    candidates = [Candidate(*row) for row in zip(*columns, strict=True)]
+    candidates = [Candidate(*row) for row in zip(*columns, evidence, strict=True)]
     with progress_scope(False):
         trifle = TRIFLE[loss] * validation.relative_loss(_one_component(solvers[0], operand, models))
     return along, candidates, suggested_rank(candidates, trifle, operand)

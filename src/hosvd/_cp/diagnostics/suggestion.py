@@ -19,6 +19,10 @@ STRUCTURED = 0.05
 TRIFLE = {"squares": 0.01, "poisson": 0.01, "huber": 0.05}
 # A component that halves the held-out error, and so removes three times the loss that remains, is never a trifle.
 HALVING = 3
+# Nor is one that leaves the core consistency this high. Scatter and drift are not products of one vector for each
+# mode, so a component that is spent on them lowers it, whereas a minor source does not. On the fluorescence of
+# amino acids, components of scatter left at most 38, and a source scaled down to a twentieth left 82.
+CONSISTENT = 80
 
 
 class Candidate(NamedTuple):
@@ -29,6 +33,7 @@ class Candidate(NamedTuple):
     stability: float
     degenerate: bool
     correlation: float
+    consistency: float
 
 
 def suggested_rank(candidates: Sequence[Candidate], trifle: float, operand: Operand) -> int:
@@ -42,7 +47,7 @@ def suggested_rank(candidates: Sequence[Candidate], trifle: float, operand: Oper
     best, *higher = sound or candidates[:1]
     for each in higher:
         price = max(chance * each.loss, rounding)
-        if each.correlation >= STRUCTURED:
+        if each.correlation >= STRUCTURED and not each.consistency >= CONSISTENT:
             price = max(price, min(trifle, HALVING * each.loss))
         if best.loss - each.loss > price * (each.rank - best.rank):
             best = each
