@@ -84,10 +84,22 @@ def test_categories_get_bars_or_points():
 
 
 def test_influence_names_the_slices_that_stand_out():
-    values = pd.DataFrame({"leverage": [9, 8, 1, 2, 3], "residual": [1, 2, 3, 8, 9]}, list("abcde")) / 10
+    columns = {"leverage": [9, 1, 2, 1, 1, 1, 2, 1, 1, 1], "residual": [1, 7, 1.2, 8, 9, 1, 1.1, 0.9, 0, 1]}
+    values = pd.DataFrame(columns, list("abcdefghij")) / 10
     figure = plot.influence(hosvd.Influence(values["leverage"], values["residual"]))
     assert [text.get_text() for text in figure.axes[0].texts] == list("abde")
     np.testing.assert_equal(curves(figure), [[values["residual"].to_numpy()]])
+
+
+def test_days_are_a_scale_and_a_control_stands_beside_its_doses():
+    labels = {
+        "day": pd.date_range("2024-01-01", periods=9).date,
+        "dose": [0, *10.0 ** np.arange(-3, 4)],
+        "plate": pd.CategoricalIndex(range(7)),
+    }
+    figure = plot.factors(hosvd.CPD(1).fit(hosvd.Labelled(X.real, labels)))
+    assert [len(lines) for lines in curves(figure)] == [1, 1, 0]
+    assert figure.axes[1].get_xscale() == "symlog"
 
 
 def test_the_halves_are_paired_and_turned_to_match():

@@ -74,3 +74,21 @@ def test_absent_rows(run, table, absent):
 @pytest.mark.usefixtures("table")
 def test_the_cause_is_named(run, line, cause):
     assert run(line).failed_with(cause)
+
+
+@pytest.mark.usefixtures("x")
+def test_a_folder_never_mixes_two_models(run):
+    for _ in range(2):
+        assert run("tucker x.npy -r 1 --factors out").status == 0
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    assert run("cp x.npy -r 1 --factors out").failed_with("has core.csv")
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+@pytest.mark.usefixtures("table")
+def test_a_numbered_mode_can_be_drawn_as_categories(run):
+    assert run(f"cp long.csv {MODES} -r 1 --plot p.svg --categorical nm").failed_with("got 'nm'")
+    assert run(f"cp long.csv {MODES} -r 1 --plot p.svg --categorical nm/s").status == 0
+    assert (
+        Path("p.svg").read_text("utf-8").count("<!-- -1.5 -->") == 1
+    )  # A scale would have a true minus sign.

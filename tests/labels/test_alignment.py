@@ -7,7 +7,7 @@ import xarray
 from oracles import relative
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, DistributedCPD, Labelled, LabelWarning, Observed
+from hosvd import CPD, HOOI, HOSVD, DistributedCPD, Labelled, LabelWarning, Observed, factor_match
 
 
 @pytest.fixture
@@ -164,3 +164,28 @@ def test_a_labelled_start(x, scramble):
     assert refined.history[0] == pytest.approx(tucker.relative_error)
     with pytest.raises(ValueError, match=r"init lacks 6 of the 6 labels .* 'sample'"):
         CPD(2, init=cp).fit(x.assign_coords(sample=list("uvwxyz")))
+
+
+@pytest.mark.parametrize("names", [["nm"], ["nm", "band"]])
+def test_other_coordinates_label_a_dimension_without_its_own(x, names):
+    coords = {"nm": x["wavelength"].values, "band": list("uuuvvvv")}
+    x = x.drop_vars("wavelength").assign_coords({name: ("wavelength", coords[name]) for name in names})
+    model = HOSVD(2).fit(x)
+    assert relative(model.project(x.sortby("nm", ascending=False)).to_numpy(), model.factors[0]) < 1e-9
+
+
+def test_components_go_by_name(x):
+    model = CPD(2).fit(x)
+    first, second, third = (model.to_frame(dim).set_axis(["trp", "tyr"], axis=1) for dim in x.dims)
+    swapped = second[["tyr", "trp"]]
+    pair = pd.Series(model.weights, ["trp", "tyr"])[::-1], [first, swapped, third]
+    assert factor_match(model, pair, weights=True).score == pytest.approx(1)
+    assert CPD(2, init=pair, fixed=["wavelength", "day"]).fit(x).relative_error < 1e-6
+    with pytest.raises(ValueError, match="give them the same names"):
+        CPD(2, fixed={"wavelength": swapped, "day": third.rename(columns={"trp": "Trp"})}).fit(x)
+    with pytest.raises(ValueError, match="unclear which order factor 2 of init has"):
+        CPD(2, init=(None, [first, swapped, third.to_numpy()]))
+
+
+def test_both_axes_of_a_frame_may_share_a_name(x):
+    assert HOSVD(2).fit(x[0].to_pandas().corr()).dims == ("day_0", "day_1")

@@ -149,3 +149,57 @@ def test_zeros_lost_by_pandas_never_make_a_label_pass_for_new(tmp_path):
 def test_a_model_without_labels_cannot_predict(x, table):
     with pytest.raises(ValueError, match="no labels"):
         HOSVD(1).fit(x.values).predict(table)
+
+
+def test_weights_indexed_by_the_modes_go_by_label(table, rng, tmp_path):
+    table = table.assign(w=rng.random(len(table)), v=table["v"] + rng.random(len(table)))
+    table.to_csv(tmp_path / "t.csv", index=False)
+    data, solver = from_table(tmp_path / "t.csv", DIMS, "v", absent="missing"), CPD(1, tol=1e-3)
+    expected = solver.fit(data, entry_weights=table["w"].to_numpy()).to_dense()
+    weights = table.groupby(DIMS[::-1])["w"].mean()
+    np.testing.assert_array_equal(solver.fit(data, entry_weights=weights).to_dense(), expected)
+    with pytest.raises(ValueError, match=r"lacks 1 of the \d+ entries, such as day=2024-03-01"):
+        solver.fit(data, entry_weights=weights[1:])
+    with pytest.raises(ValueError, match="has an index, but the entries of x have none"):
+        solver.fit(data, entry_weights=table["w"].sort_values())
+
+
+def test_predict_finds_padded_labels_and_warns_of_slips(table):
+    model = CPD(1, tol=1e-3).fit(from_table(table[:200], DIMS, "v", absent="missing"))
+    padded = table.astype(str) + " "
+    np.testing.assert_array_equal(model.predict(padded), model.predict(table))
+    for slip, cause in [
+        ({"wavelength": 250.01}, "knows no wavelength"),
+        ({"day": table["day"] + pd.Timedelta("12h")}, "knows no day"),
+        ({"sample": table["sample"].str.upper()}, "knows no sample"),
+        ({"sample": table["sample"].replace("a", "A")}, "'a' but not 'A'"),
+    ]:
+        with pytest.warns(LabelWarning, match=cause):
+            model.predict(table.assign(**slip))
+
+
+@pytest.mark.parametrize(("rows", "absent"), [(200, "missing"), (None, "zero"), (None, None)])
+def test_a_forgotten_value_gives_no_tensor_of_ones(table, rows, absent):
+    with pytest.raises(ValueError, match="every count is 1"):
+        from_table(table[:rows], DIMS, absent=absent)
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "sums"),
+    [
+        ([0.1 + 0.2, 0.2, 0.3], [0.2, 0.3], [2, 5]),
+        (["300", 20, 300], [20, 300], [2, 5]),
+        (["7", "007", 7], ["007", "7"], [2, 5]),
+        ([1.7e9, 1.7e9 + 1e-3, 1.7e9], [1.7e9, 1.7e9 + 1e-3], [5, 2]),
+    ],
+)
+def test_one_number_is_one_label(cells, labels, sums):
+    data = from_table({"a": cells, "b": 1, "v": [1, 2, 4]}, ["a", "b"], "v", absent="zero")
+    assert (data.labels["a"].tolist(), data.data.toarray().ravel().tolist()) == (labels, sums)
+
+
+def test_numbered_categories_keep_their_type(table):
+    model = HOSVD(2).fit(from_table(table.astype({"wavelength": "category"}), DIMS, "v"))
+    assert isinstance(model.labels["wavelength"], pd.CategoricalIndex)
+    for same in table, table.astype(str):
+        np.testing.assert_allclose(model.predict(same), table["v"])

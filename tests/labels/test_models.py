@@ -253,4 +253,4 @@ def test_bad_containers_are_refused(x):
     with pytest.raises(ValueError, match="'b' has 3 labels, but data has 2"):
         Labelled(np.eye(2), {"a": None, "b": [1, 2, 3]})
     with pytest.raises(ValueError, match="a name of its own"):
-        CPD(1).fit(pd.DataFrame(np.eye(2)).rename_axis(index="a", columns="a"))
+        CPD(1).fit(pd.DataFrame(np.eye(2)).rename_axis(index="dim_1"))

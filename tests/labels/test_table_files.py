@@ -1,6 +1,9 @@
 """Formats, numbers and labels of table files. The forms of delimited text are in tags/test_reader.py."""
 
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -68,7 +71,7 @@ def test_the_sheet_is_found_or_asked_for(tmp_path):
     assert from_table(path, MODES, "w").data.sum() == 4
     with pytest.raises(ValueError, match=r"\['Monday', 'Friday'\]: name one as sheet"):
         from_table(path, MODES, absent="zero")
-    assert from_table(path, MODES, absent="zero", sheet="Monday").shape == (2, 2)
+    assert from_table(path, MODES, "v", sheet="Monday").shape == (2, 2)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,9 @@ def test_an_unclear_number_is_refused_with_its_line(read, cells, cause):
         (["NA", "EU"], ["EU", "NA"]),
         (["010", "002"], ["002", "010"]),
         (["7", "007"], ["007", "7"]),
-        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["320", "320.0", "320.00", "1.5"], [1.5, 320.0]),
+        (["0.10000000000000001", "2.500999999999999943e+02"], [0.1, 250.1]),
+        (["950", "1.000"], ["1.000", "950"]),
         (["True", "False"], ["False", "True"]),
         (["01.02.2024", "02.01.2024"], [pd.Timestamp("2024-01-02"), pd.Timestamp("2024-02-01")]),
         (["1/2/2024", "12/31/2023"], [pd.Timestamp("2023-12-31"), pd.Timestamp("2024-01-02")]),
@@ -173,3 +178,82 @@ def test_long_ids_in_json_lines_stay_exact_beside_a_gap(read):
     text = '{"a": 9007199254740993, "b": 1, "v": 1}\n\n{"a": null, "b": 1, "v": 1}\n'
     with pytest.warns(LabelWarning, match=r"\(line 3\)"):
         assert read(text, "t.jsonl").labels["a"].tolist() == [9007199254740993]
+
+
+def test_versions_stay_text_with_a_warning(read):
+    with pytest.warns(LabelWarning, match="'1.1' and '1.10' are two labels"):
+        assert read("a,b,v\n1.1,x,1\n1.10,x,1\n").labels["a"].tolist() == ["1.1", "1.10"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"), [(["250,125", "250,375"], [250.125, 250.375]), (["950", "1.000"], [950, 1000])]
+)
+def test_the_decimal_mark_holds_for_labels(read, cells, expected):
+    text = "a;b;v\n" + "".join(f"{cell};x;1\n" for cell in cells)
+    assert read(text, decimal=",").labels["a"].tolist() == expected
+
+
+def test_json_lines_have_dates_and_numbers_in_quotes(read):
+    data = read('{"a": 300, "b": "2024-01-02", "v": 1}\n{"a": "300", "b": "2024-01-03", "v": 2}\n', "t.jsonl")
+    assert data.labels["a"].tolist() == [300]
+    assert data.labels["b"].tolist() == list(pd.date_range("2024-01-02", periods=2))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "heading"), [("CD4+", "CD4-"), ("CD4", "CD4+"), ("dose_10", "dose_1.0"), ("t11", "t1_1")]
+)
+def test_signs_and_points_tell_headings_apart(wanted, heading):
+    with pytest.raises(ValueError, match="has no column"):
+        from_table(TABLE.rename(columns={"v": heading}), MODES, wanted)
+    both = TABLE.rename(columns={"v": heading}).assign(**{f" {wanted.upper()} ": 7})
+    assert np.all(from_table(both, MODES, wanted).data == 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('"a" "b" "v"\n"1" "x" 3 1.5\n"2" "x" 4 2\n', "row.names=FALSE"),
+        ("a\tb\tv\tnote\n1\tx\t3\t1.5\t\n2\tx\t4\t2\t\n", "row.names=FALSE"),
+        ("a b v n\nx 3 1 9\nx 4   8 \n", "line 3: 3 cells in a table of 4"),
+        ("a,b,v\nx,3,1\nb,a,v\n4,x,2\n", "line 3: a second header has the columns in another order"),
+        ("a,b,v,sd\nx,3,1,0\na,b,sd,v\nx,4,0,2\n", "line 3: a second header"),
+        ("a,b,v\nx,3,1\na,b,sd\nx,4,0\n", "line 3: a second header has 'sd'"),
+    ],
+    ids=["R", "R, blank", "spaces", "labels swapped", "values swapped", "other values"],
+)
+def test_columns_never_shift(read, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(text)
+
+
+def test_a_zip_from_finder(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "t.zip", "w") as archive:
+        for name in "d/", "d/.DS_Store", "__MACOSX/d/._t.csv":
+            archive.writestr(name, "")
+        archive.writestr("d/t.csv", TABLE.to_csv())
+    assert from_table(path, MODES, "v").shape == (2, 2)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", "")
+    with pytest.raises(ValueError, match="one file, but has 2"):
+        from_table(path, MODES, "v")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (["x", 4, None], "merged over C2:C3"),
+        (["x", 4, "=1+1"], "formula in C3 has no stored result"),
+        (["x", "=B2+1", 1], "formula in B3"),
+        (["x", 4, "#DIV/0!"], "'#DIV/0!' is not a number"),
+        (["b", "a", "v"], "row 3: a second header"),
+    ],
+)
+def test_unclear_cells_of_a_workbook(row, cause, tmp_path):
+    book = openpyxl.Workbook()
+    for cells in ["a", "b", "v"], ["x", 3, 5], row:
+        book.active.append(cells)
+    if row[-1] is None:
+        book.active.merge_cells("C2:C3")
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(ValueError, match=cause):
+        from_table(tmp_path / "t.xlsx", ["a", "b"], "v", absent="missing")

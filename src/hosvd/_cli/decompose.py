@@ -63,6 +63,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
     parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
     _add_shared_options(parser, "the factors")
+    parser.add_argument(
+        "--categorical", type=words, metavar="A,B", help="numbered modes that --plot draws as categories"
+    )
     add_run_options(parser)
 
 
@@ -238,6 +241,7 @@ def _run(solver: Any, options: Options) -> None:
             check_plot(options.plot)
             check_outputs([options.output, options.plot], [options.file])
             x = _read(options)
+            _categorical(options, len(x.shape))
             if options.factors is not None:
                 is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)
                 files = factor_files(options.factors, options.modes, len(x.shape), is_cp=is_cp)
@@ -256,9 +260,24 @@ def _run(solver: Any, options: Options) -> None:
         _deliver(model, options, {"time": f"{time.perf_counter() - start:.3g} s{processes}"})
 
 
+def _categorical(options: Options, order: int) -> list[int]:
+    """The positions of the modes that --categorical gives by name or by position."""
+    chosen = getattr(options, "categorical", None) or []
+    if chosen and options.plot is None:
+        raise ValueError("--categorical needs --plot")
+    positions = {str(mode): mode for mode in range(order)}
+    positions |= {name: mode for mode, name in enumerate(options.modes or ())}
+    if stray := [name for name in chosen if name not in positions]:
+        raise ValueError(f"--categorical takes the modes {', '.join(positions)}, got {stray[0]!r}")
+    return [positions[name] for name in chosen]
+
+
 def _deliver(model: Any, options: Options, remarks: dict[str, object]) -> None:
     if isinstance(model, hosvd.CP):
-        plotted = plot_written(options.plot, lambda axes: plot.factors(model, axes=axes), len(model.shape))
+        categorical = _categorical(options, order := len(model.shape))
+        plotted = plot_written(
+            options.plot, lambda axes: plot.factors(model, categorical=categorical, axes=axes), order
+        )
     else:
         plotted = plot_written(options.plot, lambda axes: plot.spectra(model, ax=axes))
     with plotted, factors_written(options.factors, model):

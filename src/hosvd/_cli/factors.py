@@ -15,6 +15,7 @@ from hosvd._tucker.model import Tucker
 
 # A mode's name is cut to this many characters in its file's name, which then fits the usual limit of 255 bytes.
 NAME_LENGTH = 50
+FACTOR_FILE = re.compile(r"(mode\d+(-\w*)?|weights|core)\.csv")
 
 
 def factor_files(folder: str, dims: Sequence[Hashable] | None, order: int, *, is_cp: bool) -> list[str]:
@@ -29,9 +30,16 @@ def factor_files(folder: str, dims: Sequence[Hashable] | None, order: int, *, is
 
 
 def check_factor_files(folder: str, files: Sequence[str], others: Sequence[str | None]) -> None:
-    """Refuse before the work a folder that cannot be made, or a file that the command also uses."""
+    """Refuse before the work a folder that cannot be made or would mix two models, or a file that is in use."""
     if Path(folder).is_dir():
         check_outputs(files, others)
+        found = {path for path in Path(folder).iterdir() if FACTOR_FILE.fullmatch(path.name)}
+        used = {Path(path).resolve() for path in [*files, *others] if path}
+        if stale := sorted(path.name for path in found if path.resolve() not in used):
+            raise ValueError(
+                f"{folder!r} has {', '.join(stale)}, which would pass for part of the new model: move such files "
+                "away, or give --factors another folder"
+            )
     elif Path(folder).exists():
         raise ValueError(f"--factors needs a folder, but {folder!r} is a file")
     else:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._labels.factors import align_components
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._operands.arrays import as_array
 from hosvd._operands.scaling import largest_part
@@ -31,6 +32,7 @@ def check_pair(model: Any, name: str) -> tuple[Array, list[Array]]:
         raise TypeError(
             f"{name} must be a CP model or a pair (weights, factors), got {type(model).__name__}"
         ) from error
+    weights, factors = align_components(weights, factors, name)
     factors = [check_factor(factor, f"factor {mode} of {name}") for mode, factor in enumerate(factors)]
     widths = {factor.shape[1] for factor in factors}
     weights = (

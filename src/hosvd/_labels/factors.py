@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._labels.labels import Labels
-from hosvd._labels.matching import match_axes, match_rows, refuse_labels
+from hosvd._labels.matching import are_positions, match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
 from hosvd._runtime.typing import Array
 
@@ -74,14 +74,15 @@ def align_factors(
 def align_fixed(factors: dict[int, Any], modes: Modes | None) -> dict[int, Array]:
     """The factors of some modes, each plain or `Labelled`, with their rows in the order of the data's labels.
 
-    Where several have the same labels for their components, those are brought into the order of the first.
+    Components that have names are brought into one order too.
     """
-    aligned, components = {}, None
+    aligned: dict[int, Array] = {}
+    components: dict[str, Labels | None] = {}
     for mode, factor in factors.items():
-        if not isinstance(factor, Labelled):
-            aligned[mode] = factor
-            continue
         what = f"fixed[{mode if modes is None else modes[mode].name!r}]"
+        if not isinstance(factor, Labelled):
+            aligned[mode], components[what] = factor, None
+            continue
         matrix, (rows, columns) = factor.data, factor._modes
         if modes is None:
             if not rows.positional or rows.name is not None:
@@ -95,9 +96,45 @@ def align_fixed(factors: dict[int, Any], modes: Modes | None) -> dict[int, Array
                 )
             if (found := match_rows(modes[mode], rows, what, "x")) is not None:
                 matrix = matrix[found]
-        if components is None:
-            components = columns
-        elif sorted(order := columns.find(components.values)) == list(range(len(columns))):
-            matrix = matrix[:, order]
-        aligned[mode] = np.asarray(matrix)
-    return aligned
+        aligned[mode], components[what] = np.asarray(matrix), columns
+    orders = _component_orders(components)
+    return {mode: matrix[:, order] for (mode, matrix), order in zip(aligned.items(), orders, strict=True)}
+
+
+def align_components(weights: Any, factors: Sequence[Any], name: str) -> tuple[Any, list[Any]]:
+    """The weights and factors of a CP pair, with the components that have names in one order."""
+    parts = {f"factor {mode} of {name}": split_labels(factor) for mode, factor in enumerate(factors)}
+    if (labelled := split_labels(weights))[1] is not None:
+        parts[f"the weights of {name}"] = labelled
+    orders = _component_orders({what: own[-1] if own else None for what, (_, own) in parts.items()})
+    moved = [
+        given if isinstance(order, slice) else np.asarray(given)[..., order]
+        for given, order in zip([*factors, weights], orders, strict=False)
+    ]
+    return moved[-1] if len(moved) > len(factors) else weights, moved[: len(factors)]
+
+
+def _component_orders(components: dict[str, Labels | None]) -> list[Array | slice]:
+    """For each matrix, the index that puts its columns in the order of the first one whose columns have names."""
+    given = {what: labels for what, labels in components.items() if labels is not None}
+    # Columns that pandas has merely numbered can be aligned with others that have those numbers.
+    numbered = all(map(are_positions, given.values()))
+    named = {what: labels for what, labels in given.items() if numbered or not labels.positional}
+    orders: dict[str, Array] = {}
+    first = next(iter(named), "")
+    for what, labels in named.items():
+        wanted = named[first]
+        if len(labels) != len(wanted) or labels.has_values_of(wanted):
+            continue  # A wrong number of columns is reported where the shapes are checked.
+        orders[what] = labels.find(wanted.values)
+        if sorted(orders[what]) != list(range(len(labels))):
+            raise ValueError(
+                f"the components of {what} are {some(labels.values)}, but those of {first} are "
+                f"{some(wanted.values)}: give them the same names, each once"
+            )
+    if orders and (unnamed := [what for what in components if what not in named]):
+        raise ValueError(
+            f"{first} and {next(iter(orders))} have their components in different orders, so it is unclear which "
+            f"order {unnamed[0]} has: name its columns too"
+        )
+    return [orders.get(what, slice(None)) for what in components]

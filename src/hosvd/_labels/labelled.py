@@ -124,6 +124,9 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
         )
     if is_instance(x, "pandas", "DataFrame", "Series"):
         modes = Modes(map(_axis_labels, x.axes))
+        # Both axes of a matrix of correlations or distances have the same name.
+        if len(modes) == 2 and modes[0].name is not None and modes[0].name == modes[1].name:
+            modes = Modes(labels.renamed(f"{labels.name}_{mode}") for mode, labels in enumerate(modes))
         is_plain = all(labels.positional for labels in modes)
         return x.to_numpy(), None if is_plain else modes
     return x, None

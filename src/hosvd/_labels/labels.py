@@ -5,7 +5,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class LabelWarning(UserWarning):
 
 def spellings(label: Any) -> Iterator[str]:
     """The texts by which a label may be known. pandas turns 52 into 52.0 in any column that has a gap."""
-    yield unicodedata.normalize("NFC", str(label))
+    yield unicodedata.normalize("NFC", str(label).strip())
     whole = isinstance(label, float | np.floating) and float(label).is_integer()
     if whole or (isinstance(label, int | np.integer) and not isinstance(label, bool | np.timedelta64)):
         yield str(int(label))
@@ -44,6 +44,13 @@ def spellings(label: Any) -> Iterator[str]:
             yield label.date().isoformat()
 
 
+def uncategorised(labels: Any) -> "pd.Index[Any]":
+    """Categorical labels in the type of their categories, unless one is missing. Others stay as they are."""
+    if hasattr(labels, "categories") and not labels.hasnans:
+        labels = labels.categories.to_flat_index().take(labels.codes)
+    return cast("pd.Index[Any]", labels)
+
+
 def factorize(name: object, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[Any]"]:
     """A code for each row, UNKNOWN where its label is missing or blank, and the distinct labels that codes index."""
     import pandas as pd
@@ -55,8 +62,7 @@ def factorize(name: object, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[
             f"each {name} must be one label, such as a text or a number ({error}); "
             "DataFrame.explode gives each member of a list its own row"
         ) from error
-    if isinstance(labels, pd.CategoricalIndex):
-        labels = labels.categories.to_flat_index().take(labels.codes)
+    labels = uncategorised(labels)
     if labels.dtype.kind in "OU":
         texts = enumerate(labels.tolist())
         if blank := [code for code, label in texts if isinstance(label, str) and not label.strip()]:
@@ -147,7 +153,7 @@ class Labels:
         return any(isinstance(label, tuple | frozenset) for label in self._exact)
 
     def code(self, label: Any) -> int:
-        """The code of the label itself, or else of one that is spelled the same: 52 finds "52"."""
+        """The code of the label itself, or else of one that is spelled the same: 52 and "52 " find "52"."""
         import pandas as pd
 
         if pd.api.types.is_scalar(label) and pd.isna(label):
@@ -163,9 +169,11 @@ class Labels:
 
     def find(self, wanted: "pd.Index[Any]") -> Array:
         """The code of each of `wanted`, by the rule of `code`. Floating labels may also differ by rounding."""
-        own = self.values
+        own, wanted = uncategorised(self.values), uncategorised(wanted)
         if own.dtype == wanted.dtype and own.dtype != object and own.is_unique:
             codes = own.get_indexer_for(wanted).astype(np.int32)
+            if own.dtype.kind in "OU" and (lost := codes == UNKNOWN).any():  # Text has other spellings.
+                codes[lost] = list(map(self.code, wanted[lost].tolist()))
         else:
             codes = np.fromiter(map(self.code, wanted.tolist()), np.int32, len(wanted))
         if own.dtype.kind in "iuf" and wanted.dtype.kind in "iuf" and (lost := codes == UNKNOWN).any():

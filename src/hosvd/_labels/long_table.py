@@ -8,16 +8,13 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._labels.labelled import Labelled
-from hosvd._labels.labels import Labels, LabelWarning
 from hosvd._labels.modes import Modes
+from hosvd._labels.optional import is_instance
 from hosvd._operands.observed.data import Observed
-from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from hosvd._labels.tables.reader import Table
 
 ZERO, MISSING = 'absent="zero" (--absent zero)', 'absent="missing" (--absent missing)'
@@ -60,7 +57,7 @@ def from_table(
     separator : str, optional
         One character. By default it is found among comma, tab, semicolon, bar and space.
     decimal : {".", ","}, optional
-        The decimal mark of values that are text. It is needed only if they can all be read both ways, as "1,250" can.
+        The decimal mark of values and labels. It is needed only if they can all be read both ways, as "1,250" can.
     encoding : str, optional
         By default Unicode is detected, and otherwise a code page of Windows is guessed.
     quoted : bool
@@ -86,7 +83,8 @@ def from_table(
     Warns
     -----
     LabelWarning
-        If rows lack a label, and are left out; or if dates stay text, since day and month cannot be told apart.
+        If rows lack a label, and are left out; if dates stay text, since day and month cannot be told apart; or if
+        two labels that stay text spell one number.
     UnicodeWarning
         If a code page was guessed. The warning shows a line as it was read.
 
@@ -107,6 +105,7 @@ def from_table(
     """
     from hosvd._labels.tables.cells import as_numbers
     from hosvd._labels.tables.columns import Wanted, headings_of
+    from hosvd._labels.tables.mode_labels import mode_labels
     from hosvd._labels.tables.reader import Format, read_table
 
     names = _checked_names(modes, value)
@@ -114,13 +113,15 @@ def from_table(
         check_choice("absent", absent, ("zero", "missing"))
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
-    wanted = Wanted(headings_of(names if value is None else [*names, value], columns), value=value)
+    wanted = Wanted(
+        headings_of(names if value is None else [*names, value], columns), value=value, adds_up=True
+    )
     found = read_table(table, wanted, Format(separator, encoding, quoted, sheet))
-    coded, complete = found.coded(names, typed=True)
+    coded, complete = found.coded(names, typed=True, decimal=decimal)
     rows = np.flatnonzero(complete)
     labels, coords = zip(
         *(
-            _in_order(found, name, codes[rows], values)
+            mode_labels(found, name, codes[rows], values, decimal)
             for name, (codes, values) in zip(names, coded, strict=True)
         ),
         strict=True,
@@ -130,7 +131,8 @@ def from_table(
     if value is None:
         return entries.counts(absent)
     numbers = as_numbers(found.frame[value].iloc[rows], decimal, found.separator, entries.where)
-    return entries.values(numbers, value, absent)
+    indexed = found.unit == "position" and not is_instance(table, "polars", "DataFrame", "LazyFrame")
+    return entries.values(numbers, value, absent, indexed=indexed)
 
 
 def _checked_names(modes: Iterable[Hashable], value: Hashable | None) -> list[Hashable]:
@@ -150,53 +152,6 @@ def _checked_names(modes: Iterable[Hashable], value: Hashable | None) -> list[Ha
     return names
 
 
-def _in_order(table: "Table", name: Hashable, codes: Array, values: "pd.Index[Any]") -> tuple[Labels, Array]:
-    """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect."""
-    import pandas as pd
-
-    from hosvd._labels.tables.cells import date_readings, typed_labels
-
-    used = np.flatnonzero(np.bincount(codes, minlength=len(values)))
-    values, dtype = values[used], table.frame[name].dtype
-    if table.separator:  # The cells of delimited text have no types.
-        values = typed_labels(values)
-        if values.dtype.kind == "O" and len(date_readings(values.tolist())) > 1:
-            warn_caller(
-                f"{table.name}: in each {name}, such as {values[-1]!r}, the day or the month could come first, so "
-                "they stay text and are sorted as text. For dates, write them as 2024-12-31",
-                LabelWarning,
-            )
-    elif pd.api.types.is_extension_array_dtype(values.dtype) and values.dtype.kind in "biuf":
-        values = pd.Index(values.to_numpy())  # The gaps that called for a nullable type are gone.
-    else:
-        values = values.infer_objects()
-    # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
-    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
-        order = np.argsort(dtype.categories.get_indexer_for(values))
-    else:
-        order = _sort_order(values)
-    recoded = np.empty(used[-1] + 1, np.int32)
-    recoded[used[order]] = np.arange(len(used))
-    return Labels(name, values[order]), recoded[codes]
-
-
-def _sort_order(labels: "pd.Index[Any]") -> Array:
-    """Texts that are all numbers, such as "5e-3" and "007", go by size. Labels that do not compare go as text."""
-    import pandas as pd
-
-    try:
-        order = labels.argsort()
-    except TypeError:
-        keys = [(str(label), type(label).__name__) for label in labels.tolist()]
-        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
-    if labels.inferred_type == "string":
-        texts = [label.replace(",", ".") for label in labels[order].tolist()]
-        sizes = pd.to_numeric(texts, errors="coerce").astype(float)
-        if not np.isnan(sizes).any():
-            order = order[np.argsort(sizes, kind="stable")]
-    return order
-
-
 class _Entries:
     """The `rows` of a table that have all their labels, at `coords` in a tensor with these `modes`."""
 
@@ -208,17 +163,22 @@ class _Entries:
 
     def counts(self, absent: str | None) -> Labelled:
         counts = self._summed(np.ones(len(self.rows)))
-        if absent is not None:
-            return Labelled._of(counts if absent == "zero" else Observed(counts), self.modes)
-        self._check_none_absent(counts.coords)
-        if counts.nnz == len(self.rows):
+        if absent is None:
+            self._check_none_absent(counts.coords)
+        # Equal counts say something only beside zeros. A slice to project has those under the labels that it lacks.
+        is_full = counts.nnz == math.prod(self.modes.shape) and min(self.modes.shape) > 1
+        has_other_columns = self.table.width > len(self.modes)
+        if np.ptp(counts.data) == 0 and (absent != "zero" or (is_full and has_other_columns)):
             raise ValueError(
-                f"{self.table.name} has one row for each combination of labels, so every count is 1: name the "
-                "column of values as value (--value)"
+                f"{self.table.name} has equally many rows for each combination of labels in it, so every count is "
+                f"{counts.data[0]:.0f}: name the column of values as value (--value)"
             )
-        return Labelled._of(counts.data.reshape(self.modes.shape), self.modes)
+        if absent is None:
+            return Labelled._of(counts.data.reshape(self.modes.shape), self.modes)
+        return Labelled._of(counts if absent == "zero" else Observed(counts), self.modes)
 
-    def values(self, values: Array, name: Hashable, absent: str | None) -> Labelled:
+    def values(self, values: Array, name: Hashable, absent: str | None, *, indexed: bool) -> Labelled:
+        """`indexed` says that the table has an index of its own, by which weights can find their rows."""
         if (infinite := np.isinf(values)).any():
             raise ValueError(f"{self.where(int(infinite.argmax()))}: the {name} is infinite")
         known = ~np.isnan(values)
@@ -226,8 +186,7 @@ class _Entries:
             raise ValueError(f"{self.table.name} has no value in the column {name!r}")
         if absent == "missing":
             entries = coo_array((values[known], tuple(c[known] for c in self.coords)), shape=self.modes.shape)
-            in_memory = self.table.unit == "position"
-            rows = self.table.frame.index[self.rows[known]] if in_memory else None
+            rows = self.table.frame.index[self.rows[known]] if indexed else None
             return Labelled._of(Observed(entries), self.modes, rows)
         if not known.all():
             raise ValueError(

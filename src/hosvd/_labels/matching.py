@@ -53,7 +53,7 @@ def match_rows(wanted: Labels, given: Labels, what: str, other: str, *, partly: 
             raise ValueError(
                 f"{what} has {len(given)} indices of {name!r} and no labels for them, but {other} has {len(wanted)}"
             )
-        if _are_positions(wanted) and not wanted.has_values_of(given):
+        if are_positions(wanted) and not wanted.has_values_of(given):
             raise ValueError(
                 f"{what} has no labels for {name!r}, and those of {other} are the numbers from 0 in another order, "
                 f"so either order could be meant: give {what} labels"
@@ -62,7 +62,7 @@ def match_rows(wanted: Labels, given: Labels, what: str, other: str, *, partly: 
     if wanted.has_values_of(given):
         return None
     require("pandas", "aligning labels")
-    if wanted.positional and not (len(given) == len(wanted) and _are_positions(given)):
+    if wanted.positional and not (len(given) == len(wanted) and are_positions(given)):
         raise ValueError(
             f"{what} has labels for {name!r}, but {other} has none to align them with: give both the same "
             "labels, or neither"
@@ -95,7 +95,7 @@ def some(labels: Any) -> str:
     )
 
 
-def _are_positions(labels: Labels) -> bool:
+def are_positions(labels: Labels) -> bool:
     """Whether the labels are the numbers from 0, in any order, which are what a mode without labels counts as."""
     values = labels.values
     return labels.positional or (

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize
+from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize, uncategorised
 from hosvd._labels.matching import some
 from hosvd._labels.modes import Modes
-from hosvd._labels.tables.cells import as_number, typed_labels
+from hosvd._labels.tables.cells import as_number, clean_text, typed_labels
 from hosvd._labels.tables.columns import Wanted
 from hosvd._labels.tables.reader import Table, read_table
 from hosvd._runtime.convergence import warn_caller
@@ -42,15 +42,18 @@ class Points:
     def _typed(self, name: Any, known: "pd.Index[Any]") -> "pd.Series[Any]":
         """A column whose texts are numbers or dates if the known labels are such, as in a table read from a file."""
         column: pd.Series[Any] = self.table.frame[name]
+        known = uncategorised(known)
         if known.dtype.kind not in "iufM" or column.dtype.kind != "O":
             return column
         codes, distinct = factorize(name, column)
         if distinct.inferred_type != "string":
             return column
+        distinct = pd.Index(list(map(clean_text, distinct.tolist())))
         typed = typed_labels(distinct)
         if typed.dtype.kind == "O" and known.dtype.kind != "M":
             return pd.Series(np.array([*map(as_number, distinct.tolist()), None], object)[codes])
-        return pd.Series(pd.Categorical.from_codes(codes, typed))
+        merged, labels = typed.factorize()
+        return pd.Series(pd.Categorical.from_codes(np.append(merged, UNKNOWN)[codes], pd.Index(labels)))
 
     def _codes(self, labels: Labels) -> Array:
         column = self._column(labels)
@@ -68,7 +71,7 @@ class Points:
 
     def _check_numbers_are_new(self, labels: Labels, column: "pd.Series[Any]", unknown: Array) -> None:
         """pandas reads the label "007" as 7, which must not pass for one that the model has never seen."""
-        if not len(unknown) or labels.values.inferred_type != "string":
+        if not len(unknown) or uncategorised(labels.values).inferred_type != "string":
             return
         texts = {as_number(text): text for text in labels.values.tolist()}
         if (spoilt := column.iloc[unknown].isin(list(texts)).to_numpy()).any():
@@ -87,18 +90,31 @@ class Points:
             f"model.labels[{labels.name!r}] ({len(unknown)} of {len(self.index)})"
         )
 
-    def warn_if_of_another_kind(self, mode: int) -> None:
-        """New labels are to be expected. But if none is known and their type differs, they are probably other ids."""
-        labels = self.modes[mode]
-        if (self.codes[mode] != UNKNOWN).any():
+    def warn_of_likely_slips(self, mode: int) -> None:
+        """New labels are to be expected, but not ones that differ only in case, nor a column with no known label.
+
+        One name or id alone, of the model's type, is how a user asks for a newcomer.
+        """
+        labels, unknown = self.modes[mode], self.codes[mode] == UNKNOWN
+        own, new = uncategorised(labels.values), factorize(labels.name, self._column(labels)[unknown])[1]
+        if not len(new):
             return
-        given = factorize(labels.name, self._column(labels))[1]
-        if len(given) and _kind(given) != _kind(labels.values):
+        is_newcomer = len(new) == 1 and _kind(new) == _kind(own) and own.dtype.kind not in "fMm"
+        if unknown.all() and not is_newcomer:
             warn_caller(
-                f"the model knows no {labels.name} of {self.table.name}, such as {some(given)}, so each gets the "
-                f"typical row; its own are {some(labels.values)}",
+                f"the model knows no {labels.name} of {self.table.name}, such as {some(new)}, so each gets the "
+                f"typical row; its own are {some(own)}",
                 LabelWarning,
             )
+        elif own.inferred_type == "string":
+            folded = {clean_text(text).casefold(): text for text in own.tolist()}
+            for label in new.tolist():
+                if (twin := folded.get(clean_text(str(label)).casefold())) is not None:
+                    warn_caller(
+                        f"the model knows the {labels.name} {twin!r} but not {label!r}, which gets the typical row",
+                        LabelWarning,
+                    )
+                    return
 
 
 def _columns(labels: Labels) -> list[Any]:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.entry_weights import for_entries, is_for_entries
+from hosvd._labels.labelled import split_labels
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import is_instance
 from hosvd._labels.xarray import LazyVariable
 from hosvd._operands.arrays import check_dense, stack_masked
 from hosvd._operands.blocked.regions import whole
@@ -95,8 +95,8 @@ def _companions(x: Any, mask: Any, weights: Any, modes: Modes | None, name: str)
     found = []
     for what, given in ("mask", mask), ("entry_weights", weights):
         data, own = _split(given)
-        if what == "entry_weights" and _is_for_entries(x, given, modes):
-            data = _for_entries(x, given)
+        if what == "entry_weights" and is_for_entries(x, given, modes):
+            data = for_entries(x, given)
         elif own is not None:
             if modes is None:
                 raise refuse_labels(what, name)
@@ -108,25 +108,6 @@ def _companions(x: Any, mask: Any, weights: Any, modes: Modes | None, name: str)
                 data = np.broadcast_to(np.ma.filled(data, False), modes.shape)
         found.append(data)
     return found[0], found[1]
-
-
-def _is_for_entries(x: Any, weights: Any, modes: Modes | None) -> bool:
-    """Whether `weights` is a column of the table whose rows are the observed entries of `x`."""
-    observed = isinstance(x.data if isinstance(x, Labelled) else x, Observed)
-    return (
-        observed
-        and is_instance(weights, "pandas", "Series")
-        and (modes is None or weights.index.name not in modes.dims)
-    )
-
-
-def _for_entries(x: Any, weights: Any) -> Array:
-    """One weight for each entry. Those that `from_table` made go by the table's index, since it leaves out rows."""
-    values: Array = weights.to_numpy()
-    if getattr(x, "_rows", None) is None:
-        return values
-    rows = match_rows(Labels("row", x._rows), Labels("row", weights.index), "entry_weights", "the table")
-    return values if rows is None else values[rows]
 
 
 def _aligned(data: Any, own: Modes, wanted: Modes, what: str, other: str) -> Any:

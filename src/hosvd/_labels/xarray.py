@@ -35,16 +35,24 @@ class LazyVariable:
         return LazyVariable(self.variable.isel(chosen), dims)
 
 
+def _labels_along(dim: Hashable, size: int, coords: Any) -> Labels:
+    """The dimension's own coordinate or, if it has none, the others that run along it. Several are levels."""
+    along = {name: coord for name, coord in coords.items() if coord.dims == (dim,)}
+    if not along:
+        return Labels.counting(dim, size)
+    if dim in along or len(along) == 1:
+        return Labels(dim, along[dim if dim in along else next(iter(along))].to_index())
+    import pandas as pd
+
+    names = sorted(along, key=str)
+    return Labels(dim, pd.MultiIndex.from_arrays([along[name].to_index() for name in names], names=names))
+
+
 def split_data_array(x: Any) -> tuple[Any, Modes]:
     variable, coords = getattr(x, "variable", x), getattr(x, "coords", {})
     if len(set(x.dims)) < len(x.dims):
         raise ValueError(f"each mode needs a name of its own, got {x.dims}: rename one")
-    modes = Modes(
-        Labels(dim, coords[dim].to_index())
-        if dim in coords and coords[dim].dims == (dim,)
-        else Labels.counting(dim, size)
-        for dim, size in variable.sizes.items()
-    )
+    modes = Modes(_labels_along(dim, size, coords) for dim, size in variable.sizes.items())
     # Asking for `data` would load a whole file, and xarray has no public way to tell whether it would. What it has
     # not loaded, it holds in a wrapper of its own.
     in_file = not variable._in_memory and type(variable._data).__module__.startswith("xarray.")

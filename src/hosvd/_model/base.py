@@ -245,7 +245,8 @@ class Model(Sequence[Any]):
         Warns
         -----
         LabelWarning
-            If no label of a mode is known, and they are of another type than the model's.
+            If no label of a mode is known, unless there is just one new name or id; or if a label differs from a
+            known one only in letter case.
 
         See Also
         --------
@@ -276,7 +277,7 @@ class Model(Sequence[Any]):
                 factor, prior = factors[mode], self.shrinkage._prior(mode) if self.shrinkage else None
                 if factor is None or prior is None:
                     raise points.unknown_label(mode)
-                points.warn_if_of_another_kind(mode)
+                points.warn_of_likely_slips(mode)
                 factors[mode] = np.vstack([factor, prior.mean.astype(factor.dtype)])
                 codes[unknown] = len(factor)
         if not len(points.index):

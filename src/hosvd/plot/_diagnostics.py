@@ -8,13 +8,17 @@ import numpy as np
 from hosvd._cp.diagnostics.influence import Influence
 from hosvd._cp.diagnostics.scan import RankScan
 from hosvd._cp.diagnostics.split_half import SplitHalf
+from hosvd._runtime.typing import Array
 from hosvd.plot._mode_axis import mode_axes
 from hosvd.plot._panels import component_legend, make_panels, short_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NAMED = 2  # slices of the highest leverage, and of the highest residual, whose labels are written
+MOST_NAMED = 15  # More labels would hide each other.
+# A residual stands out if it is this many robust deviations above the median, and also this many times the median.
+FAR_DEVIATIONS, FAR_RATIO = 3.5, 1.25
+HIGH_LEVERAGE = 3  # times the mean, as is usual in regression
 
 
 def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
@@ -77,7 +81,7 @@ def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
 
 
 def influence(found: Influence, *, ax: Any = None) -> "Figure":
-    """Each slice's residual against its leverage, with the labels of the highest in each.
+    """Each slice's residual against its leverage, with the labels of those that stand out in either.
 
     Parameters
     ----------
@@ -112,7 +116,7 @@ def influence(found: Influence, *, ax: Any = None) -> "Figure":
     leverage, residual = np.asarray(found.leverage), np.asarray(found.residual)
     labels = getattr(found.leverage, "index", range(len(leverage)))
     panel.plot(leverage, residual, "o", markersize=5, alpha=0.7)
-    for index in np.union1d(np.argsort(leverage)[-NAMED:], np.argsort(residual)[-NAMED:]):
+    for index in _outliers(leverage, residual):
         # The text goes towards the middle, so that it stays inside the axes.
         on_right = leverage[index] > 0.7 * leverage.max()
         panel.annotate(
@@ -127,6 +131,19 @@ def influence(found: Influence, *, ax: Any = None) -> "Figure":
     panel.set(xlabel="leverage", xlim=(0, 1.08 * leverage.max() or 1))
     panel.set(ylabel="residual", ylim=(0, 1.12 * residual.max() or 1))
     return figure
+
+
+def _outliers(leverage: Array, residual: Array) -> Array:
+    """The slices that exceed the limit of either measure or, if there are many, those that do so the most."""
+    seen = residual[residual > 0] if residual.any() else np.ones(1)  # A slice without observations has 0.
+    median = np.median(seen)
+    deviation = 1.4826 * np.median(np.abs(seen - median))
+    far = max(median + FAR_DEVIATIONS * deviation, FAR_RATIO * median)
+    # A leverage is at most 1, so among few slices it is high from halfway between the mean and that.
+    high = min(HIGH_LEVERAGE * leverage.mean(), (1 + leverage.mean()) / 2) or 1
+    excess = np.maximum(residual / far, leverage / high)
+    worst = np.argsort(excess)[-MOST_NAMED:]
+    return np.sort(worst[excess[worst] > 1 + 1e-6])
 
 
 def split_half(

@@ -1,7 +1,9 @@
 """A mode along the bottom of a panel: a scale of numbers or dates, or a row of names."""
 
+import datetime
 import math
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -71,6 +73,11 @@ class ModeAxis:
             panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         elif _is_geometric(self.places):
             panel.set_xscale("log")
+        elif self.places.min() == 0 and _is_geometric(doses := self.places[self.places > 0]):
+            # The control stands about one decade to the left of the lowest dose.
+            decade = 10 ** np.floor(np.log10(doses.min()))
+            panel.set_xscale("symlog", linthresh=decade)
+            panel.set_xlim(-0.3 * decade, 2 * doses.max())
         else:
             whole = self.places.dtype.kind in "iu"
             panel.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
@@ -98,6 +105,8 @@ def _scale(values: Any) -> tuple[Array, str] | None:
         values = values.to_timestamp()
     if getattr(values, "tz", None) is not None:
         values = values.tz_localize(None)
+    if values.dtype.kind == "O" and not hasattr(values, "categories"):
+        values = _from_objects(values)
     if values.dtype.kind not in "iufMm" or getattr(values, "hasnans", False):
         return None
     places = np.asarray(values)
@@ -110,6 +119,21 @@ def _scale(values: Any) -> tuple[Array, str] | None:
         unit = next((unit for unit, length in SECONDS.items() if np.ptp(seconds) >= 3 * length), "seconds")
         return seconds / SECONDS[unit], unit
     return (places, "") if np.isfinite(places).all() else None
+
+
+def _from_objects(values: Any) -> Any:
+    """Python's own dates, times of day and decimals, which pandas keeps as objects, in NumPy's types."""
+    labels = values.tolist()
+    if all(type(label) is datetime.date for label in labels):
+        return np.array(labels, "datetime64[D]")
+    if all(isinstance(label, datetime.time) for label in labels):
+        seconds = [
+            3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6 for time in labels
+        ]
+        return np.round(1e6 * np.array(seconds)).astype("timedelta64[us]")
+    if all(isinstance(label, Decimal | float) for label in labels):
+        return np.array(labels, float)
+    return values
 
 
 def _is_geometric(places: Array) -> bool:

@@ -80,12 +80,15 @@ def spelled(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def typed_labels(texts: "pd.Index[Any]") -> "pd.Index[Any]":
+def typed_labels(texts: "pd.Index[Any]", decimal: str | None = None) -> "pd.Index[Any]":
     """The labels of a text file as numbers or dates, if all of them are plainly such and nothing is lost by that.
 
-    Otherwise they stay text, as they do if one is "007" or "1e3", or if "1.1" and "1.10" are among them.
+    Otherwise they stay text, as they do if one is "007" or "1e3", or if "1.1" and "1.10" are among them. Several
+    texts may give the same label, as "320" and "320.0" do.
     """
     cells: list[str] = texts.tolist()
+    if decimal and all(map(NUMBER[decimal].fullmatch, cells)):
+        cells = [cell.translate(TO_PYTHON[decimal]) for cell in cells]
     typed: pd.Index[Any] | None = None
     if all(map(PLAIN_INTEGER.fullmatch, cells)):
         typed = pd.Index(list(map(int, cells)), dtype=np.int64)
@@ -95,16 +98,16 @@ def typed_labels(texts: "pd.Index[Any]") -> "pd.Index[Any]":
         typed = _date_labels(cells)
     elif len(readings := date_readings(cells)) == 1:
         typed = readings[0]
-    return typed if typed is not None and typed.is_unique else pd.Index(cells)
+    return typed if typed is not None else pd.Index(texts.tolist())
 
 
-def missing_marks(labels: "pd.Index[Any]") -> Array:
+def missing_marks(labels: "pd.Index[Any]", decimal: str | None = None) -> Array:
     """The positions of labels such as "NA", if all others are numbers or dates. Among words they are labels too."""
     marked = labels.isin(MISSING_MARKS) if labels.dtype.kind == "O" else np.zeros(len(labels), bool)
     if marked.all() or not marked.any():
         return np.empty(0, int)
     others = labels[~marked].infer_objects()
-    others = typed_labels(others) if others.inferred_type == "string" else others
+    others = typed_labels(others, decimal) if others.inferred_type == "string" else others
     return np.flatnonzero(marked & (others.dtype.kind in "iufM"))
 
 
@@ -121,12 +124,20 @@ def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
     texts = [cell.replace(",", ".") for cell in cells]
     numbers = list(map(float, texts))
     decimals = [text.lower().partition("e")[0].partition(".")[2] for text in texts]
-    # Zeros at the end are formatting if all labels have as many decimals. Otherwise they may mean something, as in
-    # the version 1.10.
-    formatted = len(set(map(len, decimals))) == 1 or not any(len(d) > 1 and d.endswith("0") for d in decimals)
-    exact = all(Decimal(repr(number)) == Decimal(text) for number, text in zip(numbers, texts, strict=True))
+    # Zeros at the end are formatting if all labels have as many decimals, or in a whole number such as 320.00.
+    # Otherwise they may mean something, as in the version 1.10, or in 1.000 for a thousand.
+    telling = (len(d) > 1 and d.endswith("0") and (len(d) == 3 or d.strip("0")) for d in decimals)
+    formatted = len(set(map(len, decimals))) == 1 or not any(telling)
+    exact = all(map(_is_print_of, texts, numbers))
     are_long_ids = all(text.lstrip("-").isdigit() for text in texts)
     return pd.Index(numbers) if formatted and exact and not are_long_ids else None
+
+
+def _is_print_of(text: str, number: float) -> bool:
+    """Whether the number, printed with as many digits as the text has, is that text. "%.17g" writes such texts."""
+    written = Decimal(text)
+    digits = len(written.as_tuple().digits)
+    return written in (Decimal(repr(number)), Decimal(f"{number:.{digits - 1}e}"))
 
 
 def _date_labels(cells: list[str]) -> "pd.Index[Any] | None":

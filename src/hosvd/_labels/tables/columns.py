@@ -1,5 +1,6 @@
 """Finding a table's header, and the wanted columns in it."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +11,10 @@ from hosvd._runtime.options import check_count
 # table. A round number, never tuned.
 HEAD_ROWS = 100
 
+# What only sets the words of a heading apart. Signs, units and whatever stands between two digits mean something.
+SPACING = r"""[\s_#:;,?!*@"'`()\[\]]"""
+DECORATION = re.compile(rf"(?<!\d){SPACING}|{SPACING}(?!\d)|\.(?!\d)|(?<=[^\W\d])-(?=[^\W\d])")
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -17,6 +22,7 @@ class Wanted:
 
     `required` has the heading of each or, for a file without a header, the position of each. The `optional` ones
     are read if the header has them. `value` names the one that holds numbers, where all others hold labels.
+    If those are amounts, which a copy would count twice, it `adds_up`.
     With `everything`, all columns are read under their positions, and a header is not told from the data.
     """
 
@@ -24,6 +30,7 @@ class Wanted:
     optional: Sequence[str] = ()
     value: Hashable | None = None
     everything: bool = False
+    adds_up: bool = False
 
     @property
     def by_position(self) -> bool:
@@ -74,14 +81,14 @@ def headings_of(names: Iterable[Any], columns: Mapping[Any, Any] | None) -> dict
 
 
 def plain(heading: object) -> str:
-    """A heading without its letter case, spaces and punctuation."""
-    return "".join(filter(str.isalnum, str(heading).casefold())) or str(heading)
+    """A heading without its letter case and spacing. "CD4+" and "CD4-" stay apart, as do "1.0" and "10"."""
+    return DECORATION.sub("", str(heading).casefold()) or str(heading)
 
 
 def matching_columns(name: object, headings: Sequence[object]) -> list[int]:
     """The positions of the headings that match `name`, by the first of three rules that matches any.
 
-    The rules are: exactly; apart from case, spaces and punctuation (" User "); and with "id" appended
+    The rules are: exactly; apart from case and spacing (" User "); and with "id" appended
     ("user_id").
     """
     exact = [position for position, heading in enumerate(headings) if heading == name]
@@ -109,6 +116,18 @@ def locate(wanted: Wanted, headings: Sequence[object], table: str) -> tuple[dict
         if (position := find_column(name, headings, table)) not in found.values():
             found[name] = position
     return _distinct({name: at for name, at in found.items() if at is not None}, table), absent
+
+
+def check_not_reordered(cells: Sequence[str], layout: Layout, place: str) -> None:
+    """Refuse a row that has all the wanted headings, but elsewhere than the header has them."""
+    found, headings = [plain(cell) for cell in cells], list(map(plain, layout.headings))
+    if len(headings) > 1 and set(headings) <= set(found):
+        expected = zip(layout.positions.values(), headings, strict=True)
+        if any(found[at : at + 1] != [heading] for at, heading in expected):
+            raise ValueError(
+                f"{place}: a second header has the columns in another order, {list(cells[:12])}: give the joined "
+                "tables one order, or read each with pandas and pass their concatenation"
+            )
 
 
 def _distinct(positions: dict[Any, int], table: str) -> dict[Any, int]:

@@ -30,6 +30,18 @@ def failing_as(problem: str) -> Iterator[None]:
         raise ValueError(f"{problem}: {str(error).strip() or type(error).__name__}") from error
 
 
+def _only_member(archive: ZipFile) -> str:
+    """The one file in an archive. Folders do not count, nor do the hidden files that macOS adds."""
+    members = [
+        member.filename
+        for member in archive.infolist()
+        if not member.is_dir() and not Path(member.filename).name.startswith(("._", ".DS_Store"))
+    ]
+    if len(members) != 1:
+        raise ValueError(f"it must hold one file, but has {len(members)}: {members[:5]}")
+    return members[0]
+
+
 class File(NamedTuple):
     """The decompressed `content` of a file. `name` is its path as messages show it, and `suffix` tells its format."""
 
@@ -41,17 +53,15 @@ class File(NamedTuple):
     def read(cls, path: PathLike) -> "File":
         name, last = repr(os.fspath(path)), Path(path).name.lower()
         compression = infer_compression(last, "infer")
-        # pandas gets an open file, since it would take some names for addresses to download.
-        with (
-            open(path, "rb") as file,
-            failing_as(f"{name} cannot be decompressed"),
-            get_handle(file, "rb", compression=compression, is_text=False) as opened,
-        ):
-            content = opened.handle.read()
+        with open(path, "rb") as file, failing_as(f"{name} cannot be decompressed"):
             if compression == "zip":
-                last = ZipFile(file).namelist()[0].lower()
-            elif compression:
-                last = Path(last).stem
+                with ZipFile(file) as archive:
+                    member = _only_member(archive)
+                    content, last = archive.read(member), member.lower()
+            else:
+                # pandas gets an open file, since it would take some names for addresses to download.
+                with get_handle(file, "rb", compression=compression, is_text=False) as opened:
+                    content, last = opened.handle.read(), Path(last).stem if compression else last
         if not content or content.isspace():
             raise ValueError(f"{name} is empty")
         return cls(name, Path(last).suffix, content)

@@ -14,7 +14,7 @@ from hosvd._labels.labels import UNKNOWN, LabelWarning, factorize
 from hosvd._labels.optional import is_instance, require
 from hosvd._labels.tables import workbook
 from hosvd._labels.tables.cells import clean_labels, missing_marks
-from hosvd._labels.tables.columns import Layout, Wanted, locate
+from hosvd._labels.tables.columns import Layout, Wanted, locate, plain
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
@@ -64,7 +64,7 @@ class Table:
         return f"{self.name}, {self.places([row])}"
 
     def coded(
-        self, modes: Sequence[Any], *, typed: bool = False
+        self, modes: Sequence[Any], *, typed: bool = False, decimal: str | None = None
     ) -> tuple[list[tuple[Array, "pd.Index[Any]"]], Array]:
         """The codes and labels of each of these columns, and which rows have a label in all. It warns of the rest.
 
@@ -72,7 +72,10 @@ class Table:
         """
         coded = [factorize(mode, self.frame[mode]) for mode in modes]
         if typed and self.unit != "position":
-            coded = [(np.where(np.isin(c, missing_marks(labels)), UNKNOWN, c), labels) for c, labels in coded]
+            coded = [
+                (np.where(np.isin(c, missing_marks(labels, decimal)), UNKNOWN, c), labels)
+                for c, labels in coded
+            ]
         complete = np.logical_and.reduce([codes != UNKNOWN for codes, _ in coded])
         if not complete.any():
             raise ValueError(f"{self.name} has no row with a label in each of the columns {list(modes)}")
@@ -155,7 +158,7 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         layout = text.layout(wanted, format.separator)
         header = layout.header
         table = Table(file.name, text.read(layout), layout.width, "line", header.separator, header.cells)
-    return replace(table, frame=_cleaned(table.frame, wanted, layout))
+    return replace(table, frame=_cleaned(table, wanted, layout))
 
 
 def _read_json_lines(text: str, wanted: Wanted, name: str) -> Table:
@@ -180,9 +183,9 @@ def _is_json_object(line: str) -> bool:
         return False
 
 
-def _cleaned(frame: pd.DataFrame, wanted: Wanted, layout: Layout | None) -> pd.DataFrame:
+def _cleaned(table: Table, wanted: Wanted, layout: Layout | None) -> pd.DataFrame:
     """A file's columns with clean labels, and without the header where files that were joined repeat it."""
-    frame = frame.copy(deep=False)
+    frame = table.frame.copy(deep=False)
     labels = [name for name in frame if name != wanted.value]
     for name in labels:
         frame[name] = clean_labels(frame[name])
@@ -190,4 +193,10 @@ def _cleaned(frame: pd.DataFrame, wanted: Wanted, layout: Layout | None) -> pd.D
         return frame
     headings = dict(zip(layout.positions, layout.headings, strict=True))
     is_header: Array = np.logical_and.reduce([frame[name] == headings[name] for name in labels])
+    for row in np.flatnonzero(is_header).tolist() if wanted.value in headings else ():
+        if plain(cell := frame[wanted.value].iloc[row]) != plain(headings[wanted.value]):
+            raise ValueError(
+                f"{table.where(row)}: a second header has {cell!r} where the first has "
+                f"{headings[wanted.value]!r}: give the joined tables the same columns"
+            )
     return frame[~is_header] if is_header.any() else frame

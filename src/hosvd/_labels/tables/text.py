@@ -12,7 +12,15 @@ import numpy as np
 import pandas as pd
 
 from hosvd._labels.tables.cells import clean_text
-from hosvd._labels.tables.columns import HEAD_ROWS, Layout, Row, Wanted, layout_by_header, layout_by_position
+from hosvd._labels.tables.columns import (
+    HEAD_ROWS,
+    Layout,
+    Row,
+    Wanted,
+    check_not_reordered,
+    layout_by_header,
+    layout_by_position,
+)
 from hosvd._labels.tables.files import failing_as
 from hosvd._runtime.typing import Array
 
@@ -59,11 +67,32 @@ class DelimitedText:
         if wanted.by_position:
             mark = separator or _most_regular(rows, max(wanted.required.values()) + 1, marks)
             return layout_by_position([row for row in rows if row.separator == mark], wanted, self.name)
-        return layout_by_header(rows, wanted, self.name, "line")
+        layout = layout_by_header(rows, wanted, self.name, "line")
+        self._check_no_row_numbers(rows, layout.header)
+        return layout
+
+    def _check_no_row_numbers(self, rows: list[Row], header: Row) -> None:
+        """R's write.table puts no heading above its row numbers, so every heading stands one column too far left.
+
+        That cannot be told from a first column of ids in rows that have a cell too many, such as a blank one.
+        """
+        below = [
+            row.cells for row in rows if row.separator == header.separator and row.number > header.number
+        ]
+        numbers = {cells[0] for cells in below if len(cells) == len(header.cells) + 1 and cells[0].isdigit()}
+        if len(numbers) == len(below) > 1:
+            raise ValueError(
+                f"{self.name}, line {header.number}: the header has one cell fewer than the rows, which seem to "
+                "begin with row numbers, as R's write.table writes them. Write the file with row.names=FALSE, or "
+                "add the heading that is lacking"
+            )
 
     def read(self, layout: Layout) -> pd.DataFrame:
         """The wanted columns as text, indexed by line."""
         lines, positions = self._checked_lines(layout), layout.positions
+        # Where every column is wanted, the caller judges rows of other widths.
+        if layout.header.separator == " " and (layout.header.number or not layout.header.cells):
+            self._check_no_blank_cells(layout, lines)
         if not lines.any():
             return pd.DataFrame(columns=list(positions), dtype=object)
         stream = self._lines(layout.header.number)
@@ -84,6 +113,18 @@ class DelimitedText:
             frame = frame[list(positions.values())].set_axis(list(positions), axis=1).set_axis(lines)
         return frame[lines > 0]
 
+    def _check_no_blank_cells(self, layout: Layout, lines: Array) -> None:
+        """Between spaces a blank cell cannot be seen, and the cells after it would move into its column."""
+        skipped = max(layout.header.number - 1, 0)
+        rows = self._rows((line.rstrip(" \r\n") + "\n" for line in self._lines(skipped)), " ")
+        width = len(next(rows)) if layout.header.number else None
+        for line, cells in zip(lines, rows, strict=False):
+            if line and len(cells) < (width := width or len(cells)):
+                raise ValueError(
+                    f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns, and spaces do not "
+                    'show which is blank: write "" for a blank cell, or use another separator'
+                )
+
     def _checked_lines(self, layout: Layout) -> Array:
         """The line on which each row starts, or 0 for a row that is only filler.
 
@@ -92,9 +133,12 @@ class DelimitedText:
         skipped, separator, width = layout.header.number, layout.header.separator, layout.width
         rows = self._rows(self._lines(skipped), separator, strict=True)
         lines, line = array("q"), skipped + 1
+        heading = layout.headings[0].casefold() if layout.headings else None
         try:
             for cells in rows:
                 last_line = skipped + rows.line_num
+                if heading and heading in "".join(cells).casefold() and _has_cell(cells, heading):
+                    check_not_reordered(cells, layout, f"{self.name}, line {line}")
                 # Nearly every row is whole, on one line, and begins with a letter or digit, so that it is no filler.
                 if last_line == line and len(cells) == width and cells[0][:1].isalnum():
                     lines.append(line)
@@ -105,7 +149,8 @@ class DelimitedText:
                 if len(cells) > width and not is_filler("".join(cells[width:])):
                     raise ValueError(
                         f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns; "
-                        f"put quotation marks around a cell that contains {separator!r}"
+                        f"put quotation marks around a cell that contains {separator!r}, or add a heading if "
+                        "the rows begin with their names"
                     )
                 lines.append(0 if is_filler("".join(cells)) else line)
                 line = last_line + 1
@@ -115,6 +160,10 @@ class DelimitedText:
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
         return np.asarray(lines)
+
+
+def _has_cell(cells: list[str], folded: str) -> bool:
+    return folded in map(str.strip, map(str.casefold, cells))
 
 
 def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str | None = None) -> str:

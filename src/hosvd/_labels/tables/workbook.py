@@ -1,6 +1,8 @@
 """Excel workbooks: the sheet that holds the table, and its columns."""
 
 import io
+from contextlib import closing
+from itertools import chain
 from typing import Any, cast
 
 import pandas as pd
@@ -12,6 +14,7 @@ from hosvd._labels.tables.columns import (
     Layout,
     Row,
     Wanted,
+    check_not_reordered,
     layout_by_header,
     layout_by_position,
     likeness,
@@ -25,7 +28,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.DataFrame, Layout]:
     """The wanted columns, indexed by row, from the given sheet or else from the only one that has them."""
-    sheets = _sheets(file, sheet)
+    sheets, book = _sheets(file, sheet)
     grids = {name: grid for name, cells in sheets.items() if not (grid := _filled_rows(cells)).empty}
     if not grids:
         raise ValueError(f"{file.name} is empty")
@@ -41,11 +44,57 @@ def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.Dat
     else:
         layout = layout_by_header(heads[chosen], wanted, file.name, "row")
     grid = grids[chosen].loc[layout.header.number + 1 :]
+    for number, *cells in grid[grid.isin(layout.headings[:1]).any(axis=1)].itertuples():
+        check_not_reordered(list(map(str, cells)), layout, f"{file.name}, row {number}")
+    if book is not None and not wanted.everything:
+        _check_formulas(file, book[chosen], layout)
+        if wanted.adds_up and wanted.value is not None:
+            _check_values(file, book[chosen], layout, wanted.value)
     return grid.iloc[:, list(layout.positions.values())].set_axis(list(layout.positions), axis=1), layout
 
 
-def _sheets(file: File, sheet: str | None) -> dict[Any, pd.DataFrame]:
-    """The cells of one sheet, or of all. A label that is merged down over several rows holds for each of them."""
+def _column(sheet: Any, layout: Layout, name: Any) -> list[Any]:
+    """The cells below the header in one column of an openpyxl sheet."""
+    column = layout.positions[name] + 1
+    return [cell for (cell,) in sheet.iter_rows(layout.header.number + 1, None, column, column)]
+
+
+def _check_formulas(file: File, sheet: Any, layout: Layout) -> None:
+    """A formula that no spreadsheet has worked out reads as an empty cell. One that gave "" has the type of text."""
+    cells = (cell for name in layout.positions for cell in _column(sheet, layout, name))
+    empty = {(cell.row, cell.column) for cell in cells if cell.value is None and cell.data_type == "n"}
+    if not empty:
+        return
+    openpyxl = require("openpyxl", "reading a workbook")
+    with closing(openpyxl.load_workbook(io.BytesIO(file.content), read_only=True)) as formulas:
+        formulas[sheet.title].reset_dimensions()  # Some programs write a wrong size.
+        for cell in chain.from_iterable(formulas[sheet.title].iter_rows()):
+            if cell.data_type == "f" and (cell.row, cell.column) in empty:
+                raise ValueError(
+                    f"{file.name}, row {cell.row}: the formula in {cell.coordinate} has no stored result: open the "
+                    "workbook in a spreadsheet program, and save it"
+                )
+
+
+def _check_values(file: File, sheet: Any, layout: Layout, name: Any) -> None:
+    """Refuse a value that several rows share, and an error such as #DIV/0!, which pandas would take for a gap."""
+    for merged in sheet.merged_cells.ranges:
+        is_value = merged.min_col == layout.positions[name] + 1 and merged.min_row > layout.header.number
+        if is_value and merged.max_row > merged.min_row and merged.start_cell.value is not None:
+            raise ValueError(
+                f"{file.name}, row {merged.min_row}: the {name} is merged over {merged.coord}, so it could be that "
+                "of each row or their total: unmerge the cells, and give each row its own"
+            )
+    for cell in _column(sheet, layout, name):
+        if cell.data_type == "e" and cell.value != "#N/A":
+            raise ValueError(f"{file.name}, row {cell.row}: the {name} {cell.value!r} is not a number")
+
+
+def _sheets(file: File, sheet: str | None) -> tuple[dict[Any, pd.DataFrame], Any]:
+    """The cells of one sheet, or of all, and openpyxl's workbook if that read them.
+
+    A label that is merged down over several rows holds for each of them.
+    """
     if is_xlsx := file.suffix in (".xlsx", ".xlsm"):
         require("openpyxl", "reading a workbook")
     # openpyxl sees merged cells only if it loads the whole workbook.
@@ -62,7 +111,7 @@ def _sheets(file: File, sheet: str | None) -> dict[Any, pd.DataFrame]:
                 top, column = merged.min_row - 1, merged.min_col - 1
                 if top < len(cells) and column < cells.shape[1]:
                     cells.iloc[top : merged.max_row, column] = cells.iloc[top, column]
-    return sheets
+    return sheets, book.book if is_xlsx else None
 
 
 def _filled_rows(cells: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,111 @@
+"""A column's distinct cells as the labels of a mode: typed, with one label for each number, and in order."""
+
+from collections.abc import Hashable
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from hosvd._labels.labels import ROUNDING, Labels, LabelWarning
+from hosvd._labels.tables.cells import ISO_DATE, PLAIN_DECIMAL, date_readings, spelled, typed_labels
+from hosvd._labels.tables.reader import Table
+from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.typing import Array
+
+# However large they are, labels that differ by this much are two. Times in seconds since 1970 need such a limit.
+LARGEST_ROUNDING = 1e-9
+
+
+def mode_labels(
+    table: Table, name: Hashable, codes: Array, cells: "pd.Index[Any]", decimal: str | None
+) -> tuple[Labels, Array]:
+    """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect."""
+    used = np.flatnonzero(np.bincount(codes, minlength=len(cells)))
+    cells, dtype = cells[used], table.frame[name].dtype
+    typed = _typed(table, cells, decimal)
+    if typed.inferred_type == "string":
+        _warn_of_text(table, name, typed.tolist())
+    elif typed.dtype.kind == "f":
+        typed = _without_rounding(typed)
+    values = typed.unique()
+    merged = np.arange(len(typed)) if typed.is_unique else values.get_indexer_for(typed)
+    # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
+    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
+        firsts = np.unique(merged, return_index=True)[1]
+        order = np.argsort(dtype.categories.get_indexer_for(cells[firsts]))
+        values = values[order]
+        # Without their type, numbered categories would pass for a scale.
+        if values.inferred_type != "string":
+            values = pd.CategoricalIndex(values, values, ordered=dtype.ordered)
+    else:
+        values = values[order := _sort_order(values)]
+    recoded = np.empty(used[-1] + 1, np.int32)
+    recoded[used] = np.argsort(order)[merged]
+    return Labels(name, values), recoded[codes]
+
+
+def _typed(table: Table, cells: "pd.Index[Any]", decimal: str | None) -> "pd.Index[Any]":
+    """What each cell stands for. Several may stand for one label, as 300 and "300" do."""
+    if table.separator:  # The cells of delimited text have no types.
+        return typed_labels(cells, decimal)
+    if pd.api.types.is_extension_array_dtype(cells.dtype) and cells.dtype.kind in "biuf":
+        # The gaps that called for a nullable type are gone.
+        return cast("pd.Index[Any]", pd.Index(cells.to_numpy()))
+    cells = cells.infer_objects()
+    if cells.inferred_type == "string":
+        # JSON has no type for dates.
+        are_dates = table.unit == "line" and all(map(ISO_DATE.fullmatch, cells))
+        return typed_labels(cells) if are_dates else cells
+    if cells.dtype.kind == "O" and any(isinstance(cell, str) for cell in cells):
+        typed = typed_labels(pd.Index(list(map(spelled, cells.tolist()))))
+        if typed.dtype.kind != "O" or not typed.is_unique:
+            return typed
+    return cells
+
+
+def _warn_of_text(table: Table, name: Hashable, texts: list[str]) -> None:
+    """Say why labels that look like dates or numbers stay text, where that changes their order or their count."""
+    if table.separator and len(date_readings(texts)) > 1:
+        warn_caller(
+            f"{table.name}: in each {name}, such as {texts[-1]!r}, the day or the month could come first, so "
+            "they stay text and are sorted as text. For dates, write them as 2024-12-31",
+            LabelWarning,
+        )
+    seen: dict[str, str] = {}
+    for text in filter(PLAIN_DECIMAL.fullmatch, texts):
+        whole, _, decimals = text.replace(",", ".").partition(".")
+        if (twin := seen.setdefault(f"{whole}.{decimals.rstrip('0')}", text)) != text:
+            warn_caller(
+                f"{table.name}: each {name} is kept as text, so {twin!r} and {text!r} are two labels. If they are "
+                "one number, write it in one way",
+                LabelWarning,
+            )
+            return
+
+
+def _without_rounding(labels: "pd.Index[Any]") -> "pd.Index[Any]":
+    """Numbers that differ only by rounding, as 0.1 + 0.2 and 0.3 do, all become the shortest of them."""
+    numbers = labels.to_numpy(copy=True)
+    order = np.argsort(numbers)
+    ordered = numbers[order]
+    close = np.diff(ordered) <= np.minimum(ROUNDING * np.abs(ordered[1:]), LARGEST_ROUNDING)
+    if not close.any():
+        return labels
+    for run in np.split(order, np.flatnonzero(~close) + 1):
+        numbers[run] = min(numbers[run].tolist(), key=lambda number: len(repr(number)))
+    return cast("pd.Index[Any]", pd.Index(numbers))
+
+
+def _sort_order(labels: "pd.Index[Any]") -> Array:
+    """Texts that are all numbers, such as "5e-3" and "007", go by size. Labels that do not compare go as text."""
+    try:
+        order = labels.argsort()
+    except TypeError:
+        keys = [(str(label), type(label).__name__) for label in labels.tolist()]
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    if labels.inferred_type == "string":
+        texts = [label.replace(",", ".") for label in labels[order].tolist()]
+        sizes = pd.to_numeric(texts, errors="coerce").astype(float)
+        if not np.isnan(sizes).any():
+            order = order[np.argsort(sizes, kind="stable")]
+    return order
