@@ -102,11 +102,6 @@ def test_a_labelled_model_of_version_2():
     assert found.item() == pytest.approx(RATES[1, 2, 3], rel=0.02)
 
 
-def test_a_tag_model_of_version_2():
-    found = hosvd.load(SAVED / "tags-blend-2.npz").recommend({"user": "u1", "item": 4}, k=1)
-    assert (found["tag"][0], found["score"][0]) == ("word 0", pytest.approx(0.713222, rel=1e-4))
-
-
 def test_a_compressed_array_of_version_2():
     """Its four parts have transformed factors, whole modes, gaps, exact values and both precisions."""
     t, v, y = np.ogrid[:48, :2, :90]
@@ -130,3 +125,9 @@ def test_a_compressed_array_of_version_2():
     np.testing.assert_allclose(errors, field.slice_errors, rtol=1e-3)
     assert np.nanmax(np.abs(back - x)) == pytest.approx(field.largest_error, rel=1e-2)
     assert field.relative_error == pytest.approx(2.445041e-05, rel=1e-6)
+
+
+@pytest.mark.parametrize(("name", "score"), [("blend", 0.627853), ("svd", 3), ("timed", 0.604169)])
+def test_a_tag_model_of_version_2(name, score):
+    found = hosvd.load(SAVED / f"tags-{name}-2.npz").recommend({"user": "u1", "item": 4}, k=1)
+    assert (found["tag"][0], found["score"][0]) == ("word 0", pytest.approx(score, rel=1e-4))

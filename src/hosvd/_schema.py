@@ -67,7 +67,13 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cp": CP_FIELDS,
     "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
-    "tags": {"method": str, "modes": [str], "labels": [{"name": str, "dtype": str, "values": list}]},
+    "tags": {
+        "method": str,
+        "modes": [str],
+        "time": str,
+        "dates": bool,
+        "labels": [{"name": str, "dtype": str, "values": list}],
+    },
 }
 
 # Arrays go by their names without a closing number: "factor_" stands for factor_0, factor_1 and so on.
@@ -87,12 +93,13 @@ ARRAYS = {
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
     "tags": {
         "coords": Form("iu", 2),
-        "counts": Form(REALS, 1),
+        **dict.fromkeys(["counts", "tag_counts", "totals"], Form(REALS, 1)),
+        **dict.fromkeys(["tag_starts", "tags"], Form("i", 1)),
         "parts": Form("b", 1),
         "core": Form(FLOATS),
         "tag_factors": Form(FLOATS, 3),
-        **dict.fromkeys(["bias", "values"], Form(FLOATS, 1)),
-        **dict.fromkeys(["basis", "context_factors", "factor", "weights"], Form(FLOATS, 2)),
+        **dict.fromkeys(["bias", "latest", "rate", "recent", "values"], Form(FLOATS, 1)),
+        **dict.fromkeys(["basis", "context_factors", "factor", "points", "weights"], Form(FLOATS, 2)),
     },
 }
 

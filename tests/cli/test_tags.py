@@ -26,6 +26,7 @@ def _model(run):
     summary = run("tags fit t.csv --column item=film -o m.npz").summary
     assert summary["modes"] == "user (6), item (8), tag (8)"
     assert summary["taggings"] == "42"
+    assert summary["holds"].endswith("no list of taggings")
 
 
 def test_recommend_and_search_give_what_the_library_gives(run):
@@ -87,6 +88,49 @@ def test_modes_positions_and_names(run):
     layout = r"--modes item,tag --column item=0 --column tag=1 --separator '\t' --unquoted"
     assert run(f"tags fit bare.tsv {layout} --names item=names.tsv --method popular -o b.npz").status == 0
     assert rows(run("tags search b.npz polka").out)[0]["item"] == '"Weird Al" Y.'
+
+
+def test_lists_of_tags_their_case_and_the_columns_of_names(run):
+    Path("l.csv").write_text("user,item,tag\na,1,jazz|piano\nb,1,Jazz|piano|solo\n")
+    Path("n.csv").write_text("nr,jahr,titel\n1,1959,Blue\n")
+    fit = "tags fit l.csv --method popular -o l.npz"
+    assert run(fit).failed_with("--split '|'")
+    for options, count in ("--no-split", 2), ("--split '|' --keep-case", 4), ("--split '|'", 3):
+        assert (
+            f"tag ({count})"
+            in run(f"{fit} {options} --names item=n.csv --name-columns item=nr,titel").summary["modes"]
+        )
+    assert rows(run("tags search l.npz JAZZ").out)[0]["item"] == "Blue"
+
+
+def test_time(run):
+    Path("d.csv").write_text(
+        "user,item,tag,day\n" + "".join(f"a,{n},{n // 5},2024-01-1{n}\n" for n in range(9))
+    )
+    assert (
+        run("tags fit d.csv --time day -o d.npz").summary["time"].startswith("day, with half-lives of 1 days")
+    )
+    assert rows(run("tags recommend d.npz --user a").out)[0]["tag"] == "1"
+    table = rows(run("tags evaluate d.csv --column when=day --time when --methods popular").out)
+    assert float(table[0]["precision"]) == 1
+
+
+def test_update(run):
+    Path("new.csv").write_text("user,film,tag\n" + "".join(f"zoe,{film},Noir\n" for film in (1, 2, 9)))
+    before = Path("m.npz").read_bytes()
+    summary = run("tags update m.npz new.csv --column item=film -o n.npz").summary
+    assert (summary["taggings"], summary["new labels"]) == ("45", "user (1), item (1), tag (1)")
+    assert run("tags update m.npz new.csv").failed_with("no header with the columns ['item']")
+    assert Path("m.npz").read_bytes() == before
+    assert run("tags update m.npz new.csv --column item=film").status == 0
+    assert rows(run("tags recommend m.npz --user zoe").out)[0]["tag"] == "Noir"
+
+
+def test_tags_in_a_table_of_queries_are_not_recommended(run):
+    Path("q.csv").write_text("item,tag\n6,\n6,007\n6,x|007\n")
+    found = rows(run("tags recommend m.npz --queries q.csv --split '|' -k 1").out)
+    assert list(found[0]) == ["query", "item", "rank", "tag", "score"]
+    assert [row["tag"] == "007" for row in found] == [True, False, False]
 
 
 @pytest.mark.parametrize(("task", "varied"), [("recommend", "k"), ("search", "query_tags")])

@@ -45,11 +45,11 @@ def test_labels_come_back_as_they_went_in(kind, tmp_path):
     frame = pd.DataFrame({"user": "ada", "item": column, "tag": column})
     model = TagRecommender("popular").fit(frame)
     model.save(tmp_path / "m.npz")
-    found = model.recommend(frame, k=1)
+    found = model.recommend(frame[["user", "item"]], k=1)
     assert found["tag"].tolist() == column.tolist()
     assert found["tag"].dtype == (column.cat.categories if column.dtype == "category" else column).dtype
     opened = hosvd.load(tmp_path / "m.npz")
-    assert_frame_equal(opened.recommend(frame, k=1), found)
+    assert_frame_equal(opened.recommend(frame[["user", "item"]], k=1), found)
     for label in column:
         assert opened.recommend({"item": label}, k=1)["tag"].tolist() == [label]
         assert opened.search(label, k=1)["item"].tolist() == [label]
@@ -117,7 +117,9 @@ def test_saved_models_answer_alike(model, genres, tmp_path):
     model.save(tmp_path / "m.npz")
     opened = hosvd.load(tmp_path / "m.npz")
     assert repr(opened) == repr(model)
-    assert_frame_equal(opened.recommend(genres[::50]), model.recommend(genres[::50]))
+    assert_frame_equal(
+        opened.recommend(genres[["user", "item"]][::50]), model.recommend(genres[["user", "item"]][::50])
+    )
     assert_frame_equal(
         opened.search("g1w1", context={"user": "u2"}), model.search("g1w1", context={"user": "u2"})
     )
@@ -134,13 +136,15 @@ def test_files_of_the_first_release_open(method):
     assert found["score"][0] == pytest.approx(FIRST_RELEASE[method], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["coords", "counts", "basis1", "values0", "tag_factors", "weights", "parts"])
+@pytest.mark.parametrize(
+    "name", ["tags0", "tag_starts1", "tag_counts1", "basis1", "values0", "tag_factors", "weights", "parts"]
+)
 def test_a_damaged_model_is_refused(fitted, name, tmp_path):
     fitted["blend"].save(tmp_path / "m.npz")
     with np.load(tmp_path / "m.npz") as file:
         arrays = dict(file)
     np.savez(
-        tmp_path / "m.npz", **arrays | {name: arrays[name] + 1 if name == "coords" else arrays[name][:-1]}
+        tmp_path / "m.npz", **arrays | {name: arrays[name] + 1 if name == "tags0" else arrays[name][:-1]}
     )
     with pytest.raises(ValueError, match="damaged tags model"):
         hosvd.load(tmp_path / "m.npz")

@@ -205,17 +205,11 @@ def test_names_never_merge_two_ids(read, tmp_path):
     (tmp_path / "names.tsv").write_text("id\tname\n1\tEmma\n2\tEmma\n3\t311\n4\tUp\n9\tUp\n")
     content = table([HEADER, *(["u", item, "t"] for item in (1, 2, 3, 311, 4, 5))])
     frame = read(content, names={"item": tmp_path / "names.tsv"})
-    assert frame["item"].tolist() == ["Emma (1)", "Emma (2)", "311 (3)", "311 (311)", "Up", "5"]
+    assert frame["item"].tolist() == ["Emma (1)", "Emma (2)", "311 (3)", "311 (311)", "Up (4)", "5"]
     for names, cause in ("1,a\n1,b\n", "several names for the id '1'"), ("a,1\nb,2\n", "names no item"):
         (tmp_path / "names.tsv").write_text(names)
         with pytest.raises(ValueError, match=cause):
             read(content, names={"item": tmp_path / "names.tsv"})
-
-
-def test_names_saved_with_row_numbers(read, tmp_path):
-    (tmp_path / "names.csv").write_text(",film,title\n0,1,Emma\n1,2,Up\n2,3,It\n")
-    frame = read("user,item,tag\nu,1,t\nu,2,t\n", names={"item": tmp_path / "names.csv"})
-    assert frame["item"].tolist() == ["Emma", "Up"]
 
 
 LABELS = st.text("ab7é語,;\t\"'\n =#\\", min_size=1, max_size=6).filter(lambda text: text == text.strip())
@@ -225,7 +219,7 @@ LABELS = st.text("ab7é語,;\t\"'\n =#\\", min_size=1, max_size=6).filter(lambda
 def test_whatever_csv_writes_comes_back(tmp_path_factory, rows, mark):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(table([HEADER, *rows], delimiter=mark).encode())
-    assert read_taggings(path).values.tolist() == rows
+    assert read_taggings(path, split=False).values.tolist() == rows
 
 
 @GUESSED

@@ -1,8 +1,9 @@
 """A fitted recommender, which answers in the user's own labels."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,22 @@ import pandas as pd
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import check_choice, check_count
+from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd._runtime.typing import Array, PathLike, Seed, Shape
+from hosvd.tags._counts import Counts
+from hosvd.tags._growth import extended
 from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
+from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks, top_k
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
 from hosvd.tags._scorers.blend import Blend
 from hosvd.tags._scorers.pitf import PITF
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._spelling import Tags, labels_class
+from hosvd.tags._taggings import Table, encode
+from hosvd.tags._times import Clock
 
 METHODS: dict[str, type[Scorer]] = {
     "blend": Blend,
@@ -43,7 +49,8 @@ def item_mode(context_modes: Sequence[str]) -> int:
 class TagModel:
     """A fitted recommender, as `TagRecommender.fit` returns it and `hosvd.load` opens it.
 
-    A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52".
+    A label in a query finds an equal one, or else one that is spelled the same: 52 and 52.0 find "52". A tag is found
+    in any letter case, unless the model has tags that differ only in that.
 
     Attributes
     ----------
@@ -74,6 +81,7 @@ class TagModel:
     modes: tuple[str, ...]
     _labels: Sequence[Labels]  # with the target last
     _scorer: Scorer
+    _clock: Clock | None = None
     _threads: int | None = None
 
     @property
@@ -94,7 +102,35 @@ class TagModel:
     @property
     def n_taggings(self) -> int:
         """The number of rows that the model was fitted on."""
-        return int(self._scorer.taggings.totals[-1].sum())
+        return int(self._scorer.counts.totals[-1].sum())
+
+    @property
+    def time(self) -> str | None:
+        """The column of times, if recent taggings count for more."""
+        return self._clock.column if self._clock else None
+
+    @property
+    def half_lives(self) -> dict[str, Any]:
+        """For each mode but the target, the age at which a tagging counts half: a Timedelta if the times were dates."""
+        dates = self._clock and self._clock.dates
+        ages = [recent.rate.half_life for recent in self._scorer.counts.recent]
+        return {
+            str(labels.name): _duration(age) if dates else age
+            for labels, age in zip(self._labels, ages, strict=False)
+        }
+
+    @property
+    def holds(self) -> str:
+        """What the model and its file hold about users, in words. The users are the first mode beside the target."""
+        counts, (user, *others) = self._scorer.counts, (str(labels.name) for labels in self._labels[:-1])
+        if counts.taggings is not None:
+            return f"every tagging: each {user}'s label, with every {' and '.join([*others, self.target])}"
+        facts = ["label", f"count of each {self.target}" if counts.tag_counts else "number of taggings"]
+        if counts.recent:
+            facts.append("times of use")
+        if self._scorer.learnt:
+            facts.append("latent vectors")
+        return f"each {user}'s {', '.join(facts[:-1])} and {facts[-1]}; no list of taggings"
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{mode}: {size}" for mode, size in zip(self.modes, self.shape, strict=True))
@@ -112,7 +148,8 @@ class TagModel:
         ----------
         queries : dict, list of dicts or pandas.DataFrame
             A dict from modes to labels (or to equally long lists of them), a list of such dicts, or a table
-            with a row for each query.
+            with a row for each query. Under the target mode, a query may have a tag or a list of tags that its post
+            has already, which are not recommended.
         k : int
             The number of tags for each query; fewer if the model has no more.
         exclude : label, list of labels, or list of such lists, optional
@@ -143,8 +180,9 @@ class TagModel:
         search : The items for given tags.
         """
         k = min(check_count("k", k), len(self._labels[-1]))
-        codes = encode_queries(queries, self._labels)
+        codes, typed = encode_queries(queries, self._labels)
         never, excluded = encode_exclusions(exclude, self._labels[-1], len(codes))
+        excluded = excluded + typed
         check_fits(
             "the result", (len(codes), k), f"V{BYTES_PER_RESULT}", "lower k, or ask in several batches"
         )
@@ -260,8 +298,72 @@ class TagModel:
             scores = np.clip(self._scorer.similarities(self._position(mode), code), -1, 1)
         return _best_labels(labels, scores, k, np.array([code]))
 
+    def update(self, taggings: Table, *, rng: Seed = 0, progress: bool = False) -> "TagModel":
+        """A model that also knows these new taggings, with any new users, items and tags. This one stays as it is.
+
+        The old taggings are not needed. Counts become those of a fit on all rows, while latent vectors are only
+        adjusted. The time is proportional to the new rows, plus that of a few passes over the model's arrays.
+
+        Parameters
+        ----------
+        taggings : pandas.DataFrame or path-like
+            Rows that the model has not seen, with the columns that it was fitted on, including any time. A row that
+            is given again counts again.
+        rng : int, numpy.random.Generator or None
+            The seed or generator; None draws a fresh seed.
+        progress : bool
+            Show a progress bar.
+
+        Returns
+        -------
+        TagModel
+            The updated model, whose new labels follow the old ones.
+
+        Raises
+        ------
+        TypeError, ValueError
+            As `TagRecommender.fit` does, or if the times are dates where the model has numbers, or the reverse.
+
+        Warns
+        -----
+        LabelWarning
+            If rows lack a label or a time, as in `TagRecommender.fit`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from hosvd.tags import TagRecommender
+        >>> model = TagRecommender().fit(pd.DataFrame({"user": "ada", "item": [1, 2], "tag": "jazz"}))
+        >>> model = model.update(pd.DataFrame({"user": ["bo"], "item": [3], "tag": ["folk"]}))
+        >>> model.recommend({"user": "bo"}, k=1)["tag"].tolist()
+        ['folk']
+        """
+        names, generator = [labels.name for labels in self._labels], make_generator(rng)
+        if isinstance(taggings, str | os.PathLike):
+            taggings = read_taggings(taggings, modes=names, time=self.time, fold_case=self._folds_case)
+        elif isinstance(taggings, pd.DataFrame) and not len(taggings):
+            return self
+        new, met, clock = encode(taggings, names, self.time)
+        if clock and self._clock and clock.dates != self._clock.dates:
+            kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
+            raise ValueError(
+                f"{self.time!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
+            )
+        labels, codes = zip(*map(extended, self._labels, met, new.totals), strict=True)
+        new, old = new.recoded(codes, tuple(map(len, labels))), self._scorer
+        with thread_scope(self._threads), progress_scope(progress):
+            counts = old.counts.added(new)
+            scorer = type(old)(
+                counts, {**old.learnt, **old.learn_more(new, counts, generator)}, old.item_mode
+            )
+        return replace(self, _labels=labels, _scorer=scorer)
+
+    @property
+    def _folds_case(self) -> bool:
+        return any(isinstance(labels, Tags) and labels.ignore_case for labels in self._labels)
+
     def save(self, path: PathLike) -> None:
-        """Write the model to a pickle-free file. The file holds the labels and the taggings themselves.
+        """Write the model to a pickle-free file. `holds` says what it tells about users.
 
         Parameters
         ----------
@@ -277,20 +379,29 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        taggings = self._scorer.taggings
-        fields = {"method": self.method, "modes": self.modes, "labels": [m.to_json() for m in self._labels]}
-        arrays = {"coords": taggings.coords, "counts": taggings.counts, **self._scorer.learnt}
+        fields: dict[str, Any] = {
+            "method": self.method,
+            "modes": self.modes,
+            "labels": [m.to_json() for m in self._labels],
+        }
+        if self._clock:
+            fields |= {"time": self._clock.column, "dates": self._clock.dates}
+        arrays = {**self._scorer.counts.to_arrays(), **self._scorer.learnt}
         write_archive(path, Archive("tags", fields, arrays))
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        labels = [Labels.from_json(stored) for stored in archive.fields["labels"]]
-        learnt = dict(archive.arrays)
-        taggings = Taggings.count(list(learnt.pop("coords")), tuple(map(len, labels)), learnt.pop("counts"))
+        labels = [labels_class(stored["name"]).from_json(stored) for stored in archive.fields["labels"]]
+        counts = Counts.from_arrays(archive.arrays, tuple(map(len, labels)))
+        counted = counts.to_arrays()
+        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
         method = archive.fields["method"]
         with thread_scope():
-            scorer = METHODS[method](taggings, learnt, item_mode([mode.name for mode in labels[:-1]]))
-        return cls(method, tuple(archive.fields["modes"]), labels, scorer)
+            scorer = METHODS[method](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
+        if ("time" in archive.fields) != bool(counts.recent):
+            raise ValueError("its header and its contents disagree on time")
+        clock = Clock(archive.fields["time"], archive.fields["dates"]) if counts.recent else None
+        return cls(method, tuple(archive.fields["modes"]), labels, scorer, clock)
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)
@@ -305,6 +416,13 @@ class TagModel:
         if unknown:
             warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
         return codes
+
+
+def _duration(seconds: float) -> pd.Timedelta:
+    """To the second if it is a minute or more. That unit also has room for more than three centuries."""
+    return (
+        pd.Timedelta(np.timedelta64(round(seconds), "s")) if seconds >= 60 else pd.Timedelta(seconds=seconds)
+    )
 
 
 def _best_labels(labels: Labels, scores: Array, k: int, excluded: Array) -> pd.DataFrame:

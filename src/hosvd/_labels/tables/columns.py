@@ -1,5 +1,6 @@
 """Finding a table's header, and the wanted columns in it."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +11,10 @@ from hosvd._runtime.options import check_count
 # table. A round number, never tuned.
 HEAD_ROWS = 100
 
+# What only sets the words of a heading apart. Signs, units and whatever stands between two digits mean something.
+SPACING = r"""[\s_#:;,?!*@"'`()\[\]]"""
+DECORATION = re.compile(rf"(?<!\d){SPACING}|{SPACING}(?!\d)|\.(?!\d)|(?<=[^\W\d])-(?=[^\W\d])")
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -17,17 +22,19 @@ class Wanted:
 
     `required` has the heading of each or, for a file without a header, the position of each. The `optional` ones
     are read if the header has them. `value` names the one that holds numbers, where all others hold labels.
-    With `after_index`, positions do not count a first column without a heading, in which pandas and R number the rows.
+    If those are amounts, which a copy would count twice, it `adds_up`.
+    With `everything`, all columns are read under their positions, and a header is not told from the data.
     """
 
     required: Mapping[Any, Any]
     optional: Sequence[str] = ()
     value: Hashable | None = None
-    after_index: bool = False
+    everything: bool = False
+    adds_up: bool = False
 
     @property
     def by_position(self) -> bool:
-        return any(isinstance(column, int) for column in self.required.values())
+        return self.everything or any(isinstance(column, int) for column in self.required.values())
 
 
 class Row(NamedTuple):
@@ -74,14 +81,14 @@ def headings_of(names: Iterable[Any], columns: Mapping[Any, Any] | None) -> dict
 
 
 def plain(heading: object) -> str:
-    """A heading without its letter case, spaces and punctuation."""
-    return "".join(filter(str.isalnum, str(heading).casefold())) or str(heading)
+    """A heading without its letter case and spacing. "CD4+" and "CD4-" stay apart, as do "1.0" and "10"."""
+    return DECORATION.sub("", str(heading).casefold()) or str(heading)
 
 
 def matching_columns(name: object, headings: Sequence[object]) -> list[int]:
     """The positions of the headings that match `name`, by the first of three rules that matches any.
 
-    The rules are: exactly; apart from case, spaces and punctuation (" User "); and with "id" appended
+    The rules are: exactly; apart from case and spacing (" User "); and with "id" appended
     ("user_id").
     """
     exact = [position for position, heading in enumerate(headings) if heading == name]
@@ -109,6 +116,18 @@ def locate(wanted: Wanted, headings: Sequence[object], table: str) -> tuple[dict
         if (position := find_column(name, headings, table)) not in found.values():
             found[name] = position
     return _distinct({name: at for name, at in found.items() if at is not None}, table), absent
+
+
+def check_not_reordered(cells: Sequence[str], layout: Layout, place: str) -> None:
+    """Refuse a row that has all the wanted headings, but elsewhere than the header has them."""
+    found, headings = [plain(cell) for cell in cells], list(map(plain, layout.headings))
+    if len(headings) > 1 and set(headings) <= set(found):
+        expected = zip(layout.positions.values(), headings, strict=True)
+        if any(found[at : at + 1] != [heading] for at, heading in expected):
+            raise ValueError(
+                f"{place}: a second header has the columns in another order, {list(cells[:12])}: give the joined "
+                "tables one order, or read each with pandas and pass their concatenation"
+            )
 
 
 def _distinct(positions: dict[Any, int], table: str) -> dict[Any, int]:
@@ -143,9 +162,9 @@ def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layou
     """The layout for columns that are given by number. A header is skipped if one is recognised."""
     positions, widths = _distinct(dict(wanted.required), table), [len(row.cells) for row in rows]
     width = max(widths, key=lambda cells: (widths.count(cells), cells), default=0)
-    first = next((row.cells for row in rows if len(row.cells) == width and all(row.cells[1:])), None)
-    if wanted.after_index and first and not first[0] and width > len(positions):
-        positions = {name: position + 1 for name, position in positions.items()}
+    if wanted.everything:
+        top = Row(0, _top_row(rows, width), rows[0].separator if rows else ",")
+        return Layout(top, {position: position for position in range(width)}, width)
     if max(positions.values()) >= width:
         raise ValueError(f"{table} has {width} columns, too few for the positions {positions}, from 0")
     for row in rows:
@@ -158,3 +177,14 @@ def layout_by_position(rows: Sequence[Row], wanted: Wanted, table: str) -> Layou
                 return Layout(row, positions, width)
             break
     return Layout(Row(0, [], rows[0].separator), positions, width)
+
+
+def _top_row(rows: Sequence[Row], width: int) -> list[str]:
+    """The cells of the first row below any title, which are the headings if the table has any."""
+    for row, below in zip(rows, [*rows[1:], None], strict=False):
+        if len(row.cells) == width and (sum(map(bool, row.cells)) > 1 or all(row.cells[1:])):
+            return row.cells
+        # R's write.table puts no cell at all above its row numbers.
+        if below and 1 < len(row.cells) == len(below.cells) - 1 == width - 1 and below.cells[0].isdigit():
+            return ["", *row.cells]
+    return [""] * width

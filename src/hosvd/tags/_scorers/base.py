@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from hosvd._runtime.typing import Array, Shape
+from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._recency import Rate
 from hosvd.tags._taggings import Taggings
 
 # Added to a relative count (between 0 and 1) before its logarithm is taken, so that what was never seen is
@@ -21,26 +24,41 @@ class ScorerOptions:
     ranks: Sequence[int] | None  # one for each mode, or None for the method's defaults
     parts: Sequence[str]
     rng: np.random.Generator
+    rates: Sequence[Rate] = ()  # one for each context mode, if recent taggings count for more
 
     def rank(self, mode: int, default: int) -> int:
         return default if self.ranks is None else self.ranks[mode]
 
 
 class Scorer(ABC):
-    """A fitted method. It is built from the taggings and the arrays that `learn` returned, which a model file stores.
+    """A fitted method. It is built from counts and the arrays that `learn` returned, which a model file stores.
 
     `item_mode` is the context mode of the things that are tagged.
     """
 
-    def __init__(self, taggings: Taggings, learnt: Mapping[str, Array], item_mode: int) -> None:
-        self.taggings = taggings
+    takes_time: ClassVar[bool] = False
+
+    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        self.counts = counts
         self.learnt = learnt
         self.item_mode = item_mode
+
+    @staticmethod
+    def detail(options: ScorerOptions) -> Detail:
+        """How much of the taggings the method needs to answer. A model keeps no more."""
+        return "totals"
 
     @staticmethod
     @abstractmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         """Fit the method, and return by name the arrays that the constructor needs."""
+
+    @abstractmethod
+    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+        """The learnt arrays that change with `new` taggings, whose modes may have further labels at their ends.
+
+        `counts` include the new taggings. This scorer stays as it is.
+        """
 
     @abstractmethod
     def tag_scores(self, queries: Array) -> Array:
@@ -59,7 +77,7 @@ class Scorer(ABC):
 
     def floats_per_query(self) -> int:
         """The working memory of `tag_scores` for one query, which sets how many queries are scored at once."""
-        return self.taggings.shape[-1]
+        return self.counts.shape[-1]
 
     def array(self, name: str, *leading: int) -> Array:
         """A learnt array, checked to be finite and to have a shape that begins with `leading`.
