@@ -74,7 +74,7 @@ def recommend(options):
 
 
 def parts(options):
-    choices = ["counts"], ["counts", "latent"], ["counts", "pitf"], ["counts", "pitf", "neighbours"]
+    choices = ["counts"], ["counts", "latent"], ["counts", "neighbours"], ["counts", "neighbours", "pitf"]
     methods = {" + ".join(chosen): TagRecommender(parts=chosen) for chosen in choices}
     recommendation_table(lastfm(options), methods, core=5)
 
