@@ -6,6 +6,7 @@ import pytest
 from oracles import relative
 
 import hosvd
+from hosvd._cli.steps import in_order_of_steps
 
 
 @pytest.mark.parametrize("output", ["back.npy", "back.zarr"])
@@ -69,3 +70,25 @@ def test_gaps(run):
 )
 def test_refusals(run, line, cause):
     assert run(line).failed_with(cause)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run1.1.h5 run1.2.h5 run1.10.h5 run1.11.h5",
+        "out.h5.1 out.h5.2 out.h5.10",
+        "t0.0.h5 t0.25.h5 t0.5.h5 t2.0.h5 t10.0.h5",
+        "t0p25.h5 t0p5.h5 t0p75.h5",
+        "t5.0e-02.h5 t5.0e-01.h5 t2.0e+00.h5 t1.0e+01.h5",
+        "t5e-05.h5 t0.0001.h5",
+        "u_-10.h5 u_-5.h5 u_0.h5 u_5.h5 u_10.h5",
+        "u-1.h5 u-2.h5 u-10.h5 u-final.h5",
+    ],
+)
+def test_the_numbers_in_names(line):
+    assert in_order_of_steps(sorted(line.split())) == line.split()
+
+
+def test_no_file_of_an_input_store_is_replaced(run, x):
+    hosvd.compress(x, max_error=0).to_dense(out="x.zarr")
+    assert run("compress x.zarr --max-error 0.1 -o x.zarr/zarr.json").failed_with("also uses")

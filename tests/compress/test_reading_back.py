@@ -107,6 +107,18 @@ def test_other_data_is_never_replaced(waves, tmp_path):
         assert hosvd.read_tensor(tmp_path / name, variable="u").shape == (1,)
 
 
+def test_attributes_and_stray_files_are_never_replaced(waves, tmp_path):
+    model = hosvd.HOSVD(1).fit(waves)
+    for name, owner in ("root.h5", "/"), ("array.h5", "x"):
+        with h5py.File(model.to_dense(out=tmp_path / name), "r+") as file:
+            file[owner].attrs["units"] = "K"
+    zarr.open_array(model.to_dense(out=tmp_path / "units.zarr")).attrs["units"] = "K"
+    (model.to_dense(out=tmp_path / "notes.zarr") / "notes.txt").touch()
+    for name in "root.h5", "array.h5", "units.zarr", "notes.zarr":
+        with pytest.raises(ValueError, match="would be lost"):
+            model.to_dense(out=tmp_path / name)
+
+
 @pytest.mark.parametrize("suffix", [".npy", pytest.param(".h5", marks=pytest.mark.slow), ".zarr"])
 def test_a_failure_keeps_the_old_file(suffix, waves, tmp_path, monkeypatch):
     path = hosvd.compress(waves, max_error=0).to_dense(out=tmp_path / f"x{suffix}")

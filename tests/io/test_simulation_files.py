@@ -144,3 +144,21 @@ def test_damaged_and_unsafe_files_are_refused_by_name(tmp_path):
     netCDF4.Dataset("old.nc", "w", format="NETCDF3_CLASSIC").close()
     with pytest.raises(ValueError, match="nccopy"):
         read_tensor("old.nc")
+
+
+@pytest.mark.parametrize("format", [2, 3])
+def test_steps_appended_after_a_store_was_consolidated(format):
+    with warnings.catch_warnings(action="ignore"):
+        array = zarr.open_group("x.zarr", zarr_format=format).create_array("u", data=X)
+        zarr.consolidate_metadata("x.zarr")
+    array.append(X)
+    np.testing.assert_array_equal(read_tensor("x.zarr"), np.concatenate([X, X]))
+
+
+def test_attributes_in_other_spellings():
+    with h5py.File("x.h5", "w") as file:
+        file["u"], file["bytes"] = np.where(GAPS, 1e20, X.astype(float)), np.full(X.shape, -56, "i1")
+        file["u"].attrs["missing_value"], file["bytes"].attrs["_Unsigned"] = np.float32(1e20), "True"
+    x = read_tensor("x.h5", variable=["u", "bytes"])
+    np.testing.assert_array_equal(np.ma.getmaskarray(x[0]), GAPS)
+    assert (x[1] == 200).all()

@@ -1,15 +1,13 @@
 """Options that several commands share."""
 
 import argparse
-import re
 import sys
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from hosvd._cli.output import report
+from hosvd._cli.steps import in_order_of_steps
 from hosvd._io.reading import read_tensor
 from hosvd._runtime.typing import Array
 
@@ -119,7 +117,7 @@ def input_files(options: Options) -> list[str]:
 
 
 def read_input(options: Options) -> Any:
-    files, names = _in_order_of_steps(input_files(options)), options.variable or [None]
+    files, names = in_order_of_steps(input_files(options)), options.variable or [None]
     return read_tensor(
         files if len(files) > 1 else files[0],
         index_base=options.index_base,
@@ -127,19 +125,6 @@ def read_input(options: Options) -> Any:
         variable=names if len(names) > 1 else names[0],
         dtype=options.dtype,
     )
-
-
-def _in_order_of_steps(files: list[str]) -> list[str]:
-    """A shell sorts step10 before step2. Names in its order that differ only in their numbers go by those numbers."""
-    pieces = [re.split(r"(\d+(?:\.\d+)?)", file) for file in files]
-    # In most locales a shell ignores punctuation, which puts step10.npy before step1.npy too.
-    is_sorted = files in (sorted(files), sorted(files, key=lambda file: re.sub(r"[\W_]", "", file)))
-    if not is_sorted or len({tuple(parts[::2]) for parts in pieces}) > 1:
-        return files
-    numbers = {file: list(map(Decimal, parts[1::2])) for file, parts in zip(files, pieces, strict=True)}
-    if (ordered := sorted(files, key=numbers.__getitem__)) != files:
-        report("note", f"the files are taken in the order of their numbers: {', '.join(ordered[:3])}, ...")
-    return ordered
 
 
 class NotNaN:

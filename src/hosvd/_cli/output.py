@@ -40,7 +40,10 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
         if path is None or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir()):
             continue
         target = Path(path).resolve()
-        if target in taken or (target.exists() and any(o.exists() and target.samefile(o) for o in taken)):
+        # An input may be a folder, as a Zarr store is.
+        if target in taken or (
+            target.exists() and any(o.exists() and (target.samefile(o) or o in target.parents) for o in taken)
+        ):
             raise ValueError(f"cannot write {path!r}: this command also uses that file; choose another name")
         if target.is_dir() or not os.access(target.parent, os.W_OK):
             cause = "it is a folder" if target.is_dir() else "its folder does not exist or is read-only"

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from hosvd._runtime.files import atomic_write, check_writable, partial_name
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 
 DATASET = "x"  # the array's name in an HDF5 file
+ZARR_ENTRY = re.compile(r"zarr\.json|\.zarray|\.zattrs|[c\d][.\d]*")  # an array's description and its chunks
 
 
 @contextmanager
@@ -63,9 +65,11 @@ def _hdf5(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
     h5py = require("h5py", "an HDF5 file", "hdf5")
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as old:
-            if set(old) - {DATASET} or not isinstance(
-                old.get(DATASET, h5py.Empty("f")), h5py.Dataset | h5py.Empty
-            ):
+            is_bare = all(
+                name == DATASET and isinstance(item, h5py.Dataset) and not item.attrs
+                for name, item in old.items()
+            )
+            if old.attrs or not is_bare:
                 raise ValueError(
                     f"cannot write {os.fspath(path)!r}: it holds other data, which would be lost; choose another name"
                 )
@@ -81,12 +85,15 @@ def _zarr(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
     zarr = require("zarr", "a Zarr store", "zarr")
     if Path(path).exists():
         try:
-            zarr.open_array(os.fspath(path), mode="r")
+            old = zarr.open_array(os.fspath(path), mode="r")
         except Exception as error:  # zarr raises errors of several types
             problem = (
                 "it exists and is not a single Zarr array, so its contents would be lost; choose another name"
             )
             raise ValueError(f"cannot write {os.fspath(path)!r}: {problem}") from error
+        if len(old.attrs) or not all(ZARR_ENTRY.fullmatch(entry.name) for entry in Path(path).iterdir()):
+            problem = "it holds attributes or other files, which would be lost; choose another name"
+            raise ValueError(f"cannot write {os.fspath(path)!r}: {problem}")
     with _replacing(path, (), dtype) as partial:
         yield zarr.create_array(os.fspath(partial), shape=shape, dtype=dtype, fill_value=fill)
 

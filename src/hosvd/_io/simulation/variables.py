@@ -50,7 +50,12 @@ class Variable:
         self.shape: Shape = tuple(layout["shape"])
         self.chunks, self.compression = layout["chunks"], layout["compression"]
         self.stored: DType = np.dtype(layout["dtype"]).newbyteorder("=")
-        self.unsigned = self.stored.kind == "i" and attributes.get("_Unsigned") in ("true", b"true")
+        self.unsigned = self.stored.kind == "i" and attributes.get("_Unsigned") in (
+            "true",
+            b"true",
+            "True",
+            b"True",
+        )
         self.dtype = np.dtype(f"u{self.stored.itemsize}") if self.unsigned else self.stored
         marks = [attributes.get("_FillValue", fill), attributes.get("missing_value")]
         self.marks = _as_stored([mark for mark in marks if mark is not None], self.dtype, self.stored)
@@ -96,5 +101,7 @@ def _as_stored(marks: Sequence[Any], dtype: DType, stored: DType) -> Array:
         return np.unique(
             [np.array(int(n)).astype(stored) for n in numbers if least <= n <= most and n == int(n)]
         )
+    # A mark such as 1e20 in single precision also stands for that decimal in data of double precision.
+    numbers += [float(str(n)) for mark in marks for n in np.ravel(mark) if isinstance(n, np.float32)]
     with np.errstate(over="ignore"):
         return np.unique(np.array(numbers if stored.kind != "b" else [], stored))

@@ -22,6 +22,9 @@ def read_zarr(path: PathLike, variable: str | None) -> FileArray:
     zarr = require("zarr", KIND, "zarr")
     with damage_reported(path, KIND):
         root = zarr.open(Path(path).resolve(), mode="r")
+        if isinstance(root, zarr.Group):
+            # A group's summary of its arrays is not updated when steps are appended to one.
+            root = zarr.open_group(Path(path).resolve(), mode="r", use_consolidated=False)
         members = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
         arrays = {name: a for name, a in members if isinstance(a, zarr.Array) and a.dtype.kind in "biufc"}
     array = arrays[
