@@ -66,7 +66,8 @@ FIELDS: dict[str, dict[str, Any]] = {
         "labels": LABELS,
     },
     "cp": CP_FIELDS,
-    "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
+    "distributed-cp": CP_FIELDS
+    | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": dict}},
     "tags": {
         "method": str,
         "modes": [str],

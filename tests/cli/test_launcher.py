@@ -48,6 +48,13 @@ def test_the_same_command_is_one_job_whose_root_alone_reports(mpiexec, tmp_path,
         np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
 
 
+def test_processes_share_a_frostt_file(mpiexec, tmp_path, x):
+    result = mpiexec(python_running("tucker sparse.tns -r 2 -o tucker.npz", "cp sparse.tns -r 2 -o cp.npz"))
+    assert (result.returncode, result.stderr) == (0, "")
+    for name in "tucker.npz", "cp.npz":
+        np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
+
+
 def test_an_error_reaches_every_process(mpiexec):
     result = mpiexec(python_running("cp absent.npy -r 2", "cp gaps.npy -r 2"))
     assert result.returncode == 2

@@ -1,8 +1,11 @@
 """What each process of a job runs: `mpi_checks.py FOLDER [CHECK...]`. A process that passes leaves a file there."""
 
 import os
+import shutil
 import signal
+import socket
 import sys
+import tempfile
 import threading
 import warnings
 from pathlib import Path
@@ -10,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mpi4py import MPI
+from scipy.sparse import coo_array
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from oracles import hilbert, random_cp, relative
@@ -59,6 +63,8 @@ def processes_run_the_algorithm_of_one_process():
         {"clusters": 1, "grid": (3, 2), "topology": "mesh", "consensus": "metropolis", "rounds": 2},
         {"clusters": 2, "grid": (3, 1), "consensus": "all-reduce"},
         {"clusters": 1, "grid": (1, 1)},
+        {"clusters": 2, "grid": (2, 2), "topology": "path", "drop": 0.3, "starts": 2},
+        {"clusters": 1, "grid": (3, 2), "consensus": "metropolis", "rounds": 3, "drop": 0.3},
     ]
     for network in networks:
         options = {"method": "als", "init": "random", "max_iter": 3, "tol": 0, **network}
@@ -67,7 +73,8 @@ def processes_run_the_algorithm_of_one_process():
         with pytest.warns(hosvd.ConvergenceWarning):
             alone = DistributedCPD(3, **options).fit(X)
         assert_same(model, alone, 1e-10)
-        assert model.report.traffic == alone.report.traffic
+        for own, expected in zip(model.report.clusters, alone.report.clusters, strict=True):
+            assert own.traffic == expected.traffic
 
 
 def every_way_to_pass_data_gives_one_model():
@@ -98,7 +105,10 @@ def hosvd_is_as_accurate_as_in_one_process():
             model, expected = DistributedHOSVD(comm=comm, **options).fit(x), HOSVD(**options).fit(x)
             assert_same(model, expected, 10 * error)
             for found, values in zip(model.singular_values, expected.singular_values, strict=True):
-                np.testing.assert_allclose(found, values, rtol=0, atol=error * values[0])
+                assert (
+                    len(found) == len(values) or "sequential" in options
+                )  # that form may give only the kept ones
+                np.testing.assert_allclose(found, values[: len(found)], rtol=0, atol=error * values[0])
 
 
 def a_sketch_is_the_one_of_a_single_process():
@@ -122,6 +132,24 @@ def no_entry_is_read_by_two_processes():
         solver.fit(x := Recorded(X))
         assert (comm.allreduce((x.reads > 0).astype(int)) == 1).all()
         assert np.mean(x.reads > 0) < 1.5 / comm.size
+
+
+def every_kind_of_data_from_a_file():
+    x = random_cp(np.random.default_rng(5), (9, 8, 11), 2, noise=0.05)[0]
+    seen = np.abs(x) > 0.1 * x.std()
+    options = {"init": CPD(2).fit(x), "max_iter": 3, "tol": 0}
+    folder = comm.bcast(None if comm.rank else tempfile.mkdtemp())
+    for name, kind, tensor in ("frostt", LocalBlock, coo_array(x * seen)), ("npy", np.memmap, x):
+        if comm.rank == 0:
+            hosvd.write_tensor(Path(folder, name), tensor, format=name)
+        comm.Barrier()
+        own = hosvd.read_tensor(Path(folder, name), comm=comm)
+        assert isinstance(own, kind)
+        assert_same(SOLVERS[1].fit(own), HOSVD(3).fit(tensor))
+    with pytest.warns(hosvd.ConvergenceWarning):
+        assert_same(DistributedCPD(2, comm=comm, **options).fit(own, seen), CPD(2, **options).fit(x, seen))
+    if comm.rank == 0:
+        shutil.rmtree(folder)
 
 
 def threads_are_divided():
@@ -218,12 +246,18 @@ CHECKS = [
     a_sketch_is_the_one_of_a_single_process,
     large_transfers_go_in_pieces,
     no_entry_is_read_by_two_processes,
+    every_kind_of_data_from_a_file,
     threads_are_divided,
     a_callback_on_any_process_stops_all,
     an_error_on_one_process_is_raised_on_all,
     ctrl_c_at_any_moment_stops_all,
     processes_that_disagree_are_refused,
 ]
+
+
+def on_two_hosts():
+    assert len(set(comm.allgather(socket.gethostname()))) == 2
+    print(MPI.get_vendor()[0])
 
 
 def killed():

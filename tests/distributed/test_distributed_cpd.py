@@ -41,7 +41,7 @@ def test_the_papers_experiment(seed, polish, rng):
     model = DistributedCPD(6, polish=polish, **PAPER).fit(noisy)
     assert model.relative_error == pytest.approx(relative(model.to_dense(), noisy), rel=1e-9)
     central = relative(CPD(6).fit(noisy).to_dense(), clean)
-    assert relative(model.to_dense(), clean) < (1.001 if polish else 1.1) * central
+    assert relative(model.to_dense(), clean) < (1.001 if polish else 1.005) * central
 
 
 @UNCONVERGED
@@ -74,7 +74,7 @@ def test_exact_consensus_gives_the_iterates_of_central_als(network, shape, mode,
 @UNCONVERGED
 def test_large_blocks_give_them_too(dtype, rng):
     x = normal(rng, (41, 45, 50), dtype)
-    options = {"method": "als", "max_iter": 3, "tol": 0}
+    options = {"method": "als", "init": "svd", "max_iter": 3, "tol": 0}
     model, central = DistributedCPD(4, grid=(2, 2), **options).fit(x), CPD(4, **options).fit(x)
     assert relative(model.to_dense(), central.to_dense()) < tolerance(dtype, 1e5)
     np.testing.assert_allclose(model.history, central.history, rtol=tolerance(dtype, 1e3))
@@ -83,7 +83,7 @@ def test_large_blocks_give_them_too(dtype, rng):
 @UNCONVERGED
 def test_too_few_rounds_cost_accuracy_that_the_polish_restores(rng):
     x = random_cp(rng, (9, 10, 30), 3, noise=0.05)[0]
-    options = {"grid": (3, 4), "topology": "mesh", "consensus": "metropolis", "rounds": 1}
+    options = {"grid": (3, 4), "topology": "mesh", "consensus": "metropolis", "rounds": 1, "method": "als"}
     rough, best = DistributedCPD(3, polish=False, **options).fit(x), CPD(3).fit(x).relative_error
     assert rough.report.rounds == (1, 1, 1)
     assert rough.relative_error == pytest.approx(relative(rough.to_dense(), x))
@@ -254,6 +254,12 @@ def test_the_report_is_saved_and_pickled(rng, tmp_path):
             np.testing.assert_equal(vars(found), vars(expected))
 
 
+def test_the_traffic_between_processes_is_saved():
+    report = hosvd.load(Path(__file__).parents[1] / "saved" / "distributed-cp-processes-2.npz").report
+    assert report.between_processes.keys() == {"input", "start", "polish", "coordination"}
+    assert report.bytes == sum(traffic.bytes for traffic in report.between_processes.values()) > 0
+
+
 def test_a_model_from_the_first_release_opens():
     model = hosvd.load(Path(__file__).parents[1] / "saved" / "distributed-cp-1.npz")
     np.testing.assert_allclose(model.to_dense(), np.einsum("i,j,k", [1, 2], [1, 3], [1, 2, 3, 4, 5, 6]))
@@ -278,11 +284,10 @@ def test_a_model_from_the_first_release_opens():
         ({"topology": "star"}, ValueError, "topology must be one of"),
         ({"topology": np.eye(4)}, ValueError, "topology is not connected"),
         ({"topology": np.ones((3, 3)), "grid": (2, 2)}, ValueError, "topology has 3 nodes"),
-        (
-            {"topology": adjacency("path", (4,)), "grid": (2, 2)},
-            ValueError,
-            r"nodes \[0, 2\] .* not connected",
-        ),
+        ({"drop": 1}, ValueError, "drop must be at least 0 and below 1"),
+        ({"drop": 0.999}, ValueError, "drop must be at most 0.99"),
+        ({"starts": 0}, ValueError, "starts must be at least 1"),
+        ({"nonnegative": 3}, ValueError, "a mode in nonnegative"),
         ({"consensus": "gossip"}, ValueError, "consensus must be one of"),
         ({"rounds": 3}, ValueError, "rounds=3 needs consensus="),
         ({"polish": "no"}, TypeError, "polish must be True or False"),
@@ -302,7 +307,7 @@ def test_bad_options(options, error, message):
         (np.ones((4, 0, 20)), ValueError, "empty"),
         (None, TypeError, "None on every process"),
         (np.full((4, 4, 20), "a"), TypeError, "real or complex"),
-        (scipy.sparse.coo_array(np.ones((4, 4, 20))), TypeError, "sparse"),
+        (scipy.sparse.coo_array(np.ones((4, 4, 20))), ValueError, "sparse"),
         (np.ma.masked_equal(np.arange(320.0).reshape(4, 4, 20), 7), ValueError, "masked"),
         (
             np.pad(np.full((1, 1, 2), np.inf), ((3, 0), (2, 1), (13, 5))),

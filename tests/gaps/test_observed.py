@@ -146,7 +146,7 @@ def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng):
         (lambda: CPD(1).fit(listed(X, SEEN), entry_weights=np.ones(50)), "one for each"),
         (lambda: CPD(1, shrink="yes"), "shrink"),
         (lambda: HOSVD(1).fit(listed(X, SEEN)), "use HOOI"),
-        (lambda: DistributedCPD(1).fit(listed(X, SEEN)), "use CPD"),
+        (lambda: DistributedCPD(1).fit(listed(X, SEEN), SEEN), "mask cannot be used"),
     ],
 )
 def test_bad_input(call, message):

@@ -141,7 +141,5 @@ def test_what_is_not_supported_is_refused_by_name(rng):
             solver.fit(DENSE, mask=x)
     with pytest.raises(TypeError, match="a must be dense"):
         hosvd.svd(coo_array(normal(rng, (3, 3))))
-    with pytest.raises((TypeError, ValueError), match="sparse"):
-        hosvd.DistributedCPD(2).fit(x)
-    with pytest.raises((TypeError, ValueError), match="sparse"):
-        hosvd.DistributedHOSVD(2).fit(x)
+    with pytest.raises(ValueError, match="sparse"):
+        hosvd.DistributedHOSVD(2, sequential=True).fit(x)

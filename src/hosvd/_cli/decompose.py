@@ -32,8 +32,11 @@ from hosvd._cli.options import (
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
+from hosvd._io.parts import is_plain_frostt, read_part
+from hosvd._io.reading import check_index_base, check_shape
 from hosvd._io.simulation.array import FileArray
 from hosvd._operands.scaling import NotFiniteError
+from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.session import open_communicator
 
 DENSE = np.ndarray, FileArray
@@ -134,16 +137,12 @@ def cp(options: Options) -> None:
     settings = given(method=options.method, max_iter=options.max_iter, tol=options.tol, rng=options.seed)
     settings |= _run_settings(options)
     network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
+    settings |= given(starts=options.starts, nonnegative=options.nonnegative, shrink=not options.no_shrink)
     if network:
-        _refuse(options, "in a distributed fit", "starts", "nonnegative", "missing", "loss", "no_shrink")
+        _refuse(options, "in a distributed fit", "loss")
         _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
     else:
-        settings |= given(
-            starts=options.starts,
-            nonnegative=options.nonnegative,
-            loss=options.loss,
-            shrink=not options.no_shrink,
-        )
+        settings |= given(loss=options.loss)
         _run(hosvd.CPD(options.rank, **settings), options)
 
 
@@ -182,11 +181,12 @@ def _read_table(options: Options) -> hosvd.Labelled:
     )
 
 
-def _read_tensor(options: Options) -> Any:
+def _read_tensor(options: Options, comm: Communicator | None = None) -> Any:
+    """With `comm`, all of its processes call this, and each gets a part of a FROSTT file."""
     if stray := [name for name in TABLE_OPTIONS if getattr(options, name)]:
         raise ValueError(f"--{stray[0]} is for a table: name its columns of labels with --modes")
     try:
-        x = read_input(options)
+        x = read_input(options) if comm is None else _read_part(options, comm)
     except ValueError as error:
         if TABLE_SUFFIXES.isdisjoint(PurePath(options.file.lower()).suffixes):
             raise
@@ -208,6 +208,11 @@ def _read_tensor(options: Options) -> Any:
     return x
 
 
+def _read_part(options: Options, comm: Communicator) -> hosvd.LocalBlock | None:
+    bases = None if options.index_base is None else check_index_base(options.index_base)
+    return read_part(comm, options.file, bases, None if options.shape is None else check_shape(options.shape))
+
+
 def _observed(x: coo_array, options: Options) -> hosvd.Observed:
     kept = ~np.isnan(x.data) if options.missing else np.ones(x.nnz, bool)
     # `write_tensor` ends a FROSTT file with a zero in the last corner if nothing else would reach the shape.
@@ -227,11 +232,19 @@ def _observed(x: coo_array, options: Options) -> hosvd.Observed:
 
 def _run(solver: Any, options: Options) -> None:
     with open_communicator(options.comm) as comm:  # an error on one process ends all
-        x = None
+        x, in_parts = None, False
         if comm.process == 0:
             check_plot(options.plot)
             check_outputs([options.output, options.plot], input_files(options))
+            # With --absent missing the file's last line has a meaning of its own, so one process reads it all.
+            may_split = comm.size > 1 and options.modes is None and options.absent != "missing"
+            is_one_text = len(input_files(options)) == 1 and options.dtype is None
+            in_parts = may_split and is_one_text and is_plain_frostt(options.file)
+        if comm.broadcast(in_parts):
+            x = _read_tensor(options, comm)
+        elif comm.process == 0:
             x = _read(options)
+        if comm.process == 0 and x is not None:
             _categorical(options, len(x.shape))
             if options.factors is not None:
                 is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)

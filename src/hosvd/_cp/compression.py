@@ -1,6 +1,7 @@
 """Starts for the whole tensor, from the minima on its HOSVD core."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -64,6 +65,7 @@ def search_core(
     starts: int | None,
     budget: Budget,
     note: Note,
+    compress: Callable[[Operand, list[int], int, Note], tuple[Projection, float]] = compress,
 ) -> tuple[list[Components], bool]:
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
 

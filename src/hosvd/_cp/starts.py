@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hosvd._cp.compression import core_ranks, search_core
+from hosvd._cp.compression import compress, core_ranks, search_core
 from hosvd._cp.constraints import Constraints, Pair
 from hosvd._cp.core_search import Budget, is_promising, iteration_work
 from hosvd._cp.driver import Entrants
@@ -52,6 +52,7 @@ class Starts:
     note: Note = field(default=lambda _: False)  # told of the search's progress
     _drawn: int = 0
     _searched: bool = False
+    _compress = staticmethod(compress)
 
     def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> Entrants:
         """The starts, made feasible. `count` is how many the user asked for; `search` is false for plain ALS."""
@@ -94,7 +95,7 @@ class Starts:
             budget = Budget(math.inf, math.inf) if count and count > 1 else Budget(usual, PROMISING_WORK)
         # The errors of a core that knows no gaps or constraints are those of another problem.
         note = self.note if self._same_problem else lambda _: self.note(1.0)
-        return search_core(self.operand, self.rank, self.rng, first, count, budget, note)
+        return search_core(self.operand, self.rank, self.rng, first, count, budget, note, self._compress)
 
     def _rescue(self, now: Fit) -> Components | None:
         """A start that may do better than a fit at rest, if that fit looks as if it lacked a component."""
@@ -104,12 +105,11 @@ class Starts:
         weights, factors = model = with_unit_columns(now.state.factors, operand.dtype, now.state.weights)
         if not now.learnt:
             self._searched = is_promising(model, now.error**2 * operand.squared_norm)
-            minima = (
-                search_core(
-                    operand, self.rank, self.rng, model, None, Budget(0, PROMISING_WORK), lambda _: False
-                )[0]
-                if self._searched
-                else []
+            if not self._searched:
+                return None
+            budget = Budget(0, PROMISING_WORK)
+            minima, _ = search_core(
+                operand, self.rank, self.rng, model, None, budget, lambda _: False, self._compress
             )
             return minima[0] if minima else None
         # Shrinkage may have dropped a component early on, or kept one that does little. Those start again.

@@ -119,6 +119,14 @@ def read_frostt(
     text: TextFile, first: list[str], index_base: int | Sequence[int] | None, shape: Shape | None
 ) -> coo_array:
     """`first` holds the fields of the line just read, the first that has any."""
+    entries = frostt_lines(text, first, text, check_values=shape is None)
+    if index_base is None:  # SPLATT's rule
+        index_base = [0 if has_zero else 1 for has_zero in entries.modes_with_zero()]
+    return entries.to_array(index_base, shape)
+
+
+def frostt_lines(text: TextFile, first: list[str], part: TextFile, *, check_values: bool) -> EntryLines:
+    """The entries in `part`, which is all or some of `text`. `check_values` refuses lines that may lack a value."""
     line, order = text.line, len(first) - 1
     try:
         parse_values(first)
@@ -131,17 +139,15 @@ def read_frostt(
         )
     ends_in_digits = first[-1].isdecimal() and not COMMENT.search(text.latest)
     ending = text.latest.removesuffix("\n")[-1] if ends_in_digits else ""
-    text.rewind()
-    entries = EntryLines.read(text, order, f"on line {line}")
-    if shape is None and entries.may_lack_values(ending):
+    part.rewind()
+    entries = EntryLines.read(part, order, f"on line {line}")
+    if check_values and entries.may_lack_values(ending):
         raise text.error(
             line,
             f"the line ends in an empty field, so these may be {order + 1} indices with blank values: fill "
             "those in or, if the last number is the value, pass shape or remove the blanks after it",
         )
-    if index_base is None:  # SPLATT's rule
-        index_base = [0 if has_zero else 1 for has_zero in entries.modes_with_zero()]
-    return entries.to_array(index_base, shape)
+    return entries
 
 
 def ends_in_empty_slices(x: coo_array) -> bool:

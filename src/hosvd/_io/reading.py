@@ -15,6 +15,7 @@ from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
 from hosvd._io.hdf5_process import Client, hdf5_process
 from hosvd._io.matlab.reading import read_mat
+from hosvd._io.parts import is_plain_frostt, read_part
 from hosvd._io.simulation import array as simulation
 from hosvd._io.simulation.hdf5 import read_hdf5
 from hosvd._io.simulation.steps import as_step
@@ -24,6 +25,7 @@ from hosvd._labels.labels import Labels
 from hosvd._labels.optional import require
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import DType, PathLike, Shape
+from hosvd.distributed._comm import session
 
 
 def read_tensor(
@@ -33,6 +35,7 @@ def read_tensor(
     shape: Sequence[int] | None = None,
     variable: str | Sequence[str] | None = None,
     dtype: DTypeLike | None = None,
+    comm: Any = None,
 ) -> Any:
     """Read a tensor from NumPy's, MATLAB's, HDF5, netCDF-4, Zarr or raw files, or from FROSTT or Tensor Toolbox text.
 
@@ -56,6 +59,10 @@ def read_tensor(
         has three or more modes. A list gives a new mode, called "variable", which follows that of any steps.
     dtype : data type, optional
         Says that the file is raw binary, with `shape` entries of this type, such as `"float32"` or big-endian `">f8"`.
+    comm : mpi4py.MPI.Intracomm, optional
+        Processes that all make this call, to pass its result to a distributed solver. Each reads only a part of
+        an uncompressed FROSTT file, and gets a `LocalBlock` with about equally many non-zeros, or None if there
+        are too few. Each opens a file that stays on disk. Any other is read by process 0, and the others get None.
 
     Returns
     -------
@@ -95,6 +102,27 @@ def read_tensor(
     bases = None if index_base is None else check_index_base(index_base)
     sizes = None if shape is None else check_shape(shape)
     raw = None if dtype is None else check_raw_dtype(dtype, sizes)
+    if comm is None:
+        return _read_whole(path, bases, sizes, raw, variable)
+    session.check_communicator(comm)
+    with session.open_communicator(comm) as processes:
+        is_root = processes.process == 0
+        if isinstance(path, str | os.PathLike) and processes.broadcast(
+            is_root and raw is None and is_plain_frostt(path)
+        ):
+            return read_part(processes, path, bases, sizes)
+        x = _read_whole(path, bases, sizes, raw, variable) if is_root else None
+        is_on_disk = processes.broadcast(isinstance(x, np.memmap | simulation.FileArray))
+        return _read_whole(path, bases, sizes, raw, variable) if is_on_disk and not is_root else x
+
+
+def _read_whole(
+    path: PathLike | Sequence[PathLike],
+    bases: int | list[int] | None,
+    sizes: Shape | None,
+    raw: DType | None,
+    variable: str | Sequence[str] | None,
+) -> Any:
     with ExitStack() as stack:
         reader = _Reader(bases, sizes, raw, functools.cache(lambda: stack.enter_context(hdf5_process())))
         if isinstance(path, str | bytes | os.PathLike):

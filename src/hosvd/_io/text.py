@@ -85,7 +85,7 @@ class TextFile:
     def __init__(self, path: PathLike, *, zipped: bool) -> None:
         self.name = repr(os.fspath(path))
         opener: Callable[..., Any] = gzip.open if zipped else open
-        self.open = partial(opener, path, "rt", encoding="utf-8-sig", errors="replace")
+        self.open: Callable[[], TextIO] = partial(opener, path, "rt", encoding="utf-8-sig", errors="replace")
         self.text: TextIO = self.open()
         self.line = 0
         self.latest = ""  # the last of `lines()`, as written

@@ -24,7 +24,7 @@ def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | 
     if not isinstance(operand, WeightedOperand):
         return
     zero = CPValues(np.zeros(1), [np.zeros((size, 1), operand.dtype) for size in operand.shape])
-    largest, found = max(sizes.max(initial=0) for sizes in operand.deviations(zero)), 0.0
+    largest, found = operand.largest_deviation(zero), 0.0
     for column in range(min(ASCENTS, max((f.shape[1] for f in factors if f is not None), default=0))):
         point = [0 if f is None else int(np.abs(f[:, column % f.shape[1]]).argmax()) for f in factors]
         for mode in range(len(point)):

@@ -96,6 +96,7 @@ class ShrunkSquaredError(SquaredError):
             unit = priors[mode].equations(noise, len(factors[mode][seen]))
             prior = NormalEquations(unit.grams / np.outer(weights, weights), unit.rhs / weights)
             solved = self.solved(mode, factors, weights, noise, prior, variances)
+            assert solved.curvature is not None
             spread = noise / solved.curvature
             weights = np.sqrt(column_sums(np.abs(solved.rows[seen]) ** 2 + spread[seen]))
             rows, variances[mode] = solved.rows / weights, spread / weights**2
@@ -120,4 +121,4 @@ class ShrunkSquaredError(SquaredError):
             priors,
             variances,
         )
-        return Iterate(fit, error, objective, learnt)
+        return Iterate(fit, error, operand.agreed(objective), learnt)

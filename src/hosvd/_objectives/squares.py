@@ -26,7 +26,7 @@ class Solved(NamedTuple):
     """
 
     rows: Array
-    curvature: Array
+    curvature: Array | None
     cost: float
     scales: NormalEquations | None
 
@@ -103,7 +103,8 @@ class SquaredError(Loss):
         Where that sum would lose half of its digits, the error is measured entry by entry instead.
         """
         squared_norm = self.operand.squared_norm
-        if squared_norm + value <= self.operand.epsilon**0.5 * (squared_norm + fit.weights @ fit.weights):
+        value, squared_weights = self.operand.agreed((value, float(fit.weights @ fit.weights)))
+        if squared_norm + value <= self.operand.epsilon**0.5 * (squared_norm + squared_weights):
             return self.error_of(fit)
         return self.operand.relative(squared_norm + value)
 
@@ -123,19 +124,26 @@ class SquaredError(Loss):
             shape, remedy = (len(factors[mode]), len(weights), len(weights)), "choose a smaller rank"
             check_fits(f"the normal equations of penalised mode {mode}", shape, float, remedy, copies=4)
             row_blocks = [ALL_ROWS]
-        parts, cost, scales = [], 0.0, None
+        solutions, curvatures, cost, scales = [], [], 0.0, None
         for rows in row_blocks:
             data = known or self.equations(factors, mode, rows, variances)
+            if not len(data.rhs):  # other processes solve all of the rows that are left
+                continue
             equations = data if prior is None else data + prior
             solution = update.solve(equations, factors[mode][rows], weights, noise)
             curvature = equations.curvature()
-            parts.append((solution, curvature))
+            solutions.append(solution)
+            curvatures.append(curvature)
             cost += update.cost(solution, curvature, noise)
             if mode == max(self.updates):
                 block = data.for_scales(solution, None if variances is None else noise / curvature)
                 scales = block if scales is None else scales + block
-        solution, curvature = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        return Solved(solution, curvature, cost, scales)
+        operand = self.operand
+        if mode == max(self.updates):
+            scales = operand.summed(scales)
+        # Only shrinkage needs the curvatures, and it is the only caller that has variances.
+        curvature_of_all = None if variances is None else operand.joined(curvatures)
+        return Solved(operand.joined(solutions), curvature_of_all, cost, scales)
 
     def equations(
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None

@@ -5,6 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from hosvd._runtime.typing import Array, Bases, DType, Shape
 SINGLE_PRECISION_CONDITION = 1e3
 
 ALL_ROWS = slice(None)
+
+Value = TypeVar("Value")
 
 
 class Operand(ABC):
@@ -85,6 +88,21 @@ class Operand(ABC):
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
         """Runs of a factor's rows, such that the equations of one run take little memory."""
         return [ALL_ROWS]
+
+    # If several processes run one fit in step, `row_blocks` gives each its own rows to solve. The next three methods
+    # are then how they pool their results. In one process they have nothing to do.
+
+    def joined(self, blocks: list[Array]) -> Array:
+        """The rows of a whole mode, from an array for each of the `row_blocks` that is not empty."""
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
+        """Equations that were summed over the `row_blocks`, as the sum over all rows."""
+        return equations
+
+    def agreed(self, value: Value) -> Value:
+        """The value on which a decision is to be taken, with the same bits in every process."""
+        return value
 
     @functools.cached_property
     def epsilon(self) -> float:

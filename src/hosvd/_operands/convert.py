@@ -108,7 +108,7 @@ def _converted(
         with suppress(MaskedValuesError):  # a lazy array shows its mask only once it is read
             return _complete(tile, streams, reading)
     limit = block_limit(math.prod(x.shape), tile.dtype) // 4 if streams else CACHED_ENTRIES
-    source = WeightedArray(tile, as_mask(mask, x.shape), _as_weights(weights, x.shape), limit)
+    source = WeightedArray(tile, as_mask(mask, x.shape), as_weights(weights, x.shape), limit)
     return _from_array(source.counted(), streams, storage)
 
 
@@ -136,7 +136,7 @@ def as_mask(mask: Any, shape: Shape) -> Any:
     return mask
 
 
-def _as_weights(weights: Any, shape: Shape) -> Any:
+def as_weights(weights: Any, shape: Shape) -> Any:
     if weights is None or (is_stored(weights := stacked(weights)) and weights.shape == shape):
         return weights
     check_dense(weights, "entry_weights")
@@ -196,17 +196,22 @@ def _listed(source: WeightedArray, *, nonzero: bool = False) -> tuple[tuple[Arra
     return tuple(points), values, None if weights.dtype == bool else weights
 
 
+def weights_of_entries(x: Observed, weights: Any, name: str) -> Array:
+    """One checked weight for each entry, from weights that are listed so or laid out like the tensor."""
+    if np.ndim(weights) == 1 and len(weights) not in (x.nnz, x.shape[-1], 1):
+        raise ValueError(
+            f"entry_weights has {len(weights)} values, but {name} has {x.nnz} entries: give one for each"
+        )
+    if np.shape(weights) != (x.nnz,):
+        weights = np.asarray(as_weights(weights, x.shape))[x.entries.coords]
+    return check_weights(np.asarray(np.ma.filled(weights, 0)))
+
+
 def _from_observed(x: Observed, weights: Any, dtype: DType, name: str) -> ListedOperand:
     points, values = x.entries.coords, x.entries.data
     check_coordinates(points, x.shape, name)
     if weights is not None:
-        if np.ndim(weights) == 1 and len(weights) not in (x.nnz, x.shape[-1], 1):
-            raise ValueError(
-                f"entry_weights has {len(weights)} values, but {name} has {x.nnz} entries: give one for each"
-            )
-        if np.shape(weights) != (x.nnz,):  # Then they are laid out like the tensor.
-            weights = np.asarray(_as_weights(weights, x.shape))[points]
-        weights = check_weights(np.asarray(np.ma.filled(weights, 0)))
+        weights = weights_of_entries(x, weights, name)
         if not weights.all():
             points, values, weights = (
                 tuple(p[weights > 0] for p in points),

@@ -1,42 +1,68 @@
 """The distributed CP solver."""
 
+import copy
 import functools
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hosvd._cp.constraints import check_init_fits, freeze_init, init_by_position
+from hosvd._cp.constraints import check_init_fits
 from hosvd._cp.driver import TIGHT_TOL
+from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, check_mode_or_name, position_of
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.arrays import read_only
+from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
 from hosvd.distributed._clusters.central import CentralUnit, FitOptions
 from hosvd.distributed._clusters.local_nodes import LocalNodes
 from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition
+from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
-from hosvd.distributed._consensus.averaging import Consensus, Method, check_protocol
+from hosvd.distributed._consensus.averaging import EXACT, Consensus, Method, check_protocol
 from hosvd.distributed._consensus.graphs import TOPOLOGIES, check_adjacency
+from hosvd.distributed._consensus.losses import check_drop
 from hosvd.distributed._consensus.plan import CommunicationPlan, plan_communication
 from hosvd.distributed._data import open_input
-from hosvd.distributed._model import DistributedCP
+from hosvd.distributed._model import DistributedCP, side_by_side
 from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._spread.fit import fit_in_step
+
+# A fit runs on a network of nodes if any of these differs from its default.
+NETWORK_OPTIONS = (
+    "clusters",
+    "overlap",
+    "grid",
+    "mode",
+    "topology",
+    "consensus",
+    "rounds",
+    "consensus_tol",
+    "drop",
+    "polish",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class DistributedCPD(IterativeSolver):
-    """The CP decomposition of a dense tensor, by clusters of nodes that each hold one block of it.
+    """The CP decomposition of a tensor whose blocks stay on the processes or nodes that hold them.
 
-    The tensor is cut into overlapping slabs, one for each cluster, and each slab into a grid of blocks, one
-    for each node. A cluster's nodes run alternating least squares (ALS), and agree on its normal equations by
-    average consensus with their neighbours. A central unit then aligns, repairs and joins the clusters'
-    models. The nodes can all run in this process, or be spread over MPI processes.
+    By default, the MPI processes run the fit of `CPD` in step, on dense or sparse data, with or without gaps. They
+    trade only the normal equations and the rows of the factors.
+
+    Any of `clusters`, `overlap`, `grid`, `mode`, `topology`, `consensus`, `rounds`, `consensus_tol`, `drop` and
+    ``polish=False`` asks for a *network* instead, which takes dense data without gaps. The tensor is cut into
+    overlapping slabs, one for each cluster, and each slab into a grid of blocks, one for each node. A cluster's nodes
+    run alternating least squares (ALS), and agree on its normal equations by average consensus with their neighbours.
+    A central unit then aligns, repairs and joins the clusters' models. The nodes can all run in this process, or be
+    spread over MPI processes.
 
     Parameters
     ----------
@@ -56,7 +82,7 @@ class DistributedCPD(IterativeSolver):
         process.
     topology : {"hamming", "complete", "mesh", "ring", "path"} or array_like of shape (nodes, nodes)
         The links within a cluster: a name, as in `adjacency`, or an adjacency matrix over the grid's nodes
-        in C order. In a matrix, the nodes that share rows of a factor must be connected among themselves.
+        in C order. Any connected graph will do.
     consensus : {"finite-time", "metropolis", "best-constant", "all-reduce"}
         How nodes compute an average; see `Consensus`.
     rounds : int, optional
@@ -64,14 +90,23 @@ class DistributedCPD(IterativeSolver):
         enough to reach `consensus_tol`.
     consensus_tol : float
         The fraction of the nodes' initial deviation from their mean that may remain after an average.
+    drop : float
+        The probability, up to 0.99, that a message between nodes is lost; see `Consensus`.
     polish : bool
         Finish with ALS on the whole tensor, which makes the fit as good as a central one.
     method : {"auto", "als"}
-        "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum. "als" is plain ALS.
+        "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum and shrinkage. "als" is plain ALS.
     init : str, CP or (weights, factors), optional
-        The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws a start of its own.
+        The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws starts of its own. "svd"
+        gives the exact singular vectors, for which the processes trade blocks.
+    starts : int, optional
+        How many starts to try, as for `CPD`. With ``method="als"``, each cluster of a network races them by itself.
+    nonnegative : bool, mode or sequence of modes
+        True, or the modes whose factors must be non-negative.
+    shrink : bool
+        Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, as `CPD` does.
     rng : int, numpy.random.Generator or None
-        The seed or generator; None draws a fresh seed. Only that of process 0 is used.
+        The seed of the starts and of the lost messages; None draws a fresh seed. Only that of process 0 is used.
     max_iter : int
         The most sweeps of a cluster from one start, and of the polish. Reaching it in the last stage gives
         a `ConvergenceWarning`.
@@ -122,9 +157,13 @@ class DistributedCPD(IterativeSolver):
     consensus: Method = "finite-time"
     rounds: int | None = None
     consensus_tol: float = 1e-12
+    drop: float = 0.0
     polish: bool = True
     method: Literal["auto", "als"] = "auto"
     init: Any = None
+    starts: int | None = None
+    nonnegative: bool | Mode | Sequence[Mode] = False
+    shrink: bool = True
     rng: Seed = 0
 
     def __post_init__(self) -> None:
@@ -133,35 +172,52 @@ class DistributedCPD(IterativeSolver):
             self._check_options()
 
     def _check_options(self) -> None:
-        rank = check_count("rank", self.rank)
+        central = self._central()
         if self.mode is not None:
             self.__dict__.update(mode=check_mode_or_name("mode", self.mode))
         for name, minimum in (("clusters", 1), ("overlap", 0)):
             if getattr(self, name) is not None:
                 self.__dict__[name] = check_count(name, getattr(self, name), minimum=minimum)
         check_protocol(self.consensus, self.rounds, self.consensus_tol, ("consensus", "consensus_tol"))
-        check_choice("method", self.method, ("auto", "als"))
-        make_generator(self.rng)
         if isinstance(self.topology, str):
             check_choice("topology", self.topology, TOPOLOGIES)
         else:
             self.__dict__.update(topology=read_only(check_adjacency(self.topology, "topology")))
         self.__dict__.update(
-            rank=rank,
+            rank=central.rank,
+            drop=check_drop(self.drop),
             grid=None if self.grid is None else freeze_grid(self.grid, self.clusters),
             polish=check_flag("polish", self.polish),
-            init=freeze_init(self.init, rank),
+            init=central.init,
+            nonnegative=central.nonnegative,
         )
 
-    def fit(self, x: Any) -> DistributedCP:
-        """Decompose a dense tensor. An error on one process is raised on all.
+    def _central(self) -> CPD:
+        """The solver for one process that has the same options, as far as it knows them."""
+        names = {field.name for field in fields(CPD)} & {field.name for field in fields(self)}
+        return CPD(**{name: getattr(self, name) for name in names})
+
+    def _network_option(self) -> str | None:
+        """The first option that asks for a network of nodes, if any does."""
+        defaults = {field.name: field.default for field in fields(self)}
+        for name in NETWORK_OPTIONS:
+            if isinstance(value := getattr(self, name), np.ndarray) or value != defaults[name]:
+                return name
+        return None
+
+    def fit(
+        self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None
+    ) -> DistributedCP:
+        """Decompose a tensor. An error on one process is raised on all.
 
         Parameters
         ----------
-        x : array_like of shape (I_1, ..., I_d), LocalBlock or None
+        x : array_like, sparse array or Observed of shape (I_1, ..., I_d), LocalBlock, list of LocalBlock, or None
             A real or complex tensor of order d >= 3, passed in one of three ways. Every process passes the
             whole tensor, as anything with `shape`, `dtype` and slicing, and reads only its own blocks. Or
-            one process passes it and the others pass None. Or each passes its piece as a `LocalBlock`.
+            one process passes it and the others pass None. Or each passes its pieces as `LocalBlock`s.
+        mask, entry_weights : array_like, optional
+            As for `CPD.fit`, for what this process passes as `x`. For a list of blocks, a list with one for each.
 
         Returns
         -------
@@ -171,10 +227,11 @@ class DistributedCPD(IterativeSolver):
         Raises
         ------
         TypeError
-            If `x` is sparse, does not hold numbers, or is None on every process.
+            If `x` does not hold numbers, or is None on every process.
         ValueError
-            If `x` has fewer than 3 modes or an entry that is masked or not finite, if the partition or
-            `init` does not suit its shape, or if the processes disagree on the tensor or the options.
+            If `x` has fewer than 3 modes or an observed entry that is not finite, if the partition or `init` does not
+            suit its shape, if a network is given sparse data or gaps, or if the processes disagree on the tensor or
+            the options.
         MemoryError
             If a process has no room for its blocks or for the factors.
 
@@ -185,32 +242,71 @@ class DistributedCPD(IterativeSolver):
         """
         with session(self, self.comm) as comm:
             given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
-            tensor = open_input(comm, x, complex_values=comm.broadcast(any(map(np.iscomplexobj, given))))
-            init = None if comm.process else init_by_position(self.init, tensor.modes)
-            slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor, init))
-            pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback))
-            monitor = self._monitor(tensor.dtype, TIGHT_TOL)
-            options = FitOptions(
-                self.rank, self.method, init, self.rng, self.polish, self.max_iter, monitor.tol
-            )
-            model, cancelled = pool.run_on_root(lambda: CentralUnit(options, pool, slabs, plans).fit())
-            # Only the root has monitored the fit, but every process should give its warnings.
-            monitor.history, monitor.converged, monitor.cancelled = (
-                list(model.history),
-                model.converged,
-                cancelled,
-            )
+            is_complex = comm.broadcast(any(map(np.iscomplexobj, given)))
+            tensor = open_input(comm, x, mask, entry_weights, complex_values=is_complex)
+            central = None if comm.process else self._for_tensor(tensor)
+            if option := self._network_option():
+                remedy = f"but {option} asks for a network, which takes dense data without gaps: leave {option} out"
+                tensor.check_complete(["dense"], remedy)
+                model, monitor = self._fit_by_network(central, tensor)
+            else:
+                model, monitor = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
+            model = _with_traffic_of(comm, model)
             monitor.warn_unless_done()
             warn_of_cancellation(model)
         return model._labelled(tensor.modes)
 
-    def _plan(self, tensor: InputTensor, init: Any) -> tuple[list[Slab], list[CommunicationPlan]]:
+    def _for_tensor(self, tensor: InputTensor) -> CPD:
+        """The root's options, with modes as positions and with its generator, in a form that can be sent."""
+        if len(tensor.shape) < 3:
+            raise ValueError(
+                f"x must have at least 3 modes, got shape {tensor.shape}: for a matrix, use svd or CPD"
+            )
+        central = (
+            self._central()._by_position(tensor.modes)._with(rng=make_generator(self.rng), callback=None)
+        )
+        if isinstance(central.init, tuple):
+            check_init_fits(central.init, tensor.shape)
+        return central
+
+    def _fit_by_network(self, central: CPD | None, tensor: InputTensor) -> tuple[DistributedCP, Monitor]:
+        """`central` has the options of the root, and is None on the other processes."""
+        comm = tensor.comm
+        slabs, plans = comm.broadcast(central and self._plan(tensor))
+        # The losses have a stream of their own, so that `drop` does not change the starts.
+        seed = comm.broadcast(central and int(copy.deepcopy(make_generator(central.rng)).integers(2**63)))
+        pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback, self.drop, seed))
+        comm.stage, monitor = "coordination", self._monitor(tensor.dtype, TIGHT_TOL)
+
+        def on_root() -> tuple[DistributedCP, bool]:
+            assert central is not None
+            exact = all(
+                each.error <= EXACT and (each.resends or not self.drop)
+                for plan in plans
+                for each in plan.schedules
+            )
+            options = FitOptions(
+                self.rank,
+                self.method,
+                central.init,
+                self.starts,
+                central.nonnegative,
+                central.rng,
+                self.polish,
+                self.max_iter,
+                monitor.tol,
+                exact,
+            )
+            return CentralUnit(options, pool, slabs, plans).fit()
+
+        model, monitor.cancelled = pool.run_on_root(on_root)
+        # Only the root has monitored the fit, but every process should give its warnings.
+        monitor.history, monitor.converged = list(model.history), model.converged
+        return model, monitor
+
+    def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
         """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
         shape = tensor.shape
-        if len(shape) < 3:
-            raise ValueError(f"x must have at least 3 modes, got shape {shape}: for a matrix, use svd or CPD")
-        if isinstance(init, tuple):
-            check_init_fits(init, shape)
         mode = int(np.argmax(shape))
         if self.mode is not None:
             mode = position_of("mode", self.mode, tensor.modes, len(shape))
@@ -241,3 +337,11 @@ class DistributedCPD(IterativeSolver):
             for grid in {slab.grid for slab in slabs}
         }
         return slabs, [plans[slab.grid] for slab in slabs]
+
+
+def _with_traffic_of(comm: Communicator, model: DistributedCP) -> DistributedCP:
+    """The model, with a report that also has all that the processes have sent each other."""
+    tables = comm.all_gather(copy.deepcopy(comm.traffic))
+    stages = dict.fromkeys(stage for table in tables for stage in table)
+    traffic = {stage: side_by_side(table[stage] for table in tables if stage in table) for stage in stages}
+    return replace(model, report=replace(model.report, between_processes=traffic))

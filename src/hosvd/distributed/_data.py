@@ -9,18 +9,20 @@ import numpy as np
 
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import strip_labels
-from hosvd._operands.arrays import as_array, check_shape, working_dtype
+from hosvd._operands.arrays import check_shape, split_masked, working_dtype
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
 from hosvd._operands.blocked.stack import stacked
 from hosvd._operands.blocked.tiles import Tile, is_stored
+from hosvd._operands.convert import as_mask, as_weights, weights_of_entries
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates
+from hosvd._operands.sparse.entries import check_coordinates
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.labels import joined_modes
-from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._sharding.tensor import InputTensor, Kind, Piece
 
 # Processes that each pass the whole tensor compare this many entries. A larger sample would notice smaller
 # regions that differ, but read more pages of a memory map. The entries may differ by SAME_VALUE times the
@@ -33,14 +35,16 @@ SAME_VALUE = 1e-3
 class LocalBlock:
     """The piece of a tensor that this process already holds, for the `fit` of a distributed solver.
 
-    The pieces of all processes must cover the tensor, each entry exactly once; a process without one passes
-    None. That is checked in `fit`, which raises `ValueError` on every process if it does not hold.
+    The pieces of all processes must cover the tensor, each entry exactly once. That is checked in `fit`, which raises
+    `ValueError` on every process if it does not hold. A process with several pieces passes a list, and one without
+    any passes None.
 
     Parameters
     ----------
-    array : array_like of shape (J_1, ..., J_d)
-        The piece: an array, or anything with `shape`, `dtype` and slicing. If the pieces are DataArrays, the model
-        gets their labels, joined in the order of the offsets.
+    array : array_like, sparse array or Observed, of shape (J_1, ..., J_d)
+        The piece, which may be empty. A dense one is anything with `shape`, `dtype` and slicing. The coordinates of
+        a sparse one count from its own corner. If the pieces have labels, the model gets them, joined in the order
+        of the offsets.
     offset : sequence of d ints
         The index in the whole tensor of the piece's first entry.
     shape : sequence of d ints
@@ -66,7 +70,7 @@ class LocalBlock:
 
 
 class InputDescription(NamedTuple):
-    """What a process tells the others about its input. `region` is None if it has the whole tensor."""
+    """What a process tells the others about one piece of its input. `region` is None if that is the whole tensor."""
 
     shape: Shape
     dtype: DType
@@ -74,78 +78,153 @@ class InputDescription(NamedTuple):
     chunks: Shape
     sample: Array | None
     modes: Modes | None
+    kind: Kind
+    gaps: str | None
 
 
-def open_input(comm: Communicator, x: Any, *, complex_values: bool = False) -> InputTensor:
+def open_input(
+    comm: Communicator, x: Any, mask: Any = None, weights: Any = None, *, complex_values: bool = False
+) -> InputTensor:
     """Check that the processes' inputs describe one tensor, and return it. All processes must call this.
 
     `complex_values` makes the working type complex even if the data is real.
     """
-    data, own = _examine(x)
-    inputs = {process: given for process, given in enumerate(comm.all_gather(own)) if given is not None}
+    examined = [_examine(*given) for given in _listed(x, mask, weights)]
+    described = comm.all_gather([description for _, description in examined])
+    inputs = [(process, given) for process, own in enumerate(described) for given in own]
     if not inputs:
         raise TypeError(
             "x is None on every process: pass the tensor on all processes or on process 0, or a LocalBlock"
         )
-    holder, first = next(iter(inputs.items()))
-    for process, given in inputs.items():
-        if given.shape != first.shape:
-            raise ValueError(
-                f"x has shape {first.shape} on process {holder} but {given.shape} on process {process}: "
-                "pass the same tensor, or each process's piece as LocalBlock(array, offset, shape)"
-            )
-        if (given.region is None) != (first.region is None):
-            raise ValueError(
-                f"x is a LocalBlock on only one of processes {holder} and {process}: use it on both"
-            )
-        if len(inputs) == comm.size and _differ(first.sample, given.sample):
-            raise ValueError(
-                f"x holds other values on process {process} than on process {holder}: pass the same tensor, "
-                "or None on all processes but one, or each process's piece as LocalBlock(array, offset, shape)"
-            )
+    holder, first = next(
+        ((p, given) for p, given in inputs if given.region is None or volume(given.region)), inputs[0]
+    )
+    are_blocks = first.region is not None
+    is_everywhere = not are_blocks and all(described)
+    for process, given in inputs:
+        _check_alike(holder, first, process, given, compare_values=is_everywhere)
     dtype = np.result_type(
-        *{c.dtype for c in inputs.values()}, np.complex64 if complex_values else np.float32
+        *{given.dtype for _, given in inputs}, np.complex64 if complex_values else np.float32
     )
 
-    held: dict[int, Region] = dict.fromkeys(inputs, whole(first.shape))
-    if first.region is not None:
-        held = {p: given.region for p, given in inputs.items() if given.region and volume(given.region)}
-    elif len(inputs) < comm.size:
-        held = {holder: held[holder]}
-    distribution = None
-    if first.region is not None or len(inputs) < comm.size:
-        regions = [[held[process]] if process in held else [] for process in range(comm.size)]
+    pieces, distribution = [piece for piece, _ in examined if volume(piece.region)], None
+    if are_blocks:
+        regions = [
+            [given.region for given in own if given.region and volume(given.region)] for own in described
+        ]
         distribution = Distribution(regions, first.shape, first.chunks)
         _check_cover(distribution, comm.process)
-    region = held.get(comm.process)
-    tile = None if region is None else Tile(data, region, region, dtype)
-    pieces = {p: (given.region or whole(first.shape), given.modes) for p, given in inputs.items()}
-    modes, are_blocks = joined_modes(pieces, first.shape), first.region is not None
-    return InputTensor(comm, first.shape, dtype, first.chunks, tile, distribution, are_blocks, modes)
-
-
-def _examine(x: Any) -> tuple[Any, InputDescription | None]:
-    """Validate this process's input, and return its data and its description."""
-    if x is None:
-        return None, None
-    data, _, _, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x)
-    data = stacked(data)
-    if isinstance(data, Observed):
-        raise TypeError(
-            "x is Observed, and the distributed solvers take complete, dense tensors: use CPD or HOOI"
+    elif not is_everywhere:
+        regions = [[whole(first.shape)] if process == holder else [] for process in range(comm.size)]
+        pieces, distribution = (
+            pieces if comm.process == holder else [],
+            Distribution(regions, first.shape, first.chunks),
         )
-    if as_coordinates(data, "x") is not None:
-        raise TypeError("x is sparse, and the distributed solvers take dense tensors: use CPD or HOSVD")
-    if not is_stored(data) and not (isinstance(data, np.ndarray) and data.dtype != object):
-        data = as_array(data, "x")
+    modes = joined_modes(
+        [(p, given.region or whole(first.shape), given.modes) for p, given in inputs], first.shape
+    )
+    gaps = next((given.gaps for _, given in inputs if given.gaps), None)
+    return InputTensor(
+        comm, first.shape, dtype, first.chunks, pieces, distribution, are_blocks, modes, first.kind, gaps
+    )
+
+
+def _listed(x: Any, mask: Any, weights: Any) -> list[tuple[Any, Any, Any]]:
+    """Each piece of this process's input, with its mask and its weights."""
+    if x is None:
+        return []
+    if not isinstance(x, list | tuple) or (x and not any(isinstance(item, LocalBlock) for item in x)):
+        return [(x, mask, weights)]
+    if not all(isinstance(item, LocalBlock) for item in x):
+        raise TypeError("x lists LocalBlocks and other things: make each piece a LocalBlock")
+    for name, given in ("mask", mask), ("entry_weights", weights):
+        if given is not None and not (isinstance(given, list | tuple) and len(given) == len(x)):
+            raise ValueError(f"x lists {len(x)} LocalBlocks, so {name} must be a list with one item for each")
+    return list(zip(x, mask or [None] * len(x), weights or [None] * len(x), strict=True))
+
+
+def _check_alike(
+    holder: int, first: InputDescription, process: int, given: InputDescription, *, compare_values: bool
+) -> None:
+    if given.shape != first.shape:
+        raise ValueError(
+            f"x has shape {first.shape} on process {holder} but {given.shape} on process {process}: "
+            "pass the same tensor, or each process's piece as LocalBlock(array, offset, shape)"
+        )
+    if (given.region is None) != (first.region is None):
+        raise ValueError(f"x is a LocalBlock on only one of processes {holder} and {process}: use it on both")
+    if given.kind != first.kind and (given.region is None or volume(given.region)):
+        raise ValueError(
+            f"x is {first.kind} on process {holder} but {given.kind} on process {process}: make all pieces of one kind"
+        )
+    if compare_values and given.gaps != first.gaps:
+        raise ValueError(
+            f"x has {first.gaps or 'no gaps'} on process {holder} but {given.gaps or 'no gaps'} on process {process}: "
+            "a process that passes the whole tensor must pass its mask and weights too"
+        )
+    if compare_values and _differ(first.sample, given.sample):
+        raise ValueError(
+            f"x holds other values on process {process} than on process {holder}: pass the same tensor, "
+            "or None on all processes but one, or each process's piece as LocalBlock(array, offset, shape)"
+        )
+
+
+def _examine(x: Any, mask: Any, weights: Any) -> tuple[Piece, InputDescription]:
+    """Validate one piece of this process's input, and describe it."""
+    data, mask, weights, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x, mask, weights)
+    gaps = "a mask" if mask is not None else "entry_weights" if weights is not None else None
+    kind, data, mask, weights = _of_its_kind(stacked(data), mask, weights)
     shape = extent(whole(data.shape))
-    dtype, region = working_dtype(data.dtype, "x"), None
-    tile = Tile(data, whole(shape), whole(shape), dtype)
+    dtype, region, frame = working_dtype(data.dtype, "x"), None, whole(shape)
+    tile = Tile(data, frame, frame, dtype)
     if isinstance(x, LocalBlock):
         shape, region = _locate(x, shape)
     check_shape(shape, "x")
-    sample = _sample(tile) if region is None else None
-    return data, InputDescription(shape, dtype, region, tile.chunks, sample, modes)
+    sample = None if region else _sample(tile) if kind == "dense" else _summary(data)
+    gaps = gaps or ("masked values" if isinstance(data, np.ndarray) and np.ma.is_masked(data) else None)
+    piece = Piece(data, region or frame, region or frame, mask, weights)
+    return piece, InputDescription(shape, dtype, region, tile.chunks, sample, modes, kind, gaps)
+
+
+def _of_its_kind(data: Any, mask: Any, weights: Any) -> tuple[Kind, Any, Any, Any]:
+    """The data's kind, followed by the data, the mask and the weights as a `Piece` holds them."""
+    if isinstance(data, Observed):
+        if mask is not None:
+            raise ValueError(
+                "mask cannot be used with Observed x: leave those entries out, or give entry_weights"
+            )
+        check_coordinates(data.entries.coords, data.shape, "x")
+        return (
+            "Observed",
+            data.entries,
+            None,
+            None if weights is None else weights_of_entries(data, weights, "x"),
+        )
+    if (entries := as_coordinates(data, "x")) is not None:
+        if mask is not None or weights is not None:
+            raise ValueError(
+                f"{'entry_weights' if mask is None else 'mask'} is not supported for sparse x, whose absent entries "
+                "are zeros: pass a dense array or, if they are unknown, hosvd.Observed(x)"
+            )
+        check_coordinates(entries.coords, entries.shape, "x")
+        return "sparse", entries, None, None
+    if not is_stored(data) and not (isinstance(data, np.ndarray) and data.dtype != object):
+        data, seen = split_masked(data, "x")
+        data = data if seen is None else np.ma.array(data, mask=~seen)
+    return "dense", data, as_mask(mask, tuple(data.shape)), as_weights(weights, tuple(data.shape))
+
+
+def _summary(entries: Any) -> Array:
+    """Numbers that depend on a list's length, coordinates and values, but not on its order."""
+    with np.errstate(all="ignore"):
+        sums = [
+            len(entries.data),
+            np.abs(entries.data).sum(dtype=float),
+            *(c.sum(dtype=float) for c in entries.coords),
+        ]
+        # A point on the unit circle for each sum, which turns by as much as the sum changes in proportion.
+        points: Array = np.exp(1j * np.log(np.array(sums) + 1e-300))
+    return points
 
 
 def _sample(tile: Tile) -> Array | None:
@@ -191,8 +270,10 @@ def _check_cover(distribution: Distribution, process: int) -> None:
     """Raise unless the blocks cover the tensor exactly once. Each process looks for overlaps with its own."""
     problem = ""
     for region in distribution.regions[process]:
-        if others := [other for other, _, _ in distribution.overlaps(region) if other != process]:
-            problem = f"those of processes {process} and {others[0]} overlap"
+        holders = [other for other, _, _ in distribution.overlaps(region)]
+        holders.remove(process)  # the region meets itself
+        if holders:
+            problem = f"one of process {process} and one of process {holders[0]} overlap"
     held = sum(volume(region) for regions in distribution.regions for region in regions)
     if not problem and held < math.prod(distribution.shape):
         problem = f"they hold {held} of its {math.prod(distribution.shape)} entries"

@@ -1,31 +1,40 @@
 """The HOSVD of a tensor that is spread over processes."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from hosvd._linalg.sketch import Sketching
+from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import even_cuts, whole
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.projections import Projection
 from hosvd._tucker.ranks import rank_by_position
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
 from hosvd.distributed._data import open_input
+from hosvd.distributed._sharding.cutting import LAST_MODE_PENALTY
 from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.sequential import sequential_in_place
 from hosvd.distributed._sharding.shard import Shard, ShardedStore
 from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._spread.parts import local_parts
+from hosvd.distributed._spread.whole import run_on_whole
 
-# Slabs along the last mode of a C-ordered file are read in short runs, so that mode is cut only if it is this
-# many times as long as any other. A round number, never tuned.
-LAST_MODE_PENALTY = 4
+# A file is read in pages of about this many bytes, so a process that needs shorter runs reads others' entries too.
+PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class DistributedHOSVD(HOSVD):
-    """`HOSVD`, with the same results, for a dense tensor of which each MPI process handles one part.
+    """`HOSVD` for a dense or sparse tensor of which each MPI process handles one part.
 
     The processes add up their Gram matrices and their terms of the core, and process 0 solves the small
-    eigenproblems. A process streams its part from disk if it lies there, but must have room for the model.
+    eigenproblems. A process streams a dense part from disk if it lies there, but must have room for the model.
+    The classical form gives the results of `HOSVD`. For a mode that is cut between processes, its exact spectrum
+    makes them trade entries, which the sequential form never does.
 
     Parameters
     ----------
@@ -34,9 +43,11 @@ class DistributedHOSVD(HOSVD):
     max_error : float, optional
         Choose the ranks so that the relative error is at most this.
     sequential : bool
-        Truncate each mode before the next is decomposed, which is faster.
+        Truncate each mode before the next is decomposed, which is faster. Modes that are cut come last, so the model
+        may differ from `HOSVD`'s as it would for another order of the modes. Not for sparse input.
     method : {"auto", "exact", "sketch"}
-        As for `HOSVD`. Here "auto" sketches only where that saves passes over the data.
+        As for `HOSVD`. Here "auto" sketches only where that saves passes over the data. With `sequential`, only
+        "exact" trades blocks, and the others may give just the kept singular values.
     comm : mpi4py.MPI.Intracomm, optional
         The processes that share the work. All must make the same call. By default, this process alone.
     threads : int, optional
@@ -77,14 +88,14 @@ class DistributedHOSVD(HOSVD):
             super().__post_init__()
 
     def fit(self, x: Any) -> Tucker:
-        """Decompose a dense tensor. An error on one process is raised on all.
+        """Decompose a tensor. An error on one process is raised on all.
 
         Parameters
         ----------
-        x : array_like of shape (I_1, ..., I_d), LocalBlock or None
+        x : array_like or sparse array of shape (I_1, ..., I_d), LocalBlock, list of LocalBlock, or None
             A real or complex tensor, passed in one of three ways. Every process passes the whole tensor, as
             anything with `shape`, `dtype` and slicing, and reads only its own slab. Or one process passes it
-            and the others pass None. Or each passes its piece as a `LocalBlock`.
+            and the others pass None. Or each passes its pieces as `LocalBlock`s.
 
         Returns
         -------
@@ -95,9 +106,9 @@ class DistributedHOSVD(HOSVD):
         Raises
         ------
         TypeError
-            If `x` is sparse, does not hold numbers, or is None on every process.
+            If `x` does not hold numbers, or is None on every process.
         ValueError
-            If `x` has an entry that is masked or not finite, if `rank` does not suit its order, or if the
+            If `x` has gaps or an entry that is not finite, if `rank` does not suit its order, or if the
             processes disagree on the tensor or the options.
         MemoryError
             If a process has no room for the part that it must receive.
@@ -105,16 +116,50 @@ class DistributedHOSVD(HOSVD):
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
             solver = self._with(rank=rank_by_position(self.rank, tensor.modes))
-            distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor)
-            pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
-            model = pool.run_on_root(lambda: solver._fit(BlockedOperand.scaled(ShardedStore(pool))))
+            tensor.check_complete(
+                ["dense", "sparse"], "which the HOSVD cannot leave out: use HOOI or DistributedCPD"
+            )
+            model = solver._fit_sparse(tensor) if tensor.kind == "sparse" else solver._fit_dense(tensor)
         return self._warn_unless_met(model)._labelled(tensor.modes)
 
+    def _fit_dense(self, tensor: InputTensor) -> Tucker:
+        comm = tensor.comm
+        distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor, self.sequential)
+        pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
+        return pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
 
-def _slabs(tensor: InputTensor) -> Distribution:
-    """One slab for each process, along the longest mode that has at least one storage chunk for each."""
+    def _fit_sparse(self, tensor: InputTensor) -> Tucker:
+        parts = local_parts(tensor)
+        if tensor.comm.size == len(parts.own) == 1:
+            assert isinstance(parts.own[0].operand, CompleteOperand)
+            return self._fit(parts.own[0].operand)
+        return run_on_whole(parts, self._fit)
+
+    def _hosvd(
+        self,
+        operand: CompleteOperand,
+        ranks: list[int | None],
+        allowance: float | None,
+        sketching: Sketching | None,
+    ) -> Projection:
+        if self.sequential and self.method != "exact" and isinstance(operand, BlockedOperand):
+            assert isinstance(operand.store, ShardedStore)
+            if (processes := operand.store.pool.comm.size) > 1:
+                return sequential_in_place(operand, processes, ranks, allowance, sketching)
+        return super()._hosvd(operand, ranks, allowance, sketching)
+
+
+def _slabs(tensor: InputTensor, sequential: bool) -> Distribution:
+    """One slab for each process, along the longest mode that has at least one storage chunk for each.
+
+    The `sequential` form truncates the mode that is cut last. So it cuts the last mode, and keeps the order of `HOSVD`,
+    unless a process would then read more than LAST_MODE_PENALTY times its share of a file.
+    """
     shape, process_count, full = tensor.shape, tensor.comm.size, whole(tensor.shape)
     lengths = [*shape[:-1], shape[-1] / LAST_MODE_PENALTY]
+    run = shape[-1] // process_count * tensor.dtype.itemsize
+    if sequential and min(process_count, PAGE_BYTES / max(run, 1)) <= LAST_MODE_PENALTY:
+        lengths[-1] = math.inf
     mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], lengths[m]))
     cuts = even_cuts(shape[mode], process_count)
     regions = [[(*full[:mode], cut, *full[mode + 1 :])] if cut.start < cut.stop else [] for cut in cuts]

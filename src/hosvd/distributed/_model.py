@@ -1,7 +1,7 @@
 """The model that `DistributedCPD` returns, and its report."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,9 +13,10 @@ from hosvd._runtime.typing import Array
 
 
 class Traffic(NamedTuple):
-    """A count of messages between nodes, and between cluster heads and the central unit.
+    """A count of messages: between nodes, between cluster heads and the central unit, or between processes.
 
-    A message is counted whether or not its two ends run in the same process.
+    A message between nodes is counted whether or not its two ends run in the same process. Lost messages and
+    receipts count too.
 
     Attributes
     ----------
@@ -25,7 +26,7 @@ class Traffic(NamedTuple):
     messages : int
         The messages, each from one sender to one receiver.
     bytes : int
-        The size of the numbers in those messages.
+        The size of the numbers in the messages between nodes, and of the whole pickles between processes.
 
     See Also
     --------
@@ -35,6 +36,12 @@ class Traffic(NamedTuple):
     rounds: int
     messages: int
     bytes: int
+
+
+def side_by_side(counts: Iterable[Sequence[int]]) -> Traffic:
+    """The traffic of senders that work at the same time."""
+    rounds, messages, sizes = zip(*counts, strict=True)
+    return Traffic(max(rounds), sum(messages), sum(sizes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +100,9 @@ class Report:
     rounds : tuple of d ints
         For each mode, the rounds of messages that one average takes; the largest, where clusters differ.
     clusters : tuple of ClusterReport
-        One for each cluster, in the order of their slabs.
+        One for each cluster, in the order of their slabs. A fit without a network has one, for the whole tensor.
+    between_processes : dict of str to Traffic
+        By stage, what the processes sent each other besides the messages of their nodes.
 
     Examples
     --------
@@ -108,15 +117,22 @@ class Report:
     mode: int
     rounds: tuple[int, ...]
     clusters: tuple[ClusterReport, ...]
+    between_processes: Mapping[str, Traffic] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        counted = {stage: Traffic(*map(int, counts)) for stage, counts in self.between_processes.items()}
+        self.__dict__.update(between_processes=counted)
 
     @property
     def traffic(self) -> dict[str, Traffic]:
-        """The messages of each stage: "start", "consensus", "control", "stitching" and "polish"."""
-        totals = {}
-        for stage in self.clusters[0].traffic:
-            rounds, messages, sizes = zip(*(cluster.traffic[stage] for cluster in self.clusters), strict=True)
-            totals[stage] = Traffic(max(rounds), sum(messages), sum(sizes))
-        return totals
+        """The messages of each stage: "start", "consensus", "control", "stitching" and "polish".
+
+        On several processes there are also "input", which includes any cutting of the tensor anew, and
+        "coordination", by which process 0 directs a network and hands out the model.
+        """
+        tables = [*(cluster.traffic for cluster in self.clusters), self.between_processes]
+        stages = dict.fromkeys(stage for table in tables for stage in table)
+        return {stage: side_by_side([table[stage] for table in tables if stage in table]) for stage in stages}
 
     @property
     def messages(self) -> int:
@@ -161,7 +177,10 @@ class DistributedCP(CP):
         for index, cluster in enumerate(self.report.clusters):
             clusters.append(vars(cluster) | {"slices": [cluster.slices.start, cluster.slices.stop]})
             arrays[f"nmse_{index}"] = clusters[-1].pop("nmse")
-        return fields | {"report": vars(self.report) | {"clusters": clusters}}, arrays
+        report = vars(self.report) | {"clusters": clusters}
+        if not self.report.between_processes:
+            del report["between_processes"]
+        return fields | {"report": report}, arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -173,5 +192,7 @@ class DistributedCP(CP):
             for index, saved in enumerate(report["clusters"])
         )
         return super()._arguments(archive) | {
-            "report": Report(report["mode"], tuple(report["rounds"]), clusters)
+            "report": Report(
+                report["mode"], tuple(report["rounds"]), clusters, report.get("between_processes", {})
+            )
         }

@@ -45,6 +45,9 @@ class WeightedOperand(Operand):
     def zero_filled(self) -> CompleteOperand:
         return self.residual()
 
+    def largest_deviation(self, model: LowRank) -> float:
+        return float(max((sizes.max(initial=0) for sizes in self.deviations(model)), default=0))
+
     def sample(self, count: int) -> "WeightedOperand":
         """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
         return self

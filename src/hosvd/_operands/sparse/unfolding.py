@@ -46,14 +46,17 @@ class SparseUnfolding:
         self.adjoint = Groups(
             matrix._replace(values=matrix.values.conj()), np.append(np.flatnonzero(heads), len(shared))
         )
-        self.diagonal = diagonal[self.coupled, None]
         # The buffer for B^H times a block. It is kept, since fresh pages would cost as much as the product.
         self._overlaps = np.empty((0, 0))
+        self._split_diagonal(diagonal)
+        self._rows, self._first_coords = rows, entries.coords[:, 0]
 
+    def _split_diagonal(self, diagonal: Array) -> None:
+        """Into its part on the coupled rows, and the singular values of the others, in descending order."""
+        self.diagonal = diagonal[self.coupled, None]
         lone = np.delete(np.arange(self.size), self.coupled)
         self.lone = lone[np.argsort(-diagonal[lone], kind="stable")]
         self.lone_values = np.sqrt(diagonal[self.lone])
-        self._rows, self._first_coords = rows, entries.coords[:, 0]
 
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
@@ -112,8 +115,11 @@ class SparseUnfolding:
         if self.adjoint.size + len(weighted) < min(size, 4 * rank + 32):
             vectors, values = singular_subspace(Unfolding(self._tall_matrix(weighted), 1), rank)
             return Subspace(vectors, values[:rank])
+        return self._iterated_subspace(rank, tolerance)
+
+    def _iterated_subspace(self, rank: int, tolerance: float) -> Subspace:
         vectors, values = leading_subspace(
-            self.gram_times, size, rank, self.dtype, narrow_width(rank), tolerance
+            self.gram_times, len(self.coupled), rank, self.dtype, narrow_width(rank), tolerance
         )
         if values[rank - 1] < GRAM_FLOOR * values[0]:
             # For a vector v of a small value, A^H v is small, so A (A^H v) has a small rounding error too. The

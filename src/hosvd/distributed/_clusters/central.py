@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._cp.constraints import Constraints
 from hosvd._cp.driver import CPDriver, Entrants
-from hosvd._cp.starts import Starts
+from hosvd._model.iteration import converge
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._objectives.squares import SquaredError
 from hosvd._runtime.convergence import Iterate, Monitor
@@ -20,16 +20,19 @@ from hosvd.distributed._clusters.operand import NetworkOperand
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._clusters.stitching import Average, Estimate
 from hosvd.distributed._comm.pool import WorkerPool
-from hosvd.distributed._consensus.averaging import EXACT
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report
+from hosvd.distributed._starts import InPlaceStarts
 
 # The constants below are round numbers that were never tuned.
 
 # The finest `tol` of the clusters when a polish follows. Lower costs consensus sweeps whose accuracy the
 # polish would reach anyway; higher leaves more sweeps to the polish.
 TOL_BEFORE_POLISH = 1e-4
+# With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
+# TOL_BEFORE_POLISH. Each sends about an eighth of what a sweep by consensus does.
+SETTLING_SWEEPS = 8
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
 RESTARTS = 3
@@ -54,10 +57,13 @@ class FitOptions(NamedTuple):
     rank: int
     method: str
     init: Any
+    starts: int | None
+    nonnegative: Any
     rng: Seed
     polish: bool
     max_iter: int
     tol: float
+    exact_averages: bool
 
 
 class CentralUnit:
@@ -76,40 +82,56 @@ class CentralUnit:
     ) -> None:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
         self.operand = NetworkOperand.over(pool, slabs)
-        self.constraints = Constraints.resolve(self.operand, solver.rank)
+        self.constraints = Constraints.resolve(self.operand, solver.rank, solver.nonnegative)
         self.loss = SquaredError(self.operand, self.constraints.updates)
         self.driver = CPDriver(self.loss, solver.method == "auto")
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
-        self.is_plain_als = len(slabs) == 1 and all(each.error <= EXACT for each in plans[0].schedules)
+        self.is_plain_als = len(slabs) == 1 and solver.exact_averages
         self.polishes = solver.polish and not self.is_plain_als
         tol = max(solver.tol, TOL_BEFORE_POLISH) if self.polishes and solver.tol else solver.tol
-        self.options = SweepOptions(solver.max_iter, tol, solver.method == "auto")
+        self.options = SweepOptions(
+            solver.max_iter, tol, solver.method == "auto", self.constraints.nonnegative
+        )
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
         self.repairs: list[str | None] = [None] * len(slabs)
-        self.weights = np.ones(len(slabs))
+        self.weights = np.full(len(slabs), 1 / len(slabs))
         self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
 
     def fit(self) -> tuple[DistributedCP, bool]:
         """Return the model, and whether a callback stopped the fit."""
-        operand = self.operand
-        start = self._start()
+        operand, everywhere = self.operand, range(len(self.slabs))
+        starts = InPlaceStarts(operand, self.solver.rank, self.constraints, make_generator(self.solver.rng))
+        start, settled = self._common_start(starts)
+        self._begin(start, starts)
         monitor = self._monitor(0, final=not self.polishes)
-        self._sweep(range(len(self.slabs)), monitor)
-        fit = self._stitch(start, restart=not monitor.cancelled)
-        monitor.converged = self._clusters_converged()
+        if start is not None and settled and self.polishes:
+            # Each cluster would only move towards the best model of its own slab, and the polish back again.
+            self.errors = [[error] for error in ask_heads(self.pool, Cluster.error).values()]
+            self.converged, fit = [True] * len(self.slabs), start
+        else:
+            self._sweep(everywhere, monitor)
+            fit = self._stitch(start, restart=not monitor.cancelled)
+            monitor.converged = self._clusters_converged()
         if self.polishes:
             operand.activate("polish")
             monitor = self._monitor(self.solver.tol, final=True)
             fit = self.driver.fit(Entrants([self._polish_start(fit, start)]), monitor).state
         elif not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
+            operand.activate("stitching")
+            claimed, error = monitor.history[-1], self.loss.error_of(fit)
+            if (
+                start is not None
+                and self.solver.method == "auto"
+                and (before := self.loss.error_of(start)) < error
+            ):
+                fit, error, monitor.converged = start, before, monitor.converged or settled
             # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
             # those far apart, the joined model is much worse, and nothing has converged.
-            operand.activate("stitching")
-            claimed, monitor.history[-1] = monitor.history[-1], self.loss.error_of(fit)
-            monitor.converged &= monitor.history[-1] <= DISAGREEMENT * claimed + operand.epsilon**0.5
+            monitor.converged &= error <= DISAGREEMENT * claimed + operand.epsilon**0.5
+            monitor.history[-1] = error
         best = Iterate(fit, monitor.history[-1], monitor.history[-1])
         return DistributedCP._of_fit(
             operand, best, self.constraints, self.solver.rank, monitor, report=self._report()
@@ -133,22 +155,38 @@ class CentralUnit:
         name = "DistributedCPD" if final else "clusters"
         return Monitor(name, self.solver.max_iter, tol, self.operand.dtype, call_back if final else None)
 
-    def _start(self) -> Components | None:
-        """Send the clusters their starting factors. Return the start if all share one, and None otherwise."""
-        solver, operand = self.solver, self.operand
-        starts = Starts(operand, solver.rank, self.constraints, make_generator(solver.rng))
-        start = None
-        if not (solver.method == "als" and solver.init == "random"):
-            operand.activate("start")
-            found = starts.choose(solver.init, None, search=solver.method == "auto")
-            start = self.driver.best_start(found, self._monitor(solver.tol, final=False)).now.state
-        self.pool.map_reduce(LocalNodes.prepare, operand.scale, False)
-        # A common start goes to all clusters at once. Without one, each cluster gets a random start.
-        for chosen in [None] if start else [[index] for index in range(len(self.slabs))]:
-            weights, factors = start or starts.random()
-            given = dict(enumerate(factors)) | {self.mode: factors[self.mode] * weights}
-            ask_heads(self.pool, Cluster.begin, given, self.options, "start", of=chosen)
-        return start
+    def _common_start(self, starts: InPlaceStarts) -> tuple[Components | None, bool]:
+        """The start that all clusters share, if there is one, and whether it has nearly converged already."""
+        solver, auto = self.solver, self.solver.method == "auto"
+        if not auto and solver.init == "random":
+            return None, False
+        self.operand.activate("start")
+        found = starts.choose(solver.init, solver.starts if auto else 1, search=auto)
+        run = self.driver.best_start(found, self._monitor(solver.tol, final=False))
+        if not auto or self.is_plain_als or not solver.tol:
+            return run.now.state, False
+
+        tol = max(solver.tol, TOL_BEFORE_POLISH)
+        monitor = Monitor("start", min(SETTLING_SWEEPS, solver.max_iter), tol, self.operand.dtype)
+        return converge(run.steps(self.loss.sweep_all), monitor).state, monitor.converged
+
+    def _begin(self, common: Components | None, starts: InPlaceStarts) -> None:
+        """Send the clusters their starts. With method="als" there may be several, which each cluster races."""
+        solver = self.solver
+        count = (solver.starts or 1) if solver.method == "als" else 1
+        self.pool.map_reduce(LocalNodes.prepare, self.operand.scale, False)
+
+        def enter(start: Components, clusters: list[int] | None) -> None:
+            given = dict(enumerate(start.factors)) | {self.mode: start.factors[self.mode] * start.weights}
+            ask_heads(self.pool, Cluster.enter, given, self.options, of=clusters)
+
+        if common is not None:
+            enter(common, None)
+        for index in range(len(self.slabs)):
+            for _ in range(count - (common is not None)):
+                enter(starts.random(), [index])
+        # As in a central fit, the race counts for at most half of `max_iter`.
+        self.errors = list(ask_heads(self.pool, Cluster.race, solver.max_iter // 2).values())
 
     def _sweep(self, running: Collection[int], monitor: Monitor) -> None:
         """Run sweeps in the `running` clusters until each one's head has stopped it, or `monitor` stops all."""
@@ -220,7 +258,9 @@ class CentralUnit:
         return "unidentified" if moved or average.gaps[index].max() > DIFFERENT_COMPONENT else None
 
     def _components(self, shared: list[Array], own: Array) -> Components:
-        return with_unit_columns([*shared[: self.mode], own, *shared[self.mode :]], self.operand.dtype)
+        factors = [*shared[: self.mode], own, *shared[self.mode :]]
+        feasible = [self.constraints.updates[mode].nearest(factor) for mode, factor in enumerate(factors)]
+        return with_unit_columns(feasible, self.operand.dtype)
 
     def _polish_start(self, stitched: Components, start: Components | None) -> Components:
         """The stitched model, or the common start if that has other components and a lower error.

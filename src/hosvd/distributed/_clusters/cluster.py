@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._model.iteration import Momentum
+from hosvd._linalg.equations import NormalEquations
+from hosvd._model.iteration import FIRST_ROUND, ROUND_GROWTH, Momentum
 from hosvd._operands.blocked.regions import extent, within
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.blocks import NodeBlocks, blocks_for
@@ -20,7 +22,8 @@ from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._consensus.network import Network, rows_within
 
-CONTINUE, REDO, STOP = range(3)  # what a cluster head can decide after a sweep
+# What a cluster head can decide after a sweep. SOLVED is a STOP with so small an error that no other start could win.
+CONTINUE, REDO, STOP, SOLVED = range(4)
 
 # Columns of the shared factors are normalised once a length is off from 1 by this factor. Normalising
 # discards the nodes' cached contractions, so it is not done in every sweep. A round number, never tuned.
@@ -28,11 +31,12 @@ LENGTH_DRIFT = 16
 
 
 class SweepOptions(NamedTuple):
-    """When a cluster head stops its cluster, and whether it lets the nodes use momentum."""
+    """When a cluster head stops its cluster, whether the nodes use momentum, and which modes are non-negative."""
 
     max_iter: int
     tol: float
     momentum: bool
+    nonnegative: frozenset[int]
 
 
 class SweepStatus(NamedTuple):
@@ -63,9 +67,19 @@ class ClusterHead:
         if self.options.momentum and not self.momentum.accepts(self.monitor.last, error):
             return REDO, 0.0
         self.monitor.record(error)
-        return STOP if self.monitor.stopped or not math.isfinite(
-            distance
-        ) else CONTINUE, self.momentum.coefficient
+        if not self.monitor.stopped and math.isfinite(distance):
+            return CONTINUE, self.momentum.coefficient
+        return SOLVED if error <= self.monitor.nearly_exact else STOP, self.momentum.coefficient
+
+
+class Entrant(NamedTuple):
+    """One start's progress in a race: the attributes of `Cluster` that a sweep changes."""
+
+    factors: list[Array]
+    previous: list[Array]
+    momentum: float
+    action: int
+    head: ClusterHead | None
 
 
 class Cluster:
@@ -81,8 +95,9 @@ class Cluster:
     def __init__(self, slab: Slab, network: Network, arrays: Sequence[Array]) -> None:
         self.slab, self.network, self.arrays = slab, network, arrays
         self.factors: list[Array] = []
-        self.stopped = True
+        self.action: int = STOP
         self.head: ClusterHead | None = None
+        self.entrants: list[Entrant] = []
 
     def prepare(self, scale: float, owned: bool) -> None:
         """Set the nodes to work on their whole blocks or, if `owned`, on the slices that the cluster owns.
@@ -97,6 +112,7 @@ class Cluster:
         self.padded = tuple(map(max, zip(*map(extent, regions), strict=True)))
         self.sizes = np.array([extent(regions[node]) for node in nodes]).T  # [mode, local node]
         arrays = [array[within(regions[n], full[n])] for n, array in zip(nodes, self.arrays, strict=True)]
+        self.operands = [DenseOperand(array, scale) for array in arrays]
         self.blocks: NodeBlocks = blocks_for(arrays, self.padded, scale)
         self.factors = [np.empty(0)] * len(self.padded)
 
@@ -114,13 +130,47 @@ class Cluster:
 
     def begin(self, factors: Mapping[int, Array], options: SweepOptions, stage: str) -> Task[None]:
         """Start ALS from `factors`. If the slab mode's factor is not among them, it is solved for."""
+        self.nonnegative = options.nonnegative
         yield from self.receive(factors, stage)
         if self.slab.mode not in factors:
             yield from self.solve_slab_factor(stage)
         squared_norm = yield from self.network.reduce(self.blocks.squared_norms[:, None].copy(), stage)
         if squared_norm is not None:
             self.head = ClusterHead(options, float(squared_norm[0]), self.arrays[0].dtype)
-        self.previous, self.momentum, self.stopped = self.factors, 0.0, False
+        self.previous, self.momentum, self.action = self.factors, 0.0, CONTINUE
+
+    def enter(self, factors: Mapping[int, Array], options: SweepOptions) -> Task[None]:
+        """Add a start to the coming `race`."""
+        self.factors = list(self.factors)
+        yield from self.begin(factors, options, "start")
+        self.entrants.append(self._progress())
+
+    def _progress(self) -> Entrant:
+        return Entrant(self.factors, self.previous, self.momentum, self.action, self.head)
+
+    def race(self, sweeps: int) -> Task[list[float] | None]:
+        """Choose among the starts by successive halving, with at most so many `sweeps` for each.
+
+        The nodes are left with the winner, ready for its next sweep. Return its errors so far.
+        """
+        entrants, self.entrants, length = self.entrants, [], float(FIRST_ROUND)
+        while len(entrants) > 1:
+            turn = min(int(length), sweeps)
+            for place, entrant in enumerate(entrants):
+                self.factors, self.previous, self.momentum, self.action, self.head = entrant
+                for _ in range(turn):
+                    if self.action == CONTINUE:
+                        yield from self._sweep()
+                entrants[place] = self._progress()
+                if self.action == SOLVED:
+                    entrants = [entrants[place]]
+                    break
+            errors = [entrant.head.monitor.last for entrant in entrants if entrant.head]
+            ranking = (yield from self.network.broadcast(np.argsort(errors, kind="stable"), "control"))[0]
+            sweeps, length = sweeps - turn, length * ROUND_GROWTH
+            entrants = [entrants[place] for place in ranking[: (len(entrants) + 1) // 2 if sweeps else 1]]
+        self.factors, self.previous, self.momentum, self.action, self.head = entrants[0]
+        return None if self.head is None else list(self.head.monitor.history)
 
     def solve_slab_factor(self, stage: str) -> Task[None]:
         """Set the slab mode's factor to the least-squares solution for the other factors."""
@@ -136,9 +186,24 @@ class Cluster:
         terms = yield from self.network.average(
             terms, mode, (rank + self.sizes[mode]) * terms[0, 0].nbytes, stage
         )
-        return self.blocks.solve(terms)
+        if mode not in self.nonnegative:
+            return self.blocks.solve(terms)
+        pairs = zip(terms, factors[mode], strict=True)
+        return np.array(
+            [NormalEquations(own[None, :rank], own[rank:]).solve_nonnegative(old) for own, old in pairs]
+        )
 
     def sweep(self) -> Task[SweepStatus | None]:
+        """One sweep, of which the cluster head tells the central unit."""
+        yield from self._sweep()
+        if self.head is None:
+            return None
+        self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
+        return SweepStatus(
+            self.head.monitor.history[-1], self.head.monitor.converged, self.action != CONTINUE
+        )
+
+    def _sweep(self) -> Task[None]:
         """Update every factor once, and once more without momentum if the cluster head rejects the result."""
         action = REDO
         while action == REDO:
@@ -146,17 +211,15 @@ class Cluster:
             if self.momentum:
                 pairs = zip(factors, self.previous, strict=True)
                 factors = [new + self.momentum * (new - old) for new, old in pairs]
+                for mode in self.nonnegative:
+                    factors[mode] = np.maximum(factors[mode], 0)
             for mode in range(len(factors)):
                 factors[mode] = yield from self._solution(factors, mode, "consensus")
             action, self.momentum, scales = yield from self._decide(factors)
         if scales is not None:
             factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]
             self.factors = [factor * scale for factor, scale in zip(self.factors, scales, strict=True)]
-        self.previous, self.factors, self.stopped = self.factors, factors, action == STOP
-        if self.head is None:
-            return None
-        self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
-        return SweepStatus(self.head.monitor.history[-1], self.head.monitor.converged, self.stopped)
+        self.previous, self.factors, self.action = self.factors, factors, action
 
     def _decide(self, factors: list[Array]) -> Task[tuple[int, float, Array | None]]:
         """Reduce the error to the cluster head, and broadcast its action, momentum and column scales.
@@ -215,6 +278,23 @@ class Cluster:
         rank = self.factors[0].shape[2]
         return (yield from self._sum_rows(self.blocks.terms(self.factors, mode)[:, rank:], mode, stage))
 
+    def project(self, bases: Mapping[int, Array], stage: str) -> Task[Array | None]:
+        """The cluster's term of the tensor's projection on these `bases`, of which there is one for every mode."""
+        yield from self.receive(bases, stage)
+        cores = []
+        for place, block in enumerate(self.operands):
+            rows = [stack[place, :size] for stack, size in zip(self.factors, block.shape, strict=True)]
+            core = block.project([own.astype(block.dtype) for own in rows])
+            cores.append(core.astype(self.factors[0].dtype, order="C"))
+        total = yield from self.network.reduce(cores, stage)
+        self._count_with_central_unit(stage, total)
+        return total
+
+    def error(self) -> Task[float | None]:
+        """The relative error, on the slab, of the factors that the nodes hold."""
+        distance = yield from self.distance({}, "control")
+        return None if self.head is None or distance is None else self.head.relative(distance[0])
+
     def distance(self, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The squared distance from data to model, after the nodes have received the `changed` factors."""
         yield from self.receive(changed, stage)
@@ -235,5 +315,5 @@ class Cluster:
 
     def _count_with_central_unit(self, stage: str, message: Array | None) -> None:
         """Count one message between the cluster head and the central unit."""
-        if self.network.has_head and message is not None:
-            self.network.count(stage, 1, 1, message.nbytes)
+        if message is not None:
+            self.network.count_with_central_unit(stage, message.nbytes)

@@ -13,6 +13,8 @@ from hosvd.distributed._clusters.cluster import Cluster
 from hosvd.distributed._clusters.partition import Slab, node_distribution
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._comm.session import asks_to_stop
+from hosvd.distributed._consensus.losses import Losses
 from hosvd.distributed._consensus.network import Network
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._sharding.shard import Shard
@@ -37,11 +39,14 @@ class LocalNodes(Shard):
         slabs: Sequence[Slab],
         plans: Sequence[CommunicationPlan],
         on_sweep: Callable[[int, float], object] | None,
+        drop: float,
+        seed: int,
     ) -> None:
+        """Messages are lost with the probability `drop`. All processes must give the same `seed` for that."""
         comm, shape = tensor.comm, tensor.shape
         blocks = node_distribution(slabs, shape, comm.size)
         owned = node_distribution(slabs, shape, comm.size, owned=True)
-        arrays = tensor.arrays(blocks)
+        arrays = tensor.loaded(tensor.tiles(blocks))
         parts = zip(arrays, blocks.regions[comm.process], owned.regions[comm.process], strict=True)
         super().__init__(comm, owned, [Tile(*part, tensor.dtype) for part in parts], tensor.dtype)
         # The operand checks only the owned slices for NaN and infinity. The other slices of a slab may have
@@ -53,7 +58,8 @@ class LocalNodes(Shard):
         remaining = iter(arrays)
         for index, (slab, plan) in enumerate(zip(slabs, plans, strict=True)):
             if comm.process in slab.processes:
-                network = Network(slab.processes, plan, comm.process)
+                losses = Losses(drop, np.random.default_rng([seed, index]))
+                network = Network(slab.processes, plan, comm.process, losses)
                 self.clusters[index] = Cluster(
                     slab, network, list(itertools.islice(remaining, len(network.nodes)))
                 )
@@ -77,10 +83,13 @@ class LocalNodes(Shard):
         pairs = zip(clusters, results, strict=True)
         return [(index, result) for index, result in pairs if clusters[index].network.has_head]
 
+    def run_and_add(self, task: Callable[..., Task[Any]], *arguments: Any) -> Any:
+        """Run a method of `Cluster` in all clusters, and add up the results of the heads in this process."""
+        return sum(result for _, result in self.run(task, None, *arguments))
+
     def call_back(self, iteration: int, error: float) -> list[bool]:
         """Call this process's callback, and return whether it asked to stop."""
-        answer = self.on_sweep and self.on_sweep(iteration, error)
-        return [isinstance(answer, bool | np.bool_) and bool(answer)]
+        return [asks_to_stop(self.on_sweep, iteration, error)]
 
     def traffic(self) -> list[tuple[int, Array]]:
         return [(index, cluster.network.traffic) for index, cluster in self.clusters.items()]
@@ -94,3 +103,8 @@ def ask_heads(
 ) -> dict[int, Any]:
     """Run a method of `Cluster` in the clusters `of`, or in all. Return their heads' results by cluster index."""
     return dict(sorted(pool.map_reduce(LocalNodes.run, task, of, *arguments), key=lambda pair: pair[0]))
+
+
+def sum_heads(pool: WorkerPool[LocalNodes], task: Callable[..., Task[Any]], *arguments: Any) -> Array:
+    """The sum of all heads' results. They are added on their way, so the root receives two however many there are."""
+    return np.asarray(pool.map_reduce(LocalNodes.run_and_add, task, *arguments))

@@ -7,20 +7,20 @@ import numpy as np
 
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.cache import FactorCache
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._clusters.cluster import Cluster
-from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads
+from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads, sum_heads
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.shard import ShardedStore
 
 
 class NetworkOperand(BlockedOperand):
-    """The whole tensor, with its MTTKRPs and distances computed by the nodes and summed by the cluster heads.
+    """The whole tensor, with its MTTKRPs, cores and distances computed by the nodes and summed by the cluster heads.
 
-    Slabs overlap, so here each cluster uses only the slices that it owns, and every slice counts once. Other
-    operations, such as compression, are those of `BlockedOperand`: they pass between processes directly, and
-    are not counted as traffic of the network.
+    Slabs overlap, so here each cluster uses only the slices that it owns, and every slice counts once. Exact
+    singular vectors, which only `init="svd"` asks for, are those of `BlockedOperand`, and move blocks between
+    processes.
     """
 
     pool: WorkerPool[LocalNodes]
@@ -51,11 +51,21 @@ class NetworkOperand(BlockedOperand):
         return changed
 
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        parts = list(ask_heads(self.pool, Cluster.mttkrp, self._changed(factors), mode, self.stage).values())
+        arguments = self._changed(factors), mode, self.stage
         # Clusters hold different rows of the slab mode, and terms of the same rows of any other mode.
-        total: Array = np.concatenate(parts) if mode == self.slabs[0].mode else np.sum(parts, axis=0)
+        if mode == self.slabs[0].mode:
+            total = np.concatenate(list(ask_heads(self.pool, Cluster.mttkrp, *arguments).values()))
+        else:
+            total = sum_heads(self.pool, Cluster.mttkrp, *arguments)
         return total.astype(self.dtype, copy=False)
+
+    def project(self, factors: Bases) -> Array:
+        bases = [
+            np.eye(size, dtype=self.dtype) if f is None else f
+            for size, f in zip(self.shape, factors, strict=True)
+        ]
+        return sum_heads(self.pool, Cluster.project, self._changed(bases), self.stage).astype(self.dtype)
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         changed = self._changed([*factors[:-1], factors[-1] * weights])
-        return float(np.sum(list(ask_heads(self.pool, Cluster.distance, changed, self.stage).values())))
+        return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])

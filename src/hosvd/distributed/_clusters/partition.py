@@ -12,6 +12,7 @@ import numpy as np
 from hosvd._operands.blocked.regions import Region, even_cuts, volume
 from hosvd._runtime.typing import Shape
 from hosvd.distributed._consensus.graphs import MOST_NODES, check_grid
+from hosvd.distributed._sharding.cutting import near_cubes
 from hosvd.distributed._sharding.distribution import Distribution
 
 Grids: TypeAlias = Shape | tuple[Shape, ...]
@@ -124,7 +125,8 @@ def partition(
 def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
     """Slabs whose blocks are the pieces that the processes already hold, so that no data moves.
 
-    Return None unless those pieces form slabs along `mode`, each of which is cut into a regular grid.
+    Return None unless those pieces form slabs along `mode`, each of which is cut into a regular grid, and no two
+    processes share more than one slab, as `Communicator.interleave` requires.
     """
     by_slab = defaultdict(list)
     for process, regions in enumerate(distribution.regions):
@@ -140,7 +142,8 @@ def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
         if math.prod(slab.grid) != len(processes) or sum(map(volume, slab.regions())) != entries:
             return None
         slabs.append(slab)
-    return slabs
+    teams = [set(slab.processes) for slab in slabs if len(set(slab.processes)) > 1]
+    return None if any(len(a & b) > 1 for a, b in itertools.combinations(teams, 2)) else slabs
 
 
 def _check_fits(grid: Shape, sizes: Shape, mode: int) -> None:
@@ -173,15 +176,7 @@ def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
     """The fewest nodes that give every process equally many, arranged so that the blocks are near to cubes."""
     even = min(process_count // math.gcd(process_count, clusters), MOST_NODES)
     nodes = 1 if clusters >= CLUSTERS_PER_PROCESS * process_count else even
-    primes: list[int] = []
-    for divisor in range(2, nodes + 1):
-        while nodes % divisor == 0:
-            primes, nodes = [divisor, *primes], nodes // divisor
-    grid = [1] * len(sizes)
-    for prime in primes:
-        axis = max(range(len(sizes)), key=lambda axis: sizes[axis] / grid[axis])
-        grid[axis] = min(grid[axis] * prime, sizes[axis])
-    return tuple(grid)
+    return near_cubes(sizes, sizes, nodes)
 
 
 def _assign_processes(entries: Sequence[int], process_count: int) -> list[int]:

@@ -64,8 +64,8 @@ class MpiCommunicator(Communicator):
     """
 
     def __init__(self, mpi_comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
+        super().__init__(mpi_comm.rank, mpi_comm.size)
         self.mpi_comm, self.interrupts = pkl5.Intracomm(mpi_comm), interrupts
-        self.process, self.size = mpi_comm.rank, mpi_comm.size
         self.sent, self.received = [0] * self.size, 0
         self.sending: list[pkl5.Request] = []
 
@@ -73,7 +73,7 @@ class MpiCommunicator(Communicator):
         self.sending.append(self.mpi_comm.isend(value, process, tag))
         self.sent[process] += 1
 
-    def exchange(self, outgoing: Mapping[int, Any], sources: Collection[int]) -> Mapping[int, Any]:
+    def transfer(self, outgoing: Mapping[int, Any], sources: Collection[int]) -> Mapping[int, Any]:
         self.interrupts.held = True
         for process, value in outgoing.items():
             self._send(value, process, DATA)

@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hosvd._model.solver import Solver
 from hosvd._runtime.cgroups import cpu_quota
+from hosvd._runtime.convergence import Callback
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import default_threads, thread_scope, usable_cores
 from hosvd.distributed._comm.communicator import Communicator
@@ -24,23 +27,33 @@ class Placement(NamedTuple):
     cores: frozenset[int]
 
 
+def check_communicator(mpi_comm: Any) -> None:
+    mpi = sys.modules.get("mpi4py.MPI")  # importing it would start MPI
+    if mpi_comm is not None and not (mpi and isinstance(mpi_comm, mpi.Intracomm) and mpi_comm):
+        raise TypeError(
+            f"comm must be None or an mpi4py communicator such as MPI.COMM_WORLD, got {mpi_comm!r}"
+        )
+
+
 @contextmanager
 def checking_options(solver: Solver, mpi_comm: Any) -> Iterator[None]:
     """Wraps a solver's checks of its options. With several processes, their error is kept for `session` to raise.
 
     A process that raised in the constructor would never call `fit`, and the others would wait there forever.
     """
-    mpi = sys.modules.get("mpi4py.MPI")  # importing it would start MPI
-    if mpi_comm is not None and not (mpi and isinstance(mpi_comm, mpi.Intracomm) and mpi_comm):
-        raise TypeError(
-            f"comm must be None or an mpi4py communicator such as MPI.COMM_WORLD, got {mpi_comm!r}"
-        )
+    check_communicator(mpi_comm)
     try:
         yield
     except (TypeError, ValueError) as error:
         if mpi_comm is None or mpi_comm.size == 1:
             raise
         solver.__dict__["_refusal"] = error
+
+
+def asks_to_stop(callback: Callback | None, iteration: int, error: float) -> bool:
+    """Call this process's callback, if it has one."""
+    answer = callback and callback(iteration, error)
+    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 def threads_for(own: Placement, placements: Sequence[Placement]) -> int:

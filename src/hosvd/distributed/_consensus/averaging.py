@@ -1,6 +1,8 @@
 """Average consensus: every node learns the mean of all nodes' values, by messages to its neighbours only."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,10 +12,11 @@ from numpy.typing import ArrayLike
 from hosvd._linalg.eigen import eigenvalues
 from hosvd._linalg.products import in_double
 from hosvd._operands.arrays import as_array, read_only
-from hosvd._runtime.options import check_choice, check_count, check_number
+from hosvd._runtime.options import check_choice, check_count, check_number, make_generator
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Seed
 from hosvd.distributed._consensus.graphs import check_adjacency
+from hosvd.distributed._consensus.losses import Losses, RunningSums, check_drop, messages_of
 
 Method: TypeAlias = Literal["finite-time", "metropolis", "best-constant", "all-reduce"]
 
@@ -77,6 +80,13 @@ class Consensus:
         For "metropolis" and "best-constant", the number of rounds; by default, enough to reach `tol`.
     tol : float
         The fraction of the nodes' initial deviation from their mean that may remain after an iteration.
+    drop : float
+        The probability, up to 0.99, that a message is lost, independently for each message and direction. A node
+        then sends each message again until its receipt arrives, so the result is the same and only the cost rises.
+        "metropolis" with given `rounds` sends nothing twice. It sends running sums, by which any message that
+        arrives makes up for those lost before it, and converges to the true mean as `rounds` grows.
+    rng : int, numpy.random.Generator or None
+        The seed of the losses; None draws a fresh one.
 
     Attributes
     ----------
@@ -85,9 +95,9 @@ class Consensus:
     method : str
         The method in use, which is "chebyshev" where that replaced "finite-time".
     rounds : int
-        The rounds that one average takes.
+        The rounds that one average takes. With `drop`, each call of `average` sets this to the number that it took.
     messages : int
-        The messages that one average takes.
+        The messages that one average takes; with `drop`, those of the latest, with lost ones and receipts.
     error : float
         An estimate of the largest fraction of the deviation from the mean that remains after an average.
 
@@ -107,6 +117,9 @@ class Consensus:
     L. Xiao and S. Boyd, "Fast linear iterations for distributed averaging", Systems & Control Letters 53,
     pp. 65-78, 2004.
 
+    C. N. Hadjicostis, N. H. Vaidya and A. D. Domínguez-García, "Robust distributed average consensus via exchange
+    of running sums", IEEE Transactions on Automatic Control 61, pp. 1492-1507, 2016.
+
     A. Y. Kibangou, "Graph Laplacian based matrix design for finite-time distributed average consensus",
     American Control Conference, 2012.
 
@@ -120,9 +133,18 @@ class Consensus:
     """
 
     def __init__(
-        self, adjacency: Any, *, method: Method = "finite-time", rounds: int | None = None, tol: float = 1e-12
+        self,
+        adjacency: Any,
+        *,
+        method: Method = "finite-time",
+        rounds: int | None = None,
+        tol: float = 1e-12,
+        drop: float = 0.0,
+        rng: Seed = 0,
     ) -> None:
         check_protocol(method, rounds, tol, ("method", "tol"))
+        self._losses = Losses(check_drop(drop), make_generator(rng))
+        self._resends = method != "metropolis" or rounds is None
         self.adjacency = read_only(check_adjacency(adjacency, "adjacency"))
         self.method: str = method
         self._schedule: list[Round] = []
@@ -134,6 +156,10 @@ class Consensus:
         self.rounds = len(self._schedule)
         tree = method == "all-reduce"
         self.messages = 2 * (len(self.adjacency) - 1) if tree else self.rounds * int(self.adjacency.sum())
+        if drop and self._schedule and not self._resends:
+            self.error = self._measured_error(
+                functools.partial(self._run_without_resending, Losses(drop, np.random.default_rng(0)))
+            )
 
     def _plan(self, rounds: int | None, tol: float) -> None:
         """Set the schedule of rounds and its error, for a method that follows the links."""
@@ -143,7 +169,7 @@ class Consensus:
             # A round with the step 1 / λ removes the Laplacian's eigenspace of λ from the values. After one
             # for each non-zero λ, only the eigenspace of 0 is left, which is the mean.
             self._schedule = [Round(laplacian, 1 / value) for value in _leja_order(_distinct(spectrum))]
-            self.error = self._measured_error()
+            self.error = self._measured_error(self._run)
             if self.error <= max(EXACT, tol):
                 return
             self.method = "chebyshev"
@@ -160,16 +186,31 @@ class Consensus:
             )
         self._schedule, self.error = cycle * cycles, rate**cycles
 
-    def _measured_error(self) -> float:
+    def _measured_error(self, run: Callable[[Array], Array]) -> float:
         """The error of the schedule on a few random vectors, which includes the effect of rounding."""
         probes = np.random.default_rng(0).standard_normal((len(self.adjacency), 4))
         with np.errstate(all="ignore"):
-            return float(np.abs(self._run(probes) - probes.mean(0)).max())
+            return float(np.abs(run(probes) - probes.mean(0)).max())
 
     def _run(self, values: Array) -> Array:
         for matrix, step in self._schedule:
             values = values - step * (matrix @ values)
         return values
+
+    def _run_without_resending(self, losses: Losses, values: Array) -> Array:
+        laplacian = self._schedule[0].matrix
+        receivers, senders, entries = messages_of(laplacian)
+        sums = RunningSums(values, receivers, senders, -entries, 1 - laplacian.diagonal())
+        for _ in self._schedule:
+            sums.step(sums.held, losses.arrivals(len(senders)))
+        return sums.estimates()
+
+    def _count_resending(self) -> None:
+        self.rounds = self.messages = 0
+        for matrix, _ in self._schedule:
+            copies, receipts = self._losses.until_received(len(messages_of(matrix)[0]))
+            self.rounds += 2 * int(copies.max())
+            self.messages += int(copies.sum() + receipts.sum())
 
     def average(self, values: ArrayLike) -> Array:
         """Run the rounds of one average.
@@ -196,7 +237,12 @@ class Consensus:
                 f"got shape {array.shape}"
             )
         flat = in_double(array).reshape(len(array), array[0].size)
-        return self._run(flat).reshape(array.shape).astype(array.dtype)
+        run = self._run
+        if self._losses.drop and self._resends:
+            self._count_resending()
+        elif self._losses.drop and self._schedule:
+            run = functools.partial(self._run_without_resending, self._losses)
+        return run(flat).reshape(array.shape).astype(array.dtype)
 
     def __repr__(self) -> str:
         return f"Consensus(nodes={len(self.adjacency)}, method={self.method!r}, rounds={self.rounds})"

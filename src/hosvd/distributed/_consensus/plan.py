@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -12,6 +12,8 @@ from hosvd._runtime.typing import Array, Shape
 from hosvd.distributed._consensus.averaging import Consensus
 from hosvd.distributed._consensus.graphs import adjacency, unreachable
 
+Rounds: TypeAlias = list[tuple[scipy.sparse.csr_array, Array]]
+
 
 class ConsensusSchedule(NamedTuple):
     """The rounds that average one mode's normal equations, in all groups of nodes at once.
@@ -20,14 +22,17 @@ class ConsensusSchedule(NamedTuple):
     over all of the cluster's nodes, which stands for x <- x - steps * (matrix @ x). `error` is as in
     `Consensus`.
 
-    `slots` is None unless some group is not connected by its own links. The whole cluster then averages
-    longer messages with one slot for each group. Node n fills and reads slot `slots[n]`, and starts with
-    zeros in the others.
+    `slots` is None unless some group is not connected by its own links. The whole cluster then averages longer
+    messages with one slot for each group, so that other nodes relay a group's values. Node n fills and reads slot
+    `slots[n]`, and starts with zeros in the others.
+
+    `resends` says whether a lost message is sent again, or made up for by later ones.
     """
 
-    rounds: list[tuple[scipy.sparse.csr_array, Array]]
+    rounds: Rounds
     slots: Array | None
     error: float
+    resends: bool
 
 
 class CommunicationPlan(NamedTuple):
@@ -69,26 +74,18 @@ def plan_communication(
 
     all_nodes = np.arange(count)
     schedules = []
-    for axis, places in enumerate(np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count)):
+    for places in np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count):
         # A group is the nodes with one position along this mode. They hold the same rows of its factor.
         groups, slots = [all_nodes[places == place] for place in range(places.max() + 1)], None
-        disconnected = [
-            group for group in groups if use_links and unreachable(links[np.ix_(group, group)]) is not None
-        ]
-        if disconnected and not isinstance(topology, str):
-            raise ValueError(
-                f"nodes {disconnected[0].tolist()} share their rows of mode {axis} and must average among themselves, "
-                "but in topology they are not connected: link them"
-            )
-        if disconnected:
+        if use_links and any(unreachable(links[np.ix_(group, group)]) is not None for group in groups):
             groups, slots = [all_nodes], places
         protocols = [consensus(group) for group in groups]
         error = max(protocol.error for protocol in protocols)
-        schedules.append(ConsensusSchedule(_rounds(groups, protocols), slots, error))
+        schedules.append(ConsensusSchedule(_rounds(groups, protocols), slots, error, protocols[0]._resends))
     return CommunicationPlan(schedules, _levels(links))
 
 
-def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[tuple[scipy.sparse.csr_array, Array]]:
+def _rounds(groups: list[Array], protocols: list[Consensus]) -> Rounds:
     """Merge the groups' rounds into rounds of the whole cluster. A group that needs fewer idles in the last ones.
 
     Equal rounds share one matrix object, since an iteration may repeat a round thousands of times.
@@ -98,9 +95,10 @@ def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[tuple[scipy
     idle = [(scipy.sparse.csr_array((size, size)), 0.0) for size in sizes]
     matrices, steps = {}, {}
     rounds = []
-    for index in range(max(consensus.rounds for consensus in protocols)):
+    for index in range(max(len(consensus._schedule) for consensus in protocols)):
         parts = [
-            c._schedule[index] if index < c.rounds else rest for c, rest in zip(protocols, idle, strict=True)
+            c._schedule[index] if index < len(c._schedule) else rest
+            for c, rest in zip(protocols, idle, strict=True)
         ]
         blocks, sizes_of_steps = zip(*parts, strict=True)
         if (key := tuple(map(id, blocks))) not in matrices:

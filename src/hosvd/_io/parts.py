@@ -1,0 +1,102 @@
+"""A FROSTT file of which each of several processes reads one part."""
+
+import io
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, TextIO
+
+import numpy as np
+
+from hosvd._io.entries import MAX_SIZE, frostt_lines
+from hosvd._io.text import TextFile
+from hosvd._runtime.typing import PathLike, Shape
+from hosvd.distributed._comm.communicator import Communicator
+from hosvd.distributed._data import LocalBlock
+from hosvd.distributed._sharding.tensor import regrouped
+
+
+class _ByteRange(io.RawIOBase):
+    def __init__(self, path: PathLike, start: int, stop: int) -> None:
+        self.file, self.left = io.FileIO(path), stop - start
+        self.file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.file.readinto(memoryview(buffer)[: self.left]) or 0
+        self.left -= count
+        return count
+
+    def close(self) -> None:
+        self.file.close()
+        super().close()
+
+
+def _text_between(path: PathLike, start: int, stop: int) -> TextIO:
+    return io.TextIOWrapper(io.BufferedReader(_ByteRange(path, start, stop)), "utf-8-sig", "replace")
+
+
+class TextPart(TextFile):
+    """The lines that begin in one of `count` equal runs of a file's bytes. Errors give a line's number in the file."""
+
+    def __init__(self, path: PathLike, index: int, count: int) -> None:
+        super().__init__(path, zipped=False)
+        size, bounds = os.path.getsize(path), []
+        with open(path, "rb") as file:
+            for at in size * index // count, size * (index + 1) // count:
+                file.seek(max(at - 1, 0))
+                bounds.append(at and at - 1 + len(file.readline()))
+        self.path, (self.start, stop) = path, bounds
+        self.open = lambda: _text_between(path, self.start, stop)
+        self.rewind()
+
+    def error(self, line: int, problem: str) -> ValueError:
+        with _text_between(self.path, 0, self.start) as before:
+            return super().error(line + sum(1 for _ in before), problem)
+
+
+def is_plain_frostt(path: PathLike) -> bool:
+    """Whether a file is uncompressed text that begins with numbers. Only such a file can be entered in the middle."""
+    if not os.path.isfile(path):
+        return False
+    with closing(TextFile(path, zipped=False)) as text:
+        if "\0" in text.text.read(1 << 10):
+            return False
+        text.rewind()
+        first = next(filter(None, map(str.split, text.lines())), [""])[0]
+    return first[:1].isdecimal()
+
+
+def read_part(
+    comm: Communicator, path: PathLike, index_base: int | Sequence[int] | None, shape: Shape | None
+) -> LocalBlock | None:
+    """This process's box of the tensor. All processes must call this together.
+
+    Lines may come in any order, and entries at the same coordinates add up. So after each process has parsed its
+    lines, they trade entries once, which leaves each with a box that holds about equally many.
+    """
+    sizes = comm.all_gather(os.path.getsize(path))
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            f"{os.fspath(path)!r} has different sizes on different processes: give all the same file"
+        )
+    with (
+        closing(TextFile(path, zipped=False)) as text,
+        closing(TextPart(path, comm.process, comm.size)) as part,
+    ):
+        lines = frostt_lines(
+            text, text.next_fields("its first entry"), part, check_values=shape is None and not comm.process
+        )
+        found = np.array([lines.modes_with_zero(), [indices.max(initial=0) for indices in lines.indices]])
+        has_zero, largest = comm.all_reduce(found, np.maximum)
+        bases = (1 - has_zero).tolist() if index_base is None else index_base
+        reached = zip(largest.tolist(), np.resize(bases, len(largest)).tolist(), strict=True)
+        entries = lines.to_array(
+            bases, shape or tuple(min(top - base + 1, MAX_SIZE) for top, base in reached)
+        )
+    del lines
+    for piece in regrouped(comm, entries):
+        return LocalBlock(piece.data, [cut.start for cut in piece.region], entries.shape)
+    return None

@@ -1,0 +1,269 @@
+"""The operands on which all processes run the CP driver in step, each on its own parts.
+
+Every process holds all factors. To update one, each computes the normal equations of its parts and sends each row's
+terms to the row's owner. The owners solve, and gather each other's rows. No process does more of that than another.
+
+Every method that is not said to be local is collective: all processes must call it together.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from hosvd._core.tuning import ROW_GRAM_ENTRIES
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.subspace import Accuracy
+from hosvd._linalg.triangle import Subspace
+from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand, Value
+from hosvd._operands.cache import FactorCache
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
+from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._runtime.typing import Array, Bases
+from hosvd.distributed._spread.parts import Part, Parts
+from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
+from hosvd.distributed._spread.whole import projection_term, run_on_whole
+
+
+def spread_operand(parts: Parts) -> "SpreadOperand":
+    return SpreadWeighted(parts) if parts.have_gaps else SpreadComplete(parts)
+
+
+class SpreadOperand(Operand):
+    """What complete data and data with gaps have in common. Its equations are those of this process's own rows."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.comm = parts, parts.comm
+        self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
+        self.own: Sequence[tuple[Any, Any]] = parts.own
+        self.regions = self.comm.all_gather([region for region, _ in self.own])
+        self.owners = [
+            RowOwners(self.comm, size, [[region[mode] for region in own] for own in self.regions])
+            for mode, size in enumerate(self.shape)
+        ]
+        self.stored = self._total(lambda _, part: part.stored)
+        self._squared_norm = parts.known_squares or self._total(lambda _, part: part.squared_norm)
+        self._work: dict[int, float] = {}
+        self._views: FactorCache[list[Array]] = FactorCache()
+
+    def _total(self, term: Callable[[Any, Any], Any]) -> Any:
+        """The sum of `term(region, operand)` over the parts of all processes."""
+        return self.comm.all_reduce(sum(term(*part) for part in self.own))
+
+    def _of_parts(
+        self, factors: Sequence[Array], cache: FactorCache[list[Array]] | None = None
+    ) -> list[list[Array]]:
+        """Each part's rows of the factors. An unchanged factor gives the same views, so the parts' caches know them."""
+
+        def cut(mode: int, factor: Array) -> list[Array]:
+            return [factor[region[mode]] for region, _ in self.own]
+
+        cache = cache or self._views
+        views = [cache.derived(factors, mode, functools.partial(cut, mode)) for mode in range(len(factors))]
+        return [list(own) for own in zip(*views, strict=True)]
+
+    @property
+    def squared_norm(self) -> float:
+        return float(self._squared_norm)
+
+    def sweep_work(self, rank: int) -> float:
+        if rank not in self._work:
+            self._work[rank] = self._total(lambda _, part: part.sweep_work(rank))
+        return self._work[rank]
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        return float(self._total(lambda region, part: part.cp_distance(weights, rows_of(factors, region))))
+
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        return float(
+            self._total(lambda region, part: part.tucker_distance(*TuckerValues(core, factors).part(region)))
+        )
+
+    def joined(self, blocks: list[Array]) -> Array:
+        return super().joined([block for own in self.comm.all_gather(blocks) for block in own])
+
+    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
+        total: NormalEquations | None = self.comm.all_reduce(
+            equations, lambda a, b: a + b if a and b else a or b
+        )
+        return total
+
+    def agreed(self, value: Value) -> Value:
+        root: Value = self.comm.broadcast(value)
+        return root
+
+
+class SpreadComplete(SpreadOperand, CompleteOperand):
+    """A dense or sparse tensor. All rows share one Gram matrix, which each process has from the factors."""
+
+    def row_blocks(self, mode: int, rank: int) -> list[slice]:
+        return self.owners[mode].own_blocks(self.owners[mode].length)
+
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        return super().normal_equations(factors, mode)
+
+    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+        """Only this process's own rows of it."""
+        products = [
+            (region[mode], [part.mttkrp(own, mode)], part.occupied[mode] if self.parts.are_listed else None)
+            for (region, part), own in zip(self.own, self._of_parts(factors), strict=True)
+        ]
+
+        def terms_for(block: slice) -> list[Terms]:
+            return [terms for product in products for terms in terms_within(block, *product)]
+
+        owners = self.owners[mode]
+        return owners.summed(self.row_blocks(mode, 0)[0], owners.length, terms_for, [factors[mode - 1]])[0]
+
+    def project(self, factors: Bases) -> Array:
+        total: Array = self.comm.all_reduce(projection_term(self.parts, factors, self.dtype))
+        return total
+
+    def projected(self, factors: Bases) -> DenseOperand:
+        return DenseOperand(self.project(factors))
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
+    ) -> Subspace:
+        """The exact one, for which entries move if the mode is cut."""
+        return run_on_whole(self.parts, lambda whole: whole.subspace(mode, rank, tail, accuracy))
+
+
+class SpreadWeighted(SpreadOperand, WeightedOperand):
+    """A tensor with gaps or weights. Each row has a Gram matrix of its own, which travels with its right-hand side."""
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._observed: int = self._total(lambda _, part: part.observed)
+        self._slice_weights, self._occupied = [], []
+        for mode, size in enumerate(self.shape):
+            total, sums = np.zeros(size), [part.slice_weights(mode) for _, part in self.own]
+            for (region, _), own in zip(self.own, sums, strict=True):
+                total[region[mode]] += own
+            self._slice_weights.append(self.comm.all_reduce(total))
+            self._occupied.append([np.flatnonzero(own) for own in sums])
+        self._variance_views: FactorCache[list[Array]] = FactorCache()
+        self._samples: dict[int, WeightedOperand] = {}
+
+    @property
+    def observed(self) -> int:
+        return self._observed
+
+    def slice_weights(self, mode: int) -> Array:
+        weights: Array = self._slice_weights[mode]
+        return weights
+
+    def _step(self, mode: int, rank: int) -> int:
+        """The rows that an owner solves at a time. A process may hold terms for the blocks of all owners at once."""
+        return min(
+            self.owners[mode].length, max(1, ROW_GRAM_ENTRIES // (rank**2 * math.isqrt(self.comm.size)))
+        )
+
+    def row_blocks(self, mode: int, rank: int) -> list[slice]:
+        return self.owners[mode].own_blocks(self._step(mode, rank))
+
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        """`rows` must be one of the `row_blocks`."""
+        own = self._of_parts(factors)
+        spreads = variances and self._of_parts(variances, self._variance_views)
+
+        def of_part(place: int, local: slice) -> NormalEquations:
+            part: WeightedOperand = self.own[place][1]
+            return part.normal_equations(own[place], mode, local, spreads[place] if spreads else None)
+
+        return self._equations(mode, rows, factors[0].shape[1], of_part, bool(variances))
+
+    def tucker_equations(
+        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
+    ) -> NormalEquations:
+        def of_part(place: int, local: slice) -> NormalEquations:
+            region, part = self.own[place]
+            model = TuckerValues(core, bases).part(
+                [ALL_ROWS if m == mode else cut for m, cut in enumerate(region)]
+            )
+            equations: NormalEquations = part.tucker_equations(*model, mode, local)
+            return equations
+
+        return self._equations(mode, rows, core.shape[mode], of_part, False)
+
+    def _equations(
+        self,
+        mode: int,
+        rows: slice,
+        rank: int,
+        of_part: Callable[[int, slice], NormalEquations],
+        uncertain: bool,
+    ) -> NormalEquations:
+        """The sum of `of_part(place among this process's parts, rows of that part)` for this process's `rows`."""
+        owners, step = self.owners[mode], self._step(mode, rank)
+
+        @functools.cache
+        def arrays_of(place: int, start: int, stop: int) -> list[Array]:
+            found = of_part(place, slice(start, stop))
+            return [found.grams, found.rhs, *([np.asarray(found.variance)] if uncertain else [])]
+
+        def terms_for(block: slice) -> list[Terms]:
+            terms = []
+            for place, ((region, _), occupied) in enumerate(zip(self.own, self._occupied[mode], strict=True)):
+                if len(occupied) and (shared := common(block, region[mode])):
+                    # With one turn, one call serves all owners, and lets the part reuse its contractions.
+                    cut, corner = region[mode] if step == owners.length else shared, region[mode].start
+                    arrays = arrays_of(place, cut.start - corner, cut.stop - corner)
+                    terms += terms_within(block, cut, arrays, occupied - (cut.start - corner))
+            return terms
+
+        double = np.result_type(self.dtype, float)
+        # The solver reads the precision of the sums from the type of the right-hand side.
+        like = [
+            np.empty((0, rank, rank), double),
+            np.empty((0, rank), double if self.parts.are_listed else self.dtype),
+        ]
+        return NormalEquations(
+            *owners.summed(rows, step, terms_for, [*like, np.empty((0, rank))][: 2 + uncertain])
+        )
+
+    def _mapped(self, change: Callable[[Any, Any], Operand], *, have_gaps: bool = True) -> Parts:
+        own = [Part(region, change(region, part)) for region, part in self.own]
+        return self.parts._replace(own=own, have_gaps=have_gaps, known_squares=None)
+
+    def residual(self, model: LowRank | None = None) -> SpreadComplete:
+        return SpreadComplete(
+            self._mapped(lambda region, part: part.residual(model and model.part(region)), have_gaps=False)
+        )
+
+    def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
+        return type(self)(self._mapped(lambda region, part: part.reweighted(model.part(region), reweighting)))
+
+    def deviations(self, model: LowRank) -> Iterator[Array]:
+        """Local: those of this process's entries."""
+        for region, part in self.own:
+            yield from part.deviations(model.part(region))
+
+    def largest_deviation(self, model: LowRank) -> float:
+        return float(self.comm.all_reduce(super().largest_deviation(model), max))
+
+    def sample(self, count: int) -> WeightedOperand:
+        if 2 * count > self.observed:
+            return self
+        if count not in self._samples:
+            share = count / self.observed
+            sample = SpreadWeighted(
+                self._mapped(lambda _, part: part.sample(max(1, round(share * part.observed))))
+            )
+            self._samples[count] = sample if sample.observed < self.observed else self
+        return self._samples[count]

@@ -1,0 +1,89 @@
+"""Adding up what the processes compute for the rows of a factor, each row on the process that is to solve it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._runtime.typing import Array
+from hosvd.distributed._comm.communicator import Communicator
+
+
+class Terms(NamedTuple):
+    """Arrays with one entry along their first axis for each of some `rows` of a block, counted from its start."""
+
+    rows: slice | Array
+    arrays: Sequence[Array]
+
+
+def common(first: slice, second: slice) -> slice | None:
+    start, stop = max(first.start, second.start), min(first.stop, second.stop)
+    return slice(start, stop) if start < stop else None
+
+
+class RowOwners:
+    """Gives each process an equal run of a mode's rows, and brings it the other processes' terms for them.
+
+    `held[p]` lists the ranges of the mode that the parts of process p lie in. A process sends terms straight to the
+    owners of those rows and to no one else, so an owner receives at most one term for each of its rows from each
+    process that has data there.
+    """
+
+    def __init__(self, comm: Communicator, size: int, held: Sequence[Sequence[slice]]) -> None:
+        self.comm, self.size, self.held = comm, size, held
+        self.length = -(-size // comm.size)  # of a run; the last runs may be shorter, or empty
+
+    def block(self, process: int, turn: int, step: int) -> slice:
+        """The rows that a process solves in one turn, if it takes `step` of them at a time. There may be none."""
+        first = process * self.length
+        return slice(first + turn * step, min(first + (turn + 1) * step, first + self.length, self.size))
+
+    def own_blocks(self, step: int) -> list[slice]:
+        """All processes have equally many blocks, since they trade terms in each turn."""
+        return [self.block(self.comm.process, turn, step) for turn in range(-(-self.length // step))]
+
+    def summed(
+        self, own: slice, step: int, terms_for: Callable[[slice], list[Terms]], like: Sequence[Array]
+    ) -> list[Array]:
+        """The sums for one of `own_blocks(step)`. `terms_for(block)` gives this process's terms for any block.
+
+        The sums have the types and the later axes of the arrays `like`, and are added in the order of the processes.
+        """
+        comm = self.comm
+        turn = (own.start - comm.process * self.length) // step
+        blocks = {process: self.block(process, turn, step) for process in range(comm.size)}
+        outgoing = {
+            process: terms_for(block) for process, block in blocks.items() if self._meets(comm.process, block)
+        }
+        sources = [process for process in range(comm.size) if self._meets(process, own)]
+        kept = {comm.process: outgoing.pop(comm.process, [])}
+        received = {
+            **comm.exchange(outgoing, [source for source in sources if source != comm.process]),
+            **kept,
+        }
+        totals = [np.zeros((max(0, own.stop - own.start), *array.shape[1:]), array.dtype) for array in like]
+        for source in sources:
+            for rows, arrays in received[source]:
+                for total, array in zip(totals, arrays, strict=True):
+                    total[rows] += array
+        return totals
+
+    def _meets(self, process: int, block: slice) -> bool:
+        return any(common(cut, block) for cut in self.held[process])
+
+
+def terms_within(
+    block: slice, rows: slice, arrays: Sequence[Array], occupied: Array | None = None
+) -> list[Terms]:
+    """The part of `arrays`, which hold these `rows` of a mode, that falls in a block.
+
+    `occupied` may list the only rows of the arrays that are not zero. Where those are few, the rest are left out.
+    """
+    if (shared := common(block, rows)) is None:
+        return []
+    start, stop, shift = shared.start - rows.start, shared.stop - rows.start, rows.start - block.start
+    if occupied is not None:
+        chosen = occupied[slice(*np.searchsorted(occupied, [start, stop]))]
+        if 2 * len(chosen) < stop - start:
+            return [Terms(chosen + shift, [array[chosen] for array in arrays])]
+    return [Terms(slice(start + shift, stop + shift), [array[start:stop] for array in arrays])]

@@ -1,0 +1,118 @@
+"""Irregular graphs, lost messages and races of starts."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from oracles import normal, random_cp, relative
+
+from hosvd import CPD, DistributedCPD, factor_match_score
+from hosvd.distributed import Consensus, adjacency
+
+SENSORS = [
+    nx.to_numpy_array(graph)
+    for graph in (nx.random_geometric_graph(12, 0.45, seed=seed) for seed in range(6))
+    if nx.is_connected(graph)
+]
+UNCONVERGED = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+
+
+@UNCONVERGED
+@pytest.mark.parametrize("links", [*SENSORS, nx.to_numpy_array(nx.star_graph(11))])
+@pytest.mark.parametrize("drop", [0, 0.3])
+def test_any_connected_graph_gives_the_iterates_of_central_als(links, drop, rng):
+    x = normal(rng, (9, 10, 14), complex)
+    options = {
+        "method": "als",
+        "init": (None, [normal(rng, (n, 2), complex) for n in x.shape]),
+        "max_iter": 3,
+        "tol": 0,
+    }
+    model = DistributedCPD(2, grid=(3, 4), topology=links, drop=drop, **options).fit(x)
+    assert relative(model.to_dense(), CPD(2, **options).fit(x).to_dense()) < 1e-8
+
+
+@pytest.mark.parametrize("method", ["finite-time", "metropolis", "best-constant", "all-reduce"])
+def test_resending_keeps_an_average_exact_at_the_expected_cost(method, rng):
+    values = normal(rng, (12, 3), complex)
+    lossless, consensus, messages = (
+        Consensus(SENSORS[0], method=method),
+        Consensus(SENSORS[0], method=method, drop=0.3),
+        0,
+    )
+    repeats = 1 + 5000 // lossless.messages
+    for _ in range(repeats):
+        assert np.abs(consensus.average(values) - values.mean(0)).max() < 1e-10
+        messages += consensus.messages
+    # A copy and its receipt both arrive with the probability 0.7², and each copy that arrives is answered.
+    assert messages / (repeats * lossless.messages) == pytest.approx(1 / 0.7**2 + 1 / 0.7, rel=0.05)
+    assert consensus.rounds > 2 * lossless.rounds
+
+
+def test_running_sums_reach_the_true_mean_without_resending(rng):
+    values = normal(rng, (12, 3), complex)
+
+    def deviation(rounds, **losses):
+        consensus = Consensus(SENSORS[0], method="metropolis", rounds=rounds, **losses)
+        deviation = np.abs(consensus.average(values) - values.mean(0)).max()
+        assert consensus.messages == rounds * SENSORS[0].sum()
+        return deviation
+
+    assert (
+        deviation(40) < deviation(40, drop=0.5) == deviation(40, drop=0.5) != deviation(40, drop=0.5, rng=1)
+    )
+    assert deviation(1500, drop=0.5) < 1e-10
+
+
+def test_a_lost_share_waits_for_the_next_message_that_arrives():
+    outcomes = {
+        tuple(
+            Consensus(np.ones((2, 2)), method="metropolis", rounds=1, drop=0.5, rng=seed).average([0.0, 1.0])
+        )
+        for seed in range(40)
+    }
+    assert outcomes == {(0, 1), (0.5, 1), (0, 0.5), (0.5, 0.5)}  # each direction is lost by itself
+
+
+@pytest.mark.parametrize("network", [{}, {"consensus": "metropolis", "rounds": 40}])
+def test_a_fit_with_losses_is_repeatable_and_reaches_the_central_one(network, rng):
+    x = random_cp(rng, (8, 9, 20), 3, noise=0.1)[0]
+    options = {"grid": (2, 3), "polish": False, "method": "als", **network}
+    first, again, other = (DistributedCPD(3, drop=0.2, rng=seed, **options).fit(x) for seed in (0, 0, 1))
+    assert first.relative_error == pytest.approx(CPD(3).fit(x).relative_error, rel=1e-6)
+    assert first.report.traffic == again.report.traffic != other.report.traffic
+    assert first.report.messages > DistributedCPD(3, **options).fit(x).report.messages
+
+
+@UNCONVERGED
+def test_a_race_finds_what_a_lone_start_misses():
+    x, factors = random_cp(np.random.default_rng(0), (8, 8, 20), 5)
+    options = {"grid": (2, 2), "method": "als", "init": "random", "max_iter": 200, "tol": 1e-4}
+
+    def finds(seed, starts):
+        model = DistributedCPD(5, starts=starts, rng=seed, **options).fit(x)
+        assert len(model.report.clusters[0].nmse) <= 200
+        return factor_match_score(model, (None, factors)) > 0.999
+
+    missed = next(seed for seed in range(50) if not finds(seed, 1))
+    assert finds(missed, 6)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"polish": False, "method": "als"}, {"nonnegative": [0, 2], "polish": False}]
+)
+def test_nonnegative_factors_by_consensus(options, rng):
+    x = np.einsum("ir,jr,kr->ijk", *(np.maximum(rng.standard_normal((n, 2)), 0) for n in (8, 9, 30)))
+    x += 0.02 * rng.standard_normal(x.shape)
+    options = {"nonnegative": True} | options
+    model = DistributedCPD(2, clusters=2, grid=(2, 2), topology=adjacency("path", (4,)), **options).fit(x)
+    assert min(model.factors[0].min(), model.factors[2].min()) == 0
+    assert model.relative_error < 1.02 * CPD(2, nonnegative=options["nonnegative"]).fit(x).relative_error
+
+
+def test_a_start_that_has_settled_goes_straight_to_the_polish(rng):
+    x = random_cp(rng, (20, 20, 100), 6, noise=0.1)[0]
+    model = DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4)).fit(x)
+    assert model.relative_error == pytest.approx(CPD(6).fit(x).relative_error, rel=1e-6)
+    assert model.report.traffic["consensus"].bytes == 0
+    assert model.report.bytes < 20 * x.nbytes
+    assert all(cluster.nmse[-1] == pytest.approx(0.01, rel=0.5) for cluster in model.report.clusters)

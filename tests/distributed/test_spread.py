@@ -1,0 +1,181 @@
+"""Every kind of data on several processes, against the fit of one."""
+
+import numpy as np
+import pytest
+import wire
+from oracles import normal, random_cp, relative, tolerance
+from scipy.sparse import coo_array
+
+from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
+from hosvd.distributed._sharding.cutting import Bisection, sampled
+
+RNG = np.random.default_rng(0)
+X, FACTORS = random_cp(RNG, (9, 2, 14), 2, noise=0.1)
+SEEN, FEW, WEIGHTS = RNG.random(X.shape) < 0.7, RNG.random(X.shape) < 0.13, RNG.random(X.shape)
+SEEN[3] = False
+START = None, [factor + 0.2 * normal(RNG, factor.shape, float) for factor in FACTORS]
+pytestmark = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+
+
+def listed(x, seen):
+    return Observed(coo_array((x[seen], seen.nonzero()), shape=x.shape))
+
+
+# Each gives the arguments of `fit` for the slices `cut` of the last mode.
+KINDS = {
+    "dense": lambda cut: (X[..., cut], None, None),
+    "sparse": lambda cut: (coo_array((X * SEEN)[..., cut]), None, None),
+    "mask": lambda cut: (np.where(SEEN, X, np.nan)[..., cut], SEEN[..., cut], None),
+    "few": lambda cut: (np.ma.array(X, mask=~FEW)[..., cut], None, None),
+    "weights": lambda cut: (X[..., cut], SEEN[..., cut], 1e200 * WEIGHTS[..., cut]),
+    "observed": lambda cut: (listed(X[..., cut], SEEN[..., cut]), None, None),
+    "weighted list": lambda cut: (listed(X[..., cut], SEEN[..., cut]), None, WEIGHTS[..., cut]),
+}
+# The slices that each process holds: two pieces, an empty one, none, and one.
+PIECES = [[slice(9, 14), slice(0, 2)], [slice(5, 5)], [], [slice(2, 9)]]
+
+
+def fit(solver, x, mask, weights):
+    return solver.fit(x, mask, entry_weights=weights)
+
+
+def arguments(kind, way, process):
+    if way == "everywhere" or (way == "on one" and process == 1):
+        return KINDS[kind](slice(None))
+    if way == "on one":
+        return None, None, None
+    pieces = [KINDS[kind](cut) for cut in PIECES[process]]
+    blocks = [
+        LocalBlock(x, (0, 0, cut.start), X.shape)
+        for (x, _, _), cut in zip(pieces, PIECES[process], strict=True)
+    ]
+    return blocks, [piece[1] for piece in pieces], [piece[2] for piece in pieces]
+
+
+@pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_iterates_are_those_of_one_process(kind, way):
+    options = {"init": START, "max_iter": 4, "tol": 0}
+    # The search of a core has no part in this, so complete data takes plain sweeps.
+    options |= {"method": "als"} if kind in ("dense", "sparse") else {}
+    models, _ = wire.run(4, lambda process: fit(DistributedCPD(2, **options), *arguments(kind, way, process)))
+    central = fit(CPD(2, **options), *KINDS[kind](slice(None)))
+    assert all(np.array_equal(model.to_dense(), models[0].to_dense()) for model in models)
+    assert relative(models[0].to_dense(), central.to_dense()) < 1e-8
+    np.testing.assert_allclose(models[0].history, central.history, rtol=1e-8)
+    assert (models[0].shrinkage is None) == (central.shrinkage is None)
+
+
+@pytest.mark.parametrize("kind", ["mask", "observed"])
+def test_rows_are_solved_in_turns(kind, monkeypatch):
+    monkeypatch.setattr("hosvd.distributed._spread.operands.ROW_GRAM_ENTRIES", 8)
+    options = {"init": START, "max_iter": 2, "tol": 0, "nonnegative": 1}
+    (model, *_), _ = wire.run(3, lambda _: fit(DistributedCPD(2, **options), *KINDS[kind](slice(None))))
+    assert relative(model.to_dense(), fit(CPD(2, **options), *KINDS[kind](slice(None))).to_dense()) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        ("sparse", "c8"),
+        ("sparse", "f8"),
+        ("mask", "f4"),
+        ("mask", "c16"),
+        ("observed", "c8"),
+        ("nonnegative", "f4"),
+    ],
+)
+def test_default_fits_recover_what_they_never_saw(kind, dtype, rng):
+    factors = [normal(rng, (size, 2), dtype) * (rng.random((size, 2)) < 0.7) for size in (12, 13, 14)]
+    x = np.einsum("ir,jr,kr->ijk", *(map(np.abs, factors) if kind == "nonnegative" else factors))
+    seen = rng.random(x.shape) < 0.6
+    given = {"sparse": [coo_array(x)], "mask": [x, seen], "observed": [listed(x, seen)], "nonnegative": [x]}[
+        kind
+    ]
+    solver = DistributedCPD(2, nonnegative=kind == "nonnegative", starts=2)
+    (model, _), _ = wire.run(2, lambda _: solver.fit(*given))
+    assert model.dtype == dtype
+    assert relative(model.to_dense(), x) < max(1e-6, tolerance(dtype, 1e4))
+    assert kind != "nonnegative" or all(factor.min() >= 0 for factor in model.factors)
+
+
+def test_processes_that_round_differently_stay_in_step(monkeypatch, rng):
+    from hosvd._objectives import squares
+
+    def normalised(solution, previous, exact=squares.normalised):
+        lengths, columns = exact(solution, previous)
+        return lengths * (1 + 4e-16 * np.random.default_rng().standard_normal(len(lengths))), columns
+
+    monkeypatch.setattr(squares, "normalised", normalised)
+    x = random_cp(rng, (8, 9, 10), 2)[0]  # exact, so that decisions near the end hang on the last bits
+    for mask in None, rng.random(x.shape) < 0.8:
+        models, _ = wire.run(3, lambda _, mask=mask: DistributedCPD(2, starts=2).fit(x, mask))
+        assert all(np.array_equal(model.to_dense(), models[0].to_dense()) for model in models)
+        assert relative(models[0].to_dense(), x) < 1e-6
+
+
+@pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
+@pytest.mark.parametrize("options", [{"rank": 3}, {"rank": (None, 2, 3)}, {"max_error": 0.4}])
+def test_the_sparse_hosvd_is_that_of_one_process(options, way):
+    (model, *_), _ = wire.run(
+        4, lambda process: DistributedHOSVD(**options).fit(arguments("sparse", way, process)[0])
+    )
+    central = HOSVD(**options).fit(coo_array(X * SEEN))
+    assert relative(model.to_dense(), central.to_dense()) < 1e-7
+    assert model.relative_error == pytest.approx(central.relative_error)
+
+
+@pytest.mark.parametrize("options", [{"rank": 4}, {"max_error": 0.9}])
+def test_and_so_it_is_for_scattered_entries_with_repeats(options, rng):
+    points = (3000 * rng.random((3, 1500)) ** 6).astype(int)
+    x = coo_array((normal(rng, 1500, complex), tuple(points)), shape=(3000, 3100, 3200))
+    (model, *_), _ = wire.run(5, lambda _: DistributedHOSVD(**options).fit(x))
+    central = HOSVD(**options).fit(x)
+    assert (model.rank, model.relative_error) == (
+        central.rank,
+        pytest.approx(central.relative_error, rel=1e-6),
+    )
+    for found, values in zip(model.singular_values, central.singular_values, strict=True):
+        np.testing.assert_allclose(found, values, atol=1e-6 * values[0])
+
+
+@pytest.mark.parametrize(
+    "x", [coo_array((4, 5, 6)), coo_array((np.ones(6), (range(6), range(6)[::-1], range(6))))]
+)
+def test_zeros_and_ties(x):
+    for solver, central in (DistributedHOSVD, HOSVD), (DistributedCPD, CPD):
+        (model, *_), _ = wire.run(3, lambda _, solver=solver: solver(2).fit(x))
+        assert model.relative_error == pytest.approx(central(2).fit(x).relative_error)
+
+
+@pytest.mark.parametrize("processes", [2, 7, 64])
+def test_boxes_hold_equally_many_entries_though_the_modes_are_correlated(processes, rng):
+    rows = (1e5 * rng.random(200_000) ** 2).astype(int)
+    points = rows, rows // 2 + rng.integers(50, size=len(rows)), rng.integers(3, size=len(rows))
+    boxes = Bisection.of(sampled(points, len(rows), processes), (100_000, 50_050, 3), processes)
+    shares = [chosen for _, _, chosen in boxes.split(points, range(processes))]
+    assert np.array_equal(np.sort(np.concatenate(shares)), np.arange(len(rows)))
+    assert max(map(len, shares)) < 1.2 * len(rows) / processes
+
+
+SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (lambda _: (coo_array(SPOILED), None, None), r"infinity at index \(8, 1, 12\)"),
+        (lambda _: (SPOILED, X[0, 0, 0] != X, None), r"infinity at index \(8, 1, 12\)"),
+        (lambda _: (Observed(coo_array(SPOILED)), None, None), r"infinity at index \(8, 1, 12\)"),
+        (lambda _: (X, SEEN & False, None), "nothing is observed"),
+        (lambda _: (coo_array(X), SEEN, None), "mask is not supported for sparse"),
+        (lambda process: (X, SEEN if process else None, None), "must pass its mask"),
+        (lambda process: (coo_array(X) if process else X, None, None), "dense on process 0 but sparse"),
+        (lambda process: (coo_array(X * (SEEN ^ bool(process))), None, None), "other values on process 1"),
+        (lambda _: ([LocalBlock(X, (0, 0, 0), X.shape)], SEEN, None), "mask must be a list"),
+        (lambda process: ([LocalBlock(X, (0, 0, 0), X.shape)] * 2 * process, None, None), "overlap"),
+    ],
+)
+def test_bad_input(given, message):
+    with pytest.raises(ValueError, match=message):
+        wire.run(2, lambda process: fit(DistributedCPD(2), *given(process)))

@@ -1,0 +1,120 @@
+"""What crosses between processes, as the transport sees it."""
+
+import itertools
+
+import numpy as np
+import pytest
+import wire
+from oracles import hilbert, normal, random_cp, relative
+from scipy.sparse import coo_array
+
+from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
+from hosvd._operands.blocked.regions import even_cuts
+
+X = random_cp(np.random.default_rng(0), (24, 22, 60), 3, noise=0.1)[0]
+SEEN = np.random.default_rng(1).random(X.shape) < 0.5
+UNCONVERGED = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+
+
+def on_grid(solver, x, grid, kind=np.array):
+    """The models from one process for each block of a grid, and the messages."""
+    regions = list(itertools.product(*map(even_cuts, x.shape, grid)))
+    blocks = [LocalBlock(kind(x[region]), [cut.start for cut in region], x.shape) for region in regions]
+    return wire.run(len(blocks), lambda process: solver.fit(blocks[process]))
+
+
+def observed(block):
+    return Observed(coo_array(block))
+
+
+@pytest.mark.parametrize(
+    ("grid", "options"),
+    [
+        ((2, 2, 1), {}),
+        ((1, 1, 3), {"method": "als"}),
+        ((2, 2, 1), {"topology": "ring"}),
+        ((2, 1, 2), {"topology": "ring"}),
+        ((2, 1, 2), {"polish": False, "drop": 0.1}),
+    ],
+)
+def test_cp_sends_no_entry_and_reports_what_it_sends(grid, options):
+    (model, *_), messages = on_grid(DistributedCPD(3, **options), X, grid)
+    assert model.relative_error < 1.0001 * CPD(3).fit(X).relative_error
+    assert wire.entries_sent(X, messages) == 0
+    # Only the tally itself, and the pickles' wrapping of the numbers that nodes send, are left out.
+    assert model.report.bytes > 0.9 * sum(len(message.packed) for message in messages)
+    if "topology" not in options and "drop" not in options:
+        assert model.report.bytes == pytest.approx(sum(len(message.packed) for message in messages), rel=0.05)
+
+
+@UNCONVERGED
+@pytest.mark.parametrize("kind", [coo_array, observed, lambda block: np.ma.masked_equal(block, 0)])
+def test_nor_does_it_for_sparse_data_or_gaps(kind):
+    _, messages = on_grid(DistributedCPD(3, starts=1, max_iter=4), X * SEEN, (2, 1, 2), kind)
+    assert wire.entries_sent(X * SEEN, messages) == 0
+
+
+@pytest.mark.parametrize("options", [{"clusters": 2, "grid": (1, 1)}, {"init": "svd", "method": "als"}])
+def test_entries_that_the_user_asks_to_move_are_seen_and_counted(options):
+    (model, _), messages = on_grid(DistributedCPD(3, **options), X, (2, 1, 1))
+    assert wire.entries_sent(X, messages) > 0.4 * X.size
+    assert model.report.traffic["input" if "clusters" in options else "start"].bytes > 0.4 * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("grid", "options"),
+    [
+        ((2, 1, 1), {"max_error": 0.11}),
+        ((1, 1, 3), {"rank": 6}),
+        ((1, 2, 1), {"rank": (2, None, 4)}),
+        ((2, 2, 1), {"rank": 3}),
+        ((2, 1, 2), {"max_error": 0.11}),
+        ((2, 2, 2), {"rank": 3}),
+    ],
+)
+def test_the_sequential_hosvd_sends_no_entry(grid, options):
+    (model, *_), messages = on_grid(DistributedHOSVD(sequential=True, **options), X, grid)
+    central = HOSVD(sequential=True, **options).fit(X)
+    assert wire.entries_sent(X, messages) == 0
+    assert model.rank == central.rank
+    assert model.relative_error == pytest.approx(relative(model.to_dense(), X))
+    assert model.relative_error < 1.002 * central.relative_error
+
+
+@pytest.mark.parametrize(
+    ("x", "options"),
+    [
+        (hilbert(30), {"max_error": 1e-11}),
+        (hilbert(12, 4).astype(np.float32), {"max_error": 1e-4}),
+        (normal(np.random.default_rng(0), (20, 21, 22), complex), {"max_error": 0.3}),
+        (normal(np.random.default_rng(0), (40, 30), complex), {"rank": 4}),
+        (random_cp(np.random.default_rng(0), (4, 5, 300), 3, complex, noise=0.01)[0], {"rank": (2, 2, 9)}),
+        (np.zeros((4, 5, 6)), {"rank": 2}),
+    ],
+)
+def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
+    (model, *_), _ = on_grid(DistributedHOSVD(sequential=True, **options), x, (2, 2, 1, 1)[: x.ndim])
+    central = HOSVD(sequential=True, **options).fit(x)
+    assert relative(model.to_dense(), x) <= options.get("max_error", 1.001 * central.relative_error)
+    assert model.core.size <= 1.3 * central.core.size
+    for factor in model.factors:
+        np.testing.assert_allclose(factor.T.conj() @ factor, np.eye(factor.shape[1]), atol=1e-5)
+    if x.ndim == 2:
+        np.testing.assert_allclose(np.abs(model.core), np.diag(model.singular_values[0][:4]), atol=0.02)
+
+
+@UNCONVERGED
+@pytest.mark.parametrize("grid", [(2, 2, 1), (2, 2, 2), pytest.param((4, 4, 4), marks=pytest.mark.slow)])
+def test_a_sweep_brings_no_process_much_more_than_the_factors(grid, rng):
+    processes = int(np.prod(grid))
+    shape, rank = (4000, 4000, 4000), 8
+    x = coo_array((rng.random(40_000), tuple(rng.integers(4000, size=(3, 40_000)))), shape=shape)
+    busiest, into_root = wire.busiest_in_a_sweep(processes, x, rank)
+    factors = 8 * rank * sum(shape)
+    # Each process receives the others' rows, and terms for its own from those that have data in them.
+    assert (
+        (1 - 1 / processes) * factors
+        < into_root
+        <= busiest
+        < (1 - 1 / processes + np.mean(1 / np.array(grid))) * factors
+    )
