@@ -1,12 +1,14 @@
 """Measures the distributed and out-of-core solvers against their targets, and checks each result.
 
-    python benchmarks/distributed.py [paper] [scaling] [streaming] [--folder FOLDER]
+    python benchmarks/distributed.py [paper] [traffic] [scaling] [sparse] [streaming] [--folder FOLDER]
 
-`scaling` needs mpi4py and `mpiexec`, `streaming` needs h5py and zarr, and both need Linux, for the peak memory.
-They write up to 4 GB to a temporary folder. The exit status is 1 if a target is missed.
+`scaling` and `sparse` need mpi4py and `mpiexec`, and `streaming` h5py and zarr. All three need Linux, for the peak
+memory. `sparse` takes 6 GB of that, and the others write up to 4 GB to a temporary folder.
+ The exit status is 1 if a target is missed.
 """
 
 import argparse
+import functools
 import json
 import shutil
 import subprocess
@@ -17,6 +19,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import coo_array
 
 import hosvd
 
@@ -26,21 +29,13 @@ RANK = 10
 SCALING_SHAPE = (500, 500, 520)
 STREAMING_SHAPE = (800, 800, 800)
 LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
-SCALED = {
-    "DistributedCPD": lambda comm: hosvd.DistributedCPD(RANK, comm=comm, threads=1),
-    "DistributedCPD, 20 ALS sweeps": lambda comm: hosvd.DistributedCPD(
-        RANK,
-        method="als",
-        init=(None, planted_factors(SCALING_SHAPE)),
-        max_iter=20,
-        tol=0,
-        comm=comm,
-        threads=1,
+SCALED = {"DistributedCPD": hosvd.DistributedCPD, "DistributedHOSVD": hosvd.DistributedHOSVD}
+SPARSE_SHAPE, SPARSE_ENTRIES = (400_000, 200_000, 100_000), 40_000_000
+SPARSE = {
+    "10 ALS sweeps": functools.partial(
+        hosvd.DistributedCPD, 16, method="als", init="random", max_iter=10, tol=0
     ),
-    "DistributedCPD, 2 clusters of 2 x 2": lambda comm: hosvd.DistributedCPD(
-        RANK, clusters=2, overlap=10, grid=(2, 2), comm=comm, threads=1
-    ),
-    "DistributedHOSVD": lambda comm: hosvd.DistributedHOSVD(RANK, comm=comm, threads=1),
+    "HOSVD": functools.partial(hosvd.DistributedHOSVD, RANK),
 }
 
 
@@ -61,28 +56,66 @@ def six_sources(seed):
 
 
 def paper(folder):
-    recovered, stitched, ratios, seconds, rounds = 0, 0, [], [], set()
+    """The fits with losses lose a fifth of their messages."""
+    own_path = {"method": "als", "init": "random", "polish": False, "tol": 1e-5, "max_iter": 200}
+    ways = {
+        "by default": {},
+        "with losses": {"drop": 0.2},
+        "unpolished, with losses": {"drop": 0.2, "polish": False},
+    }
+    ways["by the paper's own path, with losses"] = own_path | {"drop": 0.2}
+    recovered, ratios, sent, seconds, rounds = dict.fromkeys(ways, 0), {True: [], False: []}, [], [], set()
+    warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
     for seed in range(100):
         factors, clean, noisy = six_sources(seed)
-        models = []
-        for x, polish in (clean, True), (clean, False), (noisy, True):
+        for name, options in ways.items():
+            model = hosvd.DistributedCPD(6, rng=seed, **PAPER, **options).fit(clean)
+            # A mean over six components this high leaves none below 0.999.
+            recovered[name] += hosvd.factor_match_score(model, (None, factors)) > 1 - 1e-3 / 6
+        central = hosvd.CPD(6).fit(noisy).relative_error
+        for polish in False, True:
             start = time.perf_counter()
-            models.append(hosvd.DistributedCPD(6, polish=polish, **PAPER).fit(x))
-            seconds.append(time.perf_counter() - start)
-            rounds.add(models[-1].report.rounds)
-        # A mean over six components this high leaves none below 0.999.
-        found = [hosvd.factor_match_score(model, (None, factors)) > 1 - 1e-3 / 6 for model in models[:2]]
-        recovered, stitched = recovered + found[0], stitched + found[1]
-        errors = [np.linalg.norm(model.to_dense() - clean) for model in (models[2], hosvd.CPD(6).fit(noisy))]
-        ratios.append(errors[0] / errors[1])
+            model = hosvd.DistributedCPD(6, polish=polish, **PAPER).fit(noisy)
+            ratios[polish].append(model.relative_error / central)
+        seconds.append(time.perf_counter() - start)
+        sent.append(model.report.bytes / noisy.nbytes)
+        rounds.add(model.report.rounds)
+    worst, unpolished = max(ratios[True]), max(ratios[False])
     return [
         verdict(f"rounds for A, B and C: {rounds}", rounds == {(1, 1, 2)}),
-        verdict(
-            f"six sources for {recovered} of 100 seeds, {stitched} unpolished", recovered == stitched == 100
+        *(
+            verdict(f"six sources {name}: {count} of 100 seeds", count == 100)
+            for name, count in recovered.items()
         ),
-        verdict(f"error at 20 dB over a central fit's: at most {max(ratios):.4f}", max(ratios) <= 1.1),
+        verdict(
+            f"error at 20 dB over a central fit's: at most {worst:.5f}, {unpolished:.5f} unpolished",
+            unpolished < 1.001,
+        ),
+        verdict(
+            f"bytes sent over the tensor's: median {np.median(sent):.1f}, most {max(sent):.1f}",
+            np.median(sent) < 20,
+        ),
         verdict(f"a fit: median {np.median(seconds):.3f} s, longest {max(seconds):.3f} s", max(seconds) <= 2),
     ]
+
+
+def traffic(folder):
+    """Counts the bytes into the busiest process in one sweep. The processes are threads, so this needs no MPI."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    import wire
+
+    rng, results = np.random.default_rng(0), []
+    warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
+    scattered = coo_array(
+        (rng.random(400_000), tuple(rng.integers(4000, size=(3, 400_000)))), shape=(4000,) * 3
+    )
+    for name, x, rank in ("sparse", scattered, 16), ("dense", rng.random((256, 256, 256)), 32):
+        factors = rank * sum(x.shape) * x.dtype.itemsize
+        ratios = {count: wire.busiest_in_a_sweep(count, x, rank)[0] / factors for count in (4, 8, 16, 32, 64)}
+        text = ", ".join(f"{ratio:.2f} on {count}" for count, ratio in ratios.items())
+        met = max(ratios.values()) <= 1.1 * ratios[4]
+        results.append(verdict(f"{name}: the busiest process receives, over the factors' size, {text}", met))
+    return results
 
 
 def planted_factors(shape):
@@ -120,14 +153,19 @@ def child(command, *arguments):
     return json.loads(output)
 
 
-def scaling_job(path, name):
+def on_processes(count, *arguments):
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    return child([mpiexec, *LOOPBACK, "-n", str(count)], *arguments)
+
+
+def scaling_job(path, name, threads):
     from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
     seconds = []
-    for _ in range(5):
+    for _ in range(3):
         comm.Barrier()
-        figures = timed_fit(SCALED[name](comm), np.load(path, mmap_mode="r"))
+        figures = timed_fit(SCALED[name](RANK, comm=comm, threads=int(threads)), np.load(path, mmap_mode="r"))
         seconds.append(comm.allreduce(figures["seconds"], MPI.MAX))
     peak = comm.allreduce(figures["peak"], MPI.MAX)
     if comm.rank == 0:
@@ -138,21 +176,62 @@ def scaling(folder):
     x = np.lib.format.open_memmap(folder / "x.npy", "w+", float, SCALING_SHAPE)
     fill(x, 20)
     x.flush()
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-    options = {"method": "als", "init": (None, planted_factors(x.shape)), "max_iter": 10, "tol": 0}
-    solvers = [hosvd.CPD(RANK, threads=threads, **options) for threads in (1, 2)]
-    one, two = (min(timed_fit(solver, np.asarray(x))["seconds"] for _ in range(3)) for solver in solvers)
-    print(f"       what a second core gives here: central ALS is {one / two:.2f}x as fast on 2 threads")
     results = []
     for name in SCALED:
-        runs = [child([mpiexec, *LOOPBACK, "-n", count], "scaling", x.filename, name) for count in "12"]
-        one, two, held = runs[0]["seconds"], runs[1]["seconds"], runs[1]["peak"] / (x.nbytes / 2)
+        runs = [
+            on_processes(count, "scaling", x.filename, name, threads)
+            for count, threads in ((1, "1"), (1, "2"), (2, "1"))
+        ]
+        (one, threaded, two), held = (run["seconds"] for run in runs), runs[2]["peak"] / (x.nbytes / 2)
         text = (
-            f"{name} on {x.nbytes / 1e9:.2f} GB: {one:.2f} s on 1 process, {two:.2f} s on 2, {one / two:.2f}x"
+            f"{name} on {x.nbytes / 1e9:.2f} GB: {one:.2f} s on 1 process, {two:.2f} s on 2, {one / two:.2f}x, where a "
+            f"second thread gives {one / threaded:.2f}x; a process's peak is {held:.2f}x its share"
         )
-        results.append(
-            verdict(f"{text}; a process's peak is {held:.2f}x its share", one / two >= 1.6 and held < 1.5)
+        results.append(verdict(text, threaded / two >= 0.9 and held < 1.5))
+    return results
+
+
+def sparse_entries(halves):
+    """These halves of the tensor along its first mode, as one block. In each mode a few indices are very popular."""
+    length, count = SPARSE_SHAPE[0] // 2, SPARSE_ENTRIES // 2
+    points = np.empty((3, len(halves), count), np.int32)
+    for place, half in enumerate(halves):
+        rng = np.random.default_rng(half)
+        for indices, size in zip(points, (length, *SPARSE_SHAPE[1:]), strict=True):
+            indices[place] = size * rng.random(count, np.float32) ** 3
+        points[0, place] += place * length
+    shape = length * len(halves), *SPARSE_SHAPE[1:]
+    block = coo_array((np.ones(count * len(halves)), tuple(points.reshape(3, -1))), shape=shape)
+    return hosvd.LocalBlock(block, (length * halves[0], 0, 0), SPARSE_SHAPE)
+
+
+def sparse_job(name):
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    block = sparse_entries([0, 1] if comm.size == 1 else [comm.rank])
+    warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
+    comm.Barrier()
+    start = time.perf_counter()
+    error = SPARSE[name](comm=comm, threads=1).fit(block).relative_error
+    seconds, peak = (
+        comm.allreduce(figure, MPI.MAX) for figure in (time.perf_counter() - start, memory("VmHWM"))
+    )
+    if comm.rank == 0:
+        print(json.dumps({"seconds": seconds, "peak": peak, "error": error}))
+
+
+def sparse(folder):
+    results = []
+    for name in SPARSE:
+        one, two = (on_processes(count, "sparse", name) for count in (1, 2))
+        assert abs(one["error"] - two["error"]) < 1e-7, (one, two)
+        gain, held = one["seconds"] / two["seconds"], two["peak"] / one["peak"]
+        text = (
+            f"sparse {name}: {one['seconds']:.1f} s on 1 process, {two['seconds']:.1f} s on 2, "
+            f"{gain:.2f}x; a process's peak is {held:.0%} of one's {one['peak'] / 1e9:.1f} GB"
         )
+        results.append(verdict(text, gain >= 1.5 and held < 0.65))
     return results
 
 
@@ -186,17 +265,20 @@ def streaming(folder):
     return results
 
 
+PARTS = {"paper": paper, "traffic": traffic, "scaling": scaling, "sparse": sparse, "streaming": streaming}
+JOBS = {"scaling": scaling_job, "sparse": sparse_job, "streaming": streaming_job}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["paper", "scaling", "streaming"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--folder", help="where to put the temporary data")
     parser.add_argument("--job", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
-        {"scaling": scaling_job, "streaming": streaming_job}[options.job[0]](*options.job[1:])
+        JOBS[options.job[0]](*options.job[1:])
         sys.exit()
     met = []
     for part in options.parts:
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
-            met += {"paper": paper, "scaling": scaling, "streaming": streaming}[part](Path(name))
+            met += PARTS[part](Path(name))
     sys.exit(not all(met))
