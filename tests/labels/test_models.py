@@ -238,13 +238,13 @@ def test_the_pieces_of_processes_join_their_labels(x):
         return (slice(0, 6), cut, slice(0, 6)), strip_labels(array[:, cut]).modes
 
     first, last = piece(x, slice(0, 3)), piece(x, slice(3, 7))
-    assert joined_modes({0: last, 1: first}, x.shape) == strip_labels(x).modes
+    assert joined_modes([(0, *last), (1, *first)], x.shape) == strip_labels(x).modes
     assert DistributedHOSVD(2).fit(LocalBlock(x, (0, 0, 0), x.shape)).dims == x.dims
     with pytest.raises(ValueError, match="other labels for 'sample' on process 1"):
-        joined_modes({0: first, 1: piece(x[::-1], slice(3, 7))}, x.shape)
+        joined_modes([(0, *first), (1, *piece(x[::-1], slice(3, 7)))], x.shape)
     for modes in None, Modes(last[1][::-1]):
         with pytest.raises(ValueError, match="same names, in the same order"):
-            joined_modes({0: first, 1: (last[0], modes)}, x.shape)
+            joined_modes([(0, *first), (1, last[0], modes)], x.shape)
 
 
 def test_bad_containers_are_refused(x):
