@@ -109,7 +109,7 @@ def traffic(folder):
     scattered = coo_array(
         (rng.random(400_000), tuple(rng.integers(4000, size=(3, 400_000)))), shape=(4000,) * 3
     )
-    for name, x, rank in ("sparse", scattered, 16), ("dense", rng.random((256, 256, 256)), 32):
+    for name, x, rank in ("sparse", scattered, 16), ("dense", rng.random((256, 256, 256), np.float32), 32):
         factors = rank * sum(x.shape) * x.dtype.itemsize
         ratios = {count: wire.busiest_in_a_sweep(count, x, rank)[0] / factors for count in (4, 8, 16, 32, 64)}
         text = ", ".join(f"{ratio:.2f} on {count}" for count, ratio in ratios.items())

@@ -295,6 +295,7 @@ class DistributedCPD(IterativeSolver):
                 self.polish,
                 self.max_iter,
                 monitor.tol,
+                self.tol is None,
                 exact,
             )
             return CentralUnit(options, pool, slabs, plans).fit()

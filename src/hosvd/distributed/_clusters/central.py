@@ -33,6 +33,9 @@ TOL_BEFORE_POLISH = 1e-4
 # With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
 # TOL_BEFORE_POLISH. Each sends a small part of what a sweep by consensus does.
 SETTLING_SWEEPS = 8
+# The clusters' default `tol` if the start has settled and no polish follows. They can no longer improve the model of the
+# whole tensor, so their sweeps only show how well it suits each slab.
+TOL_AFTER_SETTLING = 1e-2
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
 RESTARTS = 3
@@ -63,6 +66,7 @@ class FitOptions(NamedTuple):
     polish: bool
     max_iter: int
     tol: float
+    tol_is_default: bool
     exact_averages: bool
 
 
@@ -105,6 +109,8 @@ class CentralUnit:
         operand, everywhere = self.operand, range(len(self.slabs))
         starts = InPlaceStarts(operand, self.solver.rank, self.constraints, make_generator(self.solver.rng))
         start, settled = self._common_start(starts)
+        if settled and self.solver.tol_is_default:
+            self.options = self.options._replace(tol=TOL_AFTER_SETTLING)
         self._begin(start, starts)
         monitor = self._monitor(0, final=not self.polishes)
         if start is not None and settled and self.polishes:
