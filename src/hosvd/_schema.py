@@ -28,6 +28,7 @@ CLUSTER = {
     "weight": (float, int),
     "repair": (str, type(None)),
 }
+STAGES = {stage: [int] for stage in ("input", "start", "polish", "coordination")}
 LABELS = [{"size": int, "dtype": str, "values": list, "levels": list}]
 CP_FIELDS = {
     "converged": bool,
@@ -67,7 +68,7 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cp": CP_FIELDS,
     "distributed-cp": CP_FIELDS
-    | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": dict}},
+    | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": STAGES}},
     "tags": {
         "method": str,
         "modes": [str],

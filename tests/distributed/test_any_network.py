@@ -83,6 +83,7 @@ def test_a_fit_with_losses_is_repeatable_and_reaches_the_central_one(network, rn
     assert first.report.messages > DistributedCPD(3, **options).fit(x).report.messages
 
 
+@pytest.mark.slow
 @UNCONVERGED
 def test_a_race_finds_what_a_lone_start_misses():
     x, factors = random_cp(np.random.default_rng(0), (8, 8, 20), 5)

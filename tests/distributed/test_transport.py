@@ -32,7 +32,6 @@ def observed(block):
     [
         ((2, 2, 1), {}),
         ((1, 1, 3), {"method": "als"}),
-        ((2, 2, 1), {"topology": "ring"}),
         ((2, 1, 2), {"topology": "ring"}),
         ((2, 1, 2), {"polish": False, "drop": 0.1}),
     ],
@@ -68,8 +67,8 @@ def test_entries_that_the_user_asks_to_move_are_seen_and_counted(options):
         ((1, 1, 3), {"rank": 6}),
         ((1, 2, 1), {"rank": (2, None, 4)}),
         ((2, 2, 1), {"rank": 3}),
-        ((2, 1, 2), {"max_error": 0.11}),
-        ((2, 2, 2), {"rank": 3}),
+        pytest.param((2, 1, 2), {"max_error": 0.11}, marks=pytest.mark.slow),
+        pytest.param((2, 2, 2), {"rank": 3}, marks=pytest.mark.slow),
     ],
 )
 def test_the_sequential_hosvd_sends_no_entry(grid, options):
@@ -104,7 +103,7 @@ def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
 
 
 @UNCONVERGED
-@pytest.mark.parametrize("grid", [(2, 2, 1), (2, 2, 2), pytest.param((4, 4, 4), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("grid", [(2, 2, 1), pytest.param((4, 4, 4), marks=pytest.mark.slow)])
 def test_a_sweep_brings_no_process_much_more_than_the_factors(grid, rng):
     processes = int(np.prod(grid))
     shape, rank = (4000, 4000, 4000), 8

@@ -33,8 +33,8 @@ TOL_BEFORE_POLISH = 1e-4
 # With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
 # TOL_BEFORE_POLISH. Each sends a small part of what a sweep by consensus does.
 SETTLING_SWEEPS = 8
-# The clusters' default `tol` if the start has settled and no polish follows. They can no longer improve the model of the
-# whole tensor, so their sweeps only show how well it suits each slab.
+# The clusters' default `tol` if the start has settled and no polish follows. They can no longer improve the model of
+# the whole tensor, so their sweeps only show how well it suits each slab.
 TOL_AFTER_SETTLING = 1e-2
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
