@@ -28,6 +28,7 @@ CLUSTER = {
     "weight": (float, int),
     "repair": (str, type(None)),
 }
+STAGES = {stage: [int] for stage in ("input", "start", "polish", "coordination")}
 LABELS = [{"size": int, "dtype": str, "values": list, "levels": list}]
 CP_FIELDS = {
     "converged": bool,
@@ -66,7 +67,8 @@ FIELDS: dict[str, dict[str, Any]] = {
         "labels": LABELS,
     },
     "cp": CP_FIELDS,
-    "distributed-cp": CP_FIELDS | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER]}},
+    "distributed-cp": CP_FIELDS
+    | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": STAGES}},
     "tags": {
         "method": str,
         "modes": [str],
