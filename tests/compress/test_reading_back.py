@@ -183,3 +183,11 @@ def test_a_wrong_header_with_a_right_checksum_gives_an_error_or_an_array(saved):
             refused.append(str(error))
     assert len(refused) > 80
     assert all("damaged" in message for message in refused)
+
+
+def test_types_that_would_lose_values_are_refused(tmp_path):
+    x = np.arange(24).reshape(2, 3, 4)
+    with pytest.raises(ValueError, match=r"beyond 2\*\*53"):
+        hosvd.compress(2**60 + x, tmp_path / "x.npz", max_error=0.1, standardize=0)
+    with pytest.raises(TypeError, match="float16"):
+        hosvd.HOSVD(2).fit(1e6 * x).to_dense(out=np.empty(x.shape, "f2"))

@@ -162,3 +162,11 @@ def test_attributes_in_other_spellings():
     x = read_tensor("x.h5", variable=["u", "bytes"])
     np.testing.assert_array_equal(np.ma.getmaskarray(x[0]), GAPS)
     assert (x[1] == 200).all()
+
+
+def test_a_list_of_variables_needs_a_file_with_names():
+    np.save("x.npy", X)
+    zarr.create_array("x.zarr", data=X)
+    for path in "x.npy", "x.zarr":
+        with pytest.raises(ValueError, match="without a name, and no variable 'u'"):
+            read_tensor(path, variable=["u", "v"])

@@ -113,6 +113,7 @@ class Source:
                     except NotFiniteError as error:
                         raise GapError(*error.offset_by(corner).args) from None
                     if moments:
+                        _check_exact(values)
                         first = corner[moments.mode]
                         moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
         if (norm := math.hypot(*norms)) > np.finfo(float).max / 4:
@@ -124,6 +125,19 @@ class Source:
         if census.known == math.prod(self.shape) or self.tile.dtype.kind in "fc":
             return self.tile.dtype
         return np.result_type(self.tile.dtype, np.float32)
+
+
+def _check_exact(values: Array) -> None:
+    """Double precision rounds larger integers, which can matter once their mean is taken off."""
+    if (
+        values.dtype.kind in "iu"
+        and values.itemsize == 8
+        and max(int(values.max()), -int(values.min())) > 2**53
+    ):
+        raise ValueError(
+            "x has integers beyond 2**53, too long to standardize: subtract an offset, or convert x to "
+            "float64 if their last digits do not matter"
+        )
 
 
 def _in_memory(x: Any) -> Array:

@@ -142,6 +142,7 @@ class _Reader(NamedTuple):
     shape: Shape | None
     raw: DType | None
     hdf5: Callable[[], Client]
+    needs_names: bool = False  # otherwise a file with one nameless array gives it for any `variable`
 
     def variables(
         self, path: PathLike, variable: str | Sequence[str] | None, *, is_step: bool = False
@@ -153,7 +154,7 @@ class _Reader(NamedTuple):
             )
         if not variable or len(set(variable)) < len(variable):
             raise ValueError(f"variable must name each array once, got {variable!r}")
-        parts = [self.variables(path, name, is_step=is_step) for name in variable]
+        parts = [self._replace(needs_names=True).variables(path, name, is_step=is_step) for name in variable]
         labels = Labels.from_json({"name": "variable", "dtype": "object", "values": list(variable)})
         return simulation.stack(parts, [f"{name!r} in {os.fspath(path)!r}" for name in variable], labels)
 
@@ -161,7 +162,7 @@ class _Reader(NamedTuple):
         name = repr(os.fspath(path))
         if stat.S_ISFIFO(os.stat(path).st_mode):
             raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
-        x = read_zarr(path, variable) if is_zarr(path) else self._of_file(path, variable)
+        x = read_zarr(path, variable, self.needs_names) if is_zarr(path) else self._of_file(path, variable)
         if self.shape is not None and x.shape != self.shape:
             raise ValueError(
                 f"shape={self.shape}, but {name} holds a tensor of shape {x.shape}: leave shape out"
@@ -172,6 +173,11 @@ class _Reader(NamedTuple):
         name = repr(os.fspath(path))
         with open(path, "rb") as file:
             start = file.read(32)
+        # MATLAB's version 4 has no signature.
+        is_matlab = start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat"
+        has_names = self.raw is None and (is_matlab or start.startswith((b"PK", b"\x89HDF", b"CDF")))
+        if self.needs_names and not has_names:
+            raise ValueError(f"{name} holds one array without a name, and no variable {variable!r}")
         if self.raw is not None:
             return binary.read_raw(path, self.shape or (), self.raw)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
@@ -187,7 +193,7 @@ class _Reader(NamedTuple):
             )
         if start.startswith(b"# Created by Octave"):
             raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
-        if start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat":  # version 4 has no signature
+        if is_matlab:
             return read_mat(path, variable)
         with closing(TextFile(path, zipped=start.startswith(b"\x1f\x8b"))) as text:
             return read_text(text, self.index_base, self.shape)

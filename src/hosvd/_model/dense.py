@@ -129,3 +129,5 @@ def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
     # Floats may be rounded to fewer digits, but integers would wrap round.
     if not np.can_cast(dtype, out.dtype, "same_kind" if np.dtype(out.dtype).kind in "fc" else "safe"):
         raise TypeError(f"out has type {out.dtype}, which cannot hold values of type {dtype}")
+    if np.dtype(out.dtype).char == "e" and not np.can_cast(dtype, out.dtype):
+        raise TypeError(f"out has type float16, in which values of type {dtype} may overflow: use float32")

@@ -18,7 +18,7 @@ def is_zarr(path: PathLike) -> bool:
     return any(Path(path, name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
-def read_zarr(path: PathLike, variable: str | None) -> FileArray:
+def read_zarr(path: PathLike, variable: str | None, needs_names: bool = False) -> FileArray:
     zarr = require("zarr", KIND, "zarr")
     with damage_reported(path, KIND):
         root = zarr.open(Path(path).resolve(), mode="r")
@@ -27,6 +27,8 @@ def read_zarr(path: PathLike, variable: str | None) -> FileArray:
             root = zarr.open_group(Path(path).resolve(), mode="r", use_consolidated=False)
         members = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
         arrays = {name: a for name, a in members if isinstance(a, zarr.Array) and a.dtype.kind in "biufc"}
+    if needs_names and "" in arrays:
+        raise ValueError(f"{str(path)!r} holds one array without a name, and no variable {variable!r}")
     array = arrays[
         chosen_name(path, None if "" in arrays else variable, {n: a.shape for n, a in arrays.items()})
     ]
@@ -35,9 +37,8 @@ def read_zarr(path: PathLike, variable: str | None) -> FileArray:
         if "pickle" in repr([described.get(key) for key in ("filters", "compressor", "codecs")]).lower():
             raise ValueError("its chunks are pickles, which could run code")
         attributes: dict[str, Any] = dict(array.attrs)
-        if isinstance(mark := attributes.get("_FillValue"), str) and mark.endswith(
-            "="
-        ):  # xarray's form of a float
+        # This is xarray's form of a float.
+        if isinstance(mark := attributes.get("_FillValue"), str) and mark.endswith("="):
             attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(mark))[0]
         # A fill value of 0 is Zarr's default, and marks nothing. But in version 2, xarray has no other place for the
         # mark.
