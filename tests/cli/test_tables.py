@@ -89,6 +89,5 @@ def test_a_folder_never_mixes_two_models(run):
 def test_a_numbered_mode_can_be_drawn_as_categories(run):
     assert run(f"cp long.csv {MODES} -r 1 --plot p.svg --categorical nm").failed_with("got 'nm'")
     assert run(f"cp long.csv {MODES} -r 1 --plot p.svg --categorical nm/s").status == 0
-    assert (
-        Path("p.svg").read_text("utf-8").count("<!-- -1.5 -->") == 1
-    )  # A scale would have a true minus sign.
+    # A scale would have a true minus sign.
+    assert Path("p.svg").read_text("utf-8").count("<!-- -1.5 -->") == 1

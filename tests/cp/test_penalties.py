@@ -66,7 +66,7 @@ def test_smoothing_bridges_a_slice_that_was_never_seen():
 
 
 @pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize("rank", [3, 5])
+@pytest.mark.parametrize("rank", [3, pytest.param(5, marks=pytest.mark.slow)])
 def test_orthogonal(gaps, rank, dtype, rng):
     factors = [
         np.linalg.qr(normal(rng, (12, 3), dtype)).Q,

@@ -105,9 +105,8 @@ def hosvd_is_as_accurate_as_in_one_process():
             model, expected = DistributedHOSVD(comm=comm, **options).fit(x), HOSVD(**options).fit(x)
             assert_same(model, expected, 10 * error)
             for found, values in zip(model.singular_values, expected.singular_values, strict=True):
-                assert (
-                    len(found) == len(values) or "sequential" in options
-                )  # that form may give only the kept ones
+                # That form may give only the kept ones.
+                assert len(found) == len(values) or "sequential" in options
                 np.testing.assert_allclose(found, values[: len(found)], rtol=0, atol=error * values[0])
 
 

@@ -28,7 +28,7 @@ def run_job(processes, folder, *checks):
     return job
 
 
-@pytest.mark.parametrize("processes", [2, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 4, 5))])
+@pytest.mark.parametrize("processes", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 4, 5))])
 def test_a_job(processes, tmp_path):
     job = run_job(processes, tmp_path)
     assert job.returncode == 0, job.stderr

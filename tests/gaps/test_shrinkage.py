@@ -67,7 +67,7 @@ def test_project_uses_what_was_learnt_also_after_saving(solver, uncentred, tmp_p
 
 
 @pytest.mark.parametrize("solver", [CPD, HOOI])
-@pytest.mark.parametrize("scale", [1e-200, 1e200])
+@pytest.mark.parametrize("scale", [1e-200, pytest.param(1e200, marks=pytest.mark.slow)])
 def test_scale_changes_nothing(solver, scale, uncentred):
     _, noisy, seen = uncentred
     model, expected = solver(2).fit(scale * noisy, seen), solver(2).fit(noisy, seen)
@@ -97,7 +97,9 @@ def test_an_unseen_slice_of_a_mode_left_whole_is_typical(rng):
     assert relative(predicted[:, :, 2], np.delete(x, 2, 2).mean(2)) < 0.02
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)]
+)
 def test_too_high_a_rank_does_no_harm(seed):
     rng = np.random.default_rng(seed)
     x, seen = random_cp(rng, (20, 15, 10), 3)[0], rng.random((20, 15, 10)) < 0.25

@@ -33,7 +33,19 @@ WRONG_ARRAYS = {
     "integers": lambda x: np.ones(x.shape, int),
 }
 
-every_model = pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.stem)
+# These files share their checks with a later one of the same kind.
+REPEATS = {
+    "cp-1",
+    "distributed-cp-1",
+    "tucker-1",
+    "tags-svd-1",
+    "tags-pitf-1",
+    "tags-popular-1",
+    "tags-blend-2",
+}
+every_model = pytest.mark.parametrize(
+    "saved", [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem in REPEATS)) for p in SAVED]
+)
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 
 

@@ -13,6 +13,11 @@ RATINGS = pd.DataFrame(
 )
 
 
+def polars():
+    module = pytest.importorskip("polars")
+    return module if module.__version__ else pytest.skip("polars could not load its binary, as under Wine")
+
+
 @pytest.fixture
 def table(x):
     return x.to_dataframe("v").reset_index().sample(frac=1, random_state=0)
@@ -33,8 +38,8 @@ def entries(data):
         lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
         lambda table: table.to_dict("records"),
         lambda table: table.rename(columns=str.upper),
-        lambda table: pytest.importorskip("polars").from_pandas(table),
-        lambda table: pytest.importorskip("polars").from_pandas(table).lazy(),
+        lambda table: polars().from_pandas(table),
+        lambda table: polars().from_pandas(table).lazy(),
     ],
 )
 def test_a_full_table_is_the_dense_tensor(form, table, x):

@@ -130,7 +130,15 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 @on_linux
-@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "second runtime"])
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "OMP_PROC_BIND",
+        "OMP_PLACES",
+        pytest.param("GOMP_CPU_AFFINITY", marks=pytest.mark.slow),
+        "second runtime",
+    ],
+)
 def test_binding_pins_the_main_thread_but_loses_no_core(variable, runtime, tmp_path):
     cores = sorted(usable_cores())
     if default_threads() < 2:

@@ -30,9 +30,8 @@ DEAD_ZONE = 0.65
 WORTH_A_COLUMN = 0.6
 EXPONENTS_PER_OCTAVE = 4  # of the columns' weights. This is part of the file format.
 SHORT_ROW = 32  # the kernels work row by row, and are slow on rows with fewer entries
-STEP_TOLERANCE = (
-    0.006  # the search for a step ends once it leaves no more than this fraction of the error unused
-)
+# The search for a step ends once it leaves no more than this fraction of the error unused.
+STEP_TOLERANCE = 0.006
 MOST_TRIALS = 16
 LARGEST_STEP = 4  # the model's norm is at most about 1, so this step rounds everything to 0
 

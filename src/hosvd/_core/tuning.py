@@ -112,9 +112,8 @@ NORM_CHUNK = 1 << 14  # entries whose squares are summed apart, whichever thread
 # Larger parts compress better. The first size is also a limit of the file format; the second is for an array on disk.
 LARGEST_PART = 1 << 27
 LARGEST_STORED_PART = 1 << 25
-DECODED_BYTES = (
-    512 << 20
-)  # of decoded parts that a compressed array keeps, so that the next slice need not decode them
+# The bytes of decoded parts that a compressed array keeps, so that the next slice need not decode them.
+DECODED_BYTES = 512 << 20
 
 # ---- Factorisations ----
 
@@ -192,9 +191,8 @@ LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter
 BLOCKS_PER_PASS = 16
 SMALLEST_BLOCK = 4 << 20
 LARGEST_BLOCK = 96 << 20
-REORDERED_BYTES = (
-    256 << 20
-)  # above this size, the sequential HOSVD starts with a mode that shrinks the data well
+# Above this size, the sequential HOSVD starts with a mode that shrinks the data well.
+REORDERED_BYTES = 256 << 20
 LONG_READ = 32 << 10  # bytes in a row from which a read costs little more than its share of a sequential one
 # A block that is assembled from memory is kept small, to stay in the cache, but has this many times the entries of
 # the sum to which it adds, so that the adding costs little.

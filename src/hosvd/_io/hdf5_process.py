@@ -22,9 +22,8 @@ VALUE_ATTRIBUTES = (
     "add_offset",
     "_Unsigned",
 )  # those of netCDF
-PATIENCE = (
-    120  # seconds for looking through a file, since damage can also send the library into an endless loop
-)
+# The seconds allowed for looking through a file, since damage can also send the library into an endless loop.
+PATIENCE = 120
 SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting this process
 
 

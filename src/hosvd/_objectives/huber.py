@@ -22,9 +22,8 @@ GROSS = 1000.0
 # The median of |r| over its standard deviation, for real and for complex Gaussian noise.
 MEDIAN_DEVIATION = {"f": 0.6745, "c": 0.8326}
 MEDIAN_SAMPLE = 200_000  # residuals from which the median is taken, which leaves it uncertain by 0.3%
-PEAK_QUANTILE = (
-    0.95  # a round number, for peaks that cover a tenth of the entries and outliers that are fewer
-)
+# A round number, for peaks that cover a tenth of the entries and outliers that are fewer.
+PEAK_QUANTILE = 0.95
 LOST_SIZE = 1e-24  # relative to the data's norm; the fit's floors on weights and variances lie just below
 
 

@@ -22,9 +22,8 @@ def memory_limit() -> int:
     if sys.platform == "win32":
         import ctypes
 
-        status = (ctypes.c_uint64 * 8)(
-            64
-        )  # a MEMORYSTATUSEX begins with its own size and the physical memory
+        # A MEMORYSTATUSEX begins with its own size and the physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
         return int(status[1])
     return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_quota()))

@@ -211,9 +211,8 @@ class Tucker(Model):
 
     def _ranks_for(self, max_error: float, threads: int | None) -> Shape:
         """The core holds 1 - error^2 of the data's squared norm, and what is cut from it adds to the squared error."""
-        aim = max(
-            max_error * (1 - 1e-6) - 16 * float(np.finfo(self.dtype).eps), 0
-        )  # leaves room for rounding
+        # This leaves room for rounding.
+        aim = max(max_error * (1 - 1e-6) - 16 * float(np.finfo(self.dtype).eps), 0)
         with thread_scope(threads):
             core = DenseOperand.scaled(self.core, "core")
             share = (aim**2 - self.relative_error**2) / (1 - self.relative_error**2)

@@ -128,9 +128,8 @@ def _with_gaps(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
     own = []
     for piece, source in zip(pieces, sources, strict=True):
         values, weights = replace(source, census=census).read(source.tile.region)
-        if (
-            source.weights is None and not census.uniform
-        ):  # Other pieces have weights, and this one's are all 1.
+        # Other pieces have weights, and this one's are all 1.
+        if source.weights is None and not census.uniform:
             weights = (weights / census.weight_unit).astype(values.real.dtype)
         operand: Operand = (
             DenseOperand(values, scale) if is_complete else MaskedOperand(values, weights, scale)
