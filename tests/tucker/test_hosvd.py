@@ -101,6 +101,13 @@ def test_exact_low_rank_takes_one_gram_matrix_and_hides_nothing(hidden, orders, 
     assert orthonormality(model.factors[0]) < 1e-14
 
 
+def test_a_cut_within_an_exact_rank_takes_one_gram_matrix_however_far_the_values_fall(grams, rng):
+    x = with_spectrum(rng, 200, (30, 20), np.logspace(0, -3, 80), float)
+    found = HOSVD((10, None, None)).fit(x).singular_values[0]
+    assert [order for order, _ in grams[:-2]] == [200, 8]
+    assert np.abs(found - spectrum(x, 0)).max() < 1e-11
+
+
 @pytest.mark.parametrize("kind", ["f4", "c8"])
 @pytest.mark.parametrize(("least", "few", "single"), [(0.1, 0, True), (1e-4, 0, False), (0.1, 1e5, False)])
 def test_single_precision_products_serve_where_the_spectrum_allows(least, few, single, kind, grams, rng):

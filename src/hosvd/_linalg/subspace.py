@@ -96,7 +96,7 @@ def singular_subspace(
 def _from_triangle(matrix: Matrix, rank: int, tail: float | None, trusted: int | None) -> Subspace:
     rows, columns = matrix.shape
     tall = rows > columns
-    vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted, tail)
+    vectors, values = whole_spectrum(matrix.T if tall else matrix, trusted, tail, rank)
     if tail is not None:
         rank = min(rank, rank_for_tail(values, tail))
     vectors = vectors[:, :rank]

@@ -27,6 +27,8 @@ GRAM_FLOOR = 5e-5
 PROBES = 8
 # A norm outside the subspace, as a fraction of the whole, that no `max_error` can ask about.
 NEGLIGIBLE = 1e-13
+# Where larger values are cut off anyway, that norm need only be well within what is promised for each value.
+NEGLIGIBLE_VALUE = 1e-12
 
 # Single precision promises each value to this fraction of the largest.
 SINGLE_ACCURACY = 1e-5
@@ -83,12 +85,15 @@ def _spectrum(columns: Array) -> Subspace:
     return Subspace(vectors, with_zeros(values, len(vectors)))
 
 
-def whole_spectrum(matrix: Matrix, trusted: int | None = None, tail: float | None = None) -> Subspace:
+def whole_spectrum(
+    matrix: Matrix, trusted: int | None = None, tail: float | None = None, kept: int | None = None
+) -> Subspace:
     """Like `gram_spectrum`, with the first `trusted` values (default all) as exact as the type allows.
 
     Where one Gram matrix is too coarse, a second is taken in the basis that the first one gives. Its
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
-    That is skipped if the small values prove to be zero, to well within any `tail` that is to be cut off.
+    That is skipped if the small values prove to be zero, to well within any `tail` that is to be cut off. `kept`
+    is the most vectors that will be used, by default all.
     """
     side = matrix.shape[0]
     check_fits("the work for a mode's whole spectrum", (side, side), float, "choose a smaller rank", copies=9)
@@ -98,14 +103,14 @@ def whole_spectrum(matrix: Matrix, trusted: int | None = None, tail: float | Non
     first = gram_spectrum(matrix.gram())
     if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0]:
         return first
-    if found := _of_exact_rank(matrix, first, tail):
+    if found := _of_exact_rank(matrix, first, tail, side if kept is None else kept):
         return found
     basis = complete(first.vectors, len(first.values))
     vectors, values = _spectrum(pivoted_cholesky(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
     return Subspace(matmul(basis, vectors), values)
 
 
-def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None) -> Subspace | None:
+def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None, kept: int) -> Subspace | None:
     """The values that one Gram matrix resolves, followed by zeros, if their vectors leave nothing of the matrix.
 
     That is tested only if the other values are within the Gram matrix's rounding. The test is a pass with a few random
@@ -120,7 +125,8 @@ def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None) -> Subsp
     for _ in range(2):  # once would leave rounding errors within the subspace, where the matrix is large
         subtract_matmul(probes, vectors, adjoint_matmul(vectors, probes))
     left_out = float(matrix.gram(probes).trace().real) / PROBES
-    limit = min(NEGLIGIBLE**2 * float(values @ values), math.inf if tail is None else 1e-8 * tail)
+    negligible = NEGLIGIBLE if kept >= rank else NEGLIGIBLE_VALUE
+    limit = min(negligible**2 * float(values @ values), math.inf if tail is None else 1e-8 * tail)
     return Subspace(vectors, with_zeros(values[:rank], side)) if left_out <= limit else None
 
 
