@@ -68,7 +68,9 @@ class RowPrior(NamedTuple):
         """
         moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
         pseudo = pseudo_rows(*variances.shape)
-        volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
+        # On Arm, NumPy's complex determinant raises these flags although its result is right.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
         return float(volume - pseudo * np.log(moments).sum() - np.log(variances).sum()) / 2
 
 
