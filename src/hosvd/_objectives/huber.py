@@ -11,7 +11,7 @@ from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._runtime.convergence import Note
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, DType
 
 # Residuals count by their square up to this many standard deviations, and by their size beyond. Huber's choice
 # loses 5% of the efficiency of least squares on Gaussian noise.
@@ -58,7 +58,11 @@ def residual_sizes(operand: WeightedOperand, model: CPValues) -> Array:
 
 def robust_deviation(operand: WeightedOperand, model: CPValues) -> float:
     """The standard deviation of the noise apart from outliers, from the median size of the residuals."""
-    return float(np.median(residual_sizes(operand, model))) / MEDIAN_DEVIATION[operand.dtype.kind]
+    return _median_deviation(residual_sizes(operand, model), operand.dtype)
+
+
+def _median_deviation(sizes: Array, dtype: DType) -> float:
+    return float(np.median(sizes)) / MEDIAN_DEVIATION[dtype.kind]
 
 
 def check_range(sizes: Array) -> None:
@@ -84,9 +88,10 @@ class Huber(Loss):
     def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
         model = CPValues(start.weights * (origin == "fit"), start.factors)
-        deviation = robust_deviation(self.operand, model)
+        sizes = residual_sizes(self.operand, model)
+        deviation = _median_deviation(sizes, self.operand.dtype)
         if origin != "fit":
-            check_range(sizes := residual_sizes(self.operand, model))
+            check_range(sizes)
             # Narrow peaks on a blank ground look like outliers too, so some starts weigh down only the largest entries.
             if origin == "near":
                 deviation = max(deviation, float(np.quantile(sizes, PEAK_QUANTILE)))
