@@ -1,4 +1,4 @@
-"""HDF5, netCDF-4, Zarr, raw binary, and many files as steps."""
+"""HDF5, netCDF, Zarr, raw binary, and many files as steps."""
 
 import warnings
 
@@ -35,7 +35,7 @@ def test_hdf5():
         read_tensor("x.h5", variable="v")
 
 
-@pytest.mark.parametrize("format", ["netCDF", 2, 3])
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_64BIT", 2, 3])
 def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
     encoding = {
         "nan": {},
@@ -43,22 +43,79 @@ def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
         "missing": {"missing_value": 1e20, "_FillValue": None},
         "packed": {"dtype": "i2", "scale_factor": 0.5, "add_offset": -10.0, "_FillValue": 0},
         "whole": {"dtype": "i1", "_FillValue": -1},
+        "zero": {"_FillValue": 0.0},
+        "whole_zero": {"dtype": "i2", "_FillValue": 0},
     }
-    data = xarray.Dataset(dict.fromkeys(encoding, (("time", "y", "x"), np.where(GAPS, np.nan, X))))
+    data = xarray.Dataset(dict.fromkeys(encoding, (("time", "y", "x"), np.where(GAPS, np.nan, X + 1))))
     with warnings.catch_warnings(action="ignore"):
-        if format == "netCDF":
-            data.to_netcdf("x", encoding=encoding)
+        if isinstance(format, str):
+            data.to_netcdf("x", format=format, encoding=encoding, unlimited_dims=["time"])
         else:
             data.to_zarr("x", zarr_format=format, encoding=encoding)
     x = read_tensor("x", variable=list(encoding))
     assert x.dims == ("variable", "time", "y", "x")
-    np.testing.assert_array_equal(np.ma.getmaskarray(x[...]), [GAPS] * 5)
-    np.testing.assert_array_equal(np.asarray(x), [data["nan"]] * 5)
+    np.testing.assert_array_equal(np.ma.getmaskarray(x[...]), [GAPS] * 7)
+    np.testing.assert_array_equal(np.asarray(x), [data["nan"]] * 7)
     with pytest.raises(ValueError, match="masked values"):
         hosvd.HOSVD(2).fit(x)
     field = hosvd.compress(x, max_error=0, standardize="variable")
     assert list(field.labels["variable"]) == list(encoding)
     np.testing.assert_array_equal(field, np.asarray(x))
+    if format != "NETCDF3_64BIT":
+        opened = h5py.File("x") if format == "NETCDF4" else zarr.open_group("x", mode="r")
+        np.testing.assert_array_equal(hosvd.compress([opened[name] for name in encoding], max_error=0), field)
+
+
+@pytest.fixture(params=["h5py", "h5py, streamed", "zarr", "DataArray", "DataArray of dask"])
+def with_fill_values(request, monkeypatch):
+    stored, attributes = np.where(GAPS, -999, X.astype(float)), {"missing_value": -999}
+    if "streamed" in request.param:
+        for module in "blocked.tiles", "blocked.mapping", "convert":
+            monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 256)
+    if "h5py" in request.param:
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("u", data=stored).attrs.update(attributes)
+        with h5py.File("x.h5") as file:
+            yield file["u"]
+    elif request.param == "zarr":
+        yield zarr.create_array({}, data=stored, fill_value=-999)
+    else:
+        array = xarray.DataArray(stored, attrs=attributes)
+        yield array.chunk() if "dask" in request.param else array
+
+
+def test_fill_values_are_gaps_in_an_array_that_the_user_opened(with_fill_values):
+    np.testing.assert_array_equal(hosvd.compress(with_fill_values, max_error=0), np.where(GAPS, np.nan, X))
+    for solver in (
+        hosvd.HOOI(1, shrink=False, starts=1),
+        hosvd.DistributedCPD(1, shrink=False, starts=1, rng=0),
+    ):
+        expected = solver.fit(X.astype(float), ~GAPS).to_dense()
+        np.testing.assert_allclose(solver.fit(with_fill_values).to_dense(), expected, atol=0.01)
+    with pytest.raises(ValueError, match="masked values"):
+        hosvd.HOSVD(2).fit(with_fill_values)
+
+
+def test_zeros_and_ones_are_numbers_where_nothing_declares_them_gaps():
+    xarray.Dataset({"u": (("t", "y"), np.eye(3, dtype=int))}).to_zarr("x", zarr_format=2, consolidated=False)
+    for x in read_tensor("x"), zarr.open_array("x/u"), zarr.zeros((2, 3)), zarr.ones((2, 3)):
+        np.testing.assert_array_equal(hosvd.compress(x, max_error=0), x[...], strict=True)
+
+
+def test_a_complex_fill_value():
+    data = xarray.Dataset({"u": (("t", "y"), [[1j, 2], [1 - 2j, 1]])})
+    data.to_zarr("x", encoding={"u": {"_FillValue": 1 - 2j}}, consolidated=False)
+    assert read_tensor("x")[...].tolist() == [[1j, 2], [None, 1]]
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "f4", "f8"])
+def test_classic_netcdf_with_steps_that_were_never_written(dtype):
+    with netCDF4.Dataset("x.nc", "w", format="NETCDF3_CLASSIC") as file:
+        file.createDimension("t", None), file.createDimension("y", 3)
+        file.createVariable("title", "S1", ("y",))
+        file.createVariable("u", dtype, ("t", "y"))[1:3] = [[0, 1, 2], [3, 4, 5]]
+    x = read_tensor("x.nc")
+    assert (x.dims, x.dtype, x[...].tolist()) == (("t", "y"), dtype, [[None] * 3, [0, 1, 2], [3, 4, 5]])
 
 
 def test_what_was_never_written_is_a_gap_unless_it_is_the_default_zero():
@@ -141,9 +198,9 @@ def test_damaged_and_unsafe_files_are_refused_by_name(tmp_path):
     zarr.create_array("p.zarr", data=X, zarr_format=2, compressors={"id": "pickle"})
     with pytest.raises(ValueError, match="pickle"):
         read_tensor("p.zarr")
-    netCDF4.Dataset("old.nc", "w", format="NETCDF3_CLASSIC").close()
+    netCDF4.Dataset("cdf5.nc", "w", format="NETCDF3_64BIT_DATA").close()
     with pytest.raises(ValueError, match="nccopy"):
-        read_tensor("old.nc")
+        read_tensor("cdf5.nc")
 
 
 @pytest.mark.parametrize("format", [2, 3])
@@ -159,6 +216,10 @@ def test_attributes_in_other_spellings():
     with h5py.File("x.h5", "w") as file:
         file["u"], file["bytes"] = np.where(GAPS, 1e20, X.astype(float)), np.full(X.shape, -56, "i1")
         file["u"].attrs["missing_value"], file["bytes"].attrs["_Unsigned"] = np.float32(1e20), "True"
+        file["bytes"].attrs["missing_value"] = "none"
+        file.create_dataset("bands", data=X).attrs["scale_factor"] = [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="scale_factor must be one number"):
+        read_tensor("x.h5", variable="bands")
     x = read_tensor("x.h5", variable=["u", "bytes"])
     np.testing.assert_array_equal(np.ma.getmaskarray(x[0]), GAPS)
     assert (x[1] == 200).all()

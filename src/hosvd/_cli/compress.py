@@ -27,7 +27,7 @@ from hosvd._runtime.progress import progress_scope
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "compress", compress)
-    add_input(parser, "a dense array: .npy, HDF5, netCDF-4, Zarr, raw binary or any other tensor file")
+    add_input(parser, "a dense array: .npy, HDF5, netCDF, Zarr, raw binary or any other tensor file")
     parser.add_argument("-o", "--output", required=True, metavar="NPZ", help="the file to write")
     parser.add_argument(
         "--max-error", type=float, required=True, metavar="E", help="a bound on the relative error"

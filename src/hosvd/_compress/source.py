@@ -15,7 +15,7 @@ from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack
 from hosvd._operands.blocked.ahead import read_ahead
 from hosvd._operands.blocked.mapping import mapped
 from hosvd._operands.blocked.regions import Region, cover, whole
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.tiles import Tile, evaluated, is_stored, value_dtype
 from hosvd._operands.convert import as_mask
 from hosvd._operands.observed.data import Observed
@@ -61,7 +61,7 @@ class Source:
         if isinstance(x, Observed):
             raise TypeError("x must be dense, got Observed entries: pass an array and a mask")
         check_dense(x, "x")
-        x = stacked(x)
+        x = as_stored(x)
         x = mapped(x) if is_stored(x) else _in_memory(x)
         self.shape: Shape = tuple(map(int, x.shape))
         check_shape(self.shape, "x")

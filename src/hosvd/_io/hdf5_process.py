@@ -15,13 +15,6 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
-VALUE_ATTRIBUTES = (
-    "_FillValue",
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-)  # those of netCDF
 # The seconds allowed for looking through a file, since damage can also send the library into an endless loop.
 PATIENCE = 120
 SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting this process
@@ -80,23 +73,21 @@ class Server:
             self.file.visititems(note)
         return shapes
 
-    def variable(self, name: str) -> dict[str, Any]:
+    def variable(self, name: str, wanted: tuple[str, ...]) -> dict[str, Any]:
         """All that the parent needs to know of a dataset, whose layout is tried here so that damage shows."""
         with _patience():
             item = self.file[name]
             if item.external or item.is_virtual:
                 return {"is_elsewhere": True}
             self._try_reading(item)
-            is_netcdf = "DIMENSION_LIST" in item.attrs
+            attributes = {key: item.attrs[key] for key in wanted if key in item.attrs}
+            if "DIMENSION_LIST" in item.attrs:  # which shows netCDF; its references cannot leave this process
+                attributes["DIMENSION_LIST"] = None
             return {
                 "is_elsewhere": False,
-                "shape": item.shape,
-                "dtype": item.dtype.str,
-                "chunks": item.chunks,
-                "compression": item.compression,
-                "fill": item.fillvalue,
-                "is_netcdf": is_netcdf,
-                "attributes": {key: item.attrs[key] for key in VALUE_ATTRIBUTES if key in item.attrs},
+                "layout": {key: getattr(item, key) for key in ("shape", "dtype", "chunks", "compression")},
+                "unwritten": item.fillvalue,
+                "attributes": attributes,
                 "dims": [dim.label or (len(dim) and dim[0].name.rpartition("/")[2]) for dim in item.dims],
             }
 

@@ -1,19 +1,39 @@
-"""A FROSTT file of which each of several processes reads one part."""
+"""Reading on several processes, each of which takes one part of a FROSTT file."""
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any, TextIO
 
 import numpy as np
 
 from hosvd._io.entries import MAX_SIZE, frostt_lines
+from hosvd._io.simulation.array import FileArray
 from hosvd._io.text import TextFile
 from hosvd._runtime.typing import PathLike, Shape
 from hosvd.distributed._comm.communicator import Communicator
+from hosvd.distributed._comm.session import check_communicator, open_communicator
 from hosvd.distributed._data import LocalBlock
 from hosvd.distributed._sharding.tensor import regrouped
+
+
+def read_on_processes(
+    mpi_comm: Any,
+    read: Callable[[], Any],
+    text: PathLike | None,
+    index_base: int | Sequence[int] | None,
+    shape: Shape | None,
+) -> Any:
+    """This process's share of the tensor that `read` gives whole. `text` is its file, if that may be FROSTT's."""
+    check_communicator(mpi_comm)
+    with open_communicator(mpi_comm) as comm:
+        is_root = comm.process == 0
+        if text is not None and comm.broadcast(is_root and is_plain_frostt(text)):
+            return read_part(comm, text, index_base, shape)
+        x = read() if is_root else None
+        is_on_disk = comm.broadcast(isinstance(x, np.memmap | FileArray))
+        return read() if is_on_disk and not is_root else x
 
 
 class _ByteRange(io.RawIOBase):

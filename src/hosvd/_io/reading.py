@@ -15,17 +15,32 @@ from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
 from hosvd._io.hdf5_process import Client, hdf5_process
 from hosvd._io.matlab.reading import read_mat
-from hosvd._io.parts import is_plain_frostt, read_part
+from hosvd._io.parts import read_on_processes
 from hosvd._io.simulation import array as simulation
 from hosvd._io.simulation.hdf5 import read_hdf5
+from hosvd._io.simulation.netcdf import read_classic_netcdf
 from hosvd._io.simulation.steps import as_step
 from hosvd._io.simulation.zarr import is_zarr, read_zarr
 from hosvd._io.text import TextFile
 from hosvd._labels.labels import Labels
-from hosvd._labels.optional import require
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import DType, PathLike, Shape
-from hosvd.distributed._comm import session
+
+# How a file of each kind begins.
+SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
+    "npy": np.lib.format.MAGIC_PREFIX,
+    "npz": b"PK",
+    "hdf5": b"\x89HDF",
+    "netcdf": (b"CDF\x01", b"CDF\x02"),
+    "cdf5": b"CDF\x05",
+    "matlab": b"MATLAB",
+    "octave": b"# Created by Octave",
+    "gzip": b"\x1f\x8b",
+}
+UNREAD = {
+    "cdf5": "netCDF's format CDF-5: convert it with nccopy -k nc4, or pass a variable that netCDF4 has opened",
+    "octave": "Octave's own text format: save it with -v7",
+}
 
 
 def read_tensor(
@@ -37,7 +52,7 @@ def read_tensor(
     dtype: DTypeLike | None = None,
     comm: Any = None,
 ) -> Any:
-    """Read a tensor from NumPy's, MATLAB's, HDF5, netCDF-4, Zarr or raw files, or from FROSTT or Tensor Toolbox text.
+    """Read a tensor from NumPy's, MATLAB's, HDF5, netCDF, Zarr or raw files, or from FROSTT or Tensor Toolbox text.
 
     The content tells the format, not the name. No code in the file is run.
 
@@ -68,7 +83,7 @@ def read_tensor(
     -------
     numpy.ndarray, FileArray, scipy.sparse.coo_array or CP
         An array for a dense tensor (a read-only memory map for `.npy` and raw binary), a `coo_array` for a sparse one,
-        and a model for a Toolbox `ktensor`. HDF5, netCDF-4, Zarr and lists give a `FileArray`, which is read on demand
+        and a model for a Toolbox `ktensor`. HDF5, netCDF, Zarr and lists give a `FileArray`, which is read on demand
         and masks fill values. Text gives float64, or complex128 where a value is complex.
 
     Raises
@@ -102,18 +117,11 @@ def read_tensor(
     bases = None if index_base is None else check_index_base(index_base)
     sizes = None if shape is None else check_shape(shape)
     raw = None if dtype is None else check_raw_dtype(dtype, sizes)
+    read = functools.partial(_read_whole, path, bases, sizes, raw, variable)
     if comm is None:
-        return _read_whole(path, bases, sizes, raw, variable)
-    session.check_communicator(comm)
-    with session.open_communicator(comm) as processes:
-        is_root = processes.process == 0
-        if isinstance(path, str | os.PathLike) and processes.broadcast(
-            is_root and raw is None and is_plain_frostt(path)
-        ):
-            return read_part(processes, path, bases, sizes)
-        x = _read_whole(path, bases, sizes, raw, variable) if is_root else None
-        is_on_disk = processes.broadcast(isinstance(x, np.memmap | simulation.FileArray))
-        return _read_whole(path, bases, sizes, raw, variable) if is_on_disk and not is_root else x
+        return read()
+    text = path if isinstance(path, str | os.PathLike) and raw is None else None
+    return read_on_processes(comm, read, text, bases, sizes)
 
 
 def _read_whole(
@@ -162,41 +170,47 @@ class _Reader(NamedTuple):
         name = repr(os.fspath(path))
         if stat.S_ISFIFO(os.stat(path).st_mode):
             raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
-        x = read_zarr(path, variable, self.needs_names) if is_zarr(path) else self._of_file(path, variable)
+        kind = "zarr" if is_zarr(path) else _kind_of(path) if self.raw is None else "raw"
+        x = self._of_kind(kind, path, variable)
         if self.shape is not None and x.shape != self.shape:
             raise ValueError(
                 f"shape={self.shape}, but {name} holds a tensor of shape {x.shape}: leave shape out"
             )
         return x
 
-    def _of_file(self, path: PathLike, variable: str | None) -> Any:
-        name = repr(os.fspath(path))
-        with open(path, "rb") as file:
-            start = file.read(32)
-        # MATLAB's version 4 has no signature.
-        is_matlab = start.startswith(b"MATLAB") or Path(path).suffix.lower() == ".mat"
-        has_names = self.raw is None and (is_matlab or start.startswith((b"PK", b"\x89HDF", b"CDF")))
-        if self.needs_names and not has_names:
-            raise ValueError(f"{name} holds one array without a name, and no variable {variable!r}")
+    def _of_kind(self, kind: str, path: PathLike, variable: str | None) -> Any:
+        match kind:
+            case "zarr":
+                return read_zarr(path, variable, self.needs_names)
+            case "npz":
+                return binary.read_npz(path, variable)
+            case "hdf5":
+                return read_hdf5(self.hdf5(), path, variable)
+            case "netcdf":
+                return read_classic_netcdf(path, variable)
+            case "matlab":
+                return read_mat(path, variable)
+        if kind in UNREAD:
+            raise ValueError(f"{os.fspath(path)!r} is in {UNREAD[kind]}")
+        if self.needs_names:
+            raise ValueError(
+                f"{os.fspath(path)!r} holds one array without a name, and no variable {variable!r}"
+            )
         if self.raw is not None:
             return binary.read_raw(path, self.shape or (), self.raw)
-        if start.startswith(np.lib.format.MAGIC_PREFIX):
+        if kind == "npy":
             return binary.read_npy(path)
-        if start.startswith(b"PK"):
-            return binary.read_npz(path, variable)
-        if start.startswith(b"\x89HDF"):
-            require("h5py", "an HDF5 file", "hdf5")
-            return read_hdf5(self.hdf5(), path, variable)
-        if start.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
-            raise ValueError(
-                f"{name} is in netCDF's classic format: convert it with nccopy -k nc4, or open it with xarray"
-            )
-        if start.startswith(b"# Created by Octave"):
-            raise ValueError(f"{name} is in Octave's own text format: save it with -v7")
-        if is_matlab:
-            return read_mat(path, variable)
-        with closing(TextFile(path, zipped=start.startswith(b"\x1f\x8b"))) as text:
+        with closing(TextFile(path, zipped=kind == "gzip")) as text:
             return read_text(text, self.index_base, self.shape)
+
+
+def _kind_of(path: PathLike) -> str:
+    with open(path, "rb") as file:
+        start = file.read(32)
+    unsigned = (
+        "matlab" if Path(path).suffix.lower() == ".mat" else "text"
+    )  # MATLAB's version 4 has no signature
+    return next((kind for kind, signature in SIGNATURES.items() if start.startswith(signature)), unsigned)
 
 
 def check_raw_dtype(dtype: DTypeLike, shape: Shape | None) -> DType:

@@ -14,7 +14,7 @@ from hosvd._labels.modes import Modes
 from hosvd._labels.xarray import LazyVariable
 from hosvd._operands.arrays import check_dense, stack_masked
 from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.tiles import evaluated, is_stored
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.sparse.coordinates import as_coordinates
@@ -49,7 +49,7 @@ def strip_labels(
     data, modes = _split(x)
     if modes is None and like is not None:
         modes = like
-        if free is not None and len(shape := np.shape(data := stacked(data))) == len(like):
+        if free is not None and len(shape := np.shape(data := as_stored(data))) == len(like):
             modes = like.replaced(free, Labels.counting(like[free].name, shape[free]))
         return Stripped(data, *_companions(x, mask, weights, modes, name), modes)
     if modes is None:
@@ -159,7 +159,7 @@ def _rearranged_companion(
     if array is None or _moves_nothing(axes, rows):
         return array
     check_dense(array, what)
-    shape = np.shape(array := stacked(array))
+    shape = np.shape(array := as_stored(array))
     if shape == own.shape:
         return _rearranged(array, axes, rows, what)
     full = (1,) * (len(own) - len(shape)) + shape
@@ -198,7 +198,7 @@ def _rearranged(data: Any, axes: Sequence[int], rows: Sequence[Array | None], wh
 
 
 def _loaded(data: Any, what: str) -> Array:
-    if is_stored(data := stacked(data)) and not isinstance(data, np.ndarray):
+    if is_stored(data := as_stored(data)) and not isinstance(data, np.ndarray):
         check_fits(what, data.shape, data.dtype, "give it the same modes and labels, in the same order")
         data = evaluated(data[whole(data.shape)])
     array: Array = np.asanyarray(stack_masked(data))

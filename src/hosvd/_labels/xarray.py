@@ -3,9 +3,13 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
 from hosvd._operands.blocked.regions import Region
+from hosvd._operands.blocked.tiles import evaluated
+from hosvd._operands.blocked.variables import FILL_ATTRIBUTES, fill_values, gaps_in, masked
 from hosvd._runtime.typing import Array
 
 
@@ -26,13 +30,22 @@ class LazyVariable:
 
     def __getitem__(self, region: Region) -> Any:
         block = self.variable.isel(dict(zip(self.dims, region, strict=True)))
-        return block.data.transpose(block.get_axis_num(self.dims))
+        return _values(block).transpose(block.get_axis_num(self.dims))
 
     def rearranged(self, axes: Sequence[int], rows: Sequence[Array | None]) -> "LazyVariable":
         """The modes in the order of `axes`, each with only the given `rows`, or with all for None."""
         dims = [self.dims[axis] for axis in axes]
         chosen = {dim: taken for dim, taken in zip(dims, rows, strict=True) if taken is not None}
         return LazyVariable(self.variable.isel(chosen), dims)
+
+
+def _values(variable: Any) -> Any:
+    """Fill values are among the attributes only if xarray has not masked them, as with `decode_cf=False`."""
+    marks = [variable.attrs[name] for name in FILL_ATTRIBUTES if name in variable.attrs]
+    if not marks or variable.dtype.kind not in "iufc" or hasattr(variable.data, "nnz"):
+        return variable.data
+    values = np.asanyarray(evaluated(variable.data))
+    return masked(values, gaps_in(values, fill_values(marks, values.dtype)))
 
 
 def _labels_along(dim: Hashable, size: int, coords: Any) -> Labels:
@@ -57,4 +70,4 @@ def split_data_array(x: Any) -> tuple[Any, Modes]:
     # not loaded, it holds in a wrapper of its own.
     in_file = not variable._in_memory and type(variable._data).__module__.startswith("xarray.")
     lazy = (in_file or variable.chunks is not None) and len(modes) > 1
-    return LazyVariable(variable, x.dims) if lazy else variable.data, modes
+    return LazyVariable(variable, x.dims) if lazy else _values(variable), modes

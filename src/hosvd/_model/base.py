@@ -19,7 +19,7 @@ from hosvd._model.dense import ModelValues, dense_values
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.arrays import read_only, split_masked
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.convert import Storage, as_mask, as_operand
 from hosvd._operands.low_rank import LowRank
 from hosvd._operands.observed.data import Observed
@@ -327,7 +327,7 @@ class Model(Sequence[Any]):
         own = modes_of_data(new)
         if own is not None and like is None:
             raise refuse_labels("new", "the model")
-        is_lone = like is not None and len(own or np.shape(new := stacked(new))) < len(like)
+        is_lone = like is not None and len(own or np.shape(new := as_stored(new))) < len(like)
         if like is not None and is_lone:
             if own is not None and like[position].name in own.dims:
                 raise ValueError(
@@ -345,7 +345,7 @@ class Model(Sequence[Any]):
 
     def _project(self, new: Any, mode: int, mask: Any, threads: int | None) -> Array:
         others = self.shape[:mode] + self.shape[mode + 1 :]
-        new = stacked(new)
+        new = as_stored(new)
         if np.shape(new) == others:
             mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
             return self._project(_as_one_slice(new, mode), mode, mask, threads).ravel()

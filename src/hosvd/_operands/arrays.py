@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.tiles import evaluated, is_stored
 from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.memory import check_fits
@@ -53,7 +53,7 @@ def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
         )
     if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
         x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
-    x = stacked(x)
+    x = as_stored(x)
     if is_stored(x) and not isinstance(x, np.ndarray):
         check_fits(name, x.shape, x.dtype, "pass a part of it")
         x = x[whole(x.shape)]

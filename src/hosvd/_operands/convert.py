@@ -21,7 +21,7 @@ from hosvd._operands.blocked.frugal import FrugalOperand, Reading
 from hosvd._operands.blocked.mapping import mapped
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.blocked.tiles import MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
@@ -95,7 +95,7 @@ def _converted(
         return SparseOperand.scaled(
             entries, np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like), name
         )
-    x = stacked(x)
+    x = as_stored(x)
     streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK
     if streams:
         x = mapped(x)
@@ -126,7 +126,7 @@ def as_mask(mask: Any, shape: Shape) -> Any:
     if mask is None:
         return None
     check_dense(mask, "mask")
-    mask = stacked(mask)
+    mask = as_stored(mask)
     mask = mask if is_stored(mask) else np.asanyarray(stack_masked(mask))
     if mask.shape != shape:
         raise ValueError(
@@ -137,7 +137,7 @@ def as_mask(mask: Any, shape: Shape) -> Any:
 
 
 def as_weights(weights: Any, shape: Shape) -> Any:
-    if weights is None or (is_stored(weights := stacked(weights)) and weights.shape == shape):
+    if weights is None or (is_stored(weights := as_stored(weights)) and weights.shape == shape):
         return weights
     check_dense(weights, "entry_weights")
     weights = np.asarray(np.ma.filled(stack_masked(weights), 0))

@@ -11,7 +11,7 @@ from hosvd._labels.modes import Modes
 from hosvd._labels.strip import strip_labels
 from hosvd._operands.arrays import check_shape, split_masked, working_dtype
 from hosvd._operands.blocked.regions import Region, extent, volume, whole
-from hosvd._operands.blocked.stack import stacked
+from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.tiles import Tile, is_stored
 from hosvd._operands.convert import as_mask, as_weights, weights_of_entries
 from hosvd._operands.observed.data import Observed
@@ -173,7 +173,7 @@ def _examine(x: Any, mask: Any, weights: Any) -> tuple[Piece, InputDescription]:
     """Validate one piece of this process's input, and describe it."""
     data, mask, weights, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x, mask, weights)
     gaps = "a mask" if mask is not None else "entry_weights" if weights is not None else None
-    kind, data, mask, weights = _of_its_kind(stacked(data), mask, weights)
+    kind, data, mask, weights = _of_its_kind(as_stored(data), mask, weights)
     shape = extent(whole(data.shape))
     dtype, region, frame = working_dtype(data.dtype, "x"), None, whole(shape)
     tile = Tile(data, frame, frame, dtype)

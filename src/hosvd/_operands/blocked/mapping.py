@@ -1,5 +1,6 @@
 """Reading blocks of an HDF5 dataset through memory maps, where they are plain runs of its file. That saves a copy."""
 
+import copy
 import math
 import mmap
 import os
@@ -11,6 +12,7 @@ import numpy as np
 
 from hosvd._core.tuning import SMALLEST_BLOCK
 from hosvd._operands.blocked.regions import Region, cover, extent, volume
+from hosvd._operands.blocked.variables import Variable
 from hosvd._runtime.typing import Array, Shape
 
 MOST_CHUNKS = 256  # in a block, whose places are looked up one by one
@@ -67,6 +69,10 @@ class MappedDataset:
 
 def mapped(x: Any) -> Any:
     """A `MappedDataset` for a dataset of h5py whose file holds the very bytes of its values; otherwise `x`."""
+    if isinstance(x, Variable):
+        x = copy.copy(x)
+        x.stored = mapped(x.stored)
+        return x
     if (type(x).__module__.partition(".")[0], type(x).__name__) != ("h5py", "Dataset"):
         return x
     import h5py

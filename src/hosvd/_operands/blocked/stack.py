@@ -7,6 +7,7 @@ import numpy as np
 
 from hosvd._operands.blocked.regions import Region, extent, whole
 from hosvd._operands.blocked.tiles import Tile, is_stored, value_dtype
+from hosvd._operands.blocked.variables import as_variable
 from hosvd._runtime.typing import Array
 
 
@@ -32,15 +33,17 @@ class Stack:
         return block if gaps is None else np.ma.array(block, mask=gaps)
 
 
-def stacked(x: Any) -> Any:
-    """A `Stack` for lists, however nested, of equally shaped arrays of which some are on disk; otherwise `x`."""
-    if (
-        not isinstance(x, list | tuple)
-        or not x
-        or (not isinstance(x[0], list | tuple) and not hasattr(x[0], "shape"))
-    ):
+def as_stored(x: Any) -> Any:
+    """A user's array on disk in the form in which it is read; other data is unchanged.
+
+    An open array that declares fill values or packing becomes a `Variable`. Lists, however nested, of equally shaped
+    arrays of which some are on disk become a `Stack`.
+    """
+    if not isinstance(x, list | tuple):
+        return as_variable(x)
+    if not x or (not isinstance(x[0], list | tuple) and not hasattr(x[0], "shape")):
         return x
-    parts = [stacked(part) for part in x]
+    parts = [as_stored(part) for part in x]
     shapes = {getattr(part, "shape", None) for part in parts}
     lazy = any(map(is_stored, parts)) and all(is_stored(p) or isinstance(p, np.ndarray) for p in parts)
-    return Stack(parts) if lazy and len(shapes) == 1 else x
+    return Stack(parts) if lazy and len(shapes) == 1 else parts
