@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 HEADER = "hosvd"
 # In a zip file: where the first member's name stands, and what opens each record of the directory.
 FIRST_NAME_AT, DIRECTORY_RECORD = 30, b"PK\x01\x02"
+MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # the methods that NumPy writes
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def read_member(members: zipfile.ZipFile, name: str) -> Array:
     `numpy.load` stops where the array's header says, and zipfile compares the checksum only at the member's
     end. A damaged size or type would thus give a wrong array unnoticed, or ask for any amount of memory.
     """
-    npy = np.lib.format
+    npy, info = np.lib.format, members.getinfo(name)
+    # The members lie before the directory.
+    if info.file_size > members.start_dir * MOST_EXPANSION.get(info.compress_type, math.inf):
+        raise ValueError(f"{name} claims more bytes than the file can hold")
     with members.open(name) as member:
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
@@ -51,7 +55,7 @@ def read_member(members: zipfile.ZipFile, name: str) -> Array:
         shape, _, dtype = read_header(member)
         if dtype.hasobject:
             raise ValueError(f"{name} holds Python objects")
-        if member.tell() + math.prod(shape) * dtype.itemsize != members.getinfo(name).file_size:
+        if member.tell() + math.prod(shape) * dtype.itemsize != info.file_size:
             raise ValueError(f"the size of {name} does not fit its shape {shape} and type {dtype}")
         member.seek(0)
         array: Array = npy.read_array(member)
@@ -75,7 +79,11 @@ def _read_arrays(members: zipfile.ZipFile) -> dict[str, Array]:
     # A damaged length in the directory makes zipfile take the next records for remarks, and lose their arrays.
     if any(DIRECTORY_RECORD in member.extra + member.comment for member in members.infolist()):
         raise ValueError("its directory is damaged")
-    return {name.removesuffix(".npy"): read_member(members, name) for name in members.namelist()}
+    arrays = {name.removesuffix(".npy"): read_member(members, name) for name in members.namelist()}
+    # An empty array takes no bytes, however long its other modes are said to be.
+    if any(not array.size and max(array.shape) > members.start_dir for array in arrays.values()):
+        raise ValueError("an empty array has an impossible shape")
+    return arrays
 
 
 def read_archive(path: PathLike) -> Archive:

@@ -8,6 +8,8 @@ import re
 import reprlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hosvd._archive import Archive
 
 
@@ -112,6 +114,8 @@ def check_contents(archive: Archive) -> None:
         form = ARRAYS.get(archive.kind, {}).get(re.sub(r"\d+$", "", name))
         if form and (array.dtype.kind not in form.kinds or form.ndim not in (None, array.ndim)):
             raise ValueError(f"{name} cannot have type {array.dtype} and shape {array.shape}")
+    if archive.kind == "tags" and not np.isfinite(archive.arrays.get("counts", 0)).all():
+        raise ValueError("its counts are not finite")
     check_modes(archive)
     if archive.kind not in ("tags", "compressed") and archive.fields["shrinkage"] != (
         "noise" in archive.arrays

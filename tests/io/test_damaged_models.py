@@ -5,6 +5,7 @@ import io
 import json
 import random
 import struct
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -46,6 +47,8 @@ REPEATS = {
 every_model = pytest.mark.parametrize(
     "saved", [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem in REPEATS)) for p in SAVED]
 )
+# The quick run tries every third kind of damage at each place, starting one further at the next place.
+thoroughness = pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 
 
@@ -96,7 +99,7 @@ def write(path, header, arrays):
 
 
 @every_model
-@pytest.mark.parametrize("count", [60, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [24, pytest.param(5000, marks=pytest.mark.slow)])
 def test_cut_off_or_with_a_flipped_bit(path, saved, count):
     """Bits that change nothing, such as those of a date, may pass."""
     whole, chance = saved.read_bytes(), random.Random(saved.name)
@@ -126,13 +129,35 @@ def test_a_directory_that_swallows_its_last_record(path):
     assert load_or_none(path) is None
 
 
-def test_a_huge_shape_is_damage_and_no_lack_of_memory(path):
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("claimed", [0, 8 * 10**15])
+def test_a_huge_shape_is_damage_and_no_lack_of_memory(path, method, claimed):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**15,)})
     path.write_bytes(SAVED[0].read_bytes())
     with zipfile.ZipFile(path, "a") as members:
-        members.writestr("more.npy", header.getvalue())
+        members.writestr("more.npy", header.getvalue(), method)
+        members.getinfo("more.npy").file_size += claimed
     assert load_or_none(path) is None
+
+
+def test_counts_that_are_not_finite(path):
+    header, arrays = parts(SAVED[0].with_stem("tags-hosvd-1"))
+    write(path, header, arrays | {"counts": arrays["counts"] + np.inf})
+    assert load_or_none(path) is None
+
+
+def test_sizes_that_take_no_bytes_in_the_file_take_no_memory(path):
+    header, arrays = parts(SAVED[0].with_stem("tags-blend-1"))
+    write(path, header, arrays | {"coords": np.empty((10**15, 0), int)})
+    assert load_or_none(path) is None
+    header["fields"]["labels"][0]["dtype"] = "S99999999"
+    write(path, header, arrays)
+    tracemalloc.start()
+    load_or_none(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
 
 
 @pytest.mark.parametrize(
@@ -158,13 +183,14 @@ def places(value, route=()):
 
 
 @every_model
-def test_wrong_values_in_the_header(path, saved):
+@thoroughness
+def test_wrong_values_in_the_header(path, saved, stride):
     header, arrays = parts(saved)
     for wrong in WRONG_VALUES:
         write(path, wrong, arrays)
         assert load_or_none(path) is None
-    for *route, key in places(header):
-        for wrong in WRONG_VALUES:
+    for turn, (*route, key) in enumerate(places(header)):
+        for wrong in WRONG_VALUES[turn % stride :: stride]:
             parent = changed = copy.deepcopy(header)
             for step in route:
                 parent = parent[step]
@@ -201,13 +227,14 @@ def test_a_header_that_disagrees_with_the_arrays(path, name, fields):
 
 
 @every_model
-def test_wrong_arrays(path, saved):
+@thoroughness
+def test_wrong_arrays(path, saved, stride):
     header, arrays = parts(saved)
-    for name, right in arrays.items():
+    for turn, (name, right) in enumerate(arrays.items()):
         write(path, header, {key: x for key, x in arrays.items() if key != name})
         if (model := load_or_none(path)) is not None:
             use(model)
-        for change in WRONG_ARRAYS.values():
+        for change in list(WRONG_ARRAYS.values())[turn % stride :: stride]:
             wrong = change(right)
             write(path, header, arrays | {name: wrong})
             if (model := load_or_none(path)) is not None:

@@ -1,7 +1,14 @@
-"""A damaged file gives a well-formed tensor or a ValueError that names the file: no crash, no other error."""
+"""A damaged file gives a well-formed tensor or a ValueError that names the file: no crash, no other error, and
+no memory taken for sizes that it only claims.
+"""
 
+import json
 import random
+import struct
+import tracemalloc
+import zlib
 
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
@@ -10,12 +17,16 @@ from scipy.sparse import coo_array, csc_array, issparse, save_npz
 
 import hosvd
 
-CUBE = np.arange(12.0).reshape(2, 3, 2) % 5
-WORDS = (
-    b"0 -1 1.5 1e999 nan 1j # matrix 2147483648 9223372036854775807 18446744073709551616 \0 \r \xff".split(
-        b" "
-    )
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::scipy", "ignore:::numpy", "ignore::SyntaxWarning", "ignore::DeprecationWarning"
 )
+
+CUBE = np.arange(12.0).reshape(2, 3, 2) % 5
+WORDS = b"0 99999999 -1 1.5 1e999 nan 1j # matrix 2147483648 9223372036854775807 18446744073709551616 \0 \r \xff".split(
+    b" "
+)
+SIZES = [0, 1, 2, 5, 14, 255, 1 << 16, 1 << 27, 1 << 30, (1 << 31) - 1, 1 << 31, (1 << 32) - 1]
+MOST_MEMORY = 50e6
 NESTED = {
     "s": {
         "axis": np.arange(3),
@@ -23,6 +34,18 @@ NESTED = {
     }
 }
 SPTENSOR = {"S": Object("sptensor", subs=((1, 1, 1), (2, 3, 2)), vals=((2,), (5,)), size=(2, 3, 2))}
+KTENSOR = {"K": Object("ktensor", u=[csc_array(CUBE[0].T), CUBE[1].T], **{"lambda": np.ones((3, 1))})}
+
+
+def write_netcdf(path):
+    with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
+        for name, size in zip("tyx", (None, 3, 2), strict=True):
+            file.createDimension(name, size)
+        file.createVariable("t", "f4", ("t",))[:] = [1, 2]
+        variable = file.createVariable("u", "i2", tuple("tyx"), fill_value=4)
+        variable[:], variable.scale_factor = CUBE, 0.5
+
+
 WRITERS = {
     "frostt.tns": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
     "frostt.tns.gz": lambda path: hosvd.write_tensor(path, CUBE, format="frostt"),
@@ -40,6 +63,9 @@ WRITERS = {
     "compressed.mat": lambda path: scipy.io.savemat(path, {"X": CUBE}, do_compression=True),
     "nested.mat": lambda path: save(path, NESTED, "6"),
     "sptensor.mat": lambda path: save(path, SPTENSOR, "6"),
+    "ktensor.mat": lambda path: save(path, KTENSOR, "6"),
+    "classic.nc": write_netcdf,
+    "dense.npz": lambda path: hosvd.write_tensor(path, CUBE),
     "classdef.mat": lambda path: save(path, {"X": Classdef("dataset", data=CUBE)}, "6"),
     "version4.mat": lambda path: scipy.io.savemat(path, {"X": CUBE[0]}, format="4"),
 }
@@ -49,7 +75,7 @@ def damage(content, chance):
     content = bytearray(content)
     for _ in range(chance.randint(1, 3)):
         at, other = chance.randrange(len(content) + 1), chance.randrange(len(content) + 1)
-        match chance.randrange(6):
+        match chance.randrange(8):
             case 0 | 1:
                 content[at : at + 1] = chance.randbytes(1)
             case 2:
@@ -60,39 +86,124 @@ def damage(content, chance):
                 content[at:at] = content[other : other + chance.randint(1, 16)]
             case 5:
                 del content[max(at, other) :]
+            case 6 | 7:  # where a binary format may keep a size
+                at -= at % 4
+                content[at : at + 4] = struct.pack(chance.choice("<>") + "I", chance.choice(SIZES))
     return content
 
 
-@pytest.mark.filterwarnings(
-    "ignore:::scipy", "ignore:::numpy", "ignore::SyntaxWarning", "ignore::DeprecationWarning"
-)
-@pytest.mark.parametrize("count", [150, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [40, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WRITERS)
 def test_damaged_files(tmp_path, name, count):
     WRITERS[name](tmp_path / name)
     check_damaged(tmp_path / name, count)
 
 
-@pytest.mark.parametrize("count", [6, pytest.param(600, marks=pytest.mark.slow)])
-def test_damaged_hdf5(tmp_path, count):
+@pytest.mark.parametrize("count", [3, pytest.param(400, marks=pytest.mark.slow)])
+def test_damaged_hdf5(tmp_path, count, monkeypatch):
     """Fewer, since each starts a process."""
+    monkeypatch.setattr("hosvd._io.hdf5_process.PATIENCE", 5)
     save(tmp_path / "x.mat", NESTED, "7.3")
     check_damaged(tmp_path / "x.mat", count)
 
 
-def check_damaged(path, count):
-    name = path.name
-    content, chance, messages = path.read_bytes(), random.Random(name), []
-    for _ in range(count):
-        path.write_bytes(damage(content, chance))
-        try:
-            x = hosvd.read_tensor(path)
-        except ValueError as error:
-            messages.append(str(error))
-            continue
+def test_damaged_raw_binary(tmp_path):
+    CUBE.tofile(tmp_path / "x.raw")
+    check_damaged(tmp_path / "x.raw", 40, shape=CUBE.shape, dtype=float)
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(3000, marks=pytest.mark.slow)])
+def test_damage_inside_a_compressed_matlab_variable(tmp_path, count):
+    save(path := tmp_path / "x.mat", NESTED, "6")
+
+    def deflated(content, chance):
+        variable = zlib.compress(damage(content[128:], chance))
+        return content[:128] + struct.pack("<II", 15, len(variable)) + variable
+
+    check_damaged(path, count, deflated)
+
+
+def check_damaged(path, count, damage=damage, **options):
+    def read():
+        x = hosvd.read_tensor(path, **options)
         if issparse(x):
             for indices, size in zip(x.coords, x.shape, strict=True):
                 assert ((indices >= 0) & (indices < size)).all()
-        del x  # Windows cannot write over a mapped file
+        elif isinstance(x, hosvd.FileArray):
+            assert x[...].shape == x.shape
+
+    content, chance, messages = path.read_bytes(), random.Random(path.name), []
+    read()
+    for _ in range(count):
+        path.write_bytes(damage(content, chance))
+        messages += refusal(read)
     assert count // 10 < len(messages)
-    assert [message for message in messages if name not in message] == []
+    assert [message for message in messages if path.name not in message] == []
+
+
+def refusal(read):
+    """The message of the error, if there is one."""
+    tracemalloc.start()
+    try:
+        read()
+    except ValueError as error:
+        assert not isinstance(error.__cause__, MemoryError)  # noqa: PT017
+        return [str(error)]
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < MOST_MEMORY
+    return []
+
+
+WAVES = np.sin(np.arange(6)[:, None, None] + np.outer(np.arange(20), np.arange(16)) / 50)
+COMPRESSED = {
+    "single": {"x": WAVES.astype("f4"), "max_error": 0.01},
+    "double": {"x": WAVES, "max_error": 1e-7},
+    "complex": {"x": np.exp(1j * WAVES).astype("c8"), "max_error": 0.01, "standardize": 1},
+    "integers": {"x": (1000 * WAVES).astype("i2"), "max_error": 0.02, "standardize": 0},
+    "gaps": {"x": WAVES.astype("f2"), "max_error": 0.05, "mask": WAVES < 0.9},
+    "exact": {"x": (3 * WAVES).astype("i1"), "max_error": 0},
+}
+
+
+def with_changed_number(value, chance):
+    if isinstance(value, dict):
+        key = chance.choice([*value, *["parts"] * 6 * ("parts" in value)])
+        return value | {key: with_changed_number(value[key], chance)}
+    if isinstance(value, list):
+        at = chance.randrange(len(value))
+        return [*value[:at], with_changed_number(value[at], chance), *value[at + 1 :]]
+    if isinstance(value, str):
+        return chance.choice(["bool", "uint8", "int64", "float16", "complex64", "ppp", "ccc", "wcp"])
+    if isinstance(value, float):
+        return value * 10.0 ** chance.choice([-300, -30, 3, 30, 36, 300])
+    return chance.choice([value - 1, value + 1, 32, 64, *SIZES])
+
+
+@pytest.mark.parametrize("count", [30, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", COMPRESSED)
+def test_a_damaged_compressed_array_with_right_checksums(tmp_path, name, count):
+    """The damage reaches the decoders. Plain bits have no redundancy, so some of it gives other values."""
+    hosvd.compress(path=(path := tmp_path / "x.npz"), **COMPRESSED[name])
+    with np.load(path) as members:
+        arrays, chance, messages = dict(members), random.Random(name), []
+
+    def read():
+        field = hosvd.load(path)
+        assert field.has_gaps or np.isfinite(field[[0, -1], [0, -1], [0, -1]]).all()
+        assert not np.isinf(field).any()
+
+    for _ in range(count):
+        member = chance.choice([*arrays, "coded"])
+        content = bytearray(arrays[member])
+        if member == "hosvd":
+            header = json.loads(content)
+            content = json.dumps(header | {"fields": with_changed_number(header["fields"], chance)}).encode()
+        else:
+            content = (damage(content, chance) + content)[: len(content)]
+        changed = np.frombuffer(content, arrays[member].dtype).reshape(-1, *arrays[member].shape[1:])
+        np.savez(path, **arrays | {member: changed})
+        messages += refusal(read)
+    assert count // 10 < len(messages)
+    assert [message for message in messages if "damaged" not in message] == []

@@ -201,3 +201,12 @@ def test_files_of_other_programs(data):
     np.testing.assert_allclose(dense("amino/amino-sparse.txt.gz"), amino, atol=1e-9)
     assert np.array_equal(dense("frostt-format/small4_zeroidx.tns"), dense("frostt-format/small4.tns"))
     assert np.array_equal(dense("toolbox-format/sptensor_0_based.tns"), dense("toolbox-format/sptensor.tns"))
+
+
+@pytest.mark.parametrize("start", ["1 1 2\n1 2 ", "tensor\n2\n1 2\n2 "])
+def test_brackets_hold_a_complex_number_and_never_a_negative_one(tmp_path, start):
+    (path := tmp_path / "x.tns").write_text(start + "(4+1j)\n")
+    assert hosvd.read_tensor(path).sum() == 6 + 1j
+    path.write_text(start + "(4)\n")
+    with pytest.raises(ValueError, match=r"line \d: '\(4\)' is a real number in brackets"):
+        hosvd.read_tensor(path)

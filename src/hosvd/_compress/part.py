@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._compress.coding import Coded, decode_exactly, decode_gaps, decode_levels
+from hosvd._compress.quantising import as_reals
 from hosvd._compress.standard import Standard
 from hosvd._model.indexing import taken
 from hosvd._operands.low_rank import TuckerValues
@@ -71,8 +72,10 @@ class Decoded(NamedTuple):
 def restored(block: Array, standard: Standard | None, dtype: DType) -> Array:
     """A model's values in the data's units and type: rounded if that is an integer type, and within its range."""
     block = standard.undone(block) if standard else block
-    if block.dtype == dtype or dtype.kind == "c":
-        return block.astype(dtype, copy=False)
+    if block.dtype == dtype:
+        return block
+    if dtype.kind == "c":
+        return restored(as_reals(np.ascontiguousarray(block)), None, np.finfo(dtype).dtype).view(dtype)
     if dtype.kind == "f":
         most = float(min(np.finfo(dtype).max, np.finfo(block.dtype).max))
         return np.clip(block, -most, most).astype(dtype)

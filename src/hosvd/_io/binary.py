@@ -1,5 +1,6 @@
 """NumPy's `.npy`, and NumPy's and SciPy's `.npz`."""
 
+import io
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,17 @@ def damage_reported(path: PathLike, kind: str) -> Iterator[None]:
         raise ValueError(
             f"cannot read {os.fspath(path)!r} as {kind}: it is cut off, damaged or holds no numbers ({error})"
         ) from error
+
+
+class BoundedFile(io.BufferedReader):
+    """For SciPy's readers, which ask for as many bytes as a header claims. Python would allocate them all."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__(io.FileIO(path))
+        self.size = os.fstat(self.fileno()).st_size
+
+    def read(self, count: int | None = -1, /) -> bytes:
+        return super().read(count and min(count, self.size))
 
 
 def no_such_array(path: PathLike, variable: str | None, names: Sequence[str], note: str = "") -> ValueError:

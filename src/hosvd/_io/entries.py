@@ -9,7 +9,15 @@ from typing import BinaryIO
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._io.text import COMMENT, TextFile, parse_values, quoted, why_not_numbers, write_rows
+from hosvd._io.text import (
+    BRACKETED_REAL,
+    COMMENT,
+    TextFile,
+    parse_values,
+    quoted,
+    why_not_numbers,
+    write_rows,
+)
 from hosvd._runtime.typing import Array, Shape
 
 MAX_ORDER = 64  # NumPy's and SciPy's
@@ -21,6 +29,8 @@ INDEX_TYPES = ("i8", "f8") if np.lib.NumpyVersion(np.__version__) >= "2.3.0" els
 
 def parse_table(lines: list[str], order: int) -> Array:
     for value_type, index_type in product(("f8", "c16"), INDEX_TYPES):
+        if value_type == "c16" and BRACKETED_REAL.search(" ".join(lines)):
+            break
         try:
             columns = [("indices", index_type, (order,)), ("value", value_type)]
             return np.loadtxt(lines, columns, comments=None, ndmin=1)

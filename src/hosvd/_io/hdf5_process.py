@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
-# The seconds allowed for looking through a file, since damage can also send the library into an endless loop.
+# The seconds allowed for a request, or for one item of it, since damage can send the library into an endless loop.
 PATIENCE = 120
 SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting this process
 
@@ -23,12 +23,15 @@ SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting thi
 class Server:
     """The child's side. It hands out descriptions of groups and datasets, which it knows again by number."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
         import h5py
 
-        self.h5py = h5py
+        self.h5py, self.patience = h5py, patience
         self.numbers: dict[Any, int] = {}
         self.items: list[Any] = []
+
+    def restart_clock(self) -> None:
+        faulthandler.dump_traceback_later(self.patience, exit=True)
 
     def open(self, path: str) -> dict[str, Any]:
         # Locks fail on many network file systems, and nothing is written.
@@ -36,6 +39,7 @@ class Server:
         return self.describe(self.file["/"])
 
     def describe(self, item: Any) -> dict[str, Any]:
+        self.restart_clock()
         number = self.numbers.setdefault(item, len(self.items))
         if number == len(self.items):
             self.items.append(item)
@@ -68,28 +72,26 @@ class Server:
             if isinstance(item, self.h5py.Dataset) and item.shape and item.dtype.kind in "biufc":
                 shapes[name] = item.shape
 
-        with _patience():
-            self.file = self.h5py.File(path, "r", locking=False)
-            self.file.visititems(note)
+        self.file = self.h5py.File(path, "r", locking=False)
+        self.file.visititems(note)
         return shapes
 
     def variable(self, name: str, wanted: tuple[str, ...]) -> dict[str, Any]:
         """All that the parent needs to know of a dataset, whose layout is tried here so that damage shows."""
-        with _patience():
-            item = self.file[name]
-            if item.external or item.is_virtual:
-                return {"is_elsewhere": True}
-            self._try_reading(item)
-            attributes = {key: item.attrs[key] for key in wanted if key in item.attrs}
-            if "DIMENSION_LIST" in item.attrs:  # which shows netCDF; its references cannot leave this process
-                attributes["DIMENSION_LIST"] = None
-            return {
-                "is_elsewhere": False,
-                "layout": {key: getattr(item, key) for key in ("shape", "dtype", "chunks", "compression")},
-                "unwritten": item.fillvalue,
-                "attributes": attributes,
-                "dims": [dim.label or (len(dim) and dim[0].name.rpartition("/")[2]) for dim in item.dims],
-            }
+        item = self.file[name]
+        if item.external or item.is_virtual:
+            return {"is_elsewhere": True}
+        self._try_reading(item)
+        attributes = {key: item.attrs[key] for key in wanted if key in item.attrs}
+        if "DIMENSION_LIST" in item.attrs:  # which shows netCDF; its references cannot leave this process
+            attributes["DIMENSION_LIST"] = None
+        return {
+            "is_elsewhere": False,
+            "layout": {key: getattr(item, key) for key in ("shape", "dtype", "chunks", "compression")},
+            "unwritten": item.fillvalue,
+            "attributes": attributes,
+            "dims": [dim.label or (len(dim) and dim[0].name.rpartition("/")[2]) for dim in item.dims],
+        }
 
     def _try_reading(self, item: Any) -> None:
         """Check where each chunk lies, and read those that are stored unusually, and the first if that costs little."""
@@ -113,25 +115,18 @@ class Server:
             item[tuple(slice(start, start + 1) for start in corner)]
 
 
-@contextmanager
-def _patience() -> Iterator[None]:
-    faulthandler.dump_traceback_later(PATIENCE, exit=True)
-    try:
-        yield
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-
-
 def serve() -> None:
-    sys.path[:] = pickle.load(sys.stdin.buffer)
+    sys.path[:], patience = pickle.load(sys.stdin.buffer)
     server, answers = None, os.fdopen(sys.stdout.fileno(), "wb")  # buffered, whatever PYTHONUNBUFFERED says
     while True:
         method, arguments = pickle.load(sys.stdin.buffer)
         try:
-            server = server or Server()
+            server = server or Server(patience)
+            server.restart_clock()
             answer = getattr(server, method)(*arguments)
         except Exception as error:
             answer = (ImportError if isinstance(error, ImportError) else ValueError)(str(error))
+        faulthandler.cancel_dump_traceback_later()
         pickle.dump(answer, answers, protocol=5)
         answers.flush()
 
@@ -141,7 +136,7 @@ class Client:
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
         self.requests, self.answers = requests, answers
-        pickle.dump(sys.path, self.requests)
+        pickle.dump((sys.path, PATIENCE), self.requests)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """Calls a method of `Server`."""

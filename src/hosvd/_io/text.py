@@ -22,6 +22,8 @@ GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 # A comment starts with # or, in GenTen, with //. A spreadsheet's #N/A and #REF!, and old Windows programs'
 # 1.#INF, are no comments but values that went wrong.
 COMMENT = re.compile(r"#(?!N/A|DIV/0!|(?:NULL|NUM|REF|VALUE)!|NAME\?|(?<=\.#)(?:IN|QNAN|SNAN)).*|(?<!\S)//.*")
+# Spreadsheets may write -4 as (4). NumPy, which writes complex numbers in brackets, would read that as 4+0j.
+BRACKETED_REAL = re.compile(r"\([^j)]*\)")
 
 
 def quoted(text: str) -> str:
@@ -49,6 +51,8 @@ def parse_values(lines: list[str]) -> Array:
     try:
         return np.loadtxt([row], np.float64, comments=None, ndmin=1)
     except ValueError:
+        if BRACKETED_REAL.search(row):
+            raise
         return np.loadtxt([row], np.complex128, comments=None, ndmin=1)
 
 
@@ -74,6 +78,8 @@ def why_not_numbers(fields: list[str]) -> str:
         )
     if "#" in field:
         return f"{quoted(field)} stands where a number should: mend or remove the line"
+    if BRACKETED_REAL.search(field):
+        return f"{quoted(field)} is a real number in brackets: remove them, and write a minus sign if it is negative"
     if "," in field or ";" in field:
         return f"{quoted(field)} is not a number: put spaces or tabs between fields, and a point in decimals"
     return f"{quoted(field)} is not a number, such as 2, -1.5e3 or 1+2j; comments start with #"
@@ -148,7 +154,7 @@ class TextFile:
     def values(self, blocks: Iterable[Block], count: int) -> Array:
         """Exactly `count` numbers, any number of them to a line."""
         check_fits(f"the array in {self.name}", (count,), np.float64, "convert it to .npy, which is mapped")
-        values, filled = np.empty(count), 0
+        values, filled = np.empty(0), 0
         for block in blocks:
             part = self.parse(block, parse_values, why_not_numbers)
             if filled + len(part) > count:
@@ -157,9 +163,11 @@ class TextFile:
                         raise self.error(
                             line, f"there are more values than the {count} that the header gives"
                         )
-            if part.dtype.kind == "c" and values.dtype.kind != "c":
-                values, real = np.empty(count, part.dtype), values
-                values[:filled] = real[:filled]
+            values = values.astype(np.result_type(values, part), copy=False)
+            if filled + len(part) > len(
+                values
+            ):  # The header may be wrong, so memory follows what the file holds.
+                values.resize(min(count, 2 * (filled + len(part))), refcheck=False)
             values[filled : filled + len(part)] = part
             filled += len(part)
         if filled < count:

@@ -173,7 +173,9 @@ def decode_index(stored: dict[str, Any]) -> Any:
         return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
     values = pd.Series([decode_label(value) for value in stored["values"]], dtype=object)
     if stored["dtype"] != "object":
-        values = values.astype(stored["dtype"])
+        dtype = pd.api.types.pandas_dtype(stored["dtype"])
+        # NumPy finds the width of its own strings, for which a damaged file could claim any number of bytes.
+        values = values.astype(dtype.kind if isinstance(dtype, np.dtype) and dtype.kind in "SUV" else dtype)
     return pd.Index(values, dtype=values.dtype, tupleize_cols=False)
 
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import scipy.io
 
-from hosvd._io.binary import damage_reported, listed, no_such_array, numeric
+from hosvd._io.binary import BoundedFile, damage_reported, listed, no_such_array, numeric
 from hosvd._io.hdf5_process import hdf5_process
 from hosvd._io.matlab import version5, version73
 from hosvd._io.matlab.tensors import Tensor, as_tensor
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
 def read_mat(path: PathLike, variable: str | None) -> Any:
     damage = partial(damage_reported, path, "a MATLAB file")
-    with open(path, "rb") as file, ExitStack() as stack:
+    with BoundedFile(path) as file, ExitStack() as stack:
         with damage():
             version = ("4", "5", "7.3")[scipy.io.matlab.matfile_version(file)[0]]
         if version == "7.3":

@@ -13,6 +13,10 @@ from hosvd._io.matlab.values import NUMBER_TYPES, Value
 from hosvd._io.models import as_cp
 from hosvd._runtime.typing import Array, Shape
 
+# Nothing in a file bears out the number of rows of a sparse matrix. So a sparse field of a Toolbox object is made dense
+# only if it has at most so many entries in all, or so many for each non-zero.
+SMALL_FIELD, SPARSEST_FIELD = 1 << 20, 10_000
+
 
 class Tensor(NamedTuple):
     """A tensor not yet read. `shape` includes any slices that a dataset excludes."""
@@ -51,6 +55,10 @@ def as_tensor(value: Value) -> Tensor | None:
 
 def dense(value: Value) -> Array:
     x = value.read()
+    if issparse(x) and math.prod(x.shape) > max(SMALL_FIELD, SPARSEST_FIELD * x.nnz):
+        raise ValueError(
+            f"a sparse field of shape {x.shape} with {x.nnz} non-zeros is too empty to make dense"
+        )
     return np.asarray(x.toarray() if issparse(x) else x)
 
 
