@@ -115,11 +115,11 @@ class BuildCore(build_ext):
         super().build_extension(extension)
 
 
-def extension(source: Path) -> Extension:
-    own_loops = LOOPS.glob(f"{source.stem}.[ch]")
+def extension(name: str, sources: list[str]) -> Extension:
+    own_loops = LOOPS.glob(f"{name}.[ch]")
     return Extension(
-        f"hosvd._core.{source.stem}",
-        [source.as_posix()],
+        f"hosvd._core.{name}",
+        sources,
         depends=[path.as_posix() for path in (*own_loops, LOOPS / "isa.h", LOOPS / "simd.h")],
         include_dirs=[CORE.as_posix()],
         define_macros=[
@@ -130,9 +130,14 @@ def extension(source: Path) -> Extension:
     )
 
 
+kernels = [extension(source.stem, [source.as_posix()]) for source in sorted(CORE.glob("*.pyx"))]
+# Cython writes its support for memory views into this one module. A copy in each kernel would double the build's time.
+support = extension("_cython", [])
+
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(CORE.glob("*.pyx"))],
+        [support, *kernels],
+        shared_utility_qualified_name=support.name,
         build_dir="build/checked" if CHECKED else "build/cython",
         include_path=["src"],
         # Workers that are not forked would run this script again.
