@@ -29,10 +29,11 @@ def test_a_sum_longer_than_one_batch(rng):
 def test_products_in_single_precision(shape, kind, isa, rng):
     x = normal(rng, shape, kind)
     for layout, threads in zip(layouts(x), (1, 2, 3, 2), strict=True):
-        found, heaviest = gram.single_gram(layout, 1, 0.5, threads)
+        found, squared_norm, heaviest = gram.single_gram(layout, 1, 0.5, threads)
         assert relative(found, gram.gram(x, 1, 0.5, 1)) < 1e-6
         assert np.array_equal(found, found.conj().T)
-        assert 0.99 * min(1, 128 * len(x) / x.size) <= heaviest / np.trace(found).real <= 3
+        assert 0.99 * min(1, 128 * len(x) / x.size) <= heaviest / np.trace(found).real <= 1.01
+        assert squared_norm == pytest.approx(gram.sum_of_squares(x, 0.5, 1), rel=1e-6 / x.size**0.5)
 
 
 def test_the_rounding_of_equal_blocks_averages_out(isa, rng):

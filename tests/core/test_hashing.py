@@ -24,7 +24,11 @@ def test_count_sketch(shape, row_axes, buckets, dtype, isa, rng):
     choices = ColumnHash.random(matrix.shape[1], buckets, rng)
     expected = 0.5 * matrix @ as_matrix(choices, matrix.shape[1])
     for layout in layouts(x):
-        found = Unfolding(layout, row_axes, 0.5).count_sketch(choices)
+        norms = []
+        found = Unfolding(layout, row_axes, 0.5, norms.append).count_sketch(choices)
+        assert norms == [
+            pytest.approx(np.linalg.norm(x.astype(complex) / 2) ** 2, rel=max(1e-13, tolerance(dtype, 1)))
+        ]
         assert found.dtype == dtype
         assert relative(found, expected) < tolerance(dtype, 10)
 

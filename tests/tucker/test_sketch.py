@@ -18,7 +18,7 @@ from oracles import (
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOOI, HOSVD
-from hosvd._linalg import sketch
+from hosvd._linalg import sketch, triangle
 from hosvd._linalg.unfolding import Unfolding
 
 SHAPE = 48, 50, 46
@@ -186,3 +186,17 @@ def test_many_structured_tensors_at_low_ranks():
         for rank in 1, 2, 4, 7, (5, 2, 2):
             found, exact = (HOSVD(rank, sequential=True, method=m).fit(x) for m in ("sketch", "exact"))
             assert found.relative_error <= 1.001 * exact.relative_error
+
+
+@pytest.mark.parametrize(("fall", "in_single"), [(0.6, True), (0.3, False)])
+def test_single_precision_need_resolve_only_the_kept_values(fall, in_single, monkeypatch, rng):
+    monkeypatch.setattr(triangle, "SINGLE_GRAM_WORK", 0)
+    values = fall ** np.arange(24)
+    left, right = (np.linalg.qr(normal(rng, (size, 24))).Q for size in (24, 6400))
+    x = (left * values @ right.T).reshape(24, 80, 80).astype("f4")
+    found, exact = (HOSVD((6, None, None), sequential=True, method=m).fit(x) for m in ("auto", "exact"))
+    reported = found.singular_values[0]
+    assert (6 < len(reported) < 24) == in_single
+    assert len(exact.singular_values[0]) == 24
+    assert np.abs(reported - values[: len(reported)]).max() < 1e-5
+    assert error(found, x) <= 1.0001 * error(exact, x)

@@ -40,6 +40,7 @@ cdef extern from "loops/gram.h" nogil:
     struct gram_loops:
         ptrdiff_t strip
         Packer pack, pack_double
+        double (*packed_squares)(const void*, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*update)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, double*,
                        const upcoming*) noexcept nogil
         double (*squares)(const char*, ptrdiff_t, ptrdiff_t, double) noexcept nogil
@@ -67,14 +68,8 @@ cdef struct Plan:  # A complex row counts as two real ones, so n is rows * parts
     Py_ssize_t n, padded, bands
 
 
-cdef double band_trace(const Plan* plan, Py_ssize_t band, const double* sums) noexcept nogil:
-    cdef Py_ssize_t strip = plan.loops.strip, first = band * strip, i
-    cdef double total = 0
-    while first < plan.n:
-        for i in range(min(strip, plan.n - first)):
-            total += sums[first * plan.padded + (first + i) * strip + i]
-        first += plan.bands * strip
-    return total
+cdef struct Squares:  # the squared norms of the blocks of columns that one task has met
+    double total, largest
 
 
 cdef inline double dither(Py_ssize_t column) noexcept nogil:
@@ -85,15 +80,15 @@ cdef inline double dither(Py_ssize_t column) noexcept nogil:
     return 1 + <double>(<uint32_t>(<uint32_t>column * 2654435761U) >> 9) / (1 << 23)
 
 
-cdef double add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band,
-                        double* packed, double* sums) noexcept nogil:
-    """Add the products of columns start:stop to one band's strips of `sums`, which are zero.
+cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band, double* packed,
+                      double* sums, Squares* squares) noexcept nogil:
+    """Add the products of columns start:stop to one band's strips of `sums`.
 
-    In single precision, returns the most that one block added to the trace.
+    In single precision the diagonal has too few digits to give the norm, so the first band sums the `squares` apart.
     """
     cdef ptrdiff_t offsets[SUM_BLOCK]
     cdef Py_ssize_t count = min(<Py_ssize_t>SUM_BLOCK, stop - start), following
-    cdef double factor, before, trace = 0, heaviest = 0
+    cdef double factor, block, total = 0, largest = squares.largest
     cdef upcoming ahead
     ahead.a = plan.a.data
     if count > 0:
@@ -101,6 +96,9 @@ cdef double add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_
     while count > 0:
         factor = dither(start) if plan.single else 1
         plan.pack(plan.a.data, plan.rows, plan.n, offsets, count, plan.scale * factor, packed)
+        if plan.single and band == 0:
+            block = plan.loops.packed_squares(packed, plan.n, count) / (factor * factor)
+            total, largest = total + block, max(largest, block)
         start += count
         following = min(<Py_ssize_t>SUM_BLOCK, stop - start)
         fill_offsets(&plan.a.columns, start, following, offsets)
@@ -111,11 +109,8 @@ cdef double add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_
             ahead.runs, ahead.run_count, ahead.lines, ahead.line_count = plan.rows, plan.n, offsets, following
             ahead.line_step //= plan.a.parts
         plan.loops.update(packed, plan.n, count, band, plan.bands, 1 / (factor * factor), sums, &ahead)
-        if plan.single:
-            before, trace = trace, band_trace(plan, band, sums)
-            heaviest = max(heaviest, trace - before)
         count = following
-    return heaviest
+    squares.total, squares.largest = squares.total + total, largest
 
 
 cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t slices, double* gram) noexcept nogil:
@@ -159,7 +154,10 @@ def gram(array, int row_axes, double scale, int threads):
 
 
 def single_gram(array, int row_axes, double scale, int threads):
-    """The same for single-precision data, about twice as fast. Also bounds the squared norm of any block of columns."""
+    """The same for single-precision data, about twice as fast.
+
+    Also returns the squared norm of B, and the largest of any block of columns that was summed in single precision.
+    """
     return summed_products(array, row_axes, scale, True, threads)
 
 
@@ -169,7 +167,7 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     cdef Py_ssize_t size = plan.a.rows.size, k = plan.a.columns.size, parts = plan.a.parts
     result = np.zeros((size, size), np.complex128 if parts == 2 else np.float64)
     if size == 0 or k == 0:
-        return result, 0.0
+        return result, 0.0, 0.0
     cdef const gram_loops* reader = gram_select(active_isa(), plan.a.real_bytes)
     plan.single, plan.loops = single, reader if single else gram_select(active_isa(), 8)
     plan.pack = reader.pack if single else reader.pack_double
@@ -186,12 +184,12 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
         slices -= 1
     plan.bands = threads // slices
 
-    memory = np.zeros(slices * area + threads * (packed_size + 1) + plan.n + 8)
+    memory = np.zeros(slices * area + threads * (packed_size + 2) + plan.n + 8)
     cdef double* out = <double*>data_of(result)
     cdef double* sums = <double*>cache_aligned(data_of(memory))
     cdef double* packed = sums + slices * area
-    cdef double* heaviest = packed + threads * packed_size  # for each task
-    plan.rows = <ptrdiff_t*>(heaviest + threads)
+    cdef Squares* squares = <Squares*>(packed + threads * packed_size)  # for each task
+    plan.rows = <ptrdiff_t*>(squares + threads)
     fill_offsets(&plan.a.rows, 0, size, plan.rows)
     if parts == 2:
         split_complex(plan.rows, size, plan.a.real_bytes)
@@ -203,16 +201,16 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
         with nogil:
             for task in prange(threads, num_threads=threads, schedule="static"):
                 piece = task // plan.bands
-                heaviest[task] = max(heaviest[task], add_columns(
-                    &plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
-                    packed + threadid() * packed_size, sums + piece * area))
+                add_columns(&plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
+                            packed + threadid() * packed_size, sums + piece * area, squares + task)
             for i in prange(size, num_threads=threads, schedule="static", chunksize=8):
                 flush_row(&plan, i, sums, slices, out)
                 if start + batch >= k:
                     mirror_row(i, size, parts, out)
         PyErr_CheckSignals()
         start += batch
-    return result, plan.bands * max([heaviest[task] for task in range(threads)])
+    return (result, sum([squares[task].total for task in range(threads)]),
+            max([squares[task].largest for task in range(threads)]))
 
 
 cdef double chunk_squares(const gram_loops* loops, const Matrix* a, Py_ssize_t start, Py_ssize_t stop,

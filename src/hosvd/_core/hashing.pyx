@@ -2,7 +2,7 @@
 
 The columns are taken in rounds of as many as there are buckets. A round's columns go to consecutive buckets, from a
 random one on, and take consecutive signs from a random place in a table. So the sums run over contiguous memory, and
-cost no more than reading the matrix.
+cost no more than reading the matrix. The same read gives the matrix's norm.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -33,9 +33,9 @@ cdef extern from "loops/hashing.h" nogil:
         HASH_ROWS
 
     struct hashing_loops:
-        void (*add_rows)(const char*, const ptrdiff_t*, ptrdiff_t, const void*, ptrdiff_t, void*,
-                         ptrdiff_t) noexcept nogil
-        void (*add_column)(const void*, const void*, ptrdiff_t, void*) noexcept nogil
+        double (*add_rows)(const char*, const ptrdiff_t*, ptrdiff_t, const void*, ptrdiff_t, void*,
+                           ptrdiff_t) noexcept nogil
+        double (*add_column)(const void*, const void*, ptrdiff_t, void*) noexcept nogil
 
     const hashing_loops* hashing_select(int isa, size_t real_bytes)
 
@@ -55,6 +55,7 @@ cdef struct Job:
     bint by_columns  # whether a column is summed at a time, into a result that is stored by columns
     const void* signs  # one for each real
     void* out
+    double* squares  # of the entries that went into each bucket, or into each group of rows
 
 cdef struct Run:  # columns that follow each other evenly in memory, in the table of signs and among the buckets
     ptrdiff_t offset
@@ -76,13 +77,18 @@ cdef Run run_at(const Job* job, Py_ssize_t column, Py_ssize_t stop) noexcept nog
         stop - column, left_in_axis(&job.a.columns, column), consecutive, job.buckets - max(place, bucket)))
 
 
-cdef void add_strided(real* out, const char* entries, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t parts,
-                      const real* signs, Py_ssize_t sign_step) noexcept nogil:
-    """out += signs * entries, for `count` entries that lie `stride` bytes apart."""
+cdef double add_strided(real* out, const char* entries, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t parts,
+                        const real* signs, Py_ssize_t sign_step) noexcept nogil:
+    """out += signs * entries, for `count` entries that lie `stride` bytes apart. Returns the terms' squared norm."""
     cdef Py_ssize_t i, part
+    cdef real term
+    cdef double squares = 0
     for i in range(count):
         for part in range(parts):
-            out[i * parts + part] += signs[i * sign_step] * (<const real*>(entries + i * stride))[part]
+            term = signs[i * sign_step] * (<const real*>(entries + i * stride))[part]
+            out[i * parts + part] += term
+            squares += <double>term * term
+    return squares
 
 
 cdef void add_to_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, real* out) noexcept nogil:
@@ -94,24 +100,29 @@ cdef void add_to_rows(const Job* job, Py_ssize_t start, Py_ssize_t stop, Py_ssiz
     cdef const real* signs
     cdef real* sums
     cdef Run run
+    cdef double total = 0, pending = 0, before
     fill_offsets(&a.rows, first, rows, offsets)
     while start < stop:
         run = run_at(job, start, stop)
         signs, sums = <const real*>job.signs + run.sign * a.parts, out + first * pitch + run.bucket * a.parts
         if stride == a.parts * a.real_bytes:
-            job.loops.add_rows(a.data + run.offset, offsets, rows, signs, run.length * a.parts, sums, pitch)
+            pending += job.loops.add_rows(a.data + run.offset, offsets, rows, signs, run.length * a.parts, sums, pitch)
         else:
             for i in range(rows):
-                add_strided(sums + i * pitch, a.data + offsets[i] + run.offset, stride, run.length, a.parts, signs,
-                            a.parts)
+                pending += add_strided(sums + i * pitch, a.data + offsets[i] + run.offset, stride, run.length, a.parts,
+                                       signs, a.parts)
+        # There may be millions of short runs, so what rounding keeps out of the total stays pending (Kahan's sum).
+        before, total = total, total + pending
+        pending -= total - before
         start += run.length
+    job.squares[first // HASH_ROWS] += total
 
 
 cdef void add_to_buckets(const Job* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t last,
                          real* out) noexcept nogil:
     """Add those of columns start:stop that belong to buckets first:last."""
     cdef const Matrix* a = &job.a
-    cdef Py_ssize_t length = a.rows.size * a.parts, i
+    cdef Py_ssize_t length = a.rows.size * a.parts, i, bucket
     cdef const char* column
     cdef const real* sign
     cdef Run run
@@ -120,10 +131,12 @@ cdef void add_to_buckets(const Job* job, Py_ssize_t start, Py_ssize_t stop, Py_s
         for i in range(max(0, first - run.bucket), min(run.length, last - run.bucket)):
             column = a.data + run.offset + i * a.columns.strides[a.columns.count - 1]
             sign = <const real*>job.signs + (run.sign + i) * a.parts
+            bucket = run.bucket + i
             if a.rows.strides[0] == a.parts * a.real_bytes:
-                job.loops.add_column(column, sign, length, out + (run.bucket + i) * length)
+                job.squares[bucket] += job.loops.add_column(column, sign, length, out + bucket * length)
             else:
-                add_strided(out + (run.bucket + i) * length, column, a.rows.strides[0], a.rows.size, a.parts, sign, 0)
+                job.squares[bucket] += add_strided(out + bucket * length, column, a.rows.strides[0], a.rows.size,
+                                                   a.parts, sign, 0)
         start += run.length
 
 
@@ -142,6 +155,7 @@ def count_sketch(array, int row_axes, signs, const Py_ssize_t[:, ::1] shifts, Py
 
     `array` may be a block of a larger matrix. In that matrix its first column has `first_number`, and a step along each
     column axis adds one of `number_steps`. `shifts` has a row for each round: two numbers below that of the buckets.
+    Also returns the squared norm of the entries times their signs.
     """
     cdef Job job
     view_matrix(&job.a, array, row_axes)
@@ -157,7 +171,9 @@ def count_sketch(array, int row_axes, signs, const Py_ssize_t[:, ::1] shifts, Py
     table = np.repeat(signs.astype(array.real.dtype), job.a.parts)
     job.by_columns = job.a.rows.count == 1 and rows_are_inner(&job.a)
     result = np.full((rows, job.buckets), 0, array.dtype, "F" if job.by_columns else "C")
-    job.shifts, job.signs, job.out = &shifts[0, 0], data_of(table), data_of(result)
+    squares = np.zeros(max(job.buckets, rows))
+    job.shifts, job.signs = &shifts[0, 0], data_of(table)
+    job.out, job.squares = data_of(result), <double*>data_of(squares)
     threads = threads if rows * columns > SERIAL_ENTRIES else 1
     cdef Py_ssize_t tasks = threads if job.by_columns else ceil_div(rows, HASH_ROWS)
     cdef Py_ssize_t batch = ceil_div(BATCH_ENTRIES, rows)
@@ -168,4 +184,5 @@ def count_sketch(array, int row_axes, signs, const Py_ssize_t[:, ::1] shifts, Py
             else:
                 add_task(&job, start, min(start + batch, columns), task, tasks, <double*>job.out)
         PyErr_CheckSignals()
-    return result
+    with np.errstate(over="ignore"):
+        return result, float(squares.sum())

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core.gram import single_gram
 from hosvd._core.panels import cholesky_panel
 from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS, SINGLE_GRAM_WIDTH, SINGLE_GRAM_WORK
 from hosvd._linalg.bases import complete, random_normal
@@ -14,7 +13,6 @@ from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_ma
 from hosvd._linalg.svd import hestenes
 from hosvd._linalg.unfolding import Matrix, Unfolding
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -35,7 +33,7 @@ SINGLE_ACCURACY = 1e-5
 # Products in single precision move a squared value by up to this many times eps sqrt(d t), where d is the largest
 # diagonal entry of the Gram matrix and t the largest squared norm of a block of columns. On fifteen kinds of data the
 # most was 2.7, for piecewise constant data. Values that crowd together near zero can move five times as far, so single
-# precision is not used for a spectrum that reaches below SINGLE_FLOOR times its largest value.
+# precision is not used for values below SINGLE_FLOOR times the largest.
 SINGLE_ROUNDINGS = 4
 SINGLE_FLOOR = 1e-3
 
@@ -98,7 +96,8 @@ def whole_spectrum(
     side = matrix.shape[0]
     check_fits("the work for a mode's whole spectrum", (side, side), float, "choose a smaller rank", copies=9)
     if np.finfo(matrix.dtype).bits == 32:
-        found = _in_single_precision(matrix) if isinstance(matrix, Unfolding) else None
+        exact = side if trusted is None or tail is not None else trusted
+        found = _in_single_precision(matrix, min(exact, side)) if isinstance(matrix, Unfolding) else None
         return found or _plain_spectrum(matrix.gram())
     first = gram_spectrum(matrix.gram())
     if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0]:
@@ -130,22 +129,26 @@ def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None, kept: in
     return Subspace(vectors, with_zeros(values[:rank], side)) if left_out <= limit else None
 
 
-def _in_single_precision(matrix: Unfolding) -> Subspace | None:
-    """The spectrum of single-precision data from products in that precision, if it shows that they were good enough."""
+def _in_single_precision(matrix: Unfolding, trusted: int) -> Subspace | None:
+    """The values that products in single precision resolve, and their vectors; None unless `trusted` are exact.
+
+    The next value must be resolved too, so that rounding is small beside what a cut there leaves out.
+    """
     (rows, columns), epsilon = matrix.shape, float(np.finfo(matrix.dtype).eps)
     if columns < SINGLE_GRAM_WIDTH * rows or rows * rows * columns < 2 * SINGLE_GRAM_WORK:
         return None
+    needed = min(trusted + 1, rows)
     # A few columns usually show a spectrum that falls too far, before a pass is wasted on it. The lengths of a
     # pivoted Cholesky factor's columns follow the singular values.
-    lengths = np.linalg.norm(pivoted_cholesky(matrix.sample(3 * rows).gram(), 0), axis=1)
-    if len(lengths) < rows or lengths[-1] < SINGLE_FLOOR * lengths[0]:
+    lengths = np.linalg.norm(pivoted_cholesky(matrix.sample(3 * needed).gram(), 0), axis=1)
+    if len(lengths) < needed or lengths[needed - 1] < SINGLE_FLOOR * lengths[0]:
         return None
-    gram, heaviest = single_gram(matrix.array, matrix.row_axes, matrix.scale, thread_count())
+    gram, heaviest = matrix.single_gram()
     if not np.isfinite(gram).all() or heaviest < np.finfo(matrix.dtype).tiny ** 0.5:  # overflow or underflow
         return None
-    found = _plain_spectrum(gram)
-    largest, least = found.values[0], found.values[-1]
+    vectors, values = _plain_spectrum(gram)
     shift = SINGLE_ROUNDINGS * epsilon * math.sqrt(gram.diagonal().real.max() * heaviest)
-    return (
-        found if least >= SINGLE_FLOOR * largest and shift <= 2 * least * SINGLE_ACCURACY * largest else None
-    )
+    resolved = np.count_nonzero(values >= SINGLE_FLOOR * values[0])
+    if resolved < needed or shift > 2 * values[trusted - 1] * SINGLE_ACCURACY * values[0]:
+        return None
+    return Subspace(vectors[:, :resolved], values[:resolved])

@@ -1,7 +1,7 @@
 """A tensor seen as a matrix, without a copy."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -64,11 +64,15 @@ class Matrix(Protocol):
 
 
 class Unfolding(NamedTuple):
-    """scale * array, with the first `row_axes` axes as rows and the others as columns."""
+    """scale * array, with the first `row_axes` axes as rows and the others as columns.
+
+    A Gram matrix and a sketch find the squared norm on their way, and pass it to any `on_norm` before they return.
+    """
 
     array: Array
     row_axes: int
     scale: float = 1.0
+    on_norm: Callable[[float], None] | None = None
 
     @classmethod
     def of(cls, tensor: Array, mode: int, scale: float = 1.0) -> "Unfolding":
@@ -114,12 +118,24 @@ class Unfolding(NamedTuple):
 
     def gram(self, basis: Array | None = None) -> Array:
         if basis is None:
-            return gram.gram(self.array, self.row_axes, self.scale, thread_count())
+            total = gram.gram(self.array, self.row_axes, self.scale, thread_count())
+            if self.on_norm:
+                self.on_norm(sum(total.diagonal().real.tolist()))
+            return total
         conjugate, pieces = basis.conj(), self._column_blocks(4 * basis.shape[1])
         total = row_gram(next(pieces).times(conjugate).T)
         for piece in pieces:
             total += row_gram(piece.times(conjugate).T)
         return total
+
+    def single_gram(self) -> tuple[Array, float]:
+        """The Gram matrix by products in single precision, and the largest squared norm of a block of terms."""
+        total, squared_norm, heaviest = gram.single_gram(
+            self.array, self.row_axes, self.scale, thread_count()
+        )
+        if self.on_norm:
+            self.on_norm(squared_norm)
+        return total, heaviest
 
     def gram_times(self, b: Array) -> Array:
         total, conjugate = in_double(np.zeros(b.shape, b.dtype)), b.conj()
@@ -142,14 +158,14 @@ class Unfolding(NamedTuple):
             steps[axis] = max(1, sizes[axis] // math.ceil(least ** (1 / (len(sizes) - done))))
             least = math.ceil(least / math.ceil(sizes[axis] / steps[axis]))
         cuts = tuple(slice(None, None, step) for step in [1] * self.row_axes + steps)
-        return self._replace(array=self.array[cuts])
+        return Unfolding(self.array[cuts], self.row_axes, self.scale)
 
     def count_sketch(self, choices: ColumnHash, whole: Shape = (), corner: Sequence[int] = ()) -> Array:
         """For a block of a matrix whose column axes have the shape `whole`, `corner` is the block's place in them."""
         whole = whole or self.array.shape[self.row_axes :]
         steps = [math.prod(whole[axis + 1 :]) for axis in range(len(whole))]
         first = sum(index * step for index, step in zip(corner, steps, strict=False))
-        return hashing.count_sketch(
+        sketch, squared_norm = hashing.count_sketch(
             self.array,
             self.row_axes,
             choices.signs * self.scale,
@@ -158,3 +174,6 @@ class Unfolding(NamedTuple):
             steps,
             thread_count(),
         )
+        if self.on_norm:
+            self.on_norm(squared_norm)
+        return sketch

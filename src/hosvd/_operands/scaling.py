@@ -58,6 +58,12 @@ def finite_norm(array: Array, name: str) -> float:
     return math.sqrt(sum_of_squares(array, scale)) / scale
 
 
+def is_ordinary(norm: float, dtype: DType) -> bool:
+    """Whether data of this norm can go through a product with itself unscaled, with no overflow or underflow."""
+    limit = 1e12 if np.finfo(dtype).bits == 32 else 1e100
+    return 1 / limit < norm < limit
+
+
 def unit_scale(norm: float, dtype: DType, name: str) -> float:
     """The scale for data of this norm. It leaves room to multiply a factor without overflow."""
     limits = np.finfo(dtype)

@@ -8,10 +8,12 @@ import numpy as np
 from hosvd._core.tuning import SMALL_INTERMEDIATE
 from hosvd._labels.strip import strip_labels
 from hosvd._linalg.sketch import Sketching
+from hosvd._linalg.subspace import Accuracy
 from hosvd._model.solver import Solver
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.frugal import Reading
 from hosvd._operands.convert import as_complete_operand
+from hosvd._operands.dense.unchecked import fit_unchecked
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.options import check_choice, check_flag, check_number
@@ -148,8 +150,10 @@ class HOSVD(Solver):
         x, _, _, modes = strip_labels(x)
         solver = self._with(rank=rank_by_position(self.rank, modes))
         with self._scope():
-            operand = as_complete_operand(x, reading=Reading(solver._fit, self.sequential))
-            return self._warn_unless_met(solver._fit(operand))._labelled(modes)
+            model = fit_unchecked(x, solver._fit)
+            if model is None:
+                model = solver._fit(as_complete_operand(x, reading=Reading(solver._fit, self.sequential)))
+            return self._warn_unless_met(model)._labelled(modes)
 
     def _fit(self, operand: CompleteOperand) -> Tucker:
         if self.sequential and not operand.shrinks_by_mode:
@@ -231,7 +235,9 @@ class HOSVD(Solver):
         if isinstance(operand, SparseOperand) and allowance is not None:
             return grown_hosvd(operand, ranks, allowance)
         algorithm = sequential_hosvd if self.sequential else classical_hosvd
-        return algorithm(operand, ranks, allowance, sketching=sketching)
+        # Where a sketch would do, so will a Gram matrix in single precision that resolves just the kept values.
+        accuracy: Accuracy = "kept" if sketching and operand.epsilon > 1e-10 else "all"
+        return algorithm(operand, ranks, allowance, accuracy, sketching=sketching)
 
     def _sketching(self) -> Sketching | None:
         if self.method == "sketch":

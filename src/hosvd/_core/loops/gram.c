@@ -86,6 +86,23 @@ static void pack_double(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const
     pack_as(1, a, rows, n, sums, k, scale, packed);
 }
 
+static double packed_squares(const void *block, ptrdiff_t n, ptrdiff_t k) {
+    const real *packed = block;
+    double total = 0;
+    for (ptrdiff_t first = 0; first < n; first += STRIP) {
+        double sums[STRIP] = {0};
+        for (ptrdiff_t p = 0; p < k;) {
+            vec few[3] = {vzero(), vzero(), vzero()};
+            for (const ptrdiff_t end = p + 8 < k ? p + 8 : k; p < end; p++, packed += STRIP)
+                UNROLL for (int j = 0; j < 3; j++)
+                    few[j] = vfma(vload(packed + j * LANES), vload(packed + j * LANES), few[j]);
+            UNROLL for (int j = 0; j < 3; j++) vadd_to_doubles(sums + j * LANES, 1, few[j]);
+        }
+        for (int i = 0; i < STRIP && first + i < n; i++) total += sums[i];
+    }
+    return total;
+}
+
 #define TILE_ROWS (VECTOR_BYTES > 16 ? DOUBLE_LANES : REGISTERS == 32 ? 6 : 3)
 
 struct cursor {
@@ -156,4 +173,11 @@ static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double s
     return total;
 }
 
-DEFINE_LOOPS(gram) = {.strip = STRIP, .pack = pack, .pack_double = pack_double, .update = update, .squares = squares};
+DEFINE_LOOPS(gram) = {
+    .strip = STRIP,
+    .pack = pack,
+    .pack_double = pack_double,
+    .packed_squares = packed_squares,
+    .update = update,
+    .squares = squares,
+};

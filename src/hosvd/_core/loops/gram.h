@@ -18,6 +18,9 @@ struct gram_loops {
      * `pack_double` converts, and lays the block out for the double-precision loops. */
     gram_packer *pack, *pack_double;
 
+    /* The sum of a packed block's squares. A few at a time go into a double-precision total. */
+    double (*packed_squares)(const void *packed, ptrdiff_t n, ptrdiff_t k);
+
     /* Add `weight` times the packed block's products to the lower triangle of g, in strips first, first + step, ...
      * of its columns. g is stored like a packed block with k = n rounded up to whole strips. */
     void (*update)(const void *packed, ptrdiff_t n, ptrdiff_t k, ptrdiff_t first, ptrdiff_t step, double weight,

@@ -25,17 +25,13 @@ from hosvd._operands.blocked.stores import Pass, Survey, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import NotFiniteError, scaled_squared_norm, unit_scale
+from hosvd._operands.scaling import NotFiniteError, is_ordinary, scaled_squared_norm, unit_scale
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
 # The passes that can be taken before the data's scale is known, and the power of the scale by which each then grows.
 DEGREES = {"sketch": 1, "product": 1, "Gram matrix": 2}
-SAFE_NORMS = {
-    32: (1e-12, 1e12),
-    64: (1e-100, 1e100),
-}  # for which such a pass neither overflows nor underflows
 # A first mode that shrinks the tensor this much, or is this long if its rank is unknown, is as good as any other.
 GOOD_SHRINKAGE, LONG_ENOUGH = 1 / 16, 256
 
@@ -89,8 +85,7 @@ class FrugalOperand(BlockedOperand):
         norm = Survey.norm(found)
         operand = cls(store, unit_scale(norm, store.dtype, name), reading.sequential)
         operand._squared_norm = scaled_squared_norm(norm, operand.scale)
-        least, most = SAFE_NORMS[np.finfo(store.dtype).bits]
-        if job and least < norm < most:
+        if job and is_ordinary(norm, store.dtype):
             total *= operand.scale ** DEGREES[job.title]
             operand._taken = job, total
         return operand

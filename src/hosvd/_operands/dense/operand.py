@@ -46,12 +46,13 @@ class DenseOperand(CompleteOperand):
         self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
     ) -> Subspace:
         squared_norm = 0.0 if tail is None else self.squared_norm
-        unfolding = Unfolding.of(self.array, mode, self.scale)
-        return singular_subspace(unfolding, rank, tail, squared_norm, accuracy=accuracy)
+        return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
 
     def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
-        unfolding = Unfolding.of(self.array, mode, self.scale)
-        return sketched_subspace(unfolding, rank, tail, lambda: self.squared_norm, sketching)
+        return sketched_subspace(self._unfolding(mode), rank, tail, lambda: self.squared_norm, sketching)
+
+    def _unfolding(self, mode: int) -> Unfolding:
+        return Unfolding.of(self.array, mode, self.scale)
 
     def project(self, factors: Bases) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
