@@ -5,7 +5,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -42,6 +42,10 @@ def spellings(label: Any) -> Iterator[str]:
                 yield text.removesuffix(":00")
         if text.endswith(" 00:00:00"):
             yield label.date().isoformat()
+
+
+def _by_spelling(codes: dict[object, int]) -> dict[str, int]:
+    return {text: code for label, code in codes.items() for text in spellings(label)}
 
 
 def uncategorised(labels: Any) -> "pd.Index[Any]":
@@ -132,6 +136,19 @@ class Labels:
         """The labels at these positions. If there were none, the positions themselves become the labels."""
         return Labels(self.name, self.values[rows])
 
+    def followed_by(self, more: "pd.Index[Any]") -> Self:
+        """These labels and then `more`. The tables for searching are copied, which is far quicker than making them."""
+        import pandas as pd
+
+        # Mixed types are joined as objects. pandas would make inexact floats of long integers.
+        mixed = self.values.dtype.kind != more.dtype.kind
+        parts = (values.astype(object) if mixed else values for values in (self.values, more))
+        joined = pd.concat([pd.Series(values, dtype=values.dtype) for values in parts])
+        labels = type(self)(self.name, pd.Index(joined, dtype=joined.dtype, tupleize_cols=False))
+        added = dict(zip(labels.values[len(self) :].tolist(), range(len(self), len(labels)), strict=True))
+        labels._exact, labels._spelled = self._exact | added, self._spelled | _by_spelling(added)
+        return labels
+
     def index(self) -> "pd.Index[Any]":
         """A copy of the labels for the user, under the mode's name."""
         values = self.values.copy() if isinstance(self.values, np.ndarray) else self.values.copy(deep=True)
@@ -145,7 +162,7 @@ class Labels:
 
     @cached_property
     def _spelled(self) -> dict[str, int]:
-        return {text: code for label, code in self._exact.items() for text in spellings(label)}
+        return _by_spelling(self._exact)
 
     @cached_property
     def are_compound(self) -> bool:

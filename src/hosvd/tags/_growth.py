@@ -30,11 +30,7 @@ def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
         fresh = folded(fresh.repeat(repeats.tolist()).reset_index(drop=True)).iloc[np.cumsum(repeats) - 1]
     places, distinct = pd.factorize(fresh)
     codes[lost] = len(known) + places
-    # Mixed types are joined as objects. pandas would make inexact floats of long integers.
-    kinds = {known.values.dtype.kind, distinct.dtype.kind}
-    old, more = (values.astype(object) if len(kinds) > 1 else values for values in (known.values, distinct))
-    joined = pd.concat([pd.Series(values, dtype=values.dtype) for values in (old, more)])
-    return type(known)(known.name, pd.Index(joined, dtype=joined.dtype, tupleize_cols=False)), codes
+    return known.followed_by(distinct), codes
 
 
 def _of_same_kind(fresh: "pd.Index[Any]", known: "pd.Index[Any]") -> "pd.Index[Any]":

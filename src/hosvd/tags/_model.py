@@ -350,12 +350,8 @@ class TagModel:
                 f"{self.time!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
             )
         labels, codes = zip(*map(extended, self._labels, met, new.totals), strict=True)
-        new, old = new.recoded(codes, tuple(map(len, labels))), self._scorer
         with thread_scope(self._threads), progress_scope(progress):
-            counts = old.counts.added(new)
-            scorer = type(old)(
-                counts, {**old.learnt, **old.learn_more(new, counts, generator)}, old.item_mode
-            )
+            scorer = self._scorer.updated(new.recoded(codes, tuple(map(len, labels))), generator)
         return replace(self, _labels=labels, _scorer=scorer)
 
     @property

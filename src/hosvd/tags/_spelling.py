@@ -1,9 +1,10 @@
 """Tags as people type them: several in one cell, and in any letter case."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -85,14 +86,24 @@ def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name).mask(codes < 0)
 
 
+def _with_folded(known: dict[str, int], tags: Iterable[tuple[int, object]]) -> dict[str, int] | None:
+    """`known` and the codes of further `tags`, by their case-folded text; or None if two have the same."""
+    texts = [(tag.casefold(), code) for code, tag in tags if isinstance(tag, str)]
+    codes = known | dict(texts)
+    return codes if len(codes) == len(known) + len(texts) else None
+
+
 class Tags(Labels):
     """Labels that are found in any letter case, unless some of them differ only in that."""
 
     @cached_property
     def _by_folded(self) -> dict[str, int] | None:
-        texts = {tag: code for tag, code in self._exact.items() if isinstance(tag, str)}
-        by_folded = {tag.casefold(): code for tag, code in texts.items()}
-        return by_folded if len(by_folded) == len(texts) else None
+        return _with_folded({}, enumerate(self.values.tolist()))
+
+    def followed_by(self, more: "pd.Index[Any]") -> Self:
+        tags, known = super().followed_by(more), self._by_folded
+        tags._by_folded = None if known is None else _with_folded(known, enumerate(more.tolist(), len(self)))
+        return tags
 
     @property
     def ignore_case(self) -> bool:

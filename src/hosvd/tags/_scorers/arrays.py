@@ -69,10 +69,13 @@ def rows_or(table: Array, codes: Array, otherwise: Array | float) -> Array:
     return np.where((codes == UNKNOWN)[:, None], otherwise, table[codes])
 
 
-def unit_rows(vectors: Array) -> Array:
-    """Scale rows to length 1. A row that holds only rounding error has no direction, and becomes 0."""
+def unit_rows(vectors: Array, longest: float | None = None) -> Array:
+    """Scale rows to length 1. A row that holds only rounding error has no direction, and becomes 0.
+
+    `longest` is the length of the vectors from which the rows were computed; by default, that of the longest row.
+    """
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    lengths[lengths <= NEGLIGIBLE_LENGTH * lengths.max()] = np.inf
+    lengths[lengths <= NEGLIGIBLE_LENGTH * (longest or lengths.max())] = np.inf
     return np.ascontiguousarray(vectors / lengths, np.float32)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -59,6 +59,14 @@ class Scorer(ABC):
 
         `counts` include the new taggings. This scorer stays as it is.
         """
+
+    def updated(self, new: Taggings, rng: np.random.Generator) -> Self:
+        """A scorer that also knows the `new` taggings."""
+        counts = self.counts.added(new)
+        return self._successor(counts, {**self.learnt, **self.learn_more(new, counts, rng)})
+
+    def _successor(self, counts: Counts, learnt: Mapping[str, Array]) -> Self:
+        return type(self)(counts, learnt, self.item_mode)
 
     @abstractmethod
     def tag_scores(self, queries: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -65,26 +66,31 @@ def _weight_rows(queries: Array) -> Array:
 class Blend(Scorer):
     """A tag's probability is the softmax of a weighted sum of `Features`.
 
-    `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`.
+    `weights` has one row for each pattern of unknown labels in a query; see `_weight_rows`. After an update, the
+    `earlier` features spare computing again what has not changed.
     """
 
     takes_time = True
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(
+        self, counts: Counts, learnt: Mapping[str, Array], item_mode: int, earlier: Features | None = None
+    ) -> None:
         super().__init__(counts, learnt, item_mode)
         parts = list(compress(PARTS, self.array("parts")))
         counts.require("taggings" if "neighbours" in parts else "pairs")
         self.spaces = {
             mode: self._space(mode) for mode in range(len(counts.shape)) if f"basis{mode}" in learnt
         }
-        self.directions = {mode: space.directions() for mode, space in self.spaces.items()}
         self.pitf = PITF(counts, learnt, item_mode) if "pitf" in parts else None
-        self.features = Features(counts, parts, self.directions, self.pitf)
+        self.features = Features(counts, parts, self.spaces, self.pitf, earlier)
         self.weights = np.tile(self.features.fixed_weights(), (len(counts.shape) + 1, 1))
         if "weights" in learnt:
             self.weights = self.array("weights", *self.weights.shape)
         # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
         self.learnt = {**learnt, "weights": self.weights}
+
+    def _successor(self, counts: Counts, learnt: Mapping[str, Array]) -> Self:
+        return type(self)(counts, learnt, self.item_mode, self.features)
 
     def _space(self, mode: int) -> LatentSpace:
         values = self.array(f"values{mode}")
@@ -116,9 +122,10 @@ class Blend(Scorer):
         """Place new labels in the latent spaces, and train PITF further. The weights stay."""
         learnt = self.pitf.learn_more(new, counts, rng) if self.pitf else {}
         for mode, space in self.spaces.items():
-            partner = partner_mode(mode, counts.shape, self.item_mode)
-            pairs = counts.pairs(mode, partner)
-            learnt[f"basis{mode}"] = space.extended(pairs, counts.totals[mode], counts.totals[partner])
+            if counts.shape[mode] > len(space.basis):
+                partner = partner_mode(mode, counts.shape, self.item_mode)
+                pairs = counts.tag_counts[partner].T if mode == counts.tag_mode else counts.tag_counts[mode]
+                learnt[f"basis{mode}"] = space.extended(pairs, counts.totals[mode], counts.totals[partner])
         return learnt
 
     def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
@@ -152,12 +159,12 @@ class Blend(Scorer):
             used = counts.profiles(other, np.array([code]), mode)
             # Counts are damped by their square root. Estimates below 1 are not, since that would raise them.
             used.data /= np.sqrt(np.maximum(used.data, 1))
-            affinity = self.directions[mode] @ (used @ self.directions[mode])[0]
+            affinity = space.directions @ (used @ space.directions)[0]
             scores *= (over_max(affinity) + SMOOTHING) ** CONTEXT_WEIGHT
         return np.asarray(scores)
 
     def similarities(self, mode: int, code: int) -> Array:
         """The mean of two cosines: in latent space, and between counts, which tells rare labels apart."""
         counts = self.counts.pairs(mode, partner_mode(mode, self.counts.shape, self.item_mode))
-        directions = self.directions[mode]
+        directions = self.spaces[mode].directions
         return np.asarray((directions @ directions[code] + sparse_cosines(counts.sqrt(), code)) / 2)

@@ -15,8 +15,9 @@ from hosvd._runtime.typing import Array
 from hosvd.tags._counts import Counts
 from hosvd.tags._scorers.arrays import over_row_max, row_indices, unit_rows, with_data
 from hosvd.tags._scorers.base import SMOOTHING
+from hosvd.tags._scorers.latent import LatentSpace
 from hosvd.tags._scorers.pitf import PITF
-from hosvd.tags._taggings import Taggings, run_starts
+from hosvd.tags._taggings import Taggings, padded, run_starts
 
 # The weights for data that is too small to fit any, and the prior of fitted ones. The popularity mix has the
 # weight 1. Overall frequency mostly breaks ties; PITF and each mode's votes, which need more data than
@@ -32,10 +33,19 @@ class Affinity:
     weight max(cosine, 0)², where the cosine is between that place and the query's item.
     """
 
-    def __init__(self, counts: Counts, anchor: int, other: int, directions: Array) -> None:
-        self.anchor, self.other = anchor, other
-        places = unit_rows(counts.pairs(other, counts.tag_mode).sqrt().T @ directions)
-        self.directions = np.vstack([places, directions])
+    def __init__(
+        self, counts: Counts, anchor: int, other: int, directions: Array, earlier: "Affinity | None"
+    ) -> None:
+        """Only the tags whose totals differ from those of an `earlier` affinity are placed anew."""
+        self.anchor, self.other, self.totals = anchor, other, counts.totals[-1]
+        before = earlier.totals if earlier else self.totals[:0]
+        kept = earlier.directions[: len(before)] if earlier else directions[:0]
+        room = np.zeros((len(self.totals) - len(before), directions.shape[1]), np.float32)
+        # The tags' places, followed by the directions of the other mode.
+        self.directions: Array = np.vstack([kept, room, directions])
+        changed = np.flatnonzero(padded(before, len(self.totals)) != self.totals)
+        sums = counts.tag_counts[other][:, changed].sqrt().T @ directions
+        self.directions[changed] = unit_rows(sums, longest=1)
 
     def votes(self, queries: Array, profiles: csr_array) -> csr_array:
         """The votes for each query and tag. They have the sparsity pattern of `profiles`, the anchors' tag counts."""
@@ -146,18 +156,24 @@ class Features:
     """
 
     def __init__(
-        self, counts: Counts, parts: Collection[str], directions: Mapping[int, Array], pitf: PITF | None
+        self,
+        counts: Counts,
+        parts: Collection[str],
+        spaces: Mapping[int, LatentSpace],
+        pitf: PITF | None,
+        earlier: "Features | None",
     ) -> None:
         self.counts, self.counting, self.pitf = counts, "counts" in parts, pitf
         # Half a count keeps the logarithm finite for a tag that occurs only in held-out posts.
         self.overall = np.log(counts.totals[-1] + 0.5).astype(np.float32)
         self.voters: list[Affinity | Neighbourhood] = []
-        for anchor, other in permutations(counts.context_modes, 2):
+        for pair, (anchor, other) in enumerate(permutations(counts.context_modes, 2)):
             if "latent" in parts:
-                self.voters.append(Affinity(counts, anchor, other, directions[other]))
+                before = earlier.affinities[pair] if earlier else None
+                self.voters.append(Affinity(counts, anchor, other, spaces[other].directions, before))
             if "neighbours" in parts and counts.taggings is not None:
-                self.voters.append(Neighbourhood(counts.taggings, anchor, other, directions[other]))
-        self.affinities = [voter for voter in self.voters if isinstance(voter, Affinity)]
+                self.voters.append(Neighbourhood(counts.taggings, anchor, other, spaces[other].directions))
+        self.affinities: list[Affinity] = [voter for voter in self.voters if isinstance(voter, Affinity)]
 
     def fixed_weights(self) -> Array:
         """The weights that are used if none can be fitted."""

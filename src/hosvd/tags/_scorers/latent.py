@@ -7,9 +7,10 @@ summed over that mode. These margins link items that share a tag from any user, 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csc_array, csr_array
 
 from hosvd._operands.convert import as_complete_operand
 from hosvd._runtime.typing import Array
@@ -97,25 +98,22 @@ class LatentSpace:
         mean_square = float(np.sum(tensor.data**2, dtype=np.float64)) / taggings.shape[mode]
         return basis, values / mean_square**0.5
 
-    def extended(self, pairs: csr_array, totals: Array, partner_totals: Array) -> Array:
+    def extended(self, pairs: csr_array | csc_array, totals: Array, partner_totals: Array) -> Array:
         """The basis with rows for the further labels of `pairs`, which are the counts with the partner mode.
 
         A row a of the unfolding A has the entries a Aᵀ U Σ⁻² in the basis U (Nyström's method). Of A only the
         counts with the partner are at hand, so they stand for all of it.
         """
-        known = len(self.basis)
-        if known == len(totals):
-            return self.basis
-        rows = pairs.sqrt()
-        rows.data *= (
-            np.repeat(_damping(totals), np.diff(rows.indptr)) * _damping(partner_totals)[rows.indices]
-        )
-        # The mean square of the singular values is then 1, as that of `values` is.
-        rows.data *= (len(totals) / np.sum(rows.data**2, dtype=np.float64)) ** 0.5
-        shared = np.unique(rows[known:].indices)
-        products = rows[known:, shared] @ (rows[:known, shared].T @ self.basis)
+        known, rows, columns = len(self.basis), _damping(totals), _damping(partner_totals)
+        # The entries are √count, damped as in `bordered_tensor`, and scaled so that the mean square of their singular
+        # values is 1, as that of `values` is.
+        mean_square = np.square(rows, dtype=float) @ (pairs @ columns**2) / len(totals)
+        shared = np.unique(pairs[known:].tocoo().col)
+        entries = csr_array(pairs[:, shared].sqrt() * rows[:, None] * columns[shared])
+        products = entries[known:] @ (entries[:known].T @ self.basis) / np.float32(mean_square)
         return np.concatenate([self.basis, products / np.maximum(self.values**2, 1)])
 
+    @cached_property
     def directions(self) -> Array:
         """A unit vector for each label. The inner product of two is the labels' similarity."""
         return unit_rows(self.basis * self.values)

@@ -20,7 +20,7 @@ from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._counts import Counts, Detail
 from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
-from hosvd.tags._taggings import Taggings, ranges
+from hosvd.tags._taggings import Taggings, padded, ranges
 
 # The default number of factors of one model. Time and memory grow in proportion to it.
 RANK = 64
@@ -33,7 +33,8 @@ NEGATIVES = 32
 # factors are still in the cache. Drawing all anew gave no better F1@5.
 SLIDE = 4
 # The pool has at least this many windows' worth of samples, so that windows seldom repeat if tags are few.
-FEWEST_WINDOWS = 2048
+# An update copies out the factors of every tag in its pool, so it takes a smaller one.
+FEWEST_WINDOWS, FEWEST_UPDATE_WINDOWS = 2048, 128
 # The most tags of a post in one step; a longer post takes several. The kernel refuses too many.
 POSITIVES = 16
 # The learning rate at the start; it falls linearly to 0. A higher one learns sooner, but with more noise.
@@ -61,15 +62,39 @@ class Parameters(NamedTuple):
     bias: Array
 
 
-def _aligned(shape: tuple[int, int]) -> Array:
-    """An empty array whose memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
-    spare = np.empty(shape[0] * shape[1] + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][: shape[0] * shape[1]].reshape(shape)
+class Negatives(NamedTuple):
+    """A `pool` of sampled tags, and for each tag the log of how often a window of the pool is expected to hold it."""
+
+    pool: Array
+    log_expected: Array
+
+    @classmethod
+    def draw(cls, frequency: Array, windows: int, rng: np.random.Generator) -> "Negatives":
+        """Draw tags in proportion to the square root of their frequency, which is positive.
+
+        Common tags are the hardest to rank below the true ones, but rare tags must be drawn sometimes too.
+        """
+        chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
+        pool = rng.choice(len(chance), NEGATIVES * windows, p=chance)
+        return cls(pool.astype(np.int32), np.log(NEGATIVES * chance).astype(np.float32))
+
+    def among(self, tags: Array) -> "Negatives":
+        """With each tag renumbered as its position in the sorted `tags`."""
+        return Negatives(np.searchsorted(tags, self.pool).astype(np.int32), self.log_expected[tags])
 
 
-def _fill_randomly(factors: Array, rng: np.random.Generator) -> None:
+def _random_factors(rows: int, columns: int, rng: np.random.Generator) -> Array:
+    """Their memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
+    spare = np.empty(rows * columns + 16, np.float32)
+    factors = spare[-spare.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
     rng.standard_normal(dtype=np.float32, out=factors)
     factors *= START_SCALE
+    return factors
+
+
+def _random_start(shape: Shape, rank: int, bias: Array, rng: np.random.Generator) -> Parameters:
+    context_factors = _random_factors(sum(shape[:-1]), rank, rng)
+    return Parameters(context_factors, _random_factors(shape[-1], (len(shape) - 1) * rank, rng), bias)
 
 
 def _log_shares(frequency: Array) -> Array:
@@ -77,23 +102,15 @@ def _log_shares(frequency: Array) -> Array:
 
 
 class PITFTrainer:
-    """The parameters and the random state of one model while it is trained on `taggings`.
-
-    `frequency` is that of each tag in all the data that the model stands for, and is positive.
-    """
+    """The parameters and the random state of one model while it is trained on `taggings`."""
 
     def __init__(
-        self, taggings: Taggings, start: Parameters, frequency: Array, rng: np.random.Generator
+        self, taggings: Taggings, start: Parameters, negatives: Negatives, rng: np.random.Generator
     ) -> None:
         self.rng = rng
         self.tags = taggings.coords[-1]
         self.parameters = start
-        # Negatives are drawn in proportion to the square root of their frequency. Common tags are the hardest
-        # to rank below the true ones, but rare tags must be drawn sometimes too.
-        chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
-        pool_size = NEGATIVES * max(min(len(chance), len(self.tags)), FEWEST_WINDOWS)
-        self.pool = rng.choice(len(chance), pool_size, p=chance).astype(np.int32)
-        self.log_expected = np.log(NEGATIVES * chance).astype(np.float32)
+        self.pool, self.log_expected = negatives
         self.waiting = np.empty(0, np.int64)
 
     def train(self, rows: Array, starts: Array, steps: int, rate: float) -> None:
@@ -136,15 +153,12 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
     seen = np.concatenate(taggings.totals[:-1]) > 0
     check_fits("PITF's table", (len(seen) + modes * tags, 2 * MEMBERS * rank), np.float32, "lower rank")
     frequency = np.bincount(taggings.coords[-1], minlength=tags) + 0.5
+    windows = max(min(tags, len(taggings.counts)), FEWEST_WINDOWS)
     members = []
     for generator in _generators(rng):
-        start = Parameters(
-            _aligned((len(seen), rank)), _aligned((tags, modes * rank)), _log_shares(frequency)
-        )
-        _fill_randomly(start.context_factors, generator)
-        _fill_randomly(start.tag_factors, generator)
+        start = _random_start(taggings.shape, rank, _log_shares(frequency), generator)
         start.context_factors[~seen] = 0
-        members.append(PITFTrainer(taggings, start, frequency, generator))
+        members.append(PITFTrainer(taggings, start, Negatives.draw(frequency, windows, generator), generator))
     _train(members, taggings, MOST_PASSES, RATE)
     return _averaged([member.parameters for member in members])
 
@@ -198,41 +212,58 @@ class PITF(Scorer):
     def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
         """Give new labels a full training on their taggings, and then train everything gently on all new posts.
 
-        The first stage also moves the old labels' factors, too far for so few posts, so those are put back.
+        Training works on a small model, of just the labels in the new taggings and the sampled negatives.
         """
         frequency, generators = counts.totals[-1] + 0.5, _generators(rng)
-        starts = [self._random_start(counts, generator) for generator in generators]
+        windows = max(min(len(frequency), len(new.counts)), FEWEST_UPDATE_WINDOWS)
+        drawn = [Negatives.draw(frequency, windows, generator) for generator in generators]
+        tags = np.unique(np.concatenate([new.coords[-1], *(negatives.pool for negatives in drawn)]))
+        labels = [*map(np.unique, new.coords[:-1]), tags]
+        coords = np.array([np.searchsorted(*pair) for pair in zip(labels, new.coords, strict=True)])
+        small = Taggings(coords, new.counts, tuple(map(len, labels)))
+        rank, bias = self.tag_factors.shape[-1] // MEMBERS, _log_shares(frequency)[tags]
+        starts = [_random_start(small.shape, rank, bias.copy(), generator) for generator in generators]
 
-        def trainers(taggings: Taggings) -> list[PITFTrainer]:
-            for member, start in enumerate(starts):
-                self._restore(member, start, counts.shape)
-            return [PITFTrainer(taggings, s, frequency, g) for s, g in zip(starts, generators, strict=True)]
+        def train(taggings: Taggings, passes: int, rate: float) -> None:
+            members = []
+            for member, (start, negatives, generator) in enumerate(
+                zip(starts, drawn, generators, strict=True)
+            ):
+                self._restore(member, start, labels)
+                members.append(PITFTrainer(taggings, start, negatives.among(tags), generator))
+            _train(members, taggings, passes, rate)
 
+        # The first stage moves the known labels' factors too far for so few posts, so the second restores them.
         if (has_new_label := (self.counts.shape <= new.coords.T).any(axis=1)).any():
-            theirs = new.select(np.asarray(has_new_label))
-            _train(trainers(theirs), theirs, MOST_PASSES, RATE)
-        _train(trainers(new), new, UPDATE_PASSES, UPDATE_RATE)
-        return _averaged(starts)
+            train(small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
+        train(small, UPDATE_PASSES, UPDATE_RATE)
+        return self._with_rows(_averaged(starts), labels, counts.shape)
 
-    def _random_start(self, counts: Counts, rng: np.random.Generator) -> Parameters:
-        """Room for one model of all labels of `counts`. Only the rows of the new labels are filled."""
-        known, modes, width = self.tag_factors.shape
-        rank, first_rows = width // MEMBERS, _first_rows(counts.shape)
-        table, tag_factors = _aligned((first_rows[-1], rank)), _aligned((counts.shape[-1], modes * rank))
-        for factors, old in zip(np.split(table, first_rows[1:-1]), self.context_factors, strict=True):
-            _fill_randomly(factors[len(old) :], rng)
-        _fill_randomly(tag_factors[known:], rng)
-        return Parameters(table, tag_factors, _log_shares(counts.totals[-1] + 0.5))
-
-    def _restore(self, member: int, into: Parameters, shape: Shape) -> None:
-        """Fill the rows of the known labels with those of one of the averaged models."""
-        known, modes, width = self.tag_factors.shape
+    def _restore(self, member: int, into: Parameters, labels: Sequence[Array]) -> None:
+        """Copy one of the averaged models into a small one, which has each mode's sorted `labels`, if they are known."""
+        _, modes, width = self.tag_factors.shape
         rank = width // MEMBERS
         columns = slice(member * rank, (member + 1) * rank)
-        for first, old in zip(_first_rows(shape), self.context_factors, strict=False):
-            into.context_factors[first : first + len(old)] = MEMBERS * old[:, columns]
-        into.tag_factors.reshape(-1, modes, rank)[:known] = self.tag_factors[:, :, columns]
-        into.bias[:known] = self.bias
+        *context, tags = (codes[codes < size] for codes, size in zip(labels, self.counts.shape, strict=True))
+        first_rows = _first_rows(tuple(map(len, labels)))
+        for first, factors, codes in zip(first_rows, self.context_factors, context, strict=False):
+            into.context_factors[first : first + len(codes)] = MEMBERS * factors[codes, columns]
+        into.tag_factors.reshape(-1, modes, rank)[: len(tags)] = self.tag_factors[tags, :, columns]
+        into.bias[: len(tags)] = self.bias[tags]
+
+    def _with_rows(
+        self, small: Mapping[str, Array], labels: Sequence[Array], shape: Shape
+    ) -> dict[str, Array]:
+        """This model's arrays, grown to `shape`, with the rows of `labels` taken from a `small` model."""
+        first_rows = _first_rows(shape)
+        table = np.empty((first_rows[-1], self.tag_factors.shape[-1]), np.float32)
+        for first, factors in zip(first_rows, self.context_factors, strict=False):
+            table[first : first + len(factors)] = factors
+        rows = np.concatenate([first + codes for first, codes in zip(first_rows, labels[:-1], strict=False)])
+        table[rows] = small["context_factors"]
+        tag_factors, bias = padded(self.tag_factors, shape[-1]), padded(self.bias, shape[-1])
+        tag_factors[labels[-1]], bias[labels[-1]] = small["tag_factors"], small["bias"]
+        return {"context_factors": table, "tag_factors": tag_factors, "bias": bias}
 
     def logits(self, queries: Array) -> Array:
         """Scores of shape (queries, tags), before the softmax. An unknown label adds nothing."""
