@@ -79,8 +79,10 @@ class Negatives(NamedTuple):
         return cls(pool.astype(np.int32), np.log(NEGATIVES * chance).astype(np.float32))
 
     def among(self, tags: Array) -> "Negatives":
-        """With each tag renumbered as its position in the sorted `tags`."""
-        return Negatives(np.searchsorted(tags, self.pool).astype(np.int32), self.log_expected[tags])
+        """With each tag renumbered as its position in `tags`."""
+        positions = np.empty(len(self.log_expected), np.int32)
+        positions[tags] = np.arange(len(tags))
+        return Negatives(positions[self.pool], self.log_expected[tags])
 
 
 def _random_factors(rows: int, columns: int, rng: np.random.Generator) -> Array:
@@ -217,7 +219,7 @@ class PITF(Scorer):
         frequency, generators = counts.totals[-1] + 0.5, _generators(rng)
         windows = max(min(len(frequency), len(new.counts)), FEWEST_UPDATE_WINDOWS)
         drawn = [Negatives.draw(frequency, windows, generator) for generator in generators]
-        tags = np.unique(np.concatenate([new.coords[-1], *(negatives.pool for negatives in drawn)]))
+        tags = np.flatnonzero(np.bincount(np.concatenate([new.coords[-1], *(each.pool for each in drawn)])))
         labels = [*map(np.unique, new.coords[:-1]), tags]
         coords = np.array([np.searchsorted(*pair) for pair in zip(labels, new.coords, strict=True)])
         small = Taggings(coords, new.counts, tuple(map(len, labels)))
