@@ -7,7 +7,7 @@ import xarray
 from oracles import relative
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, DistributedCPD, Labelled, LabelWarning, Observed, factor_match
+from hosvd import CP, CPD, HOOI, HOSVD, DistributedCPD, Labelled, LabelWarning, Observed, Tucker, factor_match
 
 
 @pytest.fixture
@@ -172,6 +172,35 @@ def test_other_coordinates_label_a_dimension_without_its_own(x, names):
     x = x.drop_vars("wavelength").assign_coords({name: ("wavelength", coords[name]) for name in names})
     model = HOSVD(2).fit(x)
     assert relative(model.project(x.sortby("nm", ascending=False)).to_numpy(), model.factors[0]) < 1e-9
+
+
+@pytest.fixture
+def frames(x, rng):
+    return [pd.DataFrame(rng.random((len(index), 2)), index, ["p", "q"]) for index in x.indexes.values()]
+
+
+def test_models_built_from_frames_go_by_label(frames):
+    a, b, c = frames
+    expected = np.einsum("r,ir,jr,kr->ijk", [2, 5], a, b, c)
+    core = xarray.DataArray(np.zeros((2, 2, 2)), [(dim, ["p", "q"]) for dim in "ijk"])
+    core[0, 0, 0], core[1, 1, 1] = 2, 5
+    given = [a[::-1], b[["q", "p"]], c]
+    for model in CP(pd.Series({"q": 5, "p": 2}), given), Tucker(core, given):
+        assert relative(model.to_dense()[::-1], expected) < 1e-12
+        first = model.predict({frame.index.name: frame.index[0] for frame in frames})
+        assert first[0] == pytest.approx(expected[0, 0, 0])
+    with pytest.raises(ValueError, match="give them the same names"):
+        CP(pd.Series({"p": 2, "r": 5}), frames)
+    with pytest.raises(TypeError, match="list of labelled vectors"):
+        CPD(2, fixed={"sample": [row for _, row in a.iterrows()]})
+
+
+def test_a_start_takes_the_order_of_fixed_components(x, frames):
+    exact = x.copy(data=np.einsum("r,ir,jr,kr->ijk", [2, 5], *frames))
+    solver = CPD(
+        2, init=(pd.Series({"p": 2, "q": 5}), frames), fixed={"sample": frames[0][["q", "p"]]}, method="als"
+    )
+    assert solver.fit(exact).history[0] < 1e-9
 
 
 def test_components_go_by_name(x):

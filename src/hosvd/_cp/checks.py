@@ -21,8 +21,11 @@ def check_factor(factor: Any, name: str) -> Array:
     return matrix
 
 
-def check_pair(model: Any, name: str) -> tuple[Array, list[Array]]:
-    """The weights and factors of a CP model, ours or TensorLy's or pyttb's, or of a pair."""
+def check_pair(model: Any, name: str, fixed: Any = None) -> tuple[Array, list[Array]]:
+    """The weights and factors of a CP model, ours or TensorLy's or pyttb's, or of a pair.
+
+    Components that have names take the order of those in `fixed`.
+    """
     if hasattr(model, "factor_matrices"):
         model = model.weights, model.factor_matrices
     try:
@@ -32,7 +35,7 @@ def check_pair(model: Any, name: str) -> tuple[Array, list[Array]]:
         raise TypeError(
             f"{name} must be a CP model or a pair (weights, factors), got {type(model).__name__}"
         ) from error
-    weights, factors = align_components(weights, factors, name)
+    weights, factors = align_components(weights, factors, name, fixed)
     factors = [check_factor(factor, f"factor {mode} of {name}") for mode, factor in enumerate(factors)]
     widths = {factor.shape[1] for factor in factors}
     weights = (

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._cp.checks import check_factor, check_pair
-from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
-from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.factors import align_factors, modes_of_model, split_factor, with_modes_of
+from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, check_mode_or_name
 from hosvd._objectives.components import (
     Components,
@@ -23,12 +23,12 @@ from hosvd._runtime.typing import Array
 Pair = tuple[Array, tuple[Array, ...]]
 
 
-def freeze_init(init: Any, rank: int) -> str | Pair | None:
+def freeze_init(init: Any, rank: int, fixed: Any = None) -> str | Pair | None:
     """A private copy of `init`, so that later changes to the caller's arrays do not reach the solver."""
     if init is None or isinstance(init, str):
         check_choice("init", init or "svd", ("svd", "random"))
         return init
-    weights, factors = check_pair(init, "init")
+    weights, factors = check_pair(init, "init", fixed)
     if len(weights) != rank:
         raise ValueError(f"init has {len(weights)} components, but rank={rank}: they must be equal")
     return with_modes_of(init, (read_only(weights.copy()), tuple(read_only(f.copy()) for f in factors)))
@@ -52,7 +52,7 @@ def freeze_fixed(fixed: Any, init: str | Pair | None) -> tuple[Mode, ...] | dict
 
 
 def _freeze_factor(factor: Any, name: str) -> Array | Labelled:
-    data, modes = split_labels(factor)
+    data, modes = split_factor(factor, name)
     matrix = read_only(check_factor(data, name).copy())
     return matrix if modes is None else Labelled._of(matrix, modes)
 

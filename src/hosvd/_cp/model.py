@@ -9,6 +9,7 @@ from hosvd._archive import Archive
 from hosvd._cp.constraints import Constraints
 from hosvd._cp.finishing import finished
 from hosvd._cp.new_rows import NewRows
+from hosvd._labels.factors import align_components
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.components import Components
@@ -87,8 +88,9 @@ class CP(Model):
 
     def __post_init__(self) -> None:
         check_choice("loss", self.loss, STORAGE)
-        factors = as_model_arrays(list(self.factors), "factors")
-        weights = as_array(self.weights, "weights")
+        given = list(self.factors)
+        weights, factors = align_components(self.weights, given, "the model")
+        weights, factors = as_array(weights, "weights"), as_model_arrays(factors, "factors")
         if (
             len(factors) < 2
             or weights.ndim != 1
@@ -106,6 +108,7 @@ class CP(Model):
             factors=tuple(map(read_only, factors)),
             nonnegative=tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative),
         )
+        self._take_labels(given)
         super().__post_init__()
 
     @classmethod

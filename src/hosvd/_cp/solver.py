@@ -155,7 +155,7 @@ class CPD(IterativeSolver):
             check_count("starts", self.starts)
         make_generator(self.rng)
         rank = check_count("rank", self.rank)
-        init = freeze_init(self.init, rank)
+        init = freeze_init(self.init, rank, self.fixed)
         everywhere = isinstance(self.nonnegative, bool | np.bool_)
         nonnegative = bool(self.nonnegative) if everywhere else freeze_modes("nonnegative", self.nonnegative)
         self.__dict__.update(

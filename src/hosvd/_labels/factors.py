@@ -1,6 +1,6 @@
 """Factors that carry labels: a model that is given as a start or for comparison, and factors to hold fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,20 @@ def modes_of_model(model: Any) -> Modes | None:
         modes: Modes | None = model._modes
         return modes
     factors = model[1] if isinstance(model, Sequence) and len(model) == 2 else getattr(model, "factors", ())
-    if not isinstance(factors, list | tuple):
-        return None
+    return modes_of_factors(factors) if isinstance(factors, list | tuple) else None
+
+
+def split_factor(factor: Any, name: str) -> tuple[Any, Modes | None]:
+    """`split_labels` for a factor. NumPy would stack a list of labelled vectors by position."""
+    if isinstance(factor, list | tuple) and any(split_labels(row)[1] is not None for row in factor):
+        raise TypeError(
+            f"{name} is a list of labelled vectors: join them into one DataFrame, as pandas.concat does"
+        )
+    return split_labels(factor)
+
+
+def modes_of_factors(factors: Sequence[Any]) -> Modes | None:
+    """The labels of the factors' rows, if any has some."""
     found = [split_labels(factor)[1] for factor in factors]
     if all(own is None or (own[0].positional and own[0].name is None) for own in found):
         return None
@@ -101,17 +113,55 @@ def align_fixed(factors: dict[int, Any], modes: Modes | None) -> dict[int, Array
     return {mode: matrix[:, order] for (mode, matrix), order in zip(aligned.items(), orders, strict=True)}
 
 
-def align_components(weights: Any, factors: Sequence[Any], name: str) -> tuple[Any, list[Any]]:
-    """The weights and factors of a CP pair, with the components that have names in one order."""
-    parts = {f"factor {mode} of {name}": split_labels(factor) for mode, factor in enumerate(factors)}
-    if (labelled := split_labels(weights))[1] is not None:
-        parts[f"the weights of {name}"] = labelled
-    orders = _component_orders({what: own[-1] if own else None for what, (_, own) in parts.items()})
-    moved = [
-        given if isinstance(order, slice) else np.asarray(given)[..., order]
-        for given, order in zip([*factors, weights], orders, strict=False)
-    ]
+def align_components(
+    weights: Any, factors: Sequence[Any], name: str, fixed: Any = None
+) -> tuple[Any, list[Any]]:
+    """The weights and factors of a CP pair, with the components that have names in one order.
+
+    That is the order of the `fixed` factors beside which the pair is a start, if any of those has names.
+    """
+    parts = {f"factor {mode} of {name}": factor for mode, factor in enumerate(factors)}
+    columns = {what: _columns(factor, what) for what, factor in parts.items()}
+    if (own := split_labels(weights)[1]) is not None:
+        columns[f"the weights of {name}"] = own[-1]
+    leading = {}
+    if isinstance(fixed, Mapping) and any(own is not None for own in columns.values()):
+        held = {
+            f"fixed[{mode!r}]": _columns(factor, f"fixed[{mode!r}]", mode) for mode, factor in fixed.items()
+        }
+        leading = {what: own for what, own in held.items() if own is not None}
+    orders = _component_orders(leading | columns)[len(leading) :]
+    moved = [_reordered(given, order) for given, order in zip([*factors, weights], orders, strict=False)]
     return moved[-1] if len(moved) > len(factors) else weights, moved[: len(factors)]
+
+
+def align_with_core(core: Any, factors: Sequence[Any]) -> list[Any]:
+    """The factors of a Tucker pair, with columns that have names in the order of the core's labels, if it has any."""
+    columns = [_columns(factor, f"factor {mode}") for mode, factor in enumerate(factors)]
+    axes = split_labels(core)[1]
+    if axes is None or len(axes) != len(factors):
+        return list(factors)
+    aligned = []
+    for mode, (factor, own) in enumerate(zip(factors, columns, strict=True)):
+        if own is not None and own.name in axes.dims and own.name not in (None, axes[mode].name):
+            raise ValueError(
+                f"factor {mode} has columns of {own.name!r}, but the core has the modes {axes.dims}: transpose it"
+            )
+        aligned.append(
+            _reordered(factor, _component_orders({"the core": axes[mode], f"factor {mode}": own})[1])
+        )
+    return aligned
+
+
+def _columns(factor: Any, name: str, mode: object = None) -> Labels | None:
+    """The labels of a factor's components. They are its rows only if its columns have the name of its `mode`."""
+    if (own := split_factor(factor, name)[1]) is None:
+        return None
+    return own[0] if mode is not None and own[-1].name == mode else own[-1]
+
+
+def _reordered(matrix: Any, order: Array | slice) -> Any:
+    return matrix if isinstance(order, slice) else np.asarray(matrix)[..., order]
 
 
 def _component_orders(components: dict[str, Labels | None]) -> list[Array | slice]:

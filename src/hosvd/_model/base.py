@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
+from hosvd._labels.factors import modes_of_factors
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
@@ -55,6 +56,11 @@ class Model(Sequence[Any]):
             self.shrinkage._check(self._pair()[1])
         if self._modes is not None and self._modes.shape != self.shape:
             raise ValueError(f"labels of shape {self._modes.shape} do not fit a model of shape {self.shape}")
+
+    def _take_labels(self, factors: Sequence[Any]) -> None:
+        """A model that is built from frames keeps the labels of their rows."""
+        if (modes := modes_of_factors(factors)) is not None:
+            self._set(_modes=modes.named())
 
     def _labelled(self, modes: Modes | None) -> Self:
         """The same model, with these names and labels."""

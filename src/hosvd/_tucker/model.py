@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hosvd._archive import Archive
+from hosvd._labels.factors import align_with_core
 from hosvd._linalg.products import in_double, mode_product, unfold
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
@@ -90,7 +91,8 @@ class Tucker(Model):
     _kind: ClassVar[str] = "tucker"
 
     def __post_init__(self) -> None:
-        core, *factors = as_model_arrays([self.core, *self.factors], "core and factors")
+        given = list(self.factors)
+        core, *factors = as_model_arrays([self.core, *align_with_core(self.core, given)], "core and factors")
         if (
             core.ndim < 2
             or not core.size
@@ -106,6 +108,7 @@ class Tucker(Model):
             singular_values=tuple(read_only(as_array(s, "singular_values")) for s in self.singular_values),
             whole_modes=tuple(check_mode("a mode in whole_modes", m, core.ndim) for m in self.whole_modes),
         )
+        self._take_labels(given)
         super().__post_init__()
 
     @classmethod
