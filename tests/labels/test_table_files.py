@@ -218,12 +218,51 @@ def test_signs_and_points_tell_headings_apart(wanted, heading):
         ("a,b,v\nx,3,1\nb,a,v\n4,x,2\n", "line 3: a second header has the columns in another order"),
         ("a,b,v,sd\nx,3,1,0\na,b,sd,v\nx,4,0,2\n", "line 3: a second header"),
         ("a,b,v\nx,3,1\na,b,sd\nx,4,0\n", "line 3: a second header has 'sd'"),
+        ("a,b,v,note\nx,3,1,\nx,4,2,5,\n", "line 3: 5 cells in a table of 4"),
+        ("a,b,v,note\nx,3,1,5,\nx,4,2,5,\n", "line 2: 5 cells in a table of 4"),
     ],
-    ids=["R", "R, blank", "spaces", "labels swapped", "values swapped", "other values"],
+    ids=[
+        "R",
+        "R, blank",
+        "spaces",
+        "labels swapped",
+        "values swapped",
+        "other values",
+        "a decimal comma",
+        "decimal commas",
+    ],
 )
 def test_columns_never_shift(read, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(text)
+
+
+ENTRIES = "x,3,1\nx,4,2\ny,3,5\ny,4,6\n"
+
+
+@pytest.mark.parametrize("units", ["-,nm,mg/L", "[-],[nm],", "name,1/cm,10^3/uL"])
+def test_a_row_of_units_is_left_out(read, units):
+    with pytest.warns(LabelWarning, match="line 2.*row of units"):
+        data = read(f"a,b,v\n{units}\n{ENTRIES}")
+    assert (data.labels["a"].tolist(), data.labels["b"].tolist()) == (["x", "y"], [3, 4])
+    assert data.data.entries.data.tolist() == [1, 2, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        ("name,nm,1", "seems to be a row of units"),
+        ("z,5,n.d.", "not a number"),
+        ("x,nm,n.d.", "not a number"),
+    ],
+)
+def test_a_first_row_that_could_be_data_is_never_dropped(read, first, cause):
+    with pytest.raises(ValueError, match=f"line 2.*{cause}"):
+        read(f"a,b,v\n{first}\n{ENTRIES}")
+
+
+def test_labels_with_exponents_are_numbers(read):
+    assert read("a,b,v\nx,3.205E+02,1\nx,3.30E+02,2\n").labels["b"].tolist() == [320.5, 330]
 
 
 def test_a_zip_from_finder(tmp_path):

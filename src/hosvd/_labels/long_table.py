@@ -83,8 +83,8 @@ def from_table(
     Warns
     -----
     LabelWarning
-        If rows lack a label, and are left out; if dates stay text, since day and month cannot be told apart; or if
-        two labels that stay text spell one number.
+        If rows that lack a label, or a row of units, are left out; if dates stay text, since day and month cannot be
+        told apart; or if two labels that stay text spell one number.
     UnicodeWarning
         If a code page was guessed. The warning shows a line as it was read.
 
@@ -107,6 +107,7 @@ def from_table(
     from hosvd._labels.tables.columns import Wanted, headings_of
     from hosvd._labels.tables.mode_labels import mode_labels
     from hosvd._labels.tables.reader import Format, read_table
+    from hosvd._labels.tables.units import without_units
 
     names = _checked_names(modes, value)
     if absent is not None:
@@ -116,7 +117,7 @@ def from_table(
     wanted = Wanted(
         headings_of(names if value is None else [*names, value], columns), value=value, adds_up=True
     )
-    found = read_table(table, wanted, Format(separator, encoding, quoted, sheet))
+    found = without_units(read_table(table, wanted, Format(separator, encoding, quoted, sheet)), names, value)
     coded, complete = found.coded(names, typed=True, decimal=decimal)
     rows = np.flatnonzero(complete)
     labels, coords = zip(

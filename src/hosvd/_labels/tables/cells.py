@@ -37,7 +37,7 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(?P<zon
 # Other dates, as spreadsheets write them in various countries.
 YEAR = re.compile(r"\b[0-9]{4}\b")
 DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y")
-TIMES = ("", " %H:%M", " %H:%M:%S")
+TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def clean_text(cell: str) -> str:
@@ -123,8 +123,8 @@ def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
         return None  # Every comma could be one that groups thousands.
     texts = [cell.replace(",", ".") for cell in cells]
     numbers = list(map(float, texts))
-    decimals = [text.lower().partition("e")[0].partition(".")[2] for text in texts]
-    # Zeros at the end are formatting if all labels have as many decimals, or in a whole number such as 320.00.
+    decimals = [text.partition(".")[2] for text in texts if "e" not in text.lower()]
+    # Zeros at the end are formatting if all labels have as many decimals, before an exponent, or in 320.00.
     # Otherwise they may mean something, as in the version 1.10, or in 1.000 for a thousand.
     telling = (len(d) > 1 and d.endswith("0") and (len(d) == 3 or d.strip("0")) for d in decimals)
     formatted = len(set(map(len, decimals))) == 1 or not any(telling)

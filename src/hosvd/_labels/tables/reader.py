@@ -157,7 +157,9 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         )
         layout = text.layout(wanted, format.separator)
         header = layout.header
-        table = Table(file.name, text.read(layout), layout.width, "line", header.separator, header.cells)
+        table = Table(
+            file.name, text.read(layout, wanted), layout.width, "line", header.separator, header.cells
+        )
     return replace(table, frame=_cleaned(table, wanted, layout))
 
 

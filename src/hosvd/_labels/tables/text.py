@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable
@@ -26,6 +27,7 @@ from hosvd._runtime.typing import Array
 
 SEPARATORS = ",\t;| "
 HEAD_LINE_LENGTH = 20_000  # Longer lines are cut while the header is looked for.
+SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 
 
 class DelimitedText:
@@ -87,9 +89,9 @@ class DelimitedText:
                 "add the heading that is lacking"
             )
 
-    def read(self, layout: Layout) -> pd.DataFrame:
+    def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
         """The wanted columns as text, indexed by line."""
-        lines, positions = self._checked_lines(layout), layout.positions
+        lines, positions = self._checked_lines(layout, wanted), layout.positions
         # Where every column is wanted, the caller judges rows of other widths.
         if layout.header.separator == " " and (layout.header.number or not layout.header.cells):
             self._check_no_blank_cells(layout, lines)
@@ -125,7 +127,7 @@ class DelimitedText:
                     'show which is blank: write "" for a blank cell, or use another separator'
                 )
 
-    def _checked_lines(self, layout: Layout) -> Array:
+    def _checked_lines(self, layout: Layout, wanted: Wanted) -> Array:
         """The line on which each row starts, or 0 for a row that is only filler.
 
         pandas counts no lines, drops surplus cells and reads past stray quotation marks. So the rows are checked first.
@@ -134,6 +136,7 @@ class DelimitedText:
         rows = self._rows(self._lines(skipped), separator, strict=True)
         lines, line = array("q"), skipped + 1
         heading = layout.headings[0].casefold() if layout.headings else None
+        padding = _Padding(layout, wanted)
         try:
             for cells in rows:
                 last_line = skipped + rows.line_num
@@ -146,20 +149,59 @@ class DelimitedText:
                     continue
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
-                if len(cells) > width and not is_filler("".join(cells[width:])):
-                    raise ValueError(
-                        f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns; "
-                        f"put quotation marks around a cell that contains {separator!r}, or add a heading if "
-                        "the rows begin with their names"
-                    )
-                lines.append(0 if is_filler("".join(cells)) else line)
+                filler = is_filler("".join(cells))
+                if len(cells) > width and not filler:
+                    if not is_filler("".join(cells[width:])):
+                        raise self._too_many_cells(line, len(cells), layout)
+                    padding.add(line, cells)
+                lines.append(0 if filler else line)
                 line = last_line + 1
         except csv.Error as error:
             raise ValueError(
                 f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
+        if separator != " " and (suspect := padding.suspect(int(np.count_nonzero(lines)))):
+            raise self._too_many_cells(*suspect, layout)
         return np.asarray(lines)
+
+    def _too_many_cells(self, line: int, count: int, layout: Layout) -> ValueError:
+        return ValueError(
+            f"{self.name}, line {line}: {count} cells in a table of {layout.width} columns; put quotation marks "
+            f"around a cell that contains {layout.header.separator!r}, or give the header as many cells as the rows"
+        )
+
+
+class _Padding:
+    """The rows that go on past the last column with blank cells.
+
+    Either the writer ends its rows with a separator, or an unquoted separator has split a cell and pushed out a blank
+    last one. It was the writer if the last column is one that rows need, or if all rows are equally long. But it
+    was not if every value then has digits after it, as a number with a decimal comma does.
+    """
+
+    def __init__(self, layout: Layout, wanted: Wanted) -> None:
+        self.last_is_needed = not wanted.everything and layout.width - 1 in layout.positions.values()
+        self.value_at = layout.positions.get(wanted.value) if layout.header.separator == "," else None
+        self.lengths: Counter[int] = Counter()
+        self.first_lines: dict[int, int] = {}
+
+    def add(self, line: int, cells: list[str]) -> None:
+        self.lengths[len(cells)] += 1
+        self.first_lines.setdefault(len(cells), line)
+        if (at := self.value_at) is not None and not SPLIT_NUMBER.fullmatch(",".join(cells[at : at + 2])):
+            self.value_at = None
+
+    def suspect(self, rows: int) -> tuple[int, int] | None:
+        """The line and the length of a row whose cells may have shifted, in a table of so many `rows`."""
+        if not self.lengths or self.last_is_needed:
+            return None
+        length = max(self.lengths)
+        return (
+            None
+            if self.lengths[length] == rows and self.value_at is None
+            else (self.first_lines[length], length)
+        )
 
 
 def _has_cell(cells: list[str], folded: str) -> bool:
