@@ -26,7 +26,7 @@ def _model(run):
     summary = run("tags fit t.csv --column item=film -o m.npz").summary
     assert summary["modes"] == "user (6), item (8), tag (8)"
     assert summary["taggings"] == "42"
-    assert summary["holds"].endswith("no list of taggings")
+    assert summary["holds"].endswith("no list of taggings, but at least 42 of the 42 follow from the counts")
 
 
 def test_recommend_and_search_give_what_the_library_gives(run):

@@ -29,6 +29,21 @@ def test_no_array_has_an_entry_for_each_tagging_or_post(model, genres, tmp_path)
     assert model.holds.endswith("no list of taggings")
 
 
+def test_it_says_how_many_taggings_follow_from_the_counts():
+    # Only ada says "mine", and only item 1 is called "gem". Who said "jazz" of which item stays open.
+    rows = [
+        ("ada", 1, "mine"),
+        ("ada", 2, "mine"),
+        ("ada", 1, "gem"),
+        ("bo", 1, "gem"),
+        ("ada", 1, "jazz"),
+        ("bo", 2, "jazz"),
+    ]
+    frame = pd.DataFrame(rows, columns=["user", "item", "tag"])
+    assert TagRecommender("popular").fit(frame).holds.endswith("at least 4 of the 6 follow from the counts")
+    assert TagRecommender("popular", modes=["user", "tag"]).fit(frame).holds.startswith("every tagging")
+
+
 def test_counts_do_not_say_who_tagged_which_item(tmp_path):
     one, other = (
         saved(

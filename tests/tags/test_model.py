@@ -166,8 +166,9 @@ def test_unknown_tags_in_a_search(model):
     [
         (
             lambda m: m.recommend({"usr": "u1", "item": "i1"}),
-            r"\['usr'\], but the modes are \['user', 'item'\]",
+            r"\['usr'\], but the modes are \['user', 'item', 'tag'\]",
         ),
+        (lambda m: m.recommend({"user": "u1", "item": "i1", "tags": ["g0w0"]}), r"has \['tags'\]"),
         (lambda m: m.recommend(pd.DataFrame({"film": [1]})), "film"),
         (lambda m: m.recommend(("u1", "i1")), "queries must be a dict"),
         (lambda m: m.recommend({"user": ["u1"], "item": ["i1", "i2"]}), "one length"),

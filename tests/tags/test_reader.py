@@ -58,6 +58,8 @@ AS_SAVED = {
     "title with the header's words": "List of user item tag triples\n" + table(),
     "title padded by a spreadsheet": "Tags,,\n,,\n" + table(),
     "empty rows": "\n" + table([HEADER, [], ROWS[0], ["", "", ""], [" "], *ROWS[1:], [], ["", ""]]),
+    "a separator after every row": table([[*HEADER, "n"], *([*row, "1", ""] for row in ROWS)]),
+    "a separator after one row": table([HEADER, [*ROWS[0], ""], *ROWS[1:]]),
     "two files joined": table([HEADER, *ROWS[:2]]) + "\ufeff" + table([HEADER, *ROWS[2:]]),
 }
 
@@ -170,6 +172,7 @@ def workbook():
         ("Title\nuser,film,tag\na,b,c\n", {}, r"\['item'\]; line 2 has \['user', 'film', 'tag'\]"),
         ("user,item,tag,tag\na,b,c,d\n", {}, "several columns that could be 'tag'"),
         ("user,item,tag\na,b,c\na,b,rock, hard\n", {}, "line 3: 4 cells in a table of 3"),
+        ("user,item,tag,note\na,b,c,\na,b,rock, hard,\n", {}, "line 3: 5 cells in a table of 4"),
         ('user,item,tag\na,b,"open\na,b,c\n', {}, "line 2: a quotation mark"),
         ('user\titem\ttag\na\t"Weird Al" Y.\tc\n', {}, "line 2.*quoted=False"),
         (workbook(), {}, "not a text file"),
@@ -206,7 +209,11 @@ def test_names_never_merge_two_ids(read, tmp_path):
     content = table([HEADER, *(["u", item, "t"] for item in (1, 2, 3, 311, 4, 5))])
     frame = read(content, names={"item": tmp_path / "names.tsv"})
     assert frame["item"].tolist() == ["Emma (1)", "Emma (2)", "311 (3)", "311 (311)", "Up (4)", "5"]
-    for names, cause in ("1,a\n1,b\n", "several names for the id '1'"), ("a,1\nb,2\n", "names no item"):
+    for names, cause in (
+        ("1,a\n1,b\n", "several names for the id '1'"),
+        ("a,1\nb,2\n", "hold the id, such as '1'"),
+        ("id,name\na,1\n", "names no item"),
+    ):
         (tmp_path / "names.tsv").write_text(names)
         with pytest.raises(ValueError, match=cause):
             read(content, names={"item": tmp_path / "names.tsv"})

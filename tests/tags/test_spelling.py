@@ -41,6 +41,9 @@ NAMES = {
     "an unknown heading of ids": "year,film,Film title\n1996,1,Emma\n2009,2,Up\n",
     "the name first": "name,id\nEmma,1\nUp,2\n",
     "another id": "imdbId,item_id,item\n2,1,Emma\n1,2,Up\n",
+    "headings that merely end in id": "code,title,valid\n1,Emma,2\n2,Up,1\n3,It,1\n",
+    "a foreign key": "owner_id,nr,title\n2,1,Emma\n1,2,Up\n1,3,It\n",
+    "a stem of its own": "movieId,fileName,movieName\n1,e.jpg,Emma\n2,u.jpg,Up\n",
     "a title": "Films, by year\n\n" + FILMS.to_csv(index=False),
     "no header": "1|Emma|1996\n2|Up|2009\n",
 }
@@ -64,6 +67,8 @@ def test_names_in_other_formats(named, tmp_path):
     [
         ("id,director,titre\n1,McGrath,Emma\n2,Docter,Up\n", ("id", "Titre")),
         ("imdbId,movieId,title\n2,1,Emma\n1,2,Up\n", ("movieId", "title")),
+        ("id,filename,heading\n1,e.jpg,Emma\n2,u.jpg,Up\n", ("id", "heading")),
+        ("nr,title,owner_id\n1,Emma,2\n2,Up,1\n", ("nr", "title")),
         ("0,1,Emma\n1,2,Up\n", (1, 2)),
         ("1,1996,Emma\n2,2009,Up\n", (0, 2)),
     ],
@@ -74,6 +79,19 @@ def test_doubtful_names_are_refused_with_the_choice(named, text, choice):
     assert named(text, name_columns={"item": choice}) == ["Emma", "Up"]
     with pytest.raises(ValueError, match="must be two of the columns"):
         named(text, name_columns={"item": (choice[0], "absent")})
+
+
+def test_years_are_no_names(named):
+    with pytest.raises(ValueError, match="name_columns"):
+        named("id,year\n1,1996\n2,2009\n")
+    assert named(None, name_columns={"item": (0, 1)}) == ["1996", "2009"]
+
+
+def test_the_heading_in_the_taggings_picks_the_ids(tmp_path):
+    (tmp_path / "t.csv").write_text("user,movieId,tag\nu,1,t\n")
+    (tmp_path / "n.csv").write_text("id,movieId,title\n1,2,Up\n2,1,Emma\n")
+    found = read_taggings(tmp_path / "t.csv", columns={"item": "movieId"}, names={"item": tmp_path / "n.csv"})
+    assert found["item"].tolist() == ["Emma"]
 
 
 def test_the_separator_reaches_names(named):
@@ -94,6 +112,11 @@ def test_lists_are_split_on_request_and_never_guessed(tags, cells, mark):
     assert tags(cells, split=False) == cells
     with pytest.raises(ValueError, match=f"several tags in a cell.*split='[{mark}]'"):
         tags(cells)
+
+
+def test_a_quoted_member_of_a_list_keeps_its_comma(tags):
+    cells = ['{jazz,"rock, hard"}', str(["a, b", "rock 'n' roll"]), "['tis, 12\"]"]
+    assert tags(cells, split=",") == ["jazz", "rock, hard", "a, b", "rock 'n' roll", "'tis", '12"']
 
 
 def test_a_few_commas_are_no_lists(tags):

@@ -56,6 +56,8 @@ def test_the_latest_post_is_held_out_whole(drifting, rng):
         DATES - DATES[0],
         DATES.dt.strftime("%Y-%m-%dT%H:%M+02:00").astype("category"),
         DATES.dt.strftime("%d/%m/%Y"),
+        DATES.dt.strftime("%m/%d/%Y 1:30 PM"),
+        DATES.dt.strftime("%Y-%m-%d %H:%M:%S UTC"),
     ],
 )
 @pytest.mark.parametrize("name", ["blend", "popular"])

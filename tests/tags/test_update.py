@@ -40,7 +40,7 @@ def test_new_labels_count_at_once_and_the_old_model_stays(model, genres, tmp_pat
     again.save(tmp_path / "m.npz")
     assert_frame_equal(hosvd.load(tmp_path / "m.npz").recommend(queries), updated.recommend(queries))
     assert_frame_equal(model.recommend(queries, k=1), before)
-    assert again.holds == model.holds
+    assert again.holds.partition(", but")[0] == model.holds
 
 
 def test_counts_become_those_of_a_refit(drifting):
@@ -97,6 +97,20 @@ def test_labels_keep_their_type_and_spelling(tmp_path):
         -3:
     ].tolist() == [2**60 + 1, 3, "x"]
     assert model.update(pd.DataFrame(columns=MODES)) is model
+
+
+def test_ids_that_pandas_wrote_as_floats_are_known(tmp_path):
+    model = TagRecommender("popular").fit(pd.DataFrame({"user": ["7", "8"], "item": ["1", "x"], "tag": "t"}))
+    (tmp_path / "t.csv").write_text("user,item,tag\n7.0,1.0,t\n9.0,1.0,t\n")
+    labels = model.update(tmp_path / "t.csv").labels
+    assert (labels["user"].tolist(), labels["item"].tolist()) == (["7", "8", "9"], ["1", "x", "1.0"])
+
+
+def test_an_update_trains_only_the_factors_of_its_labels(fitted):
+    before = fitted["pitf"]._scorer
+    after = fitted["pitf"].update(pd.DataFrame({"user": ["u0"], "item": "i0", "tag": "g1w0"}))._scorer
+    for old, new in zip(before.context_factors, after.context_factors, strict=True):
+        assert np.flatnonzero((old != new).any(axis=1)).tolist() == [0]
 
 
 @pytest.mark.parametrize("modes", [["item", "tag"], [*MODES, "city"]])

@@ -13,6 +13,7 @@ from hosvd._runtime.typing import Array
 from hosvd.tags._spelling import Tags, folded
 
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
 def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
@@ -20,17 +21,26 @@ def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
 
     `uses` counts the taggings of each of `met`. A known label is recognised as it is in a query.
     """
-    codes = known.find(met.values)
+    values = _without_points(met.values, known)
+    codes = known.find(values)
     lost = np.flatnonzero(codes == UNKNOWN)
     if not len(lost):
         return known, codes
-    fresh = pd.Series(_of_same_kind(met.values[lost], known.values))
+    fresh = pd.Series(_of_same_kind(values[lost], known.values))
     if isinstance(known, Tags) and known.ignore_case:
         repeats = uses[lost].astype(int)
         fresh = folded(fresh.repeat(repeats.tolist()).reset_index(drop=True)).iloc[np.cumsum(repeats) - 1]
     places, distinct = pd.factorize(fresh)
     codes[lost] = len(known) + places
     return known.followed_by(distinct), codes
+
+
+def _without_points(met: "pd.Index[Any]", known: Labels) -> "pd.Index[Any]":
+    """pandas writes all ids of a column that has a gap as "52.0". They are the "52" of a model whose ids are whole."""
+    as_floats = all(isinstance(text, str) and WHOLE_FLOAT.fullmatch(text) for text in met)
+    if as_floats and all(isinstance(text, str) and WHOLE_NUMBER.fullmatch(text) for text in known.values):
+        met = pd.Index([text.removesuffix(".0") for text in met], dtype=met.dtype)
+    return met
 
 
 def _of_same_kind(fresh: "pd.Index[Any]", known: "pd.Index[Any]") -> "pd.Index[Any]":

@@ -1,7 +1,6 @@
 """A fitted recommender, which answers in the user's own labels."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,39 +9,32 @@ import numpy as np
 import pandas as pd
 
 from hosvd._archive import Archive, write_archive
-from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
+from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Seed, Shape
-from hosvd.tags._counts import Counts
+from hosvd.tags._contents import describe_contents, from_archive, to_archive
 from hosvd.tags._growth import extended
-from hosvd.tags._queries import Queries, as_list, encode_exclusions, encode_queries, known_codes
+from hosvd.tags._queries import (
+    Queries,
+    as_list,
+    encode_exclusions,
+    encode_queries,
+    encode_search,
+    known_codes,
+)
+from hosvd.tags._rankings import best_labels, ranking_table, top_k
 from hosvd.tags._reading import read_taggings
-from hosvd.tags._scorers.arrays import by_blocks, top_k
+from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
-from hosvd.tags._scorers.baselines import MatrixSVD, PlainHOSVD, Popular
-from hosvd.tags._scorers.blend import Blend
-from hosvd.tags._scorers.pitf import PITF
-from hosvd.tags._spelling import Tags, labels_class
-from hosvd.tags._taggings import Table, encode
+from hosvd.tags._spelling import Tags
+from hosvd.tags._taggings import FrameOrPath, encode
 from hosvd.tags._times import Clock
 
-METHODS: dict[str, type[Scorer]] = {
-    "blend": Blend,
-    "pitf": PITF,
-    "hosvd": PlainHOSVD,
-    "svd": MatrixSVD,
-    "popular": Popular,
-}
 # A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
 BYTES_PER_RESULT = 80
-
-
-def item_mode(context_modes: Sequence[str]) -> int:
-    """The mode of the things that are tagged: "item", or else the second, as in (user, item, ..., tag)."""
-    return context_modes.index("item") if "item" in context_modes else min(1, len(context_modes) - 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,25 +104,15 @@ class TagModel:
     @property
     def half_lives(self) -> dict[str, Any]:
         """For each mode but the target, the age at which a tagging counts half: a Timedelta if the times were dates."""
-        dates = self._clock and self._clock.dates
-        ages = [recent.rate.half_life for recent in self._scorer.counts.recent]
-        return {
-            str(labels.name): _duration(age) if dates else age
-            for labels, age in zip(self._labels, ages, strict=False)
-        }
+        if self._clock is None:
+            return {}
+        modes = zip(self._labels, self._scorer.counts.recent, strict=False)
+        return {str(labels.name): self._clock.duration(recent.rate.half_life) for labels, recent in modes}
 
     @property
     def holds(self) -> str:
         """What the model and its file hold about users, in words. The users are the first mode beside the target."""
-        counts, (user, *others) = self._scorer.counts, (str(labels.name) for labels in self._labels[:-1])
-        if counts.taggings is not None:
-            return f"every tagging: each {user}'s label, with every {' and '.join([*others, self.target])}"
-        facts = ["label", f"count of each {self.target}" if counts.tag_counts else "number of taggings"]
-        if counts.recent:
-            facts.append("times of use")
-        if self._scorer.learnt:
-            facts.append("latent vectors")
-        return f"each {user}'s {', '.join(facts[:-1])} and {facts[-1]}; no list of taggings"
+        return describe_contents(self._labels, self._scorer)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{mode}: {size}" for mode, size in zip(self.modes, self.shape, strict=True))
@@ -197,7 +179,7 @@ class TagModel:
         with thread_scope(self._threads), progress_scope(progress):
             answers = by_blocks(answer, len(codes), self._scorer.floats_per_query())
         rows, *ranking = answers or [np.empty(0, np.int64)] * 4
-        result = _ranking(self._labels[-1], *ranking)
+        result = ranking_table(self._labels[-1], *ranking)
         result.insert(0, "query", rows)
         return result
 
@@ -257,11 +239,11 @@ class TagModel:
             check_choice("a mode in context", name, [other for other in names if other != of])
             if (code := self._labels[names.index(name)].code(label)) != UNKNOWN:
                 given[names.index(name)] = code
-        mode, codes = names.index(of), self._query_tags(tags)
+        mode, codes = names.index(of), encode_search(tags, self._labels[-1])
         with thread_scope(self._threads):
             scores = self._scorer.search_scores(codes, mode, given)
         labels = self._labels[mode]
-        return _best_labels(labels, scores, k, known_codes(labels, as_list(exclude, labels)))
+        return best_labels(labels, scores, k, known_codes(labels, as_list(exclude, labels)))
 
     def similar(self, mode: str, label: object, k: int = 10) -> pd.DataFrame:
         """The other labels of a mode that are most like this one.
@@ -296,13 +278,13 @@ class TagModel:
             raise ValueError(labels.describe_unknown(label))
         with thread_scope(self._threads):
             scores = np.clip(self._scorer.similarities(self._position(mode), code), -1, 1)
-        return _best_labels(labels, scores, k, np.array([code]))
+        return best_labels(labels, scores, k, np.array([code]))
 
-    def update(self, taggings: Table, *, rng: Seed = 0, progress: bool = False) -> "TagModel":
+    def update(self, taggings: FrameOrPath, *, rng: Seed = 0, progress: bool = False) -> "TagModel":
         """A model that also knows these new taggings, with any new users, items and tags. This one stays as it is.
 
         The old taggings are not needed. Counts become those of a fit on all rows, while latent vectors are only
-        adjusted. The time is proportional to the new rows, plus that of a few passes over the model's arrays.
+        adjusted. The time is proportional to the new rows, plus that of copying the model.
 
         Parameters
         ----------
@@ -375,58 +357,11 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        fields: dict[str, Any] = {
-            "method": self.method,
-            "modes": self.modes,
-            "labels": [m.to_json() for m in self._labels],
-        }
-        if self._clock:
-            fields |= {"time": self._clock.column, "dates": self._clock.dates}
-        arrays = {**self._scorer.counts.to_arrays(), **self._scorer.learnt}
-        write_archive(path, Archive("tags", fields, arrays))
+        write_archive(path, to_archive(self.method, self.modes, self._labels, self._scorer, self._clock))
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        labels = [labels_class(stored["name"]).from_json(stored) for stored in archive.fields["labels"]]
-        counts = Counts.from_arrays(archive.arrays, tuple(map(len, labels)))
-        counted = counts.to_arrays()
-        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
-        method = archive.fields["method"]
-        with thread_scope():
-            scorer = METHODS[method](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
-        if ("time" in archive.fields) != bool(counts.recent):
-            raise ValueError("its header and its contents disagree on time")
-        clock = Clock(archive.fields["time"], archive.fields["dates"]) if counts.recent else None
-        return cls(method, tuple(archive.fields["modes"]), labels, scorer, clock)
+        return cls(*from_archive(archive))
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)
-
-    def _query_tags(self, tags: object) -> Array:
-        labels = self._labels[-1]
-        wanted = as_list(tags, labels)
-        unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
-        codes = known_codes(labels, wanted)
-        if not len(codes):
-            raise ValueError(unknown or f"tags must hold at least one {labels.name}")
-        if unknown:
-            warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
-        return codes
-
-
-def _duration(seconds: float) -> pd.Timedelta:
-    """To the second if it is a minute or more. That unit also has room for more than three centuries."""
-    return (
-        pd.Timedelta(np.timedelta64(round(seconds), "s")) if seconds >= 60 else pd.Timedelta(seconds=seconds)
-    )
-
-
-def _best_labels(labels: Labels, scores: Array, k: int, excluded: Array) -> pd.DataFrame:
-    scores[excluded] = -np.inf
-    _, places, codes = top_k(scores[None], k)
-    return _ranking(labels, places, codes, scores[codes])
-
-
-def _ranking(labels: Labels, places: Array, codes: Array, scores: Array) -> pd.DataFrame:
-    found = pd.Series(labels.values[codes], dtype=labels.values.dtype)
-    return pd.DataFrame({"rank": places + 1, labels.name: found, "score": scores.astype(np.float64)})

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from hosvd._labels.tables.cells import as_text, typed_labels
+from hosvd._labels.tables.cells import as_text, spelled, typed_labels
 from hosvd._labels.tables.columns import Wanted, find_column, plain
 from hosvd._labels.tables.reader import Format, Table, read_file
 from hosvd._runtime.typing import PathLike
@@ -20,22 +20,24 @@ NAME_HEADINGS = ("name", "title", "label")
 
 
 def with_names(
-    ids: "pd.Series[Any]", path: PathLike, format: Format, choice: Choice | None
+    ids: "pd.Series[Any]", heading: object, path: PathLike, format: Format, choice: Choice | None
 ) -> "pd.Series[Any]":
-    """Replace `ids` by their names from a file."""
+    """Replace `ids`, whose column in the taggings has this `heading`, by their names from a file."""
     file, used = read_file(path, Wanted({}, everything=True), format), ids.unique()
     if file.width < 2:
         raise ValueError(f"{file.name} needs two columns, of id and name: if it has them, give its separator")
     mode = str(ids.name)
-    id_at, name_at = _find_columns(file, mode, set(used)) if choice is None else _chosen(file, choice)
+    id_at, name_at = (
+        _find_columns(file, mode, plain(heading), set(used)) if choice is None else _chosen(file, choice)
+    )
     table = as_text(file.frame[[id_at, name_at]].dropna().set_axis(["id", "name"], axis=1)).drop_duplicates()
     # Names that are shared count over the whole file, so that an id gets one label in every batch of taggings.
     uses = Counter([*table["name"].tolist(), *set(used).difference(table["id"].tolist())])
     table = table[table["id"].isin(used)]
     if table.empty:
         raise ValueError(
-            f"{file.name} names no {mode}: its column {id_at} must hold ids such as {ids.iloc[0]!r}. "
-            + _how_to_choose(file, mode)
+            f"{file.name} names no {mode}: column {id_at} must hold ids such as {ids.iloc[0]!r}, and column {name_at} "
+            "their names. " + _how_to_choose(file, mode)
         )
     if (repeated := table["id"].duplicated()).any():
         raise ValueError(f"{file.name} gives several names for the id {table['id'][repeated].iloc[0]!r}")
@@ -62,46 +64,47 @@ def _chosen(file: Table, choice: Choice) -> list[int]:
     return positions
 
 
-def _find_columns(file: Table, mode: str, used: set[str]) -> tuple[int, int]:
-    """The positions of id and name: by their headings, or else by order where that leaves no doubt."""
+def _find_columns(file: Table, mode: str, heading: str, used: set[str]) -> tuple[int, int]:
+    """The positions of id and name: by their headings, or else by order or content where that leaves no doubt."""
     headings, own = [plain(cell) for cell in file.top], plain(mode)
     columns = list(range(file.width))
     while len(columns) > 2 and headings[columns[0]] in INDEX_HEADINGS and not file.top[0].isdigit():
         columns.pop(0)
 
-    def headed(names: Sequence[str], endings: tuple[str, ...], among: Sequence[int]) -> list[int]:
-        """The columns with the first of `names` that any has, or else with one of `endings`."""
-        exact = ([at for at in among if headings[at] == name] for name in names)
-        return next(filter(None, exact), [at for at in among if headings[at].endswith(endings)])
+    def headed(names: Sequence[str], among: Sequence[int]) -> list[int]:
+        """The columns with the first of `names` that any has."""
+        return next(filter(None, ([at for at in among if headings[at] == name] for name in names)), [])
 
     def cells(at: int) -> list[str]:
-        return [cell for cell in as_text(file.frame[[at]])[at].unique() if cell]
+        return [spelled(cell) for cell in file.frame[at].dropna().tolist() if str(cell) != file.top[at]]
+
+    def has_words(at: int) -> bool:
+        return typed_labels(pd.Index(cells(at))).inferred_type == "string"
 
     first = file.top[columns[0]]
     if first in used or first.isdigit():
         # There is no header. A second column of numbers or dates, beside further ones, is hardly the names.
-        if file.width == 2 or typed_labels(pd.Index(cells(1))).inferred_type == "string":
-            return 0, 1
+        ids, names = [0], [1] if file.width == 2 or has_words(1) else []
     else:
-        ids = headed([f"{own}id", "id"], ("id",), columns)
-        others = [at for at in columns if at not in ids]
-        # A column with the mode's own name holds names beside a column of ids, and otherwise the ids.
-        titles = [
-            *(own + word for word in (*NAME_HEADINGS, "value")),
-            *NAME_HEADINGS,
-            *([own] if ids else []),
-        ]
-        names = headed(titles, NAME_HEADINGS, others)
-        if len(columns) == 2:
-            return (
-                (columns[1], columns[0])
-                if columns[1:] == ids or columns[:1] == names
-                else (columns[0], columns[1])
-            )
+        stems = [heading.removesuffix("id"), own]
+        ids = headed([*(f"{stem}id" for stem in stems), "id"], columns)
         if not ids:
-            ids = [at for at in others if at not in names and not used.isdisjoint(cells(at))]
-        if len(ids) == len(names) == 1:
-            return ids[0], names[0]
+            # Another heading may be that of a foreign key, such as "owner_id". So the ids are told by their cells.
+            ruled_out = [*headed(NAME_HEADINGS, columns), *(at for at in columns if file.top[at] in used)]
+            ids = [at for at in columns if at not in ruled_out and not used.isdisjoint(cells(at))]
+            if len(ids) > 1:
+                ids = [at for at in ids if len(found := cells(at)) == len(set(found))]
+            if [at for at in ids if headings[at].endswith("id")] == columns[:1]:
+                ids = columns[:1]
+        stems += [headings[at].removesuffix("id") for at in ids]
+        titles = [stem + word for stem in stems if stem for word in (*NAME_HEADINGS, "value")]
+        others = [at for at in columns if at not in ids]
+        names = headed([*titles, *NAME_HEADINGS, *filter(None, stems)], others)
+        if not names and len(others) == 1 and has_words(others[0]):
+            names = others
+    if len(ids) == len(names) == 1:
+        return ids[0], names[0]
     raise ValueError(
-        f"{file.name} does not show which columns hold the id and the name. {_how_to_choose(file, mode)}"
+        f"{file.name} does not show which columns hold the id, such as {min(used)!r}, and the name. "
+        + _how_to_choose(file, mode)
     )

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._labels.optional import is_instance
-from hosvd._labels.tables.columns import find_column
+from hosvd._labels.tables.columns import find_column, plain
 from hosvd._labels.tables.reader import as_frame
 from hosvd._runtime.typing import Array
 
@@ -62,11 +62,13 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, c
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
     absent = [mode.name for mode, position in zip(labels, positions, strict=False) if position is None]
+    if tags is None and plain(f"{labels[-1].name}s") in map(plain, foreign):
+        absent.append(labels[-1].name)
     if foreign and absent:
-        message = f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels[:-1]]}"
+        message = f"queries has {foreign[:12]}, but the modes are {[mode.name for mode in labels]}"
         # An unknown key together with an absent mode is probably a misspelling. A DataFrame may well have
         # unrelated columns, so it only gets a warning, unless it has none of the modes.
-        if isinstance(queries, Mapping | pd.Series | list | tuple) or len(absent) == len(positions):
+        if isinstance(queries, Mapping | pd.Series | list | tuple) or set(positions) == {None}:
             raise ValueError(message)
         warnings.warn(f"{message}: answering without {absent}", LabelWarning, stacklevel=3)
     codes = np.full((len(frame), len(positions)), UNKNOWN, np.int32)
@@ -88,6 +90,18 @@ def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
 def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
     codes = np.unique(np.fromiter(map(labels.code, wanted), np.int32))
     return np.asarray(codes[codes != UNKNOWN])
+
+
+def encode_search(tags: object, labels: Labels) -> Array:
+    """The codes of the known tags among those of a search, of which there must be some."""
+    wanted = as_list(tags, labels)
+    unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
+    codes = known_codes(labels, wanted)
+    if not len(codes):
+        raise ValueError(unknown or f"tags must hold at least one {labels.name}")
+    if unknown:
+        warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
+    return codes
 
 
 def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array, csr_array]:

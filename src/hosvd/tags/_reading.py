@@ -150,7 +150,8 @@ def read_taggings(
     for mode, source in (names or {}).items():
         if mode not in frame:
             raise ValueError(f"names is given for {mode!r}, which is not one of the modes {list(frame)}")
-        frame[mode] = with_names(frame[mode], source, names_format, (name_columns or {}).get(mode))
+        choice = (name_columns or {}).get(mode)
+        frame[mode] = with_names(frame[mode], headings.get(mode, mode), source, names_format, choice)
     if TAG in found and fold_case:
         frame[TAG] = folded(frame[TAG])
     if time is not None:

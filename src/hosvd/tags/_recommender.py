@@ -8,12 +8,13 @@ from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Seed
 from hosvd.tags._counts import Counts
-from hosvd.tags._model import METHODS, TagModel, item_mode
+from hosvd.tags._model import TagModel
 from hosvd.tags._reading import DEFAULT_MODES, check_modes
 from hosvd.tags._recency import learn_rates
 from hosvd.tags._scorers.base import ScorerOptions
 from hosvd.tags._scorers.blend import DEFAULT_PARTS, PARTS
-from hosvd.tags._taggings import Table, encode
+from hosvd.tags._scorers.methods import METHODS
+from hosvd.tags._taggings import FrameOrPath, encode, item_mode
 from hosvd.tags._times import check_time
 
 
@@ -119,7 +120,7 @@ class TagRecommender:
         check_threads(self.threads)
         check_flag("progress", self.progress)
 
-    def fit(self, taggings: Table) -> TagModel:
+    def fit(self, taggings: FrameOrPath) -> TagModel:
         """Fit the method to a table of taggings.
 
         Parameters

@@ -1,5 +1,6 @@
 """Tags as people type them: several in one cell, and in any letter case."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,6 +18,8 @@ from hosvd._runtime.typing import Array
 # Only the mode of this name is split and folded. Other labels may be ids, in which case matters.
 TAG = "tag"
 LIST_MARKS = ",;|"
+# A member of a list in brackets. Commas between quotation marks belong to it.
+LIST_MEMBER = re.compile(r"""\s*(?:'([^']*)'\s*|"([^"]*)"\s*|([^,]+))(?:,|$)""")
 # A mark is not suspected of separating tags if a smaller share of the rows has it. Tags that really hold one are far
 # rarer: under 1 in 100 rows of Last.fm and of MovieLens.
 LEAST_SHARE = 0.2
@@ -30,8 +33,7 @@ def tags_in(cell: Any, mark: str | None) -> list[object]:
         return [cell]
     # pandas and databases write a list into a text file as ['jazz', 'piano'] or {jazz,piano}.
     if mark.strip() == "," and cell[:1] + cell[-1:] in ("[]", "{}"):
-        pieces = [piece.strip() for piece in cell[1:-1].split(",")]
-        pieces = [p[1:-1] if p[:1] + p[-1:] in ("''", '""') else p for p in pieces]
+        pieces = ["".join(forms) for forms in LIST_MEMBER.findall(cell[1:-1])]
     else:
         pieces = cell.split(mark)
     return list(filter(None, map(clean_text, pieces)))

@@ -15,11 +15,16 @@ from hosvd._labels.tables.reader import read_table
 from hosvd._runtime.typing import Array, PathLike, Shape
 from hosvd.tags._reading import read_taggings
 from hosvd.tags._spelling import labels_class
-from hosvd.tags._times import Clock, as_ticks
+from hosvd.tags._times import Clock, encode_times
 
-Table: TypeAlias = pd.DataFrame | PathLike
+FrameOrPath: TypeAlias = pd.DataFrame | PathLike
 
 NO_TIMES = np.empty(0)
+
+
+def item_mode(context_modes: Sequence[str]) -> int:
+    """The mode of the things that are tagged: "item", or else the second, as in (user, item, ..., tag)."""
+    return context_modes.index("item") if "item" in context_modes else min(1, len(context_modes) - 1)
 
 
 def sort_order(keys: Array | Sequence[Array]) -> Array:
@@ -154,14 +159,14 @@ class Taggings:
 
 
 def encode(
-    table: Table, modes: Sequence[str], time: str | None = None
+    table: FrameOrPath, modes: Sequence[str], time: str | None = None
 ) -> tuple[Taggings, list[Labels], Clock | None]:
     """Count the taggings of a DataFrame or a file, with the modes in the given order."""
     if isinstance(table, str | os.PathLike):
         table = read_taggings(table, modes=modes, time=time)
     found = read_table(table, Wanted({name: name for name in (modes if time is None else [*modes, time])}))
     coded, complete = found.coded(modes)
-    times, clock = (NO_TIMES, None) if time is None else as_ticks(found.frame[time][complete])
+    times, clock = (NO_TIMES, None) if time is None else encode_times(found.frame[time][complete])
     in_use = [
         labels_class(m).in_use(m, codes[complete], values)
         for m, (codes, values) in zip(modes, coded, strict=True)

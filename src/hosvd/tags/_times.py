@@ -18,6 +18,14 @@ class Clock(NamedTuple):
     column: str
     dates: bool
 
+    def duration(self, length: float) -> "float | pd.Timedelta":
+        """A length of time as users know it. From a minute up it is in seconds, a unit with room for any age."""
+        if not self.dates:
+            return length
+        return (
+            pd.Timedelta(np.timedelta64(round(length), "s")) if length >= 60 else pd.Timedelta(seconds=length)
+        )
+
 
 def check_time(time: object, modes: tuple[str, ...]) -> None:
     if time is not None and not isinstance(time, str):
@@ -46,7 +54,9 @@ def _parsed(texts: list[str], name: str) -> "pd.Index[Any]":
     with suppress(ValueError):
         numbers: pd.Index[Any] = pd.Index(np.array(texts, float))
         return numbers
-    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+    dates = pd.to_datetime(
+        [text.removesuffix(" UTC") for text in texts], format="ISO8601", utc=True, errors="coerce"
+    )
     if not dates.hasnans:
         return dates
     if len(readings := date_readings(texts)) == 1:
@@ -60,18 +70,18 @@ def _parsed(texts: list[str], name: str) -> "pd.Index[Any]":
     )
 
 
-def as_ticks(column: "pd.Series[Any]") -> tuple[Array, Clock]:
+def encode_times(column: "pd.Series[Any]") -> tuple[Array, Clock]:
     """A number for each row: its own, or its date's seconds from 1970. A row without a time counts as the oldest."""
     times = parse_times(column)
     clock = Clock(str(column.name), times.dtype.kind == "M")
     if clock.dates:
         dates = pd.DatetimeIndex(pd.to_datetime(times, utc=True)).tz_localize(None).to_numpy()
-        ticks: Array = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        numbers: Array = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     else:
-        ticks = times.to_numpy(float, na_value=np.nan)
-    if not (known := np.isfinite(ticks)).any():
+        numbers = times.to_numpy(float, na_value=np.nan)
+    if not (known := np.isfinite(numbers)).any():
         raise ValueError(f"the column {clock.column!r} holds no times")
     if not known.all():
         lacking = f"{np.count_nonzero(~known)} of {len(known)} rows"
         warn_caller(f"{lacking} have no time in {clock.column!r}, and count as the oldest", LabelWarning)
-    return np.where(known, ticks, ticks[known].min()), clock
+    return np.where(known, numbers, numbers[known].min()), clock

@@ -13,10 +13,10 @@ from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 from hosvd.tags._evaluation.splits import RecommendSplit, SearchSplit, post_core
-from hosvd.tags._model import METHODS
 from hosvd.tags._reading import DEFAULT_MODES
 from hosvd.tags._recommender import TagRecommender, target_last
-from hosvd.tags._taggings import Table, encode
+from hosvd.tags._scorers.methods import METHODS
+from hosvd.tags._taggings import FrameOrPath, encode
 
 # For each task, its kind of split and the default length of a list of results.
 TASKS: dict[str, tuple[type[RecommendSplit | SearchSplit], int]] = {
@@ -27,7 +27,7 @@ CONFIDENCE = 0.95
 
 
 def evaluate(
-    taggings: Table,
+    taggings: FrameOrPath,
     methods: Sequence[str] | Mapping[str, TagRecommender] | None = None,
     *,
     task: str = "recommend",

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from hosvd._runtime.typing import Array
-from hosvd.tags._model import TagModel, item_mode
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._model import TagModel
+from hosvd.tags._taggings import Taggings, item_mode
 
 # The protocol of the search task, as `evaluate` documents it. Changing it makes figures incomparable.
 SEARCHED_TAGS = 200

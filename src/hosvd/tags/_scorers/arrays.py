@@ -27,20 +27,6 @@ def by_blocks(work: Callable[[slice], tuple[Array, ...]], count: int, floats_per
     return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]
 
 
-def top_k(scores: Array, k: int) -> tuple[Array, Array, Array]:
-    """The k highest scores of each row, as three flat arrays: row, place in the ranking (from 0), and column.
-
-    Scores of -inf are left out, and of equal scores the lower column comes first.
-    """
-    cut = max(scores.shape[1] - k, 0)
-    least = np.maximum(np.partition(scores, cut, axis=1)[:, cut, None], np.finfo(scores.dtype).min)
-    rows, columns = np.divmod(np.flatnonzero(scores >= least), scores.shape[1])
-    columns = columns[np.lexsort((-scores[rows, columns], rows))]
-    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    kept = places <= scores.shape[1] - 1 - cut
-    return rows[kept], places[kept], columns[kept]
-
-
 def row_indices(matrix: csr_array) -> Array:
     """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

@@ -34,7 +34,7 @@ class Affinity:
     """
 
     def __init__(
-        self, counts: Counts, anchor: int, other: int, directions: Array, earlier: "Affinity | None"
+        self, counts: Counts, anchor: int, other: int, directions: Array, earlier: "Affinity | None" = None
     ) -> None:
         """Only the tags whose totals differ from those of an `earlier` affinity are placed anew."""
         self.anchor, self.other, self.totals = anchor, other, counts.totals[-1]

@@ -242,7 +242,7 @@ class PITF(Scorer):
         return self._with_rows(_averaged(starts), labels, counts.shape)
 
     def _restore(self, member: int, into: Parameters, labels: Sequence[Array]) -> None:
-        """Copy one of the averaged models into a small one, which has each mode's sorted `labels`, if they are known."""
+        """Copy the known rows of one averaged model into a small one, which has each mode's sorted `labels`."""
         _, modes, width = self.tag_factors.shape
         rank = width // MEMBERS
         columns = slice(member * rank, (member + 1) * rank)
