@@ -119,6 +119,20 @@ def latest(options):
     }
     recommendation_table(dated_lastfm(options), methods, core=5, time="when")
     recommendation_table(movielens(options), methods, time="when")
+    by_pause(post_core(dated_lastfm(options), 5), methods)
+
+
+def by_pause(frame, methods):
+    """One split of the latest posts, grouped by when each one's user had posted before."""
+    posts = frame.groupby(["user", "item"], as_index=False)["when"].max().sample(frac=1, random_state=1)
+    queries = posts.sort_values("when", kind="stable").groupby("user").tail(1).reset_index(drop=True)
+    training, truth = without_posts(frame, queries[["user", "item"]])
+    first, last = (queries["user"].map(training.groupby("user")["when"].agg(end)) for end in ("min", "max"))
+    groups = np.select([first == last, last >= queries["when"]], ["one date", "same date"], "earlier date")
+    header("Method", *(f"{group} ({np.sum(groups == group)})" for group in np.unique(groups)))
+    for name, method in methods.items():
+        found = method.fit(training).recommend(queries)
+        row(name, *(f"{f1_at_5(found, part):.3f}" for _, part in truth.groupby(groups[truth["query"]])))
 
 
 def update(options):
@@ -165,11 +179,16 @@ def post_core(frame, level):
 
 
 def hold_out(frame, most):
-    """What remains without one post of each of `most` users; those posts; and their tags."""
+    """One post of each of `most` users, what remains without those, and their tags."""
     posts = frame[["user", "item"]].drop_duplicates().sample(frac=1, random_state=0)
     queries = posts[posts.duplicated("user")].drop_duplicates("user")[:most].reset_index(drop=True)
+    return queries, *without_posts(frame, queries)
+
+
+def without_posts(frame, queries):
+    """The other taggings, and those of these posts with the position of each as its `query`."""
     marked = frame.merge(queries.reset_index(names="query"), how="left")
-    return frame[marked["query"].isna().to_numpy()], queries, marked.dropna().astype({"query": int})
+    return frame[marked["query"].isna().to_numpy()], marked.dropna().astype({"query": int})
 
 
 def f1_at_5(found, truth):
@@ -180,7 +199,7 @@ def f1_at_5(found, truth):
 
 def time_and_check(name, frame, most_seconds, least_rate=None):
     """Times a fit and a batch, and checks that those very answers beat counting."""
-    training, queries, truth = hold_out(frame, 2000)
+    queries, training, truth = hold_out(frame, 2000)
     start = time.perf_counter()
     model = TagRecommender(threads=THREADS).fit(training)
     fitting = time.perf_counter() - start
