@@ -30,7 +30,8 @@ def test_hdf5():
     assert (x.shape, x.dtype, x.chunks, x.dims) == (X.shape, np.float32, (1, 5, 6), None)
     for index in ..., np.s_[::-2, 1], np.s_[[3, 0], :, None, [2, 4]], np.s_[1, 2, 3], np.s_[2:2], X > 9:
         np.testing.assert_array_equal(x[index], X[index], strict=True)
-    np.testing.assert_array_equal(read_tensor("x.h5", variable="/grid"), X[0])
+    with h5py.File("x.h5"):  # which holds a lock, where our own reads take none
+        np.testing.assert_array_equal(read_tensor("x.h5", variable="/grid"), X[0])
     with pytest.raises(ValueError, match="'grid', 'run/u', 'time'"):
         read_tensor("x.h5", variable="v")
 

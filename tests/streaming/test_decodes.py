@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from oracles import hilbert, random_cp, relative
 
-from hosvd import HOOI, HOSVD, compress
+from hosvd import HOOI, HOSVD, compress, read_tensor
 from hosvd._operands.blocked.ahead import read_ahead
 from hosvd._operands.blocked.mapping import mapped
 from hosvd._operands.blocked.tiles import chunk_shape
@@ -147,6 +147,20 @@ def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, monkeypat
             ):
                 np.testing.assert_array_equal(block := mapped(dataset)[region], dataset[region])
             assert block.flags.writeable != (name in ("plain", "steps") and sys.platform == "linux")
+
+
+@pytest.mark.parametrize("opened", [False, True])
+def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(opened, tmp_path, monkeypatch, rng):
+    monkeypatch.setattr("hosvd._operands.blocked.mapping.SMALLEST_BLOCK", 0)
+    x = rng.random((200, 4, 5))
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(1, 4, 5))
+    with h5py.File(tmp_path / "x.h5") as file:
+        assert mapped(file["x"]).breaks
+        store = as_operand(file["x"] if opened else read_tensor(tmp_path / "x.h5")._reader).store
+        blocks = [block for _, block in store.blocks("")]
+        np.testing.assert_array_equal(np.concatenate(blocks), x)
+        assert all(block.flags.writeable != (sys.platform == "linux") for block in blocks)
 
 
 @pytest.mark.parametrize("call", [HOSVD(2).fit, HOOI(2).fit, functools.partial(compress, max_error=0.1)])

@@ -49,7 +49,7 @@ def compress_part(block: Block, budget: Budget, dtype: DType) -> Part:
     allowed = budget.allowed(block)
     model = _model_of(block, budget, float(allowed[0]))
     coded, errors = (model and _checked(model, block, budget, allowed, dtype)) or (None, None)
-    if coded is None or _exact_size(block.values) < 1.2 * len(coded.content):
+    if coded is None or _may_fit_exactly(block.values, 1.2 * len(coded.content)):
         exact = encode_exactly(block.values.astype(dtype, copy=False))
         if coded is None or len(exact.content) <= len(coded.content):
             coded, errors = exact, None
@@ -166,10 +166,15 @@ def _doubtful_modes(levels: Quantised, coded: Coded, bases: Bases) -> list[int]:
     return [mode] if sizes[mode] >= COSTLY_FACTOR * total and grows_little else []
 
 
-def _exact_size(values: Array) -> float:
-    """An estimate of the bytes of the exact form, from a few runs of entries."""
+def _may_fit_exactly(values: Array, size: float) -> bool:
+    """Whether the exact form seems to take fewer bytes than `size`, from a few runs of entries."""
     length = max(1, min(SAMPLE_RUN, values.size // SAMPLE_RUNS))
     starts = (np.arange(SAMPLE_RUNS) * 2 + 1) * (values.size - length) // (2 * SAMPLE_RUNS)
     sample = values[np.unravel_index((starts[:, None] + np.arange(length)).ravel(), values.shape)]
     # Deflate's own tables would make so short a sample seem larger than the whole is.
-    return max(len(encode_exactly(sample).content) - 200, 0) * values.size / sample.size
+    most = size * sample.size / values.size + 200
+    # One byte of each entry is quicker to try, and alone is usually too much.
+    return all(
+        len(encode_exactly(part).content) < most
+        for part in (sample.view(np.uint8)[:: sample.itemsize], sample)
+    )

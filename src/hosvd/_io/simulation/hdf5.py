@@ -2,6 +2,8 @@
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hosvd._io.binary import damage_reported
@@ -30,13 +32,27 @@ def read_hdf5(client: Client, path: PathLike, variable: str | None) -> FileArray
             f"the values of {name!r} in {os.fspath(path)!r} lie in other files, which are not followed: open it with "
             "h5py, and pass the dataset"
         )
-    stored = StoredNumbers(path, KIND, functools.partial(_read, absolute, name), **found["layout"])
+    with damage_reported(path, KIND), _opened(absolute, name) as dataset:
+        breaks = getattr(dataset, "breaks", ())
+    stored = StoredNumbers(
+        path, KIND, functools.partial(_read, absolute, name), **found["layout"], breaks=breaks
+    )
     return stored.as_array(found["attributes"], found["unwritten"], found["dims"])
 
 
-def _read(path: str, name: str, region: Region) -> Any:
+@contextmanager
+def _opened(path: str, name: str) -> Iterator[Any]:
     """The file is open only while it is read, since there may be more files than a process can hold open."""
     import h5py
 
-    with h5py.File(path, "r", locking=False) as file:
-        return mapped(file[name])[region]
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError:  # If the user has the file open too, HDF5 insists on their choice of locks, which is its default.
+        file = h5py.File(path, "r")
+    with file:
+        yield mapped(file[name])
+
+
+def _read(path: str, name: str, region: Region) -> Any:
+    with _opened(path, name) as dataset:
+        return dataset[region]

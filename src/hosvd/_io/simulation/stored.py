@@ -40,6 +40,7 @@ class StoredNumbers:
     dtype: DType
     chunks: Shape | None = None
     compression: str | None = None
+    breaks: Sequence[int] = ()
 
     def __getitem__(self, region: Region) -> Array:
         with damage_reported(self.path, self.kind):

@@ -1,6 +1,8 @@
 """Reading blocks of an HDF5 dataset through memory maps, where they are plain runs of its file. That saves a copy."""
 
 import copy
+import functools
+import itertools
 import math
 import mmap
 import os
@@ -16,6 +18,7 @@ from hosvd._operands.blocked.variables import Variable
 from hosvd._runtime.typing import Array, Shape
 
 MOST_CHUNKS = 256  # in a block, whose places are looked up one by one
+MOST_LISTED = 1 << 14  # chunks of a dataset that is searched for breaks
 
 
 class MappedDataset:
@@ -43,6 +46,23 @@ class MappedDataset:
                 return np.ndarray(extent(region), self.dtype, pages, skipped)
         block: Array = self.dataset[region]
         return block
+
+    @functools.cached_property
+    def breaks(self) -> list[int]:
+        """The indices of the first mode at which a run of the file ends, if each chunk is some slices of that mode.
+
+        HDF5 puts a node of its index after every few dozen chunks, so even a file written in order has such breaks.
+        """
+        if (
+            not self.chunks
+            or self.chunks[1:] != self.shape[1:]
+            or len(self.dataset) > MOST_LISTED * self.chunks[0]
+        ):
+            return []
+        chunks: list[Any] = []
+        self.dataset.id.chunk_iter(chunks.append)
+        pairs = itertools.pairwise(sorted(chunks, key=lambda chunk: chunk.chunk_offset))
+        return [b.chunk_offset[0] for a, b in pairs if a.byte_offset + a.size != b.byte_offset]
 
     def _start(self, region: Region) -> int | None:
         """Where the region begins in the file, if it lies there in C order without a break."""

@@ -1,5 +1,6 @@
 """The store for an array on disk that this process reads alone."""
 
+import itertools
 import math
 from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
@@ -55,7 +56,7 @@ class StreamedStore:
         if self.is_chunked and not self.spans_freely(list(spanned)):
             self.decode_once()
         self.passes += 1
-        tile, regions = self.tile, track(self.tile.plan(spanned, self.limit, summed), title, "block")
+        tile, regions = self.tile, track(self._plan(spanned, summed), title, "block")
         # The system reads a memory map ahead by itself.
         if isinstance(tile.data, np.ndarray) or not self._reads_ahead:
             for region in regions:
@@ -63,6 +64,18 @@ class StreamedStore:
                 tile.release()
         else:
             yield from read_ahead(lambda region: (region, tile.read(region)), regions)
+
+    def _plan(self, spanned: Collection[int], summed: Collection[int]) -> list[Region]:
+        """A block across a break in the file would have to be copied. It is cut there, unless that makes many more."""
+        regions, breaks = self.tile.plan(spanned, self.limit, summed), getattr(self.tile.data, "breaks", ())
+        if (
+            0 in spanned
+            or len(breaks) > len(regions)
+            or any(extent(region)[1:] != self.shape[1:] for region in regions)
+        ):
+            return regions
+        bounds = sorted({*breaks, *(region[0].start for region in regions), self.shape[0]})
+        return [(slice(*pair), *regions[0][1:]) for pair in itertools.pairwise(bounds)]
 
     def decode_once(self) -> None:
         """Go on with a plain copy in a temporary file, if there is room for one."""

@@ -48,6 +48,10 @@ class Variable:
         if self.packing:
             self.dtype = np.result_type(self.dtype, np.float32, *self.packing.values())
 
+    @property
+    def breaks(self) -> list[int]:
+        return getattr(self.stored, "breaks", [])
+
     def __getitem__(self, region: Region) -> Array:
         stored = np.asarray(self.stored[region], self.stored_dtype)
         values = stored.view(self.packed_dtype).astype(self.dtype, copy=False)
