@@ -33,7 +33,7 @@ from hosvd._cli.options import (
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
 from hosvd._io.parts import is_plain_frostt, read_part
-from hosvd._io.reading import check_index_base, check_shape
+from hosvd._io.reading import check_index_base, check_sizes
 from hosvd._io.simulation.array import FileArray
 from hosvd._operands.scaling import NotFiniteError
 from hosvd.distributed._comm.communicator import Communicator
@@ -210,7 +210,7 @@ def _read_tensor(options: Options, comm: Communicator | None = None) -> Any:
 
 def _read_part(options: Options, comm: Communicator) -> hosvd.LocalBlock | None:
     bases = None if options.index_base is None else check_index_base(options.index_base)
-    return read_part(comm, options.file, bases, None if options.shape is None else check_shape(options.shape))
+    return read_part(comm, options.file, bases, None if options.shape is None else check_sizes(options.shape))
 
 
 def _observed(x: coo_array, options: Options) -> hosvd.Observed:

@@ -44,7 +44,8 @@ def compress(
         A mode whose slices are variables of different sizes or units. Each is centred and scaled to a standard
         deviation of 1, which reading undoes. `max_error` then bounds the error of the standardised data too.
     mask : array_like of bool, of shape (I_1, ..., I_d), optional
-        True where `x` is known. A `numpy.ma` mask counts too. Gaps do not count in the error, and read back as NaN.
+        True where `x` is known. A `numpy.ma` mask and a file's fill values are gaps too. Gaps do not count in the
+        error, and read back as NaN.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool

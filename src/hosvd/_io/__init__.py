@@ -1,1 +1,1 @@
-"""Tensor files: FROSTT and Tensor Toolbox text, NumPy's and SciPy's binary formats, and MATLAB's."""
+"""Tensor files: FROSTT and Tensor Toolbox text, the formats of NumPy, SciPy and MATLAB, and those of simulations."""

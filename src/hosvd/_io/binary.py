@@ -1,4 +1,4 @@
-"""NumPy's `.npy`, and NumPy's and SciPy's `.npz`."""
+"""`.npy`, `.npz` and raw binary files, and the errors that all binary readers share."""
 
 import io
 import math

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
-ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
+MATLAB_ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_object_decode")
 # The seconds allowed for a request, or for one item of it, since damage can send the library into an endless loop.
 PATIENCE = 120
 SMALL_ARRAY = 1 << 20  # entries whose reading costs nothing beside starting this process
@@ -43,7 +43,7 @@ class Server:
         number = self.numbers.setdefault(item, len(self.items))
         if number == len(self.items):
             self.items.append(item)
-        attributes = {name: item.attrs[name] for name in ATTRIBUTES if name in item.attrs}
+        attributes = {name: item.attrs[name] for name in MATLAB_ATTRIBUTES if name in item.attrs}
         if isinstance(item, self.h5py.Group):
             return {"number": number, "attributes": attributes}
         if item.external or item.is_virtual:

@@ -115,7 +115,7 @@ def read_tensor(
     ((3, 2, 4), 2)
     """
     bases = None if index_base is None else check_index_base(index_base)
-    sizes = None if shape is None else check_shape(shape)
+    sizes = None if shape is None else check_sizes(shape)
     raw = None if dtype is None else check_raw_dtype(dtype, sizes)
     read = functools.partial(_read_whole, path, bases, sizes, raw, variable)
     if comm is None:
@@ -231,7 +231,7 @@ def check_index_base(index_base: Any) -> int | list[int]:
     return [check_count("index_base", base, minimum=0, maximum=1) for base in index_base]
 
 
-def check_shape(shape: Any) -> Shape:
+def check_sizes(shape: Any) -> Shape:
     if np.ndim(shape) != 1:
         raise TypeError(f"shape must be a sequence with a size for each mode, got {shape!r}")
     return tuple(check_count("each size in shape", size, maximum=MAX_SIZE) for size in shape)

@@ -26,7 +26,7 @@ from hosvd._operands.scaling import scaled_squared_norm, unit_scale
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
-Modes: TypeAlias = tuple[int, ...]
+ModeGroup: TypeAlias = tuple[int, ...]
 
 # A Gram matrix takes one pass over the data where a Krylov method takes dozens, so it is used for longer modes than
 # in memory: up to this order, provided that the tensor has TRIANGLE_SHARE times the Gram matrix's entries, which
@@ -153,10 +153,10 @@ class BlockedUnfolding:
     """The operand as a matrix, with these modes as rows and those as columns."""
 
     operand: BlockedOperand
-    rows: Modes
-    columns: Modes
+    rows: ModeGroup
+    columns: ModeGroup
 
-    def _sizes(self, modes: Modes) -> Shape:
+    def _sizes(self, modes: ModeGroup) -> Shape:
         return tuple(self.operand.shape[mode] for mode in modes)
 
     @property
@@ -264,28 +264,33 @@ def _cp_distance(region: Region, block: DenseOperand, weights: Array, factors: B
 
 
 def _product(
-    region: Region, block: DenseOperand, rows: Modes, columns: Modes, right: Array
+    region: Region, block: DenseOperand, rows: ModeGroup, columns: ModeGroup, right: Array
 ) -> tuple[Region, Array]:
     matrix = Unfolding(block.array.transpose(rows + columns), len(rows), block.scale)
     part = right[tuple(region[mode] for mode in columns)].reshape(matrix.shape[1], right.shape[-1])
     return tuple(region[mode] for mode in rows), matrix.times(part)
 
 
-def _whole_columns(block: DenseOperand, rows: Modes) -> Unfolding:
+def _whole_columns(block: DenseOperand, rows: ModeGroup) -> Unfolding:
     columns = [axis for axis in memory_order(block.array) if axis not in rows]
     return Unfolding(block.array.transpose(*rows, *columns), len(rows), block.scale)
 
 
-def _gram(region: Region, block: DenseOperand, rows: Modes, basis: Array | None) -> tuple[Any, Array]:
+def _gram(region: Region, block: DenseOperand, rows: ModeGroup, basis: Array | None) -> tuple[Any, Array]:
     return ..., _whole_columns(block, rows).gram(basis)
 
 
-def _gram_times(region: Region, block: DenseOperand, rows: Modes, right: Array) -> tuple[Any, Array]:
+def _gram_times(region: Region, block: DenseOperand, rows: ModeGroup, right: Array) -> tuple[Any, Array]:
     return ..., _whole_columns(block, rows).gram_times(right)
 
 
 def _count_sketch(
-    region: Region, block: DenseOperand, rows: Modes, columns: Modes, whole: Shape, choices: ColumnHash
+    region: Region,
+    block: DenseOperand,
+    rows: ModeGroup,
+    columns: ModeGroup,
+    whole: Shape,
+    choices: ColumnHash,
 ) -> tuple[Region, Array]:
     matrix = Unfolding(block.array.transpose(rows + columns), len(rows), block.scale)
     corner = [region[mode].start for mode in columns]
