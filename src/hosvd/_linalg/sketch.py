@@ -193,6 +193,8 @@ def _trial_width(matrix: Matrix, rank: int) -> int:
 
 def _largest_rank(matrix: Matrix, rank: int, exactly: bool, always: bool) -> int:
     """The most vectors, up to `rank`, that are worth trying to find this way; 0 if there are none."""
+    if not always and _exact_cost(matrix, rank) <= 2 * SKETCH_OVERHEAD:  # that of the start and of one step
+        return 0
 
     def is_feasible(trial: int) -> bool:
         width = _trial_width(matrix, trial)
