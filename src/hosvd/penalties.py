@@ -97,9 +97,21 @@ class Orthogonal(Update):
         for _ in range(COLUMN_PASSES):
             # With orthogonal columns and one Gram matrix, only its diagonal counts, which leaves Procrustes' problem.
             shared = equations.shared_bound(rows)
-            directions = scipy.linalg.polar(shared.rhs * weights)[0]
+            directions = scipy.linalg.polar(self._tied(shared.rhs * weights, equations))[0]
             weights = np.vecdot(directions.T, shared.rhs.T).real / np.maximum(shared.curvature()[0], 1e-300)
             rows = directions * weights
+        return rows
+
+    def _tied(self, rows: Array, equations: NormalEquations) -> Array:
+        """The nearest rows among which each unseen one is the mean of the others or, without a prior, zero.
+
+        Left free, those rows would grow to whatever makes the columns orthogonal. The polar factor keeps the tie,
+        since it only mixes columns.
+        """
+        if unseen := list(self.unseen):
+            has_prior, mean = equations.curvature()[unseen].any(), rows.mean(0)
+            rows = rows + has_prior * (mean - np.delete(rows, unseen, 0).mean(0))
+            rows[unseen] = has_prior * mean
         return rows
 
     def nearest(self, factor: Array) -> Array:

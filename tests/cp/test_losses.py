@@ -114,10 +114,14 @@ def test_a_fill_value_is_ignored_or_refused(kind, fill, rng):
             CPD(2, loss="huber").fit(x)
 
 
-def test_huber_finds_narrow_peaks_on_a_quiet_ground(rng):
-    peaks = np.exp(-0.5 * ((np.arange(80)[:, None] - [15, 22, 50]) / 1.5) ** 2)
-    clean = cp_dense(np.ones(3), [rng.random((12, 3)), peaks, rng.random((10, 3))])
-    assert relative(CPD(3, loss="huber").fit(with_noise(rng, clean, 1e-5)).to_dense(), clean) < 1e-4
+@pytest.mark.parametrize(("noise", "spikes"), [(1e-5, 0), (0, 0.02)])
+def test_huber_finds_narrow_peaks_on_a_quiet_ground(noise, spikes, rng):
+    peaks = [np.exp(-0.5 * (np.arange(30)[:, None] - tops) ** 2) for tops in ([6.3, 15, 23], [22, 7, 14.6])]
+    clean = cp_dense(np.ones(3), [0.1 + rng.random((12, 3)), *peaks])
+    x = with_noise(rng, clean, noise) + 10 * rng.random(clean.shape) * (rng.random(clean.shape) < spikes)
+    model = CPD(3, loss="huber").fit(x)
+    assert relative(model.to_dense(), clean) < 1e-4
+    assert relative(model.project(x[:4]), model.factors[0][:4]) < 1e-4
 
 
 def test_huber_loses_little_without_outliers_and_keeps_exact_data_exact(rng):

@@ -81,6 +81,15 @@ def test_orthogonal(gaps, rank, dtype, rng):
     assert factor_match_score(model, (None, factors)) > 0.98
 
 
+@pytest.mark.parametrize("shrink", [True, False])
+def test_orthogonal_columns_leave_a_slice_that_was_never_seen_typical(shrink, rng):
+    x = with_noise(rng, cp_dense(np.ones(3), [rng.random((12, 3)), *normal(rng, (2, 8, 3))]), 0.1)
+    seen = np.broadcast_to(np.arange(12)[:, None, None] >= 2, x.shape)
+    factor = CPD(3, penalties={0: Orthogonal()}, shrink=shrink, starts=1).fit(x, seen).factors[0]
+    assert orthonormality(factor) < 1e-12
+    assert np.abs(factor[:2] - shrink * factor[2:].mean(0)).max() < 1e-9
+
+
 @pytest.mark.parametrize("mask", MASKS)
 def test_orthogonal_and_nonnegative_columns_are_clusters(mask, rng):
     clusters = np.eye(3)[np.arange(12) % 3] * (0.5 + rng.random((12, 1)))

@@ -17,6 +17,7 @@ from hosvd._objectives.components import (
 from hosvd._objectives.updates import Update
 from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.options import check_choice, check_mode
 from hosvd._runtime.typing import Array
 
@@ -137,6 +138,11 @@ class Constraints(NamedTuple):
                 f"penalties names a mode twice, or one that is fixed: got modes {list(penalties or {})}"
             )
         bounded |= {mode for mode, penalty in chosen.items() if penalty.nonnegative}
+        if isinstance(operand, WeightedOperand):
+            for mode, penalty in chosen.items():
+                chosen[mode] = replace(
+                    penalty, unseen=tuple(np.flatnonzero(operand.slice_weights(mode) == 0))
+                )
         updates = {
             mode: replace(chosen.get(mode, Update()), nonnegative=mode in bounded) for mode in range(order)
         }

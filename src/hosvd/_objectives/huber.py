@@ -10,8 +10,8 @@ from hosvd._objectives.loss import Fit, Loss, Origin
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
-from hosvd._runtime.convergence import Note
-from hosvd._runtime.typing import Array, DType
+from hosvd._runtime.convergence import Iterate, Note
+from hosvd._runtime.typing import Array
 
 # Residuals count by their square up to this many standard deviations, and by their size beyond. Huber's choice
 # loses 5% of the efficiency of least squares on Gaussian noise.
@@ -22,16 +22,26 @@ GROSS = 1000.0
 # The median of |r| over its standard deviation, for real and for complex Gaussian noise.
 MEDIAN_DEVIATION = {"f": 0.6745, "c": 0.8326}
 MEDIAN_SAMPLE = 200_000  # residuals from which the median is taken, which leaves it uncertain by 0.3%
-# A round number, for peaks that cover a tenth of the entries and outliers that are fewer.
-PEAK_QUANTILE = 0.95
+# Data is mostly blank, like narrow peaks on a quiet ground, if its median size is below BLANK times that of its largest
+# entries. Those are the first of the OUTLIER_SHARES. For Gaussian data the ratio is 0.34.
+BLANK = 0.1
+# The residuals of a blank ground say nothing of the misfit at the peaks, which would all count as gross outliers. So
+# there the noise is taken to be at least this fraction of the model's root mean square. It trades the speed of
+# convergence against the pull of the outliers, which is about 1e-4 of the model.
+LEAST_DEVIATION = 3e-3
+# The warm-up of such data takes these shares of the entries for outliers in turn, each for so many sweeps.
+OUTLIER_SHARES = 0.05, 0.025, 0.0125, 0.006
+PEAK_SWEEPS = 15
 LOST_SIZE = 1e-24  # relative to the data's norm; the fit's floors on weights and variances lie just below
 
 
-def huber_loss(sizes: Array, deviation: float) -> float:
-    """The loss of residuals of these sizes, which is the sum of their squares if all are within the threshold."""
+def huber_losses(sizes: Array, deviation: float) -> Array:
+    """The loss of residuals of these sizes, which is their square within the threshold."""
     near, far = THRESHOLD * deviation, GROSS * THRESHOLD * deviation
-    inside, gross = np.minimum(sizes, near), sizes[sizes > far]
-    return float(inside @ (2 * np.minimum(sizes, far) - inside) + 2 * near * far * np.log(gross / far).sum())
+    inside, gross = np.minimum(sizes, near), sizes > far
+    losses: Array = inside * (2 * np.minimum(sizes, far) - inside)
+    losses[gross] += 2 * near * far * np.log(sizes[gross] / far)
+    return losses
 
 
 def huber_weights(deviation: float) -> Reweighting:
@@ -43,26 +53,39 @@ def huber_weights(deviation: float) -> Reweighting:
     return lambda sizes: near / np.maximum(sizes, near) * (far / np.maximum(sizes, far))
 
 
-def residual_sizes(operand: WeightedOperand, model: CPValues) -> Array:
-    """A sample of the residuals' sizes, which is never empty."""
+def _sampled_sizes(operand: WeightedOperand, model: CPValues) -> Array:
     stride = operand.observed // MEDIAN_SAMPLE | 1
-    sizes = np.concatenate(
-        [run[::stride].astype(float) for run in operand.deviations(model)] or [np.empty(0)]
-    )
-    # Entries that any model fits, such as zeros in a blank region, must not bring the threshold down to nothing.
-    # Their rounding follows the model's norm, since one outlier may set the data's.
-    norms = model.weights * np.prod([np.linalg.norm(factor, axis=0) for factor in model.factors], axis=0)
-    rounding = operand.epsilon * float(np.linalg.norm(norms)) / math.sqrt(math.prod(operand.shape))
+    return np.concatenate([np.empty(0), *(run[::stride] for run in operand.deviations(model))])
+
+
+def _above(sizes: Array, rounding: float) -> Array:
+    """The sizes that are more than rounding, of which there is always one."""
     return sizes[sizes > rounding] if (sizes > rounding).any() else np.array([rounding or 1e-30])
+
+
+def _level(operand: WeightedOperand, model: CPValues, share: float) -> float:
+    """The size that this `share` of the residuals exceed, among those that are not zero."""
+    return float(np.quantile(_above(_sampled_sizes(operand, model), 0), 1 - share))
+
+
+def _is_mostly_blank(operand: WeightedOperand) -> bool:
+    zeros = CPValues.zeros(operand.shape, operand.dtype)
+    sizes = _sampled_sizes(operand, zeros)
+    return bool(len(sizes) and np.median(sizes) < BLANK * _level(operand, zeros, OUTLIER_SHARES[0]))
 
 
 def robust_deviation(operand: WeightedOperand, model: CPValues) -> float:
     """The standard deviation of the noise apart from outliers, from the median size of the residuals."""
-    return _median_deviation(residual_sizes(operand, model), operand.dtype)
-
-
-def _median_deviation(sizes: Array, dtype: DType) -> float:
-    return float(np.median(sizes)) / MEDIAN_DEVIATION[dtype.kind]
+    norms = model.weights * np.prod([np.linalg.norm(factor, axis=0) for factor in model.factors], axis=0)
+    typical = float(np.linalg.norm(norms)) / math.sqrt(math.prod(operand.shape))
+    # Entries that any model fits, such as zeros in a padded region, must not bring the threshold down to nothing.
+    # Their rounding follows the model's size, since one outlier may set the data's.
+    sizes = _above(_sampled_sizes(operand, model), operand.epsilon * typical)
+    deviation, least = (
+        float(np.median(sizes)) / MEDIAN_DEVIATION[operand.dtype.kind],
+        LEAST_DEVIATION * typical,
+    )
+    return least if deviation < least and _is_mostly_blank(operand) else deviation
 
 
 def check_range(sizes: Array) -> None:
@@ -88,14 +111,39 @@ class Huber(Loss):
     def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
         model = CPValues(start.weights * (origin == "fit"), start.factors)
-        sizes = residual_sizes(self.operand, model)
-        deviation = _median_deviation(sizes, self.operand.dtype)
         if origin != "fit":
-            check_range(sizes)
-            # Narrow peaks on a blank ground look like outliers too, so some starts weigh down only the largest entries.
-            if origin == "near":
-                deviation = max(deviation, float(np.quantile(sizes, PEAK_QUANTILE)))
-        return self._reweighted(model, deviation).begin(start, origin, lambda _: note(1.0))
+            check_range(_above(_sampled_sizes(self.operand, model), 0))
+            # Narrow peaks look like outliers too, so some starts fit the largest entries first. On a blank ground
+            # all do, unless most of those entries then remain unexplained, as outliers would.
+            if origin == "near" or _is_mostly_blank(self.operand):
+                height = _level(self.operand, model, OUTLIER_SHARES[0])
+                peaks = self._fit_of_peaks(start, height, note)
+                if origin == "near" or _level(self.operand, CPValues(*peaks), OUTLIER_SHARES[0]) < height / 2:
+                    start, origin, model = peaks, "near", CPValues(*peaks)
+        squares = self._reweighted(model, robust_deviation(self.operand, model))
+        return squares.begin(start, origin, lambda _: note(1.0))
+
+    def _fit_of_peaks(self, start: Components, height: float, note: Note) -> Components:
+        """Least squares on the data clipped near `height` finds where the peaks lie, and no spike can draw a component
+        to itself. Ever fewer entries are then taken for outliers, for as long as that brings the model nearer.
+        """
+        operand, zeros = self.operand, CPValues(0 * start.weights, start.factors)
+        clipped = SquaredError(operand.reweighted(zeros, huber_weights(height)).zero_filled(), self.updates)
+        now: Fit = Iterate(start, 1.0, math.inf)
+        for _ in range(PEAK_SWEEPS):
+            now = clipped.sweep(now)
+        best, least = now.state, math.inf
+        for share in OUTLIER_SHARES:
+            for _ in range(PEAK_SWEEPS):
+                if note(1.0):
+                    return best
+                level = _level(operand, model := CPValues(*now.state), share)
+                now = SquaredError(operand.reweighted(model, huber_weights(level)), self.updates).sweep(now)
+            distance = np.minimum(_sampled_sizes(operand, CPValues(*now.state)), height).sum()
+            if distance >= least:
+                break
+            best, least = now.state, distance
+        return best
 
     def sweep(self, now: Fit) -> Fit:
         model = CPValues(*now.state)
@@ -104,7 +152,7 @@ class Huber(Loss):
         squares = loss = 0.0
         for sizes in self.operand.deviations(CPValues(*fit.state)):
             sizes = sizes.astype(float, copy=False)
-            squares, loss = squares + float(sizes @ sizes), loss + huber_loss(sizes, deviation)
+            squares, loss = squares + float(sizes @ sizes), loss + float(huber_losses(sizes, deviation).sum())
         # Penalties and priors raise the objective in the same proportion as they do that of the squared error.
         raised = fit.objective / fit.error if fit.error else 1
         return fit._replace(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hosvd._objectives.huber import huber_losses
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import model_squares
@@ -21,16 +22,13 @@ class Squares:
 
 
 @dataclass(frozen=True)
-class ClippedSquares:
-    """Huber's loss: a squared residual r² beyond the `threshold` t is replaced by 2 t |r| - t²."""
+class HuberMisfit:
+    """Huber's loss, for noise of this standard `deviation`."""
 
-    threshold: float
+    deviation: float
 
     def __call__(self, values: Array, predicted: Array, weights: Array | float) -> Array:
-        sizes = np.sqrt(Squares()(values, predicted, weights))
-        inside = np.minimum(sizes, self.threshold)
-        losses: Array = inside * (2 * sizes - inside)
-        return losses
+        return huber_losses(np.sqrt(weights) * np.abs(values - predicted), self.deviation)
 
     def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
         raise NotImplementedError("Huber's loss is refused for a sparse tensor")

@@ -18,6 +18,7 @@ class Update:
     """The plain least-squares update of a factor, kept `nonnegative` if asked. Penalties derive from it."""
 
     nonnegative: bool = field(default=False, kw_only=True, repr=False)
+    unseen: tuple[int, ...] = field(default=(), kw_only=True, repr=False)  # the rows without an observation
 
     couples_rows: ClassVar[bool] = False  # whether it needs the equations of all rows at once
     adapts: ClassVar[bool] = False  # whether its strength follows the noise

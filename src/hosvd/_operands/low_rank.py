@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._linalg.products import expand, khatri_rao_halves, matmul
 from hosvd._operands.sparse.model_values import cp_values, tucker_values
-from hosvd._runtime.typing import Array, Bases
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 
 def rows_of(factors: Sequence[Array], rows: Sequence[slice | Array]) -> list[Array]:
@@ -17,6 +17,10 @@ def rows_of(factors: Sequence[Array], rows: Sequence[slice | Array]) -> list[Arr
 class CPValues(NamedTuple):
     weights: Array
     factors: Sequence[Array]
+
+    @classmethod
+    def zeros(cls, shape: Shape, dtype: DType) -> "CPValues":
+        return cls(np.zeros(1), [np.zeros((size, 1), dtype) for size in shape])
 
     def part(self, rows: Sequence[slice | Array]) -> "CPValues":
         """The model of the block at these rows of each mode."""

@@ -14,8 +14,8 @@ from hosvd._cp.diagnostics.match import live_components, recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._cp.starts import STARTS_WORK
-from hosvd._objectives.huber import THRESHOLD, robust_deviation
-from hosvd._objectives.misfits import ClippedSquares, Deviance, Squares
+from hosvd._objectives.huber import robust_deviation
+from hosvd._objectives.misfits import Deviance, HuberMisfit, Squares
 from hosvd._objectives.warm_up import ample_observations
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
@@ -53,9 +53,7 @@ def misfit_of(loss: str, parts: Parts, models: Sequence[CP] = ()) -> Misfit:
         return Deviance(LEAST_RATE * parts.total(Cells.everything(operand.shape)) / operand.observed)
     if loss == "huber":
         assert isinstance(operand, WeightedOperand)
-        return ClippedSquares(
-            THRESHOLD * min(robust_deviation(operand, values_of(m, operand)) for m in models)
-        )
+        return HuberMisfit(min(robust_deviation(operand, values_of(model, operand)) for model in models))
     return Squares()
 
 
@@ -118,7 +116,7 @@ class CrossValidation:
         if isinstance(misfit, Deviance):
             unit = sum(map(parts.total, chosen))
         else:
-            zeros = CPValues(np.zeros(1), [np.ones((size, 1)) for size in operand.shape])
+            zeros = CPValues.zeros(operand.shape, np.dtype(float))
             unit = sum(float(parts.misfits(zeros, misfit, fold, 0).sum()) for fold in chosen)
         return cls(parts, chosen, misfit, unit or 1.0)
 
