@@ -54,10 +54,8 @@ class Unimodal(ColumnUpdate):
         return unimodal(target, curvature, 0 if self.nonnegative else -math.inf)
 
     def nearest(self, factor: Array) -> Array:
-        ones = np.ones(len(factor))
-        return np.column_stack([self.column(c, ones, c, 0) for c in factor.T.astype(float)]).astype(
-            factor.dtype
-        )
+        columns = [self.column(column, np.ones(len(factor)), column, 0) for column in factor.T.astype(float)]
+        return np.column_stack(columns).astype(factor.dtype)
 
 
 @dataclass(frozen=True)
@@ -182,8 +180,9 @@ class Smooth(ColumnUpdate):
     def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
         return smoothed(target, curvature, self._amount(present, curvature, noise)[0], self.nonnegative)
 
-    def cost(self, rows: Array, curvature: Array, noise: float) -> float:
-        return sum(math.prod(self._amount(*pair, noise)) for pair in zip(rows.T, curvature.T, strict=True))
+    def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:
+        columns = zip(rows.T, equations.curvature().T, strict=True)
+        return sum(math.prod(self._amount(column, curvature, noise)) for column, curvature in columns)
 
 
 @dataclass(frozen=True)
@@ -227,11 +226,8 @@ class Sparse(ColumnUpdate):
         check_number("strength", self.strength)
 
     def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
-        target = self.nearest(target)
-        shrunk: Array = np.sign(target) * np.maximum(
-            np.abs(target) - self.strength * np.sqrt(noise / curvature), 0
-        )
-        return shrunk
+        target, threshold = self.nearest(target), self.strength * np.sqrt(noise / curvature)
+        return np.asarray(np.sign(target) * np.maximum(np.abs(target) - threshold, 0))
 
-    def cost(self, rows: Array, curvature: Array, noise: float) -> float:
-        return 2 * self.strength * float(np.sum(np.sqrt(noise * curvature) * np.abs(rows)))
+    def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:
+        return 2 * self.strength * float(np.sum(np.sqrt(noise * equations.curvature()) * np.abs(rows)))

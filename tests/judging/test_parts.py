@@ -6,7 +6,8 @@ from oracles import normal
 from scipy.sparse import coo_array
 
 from hosvd import Observed
-from hosvd._objectives.misfits import Deviance, HuberMisfit, Squares
+from hosvd._objectives.huber import huber_losses
+from hosvd._objectives.misfits import Deviance, Squares
 from hosvd._operands import convert
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.low_rank import CPValues
@@ -101,5 +102,5 @@ def test_the_deviance_of_sparse_counts_includes_the_zeros(rng):
 
 
 def test_large_misses_are_held_in_check():
-    np.testing.assert_allclose(HuberMisfit(2 / 1.345)(np.array([1.0, -5]), np.zeros(2), 1.0), [1, 16])
+    np.testing.assert_allclose(huber_losses(np.array([1.0, 5]), 2 / 1.345), [1, 16])
     assert Deviance(0.01)(np.ones(1), np.zeros(1), 1.0) == pytest.approx(2 * (np.log(100) - 0.99))

@@ -144,6 +144,8 @@ PROJECTION_SLABS = 8
 # tensor. An entry of an intermediate result is written, read back and perhaps paged in, so it costs several units.
 INTERMEDIATE_COST = 4
 MULTIPLICATIONS_PER_READ = 24
+# Up to this many entries, HOOI gives a projection to LAPACK, whose one call then takes the least time.
+TINY_PROJECTION = 512
 # A contraction may take an eighth of the tensor's memory, or this many entries if that is more.
 SMALL_CONTRACTION = 1 << 18
 

@@ -17,19 +17,17 @@ def algebraic_start(core: Array, rank: int) -> list[Array] | None:
     first, second, *rest = sorted(range(core.ndim), key=lambda mode: -core.shape[mode])
     if core.shape[second] < rank:
         return None
-    moved = np.moveaxis(core, (second, first), (0, 1))
+    moved = core.transpose(second, first, *sorted(rest))
     slices = moved[:rank, :rank].reshape(rank * rank, -1)
     if slices.shape[1] == 1 or rank == 1:  # a matrix, or one component: the HOSVD is the answer
         factors = [np.eye(size, rank) if size > 1 else np.ones((1, rank)) for size in core.shape]
         factors[first] = factors[first] * moved.reshape(*moved.shape[:2], -1)[range(rank), range(rank), 0]
         return factors
-    if slices.shape[1] <= len(slices):
-        pencil = (slices @ np.linalg.eigh(slices.T.conj() @ slices)[1][:, -2:]).T.reshape(2, rank, rank)
-    else:  # at a high order, the slices are far more than their entries
-        pencil = np.linalg.eigh(slices @ slices.T.conj())[1][:, -2:].T.reshape(2, rank, rank)
-    vectors = scipy.linalg.eig(pencil[0].T, pencil[1].T, check_finite=False)[1]
-    if core.dtype.kind != "c":
-        vectors = vectors.real + vectors.imag  # a conjugate pair becomes a real basis of its plane
+    pencil = np.linalg.svd(slices, full_matrices=False).U[:, :2].T.reshape(2, rank, rank)
+    # For real data, LAPACK gives a conjugate pair of eigenvectors as a real basis of their plane, as is needed here.
+    *_, vectors, _, _ = scipy.linalg.get_lapack_funcs("ggev", [pencil])(
+        pencil[0].T, pencil[1].T, compute_vl=0
+    )
     parts = np.tensordot(vectors.T, moved[:rank], 1)
     others = [_leading_vectors(parts, axis) for axis in range(1, core.ndim)]
     solved = np.linalg.lstsq(khatri_rao(others), moved.reshape(len(moved), -1).T)[0].T
@@ -39,6 +37,5 @@ def algebraic_start(core: Array, rank: int) -> list[Array] | None:
 
 def _leading_vectors(parts: Array, axis: int) -> Array:
     """For each tensor of a stack, as a column, its leading singular vector along `axis`."""
-    matrices = np.moveaxis(parts, axis, 1).reshape(len(parts), parts.shape[axis], -1)
-    vectors: Array = np.linalg.eigh(matrices @ matrices.mT.conj())[1][:, :, -1].T
-    return vectors
+    matrices = parts.swapaxes(axis, 1).reshape(len(parts), parts.shape[axis], -1)
+    return np.linalg.eigh(matrices @ matrices.mT.conj()).eigenvectors[:, :, -1].T

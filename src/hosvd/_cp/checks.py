@@ -38,9 +38,8 @@ def check_pair(model: Any, name: str, fixed: Any = None) -> tuple[Array, list[Ar
     weights, factors = align_components(weights, factors, name, fixed)
     factors = [check_factor(factor, f"factor {mode} of {name}") for mode, factor in enumerate(factors)]
     widths = {factor.shape[1] for factor in factors}
-    weights = (
-        np.ones(max(widths, default=0)) if weights is None else as_array(weights, f"the weights of {name}")
-    )
+    weights = np.ones(max(widths, default=0)) if weights is None else weights
+    weights = as_array(weights, f"the weights of {name}")
     if len(factors) < 2 or weights.ndim != 1 or widths != {len(weights)}:
         raise ValueError(
             f"{name} must have one weight, and one column in each of 2 or more factors, for each component: "

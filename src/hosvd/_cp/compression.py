@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hosvd._cp.core_search import Budget, CoreSearch, Minimum
+from hosvd._cp.core_search import MARGIN, Budget, CoreSearch, Minimum
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
-from hosvd._operands.base import Operand
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.progress import progress_scope
@@ -22,16 +23,15 @@ from hosvd._tucker.ranks import largest_ranks
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
 LARGEST_CORE = 1 << 22
-MARGIN = 2  # how many times the weakest component must exceed anything outside the core, for a search to be conclusive
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
 def core_ranks(operand: Operand, rank: int) -> list[int] | None:
     """The core's shape, or None if one that can hold the model is too large to be worth it."""
     limits = largest_ranks(operand.shape)
-    for width in range(2 * rank + 2, rank - 1, -1):
+    for width in range(rank + 3, rank - 1, -1):
         ranks = [min(width, limit) for limit in limits]
-        if math.prod(ranks) <= SMALL_CORE and width <= rank + 3:
+        if math.prod(ranks) <= SMALL_CORE:
             return ranks
     return ranks if math.prod(ranks) <= max(LARGEST_CORE, operand.stored // 16) else None
 
@@ -43,18 +43,35 @@ def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple
             fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
             return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
         operand = operand.zero_filled()  # which changes only a sparse tensor with cells held out
-        # The vectors past the rank hold only noise if those up to it are well defined.
-        sketching = Sketching(accurate=rank)
-        # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
-        if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
-            # A mode whose Gram matrix is costly waits until the tensor has shrunk.
-            cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
-            projection = sequential_hosvd(
-                operand, ranks, None, START_ACCURACY, sorted(range(len(ranks)), key=cost), sketching=sketching
-            )
-        else:
-            projection = classical_hosvd(operand, ranks, None, START_ACCURACY, sketching=sketching)
+        projection = (_small_hosvd if math.prod(operand.shape) <= SMALL_CORE else _hosvd)(
+            operand, ranks, rank
+        )
     return projection, max(0, operand.squared_norm - sum_of_squares(projection.core))
+
+
+def _small_hosvd(operand: CompleteOperand, ranks: list[int], rank: int) -> Projection:
+    """Where the spectra fall too little for a conclusive search of a cut core, it is quickest to search the whole."""
+    whole = DenseOperand(operand.project([None] * len(ranks)))
+    core, bases, spectra = projection = sequential_hosvd(
+        whole, largest_ranks(whole.shape), None, START_ACCURACY
+    )
+    if any(
+        n < len(s) and 2 * MARGIN * s[n] > s[min(n, rank) - 1] for s, n in zip(spectra, ranks, strict=True)
+    ):
+        return projection
+    return Projection(core[tuple(map(slice, ranks))], bases, spectra)
+
+
+def _hosvd(operand: CompleteOperand, ranks: list[int], rank: int) -> Projection:
+    # The vectors past the rank hold only noise if those up to it are well defined.
+    sketching = Sketching(accurate=rank)
+    # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
+    if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
+        # A mode whose Gram matrix is costly waits until the tensor has shrunk.
+        cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
+        modes = sorted(range(len(ranks)), key=cost)
+        return sequential_hosvd(operand, ranks, None, START_ACCURACY, modes, sketching=sketching)
+    return classical_hosvd(operand, ranks, None, START_ACCURACY, sketching=sketching)
 
 
 def search_core(
@@ -77,10 +94,7 @@ def search_core(
         return [], False
     (core, found, spectra), left_out = compress(operand, ranks, rank, lambda _: note(1.0))
     noise = 30 * operand.epsilon
-    widths = [
-        max(1, int(np.sum(values[:width] > noise * values[0])))
-        for values, width in zip(spectra, core.shape, strict=True)
-    ]
+    widths = [max(1, int(sum(s[:n] > noise * s[0]))) for s, n in zip(spectra, core.shape, strict=True)]
     bases = [np.asarray(basis)[:, :width] for basis, width in zip(found, widths, strict=True)]
     core = in_double(core[tuple(map(slice, widths))])
     norm = math.sqrt(sum_of_squares(core))
@@ -88,39 +102,27 @@ def search_core(
         return [], False
     core /= norm
 
-    def search(components: int) -> CoreSearch:
-        return CoreSearch(
-            core,
-            left_out / norm**2,
-            components,
-            rng,
-            noise**2,
-            budget,
-            lambda distance: note(operand.relative(distance * norm**2)),
-        )
+    def search(components: int, start: list[Array] | None, count: int | None) -> list[Minimum]:
+        def told(distance: float) -> bool:
+            return note(operand.relative(distance * norm**2))
 
-    minima: list[Minimum] = []
-    if first is None and max(widths) < rank:
-        minima = search(max(widths)).run(None, 5)
+        return CoreSearch(core, left_out / norm**2, components, rng, noise**2, budget, told).run(start, count)
+
+    # Data of a lower rank than was asked for gets that lower one, if it fits exactly.
+    minima = search(max(widths), None, 5) if first is None and max(widths) < rank else []
     if not minima or minima[0].distance > noise**2:
-        inside = None if first is None else _on_core(first, bases, core)
-        minima = search(rank).run(inside, starts)
-    reach = minima[0].distance + NEAR_MISS * left_out / norm**2
-    found_starts = [
-        with_unit_columns(
-            [matmul(basis, factor.astype(basis.dtype)) for basis, factor in zip(bases, factors, strict=True)],
-            operand.dtype,
-            np.full(factors[0].shape[1], norm),
-        )
-        for distance, factors in minima[:4]
-        if distance <= reach
-    ]
+        minima = search(rank, first and _on_core(first, bases, core), starts)
+    reach, found_starts = minima[0].distance + NEAR_MISS * left_out / norm**2, []
+    for factors in [minimum.factors for minimum in minima[:4] if minimum.distance <= reach]:
+        expanded = [matmul(basis, f.astype(basis.dtype)) for basis, f in zip(bases, factors, strict=True)]
+        weights, units = with_unit_columns(expanded, operand.dtype)
+        found_starts.append(Components(norm * weights, units))
     # No component outside the core can be larger than the first singular value that was cut off.
     outside = max(
         values[width] if len(values) > width else min(left_out**0.5, values[-1])
         for values, width in zip(spectra, widths, strict=True)
     )
-    return found_starts, outside <= max(noise, own_parts(found_starts[0]).min() / MARGIN)
+    return found_starts, outside <= noise or MARGIN * outside <= own_parts(minima[0].factors, norm).min()
 
 
 def _on_core(start: Components, bases: list[Array], core: Array) -> list[Array]:

@@ -10,10 +10,7 @@ from hosvd._cp.checks import check_factor, check_pair
 from hosvd._labels.factors import align_factors, modes_of_model, split_factor, with_modes_of
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, check_mode_or_name
-from hosvd._objectives.components import (
-    Components,
-    with_unit_columns,
-)
+from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.updates import Update
 from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
@@ -75,10 +72,8 @@ def freeze_penalties(penalties: Any) -> dict[Mode, Update]:
 
 
 def check_init_fits(init: Pair, shape: tuple[int, ...]) -> None:
-    if tuple(map(len, init[1])) != shape:
-        raise ValueError(
-            f"init has shape {tuple(map(len, init[1]))}, but x has shape {shape}: they must be equal"
-        )
+    if (given := tuple(map(len, init[1]))) != shape:
+        raise ValueError(f"init has shape {given}, but x has shape {shape}: they must be equal")
 
 
 class Constraints(NamedTuple):
@@ -99,7 +94,7 @@ class Constraints(NamedTuple):
 
     @property
     def are_absent(self) -> bool:
-        return not self.fixed and all(update == Update() for update in self.updates.values())
+        return not (self.fixed or self.nonnegative) and all(type(u) is Update for u in self.updates.values())
 
     @classmethod
     def resolve(
@@ -119,10 +114,8 @@ class Constraints(NamedTuple):
         for named in fixed:
             mode = check_mode("a mode in fixed", named, order)
             factor = fixed[named] if isinstance(fixed, Mapping) else init[1][mode]
-            if factor.shape != (operand.shape[mode], rank):
-                raise ValueError(
-                    f"fixed[{named}] must have shape {(operand.shape[mode], rank)}, got {factor.shape}"
-                )
+            if factor.shape != (shape := (operand.shape[mode], rank)):
+                raise ValueError(f"fixed[{named}] must have shape {shape}, got {factor.shape}")
             if not factor.any(0).all():
                 raise ValueError(
                     f"fixed mode {named} has a column of zeros, which erases its component: remove it"
@@ -130,22 +123,17 @@ class Constraints(NamedTuple):
             if mode in bounded and operand.dtype.kind != "c" and factor.min() < 0:
                 raise ValueError(f"fixed mode {named} has negative entries: leave it out of nonnegative")
             held[mode] = factor.astype(operand.dtype)
-        chosen = {
-            check_mode("a mode in penalties", named, order): each for named, each in (penalties or {}).items()
-        }
-        if len(chosen) < len(penalties or {}) or chosen.keys() & held.keys():
+        penalties = penalties or {}
+        chosen = {check_mode("a mode in penalties", named, order): each for named, each in penalties.items()}
+        if len(chosen) < len(penalties) or chosen.keys() & held.keys():
             raise ValueError(
-                f"penalties names a mode twice, or one that is fixed: got modes {list(penalties or {})}"
+                f"penalties names a mode twice, or one that is fixed: got modes {list(penalties)}"
             )
         bounded |= {mode for mode, penalty in chosen.items() if penalty.nonnegative}
-        if isinstance(operand, WeightedOperand):
-            for mode, penalty in chosen.items():
-                chosen[mode] = replace(
-                    penalty, unseen=tuple(np.flatnonzero(operand.slice_weights(mode) == 0))
-                )
-        updates = {
-            mode: replace(chosen.get(mode, Update()), nonnegative=mode in bounded) for mode in range(order)
-        }
+        updates = {mode: Update(nonnegative=mode in bounded) for mode in range(order)}
+        for mode, penalty in chosen.items():
+            empty = operand.slice_weights(mode) == 0 if isinstance(operand, WeightedOperand) else []
+            updates[mode] = replace(penalty, nonnegative=mode in bounded, unseen=tuple(np.flatnonzero(empty)))
         for mode, update in updates.items():
             update.check((operand.shape[mode], rank), operand.dtype, mode)
         return cls({mode: update for mode, update in updates.items() if mode not in held}, held, bounded)

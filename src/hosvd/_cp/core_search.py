@@ -1,5 +1,7 @@
 """Looking for the best CP model of a small core: Gauss-Newton from an algebraic start and from random ones."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +14,7 @@ from hosvd._core.tuning import GAUSS_NEWTON_BATCH_WORK
 from hosvd._cp.algebraic import algebraic_start
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
-from hosvd._objectives.components import Components, own_parts, with_unit_columns
+from hosvd._objectives.components import own_parts
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -26,8 +28,14 @@ MOST_STARTS = 32
 # A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
 AGREEMENT = 3
 MISSING_COMPONENTS = 3
+# How many times the weakest component must exceed what is not fitted, to be safe from being displaced.
+MARGIN = 2
 # Minima that lie closer together than this share of the whole squared error show that little is to be gained.
 WORTHWHILE_SPREAD = 0.01
+
+
+# Building the record's type takes longer than a descent on a tiny core.
+_new_progress = functools.cache(gauss_newton.new_progress)
 
 
 class Budget(NamedTuple):
@@ -49,12 +57,13 @@ def iteration_work(shape: Sequence[int], rank: int) -> int:
     return 3 * math.prod(shape) * rank + 2 * INNER_STEPS * sum(shape) * rank**2 + 50_000
 
 
-def is_promising(model: Components, distance: float) -> bool:
+def is_promising(parts: Array, distance: float) -> bool:
     """Whether the squared `distance` from the data is no more than a few typical components would explain.
 
-    A better minimum could then remove much of it. Where far more is left, all minima fit about equally well.
+    `parts` are the components' `own_parts`. A better minimum could then remove much of the distance. Where far more
+    is left, all minima fit about equally well.
     """
-    return bool(distance <= MISSING_COMPONENTS * np.median(own_parts(model)) ** 2)
+    return bool(distance <= MISSING_COMPONENTS * np.median(parts) ** 2)
 
 
 @dataclass
@@ -79,10 +88,12 @@ class CoreSearch:
 
     def run(self, first: Sequence[Array] | None, starts: int | None) -> list[Minimum]:
         """The distinct minima, best first, from `first` or the algebraic start and then from random ones."""
-        first = first or algebraic_start(self.core, self.rank)
-        self.agreement = AGREEMENT * (2 if first is None else 1)
-        if first is not None:
-            self._descend(np.concatenate(first)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
+        start = first or algebraic_start(self.core, self.rank)
+        if start is not None:
+            self._descend(np.concatenate(start)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
+        self.agreement = 2 * AGREEMENT if start is None else AGREEMENT
+        if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
+            self.agreement = 1
         while len(self.minima) < (starts or MOST_STARTS) and not self._is_settled(starts):
             count = min(BATCH, (starts or MOST_STARTS) - len(self.minima))
             self._descend(self._random_stacks(count), FIRST_DAMPING["random"])
@@ -108,33 +119,27 @@ class CoreSearch:
         return higher.distance <= lower.distance * (1 + 1e-5) + self.exact
 
     def _random_stacks(self, count: int) -> Array:
-        sizes = np.array(self.core.shape)
-        entry_scales = np.repeat(sizes**-0.5, sizes)[:, None] * self.rank ** (-0.5 / len(sizes))
-        stacks: Array = (
-            random_normal(self.rng, (count, sum(self.core.shape), self.rank), self.core.dtype) * entry_scales
-        )
-        return stacks * (0.5**0.5 if self.core.dtype.kind == "c" else 1)
+        """Random factors, one mode's below another's, whose models have a norm of about 1."""
+        sizes, parts = np.array(self.core.shape), 1 + (self.core.dtype.kind == "c")
+        scales = np.repeat((parts * sizes) ** -0.5, sizes)[:, None] * self.rank ** (-0.5 / len(sizes))
+        return np.asarray(random_normal(self.rng, (count, sizes.sum(), self.rank), self.core.dtype) * scales)
 
     def _descend(self, stacks: Array, damping: float) -> None:
         stacks = np.ascontiguousarray(stacks)
-        progress = gauss_newton.new_progress(len(stacks), damping)
+        progress = _new_progress(len(stacks), damping).copy()
         cost = iteration_work(self.core.shape, self.rank)
         stride = int(min(MAX_ITERATIONS, max(1, GAUSS_NEWTON_BATCH_WORK // cost)))
-        split, bounds = even_split(self.core.shape), np.cumsum(self.core.shape)[:-1]
-        work, minima = self.work, self.minima
-        while not (
-            self.cut_short or progress["converged"].all() or progress["iterations"].max() >= MAX_ITERATIONS
-        ):
-            gauss_newton.advance(
-                self.core, split, stacks, progress, stride, INNER_STEPS, TOLERANCE, thread_count()
-            )
-            reached = [
-                Minimum(float(distance), np.split(stack, bounds))
-                for distance, stack in zip(progress["distance"], stacks, strict=True)
-            ]
+        split, ends = even_split(self.core.shape), [0, *itertools.accumulate(self.core.shape)]
+        factors = [[stack[first:stop] for first, stop in itertools.pairwise(ends)] for stack in stacks]
+        work, minima, options = self.work, self.minima, (stride, INNER_STEPS, TOLERANCE, thread_count())
+        for _ in range(0, MAX_ITERATIONS, stride):
+            gauss_newton.advance(self.core, split, stacks, progress, *options)
+            reached = list(map(Minimum, progress["distance"].tolist(), factors))
             self.minima = sorted(minima + reached, key=lambda minimum: minimum.distance)
             self.work = work + int(progress["iterations"].sum()) * cost
             self.cut_short = self.note(self.minima[0].distance + self.left_out) or self._is_spent()
+            if self.cut_short or progress["converged"].all():
+                return
 
     def _is_spent(self) -> bool:
         if self.work <= self.budget.usual:
@@ -143,7 +148,17 @@ class CoreSearch:
         alike = typical.distance - best.distance < WORTHWHILE_SPREAD * (best.distance + self.left_out)
         if self.work > self.budget.most or (alike and len(self.minima) >= BATCH):
             return True
-        return not is_promising(with_unit_columns(best.factors, self.core.dtype), best.distance)
+        return not is_promising(own_parts(best.factors), best.distance)
+
+
+def _is_isolated(minimum: Minimum) -> bool:
+    """Whether the misfit is too small for any other components to do as well.
+
+    It must be well below each component's own part. Components that nearly coincide can be rearranged at less cost
+    than that, so the part is scaled down by the share that it is of the component's norm.
+    """
+    norms = np.sqrt(math.prod(np.vecdot(factor.T, factor.T).real for factor in minimum.factors))
+    return bool(np.all(MARGIN * math.sqrt(abs(minimum.distance)) * norms < own_parts(minimum.factors) ** 2))
 
 
 def _length(minimum: Minimum) -> float:

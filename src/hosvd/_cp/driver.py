@@ -49,14 +49,11 @@ class CPDriver:
             return self._run(start, "near", monitor.tol, lambda _: False).steps(self.loss.sweep_all)
 
         monitor.adaptive = self.loss.adapts
-        best = converge(
-            self.best_start(entrants, monitor).steps(self.loss.sweep_all), monitor, probe, RESCUE_SWEEPS
-        )
+        steps = self.best_start(entrants, monitor).steps(self.loss.sweep_all)
+        best = converge(steps, monitor, probe, RESCUE_SWEEPS)
         if self.has_few_digits(best.error):
-            error = self.loss.error_of(best.state)
-            best = best._replace(
-                error=error, objective=error if best.objective == best.error else best.objective
-            )
+            error, is_objective = self.loss.error_of(best.state), best.objective == best.error
+            best = best._replace(error=error, objective=error if is_objective else best.objective)
         monitor.history[-1] = best.error
         return best
 

@@ -43,21 +43,19 @@ def finished(
 
     There are `rank` components even if the fit needed fewer, and fixed factors are as they were given.
     """
-    weights, factors = (
-        with_unit_columns(fit.state.factors, operand.dtype, fit.state.weights) if fit.learnt else fit.state
-    )
+    weights, factors = fit.state
+    if fit.learnt:  # Shrunk columns have length 1 only together with their variances.
+        weights, factors = with_unit_columns(factors, operand.dtype, weights)
     if missing := rank - len(weights):
         factors = [np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in factors]
         weights = np.pad(weights, (0, missing))
     idle = np.abs(weights) <= operand.epsilon * np.abs(weights).max()
     # The columns of a component without weight are arbitrary, but must still meet the constraints.
     if idle.any() and not constraints.are_absent:
-        factors = [factor.copy() for factor in factors]
+        factors, faint = list(factors), np.where(idle, operand.epsilon**0.5, 1).astype(operand.dtype)
         for mode, update in constraints.updates.items():
-            feasible = update.nearest(
-                factors[mode] * np.where(idle, operand.epsilon**0.5, 1).astype(operand.dtype)
-            )
-            factors[mode][:, idle] = with_unit_columns([feasible], operand.dtype).factors[0][:, idle]
+            _, (feasible,) = with_unit_columns([update.nearest(factors[mode] * faint)], operand.dtype)
+            factors[mode] = np.where(idle, feasible, factors[mode])
     order = np.arange(rank) if constraints.fixed else np.argsort(-weights, kind="stable")
     weights, factors = normal_form(
         Components(weights, factors), constraints.signed, sort=not constraints.fixed

@@ -12,7 +12,6 @@ from hosvd._cp.new_rows import NewRows
 from hosvd._labels.factors import align_components
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._objectives.components import Components
 from hosvd._objectives.loss import Fit
 from hosvd._operands.arrays import as_array, as_model_arrays, read_only
 from hosvd._operands.base import Operand
@@ -91,23 +90,16 @@ class CP(Model):
         given = list(self.factors)
         weights, factors = align_components(self.weights, given, "the model")
         weights, factors = as_array(weights, "weights"), as_model_arrays(factors, "factors")
-        if (
-            len(factors) < 2
-            or weights.ndim != 1
-            or {f.shape[1:] for f in factors} != {weights.shape}
-            or not all(f.size for f in factors)
-        ):
+        widths = {factor.shape[1:] if factor.size else None for factor in factors}
+        if len(factors) < 2 or weights.ndim != 1 or widths != {weights.shape}:
             raise ValueError(
                 "a CP model needs 2 or more factor matrices with a column for each weight, got weights of shape "
                 f"{weights.shape} and factors of shapes {[factor.shape for factor in factors]}"
             )
         if np.iscomplexobj(weights):
             weights, *factors = as_model_arrays([weights, *factors], "factors")
-        self._set(
-            weights=read_only(weights),
-            factors=tuple(map(read_only, factors)),
-            nonnegative=tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative),
-        )
+        nonnegative = tuple(check_mode("a mode in nonnegative", m, len(factors)) for m in self.nonnegative)
+        self._set(weights=read_only(weights), factors=tuple(map(read_only, factors)), nonnegative=nonnegative)
         self._take_labels(given)
         super().__post_init__()
 
@@ -135,9 +127,6 @@ class CP(Model):
         """The number of components."""
         return len(self.weights)
 
-    def __repr__(self) -> str:
-        return self._describe(self.rank)
-
     def _pair(self) -> tuple[Array, tuple[Array, ...]]:
         return self.weights, self.factors
 
@@ -152,8 +141,7 @@ class CP(Model):
         return STORAGE[self.loss]
 
     def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
-        model = Components(self.weights, list(self.factors))
-        return NewRows(model, mode, new, mode in self.nonnegative, shrinkage).solve(self.loss)
+        return NewRows(self._values(), mode, new, mode in self.nonnegative, shrinkage).solve(self.loss)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"weights": self.weights} | {f"factor_{mode}": f for mode, f in enumerate(self.factors)}
@@ -161,10 +149,8 @@ class CP(Model):
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
-        factors = [archive.arrays[f"factor_{mode}"] for mode in range(archive.fields["order"])]
-        return {
-            "weights": archive.arrays["weights"],
-            "factors": factors,
-            "loss": archive.fields["loss"],
-            "nonnegative": archive.fields["nonnegative"],
+        fields, arrays = archive.fields, archive.arrays
+        factors = [arrays[f"factor_{mode}"] for mode in range(fields["order"])]
+        return {"weights": arrays["weights"], "factors": factors} | {
+            k: fields[k] for k in ("loss", "nonnegative")
         }

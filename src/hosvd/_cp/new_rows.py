@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hosvd._linalg.equations import NormalEquations
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._objectives.components import Components, column_lengths, with_unit_columns
+from hosvd._objectives.components import column_lengths, live_components, with_unit_columns
 from hosvd._objectives.huber import huber_weights, robust_deviation
 from hosvd._objectives.poisson import expected_rows
 from hosvd._objectives.updates import Update
@@ -31,7 +30,7 @@ class NewRows:
     holds the weights, those lengths and the operand's scale. `solve` divides that out again.
     """
 
-    model: Components
+    model: CPValues
     mode: int
     new: Operand
     nonnegative: bool
@@ -43,7 +42,7 @@ class NewRows:
         lengths, self.factors = with_unit_columns(others, new.dtype)
         weights = lengths * weights
         # A component whose weight is mere rounding is left out, or dividing by that weight would give huge rows.
-        self.live = np.abs(weights) > 100 * np.finfo(given[0].dtype).eps * np.abs(weights).max()
+        self.live = live_components(weights, given[0].dtype)
         self.factors[mode] = np.zeros((new.shape[mode], len(weights)), new.dtype)
         self.factors[mode - 1] = self.factors[mode - 1] * self.live
         self.scales = np.where(self.live, weights * new.scale, 1)
@@ -51,42 +50,28 @@ class NewRows:
         if self.shrinkage and (prior := self.shrinkage._prior(mode)):
             self.prior = prior.transformed(np.diag(self.scales))
             if self.shrinkage.variances[mode].size:
-                pairs = enumerate(zip(self.shrinkage.variances, given, strict=True))
-                self.variances = [
-                    np.zeros(self.factors[m].shape)
-                    if m == mode
-                    else v / np.maximum(column_lengths(f) ** 2, 1e-30)
-                    for m, (v, f) in pairs
-                ]
+                pairs = zip(self.shrinkage.variances, given, strict=True)
+                self.variances = [v / np.maximum(column_lengths(f) ** 2, 1e-30) for v, f in pairs]
+                self.variances[mode] = np.zeros(self.factors[mode].shape)
 
     def solve(self, loss: str) -> Array:
         """The rows on the scale of the model's factor."""
-        rows = (
-            self._poisson()
-            if loss == "poisson"
-            else self._huber()
-            if loss == "huber"
-            else self._squares(self.new)
-        )
-        return np.asarray(rows * self.live / self.scales, self.new.dtype)
+        solvers = {"squares": lambda: self._squares(self.new), "poisson": self._poisson, "huber": self._huber}
+        return np.asarray(solvers[loss]() * self.live / self.scales, self.new.dtype)
 
     def _squares(self, operand: Operand) -> Array:
         update, start = Update(nonnegative=self.nonnegative), self.factors[self.mode]
         update.check(start.shape, operand.dtype, self.mode)
         parts = []
         for rows in operand.row_blocks(self.mode, len(self.scales)):
-            equations: NormalEquations = operand.normal_equations(
-                self.factors, self.mode, rows, self.variances
-            )
+            equations = operand.normal_equations(self.factors, self.mode, rows, self.variances)
             if self.prior and self.shrinkage:
-                equations += self.prior.equations(max(self.shrinkage.noise * operand.scale, 1e-30) ** 2)
+                equations += self.prior.equations(self.shrinkage._variance(operand.scale))
             parts.append(update.solve(equations, start[rows], self.scales.real, 0))
         return np.concatenate(parts)
 
     def _with_rows(self, rows: Array) -> list[Array]:
-        return [
-            rows.astype(self.new.dtype) if m == self.mode else factor for m, factor in enumerate(self.factors)
-        ]
+        return [*self.factors[: self.mode], rows.astype(self.new.dtype), *self.factors[self.mode + 1 :]]
 
     def _huber(self) -> Array:
         new = self.new
@@ -102,9 +87,8 @@ class NewRows:
         counts, ones = Counts(self.new), np.ones(len(self.scales))
 
         def step(rows: Array) -> Array:
-            return expected_rows(
-                *counts.shares(ones, self._with_rows(rows), self.mode), self.prior, counts.unit
-            )
+            caused, exposure = counts.shares(ones, self._with_rows(rows), self.mode)
+            return expected_rows(caused, exposure, self.prior, counts.unit)
 
         return _fixed_point(step, np.ones(self.factors[self.mode].shape))
 

@@ -148,8 +148,7 @@ class CPD(IterativeSolver):
         check_choice("method", self.method, ("auto", "als"))
         check_choice("loss", self.loss, STORAGE)
         check_flag("shrink", self.shrink)
-        self.__dict__.update(penalties=freeze_penalties(self.penalties))
-        if self.loss == "poisson" and self.penalties:
+        if (penalties := freeze_penalties(self.penalties)) and self.loss == "poisson":
             raise ValueError('penalties cannot be used with loss="poisson": leave one of them out')
         if self.starts is not None:
             check_count("starts", self.starts)
@@ -158,9 +157,8 @@ class CPD(IterativeSolver):
         init = freeze_init(self.init, rank, self.fixed)
         everywhere = isinstance(self.nonnegative, bool | np.bool_)
         nonnegative = bool(self.nonnegative) if everywhere else freeze_modes("nonnegative", self.nonnegative)
-        self.__dict__.update(
-            rank=rank, init=init, nonnegative=nonnegative, fixed=freeze_fixed(self.fixed, init)
-        )
+        fixed = freeze_fixed(self.fixed, init)
+        self.__dict__.update(rank=rank, init=init, nonnegative=nonnegative, fixed=fixed, penalties=penalties)
 
     def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> CP:
         """Decompose a tensor.
@@ -221,12 +219,9 @@ class CPD(IterativeSolver):
         if isinstance(self.fixed, dict):
             held = zip(positions_of("fixed", self.fixed, modes), self.fixed.values(), strict=True)
             fixed = align_fixed(dict(held), modes)
-        return self._with(
-            init=init_by_position(self.init, modes),
-            nonnegative=nonnegative,
-            fixed=fixed,
-            penalties=dict(zip(positions_of("penalties", penalties, modes), penalties.values(), strict=True)),
-        )
+        penalties = dict(zip(positions_of("penalties", penalties, modes), penalties.values(), strict=True))
+        init = init_by_position(self.init, modes)
+        return self._with(init=init, nonnegative=nonnegative, fixed=fixed, penalties=penalties)
 
     def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
         """The operand that the loss needs. It is complex if the data or any given factor is."""
@@ -292,11 +287,11 @@ class CPD(IterativeSolver):
         """
         positional = isinstance(self.init, tuple) or self.fixed or self.penalties
         if (
-            isinstance(operand, SparseOperand | ListedOperand)
-            and not positional
-            and sum(operand.shape) >= MANY_SLICES
+            positional
+            or sum(operand.shape) < MANY_SLICES
+            or not isinstance(operand, SparseOperand | ListedOperand)
         ):
-            occupied = operand.occupied
-            if 0 < 2 * sum(map(len, occupied)) <= sum(operand.shape):
-                return operand.closed_up(), occupied
+            return operand, None
+        if 0 < 2 * sum(map(len, operand.occupied)) <= sum(operand.shape):
+            return operand.closed_up(), operand.occupied
         return operand, None

@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._cp.compression import compress, core_ranks, search_core
 from hosvd._cp.constraints import Constraints, Pair
-from hosvd._cp.core_search import Budget, is_promising, iteration_work
+from hosvd._cp.core_search import AGREEMENT, Budget, is_promising, iteration_work
 from hosvd._cp.driver import Entrants
 from hosvd._linalg.bases import random_normal
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
@@ -35,8 +35,6 @@ LEAST_ITERATIONS = 30
 PROMISING_WORK = 3e10  # the most that a search may take while it seems to pay: some seconds
 # The share of the budget for a core that only suggests starts, because it knows no gaps or constraints.
 GUIDE_SHARE = 0.2
-# Once so many have reached the lowest minimum, the others are skipped; two often share a poor one.
-AGREEMENT = 3
 # With this many times the `ample_observations`, one start at a fit with gaps is as good as several.
 PLENTIFUL = 4
 DROPPED = 1e-3  # a component that is this small beside the largest has been dropped by shrinkage
@@ -74,13 +72,8 @@ class Starts:
         agreement = None if asked else AGREEMENT * (2 if self._same_problem else self._caution)
         together = max(1, SHARED_COLUMNS // self.rank) if self._shares_passes else 1
         feasible = [self.constraints.impose(start) for start in starts]
-        return Entrants(
-            feasible,
-            bool(given) and starts[0] is given[0],
-            together,
-            agreement,
-            self._rescue if search else None,
-        )
+        resumed = bool(given) and starts[0] is given[0]
+        return Entrants(feasible, resumed, together, agreement, self._rescue if search else None)
 
     def _lone_start(self, search: bool) -> Components:
         """Singular vectors suit least squares. Those of data with zeros in its gaps are a poorer start than chance."""
@@ -103,8 +96,11 @@ class Starts:
         if not ((self._same_problem and not self._searched) or now.learnt) or self.loss != "squares":
             return None
         weights, factors = model = with_unit_columns(now.state.factors, operand.dtype, now.state.weights)
+        parts = own_parts(factors, weights)
+        # The squared distance, as if all entries were observed.
+        distance = now.error**2 * operand.squared_norm * math.prod(operand.shape) / operand.observed
         if not now.learnt:
-            self._searched = is_promising(model, now.error**2 * operand.squared_norm)
+            self._searched = is_promising(parts, distance)
             if not self._searched:
                 return None
             budget = Budget(0, PROMISING_WORK)
@@ -113,17 +109,13 @@ class Starts:
             )
             return minima[0] if minima else None
         # Shrinkage may have dropped a component early on, or kept one that does little. Those start again.
-        parts = own_parts(model)
-        # The squared distance, as if all entries were observed.
-        distance = now.error**2 * operand.squared_norm * math.prod(operand.shape) / operand.observed
         none_dropped = parts.min() > DROPPED * parts.max()
-        if parts.min() ** 2 > distance or (none_dropped and not is_promising(model, distance)):
+        if parts.min() ** 2 > distance or (none_dropped and not is_promising(parts, distance)):
             return None
         dropped = parts <= max(parts.min(), operand.epsilon * parts.max())
         pairs = zip(self.constraints.impose(self.random()).factors, factors, strict=True)
-        return Components(
-            weights * ~dropped, [np.where(dropped, fresh[:, : len(weights)], kept) for fresh, kept in pairs]
-        )
+        restarted = [np.where(dropped, fresh[:, : len(weights)], kept) for fresh, kept in pairs]
+        return Components(weights * ~dropped, restarted)
 
     @property
     def _same_problem(self) -> bool:
@@ -156,9 +148,8 @@ class Starts:
         if self._shares_passes:
             return int(np.clip(SHARED_COLUMNS // self.rank, 1, MOST_STARTS))
         least = 1 if not self._is_complete and self._abundance >= PLENTIFUL else 2
-        return int(
-            np.clip(STARTS_WORK / self.operand.sweep_work(self.rank), least, MOST_STARTS * self._caution)
-        )
+        most = MOST_STARTS * self._caution
+        return int(np.clip(STARTS_WORK / self.operand.sweep_work(self.rank), least, most))
 
     @property
     def _core_helps(self) -> bool:
@@ -170,10 +161,8 @@ class Starts:
             return False
         # Each listed entry meets the whole core, some ten times in a sweep.
         if isinstance(self.operand, ListedOperand):
-            return (
-                10 * self.operand.stored * math.prod(min(n, self.rank) for n in self.operand.shape)
-                <= STARTS_WORK
-            )
+            core_size = math.prod(min(size, self.rank) for size in self.operand.shape)
+            return 10 * self.operand.stored * core_size <= STARTS_WORK
         return self._is_complete or self._affordable > 2
 
     def _first(self, init: str | Pair | None) -> Components | None:
@@ -200,15 +189,13 @@ class Starts:
         self._drawn += 1
         if not self._is_complete and self._drawn % 2:
             factors = [f if mode in self.constraints.unsigned else f + 0.5 for mode, f in enumerate(factors)]
-        return Components(
-            np.full(self.rank, 1 / self.rank), with_unit_columns(factors, self.operand.dtype).factors
-        )
+        units = with_unit_columns(factors, self.operand.dtype).factors
+        return Components(np.full(self.rank, 1 / self.rank), units)
 
     def svd(self) -> Components:
         """Each mode's leading singular vectors, and random columns where it has too few."""
         start, complete = self.random(signed=True), self.operand.zero_filled()
         for mode, limit in enumerate(largest_ranks(complete.shape)):
-            start.factors[mode][:, :limit] = complete.subspace(
-                mode, min(self.rank, limit), accuracy="kept"
-            ).vectors
+            vectors, _ = complete.subspace(mode, min(self.rank, limit), accuracy="kept")
+            start.factors[mode][:, :limit] = vectors
         return start

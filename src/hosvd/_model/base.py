@@ -11,20 +11,15 @@ from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.factors import modes_of_factors
-from hosvd._labels.labels import UNKNOWN, Labels
-from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
-from hosvd._labels.optional import require
-from hosvd._labels.strip import modes_of_data, strip_labels
 from hosvd._model.dense import ModelValues, dense_values
+from hosvd._model.frames import factor_frame, predictions
+from hosvd._model.new_slices import projected_rows
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._operands.arrays import read_only, split_masked
+from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.stack import as_stored
-from hosvd._operands.convert import Storage, as_mask, as_operand
+from hosvd._operands.convert import Storage
 from hosvd._operands.low_rank import LowRank
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
@@ -77,6 +72,10 @@ class Model(Sequence[Any]):
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    @property
+    @abstractmethod
+    def rank(self) -> Any: ...
 
     @abstractmethod
     def _pair(self) -> tuple[Array, tuple[Array, ...]]: ...
@@ -212,7 +211,7 @@ class Model(Sequence[Any]):
         position = position_of("mode", mode, self._modes, len(self.shape))
         factor = self._pair()[1][position]
         check_fits("the factor", factor.shape, factor.dtype, "this mode was left whole, so use the core")
-        return _factor_frame(factor, self._modes[position] if self._modes else None)
+        return factor_frame(factor, self._modes[position] if self._modes else None)
 
     def predict(self, table: Any, *, threads: int | None = None) -> "pd.Series[Any]":
         """The model's value for each row of a table of labels. Only those entries are computed.
@@ -261,26 +260,8 @@ class Model(Sequence[Any]):
                 "this model has no labels, since its data had none: use to_dense((rows, columns, ...)) with an "
                 "array of positions for each mode"
             )
-        require("pandas", "predict")
-        import pandas as pd
-
-        from hosvd._labels.points import Points
-
-        points, values = Points(table, self._modes), self._values()
-        factors = list(values[1])
-        for mode, codes in enumerate(points.codes):
-            if (unknown := codes == UNKNOWN).any():
-                factor, prior = factors[mode], self.shrinkage._prior(mode) if self.shrinkage else None
-                if factor is None or prior is None:
-                    raise points.unknown_label(mode)
-                points.warn_of_likely_slips(mode)
-                factors[mode] = np.vstack([factor, prior.mean.astype(factor.dtype)])
-                codes[unknown] = len(factor)
-        if not len(points.index):
-            return pd.Series([], points.index, self.dtype, "prediction")
         with thread_scope(threads):
-            found = type(values)(values[0], factors).at(points.codes)  # type: ignore[arg-type]
-        return pd.Series(found, points.index, self.dtype, "prediction")
+            return predictions(self._values(), self.dtype, self._modes, self.shrinkage, table)
 
     def project(
         self, new: Any, mode: Mode = 0, *, mask: ArrayLike | None = None, threads: int | None = None
@@ -329,46 +310,8 @@ class Model(Sequence[Any]):
         >>> np.allclose(model.project(2 * x[0]), 2 * model.factors[0][0])
         True
         """
-        position, like = position_of("mode", mode, self._modes, len(self.shape)), self._modes
-        own = modes_of_data(new)
-        if own is not None and like is None:
-            raise refuse_labels("new", "the model")
-        is_lone = like is not None and len(own or np.shape(new := as_stored(new))) < len(like)
-        if like is not None and is_lone:
-            if own is not None and like[position].name in own.dims:
-                raise ValueError(
-                    f"new has the modes {own.dims}, but the model has {like.dims}: a lone slice lacks just the "
-                    f"mode that gains slices, and that is mode={like[position].name!r}"
-                )
-            like = Modes(like[:position] + like[position + 1 :])
-        given = strip_labels(new, mask, like=like, free=None if is_lone else position, name="new")
-        rows = self._project(given.x, position, given.mask, threads)
-        if own is None or given.modes is None:
-            return rows
-        if is_lone:
-            return _factor_frame(rows[None], None).iloc[0].rename(None)
-        return _factor_frame(rows, given.modes[position])
-
-    def _project(self, new: Any, mode: int, mask: Any, threads: int | None) -> Array:
-        others = self.shape[:mode] + self.shape[mode + 1 :]
-        new = as_stored(new)
-        if np.shape(new) == others:
-            mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
-            return self._project(_as_one_slice(new, mode), mode, mask, threads).ravel()
         with thread_scope(threads):
-            operand = as_operand(new, mask, "new", like=self.dtype, storage=self._storage)
-            if (
-                len(operand.shape) != len(self.shape)
-                or operand.shape[:mode] + operand.shape[mode + 1 :] != others
-            ):
-                raise ValueError(
-                    f"new has shape {operand.shape}, but must match the model's {self.shape} in every mode "
-                    f"except mode={mode}"
-                )
-            # The prior is for slices with gaps. It is also used under a mask that happens to hide nothing, so that
-            # a masked slice gets the same row whether it comes alone or among others.
-            uses_prior = operand.has_gaps_or_weights or mask is not None
-            return self._rows_for(operand, mode, self.shrinkage if uses_prior else None)
+            return projected_rows(self, new, position_of("mode", mode, self._modes, len(self.shape)), mask)
 
     def save(self, path: PathLike) -> None:
         """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
@@ -402,11 +345,7 @@ class Model(Sequence[Any]):
     def _to_archive(self) -> Archive:
         fields, arrays = self._contents()
         fields |= {"converged": bool(self.converged), "shrinkage": self.shrinkage is not None}
-        arrays |= {
-            "relative_error": np.array(self.relative_error),
-            "history": self.history,
-            "objective": np.array(self.objective),
-        }
+        arrays |= {name: np.array(getattr(self, name)) for name in ("relative_error", "history", "objective")}
         arrays |= self.shrinkage._arrays() if self.shrinkage else {}
         if self._modes is not None:
             fields["labels"] = [labels.to_json() for labels in self._modes]
@@ -431,32 +370,12 @@ class Model(Sequence[Any]):
         # The labels go beside the archive, since pickle takes classes that a model file does not.
         return self._from_archive, (self._labelled(None)._to_archive(),), {"_modes": self._modes}
 
-    def _describe(self, rank: object) -> str:
-        text = (
-            f"shape={self.shape}, rank={rank}, dtype={self.dtype}, relative_error={self.relative_error:.4g}"
-        )
+    def __repr__(self) -> str:
+        text = f"shape={self.shape}, rank={self.rank}, dtype={self.dtype}"
         text = text if self._modes is None else f"dims={self.dims}, {text}"
-        text += f", compression_ratio={self.compression_ratio:.4g}"
+        text += f", relative_error={self.relative_error:.4g}, compression_ratio={self.compression_ratio:.4g}"
         if self.n_iter:
             text += f", n_iter={self.n_iter}"
         if self.n_iter or not self.converged:
             text += f", converged={self.converged}"
         return f"{type(self).__name__}({text})"
-
-
-def _factor_frame(rows: Array, labels: Labels | None) -> "pd.DataFrame":
-    require("pandas", "a factor as a table")
-    import pandas as pd
-
-    columns = pd.RangeIndex(rows.shape[1], name="component")
-    return pd.DataFrame(np.array(rows), None if labels is None else labels.index(), columns)
-
-
-def _as_one_slice(x: Any, mode: int) -> Any:
-    """`x` with a new mode of length 1."""
-    if isinstance(x, Observed):
-        return Observed(with_unit_mode(x.entries, mode))
-    if (entries := as_coordinates(x, "new")) is not None:
-        return with_unit_mode(entries, mode)
-    array, seen = split_masked(x, "new")
-    return np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)

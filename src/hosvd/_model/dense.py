@@ -74,14 +74,15 @@ def _selected(values: Values, index: Any) -> Array:
         check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
         if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
             return values.at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
-    sizes = [
-        len(range(size)[row]) if isinstance(row, slice) else len(row)
-        for size, row in zip(values.shape, rows, strict=True)
-    ]
+    sizes = list(map(len, _picks(values.shape, rows)))
     remedy = "ask for a slice, as in to_dense(np.s_[0]), or write it to a file with to_dense(out=...)"
     check_fits("the dense tensor", sizes, values.dtype, remedy)
     result: Array = (values.block(rows) if all(sizes) else np.zeros(sizes, values.dtype))[rest]
     return result
+
+
+def _picks(shape: Shape, rows: Sequence[slice | Array]) -> list[range | Array]:
+    return [range(n)[row] if isinstance(row, slice) else row for n, row in zip(shape, rows, strict=True)]
 
 
 class _Selection:
@@ -91,10 +92,7 @@ class _Selection:
         self.values, (rows, rest, _) = values, select(index, values.shape)
         is_basic = all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest)
         self.whole = None if is_basic else _selected(values, index)
-        self.picks = [
-            range(size)[row] if isinstance(row, slice) else row
-            for size, row in zip(values.shape, rows, strict=True)
-        ]
+        self.picks = _picks(values.shape, rows)
         kept = {mode: pick for mode, pick in enumerate(self.picks) if isinstance(pick, range)}
         self.shape = tuple(map(len, kept.values())) if self.whole is None else self.whole.shape
         self.units = units and tuple(max(1, units[mode] // abs(pick.step)) for mode, pick in kept.items())
@@ -115,9 +113,10 @@ class _Selection:
     def _block(self, region: Region) -> Array:
         cuts = iter(region)
         picks = [pick[next(cuts)] if isinstance(pick, range) else int(pick[0]) for pick in self.picks]
-        index = [
+        # A range that runs down to 0 stops at -1, which a slice would read as the last index.
+        index = (
             p if isinstance(p, int) else slice(p.start, None if p.stop < 0 else p.stop, p.step) for p in picks
-        ]
+        )
         return _selected(self.values, tuple(index))
 
 

@@ -71,9 +71,8 @@ class Run(Generic[State]):
         """The point from which the next step is taken."""
         if self.extrapolate is None or not self.momentum.coefficient:
             return self.now
-        return self.now._replace(
-            state=self.extrapolate(self.now.state, self.before, self.momentum.coefficient)
-        )
+        ahead = self.extrapolate(self.now.state, self.before, self.momentum.coefficient)
+        return self.now._replace(state=ahead)
 
     def advance(self, trial: Iterate[State]) -> bool:
         """Move to the result of that step, unless its momentum has spoilt it."""
@@ -115,16 +114,12 @@ def successive_halving(
                     if run.advance(trial) and trial.error <= monitor.nearly_exact:
                         return run
                 leader = min(runs, key=lambda run: run.objective)
-                alike = sum(
-                    run.has_settled(tol) and run.objective <= leader.objective * (1 + 10 * tol)
-                    for run in runs
-                )
+                level = leader.objective * (1 + 10 * tol)
+                alike = sum(run.has_settled(tol) and run.objective <= level for run in runs)
                 if monitor.note(leader.now.error) or alike >= (agreement or math.inf):
                     return leader
-        runs, length = (
-            sorted(runs, key=lambda run: run.objective)[: (len(runs) + 1) // 2],
-            length * ROUND_GROWTH,
-        )
+        runs = sorted(runs, key=lambda run: run.objective)[: (len(runs) + 1) // 2]
+        length *= ROUND_GROWTH
     return leader
 
 
@@ -144,17 +139,15 @@ def converge(
         now = next(steps)
         if monitor.record(now.error, now.objective):
             best = now
-        goes_on = (
-            now.error > monitor.floor
-            and not monitor.cancelled
-            and len(monitor.history) + 1 < monitor.max_iter
-        )
-        if monitor.converged and goes_on and (others := probe(now)):
+        has_room = not monitor.cancelled and len(monitor.history) + 1 < monitor.max_iter
+        if monitor.converged and has_room and now.error > monitor.floor and (others := probe(now)):
             margin, last = monitor.tol * now.objective, math.inf
             for trial in itertools.islice(others, probe_sweeps):
                 if trial.objective < now.objective - 10 * margin:
                     steps, monitor.converged = itertools.chain([trial], others), False
-                if not monitor.converged or abs(last - trial.objective) <= margin:
+                    break
+                # The probe has come to rest, or has come back.
+                if min(abs(trial.objective - last), abs(trial.objective - now.objective)) <= margin:
                     break
                 last = trial.objective
     return best or next(steps)  # a callback may have stopped the fit before its first step here

@@ -65,14 +65,9 @@ def _hdf5(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
     h5py = require("h5py", "an HDF5 file", "hdf5")
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as old:
-            is_bare = all(
-                name == DATASET and isinstance(item, h5py.Dataset) and not item.attrs
-                for name, item in old.items()
-            )
-            if old.attrs or not is_bare:
-                raise ValueError(
-                    f"cannot write {os.fspath(path)!r}: it holds other data, which would be lost; choose another name"
-                )
+            items = old.items()
+            if old.attrs or any(n != DATASET or not isinstance(x, h5py.Dataset) or x.attrs for n, x in items):
+                raise _would_lose(path, "it holds other data, which")
     with _replacing(path, shape, dtype) as partial:
         with h5py.File(partial, "x") as file:
             yield file.create_dataset(DATASET, shape, dtype, fillvalue=fill)
@@ -87,15 +82,15 @@ def _zarr(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
         try:
             old = zarr.open_array(os.fspath(path), mode="r")
         except Exception as error:  # zarr raises errors of several types
-            problem = (
-                "it exists and is not a single Zarr array, so its contents would be lost; choose another name"
-            )
-            raise ValueError(f"cannot write {os.fspath(path)!r}: {problem}") from error
+            raise _would_lose(path, "it exists and is not a single Zarr array, so its contents") from error
         if len(old.attrs) or not all(ZARR_ENTRY.fullmatch(entry.name) for entry in Path(path).iterdir()):
-            problem = "it holds attributes or other files, which would be lost; choose another name"
-            raise ValueError(f"cannot write {os.fspath(path)!r}: {problem}")
+            raise _would_lose(path, "it holds attributes or other files, which")
     with _replacing(path, (), dtype) as partial:
         yield zarr.create_array(os.fspath(partial), shape=shape, dtype=dtype, fill_value=fill)
+
+
+def _would_lose(path: PathLike, what: str) -> ValueError:
+    return ValueError(f"cannot write {os.fspath(path)!r}: {what} would be lost; choose another name")
 
 
 @contextmanager

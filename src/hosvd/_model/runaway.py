@@ -23,16 +23,12 @@ def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | 
     """
     if not isinstance(operand, WeightedOperand):
         return
-    zero = CPValues(np.zeros(1), [np.zeros((size, 1), operand.dtype) for size in operand.shape])
-    largest, found = operand.largest_deviation(zero), 0.0
+    largest, found = operand.largest_deviation(CPValues.zeros(operand.shape, operand.dtype)), 0.0
     for column in range(min(ASCENTS, max((f.shape[1] for f in factors if f is not None), default=0))):
         point = [0 if f is None else int(np.abs(f[:, column % f.shape[1]]).argmax()) for f in factors]
         for mode in range(len(point)):
-            fibre = np.abs(
-                model.part(
-                    [slice(None) if m == mode else slice(i, i + 1) for m, i in enumerate(point)]
-                ).dense()
-            )
+            region = [slice(None) if m == mode else slice(i, i + 1) for m, i in enumerate(point)]
+            fibre = np.abs(model.part(region).dense())
             point[mode], found = int(fibre.argmax()), max(found, float(fibre.max()))
     if found > RUNAWAY * largest:
         warn_convergence(

@@ -9,6 +9,8 @@ from hosvd._objectives.prior import RowPrior
 from hosvd._operands.arrays import as_array, read_only
 from hosvd._runtime.typing import Array
 
+STORED = "prior_mean", "prior_covariance", "variances"  # what a model file calls the arrays of each mode
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Shrinkage:
@@ -58,20 +60,22 @@ class Shrinkage:
     def _of(
         cls, noise: float, priors: Mapping[int, RowPrior], order: int, variances: Sequence[Array] = ()
     ) -> "Shrinkage":
-        means, covariances = zip(
-            *(priors.get(mode, (np.empty(0),) * 2) for mode in range(order)), strict=True
-        )
-        return cls(noise, means, covariances, tuple(variances) or (np.empty(0),) * order)
+        none = np.empty(0)
+        means, covariances = zip(*(priors.get(mode, (none, none)) for mode in range(order)), strict=True)
+        return cls(noise, means, covariances, tuple(variances) or (none,) * order)
 
     def _prior(self, mode: int) -> RowPrior | None:
         return RowPrior(self.means[mode], self.covariances[mode]) if self.means[mode].size else None
 
+    def _variance(self, scale: float) -> float:
+        """That of the noise in the data times `scale`, but never zero."""
+        return max(self.noise * scale, 1e-30) ** 2
+
     def _cut(self, ranks: Sequence[int]) -> "Shrinkage":
         """The shrinkage of a Tucker model whose factors are cut to their leading `ranks` columns."""
+        known = {mode: prior for mode in range(len(ranks)) if (prior := self._prior(mode))}
         priors = {
-            mode: prior.transformed(np.eye(len(prior.mean), rank))
-            for mode, rank in enumerate(ranks)
-            if (prior := self._prior(mode))
+            mode: prior.transformed(np.eye(len(prior.mean), ranks[mode])) for mode, prior in known.items()
         }
         return self._of(self.noise, priors, len(ranks))
 
@@ -82,15 +86,11 @@ class Shrinkage:
                 raise ValueError(f"shrinkage does not fit a factor of shape {factor.shape}")
 
     def _arrays(self) -> dict[str, Array]:
-        parts = {"prior_mean": self.means, "prior_covariance": self.covariances, "variances": self.variances}
-        return {"noise": np.array(self.noise)} | {
-            f"{name}_{mode}": array for name, arrays in parts.items() for mode, array in enumerate(arrays)
-        }
+        parts = zip(STORED, (self.means, self.covariances, self.variances), strict=True)
+        arrays = {f"{name}_{mode}": array for name, part in parts for mode, array in enumerate(part)}
+        return {"noise": np.array(self.noise)} | arrays
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, Array], order: int) -> "Shrinkage":
-        means, covariances, variances = (
-            tuple(arrays[f"{name}_{mode}"] for mode in range(order))
-            for name in ("prior_mean", "prior_covariance", "variances")
-        )
-        return cls(float(arrays["noise"]), means, covariances, variances)
+        parts = (tuple(arrays[f"{name}_{mode}"] for mode in range(order)) for name in STORED)
+        return cls(float(arrays["noise"]), *parts)

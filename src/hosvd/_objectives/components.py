@@ -19,10 +19,7 @@ class Components(NamedTuple):
 
 
 def column_lengths(factor: Array) -> Array:
-    largest = np.abs(factor).max(0)
-    largest[largest == 0] = 1
-    lengths: Array = largest * np.linalg.norm(factor / largest, axis=0)
-    return lengths
+    return with_unit_columns([factor], factor.dtype).weights
 
 
 def with_unit_columns(factors: Sequence[Array], dtype: DType, weights: Array | None = None) -> Components:
@@ -33,9 +30,10 @@ def with_unit_columns(factors: Sequence[Array], dtype: DType, weights: Array | N
     units = []
     total = np.ones(factors[0].shape[1]) if weights is None else np.abs(weights).astype(float)
     for factor in factors:
-        lengths = column_lengths(factor)
-        total *= lengths
-        units.append(np.where(lengths > 0, factor / np.where(lengths > 0, lengths, 1), len(factor) ** -0.5))
+        largest = np.abs(factor).max(0)  # Dividing by it keeps the squares in range.
+        units.append(np.divide(factor, np.where(largest, largest, 1), order="C"))
+        units[-1][:, largest == 0] = 1
+        total *= largest * normalise(units[-1])
     if weights is not None:
         units[-1] = units[-1] * np.where(weights == 0, 1, np.sign(weights))
     return Components(total, [np.ascontiguousarray(unit, dtype) for unit in units])
@@ -70,19 +68,25 @@ def normalised(solution: Array, previous: Array) -> tuple[Array, Array]:
     return lengths, solution
 
 
+def live_components(weights: Array, dtype: DType) -> Array:
+    """Which components have more weight than rounding gives. The columns of the others are arbitrary."""
+    live: Array = np.abs(weights) > 100 * np.finfo(dtype).eps * np.abs(weights).max()
+    return live
+
+
 def congruences(first: Sequence[Array], second: Sequence[Array]) -> Array:
     """The cosine of each component of `first` with each of `second`, given columns of length 1."""
     cosines: Array = np.prod([a.T.conj() @ b for a, b in zip(first, second, strict=True)], axis=0)
     return cosines
 
 
-def own_parts(model: Components) -> Array:
+def own_parts(factors: Sequence[Array], weights: Array | float = 1.0) -> Array:
     """For each component, the norm of what would be lost if it were dropped and one mode's factor were refitted.
 
     The mode is whichever loses least. A component that nearly copies another thus has a small part of its own.
     """
-    grams = [row_gram(factor.T) for factor in model.factors]
+    grams = [row_gram(factor.T) for factor in factors]
     gammas = np.array([math.prod(grams[:mode] + grams[mode + 1 :]) for mode in range(len(grams))])
-    inverses = np.linalg.inv(gammas + 1e-13 * np.eye(len(model.weights)))
-    parts: Array = (model.weights / np.sqrt(np.abs(inverses.diagonal(0, 1, 2)))).min(0)
+    inverses = np.linalg.inv(gammas + (1e-13 * gammas + 1e-150) * np.eye(len(grams[0])))
+    parts: Array = weights * np.sqrt(np.abs(np.diagonal(grams, 0, 1, 2) / inverses.diagonal(0, 1, 2))).min(0)
     return parts

@@ -81,10 +81,8 @@ def robust_deviation(operand: WeightedOperand, model: CPValues) -> float:
     # Entries that any model fits, such as zeros in a padded region, must not bring the threshold down to nothing.
     # Their rounding follows the model's size, since one outlier may set the data's.
     sizes = _above(_sampled_sizes(operand, model), operand.epsilon * typical)
-    deviation, least = (
-        float(np.median(sizes)) / MEDIAN_DEVIATION[operand.dtype.kind],
-        LEAST_DEVIATION * typical,
-    )
+    deviation = float(np.median(sizes)) / MEDIAN_DEVIATION[operand.dtype.kind]
+    least = LEAST_DEVIATION * typical
     return least if deviation < least and _is_mostly_blank(operand) else deviation
 
 

@@ -52,6 +52,5 @@ class Loss(ABC):
 
     def error_of(self, fit: Components) -> float:
         """The relative error summed entry by entry, which keeps the digits that a sweep's error may lose."""
-        return self.operand.relative(
-            self.operand.cp_distance(fit.weights.astype(self.operand.dtype), fit.factors)
-        )
+        operand = self.operand
+        return operand.relative(operand.cp_distance(fit.weights.astype(operand.dtype), fit.factors))

@@ -1,17 +1,15 @@
-"""Each loss entry by entry, for judging a finished model on any part of the data."""
+"""The squared error and the deviance entry by entry, for judging a finished model on any part of the data."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from hosvd._objectives.huber import huber_losses
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import model_squares
 from hosvd._runtime.typing import Array
 
 
-@dataclass(frozen=True)
 class Squares:
     def __call__(self, values: Array, predicted: Array, weights: Array | float) -> Array:
         squares: Array = weights * np.abs(values - predicted) ** 2
@@ -19,19 +17,6 @@ class Squares:
 
     def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
         return model_squares(model, cells, mode)
-
-
-@dataclass(frozen=True)
-class HuberMisfit:
-    """Huber's loss, for noise of this standard `deviation`."""
-
-    deviation: float
-
-    def __call__(self, values: Array, predicted: Array, weights: Array | float) -> Array:
-        return huber_losses(np.sqrt(weights) * np.abs(values - predicted), self.deviation)
-
-    def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
-        raise NotImplementedError("Huber's loss is refused for a sparse tensor")
 
 
 @dataclass(frozen=True)

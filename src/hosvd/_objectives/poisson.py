@@ -40,8 +40,7 @@ class Poisson(Loss):
 
     def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         factors = [
-            np.maximum(factor, LEAST_ENTRY) if mode in self.updates else factor
-            for mode, factor in enumerate(start.factors)
+            np.maximum(f, LEAST_ENTRY) if m in self.updates else f for m, f in enumerate(start.factors)
         ]
         return Iterate(Components(np.maximum(start.weights, LEAST_ENTRY), factors), 1.0, math.inf)
 
@@ -63,12 +62,8 @@ class Poisson(Loss):
         if squares <= self.operand.epsilon**0.5 * self.operand.squared_norm:
             squares = self.error_of(fit) ** 2 * self.operand.squared_norm
         objective = math.sqrt(max(deviance, 0) / (self.counts.total or 1))
-        return Iterate(
-            fit,
-            self.operand.relative(squares),
-            objective,
-            Posterior(math.nan, 0, priors, []) if priors else None,
-        )
+        learnt = Posterior(math.nan, 0, priors, []) if priors else None
+        return Iterate(fit, self.operand.relative(squares), objective, learnt)
 
     def extrapolated(self, now: Components, before: Components, momentum: float) -> Components:
         """Rates grow and decay geometrically, so the step is in proportion to each, which also keeps it positive."""
@@ -80,10 +75,7 @@ class Poisson(Loss):
             stepped *= new
             return stepped
 
-        factors = [
-            ahead(factor, before.factors[mode]) if mode in self.updates else factor
-            for mode, factor in enumerate(now.factors)
-        ]
+        factors = [ahead(f, before.factors[m]) if m in self.updates else f for m, f in enumerate(now.factors)]
         return Components(ahead(now.weights, before.weights), factors)
 
 

@@ -42,9 +42,18 @@ class RowPrior(NamedTuple):
         scatter += np.diag(spread + pseudo * moments)
         return cls(mean, scatter / (count + pseudo))
 
+    @classmethod
+    def of_known(cls, rows: Array, epsilon: float) -> "RowPrior":
+        """The prior of rows from columns of length 1 that are known but for a rounding of `epsilon`."""
+        return cls.learnt(rows, np.full(rows.shape, epsilon / len(rows)))
+
     def transformed(self, matrix: Array) -> "RowPrior":
         """The prior of the rows times `matrix`."""
         return RowPrior(self.mean @ matrix, matrix.T.conj() @ self.covariance @ matrix)
+
+    @property
+    def _second_moments(self) -> Array:
+        return np.asarray(np.abs(self.mean) ** 2 + self.covariance.diagonal().real)
 
     def equations(self, noise: float, count: int | None = None) -> NormalEquations:
         """What the prior adds to a row's normal equations, if the noise has this variance.
@@ -55,10 +64,8 @@ class RowPrior(NamedTuple):
         precision = np.linalg.inv(self.covariance)
         gram = precision
         if count is not None:
-            moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
-            gram = precision + np.diag(precision.diagonal().real - 1 / moments) * (
-                pseudo_rows(count, len(gram)) / count
-            )
+            pseudo = pseudo_rows(count, len(gram)) / count
+            gram = precision + np.diag(precision.diagonal().real - 1 / self._second_moments) * pseudo
         return NormalEquations(noise * gram[None], noise * (self.mean @ precision)[None])
 
     def divergence(self, variances: Array) -> float:
@@ -66,12 +73,11 @@ class RowPrior(NamedTuple):
 
         The prior must have been learnt from those rows, for then only their posterior `variances` are needed.
         """
-        moments = np.abs(self.mean) ** 2 + self.covariance.diagonal().real
         pseudo = pseudo_rows(*variances.shape)
         # On Arm, NumPy's complex determinant raises these flags although its result is right.
         with np.errstate(divide="ignore", invalid="ignore"):
             volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
-        return float(volume - pseudo * np.log(moments).sum() - np.log(variances).sum()) / 2
+        return float(volume - pseudo * np.log(self._second_moments).sum() - np.log(variances).sum()) / 2
 
 
 class Posterior(NamedTuple):
@@ -85,6 +91,11 @@ class Posterior(NamedTuple):
     fitted: float
     priors: dict[int, RowPrior]
     variances: list[Array]
+
+
+def plain_noise(squared_error: float, unknowns: int, observed: int) -> float:
+    """The variance of the noise after least squares, which is taken to use at most half of the degrees of freedom."""
+    return squared_error / max(observed - unknowns, observed / 2)
 
 
 def noise_and_fitted(

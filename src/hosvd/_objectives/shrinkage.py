@@ -33,7 +33,7 @@ from hosvd._runtime.typing import Array
 UNSEEN_SHARE = 0.4
 # With this many observations for each unknown the variances add only 2% to the noise, so all of them are charged in
 # that second way, which saves a third of a sweep.
-PLENTIFUL = 50
+SURE_OBSERVATIONS = 50
 # A component that explains nothing keeps this weight, relative to the data, so that its rows' prior stays defined.
 LEAST_WEIGHT = 1e-30
 
@@ -47,47 +47,38 @@ class ShrunkSquaredError(SquaredError):
         return True
 
     @functools.cached_property
-    def _slice_weights(self) -> list[Array]:
-        return [self.operand.slice_weights(mode) for mode in range(len(self.operand.shape))]
-
-    @functools.cached_property
     def _seen(self) -> list[Array | slice]:
         """Each mode's rows that have an observation. The others tell nothing of the prior."""
-        return [ALL_ROWS if weights.all() else weights > 0 for weights in self._slice_weights]
+        return [ALL_ROWS if weights.all() else weights > 0 for weights in self.operand.all_slice_weights]
 
     def equations(
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None
     ) -> NormalEquations:
         """The expected normal equations, with UNSEEN_SHARE of their variance term taken at unobserved entries."""
-        plentiful = self.operand.observed >= PLENTIFUL * sum(factor.size for factor in factors)
+        plentiful = self.operand.observed >= SURE_OBSERVATIONS * sum(factor.size for factor in factors)
         equations = self.operand.normal_equations(factors, mode, rows, None if plentiful else variances)
         if variances is None:
             return equations
-        known, variance = 1.0, 0.0
+        known, variance, totals = 1.0, 0.0, self.operand.all_slice_weights
         for other in [other for other in range(len(factors)) if other != mode]:
-            shares = self._slice_weights[other] / self._slice_weights[other].sum()
+            shares = totals[other] / totals[other].sum()
             square, spread = shares @ np.abs(factors[other]) ** 2, shares @ variances[other]
             known, variance = known * square, variance * (square + spread) + known * spread
-        unseen = self._slice_weights[mode][rows, None] * variance
+        unseen = totals[mode][rows, None] * variance
         seen = unseen if plentiful or equations.variance is None else equations.variance
         equations.variance = seen + UNSEEN_SHARE * (unseen - seen)
         return equations
 
     def begin(self, start: Components, origin: Origin, note: Note) -> Fit:
         now = super().begin(start, origin, note)
-        variances = [np.zeros(factor.shape) for factor in now.state.factors]
-        priors = {}
-        for mode in self.updates:
-            rows = now.state.factors[mode][self._seen[mode]]
-            priors[mode] = RowPrior.learnt(rows, np.full(rows.shape, self.operand.epsilon / len(rows)))
+        factors, epsilon = now.state.factors, self.operand.epsilon
+        priors = {mode: RowPrior.of_known(factors[mode][self._seen[mode]], epsilon) for mode in self.updates}
+        variances = [np.zeros(factor.shape) for factor in factors]
         return now._replace(learnt=Posterior(self.noise_of(now), 0.0, priors, variances))
 
     def sweep(self, now: Fit, noise: float | None = None, ridge: float = 0.0) -> Fit:
-        operand, weights, factors = (
-            self.operand,
-            np.maximum(now.state.weights, LEAST_WEIGHT),
-            list(now.state.factors),
-        )
+        operand, factors = self.operand, list(now.state.factors)
+        weights = np.maximum(now.state.weights, LEAST_WEIGHT)
         priors, variances = dict(now.learnt.priors), list(now.learnt.variances)
         noise = max(now.learnt.noise if noise is None else noise / (1 - now.learnt.fitted), LEAST_VARIANCE)
         divergence = cost = 0.0
@@ -114,11 +105,12 @@ class ShrunkSquaredError(SquaredError):
         fit = Components(weights * scales, factors)
         error = self.checked_error(fit, solved.scales.value(scales))
         doubt = float(np.sum(solved.scales.variance * scales**2))
-        expected = error**2 * operand.squared_norm + doubt
-        objective = operand.relative(expected + cost) * math.exp(min(divergence / operand.observed, 500))
-        learnt = Posterior(
-            *noise_and_fitted(error**2 * operand.squared_norm, doubt, noise, operand.observed),
-            priors,
-            variances,
-        )
+        squares = error**2 * operand.squared_norm
+        objective = variational_objective(operand, squares + doubt + cost, divergence)
+        learnt = Posterior(*noise_and_fitted(squares, doubt, noise, operand.observed), priors, variances)
         return Iterate(fit, error, operand.agreed(objective), learnt)
+
+
+def variational_objective(operand: WeightedOperand, expected_squares: float, divergence: float) -> float:
+    """exp(F / N), from the expected squared error and the posterior's divergence from the prior. It cannot overflow."""
+    return operand.relative(expected_squares) * math.exp(min(divergence / operand.observed, 500))

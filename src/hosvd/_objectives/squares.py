@@ -10,6 +10,7 @@ import numpy as np
 from hosvd._linalg.equations import NormalEquations
 from hosvd._objectives.components import Components, normalised
 from hosvd._objectives.loss import Fit, Loss, Origin
+from hosvd._objectives.prior import plain_noise
 from hosvd._objectives.warm_up import ample_observations, warmed_up
 from hosvd._operands.base import ALL_ROWS, CompleteOperand
 from hosvd._operands.observed.base import WeightedOperand
@@ -19,7 +20,7 @@ from hosvd._runtime.typing import Array
 
 
 class Solved(NamedTuple):
-    """A mode's new factor with the weights in it, the diagonals of its rows' Gram matrices, and its penalty.
+    """A mode's new factor with the weights in it, its penalty, and for shrinkage the diagonals of its Gram matrices.
 
     For the last mode of a sweep, `scales` are the normal equations for multiplying each column by a number. Their
     value gives the error without another pass over the data.
@@ -57,11 +58,7 @@ class SquaredError(Loss):
         """The variance of the noise in an entry of weight 1, from the squared error and the degrees of freedom left."""
         operand = self.operand
         unknowns = len(now.state.weights) * sum(operand.shape[mode] for mode in self.updates)
-        return (
-            min(now.error, 1) ** 2
-            * operand.squared_norm
-            / max(operand.observed - unknowns, operand.observed / 2)
-        )
+        return plain_noise(min(now.error, 1) ** 2 * operand.squared_norm, unknowns, operand.observed)
 
     def sweep(self, now: Fit, noise: float | None = None, ridge: float = 0.0) -> Fit:
         """`noise` overrides `noise_of`. `ridge` is a ratio of noise to signal power for which to regularise."""
@@ -71,30 +68,28 @@ class SquaredError(Loss):
         return self._sweep(fits) if isinstance(self.operand, CompleteOperand) else super().sweep_all(fits)
 
     def _sweep(self, fits: Sequence[Fit], noise: float | None = None, ridge: float = 0.0) -> list[Fit]:
-        operand, costs, results = self.operand, [0.0] * len(fits), []
         if not self.updates:
             return [self._weighed(now.state.factors) for now in fits]
-        models = [Components(now.state.weights, list(now.state.factors)) for now in fits]
+        operand, costs, results = self.operand, [0.0] * len(fits), []
+        weights, models = [now.state.weights for now in fits], [list(now.state.factors) for now in fits]
         noises = [self.noise_of(now) if noise is None else noise for now in fits]
         for mode in self.updates:
             shared: Sequence[NormalEquations | None] = [None]
             if len(fits) > 1 and isinstance(operand, CompleteOperand):
-                shared = operand.normal_equations_of_all([model.factors for model in models], mode)
-            for place, (weights, factors) in enumerate(models):
+                shared = operand.normal_equations_of_all(models, mode)
+            for k, factors in enumerate(models):
                 prior = None
                 if ridge:  # the noise's variance over that of an entry of the factor
-                    gram = np.eye(len(weights)) * (ridge * factors[mode].size / math.prod(operand.shape))
+                    gram = np.eye(len(weights[k])) * (ridge * factors[mode].size / math.prod(operand.shape))
                     prior = NormalEquations(gram[None], np.zeros(1, operand.dtype))
-                solved = self.solved(mode, factors, weights, noises[place], prior, known=shared[place])
-                weights, factors[mode] = normalised(
-                    solved.rows.astype(operand.dtype, copy=False), factors[mode]
-                )
-                models[place], costs[place] = Components(weights, factors), costs[place] + solved.cost
+                solved = self.solved(mode, factors, weights[k], noises[k], prior, known=shared[k])
+                rows = solved.rows.astype(operand.dtype, copy=False)
+                weights[k], factors[mode] = normalised(rows, factors[mode])
+                costs[k] += solved.cost
                 if solved.scales:  # the sweep is complete
-                    error = self.checked_error(models[place], solved.scales.value(np.ones(len(weights))))
-                    results.append(
-                        Iterate(models[place], error, math.hypot(error, operand.relative(costs[place])))
-                    )
+                    fit = Components(weights[k], factors)
+                    error = self.checked_error(fit, solved.scales.value(np.ones(len(weights[k]))))
+                    results.append(Iterate(fit, error, math.hypot(error, operand.relative(costs[k]))))
         return results
 
     def checked_error(self, fit: Components, value: float) -> float:
@@ -119,7 +114,8 @@ class SquaredError(Loss):
         known: NormalEquations | None = None,
     ) -> Solved:
         """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time unless `known`."""
-        update, row_blocks = self.updates[mode], self.operand.row_blocks(mode, len(weights))
+        operand, update, is_last = self.operand, self.updates[mode], mode == max(self.updates)
+        row_blocks = operand.row_blocks(mode, len(weights))
         if update.couples_rows and len(row_blocks) > 1:
             shape, remedy = (len(factors[mode]), len(weights), len(weights)), "choose a smaller rank"
             check_fits(f"the normal equations of penalised mode {mode}", shape, float, remedy, copies=4)
@@ -131,19 +127,16 @@ class SquaredError(Loss):
                 continue
             equations = data if prior is None else data + prior
             solution = update.solve(equations, factors[mode][rows], weights, noise)
-            curvature = equations.curvature()
             solutions.append(solution)
-            curvatures.append(curvature)
-            cost += update.cost(solution, curvature, noise)
-            if mode == max(self.updates):
-                block = data.for_scales(solution, None if variances is None else noise / curvature)
+            cost += update.cost(solution, equations, noise)
+            if variances is not None:
+                curvatures.append(equations.curvature())
+            if is_last:
+                block = data.for_scales(solution, noise / curvatures[-1] if curvatures else None)
                 scales = block if scales is None else scales + block
-        operand = self.operand
-        if mode == max(self.updates):
-            scales = operand.summed(scales)
-        # Only shrinkage needs the curvatures, and it is the only caller that has variances.
-        curvature_of_all = None if variances is None else operand.joined(curvatures)
-        return Solved(operand.joined(solutions), curvature_of_all, cost, scales)
+        scales = operand.summed(scales) if is_last else None
+        curvature = None if variances is None else operand.joined(curvatures)
+        return Solved(operand.joined(solutions), curvature, cost, scales)
 
     def equations(
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None
@@ -157,7 +150,6 @@ class SquaredError(Loss):
             for rows in self.operand.row_blocks(0, factors[0].shape[1])
         )
         equations = sum(others, first)
-        fit = Components(
-            (equations.solve_nonnegative() if self.nonnegative_weights else equations.solve())[0], factors
-        )
+        weights = equations.solve_nonnegative() if self.nonnegative_weights else equations.solve()
+        fit = Components(weights[0], factors)
         return Iterate(fit, error := self.error_of(fit), error)

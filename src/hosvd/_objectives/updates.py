@@ -38,8 +38,8 @@ class Update:
         """Better rows than `previous * weights`, as a new array. `noise` is the variance of the data's noise."""
         return equations.solve_nonnegative(previous * weights) if self.nonnegative else equations.solve()
 
-    def cost(self, rows: Array, curvature: Array, noise: float) -> float:
-        """What the penalty adds to the squared error. `curvature` holds the diagonals of the Gram matrices."""
+    def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:
+        """What the penalty adds to the squared error, for `rows` that solve these `equations`."""
         return 0.0
 
     def nearest(self, factor: Array) -> Array:
@@ -65,7 +65,6 @@ class ColumnUpdate(Update):
         curvatures = np.maximum(curvatures, 1e-9 * curvatures.max(0) + 1e-300)
         for _ in range(COLUMN_PASSES):
             for r, (present, curvature) in enumerate(zip(rows.T, curvatures.T, strict=True)):
-                rows[:, r] = self.column(
-                    present + equations.slope(rows, r) / curvature, curvature, present, noise
-                )
+                target = present + equations.slope(rows, r) / curvature
+                rows[:, r] = self.column(target, curvature, present, noise)
         return rows

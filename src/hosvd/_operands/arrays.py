@@ -87,8 +87,9 @@ def stack_masked(x: Any) -> Any:
 
 def as_array(x: Any, name: str) -> Array:
     """`x` as a floating array in which nothing is hidden."""
-    if not is_ready(x):
-        check_dense(x, name)
+    if is_ready(x):
+        return np.asarray(x)
+    check_dense(x, name)
     array, seen = split_masked(x, name)
     if seen is not None:
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")

@@ -5,7 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ SINGLE_PRECISION_CONDITION = 1e3
 
 ALL_ROWS = slice(None)
 
+Factors: TypeAlias = Sequence[Array]  # a matrix for each mode, with a row for each of its indices
 Value = TypeVar("Value")
 
 
@@ -52,11 +53,7 @@ class Operand(ABC):
 
     @abstractmethod
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         """Those for some `rows` of a CP model's factor of `mode`, with the other factors held fixed.
 
@@ -70,7 +67,7 @@ class Operand(ABC):
         """Those for a Tucker model's factor of `mode`. With complete data, the other bases must be orthonormal."""
 
     @abstractmethod
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+    def cp_distance(self, weights: Array, factors: Factors) -> float:
         """The squared distance from X to a CP model."""
 
     @abstractmethod
@@ -113,8 +110,7 @@ class Operand(ABC):
 
     def unscale(self, array: Array) -> Array:
         """Singular values, weights or a core of X, as those of the user's data."""
-        unscaled: Array = array / self.scale
-        return unscaled
+        return np.asarray(array / self.scale)
 
 
 class CompleteOperand(Operand):
@@ -145,7 +141,7 @@ class CompleteOperand(Operand):
         """`project(factors)` as an operand, at the same scale."""
 
     @abstractmethod
-    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+    def mttkrp(self, factors: Factors, mode: int) -> Array:
         """The mode's unfolding times the conjugate Khatri-Rao product of the other factors, in their precision."""
 
     def times_core(self, core: Array, factors: Bases, mode: int) -> Array:
@@ -161,53 +157,34 @@ class CompleteOperand(Operand):
         return self
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         gram = self._shared_gram(factors, mode)
-        return NormalEquations(gram[None], self.mttkrp(self.in_needed_precision(factors, mode), mode)[rows])
+        return NormalEquations(gram[None], self.mttkrp(self._precise_enough(factors, [gram]), mode)[rows])
 
-    def normal_equations_of_all(self, models: Sequence[Sequence[Array]], mode: int) -> list[NormalEquations]:
+    def normal_equations_of_all(self, models: Sequence[Factors], mode: int) -> list[NormalEquations]:
         """Those of several models' factors, from one pass over X with all their columns side by side."""
+        by_mode = enumerate(zip(*models, strict=True))
         wide = [
-            self._side_by_side([factors[each] for factors in models], each) for each in range(len(self.shape))
+            self._wide.of_all(factors, functools.partial(np.hstack, factors), m) for m, factors in by_mode
         ]
-        gram, bounds = (
-            self._shared_gram(wide, mode),
-            np.cumsum([0] + [factors[0].shape[1] for factors in models]),
-        )
-        columns = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+        bounds = np.cumsum([0] + [factors[0].shape[1] for factors in models])
+        gram, columns = self._shared_gram(wide, mode), [slice(*ends) for ends in itertools.pairwise(bounds)]
         grams = [gram[cut, cut].copy() for cut in columns]
         rhs = self.mttkrp(self._precise_enough(wide, grams), mode)
         return [NormalEquations(own[None], rhs[:, cut]) for own, cut in zip(grams, columns, strict=True)]
 
-    def _side_by_side(self, factors: list[Array], mode: int) -> Array:
-        known = self._wide.lookup(factors, (mode, len(factors)))
-        if known is None:
-            return self._wide.store(
-                dict(enumerate(factors)), lambda: np.hstack(factors), (mode, len(factors))
-            )
-        return known
+    def _shared_gram(self, factors: Factors, mode: int) -> Array:
+        others = (other for other in range(len(factors)) if other != mode)
+        grams = [self._grams.derived(factors, other, lambda f: row_gram(f.T)) for other in others]
+        return np.asarray(functools.reduce(np.multiply, grams))
 
-    def _shared_gram(self, factors: Sequence[Array], mode: int) -> Array:
-        grams = [
-            self._grams.derived(factors, m, lambda f: row_gram(f.T)) for m in range(len(factors)) if m != mode
-        ]
-        gram: Array = functools.reduce(np.multiply, grams)
-        return gram
-
-    def in_needed_precision(self, factors: Sequence[Array], mode: int) -> Sequence[Array]:
+    def in_needed_precision(self, factors: Factors, mode: int) -> Factors:
         """The factors, in double precision if single would lose too many digits of the solution for `mode`."""
-        return (
-            factors
-            if self.epsilon < 1e-10
-            else self._precise_enough(factors, [self._shared_gram(factors, mode)])
-        )
+        is_double = self.epsilon < 1e-10
+        return factors if is_double else self._precise_enough(factors, [self._shared_gram(factors, mode)])
 
-    def _precise_enough(self, factors: Sequence[Array], grams: list[Array]) -> Sequence[Array]:
+    def _precise_enough(self, factors: Factors, grams: list[Array]) -> Sequence[Array]:
         if self.epsilon < 1e-10 or max(map(normal.condition, grams)) <= SINGLE_PRECISION_CONDITION:
             return factors
         return [self._doubles.derived(factors, each, in_double) for each in range(len(factors))]
@@ -215,9 +192,8 @@ class CompleteOperand(Operand):
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
-        return NormalEquations(
-            row_gram(unfold(core, mode))[None], self.times_core(core.conj(), bases, mode)[rows]
-        )
+        gram = row_gram(unfold(core, mode))
+        return NormalEquations(gram[None], self.times_core(core.conj(), bases, mode)[rows])
 
     @functools.cached_property
     def _grams(self) -> FactorCache[Array]:

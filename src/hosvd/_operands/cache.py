@@ -1,7 +1,7 @@
 """The one cache for values that are computed from factor matrices."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,10 @@ class FactorCache(Generic[Value]):
     def lookup(self, factors: Bases, key: Hashable = None) -> Value | None:
         """The value under `key`, unless a mode that it depends on has another factor by now."""
         sources, value = self._entries.get(key, ({}, None))
-        return value if all(factors[mode] is factor for mode, factor in sources.items()) else None
+        for mode, factor in sources.items():
+            if factors[mode] is not factor:
+                return None
+        return value
 
     def store(
         self, sources: Mapping[int, Array], compute: Callable[[], Value], key: Hashable = None
@@ -33,27 +36,21 @@ class FactorCache(Generic[Value]):
         self._entries.pop(key, None)
         value = compute()
         for array in (*sources.values(), *(value if isinstance(value, tuple) else [value])):
-            _freeze(array)
+            while isinstance(array, np.ndarray):  # and any array of which it is a view
+                array.setflags(write=False)
+                array = array.base
         self._entries[key] = sources, value
         return value
 
-    def derived(
-        self,
-        factors: Bases,
-        mode: int,
-        compute: Callable[[Array], Value],
-        variances: Sequence[Array] | None = None,
-    ) -> Value:
-        """`compute(factors[mode])`, which runs once for each new factor of the mode, or new `variances` of it."""
-        given, key = [factors[mode], variances[mode] if variances else None], (mode, not variances)
-        if (known := self.lookup(given, key)) is not None:
-            return known
-        sources = {place: array for place, array in enumerate(given) if array is not None}
-        return self.store(sources, lambda: compute(sources[0]), key)
+    def derived(self, factors: Bases, mode: int, compute: Callable[[Array], Value]) -> Value:
+        """`compute(factors[mode])`, which runs once for each new factor of the mode."""
+        factor: Any = factors[mode]
+        sources, value = self._entries.get(mode, ({}, factor))
+        if sources.get(mode) is factor:
+            return value
+        return self.store({mode: factor}, lambda: compute(factor), mode)
 
-
-def _freeze(array: object) -> None:
-    """Make an array read-only, and so too any array of which it is a view."""
-    while isinstance(array, np.ndarray):
-        array.setflags(write=False)
-        array = array.base
+    def of_all(self, arrays: Sequence[Array], compute: Callable[[], Value], key: Hashable) -> Value:
+        """`compute()`, which runs again whenever one of the `arrays` is new."""
+        known = self.lookup(arrays, (key, len(arrays)))
+        return self.store(dict(enumerate(arrays)), compute, (key, len(arrays))) if known is None else known

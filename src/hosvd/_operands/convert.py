@@ -1,6 +1,7 @@
 """The one door for data: from whatever a user passes to an operand."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
@@ -30,7 +31,7 @@ from hosvd._operands.observed.counts import check_counts
 from hosvd._operands.observed.data import Observed
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import LISTED_FRACTION, MaskedOperand
-from hosvd._operands.observed.source import WeightedArray, check_weights
+from hosvd._operands.observed.source import WeightedArray, check_weights, entries_of_blocks
 from hosvd._operands.observed.streamed import StreamedMaskedOperand
 from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
 from hosvd._operands.sparse.coordinates import as_coordinates
@@ -42,11 +43,8 @@ from hosvd._runtime.typing import Array, DType, Shape
 # What a fit needs of the data's storage: "any" is whatever suits CP best, "array" keeps a dense array with gaps
 # dense, "weights" gives even a complete array weights, and "counts" lists the non-zero or observed entries.
 Storage: TypeAlias = Literal["any", "array", "weights", "counts"]
-STORAGE: dict[str, Storage] = {
-    "squares": "any",
-    "poisson": "counts",
-    "huber": "weights",
-}  # for each loss of CP
+# The storage for each loss of CP.
+STORAGE: dict[str, Storage] = {"squares": "any", "poisson": "counts", "huber": "weights"}
 
 
 def as_operand(
@@ -82,19 +80,14 @@ def _converted(
         return _from_observed(x, weights, np.result_type(working_dtype(x.dtype, name), like), name)
     if (entries := as_coordinates(x, name)) is not None:
         check_shape(entries.shape, name)
-        refused = {
-            "mask": mask is not None,
-            "entry_weights": weights is not None,
-            'loss="huber"': storage == "weights",
-        }
-        if any(refused.values()):
+        if mask is not None or weights is not None or storage == "weights":
+            refused = "mask" if mask is not None else 'loss="huber"' if weights is None else "entry_weights"
             raise ValueError(
-                f"{max(refused, key=refused.__getitem__)} is not supported for sparse {name}, whose absent entries "
-                f"are zeros: pass a dense array or, if they are unknown, hosvd.Observed({name})"
+                f"{refused} is not supported for sparse {name}, whose absent entries are zeros: pass a dense "
+                f"array or, if they are unknown, hosvd.Observed({name})"
             )
-        return SparseOperand.scaled(
-            entries, np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like), name
-        )
+        dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like)
+        return SparseOperand.scaled(entries, dtype, name)
     x = as_stored(x)
     streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK
     if streams:
@@ -164,8 +157,12 @@ def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Opera
     complete = uniform and observed == math.prod(shape)
     if complete and storage in ("any", "array"):
         return _complete(tile, streams)
+
+    def listed(choose: Callable[[Array, Array], Any]) -> tuple[tuple[Array, ...], Array, Array | None]:
+        return entries_of_blocks(((cut, *source.read(cut)) for cut in source.regions("listing")), choose)
+
     if complete and storage == "counts":
-        points, values, _ = _listed(source, nonzero=True)
+        points, values, _ = listed(lambda values, _: values.nonzero())
         return SparseOperand.scaled(coo_array((values, points), shape=shape), tile.dtype, tile.name)
     listed_bytes = observed * (len(shape) + 2) * (4 * len(shape) + 16)
     few = observed < LISTED_FRACTION * math.prod(shape) and (not streams or 4 * listed_bytes < memory_limit())
@@ -173,7 +170,7 @@ def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Opera
         check_fits(
             f"the list of observed entries of {tile.name}", [listed_bytes], np.uint8, "fit a part of it"
         )
-        return ListedOperand.of(*_listed(source), shape, tile.dtype, scale)
+        return ListedOperand.of(*listed(lambda _, weights: weights.nonzero()), shape, tile.dtype, scale)
     operand: WeightedOperand = StreamedMaskedOperand(source, scale)
     if not streams:
         # The data, its copy with zeros, the weights, and up to three arrays that a residual takes.
@@ -182,18 +179,6 @@ def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Opera
         operand = MaskedOperand(*source.read(tile.region), scale)
     operand.has_gaps_or_weights = not complete
     return operand
-
-
-def _listed(source: WeightedArray, *, nonzero: bool = False) -> tuple[tuple[Array, ...], Array, Array | None]:
-    """The coordinates, values and weights of the observed entries, or only of those that are not zero."""
-    parts = []
-    for region in source.regions("listing"):
-        values, weights = source.read(region)
-        places = np.nonzero(values if nonzero else weights)
-        points = [(indices + cut.start).astype(np.int32) for indices, cut in zip(places, region, strict=True)]
-        parts.append((*points, values[places], weights[places]))
-    *points, values, weights = map(np.concatenate, zip(*parts, strict=True))
-    return tuple(points), values, None if weights.dtype == bool else weights
 
 
 def weights_of_entries(x: Observed, weights: Any, name: str) -> Array:
@@ -212,18 +197,14 @@ def _from_observed(x: Observed, weights: Any, dtype: DType, name: str) -> Listed
     check_coordinates(points, x.shape, name)
     if weights is not None:
         weights = weights_of_entries(x, weights, name)
-        if not weights.all():
-            points, values, weights = (
-                tuple(p[weights > 0] for p in points),
-                values[weights > 0],
-                weights[weights > 0],
-            )
+        if not (kept := weights > 0).all():
+            points, values, weights = tuple(p[kept] for p in points), values[kept], weights[kept]
         weights = weights / weights.max(initial=0)  # first, so that the sum cannot overflow
         weights /= weights.mean() if len(weights) else 1
     values = np.require(values, working_dtype(values.dtype, name), "A")
     try:
         norm = (
-            finite_norm(values if weights is None else values * np.sqrt(weights), name) if len(values) else 0
+            finite_norm(values if weights is None else values * np.sqrt(weights), name) if values.size else 0
         )
     except NotFiniteError as error:
         raise NotFiniteError(name, error.value, tuple(int(p[error.index]) for p in points)) from None

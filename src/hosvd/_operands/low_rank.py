@@ -44,9 +44,8 @@ class TuckerValues(NamedTuple):
         for mode, basis in enumerate(self.bases):
             if basis is None:
                 core = core[(slice(None),) * mode + (rows[mode],)]
-        return TuckerValues(
-            core, [b if b is None else b[row] for b, row in zip(self.bases, rows, strict=True)]
-        )
+        bases = [None if basis is None else basis[row] for basis, row in zip(self.bases, rows, strict=True)]
+        return TuckerValues(core, bases)
 
     def dense(self) -> Array:
         return np.require(expand(self.core, self.bases), requirements=["C", "W"])

@@ -20,17 +20,15 @@ class NotFiniteError(ValueError):
 
     def offset_by(self, corner: Sequence[int]) -> "NotFiniteError":
         """The error of a block, as that of the array in which the block starts at `corner`."""
-        return NotFiniteError(
-            self.name, self.value, tuple(a + b for a, b in zip(corner, self.index, strict=True))
-        )
+        index = tuple(a + b for a, b in zip(corner, self.index, strict=True))
+        return NotFiniteError(self.name, self.value, index)
 
     def __str__(self) -> str:
         remedy = "replace it"
         if self.name == "x":
             remedy += " or, if it is a missing value of a dense array, give HOOI or CPD mask=np.isfinite(x)"
-        return (
-            f"{self.name} has {'NaN' if np.isnan(self.value) else 'infinity'} at index {self.index}: {remedy}"
-        )
+        found = "NaN" if np.isnan(self.value) else "infinity"
+        return f"{self.name} has {found} at index {self.index}: {remedy}"
 
 
 def largest_part(array: Array, name: str) -> float:

@@ -21,7 +21,8 @@ from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._model.iteration import Run, converge
-from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted
+from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted, plain_noise
+from hosvd._objectives.shrinkage import variational_objective
 from hosvd._objectives.warm_up import ample_observations, warmed_up
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
@@ -40,7 +41,7 @@ ROUGH_SWEEPS = 60
 ROUGH_TOL = 1e-3
 
 
-class Posterior(NamedTuple):
+class TuckerPosterior(NamedTuple):
     """What a fit has learnt besides its core and its bases, whose columns are orthonormal in expectation.
 
     `doubts[n]` has a number for each column of mode n: the fraction of its expected squared length that is posterior
@@ -67,10 +68,6 @@ class Completion:
     operand: WeightedOperand
     note: Note
 
-    @functools.cached_property
-    def slice_weights(self) -> list[Array]:
-        return [self.operand.slice_weights(mode) for mode in range(len(self.operand.shape))]
-
     @property
     def density(self) -> float:
         return self.operand.observed / math.prod(self.operand.shape)
@@ -80,10 +77,7 @@ class Completion:
         operand, (core, bases, _) = self.operand, start
         if core.size and (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
             return Iterate(start, error, math.inf)
-        widths = [
-            size if basis is None else basis.shape[1]
-            for size, basis in zip(operand.shape, bases, strict=True)
-        ]
+        widths = core_shape(operand.shape, [None if basis is None else basis.shape[1] for basis in bases])
         return self._warmed_up(np.zeros(widths, operand.dtype), bases, 1.0, gentle=False)
 
     def grown(self, ranks: Sequence[int | None]) -> Fit:
@@ -95,34 +89,24 @@ class Completion:
         """
         operand, shape = self.operand, core_shape(self.operand.shape, ranks)
         bases = [
-            None if rank is None else np.empty((size, 0), operand.dtype)
-            for size, rank in zip(operand.shape, ranks, strict=True)
+            np.empty((n, 0), operand.dtype) if r else None for n, r in zip(operand.shape, ranks, strict=True)
         ]
-        fit = Iterate(
-            Projection(
-                np.zeros(core_shape(operand.shape, [r and 0 for r in ranks]), operand.dtype), bases, []
-            ),
-            1.0,
-            math.inf,
-        )
-        width = 0
-        while not width or (fit.state.core.shape != shape and fit.error > negligible_error(operand.dtype)):
+        core = np.zeros(core_shape(operand.shape, [rank and 0 for rank in ranks]), operand.dtype)
+        error, width = 1.0, 0
+        while not width or (core.shape != shape and error > negligible_error(operand.dtype)):
             wider = width + max(1, width // 2)
             stage = core_shape(operand.shape, [rank and min(rank, wider) for rank in ranks])
             if width and self._would_interpolate(stage):
                 break
-            residual = operand.residual(TuckerValues(*fit.state[:2]) if width else None)
-            width, bases = wider, list(fit.state.bases)
-            for mode, (old, rank) in enumerate(zip(bases, ranks, strict=True)):
-                if old is not None and rank and (more := min(width, rank) - old.shape[1]):
+            residual, width = operand.residual(TuckerValues(core, bases) if width else None), wider
+            bases = list(bases)
+            for mode, old in enumerate(bases):
+                if old is not None and (more := stage[mode] - old.shape[1]):
                     both = np.hstack([old, residual.subspace(mode, more, accuracy=START_ACCURACY).vectors])
                     bases[mode] = np.hstack([old, np.linalg.qr(both).Q[:, -more:]])
-            fit = self._warmed_up(_padded(fit.state.core, stage), bases, fit.error, gentle=True)
-        bases = [
-            None if basis is None else complete(basis, size)
-            for basis, size in zip(fit.state.bases, shape, strict=True)
-        ]
-        return fit._replace(state=Projection(_padded(fit.state.core, shape), bases, []))
+            (core, bases, _), error, *_ = self._warmed_up(_padded(core, stage), bases, error, gentle=True)
+        bases = [None if b is None else complete(b, size) for b, size in zip(bases, shape, strict=True)]
+        return Iterate(Projection(_padded(core, shape), bases, []), error, math.inf)
 
     def _would_interpolate(self, ranks: Shape) -> bool:
         """Whether a model of these ranks has an unknown for each observation, and so would take noise for signal."""
@@ -133,8 +117,7 @@ class Completion:
         operand = self.operand
         # The warm-up gives a ratio of noise power to signal power. The ridge is that ratio times the number of
         # unknowns in an average update, over the number of entries in the tensor.
-        unknowns = (core.size + sum(basis.size for basis in bases if basis is not None)) / len(bases)
-        share = unknowns / math.prod(operand.shape)
+        share = _unknowns(core, bases) / len(bases) / math.prod(operand.shape)
         start = Projection(self._core(core, bases, np.full(core.shape, share * error**2)), list(bases), [])
         return warmed_up(
             lambda now, ridge: self.sweep(now, ridge * share),
@@ -146,24 +129,15 @@ class Completion:
 
     def with_posterior(self, now: Fit) -> Fit:
         """A least-squares fit as the start of one with shrinkage."""
-        core, bases, _ = now.state
-        priors = {}
-        for mode, basis in enumerate(bases):
-            if basis is not None:
-                rows = basis[self.slice_weights[mode] > 0]
-                priors[mode] = RowPrior.learnt(rows, np.full(rows.shape, self.operand.epsilon / len(rows)))
-        unknowns = core.size + sum(basis.size for basis in bases if basis is not None)
-        left = max(self.operand.observed - unknowns, self.operand.observed / 2)
-        noise = now.error**2 * self.operand.squared_norm / left
-        ones = [np.ones(width) for width in core.shape]
-        variance = np.full(core.shape, noise / self.density)
-        learnt = Posterior(
-            noise,
-            priors,
-            [0 * each for each in ones],
-            variance,
-            _slice_scales(np.abs(core) ** 2 + variance, ones, 10),
-        )
+        operand, (core, bases, _) = self.operand, now.state
+        seen = {
+            m: basis[operand.all_slice_weights[m] > 0] for m, basis in enumerate(bases) if basis is not None
+        }
+        priors = {mode: RowPrior.of_known(rows, operand.epsilon) for mode, rows in seen.items()}
+        noise = plain_noise(now.error**2 * operand.squared_norm, _unknowns(core, bases), operand.observed)
+        ones, variance = [np.ones(width) for width in core.shape], np.full(core.shape, noise / self.density)
+        scales = _slice_scales(np.abs(core) ** 2 + variance, ones, 10)
+        learnt = TuckerPosterior(noise, priors, [0 * each for each in ones], variance, scales)
         return Iterate(now.state, now.error, math.inf, learnt)
 
     def with_typical_slices(self, fit: Fit) -> Fit:
@@ -171,7 +145,7 @@ class Completion:
         core = fit.state.core.copy()
         for mode, basis in enumerate(fit.state.bases):
             if basis is None and fit.learnt:
-                slices, seen = np.moveaxis(core, mode, 0), self.slice_weights[mode] > 0
+                slices, seen = np.moveaxis(core, mode, 0), self.operand.all_slice_weights[mode] > 0
                 slices[~seen] = slices[seen].mean(0)
         return fit._replace(state=fit.state._replace(core=core))
 
@@ -182,23 +156,18 @@ class Completion:
         """A few sweeps with shrinkage, which clear out directions that only fit the pattern of the gaps."""
         monitor = Monitor("start", ROUGH_SWEEPS, ROUGH_TOL, self.operand.dtype)
         monitor.adaptive = True
+        run = Run(lambda: self.with_posterior(now), self.extrapolated, ROUGH_TOL)
         with progress_scope(False):
-            return converge(
-                Run(lambda: self.with_posterior(now), self.extrapolated, ROUGH_TOL).steps(self.sweep_all),
-                monitor,
-            )
+            return converge(run.steps(self.sweep_all), monitor)
 
     def sweep(self, now: Fit, ridge: float = 0.0) -> Fit:
         """Without a posterior this is least squares, with `ridge` times the whole model's squared norm as a penalty."""
         operand, core, bases = self.operand, now.state.core, list(now.state.bases)
-        learnt: Posterior | None = now.learnt
+        learnt: TuckerPosterior | None = now.learnt
         divergence = 0.0
         if learnt:
-            learnt = learnt._replace(
-                noise=max(learnt.noise, LEAST_VARIANCE),
-                priors=dict(learnt.priors),
-                doubts=list(learnt.doubts),
-            )
+            noise = max(learnt.noise, LEAST_VARIANCE)
+            learnt = learnt._replace(noise=noise, priors=dict(learnt.priors), doubts=list(learnt.doubts))
         for mode in [mode for mode, basis in enumerate(bases) if basis is not None]:
             bases[mode] = None
             rows, variances = self._rows(core, bases, mode, learnt, ridge)
@@ -209,25 +178,23 @@ class Completion:
             turn = np.linalg.eigh(row_gram(unfold(core, mode))).eigenvectors[:, ::-1]
             core = mode_product(core, turn.conj().astype(core.dtype), mode)
             if learnt:
-                seen, change = self.slice_weights[mode] > 0, scipy.linalg.solve_triangular(triangle, turn)
+                weights = operand.all_slice_weights[mode]
+                seen, change = weights > 0, scipy.linalg.solve_triangular(triangle, turn)
                 prior = RowPrior.learnt(rows[seen], variances[seen])
                 divergence += prior.divergence(variances[seen])
                 learnt.priors[mode] = prior.transformed(change)
-                mean_variance = self.slice_weights[mode] @ variances * (len(rows) / operand.observed)
+                mean_variance = weights @ variances * (len(rows) / operand.observed)
                 learnt.doubts[mode] = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
                 rows[~seen] = prior.mean
-            bases[mode] = (rows @ change if learnt else basis[: len(rows)] @ turn).astype(
-                operand.dtype, order="C"
-            )
+            turned = rows @ change if learnt else basis[: len(rows)] @ turn
+            bases[mode] = turned.astype(operand.dtype, order="C")
         if not learnt:
             core = self._core(core, bases, np.full(core.shape, ridge))
             error = operand.relative(operand.tucker_distance(core, bases))
             return Iterate(Projection(core, bases, []), error, error)
 
-        doubt, prior_variance = (
-            1 - _outer([1 - each for each in learnt.doubts]),
-            _outer(learnt.slice_scales) + LEAST_VARIANCE,
-        )
+        doubt = 1 - _outer([1 - each for each in learnt.doubts])
+        prior_variance = _outer(learnt.slice_scales) + LEAST_VARIANCE
         core = self._core(core, bases, self.density * doubt + learnt.noise / prior_variance)
         variance = 1 / (self.density / learnt.noise + 1 / prior_variance)
         squares = np.abs(in_double(core)) ** 2
@@ -236,22 +203,22 @@ class Completion:
         distance = operand.tucker_distance(core, bases)
         added = self.density * float((squares * doubt + variance).sum())
         noise, _ = noise_and_fitted(distance, added, learnt.noise, operand.observed)
-        objective = operand.relative(distance + added) * math.exp(min(divergence / operand.observed, 500))
+        objective = variational_objective(operand, distance + added, divergence)
         learnt = learnt._replace(noise=noise, core_variance=variance, slice_scales=scales)
         return Iterate(Projection(core, bases, []), operand.relative(distance), objective, learnt)
 
     def _rows(
-        self, core: Array, bases: Bases, mode: int, learnt: Posterior | None, ridge: float
+        self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None, ridge: float
     ) -> tuple[Array, Array]:
         """A mode's best rows for the core and the other bases, and the variances of their entries."""
-        operand, flat, weights = self.operand, in_double(unfold(core, mode)), self.slice_weights[mode]
+        operand, flat = self.operand, in_double(unfold(core, mode))
+        weights = operand.all_slice_weights[mode]
         prior = NormalEquations(ridge * row_gram(flat)[None], np.zeros(1, core.dtype))
         if learnt:
             prior = learnt.priors[mode].equations(learnt.noise, int(np.count_nonzero(weights)))
             doubt = 1 - _outer([1 - each * (other != mode) for other, each in enumerate(learnt.doubts)])
-            doubted = matmul(flat * unfold(doubt, mode), flat.T.conj()) + np.diag(
-                unfold(learnt.core_variance, mode).sum(1)
-            )
+            doubted = matmul(flat * unfold(doubt, mode), flat.T.conj())
+            doubted += np.diag(unfold(learnt.core_variance, mode).sum(1))
             doubted *= len(weights) / math.prod(operand.shape)
         solutions, variances = [], []
         for rows in operand.row_blocks(mode, len(flat)):
@@ -260,7 +227,7 @@ class Completion:
                 equations.grams += weights[rows, None, None] * doubted
             solutions.append(equations.solve())
             variances.append(
-                learnt.noise / equations.curvature() if learnt else np.zeros(solutions[-1].shape)
+                learnt.noise / equations.curvature() if learnt else np.zeros(equations.rhs.shape)
             )
         return np.concatenate(solutions), np.concatenate(variances)
 
@@ -269,9 +236,8 @@ class Completion:
         operand = self.operand
 
         def slope_at(point: Array) -> Array:
-            return in_double(
-                operand.residual(TuckerValues(point.astype(operand.dtype), bases)).project(bases)
-            )
+            model = TuckerValues(point.astype(operand.dtype), bases)
+            return in_double(operand.residual(model).project(bases))
 
         best, at_zero = in_double(core), in_double(operand.residual().project(bases))
         slope, direction, before = slope_at(core) - ridges * best, np.zeros(core.shape), math.inf
@@ -317,9 +283,12 @@ def orthonormalised(fit: Fit) -> Fit:
                 change = np.linalg.pinv(np.asarray(bases[mode]).T.conj() @ in_double(old), rtol=1e-6)
                 mean, covariance = learnt.priors[mode].transformed(change)
                 priors[mode] = RowPrior(mean, covariance + np.eye(len(mean)) * (1e-6 / len(old)))
-    return fit._replace(
-        state=Projection(core, bases, spectra), learnt=learnt and learnt._replace(priors=priors)
-    )
+    learnt = learnt and learnt._replace(priors=priors)
+    return Iterate(Projection(core, bases, spectra), fit.error, fit.objective, learnt)
+
+
+def _unknowns(core: Array, bases: Bases) -> int:
+    return core.size + sum(basis.size for basis in bases if basis is not None)
 
 
 def _padded(core: Array, shape: Shape) -> Array:

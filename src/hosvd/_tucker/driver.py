@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hosvd._core.tuning import TINY_PROJECTION
 from hosvd._linalg.bases import fix_signs, random_normal
 from hosvd._linalg.sketch import Sketching
-from hosvd._model.iteration import Run, Sweep, converge, successive_halving
+from hosvd._linalg.triangle import Subspace
+from hosvd._model.iteration import Run, converge, successive_halving
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Iterate, Monitor, Note
 from hosvd._runtime.typing import Array, Bases
@@ -33,7 +36,6 @@ class TuckerDriver:
 
     operand: Operand
     ranks: Sequence[int | None]
-    tol: float
     rng: np.random.Generator
     shrink: bool = False
 
@@ -42,23 +44,20 @@ class TuckerDriver:
         operand, monitor.adaptive = self.operand, self.shrink
         monitor.show()
         if isinstance(operand, WeightedOperand):
+            # A warm-up's error is no measure of the fit while other starts are ahead of it.
             completion = Completion(
                 operand, monitor.note if len(starts) == 1 else lambda _: monitor.cancelled
             )
-            runs = [
-                Run(functools.partial(self._begin, completion, s), completion.extrapolated, self.tol)
-                for s in starts
-            ]
-            sweep_all: Sweep[Projection] = completion.sweep_all
+            begins = [functools.partial(self._begin, completion, start) for start in starts]
+            runs = [Run(begin, completion.extrapolated, monitor.tol) for begin in begins]
+            steps = successive_halving(runs, completion.sweep_all, monitor).steps(completion.sweep_all)
+            best = orthonormalised(completion.with_typical_slices(converge(steps, monitor)))
         else:
-            runs, sweep_all = [_plain_run(start.bases) for start in starts], self._plain_sweeps
-        steps = successive_halving(runs, sweep_all, monitor).steps(sweep_all)
-        best = converge(steps, monitor, self._off_saddle, PROBE_SWEEPS)
-        if isinstance(operand, WeightedOperand):
-            best = orthonormalised(completion.with_typical_slices(best))
-        else:
-            error = operand.relative(projection_distance(operand.zero_filled(), *best.state[:2]))
-            best = Iterate(best.state, error, error)
+            runs = [_plain_run(start.bases) for start in starts]
+            steps = successive_halving(runs, self._plain_sweeps, monitor).steps(self._plain_sweeps)
+            state = converge(steps, monitor, self._off_saddle, PROBE_SWEEPS).state
+            error = operand.relative(projection_distance(operand.zero_filled(), state.core, state.bases))
+            best = Iterate(state, error, error)
         monitor.history[-1] = best.error
         return best
 
@@ -82,30 +81,29 @@ class TuckerDriver:
 
     def _off_saddle(self, now: Fit) -> Iterator[Fit] | None:
         """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
-        if self.operand.has_gaps_or_weights or self._is_strict_minimum(now):
+        if self._is_strict_minimum(now):
             return None
-        return _plain_run(self.perturbed(now.state.bases, PROBE_ANGLE)).steps(self._plain_sweeps)
+        bases = [None if basis is None else self._nudged(basis) for basis in now.state.bases]
+        return _plain_run(bases).steps(self._plain_sweeps)
+
+    def _nudged(self, basis: Array) -> Array:
+        """Each column moved in a random direction by about PROBE_ANGLE, and made orthonormal again."""
+        step = random_normal(self.rng, basis.shape, basis.dtype) * (PROBE_ANGLE / len(basis) ** 0.5)
+        return np.linalg.qr(basis + step).Q
 
     def _is_strict_minimum(self, now: Iterate[Projection]) -> bool:
         """Whether a bound on the curvature proves that this is no saddle.
 
-        To second order, a small turn of the bases loses in proportion to at least the smallest kept singular value.
-        It gains in proportion to at most the residual's norm, once for each other mode.
+        To second order, a turn of the bases loses the squared norm of the change that it makes to the model. Let u be
+        the residual's norm over the least kept singular value. The part s of u² that lies outside one basis gains at
+        most s times that loss, and the part outside two at most sqrt(2 (u² - s) (d - 1) / d) times, for d bases.
+        The sum is below 1 for every s if u² < (d + 1) / 2d.
         """
         kept = [values[rank - 1] for values, rank in zip(now.state.spectra, self.ranks, strict=True) if rank]
-        gain = (len(kept) - 1) * now.error * self.operand.squared_norm**0.5
-        return now.error <= self.operand.epsilon**0.5 or bool(gain <= min(kept, default=0))
-
-    def perturbed(self, bases: Bases, angle: float) -> list[Array | None]:
-        """Each column moved in a random direction by about this angle, and made orthonormal again."""
-        return [
-            None
-            if basis is None
-            else np.linalg.qr(
-                basis + random_normal(self.rng, basis.shape, basis.dtype) * (angle / len(basis) ** 0.5)
-            ).Q
-            for basis in bases
-        ]
+        if len(kept) < 2 or now.error <= self.operand.epsilon**0.5:
+            return True
+        squared_residual = now.error**2 * self.operand.squared_norm
+        return bool(2 * len(kept) * squared_residual < (len(kept) + 1) * min(kept) ** 2)
 
 
 def _plain_run(bases: Bases) -> Run[Projection]:
@@ -122,9 +120,8 @@ def hosvd_start(operand: CompleteOperand, ranks: Sequence[int | None]) -> Projec
     """The classical HOSVD's bases and spectra, but for the first mode's, which a sweep finds before it needs them."""
     start = Projection(np.empty(0), [None] * len(ranks), [np.empty(0)] * len(ranks))
     for mode, rank in [(mode, rank) for mode, rank in enumerate(ranks) if rank][1:]:
-        (start.bases[mode], start.spectra[mode]), _ = mode_subspace(
-            operand, mode, rank, None, "kept", Sketching()
-        )
+        found, _ = mode_subspace(operand, mode, rank, None, "kept", Sketching())
+        start.bases[mode], start.spectra[mode] = found
     return start
 
 
@@ -136,10 +133,20 @@ def sweep(operand: CompleteOperand, ranks: Sequence[int | None], start: Bases) -
         if rank is not None:
             bases[mode] = None
             partial, last = operand.projected(bases), mode
-            vectors, spectra[mode] = partial.subspace(mode, rank, accuracy="kept")
+            vectors, spectra[mode] = _subspace(partial, mode, rank)
             bases[mode] = _with_idle_columns_spread(vectors, spectra[mode], operand)
     core = partial.project([basis if mode == last else None for mode, basis in enumerate(bases)])
     return Projection(core, bases, spectra)
+
+
+def _subspace(projected: CompleteOperand, mode: int, rank: int) -> Subspace:
+    """For a tiny projection, one call of LAPACK takes half as long as the steps that spare a large one a copy."""
+    size = projected.shape[mode]
+    if isinstance(projected, DenseOperand) and rank * size <= projected.stored <= TINY_PROJECTION:
+        unfolding = projected.array.swapaxes(0, mode).reshape(size, -1)
+        vectors, values, _ = np.linalg.svd(unfolding, full_matrices=False)
+        return Subspace(fix_signs(vectors[:, :rank]), values.astype(float, copy=False))
+    return projected.subspace(mode, rank, accuracy="kept")
 
 
 def _with_idle_columns_spread(vectors: Array, values: Array, operand: Operand) -> Array:

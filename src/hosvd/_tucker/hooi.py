@@ -11,6 +11,7 @@ from hosvd._labels.strip import strip_labels
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._model.solver import IterativeSolver
+from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand, check_observed
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
@@ -150,48 +151,36 @@ class HOOI(IterativeSolver):
         x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
         rank, init = rank_by_position(self.rank, modes), init_by_position(self.init, modes)
         with self._scope():
-            is_complex = isinstance(self.init, tuple) and np.iscomplexobj(self.init[0])
-            operand = as_operand(
-                x,
-                mask,
-                like=np.dtype(np.complex64) if is_complex else None,
-                weights=entry_weights,
-                storage="array",
-            )
+            is_complex = isinstance(init, tuple) and np.iscomplexobj(init[0])
+            like = np.dtype(np.complex64) if is_complex else None
+            operand = as_operand(x, mask, like=like, weights=entry_weights, storage="array")
             check_observed(operand)
             ranks = rank_per_mode(rank, largest_ranks(operand.shape))
-            check_model_fits(operand, ranks)
-            shrinks, rng = self.shrink and operand.has_gaps_or_weights, make_generator(self.rng)
-            unknowns = math.prod(core_shape(operand.shape, ranks)) + sum(
-                n * (r or 0) for n, r in zip(operand.shape, ranks, strict=True)
-            )
-            monitor = self._monitor(
-                operand.dtype, statistical_tol(unknowns, operand.observed) if shrinks else TIGHT_TOL
-            )
-            starts = choose_starts(operand, ranks, init, self.starts, rng)
-            fit = TuckerDriver(operand, ranks, monitor.tol, rng, shrinks).fit(starts, monitor)
-            core, bases, spectra = fit.state
-            monitor.warn_unless_done()
-            shrinkage = None
-            if shrinks:
-                shrinkage = Shrinkage._of(
-                    fit.learnt.noise**0.5 / operand.scale, fit.learnt.priors, len(ranks)
-                )
-            else:
-                warn_of_runaway(operand, TuckerValues(core, bases), bases)
-            return Tucker._of_operand(
-                operand,
-                core,
-                bases,
-                [
-                    values if values.size else DenseOperand(core).subspace(mode, 0).values
-                    for mode, values in enumerate(spectra)
-                ],
-                relative_error=fit.error,
-                objective=fit.objective,
-                shrinkage=shrinkage,
-                converged=monitor.converged,
-                history=monitor.history,
-                masked=operand.has_gaps_or_weights,
-                _modes=modes,
-            )
+            return self._fit(operand, ranks, init)._labelled(modes)
+
+    def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker:
+        check_model_fits(operand, ranks)
+        shrinks, rng, tol = self.shrink and operand.has_gaps_or_weights, make_generator(self.rng), TIGHT_TOL
+        if shrinks:
+            in_bases = sum(size * (rank or 0) for size, rank in zip(operand.shape, ranks, strict=True))
+            tol = statistical_tol(math.prod(core_shape(operand.shape, ranks)) + in_bases, operand.observed)
+        monitor = self._monitor(operand.dtype, tol)
+        starts = choose_starts(operand, ranks, init, self.starts, rng)
+        fit = TuckerDriver(operand, ranks, rng, shrinks).fit(starts, monitor)
+        (core, bases, spectra), error, objective, learnt = fit
+        monitor.warn_unless_done()
+        if not shrinks:
+            warn_of_runaway(operand, TuckerValues(core, bases), bases)
+        spectra = [s if s.size else DenseOperand(core).subspace(m, 0).values for m, s in enumerate(spectra)]
+        return Tucker._of_operand(
+            operand,
+            core,
+            bases,
+            spectra,
+            relative_error=error,
+            objective=objective,
+            shrinkage=learnt and Shrinkage._of(learnt.noise**0.5 / operand.scale, learnt.priors, len(ranks)),
+            converged=monitor.converged,
+            history=monitor.history,
+            masked=operand.has_gaps_or_weights,
+        )

@@ -93,11 +93,8 @@ class Tucker(Model):
     def __post_init__(self) -> None:
         given = list(self.factors)
         core, *factors = as_model_arrays([self.core, *align_with_core(self.core, given)], "core and factors")
-        if (
-            core.ndim < 2
-            or not core.size
-            or [f.shape[1:] for f in factors] != [(width,) for width in core.shape]
-        ):
+        widths = [factor.shape[1:] for factor in factors]
+        if core.ndim < 2 or not core.size or widths != [(width,) for width in core.shape]:
             raise ValueError(
                 "a Tucker model needs a core of 2 or more modes, and for each a matrix with as many columns, got "
                 f"a core of shape {core.shape} and factors of shapes {[factor.shape for factor in factors]}"
@@ -112,31 +109,18 @@ class Tucker(Model):
         super().__post_init__()
 
     @classmethod
-    def _assemble(cls, core: Array, bases: Bases, **fields: Any) -> "Tucker":
-        return cls(**_core_and_factors(core, bases), **fields)
-
-    @classmethod
     def _of_operand(
-        cls,
-        operand: Operand,
-        core: Array,
-        bases: Bases,
-        spectra: Sequence[Array],
-        **fields: Any,
+        cls, operand: Operand, core: Array, bases: Bases, spectra: Sequence[Array], **fields: Any
     ) -> "Tucker":
         """The model of the user's data, from a fit to its operand."""
-        values = [operand.unscale(values).astype(core.real.dtype) for values in spectra]
-        return cls._assemble(
-            np.divide(core, operand.scale, order="C"), bases, singular_values=values, **fields
-        )
+        values = tuple(operand.unscale(each).astype(core.real.dtype, copy=False) for each in spectra)
+        core = np.divide(core, operand.scale, order="C")
+        return cls(**_core_and_factors(core, bases), singular_values=values, **fields)
 
     @property
     def rank(self) -> Shape:
         """The shape of the core."""
         return self.core.shape
-
-    def __repr__(self) -> str:
-        return self._describe(self.rank)
 
     def truncate(
         self, rank: Rank | None = None, *, max_error: float | None = None, threads: int | None = None
@@ -186,9 +170,8 @@ class Tucker(Model):
             self._check_reachable(check_number("max_error", max_error, below=1))
         model = self
         if rank is not None:
-            model = self._cut(
-                rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank), threads
-            )
+            rank = rank_by_position(check_rank(rank), self._modes)
+            model = self._cut(rank_per_mode(rank, self.rank), threads)
         if max_error is None:
             return model
         if model.relative_error > max_error:
@@ -232,8 +215,7 @@ class Tucker(Model):
                     core = mode_product(core, basis.conj(), mode)
             corner = core[tuple(map(slice, ranks))].copy()
             bases = [
-                None if basis is None else basis[:, :width].copy()
-                for basis, width in zip(bases, ranks, strict=True)
+                None if b is None else b[:, :width].copy() for b, width in zip(bases, ranks, strict=True)
             ]
             # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the squared norm.
             inner = [
@@ -242,9 +224,8 @@ class Tucker(Model):
             ]
             cut = whole.relative(whole.tucker_distance(corner * whole.scale, inner))
         error = math.hypot(self.relative_error, cut * math.sqrt(max(0, 1 - self.relative_error**2)))
-        return self._assemble(
-            corner,
-            bases,
+        return type(self)(
+            **_core_and_factors(corner, bases),
             singular_values=self.singular_values,
             relative_error=math.nan if self.masked and corner.shape != self.rank else error,
             masked=self.masked,
@@ -284,27 +265,17 @@ class Tucker(Model):
         for rows in new.row_blocks(mode, kept):
             equations = new.tucker_equations(whitened.astype(new.dtype), bases, mode, rows)
             if prior and shrinkage:
-                equations += prior.transformed(to_coefficients).equations(
-                    max(shrinkage.noise * new.scale, 1e-30) ** 2
-                )
+                equations += prior.transformed(to_coefficients).equations(shrinkage._variance(new.scale))
             parts.append(equations.solve())
-        found = (
-            np.concatenate(parts)
-            / np.where(s > 0, s * (new.scale * norm), np.inf)[:kept]
-            @ u[:, :kept].T.conj()
-        )
-        return np.asarray(found, new.dtype)
+        sizes = np.where(s > 0, s * (new.scale * norm), np.inf)[:kept]
+        return np.asarray(np.concatenate(parts) / sizes @ u[:, :kept].T.conj(), new.dtype)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"core": self.core}
         arrays |= {f"factor_{mode}": basis for mode, basis in enumerate(self._bases()) if basis is not None}
         arrays |= {f"singular_values_{mode}": values for mode, values in enumerate(self.singular_values)}
-        fields = {
-            "whole_modes": self.whole_modes,
-            "masked": self.masked,
-            "spectra": len(self.singular_values),
-        }
-        return fields, arrays
+        spectra = len(self.singular_values)
+        return {"whole_modes": self.whole_modes, "masked": self.masked, "spectra": spectra}, arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -317,10 +288,6 @@ class Tucker(Model):
 
 def _core_and_factors(core: Array, bases: Bases) -> dict[str, Any]:
     """The constructor's arguments for factors among which None stands for a mode left whole."""
-    return {
-        "core": np.ascontiguousarray(core),
-        "factors": [
-            identity(size, core.dtype) if b is None else b for size, b in zip(core.shape, bases, strict=True)
-        ],
-        "whole_modes": tuple(mode for mode, basis in enumerate(bases) if basis is None),
-    }
+    factors = [identity(n, core.dtype) if b is None else b for n, b in zip(core.shape, bases, strict=True)]
+    whole_modes = tuple(mode for mode, basis in enumerate(bases) if basis is None)
+    return {"core": np.ascontiguousarray(core), "factors": factors, "whole_modes": whole_modes}

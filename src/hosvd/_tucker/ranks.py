@@ -15,12 +15,8 @@ Rank: TypeAlias = int | Sequence[int | None] | Mapping[Any, int | None]
 
 def check_rank(rank: object) -> Rank:
     if isinstance(rank, Mapping):
-        return {
-            check_mode_or_name("a mode in rank", mode): None
-            if r is None
-            else check_count(f"rank[{mode!r}]", r)
-            for mode, r in rank.items()
-        }
+        modes = [check_mode_or_name("a mode in rank", mode) for mode in rank]
+        return {m: None if rank[m] is None else check_count(f"rank[{m!r}]", rank[m]) for m in modes}
     if isinstance(rank, np.ndarray):
         rank = rank.tolist()
     if isinstance(rank, Sequence) and not isinstance(rank, str | bytes):

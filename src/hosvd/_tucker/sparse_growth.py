@@ -31,9 +31,8 @@ def grown_hosvd(operand: SparseOperand, ranks: Sequence[int | None], allowance: 
     found = _grow(operand, caps, allowance)
     bases: list[Array | None] = [None] * len(ranks)
     for mode, (vectors, _) in found.items():
-        bases[mode] = with_empty_rows(
-            vectors, occupied[mode], operand.shape[mode], vectors.shape[1], operand.dtype
-        )
+        size, rank = operand.shape[mode], vectors.shape[1]
+        bases[mode] = with_empty_rows(vectors, occupied[mode], size, rank, operand.dtype)
     spectra = [(found.get(mode) or operand.subspace(mode, 0)).values for mode in range(len(ranks))]
     return Projection(operand.project(bases), bases, spectra)
 

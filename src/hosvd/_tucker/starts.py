@@ -37,9 +37,8 @@ def freeze_init(init: Any) -> str | Pair | None:
         check_choice("init", init or "svd", ("svd", "random"))
         return init
     try:
-        core, factors = Tucker(
-            *((init.core, init.factor_matrices) if hasattr(init, "factor_matrices") else init)
-        )
+        pair = (init.core, init.factor_matrices) if hasattr(init, "factor_matrices") else init
+        core, factors = Tucker(*pair)
     except (TypeError, ValueError) as error:
         raise type(error)(f"init must be a Tucker model or a pair (core, factors): {error}") from error
     for array in core, *factors:
@@ -74,9 +73,7 @@ def choose_starts(
             # A small sparse tensor is made dense, since only whole spectra show whether values tie at the cut.
             complete = DenseOperand(complete.project([None] * len(ranks)))
         starts.append(start := hosvd_start(complete, ranks))
-        if any(
-            tied_at_cut(values, r, operand.dtype) for values, r in zip(start.spectra, ranks, strict=True) if r
-        ):
+        if any(r and tied_at_cut(s, r, operand.dtype) for s, r in zip(start.spectra, ranks, strict=True)):
             count = count or int(np.clip(STARTS_ENTRIES // operand.stored, 2, STARTS_IF_TIED))
     while len(starts) < (count or 1):
         sizes = zip(operand.shape, ranks, strict=True)
@@ -96,9 +93,8 @@ def _given_start(
         )
     core, bases = (core * np.float64(operand.scale)).astype(operand.dtype), []
     for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):
-        basis, rest = (
-            np.linalg.qr(factor.astype(operand.dtype)) if rank else (None, factor.astype(operand.dtype))
-        )
+        given = factor.astype(operand.dtype)
+        basis, rest = np.linalg.qr(given) if rank else (None, given)
         core = mode_product(core, rest.T, mode)
         bases.append(basis)
     return Projection(core, bases, [])

@@ -74,9 +74,8 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     # G - I is the residual's own core. Where a factor is not of full rank, that picks the G nearest to I.
     adjoints = [inverse.T.conj().astype(operand.dtype) for inverse in inverses]
     if isinstance(operand, WeightedOperand):
-        gap = operand.residual(CPValues(weights, [f.astype(operand.dtype) for f in factors])).project(
-            adjoints
-        )
+        model = CPValues(weights, [factor.astype(operand.dtype) for factor in factors])
+        gap = operand.residual(model).project(adjoints)
     else:
         seen = CPValues(np.ones(rank), [inverse @ f for inverse, f in zip(inverses, weighted, strict=True)])
         gap = operand.zero_filled().project(adjoints) - seen.dense()

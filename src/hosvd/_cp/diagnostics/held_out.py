@@ -10,12 +10,13 @@ import numpy as np
 from scipy.linalg import orth
 
 from hosvd._cp.checks import check_components
-from hosvd._cp.diagnostics.match import live_components, recurrence
+from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._cp.starts import STARTS_WORK
-from hosvd._objectives.huber import robust_deviation
-from hosvd._objectives.misfits import Deviance, HuberMisfit, Squares
+from hosvd._objectives.components import live_components
+from hosvd._objectives.huber import huber_losses, robust_deviation
+from hosvd._objectives.misfits import Deviance, Squares
 from hosvd._objectives.warm_up import ample_observations
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
@@ -53,13 +54,9 @@ def misfit_of(loss: str, parts: Parts, models: Sequence[CP] = ()) -> Misfit:
         return Deviance(LEAST_RATE * parts.total(Cells.everything(operand.shape)) / operand.observed)
     if loss == "huber":
         assert isinstance(operand, WeightedOperand)
-        return HuberMisfit(min(robust_deviation(operand, values_of(model, operand)) for model in models))
+        deviation = min(robust_deviation(operand, values_of(model, operand)) for model in models)
+        return lambda values, predicted, w: huber_losses(np.sqrt(w) * np.abs(values - predicted), deviation)
     return Squares()
-
-
-def noise_correlations(parts: Parts, model: CP) -> list[float]:
-    """For each mode, the correlation of the model's residuals at neighbouring indices."""
-    return [pairs.correlation for pairs in parts.neighbours(values_of(model, parts.operand))]
 
 
 def fibre_mode(parts: Parts, correlations: Sequence[float]) -> int | None:
@@ -107,9 +104,8 @@ class CrossValidation:
     ) -> Self:
         """Folds that would hold out nothing or everything, as in a tiny tensor, are left out."""
         operand = parts.operand
-        count = count or max(
-            2, math.ceil(FOLDS * ENOUGH_HELD_OUT / max(min(operand.stored, operand.observed), 1))
-        )
+        size = max(min(operand.stored, operand.observed), 1)
+        count = count or max(2, math.ceil(FOLDS * ENOUGH_HELD_OUT / size))
         folds = Cells.random_folds(operand.shape, along, rng)
         usable = (fold for fold in folds if 0 < parts.counts(fold, 0).sum() / operand.observed < 1)
         chosen = list(itertools.islice(usable, count))

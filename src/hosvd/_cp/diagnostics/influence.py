@@ -9,9 +9,9 @@ from scipy.linalg import orth
 
 from hosvd._cp.diagnostics.held_out import misfit_of
 from hosvd._cp.diagnostics.inputs import model_and_data
-from hosvd._cp.diagnostics.match import live_components
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Mode, position_of
+from hosvd._objectives.components import live_components
 from hosvd._operands.convert import STORAGE
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.parts.cells import Cells
@@ -101,9 +101,8 @@ def influence(
         (weights, factors), operand, modes = model_and_data(model, x, mask, entry_weights, STORAGE[loss])
         position = position_of("mode", mode, modes, len(factors))
         parts, cells = parts_of(operand, STORAGE[loss]), Cells.everything(operand.shape)
-        sums = parts.misfits(
-            CPValues(weights * operand.scale, factors), misfit_of(loss, parts), cells, position
-        )
+        values = CPValues(weights * operand.scale, factors)
+        sums = parts.misfits(values, misfit_of(loss, parts), cells, position)
         residual = np.sqrt(np.maximum(sums, 0) / np.maximum(parts.counts(cells, position), 1))
         # A deviance grows in proportion to the data, and a squared residual with its square.
         residual /= np.sqrt(operand.scale) if loss == "poisson" else operand.scale

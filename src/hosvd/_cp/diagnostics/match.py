@@ -10,9 +10,9 @@ from hosvd._cp.checks import check_components
 from hosvd._cp.model import CP
 from hosvd._labels.factors import align_factors, modes_of_model
 from hosvd._labels.modes import position_of
-from hosvd._objectives.components import Components, congruences, with_unit_columns
+from hosvd._objectives.components import Components, congruences, live_components, with_unit_columns
 from hosvd._runtime.options import check_flag
-from hosvd._runtime.typing import Array, DType
+from hosvd._runtime.typing import Array
 
 
 class FactorMatch(NamedTuple):
@@ -141,12 +141,6 @@ def _comparable(first: Any, second: Any, skip: Any) -> tuple[Components, Compone
     return left, right, skipped
 
 
-def live_components(weights: Array, dtype: DType) -> Array:
-    """Which components have more weight than rounding gives. The columns of the others are arbitrary."""
-    live: Array = np.abs(weights) > 100 * np.finfo(dtype).eps * np.abs(weights).max()
-    return live
-
-
 def recurrence(first: CP, second: CP, skipped: Collection[int] = ()) -> FactorMatch:
     """The `factor_match` of two fits, by position, in which a component without weight matches nothing."""
     left, right = check_components(first, "first"), check_components(second, "second")
@@ -155,11 +149,8 @@ def recurrence(first: CP, second: CP, skipped: Collection[int] = ()) -> FactorMa
 
 
 def _cosines(first: Components, second: Components, skipped: Collection[int]) -> Array:
-    compared = [
-        [f for mode, f in enumerate(factors) if mode not in skipped] for _, factors in (first, second)
-    ]
-    cosines: Array = np.minimum(np.abs(congruences(*compared)), 1)
-    return cosines
+    left, right = ([f for m, f in enumerate(model.factors) if m not in skipped] for model in (first, second))
+    return np.asarray(np.minimum(np.abs(congruences(left, right)), 1))
 
 
 def _best_pairs(scores: Array) -> FactorMatch:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.consistency import consistency_with
-from hosvd._cp.diagnostics.held_out import CrossValidation, fibre_mode, misfit_of, noise_correlations
+from hosvd._cp.diagnostics.held_out import CrossValidation, fibre_mode, misfit_of, values_of
 from hosvd._cp.diagnostics.match import factor_match_score
 from hosvd._cp.diagnostics.suggestion import TRIFLE, Candidate, suggested_rank
 from hosvd._cp.model import CP
@@ -178,7 +178,7 @@ def rank_scan(
     ):
         operand = solvers[0]._operand(x, mask, entry_weights)
         fits = [_best_fit(solver, operand, starts) for solver in track(solvers, "rank scan", "rank")]
-        models = [model for model, _ in fits]
+        models, agreements = zip(*fits, strict=True)
         with progress_scope(False):
             consistencies = [_consistency(operand, model) for model in models]
         along, candidates, suggested = _cross_validated(
@@ -191,22 +191,18 @@ def rank_scan(
         stability=np.array([candidate.stability for candidate in candidates]),
         degenerate=np.array([candidate.degenerate for candidate in candidates]),
         core_consistency=np.array(consistencies),
-        agreement=np.array([agreement for _, agreement in fits]),
+        agreement=np.array(agreements),
         models={model.rank: model._labelled(modes) for model in models},
         held_out_fibres=along,
         suggested_rank=suggested,
     )
 
 
-def _quiet_fit(solver: CPD, operand: Operand) -> CP:
-    with progress_scope(False):
-        return solver._fit(operand)
-
-
 def _best_fit(solver: CPD, operand: Operand, starts: int) -> tuple[CP, float]:
     """The best of the fits from several starts, and how well the others agree with it."""
     lone = dataclasses.replace(solver, init="random", starts=1)
-    fits = [_quiet_fit(each, operand) for each in [solver] + [lone] * (starts - 1)]
+    with progress_scope(False):
+        fits = [each._fit(operand) for each in [solver] + [lone] * (starts - 1)]
     best, *others = sorted(fits, key=lambda fit: fit.objective)
     return best, float(np.median([factor_match_score(best, other) for other in others]))
 
@@ -235,7 +231,9 @@ def _cross_validated(
         models = [CP(model.weights, tuple(rows_of(model.factors, occupied))) for model in models]
     parts = parts_of(operand, STORAGE[loss])
     with progress_scope(False):
-        correlations = [noise_correlations(parts, model) for model in models]
+        # For each model and mode, the correlation of the residuals at neighbouring indices.
+        neighbours = (parts.neighbours(values_of(model, operand)) for model in models)
+        correlations = [[pairs.correlation for pairs in by_mode] for by_mode in neighbours]
         # The residuals of the highest rank are the nearest to pure noise.
         along = fibre_mode(parts, correlations[-1])
         validation = CrossValidation.of(parts, along, misfit_of(loss, parts, models), folds, rng)
@@ -244,13 +242,9 @@ def _cross_validated(
     evidence = consistencies if sum(size > 1 for size in operand.shape) > 2 else [np.nan] * len(models)
     columns = [model.rank for model in models], losses, stabilities, degenerate, map(max, correlations)
     candidates = [Candidate(*row) for row in zip(*columns, evidence, strict=True)]
+    # The model of one component says what a trifle is. A scan of one rank has nothing to decide, and needs none.
     with progress_scope(False):
-        trifle = TRIFLE[loss] * validation.relative_loss(_one_component(solvers[0], operand, models))
+        is_known = models[0].rank == 1 or len(models) == 1
+        single = models[0] if is_known else dataclasses.replace(solvers[0], rank=1)._fit(operand)
+        trifle = TRIFLE[loss] * validation.relative_loss(single)
     return along, candidates, suggested_rank(candidates, trifle, operand)
-
-
-def _one_component(solver: CPD, operand: Operand, models: Sequence[CP]) -> CP:
-    """The model that says what a trifle is. A scan of one rank has nothing to decide, and does not need it."""
-    if models[0].rank == 1 or len(models) == 1:
-        return models[0]
-    return dataclasses.replace(solver, rank=1)._fit(operand)

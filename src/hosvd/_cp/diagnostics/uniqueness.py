@@ -45,9 +45,8 @@ def k_rank(matrix: ArrayLike, *, tol: float = 1e-6) -> int:
     (2, 1)
     """
     check_number("tol", tol, below=1)
-    lengths, (columns,) = with_unit_columns(
-        [factor := check_factor(matrix, "matrix")], np.result_type(factor, float)
-    )
+    factor = check_factor(matrix, "matrix")
+    lengths, (columns,) = with_unit_columns([factor], np.result_type(factor, float))
     if not lengths.all():
         return 0
     triangle = np.linalg.qr(columns).R.T

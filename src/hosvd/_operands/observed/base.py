@@ -5,8 +5,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
-import numpy as np
-
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.products import sum_of_squares
 from hosvd._operands.base import CompleteOperand, Operand
@@ -29,6 +27,10 @@ class WeightedOperand(Operand):
     @abstractmethod
     def slice_weights(self, mode: int) -> Array:
         """The sum of the weights in each slice along a mode."""
+
+    @functools.cached_property
+    def all_slice_weights(self) -> list[Array]:
+        return [self.slice_weights(mode) for mode in range(len(self.shape))]
 
     @abstractmethod
     def residual(self, model: LowRank | None = None) -> CompleteOperand:
@@ -66,20 +68,3 @@ class WeightedOperand(Operand):
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
         return sum(map(sum_of_squares, self.deviations(TuckerValues(core, factors))))
-
-
-@functools.lru_cache(maxsize=16)
-def column_pairs(rank: int) -> tuple[Array, Array, Array]:
-    """The rows and columns of a matrix's upper triangle in C order, and each entry's place in that list."""
-    first, second = np.triu_indices(rank)
-    places = np.empty((rank, rank), np.intp)
-    places[second, first] = places[first, second] = np.arange(len(first))
-    return first, second, places
-
-
-def from_upper(upper: Array, rank: int) -> Array:
-    """Hermitian matrices in double precision, from rows that hold their upper triangles."""
-    grams = upper.take(column_pairs(rank)[2], axis=1).astype(np.result_type(upper, float), copy=False)
-    if grams.dtype.kind == "c":
-        grams.imag *= np.where(np.tri(rank, dtype=bool), -1, 1)
-    return grams

@@ -19,11 +19,9 @@ from hosvd._runtime.typing import Array
 
 def _entries(operand: Operand) -> tuple[list[Array], Array, Array]:
     """The coordinates, the values times the weights, and the weights."""
-    if isinstance(operand, ListedOperand):
-        return operand.points_and_weights()
-    operand = operand.zero_filled()
-    assert isinstance(operand, SparseOperand)
-    return operand.tensor.points(), operand.tensor.entries.values, np.ones(len(operand.tensor.entries.values))
+    listed = operand.kept if isinstance(operand, SparseCellsOperand) else operand
+    assert isinstance(listed, ListedOperand | SparseOperand)
+    return listed.points_and_weights()
 
 
 def check_counts(operand: Operand, name: str) -> None:
@@ -55,9 +53,8 @@ class Counts:
         self.total = float(self._weighted.sum())
         self._best_likelihood = float(self._weighted @ np.log(self._weighted / weights[kept])) - self.total
         coords = np.column_stack([indices[kept] for indices in points]).astype(np.int32)
-        self._slices = [
-            Slices(Entries(coords, self._weighted[:, None], operand.shape), m) for m in range(len(points))
-        ]
+        entries = Entries(coords, self._weighted[:, None], operand.shape)
+        self._slices = [Slices(entries, mode) for mode in range(len(points))]
         self._packed: FactorCache[kernel.PackedRows] = FactorCache()
         self._sums: FactorCache[Array] = FactorCache()
 
@@ -73,10 +70,9 @@ class Counts:
         return exposure
 
     def _over_entries(self, rows: Array, factors: Sequence[Array], mode: int, *, only_rates: bool) -> Array:
+        others = (other for other in range(len(factors)) if other != mode)
         packed = {
-            other: self._packed.derived(factors, other, lambda f: kernel.PackedRows(f, None, 0))
-            for other in range(len(factors))
-            if other != mode
+            m: self._packed.derived(factors, m, lambda f: kernel.PackedRows(f, None, 0)) for m in others
         }
         (coords, records, _), starts = self._slices[mode].entries, self._slices[mode].starts
         own = kernel.PackedRows(rows, None, 0)
@@ -85,9 +81,8 @@ class Counts:
     def shares(self, weights: Array, factors: Sequence[Array], mode: int) -> tuple[Array, Array]:
         """Each slice's counts, shared among the components in proportion to their rates; and the `exposure`."""
         rows = factors[mode] * weights
-        rows *= self._slices[mode].by_slice(
-            self._over_entries(rows, factors, mode, only_rates=False), slice(None)
-        )
+        ratios = self._over_entries(rows, factors, mode, only_rates=False)
+        rows *= self._slices[mode].by_slice(ratios, slice(None))
         return rows, self.exposure(factors, mode)
 
     def distances(self, weights: Array, factors: Sequence[Array]) -> tuple[float, float]:

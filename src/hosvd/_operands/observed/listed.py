@@ -10,14 +10,14 @@ from hosvd._core import observed as kernel
 from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
-from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.low_rank import LowRank
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array, Bases, DType
+from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 
 class Slices:
@@ -28,7 +28,8 @@ class Slices:
 
     def __init__(self, entries: Entries, mode: int) -> None:
         self.entries = entries.sorted_by([mode])
-        self.bounds = _bounds(self.entries.coords[:, mode], entries.sizes[mode])
+        keys, size = self.entries.coords[:, mode], entries.sizes[mode]
+        self.bounds = np.append(np.searchsorted(keys, np.arange(size, dtype=keys.dtype)), len(keys))
         pieces = np.maximum(1, -(-np.diff(self.bounds) // LONGEST_RUN))
         self.first_runs = np.append(0, np.cumsum(pieces))  # of each slice
         within = np.arange(self.first_runs[-1]) - self.first_runs[:-1].repeat(pieces)
@@ -42,16 +43,6 @@ class Slices:
         """The sums of `runs(rows)`, with one row for each slice."""
         firsts = self.first_runs[:-1][rows]
         return sums if len(sums) == len(firsts) else np.add.reduceat(sums, firsts - firsts[0])
-
-
-def _bounds(keys: Array, size: int) -> Array:
-    """Where each of `size` values begins among sorted keys, by bisection, which leaves a strided column in place."""
-    low, high, wanted = np.zeros(size + 1, np.intp), np.full(size + 1, len(keys)), np.arange(size + 1)
-    for _ in range(len(keys).bit_length()):
-        middle = (low + high) // 2
-        below = (keys[np.minimum(middle, len(keys) - 1)] < wanted) & (low < high)
-        low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
-    return low
 
 
 class ListedOperand(WeightedOperand):
@@ -75,22 +66,18 @@ class ListedOperand(WeightedOperand):
         points: Sequence[Array],
         values: Array,
         weights: Array | None,
-        shape: Sequence[int],
+        shape: Shape,
         dtype: DType,
         scale: float,
     ) -> "ListedOperand":
         coords = np.empty((len(values), len(points)), np.int32)
         for mode, indices in enumerate(points):
             coords[:, mode] = indices
-        return cls(
-            Entries(
-                coords,
-                _records(np.multiply(values, scale, dtype=np.result_type(dtype, float)), weights),
-                tuple(shape),
-            ),
-            dtype,
-            scale,
-        )
+        records = np.multiply(values, scale, dtype=np.result_type(dtype, float))[:, None].view(float)
+        if weights is not None:
+            roots = np.sqrt(weights, dtype=float)[:, None]
+            records = np.hstack([records * roots, roots])
+        return cls(Entries(coords, records, tuple(shape)), dtype, scale)
 
     @functools.cached_property
     def squared_norm(self) -> float:
@@ -112,9 +99,7 @@ class ListedOperand(WeightedOperand):
     def _rooted_residuals(self, entries: Entries, model: LowRank | None, run: slice = slice(None)) -> Array:
         records = entries.values[run]
         values = records[:, : self._parts].view(np.result_type(self.dtype, float))[:, 0]
-        return (
-            values if model is None else values - self._roots(records) * model.at(list(entries.coords[run].T))
-        )
+        return values - self._roots(records) * model.at(list(entries.coords[run].T)) if model else values
 
     def points_and_weights(self) -> tuple[list[Array], Array, Array]:
         """The entries' coordinates, their values times their weights, and their weights."""
@@ -129,25 +114,16 @@ class ListedOperand(WeightedOperand):
         return np.bincount(slices.entries.coords[:, mode], roots**2, self.shape[mode])
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
-        def packed(other: int) -> kernel.PackedRows:
-            return self._packed.derived(
-                factors,
-                other,
-                lambda f: kernel.PackedRows(f, variances[other] if variances else None, 1),
-                variances,
-            )
-
-        return self._sums(self.slices(mode), rows, {m: packed(m) for m in range(len(factors)) if m != mode})
-
-    def _sums(self, slices: Slices, rows: slice, packed: dict[int, kernel.PackedRows]) -> NormalEquations:
-        coords, records, _ = slices.entries
-        sums = kernel.normal_equations(coords, records, slices.runs(rows), packed, thread_count())
+        packed = {}
+        for other in (m for m in range(len(factors)) if m != mode):
+            factor, variance = factors[other], variances[other] if variances else None
+            sources = [factor] if variance is None else [factor, variance]
+            pack = functools.partial(kernel.PackedRows, factor, variance, 1)
+            packed[other] = self._packed.of_all(sources, pack, other)
+        slices = self.slices(mode)
+        sums = kernel.normal_equations(*slices.entries[:2], slices.runs(rows), packed, thread_count())
         return NormalEquations(*(slices.by_slice(part, rows) for part in sums))
 
     def tucker_equations(
@@ -159,23 +135,19 @@ class ListedOperand(WeightedOperand):
         """
         slices, (start, stop, _) = self.slices(mode), rows.indices(self.shape[mode])
         core = in_double(core)
-        total = NormalEquations(
-            *(np.zeros((stop - start, *(core.shape[mode],) * n), core.dtype) for n in (2, 1))
-        )
+        rank, end = core.shape[mode], slices.bounds[stop]
+        grams, rhs = (np.zeros((stop - start, *shape), core.dtype) for shape in ((rank, rank), (rank,)))
         step = max(256, CACHED_ENTRIES * min(np.delete(core.shape, mode)) // core.size)
-        for first in range(slices.bounds[start], slices.bounds[stop], step):
-            coords, records = (
-                part[first : min(first + step, slices.bounds[stop])] for part in slices.entries[:2]
-            )
+        for first in range(slices.bounds[start], end, step):
+            coords, records = (part[first : min(first + step, end)] for part in slices.entries[:2])
             design = kernel.PackedRows(_design_rows(core, bases, mode, coords), None, 1)
             present, starts = np.unique(coords[:, mode] - start, return_index=True)
             places = np.arange(len(coords), dtype=np.int32)[:, None]
-            grams, rhs, _ = kernel.normal_equations(
-                places, records, np.append(starts, len(coords)), {0: design}, thread_count()
-            )
-            total.grams[present] += grams
-            total.rhs[present] += rhs
-        return total
+            runs = np.append(starts, len(coords))
+            sums = kernel.normal_equations(places, records, runs, {0: design}, thread_count())
+            grams[present] += sums[0]
+            rhs[present] += sums[1]
+        return NormalEquations(grams, rhs)
 
     def residual(self, model: LowRank | None = None) -> SparseOperand:
         values = self._rooted_residuals(self.entries, model) * self._roots(self.entries.values)
@@ -204,33 +176,21 @@ class ListedOperand(WeightedOperand):
         if 2 * count > self.stored:
             return self
         # One entry from each run of equal length, so that any order of the entries is sampled evenly.
-        chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * (self.stored / count)).astype(
-            np.intp
-        )
-        coords, records = (part.take(chosen, 0, mode="clip") for part in self.entries[:2])
+        chosen = (np.arange(count) + np.random.default_rng(0).random(count)) * (self.stored / count)
+        coords, records = (part.take(chosen.astype(np.intp), 0, mode="clip") for part in self.entries[:2])
         return ListedOperand(Entries(coords, records, self.shape), self.dtype, self.scale)
 
     @functools.cached_property
     def occupied(self) -> list[Array]:
         """Each mode's indices that have an entry."""
-        return [
-            renumber(self.entries.coords[:, m], n, np.empty(self.stored, np.int32))
-            for m, n in enumerate(self.shape)
-        ]
+        places = np.empty(self.stored, np.int32)
+        return [renumber(self.entries.coords[:, mode], size, places) for mode, size in enumerate(self.shape)]
 
     def closed_up(self) -> "ListedOperand":
         """The tensor without its empty slices."""
         coords = np.empty_like(self.entries.coords)
         sizes = [len(renumber(self.entries.coords[:, m], n, coords[:, m])) for m, n in enumerate(self.shape)]
         return ListedOperand(Entries(coords, self.entries.values, tuple(sizes)), self.dtype, self.scale)
-
-
-def _records(values: Array, weights: Array | None) -> Array:
-    records = values[:, None].view(float)
-    if weights is None:
-        return records
-    roots = np.sqrt(weights, dtype=float)[:, None]
-    return np.hstack([records * roots, roots])
 
 
 def _design_rows(core: Array, bases: Bases, mode: int, coords: Array) -> Array:

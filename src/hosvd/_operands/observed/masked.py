@@ -5,7 +5,6 @@ so the dense kernels make them too.
 """
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,13 +14,14 @@ from hosvd._linalg.blocks import blocks
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.blocked.regions import Region, whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand, column_pairs, from_upper
+from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.observed.listed import ListedOperand
+from hosvd._operands.observed.source import entries_of_blocks
 from hosvd._runtime.typing import Array, Bases
 
 # Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.
@@ -39,9 +39,8 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def squared_norm(self) -> float:
-        return sum_of_squares(
-            self.values if self._is_binary else self.values * np.sqrt(self.weights), self.scale
-        )
+        rooted = self.values if self._is_binary else self.values * np.sqrt(self.weights)
+        return sum_of_squares(rooted, self.scale)
 
     @functools.cached_property
     def observed(self) -> int:
@@ -70,17 +69,12 @@ class MaskedOperand(WeightedOperand):
         return MaskedOperand(self.values[region], self.weights[region], self.scale)
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         if len(range(self.shape[mode])[rows]) < self.shape[mode]:
             region = [rows if other == mode else ALL_ROWS for other in range(len(factors))]
-            return self._rows_only(mode, rows).normal_equations(
-                rows_of(factors, region), mode, ALL_ROWS, variances and rows_of(variances, region)
-            )
+            factors, variances = rows_of(factors, region), variances and rows_of(variances, region)
+            return self._rows_only(mode, rows).normal_equations(factors, mode, ALL_ROWS, variances)
         order, rank = len(factors), factors[0].shape[1]
         factors = self._weighted_values.in_needed_precision(factors, mode)
         pairs = rank * (rank + 1) // 2
@@ -89,28 +83,21 @@ class MaskedOperand(WeightedOperand):
         # are summed `step` at a time.
         height = max(self.shape) + self.stored // max(self.shape)
         step = max(8, max(PAIR_ENTRIES, self.stored // 2) // height)
-        if width <= step:
+
+        def moments(other: int, run: slice) -> Array:
+            compute = functools.partial(_moments, factors, variances, other, run)
             # The cache returns the same array for an unchanged factor, so the MTTKRP can reuse its contractions.
-            moments = [
-                self._moments.derived(factors, m, lambda _, m=m: _moments(factors, variances, m), variances)  # type: ignore[misc]
-                for m in range(order)
-            ]
-            sums = self._weighted_sums(moments, mode)
-        else:
-            runs = [slice(start, start + step) for start in range(0, width, step)]
-            sums = np.hstack(
-                [
-                    self._weighted_sums([_moments(factors, variances, m, run) for m in range(order)], mode)
-                    for run in runs
-                ]
-            )
+            sources = [factors[other], variances[other]] if variances else [factors[other]]
+            return self._moments.of_all(sources, compute, other) if width <= step else compute()
+
+        runs = [slice(start, start + step) for start in range(0, width, step)]
+        sums = np.hstack([self._weighted_sums([moments(m, run) for m in range(order)], mode) for run in runs])
         equations = NormalEquations(
-            from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
+            _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
         )
         if variances is not None:
-            equations.variance = np.delete(sums[:, pairs:].real.reshape(-1, order, rank), mode, 1).sum(
-                1, float
-            )
+            terms = sums[:, pairs:].real.reshape(-1, order, rank)
+            equations.variance = np.delete(terms, mode, 1).sum(1, float)
         return equations
 
     def tucker_equations(
@@ -119,14 +106,13 @@ class MaskedOperand(WeightedOperand):
         if len(range(self.shape[mode])[rows]) < self.shape[mode]:
             return self._rows_only(mode, rows).tucker_equations(core, bases, mode)
         design, rank = np.moveaxis(expand(core, bases), mode, -1), core.shape[mode]
-        weights, (first, second, _) = np.moveaxis(self._weight_tensor.array, mode, 0), column_pairs(rank)
+        weights, (first, second, _) = np.moveaxis(self._weight_tensor.array, mode, 0), _column_pairs(rank)
         upper = np.zeros((self.shape[mode], len(first)), np.result_type(self.dtype, float))
         for block in blocks(design.shape[:-1], max(64, CACHED_ENTRIES // len(first))):
             columns = np.ascontiguousarray(design[block].reshape(-1, rank).T)
             upper += Unfolding(weights[:, *block], 1).times((columns[first] * columns[second].conj()).T)
-        return NormalEquations(
-            from_upper(upper, rank), self._weighted_values.times_core(core.conj(), bases, mode)
-        )
+        rhs = self._weighted_values.times_core(core.conj(), bases, mode)
+        return NormalEquations(_from_upper(upper, rank), rhs)
 
     def residual(self, model: LowRank | None = None) -> DenseOperand:
         if model is None:
@@ -150,7 +136,7 @@ class MaskedOperand(WeightedOperand):
             weights[block] = self.weights[block] * reweighting(sizes)
         return MaskedOperand(self.values, weights, self.scale)
 
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+    def cp_distance(self, weights: Array, factors: Factors) -> float:
         if self._is_binary:
             return self._weighted_values.cp_distance(weights, factors, self.weights)
         return super().cp_distance(weights, factors)
@@ -161,45 +147,49 @@ class MaskedOperand(WeightedOperand):
         return super().tucker_distance(core, factors)
 
 
-def _moments(
-    factors: Sequence[Array], variances: Sequence[Array] | None, mode: int, run: slice = slice(None)
-) -> Array:
+@functools.lru_cache(maxsize=16)
+def _column_pairs(rank: int) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's upper triangle in C order, and each entry's place in that list."""
+    first, second = np.triu_indices(rank)
+    places = np.empty((rank, rank), np.intp)
+    places[second, first] = places[first, second] = np.arange(len(first))
+    return first, second, places
+
+
+def _from_upper(upper: Array, rank: int) -> Array:
+    """Hermitian matrices in double precision, from rows that hold their upper triangles."""
+    grams = upper.take(_column_pairs(rank)[2], axis=1).astype(np.result_type(upper, float), copy=False)
+    if grams.dtype.kind == "c":
+        grams.imag *= np.where(np.tri(rank, dtype=bool), -1, 1)
+    return grams
+
+
+def _moments(factors: Factors, variances: Factors | None, mode: int, run: slice) -> Array:
     """A run of the columns that a mode brings to the MTTKRP: the products of pairs, then those for variances.
 
     The variance of a product of independent numbers is a sum with a term for each: the squared means of those
     before it, times its own variance, times the second moments of those after it. Nothing in that sum cancels.
     """
     factor = factors[mode]
-    first, second, _ = column_pairs(factor.shape[1])
+    first, second, _ = _column_pairs(factor.shape[1])
     columns = [factor.take(first[run], 1).conj() * factor.take(second[run], 1)]
-    if variances is not None and (run.stop or math.inf) > len(first):
+    if variances is not None and run.stop > len(first):
         squares, own = np.abs(factor) ** 2, variances[mode]
-        terms = np.hstack(
-            [squares + own] * mode + [own] + [squares] * (len(factors) - mode - 1), dtype=factor.dtype
-        )
-        columns.append(terms[:, max(0, (run.start or 0) - len(first)) : run.stop and run.stop - len(first)])
-    return np.hstack(columns)
+        terms = np.hstack([squares + own] * mode + [own] + [squares] * (len(factors) - mode - 1))
+        columns.append(terms[:, max(0, run.start - len(first)) : run.stop - len(first)])
+    return np.hstack(columns, dtype=factor.dtype)
 
 
 def sample_of_blocks(
     operand: WeightedOperand, parts: Iterable[tuple[Region, MaskedOperand]], count: int
 ) -> ListedOperand:
     """About `count` of an operand's observed entries, drawn in one pass over its `parts`."""
-    rng, drawn = np.random.default_rng(0), []
-    for region, part in parts:
-        tries = rng.binomial(part.stored, count / operand.observed)
-        places = np.unravel_index(
-            np.sort(rng.choice(part.stored, tries, replace=False, shuffle=False)), part.shape
-        )
-        places = tuple(index[part.weights[places] > 0] for index in places)
-        points = [index + cut.start for index, cut in zip(places, region, strict=True)]
-        drawn.append((*points, part.values[places], part.weights[places]))
-    *points, values, weights = map(np.concatenate, zip(*drawn, strict=True))
-    return ListedOperand.of(
-        points,
-        values,
-        None if weights.dtype == bool else weights,
-        operand.shape,
-        operand.dtype,
-        operand.scale,
-    )
+    rng = np.random.default_rng(0)
+
+    def drawn(values: Array, weights: Array) -> tuple[Array, ...]:
+        tries = rng.binomial(values.size, count / operand.observed)
+        places = np.unravel_index(np.sort(rng.choice(values.size, tries, False, shuffle=False)), values.shape)
+        return tuple(index[weights[places] > 0] for index in places)
+
+    entries = entries_of_blocks(((region, part.values, part.weights) for region, part in parts), drawn)
+    return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)

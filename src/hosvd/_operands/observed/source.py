@@ -1,7 +1,7 @@
 """A dense array, in memory or on disk, together with its mask and weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from hosvd._operands.blocked.regions import Region
 from hosvd._operands.blocked.tiles import Tile, evaluated
 from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, DType, Shape
 
 
 class Census(NamedTuple):
@@ -80,9 +80,34 @@ class WeightedArray:
             except NotFiniteError as error:
                 raise error.offset_by([cut.start for cut in region]) from None
         unit = float(total / count * most) if total else 1.0
-        return replace(
-            self, census=Census(int(count), unit, bool(least >= most), math.hypot(*norms) / unit**0.5)
-        )
+        census = Census(int(count), unit, bool(least >= most), math.hypot(*norms) / unit**0.5)
+        return replace(self, census=census)
+
+
+def entries_of_blocks(
+    blocks: Iterable[tuple[Region, Array, Array]], choose: Callable[[Array, Array], tuple[Array, ...]]
+) -> tuple[tuple[Array, ...], Array, Array | None]:
+    """The coordinates, values and any weights at the places that `choose(values, weights)` picks in each block."""
+    parts = []
+    for region, values, weights in blocks:
+        places = choose(values, weights)
+        points = [(indices + cut.start).astype(np.int32) for indices, cut in zip(places, region, strict=True)]
+        parts.append((*points, values[places], weights[places]))
+    *points, values, weights = map(np.concatenate, zip(*parts, strict=True))
+    return tuple(points), values, None if weights.dtype == bool else weights
+
+
+@dataclass
+class ComputedArray:
+    """An array whose regions are made as they are read, which passes for one on disk."""
+
+    shape: Shape
+    dtype: DType
+    chunks: Shape
+    read: Callable[[Region], Array]
+
+    def __getitem__(self, region: Region) -> Array:
+        return self.read(region)
 
 
 def check_flags(mask: Array) -> Array:

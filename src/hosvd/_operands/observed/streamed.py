@@ -2,20 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
-from hosvd._operands.base import ALL_ROWS
+from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.regions import Region, extent, whole
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.observed.masked import MaskedOperand, sample_of_blocks
-from hosvd._operands.observed.source import WeightedArray
+from hosvd._operands.observed.source import ComputedArray, WeightedArray
 from hosvd._runtime.typing import Array, Bases
 
 READ_WORK = 200  # the multiplications that take as long as reading an entry and its weight
@@ -48,7 +48,7 @@ class StreamedMaskedOperand(WeightedOperand):
         return self.source.census.observed if self.source.census else 0
 
     @functools.cached_property
-    def _slice_weights(self) -> list[Array]:
+    def all_slice_weights(self) -> list[Array]:
         sums = [np.zeros(size) for size in self.shape]
         for region, block in self._blocks("counting"):
             for mode, cut in enumerate(region):
@@ -56,7 +56,7 @@ class StreamedMaskedOperand(WeightedOperand):
         return sums
 
     def slice_weights(self, mode: int) -> Array:
-        return self._slice_weights[mode]
+        return self.all_slice_weights[mode]
 
     def sample(self, count: int) -> WeightedOperand:
         if 2 * count > self.observed:
@@ -75,33 +75,25 @@ class StreamedMaskedOperand(WeightedOperand):
         start, stop, _ = rows.indices(self.shape[mode])
         slab = tuple(slice(start, stop) if m == mode else cut for m, cut in enumerate(whole(self.shape)))
         dtype, count = np.result_type(self.dtype, float), stop - start
-        total = NormalEquations(
-            np.zeros((count, rank, rank), dtype),
-            np.zeros((count, rank), dtype),
-            variance := np.zeros((count, rank)),
-        )
+        grams, rhs = np.zeros((count, rank, rank), dtype), np.zeros((count, rank), dtype)
+        variance = np.zeros((count, rank))
         for region, block in self._blocks("normal equations", slab):
             part, place = (
                 of_block(region, block),
                 slice(region[mode].start - start, region[mode].stop - start),
             )
-            total.grams[place] += part.grams
-            total.rhs[place] += part.rhs
+            grams[place] += part.grams
+            rhs[place] += part.rhs
             variance[place] += 0 if part.variance is None else part.variance
-        total.rhs = total.rhs.astype(part.rhs.dtype)  # The solver reads the sums' precision from this type.
-        return total
+        # The solver reads the precision of the sums from the type of the right-hand side.
+        return NormalEquations(grams, rhs.astype(part.rhs.dtype), variance)
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         def of_block(region: Region, block: MaskedOperand) -> NormalEquations:
-            return block.normal_equations(
-                rows_of(factors, region), mode, ALL_ROWS, variances and rows_of(variances, region)
-            )
+            uncertain = variances and rows_of(variances, region)
+            return block.normal_equations(rows_of(factors, region), mode, ALL_ROWS, uncertain)
 
         return self._summed(mode, rows, factors[0].shape[1], of_block)
 
@@ -109,17 +101,17 @@ class StreamedMaskedOperand(WeightedOperand):
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
         def of_block(region: Region, block: MaskedOperand) -> NormalEquations:
-            part = TuckerValues(core, bases).part(
-                [ALL_ROWS if m == mode else cut for m, cut in enumerate(region)]
-            )
-            return block.tucker_equations(*part, mode)
+            others = [ALL_ROWS if m == mode else cut for m, cut in enumerate(region)]
+            return block.tucker_equations(*TuckerValues(core, bases).part(others), mode)
 
         return self._summed(mode, rows, core.shape[mode], of_block)
 
     def residual(self, model: LowRank | None = None) -> BlockedOperand:
-        return BlockedOperand(
-            StreamedStore(replace(self.source.tile, data=_Residual(self, model)), is_computed=True), 1.0
-        )
+        def read(region: Region) -> Array:
+            return self.block(region).residual(model and model.part(region)).project([None] * len(region))
+
+        array = ComputedArray(self.shape, self.dtype, self.source.tile.chunks, read)
+        return BlockedOperand(StreamedStore(replace(self.source.tile, data=array), is_computed=True), 1.0)
 
     def deviations(self, model: LowRank) -> Iterator[Array]:
         for region, block in self._blocks("error"):
@@ -127,19 +119,3 @@ class StreamedMaskedOperand(WeightedOperand):
 
     def reweighted(self, model: LowRank, reweighting: Reweighting) -> "StreamedMaskedOperand":
         return StreamedMaskedOperand(self.source, self.scale, (model, reweighting))
-
-
-@dataclass
-class _Residual:
-    """An array whose regions are computed as they are read."""
-
-    operand: StreamedMaskedOperand
-    model: LowRank | None
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        return self.operand.source.tile.chunks
-
-    def __getitem__(self, region: Region) -> Array:
-        residual = self.operand.block(region).residual(self.model and self.model.part(region))
-        return residual.project([None] * len(region))

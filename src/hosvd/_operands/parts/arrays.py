@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +12,11 @@ from hosvd._operands.blocked.tiles import is_stored
 from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.source import WeightedArray
+from hosvd._operands.observed.source import ComputedArray, WeightedArray
 from hosvd._operands.parts.base import Misfit, Pairs, Parts
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import DenseCellsOperand
-from hosvd._runtime.typing import Array, DType, Shape
-
-
-@dataclass
-class _Computed:
-    """An array whose regions are made as they are read, which passes for one on disk."""
-
-    shape: Shape
-    dtype: DType
-    chunks: Shape
-    read: Callable[[Region], Array]
-
-    def __getitem__(self, region: Region) -> Array:
-        return self.read(region)
+from hosvd._runtime.typing import Array, Shape
 
 
 @dataclass
@@ -67,18 +55,11 @@ class ArrayParts(Parts):
             return np.ma.array(values, mask=weights == 0)
 
         tile, has_weights = self.source.tile, self.source.weights is not None
+        x: Any = ComputedArray(shape, tile.dtype, tile.chunks, masked)
+        weights: Any = ComputedArray(shape, np.dtype(float), tile.chunks, lambda region: read(region)[1])
         if not is_stored(tile.data):
-            return as_operand(
-                masked(whole(shape)),
-                weights=read(whole(shape))[1] if has_weights else None,
-                storage=self.storage,
-            )
-        weights = _Computed(shape, np.dtype(float), tile.chunks, lambda region: read(region)[1])
-        return as_operand(
-            _Computed(shape, tile.dtype, tile.chunks, masked),
-            weights=weights if has_weights else None,
-            storage=self.storage,
-        )
+            x, weights = x[whole(shape)], weights[whole(shape)] if has_weights else None
+        return as_operand(x, weights=weights if has_weights else None, storage=self.storage)
 
     def _blocks(self, title: str, overlap: int = 0) -> Iterator[tuple[Region, Array, Array]]:
         """Each block's region, scaled values and weights. It reaches `overlap` indices into the next ones."""

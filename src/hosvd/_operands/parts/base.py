@@ -1,8 +1,9 @@
 """What cross-validation, split halves and the search for outliers ask of data, however it is stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from hosvd._operands.low_rank import CPValues
 from hosvd._operands.parts.cells import Cells
 from hosvd._runtime.typing import Array
 
+# A loss entry by entry, from the values, their predictions and their weights.
+Misfit: TypeAlias = Callable[[Array, Array, Array | float], Array]
 
-class Misfit(Protocol):
-    """A loss, entry by entry."""
 
-    def __call__(self, values: Array, predicted: Array, weights: Array | float) -> Array: ...
+@runtime_checkable
+class SumsOverZeros(Protocol):
+    """A misfit that can serve a sparse tensor."""
 
     def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
         """Its sum over each slice's `cells`, if all values were zero."""

@@ -24,10 +24,7 @@ from hosvd._runtime.typing import Array
 def parts_of(operand: Operand, storage: Storage) -> Parts:
     """`operand` is one that `as_operand` gave for this `storage`."""
     if isinstance(operand, SparseOperand):
-        values = operand.tensor.entries.values
-        return SparseParts(
-            operand, storage, operand.tensor.points(), values, np.broadcast_to(1.0, len(values))
-        )
+        return SparseParts(operand, storage, *operand.points_and_weights())
     if isinstance(operand, ListedOperand):
         points, weighted, weights = operand.points_and_weights()
         return ListedParts(operand, storage, points, weighted / weights, weights)

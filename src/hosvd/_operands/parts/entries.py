@@ -11,7 +11,7 @@ from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.data import Observed
-from hosvd._operands.parts.base import Misfit, Pairs, Parts
+from hosvd._operands.parts.base import Misfit, Pairs, Parts, SumsOverZeros
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import SparseCellsOperand
 from hosvd._operands.sparse.operand import SparseOperand
@@ -54,17 +54,17 @@ class ListedParts(Parts):
         terms = misfit(self.values[kept], model.at(points), self.weights[kept])
         return np.bincount(points[mode], terms, self.operand.shape[mode])
 
-    def _successors(self, mode: int) -> tuple[Array, Array, Array]:
-        """Each entry that has another after it in its fibre along `mode`, that other, and the distance between them."""
-        others = self.points[:mode] + self.points[mode + 1 :]
-        order = np.lexsort([self.points[mode], *others])
-        in_one_fibre = np.logical_and.reduce([np.diff(each[order]) == 0 for each in others])
-        first, second = order[:-1][in_one_fibre], order[1:][in_one_fibre]
-        return first, second, self.points[mode][second] - self.points[mode][first]
-
     @functools.cached_property
     def _fibres(self) -> list[tuple[Array, Array, Array]]:
-        return [self._successors(mode) for mode in range(len(self.points))]
+        """For each mode: the entries that have another after them in their fibre, those others, and the distances."""
+        found = []
+        for mode, indices in enumerate(self.points):
+            others = self.points[:mode] + self.points[mode + 1 :]
+            order = np.lexsort([indices, *others])
+            in_one_fibre = np.logical_and.reduce([np.diff(each[order]) == 0 for each in others])
+            first, second = order[:-1][in_one_fibre], order[1:][in_one_fibre]
+            found.append((first, second, indices[second] - indices[first]))
+        return found
 
     def neighbours(self, model: CPValues) -> list[Pairs]:
         """An entry's neighbour is the next one observed in its fibre, however far off."""
@@ -98,13 +98,11 @@ class SparseParts(ListedParts):
         return cells.slice_sizes(mode)
 
     def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
-        kept = cells.at(self.points)
-        points = [each[kept] for each in self.points]
-        predicted = model.at(points)
-        changes = misfit(self.values[kept], predicted, 1.0) - misfit(np.zeros(len(predicted)), predicted, 1.0)
-        sums = misfit.of_zeros(model, cells, mode) + np.bincount(
-            points[mode], changes, self.operand.shape[mode]
-        )
+        def change(values: Array, predicted: Array, weights: Array | float) -> Array:
+            return np.asarray(misfit(values, predicted, weights) - misfit(0 * values, predicted, weights))
+
+        assert isinstance(misfit, SumsOverZeros)
+        sums = misfit.of_zeros(model, cells, mode) + super().misfits(model, change, cells, mode)
         return np.asarray(np.maximum(sums, 0))
 
     def neighbours(self, model: CPValues) -> list[Pairs]:
@@ -113,15 +111,12 @@ class SparseParts(ListedParts):
         residuals = self.values - model.at(self.points)
         grams = [factor.T.conj() @ factor for factor in model.factors]
         for mode, (first, second, steps) in enumerate(self._fibres):
-            own = Pairs().plus(self.values[first[steps == 1]], self.values[second[steps == 1]])
-            spread = (
-                Pairs().plus(residuals[first[steps == 1]], residuals[second[steps == 1]]).squared_products
-            )
+            before, after = first[steps == 1], second[steps == 1]
+            own = Pairs().plus(self.values[before], self.values[after])
+            spread = Pairs().plus(residuals[before], residuals[after]).squared_products
             factor = model.factors[mode]
             padded = np.pad(factor, [(1, 1), (0, 0)])
-            shifted = [
-                padded[:-2] + padded[2:] if m == mode else each for m, each in enumerate(model.factors)
-            ]
+            shifted = [*model.factors[:mode], padded[:-2] + padded[2:], *model.factors[mode + 1 :]]
             mixed = np.vdot(self.values, CPValues(model.weights, shifted).at(self.points))
             gram = math.prod([factor[:-1].T.conj() @ factor[1:], *grams[:mode], *grams[mode + 1 :]])
             modelled = model.weights.conj() @ gram @ model.weights

@@ -11,7 +11,7 @@ import numpy as np
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, sum_of_squares
-from hosvd._operands.base import ALL_ROWS, Operand
+from hosvd._operands.base import ALL_ROWS, Factors, Operand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
@@ -77,22 +77,17 @@ class SparseCellsOperand(Operand):
         return [slice(start, start + step) for start in range(0, self.shape[mode], step)]
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         def sums() -> tuple[Array, Array]:
             precise = self.kept.in_needed_precision(factors, mode)
             return self.cells.grams(factors, mode), self.kept.mttkrp(precise, mode)
 
         # One pass over the non-zeros serves all blocks of rows.
-        others = {other: factor for other, factor in enumerate(factors) if other != mode}
-        grams, rhs = self._sums.lookup(factors, mode) or self._sums.store(others, sums, mode)
+        grams, rhs = self._sums.of_all([*factors[:mode], *factors[mode + 1 :]], sums, mode)
         return NormalEquations(grams[self.cells.groups[mode][rows]], rhs[rows])
 
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+    def cp_distance(self, weights: Array, factors: Factors) -> float:
         model = CPValues(in_double(weights), [in_double(factor) for factor in factors])
         predicted = model.at(self.kept.tensor.points())
         at_zeros = float(model_squares(model, self.cells, 0).sum()) - sum_of_squares(predicted)

@@ -12,7 +12,7 @@ from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._linalg.krylov import TOLERANCE
 from hosvd._linalg.products import expand, in_double, sum_of_squares
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, Accuracy, grow_subspace
-from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.triangle import Subspace, with_zeros
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
@@ -35,7 +35,6 @@ class SparseOperand(CompleteOperand):
         """The tensor's values include the scale."""
         self.tensor, self.shape, self.dtype, self.scale = tensor, tensor.shape, dtype, scale
         self.stored = max(1, len(tensor.entries.values))
-        self._squared_norm = precise_squares(tensor.entries.values)
 
     @classmethod
     def scaled(cls, x: coo_array, dtype: DType, name: str) -> Self:
@@ -52,9 +51,8 @@ class SparseOperand(CompleteOperand):
     @classmethod
     def of(cls, points: Sequence[Array], values: Array, shape: Shape, dtype: DType | None = None) -> Self:
         """The operand for values that need no scaling. Those at the same point add up."""
-        entries, occupied = canonical_entries(
-            coo_array((values, tuple(points)), shape=shape), np.iscomplexobj(values), "x"
-        )
+        x = coo_array((values, tuple(points)), shape=shape)
+        entries, occupied = canonical_entries(x, np.iscomplexobj(values), "x")
         return cls(SparseTensor(entries, occupied, shape), dtype or entries.values.dtype, 1.0)
 
     @property
@@ -70,9 +68,14 @@ class SparseOperand(CompleteOperand):
         """The tensor without its empty slices."""
         return SparseOperand(self.tensor.closed_up(), self.dtype, self.scale)
 
-    @property
+    @functools.cached_property
     def squared_norm(self) -> float:
-        return self._squared_norm
+        return precise_squares(self.tensor.entries.values)
+
+    def points_and_weights(self) -> tuple[list[Array], Array, Array]:
+        """The coordinates, values and weights of the non-zeros."""
+        values = self.tensor.entries.values
+        return self.tensor.points(), values, np.broadcast_to(1.0, len(values))
 
     @property
     def smallest_error(self) -> float:
@@ -83,9 +86,8 @@ class SparseOperand(CompleteOperand):
     ) -> Subspace:
         size, occupied = self.shape[mode], self.tensor.occupied[mode]
         side = min(len(occupied), math.prod(self.tensor.entries.sizes) // max(1, len(occupied)))
-        count = rank or (
-            min(size, math.prod(self.shape) // size) if side <= WHOLE_SPECTRUM else FIRST_TRIAL_RANK
-        )
+        most = min(size, math.prod(self.shape) // size)
+        count = rank or (most if side <= WHOLE_SPECTRUM else FIRST_TRIAL_RANK)
         found = None
         if known := min(rank or min(count, side), len(occupied)):
             tolerance = TOLERANCE if isinstance(accuracy, str) else accuracy
@@ -95,7 +97,7 @@ class SparseOperand(CompleteOperand):
         if tail is not None:
             count = rank = max(1, vectors.shape[1])
         vectors = with_empty_rows(vectors[:, :rank], occupied, size, rank, self.dtype)
-        return Subspace(vectors, np.pad(values, (0, max(0, count - len(values)))))
+        return Subspace(vectors, with_zeros(values, count))
 
     def unfolding(self, mode: int) -> SparseUnfolding:
         return SparseUnfolding(self.tensor.by_fibre(mode), mode)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import bsr_array
@@ -12,7 +13,7 @@ from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.krylov import block_width, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul, row_gram
 from hosvd._linalg.subspace import Accuracy, singular_subspace
-from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.triangle import Subspace, with_zeros
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.dense.operand import DenseOperand
@@ -31,13 +32,6 @@ WIDEST_GRAM = 4096
 
 def _normal_times(matrix: Array, block: Array) -> Array:
     return adjoint_matmul(matrix, matmul(matrix, block))
-
-
-def _total(terms: Iterator[Array]) -> Array:
-    total = next(terms)
-    for term in terms:
-        total += term
-    return total
 
 
 class SparseProjection(CompleteOperand):
@@ -71,7 +65,7 @@ class SparseProjection(CompleteOperand):
             whole = [m for m in self.tensor.others(mode) if self.factors[m] is None]
             vectors, values = self._beside_whole(mode, known, whole) if whole else self._by_rows(mode, known)
         vectors = with_empty_rows(vectors, occupied, self.shape[mode], rank, self.dtype)
-        return Subspace(vectors, np.pad(values, (0, max(0, rank - len(values)))))
+        return Subspace(vectors, with_zeros(values, rank))
 
     def _by_rows(self, mode: int, rank: int) -> Subspace:
         """The subspace of a dense unfolding Y, which is formed whole or by blocks of rows.
@@ -89,18 +83,17 @@ class SparseProjection(CompleteOperand):
         else:
             one_pass = 2 * self.stored + 4 * size * block_width(rank)
             if width <= WIDEST_GRAM and size * width <= KRYLOV_PASSES * one_pass:
-                gram = _total(
-                    row_gram(part.T) for _, part in blocks(max(width, FORMED_UNFOLDING // 4 // width))
-                )
+                step = max(width, FORMED_UNFOLDING // 4 // width)
+                gram = functools.reduce(operator.iadd, (row_gram(part.T) for _, part in blocks(step)))
                 times = functools.partial(matmul, gram.conj())
                 right = leading_subspace(times, width, rank, gram.dtype, narrow_width(rank)).vectors
             else:
-                right = leading_subspace(
-                    lambda b: _total(_normal_times(part, b) for _, part in blocks(rank)),
-                    width,
-                    rank,
-                    self.dtype,
-                ).vectors
+
+                def by_blocks(block: Array) -> Array:
+                    terms = (_normal_times(part, block) for _, part in blocks(rank))
+                    return functools.reduce(operator.iadd, terms)
+
+                right = leading_subspace(by_blocks, width, rank, self.dtype).vectors
             right, left = right.astype(self.dtype), np.empty((size, right.shape[1]), self.dtype)
             for rows, part in blocks(rank):
                 left[rows] = matmul(part, right)
@@ -116,9 +109,8 @@ class SparseProjection(CompleteOperand):
         check_fits("the projection", (2, groups.size, width), dtype, REMEDY)
         blocks = groups.sums(packed, np.empty((groups.size, width), dtype), kronecker=True)
         starts = np.searchsorted(groups.starts, groups.entries.grouped(whole).starts)
-        flipped = bsr_array(
-            (blocks[:, :, None], groups.keys(mode), starts), ((len(starts) - 1) * width, size)
-        )
+        shape = (len(starts) - 1) * width, size
+        flipped = bsr_array((blocks[:, :, None], groups.keys(mode), starts), shape)
         matrix = flipped.T
 
         def gram_times(block: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._core.tuning import SPARSE_ROW_BLOCK
-from hosvd._linalg.products import matmul, subtract_matmul
+from hosvd._linalg.products import add_matmul, matmul
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.sparse.entries import Entries, Groups
 from hosvd._runtime.memory import check_fits
@@ -55,7 +55,7 @@ class SparseTensor:
     def points(self) -> list[Array]:
         return [indices.take(self.entries.coords[:, mode]) for mode, indices in enumerate(self.occupied)]
 
-    def gaps(self, mode: int) -> Array | None:
+    def _occupied_rows(self, mode: int) -> Array | None:
         """The occupied indices, unless those are all."""
         return None if len(self.occupied[mode]) == self.shape[mode] else self.occupied[mode]
 
@@ -63,7 +63,7 @@ class SparseTensor:
         """The conjugates of the factors given for `others(mode)`, in that order."""
 
         def conjugated(other: int, factor: Array) -> Packed:
-            return Packed(factor.astype(dtype, copy=False), self.gaps(other), True, thread_count())
+            return Packed(factor.astype(dtype, copy=False), self._occupied_rows(other), True, thread_count())
 
         return {
             other: self._packed[dtype].derived(factors, other, functools.partial(conjugated, other))
@@ -72,10 +72,8 @@ class SparseTensor:
         }
 
     def mttkrp(self, factors: Sequence[Array], mode: int, dtype: DType) -> Array:
-        targets = self.gaps(mode)
-        out = (np.empty if targets is None else np.zeros)(
-            (self.shape[mode], factors[mode - 1].shape[1]), dtype
-        )
+        targets, shape = self._occupied_rows(mode), (self.shape[mode], factors[mode - 1].shape[1])
+        out = np.empty(shape, dtype) if targets is None else np.zeros(shape, dtype)
         return self.slices(mode).sums(self.pack(factors, mode, dtype), out, targets)
 
     def projected_rows(
@@ -138,7 +136,7 @@ class SparseTensor:
         factor = np.asarray(factors[mode])
         core = np.zeros((shape[mode], math.prod(shape) // shape[mode]), dtype)
         for rows, block in self.projected_rows(factors, mode, dtype, shape[mode]):
-            subtract_matmul(core, -factor[self.occupied[mode][rows]].astype(dtype).T.conj(), block)
+            add_matmul(core, factor[self.occupied[mode][rows]].astype(dtype).T.conj(), block)
         return _in_mode_order(core, [mode, *self.others(mode)], shape)
 
 

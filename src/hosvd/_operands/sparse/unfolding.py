@@ -43,9 +43,8 @@ class SparseUnfolding:
         self.coupled = renumber(rows[shared], self.size, coords[:, ROW])
         matrix = Entries(coords, values.take(shared), (len(self.coupled), int(np.count_nonzero(heads))))
         self.by_row = matrix.sorted_by([ROW]).grouped([ROW])
-        self.adjoint = Groups(
-            matrix._replace(values=matrix.values.conj()), np.append(np.flatnonzero(heads), len(shared))
-        )
+        starts = np.append(np.flatnonzero(heads), len(shared))
+        self.adjoint = Groups(matrix._replace(values=matrix.values.conj()), starts)
         # The buffer for B^H times a block. It is kept, since fresh pages would cost as much as the product.
         self._overlaps = np.empty((0, 0))
         self._split_diagonal(diagonal)
@@ -61,12 +60,8 @@ class SparseUnfolding:
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
         if block.shape[1] > SPARSE_PANEL:
-            return np.hstack(
-                [
-                    self.gram_times(block[:, j : j + SPARSE_PANEL])
-                    for j in range(0, block.shape[1], SPARSE_PANEL)
-                ]
-            )
+            starts = range(0, block.shape[1], SPARSE_PANEL)
+            return np.hstack([self.gram_times(block[:, j : j + SPARSE_PANEL]) for j in starts])
         width, threads = block.shape[1], thread_count()
         if self._overlaps.shape[1] != width:
             self._overlaps = aligned_empty(self.adjoint.size, width, self.dtype)

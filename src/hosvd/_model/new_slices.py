@@ -1,0 +1,65 @@
+"""`project`: from new slices in any form, with or without labels, to an operand, and from its rows back."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hosvd._labels.matching import refuse_labels
+from hosvd._labels.modes import Modes
+from hosvd._labels.strip import modes_of_data, strip_labels
+from hosvd._model.frames import factor_frame
+from hosvd._operands.arrays import split_masked
+from hosvd._operands.blocked.stack import as_stored
+from hosvd._operands.convert import as_mask, as_operand
+from hosvd._operands.observed.data import Observed
+from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
+from hosvd._runtime.typing import Array
+
+if TYPE_CHECKING:
+    from hosvd._model.base import Model
+
+
+def projected_rows(model: "Model", new: Any, mode: int, mask: Any) -> Any:
+    """The rows for `new`, which is aligned with the model by any labels, and then lends its own to the rows."""
+    own, like = modes_of_data(new), model._modes
+    if own is not None and like is None:
+        raise refuse_labels("new", "the model")
+    is_lone = like is not None and len(own or np.shape(new := as_stored(new))) < len(like)
+    if like is not None and is_lone:
+        if own is not None and like[mode].name in own.dims:
+            raise ValueError(
+                f"new has the modes {own.dims}, but the model has {like.dims}: a lone slice lacks just the "
+                f"mode that gains slices, and that is mode={like[mode].name!r}"
+            )
+        like = Modes(like[:mode] + like[mode + 1 :])
+    new, mask, _, modes = strip_labels(new, mask, like=like, free=None if is_lone else mode, name="new")
+    rows = _plain_rows(model, as_stored(new), mode, mask)
+    if own is None or modes is None:
+        return rows
+    return factor_frame(rows[None], None).iloc[0].rename(None) if is_lone else factor_frame(rows, modes[mode])
+
+
+def _plain_rows(model: "Model", new: Any, mode: int, mask: Any) -> Array:
+    others = model.shape[:mode] + model.shape[mode + 1 :]
+    if np.shape(new) == others:
+        mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
+        return _plain_rows(model, _as_one_slice(new, mode), mode, mask).ravel()
+    operand = as_operand(new, mask, "new", like=model.dtype, storage=model._storage)
+    if len(shape := operand.shape) != len(model.shape) or shape[:mode] + shape[mode + 1 :] != others:
+        raise ValueError(
+            f"new has shape {shape}, but must match the model's {model.shape} in every mode except mode={mode}"
+        )
+    # The prior is for slices with gaps. It is also used under a mask that happens to hide nothing, so that a masked
+    # slice gets the same row whether it comes alone or among others.
+    uses_prior = operand.has_gaps_or_weights or mask is not None
+    return model._rows_for(operand, mode, model.shrinkage if uses_prior else None)
+
+
+def _as_one_slice(x: Any, mode: int) -> Any:
+    """`x` with a new mode of length 1."""
+    if isinstance(x, Observed):
+        return Observed(with_unit_mode(x.entries, mode))
+    if (entries := as_coordinates(x, "new")) is not None:
+        return with_unit_mode(entries, mode)
+    array, seen = split_masked(x, "new")
+    return np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)
