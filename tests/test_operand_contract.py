@@ -208,7 +208,7 @@ def test_residuals_and_reweighting(case, kind, rng):
     sizes, limit = np.sqrt(weights) * np.abs(residual), tolerance(operand.dtype)
     assert relative(operand.residual(model).project([None] * 3), weights * residual) < limit
     assert (
-        relative(np.sort(np.concatenate(list(operand.deviations(model)))), np.sort(sizes[weights > 0]))
+        relative(np.sort(np.concatenate(list(operand.residual_sizes(model)))), np.sort(sizes[weights > 0]))
         < limit
     )
     reweighted = operand.reweighted(model, lambda sizes: 1 / (1 + sizes))

@@ -24,7 +24,7 @@ INNER_STEPS = 40
 TOLERANCE = 1e-7
 FIRST_DAMPING = {"given": 1e-4, "random": 1e-1}
 BATCH = 4  # starts run side by side; fixed, so that the number of threads does not change the search
-MOST_STARTS = 32
+MOST_CORE_STARTS = 32
 # A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
 AGREEMENT = 3
 MISSING_COMPONENTS = 3
@@ -94,8 +94,8 @@ class CoreSearch:
         self.agreement = 2 * AGREEMENT if start is None else AGREEMENT
         if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
             self.agreement = 1
-        while len(self.minima) < (starts or MOST_STARTS) and not self._is_settled(starts):
-            count = min(BATCH, (starts or MOST_STARTS) - len(self.minima))
+        while len(self.minima) < (starts or MOST_CORE_STARTS) and not self._is_settled(starts):
+            count = min(BATCH, (starts or MOST_CORE_STARTS) - len(self.minima))
             self._descend(self._random_stacks(count), FIRST_DAMPING["random"])
         # Among equal fits, the shortest factors have the least cancellation.
         distinct: list[Minimum] = []

@@ -46,8 +46,6 @@ def strip_labels(
     With the modes of a model as `like`, all three are then brought into the model's order, and a plain `x` is taken
     to be in that order already. The mode `free` keeps its own labels, as the mode that gains new slices does.
     """
-    if type(x) is np.ndarray and mask is None and weights is None and like is None:  # keeps tiny fits quick
-        return Stripped(x, None, None, None)
     data, modes = _split(x)
     if modes is None and like is not None:
         modes = like

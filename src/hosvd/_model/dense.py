@@ -57,7 +57,7 @@ def dense_values(
     with thread_scope(threads):
         if out is None:
             return _selected(values, index)
-        selection = _Selection(values, index, units)
+        selection = _BlockWriter(values, index, units)
         if isinstance(out, str | os.PathLike):
             with new_array(out, selection.shape, values.dtype, has_gaps=has_gaps) as array:
                 selection.write(array)
@@ -85,8 +85,8 @@ def _picks(shape: Shape, rows: Sequence[slice | Array]) -> list[range | Array]:
     return [range(n)[row] if isinstance(row, slice) else row for n, row in zip(shape, rows, strict=True)]
 
 
-class _Selection:
-    """The result of an index. One of integers and slices is made a block at a time, and any other all at once."""
+class _BlockWriter:
+    """Writes the result of an index. One of integers and slices is made block by block, any other at once."""
 
     def __init__(self, values: Values, index: Any, units: Shape | None) -> None:
         self.values, (rows, rest, _) = values, select(index, values.shape)

@@ -23,7 +23,7 @@ def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | 
     """
     if not isinstance(operand, WeightedOperand):
         return
-    largest, found = operand.largest_deviation(CPValues.zeros(operand.shape, operand.dtype)), 0.0
+    largest, found = operand.largest_residual(CPValues.zeros(operand.shape, operand.dtype)), 0.0
     for column in range(min(ASCENTS, max((f.shape[1] for f in factors if f is not None), default=0))):
         point = [0 if f is None else int(np.abs(f[:, column % f.shape[1]]).argmax()) for f in factors]
         for mode in range(len(point)):

@@ -55,7 +55,7 @@ def huber_weights(deviation: float) -> Reweighting:
 
 def _sampled_sizes(operand: WeightedOperand, model: CPValues) -> Array:
     stride = operand.observed // MEDIAN_SAMPLE | 1
-    return np.concatenate([np.empty(0), *(run[::stride] for run in operand.deviations(model))])
+    return np.concatenate([np.empty(0), *(run[::stride] for run in operand.residual_sizes(model))])
 
 
 def _above(sizes: Array, rounding: float) -> Array:
@@ -148,7 +148,7 @@ class Huber(Loss):
         deviation = robust_deviation(self.operand, model)
         fit = self._reweighted(model, deviation).sweep(now, deviation**2)
         squares = loss = 0.0
-        for sizes in self.operand.deviations(CPValues(*fit.state)):
+        for sizes in self.operand.residual_sizes(CPValues(*fit.state)):
             sizes = sizes.astype(float, copy=False)
             squares, loss = squares + float(sizes @ sizes), loss + float(huber_losses(sizes, deviation).sum())
         # Penalties and priors raise the objective in the same proportion as they do that of the squared error.

@@ -37,18 +37,18 @@ class WeightedOperand(Operand):
         """The weights times (X - model), with zeros in the gaps: minus half the gradient of the squared error."""
 
     @abstractmethod
-    def deviations(self, model: LowRank) -> Iterator[Array]:
+    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
         """|X - model| times the root of the weight, at all observed entries, a run of them at a time."""
 
     @abstractmethod
     def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
-        """The same data, with each weight multiplied by a positive function of the entry's deviation."""
+        """The same data, with each weight multiplied by a positive function of the size of the entry's residual."""
 
     def zero_filled(self) -> CompleteOperand:
         return self.residual()
 
-    def largest_deviation(self, model: LowRank) -> float:
-        return float(max((sizes.max(initial=0) for sizes in self.deviations(model)), default=0))
+    def largest_residual(self, model: LowRank) -> float:
+        return float(max((sizes.max(initial=0) for sizes in self.residual_sizes(model)), default=0))
 
     def sample(self, count: int) -> "WeightedOperand":
         """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
@@ -64,7 +64,7 @@ class WeightedOperand(Operand):
         return [slice(start, min(size, start + step)) for start in range(0, size, step)]
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        return sum(map(sum_of_squares, self.deviations(CPValues(weights, factors))))
+        return sum(map(sum_of_squares, self.residual_sizes(CPValues(weights, factors))))
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
-        return sum(map(sum_of_squares, self.deviations(TuckerValues(core, factors))))
+        return sum(map(sum_of_squares, self.residual_sizes(TuckerValues(core, factors))))

@@ -153,7 +153,7 @@ class ListedOperand(WeightedOperand):
         values = self._rooted_residuals(self.entries, model) * self._roots(self.entries.values)
         return SparseOperand.of(list(self.entries.coords.T), values, self.shape, self.dtype)
 
-    def deviations(self, model: LowRank) -> Iterator[Array]:
+    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
         entries, step = self.entries, max(CACHED_ENTRIES, sum(self.shape))
         for start in range(0, self.stored, step):
             yield np.abs(self._rooted_residuals(entries, model, slice(start, start + step)))

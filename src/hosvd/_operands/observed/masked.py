@@ -122,17 +122,17 @@ class MaskedOperand(WeightedOperand):
             residual[block] = self.weights[block] * (self.values[block] * self.scale - residual[block])
         return DenseOperand(residual)
 
-    def _deviation_blocks(self, model: LowRank) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    def _size_blocks(self, model: LowRank) -> Iterator[tuple[tuple[slice, ...], Array]]:
         for block in blocks(self.shape, CACHED_ENTRIES):
             sizes = np.abs(self.values[block] * self.scale - model.part(block).dense())
             yield block, sizes * (self.weights[block] if self._is_binary else np.sqrt(self.weights[block]))
 
-    def deviations(self, model: LowRank) -> Iterator[Array]:
-        return (sizes[self.weights[block] > 0] for block, sizes in self._deviation_blocks(model))
+    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
+        return (sizes[self.weights[block] > 0] for block, sizes in self._size_blocks(model))
 
     def reweighted(self, model: LowRank, reweighting: Reweighting) -> "MaskedOperand":
         weights = np.empty(self.shape, self.values.real.dtype)
-        for block, sizes in self._deviation_blocks(model):
+        for block, sizes in self._size_blocks(model):
             weights[block] = self.weights[block] * reweighting(sizes)
         return MaskedOperand(self.values, weights, self.scale)
 

@@ -113,9 +113,9 @@ class StreamedMaskedOperand(WeightedOperand):
         array = ComputedArray(self.shape, self.dtype, self.source.tile.chunks, read)
         return BlockedOperand(StreamedStore(replace(self.source.tile, data=array), is_computed=True), 1.0)
 
-    def deviations(self, model: LowRank) -> Iterator[Array]:
+    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
         for region, block in self._blocks("error"):
-            yield from block.deviations(model.part(region))
+            yield from block.residual_sizes(model.part(region))
 
     def reweighted(self, model: LowRank, reweighting: Reweighting) -> "StreamedMaskedOperand":
         return StreamedMaskedOperand(self.source, self.scale, (model, reweighting))

@@ -249,13 +249,13 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
     def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
         return type(self)(self._mapped(lambda region, part: part.reweighted(model.part(region), reweighting)))
 
-    def deviations(self, model: LowRank) -> Iterator[Array]:
+    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
         """Local: those of this process's entries."""
         for region, part in self.own:
-            yield from part.deviations(model.part(region))
+            yield from part.residual_sizes(model.part(region))
 
-    def largest_deviation(self, model: LowRank) -> float:
-        return float(self.comm.all_reduce(super().largest_deviation(model), max))
+    def largest_residual(self, model: LowRank) -> float:
+        return float(self.comm.all_reduce(super().largest_residual(model), max))
 
     def sample(self, count: int) -> WeightedOperand:
         if 2 * count > self.observed:
