@@ -65,8 +65,12 @@ def build(expression, penalty):
 
 @pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
 def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, monkeypatch):
-    for module in "blocked.tiles", "convert":  # so that even this tensor is streamed
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", X.nbytes // 2 - 1)
+    # Even this tensor is streamed, in a few blocks. Those of data with weights are a quarter of the given size.
+    has_weights = "gaps" in kind or "huber" in expression
+    monkeypatch.setattr("hosvd._operands.convert.SMALLEST_BLOCK", 1)
+    monkeypatch.setattr(
+        "hosvd._operands.blocked.tiles.SMALLEST_BLOCK", int(X.nbytes * (2.4 if has_weights else 0.5))
+    )
     choices = [getattr(penalties, name)() for name in penalties.__all__] if ": p}" in expression else [None]
     ways = inputs(kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.

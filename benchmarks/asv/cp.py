@@ -53,6 +53,16 @@ class DefaultCPD(Benchmark):
         return at_most(self.solver.fit(self.x).n_iter, 30)
 
 
+class TinyCPD(Benchmark):
+    """A fit that is mostly overhead, as when thousands are run in a loop."""
+
+    def setup(self):
+        self.x = low_rank((10, 10, 10), 3, 0.1)
+
+    def time_fit(self):
+        hosvd.CPD(3, threads=THREADS).fit(self.x)
+
+
 class DefaultCPDOfHardData(Benchmark):
     """Whole default fits of a tensor that has no low CP rank, where a search for the best minimum gains little."""
 

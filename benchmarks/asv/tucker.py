@@ -56,6 +56,9 @@ class TuckerOnOneCube(Benchmark):
     def time_tiny_hosvd(self):
         hosvd.HOSVD(3, threads=THREADS).fit(self.tiny)
 
+    def time_tiny_hooi(self):
+        hosvd.HOOI(3, threads=THREADS).fit(self.tiny)
+
     def time_hooi(self):
         hosvd.HOOI(10, max_iter=3, tol=0, threads=THREADS).fit(self.x)
 

@@ -133,8 +133,9 @@ def test_rng(rng):
 
 
 @pytest.mark.parametrize(("kind", "share"), [(float, 0.1), (complex, 0.4)])
-def test_most_values_may_be_missing(kind, share):
-    for seed in range(5):
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 5), marks=pytest.mark.slow)], ids=str)
+def test_most_values_may_be_missing(kind, share, seeds):
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         x = random_cp(rng, (20, 20, 20), 3, kind)[0]
         assert relative(CPD(3).fit(x, mask=rng.random(x.shape) < share).to_dense(), x) < 1e-9
@@ -148,7 +149,7 @@ def test_a_fit_with_gaps_resumes_where_it_stopped(rng):
     assert again.history[0] <= best.relative_error * (1 + 1e-9)
 
 
-@pytest.mark.parametrize("seed", [1, 4])
+@pytest.mark.parametrize("seed", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_under_four_noisy_values_for_each_unknown_are_enough(seed):
     rng = np.random.default_rng(seed)
     x = random_cp(rng, (30, 30, 30), 4)[0]

@@ -40,6 +40,15 @@ def test_a_high_rank_that_is_exact_is_still_found(seed):
     assert factor_match_score(model, (None, factors)) > 0.9999
 
 
+@pytest.mark.parametrize(("noise", "is_clear"), [(0.01, True), (0.6, False)])
+def test_a_tiny_tensor_is_searched_once_and_from_one_start_if_that_is_clear(noise, is_clear, rng, searches):
+    x, factors = random_cp(rng, (10, 10, 10), 3, noise=noise)
+    model, (search,) = CPD(3).fit(x), searches
+    assert (len(search.minima) == 1, search.core.size < x.size) == (is_clear, is_clear)
+    assert model.n_iter < 10
+    assert model.relative_error < CPD(3, method="als", init=(None, factors)).fit(x).relative_error + 1e-8
+
+
 def test_a_given_tolerance_is_met_however_slowly(rng):
     x = normal(rng, (20, 20, 20))
     default, tight = CPD(30).fit(x), CPD(30, tol=1e-6, max_iter=5000).fit(x)

@@ -29,6 +29,7 @@ def test_poisson_finds_a_maximum_of_the_likelihood(form):
     assert relative(model.project(form(COUNTS[:5])), model.factors[0][:5]) < 1e-2
 
 
+@pytest.mark.slow
 def test_poisson_is_as_likely_as_pyttbs():
     start = pyttb.ktensor([factor + 0.1 for factor in FACTORS])
     theirs = pyttb.cp_apr(pyttb.tensor(COUNTS * 1.0), 3, init=start, printitn=0)[0].full().data

@@ -36,8 +36,8 @@ def roughness(factor):
     ids=["unimodal", "smooth", "sparse"],
 )
 def test_a_penalty_that_suits_the_data_helps_at_any_scale(penalty, holds, nonnegative, mask):
-    solver = CPD(3, nonnegative=nonnegative, penalties={1: penalty})
-    model, plain = solver.fit(X, MASKS[mask]), CPD(3).fit(X, MASKS[mask])
+    solver = CPD(3, nonnegative=nonnegative, penalties={1: penalty}, starts=2)
+    model, plain = solver.fit(X, MASKS[mask]), CPD(3, starts=2).fit(X, MASKS[mask])
     assert holds(model.factors[1])
     assert not nonnegative or min(factor.min() for factor in model.factors) >= 0
     assert relative(model.to_dense(), CLEAN) < relative(plain.to_dense(), CLEAN)

@@ -30,7 +30,7 @@ def peak_bytes(call):
 @pytest.mark.parametrize("shape", [(30, 25), (12, 11, 10), (6, 5, 4, 5, 3)])
 def test_exact_data_of_any_type_and_order(shape, dtype, rng):
     x, seen = random_cp(rng, shape, 2, dtype)[0], rng.random(shape) < 0.5
-    for solver in CPD(2), HOOI(2):
+    for solver in CPD(2, starts=2), HOOI(2):
         model = solver.fit(listed(x, seen))
         assert model.dtype == dtype
         assert relative(model.to_dense(), x) < tolerance(dtype, 3000)
@@ -38,10 +38,10 @@ def test_exact_data_of_any_type_and_order(shape, dtype, rng):
 
 def test_a_list_with_zeros_and_a_mask_are_the_same_problem():
     x = X.round()
-    expected = CPD(2).fit(x, SEEN)
+    expected = CPD(2, starts=2).fit(x, SEEN)
     gapped = sparse.COO(np.array(SEEN.nonzero()), x[SEEN], x.shape, fill_value=np.nan)
     for entries in listed(x, SEEN), listed(x.astype(int), SEEN), Observed(gapped):
-        model = CPD(2).fit(entries)
+        model = CPD(2, starts=2).fit(entries)
         assert relative(model.to_dense(), expected.to_dense()) < 1e-3
         assert model.relative_error == pytest.approx(relative(model.to_dense()[SEEN], x[SEEN]))
     assert core_consistency(model, entries) == pytest.approx(core_consistency(model, x, SEEN))
@@ -101,7 +101,7 @@ def test_a_huge_shape_costs_little_and_unseen_slices_get_the_typical_row(rng):
 
 def test_the_result_does_not_depend_on_the_threads(rng):
     x, seen = random_cp(rng, (60, 50, 40), 3, noise=0.1)[0], rng.random((60, 50, 40)) < 0.1
-    one, three = (CPD(3, threads=threads).fit(listed(x, seen)) for threads in (1, 3))
+    one, three = (CPD(3, starts=2, threads=threads).fit(listed(x, seen)) for threads in (1, 3))
     assert relative(one.to_dense(), three.to_dense()) < 1e-6
 
 
@@ -117,8 +117,10 @@ def test_the_rows_gram_matrices_are_never_all_held(method, rng):
 
 @pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 @pytest.mark.parametrize("solver", [CPD, HOOI])
-def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng):
-    x = random_cp(rng, (200, 180, 160), 2, noise=0.01)[0]
+def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng, monkeypatch):
+    for module in "blocked.tiles", "convert":
+        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1 << 20)
+    x = random_cp(rng, (120, 110, 100), 2, noise=0.01)[0]
     seen, start = rng.random(x.shape) < 0.6, solver(2).fit(x)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["x"], file["seen"] = np.where(seen, x, np.nan), seen

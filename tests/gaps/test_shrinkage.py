@@ -25,7 +25,7 @@ def uncentred():
 
 @pytest.mark.parametrize(
     "solver",
-    [CPD(2), CPD(6), CPD(4, nonnegative=True), HOOI(2), HOOI(6)],
+    [CPD(2), CPD(6, starts=2), CPD(4, nonnegative=True, starts=2), HOOI(2), HOOI(6)],
     ids=lambda solver: type(solver).__name__,
 )
 def test_rows_with_few_observations_are_predicted_well(solver, uncentred):
@@ -41,7 +41,7 @@ def test_rows_with_few_observations_are_predicted_well(solver, uncentred):
 @pytest.mark.filterwarnings("ignore:.*(max_iter|cancel)")
 @pytest.mark.parametrize(
     "solver",
-    [CPD(3, shrink=False), CPD(3, method="als"), HOOI(3, shrink=False)],
+    [CPD(3, shrink=False, starts=1), CPD(3, method="als"), HOOI(3, shrink=False, max_iter=200)],
     ids=lambda solver: type(solver).__name__,
 )
 def test_plain_least_squares_warns_of_runaway_values(solver, uncentred):
@@ -49,7 +49,7 @@ def test_plain_least_squares_warns_of_runaway_values(solver, uncentred):
         assert solver.fit(*uncentred[1:]).shrinkage is None
 
 
-@pytest.mark.parametrize("solver", [CPD(2), HOOI(2)], ids=lambda solver: type(solver).__name__)
+@pytest.mark.parametrize("solver", [CPD(2, starts=1), HOOI(2)], ids=lambda solver: type(solver).__name__)
 def test_project_uses_what_was_learnt_also_after_saving(solver, uncentred, tmp_path):
     x, noisy, seen = uncentred
     model = solver.fit(noisy[1::2], seen[1::2])
@@ -70,7 +70,7 @@ def test_project_uses_what_was_learnt_also_after_saving(solver, uncentred, tmp_p
 @pytest.mark.parametrize("scale", [1e-200, pytest.param(1e200, marks=pytest.mark.slow)])
 def test_scale_changes_nothing(solver, scale, uncentred):
     _, noisy, seen = uncentred
-    model, expected = solver(2).fit(scale * noisy, seen), solver(2).fit(noisy, seen)
+    model, expected = (solver(2, starts=2).fit(x, seen) for x in (scale * noisy, noisy))
     assert relative(model.to_dense(), scale * expected.to_dense()) < 1e-2
     assert (
         relative(
@@ -104,7 +104,7 @@ def test_too_high_a_rank_does_no_harm(seed):
     rng = np.random.default_rng(seed)
     x, seen = random_cp(rng, (20, 15, 10), 3)[0], rng.random((20, 15, 10)) < 0.25
     noisy = with_noise(rng, x, 0.05)
-    for solver in CPD(7), HOOI(6):
+    for solver in CPD(7, starts=2), HOOI(6):
         assert relative(solver.fit(noisy, seen).to_dense(), x) < 0.04
 
 
@@ -134,6 +134,7 @@ def test_exact_data_stays_exact_however_weak_or_few_its_components(seed):
         assert relative(solver.fit(x, seen).to_dense(), x) < 1e-9
 
 
+@pytest.mark.slow
 def test_ratings(data):
     table = pd.read_csv(data / "movielens-small/ratings.csv")
     coords = np.array([pd.factorize(table[name])[0] for name in ("userId", "movieId")])

@@ -72,6 +72,14 @@ def test_a_fit_resumes_from_a_given_model(gaps, rng):
         assert again.relative_error <= first.relative_error * (1 + (1e-4 if gaps else 1e-9))
 
 
+@pytest.mark.parametrize(("coupling", "is_saddle"), [(0.45, False), (0.55, True)])
+def test_a_saddle_just_past_the_bound_on_the_curvature_is_left(coupling, is_saddle):
+    """The first axes are a resting point of the sweeps, and a minimum only while the coupling is below a half."""
+    x = np.zeros((2, 2, 2))
+    x[0, 0, 0], x[0, 1, 1], x[1, 0, 1], x[1, 1, 0] = 1, coupling, coupling, coupling
+    assert (abs(HOOI(1).fit(x).core.item()) > 1.001) == is_saddle
+
+
 def test_more_starts_find_a_lower_minimum_repeatably():
     x = normal(np.random.default_rng(0), (6, 6, 6))
     x = sum(x.transpose(order) for order in itertools.permutations(range(3)))
