@@ -35,6 +35,7 @@ class SparseOperand(CompleteOperand):
         """The tensor's values include the scale."""
         self.tensor, self.shape, self.dtype, self.scale = tensor, tensor.shape, dtype, scale
         self.stored = max(1, len(tensor.entries.values))
+        self._squared_norm = precise_squares(tensor.entries.values)
 
     @classmethod
     def scaled(cls, x: coo_array, dtype: DType, name: str) -> Self:
@@ -68,9 +69,9 @@ class SparseOperand(CompleteOperand):
         """The tensor without its empty slices."""
         return SparseOperand(self.tensor.closed_up(), self.dtype, self.scale)
 
-    @functools.cached_property
+    @property
     def squared_norm(self) -> float:
-        return precise_squares(self.tensor.entries.values)
+        return self._squared_norm
 
     def points_and_weights(self) -> tuple[list[Array], Array, Array]:
         """The coordinates, values and weights of the non-zeros."""
