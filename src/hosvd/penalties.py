@@ -65,6 +65,9 @@ class Orthogonal(Update):
     The mode needs at least as many indices as the model has components. Together with `nonnegative`, each row has
     at most one entry that is not zero, so the components split the mode's indices into clusters.
 
+    A slice with nothing observed gets the mean of the other rows, or zeros without shrinkage, and the columns are
+    orthonormal with that row in them. With `nonnegative`, it joins one cluster instead.
+
     See Also
     --------
     hosvd.HOOI : A model in which every factor is orthonormal.

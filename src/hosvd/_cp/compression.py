@@ -22,7 +22,7 @@ from hosvd._tucker.projections import Projection, classical_hosvd, sequential_ho
 from hosvd._tucker.ranks import largest_ranks
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
-LARGEST_CORE = 1 << 22
+LARGEST_CORE = 1 << 22  # entries that a core may have, or a sixteenth of the data's if that is more
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
@@ -50,7 +50,10 @@ def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple
 
 
 def _small_hosvd(operand: CompleteOperand, ranks: list[int], rank: int) -> Projection:
-    """Where the spectra fall too little for a conclusive search of a cut core, it is quickest to search the whole."""
+    """The HOSVD of a small tensor, with its core cut to `ranks` only if the spectra fall steeply past `rank`.
+
+    A search of a cut core would otherwise not be conclusive, and one of the whole is quicker than starts on the data.
+    """
     whole = DenseOperand(operand.project([None] * len(ranks)))
     core, bases, spectra = projection = sequential_hosvd(
         whole, largest_ranks(whole.shape), None, START_ACCURACY

@@ -19,15 +19,19 @@ from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
+# A descent takes at most so many iterations, each with so many steps of conjugate gradients, and ends once they gain
+# less than this fraction. All are round numbers: the sweeps on the data finish what is left.
 MAX_ITERATIONS = 300
 INNER_STEPS = 40
 TOLERANCE = 1e-7
+# A given start is near a minimum, where little damping converges fastest. A random one needs shorter steps.
 FIRST_DAMPING = {"given": 1e-4, "random": 1e-1}
 BATCH = 4  # starts run side by side; fixed, so that the number of threads does not change the search
 MOST_CORE_STARTS = 32
-# A minimum reached this often, with none lower, is taken for the best. Random starts alone need twice as many.
+# A minimum reached this often, with none lower, is taken for the best; two starts often share a poor one. Random
+# starts alone need twice as many.
 AGREEMENT = 3
-MISSING_COMPONENTS = 3
+MISSING_COMPONENTS = 3  # the most that a poor minimum is taken to lack; see `is_promising`
 # How many times the weakest component must exceed what is not fitted, to be safe from being displaced.
 MARGIN = 2
 # Minima that lie closer together than this share of the whole squared error show that little is to be gained.
@@ -154,8 +158,8 @@ class CoreSearch:
 def _is_isolated(minimum: Minimum) -> bool:
     """Whether the misfit is too small for any other components to do as well.
 
-    It must be well below each component's own part. Components that nearly coincide can be rearranged at less cost
-    than that, so the part is scaled down by the share that it is of the component's norm.
+    Its norm must be well below each component's `own_parts`. Components that nearly coincide can be rearranged at
+    less cost than that, so each part is first multiplied by its ratio to the component's norm.
     """
     norms = np.sqrt(math.prod(np.vecdot(factor.T, factor.T).real for factor in minimum.factors))
     return bool(np.all(MARGIN * math.sqrt(abs(minimum.distance)) * norms < own_parts(minimum.factors) ** 2))

@@ -68,7 +68,8 @@ class Starts:
             count = count or self._affordable
             starts = (given + minima[: (count + 1) // 2] or [first or self._lone_start(search)])[:count]
             starts += [self.random() for _ in range(len(starts), count)]
-        # Without gaps or constraints, random starts come only where the core has left room for doubt.
+        # Without gaps or constraints, random starts are here only because the search of the core was not conclusive.
+        # Such problems are hard, so twice as many starts must agree.
         agreement = None if asked else AGREEMENT * (2 if self._same_problem else self._caution)
         together = max(1, SHARED_COLUMNS // self.rank) if self._shares_passes else 1
         feasible = [self.constraints.impose(start) for start in starts]

@@ -23,7 +23,7 @@ GROSS = 1000.0
 MEDIAN_DEVIATION = {"f": 0.6745, "c": 0.8326}
 MEDIAN_SAMPLE = 200_000  # residuals from which the median is taken, which leaves it uncertain by 0.3%
 # Data is mostly blank, like narrow peaks on a quiet ground, if its median size is below BLANK times that of its largest
-# entries. Those are the first of the OUTLIER_SHARES. For Gaussian data the ratio is 0.34.
+# entries, which are the top 5%. For Gaussian data the ratio is 0.34.
 BLANK = 0.1
 # The residuals of a blank ground say nothing of the misfit at the peaks, which would all count as gross outliers. So
 # there the noise is taken to be at least this fraction of the model's root mean square. It trades the speed of
@@ -122,8 +122,10 @@ class Huber(Loss):
         return squares.begin(start, origin, lambda _: note(1.0))
 
     def _fit_of_peaks(self, start: Components, height: float, note: Note) -> Components:
-        """Least squares on the data clipped near `height` finds where the peaks lie, and no spike can draw a component
-        to itself. Ever fewer entries are then taken for outliers, for as long as that brings the model nearer.
+        """A rough fit of the largest entries.
+
+        Least squares on the data clipped near `height` finds where the peaks lie, since no spike is then large enough
+        to take a component. Ever fewer entries are then weighed down as outliers, while that brings the model nearer.
         """
         operand, zeros = self.operand, CPValues(0 * start.weights, start.factors)
         clipped = SquaredError(operand.reweighted(zeros, huber_weights(height)).zero_filled(), self.updates)

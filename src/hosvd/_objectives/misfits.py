@@ -11,6 +11,8 @@ from hosvd._runtime.typing import Array
 
 
 class Squares:
+    """The squared error. `of_zeros` sums it over each slice's cells, as if all values were zero."""
+
     def __call__(self, values: Array, predicted: Array, weights: Array | float) -> Array:
         squares: Array = weights * np.abs(values - predicted) ** 2
         return squares
