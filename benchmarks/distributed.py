@@ -111,9 +111,9 @@ def traffic(folder):
     )
     for name, x, rank in ("sparse", scattered, 16), ("dense", rng.random((256, 256, 256), np.float32), 32):
         factors = rank * sum(x.shape) * x.dtype.itemsize
-        ratios = {count: wire.busiest_in_a_sweep(count, x, rank)[0] / factors for count in (4, 8, 16, 32, 64)}
+        ratios = {count: wire.busiest_in_a_sweep(count, x, rank) / factors for count in (4, 8, 16, 32, 64)}
         text = ", ".join(f"{ratio:.2f} on {count}" for count, ratio in ratios.items())
-        met = max(ratios.values()) <= 1.1 * ratios[4]
+        met = max(ratios.values()) <= ratios[4]
         results.append(verdict(f"{name}: the busiest process receives, over the factors' size, {text}", met))
     return results
 

@@ -102,12 +102,10 @@ def bytes_into_each(messages):
 
 
 def busiest_in_a_sweep(processes, x, rank):
-    """The most bytes that any process receives in one sweep, and those that process 0 does."""
+    """The most bytes that any process receives in one sweep."""
     totals = []
     for sweeps in 1, 2:
         solver = DistributedCPD(rank, method="als", init="random", tol=0, max_iter=sweeps)
         _, messages = run(processes, lambda _, solver=solver: solver.fit(x))
         totals.append(bytes_into_each(message for message in messages if message.stage == "polish"))
-    return max(totals[1][process] - totals[0][process] for process in range(processes)), totals[1][
-        0
-    ] - totals[0][0]
+    return max(totals[1][process] - totals[0][process] for process in range(processes))

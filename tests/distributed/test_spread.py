@@ -102,8 +102,8 @@ def test_default_fits_recover_what_they_never_saw(kind, dtype, rng):
 def test_processes_that_round_differently_stay_in_step(monkeypatch, rng):
     from hosvd._objectives import squares
 
-    def normalised(solution, previous, exact=squares.normalised):
-        lengths, columns = exact(solution, previous)
+    def normalised(*arguments, exact=squares.normalised):
+        lengths, columns = exact(*arguments)
         return lengths * (1 + 4e-16 * np.random.default_rng().standard_normal(len(lengths))), columns
 
     monkeypatch.setattr(squares, "normalised", normalised)

@@ -103,17 +103,23 @@ def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
 
 
 @UNCONVERGED
+@pytest.mark.parametrize("kind", [np.array, coo_array, observed])
+@pytest.mark.parametrize("counts", [(4, 8), pytest.param((8, 64), marks=pytest.mark.slow)])
+def test_more_processes_bring_none_more_bytes_in_a_sweep(counts, kind, rng):
+    size, rank = 4000, 8
+    x = coo_array((rng.random(20_000), tuple(rng.integers(size, size=(3, 20_000)))), shape=(size,) * 3)
+    if kind is np.array:  # so that the factors outweigh the headers of messages
+        x, rank = np.broadcast_to(rng.random((256, 1)), (256,) * 3), 8 if max(counts) == 8 else 24
+    else:
+        x = kind(x)
+    busiest = [wire.busiest_in_a_sweep(processes, x, rank) for processes in counts]
+    assert busiest == sorted(busiest, reverse=True)
+
+
+@UNCONVERGED
 @pytest.mark.parametrize("grid", [(2, 2, 1), pytest.param((4, 4, 4), marks=pytest.mark.slow)])
-def test_a_sweep_brings_no_process_much_more_than_the_factors(grid, rng):
-    processes = int(np.prod(grid))
-    shape, rank = (4000, 4000, 4000), 8
-    x = coo_array((rng.random(40_000), tuple(rng.integers(4000, size=(3, 40_000)))), shape=shape)
-    busiest, into_root = wire.busiest_in_a_sweep(processes, x, rank)
-    factors = 8 * rank * sum(shape)
-    # Each process receives the others' rows, and terms for its own from those that have data in them.
-    assert (
-        (1 - 1 / processes) * factors
-        < into_root
-        <= busiest
-        < (1 - 1 / processes + np.mean(1 / np.array(grid))) * factors
-    )
+def test_a_sweep_follows_the_cost_model(grid, rng):
+    processes, size, rank = int(np.prod(grid)), 4000, 8
+    x = coo_array((rng.random(20_000), tuple(rng.integers(size, size=(3, 20_000)))), shape=(size,) * 3)
+    rows = 8 * rank * sum(size / count for count in grid)
+    assert rows - 8 * rank * 3 * size / processes < wire.busiest_in_a_sweep(processes, x, rank) < 2 * rows

@@ -1,12 +1,12 @@
 """The weights and factors of a CP fit in progress, and their normal form."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core.columns import normalise, split_phases
+from hosvd._core.columns import split_phases
 from hosvd._linalg.products import row_gram
 from hosvd._runtime.typing import Array, DType
 
@@ -54,8 +54,8 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     return Components(weights[order], factors)
 
 
-def normalised(solution: Array, previous: Array) -> tuple[Array, Array]:
-    """The lengths of a solution's columns, and the solution itself with them scaled to 1, in place.
+def normalised(solution: Array, previous: Array, normalise: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The lengths of a solution's columns, and the solution itself, which `normalise` scales in place.
 
     A column that vanished keeps about its `previous` direction, at weight 0, so that it can grow again. A
     little of every index is mixed in, since on scattered data a component's columns may meet in no entry.

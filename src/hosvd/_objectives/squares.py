@@ -1,5 +1,6 @@
 """The squared error, which alternating least squares (ALS) minimises."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ class SquaredError(Loss):
         weights, models = [now.state.weights for now in fits], [list(now.state.factors) for now in fits]
         noises = [self.noise_of(now) if noise is None else noise for now in fits]
         for mode in self.updates:
+            normalise = functools.partial(operand.normalise, mode=mode)
             shared: Sequence[NormalEquations | None] = [None]
             if len(fits) > 1 and isinstance(operand, CompleteOperand):
                 shared = operand.normal_equations_of_all(models, mode)
@@ -84,11 +86,11 @@ class SquaredError(Loss):
                     prior = NormalEquations(gram[None], np.zeros(1, operand.dtype))
                 solved = self.solved(mode, factors, weights[k], noises[k], prior, known=shared[k])
                 rows = solved.rows.astype(operand.dtype, copy=False)
-                weights[k], factors[mode] = normalised(rows, factors[mode])
+                weights[k], factors[mode] = normalised(rows, factors[mode], normalise)
                 costs[k] += solved.cost
                 if solved.scales:  # the sweep is complete
                     fit = Components(weights[k], factors)
-                    error = self.checked_error(fit, solved.scales.value(np.ones(len(weights[k]))))
+                    error = self.checked_error(fit, solved.scales.value(np.ones(solved.scales.rhs.size)))
                     results.append(Iterate(fit, error, math.hypot(error, operand.relative(costs[k]))))
         return results
 
@@ -135,8 +137,8 @@ class SquaredError(Loss):
                 block = data.for_scales(solution, noise / curvatures[-1] if curvatures else None)
                 scales = block if scales is None else scales + block
         scales = operand.summed(scales) if is_last else None
-        curvature = None if variances is None else operand.joined(curvatures)
-        return Solved(operand.joined(solutions), curvature, cost, scales)
+        curvature = None if variances is None else operand.joined(curvatures, mode, len(weights))
+        return Solved(operand.joined(solutions, mode, len(weights)), curvature, cost, scales)
 
     def equations(
         self, factors: Sequence[Array], mode: int, rows: slice, variances: Sequence[Array] | None

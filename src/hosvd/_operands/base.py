@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from hosvd._core import normal
+from hosvd._core.columns import normalise
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, row_gram, unfold
 from hosvd._linalg.sketch import Sketched, Sketching
@@ -86,12 +87,23 @@ class Operand(ABC):
         """Runs of a factor's rows, such that the equations of one run take little memory."""
         return [ALL_ROWS]
 
-    # If several processes run one fit in step, `row_blocks` gives each its own rows to solve. The next three methods
-    # are then how they pool their results. In one process they have nothing to do.
+    # If several processes run one fit in step, `row_blocks` gives each its own rows to solve. The next five methods
+    # are then how they pool their results. In one process they have nothing to pool.
 
-    def joined(self, blocks: list[Array]) -> Array:
-        """The rows of a whole mode, from an array for each of the `row_blocks` that is not empty."""
+    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
+        """The rows of a mode, from an array for each of the `row_blocks` that is not empty.
+
+        With complete data, a process may get only its own rows and those that its data meets.
+        """
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+    def normalise(self, rows: Array, mode: int) -> Array:
+        """Scale the columns of `joined` rows to length 1, in place, and return their former lengths."""
+        return normalise(rows)
+
+    def gathered(self, factors: list[Array]) -> list[Array]:
+        """Factors that were `joined`, with all of their rows."""
+        return factors
 
     def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
         """Equations that were summed over the `row_blocks`, as the sum over all rows."""
@@ -176,8 +188,11 @@ class CompleteOperand(Operand):
 
     def _shared_gram(self, factors: Factors, mode: int) -> Array:
         others = (other for other in range(len(factors)) if other != mode)
-        grams = [self._grams.derived(factors, other, lambda f: row_gram(f.T)) for other in others]
+        grams = [self._grams.derived(factors, other, functools.partial(self._gram, other)) for other in others]
         return np.asarray(functools.reduce(np.multiply, grams))
+
+    def _gram(self, mode: int, factor: Array) -> Array:
+        return row_gram(factor.T)
 
     def in_needed_precision(self, factors: Factors, mode: int) -> Factors:
         """The factors, in double precision if single would lose too many digits of the solution for `mode`."""

@@ -15,7 +15,6 @@ from hosvd._tucker.ranks import rank_by_position
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
 from hosvd.distributed._data import open_input
-from hosvd.distributed._sharding.cutting import LAST_MODE_PENALTY
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.sequential import sequential_in_place
 from hosvd.distributed._sharding.shard import Shard, ShardedStore
@@ -25,6 +24,8 @@ from hosvd.distributed._spread.whole import run_on_whole
 
 # A file is read in pages of about this many bytes, so a process that needs shorter runs reads others' entries too.
 PAGE_BYTES = 4096
+# Slabs along the last mode have such short runs, so that mode must be this many times as long as any other to be cut.
+SHORT_RUN_PENALTY = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,12 +154,12 @@ def _slabs(tensor: InputTensor, sequential: bool) -> Distribution:
     """One slab for each process, along the longest mode that has at least one storage chunk for each.
 
     The `sequential` form truncates the mode that is cut last. So it cuts the last mode, and keeps the order of `HOSVD`,
-    unless a process would then read more than LAST_MODE_PENALTY times its share of a file.
+    unless a process would then read more than SHORT_RUN_PENALTY times its share of a file.
     """
     shape, process_count, full = tensor.shape, tensor.comm.size, whole(tensor.shape)
-    lengths = [*shape[:-1], shape[-1] / LAST_MODE_PENALTY]
+    lengths = [*shape[:-1], shape[-1] / SHORT_RUN_PENALTY]
     run = shape[-1] // process_count * tensor.dtype.itemsize
-    if sequential and min(process_count, PAGE_BYTES / max(run, 1)) <= LAST_MODE_PENALTY:
+    if sequential and min(process_count, PAGE_BYTES / max(run, 1)) <= SHORT_RUN_PENALTY:
         lengths[-1] = math.inf
     mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], lengths[m]))
     cuts = even_cuts(shape[mode], process_count)

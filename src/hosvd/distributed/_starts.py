@@ -52,7 +52,7 @@ def dominant_bases(operand: CompleteOperand, ranks: list[int], components: int) 
     bases: list[Array] = []
     for _ in range(MOST_SWEEPS):
         now = loss.sweep(now)
-        unfoldings, before = _narrow_unfoldings(now.state), bases
+        unfoldings, before = _narrow_unfoldings(now.state.weights, operand.gathered(now.state.factors)), bases
         bases = [thin_svd(matrix).u for matrix in unfoldings]
         if before:
             moved = max(
@@ -69,12 +69,12 @@ def dominant_bases(operand: CompleteOperand, ranks: list[int], components: int) 
     )
 
 
-def _narrow_unfoldings(model: Components) -> list[Array]:
+def _narrow_unfoldings(weights: Array, factors: list[Array]) -> list[Array]:
     """For each mode, a matrix of `rank` columns with the left singular vectors and values of the model's unfolding."""
-    grams, matrices = [row_gram(factor.T) for factor in model.factors], []
-    for mode, factor in enumerate(model.factors):
+    grams, matrices = [row_gram(factor.T) for factor in factors], []
+    for mode, factor in enumerate(factors):
         squares, vectors = np.linalg.eigh(math.prod(grams[:mode] + grams[mode + 1 :]))
-        root = model.weights[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
+        root = weights[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
         matrices.append(matmul(in_double(factor), root))
     return matrices
 
@@ -114,7 +114,8 @@ class InPlaceStarts(Starts):
         return entrants._replace(starts=starts)
 
     def _rescue(self, now: Fit) -> Components | None:
-        return self.operand.agreed(super()._rescue(now))
+        state = now.state._replace(factors=self.operand.gathered(now.state.factors))
+        return self.operand.agreed(super()._rescue(now._replace(state=state)))
 
     def _first(self, init: str | Pair | None) -> Components | None:
         """Only a user who asks for them gets the exact singular vectors, which move blocks."""

@@ -11,9 +11,9 @@ from hosvd._runtime.typing import Array, Shape
 
 # These are round numbers, never tuned.
 
-# Cuts along the last mode of a C-ordered array leave short runs in memory or on disk, so that mode is cut only if
-# it is this many times as long as any other.
-LAST_MODE_PENALTY = 4
+# Cubes need the fewest rows of the factors. But cuts along the last mode of a C-ordered array leave short runs in memory
+# or on disk, so that mode is cut only if it is this many times as long as any other.
+LAST_MODE_PENALTY = 1.5
 # The entries that are sampled to place the cuts, and how many more for each process. A box then holds its share of the
 # entries to within a percent on a few processes, and to within some 5% on very many.
 SAMPLE, SAMPLE_PER_PROCESS = 20_000, 400

@@ -42,10 +42,10 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Monito
     entrants = starts.choose(solver.init, solver.starts, search=auto)
     comm.stage = "polish"
     fit = CPDriver(loss, auto).fit(entrants, monitor)
+    comm.stage = "coordination"
+    fit = fit._replace(state=fit.state._replace(factors=operand.gathered(fit.state.factors)))
     if not fit.learnt:
         warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
-
-    comm.stage = "coordination"
     model = DistributedCP._of_fit(
         operand, fit, constraints, solver.rank, monitor, report=_report(operand, monitor)
     )

@@ -1,7 +1,8 @@
 """The operands on which all processes run the CP driver in step, each on its own parts.
 
-Every process holds all factors. To update one, each computes the normal equations of its parts and sends each row's
-terms to the row's owner. The owners solve, and gather each other's rows. No process does more of that than another.
+To update a factor, each process computes the normal equations of its parts, and sends each row's terms to the row's
+owner, which solves them. With complete data, the owners send their rows back the same way, so a process has only the rows
+that it needs. With gaps they gather all rows, from which each learns the priors of shrinkage.
 
 Every method that is not said to be local is collective: all processes must call it together.
 """
@@ -21,7 +22,7 @@ from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand, Value
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.observed.base import Reweighting, WeightedOperand, column_pairs, from_upper
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._spread.parts import Part, Parts
 from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
@@ -82,9 +83,6 @@ class SpreadOperand(Operand):
             self._total(lambda region, part: part.tucker_distance(*TuckerValues(core, factors).part(region)))
         )
 
-    def joined(self, blocks: list[Array]) -> Array:
-        return super().joined([block for own in self.comm.all_gather(blocks) for block in own])
-
     def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
         total: NormalEquations | None = self.comm.all_reduce(
             equations, lambda a, b: a + b if a and b else a or b
@@ -97,10 +95,39 @@ class SpreadOperand(Operand):
 
 
 class SpreadComplete(SpreadOperand, CompleteOperand):
-    """A dense or sparse tensor. All rows share one Gram matrix, which each process has from the factors."""
+    """A dense or sparse tensor. All rows share one Gram matrix, to which each process adds its own rows."""
+
+    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
+        own = blocks[0] if blocks else np.empty((0, rank))
+        return self.owners[mode].shared(own.astype(self.dtype, copy=False))
+
+    def normalise(self, rows: Array, mode: int) -> Array:
+        if self.comm.size == 1:
+            return super().normalise(rows, mode)
+        own = super().normalise(rows[self.owners[mode].own].copy(), mode)
+        lengths: Array = np.sqrt(self.comm.all_reduce(own**2))
+        rows /= np.where(lengths, lengths, np.inf).astype(rows.real.dtype)
+        return lengths
+
+    def gathered(self, factors: list[Array]) -> list[Array]:
+        pairs = zip(factors, self.owners, strict=True)
+        return [np.concatenate(self.comm.all_gather(factor[owners.own])) for factor, owners in pairs]
+
+    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
+        """The columns are merged into one, which is all that the error needs."""
+        return super().summed(
+            equations
+            and NormalEquations(equations.grams.sum(keepdims=True), equations.rhs.sum(keepdims=True))
+        )
+
+    def _gram(self, mode: int, factor: Array) -> Array:
+        own = super()._gram(mode, factor[self.owners[mode].own])
+        upper = self.comm.all_sum(own[column_pairs(len(own))[:2]])
+        gram: Array = from_upper(upper[None], len(own))[0]
+        return gram
 
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
-        return self.owners[mode].own_blocks(self.owners[mode].length)
+        return [self.owners[mode].own]
 
     def normal_equations(
         self,
@@ -122,7 +149,7 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
             return [terms for product in products for terms in terms_within(block, *product)]
 
         owners = self.owners[mode]
-        return owners.summed(self.row_blocks(mode, 0)[0], owners.length, terms_for, [factors[mode - 1]])[0]
+        return owners.summed(owners.own, owners.length, terms_for, [factors[mode - 1]])[0]
 
     def project(self, factors: Bases) -> Array:
         total: Array = self.comm.all_reduce(projection_term(self.parts, factors, self.dtype))
@@ -161,6 +188,9 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
     def slice_weights(self, mode: int) -> Array:
         weights: Array = self._slice_weights[mode]
         return weights
+
+    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
+        return super().joined([block for own in self.comm.all_gather(blocks) for block in own], mode, rank)
 
     def _step(self, mode: int, rank: int) -> int:
         """The rows that an owner solves at a time. A process may hold terms for the blocks of all owners at once."""

@@ -1,4 +1,4 @@
-"""Adding up what the processes compute for the rows of a factor, each row on the process that is to solve it."""
+"""Each row of a factor has an owner, which adds up the terms for it, solves it, and sends it where it is needed."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Communicator
+from hosvd.distributed._consensus.network import rows_within
 
 
 class Terms(NamedTuple):
@@ -32,6 +33,7 @@ class RowOwners:
     def __init__(self, comm: Communicator, size: int, held: Sequence[Sequence[slice]]) -> None:
         self.comm, self.size, self.held = comm, size, held
         self.length = -(-size // comm.size)  # of a run; the last runs may be shorter, or empty
+        self.own = self.block(comm.process, 0, self.length)
 
     def block(self, process: int, turn: int, step: int) -> slice:
         """The rows that a process solves in one turn, if it takes `step` of them at a time. There may be none."""
@@ -67,6 +69,33 @@ class RowOwners:
                 for total, array in zip(totals, arrays, strict=True):
                     total[rows] += array
         return totals
+
+    def shared(self, own: Array) -> Array:
+        """A factor with this process's `own` rows, the rows that its parts meet, and zeros in the others."""
+        comm, others = (
+            self.comm,
+            [process for process in range(self.comm.size) if process != self.comm.process],
+        )
+        if not others:
+            return own
+        outgoing = {
+            process: [own[rows_within(rows, self.own)] for rows in needed]
+            for process in others
+            if (needed := self._needed(process, comm.process))
+        }
+        expected = {process: needed for process in others if (needed := self._needed(comm.process, process))}
+        factor = np.zeros((self.size, own.shape[1]), own.dtype)
+        factor[self.own] = own
+        for process, arrays in comm.exchange(outgoing, expected.keys()).items():
+            for rows, array in zip(expected[process], arrays, strict=True):
+                factor[rows] = array
+        return factor
+
+    def _needed(self, holder: int, owner: int) -> list[slice]:
+        """The runs of an owner's rows that a holder's parts meet."""
+        ranges = sorted({(cut.start, cut.stop) for cut in self.held[holder]})
+        block = self.block(owner, 0, self.length)
+        return [rows for ends in ranges if (rows := common(slice(*ends), block))]
 
     def _meets(self, process: int, block: slice) -> bool:
         return any(common(cut, block) for cut in self.held[process])
