@@ -41,18 +41,12 @@ def in_own_folder(*commands):
 
 
 def test_the_same_command_is_one_job_whose_root_alone_reports(mpiexec, tmp_path, x):
-    result = mpiexec(python_running("tucker x.npy -r 2 -o tucker.npz", "cp dense.tns -r 2 -o cp.npz"))
+    commands = ["tucker x.npy", "cp dense.tns", "tucker sparse.tns", "cp sparse.tns"]
+    result = mpiexec(python_running(*(f"{line} -r 2 -o {place}.npz" for place, line in enumerate(commands))))
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 2
-    for name in "tucker.npz", "cp.npz":
-        np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
-
-
-def test_processes_share_a_frostt_file(mpiexec, tmp_path, x):
-    result = mpiexec(python_running("tucker sparse.tns -r 2 -o tucker.npz", "cp sparse.tns -r 2 -o cp.npz"))
-    assert (result.returncode, result.stderr) == (0, "")
-    for name in "tucker.npz", "cp.npz":
-        np.testing.assert_allclose(hosvd.load(tmp_path / name).to_dense(), x, atol=1e-5)
+    assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 4
+    for place in range(4):
+        np.testing.assert_allclose(hosvd.load(tmp_path / f"{place}.npz").to_dense(), x, atol=1e-5)
 
 
 def test_an_error_reaches_every_process(mpiexec):

@@ -196,7 +196,7 @@ def an_error_on_one_process_is_raised_on_all():
                 "hosvd.distributed._clusters.blocks.SmallBlocks.solve", lambda *_: fail(MemoryError("full"))
             )
         with pytest.raises(MemoryError, match="full"):
-            DistributedCPD(3, comm=comm, polish=False, **SMALL).fit(X)
+            DistributedCPD(3, comm=comm, method="als", **SMALL).fit(X)
     with pytest.raises(ValueError, match="rank must be at least 1"):
         DistributedCPD(0 if LAST else 3, comm=comm).fit(X)
     with pytest.raises(ValueError, match="only 8 indices"):

@@ -3,9 +3,9 @@
 import networkx as nx
 import numpy as np
 import pytest
-from oracles import normal, random_cp, relative
+from oracles import cp_dense, normal, random_cp, relative, with_noise
 
-from hosvd import CPD, DistributedCPD, factor_match_score
+from hosvd import CPD, ConvergenceWarning, DistributedCPD, factor_match_score
 from hosvd.distributed import Consensus, adjacency
 
 SENSORS = [
@@ -101,6 +101,7 @@ def test_a_race_finds_what_a_lone_start_misses():
 @pytest.mark.parametrize(
     "options", [{}, {"polish": False, "method": "als"}, {"nonnegative": [0, 2], "polish": False}]
 )
+@pytest.mark.usefixtures("unsettled")
 def test_nonnegative_factors_by_consensus(options, rng):
     x = np.einsum("ir,jr,kr->ijk", *(np.maximum(rng.standard_normal((n, 2)), 0) for n in (8, 9, 30)))
     x += 0.02 * rng.standard_normal(x.shape)
@@ -110,10 +111,44 @@ def test_nonnegative_factors_by_consensus(options, rng):
     assert model.relative_error < 1.02 * CPD(2, nonnegative=options["nonnegative"]).fit(x).relative_error
 
 
-def test_a_start_that_has_settled_goes_straight_to_the_polish(rng):
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"clusters": 9, "overlap": 10, "grid": (4, 4)},
+        {"clusters": 9, "overlap": 10, "grid": (4, 4), "polish": False},
+        {"grid": (3, 4), "topology": SENSORS[0], "polish": False},
+    ],
+)
+def test_a_start_that_has_settled_skips_the_clusters(network, rng):
     x = random_cp(rng, (20, 20, 100), 6, noise=0.1)[0]
-    model = DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4)).fit(x)
+    model = DistributedCPD(6, **network).fit(x)
+    assert model.converged
     assert model.relative_error == pytest.approx(CPD(6).fit(x).relative_error, rel=1e-6)
     assert model.report.traffic["consensus"].bytes == 0
     assert model.report.bytes < 20 * x.nbytes
     assert all(cluster.nmse[-1] == pytest.approx(0.01, rel=0.5) for cluster in model.report.clusters)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 7])
+def test_a_weak_component_costs_no_race_of_starts(seed):
+    """With these seeds the core catches only part of it. A race would take 800 to 1350 rounds."""
+    rng = np.random.default_rng(seed)
+    factors = [rng.standard_normal((size, 6)) for size in (20, 20, 100)]
+    x = with_noise(rng, cp_dense(np.array([1, 1, 1, 1, 1, 0.25]), factors), 0.1)
+    model = DistributedCPD(6, grid=(2, 2)).fit(x)
+    assert factor_match_score(model, (None, factors)) > 0.98
+    assert model.report.traffic["start"].rounds < 400
+
+
+@pytest.mark.parametrize("polish", [True, False])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_poor_minimum_does_not_count_as_converged(noise, polish, rng):
+    """The start lacks the strongest component, which is orthogonal to the others, so ALS rests there."""
+    factors = [np.linalg.qr(rng.standard_normal((size, 3))).Q for size in (6, 7, 12)]
+    x = with_noise(rng, cp_dense(np.array([3, 2, 1]), factors), noise)
+    options = {"grid": (2, 2), "method": "als", "polish": polish, "tol": 1e-4}
+    with pytest.warns(ConvergenceWarning, match="poor minimum.*raise starts"):
+        poor = DistributedCPD(2, init=(None, [factor[:, 1:] for factor in factors]), **options).fit(x)
+    assert not poor.converged
+    assert poor.n_iter < 10
+    assert DistributedCPD(2, init=(None, [factor[:, :2] for factor in factors]), **options).fit(x).converged

@@ -1,12 +1,14 @@
 import gzip
+from argparse import Namespace
 
 import numpy as np
 import pytest
 import wire
 
 import hosvd
+from hosvd._cli import build_parser, decompose, main
 from hosvd._io import parts
-from hosvd._io.parts import is_plain_frostt, read_part
+from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd.distributed._comm import session
 
 LINES = [
@@ -25,7 +27,7 @@ TEXTS = {
 def read_on(processes, path, index_base=None, shape=None):
     def job(_):
         with session.open_communicator(None) as comm:
-            return read_part(comm, path, index_base, shape)
+            return own_box(comm, read_part(comm, path, index_base, shape))
 
     return [block for block in wire.run(processes, job)[0] if block]
 
@@ -52,6 +54,31 @@ def test_each_byte_is_parsed_by_one_process(tmp_path, monkeypatch):
     assert {block.shape for block in read_on(4, path, (1, 0, 1), (8, 8, 20))} == {(8, 8, 20)}
     sizes = [stop - start for start, stop in ranges]
     assert sum(sizes) == path.stat().st_size > 3.9 * max(sizes)
+
+
+@pytest.mark.parametrize(
+    ("ending", "warns"),
+    [("4 5 9 0\n" + "# end\n" * 200, True), ("4 5 9 0\n1 1 1 nan\n", False), ("3 3 3 0\n", False)],
+)
+def test_the_command_reads_observed_entries_in_parts(ending, warns, tmp_path, monkeypatch, capsys):
+    """Zeros and repeats are observations, but a zero on the last line may only mark the shape."""
+    lines = [f"{1 + i % 3} {1 + i // 3 % 3} {1 + i // 9 % 3} {i % 7}\n" for i in range(60)]
+    (path := tmp_path / "x.tns").write_text("".join(lines) + ending)
+    found, fit = [], hosvd.DistributedCPD.fit
+    monkeypatch.setattr(hosvd.DistributedCPD, "fit", lambda *call: found.append(call[1]) or fit(*call))
+    command = (
+        f"cp {path} -r 1 --absent missing --missing --clusters 1 --starts 1 -o {tmp_path / 'model'}".split()
+    )
+    assert main(command) == 0
+    alone, expected = found.pop(), hosvd.load(tmp_path / "model")
+    assert ("mark the shape" in capsys.readouterr().err) == warns
+
+    monkeypatch.setattr(decompose, "open_communicator", lambda _: session.open_communicator(None))
+    wire.run(3, lambda _: decompose.cp(build_parser().parse_args(command, Namespace(comm=None))))
+    assert ("mark the shape" in capsys.readouterr().err) == warns
+    counts = [block.array.nnz for block in found]
+    assert sum(counts) == alone.nnz > 2 * max(counts)
+    np.testing.assert_allclose(hosvd.load(tmp_path / "model").to_dense(), expected.to_dense(), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from oracles import cp_dense, khatri_rao, mttkrp, normal, relative, tolerance
 
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd.distributed._clusters.blocks import LargeBlocks, SmallBlocks
 
 
@@ -15,7 +16,8 @@ def test_each_nodes_terms_solution_and_distance(kind, padded, dtype, isa, rng):
     for node, factors in enumerate(own):
         for stack, factor in zip(stacks, factors, strict=True):
             stack[node, : len(factor)] = factor
-    blocks = kind(arrays, padded, 0.5)
+    operands = [DenseOperand(array, 0.5) for array in arrays]
+    blocks = SmallBlocks(operands, padded) if kind is SmallBlocks else LargeBlocks(operands)
     for mode in range(len(padded)):
         terms = blocks.terms(stacks, mode)
         solutions = blocks.solve(terms)

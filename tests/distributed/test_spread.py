@@ -66,6 +66,40 @@ def test_the_iterates_are_those_of_one_process(kind, way):
     assert (models[0].shrinkage is None) == (central.shrinkage is None)
 
 
+@pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "dense"])
+def test_so_are_those_of_a_network_that_loses_messages(kind, way):
+    """Plain ALS runs by consensus in one cluster. With gaps, the default runs on each slab's own slices."""
+    networks = {"als": {"clusters": 1, "topology": "path"}, "auto": {"clusters": 2, "overlap": 3}}
+    for method in ["als"] if kind == "sparse" else networks:
+        options = {"init": START, "max_iter": 2, "tol": 0, "method": method}
+        solver = DistributedCPD(2, grid=(2, 2), drop=0.2, **networks[method], **options)
+        (model, *_), _ = wire.run(
+            4, lambda process, solver=solver: fit(solver, *arguments(kind, way, process))
+        )
+        central = fit(CPD(2, **options), *KINDS[kind](slice(None)))
+        # With so few entries some rows' equations are singular, and only shrinkage keeps rounding from growing there.
+        error = 1e-3 if (kind, method) == ("few", "als") else 1e-7
+        np.testing.assert_allclose(model.history, central.history, rtol=error)
+        assert error > 1e-7 or relative(model.to_dense(), central.to_dense()) < error
+        assert (model.report.traffic["consensus"].bytes > 0) == (method == "als")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "als", "polish": False}, {"method": "als", "nonnegative": True}]
+)
+@pytest.mark.parametrize(("kind", "dtype"), [("sparse", "f8"), ("mask", "f4"), ("observed", "f8")])
+def test_clusters_recover_what_they_never_saw(kind, dtype, options, rng):
+    factors = [(rng.random((size, 2)) * (rng.random((size, 2)) < 0.7)).astype(dtype) for size in (10, 11, 24)]
+    factors[0][5:] *= kind != "sparse"  # which leaves half of the nodes without an entry
+    x = np.einsum("ir,jr,kr->ijk", *factors)
+    seen = rng.random(x.shape) < 0.7
+    given = {"sparse": [coo_array(x)], "mask": [x, seen], "observed": [listed(x, seen)]}[kind]
+    model = DistributedCPD(2, clusters=2, grid=(2, 1), starts=1, **options).fit(*given)
+    assert model.dtype == dtype
+    assert relative(model.to_dense(), x) < max(1e-6, tolerance(dtype, 1e4))
+
+
 @pytest.mark.parametrize("kind", ["mask", "observed"])
 def test_rows_are_solved_in_turns(kind, monkeypatch):
     monkeypatch.setattr("hosvd.distributed._spread.operands.ROW_GRAM_ENTRIES", 8)
@@ -153,7 +187,7 @@ def test_boxes_hold_equally_many_entries_though_the_modes_are_correlated(process
     rows = (1e5 * rng.random(200_000) ** 2).astype(int)
     points = rows, rows // 2 + rng.integers(50, size=len(rows)), rng.integers(3, size=len(rows))
     boxes = Bisection.of(sampled(points, len(rows), processes), (100_000, 50_050, 3), processes)
-    shares = [chosen for _, _, chosen in boxes.split(points, range(processes))]
+    shares = [chosen for _, _, chosen in boxes.split(points)]
     assert np.array_equal(np.sort(np.concatenate(shares)), np.arange(len(rows)))
     assert max(map(len, shares)) < 1.2 * len(rows) / processes
 

@@ -33,7 +33,7 @@ def observed(block):
         ((2, 2, 1), {}),
         ((1, 1, 3), {"method": "als"}),
         ((2, 1, 2), {"topology": "ring"}),
-        ((2, 1, 2), {"polish": False, "drop": 0.1}),
+        ((2, 1, 2), {"polish": False, "drop": 0.1, "method": "als"}),
     ],
 )
 def test_cp_sends_no_entry_and_reports_what_it_sends(grid, options):
@@ -48,8 +48,9 @@ def test_cp_sends_no_entry_and_reports_what_it_sends(grid, options):
 
 @UNCONVERGED
 @pytest.mark.parametrize("kind", [coo_array, observed, lambda block: np.ma.masked_equal(block, 0)])
-def test_nor_does_it_for_sparse_data_or_gaps(kind):
-    _, messages = on_grid(DistributedCPD(3, starts=1, max_iter=4), X * SEEN, (2, 1, 2), kind)
+@pytest.mark.parametrize("network", [{}, {"topology": "ring", "method": "als"}])
+def test_nor_does_it_for_sparse_data_or_gaps(kind, network):
+    _, messages = on_grid(DistributedCPD(3, starts=1, max_iter=4, **network), X * SEEN, (2, 1, 2), kind)
     assert wire.entries_sent(X * SEEN, messages) == 0
 
 

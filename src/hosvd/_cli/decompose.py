@@ -1,6 +1,7 @@
 """`hosvd tucker` and `hosvd cp`."""
 
 import time
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -32,7 +33,7 @@ from hosvd._cli.options import (
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
-from hosvd._io.parts import is_plain_frostt, read_part
+from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd._io.reading import check_index_base, check_sizes
 from hosvd._io.simulation.array import FileArray
 from hosvd._operands.scaling import NotFiniteError
@@ -200,34 +201,40 @@ def _read_tensor(options: Options, comm: Communicator | None = None) -> Any:
             )
         return x
     if options.absent == "missing":
-        return _observed(x, options)
-    if options.missing:
+        x = _observed_entries(x, options, comm or Communicator())
+    elif options.missing:
         raise ValueError(
             "--missing is for dense tensors: if what a sparse one leaves out is unknown, use --absent missing"
         )
-    return x
+    as_kind = hosvd.Observed if options.absent == "missing" else lambda entries: entries
+    if comm is None:
+        return as_kind(x)
+    box = own_box(comm, x)
+    return box and replace(box, array=as_kind(box.array))
 
 
-def _read_part(options: Options, comm: Communicator) -> hosvd.LocalBlock | None:
+def _read_part(options: Options, comm: Communicator) -> coo_array:
     bases = None if options.index_base is None else check_index_base(options.index_base)
     return read_part(comm, options.file, bases, None if options.shape is None else check_sizes(options.shape))
 
 
-def _observed(x: coo_array, options: Options) -> hosvd.Observed:
+def _observed_entries(x: coo_array, options: Options, comm: Communicator) -> coo_array:
+    """Those of this process's entries that are observations. The processes hold a file's lines in their order."""
     kept = ~np.isnan(x.data) if options.missing else np.ones(x.nnz, bool)
     # `write_tensor` ends a FROSTT file with a zero in the last corner if nothing else would reach the shape.
-    in_corner = x.nnz > 1 and all(
-        indices[-1] == size - 1 for indices, size in zip(x.coords, x.shape, strict=True)
-    )
-    if in_corner and x.data[-1] == 0 and any(indices[:-1].max() < indices[-1] for indices in x.coords):
+    counts, corner = comm.all_gather(x.nnz), np.array(x.shape) - 1
+    has_last = bool(x.nnz) and not any(counts[comm.process + 1 :])
+    others = np.array([indices[: x.nnz - has_last].max(initial=-1) for indices in x.coords])
+    falls_short = sum(counts) > 1 and (comm.all_reduce(others, np.maximum) < corner).any()
+    is_mark = has_last and falls_short and x.data[-1] == 0 and ([i[-1] for i in x.coords] == corner).all()
+    if is_mark:
+        kept[-1] = False
+    if comm.all_reduce(bool(is_mark), max):  # only the root's reports are shown
         report(
             "warning",
             f"the zero on the last line of {options.file!r} is taken to mark the shape, not as a value",
         )
-        kept[-1] = False
-    return hosvd.Observed(
-        coo_array((x.data[kept], tuple(indices[kept] for indices in x.coords)), shape=x.shape)
-    )
+    return coo_array((x.data[kept], tuple(indices[kept] for indices in x.coords)), shape=x.shape)
 
 
 def _run(solver: Any, options: Options) -> None:
@@ -236,8 +243,7 @@ def _run(solver: Any, options: Options) -> None:
         if comm.process == 0:
             check_plot(options.plot)
             check_outputs([options.output, options.plot], input_files(options))
-            # With --absent missing the file's last line has a meaning of its own, so one process reads it all.
-            may_split = comm.size > 1 and options.modes is None and options.absent != "missing"
+            may_split = comm.size > 1 and options.modes is None
             is_one_text = len(input_files(options)) == 1 and options.dtype is None
             in_parts = may_split and is_one_text and is_plain_frostt(options.file)
         if comm.broadcast(in_parts):

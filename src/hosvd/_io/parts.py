@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any, TextIO
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from hosvd._io.entries import MAX_SIZE, frostt_lines
 from hosvd._io.simulation.array import FileArray
@@ -30,7 +31,7 @@ def read_on_processes(
     with open_communicator(mpi_comm) as comm:
         is_root = comm.process == 0
         if text is not None and comm.broadcast(is_root and is_plain_frostt(text)):
-            return read_part(comm, text, index_base, shape)
+            return own_box(comm, read_part(comm, text, index_base, shape))
         x = read() if is_root else None
         is_on_disk = comm.broadcast(isinstance(x, np.memmap | FileArray))
         return read() if is_on_disk and not is_root else x
@@ -91,12 +92,8 @@ def is_plain_frostt(path: PathLike) -> bool:
 
 def read_part(
     comm: Communicator, path: PathLike, index_base: int | Sequence[int] | None, shape: Shape | None
-) -> LocalBlock | None:
-    """This process's box of the tensor. All processes must call this together.
-
-    Lines may come in any order, and entries at the same coordinates add up. So after each process has parsed its
-    lines, they trade entries once, which leaves each with a box that holds about equally many.
-    """
+) -> coo_array:
+    """The entries of this process's lines, in their order, with the shape of the whole tensor. All must call this."""
     sizes = comm.all_gather(os.path.getsize(path))
     if len(set(sizes)) > 1:
         raise ValueError(
@@ -117,6 +114,14 @@ def read_part(
             bases, shape or tuple(min(top - base + 1, MAX_SIZE) for top, base in reached)
         )
     del lines
-    for piece in regrouped(comm, entries):
-        return LocalBlock(piece.data, [cut.start for cut in piece.region], entries.shape)
-    return None
+    return entries
+
+
+def own_box(comm: Communicator, entries: coo_array) -> LocalBlock | None:
+    """This process's box of the tensor, given the `entries` of its lines. All processes must call this together.
+
+    Lines may come in any order, and entries at the same coordinates belong together. So the processes trade entries
+    once, which leaves each with a box that holds about equally many.
+    """
+    piece = regrouped(comm, entries)
+    return piece and LocalBlock(piece.data, [cut.start for cut in piece.region], entries.shape)

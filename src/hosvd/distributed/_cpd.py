@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._cp.constraints import check_init_fits
-from hosvd._cp.driver import TIGHT_TOL
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, check_mode_or_name, position_of
+from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.arrays import read_only
-from hosvd._runtime.convergence import Monitor
+from hosvd._operands.low_rank import CPValues
+from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd.distributed._clusters.central import CentralUnit, FitOptions
+from hosvd.distributed._clusters.central import CentralUnit, Outcome
 from hosvd.distributed._clusters.local_nodes import LocalNodes
 from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition
 from hosvd.distributed._comm.communicator import Communicator
@@ -34,6 +35,7 @@ from hosvd.distributed._data import open_input
 from hosvd.distributed._model import DistributedCP, side_by_side
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.fit import fit_in_step
+from hosvd.distributed._spread.operands import SpreadOperand
 
 # A fit runs on a network of nodes if any of these differs from its default.
 NETWORK_OPTIONS = (
@@ -58,7 +60,7 @@ class DistributedCPD(IterativeSolver):
     trade only the normal equations and the rows of the factors.
 
     Any of `clusters`, `overlap`, `grid`, `mode`, `topology`, `consensus`, `rounds`, `consensus_tol`, `drop` and
-    ``polish=False`` asks for a *network* instead, which takes dense data without gaps. The tensor is cut into
+    ``polish=False`` asks for a *network* instead. The tensor is cut into
     overlapping slabs, one for each cluster, and each slab into a grid of blocks, one for each node. A cluster's nodes
     run alternating least squares (ALS), and agree on its normal equations by average consensus with their neighbours.
     A central unit then aligns, repairs and joins the clusters' models. The nodes can all run in this process, or be
@@ -197,13 +199,13 @@ class DistributedCPD(IterativeSolver):
         names = {field.name for field in fields(CPD)} & {field.name for field in fields(self)}
         return CPD(**{name: getattr(self, name) for name in names})
 
-    def _network_option(self) -> str | None:
-        """The first option that asks for a network of nodes, if any does."""
-        defaults = {field.name: field.default for field in fields(self)}
-        for name in NETWORK_OPTIONS:
-            if isinstance(value := getattr(self, name), np.ndarray) or value != defaults[name]:
-                return name
-        return None
+    def _asks_for_network(self) -> bool:
+        options = [
+            (getattr(self, field.name), field.default)
+            for field in fields(self)
+            if field.name in NETWORK_OPTIONS
+        ]
+        return any(isinstance(value, np.ndarray) or value != default for value, default in options)
 
     def fit(
         self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None
@@ -230,7 +232,7 @@ class DistributedCPD(IterativeSolver):
             If `x` does not hold numbers, or is None on every process.
         ValueError
             If `x` has fewer than 3 modes or an observed entry that is not finite, if the partition or `init` does not
-            suit its shape, if a network is given sparse data or gaps, or if the processes disagree on the tensor or
+            suit its shape, or if the processes disagree on the tensor or
             the options.
         MemoryError
             If a process has no room for its blocks or for the factors.
@@ -238,21 +240,23 @@ class DistributedCPD(IterativeSolver):
         Warns
         -----
         ConvergenceWarning
-            If the last stage stops at `max_iter`, or if components grow large and cancel each other.
+            If the last stage stops at `max_iter`, if a network's plain ALS ends in a poor minimum, if components
+            cancel each other, or if a fit without shrinkage has values in the gaps that dwarf the observed ones.
         """
         with session(self, self.comm) as comm:
             given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
             is_complex = comm.broadcast(any(map(np.iscomplexobj, given)))
             tensor = open_input(comm, x, mask, entry_weights, complex_values=is_complex)
             central = None if comm.process else self._for_tensor(tensor)
-            if option := self._network_option():
-                remedy = f"but {option} asks for a network, which takes dense data without gaps: leave {option} out"
-                tensor.check_complete(["dense"], remedy)
-                model, monitor = self._fit_by_network(central, tensor)
+            if self._asks_for_network():
+                model, operand = self._fit_by_network(central, tensor)
             else:
-                model, monitor = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
+                model, operand = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
+            if model.shrinkage is None:
+                warn_of_runaway(
+                    operand, CPValues(model.weights * operand.scale, model.factors), model.factors
+                )
             model = _with_traffic_of(comm, model)
-            monitor.warn_unless_done()
             warn_of_cancellation(model)
         return model._labelled(tensor.modes)
 
@@ -269,41 +273,35 @@ class DistributedCPD(IterativeSolver):
             check_init_fits(central.init, tensor.shape)
         return central
 
-    def _fit_by_network(self, central: CPD | None, tensor: InputTensor) -> tuple[DistributedCP, Monitor]:
+    def _fit_by_network(
+        self, central: CPD | None, tensor: InputTensor
+    ) -> tuple[DistributedCP, SpreadOperand]:
         """`central` has the options of the root, and is None on the other processes."""
         comm = tensor.comm
         slabs, plans = comm.broadcast(central and self._plan(tensor))
         # The losses have a stream of their own, so that `drop` does not change the starts.
         seed = comm.broadcast(central and int(copy.deepcopy(make_generator(central.rng)).integers(2**63)))
         pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback, self.drop, seed))
-        comm.stage, monitor = "coordination", self._monitor(tensor.dtype, TIGHT_TOL)
+        comm.stage = "coordination"
 
-        def on_root() -> tuple[DistributedCP, bool]:
+        def on_root() -> Outcome:
             assert central is not None
             exact = all(
                 each.error <= EXACT and (each.resends or not self.drop)
                 for plan in plans
                 for each in plan.schedules
             )
-            options = FitOptions(
-                self.rank,
-                self.method,
-                central.init,
-                self.starts,
-                central.nonnegative,
-                central.rng,
-                self.polish,
-                self.max_iter,
-                monitor.tol,
-                self.tol is None,
-                exact,
-            )
-            return CentralUnit(options, pool, slabs, plans).fit()
+            return CentralUnit(central, pool, slabs, plans, polish=self.polish, exact_averages=exact).fit()
 
-        model, monitor.cancelled = pool.run_on_root(on_root)
-        # Only the root has monitored the fit, but every process should give its warnings.
-        monitor.history, monitor.converged = list(model.history), model.converged
-        return model, monitor
+        model, monitor, lower_error = pool.run_on_root(on_root)
+        if lower_error is None:
+            monitor.warn_unless_done()
+        else:
+            warn_convergence(
+                f"DistributedCPD came to rest in a poor minimum, with a relative error of {model.relative_error:.3g} "
+                f'where other components reach {lower_error:.3g}: raise starts, or use method="auto"'
+            )
+        return model, pool.state.whole
 
     def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
         """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
@@ -327,7 +325,9 @@ class DistributedCPD(IterativeSolver):
         rows = sum(shape) + sum(
             cuts[0].stop - cuts[0].start + self.rank for slab in on_root for cuts in slab.cuts
         )
-        check_fits("the nodes' factors", (4, rows, self.rank), float, "choose a smaller rank, or fewer nodes")
+        # With gaps, each row has a Gram matrix too.
+        width = self.rank * (self.rank + 2 if tensor.gaps or tensor.kind == "Observed" else 1)
+        check_fits("the nodes' factors", (4, rows, width), float, "choose a smaller rank, or fewer nodes")
         make_consensus = functools.partial(
             Consensus, method=self.consensus, rounds=self.rounds, tol=self.consensus_tol
         )

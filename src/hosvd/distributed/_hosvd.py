@@ -117,9 +117,11 @@ class DistributedHOSVD(HOSVD):
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
             solver = self._with(rank=rank_by_position(self.rank, tensor.modes))
-            tensor.check_complete(
-                ["dense", "sparse"], "which the HOSVD cannot leave out: use HOOI or DistributedCPD"
-            )
+            if tensor.gaps or tensor.kind == "Observed":
+                what = f"has {tensor.gaps}" if tensor.gaps else "is Observed"
+                raise ValueError(
+                    f"x {what}, and the HOSVD cannot leave entries out: use HOOI or DistributedCPD"
+                )
             model = solver._fit_sparse(tensor) if tensor.kind == "sparse" else solver._fit_dense(tensor)
         return self._warn_unless_met(model)._labelled(tensor.modes)
 
@@ -130,7 +132,7 @@ class DistributedHOSVD(HOSVD):
         return pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
 
     def _fit_sparse(self, tensor: InputTensor) -> Tucker:
-        parts = local_parts(tensor)
+        parts = local_parts(tensor, tensor.own_pieces())
         if tensor.comm.size == len(parts.own) == 1:
             assert isinstance(parts.own[0].operand, CompleteOperand)
             return self._fit(parts.own[0].operand)

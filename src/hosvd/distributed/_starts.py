@@ -15,13 +15,14 @@ import math
 
 import numpy as np
 
+from hosvd._cp.compression import MARGIN
 from hosvd._cp.constraints import Pair
 from hosvd._cp.driver import Entrants
 from hosvd._cp.starts import Starts
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import adjoint_matmul, in_double, matmul, row_gram, sum_of_squares
 from hosvd._linalg.svd import thin_svd
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._objectives.loss import Fit
 from hosvd._objectives.squares import SquaredError
 from hosvd._objectives.updates import Update
@@ -79,7 +80,7 @@ def _narrow_unfoldings(weights: Array, factors: list[Array]) -> list[Array]:
     return matrices
 
 
-def compress_in_place(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple[Projection, float]:
+def compress_in_place(operand: Operand, ranks: list[int], rank: int) -> tuple[Projection, float]:
     """Like `hosvd._cp.compression.compress`. Each spectrum ends in an estimate of the first value that is cut off."""
     assert isinstance(operand, CompleteOperand)
     limits = largest_ranks(operand.shape)
@@ -103,7 +104,27 @@ def compress_in_place(operand: Operand, ranks: list[int], rank: int, note: Note)
 class InPlaceStarts(Starts):
     """The starts of `CPD`, from sums over blocks alone. Processes that run in step all get those of process 0."""
 
-    _compress = staticmethod(compress_in_place)
+    _outside = math.inf  # the size of the largest component that the latest core may have left out
+
+    def _compress(
+        self, operand: Operand, ranks: list[int], rank: int, note: Note
+    ) -> tuple[Projection, float]:
+        projection, left_out = compress_in_place(operand, ranks, rank)
+        self._outside = max(values[-1] for values in projection.spectra)
+        return projection, left_out
+
+    def _search_core(self, first: Components | None, count: int | None) -> tuple[list[Components], bool]:
+        """These bases may catch only part of a weak component, which then looks too small to rule out others.
+
+        A sweep on the data gives it its true size, for far fewer messages than further starts would take.
+        """
+        minima, conclusive = super()._search_core(first, count)
+        if self.operand.agreed(bool(minima) and not conclusive) and self._same_problem and not count:
+            loss = SquaredError(self.operand, self.constraints.updates)
+            swept = loss.sweep(Iterate(self.operand.agreed(minima[0]), 1.0, math.inf)).state
+            minima[0] = swept._replace(factors=self.operand.gathered(swept.factors))
+            conclusive = self.operand.agreed(MARGIN * self._outside <= own_parts(minima[0]).min())
+        return minima, conclusive
 
     def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> Entrants:
         entrants = super().choose(init, count, search=search)

@@ -2,17 +2,18 @@
 
 A node's normal equations for a factor A are A Γ = Ψ, in the paper's notation: Γ is the Hadamard product of
 the other factors' Gram matrices, and Ψ is the MTTKRP of the block. Its *terms* are Γ with Ψ stacked below, so
-that one message carries both.
+that one message carries both. With gaps each row has a Γ of its own, and the terms are those of one row after another.
 
 The nodes of a cluster that run in one process are handled together. A mode's factors have the shape (nodes,
-rows, rank), and its terms (nodes, rank + rows, rank). Both are in double precision, and padded with zero rows
+rows, rank), and its terms (nodes, `term_rows`, rank). Both are in double precision, and padded with zero rows
 to the size of the largest block.
 """
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,25 +21,38 @@ from hosvd._core import nodes as kernel
 from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._linalg.equations import NormalEquations, ridge
 from hosvd._linalg.products import row_gram
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.regions import whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array, Shape
+from hosvd._runtime.typing import Array, DType, Shape
 
 
-class NodeBlocks(Protocol):
-    """The blocks of several nodes."""
+class NodeBlocks(ABC):
+    """The blocks of several nodes, as `operands`."""
 
-    @property
-    def squared_norms(self) -> Array:
-        """Each block's squared norm."""
+    def __init__(self, operands: Sequence[Operand]) -> None:
+        self.operands: Sequence[Any] = operands
+        self.dtype = operands[0].dtype
+        self._unstacked: FactorCache[list[Array]] = FactorCache()
 
+    @abstractmethod
     def terms(self, factors: list[Array], mode: int) -> Array:
         """Each node's terms of the normal equations for this mode."""
 
+    def term_rows(self, rows: Array, rank: int) -> Array:
+        """The rows of the terms for so many `rows` of a factor."""
+        return rank + rows
+
+    def equations(self, terms: Array) -> NormalEquations:
+        """Those that one node's terms stand for."""
+        rank = terms.shape[1]
+        return NormalEquations(terms[None, :rank], terms[rank:].astype(self.dtype, copy=False))
+
     def solve(self, terms: Array) -> Array:
         """Each node's solution A of A Γ = Ψ."""
+        return np.array([self.equations(own).solve() for own in terms], terms.dtype)
 
     def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
         """The squared distance from each node's block to its model.
@@ -46,23 +60,42 @@ class NodeBlocks(Protocol):
         `after_sweep` promises that the latest call of `terms` was for the last mode, and that only that
         mode's factor has changed since, so those terms may be reused.
         """
+        return np.array([self._distance(factors, node) for node in range(len(self.operands))])
+
+    def _distance(self, factors: list[Array], node: int) -> float:
+        weights = np.ones(factors[0].shape[2], self.dtype)
+        return float(self.operands[node].cp_distance(weights, self.of_node(factors, node)))
+
+    def of_node(self, factors: list[Array], node: int) -> list[Array]:
+        """A node's factors, without padding and in the type of its block."""
+
+        def unstack(mode: int, stack: Array) -> list[Array]:
+            pairs = zip(stack, self.operands, strict=True)
+            return [rows[: operand.shape[mode]].astype(self.dtype, copy=False) for rows, operand in pairs]
+
+        modes = range(len(factors))
+        return [
+            self._unstacked.derived(factors, mode, functools.partial(unstack, mode))[node] for mode in modes
+        ]
 
 
-def blocks_for(arrays: Sequence[Array], padded: Shape, scale: float) -> NodeBlocks:
-    """The implementation that suits blocks of up to the shape `padded`. The data is multiplied by `scale`."""
-    return (SmallBlocks if math.prod(padded) <= SMALL_NODE_BLOCK else LargeBlocks)(arrays, padded, scale)
+def blocks_for(operands: Sequence[Operand], padded: Shape) -> NodeBlocks:
+    """The implementation that suits these blocks, of up to the shape `padded`."""
+    if isinstance(operands[0], DenseOperand) and math.prod(padded) <= SMALL_NODE_BLOCK:
+        return SmallBlocks(operands, padded)
+    return (LargeBlocks if isinstance(operands[0], CompleteOperand) else WeightedBlocks)(operands)
 
 
-class SmallBlocks:
-    """Copies the blocks into one array, so that a single call of a kernel serves all nodes."""
+class SmallBlocks(NodeBlocks):
+    """Copies dense blocks into one array, so that a single call of a kernel serves all nodes."""
 
-    def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
-        stack = np.zeros((len(arrays), *padded), np.result_type(arrays[0], float))
-        for node, array in enumerate(arrays):
-            stack[node][whole(array.shape)] = array
-        stack *= scale
-        self.stack = stack.reshape(len(arrays), -1)
-        self.squared_norms = np.vecdot(self.stack, self.stack).real
+    def __init__(self, operands: Sequence[Operand], padded: Shape) -> None:
+        super().__init__(operands)
+        stack = np.zeros((len(operands), *padded), np.result_type(self.dtype, float))
+        for node, operand in enumerate(self.operands):
+            stack[node][whole(operand.shape)] = operand.array
+        stack *= operands[0].scale
+        self.stack = stack.reshape(len(operands), -1)
 
     def terms(self, factors: list[Array], mode: int) -> Array:
         return kernel.terms(self.stack, factors, mode, thread_count())
@@ -74,65 +107,66 @@ class SmallBlocks:
         return kernel.distances(self.stack, factors, thread_count())
 
 
-class LargeBlocks:
-    """Leaves each block in place as a `DenseOperand`, whose dimension tree shares work between modes."""
-
-    def __init__(self, arrays: Sequence[Array], padded: Shape, scale: float) -> None:
-        self.operands = [DenseOperand(array, scale) for array in arrays]
-        self.dtype = arrays[0].dtype
-        self._unstacked: FactorCache[list[tuple[Array, Array]]] = FactorCache()
-        self._last_terms = np.empty(0)
-
-    @functools.cached_property
-    def squared_norms(self) -> Array:
-        return np.array([operand.squared_norm for operand in self.operands])
-
-    def _of_node(self, factors: list[Array], node: int) -> tuple[list[Array], Array]:
-        """A node's factors, without padding and in the type of its block, and their Gram matrices."""
-
-        def unstack(mode: int, stack: Array) -> list[tuple[Array, Array]]:
-            own = [
-                rows[: operand.shape[mode]].astype(self.dtype, copy=False)
-                for rows, operand in zip(stack, self.operands, strict=True)
-            ]
-            return [(factor, row_gram(factor.T)) for factor in own]
-
-        pairs = [
-            self._unstacked.derived(factors, mode, functools.partial(unstack, mode))[node]
-            for mode in range(len(factors))
-        ]
-        return [factor for factor, _ in pairs], np.array([gram for _, gram in pairs])
+class LargeBlocks(NodeBlocks):
+    """Leaves each dense or sparse block in place. A dense one's dimension tree shares work between modes."""
 
     def terms(self, factors: list[Array], mode: int) -> Array:
         nodes, rows, rank = factors[mode].shape
         terms = np.zeros((nodes, rank + rows, rank), factors[mode].dtype)
         for node, operand in enumerate(self.operands):
-            own, grams = self._of_node(factors, node)
-            terms[node, :rank] = np.delete(grams, mode, 0).prod(0)
-            terms[node, rank : rank + operand.shape[mode]] = operand.mttkrp(own, mode)
+            equations = operand.normal_equations(self.of_node(factors, node), mode)
+            terms[node, :rank], terms[node, rank : rank + operand.shape[mode]] = (
+                equations.grams[0],
+                equations.rhs,
+            )
         self._last_terms = terms
         return terms
 
-    def solve(self, terms: Array) -> Array:
-        rank = terms.shape[2]
-        solutions = [
-            NormalEquations(own[None, :rank], own[rank:].astype(self.dtype, copy=False)).solve()
-            for own in terms
-        ]
-        return np.array(solutions, terms.dtype)
-
     def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
-        rank = factors[0].shape[2]
-        distances = np.empty(len(self.operands))
-        for node, operand in enumerate(self.operands):
-            own, grams = self._of_node(factors, node)
+        if not after_sweep:
+            return super().distances(factors)
+        rank, distances = factors[0].shape[2], np.empty(len(self.operands))
+        for node, (operand, terms, rows) in enumerate(
+            zip(self.operands, self._last_terms, factors[-1], strict=True)
+        ):
             # |X|² - 2 <X, model> + |model|² needs no pass over the block. It is used unless half of its
             # digits cancel.
-            if after_sweep:
-                products = (self._last_terms[node, :rank] * grams[-1]).real
-                inner = np.vdot(factors[-1][node], self._last_terms[node, rank:]).real
-                distances[node] = operand.squared_norm - 2 * inner + products.sum()
-                if distances[node] > operand.epsilon**0.5 * (operand.squared_norm + np.abs(products).sum()):
-                    continue
-            distances[node] = operand.cp_distance(np.ones(rank, self.dtype), own)
+            products = (terms[:rank] * row_gram(rows.T)).real
+            distances[node] = operand.squared_norm - 2 * np.vdot(rows, terms[rank:]).real + products.sum()
+            if distances[node] <= operand.epsilon**0.5 * (operand.squared_norm + np.abs(products).sum()):
+                distances[node] = self._distance(factors, node)
         return distances
+
+
+class WeightedBlocks(NodeBlocks):
+    """Blocks with gaps or weights."""
+
+    def terms(self, factors: list[Array], mode: int) -> Array:
+        nodes, _, rank = factors[mode].shape
+        return self.row_terms(factors, mode).reshape(nodes, -1, rank)
+
+    def row_terms(self, factors: list[Array], mode: int, variances: Sequence[Array] = ()) -> Array:
+        """For each node and row: Γ, then Ψ, then what any `variances` of the factors add to the diagonal of Γ."""
+        nodes, rows, rank = factors[mode].shape
+        terms = np.zeros((nodes, rows, rank + 1 + bool(variances), rank), factors[mode].dtype)
+        for node, operand in enumerate(self.operands):
+            if operand.observed:
+                spreads = [stack[node, : operand.shape[m]] for m, stack in enumerate(variances)]
+                found = operand.normal_equations(self.of_node(factors, node), mode, variances=spreads or None)
+                parts = [found.grams, found.rhs[:, None], *([found.variance[:, None]] if variances else [])]
+                terms[node, : len(found.rhs)] = np.concatenate(parts, axis=1)
+        return terms
+
+    def term_rows(self, rows: Array, rank: int) -> Array:
+        return (rank + 1) * rows
+
+    def equations(self, terms: Array) -> NormalEquations:
+        rank = terms.shape[1]
+        return row_equations(terms.reshape(-1, rank + 1, rank), self.dtype)
+
+
+def row_equations(terms: Array, dtype: DType) -> NormalEquations:
+    """The equations in one node's `row_terms`, or in a sum of such, for data of this type."""
+    rank = terms.shape[2]
+    variance = terms[:, -1].real.copy() if terms.shape[1] > rank + 1 else None
+    return NormalEquations(terms[:, :rank].copy(), terms[:, rank].astype(dtype), variance)

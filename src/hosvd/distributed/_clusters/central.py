@@ -1,22 +1,25 @@
 """The central unit: it starts the clusters, stitches and repairs their models, and runs the polish."""
 
+import math
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._cp.constraints import Constraints
 from hosvd._cp.driver import CPDriver, Entrants
+from hosvd._cp.solver import CPD
 from hosvd._model.iteration import converge
 from hosvd._objectives.components import Components, congruences, with_unit_columns
-from hosvd._objectives.squares import SquaredError
+from hosvd._objectives.loss import Fit
+from hosvd._operands.convert import check_observed
 from hosvd._runtime.convergence import Iterate, Monitor
 from hosvd._runtime.options import make_generator
-from hosvd._runtime.typing import Array, Seed
+from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters import stitching
 from hosvd.distributed._clusters.cluster import Cluster, SweepOptions, SweepStatus
 from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads
-from hosvd.distributed._clusters.operand import NetworkOperand
+from hosvd.distributed._clusters.operand import network_operand
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._clusters.stitching import Average, Estimate
 from hosvd.distributed._comm.pool import WorkerPool
@@ -33,15 +36,12 @@ TOL_BEFORE_POLISH = 1e-4
 # With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
 # TOL_BEFORE_POLISH. Each sends a small part of what a sweep by consensus does.
 SETTLING_SWEEPS = 8
-# The clusters' default `tol` if the start has settled and no polish follows. They can no longer improve the model of
-# the whole tensor, so their sweeps only show how well it suits each slab.
-TOL_AFTER_SETTLING = 1e-2
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
 RESTARTS = 3
 RESTART_GAIN = 0.01
-# A cluster has stalled if its error is this many times what the averaged factors reach on its slab. Nearer
-# to 1, clusters that merely stopped a little early would be reported too.
+# A cluster or a fit has stalled if its error is this many times what other factors reach on the same data. Nearer
+# to 1, those that merely stopped a little early would be reported too.
 STALLED_RATIO = 1.01
 # The squared sine (about 8 degrees) beyond which a cluster's component is not the averaged one. Lower takes
 # noise for a wrong component; higher lets wrong components into the stitched model.
@@ -54,94 +54,132 @@ SAME_MINIMUM = 0.95
 DISAGREEMENT = 2
 
 
-class FitOptions(NamedTuple):
-    """Those of `DistributedCPD` that the central unit needs."""
+class Outcome(NamedTuple):
+    """A model and the monitor of its last stage. If it lies in a poor minimum, a `lower_error` was found elsewhere."""
 
-    rank: int
-    method: str
-    init: Any
-    starts: int | None
-    nonnegative: Any
-    rng: Seed
-    polish: bool
-    max_iter: int
-    tol: float
-    tol_is_default: bool
-    exact_averages: bool
+    model: DistributedCP
+    monitor: Monitor
+    lower_error: float | None
 
 
 class CentralUnit:
     """One distributed CP fit, as the root process runs it. It reaches the nodes only through `pool`.
 
-    The polish is ordinary ALS on the whole tensor, from the stitched model, with the nodes computing the
-    MTTKRPs.
+    `solver` has the options that the fit shares with `CPD`. The start and the polish are ordinary ALS on the whole
+    tensor, with the nodes computing the normal equations.
     """
 
     def __init__(
         self,
-        solver: FitOptions,
+        solver: CPD,
         pool: WorkerPool[LocalNodes],
         slabs: Sequence[Slab],
         plans: Sequence[CommunicationPlan],
+        *,
+        polish: bool,
+        exact_averages: bool,
     ) -> None:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
-        self.operand = NetworkOperand.over(pool, slabs)
+        self.operand, self.auto = network_operand(pool), solver.method == "auto"
+        check_observed(self.operand)
         self.constraints = Constraints.resolve(self.operand, solver.rank, solver.nonnegative)
-        self.loss = SquaredError(self.operand, self.constraints.updates)
-        self.driver = CPDriver(self.loss, solver.method == "auto")
+        self.starts = InPlaceStarts(self.operand, solver.rank, self.constraints, make_generator(solver.rng))
+        self.loss = solver._loss(self.operand, self.constraints)
+        self.driver = CPDriver(self.loss, self.auto)
+        self.tol = solver._monitor_of(self.operand, self.loss).tol
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
-        self.is_plain_als = len(slabs) == 1 and solver.exact_averages
-        self.polishes = solver.polish and not self.is_plain_als
-        tol = max(solver.tol, TOL_BEFORE_POLISH) if self.polishes and solver.tol else solver.tol
-        self.options = SweepOptions(
-            solver.max_iter, tol, solver.method == "auto", self.constraints.nonnegative
-        )
+        self.is_plain_als = len(slabs) == 1 and exact_averages
+        self.polishes = polish and not self.is_plain_als
+        tol = max(self.tol, TOL_BEFORE_POLISH) if self.polishes and self.tol else self.tol
+        self.options = SweepOptions(solver.max_iter, tol, self.auto, self.constraints.nonnegative)
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
         self.repairs: list[str | None] = [None] * len(slabs)
         self.weights = np.full(len(slabs), 1 / len(slabs))
         self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
 
-    def fit(self) -> tuple[DistributedCP, bool]:
-        """Return the model, and whether a callback stopped the fit."""
-        operand, everywhere = self.operand, range(len(self.slabs))
-        starts = InPlaceStarts(operand, self.solver.rank, self.constraints, make_generator(self.solver.rng))
-        start, settled = self._common_start(starts)
-        if settled and self.solver.tol_is_default:
-            self.options = self.options._replace(tol=TOL_AFTER_SETTLING)
-        self._begin(start, starts)
-        monitor = self._monitor(0, final=not self.polishes)
-        if start is not None and settled and self.polishes:
-            # Each cluster would only move towards the best model of its own slab, and the polish back again.
-            self.errors = [[error] for error in ask_heads(self.pool, Cluster.error).values()]
-            self.converged, fit = [True] * len(self.slabs), start
+    def fit(self) -> Outcome:
+        solver, lower_error = self.solver, None
+        if not self.auto:
+            given = (
+                self.starts.choose(solver.init, 1, search=False).starts if solver.init != "random" else [None]
+            )
+            fit, monitor = self._by_clusters(given[0])
+            if monitor.converged and (lower_error := self._lower_error(fit)) is not None:
+                monitor.converged = False
+        elif self.operand.has_gaps_or_weights:
+            # Shrinkage and the warm-up learn from all rows at once, which no cluster has.
+            fit, monitor = self._without_clusters(self.starts.choose(solver.init, solver.starts, search=True))
         else:
-            self._sweep(everywhere, monitor)
-            fit = self._stitch(start, restart=not monitor.cancelled)
-            monitor.converged = self._clusters_converged()
+            entrants = self.starts.choose(solver.init, solver.starts, search=True)
+            start, settled = self._settled(self.driver, entrants)
+            if settled:
+                # Each cluster would only move away from it, towards the best model of its own slab.
+                fit, monitor = self._without_clusters(Entrants([start], rescue=entrants.rescue))
+            else:
+                fit, monitor = self._by_clusters(start)
+        model = DistributedCP._of_fit(
+            self.operand, fit, self.constraints, solver.rank, monitor, report=self._report()
+        )
+        monitor.callback = None  # so that the monitor can be sent
+        return Outcome(model, monitor, lower_error)
+
+    def _settled(self, driver: CPDriver, entrants: Entrants) -> tuple[Components, bool]:
+        """The best start after a few sweeps on the whole tensor, and whether it has nearly converged."""
+        run = driver.best_start(entrants, self._quiet_monitor(self.tol))
+        if not self.tol:
+            return run.now.state, False
+        tol = max(self.tol, TOL_BEFORE_POLISH)
+        monitor = Monitor("start", min(SETTLING_SWEEPS, self.solver.max_iter), tol, self.operand.dtype)
+        return converge(run.steps(driver.loss.sweep_all), monitor).state, monitor.converged
+
+    def _without_clusters(self, entrants: Entrants) -> tuple[Fit, Monitor]:
+        """Let the start's sweeps go on to the end. The clusters only measure the result on their slabs."""
+        monitor = self._final_monitor(self.tol)
+        fit = self.driver.fit(entrants, monitor)
+        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
+        ask_heads(self.pool, Cluster.begin, self._for_nodes(fit.state), self.options, "start")
+        self.errors = [[error] for error in ask_heads(self.pool, Cluster.error).values()]
+        self.converged = [monitor.converged] * len(self.slabs)
+        return fit, monitor
+
+    def _by_clusters(self, start: Components | None) -> tuple[Fit, Monitor]:
+        """Consensus ALS from a common `start` or from random ones, then stitching and any polish."""
+        self._begin(start)
+        monitor = self._quiet_monitor(0) if self.polishes else self._final_monitor(0)
+        self._sweep(range(len(self.slabs)), monitor)
+        fit = self._stitch(start, restart=not monitor.cancelled)
         if self.polishes:
-            operand.activate("polish")
-            monitor = self._monitor(self.solver.tol, final=True)
-            fit = self.driver.fit(Entrants([self._polish_start(fit, start)]), monitor).state
-        elif not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
-            operand.activate("stitching")
+            self.operand.stage, monitor = "polish", self._final_monitor(self.tol)
+            return self.driver.fit(Entrants([self._polish_start(fit, start)]), monitor), monitor
+        monitor.converged, monitor.tol = self._clusters_converged(), self.tol
+        if not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
+            self.operand.stage = "stitching"
             claimed, error = monitor.history[-1], self.loss.error_of(fit)
-            if (
-                start is not None
-                and self.solver.method == "auto"
-                and (before := self.loss.error_of(start)) < error
-            ):
-                fit, error, monitor.converged = start, before, monitor.converged or settled
+            if start is not None and self.auto and (before := self.loss.error_of(start)) < error:
+                fit, error = start, before
             # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
             # those far apart, the joined model is much worse, and nothing has converged.
-            monitor.converged &= error <= DISAGREEMENT * claimed + operand.epsilon**0.5
+            monitor.converged &= error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
             monitor.history[-1] = error
-        best = Iterate(fit, monitor.history[-1], monitor.history[-1])
-        return DistributedCP._of_fit(
-            operand, best, self.constraints, self.solver.rank, monitor, report=self._report()
-        ), monitor.cancelled
+        return Iterate(fit, monitor.history[-1], monitor.history[-1]), monitor
+
+    def _lower_error(self, fit: Fit) -> float | None:
+        """The error of the default start, if that has other components and fits clearly better.
+
+        Plain ALS comes to rest in a poor minimum just as in the best one, so only a better model tells them apart.
+        """
+        rounding = self.operand.epsilon**0.5
+        if fit.error <= rounding:
+            return None
+        self.operand.stage = "start"
+        loss = self.solver._with(method="auto", shrink=False)._loss(self.operand, self.constraints)
+        first = self.starts.choose(None, None, search=True).starts[:1]
+        rival, _ = self._settled(CPDriver(loss, accelerated=True), Entrants(first))
+        error = math.inf if _same_minimum(rival, fit.state) else loss.error_of(rival)
+        return error if fit.error > STALLED_RATIO * error + rounding else None
 
     def _clusters_converged(self) -> bool:
         """Whether the stitched model counts as converged.
@@ -152,47 +190,33 @@ class CentralUnit:
         unfinished = [index for index, done in enumerate(self.converged) if not done]
         return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
 
-    def _monitor(self, tol: float, *, final: bool) -> Monitor:
-        """A monitor for one stage. Only the `final` stage calls the user's callback."""
+    def _quiet_monitor(self, tol: float) -> Monitor:
+        return Monitor("clusters", self.solver.max_iter, tol, self.operand.dtype)
 
-        def call_back(iteration: int, error: float) -> bool:
-            return any(self.pool.map_reduce(LocalNodes.call_back, iteration, error))
+    def _final_monitor(self, tol: float) -> Monitor:
+        """That of the last stage, which alone calls the user's callback."""
+        monitor = self.solver._monitor_of(self.operand, self.loss)
+        monitor.name, monitor.tol = "DistributedCPD", tol
+        monitor.callback = lambda *step: any(self.pool.map_reduce(LocalNodes.call_back, *step))
+        return monitor
 
-        name = "DistributedCPD" if final else "clusters"
-        return Monitor(name, self.solver.max_iter, tol, self.operand.dtype, call_back if final else None)
+    def _for_nodes(self, model: Components) -> dict[int, Array]:
+        """The factors by mode, with the weights in that of the slab mode."""
+        return dict(enumerate(model.factors)) | {self.mode: model.factors[self.mode] * model.weights}
 
-    def _common_start(self, starts: InPlaceStarts) -> tuple[Components | None, bool]:
-        """The start that all clusters share, if there is one, and whether it has nearly converged already."""
-        solver, auto = self.solver, self.solver.method == "auto"
-        if not auto and solver.init == "random":
-            return None, False
-        self.operand.activate("start")
-        found = starts.choose(solver.init, solver.starts if auto else 1, search=auto)
-        run = self.driver.best_start(found, self._monitor(solver.tol, final=False))
-        if not auto or self.is_plain_als or not solver.tol:
-            return run.now.state, False
-
-        tol = max(solver.tol, TOL_BEFORE_POLISH)
-        monitor = Monitor("start", min(SETTLING_SWEEPS, solver.max_iter), tol, self.operand.dtype)
-        return converge(run.steps(self.loss.sweep_all), monitor).state, monitor.converged
-
-    def _begin(self, common: Components | None, starts: InPlaceStarts) -> None:
+    def _begin(self, common: Components | None) -> None:
         """Send the clusters their starts. With method="als" there may be several, which each cluster races."""
-        solver = self.solver
-        count = (solver.starts or 1) if solver.method == "als" else 1
-        self.pool.map_reduce(LocalNodes.prepare, self.operand.scale, False)
-
-        def enter(start: Components, clusters: list[int] | None) -> None:
-            given = dict(enumerate(start.factors)) | {self.mode: start.factors[self.mode] * start.weights}
-            ask_heads(self.pool, Cluster.enter, given, self.options, of=clusters)
-
+        count = 1 if self.auto else self.solver.starts or 1
+        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
         if common is not None:
-            enter(common, None)
+            ask_heads(self.pool, Cluster.enter, self._for_nodes(common), self.options)
         for index in range(len(self.slabs)):
             for _ in range(count - (common is not None)):
-                enter(starts.random(), [index])
+                ask_heads(
+                    self.pool, Cluster.enter, self._for_nodes(self.starts.random()), self.options, of=[index]
+                )
         # As in a central fit, the race counts for at most half of `max_iter`.
-        self.errors = list(ask_heads(self.pool, Cluster.race, solver.max_iter // 2).values())
+        self.errors = list(ask_heads(self.pool, Cluster.race, self.solver.max_iter // 2).values())
 
     def _sweep(self, running: Collection[int], monitor: Monitor) -> None:
         """Run sweeps in the `running` clusters until each one's head has stopped it, or `monitor` stops all."""
@@ -226,7 +250,7 @@ class CentralUnit:
             return self._components(shared, own)
         common = None if start is None else [start.factors[mode] for mode in self.shared_modes]
         # With method="auto" the start came from the whole tensor, so a restart has nothing better to offer.
-        restarts = RESTARTS if restart and self.solver.method == "als" and self.solver.tol else 0
+        restarts = RESTARTS if restart and not self.auto and self.tol else 0
         best = np.inf
         while True:
             average = stitching.average(self._estimates(), common)
@@ -248,7 +272,7 @@ class CentralUnit:
                 return fit
             restarts, common = restarts - 1, average.shared
             ask_heads(self.pool, Cluster.begin, given, self.options, "stitching", of=set(reasons))
-            self._sweep(set(reasons), self._monitor(0, final=False))
+            self._sweep(set(reasons), self._quiet_monitor(0))
 
     def _repair_reason(self, average: Average, index: int, refit: Array, error: float) -> str | None:
         """Why a cluster needs repair, as in `ClusterReport.repair`, or None if it does not.
@@ -273,7 +297,7 @@ class CentralUnit:
 
         Each cluster fits only its own slab, which can lead it away from the best model of the whole tensor.
         """
-        if start is None or np.abs(congruences(start.factors, stitched.factors)).max(1).min() > SAME_MINIMUM:
+        if start is None or _same_minimum(start, stitched):
             return stitched
         return min(stitched, start, key=self.loss.error_of)
 
@@ -295,3 +319,8 @@ class CentralUnit:
         )
         by_mode = zip(*(plan.schedules for plan in self.plans), strict=True)
         return Report(self.mode, tuple(max(len(each.rounds) for each in mode) for mode in by_mode), clusters)
+
+
+def _same_minimum(first: Components, second: Components) -> bool:
+    """Whether each component of the `first` model has its like in the `second`."""
+    return bool(np.abs(congruences(first.factors, second.factors)).max(1).min() > SAME_MINIMUM)

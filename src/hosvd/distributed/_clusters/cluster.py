@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._linalg.equations import NormalEquations
 from hosvd._model.iteration import FIRST_ROUND, ROUND_GROWTH, Momentum
-from hosvd._operands.blocked.regions import extent, within
-from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.base import Operand
+from hosvd._operands.blocked.regions import extent
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
-from hosvd.distributed._clusters.blocks import NodeBlocks, blocks_for
+from hosvd.distributed._clusters.blocks import NodeBlocks, WeightedBlocks, blocks_for
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._consensus.network import Network, rows_within
@@ -83,7 +82,7 @@ class Entrant(NamedTuple):
 
 
 class Cluster:
-    """This process's nodes of one cluster: their blocks (`arrays`) and their rows of the factors.
+    """This process's nodes of one cluster: their `blocks` and their rows of the factors.
 
     Methods that return a `Task` are collective: every process with a node in the cluster runs them together.
     Only the cluster head's arguments are used, and only its process gets a result. `stage` names the entry of
@@ -92,33 +91,35 @@ class Cluster:
     `factors[mode]` has the shape (local nodes, padded rows, rank), as `NodeBlocks` takes it.
     """
 
-    def __init__(self, slab: Slab, network: Network, arrays: Sequence[Array]) -> None:
-        self.slab, self.network, self.arrays = slab, network, arrays
+    def __init__(self, slab: Slab, network: Network) -> None:
+        self.slab, self.network = slab, network
         self.factors: list[Array] = []
+        self.variances: list[Array] = []  # of the factors' entries, which only shrinkage has
         self.action: int = STOP
         self.head: ClusterHead | None = None
         self.entrants: list[Entrant] = []
 
-    def prepare(self, scale: float, owned: bool) -> None:
+    def prepare(self, operands: Sequence[Operand], owned: bool) -> None:
         """Set the nodes to work on their whole blocks or, if `owned`, on the slices that the cluster owns.
 
-        The data is multiplied by `scale`, and the nodes' factors are discarded.
+        The `operands` hold those, one for each local node. The nodes' factors are discarded.
         """
-        full, regions = self.slab.regions(), self.slab.regions(owned=owned)
-        nodes = self.network.nodes
+        regions, nodes = self.slab.regions(owned=owned), self.network.nodes
         # Both are indexed [mode][node], over all of the cluster's nodes.
-        self.rows = [[region[mode] for region in regions] for mode in range(len(full[0]))]
+        self.rows = [[region[mode] for region in regions] for mode in range(len(regions[0]))]
         self.subtree_rows = [self.network.subtree_rows(rows) for rows in self.rows]
         self.padded = tuple(map(max, zip(*map(extent, regions), strict=True)))
         self.sizes = np.array([extent(regions[node]) for node in nodes]).T  # [mode, local node]
-        arrays = [array[within(regions[n], full[n])] for n, array in zip(nodes, self.arrays, strict=True)]
-        self.operands = [DenseOperand(array, scale) for array in arrays]
-        self.blocks: NodeBlocks = blocks_for(arrays, self.padded, scale)
-        self.factors = [np.empty(0)] * len(self.padded)
+        self.blocks: NodeBlocks = blocks_for(operands, self.padded)
+        self.factors, self.variances = ([np.empty(0)] * len(self.padded) for _ in range(2))
 
     def receive(self, factors: Mapping[int, Array], stage: str) -> Task[None]:
-        """Send each node its rows of `factors`, which maps modes to factors of the whole tensor."""
-        for mode, factor in factors.items():
+        """Send each node its rows of `factors`, which maps modes to factors of the whole tensor.
+
+        For a tensor of order d, the key d + mode stands for the variances of that mode's factor.
+        """
+        for key, factor in factors.items():
+            are_variances, mode = divmod(key, len(self.padded))
             spans, rows = self.subtree_rows[mode], self.rows[mode]
             own = factor[spans[0]]
             self._count_with_central_unit(stage, own)
@@ -126,7 +127,7 @@ class Cluster:
             stack = np.zeros((len(parts), self.padded[mode], own.shape[1]), np.result_type(own, float))
             for place, (node, part) in enumerate(zip(self.network.nodes, parts, strict=True)):
                 stack[place, : self.sizes[mode, place]] = part[rows_within(rows[node], spans[node])]
-            self.factors[mode] = stack
+            (self.variances if are_variances else self.factors)[mode] = stack
 
     def begin(self, factors: Mapping[int, Array], options: SweepOptions, stage: str) -> Task[None]:
         """Start ALS from `factors`. If the slab mode's factor is not among them, it is solved for."""
@@ -134,9 +135,10 @@ class Cluster:
         yield from self.receive(factors, stage)
         if self.slab.mode not in factors:
             yield from self.solve_slab_factor(stage)
-        squared_norm = yield from self.network.reduce(self.blocks.squared_norms[:, None].copy(), stage)
+        squares = np.array([[operand.squared_norm] for operand in self.blocks.operands])
+        squared_norm = yield from self.network.reduce(squares, stage)
         if squared_norm is not None:
-            self.head = ClusterHead(options, float(squared_norm[0]), self.arrays[0].dtype)
+            self.head = ClusterHead(options, float(squared_norm[0]), self.blocks.dtype)
         self.previous, self.momentum, self.action = self.factors, 0.0, CONTINUE
 
     def enter(self, factors: Mapping[int, Array], options: SweepOptions) -> Task[None]:
@@ -182,16 +184,12 @@ class Cluster:
     def _solution(self, factors: list[Array], mode: int, stage: str) -> Task[Array]:
         """One ALS update: each node forms its normal equations, averages them by consensus, and solves."""
         terms = self.blocks.terms(factors, mode)
-        rank = terms.shape[2]
-        terms = yield from self.network.average(
-            terms, mode, (rank + self.sizes[mode]) * terms[0, 0].nbytes, stage
-        )
+        sizes = self.blocks.term_rows(self.sizes[mode], terms.shape[2]) * terms[0, 0].nbytes
+        terms = yield from self.network.average(terms, mode, sizes, stage)
         if mode not in self.nonnegative:
             return self.blocks.solve(terms)
         pairs = zip(terms, factors[mode], strict=True)
-        return np.array(
-            [NormalEquations(own[None, :rank], own[rank:]).solve_nonnegative(old) for own, old in pairs]
-        )
+        return np.array([self.blocks.equations(own).solve_nonnegative(old) for own, old in pairs])
 
     def sweep(self) -> Task[SweepStatus | None]:
         """One sweep, of which the cluster head tells the central unit."""
@@ -272,20 +270,29 @@ class Cluster:
             return None
         return found[0], self.head.relative(distance[0])
 
-    def mttkrp(self, changed: Mapping[int, Array], mode: int, stage: str) -> Task[Array | None]:
+    def mttkrp(self, mode: int, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The cluster's term of a mode's MTTKRP, after the nodes have received the `changed` factors."""
         yield from self.receive(changed, stage)
         rank = self.factors[0].shape[2]
         return (yield from self._sum_rows(self.blocks.terms(self.factors, mode)[:, rank:], mode, stage))
 
+    def row_terms(
+        self, mode: int, changed: Mapping[int, Array], uncertain: bool, stage: str
+    ) -> Task[Array | None]:
+        """The same for data with gaps, as `row_equations` takes it. `uncertain` says to use the variances."""
+        yield from self.receive(changed, stage)
+        assert isinstance(self.blocks, WeightedBlocks)
+        terms = self.blocks.row_terms(self.factors, mode, self.variances if uncertain else ())
+        return (yield from self._sum_rows(terms, mode, stage))
+
     def project(self, bases: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The cluster's term of the tensor's projection on these `bases`, of which there is one for every mode."""
         yield from self.receive(bases, stage)
-        cores = []
-        for place, block in enumerate(self.operands):
-            rows = [stack[place, :size] for stack, size in zip(self.factors, block.shape, strict=True)]
-            core = block.project([own.astype(block.dtype) for own in rows])
-            cores.append(core.astype(self.factors[0].dtype, order="C"))
+        shape = [stack.shape[2] for stack in self.factors]
+        cores = np.zeros((len(self.network.nodes), *shape), self.factors[0].dtype)
+        for node, operand in enumerate(self.blocks.operands):
+            if operand.squared_norm:
+                cores[node] = operand.project(self.blocks.of_node(self.factors, node))
         total = yield from self.network.reduce(cores, stage)
         self._count_with_central_unit(stage, total)
         return total
@@ -307,7 +314,7 @@ class Cluster:
         spans, rows = self.subtree_rows[mode], self.rows[mode]
         parts = []
         for place, node in enumerate(self.network.nodes):
-            parts.append(np.zeros((spans[node].stop - spans[node].start, stack.shape[2]), stack.dtype))
+            parts.append(np.zeros((spans[node].stop - spans[node].start, *stack.shape[2:]), stack.dtype))
             parts[-1][rows_within(rows[node], spans[node])] = stack[place, : self.sizes[mode, place]]
         total = yield from self.network.reduce(parts, stage, spans)
         self._count_with_central_unit(stage, total)

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from hosvd._operands.blocked.stores import Survey
-from hosvd._operands.blocked.tiles import Tile
+from hosvd._operands.blocked.regions import within
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.cluster import Cluster
 from hosvd.distributed._clusters.partition import Slab, node_distribution
@@ -17,21 +17,21 @@ from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.losses import Losses
 from hosvd.distributed._consensus.network import Network
 from hosvd.distributed._consensus.plan import CommunicationPlan
-from hosvd.distributed._sharding.shard import Shard
-from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._sharding.tensor import InputTensor, Piece
+from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
+from hosvd.distributed._spread.parts import Part, local_parts
+
+# What the nodes work on: their whole blocks of the "slabs", which overlap; only the slices of those that their cluster
+# has "owned", so that each entry counts once; or the latter "zero-filled" in the gaps.
+View: TypeAlias = Literal["slabs", "owned", "zero-filled"]
 
 
-class LocalNodes(Shard):
+class LocalNodes:
     """The nodes that this process runs, grouped into `clusters` by the cluster's index.
-
-    It is also a `Shard`, so that the central unit can compute sums over the whole tensor. Slabs overlap, so
-    each node adds to that shard only the slices that its cluster owns.
 
     The central unit calls the methods through `WorkerPool.map_reduce`, which concatenates the lists that they
     return.
     """
-
-    in_memory = True
 
     def __init__(
         self,
@@ -43,31 +43,47 @@ class LocalNodes(Shard):
         seed: int,
     ) -> None:
         """Messages are lost with the probability `drop`. All processes must give the same `seed` for that."""
-        comm, shape = tensor.comm, tensor.shape
-        blocks = node_distribution(slabs, shape, comm.size)
-        owned = node_distribution(slabs, shape, comm.size, owned=True)
-        arrays = tensor.loaded(tensor.tiles(blocks))
-        parts = zip(arrays, blocks.regions[comm.process], owned.regions[comm.process], strict=True)
-        super().__init__(comm, owned, [Tile(*part, tensor.dtype) for part in parts], tensor.dtype)
-        # The operand checks only the owned slices for NaN and infinity. The other slices of a slab may have
-        # come from this process's own copy of the tensor, so they are checked here.
-        if len(slabs) > 1 and comm.size > 1:
-            Survey.norm(Survey("x")(zip(blocks.regions[comm.process], arrays, strict=True)))
-        self.on_sweep = on_sweep
+        comm = self.comm = tensor.comm
+        pieces = tensor.pieces_in(node_distribution(slabs, tensor.shape, comm.size))
+        owned = self.blocks = local_parts(tensor, pieces)
+        if any(slab.owned != slab.rows for slab in slabs):
+            regions = node_distribution(slabs, tensor.shape, comm.size, owned=True).regions[comm.process]
+            if owned.are_listed or owned.have_gaps:
+                owned = local_parts(tensor, list(map(Piece.part, pieces, regions)), owned.scale)
+            else:
+                views = [
+                    Part(region, DenseOperand(block.array[within(region, frame)], block.scale))
+                    for region, (frame, block) in zip(regions, list[tuple[Any, Any]](owned.own), strict=True)
+                ]
+                owned = owned._replace(own=views, known_squares=None)
+        self.whole = spread_operand(owned)
+        self.views: dict[View, SpreadOperand] = {"owned": self.whole}
+        self.view: View | None = None
+        self.mode, self.on_sweep = slabs[0].mode, on_sweep
         self.clusters = {}
-        remaining = iter(arrays)
         for index, (slab, plan) in enumerate(zip(slabs, plans, strict=True)):
             if comm.process in slab.processes:
                 losses = Losses(drop, np.random.default_rng([seed, index]))
-                network = Network(slab.processes, plan, comm.process, losses)
-                self.clusters[index] = Cluster(
-                    slab, network, list(itertools.islice(remaining, len(network.nodes)))
-                )
+                self.clusters[index] = Cluster(slab, Network(slab.processes, plan, comm.process, losses))
 
-    def prepare(self, scale: float, owned: bool) -> list[Any]:
+    def turn_to(self, view: View) -> list[None]:
+        """Set the nodes to work on these blocks, which discards their factors."""
+        self.view, parts = view, self.blocks if view == "slabs" else self.views[view].parts
+        operands = (part.operand for part in parts.own)
         for cluster in self.clusters.values():
-            cluster.prepare(scale, owned)
+            cluster.prepare(list(itertools.islice(operands, len(cluster.network.nodes))), view != "slabs")
         return []
+
+    def fill_gaps(self) -> list[None]:
+        filled = self.whole.zero_filled()
+        assert isinstance(filled, SpreadOperand)
+        self.views["zero-filled"] = filled
+        return []
+
+    def call_whole(self, view: View, method: str, *arguments: Any) -> list[Any]:
+        """Call a collective method of the whole tensor, and return the root's result."""
+        result = getattr(self.views[view], method)(*arguments)
+        return [] if self.comm.process else [result]
 
     def run(
         self, task: Callable[..., Task[Any]], chosen: Collection[int] | None, *arguments: Any

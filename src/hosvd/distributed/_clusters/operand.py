@@ -1,63 +1,85 @@
-"""The operand through which the central unit runs ordinary CP code on the nodes' blocks."""
+"""The operands through which the central unit runs ordinary CP code on the nodes' blocks."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.subspace import Accuracy
+from hosvd._linalg.triangle import Subspace
+from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand
 from hosvd._operands.cache import FactorCache
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
+from hosvd.distributed._clusters.blocks import row_equations
 from hosvd.distributed._clusters.cluster import Cluster
-from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads, sum_heads
-from hosvd.distributed._clusters.partition import Slab
+from hosvd.distributed._clusters.local_nodes import LocalNodes, View, ask_heads, sum_heads
+from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
-from hosvd.distributed._sharding.shard import ShardedStore
 
 
-class NetworkOperand(BlockedOperand):
-    """The whole tensor, with its MTTKRPs, cores and distances computed by the nodes and summed by the cluster heads.
+def network_operand(pool: WorkerPool[LocalNodes]) -> "NetworkOperand":
+    return (NetworkWeighted if pool.state.whole.has_gaps_or_weights else NetworkComplete)(pool, "owned")
 
-    Slabs overlap, so here each cluster uses only the slices that it owns, and every slice counts once. Exact
-    singular vectors, which only `init="svd"` asks for, are those of `BlockedOperand`, and move blocks between
-    processes.
+
+class NetworkOperand(Operand):
+    """The whole tensor. The nodes compute its equations, cores and distances, and add them up along their links.
+
+    Slabs overlap, so here each cluster uses only the slices that it owns, and every slice counts once. Messages are
+    counted under `stage`.
     """
 
-    pool: WorkerPool[LocalNodes]
-    slabs: Sequence[Slab]
-    stage: str
-
-    @classmethod
-    def over(cls, pool: WorkerPool[LocalNodes], slabs: Sequence[Slab]) -> "NetworkOperand":
-        """The operand for the blocks that the processes of `pool` hold. Call `activate` before an MTTKRP."""
-        operand = cls.scaled(ShardedStore(pool))
-        operand.pool, operand.slabs = pool, slabs
-        return operand
-
-    def activate(self, stage: str) -> None:
-        """Restrict the nodes to their owned slices, and count their messages under `stage` from now on.
-
-        This discards the factors that the nodes hold, so all are sent again.
-        """
-        self.pool.map_reduce(LocalNodes.prepare, self.scale, True)
-        self.stage = stage
+    def __init__(self, pool: WorkerPool[LocalNodes], view: View) -> None:
+        self.pool, self.view, self.stage = pool, view, "start"
+        whole = self._whole = pool.state.views[view]
+        self.shape, self.dtype, self.scale, self.stored = whole.shape, whole.dtype, whole.scale, whole.stored
         self._sent: FactorCache[Array] = FactorCache()
 
-    def _changed(self, factors: Sequence[Array]) -> Mapping[int, Array]:
-        """The factors, by mode, that the nodes do not have yet. They are recorded as sent."""
+    @property
+    def squared_norm(self) -> float:
+        return self._whole.squared_norm
+
+    @property
+    def observed(self) -> int:
+        return self._whole.observed
+
+    def _by_processes(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the `SpreadOperand` on all processes, whose messages do not follow the nodes' links."""
+        return self.pool.map_reduce(LocalNodes.call_whole, self.view, method, *arguments)[0]
+
+    def _changed(self, arrays: Sequence[Array]) -> Mapping[int, Array]:
+        """Turn the nodes to this operand. Return the arrays that they lack, by place, and record those as sent."""
+        if self.pool.state.view != self.view:
+            self.pool.map_reduce(LocalNodes.turn_to, self.view)
+            self._sent = FactorCache()
         changed: dict[int, Array] = {}
-        for mode in range(len(factors)):
-            self._sent.derived(factors, mode, functools.partial(changed.setdefault, mode))
+        for place in range(len(arrays)):
+            self._sent.derived(arrays, place, functools.partial(changed.setdefault, place))
         return changed
 
+    def _rows(self, task: Callable[..., Task[Any]], mode: int, *arguments: Any) -> Array:
+        """Clusters hold different rows of the slab mode, and terms of the same rows of any other mode."""
+        if mode == self.pool.state.mode:
+            return np.concatenate(list(ask_heads(self.pool, task, mode, *arguments, self.stage).values()))
+        return sum_heads(self.pool, task, mode, *arguments, self.stage)
+
+    def sweep_work(self, rank: int) -> float:
+        return float(self._by_processes("sweep_work", rank))
+
+    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+        changed = self._changed([*factors[:-1], factors[-1] * weights])
+        return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])
+
+    def tucker_distance(self, core: Array, factors: Bases) -> float:
+        return float(self._by_processes("tucker_distance", core, factors))
+
+
+class NetworkComplete(NetworkOperand, CompleteOperand):
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        arguments = self._changed(factors), mode, self.stage
-        # Clusters hold different rows of the slab mode, and terms of the same rows of any other mode.
-        if mode == self.slabs[0].mode:
-            total = np.concatenate(list(ask_heads(self.pool, Cluster.mttkrp, *arguments).values()))
-        else:
-            total = sum_heads(self.pool, Cluster.mttkrp, *arguments)
-        return total.astype(self.dtype, copy=False)
+        return self._rows(Cluster.mttkrp, mode, self._changed(factors)).astype(self.dtype, copy=False)
 
     def project(self, factors: Bases) -> Array:
         bases = [
@@ -66,6 +88,41 @@ class NetworkOperand(BlockedOperand):
         ]
         return sum_heads(self.pool, Cluster.project, self._changed(bases), self.stage).astype(self.dtype)
 
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        changed = self._changed([*factors[:-1], factors[-1] * weights])
-        return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])
+    def projected(self, factors: Bases) -> DenseOperand:
+        return DenseOperand(self.project(factors))
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
+    ) -> Subspace:
+        """The exact one, which only `init="svd"` asks for. Entries move between processes if the mode is cut."""
+        found: Subspace = self._by_processes("subspace", mode, rank, tail, accuracy)
+        return found
+
+
+class NetworkWeighted(NetworkOperand, WeightedOperand):
+    def row_blocks(self, mode: int, rank: int) -> list[slice]:
+        """One message carries all of a node's rows."""
+        return [ALL_ROWS]
+
+    def normal_equations(
+        self,
+        factors: Sequence[Array],
+        mode: int,
+        rows: slice = ALL_ROWS,
+        variances: Sequence[Array] | None = None,
+    ) -> NormalEquations:
+        changed = self._changed([*factors, *(variances or ())])
+        return row_equations(self._rows(Cluster.row_terms, mode, changed, bool(variances))[rows], self.dtype)
+
+    def slice_weights(self, mode: int) -> Array:
+        assert isinstance(self._whole, WeightedOperand)
+        return self._whole.slice_weights(mode)
+
+    def zero_filled(self) -> NetworkComplete:
+        self.pool.map_reduce(LocalNodes.fill_gaps)
+        return NetworkComplete(self.pool, "zero-filled")
+
+    def _for_other_fits(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("a network fits only CP models, by least squares")
+
+    residual = residual_sizes = reweighted = tucker_equations = _for_other_fits

@@ -1,7 +1,7 @@
 """Choosing one region for each process: a grid for a dense tensor, and boxes with equally many entries for a list."""
 
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from hosvd._runtime.typing import Array, Shape
 
 # These are round numbers, never tuned.
 
-# Cubes need the fewest rows of the factors. But cuts along the last mode of a C-ordered array leave short runs in memory
-# or on disk, so that mode is cut only if it is this many times as long as any other.
+# Cubes need the fewest rows of the factors. But cuts along the last mode of a C-ordered array leave short runs in
+# memory or on disk, so that mode is cut only if it is this many times as long as any other.
 LAST_MODE_PENALTY = 1.5
 # The entries that are sampled to place the cuts, and how many more for each process. A box then holds its share of the
 # entries to within a percent on a few processes, and to within some 5% on very many.
@@ -90,17 +90,20 @@ class Bisection(NamedTuple):
         ]
         return cls(region, processes, mode, tuple(halves))
 
+    def regions(self) -> list[list[Region]]:
+        """For each process, a list of its box, which is empty if it has none."""
+        if self.halves:
+            return [own for half in self.halves for own in half.regions()]
+        return [[self.region]] + [[] for _ in self.processes[1:]]
+
     def split(
-        self, points: Sequence[Array], wanted: Container[int], chosen: Array | None = None
+        self, points: Sequence[Array], chosen: Array | None = None
     ) -> Iterator[tuple[int, Region, Array]]:
-        """For each `wanted` process that has a box: the process, its box, and the places of the `points` in it."""
-        if not any(process in wanted for process in self.processes):
-            return
+        """For each process that has a box: the process, its box, and the places of the `points` in it."""
         if not self.halves:
-            if self.processes[0] in wanted:
-                yield self.processes[0], self.region, np.arange(len(points[0])) if chosen is None else chosen
+            yield self.processes[0], self.region, np.arange(len(points[0])) if chosen is None else chosen
             return
         indices = points[self.mode] if chosen is None else points[self.mode][chosen]
         below = indices < self.halves[0].region[self.mode].stop
         for half, side in zip(self.halves, (below, ~below), strict=True):
-            yield from half.split(points, wanted, np.flatnonzero(side) if chosen is None else chosen[side])
+            yield from half.split(points, np.flatnonzero(side) if chosen is None else chosen[side])

@@ -18,11 +18,17 @@ from hosvd.distributed._sharding.distribution import Distribution
 class Shard:
     """One process's part of the tensor. Over all processes, the `tiles` hold each entry exactly once."""
 
-    in_memory = False  # whether the tiles of all processes are known to be in memory
-
     def __init__(
-        self, comm: Communicator, distribution: Distribution, tiles: Sequence[Tile], dtype: DType
+        self,
+        comm: Communicator,
+        distribution: Distribution,
+        tiles: Sequence[Tile],
+        dtype: DType,
+        *,
+        in_memory: bool = False,
     ) -> None:
+        """`in_memory` says that the tiles of all processes are known to be there."""
+        self.in_memory = in_memory
         self.comm, self.distribution, self.tiles, self.dtype = comm, distribution, tiles, dtype
         self.limit = block_limit(math.prod(distribution.shape) // comm.size, dtype)
 

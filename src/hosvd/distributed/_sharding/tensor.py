@@ -1,14 +1,15 @@
 """The input tensor, from which each process takes the regions that it will work on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, get_index_dtype
 
 from hosvd._labels.modes import Modes
-from hosvd._operands.blocked.regions import Region, extent, intersection, volume, within
+from hosvd._operands.blocked.regions import Region, extent, intersection, volume, whole, within
 from hosvd._operands.blocked.tiles import Tile, evaluated
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
@@ -35,11 +36,71 @@ class Piece(NamedTuple):
     def tile(self, dtype: DType) -> Tile:
         return Tile(self.data, self.frame, self.region, dtype)
 
+    def part(self, region: Region) -> "Piece":
+        """The piece for a region within this one's. Dense data is not copied."""
+        if not isinstance(self.data, coo_array) or region == self.region:
+            return self._replace(region=region)
+        inside = np.ones(len(self.data.data), bool)
+        for indices, cut, size in zip(
+            self.data.coords, within(region, self.frame), self.data.shape, strict=True
+        ):
+            if cut.stop - cut.start < size:
+                inside &= (cut.start <= indices) & (indices < cut.stop)
+        return self.chosen(region, np.flatnonzero(inside))
 
-def entries_in(entries: coo_array, region: Region, chosen: Array) -> coo_array:
-    """The `chosen` entries, all of which lie in `region`, with coordinates that count from its corner."""
-    points = tuple(indices[chosen] - cut.start for indices, cut in zip(entries.coords, region, strict=True))
-    return coo_array((entries.data[chosen], points), shape=extent(region))
+    def chosen(self, region: Region, places: Array) -> "Piece":
+        """The piece of the entries at these `places` of a list, all of which lie in `region`."""
+        cuts = zip(self.data.coords, within(region, self.frame), strict=True)
+        points = tuple(indices[places] - cut.start for indices, cut in cuts)
+        entries = coo_array((self.data.data[places], points), shape=extent(region))
+        return Piece(entries, region, region, None, None if self.weights is None else self.weights[places])
+
+    def loaded(self, dtype: DType) -> "Piece":
+        """The piece in memory, and with nothing outside its region, as it can be sent."""
+        if isinstance(self.data, coo_array):
+            return self
+        mask, weights = (
+            None if array is None else np.ma.filled(evaluated(array[within(self.region, self.frame)]), 0)
+            for array in (self.mask, self.weights)
+        )
+        return Piece(self.tile(dtype).read_masked(self.region), self.region, self.region, mask, weights)
+
+
+def joined(region: Region, pieces: Sequence[Piece]) -> Piece:
+    """One piece from several `loaded` ones, which cover the `region` or are lists of entries in it."""
+    if len(pieces) == 1:
+        return pieces[0]
+    places = [within(piece.frame, region) for piece in pieces]
+    if isinstance(pieces[0].data, coo_array):
+        lists = [piece.data for piece in pieces]
+        points = tuple(
+            np.concatenate(
+                [
+                    np.add(each.coords[mode], place[mode].start, dtype=get_index_dtype(maxval=size))
+                    for each, place in zip(lists, places, strict=True)
+                ]
+            )
+            for mode, size in enumerate(extent(region))
+        )
+        weights = None
+        if any(piece.weights is not None for piece in pieces):
+            weights = np.concatenate(
+                [np.ones(p.data.nnz) if p.weights is None else p.weights for p in pieces]
+            )
+        entries = coo_array((np.concatenate([each.data for each in lists]), points), shape=extent(region))
+        return Piece(entries, region, region, None, weights)
+
+    def filled(arrays: list[Any]) -> Any:
+        """A piece without a mask or weights counts as having ones."""
+        if not (dtypes := {array.dtype for array in arrays if array is not None}):
+            return None
+        total = np.ma.empty(extent(region), np.result_type(*dtypes))
+        for place, array in zip(places, arrays, strict=True):
+            total[place] = 1 if array is None else array
+        return total
+
+    data, _, _, masks, all_weights = map(list, zip(*pieces, strict=True))
+    return Piece(filled(data), region, region, filled(masks), filled(all_weights))
 
 
 @dataclass(frozen=True)
@@ -60,13 +121,6 @@ class InputTensor:
     modes: Modes | None
     kind: Kind
     gaps: str | None
-
-    def check_complete(self, kinds: Sequence[Kind], remedy: str) -> None:
-        """Refuse data with gaps or weights, and data that is not of one of these `kinds`."""
-        if self.gaps or self.kind not in kinds:
-            what = f"is {self.kind}" if self.kind not in kinds else ""
-            what += (" and " if what and self.gaps else "") + (f"has {self.gaps}" if self.gaps else "")
-            raise ValueError(f"x {what}, {remedy}")
 
     def tiles(self, wanted: Distribution) -> list[Tile]:
         """This process's regions of `wanted`. Those that other processes hold are received into memory."""
@@ -93,90 +147,50 @@ class InputTensor:
         comm = self.comm
         if self.from_local_blocks or comm.size == 1:
             return self.pieces
-        if self.kind != "dense":
-            return self._own_entries()
-        regions = grid_regions(self.shape, comm.size)
-        if self.distribution is None:
-            return [self.pieces[0]._replace(region=region) for region in regions[comm.process]]
-        if not self.gaps:
-            tiles = self.tiles(Distribution(regions, self.shape))
-            return [Piece(tile.data, tile.frame, tile.region) for tile in tiles]
-        return self._dealt([self._read(region) for region in own] for own in regions)
-
-    def _read(self, region: Region) -> Piece:
-        whole = self.pieces[0]
-        mask, weights = (
-            None if array is None else np.ma.filled(evaluated(array[within(region, whole.frame)]), 0)
-            for array in (whole.mask, whole.weights)
-        )
-        return Piece(whole.tile(self.dtype).read_masked(region), region, region, mask, weights)
-
-    def _own_entries(self) -> list[Piece]:
-        comm, sample = self.comm, None
-        if comm.process == self._holder:
-            sample = sampled(self.pieces[0].data.coords, len(self.pieces[0].data.data), comm.size)
-        boxes = None if sample is None else Bisection.of(sample, self.shape, comm.size)
-        boxes = comm.all_gather(boxes)[self._holder]
+        if self.kind == "dense":
+            return self.pieces_in(Distribution(grid_regions(self.shape, comm.size), self.shape))
+        # The first process that has the whole list places the cuts.
+        holder = 0 if self.distribution is None else list(map(bool, self.distribution.regions)).index(True)
+        boxes = None
+        if comm.process == holder:
+            entries = self.pieces[0].data
+            boxes = Bisection.of(sampled(entries.coords, entries.nnz, comm.size), self.shape, comm.size)
+        boxes = comm.all_gather(boxes)[holder]
         assert boxes is not None
+        return self.pieces_in(Distribution(boxes.regions(), self.shape))
 
-        def pieces_of(process: int) -> list[Piece]:
-            entries, _, _, _, weights = self.pieces[0]
+    def pieces_in(self, wanted: Distribution) -> list[Piece]:
+        """This process's regions of `wanted`, with their masks and weights. All processes must call this together."""
+        own = wanted.regions[self.comm.process]
+        if self.distribution is None:
+            return [self.pieces[0].part(region) for region in own]
+        if self.kind == "dense" and not self.gaps:
+            return [Piece(tile.data, tile.frame, tile.region) for tile in self.tiles(wanted)]
+        overlaps = [(piece, *overlap) for piece in self.pieces for overlap in wanted.overlaps(piece.region)]
+
+        def share_of(process: int) -> list[tuple[int, Piece]]:
             return [
-                Piece(
-                    entries_in(entries, box, chosen),
-                    box,
-                    box,
-                    None,
-                    None if weights is None else weights[chosen],
-                )
-                for _, box, chosen in boxes.split(entries.coords, [process])
+                (index, piece.part(part).loaded(self.dtype))
+                for piece, to, index, part in overlaps
+                if to == process
             ]
 
-        return (
-            pieces_of(comm.process)
-            if self.distribution is None
-            else self._dealt(map(pieces_of, range(comm.size)))
-        )
-
-    @property
-    def _holder(self) -> int:
-        """The first process that has the whole tensor."""
-        if self.distribution is None:
-            return 0
-        return next(process for process, regions in enumerate(self.distribution.regions) if regions)
-
-    def _dealt(self, shares: Iterator[list[Piece]]) -> list[Piece]:
-        """This process's share. Only the holder runs through the `shares`, and makes one at a time."""
-        comm, own = self.comm, []
-        if comm.process != self._holder:
-            return list(comm.exchange({}, [self._holder])[self._holder])
-        for process, share in enumerate(shares):
-            if process == comm.process:
-                own = share
-            else:
-                comm.exchange({process: share}, ())
-        return own
+        received: list[list[Piece]] = [[] for _ in own]
+        for index, piece in itertools.chain(*self.comm.all_to_all(share_of)):
+            received[index].append(piece)
+        return list(map(joined, own, received))
 
 
-def regrouped(comm: Communicator, entries: coo_array) -> list[Piece]:
+def regrouped(comm: Communicator, entries: coo_array) -> Piece | None:
     """This process's box of a sparse tensor, of which each process has passed some `entries` from anywhere."""
     total = comm.all_reduce(len(entries.data))
     sample = comm.reduce([sampled(entries.coords, total, comm.size)])
     boxes = comm.broadcast(
         None if comm.process else Bisection.of(np.vstack(sample), entries.shape, comm.size)
     )
-    shares = {
-        process: (box, chosen) for process, box, chosen in boxes.split(entries.coords, range(comm.size))
-    }
-    parts = comm.all_to_all(
-        lambda process: entries_in(entries, *shares[process]) if process in shares else None
-    )
+    shares = {process: (box, places) for process, box, places in boxes.split(entries.coords)}
+    piece = Piece(entries, whole(entries.shape), whole(entries.shape))
+    parts = comm.all_to_all(lambda process: piece.chosen(*shares[process]) if process in shares else None)
     if comm.process not in shares:
-        return []
-    box, received = shares[comm.process][0], [part for part in parts if part is not None]
-    points = tuple(map(np.concatenate, zip(*(part.coords for part in received), strict=True)))
-    return [
-        Piece(
-            coo_array((np.concatenate([part.data for part in received]), points), shape=extent(box)), box, box
-        )
-    ]
+        return None
+    return joined(shares[comm.process][0], [part for part in parts if part is not None])

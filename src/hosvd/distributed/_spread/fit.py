@@ -5,9 +5,7 @@ import numpy as np
 from hosvd._cp.constraints import Constraints
 from hosvd._cp.driver import CPDriver
 from hosvd._cp.solver import CPD
-from hosvd._model.runaway import warn_of_runaway
 from hosvd._operands.convert import check_observed
-from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.convergence import Callback, Monitor
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import make_generator
@@ -21,15 +19,15 @@ from hosvd.distributed._spread.parts import local_parts
 from hosvd.distributed._starts import InPlaceStarts
 
 
-def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Monitor]:
-    """The model that `solver` would fit to the whole tensor, and the monitor of that fit.
+def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, SpreadOperand]:
+    """The model that `solver` would fit to the whole tensor, and the operand for that tensor.
 
     The solver's options refer to modes by position, and are the same on all processes but for the callback.
     """
     comm, remedy = tensor.comm, "choose a smaller rank"
     check_fits("the factors", (sum(tensor.shape), solver.rank), tensor.dtype, remedy, copies=4)
     check_fits("the normal equations", (solver.rank,) * 2, float, remedy, copies=len(tensor.shape) ** 2)
-    operand = spread_operand(local_parts(tensor))
+    operand = spread_operand(local_parts(tensor, tensor.own_pieces()))
     check_observed(operand)
     constraints = Constraints.resolve(operand, solver.rank, solver.nonnegative)
     loss, auto = solver._loss(operand, constraints), solver.method == "auto"
@@ -44,12 +42,11 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Monito
     fit = CPDriver(loss, auto).fit(entrants, monitor)
     comm.stage = "coordination"
     fit = fit._replace(state=fit.state._replace(factors=operand.gathered(fit.state.factors)))
-    if not fit.learnt:
-        warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
     model = DistributedCP._of_fit(
         operand, fit, constraints, solver.rank, monitor, report=_report(operand, monitor)
     )
-    return operand.agreed(model), monitor
+    monitor.warn_unless_done()
+    return operand.agreed(model), operand
 
 
 def _on_all_processes(comm: Communicator, callback: Callback | None) -> Callback | None:

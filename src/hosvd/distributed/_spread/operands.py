@@ -1,8 +1,8 @@
 """The operands on which all processes run the CP driver in step, each on its own parts.
 
 To update a factor, each process computes the normal equations of its parts, and sends each row's terms to the row's
-owner, which solves them. With complete data, the owners send their rows back the same way, so a process has only the rows
-that it needs. With gaps they gather all rows, from which each learns the priors of shrinkage.
+owner, which solves them. With complete data, the owners send their rows back the same way, so a process has only the
+rows that it needs. With gaps they gather all rows, from which each learns the priors of shrinkage.
 
 Every method that is not said to be local is collective: all processes must call it together.
 """
@@ -285,7 +285,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
             yield from part.residual_sizes(model.part(region))
 
     def largest_residual(self, model: LowRank) -> float:
-        return float(self.comm.all_reduce(super().largest_residual(model), max))
+        """To four digits, which serve a warning. From a model of zeros, the exact one would be an entry of the data."""
+        return float(self.comm.all_reduce(float(f"{super().largest_residual(model):.4g}"), max))
 
     def sample(self, count: int) -> WeightedOperand:
         if 2 * count > self.observed:

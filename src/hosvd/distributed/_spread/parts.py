@@ -10,7 +10,7 @@ import numpy as np
 
 from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.regions import Region, extent, whole, within
+from hosvd._operands.blocked.regions import Region, extent, volume, whole, within
 from hosvd._operands.blocked.stores import Survey
 from hosvd._operands.blocked.tiles import MaskedValuesError, Tile
 from hosvd._operands.dense.operand import DenseOperand
@@ -33,7 +33,7 @@ class Part(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """This process's parts of a tensor. Those of all processes cover it, each entry once.
+    """This process's parts of a tensor. Those of all processes cover it, and only a network's slabs overlap.
 
     `are_listed` says that the parts store a list of entries and not an array, and `have_gaps` that they are weighted
     operands. `known_squares` is the whole tensor's squared norm, if that was found on the way.
@@ -49,19 +49,21 @@ class Parts(NamedTuple):
     known_squares: float | None = None
 
 
-def local_parts(tensor: InputTensor) -> Parts:
-    """Check the data and bring it into memory. All processes must call this together."""
-    pieces = tensor.own_pieces()
+def local_parts(tensor: InputTensor, pieces: Sequence[Piece], scale: float | None = None) -> Parts:
+    """Check the pieces and bring them into memory. All processes must call this together.
+
+    By default the `scale` brings the norm of all processes' pieces near 1.
+    """
     if tensor.kind != "dense":
-        return (_sparse if tensor.kind == "sparse" else _observed)(tensor, pieces)
-    return (None if tensor.gaps else _complete(tensor, pieces)) or _with_gaps(tensor, pieces)
+        return (_sparse if tensor.kind == "sparse" else _observed)(tensor, pieces, scale)
+    return (None if tensor.gaps else _complete(tensor, pieces, scale)) or _with_gaps(tensor, pieces, scale)
 
 
 def _corner(region: Region) -> list[int]:
     return [cut.start for cut in region]
 
 
-def _complete(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts | None:
+def _complete(tensor: InputTensor, pieces: Sequence[Piece], scale: float | None) -> Parts | None:
     """None if any process finds masked values, which a lazy array shows only once it is read."""
     regions, arrays, found = [piece.region for piece in pieces], [], None
     with suppress(MaskedValuesError):
@@ -71,14 +73,14 @@ def _complete(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts | None:
     if None in surveys:
         return None
     norm = Survey.norm([item for survey in surveys for item in survey or ()])
-    scale = unit_scale(norm, tensor.dtype, "x")
+    scale = scale or unit_scale(norm, tensor.dtype, "x")
     own = [Part(region, DenseOperand(array, scale)) for region, array in zip(regions, arrays, strict=True)]
     return Parts(
         tensor.comm, tensor.shape, tensor.dtype, scale, own, False, False, scaled_squared_norm(norm, scale)
     )
 
 
-def _sparse(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
+def _sparse(tensor: InputTensor, pieces: Sequence[Piece], scale: float | None) -> Parts:
     operands = []
     for piece in pieces:
         try:
@@ -86,7 +88,7 @@ def _sparse(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
         except NotFiniteError as error:
             raise error.offset_by(_corner(piece.region)) from None
     norms = [math.sqrt(operand.squared_norm) / operand.scale for operand in operands]
-    scale, own = unit_scale(math.hypot(*tensor.comm.all_reduce(norms)), tensor.dtype, "x"), []
+    scale, own = scale or unit_scale(math.hypot(*tensor.comm.all_reduce(norms)), tensor.dtype, "x"), []
     for piece, operand in zip(pieces, operands, strict=True):
         if operand.scale != scale:  # Both are powers of two, so this rounds nothing.
             operand.tensor.entries.values[:] *= scale / operand.scale
@@ -109,7 +111,7 @@ def _pooled(comm: Communicator, own: list[Census]) -> Census:
     return Census(observed, unit, uniform, norm)
 
 
-def _with_gaps(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
+def _with_gaps(tensor: InputTensor, pieces: Sequence[Piece], scale: float | None) -> Parts:
     # The data, its copy with zeros, the weights, and their copy in the data's type.
     tensor.check_room((piece.region for piece in pieces), copies=4)
     sources = []
@@ -120,7 +122,8 @@ def _with_gaps(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
         except NotFiniteError as error:
             raise error.offset_by(_corner(frame)) from None
     census = _pooled(tensor.comm, [source.census for source in sources if source.census])
-    scale, size = unit_scale(census.norm, tensor.dtype, "x"), math.prod(tensor.shape)
+    scale = scale or unit_scale(census.norm, tensor.dtype, "x")
+    size = tensor.comm.all_reduce(sum(volume(piece.region) for piece in pieces))
     is_complete, are_few = (
         census.uniform and census.observed == size,
         census.observed < LISTED_FRACTION * size,
@@ -142,10 +145,10 @@ def _with_gaps(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
     return Parts(tensor.comm, tensor.shape, tensor.dtype, scale, own, are_few, not is_complete)
 
 
-def _observed(tensor: InputTensor, pieces: Sequence[Piece]) -> Parts:
+def _observed(tensor: InputTensor, pieces: Sequence[Piece], scale: float | None) -> Parts:
     lists = [_weighted_entries(piece, tensor.dtype) for piece in pieces]
     census = _pooled(tensor.comm, [census for *_, census in lists])
-    scale, own = unit_scale(census.norm, tensor.dtype, "x"), []
+    scale, own = scale or unit_scale(census.norm, tensor.dtype, "x"), []
     for piece, (points, values, weights, _) in zip(pieces, lists, strict=True):
         relative = None if census.uniform else np.broadcast_to(weights / census.weight_unit, len(values))
         operand = ListedOperand.of(points, values, relative, extent(piece.region), tensor.dtype, scale)

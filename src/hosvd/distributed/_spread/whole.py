@@ -41,7 +41,7 @@ def run_on_whole(parts: Parts, solve: Callable[[CompleteOperand], Result]) -> Re
         squares = comm.all_reduce(sum(part.squared_norm for _, part in own))
         return fibres.run_on_root(lambda: solve(WholeSparse(fibres, squares)))
     tiles = [Tile(part.array, region, region, parts.dtype) for region, part in own]
-    pool = WorkerPool(comm, Shard(comm, distribution, tiles, parts.dtype))
+    pool = WorkerPool(comm, Shard(comm, distribution, tiles, parts.dtype, in_memory=True))
     return pool.run_on_root(lambda: solve(BlockedOperand(ShardedStore(pool), parts.scale)))
 
 
