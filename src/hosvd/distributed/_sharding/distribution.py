@@ -9,7 +9,7 @@ import numpy as np
 from hosvd._core.tuning import MESSAGE_BYTES
 from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
 from hosvd._operands.blocked.tiles import Tile
-from hosvd._runtime.typing import DType, Shape
+from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 
 
@@ -68,17 +68,22 @@ class Distribution:
                 for piece in cover(part, block_shape(extent(part), (), limit, self.chunks, order)):
                     yield source, target, piece
 
-        for source, target, piece in pieces(receives[comm.process]):
-            tiles[target].data[within(piece, tiles[target].frame)] = held[source].read(piece)
-            held[source].release()
-        # A ring schedule: in step `shift`, each process sends to the one that far ahead of it.
-        for shift in range(1, comm.size):
+        def put(target: int, piece: Region, values: Array) -> None:
+            tiles[target].data[within(piece, tiles[target].frame)] = values
+
+        # A ring schedule: in step `shift`, each process sends to the one that far ahead of it. Its own pieces are
+        # copied during the first step, since in a memory map they often lie in the same pages as those that it sends.
+        kept = pieces(receives[comm.process])
+        for shift in range(1, max(comm.size, 2)):
             to, origin = (comm.process + shift) % comm.size, (comm.process - shift) % comm.size
-            for send, receive in itertools.zip_longest(pieces(sends[to]), pieces(receives[origin])):
+            traded = (pieces(sends[to]), pieces(receives[origin])) if comm.size > 1 else ((), ())
+            for keep, send, receive in itertools.zip_longest(kept, *traded):
+                if keep:
+                    put(*keep[1:], held[keep[0]].read(keep[2]))
                 outgoing = {to: np.ascontiguousarray(held[send[0]].read(send[2]))} if send else {}
                 received = comm.exchange(outgoing, [origin] if receive else ())
-                if send:
-                    held[send[0]].release()
+                for source in {read[0] for read in (keep, send) if read}:
+                    held[source].release()
                 if receive:
-                    tiles[receive[1]].data[within(receive[2], tiles[receive[1]].frame)] = received[origin]
+                    put(*receive[1:], received[origin])
         return tiles

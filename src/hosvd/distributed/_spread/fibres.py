@@ -1,6 +1,8 @@
 """One process's share of the fibres of a sparse tensor, whose Gram matrices add up to that of a mode's unfolding."""
 
 import functools
+import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,11 +12,11 @@ from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.tensor import SparseTensor
 from hosvd._operands.sparse.unfolding import SparseUnfolding
 from hosvd._runtime.typing import Array
+from hosvd.distributed._sharding.cutting import SAMPLE_PER_PROCESS
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._spread.parts import Parts
 
-# 2³² over the golden ratio. Multiplying by it mixes an integer's bits into the high ones (Knuth's multiplicative hash).
-GOLDEN = np.uint32(0x9E3779B1)
+BUCKET = 1 << 17  # the entries that a process merges at a time, which about fill its cache
 
 
 @dataclass
@@ -77,33 +79,66 @@ class Fibres:
         return census
 
     def _whole_fibres(self, mode: int) -> Entries:
-        """The entries of the fibres that a hash of their coordinates gives to this process, fibre by fibre."""
-        sizes, count = tuple(map(len, self.occupied)), self.comm.size
-        others = [other for other in range(len(sizes)) if other != mode]
-        shares: list[list[tuple[Array, Array]]] = [[] for _ in range(count)]
-        for place, tensor in enumerate(self.tensors):
-            local, values, _ = tensor.entries
-            coords, keys = np.empty_like(local), np.zeros(len(local), np.uint32)
-            for each, rows in enumerate(self.rows):
-                coords[:, each] = column = rows[place].astype(np.int32).take(local[:, each])
-                if each != mode:
-                    keys ^= column.view(np.uint32)
-                    keys *= GOLDEN
-            owners = (keys >> 8) % count
-            order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
-            for share, chosen in zip(
-                shares, np.split(order, np.bincount(owners, minlength=count).cumsum()[:-1]), strict=True
-            ):
-                share.append((coords.take(chosen, 0), values.take(chosen)))
-            del coords, keys, column, owners, order, chosen
-        received = [piece for share in self.comm.all_to_all(shares.__getitem__) for piece in share]
-        del shares
-        received.append((np.empty((0, len(sizes)), np.int32), np.empty(0, self.dtype)))
-        entries = Entries(
-            np.concatenate([c for c, _ in received]), np.concatenate([v for _, v in received]), sizes
+        """The entries of this process's share of the fibres, fibre by fibre, from a sample sort.
+
+        The fibres are cut into buckets, which go to the processes in turn. A part holds each bucket as a sorted run, so
+        runs need only be merged. Buckets are small, since fresh pages for large temporaries would cost more than that.
+        """
+        comm, sizes = self.comm, tuple(map(len, self.occupied))
+        others = [*range(mode + 1, len(sizes)), *range(mode)]
+        # The key of a fibre joins as many of its coordinates as fit in 63 bits, which are at least two.
+        keyed = [
+            m for count, m in enumerate(others, 1) if math.prod(sizes[m] for m in others[:count]) < 2**63
+        ]
+        runs = [tensor.by_fibre(others[0]).sorted_by(others[:1]) for tensor in self.tensors]
+        numbers = [[rows[place].astype(np.int32) for rows in self.rows] for place in range(len(runs))]
+
+        def taken(place: int, cut: slice) -> tuple[Array, Array]:
+            """Some of a run, with the numbers of its rows for coordinates, which keeps their order."""
+            coords = runs[place].coords[cut].copy()
+            for each, rows in enumerate(numbers[place]):
+                if len(rows) < sizes[each]:
+                    coords[:, each] = rows.take(coords[:, each])
+            return coords, runs[place].values[cut]
+
+        def keys_of(coords: Array) -> Array:
+            keys: Array = np.ravel_multi_index([coords[:, m] for m in keyed], [sizes[m] for m in keyed])
+            return keys
+
+        total = comm.all_reduce(sum(len(run.values) for run in runs))
+        rounds = 1 + total // (comm.size * BUCKET)
+        count, step = rounds * comm.size, 1 + total // (SAMPLE_PER_PROCESS * comm.size * rounds)
+        samples = [keys_of(taken(place, slice(None, None, step))[0]) for place in range(len(runs))]
+        sample = np.sort(np.concatenate([np.zeros(1, np.intp), *comm.all_reduce(samples.copy())]))
+        splitters = sample[len(sample) * np.arange(1, count) // count]
+
+        def ends_of(place: int) -> list[int]:
+            """Where the buckets begin and end in a run. Each splitter lies between two sampled entries."""
+            starts = step * np.maximum(np.searchsorted(samples[place], splitters) - 1, 0)
+            inner = [
+                start + int(np.searchsorted(keys_of(taken(place, slice(start, start + step))[0]), splitter))
+                for start, splitter in zip(starts.tolist(), splitters, strict=True)
+            ]
+            return [0, *inner, len(runs[place].values)]
+
+        ends = np.array([ends_of(place) for place in range(len(runs))], int).reshape(len(runs), count + 1)
+        lengths = comm.all_reduce(np.diff(ends).sum(0))[comm.process :: comm.size]
+        fibres = Entries(
+            np.empty((lengths.sum(), len(sizes)), np.int32), np.empty(lengths.sum(), self.dtype), sizes
         )
-        del received
-        return entries.sorted_by(others)
+
+        def bucket(first: int, process: int) -> list[tuple[Array, Array]]:
+            return [taken(place, slice(*own[first + process :][:2])) for place, own in enumerate(ends)]
+
+        for turn, (length, stop) in enumerate(zip(lengths, lengths.cumsum(), strict=True)):
+            received = comm.all_to_all(functools.partial(bucket, turn * comm.size))
+            if length:
+                coords, values = map(np.concatenate, zip(*itertools.chain(*received), strict=True))
+                coords, values, _ = Entries(coords, values, sizes).sorted_by(others[len(keyed) :])
+                order = np.argsort(keys_of(coords), kind="stable")
+                fibres.coords[stop - length : stop] = coords.take(order, 0)
+                fibres.values[stop - length : stop] = values.take(order)
+        return fibres
 
     def restrict(self, is_coupled: Array) -> list[None]:
         """Prepare for products on the rows that are coupled on any process."""
@@ -122,7 +157,7 @@ class Fibres:
             if len(places) == len(block):
                 image += unfolding.gram_times(block)
             elif len(places):
-                image[places] += unfolding.gram_times(block[places])
+                image[places] += unfolding.gram_times(block.take(places, 0))
         return image
 
 
