@@ -4,7 +4,7 @@
 
 `scaling` and `sparse` need mpi4py and `mpiexec`, and `streaming` h5py and zarr. All three need Linux, for the peak
 memory. `sparse` takes 6 GB of that, and the others write up to 4 GB to a temporary folder.
- The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -58,11 +58,7 @@ def six_sources(seed):
 def paper(folder):
     """The fits with losses lose a fifth of their messages."""
     own_path = {"method": "als", "init": "random", "polish": False, "tol": 1e-5, "max_iter": 200}
-    ways = {
-        "by default": {},
-        "with losses": {"drop": 0.2},
-        "unpolished, with losses": {"drop": 0.2, "polish": False},
-    }
+    ways = {"by default": {}, "with losses": {"drop": 0.2}}
     ways["by the paper's own path, with losses"] = own_path | {"drop": 0.2}
     recovered, ratios, sent, seconds, rounds = dict.fromkeys(ways, 0), {True: [], False: []}, [], [], set()
     warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
@@ -77,8 +73,8 @@ def paper(folder):
             start = time.perf_counter()
             model = hosvd.DistributedCPD(6, polish=polish, **PAPER).fit(noisy)
             ratios[polish].append(model.relative_error / central)
-        seconds.append(time.perf_counter() - start)
-        sent.append(model.report.bytes / noisy.nbytes)
+            seconds.append(time.perf_counter() - start)
+            sent.append(model.report.bytes / noisy.nbytes)
         rounds.add(model.report.rounds)
     worst, unpolished = max(ratios[True]), max(ratios[False])
     return [
@@ -93,7 +89,7 @@ def paper(folder):
         ),
         verdict(
             f"bytes sent over the tensor's: median {np.median(sent):.1f}, most {max(sent):.1f}",
-            np.median(sent) < 20,
+            max(sent) < 47,
         ),
         verdict(f"a fit: median {np.median(seconds):.3f} s, longest {max(seconds):.3f} s", max(seconds) <= 2),
     ]

@@ -206,7 +206,7 @@ def an_error_on_one_process_is_raised_on_all():
 
 def ctrl_c_at_any_moment_stops_all():
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    for trial in range(20):
+    for trial in range(0, 20, 4 if comm.size == 3 else 1):  # jobs of other sizes are among the slow tests
 
         def interrupt_soon(sweep, error, trial=trial):
             if sweep == 1 and comm.rank == trial % comm.size:

@@ -173,6 +173,27 @@ def test_and_so_it_is_for_scattered_entries_with_repeats(options, rng):
         np.testing.assert_allclose(found, values, atol=1e-6 * values[0])
 
 
+@pytest.mark.parametrize("order", [2, 9])
+def test_fibres_come_together_in_many_buckets_at_any_order(order, monkeypatch, rng):
+    """At order 9, a fibre's coordinates are too many for one key. Pairs of fibres differ only in the last of them."""
+    monkeypatch.setattr("hosvd.distributed._spread.fibres.BUCKET", 100)
+    points = rng.integers(1000, size=(order, 400)).repeat(4, axis=1)
+    points[0] = rng.integers(6, size=1600)
+    points[-1, ::2] = rng.integers(1000, size=800)
+    x = coo_array((normal(rng, 1600, float), tuple(points)), shape=(6,) + (1000,) * (order - 1))
+    halves = [points[0] < 3, points[0] >= 3]
+    corners = [(3 * half,) + (0,) * (order - 1) for half in range(2)]
+    blocks = [
+        LocalBlock(
+            coo_array((x.data[own], tuple((points.T[own] - at).T)), shape=(3, *x.shape[1:])), at, x.shape
+        )
+        for own, at in zip(halves, corners, strict=True)
+    ]
+    rank = (3,) + (1,) * (order - 2) + (3,)
+    (model, _), _ = wire.run(2, lambda process: DistributedHOSVD(rank).fit(blocks[process]))
+    np.testing.assert_allclose(model.singular_values[0], HOSVD(rank).fit(x).singular_values[0], rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     "x", [coo_array((4, 5, 6)), coo_array((np.ones(6), (range(6), range(6)[::-1], range(6))))]
 )

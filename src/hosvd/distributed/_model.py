@@ -55,7 +55,8 @@ class ClusterReport:
     grid : tuple of d - 1 ints
         The number of blocks along each other mode.
     nmse : ndarray of shape (sweeps,)
-        The normalised mean squared error after each sweep: the squared error over the slab's squared norm.
+        The normalised mean squared error after each sweep: the squared error over the slab's squared norm. A
+        cluster that was skipped has one, that of the final model.
     converged : bool
         Whether the cluster met its tolerance within `max_iter` sweeps.
     weight : float

@@ -34,7 +34,7 @@ from hosvd.distributed._starts import InPlaceStarts
 # polish would reach anyway; higher leaves more sweeps to the polish.
 TOL_BEFORE_POLISH = 1e-4
 # With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
-# TOL_BEFORE_POLISH. Each sends a small part of what a sweep by consensus does.
+# TOL_BEFORE_POLISH and so needs no clusters. Each sends a small part of what a sweep by consensus does.
 SETTLING_SWEEPS = 8
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.

@@ -7,7 +7,6 @@ import numpy as np
 
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Communicator
-from hosvd.distributed._consensus.network import rows_within
 
 
 class Terms(NamedTuple):
@@ -79,7 +78,7 @@ class RowOwners:
         if not others:
             return own
         outgoing = {
-            process: [own[rows_within(rows, self.own)] for rows in needed]
+            process: [own[rows.start - self.own.start : rows.stop - self.own.start] for rows in needed]
             for process in others
             if (needed := self._needed(process, comm.process))
         }
