@@ -79,11 +79,11 @@ class Distribution:
             traded = (pieces(sends[to]), pieces(receives[origin])) if comm.size > 1 else ((), ())
             for keep, send, receive in itertools.zip_longest(kept, *traded):
                 if keep:
-                    put(*keep[1:], held[keep[0]].read(keep[2]))
+                    put(keep[1], keep[2], held[keep[0]].read(keep[2]))
                 outgoing = {to: np.ascontiguousarray(held[send[0]].read(send[2]))} if send else {}
                 received = comm.exchange(outgoing, [origin] if receive else ())
                 for source in {read[0] for read in (keep, send) if read}:
                     held[source].release()
                 if receive:
-                    put(*receive[1:], received[origin])
+                    put(receive[1], receive[2], received[origin])
         return tiles
