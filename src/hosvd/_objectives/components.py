@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._core.columns import split_phases
+from hosvd._core.columns import normalise, split_phases
 from hosvd._linalg.products import row_gram
 from hosvd._runtime.typing import Array, DType
 
@@ -54,17 +54,17 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     return Components(weights[order], factors)
 
 
-def normalised(solution: Array, previous: Array, normalise: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """The lengths of a solution's columns, and the solution itself, which `normalise` scales in place.
+def normalised(solution: Array, previous: Array, to_unit: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The lengths of a solution's columns, and the solution itself, which `to_unit` scales in place.
 
     A column that vanished keeps about its `previous` direction, at weight 0, so that it can grow again. A
     little of every index is mixed in, since on scattered data a component's columns may meet in no entry.
     """
-    lengths = normalise(solution)
+    lengths = to_unit(solution)
     if not lengths.all():
         spread = np.random.default_rng(0).random((len(solution), np.count_nonzero(lengths == 0)))
         solution[:, lengths == 0] = previous[:, lengths == 0] + spread * (0.1 / len(solution) ** 0.5)
-        normalise(solution)
+        to_unit(solution)
     return lengths, solution
 
 

@@ -188,7 +188,9 @@ class CompleteOperand(Operand):
 
     def _shared_gram(self, factors: Factors, mode: int) -> Array:
         others = (other for other in range(len(factors)) if other != mode)
-        grams = [self._grams.derived(factors, other, functools.partial(self._gram, other)) for other in others]
+        grams = [
+            self._grams.derived(factors, other, functools.partial(self._gram, other)) for other in others
+        ]
         return np.asarray(functools.reduce(np.multiply, grams))
 
     def _gram(self, mode: int, factor: Array) -> Array:

@@ -15,8 +15,8 @@ import math
 
 import numpy as np
 
-from hosvd._cp.compression import MARGIN
 from hosvd._cp.constraints import Pair
+from hosvd._cp.core_search import MARGIN
 from hosvd._cp.driver import Entrants
 from hosvd._cp.starts import Starts
 from hosvd._linalg.bases import random_normal
@@ -123,7 +123,9 @@ class InPlaceStarts(Starts):
             loss = SquaredError(self.operand, self.constraints.updates)
             swept = loss.sweep(Iterate(self.operand.agreed(minima[0]), 1.0, math.inf)).state
             minima[0] = swept._replace(factors=self.operand.gathered(swept.factors))
-            conclusive = self.operand.agreed(MARGIN * self._outside <= own_parts(minima[0]).min())
+            conclusive = self.operand.agreed(
+                MARGIN * self._outside <= own_parts(minima[0].factors, swept.weights).min()
+            )
         return minima, conclusive
 
     def choose(self, init: str | Pair | None, count: int | None, *, search: bool) -> Entrants:

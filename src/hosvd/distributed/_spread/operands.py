@@ -22,7 +22,7 @@ from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand, Value
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand, column_pairs, from_upper
+from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._spread.parts import Part, Parts
 from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
@@ -122,8 +122,10 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
 
     def _gram(self, mode: int, factor: Array) -> Array:
         own = super()._gram(mode, factor[self.owners[mode].own])
-        upper = self.comm.all_sum(own[column_pairs(len(own))[:2]])
-        gram: Array = from_upper(upper[None], len(own))[0]
+        upper = np.triu_indices(len(own))
+        gram = np.zeros_like(own)
+        gram[upper] = self.comm.all_sum(own[upper])
+        gram += np.triu(gram, 1).T.conj()
         return gram
 
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
