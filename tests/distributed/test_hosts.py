@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,11 @@ def hosts(tmp_path):
             ip("-n", name, "address", "add", f"{address}/24", "dev", "cable")
             for link in "lo", "cable":
                 ip("-n", name, "link", "set", link, "up")
+        # The kernel reports a link as running up to a second later, and MPI passes over one that is not.
+        for _ in range(100):
+            if all("state UP" in ip("-n", name, "link", "show", "cable") for name in names):
+                break
+            time.sleep(0.05)
         enter = tmp_path / "enter"
         enter.write_text(ENTER.format(prefix=prefix))
         enter.chmod(0o755)
