@@ -115,8 +115,7 @@ def test_nonnegative_factors_by_consensus(options, rng):
     "network",
     [
         {"clusters": 9, "overlap": 10, "grid": (4, 4)},
-        {"clusters": 9, "overlap": 10, "grid": (4, 4), "polish": False},
-        {"grid": (3, 4), "topology": SENSORS[0], "polish": False},
+        {"grid": (3, 4), "topology": SENSORS[0]},
     ],
 )
 def test_a_start_that_has_settled_skips_the_clusters(network, rng):
@@ -127,6 +126,15 @@ def test_a_start_that_has_settled_skips_the_clusters(network, rng):
     assert model.report.traffic["consensus"].bytes == 0
     assert model.report.bytes < 20 * x.nbytes
     assert all(cluster.nmse[-1] == pytest.approx(0.01, rel=0.5) for cluster in model.report.clusters)
+
+
+def test_without_the_polish_it_gets_one_sweep_by_consensus(rng):
+    x = random_cp(rng, (20, 20, 100), 6, noise=0.1)[0]
+    model = DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4), polish=False).fit(x)
+    assert model.converged
+    assert model.relative_error == pytest.approx(CPD(6).fit(x).relative_error, rel=1e-4)
+    assert all(len(cluster.nmse) == 1 for cluster in model.report.clusters)
+    assert 0 < model.report.traffic["consensus"].bytes < model.report.bytes < 40 * x.nbytes
 
 
 @pytest.mark.parametrize("seed", [2, 3, 7])

@@ -129,9 +129,9 @@ def test_masks_are_honoured_or_refused(rng):
     filled = np.ma.array(np.where(seen, x, -9999.0), mask=~seen)
     slices = [dask.array.from_array(part) for part in filled]
     for lazy in OnDisk(filled), dask.array.from_array(filled, chunks=7), slices, list(map(OnDisk, filled)):
-        for solver in CPD(2, init=start), DistributedCPD(2, init=start):
+        for solver in CPD(2, init=start), *(DistributedCPD(2, init=start, grid=g) for g in (None, (2, 1))):
             assert relative(solver.fit(lazy).to_dense(), x) < 1e-6
-        for solver in HOSVD(2), DistributedHOSVD(2), DistributedCPD(2, grid=(2, 1)):
+        for solver in HOSVD(2), DistributedHOSVD(2):
             with pytest.raises(ValueError, match="masked values"):
                 solver.fit(lazy)
     assert relative(CPD(2).fit(x * seen, mask=dask.array.from_array(seen)).to_dense(), x) < 1e-6

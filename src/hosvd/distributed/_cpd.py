@@ -98,7 +98,8 @@ class DistributedCPD(IterativeSolver):
         Follow the stitching with ALS on the whole tensor, which makes the fit as good as a central one.
     method : {"auto", "als"}
         "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum and shrinkage. A network's
-        clusters are skipped if that start nearly converges, or if there are gaps. "als" is plain ALS.
+        clusters are skipped if there are gaps, or if that start nearly converges and `polish` is true. "als" is
+        plain ALS.
     init : str, CP or (weights, factors), optional
         The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws starts of its own. "svd"
         gives the exact singular vectors, for which the processes trade blocks.

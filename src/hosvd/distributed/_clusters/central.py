@@ -91,7 +91,7 @@ class CentralUnit:
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
         self.is_plain_als = len(slabs) == 1 and exact_averages
-        self.polishes = polish and not self.is_plain_als
+        self.may_skip_clusters, self.polishes = polish, polish and not self.is_plain_als
         tol = max(self.tol, TOL_BEFORE_POLISH) if self.polishes and self.tol else self.tol
         self.options = SweepOptions(solver.max_iter, tol, self.auto, self.constraints.nonnegative)
         self.errors: list[list[float]] = [[] for _ in slabs]
@@ -115,10 +115,13 @@ class CentralUnit:
         else:
             entrants = self.starts.choose(solver.init, solver.starts, search=True)
             start, settled = self._settled(self.driver, entrants)
-            if settled:
+            if settled and self.may_skip_clusters:
                 # Each cluster would only move away from it, towards the best model of its own slab.
                 fit, monitor = self._without_clusters(Entrants([start], rescue=entrants.rescue))
             else:
+                if settled and solver.tol is None and not self.is_plain_als:
+                    # The user asked for the stitched model. Further sweeps could not improve it, so one will do.
+                    self.options = self.options._replace(tol=math.inf)
                 fit, monitor = self._by_clusters(start)
         model = DistributedCP._of_fit(
             self.operand, fit, self.constraints, solver.rank, monitor, report=self._report()
