@@ -207,14 +207,15 @@ def sparse_job(name):
     comm = MPI.COMM_WORLD
     block = sparse_entries([0, 1] if comm.size == 1 else [comm.rank])
     warnings.simplefilter("ignore", hosvd.ConvergenceWarning)
-    comm.Barrier()
-    start = time.perf_counter()
-    error = SPARSE[name](comm=comm, threads=1).fit(block).relative_error
-    seconds, peak = (
-        comm.allreduce(figure, MPI.MAX) for figure in (time.perf_counter() - start, memory("VmHWM"))
-    )
+    seconds = []
+    for _ in range(3):
+        comm.Barrier()
+        start = time.perf_counter()
+        error = SPARSE[name](comm=comm, threads=1).fit(block).relative_error
+        seconds.append(comm.allreduce(time.perf_counter() - start, MPI.MAX))
+    peak = comm.allreduce(memory("VmHWM"), MPI.MAX)
     if comm.rank == 0:
-        print(json.dumps({"seconds": seconds, "peak": peak, "error": error}))
+        print(json.dumps({"seconds": min(seconds), "peak": peak, "error": error}))
 
 
 def sparse(folder):

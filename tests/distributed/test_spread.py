@@ -7,6 +7,7 @@ from oracles import normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
+from hosvd._linalg import krylov
 from hosvd.distributed._sharding.cutting import Bisection, sampled
 
 RNG = np.random.default_rng(0)
@@ -171,6 +172,24 @@ def test_and_so_it_is_for_scattered_entries_with_repeats(options, rng):
     )
     for found, values in zip(model.singular_values, central.singular_values, strict=True):
         np.testing.assert_allclose(found, values, atol=1e-6 * values[0])
+
+
+@pytest.mark.parametrize("fall", [0.8, 0.02])
+def test_processes_that_share_a_krylov_basis_may_solve_differently(fall, monkeypatch, rng):
+    """Another processor may give eigenvectors other signs. The steep fall makes the small values be measured again."""
+    exact = krylov.eigenpairs
+
+    def eigenpairs(matrix):
+        values, vectors = exact(matrix)
+        return values, vectors * np.random.default_rng().choice([-1, 1], len(values))
+
+    monkeypatch.setattr(krylov, "eigenpairs", eigenpairs)
+    factors = [normal(rng, (size, 6)) * (rng.random((size, 6)) < 0.3) for size in (300, 12, 10)]
+    x = coo_array(np.einsum("r,ir,jr,kr->ijk", fall ** np.arange(6), *factors))
+    (model, *_), _ = wire.run(3, lambda _: DistributedHOSVD(4).fit(x))
+    expected = np.linalg.svd(x.toarray().reshape(300, -1), compute_uv=False)[:4]
+    np.testing.assert_allclose(model.singular_values[0], expected, atol=1e-7 * expected[0])
+    assert model.relative_error == pytest.approx(HOSVD(4).fit(x.toarray()).relative_error, abs=1e-7)
 
 
 @pytest.mark.parametrize("order", [2, 9])

@@ -5,7 +5,7 @@ so it is tried first where those are cheap, and widened if it turns out to be fu
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,26 @@ MAX_STEPS = 20_000  # a guard against an endless loop
 REMEDY = "choose a smaller rank, or a larger max_error"
 
 GramTimes: TypeAlias = Callable[[Array], Array]
+Value = TypeVar("Value")
+
+
+class Rows:
+    """The rows of the long vectors that this process holds. Here that is all; processes may also share them out."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.own = size, slice(0, size)
+
+    def summed(self, term: Array) -> Array:
+        """A sum over the own rows, as the sum over all."""
+        return term
+
+    def agreed(self, value: Value) -> Value:
+        """The result of a small computation, with the same bits in every process."""
+        return value
+
+    def joined(self, part: Array) -> Array:
+        """All rows, from the own ones."""
+        return part
 
 
 def block_width(rank: int) -> int:
@@ -47,20 +67,22 @@ def leading_subspace(
     dtype: DType,
     width: int | None = None,
     tolerance: float = TOLERANCE,
+    rows: Rows | None = None,
 ) -> Subspace:
     """`block_width(rank)` Ritz vectors and values, of which the first `rank` have converged.
 
-    The first block has `width` columns, by default enough for any repeated value.
+    The first block has `width` columns, by default enough for any repeated value. If processes share out the `rows`,
+    `gram_times` takes and gives only the own ones.
     """
-    wanted = block_width(rank)
+    wanted, rows = block_width(rank), rows or Rows(size)
     width = min(width or wanted, wanted)
     while _capacity(rank, width) + width <= size:
-        found = _lanczos(gram_times, size, rank, dtype, width, tolerance)
-        if not _may_hide_copies(found.values[:rank], width, tolerance):
-            return found
+        vectors, values = _lanczos(gram_times, rows, rank, dtype, width, tolerance)
+        if not _may_hide_copies(values[:rank], width, tolerance):
+            return Subspace(rows.joined(vectors), values)
         width = min(4 * width, wanted)
     check_fits("the Gram matrix and its eigenvectors", (6, size, size), dtype, REMEDY)
-    vectors, values = gram_spectrum(in_double(gram_times(np.eye(size, dtype=dtype))))
+    vectors, values = gram_spectrum(in_double(rows.joined(gram_times(np.eye(size, dtype=dtype)[rows.own]))))
     return Subspace(complete(vectors, min(wanted, size)).astype(dtype), values[:wanted])
 
 
@@ -80,14 +102,16 @@ def _may_hide_copies(values: Array, width: int, tolerance: float) -> bool:
 
 
 def _lanczos(
-    gram_times: GramTimes, size: int, rank: int, dtype: DType, width: int, tolerance: float
+    gram_times: GramTimes, rows: Rows, rank: int, dtype: DType, width: int, tolerance: float
 ) -> Subspace:
-    capacity, wanted = _capacity(rank, width), block_width(rank)
-    check_fits("the Krylov basis", (size, 3 * capacity // 2), dtype, REMEDY)
+    capacity, wanted, held = _capacity(rank, width), block_width(rank), rows.own.stop - rows.own.start
+    check_fits("the Krylov basis", (held, 3 * capacity // 2), dtype, REMEDY)
     rng = np.random.default_rng(0)
-    basis = np.empty((capacity, size), dtype).T
+    basis = np.empty((capacity, held), dtype).T
     projected = in_double(np.zeros((capacity, capacity), dtype))
-    block = _orthonormal_block(rng.random((size, width)).astype(dtype) - 0.5, basis[:, :0], rng)
+    block = _orthonormal_block(
+        rng.random((rows.size, width))[rows.own].astype(dtype) - 0.5, basis[:, :0], rng, rows
+    )
     used = coupled = 0  # but for rounding, a block's image is orthogonal to the basis before column `coupled`
     work = 0  # since the last test of convergence, which on a large basis costs several steps
     for _ in range(MAX_STEPS):
@@ -95,16 +119,16 @@ def _lanczos(
         used += width
         basis[:, newest] = block
         image = gram_times(block)
-        projected[coupled:used, newest] = _remove_span(image, basis[:, coupled:used])
+        projected[coupled:used, newest] = _remove_span(image, basis[:, coupled:used], rows)
         projected[newest, :used] = projected[:used, newest].T.conj()
         coupled = newest.start
-        work += 4 * size * used * width
+        work += 4 * rows.size * used * width
         if used >= wanted and (used <= SMALL_EIGEN or used == capacity or work >= 12 * used**3):
             work = 0
-            squares, ritz = eigenpairs(projected[:used, :used])
-            if _has_converged(squares, ritz[newest, :rank], image, tolerance):
+            squares, ritz = rows.agreed(eigenpairs(projected[:used, :used]))
+            if _has_converged(squares, ritz[newest, :rank], image, tolerance, rows):
                 break
-        block = _orthonormal_block(image, basis[:, :used], rng)
+        block = _orthonormal_block(image, basis[:, :used], rng, rows)
         if used == capacity:
             used, coupled = -(-max(wanted, (3 * rank + capacity) // 4) // width) * width, 0
             basis[:, :used] = matmul(ritz[:, :used].T.astype(dtype), basis.T).T
@@ -115,37 +139,41 @@ def _lanczos(
         ritz = eigenpairs(projected[:used, :used])[1]
     ritz = ritz[:, :wanted]
     rotation, values = gram_spectrum(adjoint_matmul(ritz, matmul(projected[:used, :used], ritz)))
-    return Subspace(matmul(basis[:, :used], matmul(ritz, complete(rotation, wanted)).astype(dtype)), values)
+    mixing, values = rows.agreed((matmul(ritz, complete(rotation, wanted)).astype(dtype), values))
+    return Subspace(matmul(basis[:, :used], mixing), values)
 
 
-def _has_converged(squares: Array, newest_rows: Array, remainder: Array, tolerance: float) -> bool:
+def _has_converged(
+    squares: Array, newest_rows: Array, remainder: Array, tolerance: float, rows: Rows
+) -> bool:
     """A Ritz pair with residual r has its singular value within r / (2 sigma) of a true one."""
-    rank = newest_rows.shape[1]
-    residuals = np.sqrt(np.abs((newest_rows.conj() * (row_gram(remainder.T).T @ newest_rows)).sum(0)))
+    rank, gram = newest_rows.shape[1], rows.summed(row_gram(remainder.T)).T
+    residuals = np.sqrt(np.abs((newest_rows.conj() * (gram @ newest_rows)).sum(0)))
     values = np.sqrt(np.maximum(squares, 0))
     # The residual also adds to the error of a fit, so it must be small beside the first value that is cut off.
     limits = values[:rank] * min(tolerance * values[0], 0.01 * values[rank])
-    return bool(np.all(residuals <= np.maximum(limits, np.finfo(remainder.dtype).eps * squares[0])))
+    rounding = np.finfo(remainder.dtype).eps * squares[0]
+    return rows.agreed(bool(np.all(residuals <= np.maximum(limits, rounding))))
 
 
-def _remove_span(block: Array, basis: Array) -> Array:
-    overlaps = adjoint_matmul(basis, block)
+def _remove_span(block: Array, basis: Array, rows: Rows) -> Array:
+    overlaps = rows.summed(adjoint_matmul(basis, block))
     subtract_matmul(block, basis, overlaps)
     return overlaps
 
 
-def _orthonormal_block(block: Array, basis: Array, rng: np.random.Generator) -> Array:
+def _orthonormal_block(block: Array, basis: Array, rng: np.random.Generator, rows: Rows) -> Array:
     """Orthonormal columns outside `basis` that span `block`, with random ones for any that it lacks."""
     noise = float(np.finfo(block.dtype).eps)
     first_pass = True
     while True:
-        squares, directions = eigenpairs(row_gram(block.T).T)
+        squares, directions = rows.agreed(eigenpairs(rows.summed(row_gram(block.T)).T))
         floor = max(noise * (squares[0] if first_pass else 1), 1e-60)
         block = matmul(block, (directions / np.sqrt(np.maximum(squares, floor))).astype(block.dtype))
         if not first_pass:
             if squares[-1] > 0.25:
                 return block
             lost = squares < floor
-            block[:, lost] = (rng.random((len(block), lost.sum())) - 0.5) * (12 / len(block)) ** 0.5
-        _remove_span(block, basis)
+            block[:, lost] = (rng.random((rows.size, lost.sum()))[rows.own] - 0.5) * (12 / rows.size) ** 0.5
+        _remove_span(block, basis, rows)
         first_pass = False

@@ -21,6 +21,11 @@ GRAM_FLOOR = 1e-4
 ROW, FIBRE = 0, 1
 
 
+def squared_sizes(values: Array) -> Array:
+    squares: Array = values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2
+    return squares
+
+
 class SparseUnfolding:
     """A A^H = D + B B^H, where fibres of one entry add up to the diagonal D, and B holds the others.
 
@@ -33,7 +38,7 @@ class SparseUnfolding:
         heads = entries.steps([m for m in range(len(entries.sizes)) if m != mode]).astype(bool)
         alone = heads[:-1] & heads[1:]
         rows, values = entries.coords[:, mode], entries.values
-        squares = values.real**2 + values.imag**2 if self.dtype.kind == "c" else values**2
+        squares = squared_sizes(values)
         diagonal = np.bincount(rows, np.multiply(squares, alone, out=squares), self.size)
 
         shared = np.flatnonzero(~alone)
@@ -59,16 +64,21 @@ class SparseUnfolding:
 
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
+        image = self.coupled_times(block)
+        image += self.diagonal * block
+        return image
+
+    def coupled_times(self, block: Array) -> Array:
+        """B B^H block."""
         if block.shape[1] > SPARSE_PANEL:
             starts = range(0, block.shape[1], SPARSE_PANEL)
-            return np.hstack([self.gram_times(block[:, j : j + SPARSE_PANEL]) for j in starts])
+            return np.hstack([self.coupled_times(block[:, j : j + SPARSE_PANEL]) for j in starts])
         width, threads = block.shape[1], thread_count()
         if self._overlaps.shape[1] != width:
             self._overlaps = aligned_empty(self.adjoint.size, width, self.dtype)
         self.adjoint.sums({ROW: Packed(block, None, False, threads)}, self._overlaps)
         image = aligned_empty(len(block), width, self.dtype)
         self.by_row.sums({FIBRE: Packed(self._overlaps, None, False, threads)}, image)
-        image += self.diagonal * block
         return image
 
     def least_rank(self, tail: float) -> int:
@@ -112,10 +122,13 @@ class SparseUnfolding:
             return Subspace(vectors, values[:rank])
         return self._iterated_subspace(rank, tolerance)
 
-    def _iterated_subspace(self, rank: int, tolerance: float) -> Subspace:
-        vectors, values = leading_subspace(
+    def _ritz_pairs(self, rank: int, tolerance: float) -> Subspace:
+        return leading_subspace(
             self.gram_times, len(self.coupled), rank, self.dtype, narrow_width(rank), tolerance
         )
+
+    def _iterated_subspace(self, rank: int, tolerance: float) -> Subspace:
+        vectors, values = self._ritz_pairs(rank, tolerance)
         if values[rank - 1] < GRAM_FLOOR * values[0]:
             # For a vector v of a small value, A^H v is small, so A (A^H v) has a small rounding error too. The
             # upper triangle pairs each such product with the vectors of larger values.

@@ -8,10 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hosvd._linalg.krylov import Rows, Value, leading_subspace, narrow_width
+from hosvd._linalg.triangle import Subspace
 from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.tensor import SparseTensor
-from hosvd._operands.sparse.unfolding import SparseUnfolding
+from hosvd._operands.sparse.unfolding import SparseUnfolding, squared_sizes
 from hosvd._runtime.typing import Array
+from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.cutting import SAMPLE_PER_PROCESS
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._spread.parts import Parts
@@ -32,6 +35,27 @@ class RowCensus:
         self.is_coupled |= other.is_coupled
         np.maximum(self.first_coords, other.first_coords, out=self.first_coords)
         return self
+
+
+class SharedRows(Rows):
+    """Each process has an equal run of the rows."""
+
+    def __init__(self, comm: Communicator, size: int) -> None:
+        self.comm, self.size = comm, size
+        self.own = self.of(comm.process)
+
+    def of(self, process: int) -> slice:
+        return slice(self.size * process // self.comm.size, self.size * (process + 1) // self.comm.size)
+
+    def summed(self, term: Array) -> Array:
+        return self.comm.all_sum(term)
+
+    def agreed(self, value: Value) -> Value:
+        agreed: Value = self.comm.broadcast(value)
+        return agreed
+
+    def joined(self, part: Array) -> Array:
+        return np.concatenate(self.comm.all_gather(part))
 
 
 class Fibres:
@@ -60,29 +84,29 @@ class Fibres:
         """Take up the fibres along a mode. If that mode is cut, entries move so that each fibre is on one process."""
         self.unfoldings, size = [], len(self.occupied[mode])
         census = RowCensus(np.zeros(size), np.zeros(size, bool), np.zeros(size, np.int32))
+        for rows, first_rows, tensor in zip(self.rows[mode], self.rows[0], self.tensors, strict=True):
+            firsts = np.zeros(len(rows), np.int32)
+            firsts[tensor.entries.coords[:, mode]] = tensor.entries.coords[:, 0]
+            census.first_coords[rows] = first_rows[firsts]
         if self.distribution.spans([mode]):
-            pieces = zip(self.rows[mode], self.rows[0], (t.by_fibre(mode) for t in self.tensors), strict=True)
+            pieces = [(rows, t.by_fibre(mode)) for rows, t in zip(self.rows[mode], self.tensors, strict=True)]
         else:
-            pieces = zip(
-                [np.arange(size)], [np.arange(len(self.occupied[0]))], [self._whole_fibres(mode)], strict=True
-            )
-        for rows, first_rows, entries in pieces:
+            pieces = [(np.arange(size), self._shared_fibres(mode, census.diagonal))]
+        for rows, entries in pieces:
             if len(entries.values):
                 unfolding = SparseUnfolding(entries, mode)
                 census.diagonal[rows[unfolding.coupled]] += unfolding.diagonal[:, 0]
                 census.diagonal[rows[unfolding.lone]] += unfolding.lone_values**2
                 census.is_coupled[rows[unfolding.coupled]] = True
-                firsts = np.zeros(len(rows), np.int32)
-                firsts[entries.coords[:, mode]] = entries.coords[:, 0]
-                census.first_coords[rows] = first_rows[firsts]
                 self.unfoldings.append((rows, unfolding))
         return census
 
-    def _whole_fibres(self, mode: int) -> Entries:
+    def _shared_fibres(self, mode: int, diagonal: Array) -> Entries:
         """The entries of this process's share of the fibres, fibre by fibre, from a sample sort.
 
         The fibres are cut into buckets, which go to the processes in turn. A part holds each bucket as a sorted run, so
         runs need only be merged. Buckets are small, since fresh pages for large temporaries would cost more than that.
+        Most fibres have just one entry. Those are not kept, but added to the `diagonal`.
         """
         comm, sizes = self.comm, tuple(map(len, self.occupied))
         others = [*range(mode + 1, len(sizes)), *range(mode)]
@@ -122,43 +146,55 @@ class Fibres:
             return [0, *inner, len(runs[place].values)]
 
         ends = np.array([ends_of(place) for place in range(len(runs))], int).reshape(len(runs), count + 1)
-        lengths = comm.all_reduce(np.diff(ends).sum(0))[comm.process :: comm.size]
-        fibres = Entries(
-            np.empty((lengths.sum(), len(sizes)), np.int32), np.empty(lengths.sum(), self.dtype), sizes
-        )
 
         def bucket(first: int, process: int) -> list[tuple[Array, Array]]:
             return [taken(place, slice(*own[first + process :][:2])) for place, own in enumerate(ends)]
 
-        for turn, (length, stop) in enumerate(zip(lengths, lengths.cumsum(), strict=True)):
-            received = comm.all_to_all(functools.partial(bucket, turn * comm.size))
-            if length:
-                coords, values = map(np.concatenate, zip(*itertools.chain(*received), strict=True))
+        kept = [(np.empty((0, len(sizes)), np.int32), np.empty(0, self.dtype))]
+        for first in range(0, count, comm.size):
+            received = itertools.chain(kept[:1], *comm.all_to_all(functools.partial(bucket, first)))
+            coords, values = map(np.concatenate, zip(*received, strict=True))
+            if len(values):
                 coords, values, _ = Entries(coords, values, sizes).sorted_by(others[len(keyed) :])
-                order = np.argsort(keys_of(coords), kind="stable")
-                fibres.coords[stop - length : stop] = coords.take(order, 0)
-                fibres.values[stop - length : stop] = values.take(order)
-        return fibres
+                order = np.argsort(keys := keys_of(coords), kind="stable")
+                repeats = np.flatnonzero(np.diff(keys.take(order)) == 0)
+                is_shared = np.zeros(len(order), bool)
+                is_shared[repeats] = is_shared[repeats + 1] = True
+                shared, squares = order[is_shared], squared_sizes(values)
+                squares[shared] = 0
+                np.add.at(diagonal, coords[:, mode], squares)
+                kept.append((coords.take(shared, 0), values.take(shared)))
+        coords, values = map(np.concatenate, zip(*kept, strict=True))
+        return Entries(coords, values, sizes)
 
     def restrict(self, is_coupled: Array) -> list[None]:
         """Prepare for products on the rows that are coupled on any process."""
         places = np.cumsum(is_coupled) - 1
         self._places = [places[rows[unfolding.coupled]] for rows, unfolding in self.unfoldings]
-        # A row that is coupled only elsewhere still has a diagonal entry here, which this process's products leave out.
-        diagonal = np.zeros(len(is_coupled))
-        for rows, unfolding in self.unfoldings:
-            diagonal[rows[unfolding.lone]] += unfolding.lone_values**2
-        self._diagonal = diagonal[is_coupled, None]
         return []
 
-    def gram_times(self, block: Array) -> Array:
-        image: Array = self._diagonal * block
+    def coupled_times(self, block: Array) -> Array:
+        """This process's term of B B^H block, in the notation of `SparseUnfolding`."""
+        if [len(places) for places in self._places] == [len(block)]:
+            return self.unfoldings[0][1].coupled_times(block)
+        image = np.zeros(block.shape, block.dtype)
         for places, (_, unfolding) in zip(self._places, self.unfoldings, strict=True):
-            if len(places) == len(block):
-                image += unfolding.gram_times(block)
-            elif len(places):
-                image[places] += unfolding.gram_times(block.take(places, 0))
+            if len(places):
+                image[places] += unfolding.coupled_times(block.take(places, 0))
         return image
+
+    def ritz_pairs(self, diagonal: Array, rank: int, tolerance: float) -> list[Subspace]:
+        """Block Lanczos, in which each process keeps and orthogonalises its own rows of the basis."""
+        rows = SharedRows(self.comm, len(diagonal))
+
+        def gram_times(own: Array) -> Array:
+            image, terms = diagonal[rows.own] * own, self.coupled_times(rows.joined(own))
+            for term in self.comm.all_to_all(lambda process: terms[rows.of(process)]):
+                image += term
+            return image
+
+        found = leading_subspace(gram_times, rows.size, rank, self.dtype, narrow_width(rank), tolerance, rows)
+        return [] if self.comm.process else [found]
 
 
 def _union(size: int, *indices: Array) -> Array:

@@ -135,8 +135,11 @@ class _RemoteUnfolding(SparseUnfolding):
         self._split_diagonal(census.diagonal)
         self._rows, self._first_coords = np.arange(self.size), census.first_coords
 
-    def gram_times(self, block: Array) -> Array:
-        return self.pool.map_reduce(Fibres.gram_times, block)
+    def coupled_times(self, block: Array) -> Array:
+        return self.pool.map_reduce(Fibres.coupled_times, block)
+
+    def _ritz_pairs(self, rank: int, tolerance: float) -> Subspace:
+        return self.pool.map_reduce(Fibres.ritz_pairs, self.diagonal, rank, tolerance)[0]
 
     def _coupled_subspace(self, rank: int, tolerance: float) -> Subspace:
         return (
