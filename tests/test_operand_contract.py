@@ -1,4 +1,4 @@
-"""What every operand does, checked against plain NumPy. A new kind of storage adds a line to KINDS."""
+"""What every operand does, checked against plain NumPy. A new kind of storage adds a line to COMPLETE or WEIGHTED."""
 
 import functools
 

@@ -63,11 +63,18 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(commands, "cp", cp)
     parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
-    parser.add_argument("--method", choices=["auto", "als"], default="auto")
-    parser.add_argument("--starts", type=int, metavar="N", help="default: until they agree")
+    parser.add_argument(
+        "--method",
+        choices=["auto", "als"],
+        default="auto",
+        help="auto (default) searches for the best minimum; als is plain ALS",
+    )
+    parser.add_argument(
+        "--starts", type=int, metavar="N", help="how many to try (default: to suit the problem)"
+    )
     parser.add_argument("--nonnegative", action="store_true", default=None, help="in all modes")
     parser.add_argument("--loss", choices=["squares", "poisson", "huber"], help="default: squares")
-    parser.add_argument("--clusters", type=int, metavar="N", help="of a distributed fit: the number of slabs")
+    parser.add_argument("--clusters", type=int, metavar="N", help="the slabs of a network, one to a cluster")
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
     parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
     _add_shared_options(parser, "the factors")
@@ -78,12 +85,14 @@ def add_commands(commands: Commands) -> None:
 
 
 def _add_shared_options(parser: Parser, drawn: str) -> None:
-    add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF-4, Zarr, raw or text) or, with --modes, a table")
+    add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF, Zarr, raw or text) or, with --modes, a table")
     parser.add_argument("-o", "--output", metavar="MODEL", help="the model file to write")
     parser.add_argument("--factors", metavar="FOLDER", help="write each factor there as CSV, with its labels")
     parser.add_argument("--plot", metavar="IMAGE", help=f"draw {drawn}")
-    parser.add_argument("--max-iter", type=int, metavar="N", help="the most sweeps of an iterative fit")
-    parser.add_argument("--tol", type=float, help="stop once a sweep lowers the error by this share or less")
+    parser.add_argument("--max-iter", type=int, metavar="N", help="the most iterations (default: 1000)")
+    parser.add_argument(
+        "--tol", type=float, help="stop once a sweep lowers the objective by this fraction or less"
+    )
     parser.add_argument("--missing", action="store_true", default=None, help="take NaN for a missing value")
     parser.add_argument(
         "--absent",

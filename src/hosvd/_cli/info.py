@@ -25,12 +25,14 @@ SHOWN_SLICES = 100
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "info", info)
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a tensor or a saved model")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="a tensor, a compressed array or a saved model"
+    )
     add_tensor_options(parser)
 
 
 def info(options: Options) -> None:
-    """Describe a tensor, a saved model or, without a file, this installation."""
+    """Describe a tensor, a compressed array, a saved model or, without a file, this installation."""
     if options.file is None:
         show_config()
         return

@@ -27,7 +27,7 @@ def add_launcher_options(parser: Parser) -> None:
     parser.add_argument(
         "--mpi",
         action=argparse.BooleanOptionalAction,
-        help="under mpiexec or srun: all processes share this job, or each runs its own "
+        help="under mpiexec or srun: all processes share this job or, with --no-mpi, each runs its own "
         "(default: they share it if all have the same arguments and working folder)",
     )
 

@@ -26,7 +26,7 @@ def add_command(commands: Commands, name: str, run: Callable[[Options], None]) -
 def add_run_options(parser: Parser, *, seeded: bool = True) -> None:
     if seeded:
         parser.add_argument("--seed", type=int, default=0, help="of the random numbers (default: 0)")
-    parser.add_argument("--threads", type=int, metavar="N", help="default: all cores")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all that this process may use")
     parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,

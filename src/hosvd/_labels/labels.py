@@ -25,7 +25,7 @@ FRACTION_OF_SPACING = 1e-2
 
 
 class LabelWarning(UserWarning):
-    """Rows with a missing label, or labels that a model does not know, were left out."""
+    """Labels were missing, unknown to a model or in doubt. The message says what was done with them."""
 
 
 def spellings(label: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The one door for data: from whatever a user passes to an operand."""
+"""From whatever a user passes as data to an operand."""
 
 import math
 from collections.abc import Callable

@@ -51,7 +51,7 @@ class Tucker(Model):
     masked : bool
         Whether the data had gaps or unequal weights.
     relative_error : float
-        ‖X − X̂‖ / ‖X‖ over the observed entries, whatever the loss, and weighted if `entry_weights` were given.
+        ‖X − X̂‖ / ‖X‖ over the observed entries, and weighted if `entry_weights` were given.
         NaN for a model built by hand.
     objective : float
         What the fit minimised and stopped on: `relative_error`, raised by the cost of the priors if there was

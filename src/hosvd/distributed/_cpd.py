@@ -59,12 +59,12 @@ class DistributedCPD(IterativeSolver):
     By default, the MPI processes run the fit of `CPD` in step, on dense or sparse data, with or without gaps. They
     trade only the normal equations and the rows of the factors.
 
-    Any of `clusters`, `overlap`, `grid`, `mode`, `topology`, `consensus`, `rounds`, `consensus_tol`, `drop` and
-    ``polish=False`` asks for a *network* instead. The tensor is cut into
-    overlapping slabs, one for each cluster, and each slab into a grid of blocks, one for each node. A cluster's nodes
-    run alternating least squares (ALS), and agree on its normal equations by average consensus with their neighbours.
-    A central unit then aligns, repairs and joins the clusters' models. The nodes can all run in this process, or be
-    spread over MPI processes.
+    A value other than the default for `clusters`, `overlap`, `grid`, `mode`, `topology`, `consensus`, `rounds`,
+    `consensus_tol`, `drop` or `polish` asks for a *network* instead. The tensor is cut into overlapping slabs, one for
+    each cluster, and each slab into a grid of blocks, one for each node. A cluster's nodes run alternating least
+    squares (ALS), and agree on its normal equations by average consensus with their neighbours. A central unit then
+    aligns, repairs and joins the clusters' models. The nodes can all run in this process, or be spread over MPI
+    processes.
 
     Parameters
     ----------
@@ -95,11 +95,12 @@ class DistributedCPD(IterativeSolver):
     drop : float
         The probability, up to 0.99, that a message between nodes is lost; see `Consensus`.
     polish : bool
-        Follow the stitching with ALS on the whole tensor, which makes the fit as good as a central one.
+        Follow the stitching with ALS on the whole tensor, which makes the fit as good as a central one. False
+        returns the stitched model, or the default start if that fits better.
     method : {"auto", "als"}
         "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum and shrinkage. A network's
-        clusters are skipped if there are gaps, or if that start nearly converges and `polish` is true. "als" is
-        plain ALS.
+        clusters are skipped if there are gaps or weights, or if that start nearly converges and `polish` is true.
+        "als" is plain ALS.
     init : str, CP or (weights, factors), optional
         The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws starts of its own. "svd"
         gives the exact singular vectors, for which the processes trade blocks.
@@ -112,12 +113,13 @@ class DistributedCPD(IterativeSolver):
     rng : int, numpy.random.Generator or None
         The seed of the starts and of the lost messages; None draws a fresh seed. Only that of process 0 is used.
     max_iter : int
-        The most sweeps of a cluster from one start, and of the polish. Reaching it in the last stage gives
-        a `ConvergenceWarning`.
-    tol : float
-        Stop once a sweep lowers the error by no more than this fraction of it; 0 runs all `max_iter`.
+        The most iterations, as for `CPD`. In a network it holds for each stage: a cluster's sweeps from one start, and
+        the polish. Reaching it in the last stage gives a `ConvergenceWarning`.
+    tol : float, optional
+        Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all `max_iter`
+        iterations. None suits the fit, as for `CPD`.
     callback : callable, optional
-        Called on every process as ``callback(iteration, relative_error)`` after each sweep of the last
+        Called on every process as ``callback(iteration, relative_error)`` after each iteration of the last
         stage. Returning True on any process stops the fit.
     threads : int, optional
         The threads of this process. By default the processes on a machine divide its cores among them.
@@ -234,8 +236,7 @@ class DistributedCPD(IterativeSolver):
             If `x` does not hold numbers, or is None on every process.
         ValueError
             If `x` has fewer than 3 modes or an observed entry that is not finite, if the partition or `init` does not
-            suit its shape, or if the processes disagree on the tensor or
-            the options.
+            suit its shape, or if the processes disagree on the tensor or the options.
         MemoryError
             If a process has no room for its blocks or for the factors.
 

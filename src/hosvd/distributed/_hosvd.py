@@ -35,7 +35,7 @@ class DistributedHOSVD(HOSVD):
     The processes add up their Gram matrices and their terms of the core, and process 0 solves the small
     eigenproblems. A process streams a dense part from disk if it lies there, but must have room for the model.
     The classical form gives the results of `HOSVD`. For a mode that is cut between processes, its exact spectrum
-    makes them trade entries, which the sequential form never does.
+    makes them trade entries, which the sequential form does only with ``method="exact"``.
 
     Parameters
     ----------

@@ -99,7 +99,8 @@ class Report:
     mode : int
         The mode that was cut into slabs.
     rounds : tuple of d ints
-        For each mode, the rounds of messages that one average takes; the largest, where clusters differ.
+        For each mode, the rounds of messages that one average takes; the largest, where clusters differ. Without a
+        network they are 0.
     clusters : tuple of ClusterReport
         One for each cluster, in the order of their slabs. A fit without a network has one, for the whole tensor.
     between_processes : dict of str to Traffic

@@ -93,7 +93,7 @@ class TagModel:
 
     @property
     def n_taggings(self) -> int:
-        """The number of rows that the model was fitted on."""
+        """The number of rows that the model was fitted on or updated with."""
         return int(self._scorer.counts.totals[-1].sum())
 
     @property

@@ -47,7 +47,7 @@ class TagRecommender:
     rng : int, numpy.random.Generator or None
         The seed or generator; None draws a fresh seed.
     threads : int, optional
-        The number of threads, for the fit and for the model's answers; by default all cores.
+        The number of threads, for the fit and for the model's answers; by default, all that this process may use.
     progress : bool
         Show progress bars.
 

@@ -73,7 +73,7 @@ def evaluate(
     rng : int, numpy.random.Generator or None
         The seed or generator of the splits.
     threads : int, optional
-        The number of threads; by default all cores.
+        The number of threads; by default, all that this process may use.
     progress : bool
         Show a progress bar.
 
