@@ -146,8 +146,13 @@ asv-machine: .venv/group-bench
 bench-quick: asv-machine build ## each benchmark once; fails on a hard limit, never on time
 	$(PY) -m asv run --python=same --quick --dry-run --launch-method forkserver --show-stderr $(ARGS)
 
+# The benchmark of a new feature fails on BASE, and with it `asv continuous`. So the verdict comes from the table, in
+# which + marks a worse figure and ! a new failure.
 bench-compare: asv-machine ## fails if commit NEW is 1.5 times worse than BASE in a benchmark
-	$(PY) -m asv continuous --interleave-rounds --factor 1.5 --split --show-stderr $(ARGS) $(BASE) $(NEW)
+	-$(PY) -m asv continuous --interleave-rounds --factor 1.5 --show-stderr $(ARGS) $(BASE) $(NEW)
+	$(PY) -m asv compare --factor 1.5 --split $(BASE) $(NEW) >.asv/comparison.txt
+	cat .asv/comparison.txt
+	! grep '^| [+!] ' .asv/comparison.txt
 
 bench-history: asv-machine ## add commit NEW to .asv/results, and draw them in .asv/html
 	$(PY) -m asv machine --yes --machine "$(MACHINE)" >/dev/null
