@@ -108,11 +108,11 @@ def test_the_result_does_not_depend_on_the_threads(rng):
 @pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 @pytest.mark.parametrize("method", ["als", "auto"])
 def test_the_rows_gram_matrices_are_never_all_held(method, rng):
-    x, seen = rng.random((10_000, 8, 8)), rng.random((10_000, 8, 8)) < 0.7
+    x, seen = rng.random((16_000, 8, 8)), rng.random((16_000, 8, 8)) < 0.7
     start = None, [rng.random((size, 40)) for size in x.shape]
     start = CPD(40, method="als", init=start, max_iter=1).fit(x)
     _, peak = peak_bytes(lambda: CPD(40, method=method, init=start, max_iter=1).fit(x, seen))
-    assert peak < 0.8 * 10_000 * 40 * 40 * 8
+    assert peak < 0.8 * 16_000 * 40 * 40 * 8
 
 
 @pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
