@@ -1,5 +1,7 @@
 """What each process of a job runs: `mpi_checks.py FOLDER [CHECK...]`. A process that passes leaves a file there."""
 
+import dataclasses
+import itertools
 import os
 import shutil
 import signal
@@ -91,6 +93,14 @@ def defaults_are_as_good_as_a_central_fit():
         assert_same(DistributedCPD(3, comm=comm).fit(X * scale), CPD(3).fit(X * scale), 1e-5)
 
 
+def in_order(x, order, options):
+    model, back = HOSVD(**options).fit(x.transpose(order)), np.argsort(order)
+    factors, values = ([parts[mode] for mode in back] for parts in (model.factors, model.singular_values))
+    return dataclasses.replace(
+        model, core=model.core.transpose(back), factors=factors, singular_values=values
+    )
+
+
 def hosvd_is_as_accurate_as_in_one_process():
     tall = random_cp(np.random.default_rng(2), (3, 90, 4), 3, noise=0.1)[0]
     for x in (
@@ -103,6 +113,9 @@ def hosvd_is_as_accurate_as_in_one_process():
         error = 1e-5 if x.dtype == np.float32 else 1e-12
         for options in {"rank": 2}, {"max_error": 10 * error}, {"rank": 2, "sequential": True}:
             model, expected = DistributedHOSVD(comm=comm, **options).fit(x), HOSVD(**options).fit(x)
+            if "sequential" in options:  # which may take the modes in any order
+                orders = (in_order(x, order, options) for order in itertools.permutations(range(x.ndim)))
+                expected = min(orders, key=lambda each: relative(model.to_dense(), each.to_dense()))
             assert_same(model, expected, 10 * error)
             for found, values in zip(model.singular_values, expected.singular_values, strict=True):
                 # That form may give only the kept ones.
