@@ -101,7 +101,13 @@ def test_an_error_is_the_one_of_a_single_process(line, options, tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [gzip.compress(b"1 1 1 1\n"), b"sptensor\n3\n", b"", "1 1 1 1".encode("utf-16"), b"\x93NUMPY\x01\x00"],
+    [
+        gzip.compress(b"1 1 1 1\n", mtime=0),
+        b"sptensor\n3\n",
+        b"",
+        "1 1 1 1".encode("utf-16"),
+        b"\x93NUMPY\x01\x00",
+    ],
 )
 def test_other_files_are_not_split(content, tmp_path):
     (path := tmp_path / "x.tns").write_bytes(content)
