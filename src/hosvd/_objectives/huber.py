@@ -65,13 +65,16 @@ def _above(sizes: Array, rounding: float) -> Array:
 
 def _level(operand: WeightedOperand, model: CPValues, share: float) -> float:
     """The size that this `share` of the residuals exceed, among those that are not zero."""
-    return float(np.quantile(_above(_sampled_sizes(operand, model), 0), 1 - share))
+    return _exceeded_by(share, _sampled_sizes(operand, model))
+
+
+def _exceeded_by(share: float, sizes: Array) -> float:
+    return float(np.quantile(_above(sizes, 0), 1 - share))
 
 
 def _is_mostly_blank(operand: WeightedOperand) -> bool:
-    zeros = CPValues.zeros(operand.shape, operand.dtype)
-    sizes = _sampled_sizes(operand, zeros)
-    return bool(len(sizes) and np.median(sizes) < BLANK * _level(operand, zeros, OUTLIER_SHARES[0]))
+    sizes = _sampled_sizes(operand, CPValues.zeros(operand.shape, operand.dtype))
+    return bool(len(sizes) and np.median(sizes) < BLANK * _exceeded_by(OUTLIER_SHARES[0], sizes))
 
 
 def robust_deviation(operand: WeightedOperand, model: CPValues) -> float:
@@ -110,11 +113,12 @@ class Huber(Loss):
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
         model = CPValues(start.weights * (origin == "fit"), start.factors)
         if origin != "fit":
-            check_range(_above(_sampled_sizes(self.operand, model), 0))
+            sizes = _sampled_sizes(self.operand, model)
+            check_range(_above(sizes, 0))
             # Narrow peaks look like outliers too, so some starts fit the largest entries first. On a blank ground
             # all do, unless most of those entries then remain unexplained, as outliers would.
             if origin == "near" or _is_mostly_blank(self.operand):
-                height = _level(self.operand, model, OUTLIER_SHARES[0])
+                height = _exceeded_by(OUTLIER_SHARES[0], sizes)
                 peaks = self._fit_of_peaks(start, height, note)
                 if origin == "near" or _level(self.operand, CPValues(*peaks), OUTLIER_SHARES[0]) < height / 2:
                     start, origin, model = peaks, "near", CPValues(*peaks)
