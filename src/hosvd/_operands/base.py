@@ -13,9 +13,10 @@ from hosvd._core import normal
 from hosvd._core.columns import normalise
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, row_gram, unfold
-from hosvd._linalg.sketch import Sketched, Sketching
-from hosvd._linalg.subspace import Accuracy
+from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
+from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
+from hosvd._linalg.unfolding import Matrix
 from hosvd._operands.cache import FactorCache
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
@@ -228,3 +229,19 @@ class CompleteOperand(Operand):
     def smallest_error(self) -> float:
         """The least `max_error` that can be promised."""
         return 1e-5 if np.finfo(self.dtype).bits == 32 else 1e-13
+
+
+class UnfoldableOperand(CompleteOperand):
+    """A dense tensor, whose singular subspaces are those of its unfoldings as matrices."""
+
+    @abstractmethod
+    def _unfolding(self, mode: int) -> Matrix: ...
+
+    def subspace(
+        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
+    ) -> Subspace:
+        squared_norm = 0.0 if tail is None else self.squared_norm
+        return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
+
+    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
+        return sketched_subspace(self._unfolding(mode), rank, tail, lambda: self.squared_norm, sketching)

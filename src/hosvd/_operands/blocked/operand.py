@@ -13,11 +13,8 @@ import numpy as np
 
 from hosvd._core.tuning import STORE_READ_COST
 from hosvd._linalg.products import in_double, matmul, memory_order
-from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
-from hosvd._linalg.subspace import Accuracy, singular_subspace
-from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
-from hosvd._operands.base import CompleteOperand
+from hosvd._operands.base import CompleteOperand, UnfoldableOperand
 from hosvd._operands.blocked.regions import Region
 from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
@@ -35,7 +32,7 @@ LARGEST_TRIANGLE = 1500
 TRIANGLE_SHARE = 64
 
 
-class BlockedOperand(CompleteOperand):
+class BlockedOperand(UnfoldableOperand):
     """X is the store's tensor times `scale`, projected on `bases` as each block is read."""
 
     read_cost: float = STORE_READ_COST  # of one entry of the store, counted in multiplications
@@ -79,15 +76,6 @@ class BlockedOperand(CompleteOperand):
         if self._squared_norm is None:
             self._squared_norm = float(self.sum("norm", _squared_norm))
         return self._squared_norm
-
-    def subspace(
-        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
-    ) -> Subspace:
-        squared_norm = 0.0 if tail is None else self.squared_norm
-        return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
-
-    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
-        return sketched_subspace(self._unfolding(mode), rank, tail, lambda: self.squared_norm, sketching)
 
     def _unfolding(self, mode: int) -> "BlockedUnfolding":
         return BlockedUnfolding(

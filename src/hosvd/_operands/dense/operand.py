@@ -8,11 +8,8 @@ import numpy as np
 from hosvd._core import product
 from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
-from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
-from hosvd._linalg.subspace import Accuracy, singular_subspace
-from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import CompleteOperand
+from hosvd._operands.base import UnfoldableOperand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.dimension_tree import DimensionTree
 from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
@@ -20,7 +17,7 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
 
-class DenseOperand(CompleteOperand):
+class DenseOperand(UnfoldableOperand):
     def __init__(self, array: Array, scale: float = 1.0) -> None:
         self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
         self.stored = array.size
@@ -41,15 +38,6 @@ class DenseOperand(CompleteOperand):
         if self._squared_norm is None:
             self._squared_norm = sum_of_squares(self.array, self.scale)
         return self._squared_norm
-
-    def subspace(
-        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
-    ) -> Subspace:
-        squared_norm = 0.0 if tail is None else self.squared_norm
-        return singular_subspace(self._unfolding(mode), rank, tail, squared_norm, accuracy=accuracy)
-
-    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
-        return sketched_subspace(self._unfolding(mode), rank, tail, lambda: self.squared_norm, sketching)
 
     def _unfolding(self, mode: int) -> Unfolding:
         return Unfolding.of(self.array, mode, self.scale)

@@ -9,7 +9,7 @@ import numpy as np
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.triangle import Subspace
-from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand
+from hosvd._operands.base import ALL_ROWS, CompleteOperand, Factors, Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
@@ -105,11 +105,7 @@ class NetworkWeighted(NetworkOperand, WeightedOperand):
         return [ALL_ROWS]
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         changed = self._changed([*factors, *(variances or ())])
         return row_equations(self._rows(Cluster.row_terms, mode, changed, bool(variances))[rows], self.dtype)
