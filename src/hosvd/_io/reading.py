@@ -207,9 +207,8 @@ class _Reader(NamedTuple):
 def _kind_of(path: PathLike) -> str:
     with open(path, "rb") as file:
         start = file.read(32)
-    unsigned = (
-        "matlab" if Path(path).suffix.lower() == ".mat" else "text"
-    )  # MATLAB's version 4 has no signature
+    # MATLAB's version 4 has no signature.
+    unsigned = "matlab" if Path(path).suffix.lower() == ".mat" else "text"
     return next((kind for kind, signature in SIGNATURES.items() if start.startswith(signature)), unsigned)
 
 

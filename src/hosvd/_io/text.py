@@ -164,9 +164,8 @@ class TextFile:
                             line, f"there are more values than the {count} that the header gives"
                         )
             values = values.astype(np.result_type(values, part), copy=False)
-            if filled + len(part) > len(
-                values
-            ):  # The header may be wrong, so memory follows what the file holds.
+            # The header may be wrong, so memory follows what the file holds.
+            if filled + len(part) > len(values):
                 values.resize(min(count, 2 * (filled + len(part))), refcheck=False)
             values[filled : filled + len(part)] = part
             filled += len(part)

@@ -47,9 +47,8 @@ def _opened(path: str, name: str) -> Iterator[Any]:
 
     try:
         file = h5py.File(path, "r", locking=False)
-    except (
-        OSError
-    ):  # If the user has the file open too, HDF5 insists on their choice of locks, which is its default.
+    except OSError:
+        # If the user has the file open too, HDF5 insists on their choice of locks, which is its default.
         file = h5py.File(path, "r")
     with file:
         yield mapped(file[name])

@@ -70,9 +70,8 @@ def as_variable(x: Any) -> Any:
     changes = len(variable.fill_values) or variable.packing or variable.dtype != variable.stored_dtype
     if not changes:
         return x
-    return (
-        variable if len(variable.shape) > 1 else variable[(slice(None),)]
-    )  # a vector is never read by blocks
+    # A vector is never read by blocks.
+    return variable if len(variable.shape) > 1 else variable[(slice(None),)]
 
 
 def _marks_gaps(unwritten: Any, attributes: Mapping[str, Any], dtype: DType) -> bool:
@@ -80,9 +79,8 @@ def _marks_gaps(unwritten: Any, attributes: Mapping[str, Any], dtype: DType) -> 
         return False
     if "_ARRAY_DIMENSIONS" in attributes:  # xarray's form of Zarr 2, which keeps `_FillValue` in this place
         return True
-    if (
-        "DIMENSION_LIST" in attributes and dtype.itemsize == 1
-    ):  # netCDF's default for bytes is an ordinary value
+    # netCDF's default for bytes is an ordinary value.
+    if "DIMENSION_LIST" in attributes and dtype.itemsize == 1:
         return False
     return unwritten not in (0, 1)  # which a writer gets who says nothing, or asks for `zeros` or `ones`
 
@@ -100,9 +98,8 @@ def fill_values(marks: list[Any], dtype: DType, *, is_unsigned: bool = False) ->
     if dtype.kind in "iu":
         least, most = np.iinfo(dtype).min, np.iinfo(f"u{dtype.itemsize}" if is_unsigned else dtype).max
         named = [np.array(int(n)).astype(dtype) for n in named if least <= n <= most and n == int(n)]
-    with np.errstate(
-        over="ignore"
-    ):  # a mark in double precision matches float32 data only once it is rounded
+    # A mark in double precision matches float32 data only once it is rounded.
+    with np.errstate(over="ignore"):
         return np.unique(np.array(named if dtype.kind != "b" else [], dtype))
 
 
