@@ -113,12 +113,11 @@ class Huber(Loss):
         # Outliers would steer a warm-up, so entries far from the start, or else from zero, are weighed down in it.
         model = CPValues(start.weights * (origin == "fit"), start.factors)
         if origin != "fit":
-            sizes = _sampled_sizes(self.operand, model)
-            check_range(_above(sizes, 0))
+            check_range(_above(_sampled_sizes(self.operand, model), 0))
             # Narrow peaks look like outliers too, so some starts fit the largest entries first. On a blank ground
             # all do, unless most of those entries then remain unexplained, as outliers would.
             if origin == "near" or _is_mostly_blank(self.operand):
-                height = _exceeded_by(OUTLIER_SHARES[0], sizes)
+                height = _level(self.operand, model, OUTLIER_SHARES[0])
                 peaks = self._fit_of_peaks(start, height, note)
                 if origin == "near" or _level(self.operand, CPValues(*peaks), OUTLIER_SHARES[0]) < height / 2:
                     start, origin, model = peaks, "near", CPValues(*peaks)
