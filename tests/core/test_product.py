@@ -68,11 +68,22 @@ def test_a_long_sum_of_contiguous_columns_is_shared_out(dtype, isa, rng):
     assert relative(product.multiply(left, 1, right, 1, False, None, 3), left @ right) < tolerance(dtype, 20)
 
 
-@pytest.mark.parametrize("width", [3, 16, 20, 45])
-def test_rows_and_columns_that_lie_a_large_power_of_two_apart(width, dtype, isa, rng):
-    matrix = normal(rng, (101, 4096), dtype)
-    for left in matrix, matrix.T, matrix[:, :1003]:
+@pytest.mark.parametrize("width", [3, 9, 16, 20, 45, 101])
+@pytest.mark.parametrize("shape", [(101, 4096), (33, 256), (700, 1024)])
+def test_rows_and_columns_that_lie_a_power_of_two_apart(shape, width, dtype, isa, rng):
+    matrix = normal(rng, shape, dtype)
+    for left in matrix, matrix.T, matrix[:, :203], matrix[::-1, :203].T:
         right = normal(rng, (left.shape[1], width), dtype)
-        assert relative(product.multiply(left, 1, right, 1, False, None, 2), left @ right) < tolerance(
-            dtype, 20
-        )
+        found = product.multiply(left, 1, right, 1, False, None, 2)
+        assert relative(found, left @ right) < tolerance(dtype, 20)
+
+
+@pytest.mark.parametrize("runs", [(1, 128), (3, 131), (2, 2500)])
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (7, 5), (50, 20), (490, 36), (13, 101)])
+def test_a_left_operand_whose_rows_have_long_runs(runs, rows, width, dtype, isa, rng):
+    left = normal(rng, (runs[0], rows, runs[1]), dtype).transpose(1, 0, 2)
+    matrix, right = left.reshape(rows, -1), normal(rng, (runs[0] * runs[1], width), dtype)
+    found = product.multiply(left, 1, right, 0.5, False, None, 3)
+    assert relative(found, 0.5 * matrix @ right) < tolerance(dtype, 20)
+    product.multiply(left, 1, right, -2.0, True, found, 1)
+    assert relative(found, (0.5 * matrix - 2 * matrix.conj()) @ right) < tolerance(dtype, 20)

@@ -56,6 +56,8 @@ PRODUCT_PACKED_BYTES = 1 << 17
 PRODUCT_ROWS_AHEAD = 40
 PRODUCT_SHORT_ROWS_AHEAD = 64
 PRODUCT_SHORT_TILE = 48
+# From this many real terms on, rows that are contiguous are prefetched one after another instead.
+PRODUCT_LONG_ROW = 128
 # Where each term of the sum lies in a distant run of memory, a tile takes this many terms at a time. With more runs
 # open at once, a core evicts its own prefetches.
 PRODUCT_STREAMS = 64
@@ -70,30 +72,31 @@ TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing
 # Runs of memory that lie a multiple of this many bytes apart compete for a few sets of the second-level cache.
 ALIASING_STRIDE = 1 << 14
 
+# ---- The product by slabs (slabs.pyx) ----
 
-class ColumnKernel(NamedTuple):
-    """Sizes for the kernel that takes a left operand with contiguous columns. A segment is one vector of a column."""
+CACHE_PERIOD = 4096  # bytes after which addresses fall into the same sets of the first-level cache again
+SLAB_RIGHT_BYTES = 24 << 10  # the most that a slab's rows of the right operand take of that cache
+# Columns that compete for the cache are copied if the product is so many tiles wide. A narrower one waits for memory,
+# and the copy made it up to a third slower.
+SLAB_COPIED_TILES = 4
+SLAB_LENGTHENING = 2  # the factor for the segments of a task that has more to set up
 
-    segments: int  # in a block of rows; more make longer runs in memory, but a result that leaves the cache
-    streams: int  # terms of the sum that are taken at a time, each from its own run of memory
-    # The same where those runs compete for the cache; fewer add to the result more often.
-    aliased_streams: int
-    ahead: int  # how many segments ahead it prefetches; a multiple of three
-    # Runs that compete for the cache also queue for the same banks of memory. So each is prefetched this many segments
-    # further ahead than the one before.
-    stagger: int
+
+class Slabs(NamedTuple):
+    """The size of a slab on one instruction set. A segment is one vector of a column."""
+
+    segments: int  # more make longer runs in memory, but take more of the second-level cache
+    terms: int  # fewer add to the result more often
+    terms_in_set: int  # the most that may fall into one set of the first-level cache
     least_terms: int  # real terms below which transposing the result costs more than the kernel saves
 
 
-# On a Zen 5, over products of 64 to 4096 terms and 8 to 20 columns: staggering 16 aliased streams was 5 to 20% faster
-# on AVX-512 than 8 side by side, and a quarter of the segments was 10 to 20% slower on AVX2. Nothing else moved the
-# time by more than the noise. The baseline, which on Arm is NEON, takes the numbers of AVX2 untimed.
-COLUMN_KERNEL = {
-    "baseline": ColumnKernel(
-        segments=240, streams=32, aliased_streams=8, ahead=24, stagger=4, least_terms=32
-    ),
-    "avx2": ColumnKernel(segments=240, streams=32, aliased_streams=8, ahead=24, stagger=4, least_terms=32),
-    "avx512": ColumnKernel(segments=120, streams=32, aliased_streams=16, ahead=12, stagger=4, least_terms=48),
+# On a Zen 5, over products of 64 to 4096 terms and 4 to 512 columns: half the terms were 10 to 15% slower, and so were
+# three times the segments. The baseline, which on Arm is NEON, takes the bytes of AVX2 untimed.
+SLABS = {
+    "baseline": Slabs(segments=72, terms=64, terms_in_set=8, least_terms=32),
+    "avx2": Slabs(segments=36, terms=64, terms_in_set=8, least_terms=32),
+    "avx512": Slabs(segments=24, terms=64, terms_in_set=12, least_terms=48),
 }
 
 # ---- Gram matrices and norms (gram.pyx) ----

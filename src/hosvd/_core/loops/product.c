@@ -5,6 +5,8 @@
 /* A tile's accumulators, its vectors of b and one broadcast must fit in the registers. */
 #define TILE_ROWS(vectors) (REGISTERS == 32 || (vectors) == 1 ? 8 : 12 / (vectors))
 
+#define CHAIN_END(p, k) (HOSVD_BITS == 32 ? MIN(k, (p) + SINGLE_CHAIN) : (k))
+
 /* Four vectors go as two panels of two: a panel of one does more loads than multiplications. */
 INLINE ptrdiff_t panel_width(ptrdiff_t remaining) {
     const ptrdiff_t vectors = (remaining + LANES - 1) / LANES;
@@ -46,58 +48,108 @@ INLINE void add_term(const int vectors, const char *const *row, ptrdiff_t offset
     UNROLL for (int j = 0; j < vectors; j++) right[j] = vload(b + j * LANES);
     UNROLL for (int i = 0; i < height; i++) {
         const vec left = vsplat(*(const real *)(row[i] + offset));
-        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(left, right[j], sum[i][j]);
+        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vaccumulate(sum[i][j], left, right[j]);
     }
 }
 
-INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const ptrdiff_t *ahead, int in_order,
-                 const ptrdiff_t *sums, ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
+INLINE void store_tile(const int vectors, vec sum[8][3], real *c, ptrdiff_t width, int add) {
+    const int height = TILE_ROWS(vectors);
+    UNROLL for (int i = 0; i < height; i++)
+        UNROLL for (int j = 0; j < vectors; j++) {
+            real *out = c + i * width + j * LANES;
+            vstore(out, add ? vadd(vload(out), sum[i][j]) : sum[i][j]);
+        }
+}
+
+INLINE void clear_tile(const int vectors, vec sum[8][3]) {
+    const int height = TILE_ROWS(vectors);
+    UNROLL for (int i = 0; i < height; i++)
+        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
+}
+
+INLINE void tile(const int vectors, const char *a, const ptrdiff_t *rows, const ptrdiff_t *ahead, const ptrdiff_t *sums,
+                 ptrdiff_t k, const real *b, real *c, ptrdiff_t width, int add) {
     const int height = TILE_ROWS(vectors);
     const char *row[8];
     UNROLL for (int i = 0; i < height; i++) row[i] = a + rows[i];
-    for (ptrdiff_t p = 0, part = 0; p < k; part++, add = 1) {
+    for (ptrdiff_t p = 0; p < k; add = 1) {
         vec sum[8][3];
-        UNROLL for (int i = 0; i < height; i++)
-            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
-        if (in_order && part < 8) {
-            /* Long rows are prefetched one after another. Side by side they would queue for the same banks of memory,
-             * if they lie a large power of two apart. */
-            const char *later = a + ahead[part];
-            for (ptrdiff_t line = 0; line + 8 <= k; line += 8, p++) {
-                prefetch_far(later + sums[line]);
-                add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
-            }
-        } else {
-            /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
-            for (const ptrdiff_t end = HOSVD_BITS == 32 && k - p > SINGLE_CHAIN ? p + SINGLE_CHAIN : k; p < end; p++) {
-                prefetch_far(a + ahead[p & 7] + sums[p]);
-                add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
-            }
+        clear_tile(vectors, sum);
+        /* Whichever of rows and sums is contiguous, this diagonal walk meets each cache line of a later tile. */
+        for (const ptrdiff_t end = CHAIN_END(p, k); p < end; p++) {
+            prefetch(a + ahead[p & 7] + sums[p]);
+            add_term(vectors, row, sums[p], b + p * vectors * LANES, sum);
         }
-        UNROLL for (int i = 0; i < height; i++)
-            UNROLL for (int j = 0; j < vectors; j++) {
-                real *out = c + i * width + j * LANES;
-                vstore(out, add ? vadd(vload(out), sum[i][j]) : sum[i][j]);
-            }
+        store_tile(vectors, sum, c, width, add);
     }
 }
 
-/* Rows of a later group, which the tiles of one panel share out and prefetch. */
-struct prefetches {
-    const ptrdiff_t *rows;
-    ptrdiff_t count;
-    int in_order;
-};
-
+/* The tiles of one panel, which share out the `later` rows and prefetch them. */
 INLINE void tiles(const int vectors, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
-                  ptrdiff_t k, struct prefetches later, const real *b, real *c, ptrdiff_t width, int add) {
-    const int count = (int)(m + TILE_ROWS(vectors) - 1) / TILE_ROWS(vectors);
-    const int share = ((int)later.count + count - 1) / count;
+                  ptrdiff_t k, const ptrdiff_t *later, int later_count, const real *b, real *c, ptrdiff_t width,
+                  int add) {
+    const int count = CEIL_DIV((int)m, TILE_ROWS(vectors)), share = CEIL_DIV(later_count, count);
     for (int t = 0; t < count; t++) {
         const ptrdiff_t i = t * TILE_ROWS(vectors);
         ptrdiff_t ahead[8];
-        UNROLL for (int q = 0; q < 8; q++) ahead[q] = later.rows[t * share + q * share / 8];
-        tile(vectors, a, rows + i, ahead, later.in_order, sums, k, b, c + i * width, width, add);
+        UNROLL for (int q = 0; q < 8; q++) ahead[q] = later[t * share + q * share / 8];
+        tile(vectors, a, rows + i, ahead, sums, k, b, c + i * width, width, add);
+    }
+}
+
+static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
+                     ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add) {
+    for (ptrdiff_t p = 0; p < k; p += step, add = 1)
+        for (ptrdiff_t i = 0; i < m; i += ROW_GROUP) {
+            const ptrdiff_t terms = MIN(k - p, step), count = MIN(m - i, ROW_GROUP);
+            /* The panels share the prefetches, so that memory is kept busy all the time. */
+            for (ptrdiff_t j = 0, panel, from = 0, to; j < width; j += panel, from = to) {
+                panel = panel_width(width - j), to = count * (j + panel) / width;
+                const ptrdiff_t *now = rows + i, *later = now + ahead + from;
+                const real *b = (const real *)packed + j * k + p * panel;
+                real *out = (real *)c + i * width + j;
+                const int share = (int)(to - from);
+                if (panel == 3 * LANES) tiles(3, a, now, count, sums + p, terms, later, share, b, out, width, add);
+                else if (panel == 2 * LANES) tiles(2, a, now, count, sums + p, terms, later, share, b, out, width, add);
+                else tiles(1, a, now, count, sums + p, terms, later, share, b, out, width, add);
+            }
+        }
+}
+
+/* ---- Rows that are long runs of memory ---- */
+
+#define STEP_TERMS 4
+#define LEAD_BYTES 4096
+
+/* A walk through later rows, one after another, which the tiles take in turns so that memory is kept evenly busy.
+ * For each STEP_TERMS terms, a tile prefetches the next `stride` bytes. */
+struct walk {
+    const ptrdiff_t *row, *last_row;
+    ptrdiff_t stride, steps_in_row, step;
+};
+
+INLINE void long_tile(const int vectors, const char *a, const ptrdiff_t *rows, struct walk *walk, ptrdiff_t k,
+                      const real *b, real *c, ptrdiff_t width, int add) {
+    const int height = TILE_ROWS(vectors), size = sizeof(real), lines = CEIL_DIV(height * STEP_TERMS * size, 64);
+    const char *row[8];
+    UNROLL for (int i = 0; i < height; i++) row[i] = a + rows[i];
+    for (ptrdiff_t p = 0; p < k; add = 1) {
+        const ptrdiff_t end = CHAIN_END(p, k);
+        vec sum[8][3];
+        clear_tile(vectors, sum);
+        while (end - p >= STEP_TERMS) {
+            const ptrdiff_t steps = MIN((end - p) / STEP_TERMS, walk->steps_in_row - walk->step), stride = walk->stride;
+            const char *later = a + *walk->row + walk->step * stride;
+            for (const ptrdiff_t stop = p + steps * STEP_TERMS; p != stop; p += STEP_TERMS, later += stride) {
+                UNROLL for (int line = 0; line < lines; line++) prefetch(later + 64 * line);
+                UNROLL for (int q = 0; q < STEP_TERMS; q++, b += vectors * LANES)
+                    add_term(vectors, row, (p + q) * size, b, sum);
+            }
+            walk->step += steps;
+            if (walk->step == walk->steps_in_row) walk->step = 0, walk->row += walk->row < walk->last_row;
+        }
+        for (; p < end; p++, b += vectors * LANES) add_term(vectors, row, p * size, b, sum);
+        store_tile(vectors, sum, c, width, add);
     }
 }
 
@@ -109,23 +161,25 @@ INLINE ptrdiff_t least_group(ptrdiff_t width) {
     return group;
 }
 
-static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
-                     ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add) {
-    const ptrdiff_t group = ahead ? ROW_GROUP : least_group(width);
-    for (ptrdiff_t p = 0; p < k; p += step, add = 1) {
-        const ptrdiff_t terms = k - p < step ? k - p : step;
-        for (ptrdiff_t i = 0; i < m; i += group) {
-            const ptrdiff_t count = m - i < group ? m - i : group;
-            const ptrdiff_t *now = rows + i, *later = now + (ahead ? ahead : group);
-            /* The panels share the prefetches, so that memory is kept busy all the time. */
-            for (ptrdiff_t j = 0, panel, from = 0, to; j < width; j += panel, from = to) {
-                panel = panel_width(width - j), to = count * (j + panel) / width;
-                const struct prefetches share = {.rows = later + from, .count = to - from, .in_order = !ahead};
-                const real *b = (const real *)packed + j * k + p * panel;
+static void multiply_long_rows(const char *a, const ptrdiff_t *rows, ptrdiff_t m, ptrdiff_t k, const void *packed,
+                               ptrdiff_t width, void *c, int add) {
+    const ptrdiff_t group = least_group(width), row_bytes = k * sizeof(real);
+    const ptrdiff_t lead = MIN(group + LEAD_BYTES / row_bytes, ROW_OVERRUN - ROW_GROUP);
+    ptrdiff_t tile_count = 0;
+    for (ptrdiff_t j = 0; j < width; j += panel_width(width - j))
+        tile_count += group / TILE_ROWS(panel_width(width - j) / LANES);
+    struct walk walk = {.steps_in_row = MAX(tile_count * (k / STEP_TERMS) / group, 1)};
+    walk.stride = CEIL_DIV(row_bytes, walk.steps_in_row);
+    for (ptrdiff_t first = 0; first < m; first += group) {
+        walk.row = rows + first + lead, walk.last_row = walk.row + group - 1, walk.step = 0;
+        for (ptrdiff_t j = 0, panel; j < width; j += panel) {
+            panel = panel_width(width - j);
+            const real *b = (const real *)packed + j * k;
+            for (ptrdiff_t i = first; i < MIN(m, first + group); i += TILE_ROWS(panel / LANES)) {
                 real *out = (real *)c + i * width + j;
-                if (panel == 3 * LANES) tiles(3, a, now, count, sums + p, terms, share, b, out, width, add);
-                else if (panel == 2 * LANES) tiles(2, a, now, count, sums + p, terms, share, b, out, width, add);
-                else tiles(1, a, now, count, sums + p, terms, share, b, out, width, add);
+                if (panel == 3 * LANES) long_tile(3, a, rows + i, &walk, k, b, out, width, add);
+                else if (panel == 2 * LANES) long_tile(2, a, rows + i, &walk, k, b, out, width, add);
+                else long_tile(1, a, rows + i, &walk, k, b, out, width, add);
             }
         }
     }
@@ -141,150 +195,6 @@ static void store(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, 
             vstore(to + j, add ? vadd(vload(to + j), vload(from + j)) : vload(from + j));
         UNROLL for (int tail = 0; tail < LANES - 1; tail++)
             if (j + tail < count) to[j + tail] = add ? to[j + tail] + from[j + tail] : from[j + tail];
-    }
-}
-
-/* ---- The column kernel ---- */
-
-#define TILE_WIDTH (REGISTERS / 4)
-#define TILE_REALS (TILE_SEGMENTS * LANES)
-#define MOST_STAGGERED 32
-
-static void pack_rows(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
-                      ptrdiff_t parts, double scale, ptrdiff_t width, void *packed) {
-    const real factor = (real)scale;
-    real *restrict out = packed;
-    for (ptrdiff_t p = 0; p < k; p++, b += row_stride, out += width) {
-        out[width - 1] = 0;
-        if (column_stride == parts * (ptrdiff_t)sizeof(real))
-            for (ptrdiff_t j = 0; j < columns * parts; j++) out[j] = factor * ((const real *)b)[j];
-        else
-            for (ptrdiff_t part = 0; part < parts; part++)
-                for (ptrdiff_t j = 0; j < columns; j++)
-                    out[j * parts + part] = factor * ((const real *)(b + j * column_stride))[part];
-    }
-}
-
-/* Where a tile finds its segments. If b is wider than one tile, the first tile keeps a contiguous copy for the others,
- * since columns that lie a power of two apart would evict each other from the first-level cache. */
-enum source { FROM_A, FROM_A_KEEPING, FROM_COPY };
-
-/* What the tiles of one group of segments share. `later` and `later_sums` locate the part of a that is prefetched. */
-struct segment_pass {
-    const char *now[TILE_SEGMENTS], *later;
-    const ptrdiff_t *sums, *later_sums;
-    ptrdiff_t k, width;
-    real *copy;
-    int add;
-};
-
-INLINE void segment_tile(const enum source source, const int columns, const struct segment_pass *pass, const real *b,
-                         real *c) {
-    const struct segment_pass at = *pass;
-    vec sum[TILE_WIDTH][TILE_SEGMENTS];
-    UNROLL for (int j = 0; j < columns; j++)
-        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vzero();
-    real *copy = at.copy;
-    for (ptrdiff_t p = 0; p < at.k; p++, b += at.width, copy += TILE_REALS) {
-        /* The tiles share the prefetches, so that memory is kept busy all the time. */
-        const char *later = at.later + at.later_sums[p];
-        if (source != FROM_COPY) prefetch_far(later);
-        if (source != FROM_A_KEEPING) prefetch_far(later + (VECTOR_BYTES == 64 ? 64 : TILE_SEGMENTS * VECTOR_BYTES / 2));
-        if (source != FROM_COPY && VECTOR_BYTES == 64) prefetch_far(later + 128);
-        const ptrdiff_t offset = source == FROM_COPY ? 0 : at.sums[p];
-        vec left[TILE_SEGMENTS];
-        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) {
-            left[i] = vload(source == FROM_COPY ? copy + i * LANES : (const real *)(at.now[i] + offset));
-            if (source == FROM_A_KEEPING) vstore(copy + i * LANES, left[i]);
-        }
-        UNROLL for (int j = 0; j < columns; j++) {
-            const vec right = vsplat(b[j]);
-            UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vfma(left[i], right, sum[j][i]);
-        }
-    }
-    UNROLL for (int j = 0; j < columns; j++)
-        UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) {
-            real *out = c + j * TILE_REALS + i * LANES;
-            vstore(out, at.add ? vadd(vload(out), sum[j][i]) : sum[j][i]);
-        }
-}
-
-INLINE void narrow_tile(const enum source source, ptrdiff_t columns, const struct segment_pass *pass, const real *b,
-                        real *c) {
-    if (columns >= TILE_WIDTH) segment_tile(source, TILE_WIDTH, pass, b, c);
-#if TILE_WIDTH == 8
-    else if (columns == 6) segment_tile(source, 6, pass, b, c);
-    else if (columns == 4) segment_tile(source, 4, pass, b, c);
-#endif
-    else segment_tile(source, 2, pass, b, c);
-}
-
-/* The offset of the segment `place`, where that may lie past the last. After it come the first segments again, with the
- * next terms. After the last terms come the rows of the next block, which usually follow in memory. */
-INLINE ptrdiff_t later_segment(const struct segment *segments, ptrdiff_t count, ptrdiff_t place, int last_terms) {
-    if (place < count) return segments[place].offset;
-    if (!last_terms) return segments[place - count].offset;
-    return segments[count - 1].offset + (place - count + 1) * VECTOR_BYTES;
-}
-
-/* c[tile][j] holds column j of the result for that tile's segments. */
-static void multiply_segments(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
-                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, ptrdiff_t stagger, const void *packed,
-                              ptrdiff_t width, void *spare, void *c, int add) {
-    struct segment_pass pass = {.width = width, .copy = spare, .add = add};
-    ptrdiff_t staggered[MOST_STAGGERED];
-    if (ahead > count) ahead = count;
-    if (step > MOST_STAGGERED || ahead + step * stagger > count) stagger = 0;
-    for (ptrdiff_t p = 0; p < k; p += step, pass.add = 1) {
-        const real *b = (const real *)packed + p * width;
-        const int last_terms = p + step >= k;
-        pass.sums = sums + p, pass.k = last_terms ? k - p : step;
-        const ptrdiff_t *next_sums = last_terms ? sums : sums + (p + 2 * step <= k ? p + step : k - step);
-        for (ptrdiff_t first = 0; first < count; first += TILE_SEGMENTS) {
-            real *out = (real *)c + first * LANES * width;
-            for (int i = 0; i < TILE_SEGMENTS; i++) pass.now[i] = a + segments[first + i].offset;
-            if (stagger) {
-                for (ptrdiff_t q = 0, place = first + ahead; q < pass.k; q++, place += stagger)
-                    staggered[q] =
-                        (place < count ? pass.sums : next_sums)[q] + later_segment(segments, count, place, last_terms);
-                pass.later = a, pass.later_sums = staggered;
-            } else {
-                pass.later = a + later_segment(segments, count, first + ahead, last_terms);
-                pass.later_sums = first + ahead < count ? pass.sums : next_sums;
-            }
-            if (width <= TILE_WIDTH) {
-                narrow_tile(FROM_A, width, &pass, b, out);
-                continue;
-            }
-            segment_tile(FROM_A_KEEPING, TILE_WIDTH, &pass, b, out);
-            for (ptrdiff_t j = TILE_WIDTH; j < width; j += TILE_WIDTH)
-                narrow_tile(FROM_COPY, width - j, &pass, b + j, out + j * TILE_REALS);
-        }
-    }
-}
-
-/* For complex data, c holds a's pairs (x, y) times b's real part u, and then times its imaginary part v. The product
- * is (x u - y v, x v + y u), where y changes sign to conjugate a. */
-INLINE void store_segment(const int parts, const int add, const real *restrict c, const struct segment *segment,
-                          ptrdiff_t columns, real sign, char *out, ptrdiff_t stride) {
-    for (ptrdiff_t i = 0; i < segment->count; i++) {
-        const real *restrict from = c + (segment->skip + i) * parts;
-        real *restrict to = (real *)(out + (segment->row + i) * stride);
-        for (ptrdiff_t j = 0; j < columns; j++, from += parts * TILE_REALS, to += parts) {
-            const real re = parts == 1 ? from[0] : from[0] - sign * from[TILE_REALS + 1];
-            to[0] = add ? to[0] + re : re;
-            if (parts == 2) to[1] = (add ? to[1] : 0) + (from[TILE_REALS] + sign * from[1]);
-        }
-    }
-}
-
-static void store_segments(const void *c, ptrdiff_t width, const struct segment *segments, ptrdiff_t count,
-                           ptrdiff_t columns, ptrdiff_t parts, int conjugate, char *out, ptrdiff_t stride, int add) {
-    for (ptrdiff_t s = 0; s < count; s++) {
-        const real *from = (const real *)c + s / TILE_SEGMENTS * TILE_REALS * width + s % TILE_SEGMENTS * LANES;
-        if (parts == 2) store_segment(2, add, from, segments + s, columns, conjugate ? -1 : 1, out, stride);
-        else if (add) store_segment(1, 1, from, segments + s, columns, 1, out, stride);
-        else store_segment(1, 0, from, segments + s, columns, 1, out, stride);
     }
 }
 
@@ -333,9 +243,7 @@ DEFINE_LOOPS(product) = {
     .lanes = LANES,
     .pack = pack,
     .multiply = multiply,
+    .multiply_long_rows = multiply_long_rows,
     .store = store,
-    .pack_rows = pack_rows,
-    .multiply_segments = multiply_segments,
-    .store_segments = store_segments,
     .distance = distance,
 };

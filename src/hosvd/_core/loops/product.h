@@ -1,8 +1,6 @@
 /* The register-tiled product of a strided matrix a, read where it lies, with a packed one b. Offsets are in bytes.
  *
- * There are two kernels. The general one holds rows of b in vectors, and broadcasts entries of a. The other is for
- * an a whose columns are contiguous: it holds segments of those in vectors, and broadcasts entries of b. It reads each
- * cache line of a only once, and wastes no lanes on a narrow b, but its result must be transposed. */
+ * A tile holds rows of b in vectors, and broadcasts entries of a. */
 #include "isa.h"
 
 /* Tiles read this many row offsets past the last row, and write up to ROW_GROUP rows past it. */
@@ -11,15 +9,6 @@ enum { ROW_GROUP = 24, ROW_OVERRUN = 96 };
 /* The most additions that follow each other in single precision. Equal terms round the same way each time, so the error
  * of a sum grows with their number. Longer sums go in parts, and the longest also in slices that are added in double. */
 enum { SINGLE_CHAIN = 128 };
-
-/* A tile of the column kernel has this many segments. */
-enum { TILE_SEGMENTS = 3 };
-
-/* One vector of reals from a column of a. Its entries skip:skip + count are wanted, for the result's rows from `row`
- * on. The others repeat a neighbouring segment's, which keeps the vector within the column's contiguous run. */
-struct segment {
-    ptrdiff_t offset, row, skip, count;
-};
 
 struct product_loops {
     ptrdiff_t lanes;
@@ -30,24 +19,16 @@ struct product_loops {
                  ptrdiff_t parts, double scale, int conjugate, void *packed);
 
     /* c[i] (+)= sum over p of a[rows[i] + sums[p]] * packed[p], `step` terms at a time. Rows of c have `width` reals.
-     * A tile prefetches the rows that lie `ahead` of its own: at most ROW_OVERRUN - 32. For long rows, `ahead` is 0:
-     * then as few rows as possible go through all panels together, and prefetch the next ones. */
+     * A tile prefetches the rows that lie `ahead` of its own: at most ROW_OVERRUN - 32. */
     void (*multiply)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
                      ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add);
 
+    /* The same where the k terms lie side by side. As few rows as possible go through all panels together. */
+    void (*multiply_long_rows)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, ptrdiff_t k, const void *packed,
+                               ptrdiff_t width, void *c, int add);
+
     /* Copy or add the first `count` reals of m rows of c to rows `stride` bytes apart. */
     void (*store)(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride, int add);
-
-    /* The same three steps for the column kernel, in which a packed row has `width` reals, an even number. The
-     * segments fill whole tiles, and `spare` has room for `step` tiles' worth of vectors. The first term is prefetched
-     * `ahead` segments early, and each further one `stagger` segments earlier than the one before. */
-    void (*pack_rows)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
-                      ptrdiff_t parts, double scale, ptrdiff_t width, void *packed);
-    void (*multiply_segments)(const char *a, const struct segment *segments, ptrdiff_t count, const ptrdiff_t *sums,
-                              ptrdiff_t k, ptrdiff_t step, ptrdiff_t ahead, ptrdiff_t stagger, const void *packed,
-                              ptrdiff_t width, void *spare, void *c, int add);
-    void (*store_segments)(const void *c, ptrdiff_t width, const struct segment *segments, ptrdiff_t count,
-                           ptrdiff_t columns, ptrdiff_t parts, int conjugate, char *out, ptrdiff_t stride, int add);
 
     /* The sum of (scale * x[outer[i] + inner[j]] - c[i * c_outer + j * c_inner])^2, and of its imaginary
      * counterpart, where `seen` is NULL or non-zero at seen_outer[i] + seen_inner[j]. */

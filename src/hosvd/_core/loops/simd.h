@@ -5,9 +5,12 @@
  *
  *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
  *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
+ *   vaccumulate(s, a, b) = s + a b, for the sums of a register tile
  *   vswap(v)   exchanges neighbouring lanes: (re, im) becomes (im, re)
  *   vsum(v)    the sum of the lanes
  *   vadd_to_doubles(p, w, v)   p[i] += w v[i] for each lane, in double precision
+ *
+ * Where HAS_QUADS is defined, a `quad` holds four reals, for transposing squares of four by four.
  */
 #ifndef HOSVD_SIMD_H
 #define HOSVD_SIMD_H
@@ -16,6 +19,9 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define DEFINE_LOOPS(name) const struct name##_loops JOIN(JOIN(name##_, HOSVD_ISA), JOIN(_, HOSVD_BITS))
 
 #ifdef _MSC_VER
@@ -136,6 +142,17 @@ INLINE real vsum(vec v) {
 }
 #endif
 
+/* A tile fills every register. Left to choose among the three forms of the instruction, GCC moves sums about, loads
+ * operands twice, and spills once a tile is unrolled. */
+INLINE vec vaccumulate(vec sum, vec a, vec b) {
+#if defined(__GNUC__) && defined(__AVX2__)
+    __asm__(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vfma(a, b, sum);
+#endif
+}
+
 INLINE void vadd_to_doubles(double *p, double weight, vec v) {
 #if HOSVD_BITS == 64
     vstore(p, vfma(vsplat(weight), v, vload(p)));
@@ -154,5 +171,28 @@ INLINE void vadd_to_doubles(double *p, double weight, vec v) {
     UNROLL for (int i = 0; i < LANES; i++) p[i] += weight * lanes[i];
 #endif
 }
+
+#if VECTOR_BYTES > 16
+#define HAS_QUADS
+typedef BY_PRECISION(__m128, __m256d) quad;
+#define qstore BY_PRECISION(_mm_storeu_ps, _mm256_storeu_pd)
+
+/* columns[j] gets entry j of the four reals at each rows[i] + offset. */
+INLINE void load_transposed(const char *const *rows, ptrdiff_t offset, quad columns[4]) {
+#if HOSVD_BITS == 32
+    UNROLL for (int i = 0; i < 4; i++) columns[i] = _mm_loadu_ps((const float *)(rows[i] + offset));
+    _MM_TRANSPOSE4_PS(columns[0], columns[1], columns[2], columns[3]);
+#else
+    UNROLL for (int j = 0; j < 4; j += 2) {
+        __m256d pairs[2]; /* two entries of rows i and i + 2 */
+        UNROLL for (int i = 0; i < 2; i++) {
+            const __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd((const double *)(rows[i] + offset) + j));
+            pairs[i] = _mm256_insertf128_pd(low, _mm_loadu_pd((const double *)(rows[i + 2] + offset) + j), 1);
+        }
+        columns[j] = _mm256_unpacklo_pd(pairs[0], pairs[1]), columns[j + 1] = _mm256_unpackhi_pd(pairs[0], pairs[1]);
+    }
+#endif
+}
+#endif
 
 #endif
