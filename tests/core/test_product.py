@@ -79,7 +79,7 @@ def test_rows_and_columns_that_lie_a_power_of_two_apart(shape, width, dtype, isa
 
 
 @pytest.mark.parametrize("runs", [(1, 128), (3, 131), (2, 2500)])
-@pytest.mark.parametrize(("rows", "width"), [(1, 1), (7, 5), (50, 20), (490, 36), (13, 101)])
+@pytest.mark.parametrize(("rows", "width"), [(2, 3), (7, 5), (50, 20), (490, 36), (13, 101)])
 def test_a_left_operand_whose_rows_have_long_runs(runs, rows, width, dtype, isa, rng):
     left = normal(rng, (runs[0], rows, runs[1]), dtype).transpose(1, 0, 2)
     matrix, right = left.reshape(rows, -1), normal(rng, (runs[0] * runs[1], width), dtype)

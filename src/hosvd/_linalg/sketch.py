@@ -276,32 +276,39 @@ def _steps_needed(
 ) -> int | None:
     """The power steps, from vectors with these squared `residuals`, after which the first `rank` are accurate enough.
 
-    The answer is None if it would be above `most`.
-
-    A vector's part along the directions outside the block is at most its residual over its distance from `outside`,
-    and each step shrinks that part by outside / its squared value. What the projection loses by it is counted in full,
-    without credit for the energy of those directions, since the modes that follow may keep less of that.
+    The answer is None if it would be above `most`. What the projection loses by a vector's error is counted in full,
+    without credit for the energy in the direction of that error, since the modes that follow may keep less of it.
     """
     epsilon = ROUNDINGS * float(np.finfo(matrix.dtype).eps)
     left_out = beyond + squares[rank:].sum()
     fraction = min(TOLERANCE, CROSS_TOLERANCE**2 * left_out / outside) if outside else TOLERANCE
     allowed = fraction * left_out + rank * epsilon**2 * squares.sum()
+    kept, weights = squares[:rank], np.maximum(squares[:rank], outside)
     # A vector whose value is not above those outside may be wholly wrong, however many steps are taken.
-    is_above = squares > outside
-    ratios = np.divide(outside, squares, out=np.ones(len(squares)), where=is_above)
-    # The squared tangents of the angles to the true vectors.
-    tangents = np.divide(residuals, (squares - outside) ** 2, out=np.ones(len(squares)), where=is_above)
-    weights, gaps = np.maximum(squares, outside), squares[:rank, None] - squares[rank:]
-    rounding = epsilon * np.sqrt(squares[0] * squares)
-    for steps in range(1, most + 1):
-        # The errors of the values also mix vectors across the cut, the more so the closer their values are.
-        # Each of the two sources of error couples a pair of vectors by the geometric mean of its own two errors.
-        sources = weights * np.minimum(tangents * ratios, 1), rounding
-        couplings = sum(np.sqrt(np.outer(errors[:rank], errors[rank:])) for errors in sources) ** 2
-        mixing = np.divide(couplings, couplings + gaps**2, out=np.zeros(gaps.shape), where=couplings > 0)
-        tangents *= ratios**2
-        if weights[:rank] @ np.minimum(tangents[:rank] + mixing.sum(1), 1) <= allowed:
-            return steps
-        if weights[:rank] @ ~is_above[:rank] > allowed:
-            break
+    if weights @ (kept <= outside) > allowed:
+        return None
+    with np.errstate(all="ignore"):  # fmin turns the NaN of a zero value or a tie into the worst case
+        # Rounding couples two vectors by the geometric mean of their values' errors, which mixes them across the cut.
+        gaps, roundings = kept[:, None] - squares[rank:], epsilon * np.sqrt(squares[0] * squares)
+        rounded = np.fmin(np.outer(roundings[:rank], roundings[rank:]) / gaps**2, 1).sum(1)
+        moves, shrinkage = np.fmin(residuals / squares**2, 1), np.fmin(outside / squares, 1) ** 2
+        for steps in range(1, most + 1):
+            if weights @ np.fmin(_squared_sines(kept, gaps, moves, outside) + rounded, 1) <= allowed:
+                return steps
+            moves *= shrinkage
     return None
+
+
+def _squared_sines(kept: Array, gaps: Array, moves: Array, outside: float) -> Array:
+    """Bounds on the errors of a step's leading vectors, given the squared distances by which it moved each vector.
+
+    The step's vectors and values are exact for A A^H - S, where 0 <= S <= `outside` and S is zero on the old block.
+    So S acts on a vector only through its move. For a vector u of value v, the error is D (1 - S D)^-1 S u, where D
+    divides by v - w along a later vector of value w, and by v elsewhere. Outside the old block, a later vector's share
+    of D is its own squared move. The `gaps` are v - w.
+    """
+    rank, inverse = len(kept), 1 / kept[:, None]
+    reach = 1 / kept + (1 / gaps - inverse) @ moves[rank:]
+    squared_reach = 1 / kept**2 + (1 / gaps**2 - inverse**2) @ moves[rank:]
+    sines: Array = moves[:rank] * squared_reach * (outside / np.maximum(1 - outside * reach, 0)) ** 2
+    return sines

@@ -139,7 +139,9 @@ class Unfolding(NamedTuple):
 
     def gram_times(self, b: Array) -> Array:
         total, conjugate = in_double(np.zeros(b.shape, b.dtype)), b.conj()
-        for piece in self._column_blocks(16 * b.shape[1]):
+        # With a wide b the multiplications hide a second read from memory, and long blocks are more efficient.
+        width = b.shape[1]
+        for piece in self._column_blocks(max(16 * width, ROTATED_BLOCK // width * (width >= self.read_cost))):
             total += piece.T.times(piece.times(conjugate).conj())
         return total
 
