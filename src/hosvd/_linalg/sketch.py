@@ -31,7 +31,8 @@ from hosvd._core.tuning import (
     KRYLOV_STEPS,
     SKETCH_BUCKETS_PER_VECTOR,
     SKETCH_COMPRESSION,
-    SKETCH_OVERHEAD,
+    SKETCH_START_OVERHEAD,
+    SKETCH_STEP_OVERHEAD,
     SMALL_INTERMEDIATE,
 )
 from hosvd._linalg.bases import complete, fix_signs, random_normal
@@ -172,7 +173,7 @@ def _exact_cost(matrix: Matrix, rank: int) -> float:
 
 def _step_cost(matrix: Matrix, width: int) -> float:
     """The two products round the width up to whole vector registers."""
-    return math.prod(matrix.shape) * (matrix.read_cost + 8 * math.ceil(width / 4)) + SKETCH_OVERHEAD
+    return math.prod(matrix.shape) * (matrix.read_cost + 8 * math.ceil(width / 4)) + SKETCH_STEP_OVERHEAD
 
 
 def _buckets(matrix: Matrix, width: int) -> int:
@@ -193,7 +194,7 @@ def _trial_width(matrix: Matrix, rank: int) -> int:
 
 def _largest_rank(matrix: Matrix, rank: int, exactly: bool, always: bool) -> int:
     """The most vectors, up to `rank`, that are worth trying to find this way; 0 if there are none."""
-    if not always and _exact_cost(matrix, rank) <= 2 * SKETCH_OVERHEAD:  # that of the start and of one step
+    if not always and _exact_cost(matrix, rank) <= SKETCH_START_OVERHEAD + SKETCH_STEP_OVERHEAD:
         return 0
 
     def is_feasible(trial: int) -> bool:
@@ -204,7 +205,9 @@ def _largest_rank(matrix: Matrix, rank: int, exactly: bool, always: bool) -> int
         start = matrix.shape[0] * (
             matrix.shape[1] * matrix.read_cost + 2 * (SKETCH_STEPS + 1) * buckets * width
         )
-        return always or start + SKETCH_OVERHEAD + _step_cost(matrix, trial) < _exact_cost(matrix, trial)
+        return always or start + SKETCH_START_OVERHEAD + _step_cost(matrix, trial) < _exact_cost(
+            matrix, trial
+        )
 
     while rank and not is_feasible(rank):
         rank = 0 if exactly else 3 * rank // 4

@@ -8,7 +8,7 @@ import numpy as np
 from hosvd._core.panels import cholesky_panel
 from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS, SINGLE_GRAM_WIDTH, SINGLE_GRAM_WORK
 from hosvd._linalg.bases import complete, random_normal
-from hosvd._linalg.eigen import columns_in_double, eigenpairs
+from hosvd._linalg.eigen import columns_in_double, eigenpairs, leading_eigenpairs
 from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_matmul, subtract_upper
 from hosvd._linalg.svd import hestenes
 from hosvd._linalg.unfolding import Matrix, Unfolding
@@ -20,6 +20,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 # A singular value sigma that comes from a Gram matrix errs by about eps sigma_1^2 / sigma. Down to this fraction of
 # sigma_1, that is within the 1e-11 sigma_1 that the manual promises. Smaller values cost a second pass.
 GRAM_FLOOR = 5e-5
+EIGENVALUE_FLOOR = 8 * EPSILON  # a Gram matrix's eigenvalue below this fraction of the largest is rounding
 
 # Random directions that measure what lies outside a subspace. Eight understate it fivefold once in 40,000 times.
 PROBES = 8
@@ -71,11 +72,27 @@ def gram_spectrum(gram: Array) -> Subspace:
     return _spectrum(columns)
 
 
-def _plain_spectrum(gram: Array) -> Subspace:
-    """Like `gram_spectrum`, to the rounding of the largest squared value, which is ample for single precision."""
+def _few_vectors(gram: Array, kept: int) -> Subspace | None:
+    """All values, to the rounding of the largest one's square, and the `kept` vectors; None unless those are few."""
+    found = leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR)
+    if found is None:
+        return None
+    values, vectors = _above_rounding(found[0]), found[1]
+    return Subspace(hestenes((vectors * values[: vectors.shape[1]]).T).u, with_zeros(values, len(gram)))
+
+
+def _plain_spectrum(gram: Array, kept: int) -> Subspace:
+    """Like `_few_vectors`, for any number of them. That accuracy is ample for single precision."""
+    if few := _few_vectors(gram, kept):
+        return few
     squares, vectors = eigenpairs(gram)
-    rank = np.count_nonzero(squares > 8 * EPSILON * squares[0])
-    return Subspace(vectors[:, :rank], with_zeros(np.sqrt(squares[:rank]), len(gram)))
+    values = _above_rounding(squares)
+    return Subspace(vectors[:, : len(values)], with_zeros(values, len(gram)))
+
+
+def _above_rounding(squares: Array) -> Array:
+    values: Array = np.sqrt(squares[squares > EIGENVALUE_FLOOR * squares[0]])
+    return values
 
 
 def _spectrum(columns: Array) -> Subspace:
@@ -83,30 +100,38 @@ def _spectrum(columns: Array) -> Subspace:
     return Subspace(vectors, with_zeros(values, len(vectors)))
 
 
-def whole_spectrum(
-    matrix: Matrix, trusted: int | None = None, tail: float | None = None, kept: int | None = None
-) -> Subspace:
+def whole_spectrum(matrix: Matrix, trusted: int | None, tail: float | None, kept: int) -> Subspace:
     """Like `gram_spectrum`, with the first `trusted` values (default all) as exact as the type allows.
 
     Where one Gram matrix is too coarse, a second is taken in the basis that the first one gives. Its
     rounding is relative to each rotated row's own length, and so resolves values down to eps sigma_1.
     That is skipped if the small values prove to be zero, to well within any `tail` that is to be cut off. `kept`
-    is the most vectors that will be used, by default all.
+    is the most vectors that will be used.
     """
     side = matrix.shape[0]
     check_fits("the work for a mode's whole spectrum", (side, side), float, "choose a smaller rank", copies=9)
     if np.finfo(matrix.dtype).bits == 32:
         exact = side if trusted is None or tail is not None else trusted
-        found = _in_single_precision(matrix, min(exact, side)) if isinstance(matrix, Unfolding) else None
-        return found or _plain_spectrum(matrix.gram())
-    first = gram_spectrum(matrix.gram())
-    if first.values[:trusted][-1] >= GRAM_FLOOR * first.values[0]:
+        found = (
+            _in_single_precision(matrix, min(exact, side), kept) if isinstance(matrix, Unfolding) else None
+        )
+        return found or _plain_spectrum(matrix.gram(), kept)
+    gram = matrix.gram()
+    if (few := _few_vectors(gram, kept)) and _resolves(few.values, trusted):
+        return few
+    first = gram_spectrum(gram)
+    del gram
+    if _resolves(first.values, trusted):
         return first
-    if found := _of_exact_rank(matrix, first, tail, side if kept is None else kept):
+    if found := _of_exact_rank(matrix, first, tail, kept):
         return found
     basis = complete(first.vectors, len(first.values))
     vectors, values = _spectrum(pivoted_cholesky(matrix.gram(basis), (EPSILON * first.values[0]) ** 2))
     return Subspace(matmul(basis, vectors), values)
+
+
+def _resolves(values: Array, trusted: int | None) -> bool:
+    return bool(values[:trusted][-1] >= GRAM_FLOOR * values[0])
 
 
 def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None, kept: int) -> Subspace | None:
@@ -129,7 +154,7 @@ def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None, kept: in
     return Subspace(vectors, with_zeros(values[:rank], side)) if left_out <= limit else None
 
 
-def _in_single_precision(matrix: Unfolding, trusted: int) -> Subspace | None:
+def _in_single_precision(matrix: Unfolding, trusted: int, kept: int) -> Subspace | None:
     """The values that products in single precision resolve, and their vectors; None unless `trusted` are exact.
 
     The next value must be resolved too, so that rounding is small beside what a cut there leaves out.
@@ -146,7 +171,7 @@ def _in_single_precision(matrix: Unfolding, trusted: int) -> Subspace | None:
     gram, heaviest = matrix.single_gram()
     if not np.isfinite(gram).all() or heaviest < np.finfo(matrix.dtype).tiny ** 0.5:  # overflow or underflow
         return None
-    vectors, values = _plain_spectrum(gram)
+    vectors, values = _plain_spectrum(gram, kept)
     shift = SINGLE_ROUNDINGS * epsilon * math.sqrt(gram.diagonal().real.max() * heaviest)
     resolved = np.count_nonzero(values >= SINGLE_FLOOR * values[0])
     if resolved < needed or shift > 2 * values[trusted - 1] * SINGLE_ACCURACY * values[0]:
