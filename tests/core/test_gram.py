@@ -6,7 +6,8 @@ from hosvd._core import gram
 
 
 @pytest.mark.parametrize(
-    ("shape", "row_axes"), [((1, 1), 1), ((7, 3, 5), 1), ((5, 6, 300), 2), ((49, 20, 33), 1), ((130, 100), 1)]
+    ("shape", "row_axes"),
+    [((1, 1), 1), ((7, 3, 5), 1), ((5, 6, 300), 2), ((49, 20, 33), 1), ((130, 100), 1), ((350, 3, 101), 1)],
 )
 def test_gram_and_norm_are_summed_in_double_precision(shape, row_axes, dtype, isa, rng):
     x = normal(rng, shape, dtype)

@@ -28,44 +28,49 @@ from hosvd._core import tuning
 
 
 cdef extern from "loops/gram.h" nogil:
-    struct upcoming:
-        const char* a
-        const ptrdiff_t* runs
-        const ptrdiff_t* lines
-        ptrdiff_t run_count, line_count, line_step
+    enum:
+        BLOCK_TERMS
 
-    ctypedef void (*Packer "gram_packer*")(const char*, const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
-                                           double, void*) noexcept nogil
+    struct block:
+        const char* a
+        const ptrdiff_t* rows
+        ptrdiff_t n, k
+        ptrdiff_t sums[BLOCK_TERMS]
+        ptrdiff_t adjacent[BLOCK_TERMS]
+        int rows_are_inner
+        ptrdiff_t line_step
+        double scale
+        void* packed
+        void (*pack)(const block*, ptrdiff_t, ptrdiff_t) noexcept nogil
 
     struct gram_loops:
         ptrdiff_t strip
-        Packer pack, pack_double
+        void (*pack)(const block*, ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*pack_double)(const block*, ptrdiff_t, ptrdiff_t) noexcept nogil
         double (*packed_squares)(const void*, ptrdiff_t, ptrdiff_t) noexcept nogil
-        void (*update)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, double*,
-                       const upcoming*) noexcept nogil
+        void (*update)(const block*, const block*, ptrdiff_t, ptrdiff_t, double, double*) noexcept nogil
         double (*squares)(const char*, ptrdiff_t, ptrdiff_t, double) noexcept nogil
 
     const gram_loops* gram_select(int isa, size_t real_bytes)
-
-cdef enum:
-    SUM_BLOCK = 128  # columns packed at once: one strip of them stays in the first-level cache
 
 cdef Py_ssize_t SERIAL_WORK = tuning.GRAM_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.GRAM_BATCH_WORK
 cdef Py_ssize_t BLOCKS_PER_SUM = tuning.GRAM_BLOCKS_PER_SUM
 cdef Py_ssize_t PRIVATE_ENTRIES = tuning.GRAM_PRIVATE_ENTRIES
+cdef Py_ssize_t TWIN_BYTES = tuning.GRAM_TWIN_BLOCK_BYTES
 cdef Py_ssize_t NORM_CHUNK = tuning.NORM_CHUNK
 cdef Py_ssize_t NORM_SERIAL_ENTRIES = tuning.NORM_SERIAL_ENTRIES
 cdef Py_ssize_t NORM_BATCH_ENTRIES = tuning.NORM_BATCH_ENTRIES
 
 cdef struct Plan:  # A complex row counts as two real ones, so n is rows * parts.
-    Packer pack
+    const gram_loops* reader  # of the data's precision
     const gram_loops* loops  # of the precision in which the products are formed
     bint single
     Matrix a
     double scale
     ptrdiff_t* rows
     Py_ssize_t n, padded, bands
+    Py_ssize_t twin  # how far the second packed block lies from the first, in doubles; 0 if there is only one
 
 
 cdef struct Squares:  # the squared norms of the blocks of columns that one task has met
@@ -80,36 +85,44 @@ cdef inline double dither(Py_ssize_t column) noexcept nogil:
     return 1 + <double>(<uint32_t>(<uint32_t>column * 2654435761U) >> 9) / (1 << 23)
 
 
+cdef double take_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, double* packed,
+                         block* columns) noexcept nogil:
+    """Describe the first block of columns start:stop, to be packed there. Returns the factor that it is dithered by."""
+    cdef double factor = dither(start) if plan.single else 1
+    cdef Py_ssize_t p, adjacent = 0
+    columns.a, columns.rows, columns.n = plan.a.data, plan.rows, plan.n
+    columns.k = max(0, min(<Py_ssize_t>BLOCK_TERMS, stop - start))
+    fill_offsets(&plan.a.columns, start, columns.k, columns.sums)
+    for p in range(columns.k - 1, -1, -1):
+        adjacent = adjacent + 1 if adjacent and columns.sums[p + 1] - columns.sums[p] == plan.a.real_bytes else 1
+        columns.adjacent[p] = adjacent
+    columns.rows_are_inner = rows_are_inner(&plan.a)
+    columns.line_step = 64 // plan.a.real_bytes // (1 if columns.rows_are_inner else plan.a.parts)
+    columns.scale, columns.packed = plan.scale * factor, packed
+    columns.pack = plan.reader.pack if plan.single else plan.reader.pack_double
+    return factor
+
+
 cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band, double* packed,
                       double* sums, Squares* squares) noexcept nogil:
     """Add the products of columns start:stop to one band's strips of `sums`.
 
     In single precision the diagonal has too few digits to give the norm, so the first band sums the `squares` apart.
     """
-    cdef ptrdiff_t offsets[SUM_BLOCK]
-    cdef Py_ssize_t count = min(<Py_ssize_t>SUM_BLOCK, stop - start), following
-    cdef double factor, block, total = 0, largest = squares.largest
-    cdef upcoming ahead
-    ahead.a = plan.a.data
-    if count > 0:
-        fill_offsets(&plan.a.columns, start, count, offsets)
-    while count > 0:
-        factor = dither(start) if plan.single else 1
-        plan.pack(plan.a.data, plan.rows, plan.n, offsets, count, plan.scale * factor, packed)
+    cdef block[2] blocks
+    cdef block* now = &blocks[0]
+    cdef block* following = &blocks[1]
+    cdef double factor = take_columns(plan, start, stop, packed, now)
+    cdef double weight, size, total = 0, largest = squares.largest
+    now.pack(now, 0, now.n)
+    while now.k:
+        weight, start = 1 / (factor * factor), start + now.k
         if plan.single and band == 0:
-            block = plan.loops.packed_squares(packed, plan.n, count) / (factor * factor)
-            total, largest = total + block, max(largest, block)
-        start += count
-        following = min(<Py_ssize_t>SUM_BLOCK, stop - start)
-        fill_offsets(&plan.a.columns, start, following, offsets)
-        ahead.line_step = 64 // plan.a.real_bytes
-        if rows_are_inner(&plan.a):
-            ahead.runs, ahead.run_count, ahead.lines, ahead.line_count = offsets, following, plan.rows, plan.n
-        else:
-            ahead.runs, ahead.run_count, ahead.lines, ahead.line_count = plan.rows, plan.n, offsets, following
-            ahead.line_step //= plan.a.parts
-        plan.loops.update(packed, plan.n, count, band, plan.bands, 1 / (factor * factor), sums, &ahead)
-        count = following
+            size = weight * plan.loops.packed_squares(now.packed, now.n, now.k)
+            total, largest = total + size, max(largest, size)
+        factor = take_columns(plan, start, stop, packed + plan.twin * (now == &blocks[0]), following)
+        plan.loops.update(now, following, band, plan.bands, weight, sums)
+        now, following = following, now
     squares.total, squares.largest = squares.total + total, largest
 
 
@@ -168,23 +181,25 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     result = np.zeros((size, size), np.complex128 if parts == 2 else np.float64)
     if size == 0 or k == 0:
         return result, 0.0, 0.0
-    cdef const gram_loops* reader = gram_select(active_isa(), plan.a.real_bytes)
-    plan.single, plan.loops = single, reader if single else gram_select(active_isa(), 8)
-    plan.pack = reader.pack if single else reader.pack_double
+    plan.single, plan.reader = single, gram_select(active_isa(), plan.a.real_bytes)
+    plan.loops = plan.reader if single else gram_select(active_isa(), 8)
     plan.scale, plan.n = scale, size * parts
     plan.padded = round_up(plan.n, plan.loops.strip)
-    cdef Py_ssize_t area = plan.padded * plan.padded, packed_size = plan.padded * min(<Py_ssize_t>SUM_BLOCK, k)
+    cdef Py_ssize_t area = plan.padded * plan.padded
+    cdef Py_ssize_t packed_size = plan.padded * min(<Py_ssize_t>BLOCK_TERMS, k) // (2 if single else 1)
+    plan.twin = packed_size if k > BLOCK_TERMS and 8 * packed_size <= TWIN_BYTES and not rows_are_inner(&plan.a) else 0
+    packed_size += plan.twin
     if <double>area * k < 2 * SERIAL_WORK:
         threads = 1
 
     # Each thread takes a slice of the columns, and sums it into a triangle of its own. Where so many triangles would
     # be large beside the array, there are fewer slices, and the threads of one slice each fill a band of its triangle.
-    cdef Py_ssize_t slices = max(1, min(threads, k // SUM_BLOCK, max(PRIVATE_ENTRIES, plan.n * k // 16) // area))
+    cdef Py_ssize_t slices = max(1, min(threads, k // BLOCK_TERMS, max(PRIVATE_ENTRIES, plan.n * k // 16) // area))
     while threads % slices:
         slices -= 1
     plan.bands = threads // slices
 
-    memory = np.zeros(slices * area + threads * (packed_size + 2) + plan.n + 8)
+    memory = np.zeros(slices * area + threads * packed_size + 2 * threads + plan.n + 8)
     cdef double* out = <double*>data_of(result)
     cdef double* sums = <double*>cache_aligned(data_of(memory))
     cdef double* packed = sums + slices * area
@@ -194,8 +209,8 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     if parts == 2:
         split_complex(plan.rows, size, plan.a.real_bytes)
 
-    cdef Py_ssize_t blocks = max(1, min(BLOCKS_PER_SUM, BATCH_WORK // (area * SUM_BLOCK // 2)))
-    cdef Py_ssize_t batch = slices * plan.bands * blocks * SUM_BLOCK, start = 0, share, task, piece, i
+    cdef Py_ssize_t blocks = max(1, min(BLOCKS_PER_SUM, BATCH_WORK // (area * BLOCK_TERMS // 2)))
+    cdef Py_ssize_t batch = threads * blocks * BLOCK_TERMS, start = 0, share, task, piece, i
     while start < k:
         share = round_up(ceil_div(min(batch, k - start), slices), 8)
         with nogil:

@@ -106,6 +106,9 @@ GRAM_BLOCKS_PER_SUM = 1024
 # Each thread sums into a triangle of its own while those take no more than this many entries in all, or a sixteenth
 # of the data. Beyond that, threads share triangles, and each packs the same columns again.
 GRAM_PRIVATE_ENTRIES = 1 << 20
+# A packed block of up to this many bytes has a twin, which is filled while the first is multiplied. Two larger ones
+# crowd the second-level cache: at order 1000 they were 5% slower than one.
+GRAM_TWIN_BLOCK_BYTES = 320 << 10
 # Single-precision data is multiplied in single precision only if the Gram matrix takes this many multiplications, and
 # the unfolding is this many times as wide as it is high. Otherwise testing its spectrum costs more than is saved.
 SINGLE_GRAM_WORK = 50_000_000

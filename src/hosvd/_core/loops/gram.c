@@ -5,85 +5,85 @@
 #define DOUBLE_LANES (VECTOR_BYTES > 16 ? VECTOR_BYTES / 8 : 2)
 #define STRIP (3 * LANES)
 
-/* Copies one term of DOUBLE_LANES rows, as reals or, if `widen`, as doubles. */
+/* The rows that are packed together. */
+#define GROUP(widen) (HOSVD_BITS == 32 && VECTOR_BYTES > 16 && !(widen) ? 8 : DOUBLE_LANES)
+
+/* Copies one term of a group of rows, as reals or, if `widen`, as doubles. */
 INLINE void put(const int widen, void *packed, ptrdiff_t place, const real *restrict values, double scale) {
-    UNROLL for (int i = 0; i < DOUBLE_LANES; i++) {
+    const int group = GROUP(widen);
+    UNROLL for (int i = 0; i < group; i++) {
         if (widen) ((double *)packed)[place + i] = scale * values[i];
         else ((real *)packed)[place + i] = (real)scale * values[i];
     }
 }
 
-#if VECTOR_BYTES > 16
-/* Copies four neighbouring terms of four rows, which transposes them. */
-INLINE void put_square(const int widen, void *packed, ptrdiff_t place, ptrdiff_t strip, const char *const *row,
-                       ptrdiff_t offset, double scale) {
+#ifdef HAS_QUADS
+/* Copies four neighbouring terms of a group of rows, which transposes them. */
+INLINE void put_four(const int widen, void *packed, ptrdiff_t place, ptrdiff_t strip, const char *const *row,
+                     ptrdiff_t offset, double scale) {
 #if HOSVD_BITS == 32
-    __m128 terms[4];
-    UNROLL for (int i = 0; i < 4; i++) terms[i] = _mm_loadu_ps((const float *)(row[i] + offset));
-    _MM_TRANSPOSE4_PS(terms[0], terms[1], terms[2], terms[3]);
-    UNROLL for (int p = 0; p < 4; p++, place += strip)
-        if (widen)
-            _mm256_storeu_pd((double *)packed + place, _mm256_mul_pd(_mm256_set1_pd(scale), _mm256_cvtps_pd(terms[p])));
-        else _mm_storeu_ps((float *)packed + place, _mm_mul_ps(_mm_set1_ps((float)scale), terms[p]));
-#else
-    UNROLL for (int p = 0; p < 4; p += 2, place += 2 * strip) {
-        __m256d pairs[2]; /* two terms of rows i and i + 2 */
-        UNROLL for (int i = 0; i < 2; i++) {
-            const __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd((const double *)(row[i] + offset) + p));
-            const __m128d high = _mm_loadu_pd((const double *)(row[i + 2] + offset) + p);
-            pairs[i] = _mm256_mul_pd(_mm256_set1_pd(scale), _mm256_insertf128_pd(low, high, 1));
+    if (!widen) {
+        __m256 both[4]; /* the terms of rows i and i + 4 */
+        UNROLL for (int i = 0; i < 4; i++) {
+            const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(row[i] + offset)));
+            const __m128 high = _mm_loadu_ps((const float *)(row[i + 4] + offset));
+            both[i] = _mm256_mul_ps(_mm256_set1_ps((float)scale), _mm256_insertf128_ps(low, high, 1));
         }
-        _mm256_storeu_pd((double *)packed + place, _mm256_unpacklo_pd(pairs[0], pairs[1]));
-        _mm256_storeu_pd((double *)packed + place + strip, _mm256_unpackhi_pd(pairs[0], pairs[1]));
+        const __m256 early[2] = {_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpacklo_ps(both[2], both[3])};
+        const __m256 late[2] = {_mm256_unpackhi_ps(both[0], both[1]), _mm256_unpackhi_ps(both[2], both[3])};
+        float *out = (float *)packed + place;
+        _mm256_storeu_ps(out, _mm256_shuffle_ps(early[0], early[1], 0x44));
+        _mm256_storeu_ps(out + strip, _mm256_shuffle_ps(early[0], early[1], 0xee));
+        _mm256_storeu_ps(out + 2 * strip, _mm256_shuffle_ps(late[0], late[1], 0x44));
+        _mm256_storeu_ps(out + 3 * strip, _mm256_shuffle_ps(late[0], late[1], 0xee));
+        return;
     }
 #endif
+    UNROLL for (int i = 0; i < DOUBLE_LANES; i += 4) {
+        quad terms[4];
+        load_transposed(row + i, offset, terms);
+        UNROLL for (int p = 0; p < 4; p++) {
+            const __m256d doubles = BY_PRECISION(_mm256_cvtps_pd(terms[p]), terms[p]);
+            _mm256_storeu_pd((double *)packed + place + p * strip + i, _mm256_mul_pd(_mm256_set1_pd(scale), doubles));
+        }
+    }
 }
 #endif
 
-INLINE int are_adjacent(const ptrdiff_t offsets[4]) {
-    const ptrdiff_t step = sizeof(real);
-    return offsets[1] - offsets[0] == step && offsets[2] - offsets[1] == step && offsets[3] - offsets[2] == step;
-}
-
-INLINE void pack_as(const int widen, const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums,
-                    ptrdiff_t k, double scale, void *packed) {
-    const ptrdiff_t strip = widen ? 3 * DOUBLE_LANES : STRIP;
-    ptrdiff_t in_squares = 0; /* the leading terms that lie in fours side by side */
-    while (VECTOR_BYTES > 16 && in_squares + 4 <= k && are_adjacent(sums + in_squares)) in_squares += 4;
-    for (ptrdiff_t first = 0; first < n; first += DOUBLE_LANES) {
-        const ptrdiff_t place = first / strip * strip * k + first % strip;
-        const ptrdiff_t count = n - first < DOUBLE_LANES ? n - first : DOUBLE_LANES;
-        const char *row[DOUBLE_LANES];
-        int contiguous = count == DOUBLE_LANES;
-        for (ptrdiff_t i = 0; i < DOUBLE_LANES; i++) {
-            row[i] = a + rows[first + (i < count ? i : 0)];
+INLINE void pack_as(const int widen, const struct block *block, ptrdiff_t start, ptrdiff_t stop) {
+    const ptrdiff_t strip = widen ? 3 * DOUBLE_LANES : STRIP, group = GROUP(widen), k = block->k, *sums = block->sums;
+    const double scale = block->scale;
+    void *packed = block->packed;
+    for (ptrdiff_t first = start; first < stop; first += group) {
+        const ptrdiff_t place = first / strip * strip * k + first % strip, count = MIN(block->n - first, group);
+        const char *row[GROUP(0)];
+        int contiguous = count == group;
+        UNROLL for (ptrdiff_t i = 0; i < group; i++) {
+            row[i] = block->a + block->rows[first + (i < count ? i : 0)];
             contiguous &= row[i] == row[0] + i * sizeof(real);
         }
-#if VECTOR_BYTES > 16
-        for (ptrdiff_t p = 0; p < in_squares; p += 4)
-            UNROLL for (int i = 0; i < DOUBLE_LANES; i += 4)
-                put_square(widen, packed, place + p * strip + i, strip, row + i, sums[p], scale);
+        ptrdiff_t p = 0;
+        for (; contiguous && p < k; p++)
+            put(widen, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
+        while (p < k) {
+            const ptrdiff_t end = p + block->adjacent[p];
+#ifdef HAS_QUADS
+            for (ptrdiff_t offset = sums[p]; p + 4 <= end; p += 4, offset += 4 * sizeof(real))
+                put_four(widen, packed, place + p * strip, strip, row, offset, scale);
 #endif
-        if (contiguous)
-            for (ptrdiff_t p = in_squares; p < k; p++)
-                put(widen, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
-        else
-            for (ptrdiff_t p = in_squares; p < k; p++) {
-                real values[DOUBLE_LANES];
-                UNROLL for (int i = 0; i < DOUBLE_LANES; i++) values[i] = *(const real *)(row[i] + sums[p]);
+            for (; p < end; p++) {
+                real values[GROUP(0)];
+                UNROLL for (int i = 0; i < group; i++) values[i] = *(const real *)(row[i] + sums[p]);
                 put(widen, packed, place + p * strip, values, scale);
             }
+        }
     }
 }
 
-static void pack(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k, double scale,
-                 void *packed) {
-    pack_as(0, a, rows, n, sums, k, scale, packed);
-}
+static void pack(const struct block *block, ptrdiff_t start, ptrdiff_t stop) { pack_as(0, block, start, stop); }
 
-static void pack_double(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k,
-                        double scale, void *packed) {
-    pack_as(1, a, rows, n, sums, k, scale, packed);
+static void pack_double(const struct block *block, ptrdiff_t start, ptrdiff_t stop) {
+    pack_as(1, block, start, stop);
 }
 
 static double packed_squares(const void *block, ptrdiff_t n, ptrdiff_t k) {
@@ -105,53 +105,80 @@ static double packed_squares(const void *block, ptrdiff_t n, ptrdiff_t k) {
 
 #define TILE_ROWS (VECTOR_BYTES > 16 ? DOUBLE_LANES : REGISTERS == 32 ? 6 : 3)
 
-struct cursor {
-    ptrdiff_t run, line;
+#define STEP_TERMS 4
+#define PACKED_ROWS 8
+
+/* A walk through the next block's cache lines, run by run, which the tiles take in turns and prefetch. */
+struct walk {
+    const char *a;
+    const ptrdiff_t *runs, *entries;
+    ptrdiff_t run_count, entry_count, stride, lines_in_run, lines_in_tile, run, line;
 };
 
-INLINE void fetch_line(const struct upcoming *next, struct cursor *at) {
-    if (at->run == next->run_count) return;
-    prefetch_far(next->a + next->runs[at->run] + next->lines[at->line]);
-    at->line += next->line_step;
-    if (at->line >= next->line_count) at->line = 0, at->run++;
+/* Adds to the sums from `first` on in each row. */
+INLINE void add_term(const int vectors, const int first, const real *left, const real *right, vec sum[TILE_ROWS][3]) {
+    vec columns[3];
+    UNROLL for (int j = 0; j < vectors; j++) columns[j] = vload(right + j * LANES);
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        const vec entry = vsplat(left[i]);
+        UNROLL for (int j = 0; j < vectors; j++) sum[i][first + j] = vaccumulate(sum[i][first + j], entry, columns[j]);
+    }
 }
 
 INLINE void tile(const int vectors, const real *left, const real *right, ptrdiff_t k, double weight, double *g,
-                 const struct upcoming *next, struct cursor *at, ptrdiff_t fetch_mask) {
+                 struct walk *walk) {
+    const int chains = vectors == 1 ? 2 : 1; /* with a single sum to a row, each addition would wait for the last */
     vec sum[TILE_ROWS][3];
     UNROLL for (int i = 0; i < TILE_ROWS; i++)
-        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vzero();
-    for (ptrdiff_t p = 0; p < k; p++, left += STRIP, right += STRIP) {
-        vec columns[3];
-        if (!(p & fetch_mask)) fetch_line(next, at);
-        UNROLL for (int j = 0; j < vectors; j++) columns[j] = vload(right + j * LANES);
-        UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-            const vec entry = vsplat(left[i]);
-            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(entry, columns[j], sum[i][j]);
+        UNROLL for (int j = 0; j < vectors * chains; j++) sum[i][j] = vzero();
+    const real *const end = right + k * STRIP;
+    for (ptrdiff_t due = walk->lines_in_tile; due && walk->run < walk->run_count;) {
+        const ptrdiff_t lines = MIN(due, walk->lines_in_run - walk->line), stride = walk->stride;
+        const ptrdiff_t *entry = walk->entries + walk->line * stride;
+        const char *run = walk->a + walk->runs[walk->run];
+        for (const real *stop = right + lines * STRIP; right != stop; entry += stride, left += STRIP, right += STRIP) {
+            prefetch(run + *entry);
+            add_term(vectors, 0, left, right, sum);
         }
+        due -= lines, walk->line += lines;
+        if (walk->line < walk->lines_in_run) break;
+        prefetch(run + walk->entries[walk->entry_count - 1]);
+        walk->line = 0, walk->run++;
     }
-    UNROLL for (int i = 0; i < TILE_ROWS; i++)
+    for (ptrdiff_t steps = (end - right) / (STEP_TERMS * STRIP); steps; steps--)
+        UNROLL for (int p = 0; p < STEP_TERMS; p++, left += STRIP, right += STRIP)
+            add_term(vectors, p % chains, left, right, sum);
+    for (; right != end; left += STRIP, right += STRIP) add_term(vectors, 0, left, right, sum);
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        if (chains == 2) sum[i][0] = vadd(sum[i][0], sum[i][1]);
         UNROLL for (int j = 0; j < vectors; j++) vadd_to_doubles(g + i * STRIP + j * LANES, weight, sum[i][j]);
+    }
 }
 
-static void update(const void *block, ptrdiff_t n, ptrdiff_t k, ptrdiff_t first, ptrdiff_t step, double weight,
-                   double *g, const struct upcoming *upcoming) {
-    const real *packed = block;
-    const ptrdiff_t padded = (n + STRIP - 1) / STRIP * STRIP;
-    const struct upcoming next = *upcoming;
-    struct cursor at = {.run = 0, .line = 0};
-    /* Spread the prefetches over all the tiles: there are about n / (2 STRIP step) rounds per cache line. */
-    ptrdiff_t fetch_mask = 0;
-    while (4 * STRIP * TILE_ROWS * step * (fetch_mask + 1) <= 64 / (ptrdiff_t)sizeof(real) * n) fetch_mask = 2 * fetch_mask + 1;
+/* Given room of its own, the next block is packed as it arrives. Runs that lie a power of two apart would not all stay
+ * in the cache until the end. */
+static void update(const struct block *block, const struct block *next, ptrdiff_t first, ptrdiff_t step, double weight,
+                   double *g) {
+    const real *packed = block->packed;
+    const ptrdiff_t n = block->n, k = block->k, padded = CEIL_DIV(n, STRIP) * STRIP;
+    struct walk walk = {.a = next->a, .stride = next->line_step};
+    if (next->rows_are_inner) walk.runs = next->sums, walk.run_count = next->k, walk.entries = next->rows, walk.entry_count = n;
+    else walk.runs = next->rows, walk.run_count = next->k ? n : 0, walk.entries = next->sums, walk.entry_count = next->k;
+    ptrdiff_t tiles = 0, rows_packed = 0;
+    for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP) tiles += CEIL_DIV(n - column, TILE_ROWS);
+    walk.lines_in_run = CEIL_DIV(walk.entry_count, walk.stride);
+    walk.lines_in_tile = MIN(CEIL_DIV(walk.lines_in_run * walk.run_count, MAX(tiles - 1, 1)), k);
     for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP)
         for (ptrdiff_t row = column; row < n; row += TILE_ROWS) {
             const real *left = packed + row / STRIP * STRIP * k + row % STRIP, *right = packed + column * k;
             double *out = g + column * padded + row * STRIP;
-            const ptrdiff_t reach = row + TILE_ROWS - column;
-            if (reach > 2 * LANES) tile(3, left, right, k, weight, out, &next, &at, fetch_mask);
-            else if (reach > LANES) tile(2, left, right, k, weight, out, &next, &at, fetch_mask);
-            else tile(1, left, right, k, weight, out, &next, &at, fetch_mask);
+            const ptrdiff_t reach = row + TILE_ROWS - column, arrived = walk.run / PACKED_ROWS * PACKED_ROWS;
+            if (reach > 2 * LANES) tile(3, left, right, k, weight, out, &walk);
+            else if (reach > LANES) tile(2, left, right, k, weight, out, &walk);
+            else tile(1, left, right, k, weight, out, &walk);
+            if (arrived > rows_packed && next->packed != packed) next->pack(next, rows_packed, arrived), rows_packed = arrived;
         }
+    next->pack(next, rows_packed, n);
 }
 
 static double squares(const char *x, ptrdiff_t count, ptrdiff_t stride, double scale) {

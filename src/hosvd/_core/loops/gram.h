@@ -1,30 +1,39 @@
 /* Sums of products of a strided matrix with itself, which are kept in double precision. Offsets are in bytes. */
 #include "isa.h"
 
-/* The cache lines of the next block: a + lines[i] + runs[j], fetched a few at a time between tiles. */
-struct upcoming {
-    const char *a;
-    const ptrdiff_t *runs, *lines;
-    ptrdiff_t run_count, line_count, line_step;
-};
+/* The most columns that are packed at once. One strip of them stays in the first-level cache. */
+enum { BLOCK_TERMS = 128 };
 
-typedef void gram_packer(const char *a, const ptrdiff_t *rows, ptrdiff_t n, const ptrdiff_t *sums, ptrdiff_t k,
-                         double scale, void *packed);
+/* A few columns of a. Packed, they are packed[s][p][i] = scale * a[rows[s * strip + i] + sums[p]], and places past
+ * row n hold nothing of use. */
+struct block {
+    const char *a;
+    const ptrdiff_t *rows;
+    ptrdiff_t n, k, sums[BLOCK_TERMS];
+    ptrdiff_t adjacent[BLOCK_TERMS]; /* how many terms from each one on lie side by side */
+    int rows_are_inner;
+    ptrdiff_t line_step; /* rows or terms, whichever are inner, that make a cache line */
+    double scale;
+    void *packed;
+    /* Packs rows start:stop, where `start` is a multiple of eight. */
+    void (*pack)(const struct block *block, ptrdiff_t start, ptrdiff_t stop);
+};
 
 struct gram_loops {
     ptrdiff_t strip;
 
-    /* packed[s][p][i] = scale * a[rows[s * strip + i] + sums[p]]. Places past row n hold nothing of use.
-     * `pack_double` converts, and lays the block out for the double-precision loops. */
-    gram_packer *pack, *pack_double;
+    /* For a block's `pack`. `pack_double` converts, and lays the block out for the double-precision loops. */
+    void (*pack)(const struct block *block, ptrdiff_t start, ptrdiff_t stop);
+    void (*pack_double)(const struct block *block, ptrdiff_t start, ptrdiff_t stop);
 
     /* The sum of a packed block's squares. A few at a time go into a double-precision total. */
     double (*packed_squares)(const void *packed, ptrdiff_t n, ptrdiff_t k);
 
     /* Add `weight` times the packed block's products to the lower triangle of g, in strips first, first + step, ...
-     * of its columns. g is stored like a packed block with k = n rounded up to whole strips. */
-    void (*update)(const void *packed, ptrdiff_t n, ptrdiff_t k, ptrdiff_t first, ptrdiff_t step, double weight,
-                   double *g, const struct upcoming *next);
+     * of its columns, and pack the `next`: in the same place, or, unless its rows are inner, in another. g is stored
+     * like a packed block with k = n rounded up to whole strips. */
+    void (*update)(const struct block *block, const struct block *next, ptrdiff_t first, ptrdiff_t step, double weight,
+                   double *g);
 
     /* The sum of (scale * x)^2 over `count` reals that lie `stride` bytes apart. */
     double (*squares)(const char *x, ptrdiff_t count, ptrdiff_t stride, double scale);
