@@ -9,13 +9,14 @@ from hosvd._linalg.bases import complete, fix_signs
 from hosvd._linalg.krylov import leading_subspace
 from hosvd._linalg.products import matmul, row_gram
 from hosvd._linalg.svd import hestenes, thin_svd
-from hosvd._linalg.triangle import Subspace, whole_spectrum, with_zeros
+from hosvd._linalg.triangle import GRAM_FLOOR, Subspace, whole_spectrum, with_zeros
 from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.typing import Array
 
 # Which singular values must be exact: all that are returned, or those whose vectors are kept. A number asks for the
-# kept ones only to that fraction of the largest, which is enough for a start.
-Accuracy: TypeAlias = Literal["all", "kept"] | float
+# kept ones only to that fraction of the largest, which is enough for a start. "cut" asks for the kept ones and the next,
+# which makes rounding small beside what is left out, and leaves out later values that may not be exact.
+Accuracy: TypeAlias = Literal["all", "cut", "kept"] | float
 START_ACCURACY = 1e-3  # a round number: the sweeps that follow a start correct far larger errors
 
 # A whole spectrum costs the cube of the matrix's shorter side, and a Krylov method some dozens of products. The
@@ -87,9 +88,10 @@ def singular_subspace(
         found = grow_subspace(
             lambda trial: _krylov(matrix, trial), rank, tail, squared_norm, side, side // 10
         )
-    vectors, values = found or _from_triangle(
-        matrix, rank, tail, None if accuracy == "all" or not rank else rank
-    )
+    trusted = None if accuracy == "all" or not rank else rank + (accuracy == "cut")
+    vectors, values = found or _from_triangle(matrix, rank, tail, trusted)
+    if accuracy == "cut" and trusted:
+        values = values[: max(trusted, np.count_nonzero(values >= GRAM_FLOOR * values[0]))]
     return Subspace(fix_signs(vectors), with_zeros(values, vectors.shape[1]))
 
 

@@ -235,8 +235,13 @@ class HOSVD(Solver):
         if isinstance(operand, SparseOperand) and allowance is not None:
             return grown_hosvd(operand, ranks, allowance)
         algorithm = sequential_hosvd if self.sequential else classical_hosvd
-        # Where a sketch would do, so will a Gram matrix in single precision that resolves just the kept values.
-        accuracy: Accuracy = "kept" if sketching and operand.epsilon > 1e-10 else "all"
+        # Where a sketch would do, so will a Gram matrix that resolves just the leading values. That saves products in
+        # double precision for single-precision data, and otherwise a second pass, if the data is large enough to feel it.
+        accuracy: Accuracy = "all"
+        if sketching and operand.epsilon > 1e-10:
+            accuracy = "kept"
+        elif sketching and allowance is None and operand.stored > SMALL_INTERMEDIATE:
+            accuracy = "cut"
         return algorithm(operand, ranks, allowance, accuracy, sketching=sketching)
 
     def _sketching(self) -> Sketching | None:
