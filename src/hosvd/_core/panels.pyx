@@ -163,9 +163,20 @@ cdef void swap_hermitian(number* a, Py_ssize_t n, Py_ssize_t c, Py_ssize_t p) no
     a[c * n + p] = conj(a[c * n + p])
 
 
+cdef bint exceeds(const number* x, Py_ssize_t length, double limit) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(length):
+        if real_part(x[i] * conj(x[i])) > limit * limit:
+            return True
+    return False
+
+
 def cholesky_panel(number[:, ::1] a, Py_ssize_t start, Py_ssize_t stop, double noise, Py_ssize_t[::1] order,
                    number[:, ::1] factor):
     """Columns start:stop of a pivoted Cholesky factor. Returns `stop`, or the first whose pivot is just `noise`.
+
+    In a semidefinite matrix no entry exceeds the largest pivot. So if one clearly does, the rest is noise too, and
+    dividing by that pivot would magnify it.
 
     Each column replaces its own in `a`, where rows are exchanged as `order` records, and is also written to
     `factor` with its rows in their original order. The rest of `a` still has to lose each column's l l^H.
@@ -190,6 +201,8 @@ def cholesky_panel(number[:, ::1] a, Py_ssize_t start, Py_ssize_t stop, double n
             for i in range(start, c):
                 weights[i - start] = -conj(a[i, c])
             add_rows(&a[start, c], n, c - start, n - c, weights, &a[c, c], 1)
+            if exceeds(&a[c, c], n - c, 2 * pivots[c]):
+                break
             rescale(&a[c, c], n - c, <number>(1 / sqrt(pivots[c])))
             a[c, c] = <number>sqrt(pivots[c])
             for i in range(c, n):

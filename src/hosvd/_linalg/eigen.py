@@ -8,16 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from hosvd._core import panels, secular
-from hosvd._core.tuning import (
-    INVERSE_ITERATION_ORDERS,
-    INVERSE_ITERATION_SHARE,
-    LAPACK_EIGEN_ORDER,
-    PANEL_COLUMNS,
-    TRIDIAGONAL_LEAF,
-)
+from hosvd._core.tuning import LAPACK_EIGEN_ORDER, PANEL_COLUMNS, TRIDIAGONAL_LEAF
 from hosvd._linalg.householder import Reflectors
 from hosvd._linalg.products import add_matmul, subtract_upper
 from hosvd._runtime.threads import thread_count
@@ -53,28 +46,6 @@ def eigenpairs(
     vectors = vectors[order].astype(dtype, copy=False)
     Reflectors(*(part.astype(dtype, copy=False) for part in reflectors)).apply(vectors[:, 1:])
     return values[order], vectors.T
-
-
-def leading_eigenpairs(matrix: Array, count: int, floor: float) -> tuple[Array, Array] | None:
-    """All eigenvalues, descending, and the vectors of the first `count` that are above `floor` times the largest.
-
-    Inverse iteration finds just those, and leaves them orthogonal to about 1e-13. The answer is None if it fails, or
-    if `eigenpairs` would be no slower.
-    """
-    size = len(matrix)
-    if size not in INVERSE_ITERATION_ORDERS or count > INVERSE_ITERATION_SHARE * size:
-        return None
-    reflectors, bands = _tridiagonalize(matrix, np.result_type(matrix, np.float64))
-    diagonal, beside = bands[0], bands[1, :-1]
-    ascending, unfinished = lapack.dsterf(diagonal, beside)
-    wanted = ascending[size - min(count, np.count_nonzero(ascending > floor * ascending[-1])) :]
-    if unfinished or not len(wanted):
-        return None if unfinished else (ascending[::-1], np.empty((size, 0), reflectors.vectors.dtype))
-    # The matrix is passed as one block, which zeros beside the diagonal do not forbid.
-    columns, failed = lapack.dstein(diagonal, beside, wanted, np.ones(size, "i"), np.full(size, size, "i"))
-    rows = np.ascontiguousarray(columns.T[::-1], reflectors.vectors.dtype)
-    reflectors.apply(rows[:, 1:])
-    return None if failed else (ascending[::-1], rows.T)
 
 
 def eigenvalues(matrix: Array) -> Array:
