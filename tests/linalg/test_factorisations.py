@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 from oracles import normal, orthonormality, relative, tolerance
 
+from hosvd._core.leading import leading_eigenpairs
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs, eigenvalues
 from hosvd._linalg.householder import pivoted_qr, qr
@@ -71,6 +72,43 @@ def test_spectra_that_are_hard_to_merge(name):
     check_eigenpairs(DEFLATING[name])
 
 
+def check_leading_eigenpairs(gram, count):
+    values, vectors = leading_eigenpairs(gram, count, 1e-14)
+    expected = np.linalg.eigvalsh(gram)[::-1]
+    assert vectors.shape == (len(gram), min(count, len(values)))
+    assert np.abs(values - expected[: len(values)]).max(initial=0) <= 2e-14 * expected[0]
+    assert np.all(expected[len(values) :] <= 3e-14 * expected[0])
+    if vectors.size:
+        assert orthonormality(vectors) < 1e-14
+        assert np.abs(gram @ vectors - vectors * values[:count]).max() < 1e-14 * values[0]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 8, 9, 17, 64, 145])
+def test_leading_eigenpairs(size, isa, rng):
+    for columns, offset, scale in (3 * size, 0, 1), (3 * size, 100, 1e-140), (size // 2, 0, 1e140):
+        a = scale * (offset + normal(rng, (size, columns)))
+        for count in 0, 1, size // 3, size + 1:
+            check_leading_eigenpairs(a @ a.T, count)
+
+
+TIED = {"identity", "clusters", "glued Wilkinson", "one pole", "graded"}
+
+
+@pytest.mark.parametrize("name", DEFLATING)
+def test_leading_eigenpairs_are_right_or_refused_for_a_tie(name, isa):
+    matrix = DEFLATING[name]
+    gram = matrix - min(0, np.linalg.eigvalsh(matrix)[0]) * np.eye(len(matrix))
+    if name not in TIED or leading_eigenpairs(gram, 20, 1e-14):
+        check_leading_eigenpairs(gram, 20)
+
+
+@pytest.mark.parametrize("gap", np.logspace(-17, -5, 13))
+def test_leading_eigenpairs_of_values_that_nearly_tie(gap, isa):
+    gram = with_spectrum(np.concatenate([1 + gap * np.arange(12), np.linspace(0, 0.9, 50)]))
+    if gap > 1e-13 or leading_eigenpairs(gram, 16, 1e-14):
+        check_leading_eigenpairs(gram, 16)
+
+
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize(("size", "rank"), [(1, 1), (5, 0), (32, 32), (70, 32), (70, 70), (530, 75)])
 def test_pivoted_cholesky_finds_the_rank(size, rank, kind, isa, rng):
@@ -81,6 +119,16 @@ def test_pivoted_cholesky_finds_the_rank(size, rank, kind, isa, rng):
     assert relative(columns.T @ columns.conj(), gram) < 1e-14
     pivots = np.abs(columns).max(1)
     assert np.all(pivots[1:] <= pivots[:-1])
+    assert np.array_equal(pivoted_cholesky(gram, 1e-10, 33), columns[:33])
+
+
+@pytest.mark.parametrize("kind", [float, complex])
+def test_pivoted_cholesky_does_not_magnify_noise_that_makes_a_matrix_indefinite(kind, rng):
+    for _ in range(200):
+        a, noise = normal(rng, (20, 3), kind), 1e-7 * normal(rng, (20, 20), kind)
+        gram = a @ a.T.conj()
+        columns = pivoted_cholesky(gram + noise + noise.T.conj(), 1e-15)
+        assert np.abs(columns.T @ columns.conj() - gram).max() < 3e-5
 
 
 def check_qr(a):

@@ -200,3 +200,19 @@ def test_single_precision_need_resolve_only_the_kept_values(fall, in_single, mon
     assert len(exact.singular_values[0]) == 24
     assert np.abs(reported - values[: len(reported)]).max() < 1e-5
     assert error(found, x) <= 1.0001 * error(exact, x)
+
+
+@pytest.mark.parametrize(("rank", "passes"), [(6, 1), (17, 2)])
+def test_a_large_fit_takes_a_second_pass_only_for_values_at_its_cut(rank, passes, monkeypatch, rng):
+    values, gram, calls = 0.5 ** np.arange(24), Unfolding.gram, []
+    left, right = (np.linalg.qr(normal(rng, (size, 24))).Q for size in (24, 240 * 200))
+    x = (left * values @ right.T).reshape(24, 240, 200)
+    monkeypatch.setattr(
+        Unfolding, "gram", lambda self, *basis: calls.append(self.shape[0]) or gram(self, *basis)
+    )
+    model = HOSVD((rank, 240, 200), sequential=True).fit(x)
+    reported = model.singular_values[0]
+    assert calls.count(24) == passes
+    assert rank < len(reported) < 24
+    assert np.abs(reported - values[: len(reported)]).max() < 1e-11
+    assert error(model, x) == pytest.approx(np.linalg.norm(values[rank:]) / np.linalg.norm(values), rel=1e-8)

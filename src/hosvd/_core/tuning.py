@@ -131,10 +131,9 @@ PANEL_COLUMNS = 32
 REFLECTOR_BLOCK = 48
 MATVEC_SEGMENT = 2048  # entries of a vector that stay in the first-level cache while all the rows pass by
 LAPACK_EIGEN_ORDER = 128  # up to this order, one call to LAPACK is faster than our threaded eigensolver
-# Inverse iteration is faster while it finds at most this share of the vectors: at order 200, three times for a
-# twentieth of them. Its calls to LAPACK are serial, and at larger orders would keep Ctrl-C waiting.
-INVERSE_ITERATION_SHARE = 1 / 3
-INVERSE_ITERATION_ORDERS = range(24, 1500)
+# `leading.pyx` is serial, but up to three times as fast as either up to this order, and this many entries of vectors.
+LEADING_EIGEN_ORDER = 640
+LEADING_EIGEN_ENTRIES = 1 << 16
 TRIDIAGONAL_LEAF = 64  # the largest block that divide and conquer hands to LAPACK
 MERGE_POLE_CHUNK = 64  # poles that one thread takes through all the roots; eight cache lines of each
 
@@ -170,7 +169,7 @@ PLAIN_READ_COST = 80  # of one entry from a file that needs no decoding, at a fe
 # Packing one entry, beyond the Gram matrix's own multiplications; measured at orders 64 to 300.
 GRAM_PACKING_COST = 12
 # A whole spectrum and a few vectors from a Gram matrix cost this times the cube of the order; measured at 200 to 500.
-EIGEN_COST = 7
+EIGEN_COST = 5
 KRYLOV_STEPS = 5  # that a long mode takes if its spectrum suits the sketch
 # The small factorisations and Python calls of the start, and of each step.
 SKETCH_START_OVERHEAD = 90_000_000

@@ -14,8 +14,8 @@ from hosvd._linalg.unfolding import Matrix
 from hosvd._runtime.typing import Array
 
 # Which singular values must be exact: all that are returned, or those whose vectors are kept. A number asks for the
-# kept ones only to that fraction of the largest, which is enough for a start. "cut" asks for the kept ones and the next,
-# which makes rounding small beside what is left out, and leaves out later values that may not be exact.
+# kept ones only to that fraction of the largest, which is enough for a start. "cut" asks for the kept ones and the
+# next, which makes rounding small beside what is left out, and drops later values that may not be exact.
 Accuracy: TypeAlias = Literal["all", "cut", "kept"] | float
 START_ACCURACY = 1e-3  # a round number: the sweeps that follow a start correct far larger errors
 

@@ -5,11 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._core.leading import leading_eigenpairs
 from hosvd._core.panels import cholesky_panel
-from hosvd._core.tuning import JACOBI_FEW_COLUMNS, PANEL_COLUMNS, SINGLE_GRAM_WIDTH, SINGLE_GRAM_WORK
+from hosvd._core.tuning import (
+    JACOBI_FEW_COLUMNS,
+    LEADING_EIGEN_ENTRIES,
+    LEADING_EIGEN_ORDER,
+    PANEL_COLUMNS,
+    SINGLE_GRAM_WIDTH,
+    SINGLE_GRAM_WORK,
+)
 from hosvd._linalg.bases import complete, random_normal
-from hosvd._linalg.eigen import columns_in_double, eigenpairs, leading_eigenpairs
-from hosvd._linalg.products import adjoint_matmul, matmul, row_gram, subtract_matmul, subtract_upper
+from hosvd._linalg.eigen import columns_in_double, eigenpairs
+from hosvd._linalg.products import (
+    adjoint_matmul,
+    matmul,
+    row_gram,
+    subtract_matmul,
+    subtract_upper,
+    sum_of_squares,
+)
 from hosvd._linalg.svd import hestenes
 from hosvd._linalg.unfolding import Matrix, Unfolding
 from hosvd._runtime.memory import check_fits
@@ -51,17 +66,18 @@ def with_zeros(values: Array, length: int) -> Array:
     return values if len(values) >= length else np.concatenate([values, np.zeros(length - len(values))])
 
 
-def pivoted_cholesky(gram: Array, noise: float) -> Array:
-    """The columns of an L with L L^H = gram, as rows, down to pivots of size `noise`."""
+def pivoted_cholesky(gram: Array, noise: float, most: int | None = None) -> Array:
+    """The columns of an L with L L^H = gram, as rows, down to pivots of size `noise`; or the `most` first."""
     size, rest = len(gram), columns_in_double(gram)
-    order, factor = np.arange(size), np.zeros((size, size), rest.dtype)
-    for start in range(0, size, PANEL_COLUMNS):
-        stop = min(start + PANEL_COLUMNS, size)
+    order, factor, count = np.arange(size), np.zeros((size, size), rest.dtype), min(most or size, size)
+    rank = 0
+    for start in range(0, count, PANEL_COLUMNS):
+        stop = min(start + PANEL_COLUMNS, count)
         rank = cholesky_panel(rest, start, stop, noise, order, factor)
-        if rank < stop:
-            return factor[:rank]
+        if rank < stop or stop == count:
+            break
         subtract_upper(rest[stop:, stop:], rest[start:stop, stop:], rest[start:stop, stop:])
-    return factor
+    return factor[:rank]
 
 
 def gram_spectrum(gram: Array) -> Subspace:
@@ -72,27 +88,23 @@ def gram_spectrum(gram: Array) -> Subspace:
     return _spectrum(columns)
 
 
-def _few_vectors(gram: Array, kept: int) -> Subspace | None:
-    """All values, to the rounding of the largest one's square, and the `kept` vectors; None unless those are few."""
-    found = leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR)
-    if found is None:
-        return None
-    values, vectors = _above_rounding(found[0]), found[1]
-    return Subspace(hestenes((vectors * values[: vectors.shape[1]]).T).u, with_zeros(values, len(gram)))
-
-
 def _plain_spectrum(gram: Array, kept: int) -> Subspace:
-    """Like `_few_vectors`, for any number of them. That accuracy is ample for single precision."""
-    if few := _few_vectors(gram, kept):
-        return few
-    squares, vectors = eigenpairs(gram)
-    values = _above_rounding(squares)
-    return Subspace(vectors[:, : len(values)], with_zeros(values, len(gram)))
+    """All values, to the rounding of the largest one's square, and at least the `kept` vectors whose values are not 0.
+
+    That is ample for single precision, and in double for values that one Gram matrix resolves.
+    """
+    found = leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR) if _suits_one_call(gram, kept) else None
+    squares, vectors = found or eigenpairs(gram)
+    rank = np.count_nonzero(squares > EIGENVALUE_FLOOR * squares[:1])
+    return Subspace(vectors[:, :rank], with_zeros(np.sqrt(squares[:rank]), len(gram)))
 
 
-def _above_rounding(squares: Array) -> Array:
-    values: Array = np.sqrt(squares[squares > EIGENVALUE_FLOOR * squares[0]])
-    return values
+def _suits_one_call(gram: Array, kept: int) -> bool:
+    return (
+        gram.dtype.kind == "f"
+        and len(gram) <= LEADING_EIGEN_ORDER
+        and kept * len(gram) <= LEADING_EIGEN_ENTRIES
+    )
 
 
 def _spectrum(columns: Array) -> Subspace:
@@ -117,8 +129,10 @@ def whole_spectrum(matrix: Matrix, trusted: int | None, tail: float | None, kept
         )
         return found or _plain_spectrum(matrix.gram(), kept)
     gram = matrix.gram()
-    if (few := _few_vectors(gram, kept)) and _resolves(few.values, trusted):
-        return few
+    if trusted and _suits_one_call(gram, kept):
+        first = _plain_spectrum(gram, kept)
+        if _resolves(first.values, kept + 1):  # so its rounding is small beside what the cut leaves out
+            return first
     first = gram_spectrum(gram)
     del gram
     if _resolves(first.values, trusted):
@@ -165,8 +179,8 @@ def _in_single_precision(matrix: Unfolding, trusted: int, kept: int) -> Subspace
     needed = min(trusted + 1, rows)
     # A few columns usually show a spectrum that falls too far, before a pass is wasted on it. The lengths of a
     # pivoted Cholesky factor's columns follow the singular values.
-    lengths = np.linalg.norm(pivoted_cholesky(matrix.sample(3 * needed).gram(), 0), axis=1)
-    if len(lengths) < needed or lengths[needed - 1] < SINGLE_FLOOR * lengths[0]:
+    factor = pivoted_cholesky(matrix.sample(3 * needed).gram(), 0, needed)
+    if len(factor) < needed or sum_of_squares(factor[-1]) < SINGLE_FLOOR**2 * sum_of_squares(factor[0]):
         return None
     gram, heaviest = matrix.single_gram()
     if not np.isfinite(gram).all() or heaviest < np.finfo(matrix.dtype).tiny ** 0.5:  # overflow or underflow

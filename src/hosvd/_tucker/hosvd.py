@@ -236,7 +236,7 @@ class HOSVD(Solver):
             return grown_hosvd(operand, ranks, allowance)
         algorithm = sequential_hosvd if self.sequential else classical_hosvd
         # Where a sketch would do, so will a Gram matrix that resolves just the leading values. That saves products in
-        # double precision for single-precision data, and otherwise a second pass, if the data is large enough to feel it.
+        # double precision for single-precision data, and otherwise a second pass, which only large data feels.
         accuracy: Accuracy = "all"
         if sketching and operand.epsilon > 1e-10:
             accuracy = "kept"

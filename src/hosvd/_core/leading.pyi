@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def leading_eigenpairs(
+    gram: NDArray[Any], count: int, floor: float
+) -> tuple[NDArray[Any], NDArray[Any]] | None: ...
