@@ -218,23 +218,26 @@ cdef double total_work(const Plan* plan) noexcept nogil:
 
 
 cdef int run_plan(const Plan* plan, int threads) except -1:
-    cdef Py_ssize_t tasks = plan.row_blocks * plan.column_blocks * plan.slices, start = 0, stop, piece, task
+    cdef Py_ssize_t tasks = plan.row_blocks * plan.column_blocks * plan.slices, start = 0, stop, count, i
     cdef Py_ssize_t batch = threads * max(1, <Py_ssize_t>(BATCH_WORK / (total_work(plan) / tasks + 1e5)))
     cdef Py_ssize_t size = plan.scratch_bytes
-    cdef Py_ssize_t chunk = max(1, min(tasks, batch) // (16 * threads))
-    memory = np.empty(threads * size + 64, np.uint8)
+    memory = np.empty(threads * size + (min(tasks, batch) + 1) * sizeof(Py_ssize_t) + 64, np.uint8)
     cdef char* scratch = cache_aligned(data_of(memory))
+    cdef Py_ssize_t* cuts = <Py_ssize_t*>(scratch + threads * size)
     if tasks == 1:
         with nogil:
             run_tasks(plan, 0, 1, fresh_scratch(scratch))
         return 0
-    for task in range(threads):
-        fresh_scratch(scratch + task * size)
+    for i in range(threads):
+        fresh_scratch(scratch + i * size)
     while start < tasks:
-        stop = min(start + batch, tasks)
-        for piece in prange(ceil_div(stop - start, chunk), nogil=True, num_threads=threads, schedule="dynamic"):
-            task = start + piece * chunk
-            run_tasks(plan, task, min(task + chunk, stop), <Scratch*>(scratch + threadid() * size))
+        # Long runs of tasks keep memory streaming. They grow shorter, so that the threads end together.
+        cuts[0], stop, count = start, min(start + batch, tasks), 0
+        while cuts[count] < stop:
+            cuts[count + 1] = cuts[count] + ceil_div(stop - cuts[count], TASKS_PER_THREAD * threads)
+            count += 1
+        for i in prange(count, nogil=True, num_threads=threads, schedule="dynamic"):
+            run_tasks(plan, cuts[i], cuts[i + 1], <Scratch*>(scratch + threadid() * size))
         PyErr_CheckSignals()
         start = stop
     return 0
