@@ -8,7 +8,7 @@ from hosvd._runtime.threads import thread_scope
 
 
 @pytest.mark.parametrize("rank", [1, 3, 16, 21])
-@pytest.mark.parametrize(("before", "after"), [(0, 5), (4, 0), (3, 1), (2, 700)])
+@pytest.mark.parametrize(("before", "after"), [(0, 5), (4, 0), (11, 0), (0, 0), (3, 1), (2, 700)])
 def test_reduce(before, after, rank, dtype, isa, rng):
     partial = normal(rng, (before or 1, 7, after or 1, rank), dtype)
     left, right = (normal(rng, (n, rank), dtype) if n else np.ones((1, rank)) for n in (before, after))

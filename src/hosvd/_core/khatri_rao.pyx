@@ -16,7 +16,8 @@ cdef extern from "loops/khatri_rao.h" nogil:
     struct khatri_rao_loops:
         void (*reduce)(const void*, const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t,
                        void*) noexcept nogil
-        void (*add_rows)(const void*, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t, void*) noexcept nogil
+        void (*add_slices)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, const void*, ptrdiff_t, ptrdiff_t,
+                           void*) noexcept nogil
 
     const khatri_rao_loops* khatri_rao_select(int isa, size_t real_bytes)
 
@@ -31,12 +32,12 @@ cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, c
     cdef Py_ssize_t run = max(16, RUN_BYTES // row), outer, i, inner
     cdef const char* factor
     memset(out + start * row, 0, (stop - start) * row)
+    if job.after == NULL:
+        loops.add_slices(job.partial + start * row, job.before_rows, job.size * length, stop - start, job.before, length,
+                         job.parts, out + start * row)
+        return
     for outer in range(job.before_rows):
         factor = job.before + outer * row if job.before != NULL else NULL
-        if job.after == NULL:
-            loops.add_rows(job.partial + (outer * job.size + start) * row, stop - start, factor, length, job.parts,
-                           out + start * row)
-            continue
         for i in range(start, stop):
             inner = 0
             while inner < job.after_rows:

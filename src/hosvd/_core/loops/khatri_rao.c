@@ -10,6 +10,7 @@ INLINE void sum_lanes(const real *t, const real *inner, ptrdiff_t m, ptrdiff_t l
     for (; row + 2 <= m; row += 2)
         UNROLL for (int k = 0; k < 2; k++) {
             const vec left = vload(t + (row + k) * length), right = vload(inner + (row + k) * length);
+            prefetch(t + (m + row + k) * length); /* the next call's rows */
             straight[k] = vfma(left, right, straight[k]);
             if (parts == 2) crossed[k] = vfma(left, vswap(right), crossed[k]);
         }
@@ -60,17 +61,36 @@ static void reduce(const void *t, const void *inner, ptrdiff_t m, const void *ou
     else reduce_typed(t, inner, m, outer, length, 2, out);
 }
 
-static void add_rows(const void *rows, ptrdiff_t m, const void *factor, ptrdiff_t length, ptrdiff_t parts,
-                     void *sums) {
-    const real *t = rows, *outer = factor;
-    real *out = sums;
-    const ptrdiff_t whole = parts == 1 && outer ? length / LANES * LANES : 0;
+/* Adds `count` slices in one pass over `out`, and prefetches as many more. */
+INLINE void add_real_slices(const int count, const real *t, ptrdiff_t pitch, ptrdiff_t m, const real *outer,
+                            ptrdiff_t length, real *out) {
     for (ptrdiff_t i = 0; i < m; i++, t += length, out += length) {
-        for (ptrdiff_t j = 0; j < whole; j += LANES)
-            vstore(out + j, vfma(vload(t + j), vload(outer + j), vload(out + j)));
-        if (parts == 2) add_products(t, outer, length, 2, out);
-        else if (whole < length) add_products(t + whole, outer ? outer + whole : NULL, length - whole, 1, out + whole);
+        ptrdiff_t j = 0;
+        for (; j + LANES <= length; j += LANES) {
+            vec sum = vload(out + j);
+            UNROLL for (int l = 0; l < count; l++) {
+                prefetch(t + (count + l) * pitch + j);
+                sum = vfma(vload(t + l * pitch + j), vload(outer + l * length + j), sum);
+            }
+            vstore(out + j, sum);
+        }
+        for (; j < length; j++)
+            UNROLL for (int l = 0; l < count; l++) out[j] += t[l * pitch + j] * outer[l * length + j];
     }
 }
 
-DEFINE_LOOPS(khatri_rao) = {.reduce = reduce, .add_rows = add_rows};
+static void add_slices(const void *slices, ptrdiff_t count, ptrdiff_t pitch, ptrdiff_t m, const void *factor,
+                       ptrdiff_t length, ptrdiff_t parts, void *sums) {
+    const real *t = slices, *outer = factor;
+    real *out = sums;
+    ptrdiff_t l = 0;
+    if (parts == 1 && outer) {
+        for (; l + 4 <= count; l += 4) add_real_slices(4, t + l * pitch, pitch, m, outer + l * length, length, out);
+        for (; l < count; l++) add_real_slices(1, t + l * pitch, pitch, m, outer + l * length, length, out);
+    }
+    for (; l < count; l++)
+        for (ptrdiff_t i = 0; i < m; i++)
+            add_products(t + l * pitch + i * length, outer ? outer + l * length : NULL, length, 2, out + i * length);
+}
+
+DEFINE_LOOPS(khatri_rao) = {.reduce = reduce, .add_slices = add_slices};
