@@ -15,6 +15,7 @@ from oracles import (
     tucker_dense,
     with_noise,
 )
+from scipy.ndimage import gaussian_filter
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOOI, HOSVD
@@ -94,6 +95,30 @@ def test_heavy_fibres_that_are_added_together_are_not_lost(rank, noise, offset, 
         x = x.astype(kind)
         found, exact = (HOSVD((rank, None), method=m).fit(x).relative_error for m in ("sketch", "exact"))
         assert found <= 1.001 * exact + tolerance(kind, 2)
+
+
+@pytest.mark.parametrize("seed", [1035, 1194])
+def test_a_near_tie_in_a_later_mode_does_not_magnify_the_error_too_far(seed):
+    rng = np.random.default_rng(seed)
+    x = gaussian_filter(normal(rng, (60, 60, 60)), rng.uniform(1, 6))
+    found, exact = (HOSVD(2, sequential=True, method=m).fit(x) for m in ("sketch", "exact"))
+    assert was_sketched(found)
+    assert exact.singular_values[1][2] > 0.99 * exact.singular_values[1][1]
+    assert found.relative_error <= 1.0005 * exact.relative_error
+
+
+@pytest.mark.parametrize("width", [8, 12, 20])
+def test_the_bound_on_a_steps_error_holds(width, rng):
+    x, rank = decaying(rng).reshape(48, -1), 6
+    left = np.linalg.svd(x, full_matrices=False).U
+    block = np.linalg.qr(left[:, :width] + 0.01 * normal(rng, (48, width))).Q
+    outside = np.linalg.norm(x - block @ (block.T @ x), 2) ** 2
+    vectors, squares, residuals = sketch._power_step(Unfolding(x, 1), block)
+    gaps = squares[:rank, None] - squares[rank:]
+    bounds = sketch._squared_sines(squares[:rank], gaps, residuals / squares**2, outside)
+    sines = np.square(left[:, rank:].T @ vectors[:, :rank]).sum(0)
+    assert np.all(sines <= bounds)
+    assert bounds.max() < 0.1
 
 
 def test_values_that_are_lost_in_the_norms_rounding_are_found_exactly():

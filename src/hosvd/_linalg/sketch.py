@@ -5,7 +5,7 @@ A Gram matrix costs n / 2 multiplications for each entry of an n x m matrix A. T
 1. One pass adds A's columns, with random signs, into a much narrower matrix S, for which S S^H averages A A^H. Unlike
    a sample of the columns, S sees energy that lies in only a few of them.
 2. S's leading vectors start a block, and its spectrum predicts which width of block and how many steps will do.
-3. Each power step multiplies the block by A A^H, in one pass. Its residuals bound how far the vectors still are from
+3. Each power step multiplies the block by A A^H. Its residuals bound how far the vectors still are from
    the true ones, given S's estimate of the largest value outside the block.
 4. Two heavy columns that are added together leave S one direction where A has two. So the block's values and the
    rest of S must account for A's norm, and whatever they do not is taken to lie in one direction outside the block.
@@ -51,6 +51,9 @@ TOLERANCE = 1e-3
 # That effect is of first order: it grows with the geometric mean of the difference and the largest squared value
 # outside the block. This fraction bounds that mean. It was checked on 21 kinds of planted, hard and real data.
 CROSS_TOLERANCE = 3e-3
+# Values that nearly tie at a later mode's cut magnify that effect, and most of all in a small tensor, where it is a sum
+# of few terms. Steps cost little there, so the mean is held this many times lower.
+SMALL_MARGIN = 4
 # Power steps on the sketch, which are cheap. After three, its values are within a few percent wherever they fall fast
 # enough for the method to apply. Their estimate is raised by VALUE_MARGIN to cover that.
 SKETCH_STEPS = 3
@@ -284,7 +287,8 @@ def _steps_needed(
     """
     epsilon = ROUNDINGS * float(np.finfo(matrix.dtype).eps)
     left_out = beyond + squares[rank:].sum()
-    fraction = min(TOLERANCE, CROSS_TOLERANCE**2 * left_out / outside) if outside else TOLERANCE
+    cross = CROSS_TOLERANCE / (SMALL_MARGIN if math.prod(matrix.shape) <= SMALL_INTERMEDIATE else 1)
+    fraction = min(TOLERANCE, cross**2 * left_out / outside) if outside else TOLERANCE
     allowed = fraction * left_out + rank * epsilon**2 * squares.sum()
     kept, weights = squares[:rank], np.maximum(squares[:rank], outside)
     # A vector whose value is not above those outside may be wholly wrong, however many steps are taken.

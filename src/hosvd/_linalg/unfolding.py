@@ -141,7 +141,8 @@ class Unfolding(NamedTuple):
         total, conjugate = in_double(np.zeros(b.shape, b.dtype)), b.conj()
         # With a wide b the multiplications hide a second read from memory, and long blocks are more efficient.
         width = b.shape[1]
-        for piece in self._column_blocks(max(16 * width, ROTATED_BLOCK // width * (width >= self.read_cost))):
+        least = max(16 * width, ROTATED_BLOCK // width if width >= self.read_cost else 0)
+        for piece in self._column_blocks(least):
             total += piece.T.times(piece.times(conjugate).conj())
         return total
 
