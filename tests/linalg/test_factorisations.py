@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 from oracles import normal, orthonormality, relative, tolerance
 
+from hosvd import HOSVD
 from hosvd._core.leading import leading_eigenpairs
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs, eigenvalues
@@ -100,6 +101,15 @@ def test_leading_eigenpairs_are_right_or_refused_for_a_tie(name, isa):
     gram = matrix - min(0, np.linalg.eigvalsh(matrix)[0]) * np.eye(len(matrix))
     if name not in TIED or leading_eigenpairs(gram, 20, 1e-14):
         check_leading_eigenpairs(gram, 20)
+
+
+@pytest.mark.parametrize("coupling", [8e-17, 3e-17, 2e-16])
+def test_a_tie_at_the_cut_never_gives_another_values_vector(coupling, isa):
+    rows = np.array([[1, 0, 0], [coupling, 1, 0], [0, 1e-17, 0.9]], "f4").astype(float)
+    if leading_eigenpairs(rows @ rows.T, 1, 1e-14):
+        check_leading_eigenpairs(rows @ rows.T, 1)
+    x = np.pad(rows, [(0, 0), (0, 1)]).reshape(3, 2, 2).astype("f4")
+    assert HOSVD((1, 2, 2)).fit(x).relative_error == pytest.approx((1.81 / 2.81) ** 0.5)
 
 
 @pytest.mark.parametrize("gap", np.logspace(-17, -5, 13))

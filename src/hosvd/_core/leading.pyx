@@ -29,7 +29,7 @@ cdef extern from "loops/leading.h" nogil:
 def leading_eigenpairs(const double[:, ::1] gram, Py_ssize_t count, double floor):
     """The eigenvalues above `floor` times the largest, descending, and up to `count` of their vectors, as columns.
 
-    The answer is None if two of those vectors have the same value, to rounding.
+    The answer is None if that fails, as it may where values tie.
     """
     cdef int n = gram.shape[0], exponent, unfinished
     if gram.shape[1] != n or n == 0 or count < 0:

@@ -9,7 +9,7 @@ cdef struct Plan:  # scale * a @ b. A task is a block of the result, over one sl
     bint conjugate, by_slabs, copies_slabs
     Py_ssize_t row_block, column_block, row_blocks, column_blocks, slices
     Py_ssize_t sum_block, step  # the terms that are packed at a time, and that a tile takes at a time
-    Py_ssize_t ahead  # how many rows ahead the general kernel prefetches
+    Py_ssize_t ahead  # how many rows ahead the general kernel prefetches; 0 selects its tiles for long rows
     Py_ssize_t packed_bytes, block_bytes, scratch_bytes
     # Where a finished block goes: into `out`, or, if there is a `target`, into its distance from that.
     char* out

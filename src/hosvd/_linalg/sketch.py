@@ -5,8 +5,8 @@ A Gram matrix costs n / 2 multiplications for each entry of an n x m matrix A. T
 1. One pass adds A's columns, with random signs, into a much narrower matrix S, for which S S^H averages A A^H. Unlike
    a sample of the columns, S sees energy that lies in only a few of them.
 2. S's leading vectors start a block, and its spectrum predicts which width of block and how many steps will do.
-3. Each power step multiplies the block by A A^H. Its residuals bound how far the vectors still are from
-   the true ones, given S's estimate of the largest value outside the block.
+3. Each power step multiplies the block by A A^H. Its residuals bound how far the vectors still are from the true ones,
+   given S's estimate of the largest value outside the block.
 4. Two heavy columns that are added together leave S one direction where A has two. So the block's values and the
    rest of S must account for A's norm, and whatever they do not is taken to lie in one direction outside the block.
 

@@ -1,6 +1,7 @@
 """A matrix's whole spectrum and left singular vectors, by way of a small triangle L with L L^H = A A^H."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -66,10 +67,10 @@ def with_zeros(values: Array, length: int) -> Array:
     return values if len(values) >= length else np.concatenate([values, np.zeros(length - len(values))])
 
 
-def pivoted_cholesky(gram: Array, noise: float, most: int | None = None) -> Array:
+def pivoted_cholesky(gram: Array, noise: float, most: int = sys.maxsize) -> Array:
     """The columns of an L with L L^H = gram, as rows, down to pivots of size `noise`; or the `most` first."""
     size, rest = len(gram), columns_in_double(gram)
-    order, factor, count = np.arange(size), np.zeros((size, size), rest.dtype), min(most or size, size)
+    order, factor, count = np.arange(size), np.zeros((size, size), rest.dtype), min(most, size)
     rank = 0
     for start in range(0, count, PANEL_COLUMNS):
         stop = min(start + PANEL_COLUMNS, count)
@@ -169,7 +170,7 @@ def _of_exact_rank(matrix: Matrix, first: Subspace, tail: float | None, kept: in
 
 
 def _in_single_precision(matrix: Unfolding, trusted: int, kept: int) -> Subspace | None:
-    """The values that products in single precision resolve, and their vectors; None unless `trusted` are exact.
+    """The values that products in single precision resolve, and the `kept` vectors; None unless `trusted` are exact.
 
     The next value must be resolved too, so that rounding is small beside what a cut there leaves out.
     """

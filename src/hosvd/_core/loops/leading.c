@@ -109,6 +109,16 @@ static double twisted_vector(const double *diagonal, const double *beside, ptrdi
     return least * factor * factor;
 }
 
+static int is_eigenvector(const double *diagonal, const double *beside, ptrdiff_t n, double value, const double *z,
+                          double tolerance) {
+    int is_within = 1;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const double above = i ? beside[i - 1] * z[i - 1] : 0, below = i + 1 < n ? beside[i] * z[i + 1] : 0;
+        is_within &= fabs((diagonal[i] - value) * z[i] + above + below) <= tolerance;
+    }
+    return is_within;
+}
+
 /* z -= (u^T z) u for HEIGHT rows z. */
 INLINE void reflect(const double *u, ptrdiff_t length, double *rows, ptrdiff_t pitch) {
     vec overlaps[HEIGHT];
@@ -137,6 +147,8 @@ static int eigenvectors(const double *diagonal, const double *beside, const doub
         const double square = dot(z, z, n), factor = 1 / sqrt(square);
         if (!(square > LEAST_SQUARE_LEFT)) return 0;
         for (ptrdiff_t i = 0; i < n; i++) z[i] *= factor;
+        /* Between two tied values the pivots' poles can cancel, and the twist then leads to some other value's vector. */
+        if (!is_eigenvector(diagonal, beside, n, values[k], z, 8 * n * DBL_EPSILON * values[0])) return 0;
     }
     for (ptrdiff_t k = 0; k < count; k += HEIGHT)
         for (ptrdiff_t m = 1; m < n; m++) reflect(reflectors + m * pitch, m, vectors + k * pitch, pitch);

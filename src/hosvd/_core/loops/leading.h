@@ -12,8 +12,8 @@ struct leading_loops {
     void (*tridiagonalize)(double *a, ptrdiff_t n, ptrdiff_t pitch, double *reflectors, double *diagonal,
                            double *beside, double *scratch);
 
-    /* Set the rows of `vectors`, which start as zeros, to a's eigenvectors for these values of T. Returns 0 if two
-     * values are too close to tell their vectors apart. `scratch` has two rows. */
+    /* Set the rows of `vectors`, which start as zeros, to a's eigenvectors for these values of T. Returns 0 if that
+     * fails, as it may where values tie. `scratch` has two rows. */
     int (*eigenvectors)(const double *diagonal, const double *beside, const double *reflectors, ptrdiff_t n,
                         ptrdiff_t pitch, const double *values, ptrdiff_t count, double *vectors, double *scratch);
 };

@@ -188,7 +188,8 @@ INLINE void tiles(const int copying, const int pace, const struct slab *now, con
     copy_from(next, walk.column > walk.lead ? walk.column - walk.lead : 0);
 }
 
-/* The walk must be as many times faster than one tile's terms as there are fewer than four tiles side by side. */
+/* The tiles side by side share one step of the walk for each of their terms. The fewer they are, the more often each
+ * takes a step. */
 INLINE void paced_tiles(const int copying, const struct slab *now, const struct slab *next, const real *b,
                         ptrdiff_t panel_terms, ptrdiff_t width, real *c, int add, const struct destination *to) {
     if (width > 3 * TILE_WIDTH) tiles(copying, 4, now, next, b, panel_terms, width, c, add, to);

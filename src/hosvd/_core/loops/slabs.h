@@ -27,7 +27,8 @@ struct slab {
 struct destination {
     char *out;
     ptrdiff_t stride, columns, parts;
-    int conjugate, add; /* whether a is conjugated */
+    int conjugate; /* whether a is conjugated */
+    int add;
 };
 
 struct slabs_loops {
