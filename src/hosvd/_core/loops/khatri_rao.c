@@ -40,9 +40,26 @@ INLINE void add_products(const real *restrict a, const real *restrict b, ptrdiff
         }
 }
 
+/* Four real vectors of each row at once, which keeps the multipliers busy and reads whole cache lines. */
+INLINE void sum_four_vectors(const real *t, const real *inner, ptrdiff_t m, ptrdiff_t length, real *sums) {
+    vec totals[4] = {vzero(), vzero(), vzero(), vzero()};
+    for (const real *end = t + m * length; t < end; t += length, inner += length)
+        UNROLL for (int j = 0; j < 4; j++) {
+            if (j * VECTOR_BYTES % 64 == 0) prefetch(t + m * length + j * LANES);
+            totals[j] = vfma(vload(t + j * LANES), vload(inner + j * LANES), totals[j]);
+        }
+    UNROLL for (int j = 0; j < 4; j++) vstore(sums + j * LANES, totals[j]);
+}
+
 INLINE void reduce_typed(const real *t, const real *inner, ptrdiff_t m, const real *outer, ptrdiff_t length,
                          const int parts, real *out) {
-    for (ptrdiff_t j = 0; j < length; j += LANES) {
+    ptrdiff_t j = 0;
+    for (; parts == 1 && j + 4 * LANES <= length; j += 4 * LANES) {
+        real sums[4 * LANES];
+        sum_four_vectors(t + j, inner + j, m, length, sums);
+        add_products(sums, outer ? outer + j : NULL, 4 * LANES, 1, out + j);
+    }
+    for (; j < length; j += LANES) {
         const ptrdiff_t count = length - j < LANES ? length - j : LANES;
         /* A short last vector runs on into later rows, whose lanes are ignored; the last rows have none. */
         ptrdiff_t whole = m - (LANES - count + length - 1) / length;
