@@ -36,7 +36,7 @@ cdef extern from "loops/slabs.h" nogil:
     struct slabs_loops:
         ptrdiff_t lanes, tile_width
         void (*pack)(const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, void*) noexcept nogil
-        void (*fetch)(const slab*) noexcept nogil
+        void (*fetch)(const slab*, ptrdiff_t) noexcept nogil
         void (*multiply)(const slab*, const slab*, const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, void*,
                          int, const destination*) noexcept nogil
 
@@ -153,7 +153,8 @@ cdef void begin_block(const Plan* plan, Stage* stage, Py_ssize_t* task, Py_ssize
 
 
 cdef void take_terms(const Plan* plan, Stage* stage, Py_ssize_t first) noexcept nogil:
-    stage.first_term, stage.slab.terms = first, min(plan.step, stage.block.stop - first)
+    """The slabs are of nearly one size, so that each has the time to fetch the next."""
+    stage.first_term, stage.slab.terms = first, min(plan.step, even_blocks(stage.block.stop - first, plan.step, 4))
     fill_offsets(&plan.a.columns, first, stage.slab.terms, stage.slab.columns)
 
 
@@ -190,7 +191,7 @@ cdef void run_slabs(const Plan* plan, Py_ssize_t task, Py_ssize_t stop, Scratch*
         stages[i].slab.columns = <ptrdiff_t*>(memory + copy_bytes(plan))
         tables[i] = <segment*>(stages[i].slab.columns + plan.step)
     begin_block(plan, now, &task, stop, tables[0])
-    loops_for(plan).fetch(&now.slab)
+    loops_for(plan).fetch(&now.slab, 0)
     while now.slab.terms:
         done = now.first_term + now.slab.terms
         if done < now.block.stop:

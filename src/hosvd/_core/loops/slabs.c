@@ -28,20 +28,24 @@ static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, p
     }
 }
 
+INLINE void prefetch_segments(const char *column, const struct segment *segments) {
+    UNROLL for (int i = 0; i < TILE_SEGMENTS; i += 64 / VECTOR_BYTES) prefetch(column + segments[i].offset);
+}
+
 INLINE void copy_segments(const char *column, const struct segment *segments, char *to) {
     UNROLL for (int i = 0; i < TILE_SEGMENTS; i++)
         vstore((real *)to + i * LANES, vload((const real *)(column + segments[i].offset)));
 }
 
-static void copy_from(const struct slab *slab, ptrdiff_t first_term) {
-    for (ptrdiff_t p = first_term; p < slab->terms && slab->copy; p++) {
-        char *to = slab->copy + p * TILE_BYTES;
-        for (ptrdiff_t i = 0; i < slab->count; i += TILE_SEGMENTS, to += slab->pitch)
-            copy_segments(slab->a + slab->columns[p], slab->segments + i, to);
-    }
+static void fetch(const struct slab *slab, ptrdiff_t first_term) {
+    for (ptrdiff_t p = first_term; p < slab->terms; p++)
+        for (ptrdiff_t i = 0; i < slab->count / TILE_SEGMENTS; i++) {
+            const char *column = slab->a + slab->columns[p];
+            const struct segment *segments = slab->segments + i * TILE_SEGMENTS;
+            if (slab->copy) copy_segments(column, segments, slab->copy + i * slab->pitch + p * TILE_BYTES);
+            else prefetch_segments(column, segments);
+        }
 }
-
-static void fetch(const struct slab *slab) { copy_from(slab, 0); }
 
 /* For complex data, c holds a's pairs (x, y) times b's real part u, and then times its imaginary part v. The product
  * is (x u - y v, x v + y u), where y changes sign to conjugate a. */
@@ -106,10 +110,8 @@ INLINE void begin_column(const int copying, struct walk *walk, ptrdiff_t column)
     walk->segments = slab->segments, walk->ahead = slab->a + slab->columns[column];
     prefetch(walk->ahead + slab->segments[slab->count - 1].offset + VECTOR_BYTES - 1); /* the last line of all */
     if (!copying) return;
-    /* Until the prefetches have their lead, the copy is of no use. It then reads what is in the cache anyway. */
-    const ptrdiff_t behind = column - walk->lead;
-    walk->behind = slab->a + slab->columns[behind < 0 ? 0 : behind];
-    walk->to = slab->copy + (behind < 0 ? 0 : behind) * TILE_BYTES;
+    const ptrdiff_t behind = MAX(column - walk->lead, 0); /* until the lead is reached, the first is copied again */
+    walk->behind = slab->a + slab->columns[behind], walk->to = slab->copy + behind * TILE_BYTES;
 }
 
 /* Where a tile reads its terms: from a `copy`, or else from the `columns` of its `segments`. */
@@ -148,7 +150,7 @@ INLINE void tile(const int copying, const int columns, const int pace, struct op
         const char *const ahead = walk->ahead, *const behind = walk->behind;
         char *to = walk->to;
         do {
-            UNROLL for (int i = 0; i < TILE_SEGMENTS; i += 64 / VECTOR_BYTES) prefetch(ahead + segments[i].offset);
+            prefetch_segments(ahead, segments);
             if (copying) copy_segments(behind, segments, to), to += pitch;
             add_terms(copying, columns, pace, &at, sum);
         } while ((segments += TILE_SEGMENTS) != stop);
@@ -167,7 +169,7 @@ INLINE void tiles(const int copying, const int pace, const struct slab *now, con
                   ptrdiff_t panel_terms, ptrdiff_t width, real *c, int add, const struct destination *to) {
     const ptrdiff_t count = CEIL_DIV(width, TILE_WIDTH) * now->count, terms = now->terms;
     struct walk walk = {.slab = next, .steps_in_tile = MIN(CEIL_DIV(next->count * next->terms, count), terms / pace)};
-    if (next->terms) walk.lead = CEIL_DIV(LEAD_BYTES, next->count * VECTOR_BYTES);
+    if (copying && next->terms) walk.lead = CEIL_DIV(LEAD_BYTES, next->count * VECTOR_BYTES);
     begin_column(copying, &walk, 0);
     struct operands at = {.columns = now->columns};
     for (ptrdiff_t first = 0; first < now->count; first += TILE_SEGMENTS) {
@@ -185,7 +187,7 @@ INLINE void tiles(const int copying, const int pace, const struct slab *now, con
         }
         if (to) store(c + first * LANES * width, now->segments + first, to);
     }
-    copy_from(next, walk.column > walk.lead ? walk.column - walk.lead : 0);
+    fetch(next, MAX(walk.column - walk.lead, 0));
 }
 
 /* The tiles side by side share one step of the walk for each of their terms. The fewer they are, the more often each

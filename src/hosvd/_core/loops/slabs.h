@@ -38,8 +38,8 @@ struct slabs_loops {
     void (*pack)(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
                  ptrdiff_t parts, double scale, void *packed);
 
-    /* Make the slab's copy, if it has one. */
-    void (*fetch)(const struct slab *slab);
+    /* From this term on, make the slab's copy if it has one, and otherwise prefetch it. */
+    void (*fetch)(const struct slab *slab, ptrdiff_t first_term);
 
     /* c (+)= now * b[first:], for a packed b of k rows and an even `width` of reals. c[tile][j] is column j for that
      * tile's segments. Meanwhile fetches `next`, and stores c if there is a destination `to`. */
