@@ -91,11 +91,12 @@ class Slabs(NamedTuple):
     least_terms: int  # real terms below which transposing the result costs more than the kernel saves
 
 
-# On a Zen 5, over products of 64 to 4096 terms and 4 to 512 columns: half the terms were 10 to 15% slower, and so were
-# three times the segments. The baseline, which on Arm is NEON, takes the bytes of AVX2 untimed.
+# On a Zen 5, over products of 64 to 4096 terms and 4 to 512 columns: 32 terms were 10 to 15% slower, and so were three
+# times the segments. From 40 terms on, the processor's own prefetcher costs some shapes a tenth at one number and
+# others at another; 52 lost least over ten shapes on AVX2. The baseline, or NEON, takes the bytes of AVX2 untimed.
 SLABS = {
-    "baseline": Slabs(segments=72, terms=64, terms_in_set=8, least_terms=32),
-    "avx2": Slabs(segments=36, terms=64, terms_in_set=8, least_terms=32),
+    "baseline": Slabs(segments=72, terms=52, terms_in_set=8, least_terms=32),
+    "avx2": Slabs(segments=36, terms=52, terms_in_set=8, least_terms=32),
     "avx512": Slabs(segments=24, terms=64, terms_in_set=12, least_terms=48),
 }
 
