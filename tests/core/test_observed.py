@@ -8,7 +8,7 @@ from hosvd._core.isotonic import unimodal
 
 
 @pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize("rank", [1, 3, 4, 7, 8, 11, 12, 13, 24, 33])
+@pytest.mark.parametrize("rank", [1, 3, 4, 7, 8, 10, 11, 12, 13, 24, 33])
 @pytest.mark.parametrize(("order", "weighted"), [(2, True), (3, False), (5, True)])
 def test_normal_equations(isa, kind, rank, order, weighted, rng):
     starts = np.array([0, 0, 1, 64, 129, 400])

@@ -162,8 +162,13 @@ static void update(const struct block *block, const struct block *next, ptrdiff_
     const real *packed = block->packed;
     const ptrdiff_t n = block->n, k = block->k, padded = CEIL_DIV(n, STRIP) * STRIP;
     struct walk walk = {.a = next->a, .stride = next->line_step};
-    if (next->rows_are_inner) walk.runs = next->sums, walk.run_count = next->k, walk.entries = next->rows, walk.entry_count = n;
-    else walk.runs = next->rows, walk.run_count = next->k ? n : 0, walk.entries = next->sums, walk.entry_count = next->k;
+    if (next->rows_are_inner) {
+        walk.runs = next->sums, walk.run_count = next->k;
+        walk.entries = next->rows, walk.entry_count = n;
+    } else if (next->k) {
+        walk.runs = next->rows, walk.run_count = n;
+        walk.entries = next->sums, walk.entry_count = next->k;
+    }
     ptrdiff_t tiles = 0, rows_packed = 0;
     for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP) tiles += CEIL_DIV(n - column, TILE_ROWS);
     walk.lines_in_run = CEIL_DIV(walk.entry_count, walk.stride);
@@ -176,7 +181,10 @@ static void update(const struct block *block, const struct block *next, ptrdiff_
             if (reach > 2 * LANES) tile(3, left, right, k, weight, out, &walk);
             else if (reach > LANES) tile(2, left, right, k, weight, out, &walk);
             else tile(1, left, right, k, weight, out, &walk);
-            if (arrived > rows_packed && next->packed != packed) next->pack(next, rows_packed, arrived), rows_packed = arrived;
+            if (arrived > rows_packed && next->packed != packed) {
+                next->pack(next, rows_packed, arrived);
+                rows_packed = arrived;
+            }
         }
     next->pack(next, rows_packed, n);
 }

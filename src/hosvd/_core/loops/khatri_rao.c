@@ -107,7 +107,8 @@ static void add_slices(const void *slices, ptrdiff_t count, ptrdiff_t pitch, ptr
     }
     for (; l < count; l++)
         for (ptrdiff_t i = 0; i < m; i++)
-            add_products(t + l * pitch + i * length, outer ? outer + l * length : NULL, length, (int)parts, out + i * length);
+            add_products(t + l * pitch + i * length, outer ? outer + l * length : NULL, length, (int)parts,
+                         out + i * length);
 }
 
 DEFINE_LOOPS(khatri_rao) = {.reduce = reduce, .add_slices = add_slices};

@@ -7,7 +7,7 @@ struct khatri_rao_loops {
                    ptrdiff_t parts, void *out);
 
     /* out[i] += outer[l] * t[l][i], for `count` slices of m rows, which lie `pitch` reals apart. */
-    void (*add_slices)(const void *t, ptrdiff_t count, ptrdiff_t pitch, ptrdiff_t m, const void *outer, ptrdiff_t length,
-                       ptrdiff_t parts, void *out);
+    void (*add_slices)(const void *t, ptrdiff_t count, ptrdiff_t pitch, ptrdiff_t m, const void *outer,
+                       ptrdiff_t length, ptrdiff_t parts, void *out);
 };
 DECLARE_LOOPS(khatri_rao)

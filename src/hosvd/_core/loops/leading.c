@@ -124,7 +124,8 @@ INLINE void reflect(const double *u, ptrdiff_t length, double *rows, ptrdiff_t p
     vec overlaps[HEIGHT];
     UNROLL for (int r = 0; r < HEIGHT; r++) overlaps[r] = vzero();
     for (ptrdiff_t j = 0; j < length; j += LANES)
-        UNROLL for (int r = 0; r < HEIGHT; r++) overlaps[r] = vfma(vload(u + j), vload(rows + r * pitch + j), overlaps[r]);
+        UNROLL for (int r = 0; r < HEIGHT; r++)
+            overlaps[r] = vfma(vload(u + j), vload(rows + r * pitch + j), overlaps[r]);
     UNROLL for (int r = 0; r < HEIGHT; r++) overlaps[r] = vsplat(-vsum(overlaps[r]));
     for (ptrdiff_t j = 0; j < length; j += LANES) {
         const vec along = vload(u + j);
@@ -140,14 +141,15 @@ static int eigenvectors(const double *diagonal, const double *beside, const doub
     for (ptrdiff_t k = 0; k < count; k++) {
         double *z = vectors + k * pitch;
         const double step = twisted_vector(diagonal, beside, n, values[k], z, scratch, scratch + pitch);
-        /* The residual is up to sqrt(n) times the value's error, so a value that is off by some roundings is refined. */
+        /* The residual is up to sqrt(n) times the value's error, so a value that is off by roundings is refined. */
         if (fabs(step) > DBL_EPSILON * values[0] / 4)
             twisted_vector(diagonal, beside, n, values[k] + step, z, scratch, scratch + pitch);
-        for (const double *earlier = vectors; earlier < z; earlier += pitch) add_multiple(-dot(earlier, z, n), earlier, z, n);
+        for (const double *earlier = vectors; earlier < z; earlier += pitch)
+            add_multiple(-dot(earlier, z, n), earlier, z, n);
         const double square = dot(z, z, n), factor = 1 / sqrt(square);
         if (!(square > LEAST_SQUARE_LEFT)) return 0;
         for (ptrdiff_t i = 0; i < n; i++) z[i] *= factor;
-        /* Between two tied values the pivots' poles can cancel, and the twist then leads to some other value's vector. */
+        /* Between two tied values the pivots' poles can cancel, and the twist may lead to another value's vector. */
         if (!is_eigenvector(diagonal, beside, n, values[k], z, 8 * n * DBL_EPSILON * values[0])) return 0;
     }
     for (ptrdiff_t k = 0; k < count; k += HEIGHT)

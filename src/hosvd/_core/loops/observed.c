@@ -8,8 +8,6 @@
 
 typedef const struct observed_job *Job;
 
-INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
-
 /* `vectors` vectors, from number j on, of each entry's k times the root of its weight; and of the sum of w Var(k).
  *
  * For independent a and b, Var(a b) = Var(a) (|b|^2 + Var(b)) + |a|^2 Var(b), in which nothing cancels. */
@@ -85,30 +83,33 @@ INLINE void fetch_entries(Job job, ptrdiff_t first, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count * record; i += 8) prefetch(job->records + first * record + i);
 }
 
-/* sums (+)= left^T right, for `height` columns of the batch at `left` and `vectors` vectors at `right`. */
-INLINE void tile(const int height, const int vectors, const double *left, const double *right, ptrdiff_t count,
-                 ptrdiff_t n, double *sums, int add) {
+/* sums (+)= left^T right, for `height` columns of the batch at `left` and `vectors` vectors at `right`. The first
+ * `short_rows` leave out the last vector. */
+INLINE void tile(const int height, const int vectors, const int short_rows, const double *left, const double *right,
+                 ptrdiff_t count, ptrdiff_t n, double *sums, int add) {
     vec sum[8][3], row[3];
     UNROLL for (int i = 0; i < height; i++)
-        UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = add ? vload(sums + i * n + j * LANES) : vzero();
-    for (ptrdiff_t e = 0; e < count; e++, left += n, right += n) {
+        UNROLL for (int j = 0; j < vectors - (i < short_rows); j++)
+            sum[i][j] = add ? vload(sums + i * n + j * LANES) : vzero();
+    for (const double *end = right + count * n; right != end; left += n, right += n) {
         UNROLL for (int j = 0; j < vectors; j++) row[j] = vload(right + j * LANES);
         UNROLL for (int i = 0; i < height; i++) {
             const vec number = vsplat(left[i]);
-            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = vfma(number, row[j], sum[i][j]);
+            UNROLL for (int j = 0; j < vectors - (i < short_rows); j++)
+                sum[i][j] = vaccumulate(sum[i][j], number, row[j]);
         }
     }
     UNROLL for (int i = 0; i < height; i++)
-        UNROLL for (int j = 0; j < vectors; j++) vstore(sums + i * n + j * LANES, sum[i][j]);
+        UNROLL for (int j = 0; j < vectors - (i < short_rows); j++) vstore(sums + i * n + j * LANES, sum[i][j]);
 }
 
 INLINE void tile_row(const int height, const double *batch, ptrdiff_t top, ptrdiff_t count, ptrdiff_t n,
                      double *sums, int add) {
     for (ptrdiff_t j = 0; j < top + height; j += 3 * LANES) {
         const ptrdiff_t reach = top + height - j;
-        if (reach > 2 * LANES) tile(height, 3, batch + top, batch + j, count, n, sums + top * n + j, add);
-        else if (reach > LANES) tile(height, 2, batch + top, batch + j, count, n, sums + top * n + j, add);
-        else tile(height, 1, batch + top, batch + j, count, n, sums + top * n + j, add);
+        if (reach > 2 * LANES) tile(height, 3, 0, batch + top, batch + j, count, n, sums + top * n + j, add);
+        else if (reach > LANES) tile(height, 2, 0, batch + top, batch + j, count, n, sums + top * n + j, add);
+        else tile(height, 1, 0, batch + top, batch + j, count, n, sums + top * n + j, add);
     }
 }
 
@@ -117,7 +118,10 @@ static void add_products(const double *batch, ptrdiff_t count, ptrdiff_t n, ptrd
     ptrdiff_t top = 0;
     if (LANES == 8)
         for (; top + 4 < used; top += 8) tile_row(8, batch, top, count, n, sums, add);
-    for (; top < used; top += 4) tile_row(4, batch, top, count, n, sums, add);
+    /* The first four rows alone have too few sums to keep the multipliers busy. */
+    if (LANES == 4 && used > 4) tile(8, 2, 4, batch, batch, count, n, sums, add), top = 8;
+    for (; top + 3 < used; top += 4) tile_row(4, batch, top, count, n, sums, add);
+    if (top < used) tile_row(3, batch, top, count, n, sums, add);
 }
 
 /* Each entry's value goes in the column after its k, so one product gives the Gram matrix and the right-hand side.
@@ -130,7 +134,7 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
     memset(variances, 0, width * sizeof(double));
     ptrdiff_t first = start;
     do {
-        const ptrdiff_t count = smaller(ENTRY_BATCH, stop - first);
+        const ptrdiff_t count = MIN(ENTRY_BATCH, stop - first);
         if (job->uncertain) gather(job, first, count, batch, variances, 1);
         else gather(job, first, count, batch, NULL, 0);
         for (ptrdiff_t part = 0; part < parts; part++)
@@ -143,7 +147,7 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
     memcpy(variance, variances, rank * sizeof(double));
     for (ptrdiff_t r = 0; r <= rank; r++) {
         double *row = r < rank ? gram + r * rank * parts : rhs;
-        for (ptrdiff_t s = 0; s < smaller(r + 1, rank); s++) {
+        for (ptrdiff_t s = 0; s < MIN(r + 1, rank); s++) {
             row[s * parts] = sums[r * n + s] + (parts == 2 ? sums[(width + r) * n + width + s] : 0);
             if (parts == 2) row[2 * s + 1] = sums[(width + r) * n + s] - sums[(width + s) * n + r];
             if (r == rank || r == s) continue;
@@ -158,7 +162,7 @@ static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, 
     const ptrdiff_t width = job->width;
     double ratios[ENTRY_BATCH];
     for (ptrdiff_t first = start; first < stop; first += ENTRY_BATCH) {
-        const ptrdiff_t count = smaller(ENTRY_BATCH, stop - first);
+        const ptrdiff_t count = MIN(ENTRY_BATCH, stop - first);
         gather(job, first, count, batch, NULL, 0);
         fetch_entries(job, first + 2 * ENTRY_BATCH, count);
         for (ptrdiff_t e = 0; e < count; e++) {

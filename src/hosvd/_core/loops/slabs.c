@@ -126,7 +126,8 @@ INLINE void add_terms(const int copying, const int columns, const int terms, str
     UNROLL for (int p = 0; p < terms; p++) {
         vec left[TILE_SEGMENTS];
         UNROLL for (int i = 0; i < TILE_SEGMENTS; i++)
-            left[i] = vload(copying ? at->copy + p * TILE_REALS + i * LANES : (const real *)(at->segments[i] + at->columns[p]));
+            left[i] = vload(copying ? at->copy + p * TILE_REALS + i * LANES
+                                    : (const real *)(at->segments[i] + at->columns[p]));
         UNROLL for (int j = 0; j < columns; j++) {
             const vec right = vsplat(at->b[p * TILE_WIDTH + j]);
             UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vaccumulate(sum[j][i], left[i], right);
@@ -160,7 +161,8 @@ INLINE void tile(const int copying, const int columns, const int pace, struct op
     while (at.b != end) add_terms(copying, columns, 1, &at, sum);
     if (add)
         UNROLL for (int j = 0; j < columns; j++)
-            UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) sum[j][i] = vadd(sum[j][i], vload(c + j * TILE_REALS + i * LANES));
+            UNROLL for (int i = 0; i < TILE_SEGMENTS; i++)
+                sum[j][i] = vadd(sum[j][i], vload(c + j * TILE_REALS + i * LANES));
     UNROLL for (int j = 0; j < columns; j++)
         UNROLL for (int i = 0; i < TILE_SEGMENTS; i++) vstore(c + j * TILE_REALS + i * LANES, sum[j][i]);
 }

@@ -11,8 +11,6 @@
 typedef const struct sparse_job *Job;
 typedef const struct sparse_task *Task;
 
-INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
-
 /* Where a packed row keeps the real part of number j. The imaginary part is LANES further on. */
 INLINE ptrdiff_t place(ptrdiff_t j, ptrdiff_t parts) { return parts == 1 ? j : j + j / LANES * LANES; }
 
@@ -46,7 +44,7 @@ INLINE const real *row_at(Job job, ptrdiff_t factor, ptrdiff_t entry) {
 }
 
 INLINE void prefetch_rows(Job job, ptrdiff_t entry) {
-    entry = smaller(entry, job->entries - 1);
+    entry = MIN(entry, job->entries - 1);
     for (ptrdiff_t f = 0; f < job->factor_count; f++) {
         const real *row = row_at(job, f, entry);
         for (ptrdiff_t j = 0; j < job->factors[f].stride; j += LINE) prefetch(row + j);
@@ -92,7 +90,7 @@ INLINE void hadamard_panel(Job job, Task task, ptrdiff_t first, const int vector
                            const int parts) {
     const ptrdiff_t stride = job->factors[0].stride, order = job->order, last = job->entries - 1;
     const ptrdiff_t ahead = vectors * LANES > LINE ? 12 : 24, stop = task->stop;
-    const ptrdiff_t kept = smaller(vectors * LANES, job->width - first) / parts;
+    const ptrdiff_t kept = MIN(vectors * LANES, job->width - first) / parts;
     const double *values = job->values;
     const real *rows[MAX_FACTORS];
     const int32_t *keys[MAX_FACTORS];
@@ -101,8 +99,8 @@ INLINE void hadamard_panel(Job job, Task task, ptrdiff_t first, const int vector
     for (ptrdiff_t group = task->group, entry = task->start; entry < stop; group++) {
         vec sum[PANEL], term[PANEL];
         UNROLL for (int j = 0; j < vectors; j++) sum[j] = vzero();
-        for (const ptrdiff_t end = smaller(job->starts[group + 1], stop); entry < end; entry++) {
-            const ptrdiff_t later = smaller(entry + ahead, last);
+        for (const ptrdiff_t end = MIN(job->starts[group + 1], stop); entry < end; entry++) {
+            const ptrdiff_t later = MIN(entry + ahead, last);
             UNROLL for (int j = 0; j < vectors; j++) term[j] = vsplat((real)values[entry * parts + j % parts]);
             for (ptrdiff_t f = 0; f < factors; f++) {
                 const real *row = rows[f] + keys[f][entry * order] * stride;
@@ -130,7 +128,7 @@ INLINE void hadamard_by_order(Job job, Task task, ptrdiff_t first, const int vec
 static void hadamard_sums(Job job, Task task) {
     for (ptrdiff_t first = 0, vectors; first < job->factors[0].stride; first += vectors * LANES) {
         vectors = (job->factors[0].stride - first) / LANES;
-        vectors = vectors >= PANEL ? PANEL : smaller(vectors, 4);
+        vectors = vectors >= PANEL ? PANEL : MIN(vectors, 4);
         if (vectors == PANEL) hadamard_by_order(job, task, first, PANEL);
         else if (vectors == 4) hadamard_by_order(job, task, first, 4);
         else if (vectors == 3) hadamard_by_order(job, task, first, 3);
@@ -186,7 +184,7 @@ INLINE void add_tiles(const int vectors, const real *const *left, const real *ri
 static void add_outer_products(const real *const *left, const real *right, ptrdiff_t count, ptrdiff_t height,
                                ptrdiff_t stride, real *sums, int add) {
     for (ptrdiff_t j = 0, vectors; j < stride; j += vectors * LANES) {
-        vectors = smaller((stride - j) / LANES, TILE_VECTORS);
+        vectors = MIN((stride - j) / LANES, TILE_VECTORS);
         if (vectors == TILE_VECTORS) add_tiles(TILE_VECTORS, left, right + j, count, height, stride, sums + j, add);
         else if (vectors == 1) add_tiles(1, left, right + j, count, height, stride, sums + j, add);
         else if (vectors == 2) add_tiles(2, left, right + j, count, height, stride, sums + j, add);
@@ -212,7 +210,7 @@ INLINE void kronecker_typed(Job job, Task task, const int parts) {
     const real *left[FIBRE_BATCH];
     if (!in_place) memset(products, 0, FIBRE_BATCH * height * sizeof(real));
     for (ptrdiff_t group = task->group, entry = task->start; entry < task->stop; group++) {
-        const ptrdiff_t end = smaller(job->starts[group + 1], task->stop);
+        const ptrdiff_t end = MIN(job->starts[group + 1], task->stop);
         for (int add = 0; entry < end; add = 1) {
             ptrdiff_t count = 0;
             for (; count < FIBRE_BATCH && entry < end; count += parts) {
