@@ -71,4 +71,5 @@ class CPDriver:
 
     def _run(self, start: Components, origin: Origin, tol: float, note: Note) -> Run[Components]:
         extrapolate = self.loss.extrapolated if self.accelerated and self.loss.updates else None
-        return Run(lambda: self.loss.begin(start, origin, note), extrapolate, tol)
+        warm_up = self.loss.operand.has_gaps_or_weights
+        return Run(lambda: self.loss.begin(start, origin, note), extrapolate, tol, warm_up)

@@ -23,9 +23,13 @@ FAST_RATE = 0.1  # a step that gains less than this fraction of the step before 
 
 @dataclass
 class Momentum:
-    """Nesterov's momentum with adaptive restarts (O'Donoghue and Candès, 2015)."""
+    """Nesterov's momentum with adaptive restarts (O'Donoghue and Candès, 2015).
+
+    After a `warm_up`, the first step only corrects for the change of objective, and is no direction to keep to.
+    """
 
     tol: float
+    warm_up: bool = False
     streak: int = 0  # the steps since the last restart
     gain: float = 0.0  # that of the last step
 
@@ -41,7 +45,8 @@ class Momentum:
         accepted = not self.streak or before - reached > self.tol * reached
         # Where plain steps converge fast, momentum would only overshoot.
         fast = not self.streak and before - reached < FAST_RATE * self.gain
-        self.streak = self.streak + 1 if accepted and not fast else 0
+        corrects = self.warm_up and before == math.inf
+        self.streak = self.streak + 1 if accepted and not fast and not corrects else 0
         self.gain = before - reached if accepted else 0.0
         return accepted
 
@@ -59,8 +64,9 @@ class Run(Generic[State]):
         begin: Callable[[], Iterate[State]],
         extrapolate: Callable[[State, State, float], State] | None,
         tol: float,
+        warm_up: bool = False,
     ) -> None:
-        self.begin, self.extrapolate, self.momentum = begin, extrapolate, Momentum(tol)
+        self.begin, self.extrapolate, self.momentum = begin, extrapolate, Momentum(tol, warm_up)
         self.objective = self.change = math.inf  # after the last step, and in it
 
     @functools.cached_property
