@@ -8,10 +8,10 @@
 /* The rows that are packed together. */
 #define GROUP(widen) (HOSVD_BITS == 32 && VECTOR_BYTES > 16 && !(widen) ? 8 : DOUBLE_LANES)
 
-/* Copies one term of a group of rows, as reals or, if `widen`, as doubles. */
-INLINE void put(const int widen, void *packed, ptrdiff_t place, const real *restrict values, double scale) {
-    const int group = GROUP(widen);
-    UNROLL for (int i = 0; i < group; i++) {
+/* Copies one term of `count` rows, as reals or, if `widen`, as doubles. */
+INLINE void put(const int widen, const int count, void *restrict packed, ptrdiff_t place, const real *restrict values,
+                double scale) {
+    UNROLL for (int i = 0; i < count; i++) {
         if (widen) ((double *)packed)[place + i] = scale * values[i];
         else ((real *)packed)[place + i] = (real)scale * values[i];
     }
@@ -57,25 +57,31 @@ INLINE void pack_as(const int widen, const struct block *block, ptrdiff_t start,
     for (ptrdiff_t first = start; first < stop; first += group) {
         const ptrdiff_t place = first / strip * strip * k + first % strip, count = MIN(block->n - first, group);
         const char *row[GROUP(0)];
-        int contiguous = count == group;
+        int contiguous = count == group, paired = count == group; /* as the two parts of complex rows are */
         UNROLL for (ptrdiff_t i = 0; i < group; i++) {
             row[i] = block->a + block->rows[first + (i < count ? i : 0)];
             contiguous &= row[i] == row[0] + i * sizeof(real);
+            paired &= row[i] == row[i / 2 * 2] + i % 2 * sizeof(real);
         }
         ptrdiff_t p = 0;
         for (; contiguous && p < k; p++)
-            put(widen, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
+            put(widen, group, packed, place + p * strip, (const real *)(row[0] + sums[p]), scale);
+        for (; paired && p < k; p++)
+            UNROLL for (int i = 0; i < group; i += 2)
+                put(widen, 2, packed, place + p * strip + i, (const real *)(row[i] + sums[p]), scale);
         while (p < k) {
-            const ptrdiff_t end = p + block->adjacent[p];
 #ifdef HAS_QUADS
-            for (ptrdiff_t offset = sums[p]; p + 4 <= end; p += 4, offset += 4 * sizeof(real))
-                put_four(widen, packed, place + p * strip, strip, row, offset, scale);
-#endif
-            for (; p < end; p++) {
-                real values[GROUP(0)];
-                UNROLL for (int i = 0; i < group; i++) values[i] = *(const real *)(row[i] + sums[p]);
-                put(widen, packed, place + p * strip, values, scale);
+            if (block->adjacent[p] >= 4) {
+                const ptrdiff_t end = p + block->adjacent[p];
+                for (ptrdiff_t offset = sums[p]; p + 4 <= end; p += 4, offset += 4 * sizeof(real))
+                    put_four(widen, packed, place + p * strip, strip, row, offset, scale);
+                continue;
             }
+#endif
+            real values[GROUP(0)];
+            UNROLL for (int i = 0; i < group; i++) values[i] = *(const real *)(row[i] + sums[p]);
+            put(widen, group, packed, place + p * strip, values, scale);
+            p++;
         }
     }
 }
