@@ -33,8 +33,8 @@ cdef void reduce_rows(const Reduction* job, Py_ssize_t start, Py_ssize_t stop, c
     cdef const char* factor
     memset(out + start * row, 0, (stop - start) * row)
     if job.after == NULL:
-        loops.add_slices(job.partial + start * row, job.before_rows, job.size * length, stop - start, job.before, length,
-                         job.parts, out + start * row)
+        loops.add_slices(job.partial + start * row, job.before_rows, job.size * length, stop - start, job.before,
+                         length, job.parts, out + start * row)
         return
     for outer in range(job.before_rows):
         factor = job.before + outer * row if job.before != NULL else NULL
