@@ -1,6 +1,6 @@
 # How a product is cut into tasks, for both of its kernels: the general one in product.pyx, and that of slabs.pyx.
 
-from hosvd._core.strided cimport Matrix
+from hosvd._core.strided cimport Matrix, ceil_div, round_up
 
 cdef struct Plan:  # scale * a @ b. A task is a block of the result, over one slice of the sum.
     const Matrix* a
@@ -31,8 +31,7 @@ cdef struct Block:  # the result's rows and columns of one task, and its terms s
 
 cdef inline Py_ssize_t even_blocks(Py_ssize_t size, Py_ssize_t limit, Py_ssize_t multiple) noexcept nogil:
     """A size of about `limit` at most, at which the blocks come out nearly equal."""
-    cdef Py_ssize_t count = (size + limit - 1) // limit
-    return min(size, (size + count * multiple - 1) // (count * multiple) * multiple)
+    return min(size, round_up(ceil_div(size, ceil_div(size, limit)), multiple))
 
 
 cdef inline Block block_of(const Plan* plan, Py_ssize_t task) noexcept nogil:
