@@ -12,7 +12,9 @@ nav:
   - Distributed and out of core: distributed.md
   - Tags: tags.md
   - Command line: cli.md
-  - Tensor files and tables: files.md
+  - Tensor files: files.md
+  - MATLAB files: matlab.md
+  - Tables: tables.md
   - From TensorLy or pyttb: migrating.md
   - Which options combine: combinations.md
   - Algorithms: algorithms.md
