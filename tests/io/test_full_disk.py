@@ -20,6 +20,7 @@ from hosvd._cli import main
 from hosvd._cli.output import plot_written, write_table
 
 CUBE = np.random.default_rng(0).standard_normal((12, 11, 10))
+EXACT = hosvd.compress(CUBE, max_error=0)
 SAVED = Path(__file__).parents[1] / "saved"
 TABLE = pd.DataFrame({"tag": [f"word {n}" for n in range(1000)], "score": np.arange(1000) / 7})
 
@@ -43,6 +44,8 @@ WRITERS = {
     "ktensor.tns": lambda path: hosvd.write_tensor(path, hosvd.load(SAVED / "cp-1.npz")),
     "tucker.npz": lambda path: hosvd.load(SAVED / "tucker-1.npz").save(path),
     "tags.npz": lambda path: hosvd.load(SAVED / "tags-svd-1.npz").save(path),
+    "blocks.npy": lambda path: EXACT.to_dense(out=path),
+    "blocks.h5": lambda path: EXACT.to_dense(out=path),
     "table.csv": lambda path: write_table(TABLE, str(path)),
     **{f"plot.{suffix}": plot for suffix in ("png", "jpg", "tiff", "webp", "svg", "svgz", "pdf", "eps")},
 }
@@ -87,6 +90,25 @@ def test_a_full_disk(tmp_path, name, steps):
     if name.endswith(".npz"):
         del caught
         gc.collect()
+
+
+@pytest.mark.parametrize("room", [0, 2000])
+def test_a_full_disk_under_zarr_leaves_no_folder(tmp_path, room, rng):
+    path = EXACT.to_dense(out=tmp_path / "x.zarr")
+    many_chunks = hosvd.CP(np.ones(1), [rng.random((size, 1)) for size in (100, 100, 200)])
+    with pytest.raises(OSError, match=r"too large.*x\.zarr"), room_for(room):
+        many_chunks.to_dense(out=path)
+    np.testing.assert_array_equal(hosvd.read_tensor(path), CUBE)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_failed_command_leaves_no_new_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", CUBE)
+    with room_for(10):
+        assert main(["tucker", "x.npy", "-r", "1", "--factors", "new"]) == 1
+    assert os.listdir() == ["x.npy"]
+    assert "File too large" in capsys.readouterr().err
 
 
 def test_a_failure_that_shows_only_when_the_file_is_synced(tmp_path, monkeypatch):

@@ -1,12 +1,14 @@
 """The `hosvd` command: thin over the library, with one line for each error or warning."""
 
+import _thread
 import argparse
 import io
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -37,8 +39,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with ExitStack() as stack:
+    with _lost_interrupts_repeated(), ExitStack() as stack:
         return _run(arguments, stack)
+
+
+@contextmanager
+def _lost_interrupts_repeated() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that it raises in a finaliser, and h5py runs one after almost every read."""
+    usual = sys.unraisablehook
+
+    def hook(lost: Any) -> None:
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            threading.Timer(0.01, _thread.interrupt_main).start()  # once the finaliser is over
+        else:
+            usual(lost)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
 
 
 def _shared_job(arguments: Sequence[str]) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from hosvd._cli.output import check_outputs, csv_text
 from hosvd._cp.model import CP
 from hosvd._runtime.files import atomic_write
+from hosvd._runtime.signals import writing_scope
 from hosvd._tucker.model import Tucker
 
 # A mode's name is cut to this many characters in its file's name, which then fits the usual limit of 255 bytes.
@@ -53,13 +54,20 @@ def factors_written(folder: str | None, model: CP | Tucker) -> Iterator[None]:
         yield
         return
     files = factor_files(folder, model.dims, len(model.shape), is_cp=isinstance(model, CP))
-    Path(folder).mkdir(exist_ok=True)
-    with ExitStack() as stack:
+    with writing_scope(), ExitStack() as stack:
+        if not Path(folder).exists():
+            Path(folder).mkdir()
+            stack.callback(_remove_if_empty, folder)
         for path, text in zip(files, _tables(model), strict=True):
             file = stack.enter_context(atomic_write(path))
             file.write(text.encode())
             file.flush()  # A full disk must show before any output is replaced.
         yield
+
+
+def _remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        Path(folder).rmdir()
 
 
 def _tables(model: CP | Tucker) -> Iterator[str]:

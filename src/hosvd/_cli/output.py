@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hosvd._runtime.files import atomic_write, check_not_read_only
+from hosvd._runtime.signals import stoppable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,8 +118,9 @@ def write_table(table: "pd.DataFrame", path: str | None) -> None:
     content = csv_text(table.columns, table.itertuples(index=False)).encode()
     if path is None:
         rest = memoryview(content)
-        while rest:  # under PYTHONUNBUFFERED, a write to a full disk takes what fits and raises nothing
-            rest = rest[sys.stdout.buffer.write(rest) :]
+        with stoppable():
+            while rest:  # under PYTHONUNBUFFERED, a write to a full disk takes what fits and raises nothing
+                rest = rest[sys.stdout.buffer.write(rest) :]
     else:
         with atomic_write(path) as file:
             file.write(content)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,8 +14,12 @@ from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
+from hosvd._runtime.signals import stopping_point, writing_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
+
+# The attributes that change what a dataset's numbers stand for, each with the value that changes nothing.
+UNPACKED = {"scale_factor": 1, "add_offset": 0}
 
 
 class Values(Protocol):
@@ -63,7 +67,8 @@ def dense_values(
                 selection.write(array)
         else:
             _check_out(out, selection.shape, values.dtype)
-            selection.write(out)
+            with writing_scope():
+                selection.write(out)
     return out
 
 
@@ -99,7 +104,7 @@ class _BlockWriter:
 
     def write(self, out: Any) -> None:
         if self.whole is not None or not self.shape:
-            out[()] = self._block(()) if self.whole is None else self.whole
+            out[()] = _as_stored(self._block(()) if self.whole is None else self.whole, out)
             return
         if not math.prod(self.shape):
             return
@@ -107,7 +112,8 @@ class _BlockWriter:
         limit = block_limit(math.prod(self.shape), self.values.dtype)
         steps = self.units or block_shape(self.shape, (), limit, tile.chunks, tile.order)
         for region in track(cover(tile.region, steps), "writing", "block"):
-            out[region] = self._block(region)
+            stopping_point()
+            out[region] = _as_stored(self._block(region), out)
             tile.release()
 
     def _block(self, region: Region) -> Array:
@@ -120,11 +126,40 @@ class _BlockWriter:
         return _selected(self.values, tuple(index))
 
 
+def _attributes(out: Any) -> Mapping[str, Any]:
+    """Those of an HDF5 or Zarr array. A netCDF4 variable has no `attrs`, and applies its own as it is written."""
+    return getattr(out, "attrs", {})
+
+
+def _as_stored(block: Array, out: Any) -> Array:
+    """The block in the floats of `out`, with its gaps marked as `out` declares them."""
+    dtype = np.dtype(getattr(out, "dtype", block.dtype))
+    if dtype.kind not in "fc":
+        return block
+    try:
+        with np.errstate(over="raise"):  # HDF5 would store infinities without a word
+            block = np.asarray(block, dtype)
+    except FloatingPointError:
+        raise ValueError(f"out has type {dtype}, for which the values are too large") from None
+    if hasattr(type(out), "set_auto_mask"):
+        return np.ma.masked_where(np.isnan(block), block, copy=False)
+    marks = (np.ravel(_attributes(out).get(name, [])) for name in ("_FillValue", "missing_value"))
+    mark = next((mark[0] for mark in marks if mark.size and mark.dtype.kind in "iufc"), None)
+    return block if mark is None else np.where(np.isnan(block), dtype.type(mark), block)
+
+
 def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
     if not all(hasattr(out, name) for name in ("shape", "dtype", "__setitem__")):
         raise TypeError(f"out must be an array or the name of a file, got {type(out).__name__}")
     if tuple(out.shape) != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the values have shape {shape}")
+    attributes = _attributes(out)
+    packing = [name for name, plain in UNPACKED.items() if np.any(attributes.get(name, plain) != plain)]
+    if packing:
+        raise ValueError(
+            f"out is packed: its readers would apply {' and '.join(packing)} to the values, and get others. "
+            "Write to an array without such attributes"
+        )
     # Floats may be rounded to fewer digits, but integers would wrap round.
     if not np.can_cast(dtype, out.dtype, "same_kind" if np.dtype(out.dtype).kind in "fc" else "safe"):
         raise TypeError(f"out has type {out.dtype}, which cannot hold values of type {dtype}")

@@ -1,6 +1,8 @@
 """New `.npy`, HDF5 and Zarr arrays, which are filled block by block and appear only once they are complete."""
 
+import base64
 import errno
+import io
 import math
 import os
 import re
@@ -14,11 +16,12 @@ import numpy as np
 
 from hosvd._labels.optional import require
 from hosvd._operands.blocked.regions import whole
-from hosvd._runtime.files import atomic_write, check_writable, partial_name
+from hosvd._runtime.files import atomic_write, replacing
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 
 DATASET = "x"  # the array's name in an HDF5 file
 ZARR_ENTRY = re.compile(r"zarr\.json|\.zarray|\.zattrs|[c\d][.\d]*")  # an array's description and its chunks
+GAP_MARK = "_FillValue"  # the only attribute that these arrays get
 
 
 @contextmanager
@@ -60,19 +63,100 @@ def _npy(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any]
         yield _NpyArray(file, shape, dtype)
 
 
+class WriteFailures:
+    """Keeps the errors of the disk from a library that cannot recover from one, and raises the first afterwards.
+
+    HDF5 cannot close a file after a failed write, and Zarr goes on writing other chunks in the background.
+    """
+
+    def __init__(self) -> None:
+        self.first: OSError | None = None
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.first = self.first or error
+
+    @contextmanager
+    def raised(self) -> Iterator[None]:
+        """A failure is also the cause of whatever the library has raised since."""
+        try:
+            yield
+        except Exception:
+            if self.first is None:
+                raise
+        if self.first is not None:
+            raise self.first
+
+
+class _CheckedArray:
+    """A library's array, whose writing ends with the first block that failed."""
+
+    def __init__(self, array: Any, failures: WriteFailures) -> None:
+        self.array, self.failures, self.chunks = array, failures, array.chunks
+
+    def __setitem__(self, region: tuple[slice, ...], block: Array) -> None:
+        with self.failures.raised():
+            self.array[region] = block
+
+
+class _Hdf5File(io.FileIO):
+    """What h5py writes to, in place of a file that it opens itself."""
+
+    def __init__(self, path: Path, failures: WriteFailures) -> None:
+        super().__init__(path, "r+b")
+        self.failures = failures
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content)
+        with self.failures.kept():
+            while rest:
+                rest = rest[super().write(rest) :]
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self.failures.kept():
+            super().truncate(size)
+        return size or 0
+
+
+def zarr_store(folder: Path, failures: WriteFailures) -> Any:
+    """A store in this folder, whose failed writes are kept in `failures`."""
+    local_store: Any = require("zarr", "a Zarr store", "zarr").storage.LocalStore
+
+    class Store(local_store):  # type: ignore[misc]
+        async def set(self, key: str, value: Any) -> None:
+            with failures.kept():
+                await super().set(key, value)
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            with failures.kept():
+                await super().set_if_not_exists(key, value)
+
+    return Store(folder)
+
+
 @contextmanager
 def _hdf5(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any]:
     h5py = require("h5py", "an HDF5 file", "hdf5")
+    if Path(path).exists() and not Path(path).is_file():
+        raise ValueError(f"cannot write {os.fspath(path)!r}: HDF5 needs a file, not a folder, pipe or device")
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as old:
-            items = old.items()
-            if old.attrs or any(n != DATASET or not isinstance(x, h5py.Dataset) or x.attrs for n, x in items):
+            only = old.get(DATASET)
+            is_ours = isinstance(only, h5py.Dataset) and set(only.attrs) <= {GAP_MARK}
+            if old.attrs or len(old) > is_ours:
                 raise _would_lose(path, "it holds other data, which")
-    with _replacing(path, shape, dtype) as partial:
-        with h5py.File(partial, "x") as file:
-            yield file.create_dataset(DATASET, shape, dtype, fillvalue=fill)
-        with open(partial, "r+b") as written:
-            os.fsync(written.fileno())
+    failures = WriteFailures()
+    with replacing(path) as partial, failures.raised():
+        _check_room(partial, shape, dtype)
+        with _Hdf5File(partial, failures) as raw, h5py.File(raw, "w") as file:
+            dataset = file.create_dataset(DATASET, shape, dtype, fillvalue=fill)
+            if fill is not None:
+                dataset.attrs[GAP_MARK] = fill
+            yield _CheckedArray(dataset, failures)
 
 
 @contextmanager
@@ -83,34 +167,28 @@ def _zarr(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
             old = zarr.open_array(os.fspath(path), mode="r")
         except Exception as error:  # zarr raises errors of several types
             raise _would_lose(path, "it exists and is not a single Zarr array, so its contents") from error
-        if len(old.attrs) or not all(ZARR_ENTRY.fullmatch(entry.name) for entry in Path(path).iterdir()):
+        entries = Path(path).iterdir()
+        if set(old.attrs) - {GAP_MARK} or not all(ZARR_ENTRY.fullmatch(entry.name) for entry in entries):
             raise _would_lose(path, "it holds attributes or other files, which")
-    with _replacing(path, (), dtype) as partial:
-        yield zarr.create_array(os.fspath(partial), shape=shape, dtype=dtype, fill_value=fill)
+    failures = WriteFailures()
+    with replacing(path, folder=True) as partial, failures.raised():
+        marks = {} if fill is None else {GAP_MARK: _as_xarray_writes(fill)}
+        store = zarr_store(partial, failures)
+        array = zarr.create_array(store, shape=shape, dtype=dtype, fill_value=fill, attributes=marks)
+        yield _CheckedArray(array, failures)
+
+
+def _as_xarray_writes(number: Any) -> str | list[str]:
+    """JSON has no NaN, so a fill value is a double in Base64, or a pair of them."""
+    real, imag = (base64.b64encode(np.array(n, "<f8").tobytes()).decode() for n in (number.real, number.imag))
+    return [real, imag] if np.iscomplexobj(number) else real
 
 
 def _would_lose(path: PathLike, what: str) -> ValueError:
     return ValueError(f"cannot write {os.fspath(path)!r}: {what} would be lost; choose another name")
 
 
-@contextmanager
-def _replacing(path: PathLike, shape: Shape, dtype: DType) -> Iterator[Path]:
-    """A name for a library to write a file or a folder to, which takes the place of `path` if all goes well."""
-    check_writable(path)
-    target = Path(path).resolve()
-    # HDF5 does not recover from a failed write, so an array of this shape must fit from the start.
-    if shutil.disk_usage(target.parent).free < math.prod(shape) * dtype.itemsize:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), os.fspath(path))
-    partial, old = partial_name(target), partial_name(target)
-    try:
-        yield partial
-        if target.exists():
-            shutil.copymode(target, partial)
-        if target.is_dir() and partial.is_dir():  # a rename cannot replace a folder
-            target.rename(old)
-        os.replace(partial, target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        for leftover in partial, old:
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+def _check_room(file: Path, shape: Shape, dtype: DType) -> None:
+    """Refuse at once what would fill the disk and then fail."""
+    if shutil.disk_usage(file.parent).free < math.prod(shape) * dtype.itemsize:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -6,16 +6,16 @@ A process that fails sends a FAILURE message to all others, and every wait also 
 import os
 import pickle
 import signal
-import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from hosvd._core.tuning import POLL_SECONDS, SLEEP_SECONDS
+from hosvd._runtime.signals import HeldSignals
 from hosvd.distributed._comm.communicator import Communicator
 
 DATA, FAILURE = 0, 1  # message tags
@@ -25,45 +25,13 @@ class _PeerFailed(BaseException):
     """Another process has failed. Not an `Exception`, so that no ordinary handler catches it on its way out."""
 
 
-class _Interrupts:
-    """Defers Ctrl-C while `held` is set. A message that is half sent or half received would hang both ends."""
-
-    def __init__(self) -> None:
-        self.handler: Any = signal.getsignal(signal.SIGINT)
-        self.active = callable(self.handler) and threading.current_thread() is threading.main_thread()
-        self.held, self.pending = True, False
-
-    def __enter__(self) -> Self:
-        if self.active:
-            signal.signal(signal.SIGINT, self._receive)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self.active:
-            signal.signal(signal.SIGINT, self.handler)
-        self.deliver()
-
-    def _receive(self, number: int, frame: object) -> None:
-        self.pending = True
-        if not self.held:
-            self.deliver()
-
-    def deliver(self) -> None:
-        """Run the original handler if a Ctrl-C is pending."""
-        if self.pending:
-            # If the handler raises, `held` stays set, so a second Ctrl-C cannot disturb the shutdown.
-            held, self.held, self.pending = self.held, True, False
-            self.handler(signal.SIGINT, None)
-            self.held = held
-
-
 class MpiCommunicator(Communicator):
     """Sends pickles whose arrays travel as separate buffers, which keeps their memory order and has no size limit.
 
     Messages sent and received are counted, so that `close` knows how many are still in flight.
     """
 
-    def __init__(self, mpi_comm: MPI.Intracomm, interrupts: _Interrupts) -> None:
+    def __init__(self, mpi_comm: MPI.Intracomm, interrupts: HeldSignals) -> None:
         super().__init__(mpi_comm.rank, mpi_comm.size)
         self.mpi_comm, self.interrupts = pkl5.Intracomm(mpi_comm), interrupts
         self.sent, self.received = [0] * self.size, 0
@@ -133,7 +101,8 @@ def _packed(error: BaseException) -> bytes:
 @contextmanager
 def mpi_communicator(mpi_comm: MPI.Intracomm) -> Iterator[Communicator]:
     """A communicator on a duplicate of `mpi_comm`. If the `with` block raises on any process, it raises on all."""
-    with _Interrupts() as interrupts:
+    # A message that is half sent or half received would hang both ends.
+    with HeldSignals([signal.SIGINT]) as interrupts:
         comm = MpiCommunicator(mpi_comm.Dup(), interrupts)
         try:
             try:
