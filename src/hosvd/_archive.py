@@ -29,12 +29,12 @@ class Archive:
     arrays: Mapping[str, Array]
 
 
-def write_archive(path: PathLike, archive: Archive) -> None:
+def write_archive(path: PathLike, archive: Archive, *, private: bool = False) -> None:
     header = {"version": FORMAT_VERSION, "kind": archive.kind, "fields": dict(archive.fields)}
     arrays: dict[str, Any] = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **archive.arrays}
     if any(array.dtype.hasobject for array in arrays.values()):
         raise TypeError("a model file cannot hold arrays of Python objects")
-    with atomic_write(path) as file:
+    with atomic_write(path, private=private) as file:
         np.savez(file, **arrays)
 
 

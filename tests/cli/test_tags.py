@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import python_running
 
 import hosvd
 
@@ -26,7 +27,7 @@ def _model(run):
     summary = run("tags fit t.csv --column item=film -o m.npz").summary
     assert summary["modes"] == "user (6), item (8), tag (8)"
     assert summary["taggings"] == "42"
-    assert summary["holds"].endswith("no list of taggings, but at least 42 of the 42 follow from the counts")
+    assert summary["holds"].endswith("most taggings can be inferred from these")
 
 
 def test_recommend_and_search_give_what_the_library_gives(run):
@@ -177,3 +178,15 @@ def test_a_closed_pipe_is_no_error():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_overlapping_updates_all_count(run):
+    for name, users in zip("abcd", (1, 2, 4, 8), strict=True):
+        Path(f"{name}.csv").write_text(
+            "user,item,tag\n" + "".join(f"{name}{n},x,jazz\n" for n in range(users))
+        )
+    assert run("tags fit a.csv --method popular -o m.npz").status == 0
+    slow_disk = "import os, time; os.fsync = lambda _: time.sleep(0.3)"
+    jobs = [subprocess.Popen(python_running(f"tags update m.npz {n}.csv", before=slow_disk)) for n in "bcd"]
+    assert [job.wait() for job in jobs] == [0, 0, 0]
+    assert hosvd.load("m.npz").n_taggings == 15

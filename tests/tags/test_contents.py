@@ -1,5 +1,6 @@
 """What a model file holds about users."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,22 +27,21 @@ def test_no_array_has_an_entry_for_each_tagging_or_post(model, genres, tmp_path)
     assert (
         ("tags0" in arrays) == ("count of each tag" in model.holds) == (model.method not in ("hosvd", "svd"))
     )
-    assert model.holds.endswith("no list of taggings")
+    assert model.holds.endswith("most taggings can be inferred from these")
 
 
-def test_it_says_how_many_taggings_follow_from_the_counts():
-    # Only ada says "mine", and only item 1 is called "gem". Who said "jazz" of which item stays open.
-    rows = [
-        ("ada", 1, "mine"),
-        ("ada", 2, "mine"),
-        ("ada", 1, "gem"),
-        ("bo", 1, "gem"),
-        ("ada", 1, "jazz"),
-        ("bo", 2, "jazz"),
-    ]
-    frame = pd.DataFrame(rows, columns=["user", "item", "tag"])
-    assert TagRecommender("popular").fit(frame).holds.endswith("at least 4 of the 6 follow from the counts")
-    assert TagRecommender("popular", modes=["user", "tag"]).fit(frame).holds.startswith("every tagging")
+def test_the_counts_of_two_modes_are_the_taggings(genres):
+    assert TagRecommender("popular", modes=["user", "tag"]).fit(genres).holds.startswith("every tagging")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs permission bits")
+def test_a_new_file_is_private_and_one_that_was_shared_stays_so(tmp_path):
+    model, path = hosvd.load(SAVED / "tags-svd-2.npz"), tmp_path / "m.npz"
+    model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
 
 
 def test_counts_do_not_say_who_tagged_which_item(tmp_path):

@@ -40,7 +40,7 @@ def test_new_labels_count_at_once_and_the_old_model_stays(model, genres, tmp_pat
     again.save(tmp_path / "m.npz")
     assert_frame_equal(hosvd.load(tmp_path / "m.npz").recommend(queries), updated.recommend(queries))
     assert_frame_equal(model.recommend(queries, k=1), before)
-    assert again.holds.partition(", but")[0] == model.holds
+    assert again.holds == model.holds
 
 
 def test_counts_become_those_of_a_refit(drifting):

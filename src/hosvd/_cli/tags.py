@@ -1,5 +1,9 @@
 """`hosvd tags`. pandas is imported only when one of these commands runs."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hosvd._cli.info import describe_model
@@ -18,6 +22,7 @@ from hosvd._cli.options import (
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
+from hosvd._labels.optional import require
 from hosvd._load import load
 
 if TYPE_CHECKING:
@@ -151,6 +156,21 @@ def _open_model(path: str) -> "TagModel":
     return model
 
 
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """Wait until no other command is changing this model file. Readers need no lock, since a rename is atomic.
+
+    The lock is a file of its own, because each change replaces the model's. The system frees it if its holder dies.
+    """
+    file = Path(path).resolve()
+    if Path(path).exists() and not file.is_file():  # a pipe or a device
+        yield
+        return
+    filelock = require("filelock", "changing a model's file", "tags")
+    with filelock.FileLock(file.with_name(f".{file.name}.lock")):
+        yield
+
+
 def _query(options: Options, model: "TagModel") -> dict[str, str]:
     """The labels on the command line. One that the model lacks is ignored, but may well be a slip."""
     query = given(user=options.user, item=options.item) | dict(options.where)
@@ -191,7 +211,9 @@ def fit(options: Options) -> None:
         threads=options.threads,
         progress=options.progress,
     ).fit(taggings)
-    model.save(options.output)
+    # An update that is under way would otherwise put the old model back.
+    with _locked(options.output) if Path(options.output).exists() else nullcontext():
+        model.save(options.output)
     print_summary(describe_model(model))
 
 
@@ -199,12 +221,16 @@ def update(options: Options) -> None:
     """Add new taggings to a recommender, without the old ones."""
     from hosvd._runtime.threads import thread_scope
 
-    model, output = _open_model(options.model), options.output or options.model
-    options.modes, options.time, options.keep_case = model.modes, model.time, not model._folds_case
-    taggings = _read(options, output)
-    with thread_scope(options.threads):
-        updated = model.update(taggings, rng=options.seed, progress=options.progress)
-    updated.save(output)
+    output = options.output or options.model
+    check_outputs([output], [])
+    os.stat(options.model)  # a mistyped name should leave no lock file
+    with _locked(output):
+        model = _open_model(options.model)
+        options.modes, options.time, options.keep_case = model.modes, model.time, not model._folds_case
+        taggings = _read(options, output)
+        with thread_scope(options.threads):
+            updated = model.update(taggings, rng=options.seed, progress=options.progress)
+        updated.save(output)
     growth = zip(model.modes, model.shape, updated.shape, strict=True)
     new = ", ".join(f"{mode} ({after - before})" for mode, before, after in growth)
     print_summary(describe_model(updated) | {"new taggings": len(taggings), "new labels": new})

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from hosvd._archive import Archive
 from hosvd._labels.labels import Labels
 from hosvd._runtime.threads import thread_scope
@@ -50,15 +48,5 @@ def describe_contents(labels: Sequence[Labels], scorer: Scorer) -> str:
         facts.append("times of use")
     if scorer.learnt:
         facts.append("latent vectors")
-    words = f"each {user}'s {', '.join(facts[:-1])} and {facts[-1]}; no list of taggings"
-    if implied := _implied_taggings(counts):
-        words += f", but at least {implied} of the {int(counts.totals[-1].sum())} follow from the counts"
-    return words
-
-
-def _implied_taggings(counts: Counts) -> int:
-    """The uses of tags that have a single label in all context modes but one. That one's counts then list them."""
-    if not counts.tag_counts:
-        return 0
-    several = [np.bincount(matrix.indices, minlength=counts.shape[-1]) > 1 for matrix in counts.tag_counts]
-    return int(counts.totals[-1][np.sum(several, axis=0) <= 1].sum())
+    listed = f"{', '.join(facts[:-1])} and {facts[-1]}"
+    return f"each {user}'s {listed}; assume that most taggings can be inferred from these"

@@ -343,6 +343,8 @@ class TagModel:
     def save(self, path: PathLike) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.
 
+        A new file can be read by its owner only. One that is replaced keeps its permissions.
+
         Parameters
         ----------
         path : str or path-like
@@ -357,7 +359,8 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        write_archive(path, to_archive(self.method, self.modes, self._labels, self._scorer, self._clock))
+        archive = to_archive(self.method, self.modes, self._labels, self._scorer, self._clock)
+        write_archive(path, archive, private=True)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
