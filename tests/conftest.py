@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from hosvd._core import machine
+from hosvd._core import machine, tuning
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -26,6 +26,20 @@ def data():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def block_bytes(monkeypatch):
+    """Call it with a size: every array on disk is then streamed, however small, in blocks of about that many bytes.
+
+    Blocks of data with gaps or weights are a quarter of the size.
+    """
+
+    def use(size):
+        monkeypatch.setattr(tuning, "LOADED_BYTES", 0)
+        monkeypatch.setattr(tuning, "SMALLEST_BLOCK", int(size))
+
+    return use
 
 
 @pytest.fixture(params=["float32", "float64", "complex64", "complex128"])

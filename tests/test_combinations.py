@@ -64,13 +64,9 @@ def build(expression, penalty):
 
 
 @pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
-def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, monkeypatch):
-    # Even this tensor is streamed, in a few blocks. Those of data with weights are a quarter of the given size.
+def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, block_bytes):
     has_weights = "gaps" in kind or "huber" in expression
-    monkeypatch.setattr("hosvd._operands.convert.SMALLEST_BLOCK", 1)
-    monkeypatch.setattr(
-        "hosvd._operands.blocked.tiles.SMALLEST_BLOCK", int(X.nbytes * (2.4 if has_weights else 0.5))
-    )
+    block_bytes(X.nbytes * (2.4 if has_weights else 0.5))
     choices = [getattr(penalties, name)() for name in penalties.__all__] if ": p}" in expression else [None]
     ways = inputs(kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.

@@ -51,10 +51,9 @@ KINDS = COMPLETE | WEIGHTED
 
 
 @pytest.fixture(params=KINDS)
-def case(request, dtype, rng, tmp_path, monkeypatch):
+def case(request, dtype, rng, tmp_path, monkeypatch, block_bytes):
     """An operand, the tensor that it stands for, and each entry's weight. All blocks are made small."""
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 512)
+    block_bytes(512)
     monkeypatch.setattr("hosvd._operands.sparse.operand.SMALL_PROJECTION", 0)
     monkeypatch.setattr("hosvd._operands.observed.base.ROW_GRAM_ENTRIES", 40)
     monkeypatch.setattr("hosvd._operands.observed.listed.LONGEST_RUN", 16)

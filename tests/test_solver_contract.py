@@ -301,11 +301,9 @@ class Case:
 
 
 @pytest.fixture(params=PAIRS, ids="-".join)
-def case(request, tmp_path, monkeypatch):
+def case(request, tmp_path, block_bytes):
     name, kind = request.param
-    # Even small tensors are streamed, in a few blocks. Those of data with gaps are a quarter of the given size.
-    monkeypatch.setattr("hosvd._operands.convert.SMALLEST_BLOCK", 1000)
-    monkeypatch.setattr("hosvd._operands.blocked.tiles.SMALLEST_BLOCK", 7000 if kind in GAPPED else 1000)
+    block_bytes(7000 if kind in GAPPED else 1000)
     return Case(
         dataclasses.replace(SOLVERS[name], starts=1) if name == "cpd" else SOLVERS[name], kind, tmp_path
     )

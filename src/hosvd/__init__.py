@@ -3,6 +3,7 @@
 from importlib.metadata import version as _version
 
 from hosvd import distributed, penalties, plot
+from hosvd._arrays.observed import Observed
 from hosvd._compress.array import Compressed
 from hosvd._compress.compressor import compress
 from hosvd._config import show_config
@@ -22,7 +23,6 @@ from hosvd._labels.labels import LabelWarning
 from hosvd._labels.long_table import from_table
 from hosvd._load import load
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._operands.observed.data import Observed
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._svd import svd
 from hosvd._tucker.hooi import HOOI

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from hosvd._arrays.dense import as_array
+from hosvd._arrays.scaling import finite_norm
 from hosvd._linalg.svd import thin_svd
-from hosvd._operands.arrays import as_array
-from hosvd._operands.scaling import finite_norm
 from hosvd._runtime.options import check_flag
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array

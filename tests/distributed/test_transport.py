@@ -9,7 +9,7 @@ from oracles import hilbert, normal, random_cp, relative
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
-from hosvd._operands.blocked.regions import even_cuts
+from hosvd._arrays.regions import even_cuts
 
 X = random_cp(np.random.default_rng(0), (24, 22, 60), 3, noise=0.1)[0]
 SEEN = np.random.default_rng(1).random(X.shape) < 0.5

@@ -117,9 +117,8 @@ def test_the_rows_gram_matrices_are_never_all_held(method, rng):
 
 @pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 @pytest.mark.parametrize("solver", [CPD, HOOI])
-def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng, monkeypatch):
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1 << 20)
+def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng, block_bytes):
+    block_bytes(1 << 20)
     x = random_cp(rng, (120, 110, 100), 2, noise=0.01)[0]
     seen, start = rng.random(x.shape) < 0.6, solver(2).fit(x)
     with h5py.File(tmp_path / "x.h5", "w") as file:

@@ -68,11 +68,10 @@ def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
 
 
 @pytest.fixture(params=["h5py", "h5py, streamed", "zarr", "DataArray", "DataArray of dask"])
-def with_fill_values(request, monkeypatch):
+def with_fill_values(request, block_bytes):
     stored, attributes = np.where(GAPS, -999, X.astype(float)), {"missing_value": -999}
     if "streamed" in request.param:
-        for module in "blocked.tiles", "blocked.mapping", "convert":
-            monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 256)
+        block_bytes(256)
     if "h5py" in request.param:
         with h5py.File("x.h5", "w") as file:
             file.create_dataset("u", data=stored).attrs.update(attributes)

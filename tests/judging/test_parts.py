@@ -6,10 +6,10 @@ from oracles import normal
 from scipy.sparse import coo_array
 
 from hosvd import Observed
+from hosvd._arrays.regions import whole
 from hosvd._objectives.huber import huber_losses
 from hosvd._objectives.misfits import Deviance, Squares
 from hosvd._operands import convert
-from hosvd._operands.blocked.regions import whole
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.convert import parts_of
@@ -24,13 +24,13 @@ def dtype(request):
 
 
 @pytest.fixture(params=KINDS)
-def case(request, dtype, rng, tmp_path, monkeypatch):
+def case(request, dtype, rng, tmp_path, block_bytes):
     """The parts, and the values and weights that they stand for."""
     kind, x = request.param, 1000 * normal(rng, SHAPE, dtype) * (rng.random(SHAPE) < 0.6)
     seen = rng.random(SHAPE) < (1 if kind in ("dense", "disk", "sparse") else 0.7)
     weights = seen * (rng.random(SHAPE) + 0.5 if kind == "weighted" else 1.0)
     if kind.startswith("disk"):
-        monkeypatch.setattr(convert, "SMALLEST_BLOCK", 1)
+        block_bytes(1 << 22)
         np.save(tmp_path / "x.npy", x)
         operand = convert.as_operand(np.load(tmp_path / "x.npy", "r"), None if seen.all() else seen)
     elif kind == "observed":

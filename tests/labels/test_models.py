@@ -213,9 +213,8 @@ class Store(xarray.backends.BackendArray):
 
 
 @pytest.mark.parametrize("backing", ["file", "dask"])
-def test_an_array_on_disk_is_read_by_its_chunks(backing, x, scramble, monkeypatch):
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", x.nbytes // 4)
+def test_an_array_on_disk_is_read_by_its_chunks(backing, x, scramble, block_bytes):
+    block_bytes(x.nbytes // 4)
 
     def stored(array):
         store = Store(array.values)

@@ -13,17 +13,16 @@ import pytest
 from oracles import hilbert, random_cp, relative
 
 from hosvd import HOOI, HOSVD, compress, read_tensor
-from hosvd._operands.blocked.ahead import read_ahead
-from hosvd._operands.blocked.mapping import mapped
-from hosvd._operands.blocked.tiles import chunk_shape
+from hosvd._arrays.ahead import read_ahead
+from hosvd._arrays.mapping import mapped
+from hosvd._arrays.tiles import chunk_shape
 from hosvd._operands.convert import as_operand
 from hosvd._runtime.threads import thread_count, thread_scope
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1024)
+def _small_blocks(block_bytes):
+    block_bytes(1024)
 
 
 class Chunked:
@@ -119,8 +118,8 @@ def test_reading_ahead_keeps_order_errors_and_threads():
     assert not any(thread.name.startswith("hosvd-reader") for thread in threading.enumerate())
 
 
-def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr("hosvd._operands.blocked.mapping.SMALLEST_BLOCK", 0)
+def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_bytes):
+    block_bytes(0)
     x = np.arange(60).reshape(5, 3, 4).astype(">i2")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["plain"] = x
@@ -150,8 +149,8 @@ def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("opened", [False, True])
-def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(opened, tmp_path, monkeypatch, rng):
-    monkeypatch.setattr("hosvd._operands.blocked.mapping.SMALLEST_BLOCK", 0)
+def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(opened, tmp_path, block_bytes, rng):
+    block_bytes(0)
     x = rng.random((200, 4, 5))
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(1, 4, 5))
@@ -169,7 +168,7 @@ def test_no_read_outlasts_an_interruption(call, monkeypatch, rng):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("hosvd._compress.source.LARGEST_STORED_PART", 1000)
-    monkeypatch.setattr("hosvd._operands.scaling.sum_of_squares", interrupted)
+    monkeypatch.setattr("hosvd._arrays.scaling.sum_of_squares", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         call(Chunked(rng.random((20, 19, 18)), (4, 4, 4)))
     assert caught.traceback  # which still holds the frames

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hosvd
-from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.tiles import Tile
+from hosvd._arrays.regions import whole
+from hosvd._arrays.tiles import Tile
 
 SHAPE = (8, 32, 32)
 VIEWS = {

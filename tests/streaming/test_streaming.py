@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 from oracles import hilbert, random_cp, relative, tolerance, with_noise
 
 from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD
-from hosvd._operands.blocked.regions import block_shape, cover, extent
+from hosvd._arrays.regions import block_shape, cover, extent
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1024)
+def small_blocks(block_bytes):
+    block_bytes(1024)
 
 
 class OnDisk:
@@ -137,9 +136,8 @@ def test_masks_are_honoured_or_refused(rng):
     assert relative(CPD(2).fit(x * seen, mask=dask.array.from_array(seen)).to_dense(), x) < 1e-6
 
 
-def test_a_fit_with_gaps_on_disk_finds_its_start_on_a_sample(monkeypatch, rng):
-    for module in "blocked.tiles", "convert":
-        monkeypatch.setattr(f"hosvd._operands.{module}.SMALLEST_BLOCK", 1 << 19)
+def test_a_fit_with_gaps_on_disk_finds_its_start_on_a_sample(block_bytes, rng):
+    block_bytes(1 << 19)
     x = random_cp(rng, (60, 60, 60), 2)[0]
     seen = rng.random(x.shape) < 0.8
     stored = OnDisk(with_noise(rng, x, 0.1))

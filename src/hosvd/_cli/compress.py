@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 import hosvd
+from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli.info import describe_compressed, describe_tensor
 from hosvd._cli.options import (
     Commands,
@@ -21,7 +22,6 @@ from hosvd._cli.options import (
     read_input,
 )
 from hosvd._cli.output import check_outputs, print_summary
-from hosvd._operands.scaling import NotFiniteError
 from hosvd._runtime.progress import progress_scope
 
 

@@ -10,6 +10,7 @@ from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import plot
+from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli.factors import check_factor_files, factor_files, factors_written
 from hosvd._cli.info import describe_model
 from hosvd._cli.launcher import add_launcher_options, share_of_host
@@ -36,7 +37,6 @@ from hosvd._cli.output import check_outputs, check_plot, plot_written, print_sum
 from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd._io.reading import check_index_base, check_sizes
 from hosvd._io.simulation.array import FileArray
-from hosvd._operands.scaling import NotFiniteError
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.session import open_communicator
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hosvd._archive import Archive, write_archive
+from hosvd._arrays.dense import read_only
+from hosvd._arrays.regions import cover, extent, whole
 from hosvd._compress.coding import Coded, check_layout
 from hosvd._compress.part import Decoded, Part
 from hosvd._compress.standard import Standard
@@ -17,8 +19,6 @@ from hosvd._core.tuning import DECODED_BYTES, LARGEST_PART
 from hosvd._labels.modes import Modes
 from hosvd._labels.optional import require
 from hosvd._model.dense import dense_values
-from hosvd._operands.arrays import read_only
-from hosvd._operands.blocked.regions import cover, extent, whole
 from hosvd._runtime.memory import format_bytes
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from hosvd._arrays.dense import read_only
 from hosvd._compress.array import Compressed, PartValues
 from hosvd._compress.budget import Budget
 from hosvd._compress.fitting import compress_part
 from hosvd._compress.source import Source
 from hosvd._labels.modes import Mode, position_of
 from hosvd._labels.strip import strip_labels
-from hosvd._operands.arrays import read_only
 from hosvd._runtime.files import check_writable
 from hosvd._runtime.options import check_flag, check_number
 from hosvd._runtime.progress import progress_scope

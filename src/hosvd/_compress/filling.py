@@ -5,10 +5,10 @@ import math
 import numpy as np
 import scipy.ndimage
 
+from hosvd._arrays.scaling import finite_norm
 from hosvd._linalg.products import expand
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import finite_norm
 from hosvd._runtime.typing import Array
 from hosvd._tucker.projections import sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks

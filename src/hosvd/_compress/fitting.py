@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.dense import working_dtype
+from hosvd._arrays.scaling import finite_norm
 from hosvd._compress.budget import Budget, Errors
 from hosvd._compress.coding import Coded, encode_exactly, encode_gaps, encode_levels
 from hosvd._compress.filling import fill_gaps
@@ -13,9 +15,7 @@ from hosvd._compress.quantising import Quantised, Quantiser
 from hosvd._compress.source import Block
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.sketch import Sketching
-from hosvd._operands.arrays import working_dtype
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import finite_norm
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases, DType
 from hosvd._tucker.projections import sequential_hosvd

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.ahead import read_ahead
+from hosvd._arrays.dense import check_dense, check_shape, split_masked, stack_masked, working_dtype
+from hosvd._arrays.mapping import mapped
+from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import Region, cover, whole
+from hosvd._arrays.scaling import NotFiniteError, finite_norm
+from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tiles import Tile, evaluated, is_stored, value_dtype
+from hosvd._arrays.weighted import check_flags
 from hosvd._compress.standard import Moments
 from hosvd._core.tuning import LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
 from hosvd._linalg.blocks import blocks
-from hosvd._operands.arrays import check_dense, check_shape, split_masked, stack_masked, working_dtype
-from hosvd._operands.blocked.ahead import read_ahead
-from hosvd._operands.blocked.mapping import mapped
-from hosvd._operands.blocked.regions import Region, cover, whole
-from hosvd._operands.blocked.stack import as_stored
-from hosvd._operands.blocked.tiles import Tile, evaluated, is_stored, value_dtype
 from hosvd._operands.convert import as_mask
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.observed.source import check_flags
-from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 

@@ -205,6 +205,7 @@ LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter
 BLOCKS_PER_PASS = 16
 SMALLEST_BLOCK = 4 << 20
 LARGEST_BLOCK = 96 << 20
+LOADED_BYTES = 8 << 20  # An array on disk of at most this size is read into memory at once.
 # Above this size, the sequential HOSVD starts with a mode that shrinks the data well.
 REORDERED_BYTES = 256 << 20
 LONG_READ = 32 << 10  # bytes in a row from which a read costs little more than its share of a sequential one

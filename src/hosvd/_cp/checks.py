@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.dense import as_array
+from hosvd._arrays.scaling import largest_part
 from hosvd._labels.factors import align_components
 from hosvd._objectives.components import Components, with_unit_columns
-from hosvd._operands.arrays import as_array
-from hosvd._operands.scaling import largest_part
 from hosvd._runtime.typing import Array
 
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.dense import read_only
 from hosvd._cp.checks import check_factor, check_pair
 from hosvd._labels.factors import align_factors, modes_of_model, split_factor, with_modes_of
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, check_mode_or_name
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.updates import Update
-from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.options import check_choice, check_mode

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hosvd._archive import Archive
+from hosvd._arrays.dense import as_array, as_model_arrays, read_only
 from hosvd._cp.constraints import Constraints
 from hosvd._cp.finishing import finished
 from hosvd._cp.new_rows import NewRows
@@ -13,7 +14,6 @@ from hosvd._labels.factors import align_components
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.loss import Fit
-from hosvd._operands.arrays import as_array, as_model_arrays, read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import STORAGE, Storage
 from hosvd._operands.low_rank import CPValues

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.coordinates import as_coordinates
+from hosvd._arrays.dense import as_array, check_shape, working_dtype
+from hosvd._arrays.observed import Observed
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
 from hosvd._labels.strip import strip_labels
 from hosvd._model.base import Model
-from hosvd._operands.arrays import as_array, check_shape, working_dtype
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array, PathLike

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.coordinates import as_coordinates
+from hosvd._arrays.dense import check_dense, stack_masked
+from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import whole
+from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tiles import evaluated, is_stored
 from hosvd._labels.entry_weights import for_entries, is_for_entries
 from hosvd._labels.labelled import split_labels
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
 from hosvd._labels.xarray import LazyVariable
-from hosvd._operands.arrays import check_dense, stack_masked
-from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import as_stored
-from hosvd._operands.blocked.tiles import evaluated, is_stored
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.sparse.coordinates import as_coordinates
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import Region
+from hosvd._arrays.tiles import evaluated
+from hosvd._arrays.variables import FILL_ATTRIBUTES, fill_values, gaps_in, masked
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
-from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.tiles import evaluated
-from hosvd._operands.blocked.variables import FILL_ATTRIBUTES, fill_values, gaps_in, masked
 from hosvd._runtime.typing import Array
 
 

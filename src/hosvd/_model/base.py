@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive, write_archive
+from hosvd._arrays.dense import read_only
 from hosvd._labels.factors import modes_of_factors
 from hosvd._labels.modes import Mode, Modes, position_of
 from hosvd._model.dense import ModelValues, dense_values
 from hosvd._model.frames import factor_frame, predictions
 from hosvd._model.new_slices import projected_rows
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import Storage
 from hosvd._operands.low_rank import LowRank

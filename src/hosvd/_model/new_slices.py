@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hosvd._arrays.coordinates import as_coordinates, with_unit_mode
+from hosvd._arrays.dense import split_masked
+from hosvd._arrays.observed import Observed
+from hosvd._arrays.stack import as_stored
 from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import modes_of_data, strip_labels
 from hosvd._model.frames import factor_frame
-from hosvd._operands.arrays import split_masked
-from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.convert import as_mask, as_operand
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.sparse.coordinates import as_coordinates, with_unit_mode
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:

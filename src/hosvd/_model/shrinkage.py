@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hosvd._arrays.dense import as_array, read_only
 from hosvd._objectives.prior import RowPrior
-from hosvd._operands.arrays import as_array, read_only
 from hosvd._runtime.typing import Array
 
 STORED = "prior_mean", "prior_covariance", "variances"  # what a model file calls the arrays of each mode

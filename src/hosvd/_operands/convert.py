@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._core.tuning import CACHED_ENTRIES, SMALLEST_BLOCK
-from hosvd._operands.arrays import (
+from hosvd._arrays.coordinates import as_coordinates, check_coordinates
+from hosvd._arrays.dense import (
     check_dense,
     check_shape,
     is_ready,
@@ -17,25 +17,25 @@ from hosvd._operands.arrays import (
     stack_masked,
     working_dtype,
 )
+from hosvd._arrays.mapping import mapped
+from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import whole
+from hosvd._arrays.scaling import NotFiniteError, finite_norm, unit_scale
+from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tiles import MaskedValuesError, Tile, block_limit, is_stored
+from hosvd._arrays.weighted import WeightedArray, check_weights, entries_of_blocks
+from hosvd._core import tuning
+from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.frugal import FrugalOperand, Reading
-from hosvd._operands.blocked.mapping import mapped
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import as_stored
 from hosvd._operands.blocked.streamed import StreamedStore
-from hosvd._operands.blocked.tiles import MaskedValuesError, Tile, block_limit, is_stored
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.counts import check_counts
-from hosvd._operands.observed.data import Observed
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import LISTED_FRACTION, MaskedOperand
-from hosvd._operands.observed.source import WeightedArray, check_weights, entries_of_blocks
 from hosvd._operands.observed.streamed import StreamedMaskedOperand
-from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
-from hosvd._operands.sparse.coordinates import as_coordinates
-from hosvd._operands.sparse.entries import check_coordinates
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.memory import check_fits, memory_limit
 from hosvd._runtime.typing import Array, DType, Shape
@@ -89,7 +89,7 @@ def _converted(
         dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like)
         return SparseOperand.scaled(entries, dtype, name)
     x = as_stored(x)
-    streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > 2 * SMALLEST_BLOCK
+    streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > tuning.LOADED_BYTES
     if streams:
         x = mapped(x)
     else:

@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hosvd._archive import Archive
+from hosvd._arrays.dense import as_array, as_model_arrays, read_only
+from hosvd._arrays.scaling import finite_norm
 from hosvd._labels.factors import align_with_core
 from hosvd._linalg.products import in_double, mode_product, unfold
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._operands.arrays import as_array, as_model_arrays, read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
-from hosvd._operands.scaling import finite_norm
 from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.options import check_mode, check_number
 from hosvd._runtime.threads import thread_scope

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.dense import read_only
+from hosvd._arrays.scaling import largest_part
 from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
 from hosvd._labels.modes import Modes
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import mode_product
-from hosvd._operands.arrays import read_only
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import largest_part
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array
 from hosvd._tucker.driver import hosvd_start

@@ -9,13 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hosvd._arrays.dense import read_only
 from hosvd._cp.constraints import check_init_fits
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, check_mode_or_name, position_of
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
-from hosvd._operands.arrays import read_only
 from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.coordinates import as_coordinates, check_coordinates
+from hosvd._arrays.dense import check_shape, split_masked, working_dtype
+from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import Region, extent, volume, whole
+from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tiles import Tile, is_stored
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import strip_labels
-from hosvd._operands.arrays import check_shape, split_masked, working_dtype
-from hosvd._operands.blocked.regions import Region, extent, volume, whole
-from hosvd._operands.blocked.stack import as_stored
-from hosvd._operands.blocked.tiles import Tile, is_stored
 from hosvd._operands.convert import as_mask, as_weights, weights_of_entries
-from hosvd._operands.observed.data import Observed
-from hosvd._operands.sparse.coordinates import as_coordinates
-from hosvd._operands.sparse.entries import check_coordinates
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator

@@ -4,10 +4,10 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from hosvd._arrays.regions import even_cuts, whole
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import even_cuts, whole
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import Projection

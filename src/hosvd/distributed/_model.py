@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from hosvd._archive import Archive
+from hosvd._arrays.dense import read_only
 from hosvd._cp.model import CP
-from hosvd._operands.arrays import read_only
 from hosvd._runtime.typing import Array
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import block_shape, cover, whole
 from hosvd._io.hdf5_process import Client
 from hosvd._io.matlab.classdef import ObjectStore, classdef_object
 from hosvd._io.matlab.values import NUMBER_TYPES, Value, as_class, cell_parts, sparse_matrix, struct_parts
-from hosvd._operands.blocked.regions import block_shape, cover, whole
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.stack import Stack
+from hosvd._arrays.tiles import chunk_shape
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
 from hosvd._model.indexing import select, taken
-from hosvd._operands.blocked.stack import Stack
-from hosvd._operands.blocked.tiles import chunk_shape
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hosvd._arrays.mapping import mapped
+from hosvd._arrays.regions import Region
+from hosvd._arrays.variables import VALUE_ATTRIBUTES
 from hosvd._io.binary import damage_reported
 from hosvd._io.hdf5_process import Client
 from hosvd._io.simulation.array import FileArray
 from hosvd._io.simulation.stored import StoredNumbers, chosen_name
 from hosvd._labels.optional import require
-from hosvd._operands.blocked.mapping import mapped
-from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.variables import VALUE_ATTRIBUTES
 from hosvd._runtime.typing import PathLike
 
 KIND = "an HDF5 file"

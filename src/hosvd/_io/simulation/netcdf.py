@@ -6,11 +6,11 @@ import os
 import numpy as np
 from scipy.io import netcdf_file
 
+from hosvd._arrays.regions import Region
+from hosvd._arrays.variables import VALUE_ATTRIBUTES
 from hosvd._io.binary import BoundedFile, damage_reported
 from hosvd._io.simulation.array import FileArray
 from hosvd._io.simulation.stored import StoredNumbers, chosen_name
-from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.variables import VALUE_ATTRIBUTES
 from hosvd._runtime.typing import Array, PathLike
 
 KIND = "a classic netCDF file"

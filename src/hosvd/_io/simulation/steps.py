@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import Region
 from hosvd._io.simulation.array import FileArray
-from hosvd._operands.blocked.regions import Region
 from hosvd._runtime.typing import Array
 
 

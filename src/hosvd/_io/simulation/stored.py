@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, extent
+from hosvd._arrays.variables import Variable
 from hosvd._io.binary import damage_reported, no_such_array
 from hosvd._io.simulation.array import FileArray
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
-from hosvd._operands.blocked.regions import Region, extent
-from hosvd._operands.blocked.variables import Variable
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 
 

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, whole
+from hosvd._arrays.scaling import NotFiniteError, is_ordinary, scaled_squared_norm, unit_scale
+from hosvd._arrays.tiles import Tile
 from hosvd._core import product
 from hosvd._core.tuning import BLOCK_PER_SUM, PLAIN_READ_COST, REORDERED_BYTES, STORE_READ_COST
 from hosvd._linalg.products import memory_order
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import Region, whole
 from hosvd._operands.blocked.scratch import NoRoomError, Scratch
 from hosvd._operands.blocked.stores import Pass, Survey, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
-from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import NotFiniteError, is_ordinary, scaled_squared_norm, unit_scale
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases

@@ -11,15 +11,15 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from hosvd._arrays.regions import Region
+from hosvd._arrays.scaling import scaled_squared_norm, unit_scale
 from hosvd._core.tuning import STORE_READ_COST
 from hosvd._linalg.products import in_double, matmul, memory_order
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
 from hosvd._operands.base import CompleteOperand, UnfoldableOperand
-from hosvd._operands.blocked.regions import Region
 from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import scaled_squared_norm, unit_scale
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, extent, intersection, within
+from hosvd._arrays.regions import Region, extent, intersection, within
 from hosvd._runtime.typing import Array, DType, Shape
 
 

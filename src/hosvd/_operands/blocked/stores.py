@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.tiles import Tile
+from hosvd._arrays.regions import Region
+from hosvd._arrays.scaling import NotFiniteError, finite_norm
+from hosvd._arrays.tiles import Tile
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import NotFiniteError, finite_norm
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.blocked.ahead import read_ahead
-from hosvd._operands.blocked.regions import Region, extent, volume, whole
+from hosvd._arrays.ahead import read_ahead
+from hosvd._arrays.regions import Region, extent, volume, whole
+from hosvd._arrays.tiles import Tile, block_limit
 from hosvd._operands.blocked.scratch import NoRoomError, Scratch
 from hosvd._operands.blocked.stores import Pass, Survey
-from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from hosvd._arrays.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._core import product
 from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
@@ -12,7 +13,6 @@ from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import UnfoldableOperand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.dimension_tree import DimensionTree
-from hosvd._operands.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from hosvd._arrays.dense import is_ready
+from hosvd._arrays.scaling import is_ordinary, unit_scale
 from hosvd._core.tuning import SMALL_INTERMEDIATE
 from hosvd._linalg.products import sum_of_squares
 from hosvd._linalg.subspace import is_long
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.arrays import is_ready
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import is_ordinary, unit_scale
 
 Model = TypeVar("Model")
 

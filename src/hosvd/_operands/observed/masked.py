@@ -9,19 +9,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, whole
+from hosvd._arrays.weighted import entries_of_blocks
 from hosvd._core.tuning import CACHED_ENTRIES, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import ALL_ROWS, Factors
-from hosvd._operands.blocked.regions import Region, whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.observed.listed import ListedOperand
-from hosvd._operands.observed.source import entries_of_blocks
 from hosvd._runtime.typing import Array, Bases
 
 # Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, extent, whole
+from hosvd._arrays.weighted import ComputedArray, WeightedArray
 from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import Region, extent, whole
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
 from hosvd._operands.observed.base import Reweighting, WeightedOperand
 from hosvd._operands.observed.masked import MaskedOperand, sample_of_blocks
-from hosvd._operands.observed.source import ComputedArray, WeightedArray
 from hosvd._runtime.typing import Array, Bases
 
 READ_WORK = 200  # the multiplications that take as long as reading an entry and its weight

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, whole
+from hosvd._arrays.tiles import is_stored
+from hosvd._arrays.weighted import ComputedArray, WeightedArray
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.regions import Region, whole
-from hosvd._operands.blocked.tiles import is_stored
 from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.source import ComputedArray, WeightedArray
 from hosvd._operands.parts.base import Misfit, Pairs, Parts
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import DenseCellsOperand

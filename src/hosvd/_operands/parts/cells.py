@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from hosvd._arrays.regions import Region
 from hosvd._linalg.products import in_double, row_gram
-from hosvd._operands.blocked.regions import Region
 from hosvd._runtime.typing import Array, Shape
 
 FOLDS = 5

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from hosvd._arrays.regions import whole
+from hosvd._arrays.tiles import Tile
+from hosvd._arrays.weighted import WeightedArray
 from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import Operand
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import whole
 from hosvd._operands.blocked.streamed import StreamedStore
-from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.convert import Storage
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import MaskedOperand
-from hosvd._operands.observed.source import WeightedArray
 from hosvd._operands.observed.streamed import StreamedMaskedOperand
 from hosvd._operands.parts.arrays import ArrayParts
 from hosvd._operands.parts.base import Parts

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.observed import Observed
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.data import Observed
 from hosvd._operands.parts.base import Misfit, Pairs, Parts, SumsOverZeros
 from hosvd._operands.parts.cells import Cells
 from hosvd._operands.parts.training import SparseCellsOperand

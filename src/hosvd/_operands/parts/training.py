@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._arrays.regions import whole
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors, Operand
-from hosvd._operands.blocked.regions import whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues

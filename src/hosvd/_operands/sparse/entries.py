@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.coordinates import MOST_SLICES, check_coordinates
 from hosvd._core import entries as kernel
 from hosvd._core.sparse import Packed, group_sums
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
-
-MOST_SLICES = 2**31 - 1
 
 
 class Entries(NamedTuple):
@@ -76,15 +75,6 @@ def renumber(indices: Array, size: int, out: Array) -> Array:
     present[indices] = True
     out[:] = indices if present.all() else (np.cumsum(present, dtype=out.dtype) - 1).take(indices)
     return np.flatnonzero(present)
-
-
-def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
-    """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
-    for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
-        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
-            raise ValueError(
-                f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
-            )
 
 
 def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[Entries, list[Array]]:

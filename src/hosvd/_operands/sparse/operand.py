@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.scaling import NotFiniteError, finite_norm, unit_scale
 from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._linalg.krylov import TOLERANCE
 from hosvd._linalg.products import expand, in_double, sum_of_squares
@@ -15,7 +16,6 @@ from hosvd._linalg.subspace import FIRST_TRIAL_RANK, Accuracy, grow_subspace
 from hosvd._linalg.triangle import Subspace, with_zeros
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.scaling import NotFiniteError, finite_norm, unit_scale
 from hosvd._operands.sparse.entries import canonical_entries
 from hosvd._operands.sparse.model_values import cp_values, precise_gram, precise_squares, tucker_values
 from hosvd._operands.sparse.projection import SparseProjection

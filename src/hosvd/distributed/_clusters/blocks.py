@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import whole
 from hosvd._core import nodes as kernel
 from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._linalg.equations import NormalEquations, ridge
 from hosvd._linalg.products import row_gram
 from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._operands.blocked.regions import whole
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count

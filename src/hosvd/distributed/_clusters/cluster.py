@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.regions import extent
 from hosvd._model.iteration import FIRST_ROUND, ROUND_GROWTH, Momentum
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.regions import extent
 from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.blocks import NodeBlocks, WeightedBlocks, blocks_for

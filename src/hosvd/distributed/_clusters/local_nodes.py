@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import within
+from hosvd._arrays.regions import within
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.cluster import Cluster

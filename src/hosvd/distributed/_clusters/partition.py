@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, even_cuts, volume
+from hosvd._arrays.regions import Region, even_cuts, volume
 from hosvd._runtime.typing import Shape
 from hosvd.distributed._consensus.graphs import MOST_NODES, check_grid
 from hosvd.distributed._sharding.cutting import near_cubes

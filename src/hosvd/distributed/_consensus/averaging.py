@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from hosvd._arrays.dense import as_array, read_only
 from hosvd._linalg.eigen import eigenvalues
 from hosvd._linalg.products import in_double
-from hosvd._operands.arrays import as_array, read_only
 from hosvd._runtime.options import check_choice, check_count, check_number, make_generator
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, even_cuts, extent, volume, whole
+from hosvd._arrays.regions import Region, even_cuts, extent, volume, whole
 from hosvd._runtime.typing import Array, Shape
 
 # These are round numbers, never tuned.

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._arrays.regions import Region, block_shape, cover, extent, within
+from hosvd._arrays.tiles import Tile
 from hosvd._core.tuning import MESSAGE_BYTES
-from hosvd._operands.blocked.regions import Region, block_shape, cover, extent, within
-from hosvd._operands.blocked.tiles import Tile
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from hosvd._arrays.regions import Region, volume
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
-from hosvd._operands.blocked.regions import Region, volume
 from hosvd._runtime.typing import Shape
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.regions import Region
 from hosvd._core.columns import split_phases
 from hosvd._core.tuning import SKETCH_BUCKETS_PER_VECTOR
 from hosvd._linalg.bases import complete, random_normal
@@ -21,7 +22,6 @@ from hosvd._linalg.sketch import SPARE_VECTORS, Sketching
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, LONG_MODE
 from hosvd._linalg.svd import thin_svd
 from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.regions import Region
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.typing import Array, Bases

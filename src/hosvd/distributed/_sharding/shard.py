@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from hosvd._arrays.regions import Region, block_shape, cover, whole
+from hosvd._arrays.tiles import Tile, block_limit
 from hosvd._core.tuning import BLOCK_PER_SUM, SMALLEST_BLOCK
-from hosvd._operands.blocked.regions import Region, block_shape, cover, whole
 from hosvd._operands.blocked.stores import Pass, Survey, read_blocks
-from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
 from hosvd.distributed._comm.communicator import Communicator

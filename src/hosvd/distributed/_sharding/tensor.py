@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy.sparse import coo_array, get_index_dtype
 
+from hosvd._arrays.regions import Region, extent, intersection, volume, whole, within
+from hosvd._arrays.tiles import Tile, evaluated
 from hosvd._labels.modes import Modes
-from hosvd._operands.blocked.regions import Region, extent, intersection, volume, whole, within
-from hosvd._operands.blocked.tiles import Tile, evaluated
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.coordinates import check_coordinates
+from hosvd._arrays.regions import Region, extent, volume, whole, within
+from hosvd._arrays.scaling import NotFiniteError, finite_norm, scaled_squared_norm, unit_scale
+from hosvd._arrays.tiles import MaskedValuesError, Tile
+from hosvd._arrays.weighted import Census, WeightedArray
 from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import Operand
-from hosvd._operands.blocked.regions import Region, extent, volume, whole, within
 from hosvd._operands.blocked.stores import Survey
-from hosvd._operands.blocked.tiles import MaskedValuesError, Tile
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import LISTED_FRACTION, MaskedOperand
-from hosvd._operands.observed.source import Census, WeightedArray
-from hosvd._operands.scaling import NotFiniteError, finite_norm, scaled_squared_norm, unit_scale
-from hosvd._operands.sparse.entries import check_coordinates
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator

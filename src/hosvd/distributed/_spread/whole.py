@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.tiles import Tile
 from hosvd._cp.finishing import spread_rows
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.stores import projected_region
-from hosvd._operands.blocked.tiles import Tile
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.sparse.entries import Entries

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region, extent, whole
-from hosvd._operands.blocked.tiles import Tile, is_stored, value_dtype
-from hosvd._operands.blocked.variables import as_variable
+from hosvd._arrays.regions import Region, extent, whole
+from hosvd._arrays.tiles import Tile, is_stored, value_dtype
+from hosvd._arrays.variables import as_variable
 from hosvd._runtime.typing import Array
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region
-from hosvd._operands.blocked.tiles import Tile, evaluated
-from hosvd._operands.scaling import NotFiniteError, finite_norm
+from hosvd._arrays.regions import Region
+from hosvd._arrays.scaling import NotFiniteError, finite_norm
+from hosvd._arrays.tiles import Tile, evaluated
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 

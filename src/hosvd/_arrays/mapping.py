@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._core.tuning import SMALLEST_BLOCK
-from hosvd._operands.blocked.regions import Region, cover, extent, volume
-from hosvd._operands.blocked.variables import Variable
+from hosvd._arrays.regions import Region, cover, extent, volume
+from hosvd._arrays.variables import Variable
+from hosvd._core import tuning
 from hosvd._runtime.typing import Array, Shape
 
 MOST_CHUNKS = 256  # in a block, whose places are looked up one by one
@@ -36,7 +36,7 @@ class MappedDataset:
 
     def __getitem__(self, region: Region) -> Array:
         size, descriptor = volume(region) * self.dtype.itemsize, self.dataset.file.id.get_vfd_handle()
-        start = self._start(region) if size >= SMALLEST_BLOCK // 2 else None
+        start = self._start(region) if size >= tuning.SMALLEST_BLOCK // 2 else None
         if sys.platform == "linux" and start is not None and start + size <= os.fstat(descriptor).st_size:
             skipped = start % mmap.ALLOCATIONGRANULARITY
             # Populating the map reads it in one go, on the thread that reads ahead. It ends with the block.

@@ -1,9 +1,14 @@
 """Sparse tensors of SciPy, pydata's `sparse` and pyttb as one type, without importing the last two."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, issparse
+
+from hosvd._runtime.typing import Array, Shape
+
+MOST_SLICES = 2**31 - 1  # the kernels count them in 32 bits
 
 
 def as_coordinates(x: Any, name: str, *, any_fill: bool = False) -> coo_array | None:
@@ -28,3 +33,12 @@ def with_unit_mode(x: coo_array, mode: int) -> coo_array:
     """`x` with a new mode of length 1. Unlike `reshape`, this linearises no index."""
     coords = *x.coords[:mode], np.zeros_like(x.coords[0]), *x.coords[mode:]
     return coo_array((x.data, coords), shape=(*x.shape[:mode], 1, *x.shape[mode:]))
+
+
+def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
+    """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
+    for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
+        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+            raise ValueError(
+                f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
+            )

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import whole
-from hosvd._operands.blocked.stack import as_stored
-from hosvd._operands.blocked.tiles import evaluated, is_stored
-from hosvd._operands.sparse.coordinates import as_coordinates
+from hosvd._arrays.coordinates import as_coordinates
+from hosvd._arrays.regions import whole
+from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tiles import evaluated, is_stored
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._operands.blocked.regions import Region
+from hosvd._arrays.regions import Region
 from hosvd._runtime.typing import Array, DType, Shape
 
 FILL_ATTRIBUTES = "_FillValue", "missing_value"
