@@ -32,7 +32,7 @@ help:
 
 $(UV):
 	$(PYTHON) -m venv .venv
-	$(PY) -m pip install --quiet --disable-pip-version-check "uv>=0.8"
+	$(PY) -m pip install --quiet --disable-pip-version-check "uv>=0.10"
 
 .venv/group-%: pyproject.toml | $(UV)
 	$(UV) pip install --quiet --python $(PY) --group $*
@@ -78,11 +78,13 @@ test-asan: .venv/group-test build ## the tests under AddressSanitizer (Linux, gc
 test-clang: .venv/group-test build ## the tests, built by clang (needs its libomp)
 	$(call test-variant,clang,CC=clang HOSVD_REQUIRE_OPENMP=1)
 
+# mat-io needs a later NumPy and h5py than our lowest, so its tests are skipped there.
 build/oldest/ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(PY) $(@D)
 	$(UV) pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps \
-		pyproject.toml --all-extras --group build --output-file $(@D)/bounds.txt
-	$(UV) pip install --quiet --python $(@D) --requirements $(@D)/bounds.txt --group test
+		pyproject.toml --all-extras --group build --no-emit-package mat-io --output-file $(@D)/bounds.txt
+	echo mat-io >$(@D)/excluded.txt
+	$(UV) pip install --quiet --python $(@D) --requirements $(@D)/bounds.txt --group test --excludes $(@D)/excluded.txt
 	@touch $@
 
 build/newest/ready: pyproject.toml | $(UV)

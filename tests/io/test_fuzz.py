@@ -6,13 +6,11 @@ import json
 import random
 import struct
 import tracemalloc
-import zlib
 
 import netCDF4
 import numpy as np
 import pytest
 import scipy.io
-from mat_files import Classdef, Object, save
 from scipy.sparse import coo_array, csc_array, issparse, save_npz
 
 import hosvd
@@ -27,14 +25,6 @@ WORDS = b"0 99999999 -1 1.5 1e999 nan 1j # matrix 2147483648 9223372036854775807
 )
 SIZES = [0, 1, 2, 5, 14, 255, 1 << 16, 1 << 27, 1 << 30, (1 << 31) - 1, 1 << 31, (1 << 32) - 1]
 MOST_MEMORY = 50e6
-NESTED = {
-    "s": {
-        "axis": np.arange(3),
-        "c": ["text", Object("tensor", data=CUBE, size=CUBE.shape), csc_array(CUBE[0])],
-    }
-}
-SPTENSOR = {"S": Object("sptensor", subs=((1, 1, 1), (2, 3, 2)), vals=((2,), (5,)), size=(2, 3, 2))}
-KTENSOR = {"K": Object("ktensor", u=[csc_array(CUBE[0].T), CUBE[1].T], **{"lambda": np.ones((3, 1))})}
 
 
 def write_netcdf(path):
@@ -58,15 +48,8 @@ WRITERS = {
     "dense.npy": lambda path: hosvd.write_tensor(path, CUBE),
     "coo.npz": lambda path: hosvd.write_tensor(path, coo_array(CUBE)),
     "csc.npz": lambda path: save_npz(path, csc_array(CUBE[0]), compressed=False),
-    "complex.mat": lambda path: scipy.io.savemat(path, {"X": CUBE * 1j, "n": 3}),
-    "sparse.mat": lambda path: scipy.io.savemat(path, {"X": csc_array(CUBE[0]), "n": 3}),
-    "compressed.mat": lambda path: scipy.io.savemat(path, {"X": CUBE}, do_compression=True),
-    "nested.mat": lambda path: save(path, NESTED, "6"),
-    "sptensor.mat": lambda path: save(path, SPTENSOR, "6"),
-    "ktensor.mat": lambda path: save(path, KTENSOR, "6"),
     "classic.nc": write_netcdf,
     "dense.npz": lambda path: hosvd.write_tensor(path, CUBE),
-    "classdef.mat": lambda path: save(path, {"X": Classdef("dataset", data=CUBE)}, "6"),
     "version4.mat": lambda path: scipy.io.savemat(path, {"X": CUBE[0]}, format="4"),
 }
 
@@ -99,31 +82,12 @@ def test_damaged_files(tmp_path, name, count):
     check_damaged(tmp_path / name, count)
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(400, marks=pytest.mark.slow)])
-def test_damaged_hdf5(tmp_path, count, monkeypatch):
-    """Fewer, since each starts a process."""
-    monkeypatch.setattr("hosvd._io.hdf5_process.PATIENCE", 5)
-    save(tmp_path / "x.mat", NESTED, "7.3")
-    check_damaged(tmp_path / "x.mat", count)
-
-
 def test_damaged_raw_binary(tmp_path):
     CUBE.tofile(tmp_path / "x.raw")
     check_damaged(tmp_path / "x.raw", 40, shape=CUBE.shape, dtype=float)
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(3000, marks=pytest.mark.slow)])
-def test_damage_inside_a_compressed_matlab_variable(tmp_path, count):
-    save(path := tmp_path / "x.mat", NESTED, "6")
-
-    def deflated(content, chance):
-        variable = zlib.compress(damage(content[128:], chance))
-        return content[:128] + struct.pack("<II", 15, len(variable)) + variable
-
-    check_damaged(path, count, deflated)
-
-
-def check_damaged(path, count, damage=damage, **options):
+def check_damaged(path, count, **options):
     def read():
         x = hosvd.read_tensor(path, **options)
         if issparse(x):

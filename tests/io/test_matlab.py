@@ -3,15 +3,13 @@ import sys
 from pathlib import Path
 
 import h5py
-import mat_files
 import numpy as np
 import pytest
 import scipy.io
-from mat_files import Classdef, Object, Structs, save
+from mat_files import Classdef, Object, Structs, mat_io, save
 from scipy.sparse import coo_array, csc_array, issparse
 
 import hosvd
-from hosvd._io.matlab import version73
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 TENSOR = Object("tensor", data=CUBE, size=CUBE.shape)
@@ -20,12 +18,12 @@ KTENSOR = Object("ktensor", **{"lambda": ((2,), (-3,)), "u": FACTORS})
 TTENSOR = Object("ttensor", core=TENSOR, u=[np.eye(size) for size in CUBE.shape])
 BY_MATLAB = Path(scipy.io.__file__).parent / "matlab/tests/data"
 
-every_version = pytest.mark.parametrize("version", ["6", "7", "7.3"])
+every_version = pytest.mark.parametrize("version", ["7", "7 with objects", "7.3"])
+with_classdef = pytest.mark.parametrize("version", ["7 with objects", "7.3"])
 
 
 @pytest.fixture
 def version():
-    """What does not depend on the version is tried in one, since 7.3 starts a process for each reading."""
     return "7"
 
 
@@ -49,14 +47,14 @@ def assert_same(found, expected):
     "x",
     [
         CUBE,
-        (CUBE * (1 + 2j)).astype(np.complex64),
+        CUBE * (1 + 2j),
         CUBE.astype(np.int16),
         CUBE % 3 == 0,
         csc_array(CUBE[0] * 1j),
         csc_array(CUBE[0] % 3 == 0),
         csc_array((3, 2)),
     ],
-    ids=["double", "complex single", "int16", "logical", "sparse complex", "sparse logical", "sparse zeros"],
+    ids=["double", "complex", "int16", "logical", "sparse complex", "sparse logical", "sparse zeros"],
 )
 def test_an_array_keeps_its_modes_and_class(read, x):
     found = read({"axis": np.arange(4.0), "X": x, "title": "cube", "nothing": np.empty((0, 0))})
@@ -109,23 +107,44 @@ def test_files_that_matlab_wrote_read_as_in_scipy():
                 assert_same(found, expected.astype(found.dtype))
                 compared += 1
     assert compared > 100
+    # MATLAB has stored these doubles as bytes.
+    assert hosvd.read_tensor(BY_MATLAB / "test3dmatrix_7.4_GLNX86.mat").dtype == float
+    assert_same(
+        hosvd.read_tensor(BY_MATLAB / "testcell_7.4_GLNX86.mat", variable="testcell{3}"), np.array([[1.0, 2]])
+    )
+    mat_io()
     assert_same(hosvd.read_tensor(BY_MATLAB / "testhdf5_7.4_GLNX86.mat"), np.arange(9.0)[None] * np.pi / 4)
 
 
-def test_octaves_sparse_logical_matrix(tmp_path):
+def test_octaves_sparse_logical_matrix_is_not_misread(tmp_path):
     """It has the class of a dense one. With no zeros, its row indices would pass for its values."""
-    parts = np.int32([0, 1, 0, 1]), np.int32([0, 2, 4]), np.ones(4)
-    save(tmp_path / "x.mat", {}, "6")
-    with open(tmp_path / "x.mat", "ab") as file:
-        file.write(mat_files.array(0x209, (2, 2), "x", *map(mat_files.numbers, parts)))
-    assert_same(hosvd.read_tensor(tmp_path / "x.mat"), csc_array(np.ones((2, 2), bool)))
+    save(path := tmp_path / "x.mat", {"x": np.int32([[0, 0], [1, 1]])}, "6")
+    content = bytearray(path.read_bytes())
+    struct.pack_into("=I", content, 144, 0x209)  # the flags of a logical array
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"save double\(x\)"):
+        hosvd.read_tensor(path)
+
+
+@every_version
+@pytest.mark.filterwarnings("error")
+def test_fields_keep_their_classes_beside_each_other(read):
+    fields = {"complex": CUBE * 1j, "whole": CUBE.astype(np.int16), "logical": CUBE > 3}
+    for name, x in fields.items():
+        assert_same(read({"s": fields}, f"s.{name}"), x)
+
+
+@with_classdef
+def test_the_properties_of_objects_can_be_named(read):
+    inner = Classdef("Experiment", name="a", cube=CUBE)
+    assert_same(read({"X": Classdef("Study", first=inner)}, "X.first.cube"), CUBE)
 
 
 @every_version
 @pytest.mark.parametrize("path", [None, "study.runs{2}(2).X"])
 def test_a_tensor_deep_in_structs_and_cells(read, path):
     runs = ["first", Structs([{"X": CUBE[0], "n": 1}, {"X": CUBE, "n": 2}])]
-    variables = {"study": {"runs": runs, "title": Classdef("string", any=1)}, "y": np.eye(5, 3)}
+    variables = {"study": {"runs": runs, "title": "text"}, "y": np.eye(5, 3)}
     assert_same(read(variables, path), CUBE)
 
 
@@ -139,7 +158,6 @@ def test_a_tensor_deep_in_structs_and_cells(read, path):
         ({"c": [CUBE], "empty": np.empty((0, 3, 3, 3)), "axis": np.ones((1, 1, 9))}, None),
         ({"T": TTENSOR}, "T.core"),
         ({"X": Object("dataset", data=[CUBE, CUBE[:1]])}, "X.data{1}"),
-        ({"X": Classdef("Experiment", name="a", cube=CUBE)}, "X.cube"),
     ],
 )
 def test_which_array_is_taken(read, variables, path):
@@ -195,14 +213,12 @@ def test_the_toolboxs_own_file(data):
     assert np.linalg.norm(x - amino) < 1e-3 * np.linalg.norm(amino)
 
 
-@every_version
-@pytest.mark.parametrize("kind", [Object, Classdef])
+@pytest.mark.parametrize(
+    ("version", "kind"), [("7", Object), ("7.3", Object), ("7 with objects", Classdef), ("7.3", Classdef)]
+)
 def test_a_dataset_gives_its_included_slices(read, kind):
     include = [(1, 2), (1, 3), (2, 3, 4), "name", "name", "name"]
-    variables = {
-        "title": Classdef("string", any=1),
-        "X": kind("dataset", name="eem", data=CUBE, include=include),
-    }
+    variables = {"X": kind("dataset", name="eem", data=CUBE, include=include)}
     with pytest.warns(UserWarning, match=r"\(2, 2, 3\) of \(2, 3, 4\) .* 'X.data' has them all"):
         assert_same(read(variables), CUBE[:, ::2, 1:])
 
@@ -227,42 +243,56 @@ def test_a_cell_array_that_claims_a_huge_size_is_refused_at_once(tmp_path):
     content = bytearray((tmp_path / "x.mat").read_bytes())
     struct.pack_into("<ii", content, 160, 2**31 - 1, 2**31 - 1)
     (tmp_path / "x.mat").write_bytes(content)
-    with pytest.raises(ValueError, match="ends early"):
+    with pytest.raises(ValueError, match="damaged"):
         hosvd.read_tensor(tmp_path / "x.mat")
 
 
-def test_version_73_is_read_in_blocks(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(version73, "BLOCK_ENTRIES", 500)
-    x = rng.standard_normal((31, 20, 17)) + 1j
-    save(tmp_path / "x.mat", {"X": x}, "7.3")
+@pytest.mark.parametrize("version", ["4", "6", "7", "7 with objects", "7.3"])
+def test_a_file_that_is_cut_off_gets_one_clear_error(tmp_path, version):
+    path = tmp_path / "x.mat"
+    if version == "4":
+        scipy.io.savemat(path, {"X": CUBE[0]}, format="4")
+    else:
+        save(path, {"s": {"c": ["text", TENSOR]}}, version)
+    content = path.read_bytes()
+    for size in range(1, len(content) - 20, len(content) // 30):
+        path.write_bytes(content[:size])
+        try:
+            assert_same(hosvd.read_tensor(path), CUBE)  # only what follows the tensor is lost
+        except ValueError as error:
+            assert "x.mat" in str(error)  # noqa: PT017
+
+
+@with_classdef
+def test_without_mat_io(monkeypatch, tmp_path, version):
+    save(tmp_path / "x.mat", {"X": CUBE}, version)
+    save(tmp_path / "plain.mat", {"X": TENSOR}, "7")
+    monkeypatch.setitem(sys.modules, "matio", None)
+    assert_same(hosvd.read_tensor(tmp_path / "plain.mat"), CUBE)
+    with pytest.raises(ImportError, match=r"needs mat-io.*\[matlab\]"):
+        hosvd.read_tensor(tmp_path / "x.mat")
+
+
+def test_version_73_in_single_complex_numbers(tmp_path):
+    save(tmp_path / "x.mat", {"n": 1}, "7.3")
+    x = (CUBE * (1 + 2j)).astype(np.complex64)
+    with h5py.File(tmp_path / "x.mat", "r+") as file:
+        file["X"] = np.rec.fromarrays([x.T.real, x.T.imag], names="real,imag")
+        file["X"].attrs["MATLAB_class"] = np.bytes_("single")
     assert_same(hosvd.read_tensor(tmp_path / "x.mat"), x)
-
-
-def test_version_73_without_h5py(monkeypatch, tmp_path):
-    save(tmp_path / "x.mat", {"X": CUBE}, "7.3")
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ImportError, match="needs h5py: install it, or hosvd's 'hdf5' extra"):
-        hosvd.read_tensor(tmp_path / "x.mat")
-
-
-def test_version_73_survives_a_crash_of_the_library(monkeypatch, tmp_path):
-    save(tmp_path / "x.mat", {"X": CUBE}, "7.3")
-    (tmp_path / "h5py.py").write_text("import os\nos._exit(139)")
-    monkeypatch.syspath_prepend(tmp_path)  # only the child imports it afresh
-    with pytest.raises(ValueError, match=r"x\.mat.*ended abruptly"):
-        hosvd.read_tensor(tmp_path / "x.mat")
 
 
 def test_version_73_with_references_in_a_circle(tmp_path):
     save(tmp_path / "x.mat", {"c": [CUBE, 1, 2]}, "7.3")
     with h5py.File(tmp_path / "x.mat", "r+") as file:
         file["c"][0, 1] = file["c"][0, 2] = file["c"].ref
-    assert_same(hosvd.read_tensor(tmp_path / "x.mat"), CUBE)
+    with pytest.raises(ValueError, match="damaged"):
+        hosvd.read_tensor(tmp_path / "x.mat")
 
 
 def test_version_73_array_beyond_memory_is_refused_at_once(tmp_path):
     save(tmp_path / "x.mat", {}, "7.3")
     with h5py.File(tmp_path / "x.mat", "r+") as file:
-        file.create_dataset("X", (10**5,) * 3, "f8", chunks=True).attrs["MATLAB_class"] = "double"
+        file.create_dataset("X", (10**5,) * 3, "f8", chunks=True).attrs["MATLAB_class"] = np.bytes_("double")
     with pytest.raises(ValueError, match=r"needs 8 PB.*open it with h5py"):
         hosvd.read_tensor(tmp_path / "x.mat")

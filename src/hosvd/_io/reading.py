@@ -94,7 +94,7 @@ def read_tensor(
     OSError
         The file cannot be opened.
     ImportError
-        The file needs h5py (HDF5, netCDF-4 and MATLAB 7.3) or zarr, which is not installed.
+        The file needs h5py (HDF5 and netCDF-4), mat-io (some MATLAB files) or zarr, which is not installed.
 
     Warns
     -----

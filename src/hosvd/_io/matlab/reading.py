@@ -1,24 +1,19 @@
 """One tensor out of a `.mat` file: the one that the user names, or the only likely one."""
 
-import importlib.util
 import os
 import re
 import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-import scipy.io
-
-from hosvd._io.binary import BoundedFile, damage_reported, listed, no_such_array, numeric
-from hosvd._io.hdf5_process import hdf5_process
-from hosvd._io.matlab import version5, version73
+from hosvd._io.binary import damage_reported, listed, no_such_array
+from hosvd._io.matlab.libraries import library_for, read_variables
 from hosvd._io.matlab.tensors import Tensor, as_tensor
 from hosvd._io.matlab.values import CONTAINERS, Value
-from hosvd._runtime.typing import PathLike, Shape
+from hosvd._runtime.typing import PathLike
 
+KIND = "a MATLAB file"
 # Classes that hold no tensor, so that nothing is missed by not looking inside.
 WITHOUT_TENSORS = ("char", "string", "function_handle", "datetime", "duration", "categorical")
 STEP = re.compile(r"(?=[.{(])")  # splits a path before each ".field", "{2}" and "(2)"
@@ -32,29 +27,17 @@ class Survey(NamedTuple):
 
 
 def read_mat(path: PathLike, variable: str | None) -> Any:
-    damage = partial(damage_reported, path, "a MATLAB file")
-    with BoundedFile(path) as file, ExitStack() as stack:
-        with damage():
-            version = ("4", "5", "7.3")[scipy.io.matlab.matfile_version(file)[0]]
-        if version == "7.3":
-            if importlib.util.find_spec("h5py") is None:
-                raise ImportError(
-                    f"{os.fspath(path)!r} is a MATLAB 7.3 file, which needs h5py: install it, or hosvd's "
-                    "'hdf5' extra, or save the file with -v7"
-                )
-            read_variables = partial(version73.read_variables, stack.enter_context(hdf5_process()), path)
-        else:
-            read_variables = partial(version4_variables if version == "4" else version5.read_variables, file)
-        with damage():
-            variables = read_variables()
-            found = unasked(variables) if variable is None else named(variables, variable)
-            survey = None if found else search(variables)
+    with damage_reported(path, KIND):
+        library = library_for(path)
+        variables = read_variables(library, path, variable and STEP.split(variable)[0])
+        found = unasked(variables) if variable is None else named(variables, variable)
         if found is None:
-            assert survey is not None
-            raise not_found(path, variable, survey)
-        name, tensor = found
-        with damage():
+            survey = search(variables if variable is None else read_variables(library, path))
+        else:
+            name, tensor = found
             x = tensor.read()
+    if found is None:
+        raise not_found(path, variable, survey)
     if x.shape != tensor.shape:
         warnings.warn(
             f"the dataset {name!r} in {os.fspath(path)!r} excludes some slices, so {x.shape} of {tensor.shape} "
@@ -64,24 +47,9 @@ def read_mat(path: PathLike, variable: str | None) -> Any:
     return x
 
 
-def version4_variables(file: BinaryIO) -> dict[str, Value]:
-    """This version has only matrices, and SciPy's reader for it is plain Python, which cannot crash."""
-
-    def read(name: str, shape: Shape) -> Any:
-        x = numeric(scipy.io.loadmat(file, spmatrix=False, variable_names=[name])[name])
-        if x.shape != shape:
-            raise ValueError(f"{name!r} should have the shape {shape}, got {x.shape}")
-        return x.astype(complex if x.dtype.kind == "c" else float, copy=False)
-
-    return {
-        name: Value("char" if kind == "char" else "double", shape, partial(read, name, shape))
-        for name, shape, kind in scipy.io.whosmat(file)
-    }
-
-
 def follow(variables: Mapping[str, Value], path: str) -> Value | None:
     parts, value = variables, None
-    for step in [path] if path in variables else STEP.split(path):
+    for step in STEP.split(path):
         if (value := (parts if value is None else value.parts).get(step)) is None:
             return None
     return value
@@ -120,15 +88,13 @@ def likely(variables: Mapping[str, Value]) -> Iterator[list[tuple[str, Tensor]]]
 
 def search(variables: Mapping[str, Value]) -> Survey:
     """Looks through structs and cells. An unknown object's arrays may be anything, such as a model's core."""
-    survey, waiting, opened = Survey({}, []), deque(variables.items()), set()
+    survey, waiting = Survey({}, []), deque(variables.items())
     while waiting:
         name, value = waiting.popleft()
         if (tensor := as_tensor(value)) is not None:
             survey.tensors[name] = tensor
         elif value.kind in CONTAINERS:
-            if value not in opened:
-                opened.add(value)
-                waiting.extend((name + step, part) for step, part in value.parts.items())
+            waiting.extend((name + step, part) for step, part in value.parts.items())
         elif value.kind not in WITHOUT_TENSORS:
             survey.unsearched.append(name)
     return survey

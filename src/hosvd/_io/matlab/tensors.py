@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array, issparse
 
 from hosvd._cp.model import CP
-from hosvd._io.matlab.values import NUMBER_TYPES, Value
+from hosvd._io.matlab.values import NUMBERS, Value
 from hosvd._io.models import as_cp
 from hosvd._runtime.typing import Array, Shape
 
@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
 
 
 def as_tensor(value: Value) -> Tensor | None:
-    if value.kind in NUMBER_TYPES:
+    if value.kind == NUMBERS:
         return Tensor(value.shape, value.read)
     if value.kind not in ("tensor", "sptensor", "ktensor", "dataset"):
         return None
@@ -47,7 +47,7 @@ def as_tensor(value: Value) -> Tensor | None:
         factors = list(parts[".u"].parts.values())
         shape = tuple(factor.shape[0] for factor in factors)
         return Tensor(shape, partial(read_ktensor, parts[".lambda"], factors), is_model=True)
-    if value.kind == "dataset" and ".data" in parts and parts[".data"].kind in NUMBER_TYPES:
+    if value.kind == "dataset" and ".data" in parts and parts[".data"].kind == NUMBERS:
         include = parts.get(".include") or parts.get(".includ")  # the second is its name in early releases
         return Tensor(parts[".data"].shape, partial(read_dataset, parts[".data"], include))
     return None
@@ -94,7 +94,7 @@ def read_dataset(data: Value, include: Value | None) -> Any:
     x = data.read()
     # The first column of this cell array has a row for each mode, with the indices that are included.
     for mode, cell in enumerate(list(include.parts.values())[: x.ndim] if include else []):
-        if cell.kind in NUMBER_TYPES:
+        if cell.kind == NUMBERS:
             kept = np.unique(whole_numbers(cell, "a dataset's included indices", 1)) - 1
             if kept.size and not np.array_equal(kept, np.arange(x.shape[mode])):
                 index = (slice(None),) * mode + (kept,)

@@ -1,21 +1,18 @@
-"""The contents of a `.mat` file of any version, as a tree whose arrays are read only when asked for."""
+"""The contents of a `.mat` file as one kind of tree, whether SciPy or mat-io has read them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy.sparse import coo_array, csc_array
+from scipy.sparse import issparse
 
 from hosvd._io.binary import numeric
-from hosvd._runtime.typing import Array, Shape
+from hosvd._labels.optional import is_instance
+from hosvd._runtime.typing import Shape
 
-# MATLAB's classes of numbers, and NumPy's types for them.
-NUMBER_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
-CONTAINERS = ("struct", "cell")
+NUMBERS, CONTAINERS = "numeric", ("struct", "cell")
 
 
 def no_numbers() -> NoReturn:
@@ -26,12 +23,12 @@ def no_numbers() -> NoReturn:
 class Value:
     """A variable, a field or an element.
 
-    `kind` is its MATLAB class. `read` gives the numbers of a numeric one, dense or sparse. The keys of
+    `kind` is NUMBERS, or else its MATLAB class. `read` gives the numbers, dense or sparse. The keys of
     `parts` are what MATLAB puts after a name to reach each part: ".field", "{2}" or "(2)".
     """
 
     kind: str
-    shape: Shape
+    shape: Shape = ()
     read: Callable[[], Any] = no_numbers
     find_parts: Callable[[], Mapping[str, "Value"]] = dict
 
@@ -40,37 +37,61 @@ class Value:
         return self.find_parts()
 
 
-def cell_parts(elements: Iterable[Value]) -> dict[str, Value]:
-    return {f"{{{index}}}": element for index, element in enumerate(elements, 1)}
+def as_value(x: Any, classed: Callable[[], Any]) -> Value:
+    """What a library has read. `classed` gives the same, with real arrays in the type of their MATLAB class."""
+
+    def part(key: Any, within: Callable[[Any], Any] = lambda node: node) -> Value:
+        return as_value(within(x)[key], lambda: within(classed())[key])
+
+    def elements(brackets: str) -> dict[str, Value]:
+        # MATLAB counts along the first mode first.
+        indices = (index[::-1] for index in np.ndindex(x.shape[::-1]))
+        return {brackets[0] + str(n) + brackets[1]: element(index) for n, index in enumerate(indices, 1)}
+
+    def element(index: Shape) -> Value:
+        if not (names := x.dtype.names):
+            return part(index)
+        return Value(kind, find_parts=lambda: {f".{n}": part(n, lambda node: node[index]) for n in names})
+
+    if is_instance(x, "matio", "MatlabCanonicalEmpty"):
+        return Value(NUMBERS, (0, 0), partial(np.empty, (0, 0)))
+    kind = _kind(x)
+    if kind == NUMBERS:
+        return Value(kind, x.shape, partial(_numbers, x, classed))
+    if isinstance(properties := getattr(x, "properties", None), dict):  # an object of a classdef class
+        return Value(kind, find_parts=lambda: {f".{n}": part(n, lambda o: o.properties) for n in properties})
+    if kind == "cell":
+        return Value(kind, find_parts=partial(elements, "{}"))
+    if isinstance(x, np.ndarray) and x.dtype.names and kind != "function_handle":
+        return element((0,) * x.ndim) if x.size == 1 else Value(kind, find_parts=partial(elements, "()"))
+    return Value(kind)
 
 
-def struct_parts(kind: str, fields: Mapping[str, Sequence[Value]]) -> dict[str, Value]:
-    """The parts of a struct or an object, given each field's value in each of its elements."""
-    elements = [
-        {f".{name}": value for name, value in zip(fields, values, strict=True)}
-        for values in zip(*fields.values(), strict=True)
-    ]
-    if len(elements) == 1:
-        return elements[0]
-    return {
-        f"({index})": Value(kind, (1, 1), find_parts=parts.copy) for index, parts in enumerate(elements, 1)
-    }
+def _kind(x: Any) -> str:
+    if is_instance(x, "scipy", "MatlabFunction") or is_instance(x, "matio", "MatlabFunction"):
+        return "function_handle"
+    if is_instance(x, "scipy", "MatlabOpaque"):
+        return "object"
+    if name := getattr(x, "classname", None):
+        return str(name)
+    if x is None:  # stands in a struct that has no fields
+        return "struct"
+    if not isinstance(x, np.ndarray) and not issparse(x):
+        raise ValueError(x)  # Both libraries put a message in the place of a variable that they cannot read.
+    return {"V": "struct", "O": "cell", "U": "char", "S": "char"}.get(x.dtype.kind, NUMBERS)
 
 
-def as_class(kind: str, real: Array, imaginary: Array | None = None) -> Array:
-    """MATLAB may store whole numbers in a smaller type. Their class says what they were."""
-    if imaginary is None:
-        return real.astype(NUMBER_TYPES[kind], copy=False)
-    values = np.empty(real.shape, np.complex64 if kind == "single" else np.complex128)
-    values.real, values.imag = real, imaginary.reshape(real.shape)
-    return values
+def _numbers(x: Any, classed: Callable[[], Any]) -> Any:
+    """MATLAB may store whole numbers in a smaller type than that of their class."""
+    if issparse(x):
+        return as_class(x, "double")
+    return as_class(x, classed().dtype if x.dtype.kind in "iu" else x.dtype)
 
 
-def sparse_matrix(shape: Shape, rows: Array, column_starts: Array, values: Array) -> coo_array:
-    """MATLAB keeps compressed columns, and may leave room for more entries at their end."""
-    starts = column_starts.astype(np.int64)
-    if (np.diff(starts) < 0).any():  # SciPy does not look if the last is 0
-        raise ValueError("the columns of a sparse matrix overlap")
-    return numeric(
-        csc_array((values[: starts[-1]], rows[: starts[-1]].astype(np.int64), starts), shape=shape)
-    )
+def as_class(x: Any, kind: Any) -> Any:
+    """An array in the type of a class of numbers, or a sparse matrix as checked coordinates."""
+    x, dtype = numeric(x), np.dtype(bool if kind == "logical" or x.dtype == bool else kind)
+    if x.dtype.kind == "c":
+        dtype = np.result_type(dtype, np.complex64) if dtype.kind in "fc" else np.dtype(complex)
+    x = x.astype(dtype.newbyteorder("="), copy=False)
+    return x if issparse(x) else np.require(np.asarray(x), requirements=["A", "W"])
