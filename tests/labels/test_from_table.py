@@ -70,7 +70,10 @@ def test_memory_follows_the_rows():
 
 def test_categories_give_the_order_and_numbers_in_text_go_by_size():
     dose = pd.Categorical(["high", "low"] * 2, ["none", "low", "high"])
-    data = from_table({"dose": dose, "id": ["10", "10", "9", "9"], "v": [1, 2, 3, 4]}, ["dose", "id"], "v")
+    with pytest.warns(LabelWarning, match=r"no rows of \['none'\]"):
+        data = from_table(
+            {"dose": dose, "id": ["10", "10", "9", "9"], "v": [1, 2, 3, 4]}, ["dose", "id"], "v"
+        )
     assert [labels.tolist() for labels in data.labels.values()] == [["low", "high"], ["9", "10"]]
     assert data.data.tolist() == [[4, 2], [3, 1]]
 

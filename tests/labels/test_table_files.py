@@ -1,5 +1,6 @@
 """Formats, numbers and labels of table files. The forms of delimited text are in tags/test_reader.py."""
 
+import csv
 import zipfile
 
 import numpy as np
@@ -22,6 +23,7 @@ WRITERS = {
     "quoted commas.csv": lambda path: TABLE.to_csv(path, decimal=","),
     "t.zip": TABLE.to_csv,
     "t.parquet": TABLE.to_parquet,
+    "folder": lambda path: TABLE.to_parquet(path, partition_cols=MODES),
     "indexed.parquet": TABLE.set_index(MODES).to_parquet,
     "t.xlsx": lambda path: TABLE.to_excel(path, startrow=3, startcol=1),
     "merged cells.xlsx": TABLE.set_index(MODES).to_excel,
@@ -118,6 +120,9 @@ def test_an_unclear_number_is_refused_with_its_line(read, cells, cause):
     ("cells", "expected"),
     [
         (["10", "9"], [9, 10]),
+        (["2.5", "２．５"], [2.5]),
+        (["May 2, 2024", "April 13, 2024"], [pd.Timestamp("2024-04-13"), pd.Timestamp("2024-05-02")]),
+        (["1.2.10", "1.3.10"], ["1.2.10", "1.3.10"]),
         (["2,5", "10"], [2.5, 10.0]),
         (["2024-03-01", "2023-12-31"], [pd.Timestamp("2023-12-31"), pd.Timestamp("2024-03-01")]),
         (["0.001", "1e-05"], [1e-5, 0.001]),
@@ -146,9 +151,10 @@ def test_day_and_month_are_not_guessed(read):
         assert read("a,b,v\n01/02/2024,x,1\n").labels["a"].tolist() == ["01/02/2024"]
 
 
-def test_na_among_numbers_is_a_missing_label(read):
+@pytest.mark.parametrize("mark", ["NA", "n/a", "#DIV/0!"])
+def test_na_among_numbers_is_a_missing_label(read, mark):
     with pytest.warns(LabelWarning, match=r"\(line 3\)"):
-        assert read("a,b,v\n1,x,1\nNA,x,1\n2,x,1\n").labels["a"].tolist() == [1, 2]
+        assert read(f"a,b,v\n1,x,1\n{mark},x,1\n2,x,1\n").labels["a"].tolist() == [1, 2]
 
 
 def test_ids_of_digits_alone_stay_text_for_tags(tmp_path):
@@ -215,6 +221,8 @@ def test_signs_and_points_tell_headings_apart(wanted, heading):
         ('"a" "b" "v"\n"1" "x" 3 1.5\n"2" "x" 4 2\n', "row.names=FALSE"),
         ("a\tb\tv\tnote\n1\tx\t3\t1.5\t\n2\tx\t4\t2\t\n", "row.names=FALSE"),
         ("a b v n\nx 3 1 9\nx 4   8 \n", "line 3: 3 cells in a table of 4"),
+        ("a,b,v\nx,3,1\nx,3\n", "line 3: 2 cells in a table of 3"),
+        ("a,b,v,sd\nx,3,1,0\nx,2.5,0\n", "line 3: 3 cells in a table of 4"),
         ("a,b,v\nx,3,1\nb,a,v\n4,x,2\n", "line 3: a second header has the columns in another order"),
         ("a,b,v,sd\nx,3,1,0\na,b,sd,v\nx,4,0,2\n", "line 3: a second header"),
         ("a,b,v\nx,3,1\na,b,sd\nx,4,0\n", "line 3: a second header has 'sd'"),
@@ -225,6 +233,8 @@ def test_signs_and_points_tell_headings_apart(wanted, heading):
         "R",
         "R, blank",
         "spaces",
+        "no value",
+        "no label",
         "labels swapped",
         "values swapped",
         "other values",
@@ -296,3 +306,37 @@ def test_unclear_cells_of_a_workbook(row, cause, tmp_path):
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(ValueError, match=cause):
         from_table(tmp_path / "t.xlsx", ["a", "b"], "v", absent="missing")
+
+
+@pytest.mark.parametrize("column", [*MODES, "v"])
+def test_formulas_that_xlsxwriter_gave_a_zero(column, tmp_path):
+    TABLE.assign(**{column: "=1+1"}).to_excel(path := tmp_path / "t.xlsx", engine="xlsxwriter")
+    with pytest.raises(ValueError, match="row 2: the formula"):
+        from_table(path, MODES, "v", absent="missing")
+
+
+def test_a_calculated_zero_is_a_value(tmp_path):
+    TABLE.assign(v="=1-1").to_excel(tmp_path / "raw.xlsx", engine="xlsxwriter")
+    with zipfile.ZipFile(tmp_path / "raw.xlsx") as raw, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as saved:
+        for name in raw.namelist():
+            saved.writestr(name, raw.read(name).replace(b'fullCalcOnLoad="1"', b""))
+    assert from_table(tmp_path / "t.xlsx", MODES, "v").data.tolist() == [[0, 0], [0, 0]]
+
+
+def test_rows_may_leave_out_blank_cells_at_their_end(read):
+    data = read("a,b,v,note\nx,3,1,ok\nx,4,2,ok\ny,3,5\ny,4,6,ok\n")
+    assert data.data.entries.data.tolist() == [1, 2, 5, 6]
+
+
+def test_columns_that_are_not_used_may_hold_anything(read):
+    limit, shape = csv.field_size_limit(), "1.5 2.5, " * 20_000
+    assert read(f'a,shape,b,v\nx,"{shape}",1,2\n').data.entries.data.tolist() == [2]
+    assert csv.field_size_limit() == limit
+    line = f'{{"a": 1, "b": 1, "v": 2, "id": {10**30}, "far": 1e999, "none": NaN}}'
+    assert read(line, "t.jsonl").data.entries.data.tolist() == [2]
+
+
+def test_numbered_folders_of_parquet_go_by_size(tmp_path):
+    pd.DataFrame({"a": [10, 2, 1], "b": 0, "v": [3, 2, 1]}).to_parquet(tmp_path / "t", partition_cols=["a"])
+    data = from_table(tmp_path / "t", ["a", "b"], "v")
+    assert (data.labels["a"].tolist(), data.data.ravel().tolist()) == ([1, 2, 10], [1, 2, 3])

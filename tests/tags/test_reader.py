@@ -109,6 +109,11 @@ def test_a_code_page_is_never_guessed_silently(read, page, word):
     assert read(content, encoding=page)["tag"].iloc[-1] == word
 
 
+def test_stray_bytes_in_utf8_show_a_garbled_line(read):
+    with pytest.warns(UnicodeWarning, match="not UTF-8.*line 4 is 'bj[^ö]"):
+        read(table().encode() + b"u,i,na\xefve\n")
+
+
 @pytest.mark.filterwarnings("error::UnicodeWarning")
 @pytest.mark.parametrize("saved_as", ["cp1250", "utf-8", "utf-16"])
 def test_encoding_holds_for_names_that_are_not_in_unicode(read, tmp_path, saved_as):
@@ -175,10 +180,9 @@ def workbook():
         ("user,item,tag,note\na,b,c,\na,b,rock, hard,\n", {}, "line 3: 5 cells in a table of 4"),
         ('user,item,tag\na,b,"open\na,b,c\n', {}, "line 2: a quotation mark"),
         ('user\titem\ttag\na\t"Weird Al" Y.\tc\n', {}, "line 2.*quoted=False"),
+        ("user,item,tag,time\na,b,c,17\na,c,18\n", {}, "line 3: 3 cells in a table of 4"),
         (workbook(), {}, "not a text file"),
         (table().encode("cp1252"), {"encoding": "utf-8"}, "cannot be read as utf-8"),
-        (table().encode() + b"u,i,na\xefve\n", {}, "mixes encodings.*line 9"),
-        ("user,item,tag\ru,i,é\r".encode() + b"u,i,\xe9\r", {}, "mixes encodings.*line 3"),
         (table(), {"encoding": "runes"}, "cannot be read as runes"),
         (table(), {"separator": "::"}, "separator must be one character"),
         (table(), {"columns": {"user": 0, "item": 1, "tag": 3}}, "3 columns, too few"),

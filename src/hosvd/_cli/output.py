@@ -12,16 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from hosvd._runtime.files import atomic_write, check_not_read_only
 from hosvd._runtime.signals import stoppable
+from hosvd._runtime.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
-
-
-def printable(value: object) -> str:
-    """Text on one line that cannot steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 
 def report(kind: str, message: str) -> None:

@@ -10,6 +10,7 @@ from hosvd._labels.matching import match_rows
 from hosvd._labels.modes import Modes
 from hosvd._labels.optional import is_instance
 from hosvd._operands.observed.data import Observed
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 
@@ -57,8 +58,9 @@ def _by_labels(x: Labelled, index: Any) -> Array:
     if given.equals(wanted):
         return known
     if not given.is_unique:
+        repeated = printable(index[known[given.duplicated().argmax()]])
         raise ValueError(
-            f"entry_weights has the labels {index[known[given.duplicated().argmax()]]} twice, so it can be aligned "
+            f"entry_weights has the labels {repeated} twice, so it can be aligned "
             "only if it is in the order of the entries: give each combination of labels one weight"
         )
     found = given.get_indexer_for(wanted)
@@ -66,6 +68,6 @@ def _by_labels(x: Labelled, index: Any) -> Array:
         point = {mode: int(x.data.entries.coords[mode][lacking.argmax()]) for mode in modes}
         example = ", ".join(f"{x.dims[mode]}={x._modes[mode].values[at]}" for mode, at in point.items())
         raise ValueError(
-            f"entry_weights lacks {lacking.sum()} of the {len(found)} entries, such as {example}"
+            f"entry_weights lacks {lacking.sum()} of the {len(found)} entries, such as {printable(example)}"
         )
     return known[found]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from hosvd._labels.stored import decode_index, decode_label, encode_index, encode_label, plain_index
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ def spellings(label: Any) -> Iterator[str]:
                 yield text.removesuffix(":00")
         if text.endswith(" 00:00:00"):
             yield label.date().isoformat()
+        if label.tzinfo is not None:
+            # In the hour that is repeated when clocks go back, Python holds no time equal to one of another zone.
+            yield label.astimezone(datetime.UTC).isoformat()
 
 
 def _by_spelling(codes: dict[object, int]) -> dict[str, int]:
@@ -59,11 +63,13 @@ def factorize(name: object, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[
     """A code for each row, UNKNOWN where its label is missing or blank, and the distinct labels that codes index."""
     import pandas as pd
 
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "datetime":
+        column = column.infer_objects()  # As objects, the two hours when clocks go back would be equal.
     try:
         codes, labels = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
         raise TypeError(
-            f"each {name} must be one label, such as a text or a number ({error}); "
+            f"each {printable(name)} must be one label, such as a text or a number ({error}); "
             "DataFrame.explode gives each member of a list its own row"
         ) from error
     labels = uncategorised(labels)
@@ -175,11 +181,13 @@ class Labels:
 
         if pd.api.types.is_scalar(label) and pd.isna(label):
             return UNKNOWN
+        if isinstance(label, datetime.datetime):
+            label = pd.Timestamp(label)
         try:
             if label in self._exact:
                 return self._exact[label]
         except TypeError as error:
-            raise TypeError(f"each {self.name} must be one label, got {label!r}") from error
+            raise TypeError(f"each {printable(self.name)} must be one label, got {label!r}") from error
         if isinstance(label, np.datetime64):
             return self.code(pd.Timestamp(label))
         return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
@@ -206,7 +214,7 @@ class Labels:
         by_folded = {str(known).casefold(): known for known in self._exact}
         close = difflib.get_close_matches(str(label).casefold(), by_folded)
         hint = f" (the closest: {', '.join(repr(by_folded[text]) for text in close)})" if close else ""
-        return f"the model has no {self.name} {label!r}{hint}"
+        return f"the model has no {printable(self.name)} {label!r}{hint}"
 
     def to_json(self) -> dict[str, Any]:
         if self.positional:

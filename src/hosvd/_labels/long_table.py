@@ -12,6 +12,7 @@ from hosvd._labels.modes import Modes
 from hosvd._labels.optional import is_instance
 from hosvd._operands.observed.data import Observed
 from hosvd._runtime.options import check_choice
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
@@ -35,14 +36,14 @@ def from_table(
 ) -> Labelled:
     """A labelled tensor from a table with a column of labels for each mode, and one of values.
 
-    Each mode's labels are sorted, or are in the order of their categories. Memory follows the number of rows, however
-    many combinations of labels there are.
+    Each mode's labels are sorted, or are its categories. Memory follows the number of rows, however many
+    combinations of labels there are.
 
     Parameters
     ----------
     table : DataFrame, str or path-like
-        A frame of pandas or polars; or a file of delimited text, Parquet, Excel or JSON Lines, which may be
-        compressed. In a text file, a column of plain numbers or dates gives such labels. Any other stays text.
+        A frame of pandas or polars; a file of delimited text, Parquet, Excel or JSON Lines, which may be
+        compressed; or a Parquet folder. In a text file, a column of plain numbers or whole dates gives such labels.
     modes : sequence of str
         The columns of labels, two or more, which become the modes. The levels of an index count as columns.
     value : str, optional
@@ -83,8 +84,8 @@ def from_table(
     Warns
     -----
     LabelWarning
-        If rows that lack a label, or a row of units, are left out; if dates stay text, since day and month cannot be
-        told apart; or if two labels that stay text spell one number.
+        If rows that lack a label, a row of units, or categories without a row are left out; if dates stay text, since
+        day and month cannot be told apart; or if two labels that stay text spell one number.
     UnicodeWarning
         If a code page was guessed. The warning shows a line as it was read.
 
@@ -122,7 +123,7 @@ def from_table(
     rows = np.flatnonzero(complete)
     labels, coords = zip(
         *(
-            mode_labels(found, name, codes[rows], values, decimal)
+            mode_labels(found, name, codes[rows], values, decimal, dense=absent is None)
             for name, (codes, values) in zip(names, coded, strict=True)
         ),
         strict=True,
@@ -181,7 +182,7 @@ class _Entries:
     def values(self, values: Array, name: Hashable, absent: str | None, *, indexed: bool) -> Labelled:
         """`indexed` says that the table has an index of its own, by which weights can find their rows."""
         if (infinite := np.isinf(values)).any():
-            raise ValueError(f"{self.where(int(infinite.argmax()))}: the {name} is infinite")
+            raise ValueError(f"{self.where(int(infinite.argmax()))}: the {printable(name)} is infinite")
         known = ~np.isnan(values)
         if not known.any():
             raise ValueError(f"{self.table.name} has no value in the column {name!r}")
@@ -191,8 +192,8 @@ class _Entries:
             return Labelled._of(Observed(entries), self.modes, rows)
         if not known.all():
             raise ValueError(
-                f"{self.where(int(known.argmin()))}: the {name} is blank. Fill it in or, if it is unknown and so is "
-                f"every entry without a row, pass {MISSING}"
+                f"{self.where(int(known.argmin()))}: the {printable(name)} is blank. Fill it in or, if it is unknown "
+                f"and so is every entry without a row, pass {MISSING}"
             )
         if absent == "zero":
             return Labelled._of(self._summed(values), self.modes)
@@ -247,10 +248,12 @@ class _Entries:
             if 2 * counts.min() < np.median(counts) and len(self.rows) >= without_it:
                 entry = int(np.argmax(positions == counts.argmin()))
                 place = self.table.places([self.rows[entry]])
-                return f". Or is the {labels.name} {str(labels.values[positions[entry]])!r} a slip ({place})?"
+                label = str(labels.values[positions[entry]])
+                return f". Or is the {printable(labels.name)} {label!r} a slip ({place})?"
         return ""
 
     def _describe(self, point: Sequence[int]) -> str:
         return ", ".join(
-            f"{labels.name}={labels.values[at]}" for labels, at in zip(self.modes, point, strict=True)
+            printable(f"{labels.name}={labels.values[at]}")
+            for labels, at in zip(self.modes, point, strict=True)
         )

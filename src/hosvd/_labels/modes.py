@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hosvd._labels.labels import Labels
 from hosvd._runtime.options import check_count, check_mode
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Shape
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Modes(tuple[Labels, ...]):
         return modes
 
     def describe(self) -> str:
-        return ", ".join(f"{labels.name}: {len(labels)}" for labels in self)
+        return ", ".join(f"{printable(labels.name)}: {len(labels)}" for labels in self)
 
 
 def check_mode_or_name(what: str, mode: object) -> Mode:

@@ -1,5 +1,6 @@
 """The rows of a table as coordinates in a labelled tensor."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import pandas as pd
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning, factorize, uncategorised
 from hosvd._labels.matching import some
 from hosvd._labels.modes import Modes
-from hosvd._labels.tables.cells import as_number, clean_text, typed_labels
+from hosvd._labels.tables.cells import clean_text, typed_labels
 from hosvd._labels.tables.columns import Wanted
 from hosvd._labels.tables.reader import Table, read_table
 from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
+
+PADDED_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
 class Points:
@@ -51,7 +55,7 @@ class Points:
         distinct = pd.Index(list(map(clean_text, distinct.tolist())))
         typed = typed_labels(distinct)
         if typed.dtype.kind == "O" and known.dtype.kind != "M":
-            return pd.Series(np.array([*map(as_number, distinct.tolist()), None], object)[codes])
+            return pd.Series(np.array([*map(_as_number, distinct.tolist()), None], object)[codes])
         merged, labels = typed.factorize()
         return pd.Series(pd.Categorical.from_codes(np.append(merged, UNKNOWN)[codes], pd.Index(labels)))
 
@@ -64,8 +68,8 @@ class Points:
             if ambiguous.any():
                 row = int(ambiguous.argmax())
                 raise ValueError(
-                    f"{self.table.where(row)}: the model has the {labels.name} {_label(column, row)!r} more than "
-                    "once, so it is unclear which is meant: use to_dense, which goes by position"
+                    f"{self.table.where(row)}: the model has the {printable(labels.name)} {_label(column, row)!r} "
+                    "more than once, so it is unclear which is meant: use to_dense, which goes by position"
                 )
         return codes
 
@@ -73,20 +77,20 @@ class Points:
         """pandas reads the label "007" as 7, which must not pass for one that the model has never seen."""
         if not len(unknown) or uncategorised(labels.values).inferred_type != "string":
             return
-        texts = {as_number(text): text for text in labels.values.tolist()}
+        texts = {_as_number(text): text for text in labels.values.tolist()}
         if (spoilt := column.iloc[unknown].isin(list(texts)).to_numpy()).any():
             label = _label(column, row := int(unknown[spoilt.argmax()]))
             raise ValueError(
-                f"{self.table.where(row)}: the {labels.name} is the number {label}, but the model's is the text "
-                f"{texts[label]!r}: read that column as text (dtype=str), or pass the file's path"
+                f"{self.table.where(row)}: the {printable(labels.name)} is the number {label}, but the model's is "
+                f"the text {texts[label]!r}: read that column as text (dtype=str), or pass the file's path"
             )
 
     def unknown_label(self, mode: int) -> ValueError:
         labels, unknown = self.modes[mode], np.flatnonzero(self.codes[mode] == UNKNOWN)
         label = _label(self._column(labels), unknown[0])
         return ValueError(
-            f"{self.table.where(unknown[0])}: {labels.describe_unknown(label)}, and no typical {labels.name} to "
-            "stand in, which only a fit with gaps and shrinkage learns. Leave out the rows whose label is not in "
+            f"{self.table.where(unknown[0])}: {labels.describe_unknown(label)}, and no typical one to stand in, "
+            "which only a fit with gaps and shrinkage learns. Leave out the rows whose label is not in "
             f"model.labels[{labels.name!r}] ({len(unknown)} of {len(self.index)})"
         )
 
@@ -121,6 +125,13 @@ def _columns(labels: Labels) -> list[Any]:
     """The columns that hold a mode's labels: one with its name, or one for each level of a MultiIndex."""
     levels = list(labels.values.names)
     return levels if len(levels) > 1 and None not in levels else [labels.name]
+
+
+def _as_number(label: object) -> object:
+    """The number that a text spells, however it is padded with zeros. Any other label stays as it is."""
+    if not isinstance(label, str) or not PADDED_NUMBER.fullmatch(label):
+        return label
+    return int(label) if label.lstrip("+-").isdigit() else float(label)
 
 
 def _label(column: "pd.Series[Any]", row: int) -> object:

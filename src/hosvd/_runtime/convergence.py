@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from hosvd._runtime.progress import track
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import DType
 
 Callback: TypeAlias = Callable[[int, float], object]
@@ -39,7 +40,7 @@ def warn_caller(message: str, category: type[Warning]) -> None:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith("hosvd."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable(message), category, stacklevel=level)
 
 
 def negligible_error(dtype: DType) -> float:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hosvd._labels.modes import Modes
+from hosvd._runtime.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,14 +40,14 @@ def component_legend(panel: Any, rank: int, title: str, *, beside: bool) -> None
 
 
 def plain(text: object) -> str:
-    """A label that matplotlib will not read as a formula."""
-    return str(text).replace("$", r"\$")
+    """A label that matplotlib will not read as a formula, and that an SVG file can hold."""
+    return "\n".join(map(printable, str(text).split("\n"))).replace("$", r"\$")
 
 
 def short_text(label: object) -> str:
     """One index's label, cut so that it leaves room for the plot."""
     text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-    text = " ".join(text.removesuffix(" 00:00:00").split())
+    text = printable(" ".join(text.removesuffix(" 00:00:00").split()))
     half = LONGEST_TEXT // 2
     return plain(text if len(text) <= LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}")
 

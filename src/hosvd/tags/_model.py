@@ -13,6 +13,7 @@ from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Seed, Shape
 from hosvd.tags._contents import describe_contents, from_archive, to_archive
@@ -115,7 +116,9 @@ class TagModel:
         return describe_contents(self._labels, self._scorer)
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{mode}: {size}" for mode, size in zip(self.modes, self.shape, strict=True))
+        sizes = ", ".join(
+            f"{printable(mode)}: {size}" for mode, size in zip(self.modes, self.shape, strict=True)
+        )
         return f"<TagModel {self.method!r} of {self.n_taggings} taggings ({sizes})>"
 
     def recommend(

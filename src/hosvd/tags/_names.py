@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from hosvd._labels.tables.cells import as_text, spelled, typed_labels
+from hosvd._labels.labels import factorize
+from hosvd._labels.tables.cells import spelled, typed_labels
 from hosvd._labels.tables.columns import Wanted, find_column, plain
 from hosvd._labels.tables.reader import Format, Table, read_file
 from hosvd._runtime.typing import PathLike
@@ -17,6 +18,15 @@ Choice: TypeAlias = Sequence[str] | Sequence[int]
 # What pandas, polars and R put above the row numbers that they save, as `plain` spells it.
 INDEX_HEADINGS = ("", "unnamed0", "index", "x", "1")
 NAME_HEADINGS = ("name", "title", "label")
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Every label as text, and a missing one as the empty text. A workbook or a Parquet file may hold numbers."""
+    texts = {}
+    for mode, column in frame.items():
+        codes, labels = factorize(mode, column)
+        texts[mode] = pd.Index([*map(spelled, labels.tolist()), ""], dtype=str).take(codes).array
+    return pd.DataFrame(texts, copy=False)
 
 
 def with_names(

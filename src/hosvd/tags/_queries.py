@@ -12,6 +12,7 @@ from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._labels.optional import is_instance
 from hosvd._labels.tables.columns import find_column, plain
 from hosvd._labels.tables.reader import as_frame
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 Queries: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
@@ -27,7 +28,9 @@ def is_batch(value: object, *modes: Labels) -> bool:
 def as_list(value: Any, labels: Labels) -> list[object]:
     """One label or several, as a list."""
     if isinstance(value, pd.DataFrame | Mapping):
-        raise TypeError(f"expected one {labels.name} or a list of them, got a {type(value).__name__}")
+        raise TypeError(
+            f"expected one {printable(labels.name)} or a list of them, got a {type(value).__name__}"
+        )
     return list(value) if is_batch(value, labels) else [value]
 
 
@@ -98,7 +101,7 @@ def encode_search(tags: object, labels: Labels) -> Array:
     unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
     codes = known_codes(labels, wanted)
     if not len(codes):
-        raise ValueError(unknown or f"tags must hold at least one {labels.name}")
+        raise ValueError(unknown or f"tags must hold at least one {printable(labels.name)}")
     if unknown:
         warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
     return codes

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from hosvd._labels.labels import LabelWarning
-from hosvd._labels.tables.cells import as_text
 from hosvd._labels.tables.columns import Wanted, headings_of
 from hosvd._labels.tables.reader import Format, read_file
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import PathLike
-from hosvd.tags._names import Choice, with_names
+from hosvd.tags._names import Choice, as_text, with_names
 from hosvd.tags._spelling import TAG, folded, one_tag_per_row, refuse_lists, tags_in
 from hosvd.tags._times import check_time, parse_times
 

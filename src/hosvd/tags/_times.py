@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hosvd._labels.labels import LabelWarning
-from hosvd._labels.tables.cells import MISSING_VALUES, date_readings
+from hosvd._labels.tables.cells import MISSING_VALUES
+from hosvd._labels.tables.dates import date_readings
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.typing import Array
 

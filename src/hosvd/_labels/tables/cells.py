@@ -5,19 +5,19 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hosvd._labels.labels import factorize
+from hosvd._labels.tables.dates import date_readings
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
 MISSING_VALUES = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", DATABASE_NULL.lower()])
 # What R, pandas, databases and spreadsheets write for a gap in a column of numbers.
-MISSING_MARKS = ("NA", "NaN", "nan", "NULL", "#N/A")
+MISSING_MARKS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#REF!")
 
 # For each decimal mark, the marks that may then group thousands, and the form of a number.
 GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
@@ -29,15 +29,10 @@ NUMBER = {
     for mark, grouping in GROUPING.items()
 }
 TO_PYTHON = {mark: str.maketrans(f"{mark}−", ".-", grouping) for mark, grouping in GROUPING.items()}
+FULL_WIDTH = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
 
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][-+][0-9]{1,3})?")
-PADDED_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(?P<zone>Z|[-+]\d\d:\d\d)?)?")
-# Other dates, as spreadsheets write them in various countries.
-YEAR = re.compile(r"\b[0-9]{4}\b")
-DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y")
-TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def clean_text(cell: str) -> str:
@@ -66,15 +61,6 @@ def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.Series(coded, column.index)
 
 
-def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Every label as text, and a missing one as the empty text. A workbook or a Parquet file may hold numbers."""
-    texts = {}
-    for mode, column in frame.items():
-        codes, labels = factorize(mode, column)
-        texts[mode] = pd.Index([*map(spelled, labels.tolist()), ""], dtype=str).take(codes).array
-    return pd.DataFrame(texts, copy=False)
-
-
 def spelled(label: object) -> str:
     """A label as text. Programs store whole numbers as floats in any column that has a gap."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -86,7 +72,7 @@ def typed_labels(texts: "pd.Index[Any]", decimal: str | None = None) -> "pd.Inde
     Otherwise they stay text, as they do if one is "007" or "1e3", or if "1.1" and "1.10" are among them. Several
     texts may give the same label, as "320" and "320.0" do.
     """
-    cells: list[str] = texts.tolist()
+    cells = [cell if cell.isascii() else cell.translate(FULL_WIDTH) for cell in texts.tolist()]
     if decimal and all(map(NUMBER[decimal].fullmatch, cells)):
         cells = [cell.translate(TO_PYTHON[decimal]) for cell in cells]
     typed: pd.Index[Any] | None = None
@@ -94,8 +80,6 @@ def typed_labels(texts: "pd.Index[Any]", decimal: str | None = None) -> "pd.Inde
         typed = pd.Index(list(map(int, cells)), dtype=np.int64)
     elif all(map(PLAIN_DECIMAL.fullmatch, cells)):
         typed = _decimal_labels(cells)
-    elif all(map(ISO_DATE.fullmatch, cells)):
-        typed = _date_labels(cells)
     elif len(readings := date_readings(cells)) == 1:
         typed = readings[0]
     return typed if typed is not None else pd.Index(texts.tolist())
@@ -109,13 +93,6 @@ def missing_marks(labels: "pd.Index[Any]", decimal: str | None = None) -> Array:
     others = labels[~marked].infer_objects()
     others = typed_labels(others, decimal) if others.inferred_type == "string" else others
     return np.flatnonzero(marked & (others.dtype.kind in "iufM"))
-
-
-def as_number(label: object) -> object:
-    """The number that a text spells, however it is padded with zeros. Any other label stays as it is."""
-    if not isinstance(label, str) or not PADDED_NUMBER.fullmatch(label):
-        return label
-    return int(label) if label.lstrip("+-").isdigit() else float(label)
 
 
 def _decimal_labels(cells: list[str]) -> "pd.Index[Any] | None":
@@ -140,27 +117,6 @@ def _is_print_of(text: str, number: float) -> bool:
     return written in (Decimal(repr(number)), Decimal(f"{number:.{digits - 1}e}"))
 
 
-def _date_labels(cells: list[str]) -> "pd.Index[Any] | None":
-    zones = {found["zone"] for cell in cells if (found := ISO_DATE.fullmatch(cell))}
-    if None in zones and len(zones) > 1:
-        return None
-    # Offsets that differ, as they do across a change to summer time, have no zone in common but UTC.
-    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=len(zones) > 1)
-    return None if dates.hasnans else dates
-
-
-def date_readings(cells: list[str]) -> list[pd.DatetimeIndex]:
-    """The different ways in which all cells can be read as dates. There are two if day and month can change places."""
-    readings: list[pd.DatetimeIndex] = []
-    if all(map(YEAR.search, cells)):
-        for date, time in product(DATES, TIMES):
-            with suppress(ValueError):
-                dates = pd.to_datetime(cells, format=date + time)
-                if not any(map(dates.equals, readings)):
-                    readings.append(dates)
-    return readings
-
-
 def as_numbers(
     column: "pd.Series[Any]", decimal: str | None, separator: str, where: Callable[[int], str]
 ) -> Array:
@@ -177,26 +133,23 @@ def as_numbers(
     cells = column.to_numpy(object, na_value=np.nan)
     # Python would read "1_2" as 12.
     if (decimal == "." or (decimal is None and separator != ";")) and "_" not in "".join(map(str, cells)):
-        try:
+        with suppress(
+            TypeError, ValueError, OverflowError
+        ):  # Some cell has a comma, or is empty, or is no number.
             return cells.astype(float)
-        except (TypeError, ValueError):
-            pass  # Some cell has a comma, or is empty, or is no number.
-    is_text = np.fromiter((isinstance(cell, str) for cell in cells), bool, len(cells))
-    numbers = np.empty(len(cells))
+    numbers, is_text = np.empty(len(cells)), np.fromiter((isinstance(cell, str) for cell in cells), bool)
     for row in np.flatnonzero(~is_text).tolist():
         try:
-            numbers[row] = cells[row]
-        except (TypeError, ValueError):
-            raise ValueError(f"{where(row)}: the {column.name} {cells[row]!r} is not a number") from None
+            numbers[row] = (cell := cells[row])
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"{where(row)}: the {printable(column.name)} {cell!r} is not a number") from None
     rows = np.flatnonzero(is_text)
     codes, distinct = pd.factorize(cells[rows])
+    texts = [text.strip() for text in distinct]
 
     def quoted(code: int) -> str:
-        return (
-            f"{where(int(rows[np.argmax(codes == code)]))}: the {column.name} {distinct[code].strip()[:80]!r}"
-        )
+        return f"{where(rows[np.argmax(codes == code)])}: the {printable(column.name)} {texts[code][:80]!r}"
 
-    texts = [text.strip() for text in distinct]
     if decimal is None and separator != ";" and not any("," in text or text.count(".") > 1 for text in texts):
         decimal = "."
     numbers[rows] = _parsed(texts, decimal, quoted)[codes]

@@ -54,11 +54,7 @@ class Layout(NamedTuple):
 
     @property
     def headings(self) -> list[str]:
-        return (
-            [self.header.cells[position] for position in self.positions.values()]
-            if self.header.number
-            else []
-        )
+        return [self.header.cells[position] for position in self.positions.values() if self.header.number]
 
 
 def headings_of(names: Iterable[Any], columns: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -118,16 +114,20 @@ def locate(wanted: Wanted, headings: Sequence[object], table: str) -> tuple[dict
     return _distinct({name: at for name, at in found.items() if at is not None}, table), absent
 
 
-def check_not_reordered(cells: Sequence[str], layout: Layout, place: str) -> None:
-    """Refuse a row that has all the wanted headings, but elsewhere than the header has them."""
-    found, headings = [plain(cell) for cell in cells], list(map(plain, layout.headings))
-    if len(headings) > 1 and set(headings) <= set(found):
-        expected = zip(layout.positions.values(), headings, strict=True)
-        if any(found[at : at + 1] != [heading] for at, heading in expected):
-            raise ValueError(
-                f"{place}: a second header has the columns in another order, {list(cells[:12])}: give the joined "
-                "tables one order, or read each with pandas and pass their concatenation"
-            )
+def repeats_header(cells: Sequence[str], layout: Layout, wanted: Wanted, place: str) -> bool:
+    """Whether a row is the header again, as in tables that were joined. It is refused if its columns differ."""
+    headings = dict(zip(layout.positions, layout.headings, strict=True))
+    found = {name: cells[at] if at < len(cells) else "" for name, at in layout.positions.items()}
+    same_labels = all(found[name] == headings[name] for name in found if name != wanted.value)
+    if all(plain(found[name]) == plain(headings[name]) for name in found):
+        return same_labels
+    if len(headings) > 1 and set(map(plain, headings.values())) <= set(map(plain, cells)):
+        fault = f"the columns in another order, {list(cells[:12])}"
+    elif same_labels:
+        fault = f"{found[wanted.value]!r} where the first has {headings[wanted.value]!r}"
+    else:
+        return False
+    raise ValueError(f"{place}: a second header has {fault}: give the joined tables the same columns")
 
 
 def _distinct(positions: dict[Any, int], table: str) -> dict[Any, int]:

@@ -11,6 +11,7 @@ from pandas.io.common import get_handle, infer_compression
 
 from hosvd._labels.optional import require
 from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import PathLike
 
 UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -27,7 +28,7 @@ def failing_as(problem: str) -> Iterator[None]:
     except (MemoryError, ImportError):
         raise
     except Exception as error:
-        raise ValueError(f"{problem}: {str(error).strip() or type(error).__name__}") from error
+        raise ValueError(f"{problem}: {printable(str(error).strip() or type(error).__name__)}") from error
 
 
 def _only_member(archive: ZipFile) -> str:
@@ -52,6 +53,8 @@ class File(NamedTuple):
     @classmethod
     def read(cls, path: PathLike) -> "File":
         name, last = repr(os.fspath(path)), Path(path).name.lower()
+        if os.path.isdir(path):  # No other table is a folder.
+            return cls(name, ".parquet", b"")
         compression = infer_compression(last, "infer")
         with open(path, "rb") as file, failing_as(f"{name} cannot be decompressed"):
             if compression == "zip":
@@ -66,7 +69,7 @@ class File(NamedTuple):
             raise ValueError(f"{name} is empty")
         return cls(name, Path(last).suffix, content)
 
-    def text(self, encoding: str | None, *, or_unicode: bool = False) -> str:
+    def text(self, encoding: str | None, or_unicode: bool) -> str:
         """The text, without byte order marks and NUL padding.
 
         With `or_unicode`, a given `encoding` is used only if the file is not in a Unicode encoding.
@@ -89,27 +92,11 @@ class File(NamedTuple):
             text = self.content.decode(found)
         except (UnicodeError, LookupError) as error:
             raise ValueError(f"{self.name} cannot be read as {found} ({error}): give its encoding") from error
-        if (encoding is None or or_unicode) and not found.lower().startswith("utf"):
-            self._report_code_page(found, guessed=encoding is None)
-        return text.replace("\ufeff", "").replace("\0", "")
-
-    def _report_code_page(self, encoding: str, *, guessed: bool) -> None:
-        """Name the first line that is not UTF-8: in an error if the rest is, or in a warning of a `guessed` page."""
-        as_utf8 = self.content.decode("utf-8", "replace")
-        if not (stray := as_utf8.count("\ufffd")):
-            return
-        number = len(as_utf8[: as_utf8.index("\ufffd") + 1].encode().splitlines())
-        line = self.content.splitlines()[number - 1]
-        # Bytes of a code page seldom form valid UTF-8, so here they would be fewer than half of those beyond ASCII.
-        if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * stray:
-            raise ValueError(
-                f"{self.name} mixes encodings: it is mostly UTF-8, but line {number} is not ({line[:80]!r}); "
-                "retype that line, or give encoding (--encoding) if the whole file is in a code page"
-            )
-        if guessed:
+        if encoding is None and not found.lower().startswith("utf") and not text.isascii():
+            number, line = next(pair for pair in enumerate(text.splitlines(True), 1) if not pair[1].isascii())
             warn_caller(
-                f"{self.name} is not UTF-8, and was read as {encoding}: line {number} is "
-                f"{line.decode(encoding, 'replace')[:80]!r}. If that is garbled, give encoding (--encoding), "
-                "such as 'cp1250' for Central European text",
+                f"{self.name} is not UTF-8, and was read as {found}: line {number} is {line.strip()[:80]!r}. If that "
+                "is garbled, give encoding (--encoding), such as 'cp1250' for Central European text",
                 UnicodeWarning,
             )
+        return text.replace("\ufeff", "").replace("\0", "")

@@ -1,5 +1,6 @@
 """A column's distinct cells as the labels of a mode: typed, with one label for each number, and in order."""
 
+import re
 from collections.abc import Hashable
 from typing import Any, cast
 
@@ -7,21 +8,37 @@ import numpy as np
 import pandas as pd
 
 from hosvd._labels.labels import ROUNDING, Labels, LabelWarning
-from hosvd._labels.tables.cells import ISO_DATE, PLAIN_DECIMAL, date_readings, spelled, typed_labels
+from hosvd._labels.matching import some
+from hosvd._labels.tables.cells import PLAIN_DECIMAL, spelled, typed_labels
+from hosvd._labels.tables.dates import date_readings
 from hosvd._labels.tables.reader import Table
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.typing import Array
 
 # However large they are, labels that differ by this much are two. Times in seconds since 1970 need such a limit.
 LARGEST_ROUNDING = 1e-9
+HOURS = re.compile(r"^(\d+):(\d\d)(?::(\d\d)\.?(\d*))?( ?[-–] ?[\d:]+)?$")
 
 
 def mode_labels(
-    table: Table, name: Hashable, codes: Array, cells: "pd.Index[Any]", decimal: str | None
+    table: Table, name: Hashable, codes: Array, cells: "pd.Index[Any]", decimal: str | None, *, dense: bool
 ) -> tuple[Labels, Array]:
-    """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect."""
+    """The labels that `codes` refer to, sorted, and the codes renumbered. The order of the rows has no effect.
+
+    Categories without a row are labels too, except in a `dense` tensor, which would have no values for them.
+    """
     used = np.flatnonzero(np.bincount(codes, minlength=len(cells)))
-    cells, dtype = cells[used], table.frame[name].dtype
+    cells, dtype = cells[used], cast(Any, table.frame[name].dtype)
+    # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
+    if categorical := isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
+        every = dtype.categories.to_flat_index()
+        rowless = every[~every.isin(cells) & [str(label).strip() != "" for label in every]]
+        if dense and len(rowless):
+            warn_caller(
+                f"{name!r} has no rows of {some(rowless)}, which only absent would keep", LabelWarning
+            )
+        elif len(rowless):
+            cells = cells.append(rowless)
     typed = _typed(table, cells, decimal)
     if typed.inferred_type == "string":
         _warn_of_text(table, name, typed.tolist())
@@ -29,8 +46,7 @@ def mode_labels(
         typed = _without_rounding(typed)
     values = typed.unique()
     merged = np.arange(len(typed)) if typed.is_unique else values.get_indexer_for(typed)
-    # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
-    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
+    if categorical:
         firsts = np.unique(merged, return_index=True)[1]
         order = np.argsort(dtype.categories.get_indexer_for(cells[firsts]))
         values = values[order]
@@ -38,9 +54,9 @@ def mode_labels(
         if values.inferred_type != "string":
             values = pd.CategoricalIndex(values, values, ordered=dtype.ordered)
     else:
-        values = values[order := _sort_order(values)]
+        values = values[order := _sort_order(values, table, name)]
     recoded = np.empty(used[-1] + 1, np.int32)
-    recoded[used] = np.argsort(order)[merged]
+    recoded[used] = np.argsort(order)[merged[: len(used)]]
     return Labels(name, values), recoded[codes]
 
 
@@ -54,7 +70,7 @@ def _typed(table: Table, cells: "pd.Index[Any]", decimal: str | None) -> "pd.Ind
     cells = cells.infer_objects()
     if cells.inferred_type == "string":
         # JSON has no type for dates.
-        are_dates = table.unit == "line" and all(map(ISO_DATE.fullmatch, cells))
+        are_dates = table.unit == "line" and all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in cells)
         return typed_labels(cells) if are_dates else cells
     if cells.dtype.kind == "O" and any(isinstance(cell, str) for cell in cells):
         typed = typed_labels(pd.Index(list(map(spelled, cells.tolist()))))
@@ -64,13 +80,7 @@ def _typed(table: Table, cells: "pd.Index[Any]", decimal: str | None) -> "pd.Ind
 
 
 def _warn_of_text(table: Table, name: Hashable, texts: list[str]) -> None:
-    """Say why labels that look like dates or numbers stay text, where that changes their order or their count."""
-    if table.separator and len(date_readings(texts)) > 1:
-        warn_caller(
-            f"{table.name}: in each {name}, such as {texts[-1]!r}, the day or the month could come first, so "
-            "they stay text and are sorted as text. For dates, write them as 2024-12-31",
-            LabelWarning,
-        )
+    """Say why labels that look like numbers stay text, where that changes their count."""
     seen: dict[str, str] = {}
     for text in filter(PLAIN_DECIMAL.fullmatch, texts):
         whole, _, decimals = text.replace(",", ".").partition(".")
@@ -96,16 +106,26 @@ def _without_rounding(labels: "pd.Index[Any]") -> "pd.Index[Any]":
     return cast("pd.Index[Any]", pd.Index(numbers))
 
 
-def _sort_order(labels: "pd.Index[Any]") -> Array:
-    """Texts that are all numbers, such as "5e-3" and "007", go by size. Labels that do not compare go as text."""
+def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
+    """Texts go by size if all are numbers, and by time if all are times. Labels that do not compare go as text."""
     try:
         order = labels.argsort()
     except TypeError:
         keys = [(str(label), type(label).__name__) for label in labels.tolist()]
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
-    if labels.inferred_type == "string":
-        texts = [label.replace(",", ".") for label in labels[order].tolist()]
-        sizes = pd.to_numeric(texts, errors="coerce").astype(float)
-        if not np.isnan(sizes).any():
-            order = order[np.argsort(sizes, kind="stable")]
-    return order
+    if labels.inferred_type != "string":
+        return order
+    texts = [label.strip() for label in labels[order].tolist()]
+    # Hours, also beyond 24 and at the start of a range, go as numbers: "8:30:15-9:00" as 8.3015.
+    numbers = [HOURS.sub(r"\1.\2\3\4", text) if ":" in text else text.replace(",", ".") for text in texts]
+    if not np.isnan(sizes := pd.to_numeric(numbers, errors="coerce").astype(float)).any():
+        return order[np.argsort(sizes, kind="stable")]
+    readings = date_readings(texts, partly=True)
+    orders = {tuple(dates.argsort(kind="stable")) for dates in readings}
+    if len(orders) > 1 or (len(readings) > 1 and table.separator):
+        warn_caller(
+            f"{table.name}: in each {name}, such as {texts[-1]!r}, the day or the month could come first, so they "
+            f"stay text{' and are sorted as text' * (len(orders) > 1)}. For dates, write them as 2024-12-31",
+            LabelWarning,
+        )
+    return order[list(orders.pop())] if len(orders) == 1 else order

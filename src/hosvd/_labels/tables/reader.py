@@ -1,5 +1,6 @@
 """From any table, in memory or in a file, to its wanted columns."""
 
+import csv
 import io
 import json
 import os
@@ -13,8 +14,8 @@ import pandas as pd
 from hosvd._labels.labels import UNKNOWN, LabelWarning, factorize
 from hosvd._labels.optional import is_instance, require
 from hosvd._labels.tables import workbook
-from hosvd._labels.tables.cells import clean_labels, missing_marks
-from hosvd._labels.tables.columns import Layout, Wanted, locate, plain
+from hosvd._labels.tables.cells import clean_labels, missing_marks, typed_labels
+from hosvd._labels.tables.columns import Wanted, locate
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
@@ -99,8 +100,12 @@ def as_frame(table: Any) -> pd.DataFrame:
         return table.to_frame()
     if is_instance(table, "polars", "DataFrame", "LazyFrame"):
         require("pyarrow", "reading a polars frame")
+        # Unlike an Enum, a Categorical has its categories in the order in which they were first met.
+        plain_frame = (
+            table.lazy().cast({require("polars", "reading a polars frame").Categorical: str}).collect()
+        )
         # By default, a gap would turn a column of long integers into inexact floats.
-        return pd.DataFrame(table.lazy().collect().to_pandas(integer_object_nulls=True))
+        return pd.DataFrame(plain_frame.to_pandas(integer_object_nulls=True))
     if isinstance(table, Mapping):
         is_one_row = not any(map(pd.api.types.is_list_like, table.values()))
         return pd.DataFrame(dict(table), index=[0] if is_one_row else None)
@@ -114,25 +119,21 @@ def as_frame(table: Any) -> pd.DataFrame:
 def _columns_of(frame: pd.DataFrame, wanted: Wanted, name: str, unit: str) -> Table:
     """For a table that knows its headings. The named levels of its index count as columns."""
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    headings: list[Any] = [*frame.columns, *levels]
+    whole = frame.reset_index(level=levels) if levels else frame
+    whole = whole.set_axis(frame.index if unit == "position" else range(1, len(frame) + 1))
+    headings: list[Any] = list(whole.columns)
     if wanted.everything:
-        whole = frame.reset_index(level=levels) if levels else frame
-        columns = whole.set_axis(range(whole.shape[1]), axis=1)
-        return Table(name, columns, whole.shape[1], unit, top=list(map(str, whole.columns)))
+        return Table(
+            name, whole.set_axis(range(len(headings)), axis=1), len(headings), unit, top=list(map(str, whole))
+        )
     if wanted.by_position and not set(wanted.required.values()) <= set(headings):
-        headings = list(range(frame.shape[1]))
+        headings = [None] * len(levels) + list(range(frame.shape[1]))
     positions, absent = locate(wanted, headings, name)
     if absent:
         raise ValueError(f"{name} has no column {absent[0]!r}, only {headings[:12]}: rename one")
-    width = frame.shape[1]
-    arrays = {
-        key: frame.iloc[:, at].array if at < width else frame.index.get_level_values(headings[at]).array
-        for key, at in positions.items()
-    }
-    index = frame.index if unit == "position" else pd.RangeIndex(1, len(frame) + 1)
-    series = {key: pd.Series(column, dtype=column.dtype, copy=False) for key, column in arrays.items()}
+    columns = whole.iloc[:, list(positions.values())]
     return Table(
-        name, pd.DataFrame(series, pd.RangeIndex(len(frame)), copy=False).set_axis(index), width, unit
+        name, columns.set_axis(pd.Index(list(positions), tupleize_cols=False), axis=1), frame.shape[1], unit
     )
 
 
@@ -140,65 +141,52 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
     """The wanted columns of a file. The ending of its name tells the format, and is by default delimited text."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected the path of a file, got {type(path).__name__}")
-    file, layout = File.read(path), None
+    file = File.read(path)
     if file.suffix in (".parquet", ".pq"):
-        require("pyarrow", "reading a Parquet file")
-        with failing_as(f"{file.name} cannot be read as Parquet"):
-            frame = pd.read_parquet(io.BytesIO(file.content), dtype_backend="numpy_nullable")
-        table = _columns_of(frame, wanted, file.name, "row")
+        table = _columns_of(_read_parquet(file, path), wanted, file.name, "row")
     elif file.suffix in (".jsonl", ".ndjson", ".json"):
-        table = _read_json_lines(file.text(format.encoding, or_unicode=format.or_unicode), wanted, file.name)
+        table = _read_json_lines(file.text(format.encoding, format.or_unicode), wanted, file.name)
     elif file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
         table = Table(file.name, frame, layout.width, "row", top=layout.header.cells)
     else:
-        text = DelimitedText(
-            file.name, file.text(format.encoding, or_unicode=format.or_unicode), format.quoted
-        )
-        layout = text.layout(wanted, format.separator)
-        header = layout.header
-        table = Table(
-            file.name, text.read(layout, wanted), layout.width, "line", header.separator, header.cells
-        )
-    return replace(table, frame=_cleaned(table, wanted, layout))
+        text = DelimitedText(file.name, file.text(format.encoding, format.or_unicode), format.quoted)
+        # The `csv` module refuses a long cell, such as a geometry, by a limit that the whole process shares.
+        limit = csv.field_size_limit(2**31 - 1)
+        try:
+            frame = text.read(layout := text.layout(wanted, format.separator), wanted)
+        finally:
+            csv.field_size_limit(limit)
+        table = Table(file.name, frame, layout.width, "line", layout.header.separator, layout.header.cells)
+    frame = table.frame.copy(deep=False)
+    for name in (name for name in list(frame) if name != wanted.value):
+        frame[name] = clean_labels(frame[name])
+    return replace(table, frame=frame)
+
+
+def _read_parquet(file: File, path: PathLike) -> pd.DataFrame:
+    """A file, or a folder whose subfolders may give columns, as "year=2024" does."""
+    arrow, datasets, parquet = (require(f"pyarrow{part}", "Parquet") for part in ("", ".dataset", ".parquet"))
+    source: Any = io.BytesIO(file.content) if file.content else os.path.abspath(path)
+    with failing_as(f"{file.name} cannot be read as Parquet"):
+        own, every = (parquet.ParquetDataset(source, partitioning=way).schema for way in (None, "hive"))
+        # The names of folders are read as text, since pyarrow would take "007" for 7.
+        keys = {name: "string" for name in every.names if name not in own.names}
+        by_text = datasets.partitioning(arrow.schema(keys), flavor="hive")
+        frame = pd.read_parquet(source, dtype_backend="numpy_nullable", partitioning=by_text)
+    for key in keys:
+        codes, texts = pd.factorize(frame[key])
+        frame[key] = pd.Series(typed_labels(texts), dtype=object).reindex(codes).array
+    by_polars = (f.name for f in own if any(key.startswith(b"_PL_CATEGORICAL") for key in f.metadata or ()))
+    return frame.astype(dict.fromkeys(by_polars, object))
 
 
 def _read_json_lines(text: str, wanted: Wanted, name: str) -> Table:
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    try:
-        # As a Series of dicts, since in a DataFrame a gap would turn a column of long integers into inexact floats.
-        records = pd.read_json(io.StringIO(text), lines=True, typ="series", dtype=False, precise_float=True)
-        if len(records) != len(lines) or not all(isinstance(record, dict) for record in records):
-            raise ValueError("a line does not hold exactly one object")
-    except ValueError as error:
-        number = next((number for number, line in lines.items() if not _is_json_object(line)), None)
-        place = name if number is None else f"{name}, line {number}"
-        raise ValueError(f"{place}: JSON Lines must have one object on each line ({error})") from error
-    table = _columns_of(pd.DataFrame(records.tolist(), dtype=object), wanted, name, "line")
-    return replace(table, frame=table.frame.set_axis(list(lines)))
-
-
-def _is_json_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _cleaned(table: Table, wanted: Wanted, layout: Layout | None) -> pd.DataFrame:
-    """A file's columns with clean labels, and without the header where files that were joined repeat it."""
-    frame = table.frame.copy(deep=False)
-    labels = [name for name in frame if name != wanted.value]
-    for name in labels:
-        frame[name] = clean_labels(frame[name])
-    if layout is None or not layout.headings:
-        return frame
-    headings = dict(zip(layout.positions, layout.headings, strict=True))
-    is_header: Array = np.logical_and.reduce([frame[name] == headings[name] for name in labels])
-    for row in np.flatnonzero(is_header).tolist() if wanted.value in headings else ():
-        if plain(cell := frame[wanted.value].iloc[row]) != plain(headings[wanted.value]):
-            raise ValueError(
-                f"{table.where(row)}: a second header has {cell!r} where the first has "
-                f"{headings[wanted.value]!r}: give the joined tables the same columns"
-            )
-    return frame[~is_header] if is_header.any() else frame
+    records: dict[int, Any] = {}
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        with failing_as(f"{name}, line {number}: JSON Lines must have one object on each line"):
+            if line.strip() and not isinstance(records.setdefault(number, json.loads(line)), dict):
+                raise ValueError("it has another value")
+    # As objects, since a gap would turn a column of long integers into inexact floats.
+    table = _columns_of(pd.DataFrame(list(records.values()), dtype=object), wanted, name, "line")
+    return replace(table, frame=table.frame.set_axis(list(records)))

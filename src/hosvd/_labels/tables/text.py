@@ -18,15 +18,15 @@ from hosvd._labels.tables.columns import (
     Layout,
     Row,
     Wanted,
-    check_not_reordered,
     layout_by_header,
     layout_by_position,
+    repeats_header,
 )
 from hosvd._labels.tables.files import failing_as
 from hosvd._runtime.typing import Array
 
 SEPARATORS = ",\t;| "
-HEAD_LINE_LENGTH = 20_000  # Longer lines are cut while the header is looked for.
+HEAD_LENGTH = 2_000_000  # The header is looked for in this many bytes.
 SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 
 
@@ -37,25 +37,23 @@ class DelimitedText:
         self.name, self.content = name, text.encode(errors="replace")
         self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
 
-    def _lines(self, skipped: int = 0) -> io.TextIOWrapper:
-        stream = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
+    def _lines(self, skipped: int = 0, end: int | None = None) -> io.TextIOWrapper:
+        stream = io.TextIOWrapper(io.BytesIO(self.content[:end]), "utf-8", "replace", newline="")
         for _ in range(skipped):
             stream.readline()
         return stream
 
     def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+        if separator == " ":  # Spaces at the end of a line are no cell.
+            lines = (line.rstrip(" \r\n") + "\n" for line in lines)
         return csv.reader(
             lines, delimiter=separator, quoting=self.quoting, skipinitialspace=True, strict=strict
         )
 
     def layout(self, wanted: Wanted, separator: str | None) -> Layout:
         """The header is the line that has the wanted headings, and the separator is the one that sets them apart."""
-        filled = (
-            (number, line[:HEAD_LINE_LENGTH].rstrip("\r\n"))
-            for number, line in enumerate(self._lines(), 1)
-            if not is_filler(line.strip(SEPARATORS + "\r\n"))
-        )
-        head = dict(islice(filled, HEAD_ROWS))
+        lines = enumerate((line.rstrip("\r\n") for line in self._lines(end=HEAD_LENGTH)), 1)
+        head = dict(islice((pair for pair in lines if not is_filler(pair[1].strip(SEPARATORS))), HEAD_ROWS))
         # A separator that was given for another file may not be this one's, so it is only the favourite.
         marks = (separator or "") + (SEPARATORS if wanted.everything or not separator else "")
         marks = "".join(dict.fromkeys(marks))
@@ -69,32 +67,11 @@ class DelimitedText:
         if wanted.by_position:
             mark = separator or _most_regular(rows, max(wanted.required.values()) + 1, marks)
             return layout_by_position([row for row in rows if row.separator == mark], wanted, self.name)
-        layout = layout_by_header(rows, wanted, self.name, "line")
-        self._check_no_row_numbers(rows, layout.header)
-        return layout
-
-    def _check_no_row_numbers(self, rows: list[Row], header: Row) -> None:
-        """R's write.table puts no heading above its row numbers, so every heading stands one column too far left.
-
-        That cannot be told from a first column of ids in rows that have a cell too many, such as a blank one.
-        """
-        below = [
-            row.cells for row in rows if row.separator == header.separator and row.number > header.number
-        ]
-        numbers = {cells[0] for cells in below if len(cells) == len(header.cells) + 1 and cells[0].isdigit()}
-        if len(numbers) == len(below) > 1:
-            raise ValueError(
-                f"{self.name}, line {header.number}: the header has one cell fewer than the rows, which seem to "
-                "begin with row numbers, as R's write.table writes them. Write the file with row.names=FALSE, or "
-                "add the heading that is lacking"
-            )
+        return layout_by_header(rows, wanted, self.name, "line")
 
     def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
         """The wanted columns as text, indexed by line."""
-        lines, positions = self._checked_lines(layout, wanted), layout.positions
-        # Where every column is wanted, the caller judges rows of other widths.
-        if layout.header.separator == " " and (layout.header.number or not layout.header.cells):
-            self._check_no_blank_cells(layout, lines)
+        (lines, lengths), positions = self._checked_lines(layout, wanted), layout.positions
         if not lines.any():
             return pd.DataFrame(columns=list(positions), dtype=object)
         stream = self._lines(layout.header.number)
@@ -113,99 +90,89 @@ class DelimitedText:
                 dtype=object,
             )
             frame = frame[list(positions.values())].set_axis(list(positions), axis=1).set_axis(lines)
-        return frame[lines > 0]
+        frame = frame[lines > 0]
+        self._check_short_rows(frame, lengths[lines > 0], layout, wanted)
+        return frame
 
-    def _check_no_blank_cells(self, layout: Layout, lines: Array) -> None:
-        """Between spaces a blank cell cannot be seen, and the cells after it would move into its column."""
-        skipped = max(layout.header.number - 1, 0)
-        rows = self._rows((line.rstrip(" \r\n") + "\n" for line in self._lines(skipped)), " ")
-        width = len(next(rows)) if layout.header.number else None
-        for line, cells in zip(lines, rows, strict=False):
-            if line and len(cells) < (width := width or len(cells)):
-                raise ValueError(
-                    f"{self.name}, line {line}: {len(cells)} cells in a table of {width} columns, and spaces do not "
-                    'show which is blank: write "" for a blank cell, or use another separator'
-                )
-
-    def _checked_lines(self, layout: Layout, wanted: Wanted) -> Array:
-        """The line on which each row starts, or 0 for a row that is only filler.
+    def _checked_lines(self, layout: Layout, wanted: Wanted) -> tuple[Array, Array]:
+        """The line on which each row starts, or 0 for a row that is only filler, and the number of its cells.
 
         pandas counts no lines, drops surplus cells and reads past stray quotation marks. So the rows are checked first.
         """
         skipped, separator, width = layout.header.number, layout.header.separator, layout.width
         rows = self._rows(self._lines(skipped), separator, strict=True)
-        lines, line = array("q"), skipped + 1
+        lines, lengths, line = array("q"), array("i"), skipped + 1
         heading = layout.headings[0].casefold() if layout.headings else None
-        padding = _Padding(layout, wanted)
+        at, split_numbers, row_numbers = layout.positions.get(wanted.value), 0, set[str]()
         try:
             for cells in rows:
-                last_line = skipped + rows.line_num
-                if heading and heading in "".join(cells).casefold() and _has_cell(cells, heading):
-                    check_not_reordered(cells, layout, f"{self.name}, line {line}")
-                # Nearly every row is whole, on one line, and begins with a letter or digit, so that it is no filler.
-                if last_line == line and len(cells) == width and cells[0][:1].isalnum():
-                    lines.append(line)
-                    line += 1
-                    continue
+                last_line, filler = skipped + rows.line_num, False
+                if heading and heading in "".join(cells).casefold():
+                    texts, place = list(map(clean_text, cells)), f"{self.name}, line {line}"
+                    filler = heading in map(str.casefold, texts) and repeats_header(
+                        texts, layout, wanted, place
+                    )
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
-                filler = is_filler("".join(cells))
+                # Nearly every row is whole, and begins with a letter or digit, so that it is no filler.
+                filler = filler or (not (cells and cells[0][:1].isalnum()) and is_filler("".join(cells)))
                 if len(cells) > width and not filler:
                     if not is_filler("".join(cells[width:])):
-                        raise self._too_many_cells(line, len(cells), layout)
-                    padding.add(line, cells)
+                        raise self._misfit(line, len(cells), layout)
+                    split_numbers += at is not None and bool(
+                        SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2]))
+                    )
+                    row_numbers.update(filter(str.isdigit, cells[:1]))
                 lines.append(0 if filler else line)
+                lengths.append(0 if filler else len(cells))
                 line = last_line + 1
         except csv.Error as error:
             raise ValueError(
                 f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
-        if separator != " " and (suspect := padding.suspect(int(np.count_nonzero(lines)))):
-            raise self._too_many_cells(*suspect, layout)
-        return np.asarray(lines)
+        # Blank cells past the last column come from the writer if rows need that column, or are all equally long.
+        # Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it.
+        longest, count = max(lengths, default=0), np.count_nonzero(lines)
+        last_is_needed = not wanted.everything and width - 1 in layout.positions.values()
+        split = not last_is_needed and (lengths.count(longest) < count or split_numbers == count)
+        if longest > width and (split or (len(row_numbers) == count > 1 and not wanted.by_position)):
+            raise self._misfit(lines[lengths.index(longest)], longest, layout)
+        return np.asarray(lines), np.asarray(lengths)
 
-    def _too_many_cells(self, line: int, count: int, layout: Layout) -> ValueError:
+    def _check_short_rows(self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted) -> None:
+        """Some writers drop the blank cells at a row's end. But if another is lacking, those after it have moved up.
+
+        They may have if the value is lacking, if the row brings a new number as a label, or if spaces separate cells.
+        A row that lacks a label is left out anyway. Where every column is wanted, the caller judges the rows.
+        """
+        spaced = layout.header.separator == " " and bool(layout.header.number or not layout.header.cells)
+        if not (suspect := lengths < layout.width).any() or (wanted.everything and not spaced):
+            return
+        if not spaced:
+            labels, whole = frame.loc[:, frame.columns != wanted.value], ~suspect
+            short = labels[suspect]
+            numbers = [
+                short[name].str.match(r"[-+]?\.?\d") & ~short[name].isin(labels[name][whole])
+                for name in short
+            ]
+            moved = np.any(numbers, axis=0) & (2 * whole.sum() >= len(whole))
+            if wanted.adds_up and wanted.value is not None:
+                moved |= lengths[suspect] <= layout.positions[wanted.value]
+            suspect[~whole] = moved & (short != "").all(axis=1)
+        if suspect.any():
+            raise self._misfit(frame.index[suspect][0], lengths[suspect][0], layout)
+
+    def _misfit(self, line: int, count: int, layout: Layout) -> ValueError:
+        remedy = (
+            f"put quotation marks around a cell that contains {layout.header.separator!r}, or give the header as "
+            "many cells as the rows (in R, write the file with row.names=FALSE)"
+            if count > layout.width
+            else 'it is unclear which is lacking, so write "" for a blank cell'
+        )
         return ValueError(
-            f"{self.name}, line {line}: {count} cells in a table of {layout.width} columns; put quotation marks "
-            f"around a cell that contains {layout.header.separator!r}, or give the header as many cells as the rows"
+            f"{self.name}, line {line}: {count} cells in a table of {layout.width} columns; {remedy}"
         )
-
-
-class _Padding:
-    """The rows that go on past the last column with blank cells.
-
-    Either the writer ends its rows with a separator, or an unquoted separator has split a cell and pushed out a blank
-    last one. It was the writer if the last column is one that rows need, or if all rows are equally long. But it
-    was not if every value then has digits after it, as a number with a decimal comma does.
-    """
-
-    def __init__(self, layout: Layout, wanted: Wanted) -> None:
-        self.last_is_needed = not wanted.everything and layout.width - 1 in layout.positions.values()
-        self.value_at = layout.positions.get(wanted.value) if layout.header.separator == "," else None
-        self.lengths: Counter[int] = Counter()
-        self.first_lines: dict[int, int] = {}
-
-    def add(self, line: int, cells: list[str]) -> None:
-        self.lengths[len(cells)] += 1
-        self.first_lines.setdefault(len(cells), line)
-        if (at := self.value_at) is not None and not SPLIT_NUMBER.fullmatch(",".join(cells[at : at + 2])):
-            self.value_at = None
-
-    def suspect(self, rows: int) -> tuple[int, int] | None:
-        """The line and the length of a row whose cells may have shifted, in a table of so many `rows`."""
-        if not self.lengths or self.last_is_needed:
-            return None
-        length = max(self.lengths)
-        return (
-            None
-            if self.lengths[length] == rows and self.value_at is None
-            else (self.first_lines[length], length)
-        )
-
-
-def _has_cell(cells: list[str], folded: str) -> bool:
-    return folded in map(str.strip, map(str.casefold, cells))
 
 
 def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str | None = None) -> str:

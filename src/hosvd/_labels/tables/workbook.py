@@ -1,9 +1,11 @@
 """Excel workbooks: the sheet that holds the table, and its columns."""
 
 import io
+import re
 from contextlib import closing
 from itertools import chain
 from typing import Any, cast
+from zipfile import ZipFile
 
 import pandas as pd
 
@@ -14,13 +16,14 @@ from hosvd._labels.tables.columns import (
     Layout,
     Row,
     Wanted,
-    check_not_reordered,
     layout_by_header,
     layout_by_position,
     likeness,
+    repeats_header,
 )
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import is_filler
+from hosvd._runtime.text import printable
 
 # pandas reads the older and the open format too, and names the library that it needs for them.
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -29,28 +32,29 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.DataFrame, Layout]:
     """The wanted columns, indexed by row, from the given sheet or else from the only one that has them."""
     sheets, book = _sheets(file, sheet)
-    grids = {name: grid for name, cells in sheets.items() if not (grid := _filled_rows(cells)).empty}
-    if not grids:
+    filled = {name: rows for name, cells in sheets.items() if (rows := _filled_rows(cells))}
+    if not filled:
         raise ValueError(f"{file.name} is empty")
-    heads = {name: _head(grid) for name, grid in grids.items()}
-    scores = {name: max(likeness(row, wanted) for row in rows) for name, rows in heads.items()}
+    scores = {name: max(likeness(row, wanted) for row in rows[:HEAD_ROWS]) for name, rows in filled.items()}
     if len(rivals := [name for name, score in scores.items() if score[0] or wanted.by_position]) > 1:
         raise ValueError(
             f"{file.name} has the table on several sheets, {rivals}: name one as sheet (--sheet)"
         )
-    chosen = max(scores, key=scores.__getitem__)
+    rows = filled[chosen := max(scores, key=scores.__getitem__)]
     if wanted.by_position:
-        layout = layout_by_position(heads[chosen], wanted, file.name)
+        layout = layout_by_position(rows[:HEAD_ROWS], wanted, file.name)
     else:
-        layout = layout_by_header(heads[chosen], wanted, file.name, "row")
-    grid = grids[chosen].loc[layout.header.number + 1 :]
-    for number, *cells in grid[grid.isin(layout.headings[:1]).any(axis=1)].itertuples():
-        check_not_reordered(list(map(str, cells)), layout, f"{file.name}, row {number}")
+        layout = layout_by_header(rows[:HEAD_ROWS], wanted, file.name, "row")
+    numbers, first = [], set(layout.headings[:1])
+    for number, cells, _ in (row for row in rows if row.number > layout.header.number):
+        if first.isdisjoint(cells) or not repeats_header(cells, layout, wanted, f"{file.name}, row {number}"):
+            numbers.append(number)
     if book is not None and not wanted.everything:
         _check_formulas(file, book[chosen], layout)
         if wanted.adds_up and wanted.value is not None:
             _check_values(file, book[chosen], layout, wanted.value)
-    return grid.iloc[:, list(layout.positions.values())].set_axis(list(layout.positions), axis=1), layout
+    grid = sheets[chosen].iloc[[number - 1 for number in numbers], list(layout.positions.values())]
+    return grid.set_axis(numbers).set_axis(list(layout.positions), axis=1), layout
 
 
 def _column(sheet: Any, layout: Layout, name: Any) -> list[Any]:
@@ -60,9 +64,16 @@ def _column(sheet: Any, layout: Layout, name: Any) -> list[Any]:
 
 
 def _check_formulas(file: File, sheet: Any, layout: Layout) -> None:
-    """A formula that no spreadsheet has worked out reads as an empty cell. One that gave "" has the type of text."""
+    """A formula that no spreadsheet has worked out reads as an empty cell. One that gave "" has the type of text.
+
+    XlsxWriter stores 0 for it instead, and asks for the workbook to be calculated when it is opened. openpyxl would
+    report that request for every workbook.
+    """
+    with ZipFile(io.BytesIO(file.content)) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        blanks = (None, 0) if re.search(rb"fullCalcOnLoad=.(1|true)", b"".join(parts)) else (None,)
     cells = (cell for name in layout.positions for cell in _column(sheet, layout, name))
-    empty = {(cell.row, cell.column) for cell in cells if cell.value is None and cell.data_type == "n"}
+    empty = {(cell.row, cell.column) for cell in cells if cell.value in blanks and cell.data_type == "n"}
     if not empty:
         return
     openpyxl = require("openpyxl", "reading a workbook")
@@ -72,7 +83,7 @@ def _check_formulas(file: File, sheet: Any, layout: Layout) -> None:
             if cell.data_type == "f" and (cell.row, cell.column) in empty:
                 raise ValueError(
                     f"{file.name}, row {cell.row}: the formula in {cell.coordinate} has no stored result: open the "
-                    "workbook in a spreadsheet program, and save it"
+                    "workbook in a spreadsheet program, recalculate it, and save it"
                 )
 
 
@@ -82,12 +93,14 @@ def _check_values(file: File, sheet: Any, layout: Layout, name: Any) -> None:
         is_value = merged.min_col == layout.positions[name] + 1 and merged.min_row > layout.header.number
         if is_value and merged.max_row > merged.min_row and merged.start_cell.value is not None:
             raise ValueError(
-                f"{file.name}, row {merged.min_row}: the {name} is merged over {merged.coord}, so it could be that "
-                "of each row or their total: unmerge the cells, and give each row its own"
+                f"{file.name}, row {merged.min_row}: the {printable(name)} is merged over {merged.coord}, so it could "
+                "be that of each row or their total: unmerge the cells, and give each row its own"
             )
     for cell in _column(sheet, layout, name):
         if cell.data_type == "e" and cell.value != "#N/A":
-            raise ValueError(f"{file.name}, row {cell.row}: the {name} {cell.value!r} is not a number")
+            raise ValueError(
+                f"{file.name}, row {cell.row}: the {printable(name)} {cell.value!r} is not a number"
+            )
 
 
 def _sheets(file: File, sheet: str | None) -> tuple[dict[Any, pd.DataFrame], Any]:
@@ -114,12 +127,7 @@ def _sheets(file: File, sheet: str | None) -> tuple[dict[Any, pd.DataFrame], Any
     return sheets, book.book if is_xlsx else None
 
 
-def _filled_rows(cells: pd.DataFrame) -> pd.DataFrame:
-    """The rows that hold anything, numbered as the spreadsheet shows them."""
-    filled = [not is_filler("".join(map(str, row))) for row in cells.itertuples(index=False)]
-    return cells.set_axis(range(1, len(cells) + 1)).loc[filled]
-
-
-def _head(grid: pd.DataFrame) -> list[Row]:
-    rows = grid.head(HEAD_ROWS).itertuples()
-    return [Row(number, [clean_text(str(cell)) for cell in cells]) for number, *cells in rows]
+def _filled_rows(cells: pd.DataFrame) -> list[Row]:
+    """The rows that hold anything, as text, numbered as the spreadsheet shows them."""
+    rows = ([clean_text(str(cell)) for cell in row] for row in cells.itertuples(index=False))
+    return [Row(number, row) for number, row in enumerate(rows, 1) if not is_filler("".join(row))]
