@@ -22,7 +22,7 @@ UV := .venv/bin/uv
 KERNELS := $(wildcard src/hosvd/_core/*.pyx src/hosvd/_core/*.pxd src/hosvd/_core/loops/*)
 
 .PHONY: help build demo test test-slow test-checked test-asan test-clang test-oldest test-newest \
-	test-free-threaded test-windows test-arm cross-compile \
+	test-free-threaded test-windows test-arm cross-compile cross-macos \
 	lint docs wheel asv-machine bench-quick bench-compare bench-history clean
 .PRECIOUS: .venv/group-%
 .NOTPARALLEL:
@@ -125,6 +125,9 @@ cross-compile: ## compile the vector loops for other processors (needs Debian's 
 		for source in src/hosvd/_core/loops/*.c; do \
 			$$compiler -O3 -Wall -Werror -DHOSVD_ISA=baseline -DHOSVD_BITS=$$bits -c $$source -o /dev/null || exit; \
 		done; done; done
+
+cross-macos: .venv/group-build ## build for macOS on Linux, and fail on a symbol that it would lack (needs micromamba)
+	bash tools/macos.sh
 
 lint: .venv/group-lint ## ruff, cython-lint, strict mypy and the import layers
 	$(PY) -m ruff check .

@@ -8,8 +8,8 @@ import os
 import platform
 import sys
 import sysconfig
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -32,14 +32,20 @@ ISA_FLAGS = {
     "avx512": {"unix": ["-mavx512f", "-mavx2", "-mfma"], "msvc": ["/arch:AVX512"]},
 }
 CHECKED_FLAGS = {"unix": ["-include", "checked.h", "-O1", "-w"], "msvc": ["/FIchecked.h"]}
+# Kernels have dynamic loops, which need more of the runtime than a plain parallel region does.
 OPENMP_PROBE = """
 #include <omp.h>
 int main(void) {
-    int count = 0;
-    #pragma omp parallel
-    { count = omp_get_num_threads(); }
+    int count = 0, step;
+    #pragma omp parallel for schedule(dynamic) reduction(+ : count)
+    for (step = 0; step < 64; step++) count += omp_get_num_threads();
     return count < 1;
 }
+"""
+# From LLVM 19 on, such loops end with a call that older runtimes lack, such as the libomp of the macOS wheels.
+# LLVM's own definition is empty too.
+DISPATCH_DEINIT = """
+__attribute__((visibility("hidden"))) void __kmpc_dispatch_deinit(void *location, int thread) {}
 """
 NO_OPENMP = """
 *******************************************************************************
@@ -70,21 +76,36 @@ class BuildCore(build_ext):
         if self.family == "msvc":
             return ["/openmp"], []
         candidates = [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "probe.c")
-            source.write_text(OPENMP_PROBE)
-            for compile_flags, link_flags in candidates:
-                try:
-                    objects = self.compiler.compile([str(source)], folder, extra_postargs=compile_flags)
-                    postargs = [*os.environ.get("LDFLAGS", "").split(), *link_flags]
-                    self.compiler.link_executable(objects, "probe", folder, extra_postargs=postargs)
-                except (CompileError, LinkError):
-                    continue
-                return compile_flags, link_flags
+        for compile_flags, link_flags in candidates:
+            with suppress(CompileError):
+                probe = self.compile_text("probe", OPENMP_PROBE, compile_flags)
+                if self.links(probe, link_flags):
+                    return compile_flags, link_flags
+                print(
+                    "The OpenMP probe did not link: trying again with __kmpc_dispatch_deinit", file=sys.stderr
+                )
+                link_flags = [*self.compile_text("dispatch_deinit", DISPATCH_DEINIT, []), *link_flags]
+                if self.links(probe, link_flags):
+                    return compile_flags, link_flags
         if os.environ.get("HOSVD_REQUIRE_OPENMP") == "1":
             sys.exit(NO_OPENMP)
         print(NO_OPENMP, file=sys.stderr)
         return [], []
+
+    def compile_text(self, name: str, text: str, flags: list[str]) -> list[str]:
+        source = Path(self.build_temp, f"{name}.c")
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text(text)
+        return self.compiler.compile([str(source)], self.build_temp, extra_postargs=flags)
+
+    def links(self, objects: list[str], flags: list[str]) -> bool:
+        """As a program, since a module may be linked with symbols missing."""
+        flags = [*os.environ.get("LDFLAGS", "").split(), *flags]
+        try:
+            self.compiler.link_executable(objects, "probe", self.build_temp, extra_postargs=flags)
+        except LinkError:
+            return False
+        return True
 
     def compile_loops(self, source: Path) -> list[str]:
         target = os.environ["ARCHFLAGS"] if sys.platform == "darwin" else self.plat_name

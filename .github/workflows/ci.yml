@@ -40,7 +40,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-oldest, test-newest, test-free-threaded, test-clang, test-asan, test-checked, cross-compile]
+        target: [test-oldest, test-newest, test-free-threaded, test-clang, test-asan, test-checked, cross-compile, cross-macos]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -56,6 +56,10 @@ jobs:
         run: sudo apt-get update && sudo apt-get install --yes clang libomp-dev
       - if: matrix.target == 'cross-compile'
         run: sudo apt-get update && sudo apt-get install --yes gcc-aarch64-linux-gnu gcc-riscv64-linux-gnu
+      - if: matrix.target == 'cross-macos'
+        uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
       - run: make ${{ matrix.target }} NEWEST_PYTHON=python3.14
 
   slow:
