@@ -190,3 +190,13 @@ def test_overlapping_updates_all_count(run):
     jobs = [subprocess.Popen(python_running(f"tags update m.npz {n}.csv", before=slow_disk)) for n in "bcd"]
     assert [job.wait() for job in jobs] == [0, 0, 0]
     assert hosvd.load("m.npz").n_taggings == 15
+
+
+def test_forget(run):
+    Path("log.csv").write_text("user,item,tag\nada,1,jazz\nbo,1,Jazz\nbo,2,folk\n")
+    Path("bo.csv").write_text("user,item,tag\nbo,1,Jazz\nbo,2,folk\n")
+    assert run("tags fit log.csv -o log.npz").status == 0
+    summary = run("tags forget log.npz bo.csv").summary
+    assert (summary["taggings"], summary["forgotten labels"]) == ("1", "user (1), item (1), tag (1)")
+    assert run("tags forget log.npz bo.csv").failed_with("no user 'bo'")
+    assert hosvd.load("log.npz").labels["user"].tolist() == ["ada"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hosvd._core.ranking import pitf_steps
-from hosvd.tags._counts import Counts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import unit_rows
 from hosvd.tags._scorers.features import Affinity, Neighbourhood
 from hosvd.tags._taggings import Taggings
@@ -55,7 +55,7 @@ def test_neighbour_votes(rng, isa, anchor, other):
     queries = np.column_stack([rng.integers(-1, min(size, 4), size=30) for size in x.shape[:3]]).astype(
         np.int32
     )
-    profiles = Counts.of(taggings, "pairs").profiles(anchor, queries[:, anchor], 3)
+    profiles = TagCounts.of(taggings, "pairs").profiles(anchor, queries[:, anchor], 3)
     found = Neighbourhood(taggings, anchor, other, directions).votes(queries, profiles).toarray()
 
     weights = np.maximum(directions[queries[:, other]] @ directions.T, 0) ** 4
@@ -63,7 +63,7 @@ def test_neighbour_votes(rng, isa, anchor, other):
     known = (queries[:, [anchor, other]] >= 0).all(axis=1, keepdims=True)
     np.testing.assert_allclose(found, np.einsum("qo,qot->qt", weights, counts) * known, rtol=1e-4, atol=1e-6)
 
-    found = Affinity(Counts.of(taggings, "pairs"), anchor, other, directions).votes(queries, profiles)
+    found = Affinity(TagCounts.of(taggings, "pairs"), anchor, other, directions).votes(queries, profiles)
     places = unit_rows(np.sqrt(np.einsum(x, range(4), [3, other])) @ directions)
     weights = np.maximum(directions[queries[:, other]] @ places.T, 0) ** 2
     np.testing.assert_allclose(found.toarray(), weights * counts.sum(1) * known, rtol=1e-4, atol=1e-6)

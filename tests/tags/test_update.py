@@ -106,11 +106,16 @@ def test_ids_that_pandas_wrote_as_floats_are_known(tmp_path):
     assert (labels["user"].tolist(), labels["item"].tolist()) == (["7", "8", "9"], ["1", "x", "1.0"])
 
 
-def test_an_update_trains_only_the_factors_of_its_labels(fitted):
-    before = fitted["pitf"]._scorer
-    after = fitted["pitf"].update(pd.DataFrame({"user": ["u0"], "item": "i0", "tag": "g1w0"}))._scorer
-    for old, new in zip(before.context_factors, after.context_factors, strict=True):
-        assert np.flatnonzero((old != new).any(axis=1)).tolist() == [0]
+def test_an_update_trains_only_the_factors_of_its_labels(fitted, tmp_path):
+    def factors(model):
+        model.save(tmp_path / "m.npz")
+        with np.load(tmp_path / "m.npz") as arrays:
+            return arrays["context_factors"]
+
+    model = fitted["pitf"]
+    updated = model.update(pd.DataFrame({"user": ["u0"], "item": "i0", "tag": "g1w0"}))
+    # The users' rows are followed by the items'.
+    assert np.flatnonzero((factors(model) != factors(updated)).any(axis=1)).tolist() == [0, model.shape[0]]
 
 
 @pytest.mark.parametrize("modes", [["item", "tag"], [*MODES, "city"]])

@@ -1,7 +1,7 @@
 """`hosvd tags`. pandas is imported only when one of these commands runs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,13 +47,14 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--rank", type=ranks, help="of the latent spaces: one number, or one for each mode")
     add_run_options(parser)
 
-    parser = add_command(group, "update", update)
-    parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
-    _add_taggings(parser)
-    parser.add_argument(
-        "-o", "--output", metavar="MODEL", help="the model file to write (default: replace MODEL)"
-    )
-    add_run_options(parser)
+    for command in update, forget:
+        parser = add_command(group, command.__name__, command)
+        parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
+        _add_taggings(parser)
+        parser.add_argument(
+            "-o", "--output", metavar="MODEL", help="the model file to write (default: replace MODEL)"
+        )
+        add_run_options(parser, seeded=command is update)
 
     parser = add_command(group, "recommend", recommend)
     _add_model_and_query(parser, 5)
@@ -219,21 +220,34 @@ def fit(options: Options) -> None:
 
 def update(options: Options) -> None:
     """Add new taggings to a recommender, without the old ones."""
+    _change(
+        options, "new", lambda model, rows: model.update(rows, rng=options.seed, progress=options.progress)
+    )
+
+
+def forget(options: Options) -> None:
+    """Take taggings out of a recommender, with each user, item and tag that is left with none."""
+    _change(options, "forgotten", lambda model, rows: model.forget(rows))
+
+
+def _change(options: Options, adjective: str, change: "Callable[[TagModel, pd.DataFrame], TagModel]") -> None:
     from hosvd._runtime.threads import thread_scope
 
     output = options.output or options.model
     check_outputs([output], [])
     os.stat(options.model)  # a mistyped name should leave no lock file
     with _locked(output):
-        model = _open_model(options.model)
-        options.modes, options.time, options.keep_case = model.modes, model.time, not model._folds_case
+        old = _open_model(options.model)
+        options.modes, options.time, options.keep_case = old.modes, old.time, not old._folds_case
         taggings = _read(options, output)
         with thread_scope(options.threads):
-            updated = model.update(taggings, rng=options.seed, progress=options.progress)
-        updated.save(output)
-    growth = zip(model.modes, model.shape, updated.shape, strict=True)
-    new = ", ".join(f"{mode} ({after - before})" for mode, before, after in growth)
-    print_summary(describe_model(updated) | {"new taggings": len(taggings), "new labels": new})
+            new = change(old, taggings)
+        new.save(output)
+    sizes = zip(old.modes, old.shape, new.shape, strict=True)
+    labels = ", ".join(f"{mode} ({abs(after - before)})" for mode, before, after in sizes)
+    print_summary(
+        describe_model(new) | {f"{adjective} taggings": len(taggings), f"{adjective} labels": labels}
+    )
 
 
 def recommend(options: Options) -> None:

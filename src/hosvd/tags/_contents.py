@@ -6,7 +6,7 @@ from typing import Any
 from hosvd._archive import Archive
 from hosvd._labels.labels import Labels
 from hosvd._runtime.threads import thread_scope
-from hosvd.tags._counts import Counts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.methods import METHODS
 from hosvd.tags._spelling import labels_class
@@ -26,7 +26,7 @@ def to_archive(
 def from_archive(archive: Archive) -> tuple[str, tuple[str, ...], Sequence[Labels], Scorer, Clock | None]:
     """The arguments that `to_archive` was given."""
     labels = [labels_class(stored["name"]).from_json(stored) for stored in archive.fields["labels"]]
-    counts = Counts.from_arrays(archive.arrays, tuple(map(len, labels)))
+    counts = TagCounts.from_arrays(archive.arrays, tuple(map(len, labels)))
     counted = counts.to_arrays()
     learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
     method = archive.fields["method"]

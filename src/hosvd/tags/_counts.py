@@ -15,6 +15,21 @@ from hosvd.tags._taggings import Taggings, enlarged, padded, ranges
 Detail: TypeAlias = Literal["totals", "pairs", "taggings"]
 
 
+class NotCountedError(ValueError):
+    """Taggings cannot be taken out of counts that never held them. `codes` has their labels, by mode."""
+
+    def __init__(self, codes: Mapping[int, int], problem: str) -> None:
+        super().__init__(problem)
+        self.codes = codes
+
+
+def _refuse_negative(modes: Sequence[int], coords: Sequence[Array], left: Array) -> None:
+    if (left < 0).any():
+        first = int(np.argmax(left < 0))
+        codes = {mode: int(labels[first]) for mode, labels in zip(modes, coords, strict=True)}
+        raise NotCountedError(codes, f"the rows have {-left[first]:.0f} more than the model counted")
+
+
 def _rows_of(matrix: csr_array, codes: Array) -> csr_array:
     """The rows `matrix[codes]`, which are empty for UNKNOWN."""
     starts = matrix.indptr[codes]
@@ -32,7 +47,7 @@ def _positive(arrays: Mapping[str, Array], name: str, size: int) -> Array:
     return array
 
 
-class Counts:
+class TagCounts:
     """The counts that a method answers from. The last mode holds the tags.
 
     `totals` has, for each mode, the number of taggings of each label. `tag_counts` has a matrix of shape (labels, tags)
@@ -56,16 +71,16 @@ class Counts:
         self._by_tag: dict[int, csr_array] = {}
 
     @classmethod
-    def of(cls, taggings: Taggings, detail: Detail, rates: Sequence[Rate] = ()) -> "Counts":
+    def of(cls, taggings: Taggings, detail: Detail, rates: Sequence[Rate] = ()) -> "TagCounts":
         modes = () if detail == "totals" else taggings.context_modes
         tag_counts = [taggings.pairs(mode, taggings.tag_mode) for mode in modes]
         recent = [Recent.of(taggings, mode, rate) for mode, rate in enumerate(rates)]
         kept = Taggings(taggings.coords, taggings.counts, taggings.shape) if detail == "taggings" else None
         return cls(taggings.totals, tag_counts, kept, recent)
 
-    def added(self, new: Taggings) -> "Counts":
+    def added(self, new: Taggings) -> "TagCounts":
         """These counts plus those of `new`, whose modes may have further labels at their ends."""
-        more = Counts.of(new, self.detail, [recent.rate for recent in self.recent])
+        more = TagCounts.of(new, self.detail, [recent.rate for recent in self.recent])
         totals = [
             padded(old, len(extra)) + extra for old, extra in zip(self.totals, more.totals, strict=True)
         ]
@@ -73,9 +88,50 @@ class Counts:
         recent = [old.added(extra) for old, extra in zip(self.recent, more.recent, strict=True)]
         taggings = self.taggings
         if taggings is not None:
-            coords, counts = np.hstack([taggings.coords, new.coords]), np.append(taggings.counts, new.counts)
-            taggings = Taggings.count(list(coords), new.shape, counts)
-        return Counts(totals, [enlarged(old, extra.shape) + extra for old, extra in pairs], taggings, recent)
+            taggings = taggings.plus(new)
+        return TagCounts(
+            totals, [enlarged(old, extra.shape) + extra for old, extra in pairs], taggings, recent
+        )
+
+    def without(self, gone: Taggings) -> "TagCounts":
+        """These counts less those of `gone`, which has their shape. Labels that are left with none still have rows."""
+        less = TagCounts.of(gone, self.detail, [recent.rate for recent in self.recent])
+        totals = [old - taken for old, taken in zip(self.totals, less.totals, strict=True)]
+        tag_counts = [old - taken for old, taken in zip(self.tag_counts, less.tag_counts, strict=True)]
+        taggings = self.taggings
+        if taggings is not None:
+            taggings = taggings.plus(gone, -1)
+            _refuse_negative(range(len(totals)), list(taggings.coords), taggings.counts)
+            taggings = taggings.select(taggings.counts > 0)
+        for mode, matrix in enumerate(tag_counts):
+            _refuse_negative((mode, self.tag_mode), matrix.tocoo().coords, matrix.data)
+        for mode, left in enumerate(totals):
+            _refuse_negative([mode], [np.arange(len(left))], left)
+        if (
+            self.recent
+        ):  # Only the first mode has exact times, though another unit of dates may round them otherwise.
+            latest = self.recent[0].latest
+            if (late := less.recent[0].latest > latest + 1e-12 * np.abs(latest)).any():
+                raise NotCountedError(
+                    {0: int(late.argmax())}, "a row is later than the latest that was counted"
+                )
+        recent = list(map(Recent.without, self.recent, less.recent, tag_counts))
+        return TagCounts(totals, tag_counts, taggings, recent)
+
+    def of_labels(self, kept: Sequence[Array]) -> "TagCounts":
+        """The counts of the labels that `kept` marks in each mode. The others must have none."""
+
+        def cut(matrix: csr_array, mode: int) -> csr_array:
+            return matrix[kept[mode]][:, kept[-1]].sorted_indices()
+
+        totals = [totals[marks] for totals, marks in zip(self.totals, kept, strict=True)]
+        taggings = self.taggings
+        if taggings is not None:
+            taggings = taggings.recoded([np.cumsum(marks) - 1 for marks in kept], tuple(map(len, totals)))
+        recent = [Recent(r.rate, r.latest[kept[m]], cut(r.counts, m)) for m, r in enumerate(self.recent)]
+        return TagCounts(
+            totals, [cut(matrix, m) for m, matrix in enumerate(self.tag_counts)], taggings, recent
+        )
 
     @property
     def detail(self) -> Detail:
@@ -137,14 +193,14 @@ class Counts:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "Counts":
+    def from_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "TagCounts":
         counts = cls._from_plain_arrays(arrays, shape)
         if "rate0" in arrays:
             counts.recent = [_stored_recent(arrays, m, counts.tag_counts[m]) for m in counts.context_modes]
         return counts
 
     @classmethod
-    def _from_plain_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "Counts":
+    def _from_plain_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "TagCounts":
         if "coords" in arrays:
             return cls.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
         if "totals0" in arrays:

@@ -17,6 +17,7 @@ from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, PathLike, Seed, Shape
 from hosvd.tags._contents import describe_contents, from_archive, to_archive
+from hosvd.tags._counts import NotCountedError
 from hosvd.tags._growth import extended
 from hosvd.tags._queries import (
     Queries,
@@ -31,7 +32,7 @@ from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._spelling import Tags
-from hosvd.tags._taggings import FrameOrPath, encode
+from hosvd.tags._taggings import FrameOrPath, Taggings, encode
 from hosvd.tags._times import Clock
 
 # A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
@@ -94,7 +95,7 @@ class TagModel:
 
     @property
     def n_taggings(self) -> int:
-        """The number of rows that the model was fitted on or updated with."""
+        """The number of rows that the model was fitted on or updated with, and has not forgotten."""
         return int(self._scorer.counts.totals[-1].sum())
 
     @property
@@ -323,21 +324,76 @@ class TagModel:
         >>> model.recommend({"user": "bo"}, k=1)["tag"].tolist()
         ['folk']
         """
-        names, generator = [labels.name for labels in self._labels], make_generator(rng)
-        if isinstance(taggings, str | os.PathLike):
-            taggings = read_taggings(taggings, modes=names, time=self.time, fold_case=self._folds_case)
-        elif isinstance(taggings, pd.DataFrame) and not len(taggings):
+        generator = make_generator(rng)
+        if isinstance(taggings, pd.DataFrame) and not len(taggings):
             return self
-        new, met, clock = encode(taggings, names, self.time)
+        new, labels = self._encode(taggings)
+        with thread_scope(self._threads), progress_scope(progress):
+            return replace(self, _labels=labels, _scorer=self._scorer.updated(new, generator))
+
+    def forget(self, rows: FrameOrPath) -> "TagModel":
+        """A model without these taggings, and without each label that then has none. This one stays as it is.
+
+        To delete a user, give all of their taggings. Counts become those of a fit on the rest, and a dropped label
+        loses its vectors. A label that stays keeps its vectors and the time of its latest tagging. Until the next fit
+        these may still reflect the forgotten taggings, and allow a dropped vector to be estimated.
+
+        Parameters
+        ----------
+        rows : pandas.DataFrame or path-like
+            Taggings as they were given to `fit` or `update`, including any time, and each as often as it was given.
+
+        Returns
+        -------
+        TagModel
+            The model without them. Its labels keep their order.
+
+        Raises
+        ------
+        ValueError
+            If the model's counts cannot have held the rows, or would be left empty. Otherwise as `update`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from hosvd.tags import TagRecommender
+        >>> log = pd.DataFrame({"user": ["ada", "bo"], "item": 1, "tag": ["jazz", "folk"]})
+        >>> TagRecommender().fit(log).forget(log[log["user"] == "bo"]).labels["tag"].tolist()
+        ['jazz']
+        """
+        if isinstance(rows, pd.DataFrame) and not len(rows):
+            return self
+        # A row without a time got that of the oldest in its batch, which is no longer known.
+        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
+        gone, labels = self._encode(rows, oldest)
+        for known, met in zip(self._labels, labels, strict=True):
+            if len(met) > len(known):
+                unknown = met.values[len(known) :].tolist()[0]
+                raise ValueError(f"cannot forget these rows: {known.describe_unknown(unknown)}")
+        try:
+            with thread_scope(self._threads):
+                scorer, kept = self._scorer.without(gone)
+        except NotCountedError as error:
+            which = (
+                f"{labels[m].name} {labels[m].values.tolist()[code]!r}" for m, code in error.codes.items()
+            )
+            raise ValueError(f"cannot forget the taggings of {' and '.join(which)}: {error}") from None
+        left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
+        return replace(self, _labels=left, _scorer=scorer)
+
+    def _encode(self, rows: FrameOrPath, oldest: float | None = None) -> tuple[Taggings, Sequence[Labels]]:
+        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
+        names = [labels.name for labels in self._labels]
+        if isinstance(rows, str | os.PathLike):
+            rows = read_taggings(rows, modes=names, time=self.time, fold_case=self._folds_case)
+        taggings, met, clock = encode(rows, names, self.time, oldest)
         if clock and self._clock and clock.dates != self._clock.dates:
             kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
             raise ValueError(
                 f"{self.time!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
             )
-        labels, codes = zip(*map(extended, self._labels, met, new.totals), strict=True)
-        with thread_scope(self._threads), progress_scope(progress):
-            scorer = self._scorer.updated(new.recoded(codes, tuple(map(len, labels))), generator)
-        return replace(self, _labels=labels, _scorer=scorer)
+        labels, codes = zip(*map(extended, self._labels, met, taggings.totals), strict=True)
+        return taggings.recoded(codes, tuple(map(len, labels))), labels
 
     @property
     def _folds_case(self) -> bool:

@@ -12,6 +12,10 @@ from hosvd.tags._taggings import Taggings, enlarged, padded
 
 # No weight falls below this. Recent counts thus have the same sparsity pattern as plain ones.
 LEAST_WEIGHT = 2.0**-30
+# More halvings than this would underflow.
+MOST_HALVINGS = 100
+# What is left of a sum of float32 weights is rounding error, if it is a smaller part of the sum than this.
+ROUNDING_ERROR = 2.0**-20
 # In all modes but the users', times are rounded to this many periods of the data's span. With exact times on both
 # sides, a user's tags could be matched to the items' tags, which would give the taggings away.
 PERIODS = 16
@@ -49,18 +53,36 @@ class Recent:
     def added(self, other: "Recent") -> "Recent":
         """The sum with counts that may have more labels and tags, and may be older or newer."""
         latest = np.maximum(padded(self.latest, len(other.latest), -np.inf), other.latest)
+        shape = other.counts.shape
+        return Recent(self.rate, latest, self._as_of(latest, shape) + other._as_of(latest, shape))
 
-        def aligned(recent: Recent) -> csr_array:
-            matrix = enlarged(recent.counts, other.counts.shape)
-            ages = np.repeat(latest[: len(recent.latest)] - recent.latest, np.diff(recent.counts.indptr))
-            matrix.data = _faded(matrix.data, ages, self.rate)
-            return matrix
+    def without(self, other: "Recent", plain: csr_array) -> "Recent":
+        """The difference from counts of the same shape, on the pattern of the `plain` counts that are left.
 
-        return Recent(self.rate, latest, aligned(self) + aligned(other))
+        Each weight lies between LEAST_WEIGHT and 1, so the plain counts bound the recent ones, whatever times were
+        given. A label that has only fully faded taggings left thus ranks its tags by the plain counts.
+        """
+        entries = plain.tocoo().coords
+        before, taken = self.counts[entries], other._as_of(self.latest, plain.shape)[entries]
+        left = np.where(before - taken > ROUNDING_ERROR * before, before - taken, 0)
+        weights = np.clip(left, LEAST_WEIGHT * plain.data, plain.data).astype(np.float32)
+        return Recent(self.rate, self.latest, csr_array((weights, plain.indices, plain.indptr), plain.shape))
+
+    def _as_of(self, latest: Array, shape: tuple[int, int]) -> csr_array:
+        """The counts in a matrix of this shape, faded to each label's `latest` time."""
+        matrix = enlarged(self.counts, shape)
+        ages = np.repeat(latest[: len(self.latest)] - self.latest, np.diff(self.counts.indptr))
+        matrix.data = _faded(matrix.data, ages, self.rate)
+        return matrix
+
+    @property
+    def distant_past(self) -> float:
+        """A time at which a tagging has the least weight, for every label."""
+        return float(self.latest.min() - MOST_HALVINGS * self.rate.half_life)
 
 
 def _faded(weights: Array, ages: Array, rate: Rate) -> Array:
-    halvings = np.minimum(ages / rate.half_life, 100)  # More would underflow.
+    halvings = np.clip(ages / rate.half_life, 0, MOST_HALVINGS)
     return np.asarray(np.maximum(weights * np.exp2(-halvings), LEAST_WEIGHT), np.float32)
 
 

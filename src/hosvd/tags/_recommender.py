@@ -7,7 +7,7 @@ from hosvd._runtime.options import check_choice, check_count, check_flag, make_g
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Seed
-from hosvd.tags._counts import Counts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._model import TagModel
 from hosvd.tags._reading import DEFAULT_MODES, check_modes
 from hosvd.tags._recency import learn_rates
@@ -159,5 +159,5 @@ class TagRecommender:
         options = ScorerOptions(ranks, self.parts, rng, learn_rates(coded, rng) if clock else ())
         with thread_scope(self.threads), progress_scope(self.progress):
             learnt = method.learn(coded, items, options)
-            scorer = method(Counts.of(coded, method.detail(options), options.rates), learnt, items)
+            scorer = method(TagCounts.of(coded, method.detail(options), options.rates), learnt, items)
             return TagModel(self.method, tuple(self.modes), labels, scorer, clock, self.threads)

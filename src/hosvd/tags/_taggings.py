@@ -97,6 +97,11 @@ class Taggings:
         coords = [np.repeat(new[old], self.repeats) for new, old in zip(codes, self.coords, strict=True)]
         return Taggings.count(coords, shape, times=self.times)
 
+    def plus(self, other: "Taggings", sign: int = 1) -> "Taggings":
+        """The sum or difference of the counts, without times. `other` may have further labels."""
+        coords, counts = np.hstack([self.coords, other.coords]), np.append(self.counts, sign * other.counts)
+        return Taggings.count(list(coords), other.shape, counts)
+
     def select(self, keep: Array) -> "Taggings":
         times = self.times[np.repeat(keep, self.repeats)] if len(self.times) else self.times
         return Taggings(self.coords[:, keep], self.counts[keep], self.shape, times)
@@ -159,14 +164,14 @@ class Taggings:
 
 
 def encode(
-    table: FrameOrPath, modes: Sequence[str], time: str | None = None
+    table: FrameOrPath, modes: Sequence[str], time: str | None = None, oldest: float | None = None
 ) -> tuple[Taggings, list[Labels], Clock | None]:
-    """Count the taggings of a DataFrame or a file, with the modes in the given order."""
+    """Count the taggings of a DataFrame or a file, with the modes in this order. See `encode_times` for `oldest`."""
     if isinstance(table, str | os.PathLike):
         table = read_taggings(table, modes=modes, time=time)
     found = read_table(table, Wanted({name: name for name in (modes if time is None else [*modes, time])}))
     coded, complete = found.coded(modes)
-    times, clock = (NO_TIMES, None) if time is None else encode_times(found.frame[time][complete])
+    times, clock = (NO_TIMES, None) if time is None else encode_times(found.frame[time][complete], oldest)
     in_use = [
         labels_class(m).in_use(m, codes[complete], values)
         for m, (codes, values) in zip(modes, coded, strict=True)

@@ -71,8 +71,11 @@ def _parsed(texts: list[str], name: str) -> "pd.Index[Any]":
     )
 
 
-def encode_times(column: "pd.Series[Any]") -> tuple[Array, Clock]:
-    """A number for each row: its own, or its date's seconds from 1970. A row without a time counts as the oldest."""
+def encode_times(column: "pd.Series[Any]", oldest: float | None = None) -> tuple[Array, Clock | None]:
+    """A number for each row: its own, or its date's seconds from 1970.
+
+    A row without a time gets the `oldest`, by default that of the column. If no row has one, there is no clock.
+    """
     times = parse_times(column)
     clock = Clock(str(column.name), times.dtype.kind == "M")
     if clock.dates:
@@ -80,9 +83,10 @@ def encode_times(column: "pd.Series[Any]") -> tuple[Array, Clock]:
         numbers: Array = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     else:
         numbers = times.to_numpy(float, na_value=np.nan)
-    if not (known := np.isfinite(numbers)).any():
+    if not (known := np.isfinite(numbers)).any() and oldest is None:
         raise ValueError(f"the column {clock.column!r} holds no times")
     if not known.all():
         lacking = f"{np.count_nonzero(~known)} of {len(known)} rows"
         warn_caller(f"{lacking} have no time in {clock.column!r}, and count as the oldest", LabelWarning)
-    return np.where(known, numbers, numbers[known].min()), clock
+    filled = np.where(known, numbers, numbers[known].min() if oldest is None else oldest)
+    return filled, clock if known.any() else None

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hosvd._runtime.typing import Array, Shape
-from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._counts import Detail, TagCounts
 from hosvd.tags._recency import Rate
 from hosvd.tags._taggings import Taggings
 
@@ -38,7 +38,7 @@ class Scorer(ABC):
 
     takes_time: ClassVar[bool] = False
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         self.counts = counts
         self.learnt = learnt
         self.item_mode = item_mode
@@ -54,7 +54,7 @@ class Scorer(ABC):
         """Fit the method, and return by name the arrays that the constructor needs."""
 
     @abstractmethod
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """The learnt arrays that change with `new` taggings, whose modes may have further labels at their ends.
 
         `counts` include the new taggings. This scorer stays as it is.
@@ -65,7 +65,22 @@ class Scorer(ABC):
         counts = self.counts.added(new)
         return self._successor(counts, {**self.learnt, **self.learn_more(new, counts, rng)})
 
-    def _successor(self, counts: Counts, learnt: Mapping[str, Array]) -> Self:
+    @abstractmethod
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
+        """The learnt arrays that change without the taggings `gone`, with rows only for the labels marked as `kept`."""
+
+    def without(self, gone: Taggings) -> tuple[Self, list[Array]]:
+        """A scorer without these taggings, and for each mode which labels it keeps: those that still have some."""
+        counts = self.counts.without(gone)
+        kept = [totals > 0 for totals in counts.totals]
+        if not kept[0].any():
+            raise ValueError(
+                "these are all of the model's taggings, and it cannot be empty: delete it instead"
+            )
+        learnt = {**self.learnt, **self.unlearn(gone, kept)}
+        return type(self)(counts.of_labels(kept), learnt, self.item_mode), kept
+
+    def _successor(self, counts: TagCounts, learnt: Mapping[str, Array]) -> Self:
         return type(self)(counts, learnt, self.item_mode)
 
     @abstractmethod

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
-from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._counts import Detail, TagCounts
 from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import popularity_mix
@@ -32,7 +32,7 @@ class Popular(Scorer):
 
     takes_time = True
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         counts.require("pairs")
 
@@ -44,7 +44,10 @@ class Popular(Scorer):
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         return {}
 
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
+        return {}
+
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
         return {}
 
     def tag_scores(self, queries: Array) -> Array:
@@ -79,7 +82,7 @@ class MatrixSVD(Scorer):
     its other labels' points.
     """
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         self.basis = self.array("basis", counts.shape[-1])
         if counts.tag_counts:  # A file of format version 1 holds the taggings in place of the points.
@@ -95,7 +98,7 @@ class MatrixSVD(Scorer):
         points = {f"points{m}": taggings.pairs(m, taggings.tag_mode) @ basis for m in taggings.context_modes}
         return {"basis": basis, **points}
 
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """Place each new tag by the points of its items, and add the new counts to the points."""
         basis, known = padded(self.basis, new.shape[-1]), len(self.basis)
 
@@ -107,6 +110,12 @@ class MatrixSVD(Scorer):
         items, columns = points(self.item_mode), new.pairs(new.tag_mode, self.item_mode)[known:]
         basis[known:] = _folded_in(columns @ items, np.sum(items**2, axis=0), columns.power(2).sum(axis=1))
         return {"basis": basis, **{f"points{mode}": points(mode) for mode in new.context_modes}}
+
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
+        learnt = {"basis": self.basis[kept[-1]]}
+        for mode, points in enumerate(self.points):
+            learnt[f"points{mode}"] = (points - gone.pairs(mode, gone.tag_mode) @ self.basis)[kept[mode]]
+        return learnt
 
     def tag_scores(self, queries: Array) -> Array:
         points = rows_or(self.points[self.item_mode], queries[:, self.item_mode], 0)
@@ -131,7 +140,7 @@ class MatrixSVD(Scorer):
 class PlainHOSVD(Scorer):
     """Scores are the entries of the truncated HOSVD, summed over the modes that a query leaves open."""
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         self.core = self.array("core")
         sizes = enumerate(zip(counts.shape, self.core.shape, strict=True))
@@ -146,7 +155,7 @@ class PlainHOSVD(Scorer):
         core, factors = HOSVD(rank).fit(tensor)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """Give each new label its row of a factor, and add the projection of the new taggings to the core."""
         factors = [padded(factor, size) for factor, size in zip(self.factors, new.shape, strict=True)]
         for mode, known in enumerate(self.counts.shape):
@@ -156,10 +165,12 @@ class PlainHOSVD(Scorer):
                 np.add.at(products, labels - known, rows @ unfolding.T)
             squares = np.bincount(theirs.coords[mode] - known, theirs.counts**2, len(products))
             factors[mode][known:] = _folded_in(products, np.sum(unfolding**2, axis=1), squares)
-        core = self.core.copy()
-        for labels, rows in _projected(new, factors, 0):
-            core += (factors[0][labels].T @ rows).reshape(core.shape)
+        core = self.core + _core_of(new, factors)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
+
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
+        factors = {f"factor{mode}": factor[kept[mode]] for mode, factor in enumerate(self.factors)}
+        return {"core": self.core - _core_of(gone, self.factors), **factors}
 
     def floats_per_query(self) -> int:
         return max(self.counts.shape[-1], math.prod(self.core.shape[1:]))
@@ -192,6 +203,14 @@ def _folded_in(products: Array, squared_values: Array, squared_norms: Array) -> 
     These are x V Σ⁻¹. Adding ‖x‖² to σ² keeps them below 1 even if a row outweighs the matrix.
     """
     return np.asarray(products / (squared_values + squared_norms[:, None]))
+
+
+def _core_of(taggings: Taggings, factors: Sequence[Array]) -> Array:
+    """The taggings, projected onto all the factors."""
+    core = np.zeros([factor.shape[1] for factor in factors], factors[0].dtype)
+    for labels, rows in _projected(taggings, factors, 0):
+        core += (factors[0][labels].T @ rows).reshape(core.shape)
+    return core
 
 
 def _projected(taggings: Taggings, factors: Sequence[Array], mode: int) -> Iterator[tuple[Array, Array]]:

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
-from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._counts import Detail, TagCounts
 from hosvd.tags._scorers.arrays import over_max, sparse_cosines
 from hosvd.tags._scorers.base import SMOOTHING, Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import Features
@@ -73,7 +73,7 @@ class Blend(Scorer):
     takes_time = True
 
     def __init__(
-        self, counts: Counts, learnt: Mapping[str, Array], item_mode: int, earlier: Features | None = None
+        self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int, earlier: Features | None = None
     ) -> None:
         super().__init__(counts, learnt, item_mode)
         parts = list(compress(PARTS, self.array("parts")))
@@ -89,7 +89,7 @@ class Blend(Scorer):
         # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
         self.learnt = {**learnt, "weights": self.weights}
 
-    def _successor(self, counts: Counts, learnt: Mapping[str, Array]) -> Self:
+    def _successor(self, counts: TagCounts, learnt: Mapping[str, Array]) -> Self:
         return type(self)(counts, learnt, self.item_mode, self.features)
 
     def _space(self, mode: int) -> LatentSpace:
@@ -110,7 +110,7 @@ class Blend(Scorer):
             rest = taggings.without_posts(held)
             modes = taggings.context_modes if {"latent", "neighbours"} & set(options.parts) else ()
             learnt |= _learn_pitf(rest, options)
-            counts = Counts.of(rest, Blend.detail(options), options.rates)
+            counts = TagCounts.of(rest, Blend.detail(options), options.rates)
             unweighted = Blend(counts, learnt | _learn_spaces(rest, item_mode, modes, options), item_mode)
             learnt["weights"] = unweighted._fit_weights(taggings.posts[held], taggings.tags_of_posts(held))
             del unweighted, counts, rest
@@ -118,7 +118,7 @@ class Blend(Scorer):
             learnt |= _learn_pitf(taggings, options)
         return learnt | _learn_spaces(taggings, item_mode, range(len(taggings.shape)), options)
 
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """Place new labels in the latent spaces, and train PITF further. The weights stay."""
         learnt = self.pitf.learn_more(new, counts, rng) if self.pitf else {}
         for mode, space in self.spaces.items():
@@ -127,6 +127,10 @@ class Blend(Scorer):
                 pairs = counts.tag_counts[partner].T if mode == counts.tag_mode else counts.tag_counts[mode]
                 learnt[f"basis{mode}"] = space.extended(pairs, counts.totals[mode], counts.totals[partner])
         return learnt
+
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
+        bases = {f"basis{mode}": space.basis[kept[mode]] for mode, space in self.spaces.items()}
+        return bases | (self.pitf.unlearn(gone, kept) if self.pitf else {})
 
     def _fit_weights(self, posts: Array, truth: csr_array) -> Array:
         """Fit each row of weights but the last, on `posts` that this blend has not seen and their true tags."""

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from hosvd._core.ranking import neighbour_votes
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
-from hosvd.tags._counts import Counts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import over_row_max, row_indices, unit_rows, with_data
 from hosvd.tags._scorers.base import SMOOTHING
 from hosvd.tags._scorers.latent import LatentSpace
@@ -34,7 +34,7 @@ class Affinity:
     """
 
     def __init__(
-        self, counts: Counts, anchor: int, other: int, directions: Array, earlier: "Affinity | None" = None
+        self, counts: TagCounts, anchor: int, other: int, directions: Array, earlier: "Affinity | None" = None
     ) -> None:
         """Only the tags whose totals differ from those of an `earlier` affinity are placed anew."""
         self.anchor, self.other, self.totals = anchor, other, counts.totals[-1]
@@ -157,7 +157,7 @@ class Features:
 
     def __init__(
         self,
-        counts: Counts,
+        counts: TagCounts,
         parts: Collection[str],
         spaces: Mapping[int, LatentSpace],
         pitf: PITF | None,

@@ -17,7 +17,7 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.typing import Array, Shape
-from hosvd.tags._counts import Counts, Detail
+from hosvd.tags._counts import Detail, TagCounts
 from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
 from hosvd.tags._taggings import Taggings, padded, ranges
@@ -194,7 +194,7 @@ def _averaged(members: Sequence[Parameters]) -> dict[str, Array]:
 class PITF(Scorer):
     """`tag_factors` has the shape (tags, context modes, rank), and `context_factors[m]` (labels, rank)."""
 
-    def __init__(self, counts: Counts, learnt: Mapping[str, Array], item_mode: int) -> None:
+    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
         counts.require("pairs")
         first_rows = _first_rows(counts.shape)
@@ -211,7 +211,7 @@ class PITF(Scorer):
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         return train_pitf(taggings, options.rank(-1, RANK), options.rng)
 
-    def learn_more(self, new: Taggings, counts: Counts, rng: np.random.Generator) -> dict[str, Array]:
+    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """Give new labels a full training on their taggings, and then train everything gently on all new posts.
 
         Training works on a small model, of just the labels in the new taggings and the sampled negatives.
@@ -240,6 +240,14 @@ class PITF(Scorer):
             train(small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
         train(small, UPDATE_PASSES, UPDATE_RATE)
         return self._with_rows(_averaged(starts), labels, counts.shape)
+
+    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
+        table = self.learnt["context_factors"][np.concatenate(kept[:-1])]
+        return {
+            "context_factors": table,
+            "tag_factors": self.tag_factors[kept[-1]],
+            "bias": self.bias[kept[-1]],
+        }
 
     def _restore(self, member: int, into: Parameters, labels: Sequence[Array]) -> None:
         """Copy the known rows of one averaged model into a small one, which has each mode's sorted `labels`."""
