@@ -27,8 +27,8 @@ SIZES = [0, 1, 2, 5, 14, 255, 1 << 16, 1 << 27, 1 << 30, (1 << 31) - 1, 1 << 31,
 MOST_MEMORY = 50e6
 
 
-def write_netcdf(path):
-    with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
+def write_netcdf(path, format):
+    with netCDF4.Dataset(path, "w", format=format) as file:
         for name, size in zip("tyx", (None, 3, 2), strict=True):
             file.createDimension(name, size)
         file.createVariable("t", "f4", ("t",))[:] = [1, 2]
@@ -48,7 +48,6 @@ WRITERS = {
     "dense.npy": lambda path: hosvd.write_tensor(path, CUBE),
     "coo.npz": lambda path: hosvd.write_tensor(path, coo_array(CUBE)),
     "csc.npz": lambda path: save_npz(path, csc_array(CUBE[0]), compressed=False),
-    "classic.nc": write_netcdf,
     "dense.npz": lambda path: hosvd.write_tensor(path, CUBE),
     "version4.mat": lambda path: scipy.io.savemat(path, {"X": CUBE[0]}, format="4"),
 }
@@ -80,6 +79,16 @@ def damage(content, chance):
 def test_damaged_files(tmp_path, name, count):
     WRITERS[name](tmp_path / name)
     check_damaged(tmp_path / name, count)
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"])
+def test_netcdf_that_is_cut_off(tmp_path, format):
+    """Other damage is not tried, since it can crash the netCDF and HDF5 libraries."""
+    write_netcdf(path := tmp_path / "x.nc", format)
+    content = path.read_bytes()
+    for size in range(8, len(content) - 4, len(content) // 40):
+        path.write_bytes(content[:size])
+        assert "x.nc" in refusal(lambda: hosvd.read_tensor(path))[0]
 
 
 def test_damaged_raw_binary(tmp_path):

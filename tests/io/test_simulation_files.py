@@ -22,6 +22,10 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def as_read(x):
+    return np.asarray(hosvd.compress(x, max_error=0))
+
+
 def test_hdf5():
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("run/u", data=X.astype(">f4"), chunks=(1, 5, 6), compression="gzip")
@@ -47,6 +51,10 @@ def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
         "zero": {"_FillValue": 0.0},
         "whole_zero": {"dtype": "i2", "_FillValue": 0},
     }
+    if format == 2:  # where a fill value of 0 cannot be told from none
+        encoding["packed"]["_FillValue"] = encoding["zero"]["_FillValue"] = encoding["whole_zero"][
+            "_FillValue"
+        ] = -1
     data = xarray.Dataset(dict.fromkeys(encoding, (("time", "y", "x"), np.where(GAPS, np.nan, X + 1))))
     with warnings.catch_warnings(action="ignore"):
         if isinstance(format, str):
@@ -65,6 +73,8 @@ def test_fill_values_are_gaps_and_packed_values_are_unpacked(format):
     if format != "NETCDF3_64BIT":
         opened = h5py.File("x") if format == "NETCDF4" else zarr.open_group("x", mode="r")
         np.testing.assert_array_equal(hosvd.compress([opened[name] for name in encoding], max_error=0), field)
+    with xarray.open_dataset("x", engine="netcdf4" if isinstance(format, str) else "zarr") as opened:
+        np.testing.assert_array_equal(hosvd.compress([opened[name] for name in encoding], max_error=0), field)
 
 
 @pytest.fixture(params=["h5py", "h5py, streamed", "zarr", "DataArray", "DataArray of dask"])
@@ -78,7 +88,7 @@ def with_fill_values(request, block_bytes):
         with h5py.File("x.h5") as file:
             yield file["u"]
     elif request.param == "zarr":
-        yield zarr.create_array({}, data=stored, fill_value=-999)
+        yield zarr.create_array({}, data=stored, attributes=attributes)
     else:
         array = xarray.DataArray(stored, attrs=attributes)
         yield array.chunk() if "dask" in request.param else array
@@ -118,15 +128,29 @@ def test_classic_netcdf_with_steps_that_were_never_written(dtype):
     assert (x.dims, x.dtype, x[...].tolist()) == (("t", "y"), dtype, [[None] * 3, [0, 1, 2], [3, 4, 5]])
 
 
-def test_what_was_never_written_is_a_gap_unless_it_is_the_default_zero():
+def test_the_default_fill_of_netcdf_is_a_gap_except_in_bytes():
     with netCDF4.Dataset("x.nc", "w") as file:
         file.createDimension("t", 2), file.createDimension("y", 3)
         file.createVariable("u", "f4", ("t", "y"))[0] = 0
         file.createVariable("image", "u1", ("t", "y"))[:] = 255
     assert read_tensor("x.nc", variable=["u", "image"])[...].mask.sum((1, 2)).tolist() == [3, 0]
-    for fill, gaps in (0, 0), (-9, 3):
-        zarr.create_array(f"{fill}.zarr", shape=(2, 3), chunks=(1, 3), dtype="i4", fill_value=fill)[0] = 0
-        assert np.ma.count_masked(read_tensor(f"{fill}.zarr")[...]) == gaps
+    with netCDF4.Dataset("x.nc") as first, h5py.File("x.nc") as second:
+        for file in first, second:
+            assert np.isnan(as_read([file["u"], file["image"]])).sum((1, 2)).tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(("fill", "gaps"), [(0, 0), (-9, 0), (np.nan, 3)])
+def test_the_fill_value_of_a_container_is_data_if_it_is_a_number(fill, gaps):
+    options = {"shape": (2, 3), "chunks": (1, 3), "dtype": "f4"}
+    for format in 2, 3:
+        zarr.create_array(f"{format}.zarr", fill_value=fill, zarr_format=format, **options)[0] = 1
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("u", fillvalue=fill, **options)[0] = 1
+        opened = as_read([file["u"], zarr.open("2.zarr"), zarr.open("3.zarr")])
+    x = read_tensor(["x.h5", "2.zarr", "3.zarr"])
+    assert np.ma.count_masked(x[...]) == 3 * gaps
+    for values in opened, np.asarray(x):
+        np.testing.assert_array_equal(values, [[[1] * 3, [fill] * 3]] * 3)
 
 
 def test_a_packed_variable_of_netcdf4_itself_is_not_cut_to_integers():
@@ -198,9 +222,6 @@ def test_damaged_and_unsafe_files_are_refused_by_name(tmp_path):
     zarr.create_array("p.zarr", data=X, zarr_format=2, compressors={"id": "pickle"})
     with pytest.raises(ValueError, match="pickle"):
         read_tensor("p.zarr")
-    netCDF4.Dataset("cdf5.nc", "w", format="NETCDF3_64BIT_DATA").close()
-    with pytest.raises(ValueError, match="nccopy"):
-        read_tensor("cdf5.nc")
 
 
 @pytest.mark.parametrize("format", [2, 3])

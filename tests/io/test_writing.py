@@ -128,9 +128,12 @@ def test_a_mapped_file_that_cannot_be_replaced_stays_whole(tmp_path):
 
 
 @pytest.mark.skipif("sys.platform == 'win32'", reason="Windows locks a mapped file")
-def test_a_mapped_file_may_be_written_over(tmp_path):
-    mapped = round_trip(tmp_path / "x.npy", CUBE)
-    np.testing.assert_array_equal(round_trip(tmp_path / "x.npy", mapped[::-1]), CUBE[::-1])
+def test_a_mapped_file_is_written_over_only_by_a_copy(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.eye(2, 3))
+    with pytest.raises(ValueError, match="is read from there"):
+        hosvd.write_tensor(path, hosvd.read_tensor(path).T)
+    hosvd.write_tensor(path, hosvd.read_tensor(path).T.copy())
+    np.testing.assert_array_equal(hosvd.read_tensor(path), np.eye(3, 2))
 
 
 @pytest.mark.parametrize(("module", "x"), [(toolbox, CUBE), (entries, PADDED)])

@@ -14,8 +14,7 @@ from oracles import hilbert, random_cp, relative
 
 from hosvd import HOOI, HOSVD, compress, read_tensor
 from hosvd._arrays.ahead import read_ahead
-from hosvd._arrays.mapping import mapped
-from hosvd._arrays.tiles import chunk_shape
+from hosvd._arrays.libraries import as_lazy, chunk_shape
 from hosvd._operands.convert import as_operand
 from hosvd._runtime.threads import thread_count, thread_scope
 
@@ -120,7 +119,7 @@ def test_reading_ahead_keeps_order_errors_and_threads():
 
 def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_bytes):
     block_bytes(0)
-    x = np.arange(60).reshape(5, 3, 4).astype(">i2")
+    x = np.arange(60).reshape(5, 3, 4).astype("i2")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["plain"] = x
         file.create_dataset("steps", data=x, chunks=(2, 3, 4))
@@ -135,7 +134,7 @@ def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_byt
         narrow = h5py.h5t.STD_I16LE.copy()
         narrow.set_precision(12)
         file.create_dataset("narrow", x.shape, h5py.Datatype(narrow))[...] = -x
-        assert isinstance(mapped(file["plain"]), h5py.Dataset)
+        assert as_lazy(file["plain"])[0:5, 0:3, 0:4].flags.writeable
     with h5py.File(tmp_path / "x.h5") as file:
         for name, dataset in file.items():
             for region in (
@@ -144,7 +143,7 @@ def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_byt
                 np.s_[0:2, 0:2, 0:4],
                 np.s_[0:4, 0:3, 0:4],
             ):
-                np.testing.assert_array_equal(block := mapped(dataset)[region], dataset[region])
+                np.testing.assert_array_equal(block := as_lazy(dataset)[region], dataset[region])
             assert block.flags.writeable != (name in ("plain", "steps") and sys.platform == "linux")
 
 
@@ -155,8 +154,8 @@ def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(opened, tm
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(1, 4, 5))
     with h5py.File(tmp_path / "x.h5") as file:
-        assert mapped(file["x"]).breaks
-        store = as_operand(file["x"] if opened else read_tensor(tmp_path / "x.h5")._reader).store
+        assert as_lazy(file["x"]).breaks
+        store = as_operand(file["x"] if opened else read_tensor(tmp_path / "x.h5")._array).store
         blocks = [block for _, block in store.blocks("")]
         np.testing.assert_array_equal(np.concatenate(blocks), x)
         assert all(block.flags.writeable != (sys.platform == "linux") for block in blocks)

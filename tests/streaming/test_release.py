@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import hosvd
-from hosvd._arrays.regions import whole
-from hosvd._arrays.tiles import Tile
+from hosvd._arrays.lazy import release
 
 SHAPE = (8, 32, 32)
 VIEWS = {
@@ -19,10 +18,6 @@ VIEWS = {
     "a strided view": lambda x: np.lib.stride_tricks.as_strided(x, subok=True),
     "a buffer": lambda x: np.asarray(memoryview(x)).view(np.memmap),
 }
-
-
-def release(x):
-    Tile(x, whole(x.shape), whole(x.shape), x.dtype).release()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""From whatever a user passes for an array to a floating array in memory."""
+"""From whatever a user passes for an array to a NumPy array or a lazy one."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from hosvd._arrays.coordinates import as_coordinates
-from hosvd._arrays.regions import whole
-from hosvd._arrays.stack import as_stored
-from hosvd._arrays.tiles import evaluated, is_stored
-from hosvd._runtime.memory import check_fits
+from hosvd._arrays.files import files_of
+from hosvd._arrays.lazy import Dense, LazyArray, in_memory, is_stored, stack
+from hosvd._arrays.libraries import as_lazy
+from hosvd._runtime.memory import TooLargeError, check_fits
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array, DType, Shape
 
 
@@ -32,68 +33,83 @@ def check_shape(shape: Shape, name: str) -> None:
         raise ValueError(f"{name} is empty, with shape {shape}: every mode needs at least one index")
 
 
-def check_dense(x: Any, name: str) -> None:
-    if as_coordinates(x, name) is not None:
-        raise TypeError(f"{name} must be dense, got a sparse {type(x).__name__}: convert it first")
-
-
 def is_ready(x: Any) -> bool:
     """Whether the kernels can take `x` as it is. Asking this first keeps a fit of a tiny tensor quick."""
     return type(x) is np.ndarray and x.dtype.char in "fdFD" and x.dtype.isnative and x.flags.aligned
 
 
-def split_masked(x: Any, name: str) -> tuple[Array, Array | None]:
-    """`x` as a floating array, a view if it is one already, and where `numpy.ma` shows it, if not everywhere."""
-    if is_ready(x):
-        return x, None
+def as_dense(x: Any, name: str) -> Dense:
+    """`x` as a lazy array or as NumPy's, which is masked only if it has gaps. Numbers keep their type.
+
+    Lists, however nested, of equally shaped arrays of which some are on disk become one lazy array.
+    """
+    if isinstance(x, LazyArray) or (type(x) is np.ndarray and x.dtype.kind in "biufc"):
+        return x
     if isinstance(x, str | os.PathLike | Mapping):
         raise TypeError(
             f"{name} must be an array, got {type(x).__name__}: open a file with hosvd.read_tensor, and "
             "from an HDF5, Zarr or .npz file pass one array"
         )
+    if as_coordinates(x, name) is not None:
+        raise TypeError(f"{name} must be dense, got a sparse {type(x).__name__}: convert it first")
+    if is_instance(x, "hosvd", "Observed"):
+        raise TypeError(f"{name} must be dense, got Observed entries: pass an array and a mask")
     if type(x).__module__.partition(".")[0] == "pyttb" and hasattr(x, "double"):
         x = x.data if isinstance(getattr(x, "data", None), np.ndarray) else x.double()
-    x = as_stored(x)
-    if is_stored(x) and not isinstance(x, np.ndarray):
-        check_fits(name, x.shape, x.dtype, "pass a part of it")
-        x = x[whole(x.shape)]
+    if not isinstance(x, np.ndarray) and (lazy := as_lazy(x)) is not None:
+        return lazy
     try:
-        x = stack_masked(x)
-        array = np.asarray(x)
-        if array.dtype == object and array.ndim:
+        array = _stacked(x, name) if isinstance(x, list | tuple) else x if is_stored(x) else _as_numpy(x)
+        if isinstance(array, np.ndarray) and array.dtype == object and array.ndim:
             array = array.astype(complex if any(map(np.iscomplexobj, array.flat)) else float)
     except (TypeError, ValueError) as error:
+        if isinstance(error, TooLargeError) or str(error).startswith(name):
+            raise
         raise type(error)(f"{name} must be a rectangular array of numbers ({error})") from error
     if array.dtype == object:
         raise TypeError(f"{name} must be an array of numbers, got {type(x).__name__}")
-    dtype = working_dtype(array.dtype, name)
+    working_dtype(array.dtype, name)
+    return array
+
+
+def _as_numpy(x: Any) -> Array:
+    return x if np.ma.is_masked(x) and np.ma.isMaskedArray(x) else np.asarray(x)
+
+
+def _stacked(items: Sequence[Any], name: str) -> Dense:
+    """`numpy.asarray` would drop the masks of a list's arrays, and load those on disk."""
+    if not items or not (isinstance(items[0], list | tuple) or len(getattr(items[0], "shape", ()))):
+        return np.asarray(items)
+    parts = [as_dense(item, name) for item in items]
+    if len(shapes := list(dict.fromkeys(part.shape for part in parts))) > 1:
+        raise ValueError(f"it has items of shape {shapes[0]} and of shape {shapes[1]}")
+    if any(map(is_stored, parts)):
+        return stack(parts, files_of(parts))
+    join: Any = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.array
+    array: Array = join(parts)
+    return array
+
+
+def in_working_type(x: Dense, name: str, dtype: DType | None = None) -> Array:
+    """`x` in memory, as floats that the kernels take; a view if it is that already. Any mask is kept."""
+    array, dtype = in_memory(x, name), dtype or working_dtype(x.dtype, name)
+    array = array if np.ma.isMaskedArray(array) else np.asarray(array)
     # Where long double is just double, as on Windows, the two types are equal but for their letters.
-    if array.dtype != dtype or array.dtype.char != dtype.char or not array.flags.aligned:
-        check_fits(f"a {dtype} copy of {name}", array.shape, dtype, "pass it as float32, or from a file")
-        with np.errstate(over="ignore"):
-            array = array.astype(dtype)
-    return array, ~np.ma.getmaskarray(x) if np.ma.is_masked(x) else None
-
-
-def stack_masked(x: Any) -> Any:
-    """Nested lists of masked arrays as one masked array, since `numpy.asarray` would drop their masks."""
-    if not isinstance(x, list | tuple):
-        return evaluated(x)
-    if not x or not (isinstance(x[0], list | tuple) or np.ndim(x[0])):
-        return x
-    items = [stack_masked(item) for item in x]
-    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else items
+    if array.dtype == dtype and array.dtype.char == dtype.char and array.flags.aligned:
+        return array
+    check_fits(f"a {dtype} copy of {name}", array.shape, dtype, "pass it as float32, or from a file")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
 
 
 def as_array(x: Any, name: str) -> Array:
-    """`x` as a floating array in which nothing is hidden."""
+    """`x` as a floating array in memory, in which nothing is hidden."""
     if is_ready(x):
         return np.asarray(x)
-    check_dense(x, name)
-    array, seen = split_masked(x, name)
-    if seen is not None:
+    array = in_working_type(as_dense(x, name), name)
+    if np.ma.is_masked(array):
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")
-    return array
+    return np.asarray(array)
 
 
 def as_model_arrays(arrays: Sequence[Any], name: str) -> list[Array]:

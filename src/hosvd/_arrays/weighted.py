@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region
 from hosvd._arrays.scaling import NotFiniteError, finite_norm
-from hosvd._arrays.tiles import Tile, evaluated
+from hosvd._arrays.tiles import Tile
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -56,7 +57,7 @@ class WeightedArray:
         return values, weights
 
     def _part(self, array: Any, region: Region) -> Array:
-        part = np.array(np.ma.filled(evaluated(array[region]), 0))
+        part = np.array(np.ma.filled(array[region], 0))
         replace(self.tile, data=array).release()
         return part
 
@@ -97,17 +98,8 @@ def entries_of_blocks(
     return tuple(points), values, None if weights.dtype == bool else weights
 
 
-@dataclass
-class ComputedArray:
-    """An array whose regions are made as they are read, which passes for one on disk."""
-
-    shape: Shape
-    dtype: DType
-    chunks: Shape
-    read: Callable[[Region], Array]
-
-    def __getitem__(self, region: Region) -> Array:
-        return self.read(region)
+def ComputedArray(shape: Shape, dtype: DType, chunks: Shape, read: Callable[[Region], Array]) -> LazyArray:
+    return LazyArray(shape, dtype, read, chunks)
 
 
 def check_flags(mask: Array) -> Array:

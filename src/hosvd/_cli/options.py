@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hosvd._arrays.files import check_not_input
 from hosvd._cli.steps import in_order_of_steps
 from hosvd._io.reading import read_tensor
 from hosvd._runtime.typing import Array
@@ -118,13 +119,17 @@ def input_files(options: Options) -> list[str]:
 
 def read_input(options: Options) -> Any:
     files, names = in_order_of_steps(input_files(options)), options.variable or [None]
-    return read_tensor(
+    x = read_tensor(
         files if len(files) > 1 else files[0],
         index_base=options.index_base,
         shape=options.shape,
         variable=names if len(names) > 1 else names[0],
         dtype=options.dtype,
     )
+    # Only now is it known whether links lead to other files than those that were named.
+    for output in filter(None, (getattr(options, name, None) for name in ("output", "plot"))):
+        check_not_input(output, x)
+    return x
 
 
 class NotNaN:

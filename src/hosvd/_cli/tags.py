@@ -22,8 +22,8 @@ from hosvd._cli.options import (
     words,
 )
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
-from hosvd._labels.optional import require
 from hosvd._load import load
+from hosvd._runtime.optional import require
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,9 +17,9 @@ from hosvd._compress.part import Decoded, Part
 from hosvd._compress.standard import Standard
 from hosvd._core.tuning import DECODED_BYTES, LARGEST_PART
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import require
 from hosvd._model.dense import dense_values
 from hosvd._runtime.memory import format_bytes
+from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from hosvd._arrays.dense import read_only
+from hosvd._arrays.files import check_not_input
 from hosvd._compress.array import Compressed, PartValues
 from hosvd._compress.budget import Budget
 from hosvd._compress.fitting import compress_part
@@ -59,7 +60,8 @@ def compress(
     Raises
     ------
     ValueError
-        If a known value is NaN or infinite, in which case the message gives its index; or if an option is out of range.
+        If a known value is NaN or infinite, in which case the message gives its index; if an option is out of range;
+        or if `x` is read from `path`.
     TypeError
         If `x` is sparse, or does not hold numbers.
     OSError
@@ -84,6 +86,7 @@ def compress(
     max_error = check_number("max_error", max_error, below=1)
     if path is not None:
         check_writable(path)
+        check_not_input(path, x, mask)
     x, mask, _, modes = strip_labels(x, mask)
     with thread_scope(threads), progress_scope(check_flag("progress", progress)):
         source = Source(x, mask)

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._arrays.ahead import read_ahead
-from hosvd._arrays.dense import check_dense, check_shape, split_masked, stack_masked, working_dtype
-from hosvd._arrays.mapping import mapped
-from hosvd._arrays.observed import Observed
+from hosvd._arrays.dense import as_dense, check_shape, working_dtype
+from hosvd._arrays.lazy import is_stored
 from hosvd._arrays.regions import Region, cover, whole
 from hosvd._arrays.scaling import NotFiniteError, finite_norm
-from hosvd._arrays.stack import as_stored
-from hosvd._arrays.tiles import Tile, evaluated, is_stored, value_dtype
+from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weighted import check_flags
 from hosvd._compress.standard import Moments
 from hosvd._core.tuning import LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
@@ -58,15 +56,11 @@ class GapError(NotFiniteError):
 
 class Source:
     def __init__(self, x: Any, mask: Any) -> None:
-        if isinstance(x, Observed):
-            raise TypeError("x must be dense, got Observed entries: pass an array and a mask")
-        check_dense(x, "x")
-        x = as_stored(x)
-        x = mapped(x) if is_stored(x) else _in_memory(x)
+        x = as_dense(x, "x")
         self.shape: Shape = tuple(map(int, x.shape))
         check_shape(self.shape, "x")
         self.mask = as_mask(mask, self.shape)
-        dtype = value_dtype(x)
+        dtype = x.dtype
         working = working_dtype(dtype, "x")
         # Long double has no portable form in a file.
         dtype = working if dtype.char in "gG" else dtype.newbyteorder("=")
@@ -90,7 +84,7 @@ class Source:
         values = self.tile.read_masked(region)
         gaps = np.ma.getmask(values)
         if self.mask is not None:
-            gaps = gaps | ~check_flags(np.asarray(np.ma.filled(evaluated(self.mask[region]), 0)))
+            gaps = gaps | ~check_flags(np.asarray(np.ma.filled(self.mask[region], 0)))
             replace(self.tile, data=self.mask).release()
         if not gaps.any():
             return Block(region, np.asarray(values), None)
@@ -138,16 +132,6 @@ def _check_exact(values: Array) -> None:
             "x has integers beyond 2**53, too long to standardize: subtract an offset, or convert x to "
             "float64 if their last digits do not matter"
         )
-
-
-def _in_memory(x: Any) -> Array:
-    """An array, masked or not. Numbers keep their type, where a solver would convert them."""
-    if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
-        array, seen = split_masked(x, "x")
-        x = np.asanyarray(stack_masked(x))
-        if x.dtype.kind not in "biuf":
-            x = array if seen is None else np.ma.array(array, mask=~seen)
-    return x if np.ma.isMaskedArray(x) else np.asarray(x)
 
 
 def _part_shape(tile: Tile, limit: int) -> Shape:

@@ -209,6 +209,7 @@ LOADED_BYTES = 8 << 20  # An array on disk of at most this size is read into mem
 # Above this size, the sequential HOSVD starts with a mode that shrinks the data well.
 REORDERED_BYTES = 256 << 20
 LONG_READ = 32 << 10  # bytes in a row from which a read costs little more than its share of a sequential one
+SKIPPED_BYTES = 1 << 20  # A selection is read in separate runs where that leaves out this much between them.
 # A block that is assembled from memory is kept small, to stay in the cache, but has this many times the entries of
 # the sum to which it adds, so that the adding costs little.
 BLOCK_PER_SUM = 4

@@ -12,21 +12,26 @@ import numpy as np
 from scipy.sparse import coo_array, issparse, load_npz
 
 from hosvd._archive import HEADER, read_member
+from hosvd._arrays.files import note_origin
 from hosvd._runtime.memory import TooLargeError
 from hosvd._runtime.typing import Array, DType, PathLike
 
 LISTED_NAMES = 20
 
 
+class DamageError(ValueError):
+    """A file cannot be read, and the message names it."""
+
+
 @contextmanager
 def damage_reported(path: PathLike, kind: str) -> Iterator[None]:
-    """NumPy's and SciPy's readers raise errors of a dozen types on a damaged file."""
+    """Other libraries' readers raise errors of a dozen types on a damaged file."""
     try:
         yield
-    except (TooLargeError, ImportError):
+    except (TooLargeError, ImportError, DamageError):
         raise
     except Exception as error:
-        raise ValueError(
+        raise DamageError(
             f"cannot read {os.fspath(path)!r} as {kind}: it is cut off, damaged or holds no numbers ({error})"
         ) from error
 
@@ -94,7 +99,10 @@ def read_npz(path: PathLike, variable: str | None) -> Any:
         if name not in names:
             raise no_such_array(path, variable, names, "" if names else ": if it is a zipped file, unpack it")
         with damage_reported(path, "a .npz file"):
-            return numeric(read_member(members, f"{name}.npy"))
+            x = numeric(read_member(members, f"{name}.npy"))
+    if len(names) > 1:
+        note_origin(x, path)
+    return x
 
 
 def read_sparse(path: PathLike, members: ZipFile) -> Any:

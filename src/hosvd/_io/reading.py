@@ -3,23 +3,22 @@
 import functools
 import os
 import stat
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hosvd._arrays.files import note_origin
 from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
-from hosvd._io.hdf5_process import Client, hdf5_process
 from hosvd._io.matlab.reading import read_mat
 from hosvd._io.parts import read_on_processes
-from hosvd._io.simulation import array as simulation
-from hosvd._io.simulation.hdf5 import read_hdf5
-from hosvd._io.simulation.netcdf import read_classic_netcdf
-from hosvd._io.simulation.steps import as_step
+from hosvd._io.simulation.hdf5 import has_user_block, read_hdf5
+from hosvd._io.simulation.netcdf import read_netcdf
+from hosvd._io.simulation.steps import as_step, stack
 from hosvd._io.simulation.zarr import is_zarr, read_zarr
 from hosvd._io.text import TextFile
 from hosvd._labels.labels import Labels
@@ -31,15 +30,10 @@ SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     "npy": np.lib.format.MAGIC_PREFIX,
     "npz": b"PK",
     "hdf5": b"\x89HDF",
-    "netcdf": (b"CDF\x01", b"CDF\x02"),
-    "cdf5": b"CDF\x05",
+    "netcdf": (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
     "matlab": b"MATLAB",
     "octave": b"# Created by Octave",
     "gzip": b"\x1f\x8b",
-}
-UNREAD = {
-    "cdf5": "netCDF's format CDF-5: convert it with nccopy -k nc4, or pass a variable that netCDF4 has opened",
-    "octave": "Octave's own text format: save it with -v7",
 }
 
 
@@ -60,7 +54,7 @@ def read_tensor(
     ----------
     path : str, path-like, or a list of them
         The file, or the folder of a Zarr store. The dense arrays of several, in the order given, are the steps of a new
-        first mode.
+        first mode. They are aligned by their coordinates.
     index_base : {0, 1} or sequence of them, optional
         Whether the indices of sparse text count from 0 or 1, for all modes or for each. By default they
         count from 1 unless the file shows otherwise: in a FROSTT file a mode that holds a 0 counts from 0,
@@ -84,7 +78,7 @@ def read_tensor(
     numpy.ndarray, FileArray, scipy.sparse.coo_array or CP
         An array for a dense tensor (a read-only memory map for `.npy` and raw binary), a `coo_array` for a sparse one,
         and a model for a Toolbox `ktensor`. HDF5, netCDF, Zarr and lists give a `FileArray`, which is read on demand
-        and masks fill values. Text gives float64, or complex128 where a value is complex.
+        and masks its gaps. Text gives float64, or complex128 where a value is complex.
 
     Raises
     ------
@@ -94,7 +88,7 @@ def read_tensor(
     OSError
         The file cannot be opened.
     ImportError
-        The file needs h5py (HDF5 and netCDF-4), mat-io (some MATLAB files) or zarr, which is not installed.
+        The format needs a library that is not installed. The message names the extra that brings it.
 
     Warns
     -----
@@ -131,25 +125,21 @@ def _read_whole(
     raw: DType | None,
     variable: str | Sequence[str] | None,
 ) -> Any:
-    with ExitStack() as stack:
-        reader = _Reader(bases, sizes, raw, functools.cache(lambda: stack.enter_context(hdf5_process())))
-        if isinstance(path, str | bytes | os.PathLike):
-            return reader.variables(path, variable)
-        if not (paths := list(path)):
-            raise ValueError("path is an empty list: name at least one file")
-        steps = [reader.variables(each, variable, is_step=True) for each in paths]
-    return simulation.stack(
-        steps, [repr(os.fspath(each)) for each in paths], Labels.counting("step", len(paths))
-    )
+    reader = _Reader(bases, sizes, raw)
+    if isinstance(path, str | bytes | os.PathLike):
+        return reader.variables(path, variable)
+    if not (paths := list(path)):
+        raise ValueError("path is an empty list: name at least one file")
+    steps = ((repr(os.fspath(each)), reader.variables(each, variable, is_step=True)) for each in paths)
+    return stack(steps, Labels.counting("step", len(paths)))
 
 
 class _Reader(NamedTuple):
-    """The options that hold for every file, and the one process that looks through any HDF5 files."""
+    """The options that hold for every file."""
 
     index_base: int | list[int] | None
     shape: Shape | None
     raw: DType | None
-    hdf5: Callable[[], Client]
     needs_names: bool = False  # otherwise a file with one nameless array gives it for any `variable`
 
     def variables(
@@ -158,13 +148,17 @@ class _Reader(NamedTuple):
         if variable is None or isinstance(variable, str):
             x = self.array(path, variable)
             return (
-                as_step(functools.partial(self.array, os.path.abspath(path), variable), x) if is_step else x
+                as_step(path, functools.partial(self.array, os.path.abspath(path), variable), x)
+                if is_step
+                else x
             )
         if not variable or len(set(variable)) < len(variable):
             raise ValueError(f"variable must name each array once, got {variable!r}")
         parts = [self._replace(needs_names=True).variables(path, name, is_step=is_step) for name in variable]
         labels = Labels.from_json({"name": "variable", "dtype": "object", "values": list(variable)})
-        return simulation.stack(parts, [f"{name!r} in {os.fspath(path)!r}" for name in variable], labels)
+        return stack(
+            zip([f"{name!r} in {os.fspath(path)!r}" for name in variable], parts, strict=True), labels
+        )
 
     def array(self, path: PathLike, variable: str | None) -> Any:
         name = repr(os.fspath(path))
@@ -185,13 +179,14 @@ class _Reader(NamedTuple):
             case "npz":
                 return binary.read_npz(path, variable)
             case "hdf5":
-                return read_hdf5(self.hdf5(), path, variable)
+                return read_hdf5(path, variable)
             case "netcdf":
-                return read_classic_netcdf(path, variable)
+                return read_netcdf(path, variable)
             case "matlab":
-                return read_mat(path, variable)
-        if kind in UNREAD:
-            raise ValueError(f"{os.fspath(path)!r} is in {UNREAD[kind]}")
+                note_origin(x := read_mat(path, variable), path)
+                return x
+            case "octave":
+                raise ValueError(f"{os.fspath(path)!r} is in Octave's own text format: save it with -v7")
         if self.needs_names:
             raise ValueError(
                 f"{os.fspath(path)!r} holds one array without a name, and no variable {variable!r}"
@@ -207,9 +202,11 @@ class _Reader(NamedTuple):
 def _kind_of(path: PathLike) -> str:
     with open(path, "rb") as file:
         start = file.read(32)
-    # MATLAB's version 4 has no signature.
-    unsigned = "matlab" if Path(path).suffix.lower() == ".mat" else "text"
-    return next((kind for kind, signature in SIGNATURES.items() if start.startswith(signature)), unsigned)
+    if signed := [kind for kind, signature in SIGNATURES.items() if start.startswith(signature)]:
+        return signed[0]
+    if has_user_block(path):
+        return "hdf5"
+    return "matlab" if Path(path).suffix.lower() == ".mat" else "text"  # Its version 4 has no signature.
 
 
 def check_raw_dtype(dtype: DTypeLike, shape: Shape | None) -> DType:

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import as_coordinates
 from hosvd._arrays.dense import as_array, check_shape, working_dtype
+from hosvd._arrays.files import check_not_input
 from hosvd._arrays.observed import Observed
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
@@ -44,7 +45,7 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     Raises
     ------
     ValueError
-        The name tells no format, or the format cannot hold `x`.
+        The name tells no format, the format cannot hold `x`, or `x` is read from that very file.
     TypeError
         `x` is not a tensor of numbers.
     OSError
@@ -63,6 +64,7 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     """
     zipped = Path(path).suffix.lower() == ".gz"
     format = choose_format(path, format, zipped=zipped)
+    check_not_input(path, x)
     if isinstance(x, Model):
         if not isinstance(x, CP) or format != "toolbox":
             raise TypeError(f"format {format!r} cannot hold a {type(x).__name__} model: use model.save(path)")

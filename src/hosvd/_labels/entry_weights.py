@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.observed import Observed
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import match_rows
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import is_instance
-from hosvd._operands.observed.data import Observed
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 

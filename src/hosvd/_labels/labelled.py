@@ -7,8 +7,8 @@ import numpy as np
 
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import is_instance, require
 from hosvd._labels.xarray import split_data_array
+from hosvd._runtime.optional import is_instance, require
 from hosvd._runtime.typing import Array, DType, Shape
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
     if isinstance(x, Labelled):
         return x.data, x._modes
     if is_instance(x, "hosvd", "FileArray"):
-        return x._reader if x.ndim > 1 else x[...], x._modes
+        return x._array, x._modes
     if is_instance(x, "hosvd", "Compressed"):
         return x._unlabelled(), x._modes
     if is_instance(x, "xarray", "DataArray", "Variable"):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.observed import Observed
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import is_instance
-from hosvd._operands.observed.data import Observed
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array

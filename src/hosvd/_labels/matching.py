@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import require
+from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array
 
 

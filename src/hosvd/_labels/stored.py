@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hosvd._labels.optional import is_instance
+from hosvd._runtime.optional import is_instance
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,17 +7,15 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import as_coordinates
-from hosvd._arrays.dense import check_dense, stack_masked
+from hosvd._arrays.dense import as_dense
+from hosvd._arrays.lazy import LazyArray, in_memory
 from hosvd._arrays.observed import Observed
-from hosvd._arrays.regions import whole
-from hosvd._arrays.stack import as_stored
-from hosvd._arrays.tiles import evaluated, is_stored
+from hosvd._arrays.tensor import as_data
 from hosvd._labels.entry_weights import for_entries, is_for_entries
 from hosvd._labels.labelled import split_labels
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
-from hosvd._labels.xarray import LazyVariable
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array
@@ -49,7 +47,7 @@ def strip_labels(
     data, modes = _split(x)
     if modes is None and like is not None:
         modes = like
-        if free is not None and len(shape := np.shape(data := as_stored(data))) == len(like):
+        if free is not None and len(shape := (data := as_data(data, name)).shape) == len(like):
             modes = like.replaced(free, Labels.counting(like[free].name, shape[free]))
         return Stripped(data, *_companions(x, mask, weights, modes, name), modes)
     if modes is None:
@@ -100,10 +98,7 @@ def _companions(x: Any, mask: Any, weights: Any, modes: Modes | None, name: str)
         elif own is not None:
             if modes is None:
                 raise refuse_labels(what, name)
-            check_dense(data, what)
-            if isinstance(data, Observed):
-                raise TypeError(f"{what} must be dense, got Observed entries")
-            data = _aligned(data, own, modes, what, name)
+            data = _aligned(as_dense(data, what), own, modes, what, name)
             if what == "mask" and len(own) < len(modes):
                 data = np.broadcast_to(np.ma.filled(data, False), modes.shape)
         found.append(data)
@@ -158,8 +153,7 @@ def _rearranged_companion(
     """A mask or weights in the layout of `own`, moved as the data is. Weights may have to be broadcast to it."""
     if array is None or _moves_nothing(axes, rows):
         return array
-    check_dense(array, what)
-    shape = np.shape(array := as_stored(array))
+    shape = (array := as_dense(array, what)).shape
     if shape == own.shape:
         return _rearranged(array, axes, rows, what)
     full = (1,) * (len(own) - len(shape)) + shape
@@ -181,9 +175,9 @@ def _rearranged(data: Any, axes: Sequence[int], rows: Sequence[Array | None], wh
     """Dense data with its modes in the order of `axes`, and the given `rows` of each. It is a view if it can be."""
     if _moves_nothing(axes, rows):
         return data
-    if isinstance(data, LazyVariable):
+    if isinstance(data := as_dense(data, what), LazyArray):
         return data.rearranged(axes, rows)
-    array = _loaded(data, what).transpose(axes)
+    array = data.transpose(axes)
     for mode, taken in enumerate(rows):
         if taken is None:
             continue
@@ -198,11 +192,7 @@ def _rearranged(data: Any, axes: Sequence[int], rows: Sequence[Array | None], wh
 
 
 def _loaded(data: Any, what: str) -> Array:
-    if is_stored(data := as_stored(data)) and not isinstance(data, np.ndarray):
-        check_fits(what, data.shape, data.dtype, "give it the same modes and labels, in the same order")
-        data = evaluated(data[whole(data.shape)])
-    array: Array = np.asanyarray(stack_masked(data))
-    return array
+    return in_memory(as_dense(data, what), what, "give it the same modes and labels, in the same order")
 
 
 def _renumbered(

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from hosvd._arrays.files import check_not_input
+from hosvd._arrays.lazy import release
+from hosvd._arrays.libraries import chunk_shape
+from hosvd._arrays.regions import Region, block_shape, cover, whole
+from hosvd._arrays.tiles import block_limit
+from hosvd._linalg.products import memory_order
 from hosvd._model.indexing import select
 from hosvd._model.outputs import new_array
-from hosvd._operands.blocked.regions import Region, block_shape, cover, whole
-from hosvd._operands.blocked.tiles import Tile, block_limit
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
@@ -63,6 +67,7 @@ def dense_values(
             return _selected(values, index)
         selection = _BlockWriter(values, index, units)
         if isinstance(out, str | os.PathLike):
+            check_not_input(out, values)  # A model's arrays may be memory maps.
             with new_array(out, selection.shape, values.dtype, has_gaps=has_gaps) as array:
                 selection.write(array)
         else:
@@ -108,13 +113,14 @@ class _BlockWriter:
             return
         if not math.prod(self.shape):
             return
-        tile = Tile(out, whole(self.shape), whole(self.shape), self.values.dtype)
+        chunks = chunk_shape(out) or (1,) * len(self.shape)
+        order = memory_order(out) if isinstance(out, np.ndarray) else range(len(self.shape))
         limit = block_limit(math.prod(self.shape), self.values.dtype)
-        steps = self.units or block_shape(self.shape, (), limit, tile.chunks, tile.order)
-        for region in track(cover(tile.region, steps), "writing", "block"):
+        steps = self.units or block_shape(self.shape, (), limit, chunks, order)
+        for region in track(cover(whole(self.shape), steps), "writing", "block"):
             stopping_point()
             out[region] = _as_stored(self._block(region), out)
-            tile.release()
+            release(out)
 
     def _block(self, region: Region) -> Array:
         cuts = iter(region)

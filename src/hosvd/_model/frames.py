@@ -6,9 +6,9 @@ import numpy as np
 
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.modes import Modes
-from hosvd._labels.optional import require
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.low_rank import LowRank
+from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array, DType
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hosvd._arrays.coordinates import as_coordinates, with_unit_mode
-from hosvd._arrays.dense import split_masked
+from hosvd._arrays.dense import in_working_type
 from hosvd._arrays.observed import Observed
-from hosvd._arrays.stack import as_stored
+from hosvd._arrays.tensor import as_data
 from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import modes_of_data, strip_labels
@@ -24,7 +24,7 @@ def projected_rows(model: "Model", new: Any, mode: int, mask: Any) -> Any:
     own, like = modes_of_data(new), model._modes
     if own is not None and like is None:
         raise refuse_labels("new", "the model")
-    is_lone = like is not None and len(own or np.shape(new := as_stored(new))) < len(like)
+    is_lone = like is not None and len(own or (new := as_data(new, "new")).shape) < len(like)
     if like is not None and is_lone:
         if own is not None and like[mode].name in own.dims:
             raise ValueError(
@@ -33,7 +33,7 @@ def projected_rows(model: "Model", new: Any, mode: int, mask: Any) -> Any:
             )
         like = Modes(like[:mode] + like[mode + 1 :])
     new, mask, _, modes = strip_labels(new, mask, like=like, free=None if is_lone else mode, name="new")
-    rows = _plain_rows(model, as_stored(new), mode, mask)
+    rows = _plain_rows(model, as_data(new, "new"), mode, mask)
     if own is None or modes is None:
         return rows
     return factor_frame(rows[None], None).iloc[0].rename(None) if is_lone else factor_frame(rows, modes[mode])
@@ -41,7 +41,7 @@ def projected_rows(model: "Model", new: Any, mode: int, mask: Any) -> Any:
 
 def _plain_rows(model: "Model", new: Any, mode: int, mask: Any) -> Array:
     others = model.shape[:mode] + model.shape[mode + 1 :]
-    if np.shape(new) == others:
+    if new.shape == others:
         mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
         return _plain_rows(model, _as_one_slice(new, mode), mode, mask).ravel()
     operand = as_operand(new, mask, "new", like=model.dtype, storage=model._storage)
@@ -61,5 +61,4 @@ def _as_one_slice(x: Any, mode: int) -> Any:
         return Observed(with_unit_mode(x.entries, mode))
     if (entries := as_coordinates(x, "new")) is not None:
         return with_unit_mode(entries, mode)
-    array, seen = split_masked(x, "new")
-    return np.expand_dims(array if seen is None else np.ma.array(array, mask=~seen), mode)
+    return np.expand_dims(in_working_type(x, "new"), mode)

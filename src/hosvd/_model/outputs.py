@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hosvd._labels.optional import require
-from hosvd._operands.blocked.regions import whole
+from hosvd._arrays.regions import whole
 from hosvd._runtime.files import atomic_write, replacing
+from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
 
 DATASET = "x"  # the array's name in an HDF5 file

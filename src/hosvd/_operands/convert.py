@@ -9,20 +9,12 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import as_coordinates, check_coordinates
-from hosvd._arrays.dense import (
-    check_dense,
-    check_shape,
-    is_ready,
-    split_masked,
-    stack_masked,
-    working_dtype,
-)
-from hosvd._arrays.mapping import mapped
+from hosvd._arrays.dense import as_dense, check_shape, in_working_type, is_ready, working_dtype
+from hosvd._arrays.lazy import in_memory, is_stored
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import whole
 from hosvd._arrays.scaling import NotFiniteError, finite_norm, unit_scale
-from hosvd._arrays.stack import as_stored
-from hosvd._arrays.tiles import MaskedValuesError, Tile, block_limit, is_stored
+from hosvd._arrays.tiles import MaskedValuesError, Tile, block_limit
 from hosvd._arrays.weighted import WeightedArray, check_weights, entries_of_blocks
 from hosvd._core import tuning
 from hosvd._core.tuning import CACHED_ENTRIES
@@ -88,13 +80,9 @@ def _converted(
             )
         dtype = np.result_type(working_dtype(getattr(x, "dtype", entries.dtype), name), like)
         return SparseOperand.scaled(entries, dtype, name)
-    x = as_stored(x)
+    x = as_dense(x, name)
     streams = is_stored(x) and math.prod(x.shape) * x.dtype.itemsize > tuning.LOADED_BYTES
-    if streams:
-        x = mapped(x)
-    else:
-        x, seen = split_masked(x, name)
-        x = x if seen is None else np.ma.array(x, mask=~seen)
+    x = x if streams else in_working_type(x, name)
     check_shape(x.shape, name)
     tile = Tile(x, whole(x.shape), whole(x.shape), np.result_type(working_dtype(x.dtype, name), like), name)
     if plain:
@@ -118,9 +106,7 @@ def as_mask(mask: Any, shape: Shape) -> Any:
     """The mask as something that can be sliced. Its values are checked as they are read."""
     if mask is None:
         return None
-    check_dense(mask, "mask")
-    mask = as_stored(mask)
-    mask = mask if is_stored(mask) else np.asanyarray(stack_masked(mask))
+    mask = as_dense(mask, "mask")
     if mask.shape != shape:
         raise ValueError(
             f"mask has shape {mask.shape}, but the data has shape {shape}: give one flag for each entry, "
@@ -130,10 +116,11 @@ def as_mask(mask: Any, shape: Shape) -> Any:
 
 
 def as_weights(weights: Any, shape: Shape) -> Any:
-    if weights is None or (is_stored(weights := as_stored(weights)) and weights.shape == shape):
+    if weights is None or (
+        is_stored(weights := as_dense(weights, "entry_weights")) and weights.shape == shape
+    ):
         return weights
-    check_dense(weights, "entry_weights")
-    weights = np.asarray(np.ma.filled(stack_masked(weights), 0))
+    weights = np.asarray(np.ma.filled(in_memory(weights, "entry_weights"), 0))
     try:
         return np.broadcast_to(weights, shape)
     except ValueError:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._arrays.coordinates import as_coordinates, check_coordinates
-from hosvd._arrays.dense import check_shape, split_masked, working_dtype
+from hosvd._arrays.dense import check_shape, working_dtype
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import Region, extent, volume, whole
-from hosvd._arrays.stack import as_stored
-from hosvd._arrays.tiles import Tile, is_stored
+from hosvd._arrays.tensor import as_data
+from hosvd._arrays.tiles import Tile
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import strip_labels
 from hosvd._operands.convert import as_mask, as_weights, weights_of_entries
@@ -172,7 +172,7 @@ def _examine(x: Any, mask: Any, weights: Any) -> tuple[Piece, InputDescription]:
     """Validate one piece of this process's input, and describe it."""
     data, mask, weights, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x, mask, weights)
     gaps = "a mask" if mask is not None else "entry_weights" if weights is not None else None
-    kind, data, mask, weights = _of_its_kind(as_stored(data), mask, weights)
+    kind, data, mask, weights = _of_its_kind(as_data(data, "x"), mask, weights)
     shape = extent(whole(data.shape))
     dtype, region, frame = working_dtype(data.dtype, "x"), None, whole(shape)
     tile = Tile(data, frame, frame, dtype)
@@ -207,9 +207,6 @@ def _of_its_kind(data: Any, mask: Any, weights: Any) -> tuple[Kind, Any, Any, An
             )
         check_coordinates(entries.coords, entries.shape, "x")
         return "sparse", entries, None, None
-    if not is_stored(data) and not (isinstance(data, np.ndarray) and data.dtype != object):
-        data, seen = split_masked(data, "x")
-        data = data if seen is None else np.ma.array(data, mask=~seen)
     return "dense", data, as_mask(mask, tuple(data.shape)), as_weights(weights, tuple(data.shape))
 
 

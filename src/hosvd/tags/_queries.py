@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
-from hosvd._labels.optional import is_instance
 from hosvd._labels.tables.columns import find_column, plain
 from hosvd._labels.tables.reader import as_frame
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 

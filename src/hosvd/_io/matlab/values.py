@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from hosvd._io.binary import numeric
-from hosvd._labels.optional import is_instance
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Shape
 
 NUMBERS, CONTAINERS = "numeric", ("struct", "cell")

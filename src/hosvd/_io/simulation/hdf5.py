@@ -1,59 +1,131 @@
-"""HDF5 and netCDF-4 files. A second process looks through each file before this one reads values from it."""
+"""HDF5 files, through h5py. A file is open only while it is read, since there may be more than a process can hold."""
 
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import posixpath
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from hosvd._arrays.mapping import mapped
+import numpy as np
+
+from hosvd._arrays.conventions import holds_numbers
+from hosvd._arrays.files import files_of, virtual_sources
+from hosvd._arrays.hdf5 import hdf5_array, hdf5_fill, is_netcdf, read_dataset
 from hosvd._arrays.regions import Region
-from hosvd._arrays.variables import VALUE_ATTRIBUTES
 from hosvd._io.binary import damage_reported
-from hosvd._io.hdf5_process import Client
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.stored import StoredNumbers, chosen_name
-from hosvd._labels.optional import require
-from hosvd._runtime.typing import PathLike
+from hosvd._io.simulation.netcdf import read_netcdf
+from hosvd._io.simulation.variables import Format, Variable, chosen_name, file_array
+from hosvd._runtime.optional import require
+from hosvd._runtime.typing import Array, PathLike, Shape
 
-KIND = "an HDF5 file"
+HDF5 = Format("an HDF5 file", "hdf5")
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+SCALE_ATTRIBUTES = {"CLASS", "NAME", "DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST"}
 
 
-def read_hdf5(client: Client, path: PathLike, variable: str | None) -> FileArray:
-    require("h5py", KIND, "hdf5")
-    absolute = os.path.abspath(path)
-    with damage_reported(path, KIND):
-        shapes = client.ask("arrays", absolute)
-    name = chosen_name(path, variable, shapes)
-    with damage_reported(path, KIND):
-        found = client.ask("variable", name, VALUE_ATTRIBUTES)
-    if found["is_elsewhere"]:
-        raise ValueError(
-            f"the values of {name!r} in {os.fspath(path)!r} lie in other files, which are not followed: open it with "
-            "h5py, and pass the dataset"
-        )
-    with damage_reported(path, KIND), _opened(absolute, name) as dataset:
-        breaks = getattr(dataset, "breaks", ())
-    stored = StoredNumbers(
-        path, KIND, functools.partial(_read, absolute, name), **found["layout"], breaks=breaks
+def has_user_block(path: PathLike) -> bool:
+    """Whether HDF5 begins after other content, which takes 512 bytes or a larger power of two."""
+    with open(path, "rb") as file:
+        for power in range(9, os.path.getsize(path).bit_length()):
+            file.seek(1 << power)
+            if file.read(len(SIGNATURE)) == SIGNATURE:
+                return True
+    return False
+
+
+def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
+    require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
+    with damage_reported(path, HDF5.kind), _open(path) as file:
+        shapes = None if is_netcdf(file) else _shapes(file, variable)
+    if shapes is None:
+        return read_netcdf(path, variable)
+    name, absolute = chosen_name(path, variable, shapes), os.path.abspath(path)
+    with damage_reported(path, HDF5.kind), _open(absolute) as file:
+        dataset = file[name]
+        if not dataset.external:
+            _check_sources(dataset)
+            stored = hdf5_array(dataset, (absolute, *(f for f in files_of(dataset) if f != absolute)))
+            stored = replace(stored, read=functools.partial(_read, absolute, name))
+            dims, scales = _dimensions(dataset)
+            described = Variable(dataset, dims, _attributes(dataset))
+            return file_array(path, HDF5, name, stored, described, scales, hdf5_fill(dataset))
+    # Such a dataset can name any file on the reader's machine, whose bytes would then be in our output.
+    raise ValueError(
+        f"the values of {name!r} in {os.fspath(path)!r} lie in other files of raw bytes, which are not followed: "
+        "open it with h5py, and pass the dataset"
     )
-    return stored.as_array(found["attributes"], found["unwritten"], found["dims"])
 
 
-@contextmanager
-def _opened(path: str, name: str) -> Iterator[Any]:
-    """The file is open only while it is read, since there may be more files than a process can hold open."""
+def _open(path: PathLike) -> Any:
     import h5py
 
     try:
-        file = h5py.File(path, "r", locking=False)
+        return h5py.File(path, "r", locking=False)
     except OSError:
         # If the user has the file open too, HDF5 insists on their choice of locks, which is its default.
-        file = h5py.File(path, "r")
-    with file:
-        yield mapped(file[name])
+        return h5py.File(path, "r")
 
 
-def _read(path: str, name: str, region: Region) -> Any:
-    with _opened(path, name) as dataset:
-        return dataset[region]
+def _read(path: str, name: str, region: Region) -> Array:
+    with _open(path) as file:
+        return read_dataset(file[name], region)
+
+
+def _shapes(file: Any, variable: str | None) -> dict[str, Shape]:
+    """Those of the numeric datasets, or of just the one that is named. One with several links has its first name."""
+    import h5py
+
+    def is_numeric(item: Any) -> bool:
+        return isinstance(item, h5py.Dataset) and bool(item.shape) and holds_numbers(item.dtype)
+
+    if variable and variable in file and is_numeric(item := file[variable]):  # a link to nothing raises here
+        return {variable.removeprefix("/"): item.shape}
+    links: list[str] = []
+    file.visit_links(links.append)
+    found: dict[Any, tuple[str, Shape]] = {}
+    for name in links:
+        if is_numeric(item := file.get(name)):
+            found.setdefault((item.file.filename, h5py.h5o.get_info(item.id).addr), (name, item.shape))
+    return dict(found.values())
+
+
+def _check_sources(dataset: Any) -> None:
+    """HDF5 gives fill values, and no error, for a part of a virtual dataset that it cannot find."""
+    for source, name in virtual_sources(dataset):
+        if "%b" not in source + name:  # which stands for as many sources as there are
+            with _open(source) as file:
+                if name not in file:
+                    raise ValueError(f"a part of it should be {name!r} in {source!r}")
+
+
+def _dimensions(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
+    """Each dimension's name, which is its label or that of its first scale; and those scales."""
+    import h5py
+
+    dims, scales = [], {}
+    for dimension in dataset.dims:
+        scale = dimension[0] if len(dimension) else None
+        dims.append(dim := dimension.label or (None if scale is None else posixpath.basename(scale.name)))
+        if dim and scale is not None and scale.ndim == 1 and not scale.external:
+            if h5py.check_string_dtype(scale.dtype):
+                scales[dim] = Variable(scale.asstr(errors="replace"), [dim], _attributes(scale))
+            elif scale.dtype.kind in "biuf":
+                scales[dim] = Variable(
+                    read_dataset(scale, (slice(0, len(scale)),)), [dim], _attributes(scale)
+                )
+    return dims, scales
+
+
+def _attributes(dataset: Any) -> dict[str, Any]:
+    """Those that are numbers or text. References mean nothing once the file is closed."""
+    found = {}
+    for name in dataset.attrs.keys() - SCALE_ATTRIBUTES:
+        with suppress(TypeError, OSError):  # h5py lacks some of HDF5's types
+            value = dataset.attrs[name]
+            if isinstance(value, bytes):
+                found[name] = value.decode(errors="replace")
+            elif np.asarray(np.ravel(value).tolist()).dtype.kind in "biufcSU":
+                found[name] = value
+    return dict(sorted(found.items()))

@@ -1,44 +1,103 @@
-"""netCDF's classic formats, which came before the one that is built on HDF5."""
+"""netCDF files of every format, through netCDF4. A file is open only while it is read."""
 
 import functools
+import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.io import netcdf_file
 
+from hosvd._arrays.conventions import holds_numbers, netcdf_fill
+from hosvd._arrays.libraries import netcdf_array, read_stored_numbers
 from hosvd._arrays.regions import Region
-from hosvd._arrays.variables import VALUE_ATTRIBUTES
-from hosvd._io.binary import BoundedFile, damage_reported
+from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.stored import StoredNumbers, chosen_name
-from hosvd._runtime.typing import Array, PathLike
+from hosvd._io.simulation.variables import Format, Variable, chosen_name, coordinates_of, file_array
+from hosvd._runtime.optional import require
+from hosvd._runtime.typing import PathLike
 
-KIND = "a classic netCDF file"
-# What netCDF gives for an entry that was never written, by type, unless `_FillValue` says otherwise.
-DEFAULT_FILL_VALUES = {"h": -32767, "i": -2147483647, "f": 9.969209968386869e36, "d": 9.969209968386869e36}
+NETCDF = Format("a netCDF file", "netcdf")
 
 
-def read_classic_netcdf(path: PathLike, variable: str | None) -> FileArray:
-    """Nothing may refer to SciPy's variables once their file closes, since they are views of its memory map."""
-    with damage_reported(path, KIND), netcdf_file(BoundedFile(path), mmap=True) as file:
-        found = {
-            name: (
-                v.shape,
-                v.data.dtype,
-                v.dimensions,
-                {k: vars(v)[k] for k in VALUE_ATTRIBUTES if k in vars(v)},
+def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
+    netcdf4, absolute = require("netCDF4", NETCDF.kind, NETCDF.extra), os.path.abspath(path)
+    with _opened(path) as file:
+        with damage_reported(path, NETCDF.kind):
+            if file.disk_format == "NETCDF3" and (size := os.path.getsize(path)) < (
+                least := _least_size(file)
+            ):
+                raise ValueError(f"it has {size:,} bytes, and its variables take {least:,}")
+            variables = dict(_variables(file))
+            numeric = {
+                name: each.shape
+                for name, each in variables.items()
+                if each.shape and holds_numbers(each.dtype) and not isinstance(each.datatype, netcdf4.VLType)
+            }
+        name = chosen_name(path, variable, numeric)
+
+        def find(name: str) -> Variable | None:
+            found = variables.get(name)
+            return None if found is None else Variable(found, found.dimensions, vars(found))
+
+        with damage_reported(path, NETCDF.kind):
+            file.set_auto_maskandscale(False)
+            file.set_auto_chartostring(False)
+            stored = netcdf_array(variables[name], (absolute,))
+            stored = replace(stored, read=functools.partial(_read, absolute, name))
+            described = find(name)
+            assert described is not None
+            coordinates = coordinates_of(name, described, find)
+            return file_array(path, NETCDF, name, stored, described, coordinates, netcdf_fill(stored.dtype))
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
+    """The netCDF library is not thread-safe. Its lock is xarray's, since the user may be reading through that too.
+
+    A file that is built on HDF5 is given as a memory map. That takes no lock on it, and shares no state with a handle
+    that the user has open, which crashes the library if the file holds text.
+    """
+    import netCDF4
+
+    with require("xarray.backends.locks", NETCDF.kind, NETCDF.extra).NETCDFC_LOCK:
+        with damage_reported(path, NETCDF.kind):
+            content = np.memmap(path, np.uint8, "r")
+            # A relative name might be taken for a URL.
+            file = netCDF4.Dataset(
+                os.path.abspath(path), memory=None if bytes(content[:3]) == b"CDF" else content
             )
-            for name, v in file.variables.items()
-            if v.shape and v.typecode() != "c"
-        }
-    name = chosen_name(path, variable, {name: shape for name, (shape, *_) in found.items()})
-    shape, dtype, dims, attributes = found[name]
-    unwritten = None if "_FillValue" in attributes else DEFAULT_FILL_VALUES.get(dtype.char)
-    stored = StoredNumbers(path, KIND, functools.partial(_read, os.path.abspath(path), name), shape, dtype)
-    return stored.as_array(attributes, unwritten, dims)
+        with file:
+            yield file
 
 
-def _read(path: str, name: str, region: Region) -> Array:
-    with netcdf_file(BoundedFile(path), mmap=True) as file:
-        dtype = file.variables[name].data.dtype.newbyteorder("=")
-        return np.array(file.variables[name].data[region], dtype)
+def _read(path: str, name: str, region: Region) -> Any:
+    with _opened(path) as file:
+        return read_stored_numbers(file[name], region)
+
+
+def _variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    yield from ((prefix + name, variable) for name, variable in group.variables.items())
+    for name, inner in group.groups.items():
+        yield from _variables(inner, f"{prefix}{name}/")
+
+
+def _least_size(file: Any) -> int:
+    """The bytes of a classic file's header and values. The library reads zeros past the end of one that was cut off."""
+    count = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4  # the bytes of a length
+    offset = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
+
+    def listed(value: Any) -> int:
+        size = len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes
+        return count + 4 * math.ceil(size / 4)
+
+    def attributes(owner: Any) -> int:
+        return 4 + count + sum(listed(name) + 4 + listed(value) for name, value in vars(owner).items())
+
+    size = 12 + 3 * count + sum(listed(name) + count for name in file.dimensions) + attributes(file)
+    for name, variable in file.variables.items():
+        size += listed(name) + (variable.ndim + 2) * count + attributes(variable) + 4 + offset
+        size += math.prod(variable.shape) * variable.dtype.itemsize
+    return size

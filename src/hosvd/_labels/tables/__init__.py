@@ -6,6 +6,6 @@ header, matches columns by name, and words the errors, which name the line.
 This package imports pandas, so modules that `import hosvd` loads import it only inside their functions.
 """
 
-from hosvd._labels.optional import require
+from hosvd._runtime.optional import require
 
 require("pandas", "reading a table")

@@ -9,8 +9,8 @@ from zipfile import ZipFile
 
 from pandas.io.common import get_handle, infer_compression
 
-from hosvd._labels.optional import require
 from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import PathLike
 

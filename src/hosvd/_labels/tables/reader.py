@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from hosvd._labels.labels import UNKNOWN, LabelWarning, factorize
-from hosvd._labels.optional import is_instance, require
 from hosvd._labels.tables import workbook
 from hosvd._labels.tables.cells import clean_labels, missing_marks, typed_labels
 from hosvd._labels.tables.columns import Wanted, locate
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.optional import is_instance, require
 from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import Array, PathLike
 

@@ -9,7 +9,6 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from hosvd._labels.optional import require
 from hosvd._labels.tables.cells import clean_text
 from hosvd._labels.tables.columns import (
     HEAD_ROWS,
@@ -23,6 +22,7 @@ from hosvd._labels.tables.columns import (
 )
 from hosvd._labels.tables.files import File, failing_as
 from hosvd._labels.tables.text import is_filler
+from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
 
 # pandas reads the older and the open format too, and names the library that it needs for them.

@@ -152,7 +152,9 @@ class FrugalOperand(BlockedOperand):
         with closing(self.store.blocks("projecting", [mode])) as blocks:
             pieces = itertools.starmap(projected, blocks)
             if math.prod(shape) > 2 * self.store.limit:
-                tile = Tile(Scratch(shape, self.dtype, pieces), whole(shape), whole(shape), self.dtype)
+                tile = Tile(
+                    Scratch(shape, self.dtype, pieces).array(), whole(shape), whole(shape), self.dtype
+                )
                 return _Truncation(mode, basis, FrugalOperand(StreamedStore(tile), 1.0, True), sum(distances))
             projection = np.empty(shape, self.dtype)
             for region, piece in pieces:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region, extent, intersection, within
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -44,7 +45,10 @@ class Scratch:
             self.file.close()
             raise NoRoomError from error
 
-    def __getitem__(self, region: Region) -> Array:
+    def array(self) -> LazyArray:
+        return LazyArray(self.shape, self.dtype, self._read)
+
+    def _read(self, region: Region) -> Array:
         result = np.empty(extent(region), self.dtype)
         for held, offset in self.offsets:
             if common := intersection(held, region):

@@ -46,8 +46,8 @@ class StreamedStore:
 
     @property
     def is_costly(self) -> bool:
-        """Whether reading means decoding. Chunks are taken to be compressed, unless they say otherwise as h5py's do."""
-        return self.is_chunked and getattr(self.tile.data, "compression", "unknown") is not None
+        """Whether reading means decoding."""
+        return self.is_chunked and self.tile.data.is_compressed
 
     def blocks(
         self, title: str, spanned: Collection[int] = (), summed: Collection[int] = ()
@@ -83,4 +83,6 @@ class StreamedStore:
             self._may_copy = False
             with suppress(NoRoomError), closing(self.blocks("copying")) as blocks:
                 copy = Scratch(self.shape, self.dtype, blocks)
-                self.tile = Tile(copy, whole(self.shape), whole(self.shape), self.dtype, self.tile.name)
+                self.tile = Tile(
+                    copy.array(), whole(self.shape), whole(self.shape), self.dtype, self.tile.name
+                )

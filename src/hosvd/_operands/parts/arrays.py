@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.lazy import is_stored
 from hosvd._arrays.regions import Region, whole
-from hosvd._arrays.tiles import is_stored
 from hosvd._arrays.weighted import ComputedArray, WeightedArray
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array, get_index_dtype
 
 from hosvd._arrays.regions import Region, extent, intersection, volume, whole, within
-from hosvd._arrays.tiles import Tile, evaluated
+from hosvd._arrays.tiles import Tile
 from hosvd._labels.modes import Modes
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
@@ -60,7 +60,7 @@ class Piece(NamedTuple):
         if isinstance(self.data, coo_array):
             return self
         mask, weights = (
-            None if array is None else np.ma.filled(evaluated(array[within(self.region, self.frame)]), 0)
+            None if array is None else np.ma.filled(array[within(self.region, self.frame)], 0)
             for array in (self.mask, self.weights)
         )
         return Piece(self.tile(dtype).read_masked(self.region), self.region, self.region, mask, weights)

@@ -1,0 +1,116 @@
+"""What the formats with named arrays share: which array is meant, and its coordinates and attributes."""
+
+import functools
+import posixpath
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, Decoder
+from hosvd._arrays.lazy import LazyArray
+from hosvd._arrays.regions import Region
+from hosvd._io.binary import damage_reported, no_such_array
+from hosvd._io.simulation.array import FileArray
+from hosvd._labels.xarray import modes_of_coordinates
+from hosvd._runtime.optional import require
+from hosvd._runtime.typing import Array, PathLike, Shape
+
+APPLIED_ATTRIBUTES = *FILL_ATTRIBUTES, *PACKING_ATTRIBUTES, "coordinates"
+
+
+class Format(NamedTuple):
+    """A kind of file as errors name it, and the extra that brings its libraries."""
+
+    kind: str
+    extra: str
+
+
+class Variable(NamedTuple):
+    """An array of an open file. `stored[...]` gives its numbers as they are stored. A dimension may lack a name."""
+
+    stored: Any
+    dims: Sequence[str | None]
+    attributes: Mapping[str, Any]
+
+
+def chosen_name(path: PathLike, variable: str | None, shapes: Mapping[str, Shape]) -> str:
+    """The array that is named, or else the only one with three or more modes, or else the only one with two."""
+    if variable is not None:
+        if variable.removeprefix("/") in shapes:
+            return variable.removeprefix("/")
+        raise no_such_array(path, variable, list(shapes))
+    for least in 3, 2, 0:
+        if names := [name for name, shape in shapes.items() if len(shape) >= least]:
+            break
+    if len(names) != 1:
+        raise no_such_array(path, None, names)
+    return names[0]
+
+
+def coordinates_of(
+    name: str, variable: Variable, find: Callable[[str], Variable | None]
+) -> dict[str, Variable]:
+    """The variables that are named like its dimensions or in its attribute `coordinates`, in its group or one above."""
+    found = {}
+    for wanted in *filter(None, variable.dims), *str(variable.attributes.get("coordinates", "")).split():
+        paths = (
+            posixpath.normpath(posixpath.join(group, wanted)).lstrip("/") for group in _groups_above(name)
+        )
+        if coordinate := next(filter(None, (find(path) for path in paths if path != name)), None):
+            found[posixpath.basename(wanted)] = coordinate
+    return found
+
+
+def _groups_above(name: str) -> Iterator[str]:
+    while name:
+        yield (name := posixpath.dirname(name))
+
+
+def file_array(
+    path: PathLike,
+    format: Format,
+    name: str,
+    stored: LazyArray,
+    variable: Variable,
+    coordinates: Mapping[str, Variable],
+    default_fill: Any = None,
+) -> FileArray:
+    """The values of a variable, of which `stored` reads the numbers. The `coordinates` are read now."""
+    dims, attributes = variable.dims, variable.attributes
+    array = Decoder.of(stored.dtype, attributes, default_fill).applied(stored)
+    array = replace(array, read=functools.partial(_read, path, format.kind, array))
+    modes, coords = None, {}
+    if all(dims) and len(set(dims)) == len(dims) == len(stored.shape):
+        sizes = dict(zip(dims, stored.shape, strict=True))
+        for key, coordinate in coordinates.items():
+            if len(coordinate.dims) <= 2 and len(set(coordinate.dims)) == len(coordinate.dims):
+                decoded = _decoded(key, coordinate, format)
+                if decoded.sizes.items() <= sizes.items():
+                    coords[key] = decoded
+        modes = modes_of_coordinates(sizes, coords)
+    attrs = {key: value for key, value in attributes.items() if key not in APPLIED_ATTRIBUTES}
+    encoding = {key: value for key, value in attributes.items() if key in APPLIED_ATTRIBUTES}
+    encoding["dtype"] = stored.dtype.newbyteorder("=")
+    return FileArray(array, modes, posixpath.basename(name) or None, coords, attrs, encoding)
+
+
+def _read(path: PathLike, kind: str, array: LazyArray, region: Region) -> Array:
+    with damage_reported(path, kind):
+        return array[region]
+
+
+def _decoded(name: str, coordinate: Variable, format: Format) -> Any:
+    """A coordinate as xarray reads it. Times in units that it does not know, such as months, stay numbers."""
+    xarray = require("xarray", f"the coordinate {name!r} of {format.kind}", format.extra)
+    raw = xarray.Variable(coordinate.dims, np.asarray(coordinate.stored[...]), coordinate.attributes)
+    raw = raw.copy(data=raw.values.astype(object)) if raw.dtype.kind == "T" else raw
+    with warnings.catch_warnings(action="ignore"):
+        for decode_times in True, False:
+            with suppress(ValueError, OverflowError, TypeError, ImportError):
+                options = {"decode_times": decode_times, "decode_timedelta": False, "decode_coords": False}
+                return xarray.decode_cf(xarray.Dataset({name: raw}), **options).variables[name].compute()
+    return raw

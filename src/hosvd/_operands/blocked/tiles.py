@@ -1,1 +1,0 @@
-from hosvd._arrays.tiles import *  # noqa: F403

@@ -1,0 +1,23 @@
+"""The libraries that labels and tables need, and arrays do not."""
+
+import importlib
+from typing import Any
+
+
+def require(module: str, purpose: str, extra: str | None = "tables") -> Any:
+    """Import an optional library, or say which of our extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        other_way = f", or install hosvd with its extra [{extra}]" if extra else ""
+        raise ModuleNotFoundError(
+            f"{purpose} needs {module}: pip install {module}{other_way}", name=module
+        ) from error
+
+
+def is_instance(value: object, package: str, *classes: str) -> bool:
+    """Whether `value` is of one of a package's classes, or of a subclass. The package is not imported."""
+    return any(
+        kind.__name__ in classes and kind.__module__.partition(".")[0] == package
+        for kind in type(value).__mro__
+    )
