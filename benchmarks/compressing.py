@@ -1,12 +1,14 @@
-"""Bytes and time of `compress`, and the time and memory of a streamed fit.
+"""Bytes and time of `compress` beside SPERR, SZ3 and TTHRESH, and the time and memory of work on 4 GB.
 
-    python benchmarks/compressing.py [FIELD.npy ...]   # Indian Pines, and any other fields
-    python benchmarks/compressing.py --streaming       # needs 4 GB of space for temporary files
+    python benchmarks/compressing.py [FILE[:VARIABLE] ...]   # bytes, on these fields or on "pines"
+    python benchmarks/compressing.py --time [FILE ...]       # time, against SPERR on as many threads
+    python benchmarks/compressing.py --streaming             # needs 9 GB of space for temporary files
 
-With `tthresh` on the path, each field is compressed to the error that TTHRESH reached, so that the bytes compare.
+SPERR and SZ3 come from imagecodecs. TTHRESH, which bounds no single entry, is used if `tthresh` is on the path.
 """
 
 import argparse
+import io
 import multiprocessing
 import resource
 import shutil
@@ -15,43 +17,118 @@ import tempfile
 from pathlib import Path
 
 import h5py
+import imagecodecs
 import numpy as np
 from tensorly.datasets import load_indian_pines
 from timing import duration, header, row, seconds
 
 import hosvd
 
-ERRORS = 0.1, 0.03, 0.01, 0.001
+# Each bound on the entries is a share of the range, and each on the RMS error a share of the standard deviation.
+BOUNDS = ("max_abs_error", 1e-2), ("max_abs_error", 1e-3), ("max_rms_error", 1e-1), ("max_rms_error", 1e-2)
+HEADINGS = "Each entry, 1% of the range", "0.1%", "RMS, 10% of the deviation", "1%"
+THREADS = 2
 SIDE, RANK = 1000, 10
 
 
-def relative(approximation, x):
-    return np.linalg.norm(approximation.astype(float) - x) / np.linalg.norm(x.astype(float))
+def error_of(back, x, option):
+    difference = back.reshape(x.shape).astype(float) - x
+    return np.abs(difference).max() if option == "max_abs_error" else np.sqrt(np.mean(difference**2))
 
 
-def tthresh(x, error, folder):
-    """The error that it reaches, and its bytes."""
-    source, packed, back = (folder / name for name in ("x.raw", "x.tthresh", "back.raw"))
-    x.tofile(source)
-    layout = ["-t", "float" if x.itemsize == 4 else "double", "-s", *map(str, x.shape[::-1])]
-    command = ["tthresh", "-i", source, *layout, "-e", str(error), "-c", packed, "-o", back]
-    subprocess.run(command, check=True, capture_output=True)
-    return relative(np.fromfile(back, x.dtype).reshape(x.shape), x), packed.stat().st_size
+def bounds_for(x):
+    return [
+        (option, share * float(np.ptp(x) if "abs" in option else x.std(dtype=float)))
+        for option, share in BOUNDS
+    ]
 
 
-def compress(name, x, error, folder):
-    path = folder / "x.npz"
-    error, peer = tthresh(x, error, folder) if shutil.which("tthresh") else (error, 0)
+def ours(x, option, bound):
+    hosvd.compress(x, file := io.BytesIO(), threads=THREADS, **{option: bound})
+    return file.getvalue()
 
-    def there_and_back():
-        hosvd.compress(x, path, max_error=error)
-        return np.asarray(hosvd.load(path))
 
-    assert relative(there_and_back(), x) <= error
-    ours = seconds(there_and_back, 3)
-    plain = seconds(lambda: hosvd.HOSVD(max_error=error / 5, sequential=True).fit(x), 3)
-    sizes = f"{path.stat().st_size:,}", f"{peer:,}" if peer else ""
-    row(name, f"{error:.2g}", *sizes, duration(ours), f"{ours / plain:.1f}×")
+def read_ours(content):
+    return hosvd.load(io.BytesIO(content)).to_dense(threads=THREADS)
+
+
+def sperr(x, option, bound):
+    level, mode = (bound, "pwe") if "abs" in option else (20 * np.log10(float(np.ptp(x)) / bound), "psnr")
+    chunks = tuple(min(size, 256) for size in x.shape[::-1]) if x.ndim == 3 and x.size > 256**3 else None
+    return imagecodecs.sperr_encode(x, level, mode, chunks=chunks, numthreads=THREADS)
+
+
+def read_sperr(content):
+    return imagecodecs.sperr_decode(content, numthreads=THREADS)
+
+
+def by_sperr(x, option, bound):
+    return len(content := sperr(x, option, bound)), read_sperr(content)
+
+
+def by_sz3(x, option, bound):
+    content = imagecodecs.sz3_encode(x, mode="abs", abs=bound if "abs" in option else 2 * bound)
+    return len(content), imagecodecs.sz3_decode(content, x.shape, x.dtype)
+
+
+def by_tthresh(x, option, bound):
+    with tempfile.TemporaryDirectory() as folder:
+        source, packed, back = (Path(folder, name) for name in ("x.raw", "x.tthresh", "back.raw"))
+        x.tofile(source)
+        layout = ["-t", "float", "-s", *map(str, x.shape[::-1])]
+        command = ["tthresh", "-i", source, *layout, "-r", f"{bound:.20f}", "-c", packed, "-o", back]
+        subprocess.run(command, check=True, capture_output=True)
+        return packed.stat().st_size, np.fromfile(back, x.dtype)
+
+
+def peer_bytes(peer, x, option, bound):
+    """No peer meets an RMS error closely, so each is aimed again, and its bytes are interpolated at that error."""
+    if "abs" in option:
+        size, back = peer(x, option, bound)
+        assert error_of(back, x, option) <= 1.01 * bound
+        return size
+    aim, found = bound, {}
+    for _ in range(8):
+        size, back = peer(x, option, aim)
+        found[error := error_of(back, x, option)] = size
+        if any(0.85 * bound < each <= bound for each in found) and any(
+            bound <= each < 1.2 * bound for each in found
+        ):
+            break
+        aim *= bound / error * (0.97 if error > bound else 1.03)
+    errors = sorted(found)
+    return np.exp(np.interp(np.log(bound), np.log(errors), np.log([found[error] for error in errors])))
+
+
+def compare_bytes(name, x):
+    cells = []
+    for option, bound in bounds_for(x):
+        content = ours(x, option, bound)
+        assert error_of(read_ours(content), x, option) <= bound
+        peers = {"SPERR": by_sperr, "SZ3": by_sz3}
+        if "rms" in option and x.ndim > 2 and shutil.which("tthresh"):
+            peers["TTHRESH"] = by_tthresh
+        sizes = {peer: peer_bytes(code, x, option, bound) for peer, code in peers.items()}
+        best = min(sizes, key=sizes.get)
+        cells.append(f"{len(content) / 1000:,.1f} kB, **{len(content) / sizes[best]:.2f}** of {best}")
+    row(name, *cells)
+
+
+def there_and_back(write, read, *arguments):
+    repeats, made = 3 if arguments[0].size < 1e7 else 1, []
+    return np.array(
+        [seconds(lambda: made.append(write(*arguments)), repeats), seconds(lambda: read(made[0]), repeats)]
+    )
+
+
+def compare_times(name, x):
+    """Each cell has our time to compress, and our share of SPERR's time to compress and to read back."""
+    cells = []
+    for option, bound in bounds_for(x):
+        times = there_and_back(ours, read_ours, x, option, bound)
+        shares = times / there_and_back(sperr, read_sperr, x, option, bound)
+        cells.append(f"{duration(times[0])}, {shares[0]:.2f} / {shares[1]:.2f}")
+    row(name, *cells)
 
 
 def write_cube(path, chunks):
@@ -63,45 +140,75 @@ def write_cube(path, chunks):
             x[step] = second * weights @ third.T + 0.003 * rng.standard_normal((SIDE, SIDE), np.float32)
 
 
-def stream(name, path):
-    x = h5py.File(path)["x"]
-    reading = seconds(lambda: [x[start : start + 25].size for start in range(0, SIDE, 25)], 2)
-    for work, run in [
-        ("`HOSVD(10, sequential=True)`", lambda: hosvd.HOSVD(RANK, sequential=True).fit(x)),
-        ("`compress(max_error=0.01)`", lambda: hosvd.compress(x, max_error=0.01)),
-    ]:
-        taken = seconds(lambda run=run: check(run()), 2 if "HOSVD" in work else 1)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        row(name, work, duration(taken), duration(reading), f"{taken / reading:.1f}×", f"{peak / 1e6:.0f} MB")
+def read_once(x, folder):
+    for start in range(0, SIDE, 25):
+        x[start : start + 25]
 
 
-def check(result):
-    assert result.relative_error <= 0.01
+def fit(x, folder):
+    assert hosvd.HOSVD(RANK, sequential=True).fit(x).relative_error <= 0.01
+
+
+def compress_in_norm(x, folder):
+    return hosvd.compress(x, folder / "x.npz", max_error=0.01).compressed_bytes
+
+
+def compress_each_entry(x, folder):
+    return hosvd.compress(x, folder / "x.npz", max_abs_error=0.001).compressed_bytes
+
+
+def write_back(x, folder):
+    written = hosvd.read_tensor(hosvd.load(folder / "x.npz").to_dense(out=folder / "back.nc"))
+    assert all(np.abs(written[step] - x[step]).max() <= 0.001 for step in range(0, SIDE, 111))
+
+
+STREAMED = {
+    "Reading it once": read_once,
+    "`HOSVD(10, sequential=True)`": fit,
+    "`compress(max_error=0.01)`": compress_in_norm,
+    "`compress(max_abs_error=0.001)`, a third of the noise": compress_each_entry,
+    "Writing that back as netCDF": write_back,
+}
+
+
+def stream(work, folder):
+    """One piece of work, in a process of its own."""
+    x, sizes = h5py.File(folder / "x.h5")["x"], []
+    taken = seconds(lambda: sizes.append(STREAMED[work](x, folder)), 1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    row(work, duration(taken), f"{peak / 1e6:.0f} MB", f"{sizes[0] / 1e6:,.1f} MB" if sizes[0] else "")
 
 
 def streaming(folder):
-    header("4 GB of HDF5", "Work", "Time", "Reading it once", "Ratio", "Peak memory so far")
-    for name, chunks in ("Contiguous", None), ("A step to a chunk", (1, SIDE, SIDE)):
-        write_cube(folder / "x.h5", chunks)
-        process = multiprocessing.get_context("spawn").Process(target=stream, args=(name, folder / "x.h5"))
+    header("4 GB of HDF5", "Time", "Peak memory", "Result")
+    write_cube(folder / "x.h5", (1, SIDE, SIDE))
+    for work in STREAMED:
+        process = multiprocessing.get_context("spawn").Process(target=stream, args=(work, folder))
         process.start()
         process.join()
 
 
+def field(argument):
+    if argument == "pines":
+        return "Indian Pines", load_indian_pines().tensor
+    path, _, variable = argument.partition(":")
+    return variable or Path(path).stem, np.squeeze(hosvd.read_tensor(path, variable=variable or None)[...])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("fields", nargs="*", type=Path)
+    parser.add_argument("fields", nargs="*", default=["pines"], help="of two or three modes, without gaps")
+    parser.add_argument("--time", action="store_true")
     parser.add_argument("--streaming", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if options.streaming:
+    if options.streaming:
+        with tempfile.TemporaryDirectory() as folder:
             streaming(Path(folder))
-            return
-        fields = {"Indian Pines": np.ascontiguousarray(load_indian_pines().tensor, np.float32)}
-        header("Field", "Error", "Bytes", "TTHRESH's bytes", "There and back", "Over the HOSVD's time")
-        for name, x in (fields | {path.stem: np.load(path) for path in options.fields}).items():
-            for error in ERRORS:
-                compress(name, x, error, Path(folder))
+        return
+    header("Field", *HEADINGS)
+    for name, x in map(field, options.fields):
+        x = np.ascontiguousarray(x, np.float32)
+        (compare_times if options.time else compare_bytes)(f"{name}, {' × '.join(map(str, x.shape))}", x)
 
 
 if __name__ == "__main__":

@@ -131,12 +131,12 @@ def test_it_is_saved_pickled_and_copied_whole(model, tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
-    def fill_the_disk(file, **arrays):
+    def fill_the_disk(file, array, **options):
         file.write(b"half")
         raise OSError("no space left")
 
     (tmp_path / "model.npz").write_bytes(b"old")
-    monkeypatch.setattr(np, "savez", fill_the_disk)
+    monkeypatch.setattr(np.lib.format, "write_array", fill_the_disk)
     with pytest.raises(OSError, match="no space"):
         model.save(tmp_path / "model.npz")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

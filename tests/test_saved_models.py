@@ -29,7 +29,7 @@ def contents(path):
 def test_there_is_a_file_of_each_kind_and_version():
     headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
     expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
-    expected.remove(("compressed", 1))  # that kind began with version 2
+    expected -= {("compressed", 1), ("compressed-dataset", 1), ("compressed-dataset", 2)}  # they began later
     assert {(header["kind"], header["version"]) for header in headers} == expected
 
 
@@ -125,6 +125,36 @@ def test_a_compressed_array_of_version_2():
     np.testing.assert_allclose(errors, field.slice_errors, rtol=1e-3)
     assert np.nanmax(np.abs(back - x)) == pytest.approx(field.largest_error, rel=1e-2)
     assert field.relative_error == pytest.approx(2.445041e-05, rel=1e-6)
+
+
+def fields_of_version_3():
+    t, y, x = np.ogrid[:5, :12, :300]
+    rough = (t * 7919 + y * y * 104_729 + x**3) % 1009 / 1009
+    wave = np.sin((x + 20 * y + 9 * t * t) ** 2 / 20_000) + rough / 50
+    return {
+        "wave": (280 + wave).astype("f4"),
+        "rain": np.where(x + y > 40, np.maximum(wave[:1] - 0.5, 0) ** 2 * (t + 1), np.nan),
+        "low rank": rough[0] * (1 + 1j * t),
+        "steps": np.uint8([0, 17, 200])[np.digitize(wave, [-0.5, 0.5])],
+        "exact": ((x + 3 * y + t) ** 2 / 64).astype("f2"),
+    }
+
+
+def test_a_compressed_dataset_of_version_3():
+    """Its fields have cosines in panels, residuals, stored factors, gaps, predictors, a table and exact bits."""
+    packed = hosvd.load(SAVED / "compressed-dataset-3.npz")
+    back, bounds = packed.to_xarray(), {"wave": 0.02, "rain": 1e-4, "low rank": 0.01, "steps": 0, "exact": 0}
+    for name, values in fields_of_version_3().items():
+        np.testing.assert_allclose(back[name], values, rtol=0, atol=bounds[name], strict=True)
+        assert np.nanmax(np.abs(back[name] - values)) == pytest.approx(packed[name].largest_error, rel=0.01)
+    assert (back.title, back.wave.units, back.label.item()) == ("waves", "K", "é")
+    assert back.time.to_index().equals(pd.date_range("2024", periods=5))
+
+
+def test_a_compressed_array_of_version_3():
+    field, x = hosvd.load(SAVED / "compressed-3.npz"), fields_of_version_3()["wave"]
+    assert (field.dims, field.standardized, field.to_xarray().name) == (("time", "y", "x"), 0, "wave")
+    np.testing.assert_allclose(np.std(field - x, (1, 2)) / x.std((1, 2)), field.slice_errors, rtol=0.01)
 
 
 @pytest.mark.parametrize(("name", "score"), [("blend", 0.627853), ("svd", 3), ("timed", 0.604169)])

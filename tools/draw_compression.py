@@ -1,15 +1,14 @@
-"""Draws docs/images/compression.png: error against bytes on a hyperspectral cube, beside zfp and SZ3.
+"""Draws docs/images/compression.png: the largest error against bytes on a hyperspectral cube, beside SPERR and SZ3.
 
-It needs zfpy and pysz. The data (Baumgardner, Biehl and Landgrebe, Purdue University, 2015; CC BY 3.0) comes with
+It needs imagecodecs. The data (Baumgardner, Biehl and Landgrebe, Purdue University, 2015; CC BY 3.0) comes with
 TensorLy.
 """
 
-import tempfile
+import io
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
-import pysz
-import zfpy
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from tensorly.datasets import load_indian_pines
@@ -17,43 +16,27 @@ from tensorly.datasets import load_indian_pines
 import hosvd
 
 cube = np.ascontiguousarray(load_indian_pines().tensor, np.float32)
+shares = np.geomspace(1e-3, 0.1, 7)
 
 
-def by_hosvd(max_error):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "cube.npz")
-        hosvd.compress(cube, path, max_error=max_error)
-        return path.stat().st_size, np.asarray(hosvd.load(path))
-
-
-def by_zfp(tolerance):
-    packed = zfpy.compress_numpy(cube, tolerance=tolerance)
-    return len(packed), zfpy.decompress_numpy(packed)
-
-
-def by_sz3(tolerance):
-    config = pysz.szConfig()
-    config.errorBoundMode, config.absErrorBound = pysz.szErrorBoundMode.ABS, tolerance
-    packed, _ = pysz.sz.compress(cube, config)
-    return len(packed), pysz.sz.decompress(packed, cube.dtype, cube.shape)[0]
+def by_hosvd(bound):
+    hosvd.compress(cube, file := io.BytesIO(), max_abs_error=bound)
+    return file.getvalue()
 
 
 figure = Figure(figsize=(7, 3.8), layout="constrained")
 ax = figure.subplots()
-for name, compress, settings in [
-    ("hosvd", by_hosvd, np.geomspace(1e-3, 0.08, 12)),
-    ("SZ3", by_sz3, np.geomspace(5, 1500, 12)),
-    ("zfp", by_zfp, 2.0 ** np.arange(5, 14)),
+for name, compress in [
+    ("hosvd", by_hosvd),
+    ("SPERR", lambda bound: imagecodecs.sperr_encode(cube, bound, "pwe")),
+    ("SZ3", lambda bound: imagecodecs.sz3_encode(cube, mode="abs", abs=bound)),
 ]:
-    points = [
-        (size, np.linalg.norm(back.astype(float) - cube) / np.linalg.norm(cube.astype(float)))
-        for size, back in map(compress, settings)
-    ]
-    ax.loglog(*zip(*points, strict=True), "o-", markersize=4, label=name)
-    print(name, *(f"{error:.2g}: {size:,}" for size, error in points), sep="\n  ")
+    sizes = [len(compress(float(share * np.ptp(cube)))) for share in shares]
+    ax.loglog(sizes, shares, "o-", markersize=4, label=name)
+    print(name, sizes)
 ax.set(
     xlabel="Bytes on disk",
-    ylabel="Relative error",
+    ylabel="Bound on each entry, as a share of the range",
     title=f"Indian Pines, {cube.nbytes / 1e6:.0f} MB as float32",
 )
 ax.xaxis.set_major_formatter(EngFormatter("B"))

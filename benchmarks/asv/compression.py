@@ -38,11 +38,45 @@ class Compress(Benchmark):
 
     @unit("bytes")
     def track_bytes(self, max_error):
-        return at_most(self.field.compressed_bytes, {0.05: 21_500, 0.005: 750_000}[max_error])
+        return at_most(self.field.compressed_bytes, {0.05: 19_500, 0.005: 720_000}[max_error])
 
     @unit("times the data")
     def track_memory(self, max_error):
         return at_most(allocated(lambda: self.compress(max_error)) / self.x.nbytes, 6)
+
+
+class BoundEachEntry(Benchmark):
+    """Turbulence takes a model and a residual, and rain, which is mostly 0, takes prediction alone."""
+
+    params = ("turbulence", "rain", "without loss")
+    param_names = ("field",)
+
+    def setup(self, field):
+        x = turbulence(128)
+        self.x = np.maximum(x / x.std() - 0.5, 0) if field == "rain" else x
+        self.bound = {"turbulence": 0.01, "rain": 0.001, "without loss": 0}[field] * float(np.ptp(self.x))
+        self.field = self.compress()
+
+    def compress(self):
+        return hosvd.compress(self.x, max_abs_error=self.bound, threads=THREADS)
+
+    def time_compress(self, field):
+        self.compress()
+
+    def time_read_back(self, field):
+        copy.deepcopy(self.field).to_dense(threads=THREADS)
+
+    @unit("bytes")
+    def track_bytes(self, field):
+        assert np.abs(self.field.to_dense() - self.x).max() <= self.bound
+        return at_most(
+            self.field.compressed_bytes,
+            {"turbulence": 145_000, "rain": 440_000, "without loss": 6_000_000}[field],
+        )
+
+    @unit("times the data")
+    def track_memory(self, field):
+        return at_most(allocated(self.compress) / self.x.nbytes, 6.5)
 
 
 class TimeSteps:

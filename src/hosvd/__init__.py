@@ -6,6 +6,7 @@ from hosvd import distributed, penalties, plot
 from hosvd._arrays.observed import Observed
 from hosvd._compress.array import Compressed
 from hosvd._compress.compressor import compress
+from hosvd._compress.dataset import CompressedDataset
 from hosvd._config import show_config
 from hosvd._cp.diagnostics.consistency import core_consistency
 from hosvd._cp.diagnostics.influence import Influence, influence
@@ -38,6 +39,7 @@ __all__ = [
     "HOOI",
     "HOSVD",
     "Compressed",
+    "CompressedDataset",
     "ConvergenceWarning",
     "DistributedCPD",
     "DistributedHOSVD",

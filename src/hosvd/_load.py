@@ -1,11 +1,10 @@
 """Opening a saved model of any kind."""
 
 import importlib
-import os
 from typing import Any
 
-from hosvd._archive import read_archive
-from hosvd._runtime.typing import PathLike
+from hosvd._archive import describe_file, read_archive
+from hosvd._runtime.typing import File
 from hosvd._schema import check_contents
 
 # Kind in the file -> module and class, which has `_from_archive`. Imported late: tags needs pandas.
@@ -13,22 +12,23 @@ MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
     "compressed": ("hosvd._compress.array", "Compressed"),
+    "compressed-dataset": ("hosvd._compress.dataset", "CompressedDataset"),
     "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
     "tags": ("hosvd.tags", "TagModel"),
 }
 
 
-def load(path: PathLike) -> Any:
-    """Open a model written by its `save` method, or an array written by `compress`. No code in the file is run.
+def load(path: File) -> Any:
+    """Open a model written by its `save` method, or data written by `compress`. No code in the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or file object
+        The file, or one that is open for reading bytes.
 
     Returns
     -------
-    Tucker, CP, Compressed, DistributedCP or TagModel
+    Tucker, CP, Compressed, CompressedDataset, DistributedCP or TagModel
         A model of the class that was saved.
 
     Raises
@@ -50,7 +50,7 @@ def load(path: PathLike) -> Any:
     (1, 1)
     """
     archive = read_archive(path)
-    name = repr(os.fspath(path))
+    name = describe_file(path)
     if archive.kind not in MODELS:
         raise ValueError(f"{name} holds a model of the unknown kind {archive.kind!r}: upgrade hosvd")
     module, class_name = MODELS[archive.kind]

@@ -40,26 +40,37 @@ CP_FIELDS = {
     "nonnegative": [int],
     "labels": LABELS,
 }
-PART = {
+INTEGERS = {"axes": [int], "first": int, "top": int, "shifts": [int], "bands": int}
+NUMBERING = {"lattice": [float], "packed": bool, "table": int, "ordinals": [int]}
+MODEL = {
     "step": float,
     "bits": int,
     "core": [int],
-    "axes": [int],
     "factors": str,
-    "sizes": [[int]],
-    "gaps": int,
+    "panels": [int],
+    "centre": float,
+    "residual": float,
 }
+PART = (
+    INTEGERS
+    | NUMBERING
+    | MODEL
+    | {"sizes": [[int]], "crc": int, "gaps": (int, dict), "range": [(int, float)], "packing": [float]}
+)
+GRID = {
+    "shape": [int],
+    "dtype": str,
+    "itemsize": int,
+    **dict.fromkeys(["relative_error", "rms_error", "largest_error"], float),
+    "part_shape": [int],
+    "parts": [PART],
+    "standardized": int,
+}
+VARIABLE = {"role": str, "shape": [int], "dtype": str, "grid": GRID, "items": list, "index": dict}
+DESCRIPTION = {"variables": [VARIABLE], "has_raw_times": bool}
 FIELDS: dict[str, dict[str, Any]] = {
-    "compressed": {
-        "shape": [int],
-        "dtype": str,
-        "relative_error": float,
-        "largest_error": float,
-        "part_shape": [int],
-        "parts": [PART],
-        "standardized": int,
-        "labels": LABELS,
-    },
+    "compressed": GRID | {"description": DESCRIPTION, "labels": LABELS},
+    "compressed-dataset": {"description": DESCRIPTION},
     "tucker": {
         "converged": bool,
         "shrinkage": bool,
@@ -91,7 +102,8 @@ MODEL_ARRAYS = {
 }
 CP_ARRAYS = MODEL_ARRAYS | {"weights": Form(NUMBERS, 1)}
 ARRAYS = {
-    "compressed": {"coded": Form("u", 1), "slices": Form("fc", 2)},
+    "compressed": {"slices": Form("fc", 2)},
+    "compressed-dataset": {"slices": Form("fc", 2)},
     "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
     "cp": CP_ARRAYS,
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
@@ -117,7 +129,7 @@ def check_contents(archive: Archive) -> None:
     if archive.kind == "tags" and not np.isfinite(archive.arrays.get("counts", 0)).all():
         raise ValueError("its counts are not finite")
     check_modes(archive)
-    if archive.kind not in ("tags", "compressed") and archive.fields["shrinkage"] != (
+    if archive.kind not in ("tags", "compressed", "compressed-dataset") and archive.fields["shrinkage"] != (
         "noise" in archive.arrays
     ):
         raise ValueError("its header and its contents disagree on shrinkage")

@@ -1,8 +1,10 @@
 import os
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
+import xarray
 from oracles import relative
 
 import hosvd
@@ -25,7 +27,9 @@ def test_there_and_back(run, x, output):
 def test_several_variables_are_standardised_and_reported(run, x):
     with h5py.File("run.h5", "w") as file:
         file["wind"], file["pressure"] = x, 101_325 + x[::-1]
-    assert run("compress run.h5 --max-error 1e-3 -o c.npz").failed_with("'pressure', 'wind'")
+    assert {"error of wind", "error of pressure"} < set(
+        run("compress run.h5 --max-error 1e-3 -o c.npz").summary
+    )
     summary = run("compress run.h5 --variable wind --variable pressure --max-error 1e-3 -o c.npz").summary
     error = np.sqrt(np.mean((hosvd.load("c.npz")[0] - x) ** 2)) / x.std()
     assert float(summary["error of wind"]) == pytest.approx(error, rel=1e-2)
@@ -62,6 +66,9 @@ def test_gaps(run):
     ("line", "cause"),
     [
         ("compress x.npy -o c.npz", "--max-error"),
+        ("compress x.npy --max-abs-error u=1 -o c.npz", "NAME=E"),
+        ("compress x.npy --max-abs-error small -o c.npz", "expected a number"),
+        ("compress x.npy --max-abs-error 1 --standardize 0 -o c.npz", "--max-error"),
         ("compress sparse.tns --max-error 0.1 -o c.npz", "not a dense array"),
         ("compress x.npy --max-error 0.1 --standardize time -o c.npz", "no names"),
         ("compress x.npy --max-error 0.1 -o x.npy", "also uses"),
@@ -92,3 +99,69 @@ def test_the_numbers_in_names(line):
 def test_no_file_of_an_input_store_is_replaced(run, x):
     hosvd.compress(x, max_error=0).to_dense(out="x.zarr")
     assert run("compress x.zarr --max-error 0.1 -o x.zarr/zarr.json").failed_with("also uses")
+
+
+@pytest.fixture
+def climate(tmp_path):
+    """run.nc: a packed temperature with gaps, a wind, bounds of time, and a calendar of 360 days."""
+    t, y, x = np.ogrid[:6, :30, :40]
+    heat = np.where(x + y < 60, 280 + 10 * np.sin(x / 7 + t) * np.cos(y / 9), np.nan)
+    days = {"units": "days since 1850-1-1", "calendar": "360_day", "bounds": "edges"}
+    data = xarray.Dataset(
+        {
+            "heat": (("time", "y", "x"), heat, {"units": "K"}),
+            "wind": (("time", "y", "x"), np.sin(x / 5 + y / 3 - t).astype("f4")),
+            "edges": (("time", "two"), 30.0 * np.add.outer(np.arange(6), [0, 1])),
+        },
+        {"time": ("time", 30.0 * np.arange(6) + 15, days), "y": np.arange(30.0), "height": 2.0},
+        {"title": "a run"},
+    )
+    packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 280.0, "_FillValue": -32767}
+    data.to_netcdf(
+        tmp_path / "run.nc", encoding={"heat": packing, "wind": {"_FillValue": None}}, unlimited_dims=["time"]
+    )
+    return xarray.load_dataset(tmp_path / "run.nc")
+
+
+def test_a_netcdf_file_comes_back_with_the_same_types_and_attributes(run, climate):
+    summary = run("compress run.nc --max-abs-error 0.01 --max-abs-error heat=0.1 -o c.npz").summary
+    stored = climate.heat.size * (2 + 4)
+    assert float(summary["compression"].split()[0]) == pytest.approx(
+        stored / os.path.getsize("c.npz"), rel=0.02
+    )
+    assert run("info c.npz").summary.items() < summary.items()
+    for _ in range(2):
+        assert run("reconstruct c.npz -o back.nc").summary["fields"] == "heat, wind"
+    with netCDF4.Dataset("run.nc") as old, netCDF4.Dataset("back.nc") as new:
+        assert list(new.variables) == list(old.variables)
+        assert new.dimensions["time"].isunlimited()
+        for name, variable in old.variables.items():
+            assert new[name].dtype == variable.dtype
+            np.testing.assert_equal(vars(new[name]), vars(variable))
+    for back in xarray.load_dataset("back.nc"), hosvd.load("c.npz").to_xarray():
+        assert 0.05 < abs(back.heat - climate.heat).max() <= 0.1
+        assert abs(back.wind - climate.wind).max() <= 0.01
+        xarray.testing.assert_identical(back.drop_vars(["heat", "wind"]), climate.drop_vars(["heat", "wind"]))
+    assert run("reconstruct c.npz -o back.npy").failed_with(".nc or .zarr")
+    assert run("reconstruct c.npz --variable wind -o back.npy").summary["shape"] == "6 x 30 x 40"
+    assert run("reconstruct c.npz --variable rain -o back.npy").failed_with("no field 'rain'")
+
+
+def test_one_variable_is_an_array_that_keeps_its_file_s_description(run, climate):
+    assert (
+        run("compress run.nc --variable wind --max-rms-error 0.01 -o c.npz").summary["modes"] == "time, y, x"
+    )
+    assert run("reconstruct c.npz -o back.npy").status == run("reconstruct c.npz -o back.zarr").status == 0
+    back = xarray.open_zarr("back.zarr")
+    np.testing.assert_array_equal(back.wind, np.load("back.npy"))
+    xarray.testing.assert_identical(back.drop_vars("wind"), climate.drop_vars(["heat", "wind"]))
+    assert run("compress back.zarr --max-error 0 -o again.npz").summary["largest error"] == "0"
+    assert run("compress run.nc --variable rain --max-error 0.1 -o c.npz").failed_with("rain")
+
+
+def test_a_file_that_is_cut_off_or_has_groups(run, climate):
+    climate[["wind"]].to_netcdf("cut.nc", format="NETCDF3_CLASSIC")
+    os.truncate("cut.nc", 20_000)
+    assert run("compress cut.nc --max-error 0.1 -o c.npz").failed_with("cut off")
+    climate[["wind"]].to_netcdf("groups.nc", group="air")
+    assert "only one array" in run("compress groups.nc --max-error 0.1 -o c.npz").err

@@ -112,11 +112,11 @@ def test_bad_input_is_one_line_and_the_old_output_stays(run, line, cause):
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failure_while_writing_leaves_both_outputs(run, monkeypatch, failure):
-    def fail(file, **arrays):
+    def fail(file, array, **options):
         file.write(b"half")
         raise failure
 
-    monkeypatch.setattr(np, "savez", fail)
+    monkeypatch.setattr(np.lib.format, "write_array", fail)
     for name in "m.npz", "p.svg":
         Path(name).write_text("old")
     assert run("tucker x.npy -r 2 -o m.npz --plot p.svg").failed_with("")

@@ -1,5 +1,7 @@
 """The promises of `compress`: its error, its bytes and its types."""
 
+import io
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -34,7 +36,7 @@ def test_fewer_bytes_than_tthresh_on_a_real_cube(tmp_path):
     """TTHRESH writes 61,410 bytes for this error."""
     x = load_indian_pines().tensor.astype(np.float32)
     assert true_error(hosvd.compress(x, tmp_path / "x.npz", max_error=0.03), x) <= 0.03
-    assert (tmp_path / "x.npz").stat().st_size < 41_000
+    assert (tmp_path / "x.npz").stat().st_size < 39_000
 
 
 @pytest.mark.parametrize("shape", [(400, 8, 6), (100, 100), (3000, 3), (20, 21, 22)])
@@ -210,7 +212,12 @@ def test_nan_is_refused_with_its_index(waves, in_parts, request, tmp_path):
         (np.ones((3, 4)), {"standardize": "time"}, TypeError, "no names"),
         (np.ones((3, 4)), {"mask": np.ones(4, bool)}, ValueError, "mask has shape"),
         (np.ones((3, 4)), {"path": "no/folder/x.npz"}, FileNotFoundError, "folder"),
-        (np.ones(3), {}, ValueError, "2 modes"),
+        (np.float64(3), {}, ValueError, "modes"),
+        (np.ones((3, 4)), {"max_error": None}, TypeError, "give a bound"),
+        (np.ones((3, 4)), {"max_abs_error": -1}, ValueError, "max_abs_error"),
+        (np.ones((3, 4)), {"max_rms_error": {"u": 1}}, TypeError, "max_rms_error"),
+        (np.ones((3, 4)), {"max_error": None, "max_abs_error": 1, "standardize": 0}, TypeError, "max_error"),
+        (np.ones((3, 4)), {"path": io.StringIO()}, TypeError, "binary mode"),
         (np.ones((3, 0)), {}, ValueError, "empty"),
         (np.array([["a"]]), {}, TypeError, "numbers"),
         (scipy.sparse.eye_array(3), {}, TypeError, "dense"),

@@ -1,6 +1,8 @@
 """Indexing a compressed array, writing it and models out, and files that are damaged."""
 
 import copy
+import gzip
+import io
 import json
 import pickle
 import tracemalloc
@@ -9,6 +11,7 @@ import dask.array
 import h5py
 import numpy as np
 import pytest
+import scipy.fft
 import zarr
 
 import hosvd
@@ -26,10 +29,12 @@ INDEXES = [
 ]
 
 
-@pytest.fixture(params=["one part", "parts", "exact parts"])
+@pytest.fixture(params=["one part", "parts", "exact parts", "residuals"])
 def field(request, waves):
     if request.param != "one part":
         request.getfixturevalue("small_parts")
+    if request.param == "residuals":
+        return hosvd.compress(waves, max_abs_error=0.004)
     max_error = 0 if "exact" in request.param else 0.01
     return hosvd.compress(np.ma.masked_less(waves, -0.99), max_error=max_error, standardize=1)
 
@@ -67,10 +72,10 @@ def test_changing_a_result_changes_nothing_else(max_error, rng):
 def test_a_slice_decodes_only_its_parts_and_few_are_kept(waves, monkeypatch):
     field = hosvd.compress(waves, max_error=0.01)
     field[0, 0, 0]
-    assert len(field._values._kept) == 1 < len(field._values.parts)
-    monkeypatch.setattr("hosvd._compress.array.DECODED_BYTES", 1)
+    assert len(field._values.cache.parts) == 1 < len(field._values.parts)
+    monkeypatch.setattr("hosvd._compress.grid.DECODED_BYTES", 1)
     np.asarray(field)
-    assert len(field._values._kept) == 1
+    assert len(field._values.cache.parts) == 1
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".zarr"])
@@ -191,3 +196,67 @@ def test_types_that_would_lose_values_are_refused(tmp_path):
         hosvd.compress(2**60 + x, tmp_path / "x.npz", max_error=0.1, standardize=0)
     with pytest.raises(TypeError, match="float16"):
         hosvd.HOSVD(2).fit(1e6 * x).to_dense(out=np.empty(x.shape, "f2"))
+
+
+@pytest.mark.parametrize("shape", [(6, 601), (515, 3, 40), (1300,)])
+def test_slices_of_modes_that_are_folded_into_panels(shape, rng):
+    x = scipy.fft.idctn(rng.standard_normal(shape) / (1 + sum(np.ogrid[tuple(map(slice, shape))])) ** 2)
+    field = hosvd.compress(x, max_rms_error=0.003 * x.std())
+    assert max(field._values.parts[0].layout["panels"]) > 1
+    whole, long = np.asarray(field), int(np.argmax(shape))
+    for rows in 300, np.s_[190:270], np.s_[::-97], [514, 0, 257]:
+        index = (*[slice(None)] * long, rows)
+        np.testing.assert_allclose(field[index], whole[index], atol=1e-14)
+    points = tuple(rng.integers(size, size=9) for size in shape)
+    np.testing.assert_allclose(field[points], whole[points], atol=1e-14)
+
+
+class Pipe(io.RawIOBase):
+    """It cannot seek, and takes only a few bytes at a time."""
+
+    def __init__(self):
+        self.content = bytearray()
+
+    def write(self, content):
+        self.content += content[:100]
+        return len(content[:100])
+
+    def read(self, size=-1):
+        return bytes(self.content)
+
+
+def test_file_objects(waves, tmp_path):
+    for model in hosvd.compress(waves, max_abs_error=0.01), hosvd.HOSVD(2).fit(waves):
+        model.save(pipe := Pipe())
+        np.testing.assert_array_equal(hosvd.load(pipe).to_dense(), model.to_dense())
+        with gzip.open(tmp_path / "x.gz", "wb") as file:
+            model.save(file)
+        with gzip.open(tmp_path / "x.gz") as file:
+            back = hosvd.load(file)
+        np.testing.assert_array_equal(back.to_dense(), model.to_dense())
+    with pytest.raises(ValueError, match="the file is not a model"):
+        hosvd.load(io.BytesIO(b"text"))
+    with pytest.raises(TypeError, match="binary mode"):
+        hosvd.load(io.StringIO())
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_many_coded_bytes_stay_on_disk_and_are_checked_as_they_are_read(rng, tmp_path, monkeypatch):
+    for module in "_runtime.spool", "_archive":
+        monkeypatch.setattr(f"hosvd.{module}.BYTES_IN_MEMORY", 5000)
+    x, path = rng.random((40, 50, 50)), tmp_path / "x.npz"
+    np.testing.assert_array_equal(hosvd.compress(x, path, max_error=0), x)
+    assert list(tmp_path.iterdir()) == [path]
+    tracemalloc.start()
+    field = hosvd.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 3
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(field)), x)
+    with open(path, "r+b") as file:
+        file.seek(-1000, 2)
+        file.write(bytes(8))
+    damaged = hosvd.load(path)
+    np.testing.assert_array_equal(damaged[0], x[0])
+    with pytest.raises(ValueError, match="checksum"):
+        damaged[-1]

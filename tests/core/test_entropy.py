@@ -89,4 +89,25 @@ def test_rounding_with_a_dead_zone(shape, dtype, rng):
     np.testing.assert_allclose(errors, np.square(values - expected / 4).sum(1), rtol=1e-5)
     np.testing.assert_array_equal(by_row, np.square(expected).sum(1))
     np.testing.assert_array_equal(by_column, np.square(expected).sum(0))
-    assert quantiser.squared_error(values, 0.25, 0.75, 2) == pytest.approx(errors.sum(), rel=1e-5)
+    np.testing.assert_allclose(quantiser.estimate(values, 0.25, 0.75, 2)[1], errors, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("deviation", [0.3, 1, 10, 1e5])
+def test_the_estimate_is_near_the_coder_s_bits(deviation, rng):
+    values = deviation * rng.standard_normal((200, 250))
+    bits = 8 * len(entropy.encode(np.rint(values), 4, 1, 1)[0])
+    assert quantiser.estimate(values, 1, 0.5, 2)[0].sum() == pytest.approx(bits, rel=0.08)
+
+
+@pytest.mark.parametrize("share", [0, 0.002, 0.2, 1])
+@pytest.mark.parametrize("width", [1, 2, 16, 47])
+def test_sparse_and_unsigned_numbers_with_gaps_come_back(share, width, rng):
+    shape = 9, 30, width
+    values = (rng.integers(2**32, size=shape) >> rng.integers(33, size=shape)) * (rng.random(shape) < share)
+    signed = values * rng.choice([-1.0, 1.0], shape)
+    np.testing.assert_array_equal(decoded(entropy.encode(signed, 4, 2, 2), signed), signed)
+    gaps, out = rng.random(shape) < 0.3, np.empty(shape, np.uint32)
+    segments = entropy.encode(values.astype(np.uint32), 1, 2, 2, gaps)
+    entropy.decode(memoryview(b"".join(segments)), list(map(len, segments)), 1, out, 2, gaps)
+    np.testing.assert_array_equal(out, values * ~gaps)

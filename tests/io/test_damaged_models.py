@@ -7,6 +7,7 @@ import random
 import struct
 import tracemalloc
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ import pytest
 
 import hosvd
 from hosvd._cli import main
-from hosvd._cli.info import describe_compressed, describe_model
+from hosvd._cli.compressed import describe_compressed
+from hosvd._cli.info import describe_model
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*.npz"))
 WRONG_VALUES = [None, True, -7, 10**30, 1.5, float("inf"), "text", [], [None], [[1]], [99], {}, {"a": 1}]
@@ -75,6 +77,10 @@ def contents(model, path):
 
 def use(model):
     repr(model)
+    if isinstance(model, hosvd.CompressedDataset):
+        describe_compressed(model, 1)
+        model.to_xarray().load()
+        return
     if isinstance(model, hosvd.Compressed):
         describe_compressed(model, 1)
         assert model.to_dense().shape == model.shape
@@ -197,6 +203,10 @@ def test_wrong_values_in_the_header(path, saved, stride):
             right, parent[key] = parent[key], wrong
             write(path, changed, arrays)
             if (model := load_or_none(path)) is not None:
+                if header["version"] > 2 and header["kind"].startswith("compressed"):
+                    with suppress(ValueError):  # some faults show only as a part is decoded
+                        use(model)
+                    continue
                 use(model)
                 if key == "name" and header["kind"] != "tags" and wrong is not None:
                     continue  # A tensor's mode may have a name of any type.

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from scipy.sparse import coo_array
 
 import hosvd
@@ -44,6 +45,7 @@ WRITERS = {
     "ktensor.tns": lambda path: hosvd.write_tensor(path, hosvd.load(SAVED / "cp-1.npz")),
     "tucker.npz": lambda path: hosvd.load(SAVED / "tucker-1.npz").save(path),
     "tags.npz": lambda path: hosvd.load(SAVED / "tags-svd-1.npz").save(path),
+    "compressed.npz": EXACT.save,
     "blocks.npy": lambda path: EXACT.to_dense(out=path),
     "blocks.h5": lambda path: EXACT.to_dense(out=path),
     "table.csv": lambda path: write_table(TABLE, str(path)),
@@ -90,6 +92,17 @@ def test_a_full_disk(tmp_path, name, steps):
     if name.endswith(".npz"):
         del caught
         gc.collect()
+
+
+@pytest.mark.parametrize("name", ["x.nc", "x.zarr"])
+@pytest.mark.parametrize("room", [0, 3000, 30_000])
+def test_a_full_disk_under_xarray_keeps_the_old_file(tmp_path, name, room, rng):
+    old, new = (hosvd.compress(xarray.DataArray(x), max_error=0) for x in (CUBE, rng.random((40, 40, 40))))
+    path = old.to_dense(out=tmp_path / name)
+    with pytest.raises(OSError, match=name), room_for(room):
+        new.to_dense(out=path)
+    np.testing.assert_array_equal(hosvd.read_tensor(path), CUBE)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("room", [0, 2000])

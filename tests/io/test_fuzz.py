@@ -6,6 +6,7 @@ import json
 import random
 import struct
 import tracemalloc
+import zlib
 
 import netCDF4
 import numpy as np
@@ -136,6 +137,8 @@ COMPRESSED = {
     "complex": {"x": np.exp(1j * WAVES).astype("c8"), "max_error": 0.01, "standardize": 1},
     "integers": {"x": (1000 * WAVES).astype("i2"), "max_error": 0.02, "standardize": 0},
     "gaps": {"x": WAVES.astype("f2"), "max_error": 0.05, "mask": WAVES < 0.9},
+    "residual": {"x": WAVES + (WAVES > 0.999), "max_abs_error": 0.05},
+    "rounded": {"x": np.maximum(WAVES, 0) ** 0.1, "max_abs_error": 1e-3, "mask": WAVES < 0.9},
     "exact": {"x": (3 * WAVES).astype("i1"), "max_error": 0},
 }
 
@@ -152,6 +155,12 @@ def with_changed_number(value, chance):
     if isinstance(value, float):
         return value * 10.0 ** chance.choice([-300, -30, 3, 30, 36, 300])
     return chance.choice([value - 1, value + 1, 32, 64, *SIZES])
+
+
+def with_right_checksum(arrays):
+    header = json.loads(arrays["hosvd"].tobytes())
+    header["fields"]["parts"][0]["crc"] = zlib.crc32(arrays["coded"])
+    return arrays | {"hosvd": np.frombuffer(json.dumps(header).encode(), np.uint8)}
 
 
 @pytest.mark.parametrize("count", [30, pytest.param(3000, marks=pytest.mark.slow)])
@@ -176,7 +185,7 @@ def test_a_damaged_compressed_array_with_right_checksums(tmp_path, name, count):
         else:
             content = (damage(content, chance) + content)[: len(content)]
         changed = np.frombuffer(content, arrays[member].dtype).reshape(-1, *arrays[member].shape[1:])
-        np.savez(path, **arrays | {member: changed})
+        np.savez(path, **with_right_checksum(arrays | {member: changed}))
         messages += refusal(read)
     assert count // 10 < len(messages)
     assert [message for message in messages if "damaged" not in message] == []

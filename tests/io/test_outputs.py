@@ -20,7 +20,7 @@ from hosvd._cli import main
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and permission bits")
 X = np.arange(24.0).reshape(2, 3, 4)
 OLD, NEW = hosvd.compress(X, max_error=0), hosvd.compress(X + 1, max_error=0)
-NAMES = ["x.npy", "x.h5", "x.zarr"]
+NAMES = ["x.npy", "x.h5", "x.zarr", "x.nc"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,21 @@
 """`hosvd compress` and `hosvd reconstruct`."""
 
+import argparse
 import os
+import stat
 import time
+import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 import hosvd
 from hosvd._arrays.scaling import NotFiniteError
-from hosvd._cli.info import describe_compressed, describe_tensor
+from hosvd._cli.compressed import describe_compressed
+from hosvd._cli.info import describe_tensor
 from hosvd._cli.options import (
     Commands,
     NotNaN,
@@ -21,17 +27,33 @@ from hosvd._cli.options import (
     input_files,
     read_input,
 )
-from hosvd._cli.output import check_outputs, print_summary
+from hosvd._cli.output import check_outputs, print_summary, report
+from hosvd._compress.compressor import spool_for
+from hosvd._compress.variables import describe_dataset, grid_variables
+from hosvd._io.reading import kind_of
+from hosvd._io.simulation.datasets import has_groups, opened_dataset
 from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.threads import thread_scope
+
+BOUNDS = {
+    "max_abs_error": "on the error of every entry, in the data's units",
+    "max_rms_error": "on the root-mean-square error, in the data's units",
+    "max_error": "on the norm of the error over that of the data",
+}
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "compress", compress)
-    add_input(parser, "a dense array: .npy, HDF5, netCDF, Zarr, raw binary or any other tensor file")
-    parser.add_argument("-o", "--output", required=True, metavar="NPZ", help="the file to write")
-    parser.add_argument(
-        "--max-error", type=float, required=True, metavar="E", help="a bound on the relative error"
+    add_input(
+        parser,
+        "netCDF, HDF5 or Zarr, of which every variable is taken; or .npy, raw binary or another tensor file",
     )
+    parser.add_argument("-o", "--output", required=True, metavar="NPZ", help="the file to write")
+    bounds = parser.add_argument_group(
+        "bounds", "Give at least one. Repeat one as NAME=E for single variables of a file."
+    )
+    for name, about in BOUNDS.items():
+        bounds.add_argument(_flag(name), action="append", type=_bound, default=[], metavar="E", help=about)
     parser.add_argument(
         "--standardize",
         type=_mode,
@@ -41,13 +63,32 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--missing", action="store_true", help="take NaN for a missing value")
     add_tensor_options(parser)
     add_run_options(parser, seeded=False)
+    parser.set_defaults(refuse=parser.error)
 
     parser = add_command(commands, "reconstruct", reconstruct)
-    parser.add_argument("file", metavar="FILE", help="a compressed array, or a Tucker or CP model")
+    parser.add_argument("file", metavar="FILE", help="compressed data, or a Tucker or CP model")
     parser.add_argument(
-        "-o", "--output", required=True, metavar="ARRAY", help="ends in .npy, .h5, .hdf5 or .zarr"
+        "-o",
+        "--output",
+        required=True,
+        metavar="ARRAY",
+        help="ends in .npy, .h5, .hdf5, .zarr or, for compressed data, .nc",
     )
+    parser.add_argument("--variable", metavar="NAME", help="the one field to take from a compressed dataset")
     add_run_options(parser, seeded=False)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _bound(text: str) -> tuple[str, float]:
+    """The name of a variable, which is empty for all of them, and its bound."""
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, or NAME=NUMBER, got {text!r}") from None
 
 
 def _mode(text: str) -> int | str:
@@ -55,22 +96,83 @@ def _mode(text: str) -> int | str:
 
 
 def compress(options: Options) -> None:
-    """Compress an array to as few bytes as an error allows."""
+    """Compress a file's variables, or an array, to as few bytes as the bounds on the error allow."""
+    if not any(getattr(options, name) for name in BOUNDS):
+        options.refuse(f"give at least one of {', '.join(map(_flag, BOUNDS))}")
+    if options.standardize is not None and not options.max_error:
+        options.refuse("--standardize says what --max-error is relative to: give that too")
     check_outputs([options.output], input_files(options))
+    start, names = time.perf_counter(), options.variable or []
+    # Steps are stacked, and so are variables that are to be standardised by their position or as the mode "variable".
+    is_stacked = options.steps or isinstance(options.standardize, int) or options.standardize == "variable"
+    is_array = is_stacked or options.dtype or options.shape or stat.S_ISFIFO(os.stat(options.file).st_mode)
+    kind = "array" if is_array else kind_of(options.file)
+    with opened_dataset(options.file, kind, needs_names=bool(names)) as dataset:
+        if dataset is not None and set(names) <= set(dataset.data_vars):
+            content = _compress_dataset(dataset, options)
+        else:
+            content = None
+    if content is None:
+        content = _compress_array(options)
+        if not names and has_groups(options.file, kind):
+            report(
+                "warning", "only one array was taken, since the file has groups: --variable chooses another"
+            )
+    seconds = time.perf_counter() - start
+    size = os.path.getsize(options.output) if Path(options.output).is_file() else content.compressed_bytes
+    print_summary(describe_compressed(content, max(size, 1)) | {"time": f"{seconds:.3g} s"})
+
+
+def _compress_dataset(dataset: Any, options: Options) -> Any:
+    """A file with one field is saved as that array, which carries the rest of the file with it."""
+    import xarray
+
+    if options.variable:
+        chosen = dataset[options.variable]
+        dataset = dataset[
+            list(dict.fromkeys([*options.variable, *grid_variables(dataset, chosen.variables)]))
+        ]
+    given = {}
+    for option in BOUNDS:
+        named = dict(getattr(options, option))
+        for_all = dict.fromkeys(dataset.data_vars, named.pop("")) if "" in named else {}
+        given[option] = (for_all | named) if getattr(options, option) else None
+    with thread_scope(options.threads), progress_scope(options.progress):
+        description = describe_dataset(
+            dataset, given, options.standardize, spool_for(options.output, dataset)
+        )
+    # Times in units that xarray does not know, such as months, stay numbers for every reader.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(ValueError, OverflowError, TypeError, ImportError),
+    ):
+        xarray.decode_cf(dataset, mask_and_scale=False, concat_characters=False)
+        description = description._replace(has_raw_times=True)
+    content = (
+        hosvd.Compressed._of(description)
+        if len(description.fields) == 1
+        else hosvd.CompressedDataset(description)
+    )
+    content.save(options.output)
+    return content
+
+
+def _compress_array(options: Options) -> Any:
+    bounds: dict[str, Any] = {option: dict(getattr(options, option)) for option in BOUNDS}
+    if any(name for named in bounds.values() for name in named):
+        raise ValueError("a bound of the form NAME=E is for the variables of one netCDF file or Zarr group")
     x = read_input(options)
     if isinstance(x, hosvd.CP) or scipy.sparse.issparse(x):
-        raise ValueError(
-            f"{options.file!r} holds a {'CP model' if isinstance(x, hosvd.CP) else 'sparse tensor'}, not a dense array"
-        )
+        what = "CP model" if isinstance(x, hosvd.CP) else "sparse tensor"
+        raise ValueError(f"{options.file!r} holds a {what}, not a dense array")
     standardize = options.standardize
-    if standardize is None and len(options.variable or ()) > 1:
+    if standardize is None and options.max_error and len(options.variable or ()) > 1:
         standardize = 1 if options.steps else 0  # the mode of the variables
-    start = time.perf_counter()
     try:
-        field = hosvd.compress(
+        return hosvd.compress(
             x,
             options.output,
-            max_error=options.max_error,
+            **{option: named.get("") for option, named in bounds.items()},
             standardize=standardize,
             mask=NotNaN(x) if options.missing else None,
             threads=options.threads,
@@ -79,20 +181,29 @@ def compress(options: Options) -> None:
     except NotFiniteError as error:
         remedy = "if NaN marks missing values, use --missing" if np.isnan(error.value) else "replace it"
         raise ValueError(f"the input has {error.value} at index {error.index}: {remedy}") from error
-    seconds = time.perf_counter() - start
-    size = os.path.getsize(options.output) if Path(options.output).is_file() else field.compressed_bytes
-    print_summary(describe_compressed(field, size) | {"time": f"{seconds:.3g} s"})
 
 
 def reconstruct(options: Options) -> None:
-    """Write out a compressed array, or the tensor of a model, block by block."""
+    """Write out compressed data, or the tensor of a model, block by block."""
     if not Path(options.output).is_dir():  # a Zarr array is a folder
         check_outputs([options.output], [options.file])
     elif Path(options.file).resolve().is_relative_to(Path(options.output).resolve()):
         raise ValueError(f"cannot write {options.output!r}: it holds {options.file!r}; choose another name")
     source = hosvd.load(options.file)
-    if not isinstance(source, hosvd.Compressed | hosvd.Tucker | hosvd.CP):
+    if options.variable is not None:
+        fields = (
+            source._described().fields
+            if isinstance(source, hosvd.Compressed | hosvd.CompressedDataset)
+            else {}
+        )
+        if options.variable not in fields:
+            raise ValueError(f"{options.file!r} has no field {options.variable!r}, only {list(fields)}")
+        source = hosvd.CompressedDataset(source._described())[options.variable]
+    if not isinstance(source, hosvd.Compressed | hosvd.CompressedDataset | hosvd.Tucker | hosvd.CP):
         raise ValueError(f"{options.file!r} holds a tag model, which has no dense tensor")
     with progress_scope(options.progress):
         source.to_dense(out=options.output, threads=options.threads)
-    print_summary(describe_tensor(source))
+    if isinstance(source, hosvd.CompressedDataset):
+        print_summary({"fields": ", ".join(map(str, source))})
+    else:
+        print_summary(describe_tensor(source))

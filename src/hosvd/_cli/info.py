@@ -9,9 +9,11 @@ import numpy as np
 import scipy.sparse
 
 from hosvd._archive import is_archive
+from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.options import Commands, Options, add_command, add_tensor_options, read_input
 from hosvd._cli.output import print_summary
 from hosvd._compress.array import Compressed
+from hosvd._compress.dataset import CompressedDataset
 from hosvd._config import show_config
 from hosvd._cp.model import CP
 from hosvd._io.simulation.array import FileArray
@@ -20,7 +22,6 @@ from hosvd._runtime.memory import format_bytes
 from hosvd._tucker.model import Tucker
 
 SHOWN_WEIGHTS = 10
-SHOWN_SLICES = 100
 
 
 def add_commands(commands: Commands) -> None:
@@ -41,7 +42,7 @@ def info(options: Options) -> None:
         if not os.path.isdir(options.file) and is_archive(options.file)
         else read_input(options)
     )
-    if isinstance(content, Compressed):
+    if isinstance(content, Compressed | CompressedDataset):
         print_summary(describe_compressed(content, os.path.getsize(options.file)))
         return
     is_tensor = isinstance(content, np.ndarray | FileArray) or scipy.sparse.issparse(content)
@@ -55,28 +56,6 @@ def _sizes(shape: Iterable[int]) -> str:
 def _layout(x: Any) -> dict[str, object]:
     names = {"modes": ", ".join(map(str, x.dims))} if getattr(x, "dims", None) else {}
     return {**names, "shape": _sizes(x.shape), "type": x.dtype}
-
-
-def describe_compressed(field: Compressed, size: int) -> dict[str, object]:
-    rows = {"array": "compressed, with gaps" if field.has_gaps else "compressed", **_layout(field)}
-    rows["size"] = f"{size:,} bytes, {8 * size / field.size:.3g} bits an entry"
-    rows["compression"] = f"{field.nbytes / size:.4g} to 1"
-    rows["relative error"] = f"{field.relative_error:.6g}"
-    rows["largest error"] = f"{field.largest_error:.6g}"
-    if field.standardized is not None and field.slice_errors is not None:
-        labels = (
-            list(field.labels.values())[field.standardized]
-            if field.labels
-            else range(len(field.slice_errors))
-        )
-        names = list(map(str, labels))
-        # Of many slices, only the worst are listed.
-        for index in np.sort(np.argsort(-field.slice_errors, kind="stable")[:SHOWN_SLICES]):
-            name = f"{names[index]} ({index})" if names.count(names[index]) > 1 else names[index]
-            rows[f"error of {'slice ' * name.isdecimal()}{name}"] = f"{field.slice_errors[index]:.3g}"
-        if len(names) > SHOWN_SLICES:
-            rows["other slices"] = f"{len(names) - SHOWN_SLICES}, with smaller errors"
-    return rows
 
 
 def describe_tensor(x: Any) -> dict[str, object]:

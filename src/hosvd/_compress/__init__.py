@@ -1,1 +1,1 @@
-"""Lossy compression: a Tucker model whose numbers are rounded and entropy-coded, read back as a lazy array."""
+"""Lossy compression: each part of an array is a rounded Tucker model or predicted whole numbers, entropy-coded."""

@@ -1,52 +1,68 @@
 """The public function that compresses an array."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from hosvd._arrays.dense import read_only
+from hosvd._archive import check_file_object, is_name
 from hosvd._arrays.files import check_not_input
-from hosvd._compress.array import Compressed, PartValues
-from hosvd._compress.budget import Budget
-from hosvd._compress.fitting import compress_part
+from hosvd._compress.array import Compressed
+from hosvd._compress.budget import Bounds
+from hosvd._compress.dataset import CompressedDataset
+from hosvd._compress.description import check_attributes, storage_of
+from hosvd._compress.grid import PartGrid
 from hosvd._compress.source import Source
+from hosvd._compress.variables import describe_array, describe_dataset
 from hosvd._labels.modes import Mode, position_of
 from hosvd._labels.strip import strip_labels
 from hosvd._runtime.files import check_writable
-from hosvd._runtime.options import check_flag, check_number
+from hosvd._runtime.optional import is_instance
+from hosvd._runtime.options import check_flag
 from hosvd._runtime.progress import progress_scope
+from hosvd._runtime.spool import Spool
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import PathLike
+from hosvd._runtime.typing import File
+
+Bound: TypeAlias = float | Mapping[Hashable, float] | None
 
 
 def compress(
     x: Any,
-    path: PathLike | None = None,
+    path: File | None = None,
     *,
-    max_error: float,
+    max_abs_error: Bound = None,
+    max_rms_error: Bound = None,
+    max_error: Bound = None,
     standardize: Mode | None = None,
     mask: Any = None,
     threads: int | None = None,
     progress: bool = False,
-) -> Compressed:
-    """Compress an array to as few bytes as a relative error allows.
+) -> Any:
+    """Compress an array or a dataset to as few bytes as the bounds on its error allow.
 
-    The core and factors of its HOSVD are rounded and entropy-coded. The result is then rebuilt and compared with `x`,
-    so the error is a measured one. Data for which that gains nothing is stored exactly.
+    Give at least one bound. All that are given hold, since the result is rebuilt and compared with `x`, and no value
+    comes back outside the data's range. With a bound of 0, nothing is lost.
 
     Parameters
     ----------
-    x : array_like of shape (I_1, ..., I_d)
-        A dense array of any numeric type, with d >= 2. One on disk is read twice, a part at a time. The names and
-        labels of a `DataArray` or a `Labelled` are kept.
-    path : str or path-like, optional
+    x : array_like of shape (I_1, ..., I_d), or xarray.Dataset
+        A dense array of any numeric type. One on disk is read twice, a part at a time. Names, coordinates and
+        attributes are kept. In a `Dataset` the bounds hold for each variable, and each may be a dict by the variables'
+        names. Coordinates, and variables that are small, are not numbers or have no bound, are kept exactly.
+    path : str, path-like or file object, optional
         The file to write, named exactly so. One that exists is replaced only once the new one is complete.
-    max_error : float
-        A bound on ‖X − X̂‖ / ‖X‖, from 0 up to but not including 1. With 0, nothing is lost.
+    max_abs_error : float or dict, optional
+        A bound on the error of every entry, in the data's units and type.
+    max_rms_error : float or dict, optional
+        A bound on the root-mean-square error, in the data's units.
+    max_error : float or dict, optional
+        A bound on ‖X − X̂‖ / ‖X‖, below 1. The norm includes any offset, such as that of temperatures in kelvin.
     standardize : int or name, optional
         A mode whose slices are variables of different sizes or units. Each is centred and scaled to a standard
-        deviation of 1, which reading undoes. `max_error` then bounds the error of the standardised data too.
+        deviation of 1, which reading undoes. `max_error`, which it needs, then bounds the standardised error too.
     mask : array_like of bool, of shape (I_1, ..., I_d), optional
-        True where `x` is known. A `numpy.ma` mask and a file's fill values are gaps too. Gaps do not count in the
-        error, and read back as NaN.
+        True where an array is known. A `numpy.ma` mask, a file's fill values and NaN in xarray's objects are gaps too.
+        Gaps do not count in the error, and read back as NaN.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool
@@ -54,52 +70,72 @@ def compress(
 
     Returns
     -------
-    Compressed
-        A lazy array of the shape and type of `x`, the same as `load` gives for the file.
+    Compressed or CompressedDataset
+        A lazy array of the shape and type of `x`, or a dataset of them; the same as `load` gives for the file.
 
     Raises
     ------
     ValueError
-        If a known value is NaN or infinite, in which case the message gives its index; if an option is out of range;
-        or if `x` is read from `path`.
+        If a known value of an array is NaN or infinite, in which case the message gives its index; if an option is out
+        of range; or if `x` is read from `path`.
     TypeError
-        If `x` is sparse, or does not hold numbers.
+        If there is no bound, or `x` is sparse or does not hold numbers.
     OSError
         If the file cannot be written. An older file is then kept.
 
     See Also
     --------
-    Compressed : Reading the data back.
-    HOSVD : The model itself, with its factors in full precision.
+    Compressed, CompressedDataset : Reading the data back.
+    hosvd.zarr.TuckerCodec : The same compression for the chunks of a Zarr array.
 
     Examples
     --------
     >>> import numpy as np, hosvd
     >>> i = np.arange(1, 101)
     >>> x = 1 / (i[:, None, None] + i[:, None] + i)
-    >>> field = hosvd.compress(x, "field.npz", max_error=1e-4)
-    >>> field.relative_error <= 1e-4 and field.compressed_bytes < x.nbytes / 1000
+    >>> field = hosvd.compress(x, "field.npz", max_abs_error=1e-5)
+    >>> field.largest_error <= 1e-5 and field.compressed_bytes < x.nbytes / 1000
     True
     >>> hosvd.load("field.npz")[3, :, 10:20].shape
     (100, 10)
     """
-    max_error = check_number("max_error", max_error, below=1)
-    if path is not None:
-        check_writable(path)
-        check_not_input(path, x, mask)
-    x, mask, _, modes = strip_labels(x, mask)
+    given = {"max_error": max_error, "max_rms_error": max_rms_error, "max_abs_error": max_abs_error}
+    if standardize is not None and max_error is None:
+        raise TypeError("standardize says what max_error is relative to: give max_error too, or leave it out")
+    spool = spool_for(path, x, mask)
+    result: Compressed | CompressedDataset
     with thread_scope(threads), progress_scope(check_flag("progress", progress)):
-        source = Source(x, mask)
-        mode = (
-            None if standardize is None else position_of("standardize", standardize, modes, len(source.shape))
-        )
-        census = source.census(mode)
-        budget, dtype = Budget(census, max_error), source.returned_dtype(census)
-        with source.blocks("compressing") as blocks:
-            parts = [compress_part(block, budget, dtype) for block in blocks]
-    values = PartValues(parts, source.shape, source.part_shape, dtype, budget.standard)
-    slice_errors = None if mode is None else read_only(budget.slice_errors)
-    field = Compressed(values, budget.relative_error, budget.largest, slice_errors, modes)
+        if not is_instance(x, "xarray", "Dataset"):
+            result = _compress_array(x, Bounds.checked(**given), standardize, mask, spool)  # type: ignore[arg-type]
+        elif mask is None:
+            result = CompressedDataset(describe_dataset(x, given, standardize, spool))
+        else:
+            raise TypeError("mask is for one array: in a Dataset, make the gaps NaN with x.where(mask)")
     if path is not None:
-        field.save(path)
-    return field
+        result.save(path)
+    return result
+
+
+def spool_for(path: Any, x: Any, mask: Any = None) -> Spool:
+    """Refuse before the work what could not be saved after it. Many coded bytes then wait beside the file."""
+    if path is not None:
+        check_attributes(x)
+    if not is_name(path):
+        if path is not None:
+            check_file_object(path, "write")
+        return Spool()
+    check_writable(path)
+    check_not_input(path, x, mask)
+    return Spool(None if Path(path).exists() and not Path(path).is_file() else Path(path).resolve().parent)
+
+
+def _compress_array(x: Any, bounds: Bounds, standardize: Mode | None, mask: Any, spool: Spool) -> Compressed:
+    data, mask, _, modes = strip_labels(x, mask)
+    is_xarray = is_instance(x, "xarray", "DataArray", "Variable")
+    source, (packing, itemsize) = Source(data, mask, nan_is_gap=is_xarray), storage_of(x)
+    mode = None if standardize is None else position_of("standardize", standardize, modes, len(source.shape))
+    grid = PartGrid.encoded(source, bounds, spool, standardize=mode, packing=packing, itemsize=itemsize)
+    if not is_xarray and not (is_instance(x, "hosvd", "FileArray") and (modes or x.name or x.attrs)):
+        return Compressed(grid, modes)
+    description = describe_array(x, modes, grid, spool)
+    return Compressed(description.grids[0], modes, description)

@@ -1,54 +1,94 @@
-"""Values for the gaps of an array that make it cheap to compress. They are never read back."""
+"""Values for the gaps of an array that make its model cheap. They are never read back."""
 
 import math
 
 import numpy as np
-import scipy.ndimage
 
-from hosvd._arrays.scaling import finite_norm
-from hosvd._linalg.products import expand
+from hosvd._compress.planning import Plan, Tolerance, plan
+from hosvd._compress.transform import transformed
+from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
 from hosvd._tucker.projections import sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 
-# On ocean temperatures, these took the file to between an eighth and two thirds of its size with the mean in the gaps.
-# Three times as many rounds saved 10% to 30% more.
-SMOOTHING_STEPS = 2
-ROUNDS = 4
-FIRST_ERROR = 0.3  # of the first round's model, as a fraction of the data's variation about its mean
+SCATTERED_EDGES = 0.3  # for each gap
+FILLING_STEPS = (
+    16,
+    4,
+    1.5,
+)  # gaps take their values from models with these multiples of the step, one after another
+# A low rank is sought at this fraction of the data's deviation.
+COARSE_ERROR, MOST_COMPLETIONS = 0.3, 24
 
 
-def fill_gaps(array: Array, gaps: Array, error: float) -> None:
-    """Overwrite the gaps, which hold zeros, for a compression that may err by the norm `error`.
+def complete_if_low_rank(array: Array, gaps: Array, tolerance: Tolerance) -> None:
+    """Smooth values in scattered gaps are noise to data of low rank, and hide that rank from all but a coarse model.
 
-    A smooth fill suits large gaps in a field. Then each of a few ever closer Tucker models puts its own values there,
-    which suits scattered gaps, and data whose neighbours have nothing in common.
+    So the gaps take their values from one HOSVD after another. Each leaves out a little more than their remaining
+    error, which is estimated from how far they last moved.
     """
-    array[...] = _smooth_fill(array, (~gaps).astype(np.float32))
-    first = FIRST_ERROR * finite_norm(array - array.mean(), "x")
-    for distance in np.geomspace(first, error, ROUNDS) if first > error else ():
-        operand = DenseOperand.scaled(array)
-        allowance = math.pow(distance * operand.scale, 2)
+    hidden = float(np.mean(gaps))
+    left_out = max(COARSE_ERROR**2, hidden ** (2 / 3)) * sum_of_squares(array - array.mean())
+    wanted = min(tolerance.squares, tolerance.size * tolerance.reach**2 / 3)
+    if left_out <= wanted or not plan(array, Tolerance(left_out, math.inf, tolerance.size)).is_low_rank:
+        return
+    for _ in range(MOST_COMPLETIONS):
         core, bases, _ = sequential_hosvd(
-            operand, largest_ranks(array.shape), allowance, "kept", sketching=Sketching()
+            DenseOperand(array), largest_ranks(array.shape), left_out, "kept", sketching=Sketching()
         )
-        np.copyto(array, expand(operand.unscale(core), bases), where=gaps)
+        moves = (expand(core, bases) - array) * gaps
+        array += moves
+        remaining = 2 * sum_of_squares(moves) / (1 - hidden) ** 2
+        if left_out == wanted and remaining < wanted:
+            break
+        left_out = max(wanted, min(left_out, remaining), left_out / 10)
 
 
-def _smooth_fill(sums: Array, counts: Array) -> Array:
+def refill(array: Array, gaps: Array, chosen: Plan) -> None:
+    """Give the gaps the values of rounded models, whose steps are multiples of the planned one."""
+    for multiple in FILLING_STEPS:
+        levels = transformed(array, chosen, multiple**2).at(multiple * chosen.step)[0]
+        np.copyto(
+            array, levels.values(array.shape, chosen.panels(array.shape)).dense(consume=True), where=gaps
+        )
+
+
+def are_scattered(gaps: Array) -> bool:
+    """Whether many gaps have a known neighbour along some mode, unlike those of a continent."""
+    edges = max(np.count_nonzero(np.diff(gaps, axis=mode)) for mode in range(gaps.ndim))
+    return bool(edges > SCATTERED_EDGES * np.count_nonzero(gaps))
+
+
+def smooth_fill(sums: Array, counts: Array) -> Array:
     """Each cell's mean or, where it counts nothing, a blurred value from the same array at half the resolution."""
     if counts.all() or counts.size == 1:
         means: Array = sums / np.maximum(counts, 1)
         return means
     coarse = [sums, counts]
-    for axis, size in enumerate(sums.shape):
-        coarse = [np.add.reduceat(array, np.arange(0, size, 2), axis) for array in coarse]
-    filled, empty = _smooth_fill(*coarse), counts == 0
-    for axis, size in enumerate(sums.shape):
-        filled = filled.take(np.arange(size) // 2, axis)
-    np.divide(sums, counts, out=filled, where=~empty)
-    for _ in range(SMOOTHING_STEPS):
-        np.copyto(filled, scipy.ndimage.uniform_filter(filled, 3), where=empty)
-    return filled
+    for axis in range(sums.ndim):
+        coarse = [_halved(array, axis) for array in coarse]
+    filled = smooth_fill(*coarse)
+    for axis in reversed(range(sums.ndim)):
+        filled = _doubled(filled, axis, sums.shape[axis])
+    return np.where(counts > 0, sums / np.maximum(counts, 1), filled)
+
+
+def _halved(array: Array, axis: int) -> Array:
+    """The sums of pairs along an axis."""
+    array = np.moveaxis(array, axis, 0)
+    pairs = array[::2].copy("K")
+    pairs[: len(array) // 2] += array[1::2]
+    return np.moveaxis(pairs, 0, axis)
+
+
+def _doubled(array: Array, axis: int, size: int) -> Array:
+    """Linear interpolation at twice the resolution along an axis."""
+    result = np.empty((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    fine, coarse = np.moveaxis(result, axis, 0), np.moveaxis(array, axis, 0)
+    slopes = np.diff(coarse, axis=0) / 4
+    fine[0], fine[-1] = coarse[0], coarse[-1]
+    np.subtract(coarse[1:], slopes, out=fine[2::2])
+    np.add(coarse[:-1], slopes, out=fine[1 : 2 * len(slopes) : 2])
+    return result

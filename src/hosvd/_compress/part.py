@@ -1,85 +1,156 @@
 """One part of a compressed array, which is coded without regard to the others, and its values once it is decoded."""
 
+import math
+import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._compress.coding import Coded, decode_exactly, decode_gaps, decode_levels
-from hosvd._compress.quantising import as_reals
+from hosvd._archive import FORMAT_VERSION
+from hosvd._compress.budget import Errors, Target
+from hosvd._compress.gaps import decode_gaps, encode_gaps, inflate_gaps
+from hosvd._compress.modelling import Modelled, check_model, decode_model, encode_model
+from hosvd._compress.rounding import Rounded, decode_rounded
 from hosvd._compress.standard import Standard
+from hosvd._compress.streams import decode_raw, encode_raw, split_streams
+from hosvd._compress.values import Packing, ValueSet
 from hosvd._model.indexing import taken
-from hosvd._operands.low_rank import TuckerValues
+from hosvd._runtime.spool import ByteRange, Spool
 from hosvd._runtime.typing import Array, DType, Shape
 
 
-class Part(NamedTuple):
-    """`gaps` is empty if there are none."""
+class CodedPart(NamedTuple):
+    """A part's streams, and the layout that `docs/architecture.md` describes."""
 
-    coded: Coded
-    gaps: bytes | memoryview
+    layout: dict[str, Any]
+    content: ByteRange
 
-    def decoded(self, shape: Shape, dtype: DType, standard: Standard | None) -> "Decoded":
-        gaps = decode_gaps(self.gaps, shape) if len(self.gaps) else None
-        if self.coded.is_exact:
-            return Decoded(decode_exactly(self.coded, shape, dtype), gaps, dtype, None)
-        working = np.dtype(np.float32 if self.coded.layout["bits"] == 32 else float)
-        working = np.result_type(working, np.complex64) if dtype.kind == "c" else working
-        with np.errstate(all="raise", under="ignore"):
-            return Decoded(decode_levels(self.coded, shape, working).values(), gaps, dtype, standard)
+    def check(self, shape: Shape, dtype: DType) -> None:
+        """Refuse what can be seen to be wrong without decoding."""
+        _value_set(self.layout, dtype)
+        if not all(stream and min(stream) > 0 for stream in self.layout["sizes"]):
+            raise ValueError("a part has an empty stream")
+        if "step" in self.layout:
+            check_model(self._completed(shape), shape)
+
+    def _completed(self, shape: Shape) -> dict[str, Any]:
+        """The layout, with what format 2 left unsaid."""
+        return (
+            {"panels": [1] * len(shape), "centre": 0.0} | self.layout
+            if _is_of_format_2(self.layout)
+            else self.layout
+        )
+
+    def decoded(self, shape: Shape, dtype: DType, standard: Standard | None) -> "DecodedPart":
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                return self._decoded(shape, dtype, standard)
+        except (ValueError, TypeError, LookupError, ArithmeticError, StopIteration) as error:
+            raise ValueError(f"a part of the compressed array is damaged ({error!s})") from error
+
+    def _decoded(self, shape: Shape, dtype: DType, standard: Standard | None) -> "DecodedPart":
+        layout, content, gaps = self._completed(shape), self.content.read(), None
+        if _is_of_format_2(layout):
+            streams = split_streams(content, layout["sizes"], 2)
+            gaps = inflate_gaps(content[-layout["gaps"] :], shape) if layout["gaps"] else None
+        elif zlib.crc32(content) == layout["crc"]:
+            streams = split_streams(content, layout["sizes"], FORMAT_VERSION)
+            gaps = decode_gaps(layout["gaps"], streams, shape) if "gaps" in layout else None
+        else:
+            raise ValueError("its checksum is wrong")
+        value_set = _value_set(layout, dtype)
+        values: Modelled | Array
+        if "step" in layout:
+            values = decode_model(layout, streams, shape, dtype)
+        elif "top" in layout:
+            values = decode_rounded(layout, streams, shape, gaps, value_set, standard)
+        else:
+            values = decode_raw(next(streams), math.prod(shape), dtype).reshape(shape)
+        return DecodedPart(values, gaps, value_set, standard)
 
 
-class Decoded(NamedTuple):
-    """A part as a Tucker model, or as its exact values."""
+def _is_of_format_2(layout: dict[str, Any]) -> bool:
+    """Such a part stays as it is, even when it is saved again."""
+    return "crc" not in layout
 
-    values: TuckerValues | Array
+
+def stored_size(layout: dict[str, Any]) -> int:
+    size: int = sum(map(sum, layout["sizes"])) + (layout["gaps"] if _is_of_format_2(layout) else 0)
+    return size
+
+
+def encode_part(target: Target, spool: Spool, *, may_model: bool = True) -> tuple[CodedPart, Errors | None]:
+    """The smallest form of a part that is within its bounds, and its errors if it has any."""
+    rounded = Rounded(target)
+    model = (
+        encode_model(target, rounded.may_need_less) if may_model and not rounded.may_need_less(1) else None
+    )
+    forms = [] if model and not rounded.may_need_less(8 * model[0].nbytes) else [rounded.encoded()]
+    forms += [model] if model else []
+    coded, errors = min(forms, key=lambda form: form[0].nbytes)
+    if coded.nbytes >= target.values.nbytes:
+        coded, errors = encode_raw(target.values), None
+    layout, streams, value_set = dict(coded.layout), coded.streams, target.value_set
+    if target.gaps is not None:
+        layout["gaps"], own = encode_gaps(target.gaps)
+        streams = own + streams
+    content = b"".join(stream.content for stream in streams)
+    layout |= {"sizes": [stream.sizes for stream in streams], "crc": zlib.crc32(content)}
+    if errors is not None:
+        layout["range"] = [value_set.low, value_set.high]
+    if value_set.packing:
+        layout["packing"] = list(value_set.packing)
+    return CodedPart(layout, spool.append(content)), errors
+
+
+def _value_set(layout: dict[str, Any], dtype: DType) -> ValueSet:
+    widest = ValueSet.of_type(dtype)
+    low, high = layout.get("range", (widest.low, widest.high))
+    packing = Packing(*layout["packing"]) if "packing" in layout else None
+    if not widest.low <= low <= high <= widest.high or (
+        packing and not (dtype.kind == "f" and packing.scale)
+    ):
+        raise ValueError("its range or its packing does not fit its type")
+    return ValueSet(dtype, low, high, packing)
+
+
+class DecodedPart(NamedTuple):
+    """A part as a model, or as its values."""
+
+    values: Modelled | Array
     gaps: Array | None
-    dtype: DType
+    value_set: ValueSet
     standard: Standard | None
 
     @property
     def nbytes(self) -> int:
-        arrays = (
-            [self.values] if isinstance(self.values, np.ndarray) else [self.values.core, *self.values.bases]
-        )
-        return sum(array.nbytes for array in [*arrays, self.gaps] if array is not None)
+        values = self.values.values if isinstance(self.values, Modelled) else self.values
+        return values.nbytes + (0 if self.gaps is None else self.gaps.nbytes)
 
     def block(self, rows: Sequence[slice | Array]) -> Array:
         """The entries at these rows of each mode, as a new array."""
-        if isinstance(self.values, np.ndarray):
-            block = taken(self.values, rows).copy()
+        if isinstance(self.values, Modelled):
+            model = self.values.values
+            block = model.block(rows) if len(rows) > 1 else model.block([slice(None), *rows])[0]
+            block = self._restored(self.values.shifted(block), self.standard and self.standard.part(rows))
         else:
-            block = self.values.part(rows).dense()
-            if np.may_share_memory(block, self.values.core):  # as it does if every mode is whole
-                block = block.copy()
-            block = restored(block, self.standard and self.standard.part(rows), self.dtype)
+            block = taken(self.values, rows).copy()
         if self.gaps is not None:
-            block[taken(self.gaps, rows)] = np.nan
+            np.copyto(block, np.nan, where=taken(self.gaps, rows))
         return block
 
     def at(self, points: Sequence[Array]) -> Array:
         """The entries at these coordinates, of which there is one flat array for each mode."""
-        if isinstance(self.values, np.ndarray):
-            found: Array = self.values[tuple(points)]
-        else:
+        if isinstance(self.values, Modelled):
+            found = self.values.values.at(points if len(points) > 1 else [0 * points[0], *points])
             standard = self.standard and self.standard.part(points)._replace(mode=0)
-            found = restored(self.values.at(points), standard, self.dtype)
+            found = self._restored(self.values.shifted(found), standard)
+        else:
+            found = self.values[tuple(points)]
         if self.gaps is not None:
             found[self.gaps[tuple(points)]] = np.nan
         return found
 
-
-def restored(block: Array, standard: Standard | None, dtype: DType) -> Array:
-    """A model's values in the data's units and type: rounded if that is an integer type, and within its range."""
-    block = standard.undone(block) if standard else block
-    if block.dtype == dtype:
-        return block
-    if dtype.kind == "c":
-        return restored(as_reals(np.ascontiguousarray(block)), None, np.finfo(dtype).dtype).view(dtype)
-    if dtype.kind == "f":
-        most = float(min(np.finfo(dtype).max, np.finfo(block.dtype).max))
-        return np.clip(block, -most, most).astype(dtype)
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    # The largest 64-bit integers round up to a float that the type cannot hold.
-    block = np.clip(block, least, most if float(most) == most else np.nextafter(float(most), 0))
-    return np.rint(block, out=block).astype(dtype)
+    def _restored(self, block: Array, standard: Standard | None) -> Array:
+        return self.value_set.nearest(standard.undone(block) if standard else block)

@@ -1,4 +1,4 @@
-"""The array that is to be compressed: its parts, the type in which it comes back, and a census of its values."""
+"""The array that is to be compressed: its parts, the type in which it comes back, and the totals of its values."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -16,27 +16,30 @@ from hosvd._arrays.scaling import NotFiniteError, finite_norm
 from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weighted import check_flags
 from hosvd._compress.standard import Moments
-from hosvd._core.tuning import LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
+from hosvd._core.tuning import CODING_BLOCK, LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._operands.convert import as_mask
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 
 
-class Block(NamedTuple):
+class SourceBlock(NamedTuple):
     """A region's values in the data's own type, with zeros in the gaps; and the gaps, if it has any."""
 
     region: Region
     values: Array
     gaps: Array | None
 
-    def pieces(self) -> Iterator[tuple[Region, Array, Array | None]]:
-        """Cuts that keep temporary arrays small, each with its values and gaps."""
-        for cut in blocks(self.values.shape, SCAN_BLOCK):
-            yield cut, self.values[cut], None if self.gaps is None else self.gaps[cut]
+    @property
+    def known(self) -> int:
+        return self.values.size - (0 if self.gaps is None else int(np.count_nonzero(self.gaps)))
+
+    def cuts(self) -> list[Region]:
+        """Pieces that keep temporary arrays small."""
+        return list(blocks(self.values.shape, CODING_BLOCK))
 
 
-class Census(NamedTuple):
+class Totals(NamedTuple):
     """The norm and the number of the known entries, and the moments of a mode's slices if they were asked for."""
 
     norm: float
@@ -55,10 +58,10 @@ class GapError(NotFiniteError):
 
 
 class Source:
-    def __init__(self, x: Any, mask: Any) -> None:
-        x = as_dense(x, "x")
+    def __init__(self, x: Any, mask: Any, *, nan_is_gap: bool = False) -> None:
+        x, self.nan_is_gap = as_dense(x, "x"), nan_is_gap
         self.shape: Shape = tuple(map(int, x.shape))
-        check_shape(self.shape, "x")
+        check_shape(self.shape if len(self.shape) != 1 else (1, *self.shape), "x")
         self.mask = as_mask(mask, self.shape)
         dtype = x.dtype
         working = working_dtype(dtype, "x")
@@ -67,10 +70,10 @@ class Source:
         self.tile = Tile(x, whole(self.shape), whole(self.shape), dtype)
         self.part_shape = _part_shape(self.tile, LARGEST_STORED_PART if is_stored(x) else LARGEST_PART)
         self.regions = cover(self.tile.region, self.part_shape)
-        self._only: Block | None = None
+        self._only: SourceBlock | None = None
 
     @contextmanager
-    def blocks(self, title: str) -> Iterator[Iterable[Block]]:
+    def blocks(self, title: str) -> Iterator[Iterable[SourceBlock]]:
         """Each part in turn. An array of one part is read only once."""
         if len(self.regions) == 1:
             self._only = self._only or self._read(self.regions[0])
@@ -79,26 +82,29 @@ class Source:
             with closing(read_ahead(self._read, track(self.regions, title, "part"))) as blocks:
                 yield blocks
 
-    def _read(self, region: Region) -> Block:
+    def _read(self, region: Region) -> SourceBlock:
         self.tile.release()
         values = self.tile.read_masked(region)
         gaps = np.ma.getmask(values)
+        if self.nan_is_gap and values.dtype.kind in "fc":
+            gaps = np.ma.mask_or(gaps, np.isnan(np.asarray(values)))
         if self.mask is not None:
             gaps = gaps | ~check_flags(np.asarray(np.ma.filled(self.mask[region], 0)))
             replace(self.tile, data=self.mask).release()
         if not gaps.any():
-            return Block(region, np.asarray(values), None)
-        return Block(region, np.where(gaps, values.dtype.type(0), np.asarray(values)), np.asarray(gaps))
+            return SourceBlock(region, np.asarray(values), None)
+        return SourceBlock(region, np.where(gaps, values.dtype.type(0), np.asarray(values)), np.asarray(gaps))
 
-    def census(self, mode: int | None) -> Census:
+    def totals(self, mode: int | None) -> Totals:
         """A pass that also refuses known values that are not finite."""
         working = working_dtype(self.tile.dtype, "x")
         moments = None if mode is None else Moments(mode, self.shape[mode], working)
-        norms, known = [], math.prod(self.shape)
+        norms, known = [], 0
         with self.blocks("checking") as parts:
             for block in parts:
-                known -= 0 if block.gaps is None else int(np.count_nonzero(block.gaps))
-                for cut, values, gaps in block.pieces():
+                known += block.known
+                for cut in blocks(block.values.shape, SCAN_BLOCK):
+                    values = block.values[cut]
                     corner = [
                         outer.start + inner.start for outer, inner in zip(block.region, cut, strict=True)
                     ]
@@ -109,14 +115,15 @@ class Source:
                     if moments:
                         _check_exact(values)
                         first = corner[moments.mode]
+                        gaps = None if block.gaps is None else block.gaps[cut]
                         moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
         if (norm := math.hypot(*norms)) > np.finfo(float).max / 4:
             raise ValueError("the norm of x overflows float64, and so would its model: scale it down")
-        return Census(norm, known, moments)
+        return Totals(norm, known, moments)
 
-    def returned_dtype(self, census: Census) -> DType:
+    def returned_dtype(self, totals: Totals) -> DType:
         """The data's own type, or for integers with gaps one that can hold NaN."""
-        if census.known == math.prod(self.shape) or self.tile.dtype.kind in "fc":
+        if totals.known == math.prod(self.shape) or self.tile.dtype.kind in "fc":
             return self.tile.dtype
         return np.result_type(self.tile.dtype, np.float32)
 

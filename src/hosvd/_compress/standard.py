@@ -9,14 +9,16 @@ from hosvd._runtime.typing import Array, DType
 
 
 class Standard(NamedTuple):
-    """Each slice's mean and standard deviation, in double precision. A constant slice has a deviation of 0."""
+    """Each slice's mean, standard deviation and range, in double precision. A constant slice has a deviation of 0."""
 
     mode: int
     means: Array
     deviations: Array
+    lows: Array
+    highs: Array
 
     def part(self, rows: Sequence[slice | Array]) -> "Standard":
-        return Standard(self.mode, self.means[rows[self.mode]], self.deviations[rows[self.mode]])
+        return Standard(self.mode, *(values[rows[self.mode]] for values in self[1:]))
 
     @property
     def units(self) -> Array:
@@ -27,20 +29,21 @@ class Standard(NamedTuple):
         """One value for each slice, shaped to broadcast against a tensor."""
         return values.reshape(-1, *[1] * (order - self.mode - 1))
 
-    def applied(self, block: Array, dtype: DType) -> Array:
-        """The subtraction is in double precision, since the mean may be far larger than the deviation."""
-        result = np.empty(block.shape, dtype)
-        np.subtract(block, self.along(self.means, block.ndim), out=result, casting="same_kind")
-        return np.divide(result, self.along(self.units, block.ndim), out=result, casting="same_kind")
+    def applied(self, block: Array) -> Array:
+        result: Array = block - self.along(self.means, block.ndim)
+        result /= self.along(self.units, block.ndim)
+        return result
 
     def undone(self, block: Array) -> Array:
         result: Array = block * self.along(self.deviations, block.ndim)
         result += self.along(self.means, block.ndim)
+        if result.dtype.kind == "f":
+            result.clip(self.along(self.lows, block.ndim), self.along(self.highs, block.ndim), out=result)
         return result
 
 
 class Moments:
-    """Each slice's number of known entries, their mean, and the norm of their differences from it, block by block.
+    """Each slice's number of known entries, their range, their mean, and the norm of their differences from it.
 
     References
     ----------
@@ -51,6 +54,7 @@ class Moments:
     def __init__(self, mode: int, size: int, dtype: DType) -> None:
         self.mode, self.counts, self.norms = mode, np.zeros(size), np.zeros(size)
         self.means = np.zeros(size, np.result_type(dtype, float))
+        self.lows, self.highs = np.full(size, np.inf), np.full(size, -np.inf)
 
     def add(self, rows: slice, block: Array, gaps: Array | None) -> None:
         """Count a block that holds these `rows` of the mode."""
@@ -59,6 +63,8 @@ class Moments:
         )
         known = True if gaps is None else ~np.moveaxis(gaps, self.mode, 0).reshape(values.shape)
         counts = known_counts(block, gaps, self.mode)
+        self.lows[rows] = np.minimum(self.lows[rows], values.real.min(1, initial=np.inf, where=known))
+        self.highs[rows] = np.maximum(self.highs[rows], values.real.max(1, initial=-np.inf, where=known))
         # Measuring from one of a slice's own values makes the mean of a constant slice exact.
         first = values[np.arange(len(values)), 0 if gaps is None else np.argmax(known, 1)]
         np.subtract(values, first[:, None], out=values, where=known)
@@ -72,7 +78,8 @@ class Moments:
         self.counts[rows] += counts
 
     def standard(self) -> Standard:
-        return Standard(self.mode, self.means, self.norms / np.sqrt(np.maximum(self.counts, 1)))
+        ends = (np.where(self.counts, values, 0) for values in (self.lows, self.highs))
+        return Standard(self.mode, self.means, self.norms / np.sqrt(np.maximum(self.counts, 1)), *ends)
 
 
 def known_counts(block: Array, gaps: Array | None, mode: int) -> Array:

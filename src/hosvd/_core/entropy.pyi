@@ -3,7 +3,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-def encode(values: NDArray[Any], memory: int, segments: int, threads: int) -> list[bytes]: ...
+def encode(
+    values: NDArray[Any], memory: int, segments: int, threads: int, gaps: NDArray[Any] | None = None
+) -> list[bytes]: ...
 def decode(
-    content: memoryview, sizes: Sequence[int], memory: int, out: NDArray[Any], threads: int
+    content: memoryview,
+    sizes: Sequence[int],
+    memory: int,
+    out: NDArray[Any],
+    threads: int,
+    gaps: NDArray[Any] | None = None,
+    has_groups: bool = True,
 ) -> None: ...

@@ -1,6 +1,7 @@
 """Entropy coding of an array of whole numbers, in segments that threads take one at a time.
 
-The numbers are held as floats, which is how they are made and used. `loops/entropy.c` describes the method.
+Signed numbers are held as floats, which is how they are made and used. Unsigned ones are uint32, and may have gaps.
+`loops/entropy.c` describes the method.
 """
 
 from cython.parallel cimport prange
@@ -21,6 +22,8 @@ cdef extern from "loops/entropy.h" nogil:
 
     struct entropy_segment:
         void* values
+        const uint8_t* gaps
+        int is_unsigned, has_groups
         const ptrdiff_t* shape
         int axes
         int memory
@@ -35,14 +38,22 @@ cdef extern from "loops/entropy.h" nogil:
 cdef struct Job:
     const entropy_loops* loops
     void* values
+    const uint8_t* gaps
+    bint is_unsigned, has_groups
     ptrdiff_t shape[ENTROPY_MAX_AXES]
     int axes, memory
     Py_ssize_t rows, segments
 
 
-cdef int plan(Job* job, values, int memory, Py_ssize_t segments) except -1:
-    if values.dtype not in (np.float32, np.float64) or not values.flags.c_contiguous or not values.flags.aligned:
-        raise TypeError(f"values must be a C-ordered array of float32 or float64, got {values.dtype}")
+cdef int plan(Job* job, values, gaps, int memory, Py_ssize_t segments) except -1:
+    is_plain = values.flags.c_contiguous and values.flags.aligned
+    if values.dtype not in (np.float32, np.float64, np.uint32) or not is_plain:
+        raise TypeError(f"values must be a C-ordered array of float32, float64 or uint32, got {values.dtype}")
+    job.is_unsigned, job.gaps = values.dtype == np.uint32, NULL
+    if gaps is not None:
+        if not (job.is_unsigned and gaps.dtype == bool and gaps.shape == values.shape and gaps.flags.c_contiguous):
+            raise TypeError("gaps must be a C-ordered array of bool, of the shape of unsigned values")
+        job.gaps = <const uint8_t*>data_of(gaps)
     if not (0 < values.ndim <= ENTROPY_MAX_AXES and values.size):
         raise ValueError(f"cannot code an array of shape {values.shape}")
     job.loops, job.values = entropy_select(active_isa(), values.itemsize), data_of(values)
@@ -57,7 +68,8 @@ cdef int plan(Job* job, values, int memory, Py_ssize_t segments) except -1:
 
 cdef inline entropy_segment segment_of(const Job* job, Py_ssize_t number) noexcept nogil:
     return entropy_segment(
-        values=job.values, shape=&job.shape[0], axes=job.axes, memory=job.memory,
+        values=job.values, gaps=job.gaps, is_unsigned=job.is_unsigned, has_groups=job.has_groups,
+        shape=&job.shape[0], axes=job.axes, memory=job.memory,
         first_row=job.rows * number // job.segments, stop_row=job.rows * (number + 1) // job.segments)
 
 
@@ -82,11 +94,12 @@ cdef int check(outcomes, str problem) except -1:
     return 0
 
 
-def encode(values, int memory, Py_ssize_t segments, int threads):
+def encode(values, int memory, Py_ssize_t segments, int threads, gaps=None):
     """The bytes of each segment, a run of rows of `values`. They do not depend on the threads or the processor."""
     cdef Job job
     cdef Py_ssize_t number
-    plan(&job, values, memory, segments)
+    plan(&job, values, gaps, memory, segments)
+    job.has_groups = True
     outcomes = np.zeros(segments, np.intp)
     cdef Py_ssize_t[::1] sizes = outcomes
     cdef uintptr_t[::1] addresses = np.zeros(segments, np.uintp)
@@ -101,11 +114,12 @@ def encode(values, int memory, Py_ssize_t segments, int threads):
             free(<void*>addresses[number])
 
 
-def decode(const uint8_t[::1] content, sizes, int memory, out, int threads):
+def decode(const uint8_t[::1] content, sizes, int memory, out, int threads, gaps=None, bint has_groups=True):
     """Fill `out` from segments of these sizes, which follow each other in `content`."""
     cdef Job job
     cdef Py_ssize_t number, segments = len(sizes)
-    plan(&job, out, memory, segments)
+    plan(&job, out, gaps, memory, segments)
+    job.has_groups = has_groups
     if min(sizes) < 1 or sum(sizes) != content.shape[0] or not out.flags.writeable:
         raise ValueError("the segments do not fill their bytes")
     outcomes = np.zeros(segments, np.intp)

@@ -14,6 +14,7 @@ from hosvd._core import tuning
 cdef extern from "loops/quantiser.h" nogil:
     struct quantiser_loops:
         double (*round_row)(const void*, ptrdiff_t, double, double, void*, void*, double*) noexcept nogil
+        double (*estimate_row)(const void*, ptrdiff_t, double, double, double*) noexcept nogil
 
     const quantiser_loops* quantiser_select(int isa, size_t real_bytes)
 
@@ -27,19 +28,19 @@ cdef const quantiser_loops* loops_for(values) except NULL:
     return quantiser_select(active_isa(), values.itemsize)
 
 
-def squared_error(values, double step, double dead_zone, int threads):
-    """The squared error that `quantise` would make."""
+def estimate(values, double step, double dead_zone, int threads):
+    """For each row of a matrix, about how many bits the levels of `quantise` would take, and their squared error."""
     cdef const quantiser_loops* loops = loops_for(values)
     cdef const char* data = <const char*>data_of(values)
-    cdef Py_ssize_t size = values.size, itemsize = values.itemsize, piece, first
-    cdef Py_ssize_t pieces = MOST_PIECES if size > SERIAL_ENTRIES else 1
-    cdef double[::1] errors = np.zeros(pieces)
-    threads = min(threads, pieces)
-    for piece in prange(pieces, nogil=True, num_threads=threads, schedule="static"):
-        first = size * piece // pieces
-        errors[piece] = loops.round_row(data + first * itemsize, size * (piece + 1) // pieces - first, step, dead_zone,
-                                        NULL, NULL, NULL)
-    return sum(errors) * step * step
+    cdef Py_ssize_t rows, columns, row
+    rows, columns = values.shape
+    cdef Py_ssize_t pitch = columns * values.itemsize
+    result = np.empty((2, rows))
+    cdef double[:, ::1] out = result
+    threads = threads if rows * columns > SERIAL_ENTRIES else 1
+    for row in prange(rows, nogil=True, num_threads=threads, schedule="static"):
+        out[1, row] = step * step * loops.estimate_row(data + row * pitch, columns, step, dead_zone, &out[0, row])
+    return result
 
 
 def quantise(values, double step, double dead_zone, int threads):

@@ -118,9 +118,9 @@ NORM_CHUNK = 1 << 14  # entries whose squares are summed apart, whichever thread
 # An array is compressed in parts of at most this many entries, each of which takes several times its size in memory.
 # Larger parts compress better. The first size is also a limit of the file format; the second is for an array on disk.
 LARGEST_PART = 1 << 27
-LARGEST_STORED_PART = 1 << 25
+LARGEST_STORED_PART = 1 << 23
 # The bytes of decoded parts that a compressed array keeps, so that the next slice need not decode them.
-DECODED_BYTES = 512 << 20
+DECODED_BYTES = 256 << 20
 
 # ---- Factorisations ----
 
@@ -226,6 +226,8 @@ SMALL_NODE_BLOCK = 1 << 14
 
 # ---- Compression ----
 
+BANDED_BATCH = 2_000_000_000  # multiplications between two looks for Ctrl-C
+CODING_BLOCK = 1 << 16  # entries that are rounded or compared at a time, in the second-level cache
 QUANTISER_PIECES = 32  # pieces of an array whose sums are taken apart, whichever thread takes them
 
 # ---- Tags ----

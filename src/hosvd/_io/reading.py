@@ -164,7 +164,7 @@ class _Reader(NamedTuple):
         name = repr(os.fspath(path))
         if stat.S_ISFIFO(os.stat(path).st_mode):
             raise ValueError(f"{name} is a pipe, which cannot be read twice: save the tensor to a file first")
-        kind = "zarr" if is_zarr(path) else _kind_of(path) if self.raw is None else "raw"
+        kind = kind_of(path) if self.raw is None or is_zarr(path) else "raw"
         x = self._of_kind(kind, path, variable)
         if self.shape is not None and x.shape != self.shape:
             raise ValueError(
@@ -199,7 +199,9 @@ class _Reader(NamedTuple):
             return read_text(text, self.index_base, self.shape)
 
 
-def _kind_of(path: PathLike) -> str:
+def kind_of(path: PathLike) -> str:
+    if is_zarr(path):
+        return "zarr"
     with open(path, "rb") as file:
         start = file.read(32)
     if signed := [kind for kind, signature in SIGNATURES.items() if start.startswith(signature)]:

@@ -22,7 +22,7 @@ from hosvd._operands.convert import Storage
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, DType, PathLike, Shape
+from hosvd._runtime.typing import Array, DType, File, Shape
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -313,13 +313,14 @@ class Model(Sequence[Any]):
         with thread_scope(threads):
             return projected_rows(self, new, position_of("mode", mode, self._modes, len(self.shape)), mask)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: File) -> None:
         """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
 
         Parameters
         ----------
-        path : str or path-like
-            The file, named exactly so. One that exists is replaced only once the new one is complete.
+        path : str, path-like or file object
+            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
+            one is complete.
 
         Raises
         ------

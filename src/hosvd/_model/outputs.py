@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,6 +72,11 @@ class WriteFailures:
 
     def __init__(self) -> None:
         self.first: OSError | None = None
+        _in_use[id(self)] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """dask pickles a store and unpickles it, and failures that went to a copy would be lost."""
+        return _failures_in_use, (id(self),)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -89,6 +95,13 @@ class WriteFailures:
                 raise
         if self.first is not None:
             raise self.first
+
+
+_in_use: weakref.WeakValueDictionary[int, WriteFailures] = weakref.WeakValueDictionary()
+
+
+def _failures_in_use(key: int) -> WriteFailures:
+    return _in_use[key]
 
 
 class _CheckedArray:
@@ -148,10 +161,10 @@ def _hdf5(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
             only = old.get(DATASET)
             is_ours = isinstance(only, h5py.Dataset) and set(only.attrs) <= {GAP_MARK}
             if old.attrs or len(old) > is_ours:
-                raise _would_lose(path, "it holds other data, which")
+                raise would_lose(path, "it holds other data, which")
     failures = WriteFailures()
     with replacing(path) as partial, failures.raised():
-        _check_room(partial, shape, dtype)
+        check_room(partial, math.prod(shape) * dtype.itemsize)
         with _Hdf5File(partial, failures) as raw, h5py.File(raw, "w") as file:
             dataset = file.create_dataset(DATASET, shape, dtype, fillvalue=fill)
             if fill is not None:
@@ -166,10 +179,10 @@ def _zarr(path: PathLike, shape: Shape, dtype: DType, fill: Any) -> Iterator[Any
         try:
             old = zarr.open_array(os.fspath(path), mode="r")
         except Exception as error:  # zarr raises errors of several types
-            raise _would_lose(path, "it exists and is not a single Zarr array, so its contents") from error
+            raise would_lose(path, "it exists and is not a single Zarr array, so its contents") from error
         entries = Path(path).iterdir()
         if set(old.attrs) - {GAP_MARK} or not all(ZARR_ENTRY.fullmatch(entry.name) for entry in entries):
-            raise _would_lose(path, "it holds attributes or other files, which")
+            raise would_lose(path, "it holds attributes or other files, which")
     failures = WriteFailures()
     with replacing(path, folder=True) as partial, failures.raised():
         marks = {} if fill is None else {GAP_MARK: _as_xarray_writes(fill)}
@@ -184,11 +197,11 @@ def _as_xarray_writes(number: Any) -> str | list[str]:
     return [real, imag] if np.iscomplexobj(number) else real
 
 
-def _would_lose(path: PathLike, what: str) -> ValueError:
+def would_lose(path: PathLike, what: str) -> ValueError:
     return ValueError(f"cannot write {os.fspath(path)!r}: {what} would be lost; choose another name")
 
 
-def _check_room(file: Path, shape: Shape, dtype: DType) -> None:
+def check_room(file: Path, size: int) -> None:
     """Refuse at once what would fill the disk and then fail."""
-    if shutil.disk_usage(file.parent).free < math.prod(shape) * dtype.itemsize:
+    if shutil.disk_usage(file.parent).free < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

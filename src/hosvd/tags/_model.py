@@ -15,7 +15,7 @@ from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, PathLike, Seed, Shape
+from hosvd._runtime.typing import Array, File, Seed, Shape
 from hosvd.tags._contents import describe_contents, from_archive, to_archive
 from hosvd.tags._counts import NotCountedError
 from hosvd.tags._growth import extended
@@ -399,14 +399,14 @@ class TagModel:
     def _folds_case(self) -> bool:
         return any(isinstance(labels, Tags) and labels.ignore_case for labels in self._labels)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: File) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.
 
         A new file can be read by its owner only. One that is replaced keeps its permissions.
 
         Parameters
         ----------
-        path : str or path-like
+        path : str, path-like or file object
             The file to write.
 
         Raises

@@ -37,12 +37,12 @@ def has_user_block(path: PathLike) -> bool:
 
 def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
     require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
-    with damage_reported(path, HDF5.kind), _open(path) as file:
+    with damage_reported(path, HDF5.kind), open_hdf5(path) as file:
         shapes = None if is_netcdf(file) else _shapes(file, variable)
     if shapes is None:
         return read_netcdf(path, variable)
     name, absolute = chosen_name(path, variable, shapes), os.path.abspath(path)
-    with damage_reported(path, HDF5.kind), _open(absolute) as file:
+    with damage_reported(path, HDF5.kind), open_hdf5(absolute) as file:
         dataset = file[name]
         if not dataset.external:
             _check_sources(dataset)
@@ -58,7 +58,7 @@ def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
     )
 
 
-def _open(path: PathLike) -> Any:
+def open_hdf5(path: PathLike) -> Any:
     import h5py
 
     try:
@@ -69,7 +69,7 @@ def _open(path: PathLike) -> Any:
 
 
 def _read(path: str, name: str, region: Region) -> Array:
-    with _open(path) as file:
+    with open_hdf5(path) as file:
         return read_dataset(file[name], region)
 
 
@@ -95,7 +95,7 @@ def _check_sources(dataset: Any) -> None:
     """HDF5 gives fill values, and no error, for a part of a virtual dataset that it cannot find."""
     for source, name in virtual_sources(dataset):
         if "%b" not in source + name:  # which stands for as many sources as there are
-            with _open(source) as file:
+            with open_hdf5(source) as file:
                 if name not in file:
                     raise ValueError(f"a part of it should be {name!r} in {source!r}")
 

@@ -24,12 +24,9 @@ NETCDF = Format("a netCDF file", "netcdf")
 
 def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
     netcdf4, absolute = require("netCDF4", NETCDF.kind, NETCDF.extra), os.path.abspath(path)
-    with _opened(path) as file:
+    with opened_netcdf(path) as file:
         with damage_reported(path, NETCDF.kind):
-            if file.disk_format == "NETCDF3" and (size := os.path.getsize(path)) < (
-                least := _least_size(file)
-            ):
-                raise ValueError(f"it has {size:,} bytes, and its variables take {least:,}")
+            check_complete(path, file)
             variables = dict(_variables(file))
             numeric = {
                 name: each.shape
@@ -54,7 +51,7 @@ def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Any]:
+def opened_netcdf(path: PathLike) -> Iterator[Any]:
     """The netCDF library is not thread-safe. Its lock is xarray's, since the user may be reading through that too.
 
     A file that is built on HDF5 is given as a memory map. That takes no lock on it, and shares no state with a handle
@@ -74,7 +71,7 @@ def _opened(path: PathLike) -> Iterator[Any]:
 
 
 def _read(path: str, name: str, region: Region) -> Any:
-    with _opened(path) as file:
+    with opened_netcdf(path) as file:
         return read_stored_numbers(file[name], region)
 
 
@@ -82,6 +79,11 @@ def _variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield from ((prefix + name, variable) for name, variable in group.variables.items())
     for name, inner in group.groups.items():
         yield from _variables(inner, f"{prefix}{name}/")
+
+
+def check_complete(path: PathLike, file: Any) -> None:
+    if file.disk_format == "NETCDF3" and (size := os.path.getsize(path)) < (least := _least_size(file)):
+        raise ValueError(f"it has {size:,} bytes, and its variables take {least:,}")
 
 
 def _least_size(file: Any) -> int:

@@ -36,16 +36,16 @@ def read_zarr(path: PathLike, variable: str | None, needs_names: bool = False) -
         raise ValueError(f"{os.fspath(path)!r} holds one array without a name, and no variable {variable!r}")
     name = chosen_name(path, None if "" in arrays else variable, shapes)
     with damage_reported(path, ZARR.kind):
-        array, described = arrays[name], _described(arrays[name])
+        array, described = arrays[name], described_array(arrays[name])
         stored = LazyArray(array.shape, array.dtype, array.__getitem__, array.chunks, files=(str(folder),))
         coordinates = coordinates_of(
-            name, described, lambda key: _described(arrays[key]) if key in arrays else None
+            name, described, lambda key: described_array(arrays[key]) if key in arrays else None
         )
         named = {key: each for key, each in coordinates.items() if all(each.dims)}
         return file_array(path, ZARR, name, stored, described, named)
 
 
-def _described(array: Any) -> Variable:
+def described_array(array: Any) -> Variable:
     metadata, attributes = array.metadata.to_dict(), zarr_attributes(array)
     if "pickle" in repr([metadata.get(key) for key in ("filters", "compressor", "codecs")]).lower():
         raise ValueError("its chunks are pickles, which could run code")

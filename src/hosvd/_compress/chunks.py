@@ -1,0 +1,137 @@
+"""One chunk of a Zarr array as bytes: a header, the chunk as one part, and the values that must be exact as another.
+
+Zarr decodes and encodes a whole chunk whenever a write meets it. So that errors do not pile up while an array grows, a
+chunk that is filled in several writes has no model: its values are rounded to multiples of a fixed step, which changes
+them only the first time.
+"""
+
+import json
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from hosvd._archive import FORMAT_VERSION
+from hosvd._arrays.regions import whole
+from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
+from hosvd._compress.grid import TYPES
+from hosvd._compress.part import CodedPart, encode_part, stored_size
+from hosvd._compress.source import SourceBlock, Totals
+from hosvd._core.tuning import LARGEST_PART
+from hosvd._runtime.spool import ByteRange, Spool
+from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Array, DType, Shape
+
+LONGEST_HEADER = 1 << 20
+APART = (
+    4  # the least or greatest value is taken for a fill value if no other is within this many times the bound
+)
+MOSTLY = 0.9  # a slice has been rounded before if this share of its values are multiples of the step
+
+
+def check_chunk(dtype: DType) -> None:
+    if dtype.name not in TYPES:
+        raise TypeError(f"TuckerCodec compresses numbers, got an array of type {dtype}")
+
+
+def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
+    """Zarr works on several chunks at once, so each gets one thread."""
+    if values.size > LARGEST_PART:
+        raise ValueError(
+            f"a chunk may have up to {LARGEST_PART:,} entries, got {values.shape}: choose smaller chunks"
+        )
+    values, entry_bound = np.atleast_1d(values), min(bounds.largest, bounds.rms)
+    with thread_scope(1), np.errstate(over="ignore"):
+        is_fill = np.isnan(values) if np.isnan(fill) else values == fill
+        unwritten = _unwritten(is_fill)
+        exact = ~np.isfinite(values) | (
+            is_fill if fill else unwritten
+        )  # 0 is also the fill value of who names none
+        exact |= _far_extremes(values, ~exact, APART * entry_bound)
+        target = _target(values, exact, Bounds(largest=entry_bound))
+        is_growing = unwritten.any() or _has_rounded_slice(target)
+        if not is_growing and bounds.rms < math.inf:
+            target = _target(values, exact, bounds)
+        parts = [encode_part(target, Spool(), may_model=not is_growing)[0]]
+        if exact.any():
+            parts.append(encode_part(_target(values[exact], None, None), Spool())[0])
+    header = zlib.compress(
+        json.dumps({"version": FORMAT_VERSION, "parts": [p.layout for p in parts]}).encode()
+    )
+    return b"".join([header, *(part.content.read() for part in parts)])
+
+
+def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> Array:
+    inflater = zlib.decompressobj()
+    try:
+        header = json.loads(inflater.decompress(content, LONGEST_HEADER))
+        rest, parts = ByteRange.of(inflater.unused_data), list[CodedPart]()
+        is_known = header["version"] <= FORMAT_VERSION
+        for layout in header["parts"] if is_known else ():
+            parts.append(
+                CodedPart(layout, rest.within(sum(part.content.size for part in parts), stored_size(layout)))
+            )
+    except (zlib.error, ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"a chunk was not written by TuckerCodec, or is damaged ({error})") from error
+    if not is_known:
+        raise ValueError(f"a chunk has format version {header['version']}: upgrade hosvd")
+    with thread_scope(1):
+        decoded = parts[0].decoded(shape or (1,), dtype, None)
+        values = decoded._replace(gaps=None).block(whole(shape or (1,)))
+        if decoded.gaps is not None:
+            values[decoded.gaps] = (
+                parts[-1].decoded((int(decoded.gaps.sum()),), dtype, None).block([slice(None)])
+            )
+    return values.reshape(shape)
+
+
+def _target(values: Array, gaps: Array | None, bounds: Bounds | None) -> Target:
+    gaps = gaps if gaps is not None and gaps.any() else None
+    block = SourceBlock(
+        whole(values.shape), values if gaps is None else np.where(gaps, values.dtype.type(0), values), gaps
+    )
+    # No bound is relative, so the norm only sets the unit in which errors are summed.
+    norm = (
+        0.0
+        if bounds is None
+        else min(float(np.abs(block.values.astype(np.result_type(values, np.float32))).max()), 1e290)
+    )
+    budget = ErrorBudget(Totals(norm, block.known, None), bounds or EXACT)
+    return Target(block, budget, values.dtype, None)
+
+
+def _unwritten(is_fill: Array) -> Array:
+    """The slices at the end of any mode that hold nothing but the fill value."""
+    unwritten = np.zeros(is_fill.shape, bool)
+    for mode in range(is_fill.ndim):
+        slices = np.moveaxis(is_fill, mode, 0)
+        if slices[-1].all():
+            written = np.flatnonzero(~slices.all(tuple(range(1, slices.ndim))))
+            np.moveaxis(unwritten, mode, 0)[written.max(initial=-1) + 1 :] = True
+    return unwritten
+
+
+def _far_extremes(values: Array, known: Array, distance: float) -> Array:
+    """xarray writes a mark such as -999 for each gap, and says so only in attributes, which a codec cannot see."""
+    found, kept = np.zeros(values.shape, bool), values[known] if not known.all() else values
+    if values.dtype.kind in "iuf" and kept.size and distance:
+        for extreme in kept.min(), kept.max():
+            low, high = np.float64(extreme) - distance, np.float64(extreme) + distance
+            if np.count_nonzero((kept >= low) & (kept <= high)) == np.count_nonzero(kept == extreme):
+                found |= values == extreme
+    return found
+
+
+def _has_rounded_slice(target: Target) -> bool:
+    """Whether the first slice of some mode seems to come from an earlier write of this chunk."""
+    step, value_set = 2 * target.reach, target.value_set
+    for mode in range(target.values.ndim if step else 0):
+        first = np.atleast_1d(target.values.take(0, mode))
+        first = first if target.gaps is None else first[~np.atleast_1d(target.gaps.take(0, mode))]
+        # 0 is a multiple of any step, and the ends of the range are not multiples once they have been clipped.
+        first = first[(first != 0) & (first != value_set.low) & (first != value_set.high)]
+        rounded = value_set.nearest(np.rint(first.astype(np.result_type(first, float)) / step) * step)
+        if first.size and np.mean(rounded == first) > MOSTLY:
+            return True
+    return False

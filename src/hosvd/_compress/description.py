@@ -1,0 +1,255 @@
+"""Everything in an xarray Dataset but the rounding: its variables, their dimensions, attributes and encodings.
+
+Only the methods of xarray's objects are called here, so a description can be read from a file without xarray.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, RANGE_ATTRIBUTES, holds_numbers
+from hosvd._compress.grid import GridContents, PartGrid
+from hosvd._compress.values import Packing
+from hosvd._labels.labels import Labels
+from hosvd._labels.stored import decode_index, decode_label, encode_index, encode_label
+from hosvd._runtime.optional import is_instance
+from hosvd._runtime.typing import Array, DType, Shape
+
+# What xarray's `encoding` says about the data and its layout in netCDF. The rest is about one file or one library, or
+# would make a writer round the values again.
+KEPT_ENCODING = {
+    *(*FILL_ATTRIBUTES, *PACKING_ATTRIBUTES, "dtype", "units", "calendar", "char_dim_name", "_Encoding"),
+    *("coordinates", "bounds", "grid_mapping", "climatology", "cell_measures", "formula_terms", "geometry"),
+    *("node_coordinates", "node_count", "part_node_count", "interior_ring"),
+    *("zlib", "complevel", "shuffle", "fletcher32", "chunksizes", "original_shape", "unlimited_dims"),
+}
+CONTAINERS = {"list": list, "set": set, "tuple": tuple}
+
+
+class DescribedVariable(NamedTuple):
+    """`values` is a grid for numbers and dates, and otherwise an array or a pandas index.
+
+    A level of a MultiIndex has none. `role` is "field" for a variable that the bounds apply to, "coordinate" or "data".
+    """
+
+    name: Hashable
+    role: str
+    dims: tuple[Hashable, ...]
+    shape: Shape
+    dtype: str
+    attrs: Mapping[Any, Any]
+    encoding: Mapping[str, Any]
+    values: Any
+
+    def record(self, contents: GridContents) -> dict[str, Any]:
+        fields = {key: _to_json(getattr(self, key)) for key in ("name", "dims", "attrs", "encoding")}
+        fields |= {"role": self.role, "shape": list(self.shape), "dtype": self.dtype}
+        if isinstance(self.values, PartGrid):
+            return fields | {"grid": self.values.record(contents)}
+        if isinstance(self.values, np.ndarray):
+            return fields | {"items": list(map(_to_json, self.values.ravel().tolist()))}
+        return fields if self.values is None else fields | {"index": encode_index(self.values)}
+
+    @classmethod
+    def from_record(cls, fields: Mapping[str, Any], contents: GridContents) -> "DescribedVariable":
+        name, dims, attrs, encoding = (
+            _from_json(fields[key]) for key in ("name", "dims", "attrs", "encoding")
+        )
+        shape = tuple(fields["shape"])
+        values: Any = None
+        if "grid" in fields:
+            values = PartGrid.from_record(fields["grid"], contents)
+            if values.shape != (shape or (1,)) or values.dtype != numeric_dtype(np.dtype(fields["dtype"])):
+                raise ValueError(f"the values of {name!r} do not fit its shape and type")
+        elif "items" in fields:
+            values = _array_of(list(map(_from_json, fields["items"])), fields["dtype"], shape)
+        elif "index" in fields:
+            values = decode_index(fields["index"])
+        if len(dims) != len(shape) or (fields["role"] == "field" and "grid" not in fields):
+            raise ValueError(f"the description of {name!r} contradicts itself")
+        return cls(
+            name, fields["role"], tuple(dims), shape, fields["dtype"], dict(attrs), dict(encoding), values
+        )
+
+
+class Description(NamedTuple):
+    """If `has_raw_times`, times are kept as the numbers that their file had, and are decoded for the reader."""
+
+    variables: Sequence[DescribedVariable]
+    attrs: Mapping[Any, Any] = {}
+    encoding: Mapping[str, Any] = {}
+    has_raw_times: bool = False
+
+    @property
+    def fields(self) -> dict[Hashable, DescribedVariable]:
+        return {variable.name: variable for variable in self.variables if variable.role == "field"}
+
+    @property
+    def grids(self) -> list[PartGrid]:
+        return [variable.values for variable in self.variables if isinstance(variable.values, PartGrid)]
+
+    def around(self, field: DescribedVariable) -> "Description":
+        """One field with its coordinates, as xarray takes a DataArray from a Dataset."""
+        kept = [
+            each for each in self.variables if each.role == "coordinate" and set(each.dims) <= set(field.dims)
+        ]
+        return self._replace(variables=[field, *kept], attrs={})
+
+    def record(self, contents: GridContents) -> dict[str, Any]:
+        return {
+            "variables": [variable.record(contents) for variable in self.variables],
+            "attrs": _to_json(self.attrs),
+            "encoding": _to_json(self.encoding),
+            "has_raw_times": self.has_raw_times,
+        }
+
+    @classmethod
+    def from_record(cls, fields: Mapping[str, Any], contents: GridContents) -> "Description":
+        variables = [DescribedVariable.from_record(each, contents) for each in fields["variables"]]
+        attrs, encoding = (dict(_from_json(fields[key])) for key in ("attrs", "encoding"))
+        return cls(variables, attrs, encoding, fields["has_raw_times"])
+
+
+def labels_as_coordinates(modes: Iterable[Labels]) -> list[DescribedVariable]:
+    return [
+        DescribedVariable(
+            labels.name, "coordinate", (labels.name,), (len(labels),), "O", {}, {}, labels.index()
+        )
+        for labels in modes
+        if not labels.positional
+    ]
+
+
+def check_attributes(x: Any) -> None:
+    """Refuse those of an xarray object that a file cannot hold."""
+    if is_instance(x, "xarray", "Dataset", "DataArray"):
+        _to_json([x.attrs, *(each.attrs for each in getattr(x, "variables", x.coords).values())])
+
+
+def numeric_dtype(dtype: DType) -> DType:
+    """The type in which a grid holds a variable's values: dates and durations are counted in their unit."""
+    return np.dtype(np.int64) if dtype.kind in "mM" else dtype
+
+
+def kept_encoding(encoding: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in encoding.items() if key in KEPT_ENCODING}
+
+
+def storage_of(x: Any) -> tuple[Packing | None, int | None]:
+    """How the file that an array comes from packs its values, and the bytes of an entry there, if the array tells."""
+    if is_instance(x, "xarray", "DataArray", "Variable") or is_instance(x, "hosvd", "FileArray"):
+        declared, stored = x.encoding, x.encoding.get("dtype")
+    else:
+        declared = vars(x) if is_instance(x, "netCDF4", "Variable") else getattr(x, "attrs", {})
+        stored = getattr(x, "dtype", None)
+    stored = np.dtype(stored) if isinstance(stored, str | type) else stored
+    if not holds_numbers(stored):
+        return None, None
+    try:
+        packing = _declared_packing(declared)
+    except (TypeError, ValueError):  # the reader of the values has the better message
+        packing = None
+    return packing if stored.kind in "iu" else None, min(stored.itemsize, 16)
+
+
+def _declared_packing(attributes: Mapping[str, Any]) -> Packing:
+    given = attributes.get("scale_factor"), attributes.get("add_offset")
+    return Packing(
+        *(plain if n is None else float(np.ravel(n)[0]) for n, plain in zip(given, Packing(), strict=True))
+    )
+
+
+def described_field(
+    name: Hashable, variable: Any, dims: Sequence[Hashable], grid: PartGrid
+) -> DescribedVariable:
+    """A compressed variable, with those of its attributes and its encoding under which a writer changes no value.
+
+    A writer packs the values and marks the gaps. That is safe only if the values lay on the packing's grid, to which
+    they were then rounded, and if no rounded value can be taken for a mark.
+    """
+    attrs, encoding = dict(variable.attrs), kept_encoding(variable.encoding)
+    if grid.has_gaps:  # they are NaN now, as if xarray had applied the marks
+        encoding |= {key: attrs.pop(key) for key in FILL_ATTRIBUTES if key in attrs}
+        encoding.setdefault("dtype", variable.dtype)
+    stored, packing = np.dtype(encoding.get("dtype", grid.dtype)), _declared_packing(encoding)
+    given = [np.ravel(where.get(key, ())) for key in FILL_ATTRIBUTES for where in (encoding, attrs)]
+    marks = [float(mark) for marks in given if marks.dtype.kind in "iuf" for mark in marks]
+    if "_Unsigned" in encoding:
+        marks = [mark % 256**stored.itemsize for mark in marks]
+    ranges = [part.layout["range"] for part in grid.parts if "range" in part.layout]
+    is_safe = not any(
+        low <= mark * packing.scale + packing.offset <= high for mark in marks for low, high in ranges
+    )
+    if stored.kind in "iu" and grid.dtype.kind == "f":
+        is_safe &= all(part.layout.get("packing") == list(packing) for part in grid.parts)
+        is_safe &= bool(marks) or not grid.has_gaps
+    elif "_Unsigned" not in encoding:
+        is_safe &= np.can_cast(grid.dtype, stored) and packing == Packing()
+    if not is_safe:
+        stale = {*FILL_ATTRIBUTES, *(RANGE_ATTRIBUTES if packing != Packing() else ())}
+        attrs = {key: value for key, value in attrs.items() if key not in stale}
+        encoding = {
+            key: value for key, value in encoding.items() if key not in {*stale, *PACKING_ATTRIBUTES, "dtype"}
+        }
+    return DescribedVariable(
+        name, "field", tuple(dims), grid.shape, dtype_name(grid.dtype), attrs, encoding, grid
+    )
+
+
+def _array_of(items: list[Any], dtype: str, shape: Sequence[int]) -> Array:
+    """NumPy finds the width of strings, for which a damaged file could claim any number of bytes."""
+    kind, values = np.dtype(dtype), np.fromiter(items, object, len(items))
+    return values.astype(kind.kind if kind.kind in "SUV" else kind).reshape(shape)
+
+
+def _to_json(value: Any) -> Any:
+    """An attribute or an entry. NumPy's types are kept, since netCDF keeps them."""
+    if isinstance(value, np.ndarray | np.generic):
+        items = list(
+            map(_to_json, np.ravel(value.astype(np.int64) if value.dtype.kind in "mM" else value).tolist())
+        )
+        shape = list(value.shape) if isinstance(value, np.ndarray) else None
+        return {"dtype": dtype_name(value.dtype), "shape": shape, "items": items}
+    if isinstance(value, Mapping):
+        return {"dict": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
+    if isinstance(value, list | set | tuple):
+        kind = next(name for name, container in CONTAINERS.items() if isinstance(value, container))
+        return {kind: list(map(_to_json, sorted(value, key=str) if kind == "set" else value))}
+    if value is str or value is bytes:  # as netCDF4 names the type of text
+        return {"text": value.__name__}
+    if isinstance(value, np.dtype | type):
+        return {
+            "type": dtype_name(np.dtype(value)),
+            "metadata": _to_json(dict(np.dtype(value).metadata or {})),
+        }
+    try:
+        return encode_label(value)
+    except TypeError:
+        raise TypeError(
+            f"{value!r} of type {type(value).__name__} cannot be saved without pickle: drop it, or make it text"
+        ) from None
+
+
+def _from_json(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return decode_label(stored)
+    if "dtype" in stored:
+        array = _array_of(list(map(_from_json, stored["items"])), stored["dtype"], stored["shape"] or ())
+        return array[()] if stored["shape"] is None else array
+    if "dict" in stored:
+        return {_from_json(key): _from_json(item) for key, item in stored["dict"]}
+    if "text" in stored:
+        return str if stored["text"] == "str" else bytes
+    if "type" in stored:
+        metadata = _from_json(stored["metadata"])  # where xarray keeps the names of an enumeration
+        return np.dtype(stored["type"], metadata=metadata) if metadata else np.dtype(stored["type"])
+    ((kind, items),) = stored.items()
+    return CONTAINERS[kind](map(_from_json, items))
+
+
+def dtype_name(dtype: DType) -> str:
+    """A name from which NumPy makes the type again, in this machine's byte order."""
+    if dtype.names:
+        return ",".join(dtype_name(dtype[name]) for name in dtype.names)
+    return "T" if dtype.kind == "T" else dtype.str.lstrip("<>|=")

@@ -1,0 +1,238 @@
+"""Choosing each mode's basis and the core's step from samples, before the whole array is transformed.
+
+A mode's sample is some fibres along it, taken after a cosine transform of all other modes. It thus shows what a basis
+adds to the others' work. Choices are compared by bits plus squared error, at the rate at which rounding trades the two.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._compress.budget import largest_step
+from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, folded, panel_count
+from hosvd._compress.quantising import DEAD_ZONE, WORTH_A_COLUMN, cheaper_columns, estimate_rows
+from hosvd._linalg.products import matmul, mode_product, row_gram
+from hosvd._runtime.typing import Array, Shape
+
+WHOLE, FITTED = 0, -1  # in a plan. Any other number is the block of a cosine basis.
+USUAL_BLOCK, OTHER_BLOCKS = 16, (8, 32, LONGEST_PANEL)
+SAMPLE_SHARE, SAMPLE_FIBRES = 24, (32, 512)  # a sample has one fibre in 24, but within these numbers
+MATRIX_SHARE = (
+    4  # for the shorter side of a matrix, since a rank shows only in a sample of twice as many fibres
+)
+ERROR_PER_BIT = 0.13  # in squared steps. It is ln(2) / 6 for fine steps, and a little more for coarse ones.
+# A sample shows fewer directions than the array has, so a fitted factor costs about this many times its estimate.
+FACTOR_MARKUP = 2
+# A mode has a low rank if its factor leaves less than this share of the bits. It is then fitted whatever the other
+# modes gain, since a smaller core needs more bits for each entry than the shares suggest.
+LOW_RANK_SHARE = 0.35
+NOISE_MARKUP = 2  # a quarter of a sample's directions take up more than their share of its noise
+ABOVE_NOISE = 4  # the eigenvalues of noise are within this factor of their upper quartile
+WEAK_COLUMN_BITS = 2  # for each entry of a factor's column that holds only noise
+LARGEST_STEP = 4.0  # the array's norm is at most about 1, so this step rounds everything to 0
+# Steps in units of the reach. A coarse one leaves all but the strongest terms to the residual, which suits a low rank
+# with noise. The bases are chosen at a fine one, since a coarse one may round everything to 0 in the wrong basis.
+FINE_STEPS = 0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2
+ALL_STEPS = *FINE_STEPS, *(8.0 * 4**power for power in range(24))
+STEP_PRECISION = 0.05  # of the squared error
+
+
+class Tolerance(NamedTuple):
+    """For an array whose norm is near 1: its squared error, and the error of each of its `size` real numbers."""
+
+    squares: float
+    reach: float
+    size: int
+
+    def residual_bits(self, squares: float) -> float:
+        """The entropy of Gaussian errors with this sum of squares, once they are rounded to within the reach."""
+        deviation = math.sqrt(squares / self.size) / (2 * self.reach)
+        if not 0.05 < deviation < 1:
+            return (
+                self.size * math.log2(2 * math.pi * math.e * (deviation**2 + 1 / 12)) / 2
+                if deviation >= 1
+                else 0.0
+            )
+        tails = [math.erfc((level + 0.5) / deviation / math.sqrt(2)) for level in range(6)]
+        chances = [1 - tails[0], *2 * [(tails[level] - tails[level + 1]) / 2 for level in range(5)]]
+        return -self.size * sum(chance * math.log2(chance) for chance in chances if chance)
+
+    def best_step(
+        self, estimate: Callable[[float], tuple[float, float]], multiples: Sequence[float]
+    ) -> tuple[float, float]:
+        """The step that needs the fewest bits for the core and the residual together, and those bits.
+
+        With a bound on each entry, the step is one of these `multiples` of the reach, or less for the other bound.
+        """
+        best, least = LARGEST_STEP, math.inf
+        if self.reach < math.inf:
+            for multiple in multiples:
+                bits, squares = estimate(step := min(multiple * self.reach, LARGEST_STEP))
+                if bits + (residual := self.residual_bits(squares)) < least:
+                    best, least = step, bits + residual
+                if residual >= least or not bits:
+                    break
+        if self.squares < math.inf:
+            guess = math.sqrt(12 * self.squares / self.size)
+            # Errors within the reach have about a third of its square, which may meet the other bound too.
+            if self.size * self.reach**2 / 3 > self.squares:
+                best = (
+                    largest_step(lambda step: estimate(step)[1] / self.squares, guess, best, STEP_PRECISION)
+                    or guess
+                )
+                bits, squares = estimate(best)
+                least = bits + self.residual_bits(squares)
+        return best, least
+
+
+class Plan(NamedTuple):
+    """Each mode's kind of basis and the most columns to fit, a step, and estimated bits and squared error."""
+
+    kinds: list[int]
+    ranks: list[int]
+    step: float
+    bits: float
+    squares: float
+    is_low_rank: bool
+
+    def panels(self, shape: Shape) -> list[int]:
+        """Only a mode with a basis of cosines is folded."""
+        return [
+            1 if kind in (WHOLE, FITTED) else panel_count(size)
+            for size, kind in zip(shape, self.kinds, strict=True)
+        ]
+
+
+class _Fibres(NamedTuple):
+    """Fibres as rows, and for how many of the array's each one stands."""
+
+    rows: Array
+    weights: Array
+
+    def in_cosines(self, block: int) -> "_Fibres":
+        count = panel_count(self.rows.shape[1])
+        panels = folded(self.rows, (1, count)).reshape(count * len(self.rows), -1)
+        basis = cosine_basis(panels.shape[1], block, panels.dtype)
+        return _Fibres(matmul(panels, basis), np.repeat(self.weights, count))
+
+    def estimate(self, step: float) -> Array:
+        """The whole array's bits and squared error."""
+        totals: Array = estimate_rows(self.rows, step) @ self.weights
+        return totals
+
+
+def plan(array: Array, tolerance: Tolerance) -> Plan:
+    samples = {mode: _fibres(array, mode) for mode, size in enumerate(array.shape) if size > 1}
+    usual = {mode: sample.in_cosines(USUAL_BLOCK) for mode, sample in samples.items()}
+
+    def estimate(step: float) -> tuple[float, float]:
+        bits, squares = sum(sample.estimate(step) for sample in usual.values()) * np.full(2, 1 / len(usual))
+        return bits, squares
+
+    step, total = tolerance.best_step(estimate, FINE_STEPS)
+    bits, squares = estimate(step)
+    rate = np.array([1, 1 / (ERROR_PER_BIT * step**2)])
+    kinds, ranks, core_bits, offers = [WHOLE] * array.ndim, list(array.shape), bits, []
+    for mode, sample in samples.items():
+        size, base = array.shape[mode], usual[mode].estimate(step)
+        costs = {USUAL_BLOCK: base, WHOLE: sample.estimate(step)}
+        for block in OTHER_BLOCKS:
+            if 2 * size >= 3 * (
+                USUAL_BLOCK if block == LONGEST_PANEL else block
+            ):  # else it gives the same basis
+                costs[block] = sample.in_cosines(block).estimate(step)
+        kinds[mode] = min(costs, key=lambda kind: float(costs[kind] @ rate))
+        core_bits *= _share(costs[kinds[mode]], base, rate)
+        core, factor, signals = _fitted_costs(sample, step)
+        # With only a bound on each entry, the residual takes noise as cheaply as the core would.
+        ranks[mode] = signals if tolerance.squares == math.inf else size
+        offers.append((_share(core, costs[kinds[mode]], rate), float(factor @ [1, 1 / ERROR_PER_BIT]), mode))
+    # Each fitted factor shrinks the core, which leaves the next one less to gain.
+    factor_bits, is_low_rank = 0.0, math.prod(min(share, 1) for share, _, _ in offers) < LOW_RANK_SHARE
+    for share, price, mode in sorted(offers, key=lambda offer: offer[0] * core_bits + offer[1]):
+        is_narrow = share < LOW_RANK_SHARE and FACTOR_MARKUP * price < bits
+        if is_narrow or FACTOR_MARKUP * price < (1 - share) * core_bits:
+            kinds[mode], core_bits, factor_bits = FITTED, share * core_bits, factor_bits + price
+    return Plan(kinds, ranks, step, total - bits + core_bits + factor_bits, squares, is_low_rank)
+
+
+def _share(cost: Array, base: Array, rate: Array) -> float:
+    """What fraction of the bits of `base` a choice needs for the same error."""
+    return float(max(base[0] + (cost - base) @ rate, cost[0] / 2) / base[0]) if base[0] else 1.0
+
+
+def _fibres(array: Array, mode: int) -> _Fibres:
+    others = sorted((other for other in range(array.ndim) if other != mode), key=array.shape.__getitem__)
+    is_short_side = array.ndim == 2 and mode == np.argmin(array.shape)
+    share = MATRIX_SHARE if is_short_side else SAMPLE_SHARE
+    wanted = min(max(array.size // array.shape[mode] / share, SAMPLE_FIBRES[0]), SAMPLE_FIBRES[1])
+    counts = {}
+    for place, other in enumerate(others):  # what a short mode cannot take goes to the longer ones
+        counts[other] = min(array.shape[other], max(2, round(wanted ** (1 / (len(others) - place)))))
+        wanted /= counts[other]
+    weights = np.ones([1] * array.ndim)
+    for other in reversed(others):
+        array, own = _some_cosines(array, other, counts[other])
+        weights = weights * own.reshape(-1, *[1] * (array.ndim - other - 1))
+    rows = np.ascontiguousarray(np.moveaxis(array, mode, -1))
+    return _Fibres(rows.reshape(-1, rows.shape[-1]), np.moveaxis(weights, mode, -1).ravel())
+
+
+def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
+    """About `count` slices of the transform along a mode, and for how many each one stands.
+
+    Most bits go to the low frequencies, so those are sampled more densely.
+    """
+    size = array.shape[mode]
+    if size == 1:
+        return array, np.ones(1)
+    panels = panel_count(size)
+    width = -(-size // panels)
+    slack = size - min(count, size)
+    edges = np.arange(count + 1) + np.rint(slack * np.linspace(0, 1, count + 1) ** 2).astype(int)
+    frequencies = (edges[:-1] + edges[1:] - 1) // 2 // panels
+    starts = np.minimum((np.arange(count) * 0.618 % 1 * panels).astype(int) * width, size - width)
+    basis, slices, weights = cosine_basis(width, USUAL_BLOCK, array.dtype), [], []
+    for start in np.unique(starts).tolist():
+        panel = array[(slice(None),) * mode + (slice(start, start + width),)]
+        slices.append(mode_product(panel, basis[:, frequencies[starts == start]], mode))
+        weights.append(np.diff(edges)[starts == start])
+    return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
+
+
+def _fitted_costs(sample: _Fibres, step: float) -> tuple[Array, Array, int]:
+    """The bits and squared error of the core with a fitted factor, and those of the factor in its own steps.
+
+    Last comes a bound on the number of directions that stand out from noise.
+    """
+    (count, size), dtype = sample.rows.shape, sample.rows.dtype
+    weighted = sample.rows * np.sqrt(sample.weights).astype(sample.rows.real.dtype)[:, None]
+    squares, vectors = np.linalg.eigh(row_gram(weighted.T if size <= count else weighted))
+    rank = max(1, int(np.count_nonzero(squares > WORTH_A_COLUMN * size * step**2)))
+    basis = vectors[:, : -rank - 1 : -1].astype(dtype)
+    if size > count:
+        basis = matmul(weighted.T, basis.conj())
+        basis /= np.maximum(np.linalg.norm(basis, axis=0), np.finfo(dtype).tiny)
+    core = matmul(sample.rows, basis.conj())
+    levels = np.abs(core) / step
+    strengths = sample.weights @ np.where(levels < DEAD_ZONE, 0, levels**2)
+    kept = int(np.flatnonzero(strengths > WORTH_A_COLUMN * size).max(initial=0)) + 1
+    is_unknown = 2 * kept > count and sample.weights.max() > 1
+    kept = max(1, count // 4) if is_unknown else kept
+    bits, errors = estimate_rows(np.ascontiguousarray(core[:, :kept]), step)
+    # A basis suits the sample to which it is fitted better than the rest, by half a nat for each of its parameters.
+    flattery = (
+        kept * (size - kept / 2) / (2 * math.log(2)) * (bits @ (sample.weights - 1)) / max(bits.sum(), 1)
+    )
+    costs = np.array([bits @ sample.weights + flattery, errors @ sample.weights])
+    price = cheaper_columns(basis[:, :kept], np.sqrt(strengths[:kept]))[2]
+    if not is_unknown:
+        return costs + np.array([0, squares[:-kept].clip(0).sum()]), price, size
+    # The sample shows only the first directions. What they leave is taken for noise, which no further one concentrates.
+    rest, fibres = sample.rows - matmul(core[:, :kept], basis[:, :kept].T), sample.weights.sum()
+    costs += _Fibres(rest * NOISE_MARKUP, sample.weights).estimate(step) * (1 - kept / size)
+    signals = int(np.count_nonzero(squares > ABOVE_NOISE * squares[-kept]))
+    price = price + np.array([WEAK_COLUMN_BITS * size * (min(size, fibres) - kept), 0])
+    return costs, price, max(signals, 1) if 2 * signals < kept else size

@@ -1,0 +1,55 @@
+"""An array in the bases of its plan."""
+
+import numpy as np
+
+from hosvd._compress.cosine import Cosines, folded
+from hosvd._compress.planning import FITTED, WHOLE, Plan
+from hosvd._compress.quantising import Basis, Quantiser
+from hosvd._linalg.products import sum_of_squares
+from hosvd._linalg.sketch import Sketching
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._runtime.typing import Array
+from hosvd._tucker.projections import sequential_hosvd
+from hosvd._tucker.ranks import largest_ranks
+
+# A fitted basis may leave out this fraction of the error. Rounding then removes far more, and chooses better what.
+TRUNCATION = 1 / 5
+TRUSTED_ROUNDINGS = 1000  # a difference of squared norms is used only if it is this many times their rounding
+
+
+def transformed(array: Array, chosen: Plan, coarseness: float = 1.0) -> Quantiser:
+    """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first."""
+    core, fitted, left_out = _in_fitted_bases(array, chosen, TRUNCATION**2 * chosen.squares * coarseness)
+    panels = chosen.panels(array.shape)
+    core, bases = np.ascontiguousarray(folded(core, panels)), list[Basis]()
+    for basis, kind, count in zip(fitted, chosen.kinds, panels, strict=True):
+        if count > 1:
+            bases.append(None)  # the mode of the panels is left whole
+        if kind in (WHOLE, FITTED):
+            bases.append(basis)
+        else:
+            cosines = Cosines(core.shape[len(bases)], kind)
+            core = cosines.transformed(core, len(bases), overwrite=not np.may_share_memory(core, array))
+            bases.append(cosines)
+    return Quantiser(core, bases, left_out)
+
+
+def _in_fitted_bases(array: Array, chosen: Plan, tail: float) -> tuple[Array, list[Array | None], float]:
+    """The sequential HOSVD of the modes that are to be fitted, and the squared error that it leaves."""
+    if FITTED not in chosen.kinds:
+        return array, [None] * array.ndim, 0.0
+    limits = zip(chosen.kinds, chosen.ranks, largest_ranks(array.shape), strict=True)
+    ranks, operand = [min(most) if kind == FITTED else None for kind, *most in limits], DenseOperand(array)
+    modes = [mode for mode in operand.truncation_order(ranks) if ranks[mode]]
+    # Where the plan has cut the noise off, no rank within its limit would meet the tail.
+    allowance = None if any(chosen.ranks[mode] < array.shape[mode] for mode in modes) else tail
+    core, bases, spectra = sequential_hosvd(operand, ranks, allowance, "kept", modes, sketching=Sketching())
+    left_out = operand.squared_norm - sum_of_squares(core)
+    if left_out < TRUSTED_ROUNDINGS * float(np.finfo(core.dtype).eps) * operand.squared_norm:
+        # A sketched mode does not give the values that it left out, so it is taken to have used its share of the tail.
+        cuts = {mode: spectra[mode][core.shape[mode] :] for mode in modes}
+        is_known = {mode: len(cuts[mode]) or core.shape[mode] == ranks[mode] for mode in modes}
+        left_out = sum(
+            float(cut @ cut) if is_known[mode] else tail / len(modes) for mode, cut in cuts.items()
+        )
+    return core, bases, left_out

@@ -1,0 +1,82 @@
+"""The Zarr 3 codec."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray
+import zarr
+
+from hosvd.zarr import TuckerCodec
+
+
+def size(folder):
+    return sum(file.stat().st_size for file in (folder / "c").rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "c8"])
+@pytest.mark.parametrize("mode", [0, 2])
+def test_the_bound_holds_however_often_a_chunk_is_appended_to(waves, dtype, mode, tmp_path):
+    x = np.moveaxis(280 + 100 * waves, 0, mode).astype(dtype)
+    shape, chunks = list(x.shape), list(x.shape)
+    shape[mode], chunks[mode] = 0, 8
+    stored = zarr.create_array(
+        tmp_path, shape=shape, chunks=chunks, dtype=dtype, serializer=TuckerCodec(max_abs_error=1)
+    )
+    for step in np.split(x, 12, mode):
+        stored.append(step, mode)
+    assert 0.7 < np.abs(stored[:] - x).max() <= 1
+    assert size(tmp_path) < x.size * (1 + (dtype == "c8")) / 2
+
+
+def test_full_chunks_get_a_model_and_meet_an_rms_bound(waves, tmp_path):
+    codec = TuckerCodec(max_rms_error=0.02)
+    stored = zarr.create_array(
+        tmp_path, data=waves, chunks=(12, 20, 18), shards=waves.shape, serializer=codec, compressors=None
+    )
+    assert 0.018 < np.sqrt(np.mean((stored[:] - waves) ** 2)) <= 0.02
+    assert size(tmp_path) < waves.size / 5
+
+
+@pytest.mark.parametrize("fill", [np.nan, -999.0, 1e20])
+def test_xarray_gets_its_gaps_and_infinities_back(waves, fill, tmp_path):
+    x = np.where(waves > 0.9, np.nan, waves)
+    x[0, 0, :2] = np.inf, -np.inf
+    encoding = {
+        "u": {"serializer": TuckerCodec(max_abs_error=0.07), "_FillValue": fill, "chunks": (5, 20, 36)}
+    }
+    xarray.Dataset({"u": (("t", "y", "x"), x)}).to_zarr(tmp_path, encoding=encoding, consolidated=False)
+    np.testing.assert_allclose(xarray.open_zarr(tmp_path, consolidated=False).u, x, rtol=0, atol=0.07)
+    assert size(tmp_path / "u") < x.size / 2
+
+
+@pytest.mark.parametrize(
+    "x", [np.float64(2.5), np.arange(7) > 2, np.uint64([0, 2**64 - 1, 5]), np.full((3, 3), np.nan)]
+)
+def test_small_and_odd_arrays(x):
+    stored = zarr.create_array({}, data=np.asarray(x), serializer=TuckerCodec(max_abs_error=0))
+    np.testing.assert_array_equal(stored[...], x)
+
+
+def test_a_reader_needs_no_import(tmp_path):
+    zarr.create_array(tmp_path, data=np.arange(5), serializer=TuckerCodec(max_abs_error=0))
+    script = "import sys, zarr; assert zarr.open_array(sys.argv[1])[3] == 3"
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_refusals(waves, tmp_path):
+    with pytest.raises(TypeError, match="give a bound"):
+        TuckerCodec()
+    with pytest.raises(ValueError, match="max_rms_error"):
+        TuckerCodec(max_rms_error=-1)
+    with pytest.raises(TypeError, match="numbers"):
+        zarr.create_array({}, shape=3, dtype="M8[s]", serializer=TuckerCodec(max_abs_error=1))
+    stored = zarr.create_array(
+        tmp_path, data=waves, serializer=TuckerCodec(max_abs_error=0.1), compressors=None
+    )
+    content = (chunk := tmp_path / "c/0/0/0").read_bytes()
+    for damaged in content[:-1], content[1:], content[:-9] + bytes(9):
+        chunk.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            stored[:]
