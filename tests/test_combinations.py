@@ -67,7 +67,11 @@ def build(expression, penalty):
 def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, block_bytes):
     has_weights = "gaps" in kind or "huber" in expression
     block_bytes(X.nbytes * (2.4 if has_weights else 0.5))
-    choices = [getattr(penalties, name)() for name in penalties.__all__] if ": p}" in expression else [None]
+    choices = (
+        [getattr(penalties, name)() for name in penalties.__all__ if "Penalty" not in name]
+        if ": p}" in expression
+        else [None]
+    )
     ways = inputs(kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.
     for turn in range(max(len(choices), len(ways))):
@@ -77,7 +81,7 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_pat
             assert relative(model.to_dense(), RATES) < 0.01, (penalty, word)
         else:
             assert answer == "no"
-            cause = "penalties.*poisson" if re.search("poisson.*penalties", expression) else word
+            cause = "loss cannot be used on a network" if re.search("grid.*loss", expression) else word
             with pytest.raises((TypeError, ValueError), match=cause):
                 build(expression, penalty).fit(x, **arguments)
 

@@ -196,7 +196,7 @@ def test_uncertain_factors_add_their_variance(case, few_pairs, rng, monkeypatch)
 
 @pytest.mark.parametrize("case", WEIGHTED, indirect=True)
 @pytest.mark.parametrize("kind", ["cp", "tucker"])
-def test_residuals_and_reweighting(case, kind, rng):
+def test_residuals_and_changes(case, kind, rng):
     operand, x, weights = case
     factors, core = (
         [normal(rng, (size, 2), operand.dtype) / 3 for size in SHAPE],
@@ -204,17 +204,32 @@ def test_residuals_and_reweighting(case, kind, rng):
     )
     model = CPValues(np.ones(2), factors) if kind == "cp" else TuckerValues(core, factors)
     residual = x - (cp_dense(np.ones(2), factors) if kind == "cp" else tucker_dense(core, factors))
-    sizes, limit = np.sqrt(weights) * np.abs(residual), tolerance(operand.dtype)
-    assert relative(operand.residual(model).project([None] * 3), weights * residual) < limit
-    assert (
-        relative(np.sort(np.concatenate(list(operand.residual_sizes(model)))), np.sort(sizes[weights > 0]))
-        < limit
+    assert relative(operand.residual(model).project([None] * 3), weights * residual) < tolerance(
+        operand.dtype
     )
-    reweighted = operand.reweighted(model, lambda sizes: 1 / (1 + sizes))
+
+    def change(batch):
+        misses = batch.values - batch.predicted(model)
+        return misses * (batch.weights > 0), batch.weights / (1 + np.abs(misses) + batch.points[0])
+
     assert_equations(
-        reweighted.normal_equations(factors, 1),
+        operand.changed(change).normal_equations(factors, 1),
         khatri_rao(factors[::2]).astype(operand.dtype),
-        x,
-        weights / (1 + sizes),
+        residual,
+        weights / (1 + np.abs(residual) + np.indices(SHAPE)[0]),
         1,
     )
+
+
+@pytest.mark.parametrize("case", [k for k in KINDS if k != "sparse projection"], indirect=True)
+@pytest.mark.parametrize("dtype", ["float32", "float64"], indirect=True)
+def test_entries_one_by_one(case, rng):
+    operand, x, weights = case
+    factors = [rng.random((size, 2)).astype(operand.dtype) for size in SHAPE]
+    for each in operand, operand.weighted():
+        found = np.zeros(SHAPE, x.dtype)
+        for batch in each.batches():
+            found[tuple(batch.points)] += batch.values * batch.weights
+        assert relative(found, weights * x) < tolerance(operand.dtype)
+        sums = np.broadcast_to(each.weight_sums(factors, 2), factors[2].shape)
+        assert relative(sums, unfold(weights, 2) @ khatri_rao(factors[:2])) < tolerance(operand.dtype)

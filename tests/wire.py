@@ -1,19 +1,20 @@
 """Jobs whose processes are threads, on a transport that keeps what it carries. They need no MPI, and start at once."""
 
+import functools
 import io
 import pickle
 import queue
+import sys
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
 from hosvd import DistributedCPD
-from hosvd._model.iteration import Run
 from hosvd.distributed._comm.communicator import Communicator
 
 
@@ -44,6 +45,16 @@ class Wire(Communicator):
         return {source: pickle.loads(packed) for source, packed in received.items()}
 
 
+def unlocked_cached_properties():
+    """In Python 3.11 all instances share the lock of a cached property, and some of ours wait for messages."""
+    stack, modules = ExitStack(), [each for name, each in sys.modules.items() if name.startswith("hosvd.")]
+    for owner in {each for module in modules for each in vars(module).values() if isinstance(each, type)}:
+        for member in vars(owner).values():
+            if isinstance(member, functools.cached_property):
+                stack.enter_context(mock.patch.object(member, "lock", nullcontext(), create=True))
+    return stack
+
+
 def run(size, job):
     """Call `job(process)` on so many processes, whose solvers need no `comm`. Returns the results and messages."""
     inboxes = [[queue.SimpleQueue() for _ in range(size)] for _ in range(size)]
@@ -62,8 +73,7 @@ def run(size, job):
         return nullcontext(Wire(local.process, size, inboxes, log))
 
     with (
-        # In Python 3.11 all instances share the lock of a cached property, and this one waits for messages.
-        mock.patch.object(vars(Run)["now"], "lock", nullcontext(), create=True),
+        unlocked_cached_properties(),
         mock.patch("hosvd.distributed._comm.session.open_communicator", communicator),
         ThreadPoolExecutor(size) as pool,
     ):

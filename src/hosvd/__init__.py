@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from hosvd import distributed, penalties, plot
+from hosvd import distributed, losses, penalties, plot
 from hosvd._arrays.observed import Observed
 from hosvd._compress.array import Compressed
 from hosvd._compress.compressor import compress
@@ -65,6 +65,7 @@ __all__ = [
     "k_rank",
     "kruskal_condition",
     "load",
+    "losses",
     "penalties",
     "plot",
     "rank_scan",

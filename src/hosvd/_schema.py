@@ -36,6 +36,7 @@ CP_FIELDS = {
     "converged": bool,
     "shrinkage": bool,
     "loss": str,
+    "link": bool,
     "order": int,
     "nonnegative": [int],
     "labels": LABELS,
@@ -99,6 +100,7 @@ MODEL_ARRAYS = {
     "prior_mean_": Form(NUMBERS, 1),
     "prior_covariance_": Form(NUMBERS),
     "variances_": Form(FLOATS),
+    "slice_noise_": Form(FLOATS, 1),
 }
 CP_ARRAYS = MODEL_ARRAYS | {"weights": Form(NUMBERS, 1)}
 ARRAYS = {

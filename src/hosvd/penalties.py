@@ -1,9 +1,12 @@
 """Constraints and penalties on the factor of one mode, for `CPD`'s option `penalties`.
 
-Each gives the same model for rescaled data, and combines with `nonnegative`, `fixed`, gaps and Huber's loss.
+Each gives the same model for rescaled data, and combines with `nonnegative`, `fixed`, gaps and every loss. Derive your
+own from `ColumnPenalty` or, if it ties the columns to each other, from `Penalty`.
 """
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,15 +16,103 @@ import scipy.linalg
 from hosvd._core.isotonic import unimodal
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.smoothing import smoothed, smoothing_ratio
-from hosvd._objectives.updates import COLUMN_PASSES, ColumnUpdate, Update
+from hosvd._objectives.updates import Update
 from hosvd._runtime.options import check_number
 from hosvd._runtime.typing import Array, DType, Shape
 
-__all__ = ["Orthogonal", "Smooth", "Sparse", "Unimodal"]
+__all__ = ["ColumnPenalty", "Orthogonal", "Penalty", "Smooth", "Sparse", "Unimodal"]
+
+# Passes over the columns in one update. More bring it nearer to the exact minimum, which the next sweep moves anyway.
+COLUMN_PASSES = 3
+UNSEEN_CURVATURE = 0.01  # of a row that hardly anything but its prior holds, as a fraction of the mean
+UNSEEN_PASSES = 12  # in place of COLUMN_PASSES, since such rows move slowly
 
 
 @dataclass(frozen=True)
-class Unimodal(ColumnUpdate):
+class Penalty(Update):
+    """The base of all penalties. One replaces the step that solves a mode's normal equations, which is `solve`.
+
+    The squared error of the rows a_i is a constant plus the sum of a_i G_i a_i^H - 2 Re(a_i b_i^H). Of the `equations`,
+    `grams` holds the G_i, or just one if all rows share it; `rhs` holds the b_i; ``curvature()`` gives the diagonals of
+    the G_i; and ``solve()`` gives the rows of least squares. Columns are rescaled to length 1 after each step, so a
+    constraint must not depend on their scale.
+
+    Attributes
+    ----------
+    nonnegative : bool
+        Set by the fit if the mode must be non-negative, which `solve` and `nearest` must then respect.
+    couples_rows : bool
+        Whether the step needs all rows at once, as it does by default. Otherwise it may be given any block of them.
+    adapts : bool
+        Whether its strength follows the noise, as is assumed by default, so that a sweep may raise the objective.
+
+    See Also
+    --------
+    ColumnPenalty : Simpler to derive from, for a penalty on each column alone.
+    """
+
+    couples_rows: ClassVar[bool] = True
+    adapts: ClassVar[bool] = True
+
+
+class ColumnPenalty(Penalty, ABC):
+    """A penalty on each column alone. Derive from it, and write `column`.
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> class Symmetric(hosvd.penalties.ColumnPenalty):
+    ...     def column(self, target, curvature, noise):
+    ...         weighted = curvature * target
+    ...         return (weighted + weighted[::-1]) / (curvature + curvature[::-1])
+    >>> hosvd.CPD(1, penalties={1: Symmetric()}).fit([[1, 5, 3], [2, 10, 6]]).to_dense()[0].round(6).tolist()
+    [2.0, 5.0, 2.0]
+    """
+
+    @abstractmethod
+    def column(self, target: Array, curvature: Array, noise: float) -> Array:
+        """The column a that minimises ``sum(curvature * abs(a - target)**2)`` plus the penalty.
+
+        `target` is the least-squares column with the others held fixed, times the component's weight. `noise` is the
+        variance of the data's noise, so that ``noise / curvature`` is that of `target`. In a non-negative mode,
+        negative entries of the result become zero.
+        """
+
+    def solve(self, equations: NormalEquations, previous: Array, weights: Array, noise: float) -> Array:
+        return _by_columns(
+            equations, previous * weights, lambda _, x, w: self._bounded(self.column(x, w, noise))
+        )
+
+    def nearest(self, factor: Array) -> Array:
+        """Without noise, a soft penalty does nothing and a hard constraint projects."""
+        ones, columns = np.ones(len(factor)), factor.T.astype(np.result_type(factor, float))
+        return self._bounded(np.column_stack([self.column(each, ones, 0.0) for each in columns])).astype(
+            factor.dtype
+        )
+
+    def _bounded(self, values: Array) -> Array:
+        return super().nearest(np.asarray(values))
+
+
+def _curvatures(equations: NormalEquations) -> Array:
+    """A row without data has no curvature. A slight one keeps the division defined, and leaves it to the penalty."""
+    curvatures = np.broadcast_to(equations.curvature(), equations.rhs.shape)
+    return np.asarray(np.maximum(curvatures, 1e-9 * curvatures.max(0) + 1e-300))
+
+
+def _by_columns(
+    equations: NormalEquations, start: Array, column: Callable[[int, Array, Array], Array]
+) -> Array:
+    """Improve one column at a time, as in hierarchical ALS, by `column(its number, target, curvature)`."""
+    rows, curvatures = np.array(start, np.result_type(start, float), order="C"), _curvatures(equations)
+    for _ in range(COLUMN_PASSES):
+        for r, curvature in enumerate(curvatures.T):
+            rows[:, r] = column(r, rows[:, r] + equations.slope(rows, r) / curvature, curvature)
+    return rows
+
+
+@dataclass(frozen=True)
+class Unimodal(ColumnPenalty):
     """Each column rises to a single peak and then falls, as an elution profile or an emission band does.
 
     Needs real data. Use it with `nonnegative` if the columns cannot go below zero either.
@@ -44,29 +135,25 @@ class Unimodal(ColumnUpdate):
     [1.0, 2.5, 2.5, 4.0, 1.0]
     """
 
-    couples_rows: ClassVar[bool] = True
+    adapts: ClassVar[bool] = False
 
     @property
     def signed(self) -> bool:
         return False
 
-    def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
+    def column(self, target: Array, curvature: Array, noise: float) -> Array:
         return unimodal(target, curvature, 0 if self.nonnegative else -math.inf)
-
-    def nearest(self, factor: Array) -> Array:
-        columns = [self.column(column, np.ones(len(factor)), column, 0) for column in factor.T.astype(float)]
-        return np.column_stack(columns).astype(factor.dtype)
 
 
 @dataclass(frozen=True)
-class Orthogonal(Update):
+class Orthogonal(Penalty):
     """The columns are orthonormal, which also rules out components that cancel each other.
 
     The mode needs at least as many indices as the model has components. Together with `nonnegative`, each row has
     at most one entry that is not zero, so the components split the mode's indices into clusters.
 
-    A slice with nothing observed gets the mean of the other rows, or zeros without shrinkage, and the columns are
-    orthonormal with that row in them. With `nonnegative`, it joins one cluster instead.
+    The columns are orthonormal with the rows of unobserved slices in them, so those rows take what that needs. With
+    shrinkage they stay as near to the typical row as the data allows.
 
     See Also
     --------
@@ -81,7 +168,7 @@ class Orthogonal(Update):
     True
     """
 
-    couples_rows: ClassVar[bool] = True
+    adapts: ClassVar[bool] = False
 
     def check(self, shape: Shape, dtype: DType, mode: int) -> None:
         super().check(shape, dtype, mode)
@@ -94,30 +181,40 @@ class Orthogonal(Update):
         if self.nonnegative:
             curvature = np.maximum(equations.curvature(), 1e-300)
             return _one_in_each_row(equations.rhs / curvature, curvature)
-        rows = previous * weights
-        for _ in range(COLUMN_PASSES):
-            # With orthogonal columns and one Gram matrix, only its diagonal counts, which leaves Procrustes' problem.
-            shared = equations.shared_bound(rows)
-            directions = scipy.linalg.polar(self._tied(shared.rhs * weights, equations))[0]
-            weights = np.vecdot(directions.T, shared.rhs.T).real / np.maximum(shared.curvature()[0], 1e-300)
-            rows = directions * weights
-        return rows
-
-    def _tied(self, rows: Array, equations: NormalEquations) -> Array:
-        """The nearest rows among which each unseen one is the mean of the others or, without a prior, zero.
-
-        Left free, those rows would grow to whatever makes the columns orthogonal. The polar factor keeps the tie,
-        since it only mixes columns.
-        """
-        if unseen := list(self.unseen):
-            has_prior, mean = equations.curvature()[unseen].any(), rows.mean(0)
-            rows = rows + has_prior * (mean - np.delete(rows, unseen, 0).mean(0))
-            rows[unseen] = has_prior * mean
-        return rows
+        starts = [previous * weights]
+        if (
+            unseen := equations.curvature().sum(1) < UNSEEN_CURVATURE * equations.curvature().sum(1).mean()
+        ).any():
+            starts.append(_completed(equations.solve(), unseen))
+        passes = UNSEEN_PASSES if unseen.any() else COLUMN_PASSES
+        return min((_orthogonal_rows(equations, start, passes) for start in starts), key=equations.total)
 
     def nearest(self, factor: Array) -> Array:
         nearest: Array = _one_in_each_row(factor, 1.0) if self.nonnegative else scipy.linalg.polar(factor)[0]
         return nearest
+
+
+def _orthogonal_rows(equations: NormalEquations, rows: Array, passes: int) -> Array:
+    """With orthogonal columns and one Gram matrix, only its diagonal counts, which leaves Procrustes' problem."""
+    weights = np.linalg.norm(rows, axis=0)
+    for _ in range(passes):
+        shared = equations.shared_bound(rows)
+        directions = scipy.linalg.polar(shared.rhs * weights)[0]
+        weights = np.vecdot(directions.T, shared.rhs.T).real / np.maximum(shared.curvature()[0], 1e-300)
+        rows = directions * weights
+    return rows
+
+
+def _completed(rows: Array, unseen: Array) -> Array:
+    """The rows, with the shortest `unseen` ones that make the columns orthogonal, as far as there are enough of them.
+
+    Small steps would not find those, since their effect on the columns' products is of second order.
+    """
+    lengths = np.maximum(np.linalg.norm(rows[~unseen], axis=0), 1e-300)
+    values, vectors = np.linalg.eigh((rows[~unseen] / lengths).T.conj() @ (rows[~unseen] / lengths))
+    lacking = (np.sqrt(values[-1] - values) * vectors).T.conj()[: np.count_nonzero(unseen)] * lengths
+    rows[unseen] = np.eye(int(unseen.sum()), len(lacking)) @ lacking
+    return rows
 
 
 def _one_in_each_row(targets: Array, curvature: Array | float) -> Array:
@@ -133,7 +230,7 @@ def _one_in_each_row(targets: Array, curvature: Array | float) -> Array:
 
 
 @dataclass(frozen=True)
-class Smooth(ColumnUpdate):
+class Smooth(Penalty):
     """Penalises each column's squared second differences, for evenly spaced wavelengths, times or positions.
 
     How much each column is smoothed is learnt from its roughness and from the noise, by restricted maximum
@@ -169,27 +266,31 @@ class Smooth(ColumnUpdate):
 
     strength: float = 1.0
 
-    couples_rows: ClassVar[bool] = True
-    adapts: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         check_number("strength", self.strength)
 
     def _amount(self, column: Array, curvature: Array, noise: float) -> tuple[float, float]:
         """The multiplier of a column's roughness, and that roughness."""
-        roughness, typical = float(np.linalg.norm(np.diff(column, 2)) ** 2), float(curvature.mean())
+        roughness, typical = (
+            float(np.linalg.norm(np.diff(column, 2)) ** 2),
+            float(np.median(curvature[curvature > 1e-8 * curvature.max()])),
+        )
         return typical * smoothing_ratio(len(column), roughness * typical, self.strength * noise), roughness
 
-    def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
-        return smoothed(target, curvature, self._amount(present, curvature, noise)[0], self.nonnegative)
+    def solve(self, equations: NormalEquations, previous: Array, weights: Array, noise: float) -> Array:
+        rows = previous * weights
+        amounts = [amount for amount, _ in self._amounts(rows, equations, noise)]
+        return _by_columns(equations, rows, lambda r, x, w: smoothed(x, w, amounts[r], self.nonnegative))
+
+    def _amounts(self, rows: Array, equations: NormalEquations, noise: float) -> list[tuple[float, float]]:
+        return [self._amount(*pair, noise) for pair in zip(rows.T, _curvatures(equations).T, strict=True)]
 
     def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:
-        columns = zip(rows.T, equations.curvature().T, strict=True)
-        return sum(math.prod(self._amount(column, curvature, noise)) for column, curvature in columns)
+        return sum(map(math.prod, self._amounts(rows, equations, noise)))
 
 
 @dataclass(frozen=True)
-class Sparse(ColumnUpdate):
+class Sparse(ColumnPenalty):
     """Penalises the sizes of a factor's entries, as the lasso does, so that those within the noise become zero.
 
     Parameters
@@ -223,13 +324,13 @@ class Sparse(ColumnUpdate):
 
     strength: float = 1.0
 
-    adapts: ClassVar[bool] = True
+    couples_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_number("strength", self.strength)
 
-    def column(self, target: Array, curvature: Array, present: Array, noise: float) -> Array:
-        target, threshold = self.nearest(target), self.strength * np.sqrt(noise / curvature)
+    def column(self, target: Array, curvature: Array, noise: float) -> Array:
+        threshold = self.strength * np.sqrt(noise / curvature)
         return np.asarray(np.sign(target) * np.maximum(np.abs(target) - threshold, 0))
 
     def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:

@@ -96,7 +96,7 @@ def test_a_warning_is_one_line(run):
         ("tucker x.npy -r 2 --plot nowhere/p.png", "its folder"),
         ("cp x.npy", "--rank"),
         ("cp sparse.tns -r 2 --missing", "dense"),
-        ("cp x.npy -r 2 --clusters 2 --loss poisson", "--loss cannot be used"),
+        ("cp x.npy -r 2 --clusters 2 --loss poisson", "loss cannot be used on a network"),
         ("cp x.npy -r 1000000000", "memory"),
         ("fit x.npy", "invalid choice"),
     ],

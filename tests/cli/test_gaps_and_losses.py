@@ -87,7 +87,7 @@ def test_a_large_file_with_missing_values_stays_on_disk(run, rng):
         ("cp sparse.tns -r 2 --loss huber", "huber"),
         ("cp negative.npy -r 2 --loss poisson", "needs counts"),
         ("cp x.npy -r 2 --loss absolute", "invalid choice"),
-        ("cp x.npy -r 2 --clusters 2 --loss huber", "--loss cannot be used"),
+        ("cp x.npy -r 2 --clusters 2 --loss huber", "loss cannot be used on a network"),
         ("tucker sparse.tns -r 2 --absent missing", "--absent missing cannot be used without --hooi"),
         ("tucker x.npy -r 2 --no-shrink", "--no-shrink cannot be used without --hooi"),
     ],

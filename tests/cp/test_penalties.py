@@ -82,12 +82,14 @@ def test_orthogonal(gaps, rank, dtype, rng):
 
 
 @pytest.mark.parametrize("shrink", [True, False])
-def test_orthogonal_columns_leave_a_slice_that_was_never_seen_typical(shrink, rng):
-    x = with_noise(rng, cp_dense(np.ones(3), [rng.random((12, 3)), *normal(rng, (2, 8, 3))]), 0.1)
-    seen = np.broadcast_to(np.arange(12)[:, None, None] >= 2, x.shape)
-    factor = CPD(3, penalties={0: Orthogonal()}, shrink=shrink, starts=1).fit(x, seen).factors[0]
-    assert orthonormality(factor) < 1e-12
-    assert np.abs(factor[:2] - shrink * factor[2:].mean(0)).max() < 1e-9
+@pytest.mark.parametrize("unseen", [2, 4])
+def test_orthogonal_columns_of_which_some_rows_were_never_seen_are_exact(unseen, shrink, rng):
+    x = cp_dense(np.ones(3), [np.linalg.qr(normal(rng, (12, 3))).Q, *rng.random((2, 8, 3))])
+    seen = np.broadcast_to(np.arange(12)[:, None, None] >= unseen, x.shape)
+    model = CPD(3, penalties={0: Orthogonal()}, shrink=shrink, starts=1).fit(x, seen)
+    assert orthonormality(model.factors[0]) < 1e-12
+    assert model.relative_error < 1e-7
+    assert np.abs(model.to_dense()).max() < 3 * np.abs(x).max()
 
 
 @pytest.mark.parametrize("mask", MASKS)

@@ -135,13 +135,13 @@ def test_default_fits_recover_what_they_never_saw(kind, dtype, rng):
 
 
 def test_processes_that_round_differently_stay_in_step(monkeypatch, rng):
-    from hosvd._objectives import squares
+    from hosvd._objectives import alternating
 
-    def normalised(*arguments, exact=squares.normalised):
+    def normalised(*arguments, exact=alternating.normalised):
         lengths, columns = exact(*arguments)
         return lengths * (1 + 4e-16 * np.random.default_rng().standard_normal(len(lengths))), columns
 
-    monkeypatch.setattr(squares, "normalised", normalised)
+    monkeypatch.setattr(alternating, "normalised", normalised)
     x = random_cp(rng, (8, 9, 10), 2)[0]  # exact, so that decisions near the end hang on the last bits
     for mask in None, rng.random(x.shape) < 0.8:
         models, _ = wire.run(3, lambda _, mask=mask: DistributedCPD(2, starts=2).fit(x, mask))

@@ -42,11 +42,11 @@ def test_what_is_held_out_is_not_seen(rng):
         (Candidate(3, 0.02, 0.9, True, 0, 0), 2),
         (Candidate(3, 0.11, 0.9, False, 0, 0), 2),
     ],
-    ids=["white noise", "chance", "a trifle", "a minor source", "halved", "unstable", "degenerate", "worse"],
+    ids=["white noise", "chance", "scatter", "a minor source", "halved", "unstable", "degenerate", "worse"],
 )
 def test_the_rule(third, expected):
     lower = [Candidate(1, 0.9, 0.5, False, 0, 0), Candidate(2, 0.1, 1, False, 0, 0)]
-    assert suggested_rank([*lower, third], 0.5, as_operand(X)) == expected
+    assert suggested_rank([*lower, third], 0.5, 1.0, as_operand(X)) == expected
 
 
 def test_a_minor_source_counts_under_shared_noise(rng):

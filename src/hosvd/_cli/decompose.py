@@ -37,6 +37,7 @@ from hosvd._cli.output import check_outputs, check_plot, plot_written, print_sum
 from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd._io.reading import check_index_base, check_sizes
 from hosvd._io.simulation.array import FileArray
+from hosvd._objectives.loss_options import BUILT_IN
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.session import open_communicator
 
@@ -73,7 +74,7 @@ def add_commands(commands: Commands) -> None:
         "--starts", type=int, metavar="N", help="how many to try (default: to suit the problem)"
     )
     parser.add_argument("--nonnegative", action="store_true", default=None, help="in all modes")
-    parser.add_argument("--loss", choices=["squares", "poisson", "huber"], help="default: squares")
+    parser.add_argument("--loss", choices=list(BUILT_IN), help="default: squares")
     parser.add_argument("--clusters", type=int, metavar="N", help="the slabs of a network, one to a cluster")
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
     parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
@@ -148,11 +149,10 @@ def cp(options: Options) -> None:
     settings |= _run_settings(options)
     network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
     settings |= given(starts=options.starts, nonnegative=options.nonnegative, shrink=not options.no_shrink)
+    settings |= given(loss=options.loss)
     if network:
-        _refuse(options, "in a distributed fit", "loss")
         _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
     else:
-        settings |= given(loss=options.loss)
         _run(hosvd.CPD(options.rank, **settings), options)
 
 

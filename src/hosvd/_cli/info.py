@@ -18,6 +18,7 @@ from hosvd._config import show_config
 from hosvd._cp.model import CP
 from hosvd._io.simulation.array import FileArray
 from hosvd._load import load
+from hosvd._objectives.loss_options import loss_name
 from hosvd._runtime.memory import format_bytes
 from hosvd._tucker.model import Tucker
 
@@ -94,7 +95,7 @@ def describe_model(model: Any) -> dict[str, object]:
         "compression": f"{model.compression_ratio:.4g} to 1",
     }
     if isinstance(model, CP) and model.loss != "squares":
-        rows["loss"] = f"{model.loss}, at an objective of {model.objective:.6g}"
+        rows["loss"] = f"{loss_name(model.loss)}, at an objective of {model.objective:.6g}"
     if model.shrinkage is not None and not math.isnan(model.shrinkage.noise):
         rows["noise"] = f"{model.shrinkage.noise:.4g}"
     if model.n_iter:

@@ -21,6 +21,7 @@ JACOBI_SERIAL_WORK = 100_000  # entries that each thread touches in one round of
 MERGE_SERIAL_ORDER = 100  # the order of a merge in the divide-and-conquer eigensolver
 MATVEC_THREAD_BYTES = 1 << 19  # each thread's share of the matrix in a product with one vector
 SOLVE_SERIAL_WORK = 50_000  # multiplications in solving the normal equations of many rows
+LOSS_SERIAL_ENTRIES = 8192  # entries at which a loss is evaluated
 SPARSE_SERIAL_WORK = 200_000  # multiplications of a sum over sparse or observed entries
 SORT_SERIAL_ENTRIES = 20_000  # each thread's share of the entries that are sorted or compared
 NODES_SERIAL_WORK = 100_000  # multiplications of one step of all the nodes of a cluster
@@ -194,6 +195,7 @@ FORMED_UNFOLDING = 1 << 24
 
 # ---- Data with gaps ----
 
+BATCH_ENTRIES = 1 << 15  # that are compared with a model at a time; the allocator reuses arrays of this size
 ROW_GRAM_ENTRIES = 1 << 20  # of the rows' Gram matrices that exist at a time; more would leave the cache
 PAIR_ENTRIES = 1 << 21  # of products of pairs of factor columns, and of their contraction with the weights
 LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter runs take more Gram matrices

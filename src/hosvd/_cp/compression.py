@@ -1,11 +1,11 @@
 """Starts for the whole tensor, from the minima on its HOSVD core."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from hosvd._cp.core_search import MARGIN, Budget, CoreSearch, Minimum
+from hosvd._cp.core_search import MARGIN, CoreSearch, Minimum, WorkLimit
+from hosvd._cp.spread_compression import SPARE, compress_in_place, dominant_bases, swept
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY
@@ -13,11 +13,9 @@ from hosvd._objectives.components import Components, own_parts, with_unit_column
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
-from hosvd._tucker.driver import rough_completion
 from hosvd._tucker.projections import Projection, classical_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 
@@ -29,20 +27,26 @@ NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this sha
 def core_ranks(operand: Operand, rank: int) -> list[int] | None:
     """The core's shape, or None if one that can hold the model is too large to be worth it."""
     limits = largest_ranks(operand.shape)
-    for width in range(rank + 3, rank - 1, -1):
+    for width in range(rank + SPARE, rank - 1, -1):
         ranks = [min(width, limit) for limit in limits]
         if math.prod(ranks) <= SMALL_CORE:
             return ranks
     return ranks if math.prod(ranks) <= max(LARGEST_CORE, operand.stored // 16) else None
 
 
-def compress(operand: Operand, ranks: list[int], rank: int, note: Note) -> tuple[Projection, float]:
-    """A truncated HOSVD and the squared norm that it leaves out; or with gaps, a Tucker model of at most `rank`."""
+def singular_vectors(operand: Operand, rank: int, exact: bool) -> list[Array]:
+    """Up to `rank` leading ones of each mode, with zeros in any gaps. `exact` ones move a spread tensor's blocks."""
+    complete, ranks = operand.zero_filled(), [min(rank, limit) for limit in largest_ranks(operand.shape)]
+    if complete.is_spread and not exact:
+        return dominant_bases(complete, ranks, rank + SPARE)
+    return [complete.subspace(mode, count, accuracy="kept").vectors for mode, count in enumerate(ranks)]
+
+
+def compress(operand: CompleteOperand, ranks: list[int], rank: int) -> tuple[Projection, float]:
+    """A truncated HOSVD, and the squared norm that it leaves out."""
+    if operand.is_spread:
+        return compress_in_place(operand, ranks, rank)
     with progress_scope(False):
-        if isinstance(operand, WeightedOperand):
-            fit = rough_completion(operand, [min(width, rank) for width in ranks], note)
-            return fit.state, fit.error**2 * sum_of_squares(fit.state.core)
-        operand = operand.zero_filled()  # which changes only a sparse tensor with cells held out
         projection = (_small_hosvd if math.prod(operand.shape) <= SMALL_CORE else _hosvd)(
             operand, ranks, rank
         )
@@ -83,19 +87,20 @@ def search_core(
     rng: np.random.Generator,
     first: Components | None,
     starts: int | None,
-    budget: Budget,
+    limit: WorkLimit,
     note: Note,
-    compress: Callable[[Operand, list[int], int, Note], tuple[Projection, float]] = compress,
+    must_conclude: bool = False,
 ) -> tuple[list[Components], bool]:
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
 
     Also says whether the search is conclusive: whether nothing that the core leaves out could displace a
-    component of the best minimum. `budget` and `note`, which gets relative errors, are as for `CoreSearch`.
+    component of the best minimum, which is worth a sweep to settle if it `must_conclude`. `limit` and `note`, which
+    gets relative errors, are as for `CoreSearch`.
     """
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.squared_norm:
         return [], False
-    (core, found, spectra), left_out = compress(operand, ranks, rank, lambda _: note(1.0))
+    (core, found, spectra), left_out = compress(operand.zero_filled(), ranks, rank)
     noise = 30 * operand.epsilon
     widths = [max(1, int(sum(s[:n] > noise * s[0]))) for s, n in zip(spectra, core.shape, strict=True)]
     bases = [np.asarray(basis)[:, :width] for basis, width in zip(found, widths, strict=True)]
@@ -109,7 +114,7 @@ def search_core(
         def told(distance: float) -> bool:
             return note(operand.relative(distance * norm**2))
 
-        return CoreSearch(core, left_out / norm**2, components, rng, noise**2, budget, told).run(start, count)
+        return CoreSearch(core, left_out / norm**2, components, rng, noise**2, limit, told).run(start, count)
 
     # Data of a lower rank than was asked for gets that lower one, if it fits exactly.
     minima = search(max(widths), None, 5) if first is None and max(widths) < rank else []
@@ -125,7 +130,17 @@ def search_core(
         values[width] if len(values) > width else min(left_out**0.5, values[-1])
         for values, width in zip(spectra, widths, strict=True)
     )
-    return found_starts, outside <= noise or MARGIN * outside <= own_parts(minima[0].factors, norm).min()
+    is_conclusive = outside <= noise or MARGIN * outside <= own_parts(minima[0].factors, norm).min()
+    # On unlike processors, rounding may have led the search to other minima, and drawn other random numbers.
+    found_starts, is_conclusive, rng.bit_generator.state = operand.collectives.agreed(
+        (found_starts, is_conclusive, rng.bit_generator.state)
+    )
+    if operand.is_spread and must_conclude and not is_conclusive and not starts:
+        # Bases from sums alone may catch only part of a weak component, which then looks too small to rule out others.
+        # A sweep on the data gives it its true size, for far fewer messages than further starts would take.
+        weights, factors = found_starts[0] = swept(operand, found_starts[0])[0]
+        is_conclusive = operand.collectives.agreed(MARGIN * outside <= own_parts(factors, weights).min())
+    return found_starts, is_conclusive
 
 
 def _on_core(start: Components, bases: list[Array], core: Array) -> list[Array]:

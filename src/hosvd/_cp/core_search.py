@@ -12,9 +12,10 @@ import numpy as np
 from hosvd._core import gauss_newton
 from hosvd._core.tuning import GAUSS_NEWTON_BATCH_WORK
 from hosvd._cp.algebraic import algebraic_start
+from hosvd._fit.starts import AGREEMENT
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
-from hosvd._objectives.components import own_parts
+from hosvd._objectives.components import is_promising, own_parts
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -28,10 +29,6 @@ TOLERANCE = 1e-7
 FIRST_DAMPING = {"given": 1e-4, "random": 1e-1}
 BATCH = 4  # starts run side by side; fixed, so that the number of threads does not change the search
 MOST_CORE_STARTS = 32
-# A minimum reached this often, with none lower, is taken for the best; two starts often share a poor one. Random
-# starts alone need twice as many.
-AGREEMENT = 3
-MISSING_COMPONENTS = 3  # the most that a poor minimum is taken to lack; see `is_promising`
 # How many times the weakest component must exceed what is not fitted, to be safe from being displaced.
 MARGIN = 2
 # Minima that lie closer together than this share of the whole squared error show that little is to be gained.
@@ -42,7 +39,7 @@ WORTHWHILE_SPREAD = 0.01
 _new_progress = functools.cache(gauss_newton.new_progress)
 
 
-class Budget(NamedTuple):
+class WorkLimit(NamedTuple):
     """The multiplications that a search may spend: the `usual` number, or up to `most` while that seems to pay."""
 
     usual: float
@@ -61,20 +58,11 @@ def iteration_work(shape: Sequence[int], rank: int) -> int:
     return 3 * math.prod(shape) * rank + 2 * INNER_STEPS * sum(shape) * rank**2 + 50_000
 
 
-def is_promising(parts: Array, distance: float) -> bool:
-    """Whether the squared `distance` from the data is no more than a few typical components would explain.
-
-    `parts` are the components' `own_parts`. A better minimum could then remove much of the distance. Where far more
-    is left, all minima fit about equally well.
-    """
-    return bool(distance <= MISSING_COMPONENTS * np.median(parts) ** 2)
-
-
 @dataclass
 class CoreSearch:
     """`core` is C-ordered, in double precision and of norm 1; `left_out` is the data's squared norm outside it.
 
-    A squared distance of `exact` ends the search. So does a spent `budget`, or a true answer from `note`, which is
+    A squared distance of `exact` ends the search. So does a spent `limit`, or a true answer from `note`, which is
     told the least squared distance from the data so far.
     """
 
@@ -83,7 +71,7 @@ class CoreSearch:
     rank: int
     rng: np.random.Generator
     exact: float
-    budget: Budget
+    limit: WorkLimit
     note: Note
     minima: list[Minimum] = field(default_factory=list)
     work: float = 0.0
@@ -95,7 +83,7 @@ class CoreSearch:
         start = first or algebraic_start(self.core, self.rank)
         if start is not None:
             self._descend(np.concatenate(start)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
-        self.agreement = 2 * AGREEMENT if start is None else AGREEMENT
+        self.agreement = 2 * AGREEMENT if start is None else AGREEMENT  # Random starts alone need more.
         if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
             self.agreement = 1
         while len(self.minima) < (starts or MOST_CORE_STARTS) and not self._is_settled(starts):
@@ -146,11 +134,11 @@ class CoreSearch:
                 return
 
     def _is_spent(self) -> bool:
-        if self.work <= self.budget.usual:
+        if self.work <= self.limit.usual:
             return False
         best, typical = self.minima[0], self.minima[len(self.minima) // 2]
         alike = typical.distance - best.distance < WORTHWHILE_SPREAD * (best.distance + self.left_out)
-        if self.work > self.budget.most or (alike and len(self.minima) >= BATCH):
+        if self.work > self.limit.most or (alike and len(self.minima) >= BATCH):
             return True
         return not is_promising(own_parts(best.factors), best.distance)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hosvd._cp.constraints import Constraints
 from hosvd._model.shrinkage import Shrinkage
+from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, column_lengths, normal_form, with_unit_columns
-from hosvd._objectives.loss import Fit
-from hosvd._objectives.prior import Posterior, RowPrior
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.prior import RowPrior
 from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array, Shape
 
@@ -21,19 +21,23 @@ def spread_rows(known: Array, occupied: Array, size: int, other: Array | float) 
     return rows
 
 
-def with_typical_rows(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
-    """Extend a shrunk fit of the `occupied` slices to the whole shape. Each other row is its mode's typical one."""
-    learnt: Posterior = fit.learnt
-    factors, variances = list(fit.state.factors), list(learnt.variances)
-    for mode, (mean, covariance) in learnt.priors.items():
-        factors[mode] = spread_rows(factors[mode], occupied[mode], shape[mode], mean)
+def with_empty_slices(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
+    """Extend a fit of the `occupied` slices to the whole shape.
+
+    Each other row is its mode's typical one or, without shrinkage, zero.
+    """
+    factors, learnt = list(fit.state.factors), fit.learnt
+    variances, levels = (list(learnt.variances), list(learnt.levels)) if learnt else ([], [])
+    for mode, (rows, size) in enumerate(zip(occupied, shape, strict=True)):
+        factors[mode] = spread_rows(factors[mode], rows, size, learnt.priors[mode].mean if learnt else 0)
         if variances:
             variances[mode] = spread_rows(
-                variances[mode], occupied[mode], shape[mode], covariance.diagonal().real
+                variances[mode], rows, size, learnt.priors[mode].covariance.diagonal().real
             )
-    return fit._replace(
-        state=Components(fit.state.weights, factors), learnt=learnt._replace(variances=variances)
-    )
+        if levels and levels[mode] is not None:
+            levels[mode] = spread_rows(levels[mode][:, None], rows, size, 1)[:, 0]
+    learnt = learnt and learnt._replace(variances=variances, levels=levels)
+    return fit._replace(state=Components(fit.state.weights, factors), learnt=learnt)
 
 
 def finished(
@@ -75,6 +79,9 @@ def finished(
             mean, covariance = fit.learnt.priors[mode].transformed(change)
             priors[mode] = RowPrior(mean, covariance + np.diag(idle[order] / len(new)))
         if fit.learnt.variances:
-            variances.append((fit.learnt.variances[mode] @ np.abs(change) ** 2).astype(new.real.dtype))
+            own = fit.learnt.variances[mode] @ np.abs(change) ** 2
+            variances.append(np.minimum(own, np.finfo(new.dtype).max).astype(new.real.dtype))
     noise = math.sqrt(fit.learnt.noise) / operand.scale
-    return Components(weights, factors), Shrinkage._of(noise, priors, len(factors), variances)
+    return Components(weights, factors), Shrinkage._of(
+        noise, priors, len(factors), variances, fit.learnt.levels
+    )

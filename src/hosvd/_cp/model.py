@@ -1,25 +1,30 @@
 """The CP model."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hosvd._archive import Archive
 from hosvd._arrays.dense import as_array, as_model_arrays, read_only
-from hosvd._cp.constraints import Constraints
-from hosvd._cp.finishing import finished
 from hosvd._cp.new_rows import NewRows
 from hosvd._labels.factors import align_components
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._objectives.loss import Fit
+from hosvd._objectives.loss_options import (
+    MissingLoss,
+    MissingLossWithLink,
+    as_loss,
+    check_loss,
+    has_link,
+    loss_name,
+)
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import STORAGE, Storage
 from hosvd._operands.low_rank import CPValues
-from hosvd._runtime.convergence import Monitor
-from hosvd._runtime.options import check_choice, check_mode
+from hosvd._runtime.options import check_mode
 from hosvd._runtime.typing import Array
+from hosvd.losses import Loss
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,17 +45,18 @@ class CP(Model):
         For each mode, a matrix with one column for each component.
     nonnegative : tuple of int
         The modes that were kept non-negative, as they are by `project`.
-    loss : {"squares", "poisson", "huber"}
-        The loss of the fit, which `project` uses too.
+    loss : str or hosvd.losses.Loss
+        The loss of the fit, which `project` uses too: a built-in one by its name. If it has a link, the weights and
+        factors are on the link's scale, and `to_dense` and `predict` on the data's. A file holds only the name of your
+        own loss; ``dataclasses.replace(model, loss=...)`` gives a loaded model its class back.
     relative_error : float
         ‖X − X̂‖ / ‖X‖ over the observed entries, whatever the loss, and weighted if `entry_weights` were given.
         NaN for a model built by hand.
     objective : float
-        What the fit minimised and stopped on. For squares, it is `relative_error`. For Huber's loss, it is the
-        same ratio with each squared residual r² beyond the threshold t replaced by 2 t |r| − t². For Poisson's,
-        it is the square root of the deviance over the sum of the counts. `Smooth` and `Sparse` add their costs,
-        and shrinkage of the first two losses adds that of the priors. It compares fits of the same data with the
-        same options.
+        What the fit minimised and stopped on, which compares fits of the same data with the same options. For squares,
+        it is `relative_error`, and for Huber's loss the same ratio with that loss in place of the squared residuals.
+        For Poisson's it is the root of the deviance over the sum of the counts, and for others that of the mean loss.
+        Penalties and shrinkage add their costs.
     shrinkage : Shrinkage or None
         The noise and the priors that were learnt from data with gaps or weights.
     converged : bool
@@ -81,12 +87,12 @@ class CP(Model):
     factors: tuple[Array, ...]
     _: KW_ONLY
     nonnegative: tuple[int, ...] = ()
-    loss: str = "squares"
+    loss: str | Loss = "squares"
 
     _kind: ClassVar[str] = "cp"
 
     def __post_init__(self) -> None:
-        check_choice("loss", self.loss, STORAGE)
+        self._set(loss=check_loss(self.loss))
         given = list(self.factors)
         weights, factors = align_components(self.weights, given, "the model")
         weights, factors = as_array(weights, "weights"), as_model_arrays(factors, "factors")
@@ -103,25 +109,6 @@ class CP(Model):
         self._take_labels(given)
         super().__post_init__()
 
-    @classmethod
-    def _of_fit(
-        cls, operand: Operand, fit: Fit, constraints: Constraints, rank: int, monitor: Monitor, **fields: Any
-    ) -> Self:
-        """The model of the user's data, from a fit to its operand."""
-        (weights, factors), shrinkage = finished(operand, fit, constraints, rank)
-        dtype = operand.dtype if np.iscomplexobj(weights) else np.finfo(operand.dtype).dtype
-        return cls(
-            operand.unscale(weights).astype(dtype),
-            tuple(factors),
-            nonnegative=tuple(sorted(constraints.nonnegative)),
-            relative_error=fit.error,
-            objective=fit.objective,
-            shrinkage=shrinkage,
-            converged=monitor.converged,
-            history=np.array(monitor.history),
-            **fields,
-        )
-
     @property
     def rank(self) -> int:
         """The number of components."""
@@ -137,20 +124,34 @@ class CP(Model):
         return CPValues(self.weights, self.factors)
 
     @property
-    def _storage(self) -> Storage:
-        return STORAGE[self.loss]
+    def _inverse_link(self) -> Callable[[Array], Array] | None:
+        return loss.inverse_link if has_link(loss := as_loss(self.loss)) else None
 
     def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
-        return NewRows(self._values(), mode, new, mode in self.nonnegative, shrinkage).solve(self.loss)
+        return NewRows(self._values(), mode, new, mode in self.nonnegative, shrinkage).solve(
+            as_loss(self.loss)
+        )
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"weights": self.weights} | {f"factor_{mode}": f for mode, f in enumerate(self.factors)}
-        return {"order": len(self.factors), "nonnegative": self.nonnegative, "loss": self.loss}, arrays
+        fields = {"order": len(self.factors), "nonnegative": self.nonnegative, "loss": loss_name(self.loss)}
+        return fields | (
+            {"link": self._inverse_link is not None} if isinstance(self.loss, Loss) else {}
+        ), arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
-        fields, arrays = archive.fields, archive.arrays
+        fields, arrays, loss = archive.fields, archive.arrays, archive.fields["loss"]
+        if "link" in fields:  # which only a user's loss has
+            loss = (MissingLossWithLink if fields["link"] else MissingLoss)(loss)
         factors = [arrays[f"factor_{mode}"] for mode in range(fields["order"])]
-        return {"weights": arrays["weights"], "factors": factors} | {
-            k: fields[k] for k in ("loss", "nonnegative")
+        return {
+            "weights": arrays["weights"],
+            "factors": factors,
+            "loss": loss,
+            "nonnegative": fields["nonnegative"],
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        *call, state = super().__reduce__()
+        return *call, state | {"loss": self.loss}

@@ -1,21 +1,20 @@
 """The factor rows of new slices, for a CP model whose other modes are held fixed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._objectives.components import column_lengths, live_components, with_unit_columns
-from hosvd._objectives.huber import huber_weights, robust_deviation
-from hosvd._objectives.poisson import expected_rows
-from hosvd._objectives.updates import Update
+from hosvd._objectives.choice import objective_for
+from hosvd._objectives.components import Components, column_lengths, live_components, with_unit_columns
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.loss_options import check_suits, is_squares
+from hosvd._objectives.updates import Positive, Update
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.observed.counts import Counts
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.typing import Array
+from hosvd.losses import Loss
 
 # Losses other than squares iterate until no row moves by more than this fraction of its length.
 ROW_TOL = 1e-6
@@ -54,51 +53,47 @@ class NewRows:
                 self.variances = [v / np.maximum(column_lengths(f) ** 2, 1e-30) for v, f in pairs]
                 self.variances[mode] = np.zeros(self.factors[mode].shape)
 
-    def solve(self, loss: str) -> Array:
+    def solve(self, loss: Loss) -> Array:
         """The rows on the scale of the model's factor."""
-        solvers = {"squares": lambda: self._squares(self.new), "poisson": self._poisson, "huber": self._huber}
-        return np.asarray(solvers[loss]() * self.live / self.scales, self.new.dtype)
+        check_suits(loss, self.new, "new")
+        update = Positive() if loss.nonnegative else Update(nonnegative=self.nonnegative)
+        update.check(self.factors[self.mode].shape, self.new.dtype, self.mode)
+        if self.new.observed:
+            rows = self._least_squares(update) if is_squares(loss) else self._iterated(loss, update)
+        else:
+            rows = self.factors[self.mode] + (self.prior.mean if self.prior else 0)
+        return np.asarray(rows * self.live / self.scales, self.new.dtype)
 
-    def _squares(self, operand: Operand) -> Array:
-        update, start = Update(nonnegative=self.nonnegative), self.factors[self.mode]
-        update.check(start.shape, operand.dtype, self.mode)
-        parts = []
-        for rows in operand.row_blocks(self.mode, len(self.scales)):
-            equations = operand.normal_equations(self.factors, self.mode, rows, self.variances)
+    def _least_squares(self, update: Update) -> Array:
+        parts, start = [], self.factors[self.mode]
+        for rows in self.new.row_blocks(self.mode, len(self.scales)):
+            equations = self.new.normal_equations(self.factors, self.mode, rows, self.variances)
             if self.prior and self.shrinkage:
-                equations += self.prior.equations(self.shrinkage._variance(operand.scale))
+                equations += self.prior.equations(self.shrinkage._variance(self.new.scale))
             parts.append(update.solve(equations, start[rows], self.scales.real, 0))
         return np.concatenate(parts)
 
-    def _with_rows(self, rows: Array) -> list[Array]:
-        return [*self.factors[: self.mode], rows.astype(self.new.dtype), *self.factors[self.mode + 1 :]]
-
-    def _huber(self) -> Array:
-        new = self.new
-        assert isinstance(new, WeightedOperand)
-
-        def step(rows: Array) -> Array:
-            model = CPValues(np.ones(len(self.scales)), self._with_rows(rows))
-            return self._squares(new.reweighted(model, huber_weights(robust_deviation(new, model))))
-
-        return _fixed_point(step, self._squares(new))
-
-    def _poisson(self) -> Array:
-        counts, ones = Counts(self.new), np.ones(len(self.scales))
-
-        def step(rows: Array) -> Array:
-            caused, exposure = counts.shares(ones, self._with_rows(rows), self.mode)
-            return expected_rows(caused, exposure, self.prior, counts.unit)
-
-        return _fixed_point(step, np.ones(self.factors[self.mode].shape))
-
-
-def _fixed_point(step: Callable[[Array], Array], rows: Array) -> Array:
-    for _ in range(MOST_STEPS):
-        before, rows = rows, step(rows)
-        if np.all(np.linalg.norm(rows - before, axis=1) <= ROW_TOL * np.linalg.norm(rows, axis=1)):
-            return rows
-    warn_convergence(
-        f"the new rows still moved after {MOST_STEPS} steps, as they do if components are nearly alike"
-    )
-    return rows
+    def _iterated(self, loss: Loss, update: Update) -> Array:
+        """Sweeps of the loss's own objective, from least squares or else from the model's mean row."""
+        mode, factors = self.mode, list(self.factors)
+        objective = objective_for(self.new, loss, Constraints({mode: update}, {}, frozenset()))
+        if self.prior and self.shrinkage:
+            dispersion = loss.dispersion or self.shrinkage.noise**2
+            objective = replace(objective, priors={mode: self.prior}, dispersion=dispersion)
+        typical = (self.model.factors[mode] * self.scales).mean(0)
+        rows = self._least_squares(update) if loss.additive else np.tile(typical, (len(factors[mode]), 1))
+        weights, (factors[mode],) = with_unit_columns([rows], self.new.dtype)
+        now = objective.measured(Components(weights, factors))
+        for _ in range(MOST_STEPS):
+            before, now = rows, objective.sweep(now)
+            rows = now.state.factors[mode] * now.state.weights
+            tol = max(ROW_TOL, 100 * self.new.epsilon)
+            if np.all(
+                np.linalg.norm(rows - before, axis=1)
+                <= tol * np.linalg.norm(rows, axis=1) + tol**2 * weights.max()
+            ):
+                return rows
+        warn_convergence(
+            f"the new rows still moved after {MOST_STEPS} steps, as they do if components are nearly alike"
+        )
+        return rows

@@ -1,50 +1,28 @@
 """The CP solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._cp.constraints import (
-    Constraints,
-    check_init_fits,
-    freeze_fixed,
-    freeze_init,
-    freeze_modes,
-    freeze_penalties,
-    init_by_position,
-)
-from hosvd._cp.driver import TIGHT_TOL, CPDriver
-from hosvd._cp.finishing import spread_rows, with_typical_rows
+from hosvd._cp.fit import CPFit
 from hosvd._cp.model import CP
-from hosvd._cp.starts import Starts
+from hosvd._cp.options import freeze_fixed, freeze_init, freeze_modes, freeze_penalties, init_by_position
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.factors import align_fixed
+from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, position_of, positions_of
 from hosvd._labels.strip import strip_labels
-from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
-from hosvd._objectives.huber import Huber
-from hosvd._objectives.loss import Loss
-from hosvd._objectives.poisson import Poisson
-from hosvd._objectives.shrinkage import ShrunkSquaredError
-from hosvd._objectives.squares import SquaredError
-from hosvd._objectives.updates import Update
+from hosvd._objectives.loss_options import as_loss, check_loss, check_suits
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import STORAGE, as_operand, check_observed
-from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.listed import ListedOperand
-from hosvd._operands.sparse.operand import SparseOperand
-from hosvd._runtime.convergence import Monitor, crawl_tol, statistical_tol
-from hosvd._runtime.memory import check_fits
+from hosvd._operands.convert import as_operand, check_observed
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
-from hosvd._runtime.typing import Array, Seed
-
-# Empty slices are taken out of a tensor with at least this many slices in all. In a smaller one they cost little, and
-# keeping them gives a sparse tensor the same random starts as its dense equivalent.
-MANY_SLICES = 10_000
+from hosvd._runtime.typing import Seed
+from hosvd.losses import Loss
+from hosvd.penalties import Penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +51,15 @@ class CPD(IterativeSolver):
         fixed, only the weights are fitted, and they may be negative or complex. The rows of a DataFrame or a
         DataArray are aligned with the data by label, as are those of a labelled `init`.
     penalties : dict of mode to penalty, optional
-        A constraint or penalty from `hosvd.penalties` for each of some free modes. Not with Poisson's loss.
-    loss : {"squares", "poisson", "huber"}
-        What is minimised. "poisson" is the likelihood of counts, and makes every mode non-negative. "huber"
-        resists outliers, with a threshold that it takes from the residuals; it is not for a sparse array.
+        A constraint or penalty from `hosvd.penalties` for each of some free modes.
+    loss : {"squares", "poisson", "huber", "bernoulli", "gamma"} or hosvd.losses.Loss
+        What is minimised: "poisson" suits counts, "huber" data with outliers, "bernoulli" zeros and ones, and "gamma"
+        positive values whose noise is in proportion to them. "poisson" and "gamma" make every mode non-negative. Only
+        "squares" and "poisson" take a sparse array.
     shrink : bool
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, by an amount
-        learnt from the data. False gives the plain minimum of the loss. Complete data is never shrunk.
+        learnt from the data, and let slices that differ much in noise count accordingly. False gives the plain minimum
+        of the loss. Complete data is shrunk only under a loss with a link, such as "bernoulli".
     rng : int, numpy.random.Generator or None
         The seed of the random starts; None draws a fresh one.
     max_iter : int
@@ -88,7 +68,7 @@ class CPD(IterativeSolver):
     tol : float, optional
         Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
         `max_iter` iterations. None means 1e-8, but also ends a long fit once what is left to gain is small beside
-        the noise. With shrinkage, Huber's loss, `Smooth` or `Sparse`, that is its only test.
+        the noise. With shrinkage, Huber's loss, `Smooth` or `Sparse`, a short fit ends that way too.
     callback : callable, optional
         Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
     threads : int, optional
@@ -117,11 +97,6 @@ class CPD(IterativeSolver):
     determination", IEEE Transactions on Pattern Analysis and Machine Intelligence 37 (2015), for a method
     related to the shrinkage.
 
-    E. C. Chi and T. G. Kolda, "On tensors, sparsity, and nonnegative factorizations", SIAM Journal on Matrix
-    Analysis and Applications 33 (2012), for Poisson's loss.
-
-    P. J. Huber, "Robust estimation of a location parameter", Annals of Mathematical Statistics 35 (1964).
-
     Examples
     --------
     >>> import numpy as np, hosvd
@@ -138,18 +113,16 @@ class CPD(IterativeSolver):
     starts: int | None = None
     nonnegative: bool | Mode | Sequence[Mode] = False
     fixed: Mode | Sequence[Mode] | Mapping[Any, ArrayLike] | None = None
-    penalties: Mapping[Any, Update] | None = None
-    loss: Literal["squares", "poisson", "huber"] = "squares"
+    penalties: Mapping[Any, Penalty] | None = None
+    loss: str | Loss = "squares"
     shrink: bool = True
     rng: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("method", self.method, ("auto", "als"))
-        check_choice("loss", self.loss, STORAGE)
         check_flag("shrink", self.shrink)
-        if (penalties := freeze_penalties(self.penalties)) and self.loss == "poisson":
-            raise ValueError('penalties cannot be used with loss="poisson": leave one of them out')
+        self.__dict__.update(loss=check_loss(self.loss), penalties=freeze_penalties(self.penalties))
         if self.starts is not None:
             check_count("starts", self.starts)
         make_generator(self.rng)
@@ -158,7 +131,7 @@ class CPD(IterativeSolver):
         everywhere = isinstance(self.nonnegative, bool | np.bool_)
         nonnegative = bool(self.nonnegative) if everywhere else freeze_modes("nonnegative", self.nonnegative)
         fixed = freeze_fixed(self.fixed, init)
-        self.__dict__.update(rank=rank, init=init, nonnegative=nonnegative, fixed=fixed, penalties=penalties)
+        self.__dict__.update(rank=rank, init=init, nonnegative=nonnegative, fixed=fixed)
 
     def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> CP:
         """Decompose a tensor.
@@ -184,8 +157,8 @@ class CPD(IterativeSolver):
         Raises
         ------
         ValueError
-            If an observed value is not finite, nothing is observed, a count is negative, an option does not suit
-            this data, or the model would not fit in memory.
+            If an observed value is not finite, nothing is observed, a value is outside the loss's domain, an option
+            does not suit this data, or the model would not fit in memory.
         TypeError
             If `x` does not hold numbers.
 
@@ -223,75 +196,25 @@ class CPD(IterativeSolver):
         init = init_by_position(self.init, modes)
         return self._with(init=init, nonnegative=nonnegative, fixed=fixed, penalties=penalties)
 
-    def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
-        """The operand that the loss needs. It is complex if the data or any given factor is."""
+    @property
+    def _is_complex(self) -> bool:
+        """Whether a given factor is complex, which makes the fit so."""
         given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
         given += self.fixed.values() if isinstance(self.fixed, Mapping) else []
-        like = np.dtype(np.complex64) if any(map(np.iscomplexobj, given)) else None
-        operand = as_operand(x, mask, like=like, weights=weights, storage=STORAGE[self.loss])
+        return any(np.iscomplexobj(each.data if isinstance(each, Labelled) else each) for each in given)
+
+    def _operand(self, x: Any, mask: ArrayLike | None, weights: ArrayLike | None = None) -> Operand:
+        operand = as_operand(
+            x, mask, like=np.dtype(np.complex64) if self._is_complex else None, weights=weights
+        )
         check_observed(operand)
+        check_suits(as_loss(self.loss), operand)
         return operand
 
-    def _fit(self, whole: Operand) -> CP:
-        remedy = "choose a smaller rank"
-        check_fits("the factors", (sum(whole.shape), self.rank), whole.dtype, remedy)
-        if isinstance(self.init, tuple):
-            check_init_fits(self.init, whole.shape)
-        operand, occupied = self._without_empty_slices(whole)
-        check_fits("the factors", (sum(operand.shape), self.rank), operand.dtype, remedy, copies=4)
-        check_fits("the normal equations", (self.rank,) * 2, float, remedy, copies=len(operand.shape) ** 2)
-        nonnegative = self.loss == "poisson" or self.nonnegative
-        constraints = Constraints.resolve(
-            operand, self.rank, nonnegative, self.fixed, self.init, self.penalties
-        )
-        loss, auto = self._loss(operand, constraints), self.method == "auto"
-        monitor = self._monitor_of(operand, loss)
-        monitor.show()
-        starts = Starts(operand, self.rank, constraints, make_generator(self.rng), self.loss, monitor.note)
-        fit = CPDriver(loss, auto).fit(starts.choose(self.init, self.starts, search=auto), monitor)
-        monitor.warn_unless_done()
-        if not fit.learnt:
-            warn_of_runaway(operand, CPValues(*fit.state), fit.state.factors)
-        # Typical rows change the columns' lengths, so they go in before the normal form.
-        if occupied and fit.learnt:
-            fit = with_typical_rows(fit, occupied, whole.shape)
-        model = CP._of_fit(whole, fit, constraints, self.rank, monitor, loss=self.loss)
-        warn_of_cancellation(model)
-        if occupied and not fit.learnt:
-            parts = zip(model.factors, occupied, whole.shape, strict=True)
-            model = replace(model, factors=tuple(spread_rows(*part, 0) for part in parts))
+    def _fit(self, operand: Operand) -> CP:
+        fit = CPFit(self, operand)
+        best = fit.run()
+        fit.monitor.warn_unless_done()
+        fit.warn_of_runaway(best)
+        warn_of_cancellation(model := fit.model(best, CP))
         return model
-
-    def _monitor_of(self, operand: Operand, loss: Loss) -> Monitor:
-        """By default a fit converges tightly, unless it would only creep on long after it is good."""
-        sizes = self.rank * sum(operand.shape), min(operand.observed, operand.stored)
-        may_crawl = self.method == "auto" and self.tol is None
-        tight = not loss.adapts and (may_crawl or self.loss == "squares")
-        monitor = self._monitor(operand.dtype, TIGHT_TOL if tight else statistical_tol(*sizes))
-        monitor.crawl = crawl_tol(*sizes) if may_crawl else 0
-        return monitor
-
-    def _loss(self, operand: Operand, constraints: Constraints) -> Loss:
-        auto, updates = self.method == "auto", constraints.updates
-        shrinks = self.shrink and auto and bool(updates) and operand.has_gaps_or_weights
-        if self.loss == "poisson":
-            return Poisson(operand, updates, shrinks)
-        kind = ShrunkSquaredError if shrinks else SquaredError
-        squares = kind(operand, updates, auto, bool(constraints.nonnegative))  # type: ignore[arg-type]
-        return Huber(operand, updates, squares) if self.loss == "huber" else squares  # type: ignore[arg-type]
-
-    def _without_empty_slices(self, operand: Operand) -> tuple[Operand, list[Array] | None]:
-        """The operand without its empty slices, and each mode's indices that remain; or the operand and None.
-
-        They are taken out only if most slices are empty, and no option refers to rows by their position.
-        """
-        positional = isinstance(self.init, tuple) or self.fixed or self.penalties
-        if (
-            positional
-            or sum(operand.shape) < MANY_SLICES
-            or not isinstance(operand, SparseOperand | ListedOperand)
-        ):
-            return operand, None
-        if 0 < 2 * sum(map(len, operand.occupied)) <= sum(operand.shape):
-            return operand.closed_up(), operand.occupied
-        return operand, None

@@ -1,6 +1,7 @@
 """The normal equations A Gamma = Psi of a least-squares problem in the rows of A."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,24 @@ class NormalEquations:
             self.rhs + other.rhs,
             functools.reduce(np.add, variances) if variances else None,
         )
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["NormalEquations"]) -> "NormalEquations":
+        """The equations of all rows, from those of consecutive blocks of them."""
+        first = blocks[0]
+        if len(blocks) == 1:
+            return first
+        is_shared = all(len(each.grams) == 1 and np.array_equal(each.grams, first.grams) for each in blocks)
+        variances = [each.variance for each in blocks if each.variance is not None]
+        return cls(
+            first.grams if is_shared and not variances else np.concatenate([each.grams for each in blocks]),
+            np.concatenate([each.rhs for each in blocks]),
+            np.concatenate(variances) if variances else None,
+        )
+
+    def merged(self) -> "NormalEquations":
+        """For equations of a single row: those for one number, which all of its entries equal."""
+        return NormalEquations(self.grams.sum(keepdims=True), self.rhs.sum(keepdims=True))
 
     def curvature(self) -> Array:
         """The diagonals of the Gram matrices, one to a row."""
@@ -105,6 +124,10 @@ class NormalEquations:
     def real(self) -> "NormalEquations":
         """The equations for rows that must be real."""
         return NormalEquations(self.grams.real.copy(), self.rhs.real, self.variance)
+
+    def total(self, rows: Array) -> float:
+        """The squared error of these `rows`, less that of zeros."""
+        return float(np.vdot(rows, (rows[:, None] @ self._expected_grams())[:, 0] - 2 * self.rhs).real)
 
     def value(self, row: Array) -> float:
         """For equations of a single row: the squared error of this `row`, less that of zeros."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,7 +18,6 @@ from hosvd._model.frames import factor_frame, predictions
 from hosvd._model.new_slices import projected_rows
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import Storage
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_scope
@@ -66,9 +65,9 @@ class Model(Sequence[Any]):
         return model
 
     @property
-    def _storage(self) -> Storage:
-        """What `_rows_for` needs of new data."""
-        return "any"
+    def _inverse_link(self) -> Callable[[Array], Array] | None:
+        """What turns the model's values into those of the data, if they differ."""
+        return None
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
@@ -176,7 +175,9 @@ class Model(Sequence[Any]):
         >>> model.to_dense(([0, 2], [1, 1])).round(6).tolist()
         [10.0, 30.0]
         """
-        return dense_values(ModelValues(self._values(), self.shape, self.dtype), index, out, threads)
+        return dense_values(
+            ModelValues(self._values(), self.shape, self.dtype, self._inverse_link), index, out, threads
+        )
 
     def to_frame(self, mode: Mode) -> "pd.DataFrame":
         """One mode's factor as a table, with a row for each label and a column for each component.
@@ -261,15 +262,25 @@ class Model(Sequence[Any]):
                 "array of positions for each mode"
             )
         with thread_scope(threads):
-            return predictions(self._values(), self.dtype, self._modes, self.shrinkage, table)
+            found = predictions(self._values(), self.dtype, self._modes, self.shrinkage, table)
+        if self._inverse_link is not None:
+            found[:] = self._inverse_link(found.to_numpy(float)).astype(self.dtype)
+        return found
 
     def project(
-        self, new: Any, mode: Mode = 0, *, mask: ArrayLike | None = None, threads: int | None = None
+        self,
+        new: Any,
+        mode: Mode = 0,
+        *,
+        mask: ArrayLike | None = None,
+        entry_weights: ArrayLike | None = None,
+        threads: int | None = None,
     ) -> Any:
         """The factor rows that best explain new slices along a mode, with the rest of the model held fixed.
 
         A CP model uses the loss that it was fitted with, and keeps a non-negative mode so; penalties do not apply.
-        If the model has `shrinkage`, and the slices have gaps or a mask, each row is drawn towards the typical one.
+        If the model has `shrinkage`, and the slices have gaps, a mask or weights, each row is drawn towards the typical
+        one.
 
         Parameters
         ----------
@@ -280,6 +291,8 @@ class Model(Sequence[Any]):
             The mode that gains slices.
         mask : array_like of bool, optional
             For dense `new`, true where it is observed. It has the same shape.
+        entry_weights : array_like, optional
+            How much each entry of `new` counts, as in `fit`.
         threads : int, optional
             The number of threads; by default, all that this process may use.
 
@@ -298,7 +311,7 @@ class Model(Sequence[Any]):
         Warns
         -----
         ConvergenceWarning
-            If the iteration for Poisson's or Huber's loss does not settle.
+            If the iteration for another loss than squares does not settle.
         LabelWarning
             If `new` has labels in other modes that the model does not know. Their entries are left out.
 
@@ -311,7 +324,9 @@ class Model(Sequence[Any]):
         True
         """
         with thread_scope(threads):
-            return projected_rows(self, new, position_of("mode", mode, self._modes, len(self.shape)), mask)
+            return projected_rows(
+                self, new, position_of("mode", mode, self._modes, len(self.shape)), mask, entry_weights
+            )
 
     def save(self, path: File) -> None:
         """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.

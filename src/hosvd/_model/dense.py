@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,12 +44,16 @@ class ModelValues(NamedTuple):
     model: LowRank
     shape: Shape
     dtype: DType
+    inverse_link: Callable[[Array], Array] | None = None
 
     def block(self, rows: Sequence[slice | Array]) -> Array:
-        return self.model.part(rows).dense()
+        return self._as_data(self.model.part(rows).dense())
 
     def at(self, points: Sequence[Array]) -> Array:
-        return self.model.at(points)
+        return self._as_data(self.model.at(points))
+
+    def _as_data(self, values: Array) -> Array:
+        return values if self.inverse_link is None else np.asarray(self.inverse_link(values), self.dtype)
 
 
 def dense_values(

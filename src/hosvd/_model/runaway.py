@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hosvd._operands.base import Operand
-from hosvd._operands.low_rank import CPValues, LowRank
-from hosvd._operands.observed.base import WeightedOperand
+from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.typing import Array
 
@@ -21,9 +20,11 @@ def warn_of_runaway(operand: Operand, model: LowRank, factors: Sequence[Array | 
 
     The model may be too large to build, so its largest value is sought by maximising along one mode after another.
     """
-    if not isinstance(operand, WeightedOperand):
+    if not operand.has_gaps_or_weights:
         return
-    largest, found = operand.largest_residual(CPValues.zeros(operand.shape, operand.dtype)), 0.0
+    own = max((np.abs(batch.values).max(initial=0) for batch in operand.batches()), default=0)
+    # Four digits serve a warning. The exact value is an entry of the data, which must not leave its process.
+    largest, found = max(operand.collectives.collected([float(f"{own:.4g}")])), 0.0
     for column in range(min(ASCENTS, max((f.shape[1] for f in factors if f is not None), default=0))):
         point = [0 if f is None else int(np.abs(f[:, column % f.shape[1]]).argmax()) for f in factors]
         for mode in range(len(point)):

@@ -9,7 +9,12 @@ from hosvd._arrays.dense import as_array, read_only
 from hosvd._objectives.prior import RowPrior
 from hosvd._runtime.typing import Array
 
-STORED = "prior_mean", "prior_covariance", "variances"  # what a model file calls the arrays of each mode
+STORED = (
+    "prior_mean",
+    "prior_covariance",
+    "variances",
+    "slice_noise",
+)  # what a model file calls the arrays of each mode
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,14 +27,18 @@ class Shrinkage:
     Attributes
     ----------
     noise : float
-        The standard deviation of the noise in an entry of average weight, in the data's units. NaN for Poisson's loss.
+        The standard deviation of the noise in an entry of average weight, in the data's units; where slices differ,
+        that of a typical one. For a loss that is not additive it is the root of the dispersion, or NaN if that is
+        known.
     means : tuple of ndarray of shape (rank,)
         Each mode's typical row, which is what a slice with nothing observed gets.
     covariances : tuple of ndarray of shape (rank, rank)
         How each mode's rows vary around it.
     variances : tuple of ndarray of shape (I_n, rank)
-        For a CP model by least squares or Huber's loss, the posterior variance of each entry of each factor.
-        Like all mean-field variances, these are too small where components are alike. Otherwise empty.
+        For a CP model, the posterior variance of each entry of each factor. Like all mean-field variances, these are
+        too small where components are alike. Empty for a Tucker model, and for rare counts.
+    slice_noise : tuple of ndarray of shape (I_n,)
+        The factor by which each slice's noise was taken to exceed `noise`. Empty for a mode whose slices are alike.
 
     See Also
     --------
@@ -48,9 +57,11 @@ class Shrinkage:
     means: tuple[Array, ...]
     covariances: tuple[Array, ...]
     variances: tuple[Array, ...]
+    slice_noise: tuple[Array, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in "means", "covariances", "variances":
+        self.__dict__.update(slice_noise=self.slice_noise or (np.empty(0),) * len(self.means))
+        for name in "means", "covariances", "variances", "slice_noise":
             self.__dict__[name] = tuple(read_only(as_array(array, name)) for array in getattr(self, name))
 
     def __repr__(self) -> str:
@@ -58,11 +69,22 @@ class Shrinkage:
 
     @classmethod
     def _of(
-        cls, noise: float, priors: Mapping[int, RowPrior], order: int, variances: Sequence[Array] = ()
+        cls,
+        noise: float,
+        priors: Mapping[int, RowPrior],
+        order: int,
+        variances: Sequence[Array] = (),
+        levels: Sequence[Array | None] = (),
     ) -> "Shrinkage":
         none = np.empty(0)
         means, covariances = zip(*(priors.get(mode, (none, none)) for mode in range(order)), strict=True)
-        return cls(noise, means, covariances, tuple(variances) or (none,) * order)
+        return cls(
+            noise,
+            means,
+            covariances,
+            tuple(variances) or (none,) * order,
+            tuple(none if each is None else each for each in levels),
+        )
 
     def _prior(self, mode: int) -> RowPrior | None:
         return RowPrior(self.means[mode], self.covariances[mode]) if self.means[mode].size else None
@@ -77,20 +99,28 @@ class Shrinkage:
         priors = {
             mode: prior.transformed(np.eye(len(prior.mean), ranks[mode])) for mode, prior in known.items()
         }
-        return self._of(self.noise, priors, len(ranks))
+        return self._of(self.noise, priors, len(ranks), levels=self.slice_noise)
 
     def _check(self, factors: Sequence[Array]) -> None:
-        for factor, *arrays in zip(factors, self.means, self.covariances, self.variances, strict=True):
-            shapes = factor.shape[1:], factor.shape[1:] * 2, factor.shape
+        for factor, *arrays in zip(
+            factors, self.means, self.covariances, self.variances, self.slice_noise, strict=True
+        ):
+            shapes = factor.shape[1:], factor.shape[1:] * 2, factor.shape, factor.shape[:1]
             if any(array.shape not in (shape, (0,)) for array, shape in zip(arrays, shapes, strict=True)):
                 raise ValueError(f"shrinkage does not fit a factor of shape {factor.shape}")
 
     def _arrays(self) -> dict[str, Array]:
-        parts = zip(STORED, (self.means, self.covariances, self.variances), strict=True)
+        parts = zip(STORED, (self.means, self.covariances, self.variances, self.slice_noise), strict=True)
         arrays = {f"{name}_{mode}": array for name, part in parts for mode, array in enumerate(part)}
+        arrays = {
+            name: array for name, array in arrays.items() if array.size or not name.startswith(STORED[-1])
+        }
         return {"noise": np.array(self.noise)} | arrays
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, Array], order: int) -> "Shrinkage":
-        parts = (tuple(arrays[f"{name}_{mode}"] for mode in range(order)) for name in STORED)
-        return cls(float(arrays["noise"]), *parts)
+        means, covariances, variances = (
+            tuple(arrays[f"{name}_{m}"] for m in range(order)) for name in STORED[:-1]
+        )
+        levels = tuple(arrays.get(f"{STORED[-1]}_{mode}", np.empty(0)) for mode in range(order))
+        return cls(float(arrays["noise"]), means, covariances, variances, levels)

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hosvd._fit.monitor import Monitor
+from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.labelled import Labelled
-from hosvd._runtime.convergence import Callback, Monitor
+from hosvd._runtime.convergence import Callback
 from hosvd._runtime.options import check_count, check_flag, check_number
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import check_threads, thread_scope
-from hosvd._runtime.typing import DType
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,9 +61,12 @@ class IterativeSolver(Solver):
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function of (iteration, error), got {self.callback!r}")
 
-    def _monitor(self, dtype: DType, default_tol: float) -> Monitor:
-        tol = default_tol if self.tol is None else self.tol
-        return Monitor(type(self).__name__, self.max_iter, tol, dtype, self.callback)
+    def _rule(self, default: StoppingRule) -> StoppingRule:
+        """A user's `tol` is the only test."""
+        return default if self.tol is None else StoppingRule(self.tol, default.dtype, default.adaptive)
+
+    def _monitor(self, default: StoppingRule) -> Monitor:
+        return Monitor(type(self).__name__, self.max_iter, self._rule(default), self.callback)
 
 
 def _same(first: Any, second: Any) -> bool:

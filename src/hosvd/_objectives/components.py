@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core.columns import normalise, split_phases
-from hosvd._linalg.products import row_gram
+from hosvd._linalg.products import in_double, matmul, row_gram
 from hosvd._runtime.typing import Array, DType
+
+MISSING_COMPONENTS = 3  # the most that a poor minimum is taken to lack
 
 
 class Components(NamedTuple):
@@ -90,3 +92,22 @@ def own_parts(factors: Sequence[Array], weights: Array | float = 1.0) -> Array:
     inverses = np.linalg.inv(gammas + (1e-13 * gammas + 1e-150) * np.eye(len(grams[0])))
     parts: Array = weights * np.sqrt(np.abs(np.diagonal(grams, 0, 1, 2) / inverses.diagonal(0, 1, 2))).min(0)
     return parts
+
+
+def is_promising(parts: Array, distance: float) -> bool:
+    """Whether the squared `distance` from the data is no more than a few typical components would explain.
+
+    `parts` are the components' `own_parts`. A better minimum could then remove much of the distance. Where far more
+    is left, all minima fit about equally well.
+    """
+    return bool(distance <= MISSING_COMPONENTS * np.median(parts) ** 2)
+
+
+def narrow_unfoldings(weights: Array, factors: Sequence[Array]) -> list[Array]:
+    """For each mode, a matrix of `rank` columns with the left singular vectors and values of the model's unfolding."""
+    grams, matrices = [row_gram(factor.T) for factor in factors], []
+    for mode, factor in enumerate(factors):
+        squares, vectors = np.linalg.eigh(math.prod(grams[:mode] + grams[mode + 1 :]))
+        root = weights[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
+        matrices.append(matmul(in_double(factor), root))
+    return matrices

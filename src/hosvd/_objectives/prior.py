@@ -1,11 +1,14 @@
 """The Gaussian prior that the rows of one mode share, learnt from those rows (empirical Bayes)."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums, in_double, row_gram
+from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array
 
 # A floor for variances, relative to the data's squared norm. It keeps the equations defined when a fit is exact, and
@@ -17,7 +20,7 @@ MOST_FITTED = 0.9
 
 
 def pseudo_rows(count: int, rank: int) -> float:
-    """The covariance of `count` rows is estimated as if there were this many more, spread evenly in all directions.
+    """The covariance of `count` rows is estimated as if there were this many more, whose entries are uncorrelated.
 
     It has about rank² entries to learn. With few rows for each, it would fit their chance correlations, and
     components that only fit noise would seem to cost little. A quarter did best on planted models of too high a rank.
@@ -37,9 +40,9 @@ class RowPrior(NamedTuple):
         rows, count = in_double(rows), len(rows)
         mean, spread = column_sums(rows) / count, column_sums(variances)
         scatter = row_gram((rows - mean).T).conj()
-        moments = (scatter.diagonal().real + spread) / count + np.abs(mean) ** 2
+        own = (scatter.diagonal().real + spread) / count
         pseudo = pseudo_rows(*rows.shape)
-        scatter += np.diag(spread + pseudo * moments)
+        scatter += np.diag(spread + pseudo * own)
         return cls(mean, scatter / (count + pseudo))
 
     @classmethod
@@ -51,22 +54,20 @@ class RowPrior(NamedTuple):
         """The prior of the rows times `matrix`."""
         return RowPrior(self.mean @ matrix, matrix.T.conj() @ self.covariance @ matrix)
 
-    @property
-    def _second_moments(self) -> Array:
-        return np.asarray(np.abs(self.mean) ** 2 + self.covariance.diagonal().real)
-
     def equations(self, noise: float, count: int | None = None) -> NormalEquations:
         """What the prior adds to a row's normal equations, if the noise has this variance.
 
         When updating the very rows from which the prior was learnt, give their `count`. The spread of the
-        pseudo-rows depends on those rows, and the derivative of that dependence is a small extra ridge.
+        pseudo-rows depends on those rows, and the derivative of that dependence draws them a little more to the mean.
         """
         precision = np.linalg.inv(self.covariance)
         gram = precision
         if count is not None:
             pseudo = pseudo_rows(count, len(gram)) / count
-            gram = precision + np.diag(precision.diagonal().real - 1 / self._second_moments) * pseudo
-        return NormalEquations(noise * gram[None], noise * (self.mean @ precision)[None])
+            gram = (
+                precision + np.diag(precision.diagonal().real - 1 / self.covariance.diagonal().real) * pseudo
+            )
+        return NormalEquations(noise * gram[None], noise * (self.mean @ gram)[None])
 
     def divergence(self, variances: Array) -> float:
         """The Kullback-Leibler divergence of the rows' posterior from this prior, in nats.
@@ -77,20 +78,23 @@ class RowPrior(NamedTuple):
         # On Arm, NumPy's complex determinant raises these flags although its result is right.
         with np.errstate(divide="ignore", invalid="ignore"):
             volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
-        return float(volume - pseudo * np.log(self._second_moments).sum() - np.log(variances).sum()) / 2
+        return (
+            float(volume - pseudo * np.log(self.covariance.diagonal().real).sum() - np.log(variances).sum())
+            / 2
+        )
 
 
 class Posterior(NamedTuple):
     """What a CP fit has learnt besides its factors, on their scale.
 
-    `noise` is the variance of the noise in an entry of weight 1, and `fitted` the effective number of unknowns
-    for each observation. `priors` has an entry for each free mode, and `variances` for every mode.
+    `noise` is the variance of the noise in an entry of weight 1. `priors` has an entry for each free mode, and
+    `variances` for every mode.
     """
 
     noise: float
-    fitted: float
     priors: dict[int, RowPrior]
     variances: list[Array]
+    levels: Sequence[Array | None] = ()  # of the slices' noise, once the fit is finished
 
 
 def plain_noise(squared_error: float, unknowns: int, observed: int) -> float:
@@ -98,14 +102,20 @@ def plain_noise(squared_error: float, unknowns: int, observed: int) -> float:
     return squared_error / max(observed - unknowns, observed / 2)
 
 
-def noise_and_fitted(
-    squared_error: float, doubt: float, assumed: float, observed: int
-) -> tuple[float, float]:
-    """The variance of the noise, and the effective number of unknowns for each observation.
+def learnt_noise(squared_error: float, uncertainty: float, assumed: float, observed: int) -> float:
+    """The variance of the noise after a sweep with shrinkage, which itself `assumed` some variance.
 
-    `doubt` is what the posterior variances add to the expected squared error, and `assumed` is the variance of the
-    noise that the sweep used. An unknown that the data determines adds `assumed` to `doubt`, and one that the prior
-    determines adds nothing, so their ratio counts the degrees of freedom that the fit has used.
+    `uncertainty` is what the posterior variances add to the expected squared error. An unknown that the data determines
+    adds `assumed` to it, and one that the prior determines adds nothing, so their ratio counts the degrees of freedom
+    that the fit has used.
     """
-    fitted = min(doubt / (assumed * observed), MOST_FITTED)
-    return max(squared_error / (observed * (1 - fitted)), LEAST_VARIANCE), fitted
+    fitted = min(uncertainty / (assumed * observed), MOST_FITTED)
+    return max(squared_error / (observed * (1 - fitted)), LEAST_VARIANCE)
+
+
+def variational_objective(operand: Operand, expected_squares: float, divergence: float) -> float:
+    """exp(F / N), for the negative evidence lower bound F of N observations. Without a prior, it is the relative error.
+
+    It follows from the expected squared error and the posterior's divergence from the prior, and cannot overflow.
+    """
+    return operand.relative(expected_squares) * math.exp(min(divergence / operand.observed, 500))

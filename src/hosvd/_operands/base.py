@@ -4,21 +4,25 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from hosvd._core import normal
-from hosvd._core.columns import normalise
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import in_double, row_gram, unfold
+from hosvd._linalg.products import column_sums, in_double, row_gram, unfold
 from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
 from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
 from hosvd._linalg.unfolding import Matrix
+from hosvd._operands.batches import Batch
 from hosvd._operands.cache import FactorCache
+from hosvd._operands.collectives import Collectives
 from hosvd._runtime.typing import Array, Bases, DType, Shape
+
+if TYPE_CHECKING:
+    from hosvd._operands.observed.base import WeightedOperand
 
 # Solving normal equations loses as many digits as their condition number has. Single precision has seven, so
 # beyond this condition number the right-hand side is summed in double precision, which is up to 3 times slower.
@@ -27,7 +31,6 @@ SINGLE_PRECISION_CONDITION = 1e3
 ALL_ROWS = slice(None)
 
 Factors: TypeAlias = Sequence[Array]  # a matrix for each mode, with a row for each of its indices
-Value = TypeVar("Value")
 
 
 class Operand(ABC):
@@ -43,6 +46,10 @@ class Operand(ABC):
     scale: float
     stored: int  # the entries that one pass over X reads
     has_gaps_or_weights = False
+    has_unlisted_zeros = False  # as a sparse tensor has
+    has_batches = True  # false where the entries are out of reach, and only sums over them can be had
+    is_spread = False  # over processes or nodes, which would have to trade entries for a singular subspace
+    collectives = Collectives()
 
     @property
     @abstractmethod
@@ -84,35 +91,35 @@ class Operand(ABC):
         """About how long a sweep of CP-ALS takes, in multiplications at the speed of a dense product."""
         return self.stored * rank
 
+    @property
+    def shares_passes(self) -> bool:
+        """Whether one pass serves several models with little more work than one, as in a dense product."""
+        return not (self.has_gaps_or_weights or self.has_unlisted_zeros)
+
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
-        """Runs of a factor's rows, such that the equations of one run take little memory."""
+        """Runs of the factor's rows that this process solves, such that the equations of one take little memory."""
         return [ALL_ROWS]
 
-    # If several processes run one fit in step, `row_blocks` gives each its own rows to solve. The next five methods
-    # are then how they pool their results. In one process they have nothing to pool.
+    def weighted(self) -> "WeightedOperand":
+        """The same data with a weight for each entry, which a loss can then change. Sparse data becomes dense."""
+        raise NotImplementedError(f"the entries of a {type(self).__name__} cannot be read one by one")
 
-    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
-        """The rows of a mode, from an array for each of the `row_blocks` that is not empty.
+    def batches(self) -> Iterator[Batch]:
+        """The entries that this process stores. With `has_unlisted_zeros`, those are only the non-zeros."""
+        return self.weighted().batches()
 
-        With complete data, a process may get only its own rows and those that its data meets.
-        """
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    @abstractmethod
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        """The MTTKRP of the entries' weights with real factors. One row may stand for all, if they are the same."""
 
-    def normalise(self, rows: Array, mode: int) -> Array:
-        """Scale the columns of `joined` rows to length 1, in place, and return their former lengths."""
-        return normalise(rows)
+    @property
+    def occupied(self) -> list[Array] | None:
+        """Each mode's indices that have a stored entry, if the operand is a list that can be `closed_up`."""
+        return None
 
-    def gathered(self, factors: list[Array]) -> list[Array]:
-        """Factors that were `joined`, with all of their rows."""
-        return factors
-
-    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
-        """Equations that were summed over the `row_blocks`, as the sum over all rows."""
-        return equations
-
-    def agreed(self, value: Value) -> Value:
-        """The value on which a decision is to be taken, with the same bits in every process."""
-        return value
+    def closed_up(self) -> "Operand":
+        """The tensor of only the `occupied` slices."""
+        return self
 
     @functools.cached_property
     def epsilon(self) -> float:
@@ -174,6 +181,11 @@ class CompleteOperand(Operand):
     ) -> NormalEquations:
         gram = self._shared_gram(factors, mode)
         return NormalEquations(gram[None], self.mttkrp(self._precise_enough(factors, [gram]), mode)[rows])
+
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        others = [other for other in range(len(factors)) if other != mode]
+        sums: Array = np.prod([column_sums(in_double(factors[other])) for other in others], 0, keepdims=True)
+        return sums
 
     def normal_equations_of_all(self, models: Sequence[Factors], mode: int) -> list[NormalEquations]:
         """Those of several models' factors, from one pass over X with all their columns side by side."""

@@ -1,12 +1,10 @@
 """From whatever a user passes as data to an operand."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import as_coordinates, check_coordinates
 from hosvd._arrays.dense import as_dense, check_shape, in_working_type, is_ready, working_dtype
@@ -23,20 +21,12 @@ from hosvd._operands.blocked.frugal import FrugalOperand, Reading
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.observed.counts import check_counts
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import LISTED_FRACTION, MaskedOperand
 from hosvd._operands.observed.streamed import StreamedMaskedOperand
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.memory import check_fits, memory_limit
 from hosvd._runtime.typing import Array, DType, Shape
-
-# What a fit needs of the data's storage: "any" is whatever suits CP best, "array" keeps a dense array with gaps
-# dense, "weights" gives even a complete array weights, and "counts" lists the non-zero or observed entries.
-Storage: TypeAlias = Literal["any", "array", "weights", "counts"]
-# The storage for each loss of CP.
-STORAGE: dict[str, Storage] = {"squares": "any", "poisson": "counts", "huber": "weights"}
 
 
 def as_operand(
@@ -46,20 +36,14 @@ def as_operand(
     *,
     like: DType | None = None,
     weights: Any = None,
-    storage: Storage = "any",
+    keep_dense: bool = False,
     reading: Reading | None = None,
 ) -> Operand:
-    """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too."""
-    operand = _converted(x, mask, weights, like or np.dtype(np.float32), storage, name, reading)
-    if storage == "counts":
-        check_counts(operand, name)
-    return operand
+    """The operand for `x`. If `like` is complex or more precise than `x`, the operand is so too.
 
-
-def _converted(
-    x: Any, mask: Any, weights: Any, like: DType, storage: Storage, name: str, reading: Reading | None
-) -> Operand:
-    plain = mask is None and weights is None and storage in ("any", "array")
+    An array of which little is observed becomes a list of those entries, unless `keep_dense`.
+    """
+    like, plain = like or np.dtype(np.float32), mask is None and weights is None
     if plain and is_ready(x) and np.can_cast(like, x.dtype):
         check_shape(x.shape, name)
         return DenseOperand.scaled(x, name)
@@ -72,8 +56,8 @@ def _converted(
         return _from_observed(x, weights, np.result_type(working_dtype(x.dtype, name), like), name)
     if (entries := as_coordinates(x, name)) is not None:
         check_shape(entries.shape, name)
-        if mask is not None or weights is not None or storage == "weights":
-            refused = "mask" if mask is not None else 'loss="huber"' if weights is None else "entry_weights"
+        if not plain:
+            refused = "mask" if mask is not None else "entry_weights"
             raise ValueError(
                 f"{refused} is not supported for sparse {name}, whose absent entries are zeros: pass a dense "
                 f"array or, if they are unknown, hosvd.Observed({name})"
@@ -90,7 +74,7 @@ def _converted(
             return _complete(tile, streams, reading)
     limit = block_limit(math.prod(x.shape), tile.dtype) // 4 if streams else CACHED_ENTRIES
     source = WeightedArray(tile, as_mask(mask, x.shape), as_weights(weights, x.shape), limit)
-    return _from_array(source.counted(), streams, storage)
+    return _from_array(source.counted(), streams, keep_dense)
 
 
 def as_complete_operand(x: Any, name: str = "x", *, reading: Reading | None = None) -> CompleteOperand:
@@ -137,35 +121,27 @@ def _complete(tile: Tile, streams: bool, reading: Reading | None = None) -> Comp
     return DenseOperand.scaled(tile.read(tile.region), tile.name)
 
 
-def _from_array(source: WeightedArray, streams: bool, storage: Storage) -> Operand:
+def _from_array(source: WeightedArray, streams: bool, keep_dense: bool) -> Operand:
     assert source.census is not None
     tile, (observed, _, uniform, norm) = source.tile, source.census
     shape, scale = tile.data.shape, unit_scale(norm, tile.dtype, tile.name)
-    complete = uniform and observed == math.prod(shape)
-    if complete and storage in ("any", "array"):
+    if uniform and observed == math.prod(shape):
         return _complete(tile, streams)
-
-    def listed(choose: Callable[[Array, Array], Any]) -> tuple[tuple[Array, ...], Array, Array | None]:
-        return entries_of_blocks(((cut, *source.read(cut)) for cut in source.regions("listing")), choose)
-
-    if complete and storage == "counts":
-        points, values, _ = listed(lambda values, _: values.nonzero())
-        return SparseOperand.scaled(coo_array((values, points), shape=shape), tile.dtype, tile.name)
     listed_bytes = observed * (len(shape) + 2) * (4 * len(shape) + 16)
     few = observed < LISTED_FRACTION * math.prod(shape) and (not streams or 4 * listed_bytes < memory_limit())
-    if storage == "counts" or (few and storage != "array"):
+    if few and not keep_dense:
         check_fits(
             f"the list of observed entries of {tile.name}", [listed_bytes], np.uint8, "fit a part of it"
         )
-        return ListedOperand.of(*listed(lambda _, weights: weights.nonzero()), shape, tile.dtype, scale)
-    operand: WeightedOperand = StreamedMaskedOperand(source, scale)
-    if not streams:
-        # The data, its copy with zeros, the weights, and up to three arrays that a residual takes.
-        remedy = "pass it as a memory map or another array on disk"
-        check_fits(f"a fit of {tile.name} with gaps", shape, tile.dtype, remedy, copies=6)
-        operand = MaskedOperand(*source.read(tile.region), scale)
-    operand.has_gaps_or_weights = not complete
-    return operand
+        blocks = ((cut, *source.read(cut)) for cut in source.regions("listing"))
+        entries = entries_of_blocks(blocks, lambda _, weights: weights.nonzero())
+        return ListedOperand.of(*entries, shape, tile.dtype, scale)
+    if streams:
+        return StreamedMaskedOperand(source, scale)
+    # The data, its copy with zeros, the weights, and up to three arrays that a residual takes.
+    remedy = "pass it as a memory map or another array on disk"
+    check_fits(f"a fit of {tile.name} with gaps", shape, tile.dtype, remedy, copies=6)
+    return MaskedOperand(*source.read(tile.region), scale)
 
 
 def weights_of_entries(x: Observed, weights: Any, name: str) -> Array:

@@ -10,50 +10,40 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from hosvd._core.columns import split_phases
-from hosvd._linalg.bases import complete
-from hosvd._linalg.equations import NormalEquations
+from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
-from hosvd._linalg.subspace import START_ACCURACY
-from hosvd._model.iteration import Run, converge
-from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, noise_and_fitted, plain_noise
-from hosvd._objectives.shrinkage import variational_objective
-from hosvd._objectives.warm_up import ample_observations, warmed_up
+from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, learnt_noise, plain_noise, variational_objective
+from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Iterate, Monitor, Note, negligible_error
-from hosvd._runtime.progress import progress_scope
-from hosvd._runtime.typing import Array, Bases, Shape
+from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.iteration import Fit
 from hosvd._tucker.projections import Projection
-from hosvd._tucker.ranks import core_shape
-
-Fit: TypeAlias = Iterate[Projection]
 
 CORE_STEPS = 3  # of conjugate gradients in a sweep. Each reads the data; the next sweep goes on from there.
-# A fit that is only a start stops after so many sweeps, or at this tolerance. Both are round numbers.
-ROUGH_SWEEPS = 60
-ROUGH_TOL = 1e-3
 
 
 class TuckerPosterior(NamedTuple):
     """What a fit has learnt besides its core and its bases, whose columns are orthonormal in expectation.
 
-    `doubts[n]` has a number for each column of mode n: the fraction of its expected squared length that is posterior
-    variance, with each row counted as often as it was observed. `core_variance` is the posterior variance of the
-    core's entries. Their prior variance is the outer product of the vectors `slice_scales`.
+    `uncertainties[n]` has a number for each column of mode n: the fraction of its expected squared length that is
+    posterior variance, with each row counted as often as it was observed. `core_variance` is the posterior variance of
+    the core's entries. Their prior variance is the outer product of the vectors `slice_scales`.
     """
 
     noise: float
     priors: dict[int, RowPrior]
-    doubts: list[Array]
+    uncertainties: list[Array]
     core_variance: Array
     slice_scales: list[Array]
+    levels: Sequence[Array | None] = ()  # of the slices' noise, once the fit is finished
 
 
 def _outer(vectors: list[Array]) -> Array:
@@ -62,72 +52,54 @@ def _outer(vectors: list[Array]) -> Array:
 
 
 @dataclass
-class Completion:
-    """Warm-ups call `note` with each error, and end if told to."""
+class Completion(Objective[Projection]):
+    """`slice_noise` says how the user's data was rescaled to give the operand."""
 
     operand: WeightedOperand
-    note: Note
+    shrinks: bool
+    slice_noise: SliceNoise | None = None
+
+    @property
+    def adapts(self) -> bool:
+        return self.shrinks
+
+    @property
+    def has_momentum(self) -> bool:
+        return True
 
     @property
     def density(self) -> float:
         return self.operand.observed / math.prod(self.operand.shape)
 
     def begin(self, start: Projection) -> Fit:
-        """The start itself if it is a model of the data. Otherwise its bases, after a warm-up."""
+        """A start that is no model of the data gives only its bases."""
         operand, (core, bases, _) = self.operand, start
-        if core.size and (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
-            return Iterate(start, error, math.inf)
-        widths = core_shape(operand.shape, [None if basis is None else basis.shape[1] for basis in bases])
-        return self._warmed_up(np.zeros(widths, operand.dtype), bases, 1.0, gentle=False)
+        if not (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
+            core = self._core(0 * core, bases, np.zeros(core.shape))
+            error = operand.relative(operand.tucker_distance(core, bases))
+        now = Iterate(Projection(core, bases, []), error, math.inf)
+        return self._with_posterior(now) if self.shrinks else now
 
-    def grown(self, ranks: Sequence[int | None]) -> Fit:
-        """A start whose ranks have grown in stages, each of which adds the residual's leading singular vectors.
-
-        At full rank from the outset, spare directions would settle in the gaps, where no error shows them, and
-        weak components would be lost. Growth ends at a stage that is exact, or before one that could fit
-        any data exactly. The other directions then start empty.
-        """
-        operand, shape = self.operand, core_shape(self.operand.shape, ranks)
-        bases = [
-            np.empty((n, 0), operand.dtype) if r else None for n, r in zip(operand.shape, ranks, strict=True)
-        ]
-        core = np.zeros(core_shape(operand.shape, [rank and 0 for rank in ranks]), operand.dtype)
-        error, width = 1.0, 0
-        while not width or (core.shape != shape and error > negligible_error(operand.dtype)):
-            wider = width + max(1, width // 2)
-            stage = core_shape(operand.shape, [rank and min(rank, wider) for rank in ranks])
-            if width and self._would_interpolate(stage):
-                break
-            residual, width = operand.residual(TuckerValues(core, bases) if width else None), wider
-            bases = list(bases)
-            for mode, old in enumerate(bases):
-                if old is not None and (more := stage[mode] - old.shape[1]):
-                    both = np.hstack([old, residual.subspace(mode, more, accuracy=START_ACCURACY).vectors])
-                    bases[mode] = np.hstack([old, np.linalg.qr(both).Q[:, -more:]])
-            (core, bases, _), error, *_ = self._warmed_up(_padded(core, stage), bases, error, gentle=True)
-        bases = [None if b is None else complete(b, size) for b, size in zip(bases, shape, strict=True)]
-        return Iterate(Projection(_padded(core, shape), bases, []), error, math.inf)
-
-    def _would_interpolate(self, ranks: Shape) -> bool:
-        """Whether a model of these ranks has an unknown for each observation, and so would take noise for signal."""
-        in_bases = sum(rank * (size - rank) for rank, size in zip(ranks, self.operand.shape, strict=True))
-        return math.prod(ranks) + in_bases >= self.operand.observed
-
-    def _warmed_up(self, core: Array, bases: Bases, error: float, *, gentle: bool) -> Fit:
-        operand = self.operand
-        # The warm-up gives a ratio of noise power to signal power. The ridge is that ratio times the number of
-        # unknowns in an average update, over the number of entries in the tensor.
-        share = _unknowns(core, bases) / len(bases) / math.prod(operand.shape)
-        start = Projection(self._core(core, bases, np.full(core.shape, share * error**2)), list(bases), [])
-        return warmed_up(
-            lambda now, ridge: self.sweep(now, ridge * share),
-            Iterate(start, error, math.inf),
-            self.note,
-            scarce=operand.observed < ample_observations(operand.shape, min(core.shape)),
-            gentle=gentle,
+    def reported_error(self, now: Fit) -> float:
+        if not (noise := self.slice_noise):
+            return now.error
+        return noise.operand.relative(
+            noise.operand.tucker_distance(now.state.core, noise.restored(now.state.bases))
         )
 
-    def with_posterior(self, now: Fit) -> Fit:
+    def finished(self, best: Fit) -> Fit:
+        best = self._with_typical_slices(best)
+        if noise := self.slice_noise:
+            state = best.state._replace(bases=noise.restored(best.state.bases))
+            best = Iterate(
+                state,
+                self.reported_error(best),
+                best.objective * noise.objective_ratio(self.operand),
+                best.learnt._replace(levels=noise.levels),
+            )
+        return orthonormalised(best)
+
+    def _with_posterior(self, now: Fit) -> Fit:
         """A least-squares fit as the start of one with shrinkage."""
         operand, (core, bases, _) = self.operand, now.state
         seen = {
@@ -140,7 +112,7 @@ class Completion:
         learnt = TuckerPosterior(noise, priors, [0 * each for each in ones], variance, scales)
         return Iterate(now.state, now.error, math.inf, learnt)
 
-    def with_typical_slices(self, fit: Fit) -> Fit:
+    def _with_typical_slices(self, fit: Fit) -> Fit:
         """A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others."""
         core = fit.state.core.copy()
         for mode, basis in enumerate(fit.state.bases):
@@ -149,28 +121,19 @@ class Completion:
                 slices[~seen] = slices[seen].mean(0)
         return fit._replace(state=fit.state._replace(core=core))
 
-    def sweep_all(self, fits: Sequence[Fit]) -> list[Fit]:
-        return [self.sweep(now) for now in fits]
-
-    def roughly_shrunk(self, now: Fit) -> Fit:
-        """A few sweeps with shrinkage, which clear out directions that only fit the pattern of the gaps."""
-        monitor = Monitor("start", ROUGH_SWEEPS, ROUGH_TOL, self.operand.dtype)
-        monitor.adaptive = True
-        run = Run(lambda: self.with_posterior(now), self.extrapolated, ROUGH_TOL)
-        with progress_scope(False):
-            return converge(run.steps(self.sweep_all), monitor)
-
-    def sweep(self, now: Fit, ridge: float = 0.0) -> Fit:
-        """Without a posterior this is least squares, with `ridge` times the whole model's squared norm as a penalty."""
+    def sweep(self, now: Fit) -> Fit:
+        """Without a posterior this is least squares."""
         operand, core, bases = self.operand, now.state.core, list(now.state.bases)
         learnt: TuckerPosterior | None = now.learnt
         divergence = 0.0
         if learnt:
             noise = max(learnt.noise, LEAST_VARIANCE)
-            learnt = learnt._replace(noise=noise, priors=dict(learnt.priors), doubts=list(learnt.doubts))
+            learnt = learnt._replace(
+                noise=noise, priors=dict(learnt.priors), uncertainties=list(learnt.uncertainties)
+            )
         for mode in [mode for mode, basis in enumerate(bases) if basis is not None]:
             bases[mode] = None
-            rows, variances = self._rows(core, bases, mode, learnt, ridge)
+            rows, variances = self._rows(core, bases, mode, learnt)
             # The rows become orthonormal, and are turned to the core's singular vectors, in which its entries and
             # the columns are nearly independent. The core takes up the inverse.
             basis, triangle = np.linalg.qr(np.vstack([rows, np.diag(np.sqrt(variances.sum(0)))]))
@@ -184,47 +147,49 @@ class Completion:
                 divergence += prior.divergence(variances[seen])
                 learnt.priors[mode] = prior.transformed(change)
                 mean_variance = weights @ variances * (len(rows) / operand.observed)
-                learnt.doubts[mode] = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
+                learnt.uncertainties[mode] = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
                 rows[~seen] = prior.mean
             turned = rows @ change if learnt else basis[: len(rows)] @ turn
             bases[mode] = turned.astype(operand.dtype, order="C")
         if not learnt:
-            core = self._core(core, bases, np.full(core.shape, ridge))
+            core = self._core(core, bases, np.zeros(core.shape))
             error = operand.relative(operand.tucker_distance(core, bases))
             return Iterate(Projection(core, bases, []), error, error)
 
-        doubt = 1 - _outer([1 - each for each in learnt.doubts])
+        uncertainty = 1 - _outer([1 - each for each in learnt.uncertainties])
         prior_variance = _outer(learnt.slice_scales) + LEAST_VARIANCE
-        core = self._core(core, bases, self.density * doubt + learnt.noise / prior_variance)
+        core = self._core(core, bases, self.density * uncertainty + learnt.noise / prior_variance)
         variance = 1 / (self.density / learnt.noise + 1 / prior_variance)
         squares = np.abs(in_double(core)) ** 2
         scales = _slice_scales(squares + variance, learnt.slice_scales, 1)
         divergence += float(np.log((_outer(scales) + LEAST_VARIANCE) / variance).sum()) / 2
         distance = operand.tucker_distance(core, bases)
-        added = self.density * float((squares * doubt + variance).sum())
-        noise, _ = noise_and_fitted(distance, added, learnt.noise, operand.observed)
+        added = self.density * float((squares * uncertainty + variance).sum())
+        noise = learnt_noise(distance, added, learnt.noise, operand.observed)
         objective = variational_objective(operand, distance + added, divergence)
         learnt = learnt._replace(noise=noise, core_variance=variance, slice_scales=scales)
         return Iterate(Projection(core, bases, []), operand.relative(distance), objective, learnt)
 
     def _rows(
-        self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None, ridge: float
+        self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None
     ) -> tuple[Array, Array]:
         """A mode's best rows for the core and the other bases, and the variances of their entries."""
         operand, flat = self.operand, in_double(unfold(core, mode))
         weights = operand.all_slice_weights[mode]
-        prior = NormalEquations(ridge * row_gram(flat)[None], np.zeros(1, core.dtype))
         if learnt:
             prior = learnt.priors[mode].equations(learnt.noise, int(np.count_nonzero(weights)))
-            doubt = 1 - _outer([1 - each * (other != mode) for other, each in enumerate(learnt.doubts)])
-            doubted = matmul(flat * unfold(doubt, mode), flat.T.conj())
-            doubted += np.diag(unfold(learnt.core_variance, mode).sum(1))
-            doubted *= len(weights) / math.prod(operand.shape)
+            uncertainty = 1 - _outer(
+                [1 - each * (other != mode) for other, each in enumerate(learnt.uncertainties)]
+            )
+            spread = matmul(flat * unfold(uncertainty, mode), flat.T.conj())
+            spread += np.diag(unfold(learnt.core_variance, mode).sum(1))
+            spread *= len(weights) / math.prod(operand.shape)
         solutions, variances = [], []
         for rows in operand.row_blocks(mode, len(flat)):
-            equations = operand.tucker_equations(core, bases, mode, rows) + prior
+            equations = operand.tucker_equations(core, bases, mode, rows)
             if learnt:
-                equations.grams += weights[rows, None, None] * doubted
+                equations += prior
+                equations.grams += weights[rows, None, None] * spread
             solutions.append(equations.solve())
             variances.append(
                 learnt.noise / equations.curvature() if learnt else np.zeros(equations.rhs.shape)
@@ -289,10 +254,6 @@ def orthonormalised(fit: Fit) -> Fit:
 
 def _unknowns(core: Array, bases: Bases) -> int:
     return core.size + sum(basis.size for basis in bases if basis is not None)
-
-
-def _padded(core: Array, shape: Shape) -> Array:
-    return np.pad(core, [(0, size - width) for size, width in zip(shape, core.shape, strict=True)])
 
 
 def _slice_scales(moments: Array, scales: list[Array], passes: int) -> list[Array]:

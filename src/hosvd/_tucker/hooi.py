@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hosvd._fit.loop import minimise
+from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.strip import strip_labels
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
@@ -15,16 +17,14 @@ from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand, check_observed
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
-from hosvd._runtime.convergence import statistical_tol
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd._tucker.driver import TuckerDriver
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import check_model_fits
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_by_position, rank_per_mode
-from hosvd._tucker.starts import choose_starts, freeze_init, init_by_position
+from hosvd._tucker.starts import freeze_init, init_by_position, objective_and_entrants
 
-TIGHT_TOL = 1e-7  # the default tolerance without shrinkage
+TIGHT_TOL = 1e-7  # the default tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class HOOI(IterativeSolver):
     init : Tucker, (core, factors), "svd" or "random", optional
         The first start. A model must have the shape and ranks of the fit; TensorLy's and pyttb's are taken too.
         One with labels is aligned with the data by them.
-        The default, "svd", is the HOSVD or, with gaps, a model whose ranks are grown in stages.
+        The default, "svd", is the HOSVD or, with gaps, a model that is grown from the data's level.
     starts : int, optional
         How many starts to try; all but the first are random. By default one, or up to 24 where singular values
         tie at the cut, which makes the HOSVD an arbitrary start.
@@ -49,7 +49,8 @@ class HOOI(IterativeSolver):
         The seed of the random starts, and of the nudge that leaves a saddle point; None draws a fresh one.
     shrink : bool
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, and the core
-        towards zero, by amounts learnt from the data. False gives plain least squares. Complete data is never shrunk.
+        towards zero, by amounts learnt from the data; and let slices that differ much in noise count accordingly. False
+        gives plain least squares. Complete data is never shrunk.
     max_iter : int
         The most iterations. Each sweep from the chosen start is one. So is each round of finding that start, which
         counts for at most half of `max_iter`.
@@ -153,21 +154,23 @@ class HOOI(IterativeSolver):
         with self._scope():
             is_complex = isinstance(init, tuple) and np.iscomplexobj(init[0])
             like = np.dtype(np.complex64) if is_complex else None
-            operand = as_operand(x, mask, like=like, weights=entry_weights, storage="array")
+            operand = as_operand(x, mask, like=like, weights=entry_weights, keep_dense=True)
             check_observed(operand)
             ranks = rank_per_mode(rank, largest_ranks(operand.shape))
             return self._fit(operand, ranks, init)._labelled(modes)
 
     def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker:
         check_model_fits(operand, ranks)
-        shrinks, rng, tol = self.shrink and operand.has_gaps_or_weights, make_generator(self.rng), TIGHT_TOL
+        shrinks, rule = self.shrink and operand.has_gaps_or_weights, StoppingRule(TIGHT_TOL, operand.dtype)
         if shrinks:
             in_bases = sum(size * (rank or 0) for size, rank in zip(operand.shape, ranks, strict=True))
-            tol = statistical_tol(math.prod(core_shape(operand.shape, ranks)) + in_bases, operand.observed)
-        monitor = self._monitor(operand.dtype, tol)
-        starts = choose_starts(operand, ranks, init, self.starts, rng)
-        fit = TuckerDriver(operand, ranks, rng, shrinks).fit(starts, monitor)
-        (core, bases, spectra), error, objective, learnt = fit
+            unknowns = math.prod(core_shape(operand.shape, ranks)) + in_bases
+            rule = StoppingRule.default(operand.dtype, True, unknowns, operand.observed, TIGHT_TOL)
+        monitor, rng = self._monitor(rule), make_generator(self.rng)
+        problem, entrants = objective_and_entrants(
+            operand, ranks, init, self.starts, shrinks, rng, monitor.note
+        )
+        (core, bases, spectra), error, objective, learnt, _ = minimise(problem, entrants, monitor)
         monitor.warn_unless_done()
         if not shrinks:
             warn_of_runaway(operand, TuckerValues(core, bases), bases)
@@ -179,7 +182,10 @@ class HOOI(IterativeSolver):
             spectra,
             relative_error=error,
             objective=objective,
-            shrinkage=learnt and Shrinkage._of(learnt.noise**0.5 / operand.scale, learnt.priors, len(ranks)),
+            shrinkage=learnt
+            and Shrinkage._of(
+                learnt.noise**0.5 / operand.scale, learnt.priors, len(ranks), (), learnt.levels
+            ),
             converged=monitor.converged,
             history=monitor.history,
             masked=operand.has_gaps_or_weights,

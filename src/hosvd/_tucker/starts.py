@@ -1,7 +1,9 @@
 """The starts of a HOOI fit."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,45 @@ import numpy as np
 from hosvd._arrays.dense import read_only
 from hosvd._arrays.scaling import largest_part
 from hosvd._core.tuning import SMALL_PROJECTION
+from hosvd._fit.objective import Iterate, Objective
+from hosvd._fit.run import Run, Start
+from hosvd._fit.starts import Entrants, Restart, Starts
+from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
 from hosvd._labels.modes import Modes
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import mode_product
-from hosvd._operands.base import Operand
+from hosvd._linalg.sketch import Sketching
+from hosvd._linalg.svd import thin_svd
+from hosvd._objectives.components import Components, narrow_unfoldings
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.grown_starts import GrownStarts
+from hosvd._objectives.slice_noise import SliceNoise
+from hosvd._objectives.squares import SquaredError
+from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import CPValues, TuckerValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import Note
 from hosvd._runtime.options import check_choice
-from hosvd._runtime.typing import Array
-from hosvd._tucker.driver import hosvd_start
+from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.completion import Completion, orthonormalised
+from hosvd._tucker.iteration import Fit, OrthogonalIteration
 from hosvd._tucker.model import Tucker
-from hosvd._tucker.projections import Projection, tied_at_cut
+from hosvd._tucker.projections import Projection, mode_subspace, tied_at_cut
 from hosvd._tucker.ranks import core_shape
+from hosvd.losses import Squares
 
 # Where singular values tie at the cut, the HOSVD is an arbitrary start, and such tensors have many local minima.
 # Then STARTS_ENTRIES / (the stored entries) starts compete, but at least 2 and at most STARTS_IF_TIED. Eight starts
 # missed the best minimum of a Latin square of order 7.
 STARTS_IF_TIED = 24
 STARTS_ENTRIES = 10**7
+# A fit that seems to have converged is moved by this angle, and given so many sweeps to get lower. Saddles of
+# symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
+NUDGE_ANGLE = 0.1
+NUDGE_SWEEPS = 5
+ROUGH_SWEEPS, ROUGH_TOL = 60, 1e-3  # for a fit that is only a start. Both are round numbers.
 
 Pair = tuple[Array, tuple[Array, ...]]
 
@@ -54,35 +77,172 @@ def init_by_position(init: Any, modes: Modes | None) -> Any:
     return init[0].transpose(axes), tuple(factors)
 
 
-def choose_starts(
+@dataclass
+class CompleteStarts(Starts[Projection]):
+    """The HOSVD, unless `is_random`. Only the bases count."""
+
+    operand: CompleteOperand
+    ranks: Sequence[int | None]
+    rng: np.random.Generator
+    is_random: bool
+    is_given: bool
+
+    def of(self, bases: Bases) -> Start[Projection]:
+        return lambda: Iterate(Projection(np.empty(0), list(bases), []), 1.0, math.inf)
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
+        if self.is_random or self.is_given:
+            return [], False
+        operand = self.operand
+        if not operand.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
+            # A small sparse tensor is made dense, since only whole spectra show whether values tie at the cut.
+            operand = DenseOperand(operand.project([None] * len(self.ranks)))
+        bases: list[Array | None] = [None] * len(self.ranks)
+        is_tied = False
+        # A sweep finds the first mode's basis before it needs it.
+        for mode, rank in [(mode, rank) for mode, rank in enumerate(self.ranks) if rank][1:]:
+            (bases[mode], values), _ = mode_subspace(operand, mode, rank, None, "kept", Sketching())
+            is_tied |= bool(tied_at_cut(values, rank, operand.dtype))
+        return [self.of(bases)], not (is_tied or count)
+
+    def random(self) -> Start[Projection]:
+        sizes = zip(self.operand.shape, self.ranks, strict=True)
+        return self.of(
+            [
+                np.linalg.qr(random_normal(self.rng, (n, r), self.operand.dtype)).Q if r else None
+                for n, r in sizes
+            ]
+        )
+
+    @property
+    def affordable(self) -> int:
+        return int(np.clip(STARTS_ENTRIES // self.operand.stored, 2, STARTS_IF_TIED))
+
+    @property
+    def agreement(self) -> int:
+        return STARTS_IF_TIED
+
+    def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
+        """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
+        if not self._is_strict_minimum(now):
+            yield Restart(
+                self.of([None if b is None else self._nudged(b) for b in now.state.bases]), NUDGE_SWEEPS
+            )
+
+    def _nudged(self, basis: Array) -> Array:
+        """Each column moved in a random direction by about NUDGE_ANGLE, and made orthonormal again."""
+        step = random_normal(self.rng, basis.shape, basis.dtype) * (NUDGE_ANGLE / len(basis) ** 0.5)
+        return np.linalg.qr(basis + step).Q
+
+    def _is_strict_minimum(self, now: Fit) -> bool:
+        """Whether a bound on the curvature proves that this is no saddle.
+
+        To second order, a turn of the bases loses the squared norm of the change that it makes to the model. Let u be
+        the residual's norm over the least kept singular value. The part s of u² that lies outside one basis gains at
+        most s times that loss, and the part outside two at most sqrt(2 (u² - s) (d - 1) / d) times, for d bases.
+        The sum is below 1 for every s if u² < (d + 1) / 2d.
+        """
+        kept = [values[rank - 1] for values, rank in zip(now.state.spectra, self.ranks, strict=True) if rank]
+        if len(kept) < 2 or now.error <= self.operand.epsilon**0.5:
+            return True
+        squared_residual = now.error**2 * self.operand.squared_norm
+        return bool(2 * len(kept) * squared_residual < (len(kept) + 1) * min(kept) ** 2)
+
+
+class CompletionStarts(Starts[Projection]):
+    """With gaps, a start is a CP model that is grown from the data's level, and cut to the ranks.
+
+    Making the first shows whether the slices differ in noise, and so settles the `objective`.
+    """
+
+    def __init__(
+        self,
+        operand: WeightedOperand,
+        ranks: Sequence[int | None],
+        shrinks: bool,
+        rng: np.random.Generator,
+        note: Note,
+        given: Projection | None,
+    ) -> None:
+        self.ranks, self.is_given = ranks, given is not None
+        whole = [mode for mode, rank in enumerate(ranks) if not rank]
+        cp, rank = (
+            SquaredError(operand, Squares(), Constraints.none(len(ranks))),
+            max(filter(None, ranks), default=1),
+        )
+        self._cp = functools.cache(
+            lambda: GrownStarts(
+                cp, rank, rng, note, learns_noise=shrinks and given is None, whole_modes=whole
+            )
+        )
+        if given is None:
+            noise = self._cp().noise
+            self.first = self._cut(self._cp().first, noise)
+        else:
+            noise, modes = (
+                SliceNoise.even(operand),
+                [mode for mode in range(len(ranks)) if shrinks and mode not in whole],
+            )
+            if (
+                modes
+                and operand.epsilon < operand.tucker_distance(*given[:2]) / (operand.squared_norm or 1) < 1
+            ):
+                noise = noise.revised(TuckerValues(*given[:2]), modes) or noise
+            self.first = _with_bases(ranks, given.core, noise.restored(given.bases, power=-1))
+        self.noise, self.objective = noise, Completion(noise.rescaled, shrinks, noise)
+
+    def _cut(self, model: Components, noise: SliceNoise) -> Projection:
+        """The rescaled model, in the leading singular vectors of each mode that is not left whole."""
+        model = Components(model.weights, noise.restored(model.factors, power=-1))
+        dtype, pairs = model.factors[0].dtype, zip(narrow_unfoldings(*model), self.ranks, strict=True)
+        bases = [
+            None if rank is None else thin_svd(matrix).u[:, :rank].astype(dtype) for matrix, rank in pairs
+        ]
+        rows = [
+            f if basis is None else basis.T.conj() @ f for f, basis in zip(model.factors, bases, strict=True)
+        ]
+        return Projection(CPValues(model.weights, rows).dense(), bases, [])
+
+    def _begun(self, start: Projection) -> Fit:
+        if self.objective.shrinks:
+            return self.objective.begin(start)
+        # Least squares would keep any directions that only fit the pattern of the gaps, which shrinkage clears out.
+        shrunk, rule = replace(self.objective, shrinks=True), StoppingRule(ROUGH_TOL, start.core.dtype, True)
+        rough = Run(shrunk, lambda: shrunk.begin(start), rule).until_converged(ROUGH_SWEEPS)
+        return orthonormalised(rough)._replace(learnt=None)
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
+        return [] if self.is_given else [lambda: self._begun(self.first)], False
+
+    def random(self) -> Start[Projection]:
+        return lambda: self._begun(self._cut(self._cp().growth.another(), self.noise))
+
+    @property
+    def affordable(self) -> int:
+        return self._cp().affordable if self._cp().is_scarce else 1
+
+
+def objective_and_entrants(
     operand: Operand,
     ranks: Sequence[int | None],
     init: str | Pair | None,
     count: int | None,
+    shrinks: bool,
     rng: np.random.Generator,
-) -> list[Projection]:
-    """What `init` asks for, and then random starts up to `count`."""
-    starts: list[Projection] = []
-    if isinstance(init, tuple):
-        starts.append(_given_start(operand, ranks, *init))
-    elif init != "random" and operand.has_gaps_or_weights:
-        starts.append(Projection(np.empty(0), [], []))  # the driver grows this one
-    elif init != "random":
-        complete = operand.zero_filled()
-        if not complete.shrinks_by_mode and math.prod(operand.shape) <= SMALL_PROJECTION:
-            # A small sparse tensor is made dense, since only whole spectra show whether values tie at the cut.
-            complete = DenseOperand(complete.project([None] * len(ranks)))
-        starts.append(start := hosvd_start(complete, ranks))
-        if any(r and tied_at_cut(s, r, operand.dtype) for s, r in zip(start.spectra, ranks, strict=True)):
-            count = count or int(np.clip(STARTS_ENTRIES // operand.stored, 2, STARTS_IF_TIED))
-    while len(starts) < (count or 1):
-        sizes = zip(operand.shape, ranks, strict=True)
-        bases = [np.linalg.qr(random_normal(rng, (n, r), operand.dtype)).Q if r else None for n, r in sizes]
-        starts.append(Projection(np.empty(0), bases, []))
-    return starts
+    note: Note,
+) -> tuple[Objective[Projection], Entrants[Projection]]:
+    given = _checked_start(operand, ranks, *init) if isinstance(init, tuple) else None
+    count = count or (1 if given or init == "random" else None)
+    if operand.has_gaps_or_weights:
+        grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, note, given)
+        return grown.objective, grown.entrants(count, given and (lambda: grown.objective.begin(grown.first)))
+    starts = CompleteStarts(operand.zero_filled(), ranks, rng, init == "random", given is not None)
+    return OrthogonalIteration(starts.operand, ranks), starts.entrants(
+        count, given and starts.of(given.bases)
+    )
 
 
-def _given_start(
+def _checked_start(
     operand: Operand, ranks: Sequence[int | None], core: Array, factors: Sequence[Array]
 ) -> Projection:
     shape, wanted = tuple(map(len, factors)), core_shape(operand.shape, ranks)
@@ -91,10 +251,15 @@ def _given_start(
             f"init has shape {shape} and rank {core.shape}, but the fit has shape {operand.shape} and rank "
             f"{wanted}: they must be equal"
         )
-    core, bases = (core * np.float64(operand.scale)).astype(operand.dtype), []
+    core = (core * np.float64(operand.scale)).astype(operand.dtype)
+    return _with_bases(ranks, core, [factor.astype(operand.dtype) for factor in factors])
+
+
+def _with_bases(ranks: Sequence[int | None], core: Array, factors: Bases) -> Projection:
+    """The same model with orthonormal bases, and none in the modes that are left whole."""
+    bases = []
     for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):
-        given = factor.astype(operand.dtype)
-        basis, rest = np.linalg.qr(given) if rank else (None, given)
-        core = mode_product(core, rest.T, mode)
+        basis, rest = np.linalg.qr(factor) if rank and factor is not None else (None, factor)
+        core = core if rest is None else mode_product(core, rest.T, mode)
         bases.append(basis)
     return Projection(core, bases, [])

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._arrays.dense import read_only
-from hosvd._cp.constraints import check_init_fits
+from hosvd._cp.options import check_init_fits
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, check_mode_or_name, position_of
@@ -36,6 +36,8 @@ from hosvd.distributed._model import DistributedCP, side_by_side
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.fit import fit_in_step
 from hosvd.distributed._spread.operands import SpreadOperand
+from hosvd.losses import Loss
+from hosvd.penalties import Penalty
 
 # A fit runs on a network of nodes if any of these differs from its default.
 NETWORK_OPTIONS = (
@@ -108,6 +110,8 @@ class DistributedCPD(IterativeSolver):
         How many starts to try, as for `CPD`. With ``method="als"``, each cluster of a network races them by itself.
     nonnegative : bool, mode or sequence of modes
         True, or the modes whose factors must be non-negative.
+    fixed, penalties, loss : optional
+        As for `CPD`, but not on a network. A loss or a penalty of your own is sent to the processes by pickle.
     shrink : bool
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, as `CPD` does.
     rng : int, numpy.random.Generator or None
@@ -169,6 +173,9 @@ class DistributedCPD(IterativeSolver):
     init: Any = None
     starts: int | None = None
     nonnegative: bool | Mode | Sequence[Mode] = False
+    fixed: Mode | Sequence[Mode] | Mapping[Any, ArrayLike] | None = None
+    penalties: Mapping[Any, Penalty] | None = None
+    loss: str | Loss = "squares"
     shrink: bool = True
     rng: Seed = 0
 
@@ -196,7 +203,16 @@ class DistributedCPD(IterativeSolver):
             polish=check_flag("polish", self.polish),
             init=central.init,
             nonnegative=central.nonnegative,
+            fixed=central.fixed,
+            penalties=central.penalties,
+            loss=central.loss,
         )
+        others = {"fixed": central.fixed, "penalties": central.penalties, "loss": central.loss != "squares"}
+        if self._asks_for_network() and (refused := [name for name, is_given in others.items() if is_given]):
+            raise ValueError(
+                f"{refused[0]} cannot be used on a network, whose nodes run plain least squares: leave it out, or "
+                f"leave out the network options, which are {', '.join(NETWORK_OPTIONS)}"
+            )
 
     def _central(self) -> CPD:
         """The solver for one process that has the same options, as far as it knows them."""
@@ -247,15 +263,14 @@ class DistributedCPD(IterativeSolver):
             cancel each other, or if a fit without shrinkage has values in the gaps that dwarf the observed ones.
         """
         with session(self, self.comm) as comm:
-            given = [self.init[0], *self.init[1]] if isinstance(self.init, tuple) else []
-            is_complex = comm.broadcast(any(map(np.iscomplexobj, given)))
+            is_complex = comm.broadcast(self._central()._is_complex)
             tensor = open_input(comm, x, mask, entry_weights, complex_values=is_complex)
             central = None if comm.process else self._for_tensor(tensor)
             if self._asks_for_network():
                 model, operand = self._fit_by_network(central, tensor)
             else:
                 model, operand = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
-            if model.shrinkage is None:
+            if model.shrinkage is None and model._inverse_link is None:
                 warn_of_runaway(
                     operand, CPValues(model.weights * operand.scale, model.factors), model.factors
                 )

@@ -57,7 +57,7 @@ def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
         raise TypeError(f"scan must be the result of hosvd.rank_scan, got {type(scan).__name__}")
     figure, panels = make_panels(3, axes)
     errors, consistency, likeness = panels
-    squares = scan.models[scan.suggested_rank].loss == "squares"
+    squares = scan.models[scan.ranks[0]].loss == "squares"
     if squares:
         errors.plot(scan.ranks, scan.relative_error, "o--", color="C7", label="fitted")
     errors.plot(scan.ranks, scan.held_out_error, "o-", color="C0", label="held out")
@@ -71,7 +71,10 @@ def rank_scan(scan: RankScan, *, axes: Any = None) -> "Figure":
     likeness.set(ylabel="match of components", ylim=(-0.05, 1.05))
     for panel in panels:
         panel.set(xlabel="rank")
-        panel.axvline(scan.suggested_rank, color="C2", linestyle=":", label="suggested" * (panel is errors))
+        if scan.suggested_rank is not None:
+            panel.axvline(
+                scan.suggested_rank, color="C2", linestyle=":", label="suggested" * (panel is errors)
+            )
     if scan.degenerate.any():
         marked = scan.ranks[scan.degenerate], scan.held_out_error[scan.degenerate]
         errors.plot(*marked, "x", color="C3", markersize=11, markeredgewidth=2, label="degenerate")

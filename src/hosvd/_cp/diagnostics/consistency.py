@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from hosvd._cp.diagnostics.inputs import model_and_data
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array
@@ -73,9 +72,9 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     inverses = [np.linalg.pinv(factor) for factor in weighted]
     # G - I is the residual's own core. Where a factor is not of full rank, that picks the G nearest to I.
     adjoints = [inverse.T.conj().astype(operand.dtype) for inverse in inverses]
-    if isinstance(operand, WeightedOperand):
+    if operand.has_gaps_or_weights:
         model = CPValues(weights, [factor.astype(operand.dtype) for factor in factors])
-        gap = operand.residual(model).project(adjoints)
+        gap = operand.weighted().residual(model).project(adjoints)
     else:
         seen = CPValues(np.ones(rank), [inverse @ f for inverse, f in zip(inverses, weighted, strict=True)])
         gap = operand.zero_filled().project(adjoints) - seen.dense()

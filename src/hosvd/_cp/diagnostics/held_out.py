@@ -13,18 +13,21 @@ from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
-from hosvd._cp.starts import STARTS_WORK
-from hosvd._objectives.components import live_components
-from hosvd._objectives.huber import huber_losses, robust_deviation
-from hosvd._objectives.misfits import Deviance, Squares
-from hosvd._objectives.warm_up import ample_observations
+from hosvd._fit.starts import STARTS_WORK
+from hosvd._objectives.base import Fit
+from hosvd._objectives.components import Components, live_components
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.growth import ample_observations
+from hosvd._objectives.loss_options import is_squares
+from hosvd._objectives.reweighted import Reweighted
+from hosvd._objectives.scaled_loss import ScaledLoss
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.parts.base import Misfit, Parts
-from hosvd._operands.parts.cells import FOLDS, Cells
+from hosvd._operands.subsets.base import Subsets
+from hosvd._operands.subsets.cells import FOLDS, Cells
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.typing import Array
+from hosvd.losses import Loss
 
 # Folds are run until they have held out this many stored entries, which measures an error to about 0.2%. At least
 # two are run, so that no one fit decides a rank's stability.
@@ -37,7 +40,8 @@ SHARED_NOISE = 0.2
 GAPS_IN_OTHER_FIBRES = 0.25
 # Whole fibres are held out only if each slice has this many, so that it keeps enough to be placed.
 LEAST_FIBRES = 4
-# The least Poisson rate that is held against a count, as a fraction of the mean entry.
+# A positive model is taken to be at least this fraction of the mean entry, or one entry at which it is zero would
+# outweigh all the rest.
 LEAST_RATE = 1e-2
 
 
@@ -47,27 +51,35 @@ def values_of(model: CP, operand: Operand) -> CPValues:
     return CPValues(weights * operand.scale, factors)
 
 
-def misfit_of(loss: str, parts: Parts, models: Sequence[CP] = ()) -> Misfit:
-    """One misfit by which all these models are judged. Huber's takes the lowest of their thresholds."""
-    operand = parts.operand
-    if loss == "poisson":
-        return Deviance(LEAST_RATE * parts.total(Cells.everything(operand.shape)) / operand.observed)
-    if loss == "huber":
-        assert isinstance(operand, WeightedOperand)
-        deviation = min(robust_deviation(operand, values_of(model, operand)) for model in models)
-        return lambda values, predicted, w: huber_losses(np.sqrt(w) * np.abs(values - predicted), deviation)
-    return Squares()
+def as_fitted(loss: Loss, operand: Operand, model: CPValues) -> tuple[Reweighted, Fit]:
+    """A model as an iterate of its loss's objective, which knows the deviation of its residuals."""
+    objective = Reweighted(operand.weighted(), loss, Constraints.none(len(operand.shape)))
+    factors = [factor.astype(np.result_type(operand.dtype, float)) for factor in model.factors]
+    return objective, objective.measured(Components(model.weights, factors))
 
 
-def fibre_mode(parts: Parts, correlations: Sequence[float]) -> int | None:
+def misfit_of(loss: Loss, subsets: Subsets, models: Sequence[CP] = ()) -> ScaledLoss:
+    """One misfit by which all these models are judged. An additive loss takes the lowest of their deviations."""
+    operand = subsets.operand
+    if is_squares(loss):
+        return ScaledLoss(loss, 1.0)
+    if loss.additive:
+        return ScaledLoss(
+            loss, min(as_fitted(loss, operand, values_of(m, operand))[1].residuals.unit for m in models)
+        )
+    mean = subsets.total(Cells.everything(operand.shape)) / operand.observed
+    return ScaledLoss(loss, operand.scale, least_model=LEAST_RATE * mean * loss.nonnegative)
+
+
+def fibre_mode(subsets: Subsets, correlations: Sequence[float]) -> int | None:
     """The mode along which whole fibres should be held out, or None for single entries.
 
     If neighbours share their noise, single entries would reward a model for fitting it. If the data's own gaps are
     whole fibres, single entries would be easier to predict than those are.
     """
-    operand = parts.operand
+    operand = subsets.operand
     everything = Cells.everything(operand.shape)
-    sizes = [int(np.count_nonzero(parts.counts(everything, mode))) for mode in range(len(operand.shape))]
+    sizes = [int(np.count_nonzero(subsets.counts(everything, mode))) for mode in range(len(operand.shape))]
     allowed = []
     for mode, size in enumerate(sizes):
         others = sizes[:mode] + sizes[mode + 1 :]
@@ -80,7 +92,7 @@ def fibre_mode(parts: Parts, correlations: Sequence[float]) -> int | None:
     if not operand.has_gaps_or_weights:
         return None
     # Slices with no observation at all are not counted as gaps.
-    cells, fibres = parts.occupancy()
+    cells, fibres = subsets.occupancy()
     mode = min(allowed, key=lambda mode: fibres[mode] * sizes[mode])
     gaps_in_fibres, gaps = 1 - cells / (fibres[mode] * sizes[mode]), 1 - cells / math.prod(sizes)
     return mode if gaps_in_fibres < GAPS_IN_OTHER_FIBRES * gaps else None
@@ -90,36 +102,45 @@ def fibre_mode(parts: Parts, correlations: Sequence[float]) -> int | None:
 class CrossValidation:
     """The folds that are held out in turn, and the misfit by which predictions of them are judged.
 
-    Losses are divided by `unit`, which is that of predicting zeros in all the folds or, for counts, their sum there.
+    Losses are divided by `unit`, so that they are on the scale of a model's squared `objective`. `blind` is the loss of
+    predicting zeros, on that scale. A positive model cannot do that, and a constant takes its place.
     """
 
-    parts: Parts
+    subsets: Subsets
     folds: Sequence[Cells]
-    misfit: Misfit
+    misfit: ScaledLoss
     unit: float
+    blind: float
 
     @classmethod
     def of(
-        cls, parts: Parts, along: int | None, misfit: Misfit, count: int | None, rng: np.random.Generator
+        cls,
+        subsets: Subsets,
+        along: int | None,
+        misfit: ScaledLoss,
+        count: int | None,
+        rng: np.random.Generator,
     ) -> Self:
         """Folds that would hold out nothing or everything, as in a tiny tensor, are left out."""
-        operand = parts.operand
+        operand = subsets.operand
         size = max(min(operand.stored, operand.observed), 1)
         count = count or max(2, math.ceil(FOLDS * ENOUGH_HELD_OUT / size))
         folds = Cells.random_folds(operand.shape, along, rng)
-        usable = (fold for fold in folds if 0 < parts.counts(fold, 0).sum() / operand.observed < 1)
+        usable = (fold for fold in folds if 0 < subsets.counts(fold, 0).sum() / operand.observed < 1)
         chosen = list(itertools.islice(usable, count))
-        if isinstance(misfit, Deviance):
-            unit = sum(map(parts.total, chosen))
-        else:
-            zeros = CPValues.zeros(operand.shape, np.dtype(float))
-            unit = sum(float(parts.misfits(zeros, misfit, fold, 0).sum()) for fold in chosen)
-        return cls(parts, chosen, misfit, unit or 1.0)
+        count, total = sum(subsets.counts(fold, 0).sum() for fold in chosen), sum(map(subsets.total, chosen))
+        level = np.array([total / (count or 1) * misfit.loss.nonnegative])
+        constant = CPValues(level, [np.ones((size, 1)) for size in operand.shape])
+        blind = sum(float(subsets.misfits(constant, misfit, fold, 0).sum()) for fold in chosen)
+        unit = (
+            blind if misfit.loss.additive else total / operand.scale if misfit.loss.sparse else count
+        ) or 1.0
+        return cls(subsets, chosen, misfit, unit, blind / unit)
 
     def relative_loss(self, model: CP, folds: Sequence[Cells] | None = None) -> float:
         """A model's loss on some of the folds, or by default on all, in units of `unit`."""
-        values = values_of(model, self.parts.operand)
-        losses = (self.parts.misfits(values, self.misfit, fold, 0).sum() for fold in folds or self.folds)
+        values = values_of(model, self.subsets.operand)
+        losses = (self.subsets.misfits(values, self.misfit, fold, 0).sum() for fold in folds or self.folds)
         return float(sum(losses)) / self.unit
 
     def run(self, solvers: Sequence[CPD], models: Sequence[CP]) -> tuple[list[float], list[float]]:
@@ -130,10 +151,10 @@ class CrossValidation:
         scores: list[list[Array]] = [[] for _ in models]
         for fold in track(self.folds, "held out", "fold"):
             with progress_scope(False):
-                training = self.parts.only(~fold)
+                training = self.subsets.only(~fold)
                 for row, solver in enumerate(solvers):
                     # A start from the fit of all the data would be quicker, but that fit has seen the fold.
-                    fit = _for_folds(solver, self.parts.operand)._fit(training)
+                    fit = _for_folds(solver, self.subsets.operand)._fit(training)
                     losses[row] += self.relative_loss(fit, [fold])
                     scores[row].append(_recurrence_scores(models[row], fit))
                 del training  # so that two copies of the data are never held at once

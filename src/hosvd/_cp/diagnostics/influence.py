@@ -9,15 +9,17 @@ from scipy.linalg import orth
 
 from hosvd._cp.diagnostics.held_out import misfit_of
 from hosvd._cp.diagnostics.inputs import model_and_data
+from hosvd._cp.model import CP
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Mode, position_of
 from hosvd._objectives.components import live_components
-from hosvd._operands.convert import STORAGE
+from hosvd._objectives.loss_options import as_loss, check_suits
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.parts.cells import Cells
-from hosvd._operands.parts.convert import parts_of
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.convert import subsets_of
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array
+from hosvd.losses import Squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,8 @@ class Influence:
         to itself. The leverages add up to the rank, less any components that are idle or dependent in this mode.
     residual : ndarray or pandas.Series, of shape (I_n,)
         The root mean square of the slice's residuals over its observed entries, in the units of the data, so that
-        slices with more gaps do not look better. It is 0 if nothing is observed. For a model with Poisson's loss,
-        it is the root of the mean deviance.
+        slices with more gaps do not look better. It is 0 if nothing is observed. Under a loss that is not
+        additive, such as Poisson's, it is the root of the mean loss.
     """
 
     leverage: Any
@@ -95,17 +97,18 @@ def influence(
     >>> int(hosvd.influence(hosvd.CPD(2).fit(x), x).residual.argmax())
     4
     """
-    # Huber's loss would play down the very residuals that are looked for here.
-    loss = "poisson" if getattr(model, "loss", None) == "poisson" else "squares"
+    loss = as_loss(model.loss if isinstance(model, CP) else "squares")
     with thread_scope(threads):
-        (weights, factors), operand, modes = model_and_data(model, x, mask, entry_weights, STORAGE[loss])
+        (weights, factors), operand, modes = model_and_data(model, x, mask, entry_weights)
+        # A loss of the residual alone is there to play down the very residuals that are looked for here.
+        loss = Squares() if loss.additive else loss
+        check_suits(loss, operand)
         position = position_of("mode", mode, modes, len(factors))
-        parts, cells = parts_of(operand, STORAGE[loss]), Cells.everything(operand.shape)
+        subsets, cells = subsets_of(operand), Cells.everything(operand.shape)
         values = CPValues(weights * operand.scale, factors)
-        sums = parts.misfits(values, misfit_of(loss, parts), cells, position)
-        residual = np.sqrt(np.maximum(sums, 0) / np.maximum(parts.counts(cells, position), 1))
-        # A deviance grows in proportion to the data, and a squared residual with its square.
-        residual /= np.sqrt(operand.scale) if loss == "poisson" else operand.scale
+        sums = subsets.misfits(values, misfit_of(loss, subsets), cells, position)
+        residual = np.sqrt(np.maximum(sums, 0) / np.maximum(subsets.counts(cells, position), 1))
+        residual /= operand.scale if loss.additive else 1
         # The leverages are the diagonal of the projector onto the factor's columns.
         live = live_components(weights, operand.dtype)
         basis = orth(factors[position] * live, rcond=100 * operand.epsilon)

@@ -1,6 +1,7 @@
 """Choosing a CP rank from fits at several."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,25 +12,26 @@ from numpy.typing import ArrayLike
 
 from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.consistency import consistency_with
-from hosvd._cp.diagnostics.held_out import CrossValidation, fibre_mode, misfit_of, values_of
+from hosvd._cp.diagnostics.held_out import CrossValidation, as_fitted, fibre_mode, misfit_of, values_of
 from hosvd._cp.diagnostics.match import factor_match_score
-from hosvd._cp.diagnostics.suggestion import TRIFLE, Candidate, suggested_rank
+from hosvd._cp.diagnostics.suggestion import Candidate, minor_share, suggested_rank
+from hosvd._cp.fit import without_empty_slices
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import cancelling_pair
 from hosvd._labels.strip import strip_labels
-from hosvd._objectives.huber import huber_weights, robust_deviation
+from hosvd._objectives.loss_options import as_loss, is_squares
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import STORAGE
-from hosvd._operands.low_rank import CPValues, rows_of
-from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.parts.cells import FOLDS
-from hosvd._operands.parts.convert import parts_of
+from hosvd._operands.low_rank import rows_of
+from hosvd._operands.subsets.cells import FOLDS
+from hosvd._operands.subsets.convert import subsets_of
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
+
+LARGEST_CORE = 100_000  # entries, of a core that is built for its consistency although the data has fewer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,10 +45,9 @@ class RankScan:
     relative_error : ndarray of shape (n,)
         The error of the best fit at each, which is the one of lowest `objective`.
     held_out_error : ndarray of shape (n,)
-        The error of fits to four fifths of the data, on the fifths that they did not see. For squares it is on the
-        scale of `relative_error`. For Huber's loss, it is the root of that loss over the loss of predicting zeros,
-        with one threshold for all ranks. For Poisson's, it is the root of the deviance over the sum of the counts.
-        Penalties are not counted. It is NaN if the tensor is too small for anything to be held out.
+        The error of fits to four fifths of the data, on the fifths that they did not see. It is on the scale of
+        `objective`, without penalties and priors; for Huber's loss, it is the root of that loss over the loss of
+        predicting zeros, with one threshold for all ranks. It is NaN if the tensor is too small to hold anything out.
     stability : ndarray of shape (n,)
         How well the best fit's least stable component recurs in those fits: the median of its scores in
         `factor_match`. A component without weight scores 0. The components of a matrix are not unique, so there
@@ -54,18 +55,20 @@ class RankScan:
     degenerate : ndarray of bool, of shape (n,)
         Whether two components of the best fit largely cancel each other, as `CPD.fit` would have warned.
     core_consistency : ndarray of shape (n,)
-        The best fit's `core_consistency`. With Huber's loss, outliers are weighed down in it as they were in the fit.
+        The best fit's `core_consistency`. Outliers are weighed down in it as they were in the fit. It is NaN where
+        the core, of rank^d entries, would be larger than the data and than 100,000.
     agreement : ndarray of shape (n,)
         The median `factor_match_score` between the best fit and those from the other starts.
     models : dict of int to CP
         The best fit, by rank.
     held_out_fibres : int or None
         The position of the mode along which whole fibres were held out, or None if single entries were.
-    suggested_rank : int
+    suggested_rank : int or None
         The rank of lowest held-out error among those that have a `stability` of at least 0.8 and are not
-        `degenerate`. Each further component must gain more than chance would and, where neighbouring residuals are
-        correlated, as scatter and drift make them, more than a trifle, unless `core_consistency` stays at 80 or
-        more. If no rank qualifies, it is the lowest. Look at the table and the factors too.
+        `degenerate`, or else the lowest. Each further component must gain more than chance would and, where
+        neighbouring residuals are correlated, as scatter and drift make them, more than a minor source would, unless
+        `core_consistency` stays at 80 or more. Only ranks that predict better than zeros count, and if there is none,
+        this is None. Look at the table and the factors too.
     """
 
     ranks: Array
@@ -77,7 +80,7 @@ class RankScan:
     agreement: Array
     models: dict[int, CP]
     held_out_fibres: int | None
-    suggested_rank: int
+    suggested_rank: int | None
 
     def __repr__(self) -> str:
         lines = ["rank  relative error  held-out error  stability  core consistency  agreement"]
@@ -91,6 +94,10 @@ class RankScan:
                 f"{rank:4}  {self.relative_error[row]:14.5g}  {self.held_out_error[row]:14.5g}  "
                 f"{self.stability[row]:9.3f}  {self.core_consistency[row]:16.4g}  {self.agreement[row]:9.3f}  "
                 + ", ".join(remark for remark, applies in remarks.items() if applies)
+            )
+        if self.suggested_rank is None:
+            lines.append(
+                "No rank is suggested, since none predicts the held-out data better than no model does."
             )
         return "\n".join(map(str.rstrip, lines))
 
@@ -208,11 +215,13 @@ def _best_fit(solver: CPD, operand: Operand, starts: int) -> tuple[CP, float]:
 
 
 def _consistency(operand: Operand, model: CP) -> float:
-    """With Huber's loss it is that of the data as the fit weighed it, since outliers would swamp it."""
-    if model.loss == "huber":
-        assert isinstance(operand, WeightedOperand)
-        values = CPValues(model.weights * operand.scale, model.factors)
-        operand = operand.reweighted(values, huber_weights(robust_deviation(operand, values)))
+    """A loss that weighs entries down, as Huber's does outliers, does so here too."""
+    if model.rank ** len(operand.shape) > max(operand.stored, LARGEST_CORE):
+        return math.nan
+    loss = as_loss(model.loss)
+    if not (is_squares(loss) or loss.sparse):
+        objective, now = as_fitted(loss, operand, values_of(model, operand))
+        operand = objective.working(now)
     return consistency_with(operand, *check_components(model, "model"))
 
 
@@ -223,28 +232,28 @@ def _cross_validated(
     consistencies: Sequence[float],
     folds: int | None,
     rng: np.random.Generator,
-) -> tuple[int | None, list[Candidate], int]:
+) -> tuple[int | None, list[Candidate], int | None]:
     """The mode of the fibres that were held out, how each rank fared, and the one to suggest."""
-    degenerate, loss = [cancelling_pair(model) is not None for model in models], solvers[0].loss
-    operand, occupied = solvers[0]._without_empty_slices(whole)
+    degenerate, loss = [cancelling_pair(model) is not None for model in models], as_loss(solvers[0].loss)
+    operand, occupied = without_empty_slices(solvers[0], whole)
     if occupied:
         models = [CP(model.weights, tuple(rows_of(model.factors, occupied))) for model in models]
-    parts = parts_of(operand, STORAGE[loss])
+    subsets = subsets_of(operand)
     with progress_scope(False):
         # For each model and mode, the correlation of the residuals at neighbouring indices.
-        neighbours = (parts.neighbours(values_of(model, operand)) for model in models)
+        neighbours = (subsets.neighbours(values_of(model, operand)) for model in models)
         correlations = [[pairs.correlation for pairs in by_mode] for by_mode in neighbours]
         # The residuals of the highest rank are the nearest to pure noise.
-        along = fibre_mode(parts, correlations[-1])
-        validation = CrossValidation.of(parts, along, misfit_of(loss, parts, models), folds, rng)
+        along = fibre_mode(subsets, correlations[-1])
+        validation = CrossValidation.of(subsets, along, misfit_of(loss, subsets, models), folds, rng)
     losses, stabilities = validation.run(solvers, models)
     # The core of a matrix is consistent at any rank, which is no evidence.
     evidence = consistencies if sum(size > 1 for size in operand.shape) > 2 else [np.nan] * len(models)
     columns = [model.rank for model in models], losses, stabilities, degenerate, map(max, correlations)
     candidates = [Candidate(*row) for row in zip(*columns, evidence, strict=True)]
-    # The model of one component says what a trifle is. A scan of one rank has nothing to decide, and needs none.
+    # The model of one component says what a minor gain is. A scan of one rank has none to judge.
     with progress_scope(False):
         is_known = models[0].rank == 1 or len(models) == 1
         single = models[0] if is_known else dataclasses.replace(solvers[0], rank=1)._fit(operand)
-        trifle = TRIFLE[loss] * validation.relative_loss(single)
-    return along, candidates, suggested_rank(candidates, trifle, operand)
+        minor = minor_share(loss) * validation.relative_loss(single)
+    return along, candidates, suggested_rank(candidates, minor, validation.blind, operand)

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._cp.constraints import check_init_fits
 from hosvd._cp.diagnostics.match import FactorMatch, recurrence
 from hosvd._cp.model import CP
+from hosvd._cp.options import check_init_fits
 from hosvd._cp.solver import CPD
 from hosvd._labels.labelled import split_labels
 from hosvd._labels.matching import match_rows, refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
 from hosvd._labels.strip import strip_labels
-from hosvd._operands.convert import STORAGE
-from hosvd._operands.parts.cells import Cells
-from hosvd._operands.parts.convert import parts_of
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.convert import subsets_of
 from hosvd._runtime.options import make_generator
 from hosvd._runtime.typing import Array, Seed
 
@@ -135,12 +134,12 @@ def split_half(
             raise ValueError("every mode but the one that is split is fixed, which leaves nothing to compare")
         if isinstance(solver.init, tuple):
             check_init_fits(solver.init, operand.shape)
-        parts = parts_of(operand, STORAGE[solver.loss])
-        occupied = parts.counts(Cells.everything(operand.shape), position) > 0
+        subsets = subsets_of(operand)
+        occupied = subsets.counts(Cells.everything(operand.shape), position) > 0
         halves = _halves(_group_codes(groups, modes, position, len(occupied)), occupied, generator)
         first, second = (
             _for_slices(solver, operand.shape, position, half)
-            ._fit(parts.slices(position, half))
+            ._fit(subsets.slices(position, half))
             ._labelled(modes and modes.take(position, half))
             for half in halves
         )

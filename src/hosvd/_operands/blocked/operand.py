@@ -13,13 +13,16 @@ import numpy as np
 
 from hosvd._arrays.regions import Region
 from hosvd._arrays.scaling import scaled_squared_norm, unit_scale
+from hosvd._arrays.weighted import WeightedArray
 from hosvd._core.tuning import STORE_READ_COST
 from hosvd._linalg.products import in_double, matmul, memory_order
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
 from hosvd._operands.base import CompleteOperand, UnfoldableOperand
 from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
+from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
@@ -65,6 +68,14 @@ class BlockedOperand(UnfoldableOperand):
         dtype = dtype or (self.dtype if shape else np.dtype(float))
         return self._total(
             Pass(title, term, arguments, shape, dtype, spanned, summed, self.scale, self.bases)
+        )
+
+    def weighted(self) -> WeightedOperand:
+        from hosvd._operands.observed.streamed import StreamedMaskedOperand  # which is built on this class
+
+        assert isinstance(self.store, StreamedStore)
+        return StreamedMaskedOperand(
+            WeightedArray(self.store.tile, None, None, self.store.limit // 4), self.scale
         )
 
     def _total(self, job: Pass) -> Array:

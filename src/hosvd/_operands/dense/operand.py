@@ -13,6 +13,7 @@ from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import UnfoldableOperand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.dimension_tree import DimensionTree
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
@@ -38,6 +39,11 @@ class DenseOperand(UnfoldableOperand):
         if self._squared_norm is None:
             self._squared_norm = sum_of_squares(self.array, self.scale)
         return self._squared_norm
+
+    def weighted(self) -> WeightedOperand:
+        from hosvd._operands.observed.masked import MaskedOperand  # which is built on this class
+
+        return MaskedOperand(self.array, np.broadcast_to(True, self.shape), self.scale)
 
     def _unfolding(self, mode: int) -> Unfolding:
         return Unfolding.of(self.array, mode, self.scale)

@@ -2,17 +2,15 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
-from hosvd._linalg.products import sum_of_squares
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.batches import Batch, Change
 from hosvd._operands.low_rank import CPValues, LowRank, TuckerValues
 from hosvd._runtime.typing import Array, Bases
-
-# Maps the sizes of residuals to the numbers by which their entries' weights are multiplied.
-Reweighting = Callable[[Array], Array]
 
 
 class WeightedOperand(Operand):
@@ -22,7 +20,7 @@ class WeightedOperand(Operand):
     """
 
     entry_cost = 1.5  # what a stored entry costs in a sweep, relative to one pass of a dense product
-    has_gaps_or_weights = True  # unless a complete array has weights only so that a loss can change them
+    has_gaps_or_weights = True
 
     @abstractmethod
     def slice_weights(self, mode: int) -> Array:
@@ -37,18 +35,17 @@ class WeightedOperand(Operand):
         """The weights times (X - model), with zeros in the gaps: minus half the gradient of the squared error."""
 
     @abstractmethod
-    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
-        """|X - model| times the root of the weight, at all observed entries, a run of them at a time."""
+    def batches(self) -> Iterator[Batch]: ...
 
     @abstractmethod
-    def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
-        """The same data, with each weight multiplied by a positive function of the size of the entry's residual."""
+    def changed(self, change: Change) -> "WeightedOperand":
+        """The same entries with other values and weights, at the same scale."""
+
+    def weighted(self) -> "WeightedOperand":
+        return self
 
     def zero_filled(self) -> CompleteOperand:
         return self.residual()
-
-    def largest_residual(self, model: LowRank) -> float:
-        return float(max((sizes.max(initial=0) for sizes in self.residual_sizes(model)), default=0))
 
     def sample(self, count: int) -> "WeightedOperand":
         """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
@@ -64,7 +61,11 @@ class WeightedOperand(Operand):
         return [slice(start, min(size, start + step)) for start in range(0, size, step)]
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        return sum(map(sum_of_squares, self.residual_sizes(CPValues(weights, factors))))
+        return self._distance(CPValues(weights, factors))
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
-        return sum(map(sum_of_squares, self.residual_sizes(TuckerValues(core, factors))))
+        return self._distance(TuckerValues(core, factors))
+
+    def _distance(self, model: LowRank) -> float:
+        residuals = ((batch.values - batch.predicted(model), batch.weights) for batch in self.batches())
+        return sum(float(np.vdot(each, each * weights).real) for each, weights in residuals)

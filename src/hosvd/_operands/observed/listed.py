@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hosvd._core import observed as kernel
-from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
+from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, LONGEST_RUN
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors
+from hosvd._operands.batches import Change, ListedBatch
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.low_rank import LowRank
-from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.threads import thread_count
@@ -96,15 +97,32 @@ class ListedOperand(WeightedOperand):
     def _roots(self, records: Array) -> Array | float:
         return records[:, -1] if records.shape[1] > self._parts else 1.0
 
-    def _rooted_residuals(self, entries: Entries, model: LowRank | None, run: slice = slice(None)) -> Array:
+    def _batch(self, entries: Entries, run: slice = slice(None)) -> ListedBatch:
         records = entries.values[run]
-        values = records[:, : self._parts].view(np.result_type(self.dtype, float))[:, 0]
-        return values - self._roots(records) * model.at(list(entries.coords[run].T)) if model else values
+        values, roots = (
+            records[:, : self._parts].view(np.result_type(self.dtype, float))[:, 0],
+            self._roots(records),
+        )
+        points = list(entries.coords[run].T)
+        if isinstance(roots, float):
+            return ListedBatch(values, np.broadcast_to(True, len(values)), points)
+        return ListedBatch(values / np.where(roots, roots, 1), roots**2, points)
 
-    def points_and_weights(self) -> tuple[list[Array], Array, Array]:
-        """The entries' coordinates, their values times their weights, and their weights."""
-        roots = np.broadcast_to(self._roots(self.entries.values), self.stored)
-        return list(self.entries.coords.T), self._rooted_residuals(self.entries, None) * roots, roots**2
+    def _runs(self) -> list[slice]:
+        step = max(BATCH_ENTRIES, sum(self.shape))  # since the factors are packed for each
+        return [slice(start, start + step) for start in range(0, self.stored, step)]
+
+    def batches(self) -> Iterator[ListedBatch]:
+        entries = self.entries
+        return (self._batch(entries, run) for run in self._runs())
+
+    @functools.cached_property
+    def _weight_tensor(self) -> SparseOperand:
+        batch = self._batch(self.entries)
+        return SparseOperand.of(batch.points, batch.weights.astype(float), self.shape)
+
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        return self._weight_tensor.mttkrp(factors, mode)
 
     def slice_weights(self, mode: int) -> Array:
         slices = self.slices(mode)
@@ -150,27 +168,25 @@ class ListedOperand(WeightedOperand):
         return NormalEquations(grams, rhs)
 
     def residual(self, model: LowRank | None = None) -> SparseOperand:
-        values = self._rooted_residuals(self.entries, model) * self._roots(self.entries.values)
-        return SparseOperand.of(list(self.entries.coords.T), values, self.shape, self.dtype)
+        batch = self._batch(self.entries)
+        values = batch.values - batch.predicted(model) if model else batch.values
+        return SparseOperand.of(batch.points, values * batch.weights, self.shape, self.dtype)
 
-    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
-        entries, step = self.entries, max(CACHED_ENTRIES, sum(self.shape))
-        for start in range(0, self.stored, step):
-            yield np.abs(self._rooted_residuals(entries, model, slice(start, start + step)))
-
-    def reweighted(self, model: LowRank, reweighting: Reweighting) -> "ListedOperand":
+    def changed(self, change: Change) -> "ListedOperand":
         copies = {}
-        for mode in range(len(self.shape)):  # each sorted copy is reweighted as it stands
+        for mode in range(
+            len(self.shape)
+        ):  # Each sorted copy is changed as it stands, which saves sorting again.
             copies[mode] = copy.copy(self.slices(mode))
-            entries = copies[mode].entries
-            records = entries.values
-            if records.shape[1] == self._parts:
-                records = np.column_stack([records, np.ones(self.stored)])
-            multipliers = reweighting(np.abs(self._rooted_residuals(entries, model)))
-            copies[mode].entries = entries._replace(values=records * np.sqrt(multipliers)[:, None])
-        reweighted = ListedOperand(copies[0].entries, self.dtype, self.scale)
-        reweighted._slices = copies
-        return reweighted
+            entries, records = copies[mode].entries, np.empty((self.stored, self._parts + 1))
+            for run in self._runs():
+                values, weights = change(self._batch(entries, run))
+                roots = records[run, -1] = np.sqrt(weights, dtype=float)
+                records[run, :-1] = (values * roots)[:, None].view(float)
+            copies[mode].entries = entries._replace(values=records)
+        changed = ListedOperand(copies[0].entries, self.dtype, self.scale)
+        changed._slices = copies
+        return changed
 
     def sample(self, count: int) -> "ListedOperand":
         if 2 * count > self.stored:
@@ -182,12 +198,10 @@ class ListedOperand(WeightedOperand):
 
     @functools.cached_property
     def occupied(self) -> list[Array]:
-        """Each mode's indices that have an entry."""
         places = np.empty(self.stored, np.int32)
         return [renumber(self.entries.coords[:, mode], size, places) for mode, size in enumerate(self.shape)]
 
     def closed_up(self) -> "ListedOperand":
-        """The tensor without its empty slices."""
         coords = np.empty_like(self.entries.coords)
         sizes = [len(renumber(self.entries.coords[:, m], n, coords[:, m])) for m, n in enumerate(self.shape)]
         return ListedOperand(Entries(coords, self.entries.values, tuple(sizes)), self.dtype, self.scale)

@@ -5,22 +5,23 @@ so the dense kernels make them too.
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.weighted import entries_of_blocks
-from hosvd._core.tuning import CACHED_ENTRIES, PAIR_ENTRIES
+from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import ALL_ROWS, Factors
+from hosvd._operands.batches import BlockBatch, Change
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._runtime.typing import Array, Bases
 
@@ -39,8 +40,9 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def squared_norm(self) -> float:
-        rooted = self.values if self._is_binary else self.values * np.sqrt(self.weights)
-        return sum_of_squares(rooted, self.scale)
+        if self._is_binary:
+            return sum_of_squares(self.values, self.scale)
+        return sum(float(np.vdot(each.values, each.values * each.weights).real) for each in self.batches())
 
     @functools.cached_property
     def observed(self) -> int:
@@ -50,9 +52,8 @@ class MaskedOperand(WeightedOperand):
     def _weight_tensor(self) -> DenseOperand:
         return DenseOperand(self.weights.astype(self.dtype, copy=False))
 
-    def _weighted_sums(self, columns: Sequence[Array], mode: int) -> Array:
-        """The MTTKRP of the weights."""
-        return self._weight_tensor.mttkrp(columns, mode)
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        return self._weight_tensor.mttkrp(factors, mode)
 
     def slice_weights(self, mode: int) -> Array:
         sums: Array = self.weights.sum(tuple(m for m in range(len(self.shape)) if m != mode), float)
@@ -91,7 +92,7 @@ class MaskedOperand(WeightedOperand):
             return self._moments.of_all(sources, compute, other) if width <= step else compute()
 
         runs = [slice(start, start + step) for start in range(0, width, step)]
-        sums = np.hstack([self._weighted_sums([moments(m, run) for m in range(order)], mode) for run in runs])
+        sums = np.hstack([self.weight_sums([moments(m, run) for m in range(order)], mode) for run in runs])
         equations = NormalEquations(
             _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
         )
@@ -122,19 +123,20 @@ class MaskedOperand(WeightedOperand):
             residual[block] = self.weights[block] * (self.values[block] * self.scale - residual[block])
         return DenseOperand(residual)
 
-    def _size_blocks(self, model: LowRank) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        for block in blocks(self.shape, CACHED_ENTRIES):
-            sizes = np.abs(self.values[block] * self.scale - model.part(block).dense())
-            yield block, sizes * (self.weights[block] if self._is_binary else np.sqrt(self.weights[block]))
+    def batches(self) -> Iterator[BlockBatch]:
+        for block in blocks(self.shape, BATCH_ENTRIES):
+            values = np.multiply(self.values[block], self.scale, dtype=np.result_type(self.dtype, float))
+            yield BlockBatch(values, self.weights[block], block)
 
-    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
-        return (sizes[self.weights[block] > 0] for block, sizes in self._size_blocks(model))
-
-    def reweighted(self, model: LowRank, reweighting: Reweighting) -> "MaskedOperand":
-        weights = np.empty(self.shape, self.values.real.dtype)
-        for block, sizes in self._size_blocks(model):
-            weights[block] = self.weights[block] * reweighting(sizes)
-        return MaskedOperand(self.values, weights, self.scale)
+    def changed(self, change: Change) -> "MaskedOperand":
+        values, weights = np.empty(self.shape, self.dtype), self.weights
+        for batch in self.batches():
+            scaled, new = change(batch)
+            np.divide(scaled, self.scale, out=values[batch.region])
+            if new is not batch.weights:
+                weights = np.empty(self.shape, values.real.dtype) if weights is self.weights else weights
+                weights[batch.region] = new
+        return MaskedOperand(values, weights, self.scale)
 
     def cp_distance(self, weights: Array, factors: Factors) -> float:
         if self._is_binary:

@@ -11,10 +11,11 @@ from hosvd._arrays.regions import Region, extent, whole
 from hosvd._arrays.weighted import ComputedArray, WeightedArray
 from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import ALL_ROWS, Factors
+from hosvd._operands.batches import Batch, Change, moved_change
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.masked import MaskedOperand, sample_of_blocks
 from hosvd._runtime.typing import Array, Bases
 
@@ -22,19 +23,18 @@ READ_WORK = 200  # the multiplications that take as long as reading an entry and
 
 
 class StreamedMaskedOperand(WeightedOperand):
-    def __init__(
-        self, source: WeightedArray, scale: float, reweighting: tuple[LowRank, Reweighting] | None = None
-    ) -> None:
-        self.source, self.scale, self.reweighting = source, scale, reweighting
+    def __init__(self, source: WeightedArray, scale: float, changes: tuple[Change, ...] = ()) -> None:
+        """Each block undergoes the `changes` as it is read."""
+        self.source, self.scale, self._changes = source, scale, changes
         self.shape, self.dtype = extent(source.tile.region), source.tile.dtype
         self.stored = math.prod(self.shape)
         self._samples: dict[int, WeightedOperand] = {}
 
     def block(self, region: Region) -> MaskedOperand:
         block = MaskedOperand(*self.source.read(region), self.scale)
-        if self.reweighting is None:
-            return block
-        return block.reweighted(self.reweighting[0].part(region), self.reweighting[1])
+        for change in self._changes:
+            block = block.changed(moved_change(change, region))
+        return block
 
     def _blocks(self, title: str, within: Region | None = None) -> Iterator[tuple[Region, MaskedOperand]]:
         return ((region, self.block(region)) for region in self.source.regions(title, within))
@@ -45,7 +45,7 @@ class StreamedMaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def observed(self) -> int:
-        return self.source.census.observed if self.source.census else 0
+        return self.source.census.observed if self.source.census else self.stored
 
     @functools.cached_property
     def all_slice_weights(self) -> list[Array]:
@@ -113,9 +113,14 @@ class StreamedMaskedOperand(WeightedOperand):
         array = ComputedArray(self.shape, self.dtype, self.source.tile.chunks, read)
         return BlockedOperand(StreamedStore(replace(self.source.tile, data=array), is_computed=True), 1.0)
 
-    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
-        for region, block in self._blocks("error"):
-            yield from block.residual_sizes(model.part(region))
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        sums = np.zeros(factors[mode].shape)
+        for region, block in self._blocks("weights"):
+            sums[region[mode]] += block.weight_sums(rows_of(factors, region), mode)
+        return sums
 
-    def reweighted(self, model: LowRank, reweighting: Reweighting) -> "StreamedMaskedOperand":
-        return StreamedMaskedOperand(self.source, self.scale, (model, reweighting))
+    def batches(self) -> Iterator[Batch]:
+        return (batch.moved(region) for region, block in self._blocks("entries") for batch in block.batches())
+
+    def changed(self, change: Change) -> "StreamedMaskedOperand":
+        return StreamedMaskedOperand(self.source, self.scale, (*self._changes, change))

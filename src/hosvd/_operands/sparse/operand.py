@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,9 @@ from hosvd._linalg.products import expand, in_double, sum_of_squares
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, Accuracy, grow_subspace
 from hosvd._linalg.triangle import Subspace, with_zeros
 from hosvd._operands.base import CompleteOperand
+from hosvd._operands.batches import ListedBatch
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.sparse.entries import canonical_entries
 from hosvd._operands.sparse.model_values import cp_values, precise_gram, precise_squares, tucker_values
 from hosvd._operands.sparse.projection import SparseProjection
@@ -30,6 +32,7 @@ WHOLE_SPECTRUM = 1000
 
 class SparseOperand(CompleteOperand):
     shrinks_by_mode = False
+    has_unlisted_zeros = True
 
     def __init__(self, tensor: SparseTensor, dtype: DType, scale: float) -> None:
         """The tensor's values include the scale."""
@@ -58,7 +61,6 @@ class SparseOperand(CompleteOperand):
 
     @property
     def occupied(self) -> list[Array]:
-        """Each mode's indices that have a non-zero."""
         return self.tensor.occupied
 
     def sweep_work(self, rank: int) -> float:
@@ -66,17 +68,20 @@ class SparseOperand(CompleteOperand):
         return 10 * self.stored * len(self.shape) * (rank + 8) + sum(self.shape) * rank * (rank + 100)
 
     def closed_up(self) -> "SparseOperand":
-        """The tensor without its empty slices."""
         return SparseOperand(self.tensor.closed_up(), self.dtype, self.scale)
 
     @property
     def squared_norm(self) -> float:
         return self._squared_norm
 
-    def points_and_weights(self) -> tuple[list[Array], Array, Array]:
-        """The coordinates, values and weights of the non-zeros."""
+    def batches(self) -> Iterator[ListedBatch]:
         values = self.tensor.entries.values
-        return self.tensor.points(), values, np.broadcast_to(1.0, len(values))
+        yield ListedBatch(values, np.broadcast_to(True, len(values)), self.tensor.points())
+
+    def weighted(self) -> WeightedOperand:
+        array = np.zeros(self.shape, self.dtype)
+        array[tuple(self.tensor.points())] = self.tensor.entries.values / self.scale
+        return DenseOperand(array, self.scale).weighted()
 
     @property
     def smallest_error(self) -> float:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._cp.constraints import Constraints
-from hosvd._cp.driver import CPDriver, Entrants
+from hosvd._cp.fit import CPFit
 from hosvd._cp.solver import CPD
-from hosvd._model.iteration import converge
+from hosvd._fit.loop import minimise, winner
+from hosvd._fit.monitor import Monitor
+from hosvd._fit.objective import Iterate
+from hosvd._fit.starts import Entrants
+from hosvd._fit.stopping import StoppingRule
+from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, congruences, with_unit_columns
-from hosvd._objectives.loss import Fit
 from hosvd._operands.convert import check_observed
-from hosvd._runtime.convergence import Iterate, Monitor
-from hosvd._runtime.options import make_generator
+from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters import stitching
 from hosvd.distributed._clusters.cluster import Cluster, SweepOptions, SweepStatus
@@ -26,7 +28,6 @@ from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report
-from hosvd.distributed._starts import InPlaceStarts
 
 # The constants below are round numbers that were never tuned.
 
@@ -82,11 +83,9 @@ class CentralUnit:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
         self.operand, self.auto = network_operand(pool), solver.method == "auto"
         check_observed(self.operand)
-        self.constraints = Constraints.resolve(self.operand, solver.rank, solver.nonnegative)
-        self.starts = InPlaceStarts(self.operand, solver.rank, self.constraints, make_generator(solver.rng))
-        self.loss = solver._loss(self.operand, self.constraints)
-        self.driver = CPDriver(self.loss, self.auto)
-        self.tol = solver._monitor_of(self.operand, self.loss).tol
+        self.central = CPFit(solver, self.operand)
+        self.constraints, self.objective = self.central.constraints, self.central.objective
+        self.tol = self.central.monitor.rule.tol
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
@@ -103,45 +102,41 @@ class CentralUnit:
     def fit(self) -> Outcome:
         solver, lower_error = self.solver, None
         if not self.auto:
-            given = (
-                self.starts.choose(solver.init, 1, search=False).starts if solver.init != "random" else [None]
-            )
-            fit, monitor = self._by_clusters(given[0])
+            given = None if solver.init == "random" else _entrants(self.central, 1).starts[0]().state
+            fit, monitor = self._by_clusters(given)
             if monitor.converged and (lower_error := self._lower_error(fit)) is not None:
-                monitor.converged = False
+                monitor.conclude(fit.error, converged=False)
         elif self.operand.has_gaps_or_weights:
             # Shrinkage and the warm-up learn from all rows at once, which no cluster has.
-            fit, monitor = self._without_clusters(self.starts.choose(solver.init, solver.starts, search=True))
+            fit, monitor = self._without_clusters(_entrants(self.central, solver.starts))
         else:
-            entrants = self.starts.choose(solver.init, solver.starts, search=True)
-            start, settled = self._settled(self.driver, entrants)
+            entrants = _entrants(self.central, solver.starts)
+            start, settled = self._settled(self.central, entrants)
             if settled and self.may_skip_clusters:
                 # Each cluster would only move away from it, towards the best model of its own slab.
-                fit, monitor = self._without_clusters(Entrants([start], rescue=entrants.rescue))
+                fit, monitor = self._without_clusters(entrants._replace(starts=[self.objective.start(start)]))
             else:
                 if settled and solver.tol is None and not self.is_plain_als:
                     # The user asked for the stitched model. Further sweeps could not improve it, so one will do.
                     self.options = self.options._replace(tol=math.inf)
                 fit, monitor = self._by_clusters(start)
-        model = DistributedCP._of_fit(
-            self.operand, fit, self.constraints, solver.rank, monitor, report=self._report()
+        return Outcome(
+            self.central.model(fit, DistributedCP, monitor, report=self._report()), monitor, lower_error
         )
-        monitor.callback = None  # so that the monitor can be sent
-        return Outcome(model, monitor, lower_error)
 
-    def _settled(self, driver: CPDriver, entrants: Entrants) -> tuple[Components, bool]:
+    def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> tuple[Components, bool]:
         """The best start after a few sweeps on the whole tensor, and whether it has nearly converged."""
-        run = driver.best_start(entrants, self._quiet_monitor(self.tol))
+        run = winner(fit.objective, entrants, self._quiet_monitor(self.tol))
         if not self.tol:
-            return run.now.state, False
-        tol = max(self.tol, TOL_BEFORE_POLISH)
-        monitor = Monitor("start", min(SETTLING_SWEEPS, self.solver.max_iter), tol, self.operand.dtype)
-        return converge(run.steps(driver.loss.sweep_all), monitor).state, monitor.converged
+            return (run.now if run.objectives else run.proposal()).state, False
+        run.rule = StoppingRule(max(self.tol, TOL_BEFORE_POLISH), self.operand.dtype)
+        best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, self.solver.max_iter))
+        return best.state, run.has_converged()
 
-    def _without_clusters(self, entrants: Entrants) -> tuple[Fit, Monitor]:
+    def _without_clusters(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
         """Let the start's sweeps go on to the end. The clusters only measure the result on their slabs."""
-        monitor = self._final_monitor(self.tol)
-        fit = self.driver.fit(entrants, monitor)
+        monitor = self._final_monitor()
+        fit = minimise(self.objective, entrants, monitor)
         self.pool.map_reduce(LocalNodes.turn_to, "slabs")
         ask_heads(self.pool, Cluster.begin, self._for_nodes(fit.state), self.options, "start")
         self.errors = [[error] for error in ask_heads(self.pool, Cluster.error).values()]
@@ -151,23 +146,24 @@ class CentralUnit:
     def _by_clusters(self, start: Components | None) -> tuple[Fit, Monitor]:
         """Consensus ALS from a common `start` or from random ones, then stitching and any polish."""
         self._begin(start)
-        monitor = self._quiet_monitor(0) if self.polishes else self._final_monitor(0)
+        monitor = self._quiet_monitor(0) if self.polishes else self._final_monitor()
         self._sweep(range(len(self.slabs)), monitor)
         fit = self._stitch(start, restart=not monitor.cancelled)
         if self.polishes:
-            self.operand.stage, monitor = "polish", self._final_monitor(self.tol)
-            return self.driver.fit(Entrants([self._polish_start(fit, start)]), monitor), monitor
-        monitor.converged, monitor.tol = self._clusters_converged(), self.tol
-        if not self.is_plain_als or self.driver.has_few_digits(monitor.history[-1]):
+            self.operand.stage, monitor = "polish", self._final_monitor()
+            entrants = Entrants([self.objective.start(self._polish_start(fit, start))])
+            return minimise(self.objective, entrants, monitor), monitor
+        error, converged = monitor.history[-1], self._clusters_converged()
+        if not self.is_plain_als or self.objective.has_few_digits(error):
             self.operand.stage = "stitching"
-            claimed, error = monitor.history[-1], self.loss.error_of(fit)
-            if start is not None and self.auto and (before := self.loss.error_of(start)) < error:
+            claimed, error = error, self.objective.error_of(fit)
+            if start is not None and self.auto and (before := self.objective.error_of(start)) < error:
                 fit, error = start, before
             # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
             # those far apart, the joined model is much worse, and nothing has converged.
-            monitor.converged &= error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
-            monitor.history[-1] = error
-        return Iterate(fit, monitor.history[-1], monitor.history[-1]), monitor
+            converged &= error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
+        monitor.conclude(error, converged)
+        return Iterate(fit, error, error), monitor
 
     def _lower_error(self, fit: Fit) -> float | None:
         """The error of the default start, if that has other components and fits clearly better.
@@ -178,10 +174,9 @@ class CentralUnit:
         if fit.error <= rounding:
             return None
         self.operand.stage = "start"
-        loss = self.solver._with(method="auto", shrink=False)._loss(self.operand, self.constraints)
-        first = self.starts.choose(None, None, search=True).starts[:1]
-        rival, _ = self._settled(CPDriver(loss, accelerated=True), Entrants(first))
-        error = math.inf if _same_minimum(rival, fit.state) else loss.error_of(rival)
+        default = CPFit(self.solver._with(method="auto", shrink=False, init=None), self.operand)
+        rival, _ = self._settled(default, Entrants(_entrants(default, None).starts[:1]))
+        error = math.inf if _same_minimum(rival, fit.state) else self.objective.error_of(rival)
         return error if fit.error > STALLED_RATIO * error + rounding else None
 
     def _clusters_converged(self) -> bool:
@@ -194,14 +189,15 @@ class CentralUnit:
         return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
 
     def _quiet_monitor(self, tol: float) -> Monitor:
-        return Monitor("clusters", self.solver.max_iter, tol, self.operand.dtype)
+        return Monitor("clusters", self.solver.max_iter, StoppingRule(tol, self.operand.dtype))
 
-    def _final_monitor(self, tol: float) -> Monitor:
+    def _final_monitor(self) -> Monitor:
         """That of the last stage, which alone calls the user's callback."""
-        monitor = self.solver._monitor_of(self.operand, self.loss)
-        monitor.name, monitor.tol = "DistributedCPD", tol
-        monitor.callback = lambda *step: any(self.pool.map_reduce(LocalNodes.call_back, *step))
-        return monitor
+
+        def callback(iteration: int, error: float) -> bool:
+            return any(self.pool.map_reduce(LocalNodes.call_back, iteration, error))
+
+        return Monitor("DistributedCPD", self.solver.max_iter, self.central.monitor.rule, callback)
 
     def _for_nodes(self, model: Components) -> dict[int, Array]:
         """The factors by mode, with the weights in that of the slab mode."""
@@ -216,7 +212,11 @@ class CentralUnit:
         for index in range(len(self.slabs)):
             for _ in range(count - (common is not None)):
                 ask_heads(
-                    self.pool, Cluster.enter, self._for_nodes(self.starts.random()), self.options, of=[index]
+                    self.pool,
+                    Cluster.enter,
+                    self._for_nodes(self.central.starts.drawn()),
+                    self.options,
+                    of=[index],
                 )
         # As in a central fit, the race counts for at most half of `max_iter`.
         self.errors = list(ask_heads(self.pool, Cluster.race, self.solver.max_iter // 2).values())
@@ -302,7 +302,7 @@ class CentralUnit:
         """
         if start is None or _same_minimum(start, stitched):
             return stitched
-        return min(stitched, start, key=self.loss.error_of)
+        return min(stitched, start, key=self.objective.error_of)
 
     def _report(self) -> Report:
         traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)
@@ -322,6 +322,12 @@ class CentralUnit:
         )
         by_mode = zip(*(plan.schedules for plan in self.plans), strict=True)
         return Report(self.mode, tuple(max(len(each.rounds) for each in mode) for mode in by_mode), clusters)
+
+
+def _entrants(fit: CPFit, count: int | None) -> Entrants[Components]:
+    """The search for a start is not the last stage, and shows no progress."""
+    with progress_scope(False):
+        return fit.entrants(count)
 
 
 def _same_minimum(first: Components, second: Components) -> bool:

@@ -6,23 +6,23 @@ whatever a decision needs is reduced to the cluster head, which broadcasts what 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._arrays.regions import extent
-from hosvd._model.iteration import FIRST_ROUND, ROUND_GROWTH, Momentum
+from hosvd._fit.race import Race
+from hosvd._fit.run import Progress
+from hosvd._fit.stopping import StoppingRule
 from hosvd._operands.base import Operand
-from hosvd._runtime.convergence import Monitor
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.blocks import NodeBlocks, WeightedBlocks, blocks_for
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._consensus.network import Network, rows_within
 
-# What a cluster head can decide after a sweep. SOLVED is a STOP with so small an error that no other start could win.
-CONTINUE, REDO, STOP, SOLVED = range(4)
+CONTINUE, REDO, STOP = range(3)  # what a cluster head can decide after a sweep
 
 # Columns of the shared factors are normalised once a length is off from 1 by this factor. Normalising
 # discards the nodes' cached contractions, so it is not done in every sweep. A round number, never tuned.
@@ -46,13 +46,12 @@ class SweepStatus(NamedTuple):
     stopped: bool
 
 
-class ClusterHead:
+class ClusterHead(Progress):
     """The stopping and momentum rules of one cluster. `squared_norm` is that of its slab."""
 
     def __init__(self, options: SweepOptions, squared_norm: float, dtype: np.dtype[np.generic]) -> None:
-        self.options, self.squared_norm = options, squared_norm
-        self.monitor = Monitor("cluster", options.max_iter, options.tol, dtype)
-        self.momentum = Momentum(options.tol)
+        super().__init__(StoppingRule(options.tol, dtype), options.momentum)
+        self.max_iter, self.squared_norm = options.max_iter, squared_norm
 
     def relative(self, distance: float) -> float:
         return math.sqrt(max(distance, 0) / self.squared_norm) if self.squared_norm else 0.0
@@ -63,12 +62,10 @@ class ClusterHead:
         As in a central fit, a sweep with momentum that gains too little is redone without momentum.
         """
         error = self.relative(distance)
-        if self.options.momentum and not self.momentum.accepts(self.monitor.last, error):
+        if not self.accepts(error, error):
             return REDO, 0.0
-        self.monitor.record(error)
-        if not self.monitor.stopped and math.isfinite(distance):
-            return CONTINUE, self.momentum.coefficient
-        return SOLVED if error <= self.monitor.nearly_exact else STOP, self.momentum.coefficient
+        is_over = self.has_converged() or self.has_stalled or len(self.objectives) >= self.max_iter
+        return STOP if is_over or not math.isfinite(distance) else CONTINUE, self.momentum
 
 
 class Entrant(NamedTuple):
@@ -79,6 +76,16 @@ class Entrant(NamedTuple):
     momentum: float
     action: int
     head: ClusterHead | None
+
+
+def _turns(heads: list[ClusterHead], sweeps: int) -> Iterator[tuple[int, bool]]:
+    """The place of each start whose turn comes in a race, and last the winner's. Only the head's process knows them."""
+    while not heads:
+        yield 0, False
+    race = Race(heads, sweeps)
+    for (moving,) in race:
+        yield heads.index(moving), False
+    yield heads.index(race.leader), True
 
 
 class Cluster:
@@ -151,28 +158,20 @@ class Cluster:
         return Entrant(self.factors, self.previous, self.momentum, self.action, self.head)
 
     def race(self, sweeps: int) -> Task[list[float] | None]:
-        """Choose among the starts by successive halving, with at most so many `sweeps` for each.
+        """Choose among the starts, with at most so many `sweeps` for each. The head calls their turns.
 
         The nodes are left with the winner, ready for its next sweep. Return its errors so far.
         """
-        entrants, self.entrants, length = self.entrants, [], float(FIRST_ROUND)
+        entrants, self.entrants = self.entrants, []
+        turns = _turns([entrant.head for entrant in entrants if entrant.head], sweeps)
         while len(entrants) > 1:
-            turn = min(int(length), sweeps)
-            for place, entrant in enumerate(entrants):
-                self.factors, self.previous, self.momentum, self.action, self.head = entrant
-                for _ in range(turn):
-                    if self.action == CONTINUE:
-                        yield from self._sweep()
-                entrants[place] = self._progress()
-                if self.action == SOLVED:
-                    entrants = [entrants[place]]
-                    break
-            errors = [entrant.head.monitor.last for entrant in entrants if entrant.head]
-            ranking = (yield from self.network.broadcast(np.argsort(errors, kind="stable"), "control"))[0]
-            sweeps, length = sweeps - turn, length * ROUND_GROWTH
-            entrants = [entrants[place] for place in ranking[: (len(entrants) + 1) // 2 if sweeps else 1]]
-        self.factors, self.previous, self.momentum, self.action, self.head = entrants[0]
-        return None if self.head is None else list(self.head.monitor.history)
+            place, has_won = (yield from self.network.broadcast(np.array(next(turns)), "control"))[0]
+            self.factors, self.previous, self.momentum, self.action, self.head = entrants[place]
+            if has_won:
+                break
+            yield from self._sweep()
+            entrants[place] = self._progress()
+        return None if self.head is None else list(self.head.objectives)
 
     def solve_slab_factor(self, stage: str) -> Task[None]:
         """Set the slab mode's factor to the least-squares solution for the other factors."""
@@ -197,9 +196,7 @@ class Cluster:
         if self.head is None:
             return None
         self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
-        return SweepStatus(
-            self.head.monitor.history[-1], self.head.monitor.converged, self.action != CONTINUE
-        )
+        return SweepStatus(self.head.error, self.head.has_converged(), self.action != CONTINUE)
 
     def _sweep(self) -> Task[None]:
         """Update every factor once, and once more without momentum if the cluster head rejects the result."""

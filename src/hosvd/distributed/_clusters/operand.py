@@ -32,10 +32,13 @@ class NetworkOperand(Operand):
     counted under `stage`.
     """
 
+    is_spread, has_batches = True, False
+
     def __init__(self, pool: WorkerPool[LocalNodes], view: View) -> None:
         self.pool, self.view, self.stage = pool, view, "start"
         whole = self._whole = pool.state.views[view]
         self.shape, self.dtype, self.scale, self.stored = whole.shape, whole.dtype, whole.scale, whole.stored
+        self.has_unlisted_zeros = whole.has_unlisted_zeros
         self._sent: FactorCache[Array] = FactorCache()
 
     @property
@@ -121,4 +124,4 @@ class NetworkWeighted(NetworkOperand, WeightedOperand):
     def _for_other_fits(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("a network fits only CP models, by least squares")
 
-    residual = residual_sizes = reweighted = tucker_equations = _for_other_fits
+    residual = batches = changed = weight_sums = tucker_equations = _for_other_fits

@@ -1,14 +1,13 @@
-"""A CP fit in which every process runs the driver of `CPD`, in step with the others."""
+"""A CP fit in which every process runs the fit of `CPD`, in step with the others."""
 
 import numpy as np
 
-from hosvd._cp.constraints import Constraints
-from hosvd._cp.driver import CPDriver
+from hosvd._cp.fit import CPFit
 from hosvd._cp.solver import CPD
+from hosvd._fit.monitor import Monitor
+from hosvd._objectives.loss_options import as_loss, check_suits
 from hosvd._operands.convert import check_observed
-from hosvd._runtime.convergence import Callback, Monitor
-from hosvd._runtime.memory import check_fits
-from hosvd._runtime.options import make_generator
+from hosvd._runtime.convergence import Callback
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.network import STAGES
@@ -16,7 +15,6 @@ from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traff
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
 from hosvd.distributed._spread.parts import local_parts
-from hosvd.distributed._starts import InPlaceStarts
 
 
 def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, SpreadOperand]:
@@ -24,29 +22,16 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Spread
 
     The solver's options refer to modes by position, and are the same on all processes but for the callback.
     """
-    comm, remedy = tensor.comm, "choose a smaller rank"
-    check_fits("the factors", (sum(tensor.shape), solver.rank), tensor.dtype, remedy, copies=4)
-    check_fits("the normal equations", (solver.rank,) * 2, float, remedy, copies=len(tensor.shape) ** 2)
-    operand = spread_operand(local_parts(tensor, tensor.own_pieces()))
+    comm, operand = tensor.comm, spread_operand(local_parts(tensor, tensor.own_pieces()))
     check_observed(operand)
-    constraints = Constraints.resolve(operand, solver.rank, solver.nonnegative)
-    loss, auto = solver._loss(operand, constraints), solver.method == "auto"
-    monitor = solver._monitor_of(operand, loss)
-    monitor.name, monitor.callback = "DistributedCPD", _on_all_processes(comm, solver.callback)
-    monitor.show()
-
-    comm.stage = "start"
-    starts = InPlaceStarts(operand, solver.rank, constraints, make_generator(solver.rng))
-    entrants = starts.choose(solver.init, solver.starts, search=auto)
-    comm.stage = "polish"
-    fit = CPDriver(loss, auto).fit(entrants, monitor)
+    check_suits(as_loss(solver.loss), operand)
+    fit = CPFit(solver._with(callback=_on_all_processes(comm, solver.callback)), operand, "DistributedCPD")
+    best = fit.run()
     comm.stage = "coordination"
-    fit = fit._replace(state=fit.state._replace(factors=operand.gathered(fit.state.factors)))
-    model = DistributedCP._of_fit(
-        operand, fit, constraints, solver.rank, monitor, report=_report(operand, monitor)
-    )
-    monitor.warn_unless_done()
-    return operand.agreed(model), operand
+    fit.monitor.warn_unless_done()
+    return operand.collectives.agreed(
+        fit.model(best, DistributedCP, report=_report(operand, fit.monitor))
+    ), operand
 
 
 def _on_all_processes(comm: Communicator, callback: Callback | None) -> Callback | None:

@@ -1,4 +1,4 @@
-"""The operands on which all processes run the CP driver in step, each on its own parts.
+"""The operands on which all processes run a CP fit in step, each on its own parts.
 
 To update a factor, each process computes the normal equations of its parts, and sends each row's terms to the row's
 owner, which solves them. With complete data, the owners send their rows back the same way, so a process has only the
@@ -10,7 +10,7 @@ Every method that is not said to be local is collective: all processes must call
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.triangle import Subspace
-from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand, Value
+from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand
+from hosvd._operands.batches import Batch, Change, moved_change
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
-from hosvd._operands.observed.base import Reweighting, WeightedOperand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
+from hosvd.distributed._spread.collectives import OwnedRowCollectives, SpreadCollectives
 from hosvd.distributed._spread.parts import Part, Parts
 from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
 from hosvd.distributed._spread.whole import projection_term, run_on_whole
@@ -36,8 +38,10 @@ def spread_operand(parts: Parts) -> "SpreadOperand":
 class SpreadOperand(Operand):
     """What complete data and data with gaps have in common. Its equations are those of this process's own rows."""
 
+    is_spread = True
+
     def __init__(self, parts: Parts) -> None:
-        self.parts, self.comm = parts, parts.comm
+        self.parts, self.comm, self.collectives = parts, parts.comm, SpreadCollectives(parts.comm)
         self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
         self.own: Sequence[tuple[Any, Any]] = parts.own
         self.regions = self.comm.all_gather([region for region, _ in self.own])
@@ -83,42 +87,25 @@ class SpreadOperand(Operand):
             self._total(lambda region, part: part.tucker_distance(*TuckerValues(core, factors).part(region)))
         )
 
-    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
-        total: NormalEquations | None = self.comm.all_reduce(
-            equations, lambda a, b: a + b if a and b else a or b
-        )
-        return total
+    def batches(self) -> Iterator[Batch]:
+        """Local: those of this process."""
+        return (batch.moved(region) for region, part in self.own for batch in part.batches())
 
-    def agreed(self, value: Value) -> Value:
-        root: Value = self.comm.broadcast(value)
-        return root
+    def _mapped(self, change: Callable[[Any, Any], Operand], **changes: Any) -> Parts:
+        own = [Part(region, change(region, part)) for region, part in self.own]
+        return self.parts._replace(own=own, known_squares=None, **changes)
 
 
 class SpreadComplete(SpreadOperand, CompleteOperand):
     """A dense or sparse tensor. All rows share one Gram matrix, to which each process adds its own rows."""
 
-    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
-        own = blocks[0] if blocks else np.empty((0, rank))
-        return self.owners[mode].shared(own.astype(self.dtype, copy=False))
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
+        self.has_unlisted_zeros = parts.are_listed
 
-    def normalise(self, rows: Array, mode: int) -> Array:
-        if self.comm.size == 1:
-            return super().normalise(rows, mode)
-        own = super().normalise(rows[self.owners[mode].own].copy(), mode)
-        lengths: Array = np.sqrt(self.comm.all_reduce(own**2))
-        rows /= np.where(lengths, lengths, np.inf).astype(rows.real.dtype)
-        return lengths
-
-    def gathered(self, factors: list[Array]) -> list[Array]:
-        pairs = zip(factors, self.owners, strict=True)
-        return [np.concatenate(self.comm.all_gather(factor[owners.own])) for factor, owners in pairs]
-
-    def summed(self, equations: NormalEquations | None) -> NormalEquations | None:
-        """The columns are merged into one, which is all that the error needs."""
-        return super().summed(
-            equations
-            and NormalEquations(equations.grams.sum(keepdims=True), equations.rhs.sum(keepdims=True))
-        )
+    def weighted(self) -> "SpreadWeighted":
+        return SpreadWeighted(self._mapped(lambda _, part: part.weighted(), have_gaps=True, are_listed=False))
 
     def _gram(self, mode: int, factor: Array) -> Array:
         own = super()._gram(mode, factor[self.owners[mode].own])
@@ -191,8 +178,11 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         weights: Array = self._slice_weights[mode]
         return weights
 
-    def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
-        return super().joined([block for own in self.comm.all_gather(blocks) for block in own], mode, rank)
+    def weight_sums(self, factors: Sequence[Array], mode: int) -> Array:
+        sums = np.zeros(factors[mode].shape)
+        for (region, part), own in zip(self.own, self._of_parts(factors), strict=True):
+            sums[region[mode]] += part.weight_sums(own, mode)
+        return self.collectives.total(sums)
 
     def _step(self, mode: int, rank: int) -> int:
         """The rows that an owner solves at a time. A process may hold terms for the blocks of all owners at once."""
@@ -269,26 +259,13 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
             *owners.summed(rows, step, terms_for, [*like, np.empty((0, rank))][: 2 + uncertain])
         )
 
-    def _mapped(self, change: Callable[[Any, Any], Operand], *, have_gaps: bool = True) -> Parts:
-        own = [Part(region, change(region, part)) for region, part in self.own]
-        return self.parts._replace(own=own, have_gaps=have_gaps, known_squares=None)
-
     def residual(self, model: LowRank | None = None) -> SpreadComplete:
         return SpreadComplete(
             self._mapped(lambda region, part: part.residual(model and model.part(region)), have_gaps=False)
         )
 
-    def reweighted(self, model: LowRank, reweighting: Reweighting) -> Self:
-        return type(self)(self._mapped(lambda region, part: part.reweighted(model.part(region), reweighting)))
-
-    def residual_sizes(self, model: LowRank) -> Iterator[Array]:
-        """Local: those of this process's entries."""
-        for region, part in self.own:
-            yield from part.residual_sizes(model.part(region))
-
-    def largest_residual(self, model: LowRank) -> float:
-        """To four digits, which serve a warning. From a model of zeros, the exact one would be an entry of the data."""
-        return float(self.comm.all_reduce(float(f"{super().largest_residual(model):.4g}"), max))
+    def changed(self, change: Change) -> "SpreadWeighted":
+        return SpreadWeighted(self._mapped(lambda region, part: part.changed(moved_change(change, region))))
 
     def sample(self, count: int) -> WeightedOperand:
         if 2 * count > self.observed:

@@ -1,4 +1,4 @@
-"""The parts of a dense array, in memory or on disk, which is read a block at a time."""
+"""The subsets of a dense array, in memory or on disk, which is read a block at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.parts.base import Misfit, Pairs, Parts
-from hosvd._operands.parts.cells import Cells
-from hosvd._operands.parts.training import DenseCellsOperand
+from hosvd._operands.subsets.base import Pairs, Subsets
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.training import DenseCellsOperand
 from hosvd._runtime.typing import Array, Shape
 
 
 @dataclass
-class ArrayParts(Parts):
+class ArraySubsets(Subsets):
     source: WeightedArray
 
     def slices(self, mode: int, indices: Array) -> Operand:
@@ -59,7 +59,7 @@ class ArrayParts(Parts):
         weights: Any = ComputedArray(shape, np.dtype(float), tile.chunks, lambda region: read(region)[1])
         if not is_stored(tile.data):
             x, weights = x[whole(shape)], weights[whole(shape)] if has_weights else None
-        return as_operand(x, weights=weights if has_weights else None, storage=self.storage)
+        return as_operand(x, weights=weights if has_weights else None)
 
     def _blocks(self, title: str, overlap: int = 0) -> Iterator[tuple[Region, Array, Array]]:
         """Each block's region, scaled values and weights. It reaches `overlap` indices into the next ones."""
@@ -72,24 +72,6 @@ class ArrayParts(Parts):
                 np.multiply(values, self.operand.scale, dtype=np.result_type(values, float)),
                 weights,
             )
-
-    def _by_slice(self, cells: Cells, mode: int, term: Callable[[Region, Array, Array], Array]) -> Array:
-        sums = np.zeros(self.operand.shape[mode])
-        others = tuple(other for other in range(len(self.operand.shape)) if other != mode)
-        for region, values, weights in self._blocks("judging"):
-            counted = cells.within(region) & (weights > 0)
-            sums[region[mode]] += np.where(counted, term(region, values, weights), 0).sum(others)
-        return sums
-
-    def counts(self, cells: Cells, mode: int) -> Array:
-        if not self.operand.has_gaps_or_weights:
-            return cells.slice_sizes(mode)
-        return self._by_slice(cells, mode, lambda region, values, weights: weights > 0)
-
-    def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
-        return self._by_slice(
-            cells, mode, lambda region, values, weights: misfit(values, model.part(region).dense(), weights)
-        )
 
     def neighbours(self, model: CPValues) -> list[Pairs]:
         sums = [Pairs()] * len(self.operand.shape)
@@ -112,6 +94,3 @@ class ArrayParts(Parts):
                 occupied[region[:mode] + region[mode + 1 :]] |= weights.any(mode)
             fibres.append(int(np.count_nonzero(occupied)))
         return self.operand.observed, fibres
-
-    def total(self, cells: Cells) -> float:
-        return float(self._by_slice(cells, 0, lambda region, values, weights: np.abs(values) * weights).sum())

@@ -1,4 +1,4 @@
-"""The parts of a list of entries: observations, or the non-zeros of a sparse tensor. Memory follows their number."""
+"""The subsets of a list of entries: observations, or the non-zeros of a sparse tensor. Memory follows their number."""
 
 import functools
 import math
@@ -11,15 +11,15 @@ from hosvd._arrays.observed import Observed
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.parts.base import Misfit, Pairs, Parts, SumsOverZeros
-from hosvd._operands.parts.cells import Cells
-from hosvd._operands.parts.training import SparseCellsOperand
 from hosvd._operands.sparse.operand import SparseOperand
+from hosvd._operands.subsets.base import Pairs, Subsets
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.training import SparseCellsOperand
 from hosvd._runtime.typing import Array, Shape
 
 
 @dataclass
-class ListedParts(Parts):
+class ListedSubsets(Subsets):
     """Observed entries, with their values on the operand's scale. Repeats of a cell always stay together."""
 
     points: list[Array]
@@ -43,16 +43,7 @@ class ListedParts(Parts):
 
     def _operand_of(self, kept: Array, points: list[Array], shape: Shape) -> Operand:
         weights = self.weights[kept] if np.ptp(self.weights) else None
-        return as_operand(Observed(self._entries(kept, points, shape)), weights=weights, storage=self.storage)
-
-    def counts(self, cells: Cells, mode: int) -> Array:
-        return np.bincount(self.points[mode], cells.at(self.points), self.operand.shape[mode])
-
-    def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
-        kept = cells.at(self.points)
-        points = [each[kept] for each in self.points]
-        terms = misfit(self.values[kept], model.at(points), self.weights[kept])
-        return np.bincount(points[mode], terms, self.operand.shape[mode])
+        return as_operand(Observed(self._entries(kept, points, shape)), weights=weights)
 
     @functools.cached_property
     def _fibres(self) -> list[tuple[Array, Array, Array]]:
@@ -78,32 +69,18 @@ class ListedParts(Parts):
         count, repeats = len(self.values), int(np.count_nonzero(self._fibres[0][2] == 0))
         return count - repeats, [count - len(steps) for _, _, steps in self._fibres]
 
-    def total(self, cells: Cells) -> float:
-        return float(np.abs(self.values) @ (self.weights * cells.at(self.points)))
-
 
 @dataclass
-class SparseParts(ListedParts):
-    """The entries are the non-zeros. Each sum is taken as if all cells were zero, and then corrected at those."""
+class SparseSubsets(ListedSubsets):
+    """The entries are the non-zeros."""
 
     def _operand_of(self, kept: Array, points: list[Array], shape: Shape) -> Operand:
-        return as_operand(self._entries(kept, points, shape), storage=self.storage)
+        return as_operand(self._entries(kept, points, shape))
 
     def only(self, cells: Cells) -> Operand:
         zero_filled = super().only(cells)
         assert isinstance(zero_filled, SparseOperand)
         return SparseCellsOperand(zero_filled, cells)
-
-    def counts(self, cells: Cells, mode: int) -> Array:
-        return cells.slice_sizes(mode)
-
-    def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
-        def change(values: Array, predicted: Array, weights: Array | float) -> Array:
-            return np.asarray(misfit(values, predicted, weights) - misfit(0 * values, predicted, weights))
-
-        assert isinstance(misfit, SumsOverZeros)
-        sums = misfit.of_zeros(model, cells, mode) + super().misfits(model, change, cells, mode)
-        return np.asarray(np.maximum(sums, 0))
 
     def neighbours(self, model: CPValues) -> list[Pairs]:
         """With S the shift by one index, <X - M, S (X - M)> is <X, S X> - <X, (S + S') M> + <M, S M>."""

@@ -4,7 +4,7 @@ The Gram matrices of their rows follow from the factors alone, so a sweep costs 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors, Operand
+from hosvd._operands.batches import Batch
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.masked import MaskedOperand
-from hosvd._operands.parts.cells import Cells
 from hosvd._operands.sparse.operand import SparseOperand
+from hosvd._operands.subsets.cells import Cells
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases
 
@@ -43,8 +44,8 @@ class DenseCellsOperand(MaskedOperand):
     def slice_weights(self, mode: int) -> Array:
         return self.cells.slice_sizes(mode)
 
-    def _weighted_sums(self, columns: Sequence[Array], mode: int) -> Array:
-        return self.cells.row_sums(columns, mode).conj()
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        return self.cells.row_sums(factors, mode).conj()
 
 
 class SparseCellsOperand(Operand):
@@ -52,6 +53,8 @@ class SparseCellsOperand(Operand):
 
     It is fitted without shrinkage, like the complete tensor, and only by CP models.
     """
+
+    has_unlisted_zeros = True
 
     def __init__(self, kept: SparseOperand, cells: Cells) -> None:
         self.kept, self.cells = kept, cells
@@ -68,6 +71,17 @@ class SparseCellsOperand(Operand):
 
     def zero_filled(self) -> SparseOperand:
         return self.kept
+
+    def batches(self) -> Iterator[Batch]:
+        return self.kept.batches()
+
+    def weighted(self) -> MaskedOperand:
+        return DenseCellsOperand(
+            DenseOperand(self.unscale(self.kept.project([None] * len(self.shape))), self.scale), self.cells
+        )
+
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
+        return self.cells.row_sums(factors, mode)
 
     def sweep_work(self, rank: int) -> float:
         return self.kept.sweep_work(rank) + sum(self.shape) * rank**3

@@ -7,12 +7,12 @@ from scipy.sparse import coo_array
 
 from hosvd import Observed
 from hosvd._arrays.regions import whole
-from hosvd._objectives.huber import huber_losses
-from hosvd._objectives.misfits import Deviance, Squares
+from hosvd._objectives.scaled_loss import ScaledLoss
 from hosvd._operands import convert
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.parts.cells import Cells
-from hosvd._operands.parts.convert import parts_of
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.convert import subsets_of
+from hosvd.losses import Poisson, Squares
 
 SHAPE = (9, 6, 7)
 KINDS = ["dense", "masked", "weighted", "disk", "disk with gaps", "sparse", "observed"]
@@ -25,7 +25,7 @@ def dtype(request):
 
 @pytest.fixture(params=KINDS)
 def case(request, dtype, rng, tmp_path, block_bytes):
-    """The parts, and the values and weights that they stand for."""
+    """The subsets, and the values and weights that they stand for."""
     kind, x = request.param, 1000 * normal(rng, SHAPE, dtype) * (rng.random(SHAPE) < 0.6)
     seen = rng.random(SHAPE) < (1 if kind in ("dense", "disk", "sparse") else 0.7)
     weights = seen * (rng.random(SHAPE) + 0.5 if kind == "weighted" else 1.0)
@@ -39,7 +39,7 @@ def case(request, dtype, rng, tmp_path, block_bytes):
         operand = convert.as_operand(coo_array(x))
     else:
         operand = convert.as_operand(x, weights=None if kind == "dense" else weights)
-    return parts_of(operand, "any"), x, weights / weights[seen].mean()
+    return subsets_of(operand), x, weights / weights[seen].mean()
 
 
 def random_model(rng, shape, dtype):
@@ -67,40 +67,45 @@ def test_folds_share_out_the_cells(along, rng):
 
 
 def test_a_part_is_the_data_that_it_stands_for(case, rng):
-    parts, x, weights = case
+    subsets, x, weights = case
     kept = ~Cells.random_folds(SHAPE, None, rng)[0]
-    assert_stands_for(parts.only(kept), x, weights * kept.within(whole(SHAPE)), rng)
-    assert_stands_for(parts.slices(2, taken := np.array([0, 1, 6])), x[..., taken], weights[..., taken], rng)
+    assert_stands_for(subsets.only(kept), x, weights * kept.within(whole(SHAPE)), rng)
+    assert_stands_for(
+        subsets.slices(2, taken := np.array([0, 1, 6])), x[..., taken], weights[..., taken], rng
+    )
 
 
 def test_sums_over_a_fold(case, dtype, rng):
-    parts, x, weights = case
+    subsets, x, weights = case
     fold, model = Cells.random_folds(SHAPE, 0, rng)[1], random_model(rng, SHAPE, dtype)
-    residuals = np.sqrt(weights) * (x * parts.operand.scale - model.dense())
+    residuals = np.sqrt(weights) * (x * subsets.operand.scale - model.dense())
     inside = fold.within(whole(SHAPE)) & (weights > 0)
-    np.testing.assert_array_equal(parts.counts(fold, 1), inside.sum((0, 2)))
+    np.testing.assert_array_equal(subsets.counts(fold, 1), inside.sum((0, 2)))
     np.testing.assert_allclose(
-        parts.misfits(model, Squares(), fold, 1), (inside * abs(residuals) ** 2).sum((0, 2))
+        subsets.misfits(model, ScaledLoss(Squares(), 1), fold, 1), (inside * abs(residuals) ** 2).sum((0, 2))
     )
-    assert parts.occupancy() == (np.count_nonzero(weights), [weights.any(mode).sum() for mode in range(3)])
+    assert subsets.occupancy() == (np.count_nonzero(weights), [weights.any(mode).sum() for mode in range(3)])
     if weights.all():
-        assert parts.neighbours(model)[0].products == pytest.approx(
+        assert subsets.neighbours(model)[0].products == pytest.approx(
             np.vdot(residuals[1:], residuals[:-1]).real
         )
 
 
 def test_the_deviance_of_sparse_counts_includes_the_zeros(rng):
     counts = rng.poisson(0.5, SHAPE)
-    parts = parts_of(convert.as_operand(coo_array(counts), storage="counts"), "counts")
+    subsets = subsets_of(convert.as_operand(coo_array(counts)))
     fold, model = (
         Cells.random_folds(SHAPE, None, rng)[0],
         CPValues(np.ones(2), [rng.random((n, 2)) for n in SHAPE]),
     )
-    x, rates = counts * parts.operand.scale, model.dense()
+    x, rates = counts * subsets.operand.scale, model.dense()
     expected = 2 * (x * np.log(np.where(x > 0, x, 1) / rates) - x + rates) * fold.within(whole(SHAPE))
-    np.testing.assert_allclose(parts.misfits(model, Deviance(0), fold, 0), expected.sum((1, 2)))
+    np.testing.assert_allclose(
+        subsets.misfits(model, ScaledLoss(Poisson(), subsets.operand.scale), fold, 0),
+        expected.sum((1, 2)) / subsets.operand.scale,
+    )
 
 
-def test_large_misses_are_held_in_check():
-    np.testing.assert_allclose(huber_losses(np.array([1.0, 5]), 2 / 1.345), [1, 16])
-    assert Deviance(0.01)(np.ones(1), np.zeros(1), 1.0) == pytest.approx(2 * (np.log(100) - 0.99))
+def test_one_count_where_the_rate_is_zero_is_held_in_check():
+    misfit = ScaledLoss(Poisson(), 1, least_model=0.01)
+    assert misfit(np.ones(1), np.zeros(1), np.ones(1)) == pytest.approx(2 * (np.log(100) - 0.99))

@@ -3,26 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import Storage
+from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.parts.cells import Cells
+from hosvd._operands.subsets.cells import Cells
 from hosvd._runtime.typing import Array
 
-# A loss entry by entry, from the values, their predictions and their weights.
-Misfit: TypeAlias = Callable[[Array, Array, Array | float], Array]
 
-
-@runtime_checkable
-class SumsOverZeros(Protocol):
-    """A misfit that can serve a sparse tensor."""
+class Misfit(Protocol):
+    def __call__(self, values: Array, predicted: Array, weights: Array) -> Array:
+        """A loss entry by entry, which is 0 where the weight is."""
 
     def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
-        """Its sum over each slice's `cells`, if all values were zero."""
+        """Its sum over each slice's `cells` if all values were zero, which only a sparse tensor asks for."""
 
 
 class Pairs(NamedTuple):
@@ -48,14 +45,10 @@ class Pairs(NamedTuple):
 
 
 @dataclass
-class Parts(ABC):
-    """The parts of an operand. Those that are operands themselves have the `storage` that the loss needs.
-
-    Models and misfits are on the scale of the operand, not that of the user's data.
-    """
+class Subsets(ABC):
+    """The subsets of an operand. Models are on the scale of the operand, not that of the user's data."""
 
     operand: Operand
-    storage: Storage
 
     @abstractmethod
     def slices(self, mode: int, indices: Array) -> Operand:
@@ -65,13 +58,41 @@ class Parts(ABC):
     def only(self, cells: Cells) -> Operand:
         """The tensor with gaps everywhere but in these cells."""
 
-    @abstractmethod
     def counts(self, cells: Cells, mode: int) -> Array:
         """The number of observations in each slice's `cells`."""
+        if not self.operand.has_gaps_or_weights:
+            return cells.slice_sizes(mode)
+        return self._by_slice(cells, mode, lambda batch: batch.weights > 0)
 
-    @abstractmethod
     def misfits(self, model: CPValues, misfit: Misfit, cells: Cells, mode: int) -> Array:
         """The sum of the misfit over the observations in each slice's `cells`."""
+
+        def terms(batch: Batch) -> Array:
+            predicted = batch.predicted(model)
+            own = misfit(batch.values, predicted, batch.weights)
+            return (
+                own - misfit(0 * predicted, predicted, batch.weights)
+                if self.operand.has_unlisted_zeros
+                else own
+            )
+
+        sums = self._by_slice(cells, mode, terms)
+        # A sparse tensor's sum is taken as if all cells were zero, and then corrected at the non-zeros.
+        return (
+            np.maximum(sums + misfit.of_zeros(model, cells, mode), 0)
+            if self.operand.has_unlisted_zeros
+            else sums
+        )
+
+    def total(self, cells: Cells) -> float:
+        """The sum of the sizes of the observations in these cells, each times its weight."""
+        return float(self._by_slice(cells, 0, lambda batch: np.abs(batch.values) * batch.weights).sum())
+
+    def _by_slice(self, cells: Cells, mode: int, terms: Callable[[Batch], Array]) -> Array:
+        sums = np.zeros(self.operand.shape[mode])
+        for batch in self.operand.batches():
+            sums += batch.slice_sums(np.where(cells.at(batch.points), terms(batch), 0), mode, len(sums))
+        return sums
 
     @abstractmethod
     def neighbours(self, model: CPValues) -> list[Pairs]:
@@ -80,7 +101,3 @@ class Parts(ABC):
     @abstractmethod
     def occupancy(self) -> tuple[int, list[int]]:
         """The number of cells that have an observation, and for each mode that of the fibres along it."""
-
-    @abstractmethod
-    def total(self, cells: Cells) -> float:
-        """The sum of the sizes of the observations in these cells, each times its weight."""

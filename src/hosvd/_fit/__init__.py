@@ -1,0 +1,1 @@
+"""The one way to fit: starts, their race, momentum and stopping, for every model. `loop.py` shows the whole."""

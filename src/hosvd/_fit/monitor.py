@@ -1,0 +1,74 @@
+"""What the user sees of a fit: its history, the callback, the progress bar, and a warning if it did not converge."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hosvd._fit.stopping import StoppingRule
+from hosvd._runtime.convergence import Callback, warn_convergence
+from hosvd._runtime.progress import track
+
+
+class Monitor:
+    """While a start is being sought, `note` the progress. Then iterate over the monitor, and `record` each sweep."""
+
+    def __init__(
+        self, name: str, max_iter: int, rule: StoppingRule, callback: Callback | None = None
+    ) -> None:
+        self.name, self.max_iter, self.rule, self._callback = name, max_iter, rule, callback
+        self.history: list[float] = []
+        self.converged = self.cancelled = self._stalled = False
+        self._bar: Iterator[int] | None = None
+
+    def __iter__(self) -> Iterator[int]:
+        """The number of the iteration that comes next, counted from 1, for as long as the fit is to go on."""
+        while not (self.converged or self.cancelled or self._stalled or len(self.history) >= self.max_iter):
+            yield len(self.history) + 1
+        self._bar = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A monitor that is sent to another process has done its work, and leaves the user's function behind."""
+        return vars(self) | {"_callback": None, "_bar": None}
+
+    def note(self, error: float) -> bool:
+        """Count a round of the search for a start, with the least error so far. Returns whether to stop.
+
+        The search counts for at most half of `max_iter`, so that the chosen start gets its sweeps.
+        """
+        if len(self.history) < self.max_iter // 2 and not self.cancelled:
+            self._report(min([error, 1.0, *self.history[-1:]]))
+        return self.cancelled
+
+    def record(self, error: float, *, converged: bool = False, stalled: bool = False) -> None:
+        self.converged, self._stalled = converged, stalled
+        self._report(error)
+
+    def conclude(self, error: float, converged: bool | None = None) -> None:
+        """Put the model's exact error in place of the last sweep's, and overrule the verdict if one is given."""
+        self.history[-1:] = [error]
+        self.converged = self.converged if converged is None else converged
+
+    def _report(self, error: float) -> None:
+        if not self.history:
+            self._bar = iter(track(range(self.max_iter), self.name))
+            next(self._bar)
+        self.history.append(error)
+        if self._bar:
+            next(self._bar, None)
+        if self._callback is not None:
+            answer = self._callback(len(self.history), error)
+            self.cancelled = isinstance(answer, bool | np.bool_) and bool(answer)
+
+    def warn_unless_done(self) -> None:
+        if self.converged or self.cancelled:
+            return
+        reached = f"with a relative error of {self.history[-1]:.6g}, before it met tol={self.rule.tol:g}"
+        if len(self.history) < self.max_iter:
+            warn_convergence(
+                f"{self.name} stopped {reached}, because its error rose instead of falling: the arithmetic or the "
+                "consensus is too inexact for this problem"
+            )
+        else:
+            warn_convergence(
+                f"{self.name} stopped at max_iter={self.max_iter} {reached}: raise max_iter or tol"
+            )

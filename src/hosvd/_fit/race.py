@@ -1,0 +1,66 @@
+"""Choosing among starts by successive halving: all run for a while, the worse half drops out, and so on."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+from hosvd._fit.run import Progress
+
+Contestant = TypeVar("Contestant", bound=Progress)
+
+# All starts first get FIRST_ROUND sweeps, and each round is ROUND_GROWTH times as long as the last. Shorter rounds drop
+# starts that are only crossing a plateau; longer ones cost more than the winner gains.
+FIRST_ROUND = 20
+ROUND_GROWTH = 1.25
+SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
+
+
+class Race(Generic[Contestant]):
+    """Iterate over it, and give each start in the group that it yields one sweep. Then take the `leader`.
+
+    Up to so many sweep `together`, and none more than `most_sweeps` times. A start that fits all but exactly wins at
+    once. So does the best one, once a number `agreement` have settled at its objective.
+    """
+
+    def __init__(
+        self,
+        contestants: Sequence[Contestant],
+        most_sweeps: int,
+        together: int = 1,
+        agreement: int | None = None,
+    ) -> None:
+        self.contestants, self.most_sweeps = list(contestants), most_sweeps
+        self.together, self.agreement = together, agreement or math.inf
+
+    @property
+    def leader(self) -> Contestant:
+        return min(self.contestants, key=_standing)
+
+    def __iter__(self) -> Iterator[list[Contestant]]:
+        rule, length = self.contestants[0].rule, float(FIRST_ROUND)
+        tol = max(SETTLED, 3 * rule.resolution)
+        while len(field := self.contestants) > 1:
+            for first in range(0, len(field), self.together):
+                for _ in range(int(length)):
+                    group = field[first : first + self.together]
+                    moving = [
+                        e for e in group if not e.has_settled(tol) and len(e.objectives) < self.most_sweeps
+                    ]
+                    if not moving:
+                        break
+                    yield moving
+                    if exact := [each for each in moving if each.error <= rule.nearly_exact]:
+                        self.contestants = exact
+                        return
+                    level = self.leader.objective * (1 + 10 * tol)
+                    if (
+                        sum(each.has_settled(tol) and each.objective <= level for each in field)
+                        >= self.agreement
+                    ):
+                        return
+            self.contestants = sorted(field, key=_standing)[: (len(field) + 1) // 2]
+            length *= ROUND_GROWTH
+
+
+def _standing(contestant: Progress) -> float:
+    return math.inf if math.isnan(contestant.objective) else contestant.objective

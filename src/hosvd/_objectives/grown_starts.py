@@ -1,0 +1,92 @@
+"""The starts of a CP fit that are grown from the data's level, and the restart of components that shrinkage dropped."""
+
+import functools
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hosvd._fit.run import Start
+from hosvd._fit.starts import AGREEMENT, Restart, Starts, affordable_starts
+from hosvd._objectives.base import CPObjective, Fit
+from hosvd._objectives.components import Components, is_promising, own_parts
+from hosvd._objectives.growth import Growth, ample_observations
+from hosvd._runtime.convergence import Note, negligible_error
+from hosvd._runtime.typing import Array
+
+# With this many times the `ample_observations`, one start is as good as several.
+PLENTIFUL = 4
+
+
+class GrownStarts(Starts[Components]):
+    """The `first` is grown at once, or adopted from a `given` model.
+
+    With `learns_noise`, that may show that slices differ in noise. The `objective` then weighs them by it.
+    """
+
+    def __init__(
+        self,
+        objective: CPObjective,
+        rank: int,
+        rng: np.random.Generator,
+        note: Note,
+        given: Components | None = None,
+        *,
+        learns_noise: bool,
+        whole_modes: Collection[int] = (),
+    ) -> None:
+        operand = objective.operand
+        is_scalable = objective.loss.additive and operand.has_batches
+        scalable = [
+            mode for mode in objective.constraints.unpenalised if is_scalable and mode not in whole_modes
+        ]
+        self.growth = Growth(objective, rank, rng, note, scalable)
+        self.first, self.noise = self.growth.first(given, learns_noise)
+        if self.noise:
+            objective = replace(objective, operand=self.noise.weighed, slice_noise=self.noise)
+        self.objective = objective.after(self.growth.rescaled(self.first), is_growing=False)
+        self.rank, self._is_given = rank, given is not None
+        self._abundance = operand.observed / ample_observations(operand.shape, rank)
+
+    @property
+    def is_scarce(self) -> bool:
+        return self._abundance < 1
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
+        return [] if self._is_given else [self.objective.start(self.first)], False
+
+    def random(self) -> Start[Components]:
+        return lambda: self.objective.start(self.growth.another())()
+
+    @property
+    def affordable(self) -> int:
+        """Twice as many if data is scarce."""
+        count = affordable_starts(self.objective.sweep_work(self.rank), 2 if self.is_scarce else 1)
+        return max(count, 1 if self._abundance >= PLENTIFUL else 2)
+
+    @property
+    def agreement(self) -> int:
+        return AGREEMENT * (2 if self.is_scarce else 1)
+
+    def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
+        """Shrinkage may have dropped a component early on, or kept one that does little. Those start again.
+
+        Where data is scarce, a strong component may be wrong too, so each gets its turn while that is cheap.
+        """
+        yield from self.objective.upright(now)
+        operand = self.objective.operand
+        if not now.learnt or now.error <= negligible_error(operand.dtype):
+            return
+        model = self.growth.rescaled(now.state)
+        parts = own_parts(model.factors, model.weights)
+        distance = now.residuals.noise * math.prod(operand.shape)  # as if all entries were observed
+        idle = parts**2 * operand.observed <= distance
+        may_gain = idle.any() or is_promising(parts, distance)
+        count = self.affordable if self.is_scarce else int(parts.min() ** 2 <= distance)
+        for weakest in operand.collectives.agreed(np.argsort(parts)[: count * may_gain]):
+            dropped = operand.collectives.agreed(idle | (np.arange(self.rank) == weakest))
+            yield Restart(functools.partial(self._renewed, model, dropped))
+
+    def _renewed(self, model: Components, dropped: Array) -> Fit:
+        return self.objective.start(self.growth.renewed(model, dropped))()

@@ -1,0 +1,255 @@
+"""Starts for data with gaps, weights or another loss than squares: a model that is grown from the data's level.
+
+From a random start, rows with few observations fit them by growing without bound, and a common level or a large
+variable hides all else. So a start begins as a constant, and gains components in stages. In each, the new components
+are held by a ridge that fades, on the scale of what is still unexplained; and the slices' noise is learnt anew.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._fit.run import Run
+from hosvd._fit.stopping import StoppingRule
+from hosvd._linalg.bases import random_normal
+from hosvd._objectives.base import CPObjective, Fit
+from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.loss_options import is_squares
+from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior
+from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import Note, negligible_error
+from hosvd._runtime.typing import Array, Shape
+
+GROWTH = 2.0  # the factor by which each stage raises the rank
+# A new component's columns are a constant plus noise, so that the whole has this cosine with a constant tensor. That
+# lets it get hold of data with a common level from few observations, in any number of modes.
+LEVEL_COSINE = 0.3
+FAINT_LEVEL = (
+    0.05  # A level whose square is below this share of the variance is no better a start than chance.
+)
+# The ridge, as a multiple of the one that would be best if the new components explained all that is left, falls from
+# FIRST_RIDGE to LAST_RIDGE. These were chosen by the recovery of planted models from 3 to 5 observations for each
+# unknown, where a first ridge of 32 found half as many, and one of 1000 no more.
+FIRST_RIDGE = 256.0
+LAST_RIDGE = 2.0
+SLOW_FALL, FAST_FALL = (
+    0.9,
+    0.5,
+)  # in each sweep. Where observations are scarce, a slow fall finds more components.
+# At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
+STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
+LEAST_SAMPLE = 50_000  # the observations from which a start is grown, if there are many more than it needs
+ROBUST_FLOOR = (
+    1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
+)
+MOST_REVISIONS = 4  # of the slices' noise at a time
+
+
+def ample_observations(shape: Shape, rank: int) -> int:
+    """The number from which most random starts find a planted CP model.
+
+    That takes about 6 for each unknown and, in large tensors, 3 for each component times the root of their size.
+    """
+    return rank * max(6 * sum(shape), 3 * math.isqrt(math.prod(shape)))
+
+
+def enough_of(operand: WeightedOperand, rank: int) -> WeightedOperand:
+    """A sample of the observations, if there are many more than a start needs."""
+    return operand.sample(max(ample_observations(operand.shape, rank), LEAST_SAMPLE))
+
+
+class Stage(NamedTuple):
+    """A fit of the data as `noise` rescales it, and the objective on that data."""
+
+    objective: CPObjective
+    fit: Fit
+    noise: SliceNoise
+
+    @property
+    def model(self) -> Components:
+        """That of the data as it was given."""
+        weights, factors = self.fit.state
+        return (
+            with_unit_columns(self.noise.restored(factors), factors[0].dtype, weights)
+            if self.noise
+            else self.fit.state
+        )
+
+
+class Growth:
+    """Makes starts for an objective. `note` is told of each stage, and may end the growth.
+
+    Slices may be rescaled along the `scalable` modes.
+    """
+
+    def __init__(
+        self,
+        objective: CPObjective,
+        rank: int,
+        rng: np.random.Generator,
+        note: Note,
+        scalable: Collection[int],
+    ) -> None:
+        self.rank, self.rng, self.note, self.scalable = rank, rng, note, scalable
+        self._whole, self._turn = objective.operand.weighted(), 0
+        # Penalties wait, since they would take all that a rough model misses for noise, and hold on to its first shape.
+        sample = enough_of(self._whole, rank)
+        self._objective = replace(
+            objective,
+            operand=sample,
+            constraints=objective.constraints.without_penalties,
+            shrinks=False,
+            slice_noise=None,
+        )
+        self._noise = SliceNoise.even(sample)
+
+    def first(self, given: Components | None, learns_noise: bool) -> tuple[Components, SliceNoise]:
+        """A start that is grown or `given`, and the slices' noise. Later starts are grown under that noise too."""
+        revised = self._revised if learns_noise else lambda stage: stage
+        stage = self._grown(self._level, revised) if given is None else revised(self._adopted(given))
+        if stage.noise:
+            self._objective, self._noise = (
+                replace(self._objective, operand=stage.objective.operand),
+                stage.noise,
+            )
+            del self._level
+        return stage.model, SliceNoise(self._whole, stage.noise.levels)
+
+    def another(self) -> Components:
+        """A start that differs from the first as much as it can.
+
+        It is grown on slices of one size, so that a few large ones cannot hold a component. And every other such start
+        has centred components, which suit data without a level better.
+        """
+        self._turn += 1
+        return self._grown(
+            self._revised(self._level, tolerated=1) if is_squares(self._objective.loss) else self._level,
+            lambda stage: stage,
+        ).model
+
+    def rescaled(self, model: Components) -> Components:
+        """A model of the data, as one of the data with even noise."""
+        return with_unit_columns(
+            self._noise.restored(model.factors, power=-1), self._whole.dtype, model.weights
+        )
+
+    def renewed(self, model: Components, dropped: Array) -> Components:
+        """One stage, in which new components take the place of some in a `rescaled` model."""
+        self._turn += 1
+        pairs = zip(self._drawn(self.rank).factors, model.factors, strict=True)
+        start = Components(model.weights * ~dropped, [np.where(dropped, new, old) for new, old in pairs])
+        objective = self._objective.after(model, is_growing=True)
+        fit = _settled(objective, objective.measured(start), start.weights)
+        return Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), self._noise).model
+
+    @functools.cached_property
+    def _level(self) -> Stage:
+        """The best constant."""
+        objective, operand = self._objective, self._objective.operand
+        constant = [np.full((size, 1), size**-0.5, operand.dtype) for size in operand.shape]
+        bounded = (
+            objective.constraints.nonnegative
+            if len(objective.constraints.nonnegative) == len(constant)
+            else ()
+        )
+        held = replace(objective, constraints=Constraints({}, dict(enumerate(constant)), frozenset(bounded)))
+        start = held.measured(
+            Components(np.array([held.level * math.sqrt(math.prod(operand.shape))]), constant)
+        )
+        run = Run(held, lambda: start, StoppingRule(STAGE_TOL, operand.dtype, True))
+        fit = run.until_converged(1 if is_squares(held.loss) else STAGE_SWEEPS)
+        model = objective.constraints._replace(fixed={}).impose(
+            with_unit_columns(constant, operand.dtype, fit.state.weights)
+        )
+        return Stage(objective, fit._replace(state=model), self._noise)
+
+    def _grown(self, stage: Stage, revised: Callable[[Stage], Stage]) -> Stage:
+        objective, fit, noise = stage
+        if objective.constraints.fixed:  # Then the components are given, and none is the level.
+            return revised(self._adopted(self._drawn(self.rank)))
+        operand, fit = objective.operand, objective.opened(fit)
+        is_faint = fit.state.weights[0] ** 2 < FAINT_LEVEL * fit.residuals.noise * math.prod(operand.shape)
+        if operand.collectives.agreed(is_faint) and not objective.loss.nonnegative:
+            fit = fit._replace(state=self._drawn(1))
+        while True:
+            stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+            # Among outliers, the misfit of a rough model would pass for the noise of the slices that it misses.
+            is_last = len(fit.state.weights) == self.rank
+            objective, fit, noise = revised(stage) if is_last or is_squares(objective.loss) else stage
+            if noise is not stage.noise:
+                fit = _settled(objective, fit, fit.state.weights, LAST_RIDGE)
+            is_stopped = self.note(fit.error if objective.operand is self._whole else 1.0)
+            is_done, rank = is_stopped or fit.error <= negligible_error(operand.dtype), len(fit.state.weights)
+            wider = self.rank if is_done else min(self.rank, int(GROWTH * rank))
+            if wider > rank:
+                objective = objective.after(fit.state, is_growing=True)
+                fit = fit._replace(state=_joined(fit.state, self._drawn(wider - rank)))
+            if is_done or wider == rank:
+                return Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
+
+    def _adopted(self, model: Components) -> Stage:
+        """A model that is no better than the level gives only the directions of its components."""
+        objective, level, _ = self._level
+        fit, rank = objective.measured(model) if model.weights.any() else level, len(model.weights)
+        if not objective.operand.collectives.agreed(fit.residuals.noise < level.residuals.noise):
+            weights = np.full(rank, level.state.weights[0] / rank if objective.loss.nonnegative else 0.0)
+            fit = _settled(
+                objective,
+                objective.opened(objective.measured(Components(weights, model.factors))),
+                np.zeros(rank),
+            )
+        return Stage(objective, fit, self._noise)
+
+    def _drawn(self, count: int) -> Components:
+        """New components, without weight."""
+        operand = self._whole
+        mean = 0 if self._turn % 2 else (LEVEL_COSINE ** (-2 / len(operand.shape)) - 1) ** -0.5
+        dtype = np.result_type(operand.dtype, float)
+        factors = [mean + random_normal(self.rng, (size, count), dtype) for size in operand.shape]
+        start = Components(np.zeros(count), with_unit_columns(factors, operand.dtype).factors)
+        return self._objective.constraints.impose(start)
+
+    def _revised(self, stage: Stage, tolerated: float = EVEN_RATIO) -> Stage:
+        """The same fit, of the data as its residuals say to rescale it. Those of an exact fit say nothing."""
+        objective, fit, noise = stage
+        for _ in range(MOST_REVISIONS if self.scalable and fit.error > objective.operand.epsilon**0.5 else 0):
+            floor = None if is_squares(objective.loss) else ROBUST_FLOOR * fit.residuals.unit
+            if (revised := noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor)) is None:
+                break
+            factors, noise = revised.restored(noise.restored(fit.state.factors), power=-1), revised
+            objective = replace(objective, operand=noise.rescaled)
+            fit = objective.measured(with_unit_columns(factors, objective.operand.dtype, fit.state.weights))
+        return Stage(objective, fit, noise)
+
+
+def _settled(objective: CPObjective, fit: Fit, weights: Array, ridge: float = FIRST_RIDGE) -> Fit:
+    """Sweeps under a fading ridge. `weights` are the sizes that the components are known to have: 0 for new ones."""
+    operand = objective.operand
+    # A new component is expected to have this squared norm: its share of all that is unexplained, gaps included.
+    share = fit.residuals.noise * math.prod(operand.shape) / max(1, np.count_nonzero(weights == 0))
+    squares = np.maximum(np.maximum(weights**2, share), LEAST_VARIANCE)
+
+    def held(ridge: float) -> CPObjective:
+        sizes = enumerate(operand.shape)
+        return objective.with_priors(
+            {m: RowPrior(0 * squares, np.diag(squares / (ridge * n))) for m, n in sizes}
+        )
+
+    is_scarce = operand.observed < ample_observations(operand.shape, len(weights))
+    has_new = operand.collectives.agreed((weights**2 < share).any())
+    while has_new and ridge > LAST_RIDGE:
+        fit, ridge = held(ridge).sweep(fit), ridge * (SLOW_FALL if is_scarce else FAST_FALL)
+    rule = StoppingRule(STAGE_TOL, operand.dtype, True)
+    return Run(held(LAST_RIDGE), lambda: fit, rule).until_converged(STAGE_SWEEPS)
+
+
+def _joined(first: Components, second: Components) -> Components:
+    factors = [np.hstack(pair) for pair in zip(first.factors, second.factors, strict=True)]
+    return Components(np.concatenate([first.weights, second.weights]), factors)

@@ -1,0 +1,107 @@
+"""A loss as it applies to an operand: entry by entry, and as the weighted squared error that stands in for it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hosvd._core import losses as kernel
+from hosvd._objectives.loss_options import built_in_name, is_squares
+from hosvd._objectives.slice_noise import squared_errors
+from hosvd._operands.batches import Batch
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.subsets.cells import Cells
+from hosvd._operands.subsets.training import model_squares
+from hosvd._runtime.threads import thread_count
+from hosvd._runtime.typing import Array
+from hosvd.losses import Loss
+
+
+class Linearised(NamedTuple):
+    """Near a model, the loss is a constant plus the squared error from working `values` under new `weights`.
+
+    `squares` are the entries' weighted squared errors. `loss` is the sum of the loss, and `distance` the model's
+    squared error from the working values, in the same units.
+    """
+
+    values: Array
+    weights: Array
+    squares: Array
+    loss: float
+    distance: float
+
+
+@dataclass(frozen=True)
+class ScaledLoss:
+    """A loss of data and models that are `unit` times what it is to be given.
+
+    For an additive loss that is the deviation of the noise, and for any other the operand's scale. An entry whose
+    curvature is the usual one keeps its weight. In judging a model, `least_model` bounds it where the data is larger.
+    """
+
+    loss: Loss
+    unit: float
+    usual_curvature: float = 2.0
+    least_model: float = 0.0
+
+    @property
+    def squares_per_loss(self) -> float:
+        """The working squared error that stands for a loss of 1."""
+        return 2 * self.unit**2 / self.usual_curvature
+
+    def __call__(self, values: Array, predicted: Array, weights: Array) -> Array:
+        """Each entry's loss."""
+        if is_squares(self.loss):
+            return squared_errors(values, predicted, weights) / self.unit**2
+        seen, losses = weights > 0, np.zeros(np.shape(values))
+        if self.least_model:
+            predicted = np.maximum(predicted, np.minimum(values, self.least_model))
+        x, m = self._arguments(values[seen], predicted[seen], weights[seen])
+        losses[seen] = self.loss.value(x, m) * (1 if self.loss.additive else weights[seen])
+        return losses
+
+    @property
+    def slope(self) -> float:
+        """For a loss that suits sparse data: that of a zero, for each unit of the model."""
+        return float(np.ravel(self.loss.value(np.zeros(1), np.ones(1)))[0])
+
+    def of_zeros(self, model: CPValues, cells: Cells, mode: int) -> Array:
+        if not self.loss.sparse:  # Of the others, only the squared error takes sparse data.
+            return model_squares(model, cells, mode) / self.unit**2
+        sums = (cells.row_sums(model.factors, mode) * model.factors[mode]) @ model.weights
+        return np.asarray(sums * (self.slope / self.unit))
+
+    def linearised(self, batch: Batch, predicted: Array) -> Linearised:
+        x, m, w = batch.values.ravel(), predicted.ravel(), np.ascontiguousarray(batch.weights, float).ravel()
+        if is_complex := np.iscomplexobj(x):  # The step is along the residual.
+            residuals, x, m = x - m, np.abs(x - m), np.zeros(len(w))
+        loss = built_in_name(self.loss) or self._terms(x, m, w)
+        rows, sums = kernel.linearise(
+            loss, x, m, w, self.loss.additive, self.unit, self.usual_curvature, thread_count()
+        )
+        values, weights, squares = rows.reshape(3, *batch.values.shape)
+        if is_complex:
+            values = (weights > 0) * (predicted + np.sign(residuals).reshape(values.shape) * values)
+        return Linearised(values, weights, squares, *sums.tolist())
+
+    def _arguments(self, values: Array, predicted: Array, weights: Array) -> tuple[Array, Array]:
+        if not self.loss.additive:
+            return values / self.unit, predicted / self.unit
+        residuals = (values - predicted) * (np.sqrt(weights, dtype=float) / self.unit)
+        return np.abs(residuals) if np.iscomplexobj(residuals) else residuals, np.zeros(residuals.shape)
+
+    def _terms(self, values: Array, predicted: Array, weights: Array) -> Array:
+        """The values, gradients and curvatures of a user's loss, which is shown no gap."""
+        seen, terms = slice(None) if weights.all() else weights > 0, np.zeros((3, len(values)))
+        x, m = self._arguments(values[seen], predicted[seen], weights[seen])
+        with np.errstate(all="ignore"):  # A step that overflows is taken back.
+            for row, method in zip(
+                terms, (self.loss.value, self.loss.gradient, self.loss.curvature), strict=True
+            ):
+                row[seen] = method(x, m)
+        if (negative := terms[2] < 0).any():
+            raise ValueError(
+                f"the curvature of {self.loss!r} must be positive, got {terms[2][negative][0]:g}: where the second "
+                "derivative is not, return its expected value or a bound on it"
+            )
+        return terms

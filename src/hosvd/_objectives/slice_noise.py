@@ -1,0 +1,135 @@
+"""Slices whose noise differs, as that of variables in their own units does.
+
+A CP fit then weighs each entry by one over its variance. That is the same as dividing each slice by its level of noise,
+and the model's rows likewise, which is the form that suits a start, and a Tucker model with its orthonormal bases.
+"""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hosvd._operands.batches import Batch
+from hosvd._operands.low_rank import LowRank
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.typing import Array
+
+# Residuals within this factor of the median slice's count as even. Part of any real residual is misfit, which grows
+# with the signal, and weighing by all of it would neglect the largest slices: on metro traffic that cost a quarter.
+EVEN_RATIO = 3.0
+STANDARD_ERRORS = 3  # by which a slice's estimate must differ besides
+# A slice that the model could fit exactly, such as a constant one, would take all the weight. So its ratio of noise to
+# size is taken to be at least this fraction of the median slice's.
+LEAST_RELATIVE_NOISE = 0.01
+WIDEST_RATIO = 1e12
+WORTHWHILE_CHANGE = 1.3  # the factor by which some level must change for the data to be rescaled
+
+
+@dataclass(frozen=True)
+class SliceNoise:
+    """Each slice's noise over that of a typical one, for each mode of an operand. None stands for all ones."""
+
+    operand: WeightedOperand
+    levels: Sequence[Array | None]
+
+    @classmethod
+    def even(cls, operand: WeightedOperand) -> "SliceNoise":
+        return cls(operand, [None] * len(operand.shape))
+
+    def __bool__(self) -> bool:
+        return any(levels is not None for levels in self.levels)
+
+    def at(self, batch: Batch) -> Array:
+        pairs = zip(self.levels, batch.points, strict=True)
+        return np.asarray(math.prod(levels[indices] for levels, indices in pairs if levels is not None))
+
+    @functools.cached_property
+    def rescaled(self) -> WeightedOperand:
+        """The data with even noise."""
+        return (
+            self.operand.changed(lambda batch: (batch.values / self.at(batch), batch.weights))
+            if self
+            else self.operand
+        )
+
+    @functools.cached_property
+    def weighed(self) -> WeightedOperand:
+        """The data with weights that make up for the noise."""
+        return self.operand.changed(lambda batch: (batch.values, batch.weights / self.at(batch) ** 2))
+
+    def restored(self, factors: Sequence[Any], power: int = 1) -> list[Any]:
+        """Factors of the rescaled data as those of the original. A `power` of -1 goes back."""
+        pairs = zip(factors, self.levels, strict=False)
+        return [
+            f if levels is None else (f * levels[:, None] ** power).astype(f.dtype) for f, levels in pairs
+        ]
+
+    def objective_ratio(self, stand_in: WeightedOperand) -> float:
+        """What makes an objective of the `rescaled` or `weighed` data comparable with one of the original."""
+        pairs = zip(self.levels, self.operand.all_slice_weights, strict=True)
+        logarithm = sum(
+            np.average(np.log(levels), weights=counts) for levels, counts in pairs if levels is not None
+        )
+        return math.exp(logarithm) * math.sqrt(stand_in.squared_norm / self.operand.squared_norm)
+
+    def revised(
+        self,
+        model: LowRank,
+        modes: Collection[int],
+        tolerated: float = EVEN_RATIO,
+        floor: float | None = None,
+    ) -> "SliceNoise | None":
+        """New levels for the one of these `modes` that needs them most, or None if none does.
+
+        `model` is one of the rescaled data. With a `floor` for its residuals, their geometric mean is taken, which
+        outliers hardly move. A few noisy slices of one mode make all slices of the others seem to differ, so those wait
+        for the next call.
+        """
+        operand = self.rescaled
+        sums = {mode: np.zeros((4, operand.shape[mode])) for mode in modes}
+        for batch in operand.batches():
+            predicted, weights = batch.predicted(model), batch.weights
+            squares = squared_errors(batch.values, predicted, weights)
+            squares = squares if floor is None else np.log1p(squares / floor**2)
+            terms = weights > 0, squares, squared_errors(predicted, 0, weights), batch.values != 0
+            for mode, rows in sums.items():
+                rows += [batch.slice_sums(term, mode, operand.shape[mode]) for term in terms]
+        best, largest = None, 0.0
+        for mode, rows in sums.items():
+            old = np.ones(operand.shape[mode]) if (known := self.levels[mode]) is None else known
+            rows = operand.collectives.total(rows)
+            if floor is not None:
+                rows[1] = rows[0] * floor**2 * np.exp(rows[1] / np.maximum(rows[0], 1))
+            new = _levels(rows, old, max(model[0].shape), tolerated)
+            changes = np.abs(np.log(new / old))
+            if changes.max() > math.log(WORTHWHILE_CHANGE) and changes.mean() > largest:
+                levels = [*self.levels[:mode], None if (new == 1).all() else new, *self.levels[mode + 1 :]]
+                best, largest = levels, changes.mean()
+        best = operand.collectives.agreed(best)
+        return None if best is None else SliceNoise(self.operand, best)
+
+
+def squared_errors(values: Array, predicted: Array | float, weights: Array) -> Array:
+    return np.asarray(weights * np.abs(values - predicted) ** 2)
+
+
+def _levels(sums: Array, old: Array, rank: int, tolerated: float) -> Array:
+    """From each slice's count, sums of squared residuals and predictions at the `old` levels, and non-zeros."""
+    counts, residuals, sizes, nonzeros = sums
+    levels, known = np.ones(len(old)), nonzeros > rank + 1  # Any model fits zeros.
+    if not (known & (residuals > 0) & (sizes > 0)).any():
+        return levels
+    freedom, sizes = counts[known] - rank, sizes[known] / counts[known]
+    variances = residuals[known] / freedom
+    relative = np.median((variances / np.where(sizes, sizes, np.inf))[(variances > 0) & (sizes > 0)])
+    variances = np.maximum(variances, LEAST_RELATIVE_NOISE**2 * relative * sizes)
+    deviations = np.log(np.maximum(variances, variances.max() / WIDEST_RATIO**2)) / 2 + np.log(old[known])
+    deviations -= np.median(deviations)
+    # The non-negative garrotte: small deviations count as none, and large ones nearly in full.
+    threshold = math.log(tolerated) + STANDARD_ERRORS / np.sqrt(2 * freedom)
+    deviations -= deviations * (threshold / np.maximum(np.abs(deviations), threshold)) ** 2
+    levels[known] = np.exp(np.clip(deviations, -math.log(WIDEST_RATIO), math.log(WIDEST_RATIO)))
+    return levels
