@@ -158,9 +158,8 @@ def _coded_in_file(members: zipfile.ZipFile, file: IO[bytes]) -> ByteRange | Non
     start = file.seek(int(np.frombuffer(file.read(4), "<u2").sum()), os.SEEK_CUR)
     np.lib.format.read_magic(file)
     np.lib.format.read_array_header_1_0(file)
-    return ByteRange(
-        SharedFile(open(os.dup(file.fileno()), "rb")), file.tell(), start + info.file_size - file.tell()
-    )
+    kept = SharedFile(open(os.dup(file.fileno()), "rb"), os.path.abspath(file.name))  # noqa: SIM115
+    return ByteRange(kept, file.tell(), start + info.file_size - file.tell())
 
 
 def read_archive(path: Any) -> Archive:

@@ -159,6 +159,25 @@ def test_one_variable_is_an_array_that_keeps_its_file_s_description(run, climate
     assert run("compress run.nc --variable rain --max-error 0.1 -o c.npz").failed_with("rain")
 
 
+@pytest.mark.filterwarnings("ignore:Duplicate dimension", "ignore:.*multiple fill values")
+def test_gaps_that_xarray_does_not_write_and_a_square_variable(run):
+    z = np.sin(np.add.outer(np.arange(70), np.arange(70)) / 9)
+    with netCDF4.Dataset("odd.nc", "w") as file:
+        for dim, size in ("t", 2), ("y", 70), ("x", 70):
+            file.createDimension(dim, size)
+        file.createVariable("half", "i2", ("t", "y", "x"))[0] = 1000 * z
+        file.createVariable("square", "f4", ("y", "y"))[:] = z
+        marked = file.createVariable("marked", "f4", ("y", "x"), fill_value=-999)
+        marked[:] = np.select([z > 0.9, z < -0.9], [-999, -888], z)
+        marked.missing_value = np.float32(-888)
+    assert run("compress odd.nc --max-abs-error 0.01 -o c.npz").status == 0
+    assert run("reconstruct c.npz -o back.nc").status == 0
+    with netCDF4.Dataset("odd.nc") as old, netCDF4.Dataset("back.nc") as new:
+        for name, variable in old.variables.items():
+            assert new[name].dtype == variable.dtype
+            np.testing.assert_allclose(new[name][:].filled(77), variable[:].filled(77), rtol=0, atol=0.01)
+
+
 def test_a_file_that_is_cut_off_or_has_groups(run, climate):
     climate[["wind"]].to_netcdf("cut.nc", format="NETCDF3_CLASSIC")
     os.truncate("cut.nc", 20_000)

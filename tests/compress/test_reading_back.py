@@ -252,7 +252,9 @@ def test_many_coded_bytes_stay_on_disk_and_are_checked_as_they_are_read(rng, tmp
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 3
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(field)), x)
+    pickled = pickle.dumps(field)
+    assert len(pickled) < path.stat().st_size / 10
+    np.testing.assert_array_equal(pickle.loads(pickled), x)
     with open(path, "r+b") as file:
         file.seek(-1000, 2)
         file.write(bytes(8))

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, RANGE_ATTRIBUTES, holds_numbers
+from hosvd._arrays.conventions import (
+    FILL_ATTRIBUTES,
+    PACKING_ATTRIBUTES,
+    RANGE_ATTRIBUTES,
+    holds_numbers,
+    netcdf_fill,
+)
 from hosvd._compress.grid import GridContents, PartGrid
 from hosvd._compress.values import Packing
 from hosvd._labels.labels import Labels
@@ -41,6 +47,10 @@ class DescribedVariable(NamedTuple):
     attrs: Mapping[Any, Any]
     encoding: Mapping[str, Any]
     values: Any
+
+    @property
+    def has_gaps(self) -> bool:
+        return isinstance(self.values, PartGrid) and self.values.has_gaps
 
     def record(self, contents: GridContents) -> dict[str, Any]:
         fields = {key: _to_json(getattr(self, key)) for key in ("name", "dims", "attrs", "encoding")}
@@ -173,6 +183,8 @@ def described_field(
         encoding |= {key: attrs.pop(key) for key in FILL_ATTRIBUTES if key in attrs}
         encoding.setdefault("dtype", variable.dtype)
     stored, packing = np.dtype(encoding.get("dtype", grid.dtype)), _declared_packing(encoding)
+    if grid.has_gaps and stored.kind in "iu" and all(encoding.get(key) is None for key in FILL_ATTRIBUTES):
+        encoding["_FillValue"] = netcdf_fill(stored)  # integers cannot hold NaN
     given = [np.ravel(where.get(key, ())) for key in FILL_ATTRIBUTES for where in (encoding, attrs)]
     marks = [float(mark) for marks in given if marks.dtype.kind in "iuf" for mark in marks]
     if "_Unsigned" in encoding:

@@ -123,8 +123,7 @@ def _centred(target: Target) -> _Centred | None:
     centre = float(np.float32(centre)) if value_set.dtype == np.float32 else centre
     if target.standard or is_complex or value_set.high - value_set.low > abs(centre):
         centre = 0.0
-    least = working_dtype(value_set.dtype, "x")
-    for dtype in dict.fromkeys([least, np.result_type(least, float)]):
+    for dtype in map(np.dtype, "FD" if is_complex else "fd"):  # single precision, if that will do
         array, limits = _working_array(target, centre, dtype), PRECISIONS[np.finfo(dtype).bits]
         peak = max(float(as_reals(array).max()), -float(as_reals(array).min()))
         norm = finite_norm(array, "x") if peak < math.inf else peak
@@ -174,14 +173,17 @@ def _checked(
     A predicted error knows nothing of gaps, of the data's range, or of rounding to the data's type.
     """
     array, centre, scale, tolerance = centred
-    width, wide = 2 * tolerance.reach / scale, _wide_dtype(array.dtype, target.value_set.dtype)
+    # Slices of a model agree only to its precision, which should be the data's. One with a residual is rebuilt whole.
+    width, own = 2 * tolerance.reach / scale, working_dtype(target.values.dtype, "x")
+    precision = array.dtype if width < math.inf else np.result_type(array, own)
+    wide = _wide_dtype(precision, target.values.dtype)
     best: tuple[Quantised, Array | None, Errors] | None = None
 
     rounded = functools.lru_cache(1)(quantiser.at)
 
     def used_at(step: float) -> float:
         nonlocal best
-        levels = rounded(step)[0]._replace(step=step / scale)
+        levels = rounded(step)[0]._replace(step=step / scale).astype(precision)
         model = Modelled(levels.values(array.shape, panels), centre, wide)
         dense, residual = model.values.dense(consume=True), None
         if width < math.inf:
@@ -202,7 +204,7 @@ def _checked(
     levels, residual, errors = best
     layout, streams = levels.encoded()
     layout |= {"panels": panels, "centre": centre}
-    if residual is not None and residual.any():
+    if residual is not None and (precision != own or residual.any()):
         layout["residual"] = width
         streams.append(Stream.of(residual, RESIDUAL_MEMORY))
     return Coded(layout, streams), errors

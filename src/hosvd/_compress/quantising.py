@@ -68,6 +68,16 @@ class Quantised(NamedTuple):
     axes: tuple[int, ...]
     factors: list[QuantisedFactor | Cosines | None]
 
+    def astype(self, dtype: DType) -> "Quantised":
+        """The same levels, to be rebuilt in another precision."""
+        factors = [
+            each._replace(levels=each.levels.astype(dtype, copy=False))
+            if isinstance(each, QuantisedFactor)
+            else each
+            for each in self.factors
+        ]
+        return self._replace(core=self.core.astype(dtype, copy=False), factors=factors)
+
     def values(self, shape: Shape, panels: Sequence[int]) -> FoldedValues:
         """The model of an array of this shape, which was folded into these panels."""
         core = (self.core * self.step).transpose(np.argsort(self.axes))

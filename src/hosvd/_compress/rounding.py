@@ -1,5 +1,6 @@
 """A part without a model: its values, rounded to multiples of a step or kept exactly, as predicted whole numbers."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,8 @@ from hosvd._core.tuning import CODING_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._runtime.typing import Array, Shape
 
-FINEST_STEP = 2**-46  # of the largest value. Below that, rounding in double precision would matter.
+FINEST_STEP = 2**-40  # of the largest value. Well below that, rounding in double precision would matter.
+SMALLEST_STEP = 1e-290  # whose inverse is far from overflow
 # The search for a step ends once it leaves no more than this fraction of the squared error, or after these trials.
 TOLERANCE, TRIALS = 0.03, 4
 BEST_FIT = 0.6  # fitted weights rarely need less than this share of the bits of differences
@@ -33,13 +35,11 @@ class Rounded:
         self.origin = (
             target.value_set.packing.offset if target.value_set.packing and not target.standard else 0.0
         )
-        # Even rounding errs by a twelfth of the squared step, but values of 0 do not err at all.
-        inexact = max(np.count_nonzero(self.sample) / len(self.sample), 1e-3) * self.reals.size
-        self.widest = min(2 * target.reach, 4 * self._working_peak())
-        self.step = min(
-            target.error * math.sqrt(11.8 / (inexact * max(target.known, 1) / target.values.size)),
-            self.widest,
-        )
+        # Rounding errs by a twelfth of the squared step, but not in gaps or at values of 0. The aim is a little lower.
+        inexact = max(int(np.count_nonzero(self.sample)), 1) / len(self.sample) * max(target.known, 1)
+        inexact *= self.reals.size / target.values.size
+        self.widest = min(2 * target.reach, 4 * self._working_peak)
+        self.step = min(target.error * math.sqrt(12 * (1 - TOLERANCE / 2) / inexact), self.widest)
         self._number(self.step if self._is_worth_rounding(self.step) else 0.0)
 
     def may_need_less(self, bits: float) -> bool:
@@ -86,6 +86,7 @@ class Rounded:
         fits = Packing().fits(self.sample) and self.target.value_set.peak < 2**50 and Packing().fits(values)
         return Packing() if fits and not np.signbit(values[values == 0]).any() else None
 
+    @functools.cached_property
     def _working_peak(self) -> float:
         """A bound on the magnitudes in working units, about the origin."""
         if self.target.standard:
@@ -95,13 +96,11 @@ class Rounded:
     def _is_worth_rounding(self, step: float) -> bool:
         """Whether rounding gives different values the same number. If not, it would only add errors."""
         value_set, standard = self.target.value_set, self.target.standard
-        if not step > 1e-290 or value_set.low == value_set.high:
+        if not step > max(FINEST_STEP * self._working_peak, SMALLEST_STEP) or value_set.low == value_set.high:
             return False
         if standard:
-            return step * float(standard.deviations.max()) > FINEST_STEP * value_set.peak or step > 1e-6
-        if step <= FINEST_STEP * (value_set.peak + abs(self.origin)):
-            return False
-        if self.table is not None:
+            step *= float(standard.deviations.max())
+        elif self.table is not None:
             return len(np.unique(np.rint((self.table.astype(float) - self.origin) / step))) < len(self.table)
         if value_set.grid:
             return step > abs(value_set.grid.scale)
@@ -115,7 +114,7 @@ class Rounded:
         return np.rint(values, out=values)
 
     def _on_lattice(self, step: float) -> Array:
-        numbers = np.empty(self.reals.shape, np.int32 if self._working_peak() < 2**29 * step else np.int64)
+        numbers = np.empty(self.reals.shape, np.int32 if self._working_peak < 2**29 * step else np.int64)
         for cut in self.target.cuts:
             numbers[(slice(None),) * (numbers.ndim - len(cut)) + cut] = numbering.split_complex(
                 self._multiples(cut, step)

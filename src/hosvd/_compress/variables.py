@@ -174,6 +174,8 @@ def _exact(name: Hashable, variable: Any, role: str, is_level: bool, spool: Spoo
     else:
         values = np.array(variable.values)
     attrs, encoding = dict(variable.attrs), kept_encoding(variable.encoding)
+    if role == "data" and "source" in variable.encoding and "coordinates" not in attrs:
+        encoding.setdefault("coordinates", None)  # xarray would list some where the file had none
     return DescribedVariable(
         name, role, variable.dims, variable.shape, dtype_name(dtype), attrs, encoding, values
     )

@@ -12,7 +12,6 @@ import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES
 from hosvd._compress.description import Description
-from hosvd._compress.grid import PartGrid
 from hosvd._model.outputs import WriteFailures, check_room, would_lose, zarr_store
 from hosvd._runtime.files import replacing
 from hosvd._runtime.optional import require
@@ -40,25 +39,19 @@ def write_dataset(description: Description, path: PathLike, selection: dict[Any,
         dataset = dataset.reset_index(
             dim
         )  # neither format has a MultiIndex, so its levels become coordinates
-    has_gaps = {
-        each.name
-        for each in description.variables
-        if isinstance(each.values, PartGrid) and each.values.has_gaps
-    }
+    is_complete = {each.name: not each.has_gaps for each in description.variables}
     for name, variable in dataset.variables.items():
-        _mark_gaps(variable, name in has_gaps or name not in {each.name for each in description.variables})
-        chunks = variable.encoding.pop("preferred_chunks", None)
-        if (
-            chunks
-            and variable.ndim
-            and variable.size
-            and name not in dataset.indexes
-            and variable.dtype.kind not in "mM"
-        ):
-            sizes = tuple(min(chunks[dim], size) for dim, size in variable.sizes.items())
-            variable.data = variable.chunk(dict(zip(variable.dims, sizes, strict=True)), name=f"{name}").data
+        _mark_gaps(variable, not is_complete.get(name))
+        parts = variable.encoding.pop("preferred_chunks", None)
+        # xarray chooses the units of times from all their values, and cannot chunk two dimensions of one name.
+        is_plain = variable.dtype.kind in "biufc" and 0 < len(set(variable.dims)) == variable.ndim
+        if parts and is_plain and variable.size and name not in dataset.indexes:
+            sizes = {dim: min(parts[dim], size) for dim, size in variable.sizes.items()}
+            variable.data = variable.chunk(sizes, name=str(name)).data
             if is_zarr:
-                variable.encoding["chunks"] = _zarr_chunks(sizes, variable.shape, variable.dtype.itemsize)
+                variable.encoding["chunks"] = _zarr_chunks(
+                    tuple(sizes.values()), variable.shape, variable.dtype.itemsize
+                )
     # Our own threads decode each part, and a signal is answered between parts.
     with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*without any _FillValue")  # there are no gaps then

@@ -25,6 +25,9 @@ class _GridArray(xarray.backends.BackendArray):
     def __init__(self, grid: PartGrid, dtype: str) -> None:
         self.grid, self.shape, self.dtype = grid, grid.shape, np.dtype(dtype)
 
+    def __deepcopy__(self, memo: Any) -> "_GridArray":
+        return self  # which never changes
+
     def __getitem__(self, key: Any) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 

@@ -72,7 +72,9 @@ cdef int run(levels, residuals, gaps, const int8_t[:, ::1] offsets, const int32_
     cdef const prediction_loops* loops = prediction_select(active_isa(), 4)
     cdef prediction_band whole
     whole.levels, whole.residuals = <int32_t*>data_of(levels), <int32_t*>data_of(residuals)
-    whole.gaps = NULL if gaps is None else <const uint8_t*>data_of(gaps)
+    whole.gaps = NULL
+    if gaps is not None:
+        whole.gaps = <const uint8_t*>data_of(gaps)
     whole.axes, whole.taps, whole.shift, whole.top = levels.ndim, taps, shift, top
     whole.offsets, whole.weights = &offsets[0, 0], &weights[0, 0]
     for number in range(whole.axes):

@@ -14,9 +14,12 @@ BYTES_IN_MEMORY = 64 << 20
 class SharedFile:
     """An open file that any thread or forked process may read. It is closed once nothing refers to it."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self._lock = file, threading.Lock()
+    def __init__(self, file: IO[bytes], path: str | None = None) -> None:
+        self.file, self.path, self._lock = file, path, threading.Lock()
         weakref.finalize(self, file.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _opened_again, (self.path,)
 
     def __getitem__(self, span: slice) -> bytes:
         if hasattr(os, "pread"):
@@ -24,6 +27,10 @@ class SharedFile:
         with self._lock:
             self.file.seek(span.start)
             return self.file.read(span.stop - span.start)
+
+
+def _opened_again(path: str) -> SharedFile:
+    return SharedFile(open(path, "rb"), path)
 
 
 class ByteRange(NamedTuple):
@@ -47,6 +54,9 @@ class ByteRange(NamedTuple):
         return content
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A named file is opened again, as it is by dask's workers. Other bytes are copied."""
+        if isinstance(self.source, SharedFile) and self.source.path:
+            return ByteRange, tuple(self)
         return ByteRange.of, (bytes(self.read()),)
 
 
