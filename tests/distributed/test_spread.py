@@ -1,5 +1,6 @@
 """Every kind of data on several processes, against the fit of one."""
 
+import dask.array
 import numpy as np
 import pytest
 import wire
@@ -28,6 +29,7 @@ KINDS = {
     "sparse": lambda cut: (coo_array((X * SEEN)[..., cut]), None, None),
     "mask": lambda cut: (np.where(SEEN, X, np.nan)[..., cut], SEEN[..., cut], None),
     "few": lambda cut: (np.ma.array(X, mask=~FEW)[..., cut], None, None),
+    "lazy": lambda cut: (dask.array.from_array(np.ma.array(X, mask=~SEEN)[..., cut], -1), None, None),
     "weights": lambda cut: (X[..., cut], SEEN[..., cut], 1e200 * WEIGHTS[..., cut]),
     "observed": lambda cut: (listed(X[..., cut], SEEN[..., cut]), None, None),
     "weighted list": lambda cut: (listed(X[..., cut], SEEN[..., cut]), None, WEIGHTS[..., cut]),

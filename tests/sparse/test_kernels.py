@@ -5,9 +5,9 @@ import pytest
 from oracles import mttkrp, normal
 from scipy.sparse import coo_array
 
+from hosvd._arrays.entries import Entries
 from hosvd._core import sparse as kernel
 from hosvd._operands.convert import as_operand
-from hosvd._operands.sparse.entries import Entries
 from hosvd._operands.sparse.model_values import cp_values, precise_gram, tucker_values
 from hosvd._runtime.threads import thread_scope
 

@@ -10,11 +10,12 @@ import dask.array
 import h5py
 import numpy as np
 import pytest
+import xarray
 from oracles import hilbert, random_cp, relative
 
 from hosvd import HOOI, HOSVD, compress, read_tensor
 from hosvd._arrays.ahead import read_ahead
-from hosvd._arrays.libraries import as_lazy, chunk_shape
+from hosvd._arrays.libraries import as_lazy
 from hosvd._operands.convert import as_operand
 from hosvd._runtime.threads import thread_count, thread_scope
 
@@ -70,33 +71,26 @@ def test_without_room_for_a_copy_the_result_is_the_same(sequential, monkeypatch,
     assert model.relative_error == pytest.approx(expected.relative_error)
 
 
-def test_any_operand_copies_rather_than_cut_chunks(rng):
+def test_chunks_are_copied_once_rather_than_cut(rng):
     x = random_cp(rng, (20, 19, 18), 2, noise=0.1)[0]
-    operand = as_operand(stored := Chunked(x, (1, 19, 18)))
-    values = operand.unscale(operand.subspace(0, 2).values)
-    assert stored.decodes.max() == 2
-    np.testing.assert_allclose(values, np.linalg.svd(x.reshape(20, -1), compute_uv=False))
+    model = HOSVD(2).fit(stored := Chunked(x, (1, 19, 18)))
+    assert stored.decodes.max() == 1
+    np.testing.assert_allclose(model.singular_values[0], np.linalg.svd(x.reshape(20, -1), compute_uv=False))
 
 
 def test_a_large_tensor_starts_with_a_mode_that_shrinks_it(monkeypatch, rng):
-    monkeypatch.setattr("hosvd._operands.blocked.frugal.REORDERED_BYTES", 0)
+    monkeypatch.setattr("hosvd._operands.blocked.out_of_core.REORDERED_BYTES", 0)
     x = random_cp(rng, (3, 20, 50), 3, noise=0.01)[0]
     model = HOSVD(3, sequential=True).fit(Chunked(x, (1, 1, 1)))
     np.testing.assert_allclose(model.singular_values[2], np.linalg.svd(x.reshape(-1, 50))[1])
 
 
-def test_the_chunks_of_dask_and_netcdf4_are_seen():
-    class Variable:
-        shape = (4, 5)
-
-        def __init__(self, answer):
-            self.answer = answer
-
-        def chunking(self):
-            return self.answer
-
-    assert chunk_shape(dask.array.ones((7, 9), chunks=(2, 5))) == (2, 5)
-    assert (chunk_shape(Variable([1, 5])), chunk_shape(Variable("contiguous"))) == ((1, 5), None)
+@pytest.mark.parametrize("library", ["dask", "xarray"])
+def test_the_chunks_of_other_libraries_are_followed(library, rng):
+    stored = Chunked(rng.random((24, 25, 24)), (4, 5, 4))
+    x = dask.array.from_array(stored, stored.chunks, meta=np.empty((0, 0, 0)))
+    HOSVD(2, sequential=True).fit(x if library == "dask" else xarray.DataArray(x))
+    assert stored.decodes.max() == 2
 
 
 def test_reading_ahead_keeps_order_errors_and_threads():

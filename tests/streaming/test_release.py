@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import hosvd
-from hosvd._arrays.lazy import release
 
 SHAPE = (8, 32, 32)
 VIEWS = {
@@ -20,6 +19,11 @@ VIEWS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _streamed(block_bytes):
+    block_bytes(1 << 14)
+
+
 @pytest.fixture
 def path(tmp_path):
     np.zeros(SHAPE).tofile(tmp_path / "x")
@@ -31,7 +35,7 @@ def path(tmp_path):
 def test_edits_stay(path, view, mode):
     x = np.memmap(path, float, mode, shape=SHAPE)
     x += 5
-    release(VIEWS[view](x))
+    assert hosvd.HOSVD(1).fit(VIEWS[view](x)).to_dense().min() == pytest.approx(5)
     assert x.min() == 5
 
 
@@ -41,16 +45,8 @@ def test_edits_to_a_private_map_made_by_hand_stay(path, anonymous):
         pages = mmap.mmap(-1 if anonymous else file.fileno(), path.stat().st_size, access=mmap.ACCESS_COPY)
     x = np.ndarray(SHAPE, float, pages)
     x += 5
-    release(x.view(np.memmap))
+    assert hosvd.HOSVD(1).fit(x.view(np.memmap)).to_dense().min() == pytest.approx(5)
     assert x.min() == 5
-
-
-def test_a_streamed_fit_sees_and_keeps_edits(tmp_path):
-    np.save(tmp_path / "x.npy", np.zeros((120, 100, 100)))
-    x = np.load(tmp_path / "x.npy", mmap_mode="c")
-    x += 5
-    model = hosvd.HOSVD(1).fit(np.asarray(x).view(np.memmap))
-    assert (x.min(), model.to_dense((0, 0, 0))) == (5, pytest.approx(5))
 
 
 @pytest.mark.skipif(not hasattr(mmap, "MADV_DONTNEED"), reason="needs madvise")
@@ -64,5 +60,5 @@ def test_other_maps_are_released(path, monkeypatch, view, mode):
             advice.append(option)
 
     monkeypatch.setattr(mmap, "mmap", Watched)
-    release(VIEWS[view](np.memmap(path, float, mode, shape=SHAPE)))
-    assert advice == [mmap.MADV_DONTNEED]
+    hosvd.HOSVD(1).fit(VIEWS[view](np.memmap(path, float, mode, shape=SHAPE)))
+    assert set(advice) == {mmap.MADV_DONTNEED}

@@ -92,6 +92,8 @@ def _stacked(items: Sequence[Any], name: str) -> Dense:
 
 def in_working_type(x: Dense, name: str, dtype: DType | None = None) -> Array:
     """`x` in memory, as floats that the kernels take; a view if it is that already. Any mask is kept."""
+    if dtype is None and is_ready(x):
+        return np.asarray(x)
     array, dtype = in_memory(x, name), dtype or working_dtype(x.dtype, name)
     array = array if np.ma.isMaskedArray(array) else np.asarray(array)
     # Where long double is just double, as on Windows, the two types are equal but for their letters.
@@ -104,8 +106,6 @@ def in_working_type(x: Dense, name: str, dtype: DType | None = None) -> Array:
 
 def as_array(x: Any, name: str) -> Array:
     """`x` as a floating array in memory, in which nothing is hidden."""
-    if is_ready(x):
-        return np.asarray(x)
     array = in_working_type(as_dense(x, name), name)
     if np.ma.is_masked(array):
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")

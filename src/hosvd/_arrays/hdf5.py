@@ -4,8 +4,10 @@ import functools
 import itertools
 import math
 import mmap
+import operator
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +18,7 @@ from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region, cover, extent, volume
 from hosvd._core import tuning
 from hosvd._runtime.optional import require
-from hosvd._runtime.typing import Array, Shape
+from hosvd._runtime.typing import Shape
 
 MOST_CHUNKS = 256  # in a block, whose places are looked up one by one
 MOST_LISTED = 1 << 14  # chunks of a dataset that is searched for breaks
@@ -41,17 +43,22 @@ def hdf5_fill(dataset: Any) -> Any:
 
 def hdf5_array(dataset: Any, files: tuple[str, ...]) -> LazyArray:
     """The stored numbers of a dataset."""
-    read, is_compressed = functools.partial(read_dataset, dataset), bool(_filters(dataset))
     breaks = _breaks(dataset) if dataset.nbytes > tuning.LOADED_BYTES and _can_be_mapped(dataset) else []
+    read, is_compressed = dataset_reader(dataset), bool(_filters(dataset))
     return LazyArray(dataset.shape, dataset.dtype, read, dataset.chunks, is_compressed, breaks, files=files)
 
 
-def read_dataset(dataset: Any, region: Region) -> Array:
+def dataset_reader(dataset: Any) -> Callable[[Region], Any]:
     if any(number >= FIRST_PLUGIN and number != LZF for number in _filters(dataset)) or dataset.is_virtual:
         _load_plugins(dataset)
+    if dataset.nbytes >= tuning.SMALLEST_BLOCK // 2 and _can_be_mapped(dataset):
+        return functools.partial(_read_mapped, dataset)
+    return functools.partial(operator.getitem, dataset)
+
+
+def _read_mapped(dataset: Any, region: Region) -> Any:
     size = volume(region) * dataset.dtype.itemsize
-    is_large_box = size >= tuning.SMALLEST_BLOCK // 2 and not any(cut.step for cut in region)
-    if sys.platform == "linux" and is_large_box and _can_be_mapped(dataset):
+    if sys.platform == "linux" and size >= tuning.SMALLEST_BLOCK // 2 and not any(cut.step for cut in region):
         start, descriptor = _start(dataset, region), dataset.file.id.get_vfd_handle()
         if start is not None and start + size <= os.fstat(descriptor).st_size:
             skipped = start % mmap.ALLOCATIONGRANULARITY
@@ -60,8 +67,7 @@ def read_dataset(dataset: Any, region: Region) -> Array:
             with suppress(OSError):  # some file systems have no maps
                 pages = mmap.mmap(descriptor, skipped + size, flags, mmap.PROT_READ, offset=start - skipped)
                 return np.ndarray(extent(region), dataset.dtype, pages, skipped)
-    block: Array = dataset[region]
-    return block
+    return dataset[region]
 
 
 def _filters(dataset: Any) -> list[int]:

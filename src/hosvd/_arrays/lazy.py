@@ -4,7 +4,7 @@ import functools
 import math
 import mmap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,12 +67,10 @@ class LazyArray:
     def rearranged(self, axes: Sequence[int], rows: Sequence[Array | None]) -> "LazyArray":
         """The modes in the order of `axes`, each with only the given `rows`, or with all for None. Nothing is read."""
         picks = [range(self.shape[axis]) if r is None else r for axis, r in zip(axes, rows, strict=True)]
-        return replace(
-            self,
-            shape=tuple(map(len, picks)),
-            read=functools.partial(self._read_rearranged, axes, picks),
-            chunks=self.chunks and tuple(self.chunks[axis] for axis in axes),
-            breaks=(),
+        read = functools.partial(self._read_rearranged, axes, picks)
+        chunks = self.chunks and tuple(self.chunks[axis] for axis in axes)
+        return LazyArray(
+            tuple(map(len, picks)), self.dtype, read, chunks, self.is_compressed, files=self.files
         )
 
     def _read_rearranged(self, axes: Sequence[int], picks: Sequence[range | Array], region: Region) -> Array:

@@ -34,6 +34,11 @@ def within(region: Region, frame: Region) -> Region:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, frame, strict=True))
 
 
+def shifted(region: Region, frame: Region) -> Region:
+    """The inverse of `within`: where a region of an array that holds `frame` lies in the tensor."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(region, frame, strict=True))
+
+
 def even_cuts(size: int, parts: int) -> list[slice]:
     """Runs that cover `size` indices, and differ in length by at most one."""
     return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]

@@ -1,7 +1,6 @@
 """Checking that values are finite, and finding the power of two that brings their norm near 1."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,11 +16,6 @@ class NotFiniteError(ValueError):
     def __init__(self, name: str, value: complex, index: tuple[int, ...]) -> None:
         super().__init__(name, value, index)
         self.name, self.value, self.index = name, value, index
-
-    def offset_by(self, corner: Sequence[int]) -> "NotFiniteError":
-        """The error of a block, as that of the array in which the block starts at `corner`."""
-        index = tuple(a + b for a, b in zip(corner, self.index, strict=True))
-        return NotFiniteError(self.name, self.value, index)
 
     def __str__(self) -> str:
         remedy = "replace it"

@@ -18,13 +18,13 @@ from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.info import describe_tensor
 from hosvd._cli.options import (
     Commands,
-    NotNaN,
     Options,
     add_command,
     add_input,
     add_run_options,
     add_tensor_options,
     input_files,
+    not_nan,
     read_input,
 )
 from hosvd._cli.output import check_outputs, print_summary, report
@@ -174,7 +174,7 @@ def _compress_array(options: Options) -> Any:
             options.output,
             **{option: named.get("") for option, named in bounds.items()},
             standardize=standardize,
-            mask=NotNaN(x) if options.missing else None,
+            mask=not_nan(x) if options.missing else None,
             threads=options.threads,
             progress=options.progress,
         )

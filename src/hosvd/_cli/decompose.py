@@ -16,7 +16,6 @@ from hosvd._cli.info import describe_model
 from hosvd._cli.launcher import add_launcher_options, share_of_host
 from hosvd._cli.options import (
     Commands,
-    NotNaN,
     Options,
     Parser,
     add_command,
@@ -27,6 +26,7 @@ from hosvd._cli.options import (
     given,
     input_files,
     integers,
+    not_nan,
     ranks,
     read_input,
     table_columns,
@@ -272,7 +272,7 @@ def _run(solver: Any, options: Options) -> None:
             x = _read(options)
     start = time.perf_counter()
     try:
-        model = solver.fit(x, NotNaN(x)) if options.missing and isinstance(x, DENSE) else solver.fit(x)
+        model = solver.fit(x, not_nan(x)) if options.missing and isinstance(x, DENSE) else solver.fit(x)
     except NotFiniteError as error:
         remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
         raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hosvd._arrays.files import check_not_input
+from hosvd._arrays.lazy import LazyArray
 from hosvd._cli.steps import in_order_of_steps
 from hosvd._io.reading import read_tensor
-from hosvd._runtime.typing import Array
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = argparse.Namespace
@@ -132,12 +132,6 @@ def read_input(options: Options) -> Any:
     return x
 
 
-class NotNaN:
+def not_nan(x: Any) -> LazyArray:
     """The mask of an array whose gaps are NaN, worked out as it is read, so that one on disk can stay there."""
-
-    def __init__(self, x: Any) -> None:
-        self.x, self.shape, self.dtype = x, x.shape, np.dtype(bool)
-
-    def __getitem__(self, region: Any) -> Array:
-        flags: Array = ~np.isnan(self.x[region])
-        return flags
+    return LazyArray(x.shape, np.dtype(bool), lambda region: ~np.isnan(x[region]))

@@ -1,25 +1,23 @@
 """The array that is to be compressed: its parts, the type in which it comes back, and the totals of its values."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.ahead import read_ahead
 from hosvd._arrays.dense import as_dense, check_shape, working_dtype
 from hosvd._arrays.lazy import is_stored
-from hosvd._arrays.regions import Region, cover, whole
-from hosvd._arrays.scaling import NotFiniteError, finite_norm
+from hosvd._arrays.regions import Region, cover, shifted
+from hosvd._arrays.scaling import NotFiniteError
+from hosvd._arrays.summary import Summary
 from hosvd._arrays.tiles import Tile
-from hosvd._arrays.weighted import check_flags
+from hosvd._arrays.weights import as_mask
 from hosvd._compress.standard import Moments
 from hosvd._core.tuning import CODING_BLOCK, LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
 from hosvd._linalg.blocks import blocks
-from hosvd._operands.convert import as_mask
-from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
 
 
@@ -60,14 +58,13 @@ class GapError(NotFiniteError):
 class Source:
     def __init__(self, x: Any, mask: Any, *, nan_is_gap: bool = False) -> None:
         x, self.nan_is_gap = as_dense(x, "x"), nan_is_gap
-        self.shape: Shape = tuple(map(int, x.shape))
+        self.shape: Shape = x.shape
         check_shape(self.shape if len(self.shape) != 1 else (1, *self.shape), "x")
-        self.mask = as_mask(mask, self.shape)
         dtype = x.dtype
         working = working_dtype(dtype, "x")
         # Long double has no portable form in a file.
         dtype = working if dtype.char in "gG" else dtype.newbyteorder("=")
-        self.tile = Tile(x, whole(self.shape), whole(self.shape), dtype)
+        self.tile = Tile.of(x, dtype, mask=as_mask(mask, self.shape))
         self.part_shape = _part_shape(self.tile, LARGEST_STORED_PART if is_stored(x) else LARGEST_PART)
         self.regions = cover(self.tile.region, self.part_shape)
         self._only: SourceBlock | None = None
@@ -79,45 +76,38 @@ class Source:
             self._only = self._only or self._read(self.regions[0])
             yield [self._only]
         else:
-            with closing(read_ahead(self._read, track(self.regions, title, "part"))) as blocks:
-                yield blocks
+            with closing(self.tile.blocks(self.regions, title, self._read, ahead=True)) as blocks:
+                yield map(operator.itemgetter(1), blocks)
 
     def _read(self, region: Region) -> SourceBlock:
-        self.tile.release()
-        values = self.tile.read_masked(region)
-        gaps = np.ma.getmask(values)
-        if self.nan_is_gap and values.dtype.kind in "fc":
-            gaps = np.ma.mask_or(gaps, np.isnan(np.asarray(values)))
-        if self.mask is not None:
-            gaps = gaps | ~check_flags(np.asarray(np.ma.filled(self.mask[region], 0)))
-            replace(self.tile, data=self.mask).release()
-        if not gaps.any():
-            return SourceBlock(region, np.asarray(values), None)
-        return SourceBlock(region, np.where(gaps, values.dtype.type(0), np.asarray(values)), np.asarray(gaps))
+        values, gaps = self.tile.read_masked(region)
+        if self.nan_is_gap and values.dtype.kind in "fc" and (nan := np.isnan(values)).any():
+            gaps = nan if gaps is None else gaps | nan
+        return SourceBlock(
+            region, values if gaps is None else np.where(gaps, values.dtype.type(0), values), gaps
+        )
 
     def totals(self, mode: int | None) -> Totals:
         """A pass that also refuses known values that are not finite."""
         working = working_dtype(self.tile.dtype, "x")
         moments = None if mode is None else Moments(mode, self.shape[mode], working)
-        norms, known = [], 0
+        summaries, known = [], 0
         with self.blocks("checking") as parts:
             for block in parts:
                 known += block.known
                 for cut in blocks(block.values.shape, SCAN_BLOCK):
-                    values = block.values[cut]
-                    corner = [
-                        outer.start + inner.start for outer, inner in zip(block.region, cut, strict=True)
-                    ]
-                    try:
-                        norms.append(finite_norm(values.astype(working, copy=False), "x"))
-                    except NotFiniteError as error:
-                        raise GapError(*error.offset_by(corner).args) from None
+                    values, region = block.values[cut], shifted(cut, block.region)
+                    summaries.append(Summary.of_block(region, values.astype(working, copy=False), None, "x"))
+                    if error := summaries[-1].error:
+                        raise GapError(*error.args)
                     if moments:
                         _check_exact(values)
-                        first = corner[moments.mode]
-                        gaps = None if block.gaps is None else block.gaps[cut]
+                        first, gaps = (
+                            region[moments.mode].start,
+                            None if block.gaps is None else block.gaps[cut],
+                        )
                         moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
-        if (norm := math.hypot(*norms)) > np.finfo(float).max / 4:
+        if (norm := Summary.pooled(summaries).norm) > np.finfo(float).max / 4:
             raise ValueError("the norm of x overflows float64, and so would its model: scale it down")
         return Totals(norm, known, moments)
 

@@ -124,4 +124,8 @@ def own_box(comm: Communicator, entries: coo_array) -> LocalBlock | None:
     once, which leaves each with a box that holds about equally many.
     """
     piece = regrouped(comm, entries)
-    return piece and LocalBlock(piece.data, [cut.start for cut in piece.region], entries.shape)
+    return (
+        None
+        if piece is None
+        else LocalBlock(piece.entries, [cut.start for cut in piece.region], entries.shape)
+    )

@@ -127,10 +127,10 @@ def _read_whole(
 ) -> Any:
     reader = _Reader(bases, sizes, raw)
     if isinstance(path, str | bytes | os.PathLike):
-        return reader.variables(path, variable)
-    if not (paths := list(path)):
+        return reader.variables(os.fsdecode(path), variable)
+    if not (paths := list(map(os.fsdecode, path))):
         raise ValueError("path is an empty list: name at least one file")
-    steps = ((repr(os.fspath(each)), reader.variables(each, variable, is_step=True)) for each in paths)
+    steps = ((repr(each), reader.variables(each, variable, is_step=True)) for each in paths)
     return stack(steps, Labels.counting("step", len(paths)))
 
 

@@ -31,7 +31,7 @@ def quoted(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Block:
+class Lines:
     """Consecutive lines, and the number of the first."""
 
     first: int
@@ -126,14 +126,14 @@ class TextFile:
         next(islice(filter(str.split, islice(self.lines(), after, None)), position, None))
         return self.line
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Lines]:
         """The rest of the file."""
         try:
             while text := self.text.read(BLOCK_CHARACTERS) + self.text.readline():
                 text = text.removesuffix("\n")
                 if "#" in text or "/" in text:  # far quicker than the pattern's own search
                     text = COMMENT.sub("", text)
-                block = Block(self.line + 1, text.split("\n"))
+                block = Lines(self.line + 1, text.split("\n"))
                 self.line += len(block.lines)
                 yield block
         except GZIP_ERRORS:
@@ -143,7 +143,7 @@ class TextFile:
             raise
 
     def parse(
-        self, block: Block, parse: Callable[[list[str]], Parsed], explain: Callable[[list[str]], str]
+        self, block: Lines, parse: Callable[[list[str]], Parsed], explain: Callable[[list[str]], str]
     ) -> Parsed:
         try:
             return parse(block.lines)
@@ -151,7 +151,7 @@ class TextFile:
             position = first_refused(block.lines, parse)
             raise self.error(block.first + position, explain(block.lines[position].split())) from None
 
-    def values(self, blocks: Iterable[Block], count: int) -> Array:
+    def values(self, blocks: Iterable[Lines], count: int) -> Array:
         """Exactly `count` numbers, any number of them to a line."""
         check_fits(f"the array in {self.name}", (count,), np.float64, "convert it to .npy, which is mapped")
         values, filled = np.empty(0), 0

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from hosvd._cp.model import CP
 from hosvd._io.entries import MAX_ORDER, MAX_SIZE, EntryLines, write_entries
 from hosvd._io.models import as_cp
-from hosvd._io.text import Block, TextFile, quoted, write_rows
+from hosvd._io.text import Lines, TextFile, quoted, write_rows
 from hosvd._runtime.typing import Array, Shape
 
 DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
@@ -66,7 +66,7 @@ def read_matrix(text: TextFile) -> Array:
     after_kind = closing_spaces(text.latest)
     shape = read_shape(text)
     space_after_sizes = closing_spaces(text.latest) > after_kind
-    first = Block(text.line + 1, [])
+    first = Lines(text.line + 1, [])
     for line in text.lines():
         first.lines.append(line)
         if line.strip():
@@ -98,9 +98,9 @@ def starts_matrix(line: str) -> bool:
     return kind in MATRIX_KINDS and all(flag in DECLARED_BASES for flag in flags)
 
 
-def up_to_next_matrix(text: TextFile) -> Iterator[Block]:
+def up_to_next_matrix(text: TextFile) -> Iterator[Lines]:
     first = text.line + 1
-    yield Block(first, list(takewhile(lambda line: not starts_matrix(line), text.lines())))
+    yield Lines(first, list(takewhile(lambda line: not starts_matrix(line), text.lines())))
 
 
 def read_ktensor(text: TextFile) -> CP:

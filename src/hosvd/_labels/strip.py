@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._arrays.coordinates import as_coordinates
 from hosvd._arrays.dense import as_dense
 from hosvd._arrays.lazy import LazyArray, in_memory
 from hosvd._arrays.observed import Observed
@@ -39,15 +38,16 @@ def strip_labels(
     free: int | None = None,
     name: str = "x",
 ) -> Stripped:
-    """Take the labels off a tensor, and align its mask and weights with it. Plain inputs pass through untouched.
+    """Take the labels off a tensor, and align its mask and weights with it. The data comes back classified.
 
     With the modes of a model as `like`, all three are then brought into the model's order, and a plain `x` is taken
     to be in that order already. The mode `free` keeps its own labels, as the mode that gains new slices does.
     """
     data, modes = _split(x)
+    data = as_data(data, name)
     if modes is None and like is not None:
         modes = like
-        if free is not None and len(shape := (data := as_data(data, name)).shape) == len(like):
+        if free is not None and len(shape := data.shape) == len(like):
             modes = like.replaced(free, Labels.counting(like[free].name, shape[free]))
         return Stripped(data, *_companions(x, mask, weights, modes, name), modes)
     if modes is None:
@@ -120,7 +120,7 @@ def _like_model(given: Stripped, axes: list[int], like: Modes, free: int | None,
     """The three inputs in the model's order of modes, and of labels in each mode but `free`."""
     x, mask, weights, own = given
     assert own is not None
-    entries = x.entries if isinstance(x, Observed) else as_coordinates(x, name)
+    entries = x.entries if isinstance(x, Observed) else x if isinstance(x, coo_array) else None
     rows: list[Array | None] = []
     for mode, (labels, axis) in enumerate(zip(like, axes, strict=True)):
         # A label that sparse or observed data lacks is just a slice without entries.

@@ -85,6 +85,14 @@ class Sketched(NamedTuple):
     left_out: float
 
 
+class SketchPlan(NamedTuple):
+    """The most vectors to look for, the sketch's random choices, and the generator for those that follow."""
+
+    rank: int
+    choices: ColumnHash
+    rng: np.random.Generator
+
+
 class _Step(NamedTuple):
     """What a power step gives: the new vectors and their squared values, and the squared residuals of the old ones."""
 
@@ -123,8 +131,8 @@ def sketched_subspace(
 
     The matrix's squared norm may take a pass, so `squared_norm_of` is called only once a sketch is made.
     """
-    most = _largest_rank(matrix, rank, tail is None, sketching.always)
-    start = _start(matrix, most, tail) if most else None
+    planned = plan_sketch(matrix, rank, tail is None, sketching)
+    start = planned and _start(matrix, planned, tail)
     if start is None:
         return None
     needed = rank if tail is None else min(rank, rank_for_tail(start.squares**0.5, tail, start.rest))
@@ -217,11 +225,18 @@ def _largest_rank(matrix: Matrix, rank: int, exactly: bool, always: bool) -> int
     return rank
 
 
-def _start(matrix: Matrix, rank: int, tail: float | None) -> _Start | None:
-    """Sketch the matrix, and find enough of the sketch's vectors for `rank`, or for `tail` if that needs fewer."""
-    rng, (rows, columns) = np.random.default_rng(0), matrix.shape
-    buckets = _buckets(matrix, _trial_width(matrix, rank))
-    sketch = Unfolding(matrix.count_sketch(ColumnHash.random(columns, buckets, rng)), 1)
+def plan_sketch(matrix: Matrix, rank: int, exactly: bool, sketching: Sketching) -> SketchPlan | None:
+    """The sketch with which `sketched_subspace` begins, if any. It reads nothing, and is the same each time."""
+    if not (most := _largest_rank(matrix, rank, exactly, sketching.always)):
+        return None
+    rng, buckets = np.random.default_rng(0), _buckets(matrix, _trial_width(matrix, most))
+    return SketchPlan(most, ColumnHash.random(matrix.shape[1], buckets, rng), rng)
+
+
+def _start(matrix: Matrix, plan: SketchPlan, tail: float | None) -> _Start | None:
+    """Sketch the matrix, and find enough of the sketch's vectors for the rank, or for `tail` if that needs fewer."""
+    (rank, choices, rng), (rows, columns) = plan, matrix.shape
+    sketch, buckets = Unfolding(matrix.count_sketch(choices), 1), choices.buckets
     trial = rank if tail is None else min(rank, FIRST_TRIAL_RANK)
     while True:
         vectors = random_normal(rng, (rows, _trial_width(matrix, trial)), matrix.dtype)

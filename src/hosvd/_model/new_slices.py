@@ -3,17 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import coo_array
 
-from hosvd._arrays.coordinates import as_coordinates, with_unit_mode
-from hosvd._arrays.dense import in_working_type
+from hosvd._arrays.coordinates import with_unit_mode
+from hosvd._arrays.lazy import in_memory
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.tensor import as_data
+from hosvd._arrays.weights import as_mask, as_weights
 from hosvd._labels.matching import refuse_labels
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import modes_of_data, strip_labels
 from hosvd._model.frames import factor_frame
 from hosvd._objectives.slice_noise import SliceNoise
-from hosvd._operands.convert import as_mask, as_operand, as_weights
+from hosvd._operands.convert import as_operand
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def projected_rows(model: "Model", new: Any, mode: int, mask: Any, weights: Any)
     new, mask, weights, modes = strip_labels(
         new, mask, weights, like=like, free=None if is_lone else mode, name="new"
     )
-    rows = _plain_rows(model, as_data(new, "new"), mode, mask, weights)
+    rows = _plain_rows(model, new, mode, mask, weights)
     if own is None or modes is None:
         return rows
     return factor_frame(rows[None], None).iloc[0].rename(None) if is_lone else factor_frame(rows, modes[mode])
@@ -47,7 +49,7 @@ def _plain_rows(model: "Model", new: Any, mode: int, mask: Any, weights: Any) ->
     if new.shape == others:
         mask = None if mask is None else _as_one_slice(as_mask(mask, others), mode)
         if weights is not None and np.shape(weights) != (getattr(new, "nnz", None),):
-            weights = np.expand_dims(as_weights(weights, others), mode)
+            weights = _as_one_slice(as_weights(weights, others), mode)
         return _plain_rows(model, _as_one_slice(new, mode), mode, mask, weights).ravel()
     operand = as_operand(new, mask, "new", like=model.dtype, weights=weights)
     if len(shape := operand.shape) != len(model.shape) or shape[:mode] + shape[mode + 1 :] != others:
@@ -70,6 +72,6 @@ def _as_one_slice(x: Any, mode: int) -> Any:
     """`x` with a new mode of length 1."""
     if isinstance(x, Observed):
         return Observed(with_unit_mode(x.entries, mode))
-    if (entries := as_coordinates(x, "new")) is not None:
-        return with_unit_mode(entries, mode)
-    return np.expand_dims(in_working_type(x, "new"), mode)
+    if isinstance(x, coo_array):
+        return with_unit_mode(x, mode)
+    return np.expand_dims(in_memory(x, "new"), mode)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries
 from hosvd._core import observed as kernel
 from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.observed.listed import Slices
-from hosvd._operands.sparse.entries import Entries
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 

@@ -1,17 +1,22 @@
 """The higher-order SVD, classical and sequential."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from hosvd._arrays.dense import check_shape
+from hosvd._arrays.lazy import is_stored
+from hosvd._arrays.tensor import Data, as_tensor
+from hosvd._arrays.tiles import Tile
 from hosvd._core.tuning import SMALL_INTERMEDIATE
 from hosvd._labels.strip import strip_labels
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import Accuracy
 from hosvd._model.solver import Solver
 from hosvd._operands.base import CompleteOperand
-from hosvd._operands.blocked.frugal import Reading
+from hosvd._operands.blocked.out_of_core import OutOfCoreOperand
+from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.convert import as_complete_operand
 from hosvd._operands.dense.unchecked import fit_unchecked
 from hosvd._operands.sparse.operand import SparseOperand
@@ -23,6 +28,7 @@ from hosvd._tucker.projections import (
     check_model_fits,
     classical_hosvd,
     is_matrix,
+    matrix_modes,
     projection_distance,
     sequential_hosvd,
     truncated_svd,
@@ -152,10 +158,23 @@ class HOSVD(Solver):
         with self._scope():
             model = fit_unchecked(x, solver._fit)
             if model is None:
-                model = solver._fit(as_complete_operand(x, reading=Reading(solver._fit, self.sequential)))
+                model = solver._fit(solver._operand(x))
             return self._warn_unless_met(model)._labelled(modes)
 
-    def _fit(self, operand: CompleteOperand) -> Tucker:
+    def _operand(self, x: Data) -> CompleteOperand:
+        """An array on disk is checked in the pass that its first mode needs anyway."""
+        if not is_stored(x) or not (tile := as_tensor(x)).is_streamed:
+            return as_complete_operand(x)
+        check_shape(tile.shape, "x")
+        operand = OutOfCoreOperand(StreamedStore(cast(Tile, tile)), 1.0, self.sequential)
+        ranks = self._ranks(operand)
+        modes = operand.truncation_order(ranks) if self.sequential else [0]
+        first = (matrix_modes(operand.shape, ranks) if is_matrix(operand.shape, ranks) else modes)[0]
+        operand.check(first, ranks[first], self._sketching(), by_error=self.max_error is not None)
+        return operand
+
+    def _ranks(self, operand: CompleteOperand) -> list[int | None]:
+        """Each mode's rank, or its cap. Options that do not suit the operand are refused, without reading it."""
         if self.sequential and not operand.shrinks_by_mode:
             raise ValueError(
                 "sequential=True would make sparse x dense: leave it out for the classical HOSVD"
@@ -166,10 +185,17 @@ class HOSVD(Solver):
             )
         limits = largest_ranks(operand.shape)
         ranks = rank_per_mode(limits if self.rank is None else self.rank, limits)
-        allowance = self._allowance(operand)
-        if allowance is None:
+        if self.max_error is None:
             check_model_fits(operand, ranks)
-        sketching = self._sketching()
+        elif self.max_error < operand.smallest_error:
+            raise ValueError(
+                f"max_error={self.max_error:g} cannot be met for this {operand.dtype} input: ask for at least "
+                f"{operand.smallest_error:g}, or leave it out for the full HOSVD"
+            )
+        return ranks
+
+    def _fit(self, operand: CompleteOperand) -> Tucker:
+        ranks, allowance, sketching = self._ranks(operand), self._allowance(operand), self._sketching()
         (core, bases, spectra), distance = self._project(operand, ranks, allowance, sketching)
         if sketching and allowance is not None and distance > allowance:
             # Near rounding, a sketch can only estimate what it leaves out. A cap may also leave no room for its error.
@@ -232,8 +258,8 @@ class HOSVD(Solver):
     ) -> Projection:
         if is_matrix(operand.shape, ranks):
             return truncated_svd(operand, ranks, allowance, sketching=sketching)
-        if isinstance(operand, SparseOperand) and allowance is not None:
-            return grown_hosvd(operand, ranks, allowance)
+        if not operand.shrinks_by_mode and allowance is not None:
+            return grown_hosvd(cast(SparseOperand, operand), ranks, allowance)
         algorithm = sequential_hosvd if self.sequential else classical_hosvd
         # Where a sketch would do, so will a Gram matrix that resolves just the leading values. That saves products in
         # double precision for single-precision data, and otherwise a second pass, which only large data feels.
@@ -253,9 +279,4 @@ class HOSVD(Solver):
         """The squared distance that `max_error` allows, less what rounding may add."""
         if self.max_error is None:
             return None
-        if self.max_error < operand.smallest_error:
-            raise ValueError(
-                f"max_error={self.max_error:g} cannot be met for this {operand.dtype} input: ask for at least "
-                f"{operand.smallest_error:g}, or leave it out for the full HOSVD"
-            )
         return (self.max_error * (1 - 1e-6) - 16 * operand.epsilon) ** 2 * operand.squared_norm

@@ -145,6 +145,11 @@ def is_matrix(shape: Shape, ranks: Sequence[int | None]) -> bool:
     return [rank is not None for size, rank in zip(shape, ranks, strict=True) if size > 1] == [True, True]
 
 
+def matrix_modes(shape: Shape, ranks: Sequence[int | None]) -> list[int]:
+    """The two modes of a matrix, in the order in which `truncated_svd` takes them."""
+    return sorted((mode for mode, size in enumerate(shape) if size > 1), key=lambda mode: -(ranks[mode] or 0))
+
+
 def truncated_svd(
     operand: CompleteOperand,
     ranks: Sequence[int | None],
@@ -158,8 +163,7 @@ def truncated_svd(
     Where singular values tie, each side's vectors found alone need not pair up, and may even give a core
     of zeros. So the second side comes from the projection on the first.
     """
-    long_modes = [mode for mode, size in enumerate(operand.shape) if size > 1]
-    first, second = sorted(long_modes, key=lambda mode: -(ranks[mode] or 0))
+    first, second = matrix_modes(operand.shape, ranks)
     bases: list[Array | None] = [None] * len(ranks)
     (left, values), _ = mode_subspace(operand, first, ranks[first], allowance, accuracy, sketching)
     bases[first] = left

@@ -7,21 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.coordinates import as_coordinates, check_coordinates
-from hosvd._arrays.dense import check_shape, working_dtype
-from hosvd._arrays.observed import Observed
-from hosvd._arrays.regions import Region, extent, volume, whole
-from hosvd._arrays.tensor import as_data
+from hosvd._arrays.dense import check_shape
+from hosvd._arrays.lazy import Dense, release
+from hosvd._arrays.regions import Region, volume, whole
+from hosvd._arrays.tensor import Tensor, as_tensor
 from hosvd._arrays.tiles import Tile
 from hosvd._labels.modes import Modes
 from hosvd._labels.strip import strip_labels
-from hosvd._operands.convert import as_mask, as_weights, weights_of_entries
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.labels import joined_modes
-from hosvd.distributed._sharding.tensor import InputTensor, Kind, Piece
+from hosvd.distributed._sharding.tensor import InputTensor
 
 # Processes that each pass the whole tensor compare this many entries. A larger sample would notice smaller
 # regions that differ, but read more pages of a memory map. The entries may differ by SAME_VALUE times the
@@ -77,7 +75,7 @@ class InputDescription(NamedTuple):
     chunks: Shape
     sample: Array | None
     modes: Modes | None
-    kind: Kind
+    kind: str
     gaps: str | None
 
 
@@ -106,7 +104,8 @@ def open_input(
         *{given.dtype for _, given in inputs}, np.complex64 if complex_values else np.float32
     )
 
-    pieces, distribution = [piece for piece, _ in examined if volume(piece.region)], None
+    placed = [piece.placed(given.region or piece.region, dtype) for piece, given in examined]
+    pieces, distribution = [piece for piece in placed if volume(piece.region)], None
     if are_blocks:
         regions = [
             [given.region for given in own if given.region and volume(given.region)] for own in described
@@ -168,49 +167,22 @@ def _check_alike(
         )
 
 
-def _examine(x: Any, mask: Any, weights: Any) -> tuple[Piece, InputDescription]:
+def _examine(x: Any, mask: Any, weights: Any) -> tuple[Tensor, InputDescription]:
     """Validate one piece of this process's input, and describe it."""
     data, mask, weights, modes = strip_labels(x.array if isinstance(x, LocalBlock) else x, mask, weights)
-    gaps = "a mask" if mask is not None else "entry_weights" if weights is not None else None
-    kind, data, mask, weights = _of_its_kind(as_data(data, "x"), mask, weights)
-    shape = extent(whole(data.shape))
-    dtype, region, frame = working_dtype(data.dtype, "x"), None, whole(shape)
-    tile = Tile(data, frame, frame, dtype)
-    if isinstance(x, LocalBlock):
-        shape, region = _locate(x, shape)
+    piece = as_tensor(data, mask, weights)
+    shape, region = _locate(x, piece.shape) if isinstance(x, LocalBlock) else (piece.shape, None)
     check_shape(shape, "x")
-    sample = None if region else _sample(tile) if kind == "dense" else _summary(data)
-    gaps = gaps or ("masked values" if isinstance(data, np.ndarray) and np.ma.is_masked(data) else None)
-    piece = Piece(data, region or frame, region or frame, mask, weights)
-    return piece, InputDescription(shape, dtype, region, tile.chunks, sample, modes, kind, gaps)
+    sample = (
+        None if region else _sample(piece.data) if isinstance(piece, Tile) else _fingerprint(piece.entries)
+    )
+    given = {"a mask": mask is not None, "entry_weights": weights is not None}
+    given["masked values"] = np.ma.isMaskedArray(data)
+    gaps = next((what for what in given if given[what]), None)
+    return piece, InputDescription(shape, piece.dtype, region, piece.chunks, sample, modes, piece.kind, gaps)
 
 
-def _of_its_kind(data: Any, mask: Any, weights: Any) -> tuple[Kind, Any, Any, Any]:
-    """The data's kind, followed by the data, the mask and the weights as a `Piece` holds them."""
-    if isinstance(data, Observed):
-        if mask is not None:
-            raise ValueError(
-                "mask cannot be used with Observed x: leave those entries out, or give entry_weights"
-            )
-        check_coordinates(data.entries.coords, data.shape, "x")
-        return (
-            "Observed",
-            data.entries,
-            None,
-            None if weights is None else weights_of_entries(data, weights, "x"),
-        )
-    if (entries := as_coordinates(data, "x")) is not None:
-        if mask is not None or weights is not None:
-            raise ValueError(
-                f"{'entry_weights' if mask is None else 'mask'} is not supported for sparse x, whose absent entries "
-                "are zeros: pass a dense array or, if they are unknown, hosvd.Observed(x)"
-            )
-        check_coordinates(entries.coords, entries.shape, "x")
-        return "sparse", entries, None, None
-    return "dense", data, as_mask(mask, tuple(data.shape)), as_weights(weights, tuple(data.shape))
-
-
-def _summary(entries: Any) -> Array:
+def _fingerprint(entries: Any) -> Array:
     """Numbers that depend on a list's length, coordinates and values, but not on its order."""
     with np.errstate(all="ignore"):
         sums = [
@@ -223,13 +195,13 @@ def _summary(entries: Any) -> Array:
     return points
 
 
-def _sample(tile: Tile) -> Array | None:
+def _sample(data: Dense) -> Array | None:
     """Entries at positions that depend only on the shape. None for a store that would decode chunks for them."""
-    if not isinstance(tile.data, np.ndarray):
+    if not isinstance(data, np.ndarray):
         return None
-    places = np.random.default_rng(0).integers(tile.data.shape, size=(SAMPLE, tile.data.ndim))
-    sample: Array = np.asarray(tile.data)[tuple(places.T)]
-    tile.release()
+    places = np.random.default_rng(0).integers(data.shape, size=(SAMPLE, data.ndim))
+    sample: Array = np.asarray(data)[tuple(places.T)]
+    release(data)
     return sample
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 from hosvd._arrays.regions import even_cuts, whole
 from hosvd._linalg.sketch import Sketching
@@ -19,7 +19,7 @@ from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.sequential import sequential_in_place
 from hosvd.distributed._sharding.shard import Shard, ShardedStore
 from hosvd.distributed._sharding.tensor import InputTensor
-from hosvd.distributed._spread.parts import local_parts
+from hosvd.distributed._spread.local import local_operands
 from hosvd.distributed._spread.whole import run_on_whole
 
 # A file is read in pages of about this many bytes, so a process that needs shorter runs reads others' entries too.
@@ -117,25 +117,30 @@ class DistributedHOSVD(HOSVD):
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
             solver = self._with(rank=rank_by_position(self.rank, tensor.modes))
-            if tensor.gaps or tensor.kind == "Observed":
-                what = f"has {tensor.gaps}" if tensor.gaps else "is Observed"
-                raise ValueError(
-                    f"x {what}, and the HOSVD cannot leave entries out: use HOOI or DistributedCPD"
-                )
+            _check_complete(
+                "is Observed" if tensor.kind == "Observed" else tensor.gaps and f"has {tensor.gaps}"
+            )
             model = solver._fit_sparse(tensor) if tensor.kind == "sparse" else solver._fit_dense(tensor)
         return self._warn_unless_met(model)._labelled(tensor.modes)
 
     def _fit_dense(self, tensor: InputTensor) -> Tucker:
         comm = tensor.comm
         distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor, self.sequential)
-        pool = WorkerPool(comm, Shard(comm, distribution, tensor.tiles(distribution), tensor.dtype))
-        return pool.run_on_root(lambda: self._fit(BlockedOperand.scaled(ShardedStore(pool))))
+        summary = tensor.summary(tiles := tensor.tiles(distribution))
+        _check_complete(None if summary.is_complete else "has masked values")
+        scale = summary.scale(tensor.dtype, "x")
+        pool, squares = (
+            WorkerPool(comm, Shard(comm, distribution, tiles, tensor.dtype)),
+            summary.squared_norm(scale),
+        )
+        return pool.run_on_root(
+            lambda: self._fit(BlockedOperand(ShardedStore(pool), scale, squared_norm=squares))
+        )
 
     def _fit_sparse(self, tensor: InputTensor) -> Tucker:
-        parts = local_parts(tensor, tensor.own_pieces())
+        parts = local_operands(tensor, tensor.own_pieces())
         if tensor.comm.size == len(parts.own) == 1:
-            assert isinstance(parts.own[0].operand, CompleteOperand)
-            return self._fit(parts.own[0].operand)
+            return self._fit(cast(CompleteOperand, parts.own[0].operand))
         return run_on_whole(parts, self._fit)
 
     def _hosvd(
@@ -145,11 +150,16 @@ class DistributedHOSVD(HOSVD):
         allowance: float | None,
         sketching: Sketching | None,
     ) -> Projection:
-        if self.sequential and self.method != "exact" and isinstance(operand, BlockedOperand):
-            assert isinstance(operand.store, ShardedStore)
-            if (processes := operand.store.pool.comm.size) > 1:
-                return sequential_in_place(operand, processes, ranks, allowance, sketching)
+        if self.sequential and self.method != "exact":  # Sparse input has been refused by now.
+            blocked = cast(BlockedOperand, operand)
+            if (processes := cast(ShardedStore, blocked.store).pool.comm.size) > 1:
+                return sequential_in_place(blocked, processes, ranks, allowance, sketching)
         return super()._hosvd(operand, ranks, allowance, sketching)
+
+
+def _check_complete(fault: str | None) -> None:
+    if fault:
+        raise ValueError(f"x {fault}, and the HOSVD cannot leave entries out: use HOOI or DistributedCPD")
 
 
 def _slabs(tensor: InputTensor, sequential: bool) -> Distribution:

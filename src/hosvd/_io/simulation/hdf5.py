@@ -11,16 +11,16 @@ import numpy as np
 
 from hosvd._arrays.conventions import holds_numbers
 from hosvd._arrays.files import files_of, virtual_sources
-from hosvd._arrays.hdf5 import hdf5_array, hdf5_fill, is_netcdf, read_dataset
-from hosvd._arrays.regions import Region
+from hosvd._arrays.hdf5 import dataset_reader, hdf5_array, hdf5_fill, is_netcdf
+from hosvd._arrays.regions import Region, whole
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
 from hosvd._io.simulation.netcdf import read_netcdf
-from hosvd._io.simulation.variables import Format, Variable, chosen_name, file_array
+from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, file_array
 from hosvd._runtime.optional import require
-from hosvd._runtime.typing import Array, PathLike, Shape
+from hosvd._runtime.typing import PathLike, Shape
 
-HDF5 = Format("an HDF5 file", "hdf5")
+HDF5 = FileFormat("an HDF5 file", "hdf5")
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SCALE_ATTRIBUTES = {"CLASS", "NAME", "DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST"}
 
@@ -68,9 +68,9 @@ def open_hdf5(path: PathLike) -> Any:
         return h5py.File(path, "r")
 
 
-def _read(path: str, name: str, region: Region) -> Array:
+def _read(path: str, name: str, region: Region) -> Any:
     with open_hdf5(path) as file:
-        return read_dataset(file[name], region)
+        return dataset_reader(file[name])(region)
 
 
 def _shapes(file: Any, variable: str | None) -> dict[str, Shape]:
@@ -113,7 +113,7 @@ def _dimensions(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
                 scales[dim] = Variable(scale.asstr(errors="replace"), [dim], _attributes(scale))
             elif scale.dtype.kind in "biuf":
                 scales[dim] = Variable(
-                    read_dataset(scale, (slice(0, len(scale)),)), [dim], _attributes(scale)
+                    np.array(dataset_reader(scale)(whole(scale.shape))), [dim], _attributes(scale)
                 )
     return dims, scales
 

@@ -15,11 +15,11 @@ from hosvd._arrays.libraries import netcdf_array, read_stored_numbers
 from hosvd._arrays.regions import Region
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.variables import Format, Variable, chosen_name, coordinates_of, file_array
+from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, coordinates_of, file_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike
 
-NETCDF = Format("a netCDF file", "netcdf")
+NETCDF = FileFormat("a netCDF file", "netcdf")
 
 
 def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
@@ -54,18 +54,20 @@ def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
 def opened_netcdf(path: PathLike) -> Iterator[Any]:
     """The netCDF library is not thread-safe. Its lock is xarray's, since the user may be reading through that too.
 
-    A file that is built on HDF5 is given as a memory map. That takes no lock on it, and shares no state with a handle
-    that the user has open, which crashes the library if the file holds text.
+    The file is given as a memory map. That is faster, takes no lock on the file, and shares no state with a handle that
+    the user has open, which crashes the library if the file holds text.
     """
     import netCDF4
 
+    absolute = os.path.abspath(path)  # A relative name might be taken for a URL.
     with require("xarray.backends.locks", NETCDF.kind, NETCDF.extra).NETCDFC_LOCK:
         with damage_reported(path, NETCDF.kind):
-            content = np.memmap(path, np.uint8, "r")
-            # A relative name might be taken for a URL.
-            file = netCDF4.Dataset(
-                os.path.abspath(path), memory=None if bytes(content[:3]) == b"CDF" else content
-            )
+            try:
+                file = netCDF4.Dataset(absolute, memory=np.memmap(path, np.uint8, "r"))
+            except (
+                PermissionError
+            ):  # The library reads a classic header in pages, and so past the end of a small map.
+                file = netCDF4.Dataset(absolute)
         with file:
             yield file
 

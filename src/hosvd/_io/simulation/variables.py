@@ -22,7 +22,7 @@ from hosvd._runtime.typing import Array, PathLike, Shape
 APPLIED_ATTRIBUTES = *FILL_ATTRIBUTES, *PACKING_ATTRIBUTES, "coordinates"
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     """A kind of file as errors name it, and the extra that brings its libraries."""
 
     kind: str
@@ -72,7 +72,7 @@ def _groups_above(name: str) -> Iterator[str]:
 
 def file_array(
     path: PathLike,
-    format: Format,
+    format: FileFormat,
     name: str,
     stored: LazyArray,
     variable: Variable,
@@ -103,7 +103,7 @@ def _read(path: PathLike, kind: str, array: LazyArray, region: Region) -> Array:
         return array[region]
 
 
-def _decoded(name: str, coordinate: Variable, format: Format) -> Any:
+def _decoded(name: str, coordinate: Variable, format: FileFormat) -> Any:
     """A coordinate as xarray reads it. Times in units that it does not know, such as months, stay numbers."""
     xarray = require("xarray", f"the coordinate {name!r} of {format.kind}", format.extra)
     raw = xarray.Variable(coordinate.dims, np.asarray(coordinate.stored[...]), coordinate.attributes)

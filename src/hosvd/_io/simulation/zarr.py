@@ -9,11 +9,11 @@ from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.libraries import zarr_attributes
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.variables import Format, Variable, chosen_name, coordinates_of, file_array
+from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, coordinates_of, file_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike
 
-ZARR = Format("a Zarr store", "zarr")
+ZARR = FileFormat("a Zarr store", "zarr")
 
 
 def is_zarr(path: PathLike) -> bool:

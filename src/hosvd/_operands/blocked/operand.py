@@ -7,18 +7,16 @@ import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hosvd._arrays.regions import Region
-from hosvd._arrays.scaling import scaled_squared_norm, unit_scale
-from hosvd._arrays.weighted import WeightedArray
 from hosvd._core.tuning import STORE_READ_COST
 from hosvd._linalg.products import in_double, matmul, memory_order
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
 from hosvd._operands.base import CompleteOperand, UnfoldableOperand
-from hosvd._operands.blocked.stores import Pass, Store, Survey, projected_region
+from hosvd._operands.blocked.stores import Pass, Store, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._operands.dense.operand import DenseOperand
@@ -40,21 +38,15 @@ class BlockedOperand(UnfoldableOperand):
 
     read_cost: float = STORE_READ_COST  # of one entry of the store, counted in multiplications
 
-    def __init__(self, store: Store, scale: float, bases: Bases | None = None) -> None:
+    def __init__(
+        self, store: Store, scale: float, bases: Bases | None = None, *, squared_norm: float | None = None
+    ) -> None:
         self.store, self.scale, self.dtype, self.stored = store, scale, store.dtype, math.prod(store.shape)
         self.bases = bases or [None] * len(store.shape)
         self.shape = _projected_shape(store.shape, self.bases)
-        self._squared_norm: float | None = None
+        self._squared_norm = squared_norm
 
-    @classmethod
-    def scaled(cls, store: Store, name: str = "x") -> Self:
-        """The operand for a user's data, which is checked to be finite."""
-        norm = Survey.norm(store.total(Survey(name)))
-        operand = cls(store, unit_scale(norm, store.dtype, name))
-        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
-        return operand
-
-    def sum(
+    def job(
         self,
         title: str,
         term: Callable[..., tuple[Any, Any]],
@@ -63,24 +55,22 @@ class BlockedOperand(UnfoldableOperand):
         dtype: DType | None = None,
         spanned: Collection[int] = (),
         summed: Collection[int] = (),
-    ) -> Array:
+    ) -> Pass:
         spanned = {*spanned, *_projected_modes(self.bases)}
         dtype = dtype or (self.dtype if shape else np.dtype(float))
-        return self._total(
-            Pass(title, term, arguments, shape, dtype, spanned, summed, self.scale, self.bases)
-        )
+        return Pass(title, term, arguments, shape, dtype, spanned, summed, self.scale, self.bases)
+
+    def sum(self, title: str, term: Callable[..., tuple[Any, Any]], *arguments: Any, **layout: Any) -> Array:
+        return self.total(self.job(title, term, *arguments, **layout))
+
+    def total(self, job: Pass) -> Array:
+        return self.store.total(job)
 
     def weighted(self) -> WeightedOperand:
         from hosvd._operands.observed.streamed import StreamedMaskedOperand  # which is built on this class
 
         assert isinstance(self.store, StreamedStore)
-        return StreamedMaskedOperand(
-            WeightedArray(self.store.tile, None, None, self.store.limit // 4), self.scale
-        )
-
-    def _total(self, job: Pass) -> Array:
-        total: Array = self.store.total(job)
-        return total
+        return StreamedMaskedOperand(self.store.tile, self.scale, self.stored)
 
     @property
     def squared_norm(self) -> float:
@@ -197,12 +187,15 @@ class BlockedUnfolding:
         return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
+        return self.operand.total(self.gram_pass(basis))
+
+    def gram_pass(self, basis: Array | None = None) -> Pass:
         shape, dtype = (
             (self.shape[0] if basis is None else basis.shape[1],) * 2,
             np.result_type(self.dtype, float),
         )
         check_fits("a Gram matrix", shape, dtype, "choose a smaller rank")
-        return self.operand.sum(
+        return self.operand.job(
             "Gram matrix", _gram, self.rows, basis, shape=shape, dtype=dtype, spanned=self.rows
         )
 
@@ -215,10 +208,12 @@ class BlockedUnfolding:
         )
 
     def count_sketch(self, choices: ColumnHash) -> Array:
+        return self.operand.total(self.sketch_pass(choices)).reshape(-1, choices.buckets)
+
+    def sketch_pass(self, choices: ColumnHash) -> Pass:
         shape = *self._sizes(self.rows), choices.buckets
         arguments = self.rows, self.columns, self._sizes(self.columns), choices
-        total = self.operand.sum("sketch", _count_sketch, *arguments, shape=shape, summed=self.columns)
-        return total.reshape(-1, choices.buckets)
+        return self.operand.job("sketch", _count_sketch, *arguments, shape=shape, summed=self.columns)
 
 
 class _BlockedTree(DimensionTree):

@@ -1,35 +1,26 @@
 """The store for an array on disk that this process reads alone."""
 
-import itertools
 import math
 from collections.abc import Collection, Generator, Sequence
 from contextlib import closing, suppress
-from typing import Any
 
-import numpy as np
-
-from hosvd._arrays.ahead import read_ahead
-from hosvd._arrays.regions import Region, extent, volume, whole
-from hosvd._arrays.tiles import Tile, block_limit
+from hosvd._arrays.lazy import LazyArray
+from hosvd._arrays.regions import Region
+from hosvd._arrays.tiles import Tile
 from hosvd._operands.blocked.scratch import NoRoomError, Scratch
-from hosvd._operands.blocked.stores import Pass, Survey
-from hosvd._runtime.progress import track
+from hosvd._operands.blocked.stores import Pass
 from hosvd._runtime.typing import Array
 
 
 class StreamedStore:
     """Blocks hold whole chunks. Where a pass cannot have that, the array is first decoded into a temporary file."""
 
-    def __init__(self, tile: Tile, *, is_computed: bool = False) -> None:
-        """Blocks that are computed, rather than read, are made on this thread and are never copied to a file."""
-        self.tile, self.shape, self.dtype = tile, extent(tile.region), tile.dtype
-        # The library decodes a whole chunk anyway, and a block may be twice the limit.
-        chunk = math.prod(map(min, self.shape, tile.chunks))
-        self.limit = max(block_limit(volume(tile.region), tile.dtype), -(-chunk // 2))
-        self.passes, self._may_copy = 0, not is_computed
-        self._reads_ahead = not is_computed
+    def __init__(self, tile: Tile) -> None:
+        self.tile, self.shape, self.dtype, self.limit = tile, tile.shape, tile.dtype, tile.limit
+        self.passes = 0
+        self._may_copy = not (isinstance(tile.data, LazyArray) and tile.data.is_computed)
 
-    def total(self, job: Pass | Survey) -> Any:
+    def total(self, job: Pass) -> Array:
         with closing(self.blocks(job.title, job.spanned, job.summed)) as blocks:
             return job(blocks)
 
@@ -47,7 +38,7 @@ class StreamedStore:
     @property
     def is_costly(self) -> bool:
         """Whether reading means decoding."""
-        return self.is_chunked and self.tile.data.is_compressed
+        return self.is_chunked and isinstance(self.tile.data, LazyArray) and self.tile.data.is_compressed
 
     def blocks(
         self, title: str, spanned: Collection[int] = (), summed: Collection[int] = ()
@@ -56,26 +47,9 @@ class StreamedStore:
         if self.is_chunked and not self.spans_freely(list(spanned)):
             self.decode_once()
         self.passes += 1
-        tile, regions = self.tile, track(self._plan(spanned, summed), title, "block")
-        # The system reads a memory map ahead by itself.
-        if isinstance(tile.data, np.ndarray) or not self._reads_ahead:
-            for region in regions:
-                yield region, tile.read(region)
-                tile.release()
-        else:
-            yield from read_ahead(lambda region: (region, tile.read(region)), regions)
-
-    def _plan(self, spanned: Collection[int], summed: Collection[int]) -> list[Region]:
-        """A block across a break in the file would have to be copied. It is cut there, unless that makes many more."""
-        regions, breaks = self.tile.plan(spanned, self.limit, summed), getattr(self.tile.data, "breaks", ())
-        if (
-            0 in spanned
-            or len(breaks) > len(regions)
-            or any(extent(region)[1:] != self.shape[1:] for region in regions)
-        ):
-            return regions
-        bounds = sorted({*breaks, *(region[0].start for region in regions), self.shape[0]})
-        return [(slice(*pair), *regions[0][1:]) for pair in itertools.pairwise(bounds)]
+        yield from self.tile.blocks(
+            self.tile.plan(spanned, self.limit, summed), title, self.tile.read, ahead=True
+        )
 
     def decode_once(self) -> None:
         """Go on with a plain copy in a temporary file, if there is room for one."""
@@ -83,6 +57,4 @@ class StreamedStore:
             self._may_copy = False
             with suppress(NoRoomError), closing(self.blocks("copying")) as blocks:
                 copy = Scratch(self.shape, self.dtype, blocks)
-                self.tile = Tile(
-                    copy.array(), whole(self.shape), whole(self.shape), self.dtype, self.tile.name
-                )
+                self.tile = Tile.of(copy.array(), name=self.tile.name)

@@ -19,10 +19,10 @@ from hosvd._runtime.typing import Array, Bases
 
 
 class DenseOperand(UnfoldableOperand):
-    def __init__(self, array: Array, scale: float = 1.0) -> None:
+    def __init__(self, array: Array, scale: float = 1.0, squared_norm: float | None = None) -> None:
         self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
         self.stored = array.size
-        self._squared_norm: float | None = None
+        self._squared_norm = squared_norm
         self._tree = DimensionTree(array, scale)
         self._last_product: FactorCache[tuple[int, Array]] = FactorCache()
 
@@ -30,9 +30,8 @@ class DenseOperand(UnfoldableOperand):
     def scaled(cls, array: Array, name: str = "x") -> Self:
         """The operand for a user's array, which is checked to be finite."""
         norm = finite_norm(array, name)
-        operand = cls(array, unit_scale(norm, array.dtype, name))
-        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
-        return operand
+        scale = unit_scale(norm, array.dtype, name)
+        return cls(array, scale, scaled_squared_norm(norm, scale))
 
     @property
     def squared_norm(self) -> float:

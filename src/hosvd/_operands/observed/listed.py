@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries, renumber
 from hosvd._core import observed as kernel
 from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, LONGEST_RUN
 from hosvd._linalg.equations import NormalEquations
@@ -15,7 +16,6 @@ from hosvd._operands.batches import Change, ListedBatch
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.low_rank import LowRank
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases, DType, Shape

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hosvd._arrays.regions import Region, whole
-from hosvd._arrays.weighted import entries_of_blocks
+from hosvd._arrays.tiles import entries_of_blocks
 from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.equations import NormalEquations
@@ -193,5 +193,5 @@ def sample_of_blocks(
         places = np.unravel_index(np.sort(rng.choice(values.size, tries, False, shuffle=False)), values.shape)
         return tuple(index[weights[places] > 0] for index in places)
 
-    entries = entries_of_blocks(((region, part.values, part.weights) for region, part in parts), drawn)
+    entries = entries_of_blocks(((region, (part.values, part.weights)) for region, part in parts), drawn)
     return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)

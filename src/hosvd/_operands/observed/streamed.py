@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from hosvd._arrays.regions import Region, extent, whole
-from hosvd._arrays.weighted import ComputedArray, WeightedArray
+from hosvd._arrays.lazy import LazyArray
+from hosvd._arrays.regions import Region, whole
+from hosvd._arrays.tiles import Tile
 from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.batches import Batch, Change, moved_change
@@ -23,29 +23,30 @@ READ_WORK = 200  # the multiplications that take as long as reading an entry and
 
 
 class StreamedMaskedOperand(WeightedOperand):
-    def __init__(self, source: WeightedArray, scale: float, changes: tuple[Change, ...] = ()) -> None:
+    def __init__(self, tile: Tile, scale: float, observed: int, changes: tuple[Change, ...] = ()) -> None:
         """Each block undergoes the `changes` as it is read."""
-        self.source, self.scale, self._changes = source, scale, changes
-        self.shape, self.dtype = extent(source.tile.region), source.tile.dtype
+        self.tile, self.scale, self._changes = tile, scale, changes
+        self.shape, self.dtype = tile.shape, tile.dtype
+        self._observed = observed
         self.stored = math.prod(self.shape)
         self._samples: dict[int, WeightedOperand] = {}
 
     def block(self, region: Region) -> MaskedOperand:
-        block = MaskedOperand(*self.source.read(region), self.scale)
+        block = MaskedOperand(*self.tile.read_weighted(region), self.scale)
         for change in self._changes:
             block = block.changed(moved_change(change, region))
         return block
 
     def _blocks(self, title: str, within: Region | None = None) -> Iterator[tuple[Region, MaskedOperand]]:
-        return ((region, self.block(region)) for region in self.source.regions(title, within))
+        return self.tile.blocks(self.tile.part(within or self.tile.region).weighted_plan(), title, self.block)
 
     @functools.cached_property
     def squared_norm(self) -> float:
         return sum(block.squared_norm for _, block in self._blocks("norm"))
 
-    @functools.cached_property
+    @property
     def observed(self) -> int:
-        return self.source.census.observed if self.source.census else self.stored
+        return self._observed
 
     @functools.cached_property
     def all_slice_weights(self) -> list[Array]:
@@ -110,8 +111,8 @@ class StreamedMaskedOperand(WeightedOperand):
         def read(region: Region) -> Array:
             return self.block(region).residual(model and model.part(region)).project([None] * len(region))
 
-        array = ComputedArray(self.shape, self.dtype, self.source.tile.chunks, read)
-        return BlockedOperand(StreamedStore(replace(self.source.tile, data=array), is_computed=True), 1.0)
+        array = LazyArray(self.shape, self.dtype, read, self.tile.chunks, is_computed=True)
+        return BlockedOperand(StreamedStore(Tile.of(array)), 1.0)
 
     def weight_sums(self, factors: Factors, mode: int) -> Array:
         sums = np.zeros(factors[mode].shape)
@@ -123,4 +124,4 @@ class StreamedMaskedOperand(WeightedOperand):
         return (batch.moved(region) for region, block in self._blocks("entries") for batch in block.batches())
 
     def changed(self, change: Change) -> "StreamedMaskedOperand":
-        return StreamedMaskedOperand(self.source, self.scale, (*self._changes, change))
+        return StreamedMaskedOperand(self.tile, self.scale, self.observed, (*self._changes, change))

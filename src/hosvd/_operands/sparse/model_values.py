@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries, renumber
 from hosvd._core.sparse import Packed, model_values
 from hosvd._core.tuning import SPARSE_SLAB_BLOCK
 from hosvd._linalg.products import adjoint_matmul, matmul
-from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 

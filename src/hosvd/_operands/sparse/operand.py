@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._arrays.scaling import NotFiniteError, finite_norm, unit_scale
+from hosvd._arrays.entries import canonical_entries
 from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._linalg.krylov import TOLERANCE
 from hosvd._linalg.products import expand, in_double, sum_of_squares
@@ -18,7 +18,6 @@ from hosvd._operands.base import CompleteOperand
 from hosvd._operands.batches import ListedBatch
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._operands.sparse.entries import canonical_entries
 from hosvd._operands.sparse.model_values import cp_values, precise_gram, precise_squares, tucker_values
 from hosvd._operands.sparse.projection import SparseProjection
 from hosvd._operands.sparse.tensor import SparseTensor, with_empty_rows
@@ -39,18 +38,6 @@ class SparseOperand(CompleteOperand):
         self.tensor, self.shape, self.dtype, self.scale = tensor, tensor.shape, dtype, scale
         self.stored = max(1, len(tensor.entries.values))
         self._squared_norm = precise_squares(tensor.entries.values)
-
-    @classmethod
-    def scaled(cls, x: coo_array, dtype: DType, name: str) -> Self:
-        """The operand for a user's tensor, which is checked to be finite."""
-        entries, occupied = canonical_entries(x, dtype.kind == "c", name)
-        try:
-            scale = unit_scale(finite_norm(entries.values, name), dtype, name)
-        except NotFiniteError as error:
-            index = tuple(int(rows[k]) for rows, k in zip(occupied, entries.coords[error.index], strict=True))
-            raise NotFiniteError(name, error.value, index) from None
-        entries.values[:] *= scale
-        return cls(SparseTensor(entries, occupied, tuple(map(int, x.shape))), dtype, scale)
 
     @classmethod
     def of(cls, points: Sequence[Array], values: Array, shape: Shape, dtype: DType | None = None) -> Self:

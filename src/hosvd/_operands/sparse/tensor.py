@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries, Groups
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._core.tuning import SPARSE_ROW_BLOCK
 from hosvd._linalg.products import add_matmul, matmul
 from hosvd._operands.cache import FactorCache
-from hosvd._operands.sparse.entries import Entries, Groups
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases, DType, Shape

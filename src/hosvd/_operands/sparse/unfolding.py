@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries, Groups, renumber
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._core.tuning import SPARSE_PANEL
 from hosvd._linalg.bases import complete, fix_signs
@@ -10,7 +11,6 @@ from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._linalg.subspace import rank_for_tail, singular_subspace
 from hosvd._linalg.triangle import Subspace, gram_spectrum
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.sparse.entries import Entries, Groups, renumber
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array

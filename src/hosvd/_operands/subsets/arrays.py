@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._arrays.lazy import is_stored
+from hosvd._arrays.lazy import LazyArray, is_stored
 from hosvd._arrays.regions import Region, whole
-from hosvd._arrays.weighted import ComputedArray, WeightedArray
+from hosvd._arrays.tiles import Tile
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
@@ -16,12 +16,13 @@ from hosvd._operands.low_rank import CPValues
 from hosvd._operands.subsets.base import Pairs, Subsets
 from hosvd._operands.subsets.cells import Cells
 from hosvd._operands.subsets.training import DenseCellsOperand
+from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, Shape
 
 
 @dataclass
 class ArraySubsets(Subsets):
-    source: WeightedArray
+    tile: Tile
 
     def slices(self, mode: int, indices: Array) -> Operand:
         def read(region: Region) -> tuple[Array, Array]:
@@ -30,7 +31,7 @@ class ArraySubsets(Subsets):
             runs = (wanted - wanted[0]) // (2 * len(wanted))
             for run in np.split(wanted, np.flatnonzero(np.diff(runs)) + 1):
                 span = (*region[:mode], slice(int(run[0]), int(run[-1]) + 1), *region[mode + 1 :])
-                pieces.append([part.take(run - run[0], mode) for part in self.source.read(span)])
+                pieces.append([part.take(run - run[0], mode) for part in self.tile.read_weighted(span)])
             values, weights = (np.concatenate(each, mode) for each in zip(*pieces, strict=True))
             return values, weights
 
@@ -42,7 +43,7 @@ class ArraySubsets(Subsets):
             return DenseCellsOperand(self.operand, cells)
 
         def read(region: Region) -> tuple[Array, Array]:
-            values, weights = self.source.read(region)
+            values, weights = self.tile.read_weighted(region)
             return values, weights * cells.within(region)
 
         return self._operand_of(self.operand.shape, read)
@@ -54,19 +55,21 @@ class ArraySubsets(Subsets):
             values, weights = read(region)
             return np.ma.array(values, mask=weights == 0)
 
-        tile, has_weights = self.source.tile, self.source.weights is not None
-        x: Any = ComputedArray(shape, tile.dtype, tile.chunks, masked)
-        weights: Any = ComputedArray(shape, np.dtype(float), tile.chunks, lambda region: read(region)[1])
+        tile, has_weights = self.tile, self.tile.weights is not None
+        x: Any = LazyArray(shape, tile.dtype, masked, tile.chunks, is_computed=True)
+        weights: Any = LazyArray(
+            shape, np.dtype(float), lambda region: read(region)[1], tile.chunks, is_computed=True
+        )
         if not is_stored(tile.data):
             x, weights = x[whole(shape)], weights[whole(shape)] if has_weights else None
         return as_operand(x, weights=weights if has_weights else None)
 
     def _blocks(self, title: str, overlap: int = 0) -> Iterator[tuple[Region, Array, Array]]:
         """Each block's region, scaled values and weights. It reaches `overlap` indices into the next ones."""
-        for block in self.source.regions(title):
+        for block in track(self.tile.weighted_plan(), title, "block"):
             cuts = zip(block, self.operand.shape, strict=True)
             region = tuple(slice(cut.start, min(cut.stop + overlap, size)) for cut, size in cuts)
-            values, weights = self.source.read(region)
+            values, weights = self.tile.read_weighted(region)
             yield (
                 region,
                 np.multiply(values, self.operand.scale, dtype=np.result_type(values, float)),

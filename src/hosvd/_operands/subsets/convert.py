@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from hosvd._arrays.regions import whole
 from hosvd._arrays.tiles import Tile
-from hosvd._arrays.weighted import WeightedArray
-from hosvd._core.tuning import CACHED_ENTRIES
 from hosvd._operands.base import Operand
 from hosvd._operands.observed.listed import ListedOperand
 from hosvd._operands.observed.masked import MaskedOperand
@@ -24,13 +21,12 @@ def subsets_of(operand: Operand) -> Subsets:
         )
         kind = SparseSubsets if operand.has_unlisted_zeros else ListedSubsets
         return kind(operand, points, values, weights.astype(float))
-    return ArraySubsets(operand, _source_of(operand.weighted()))
+    return ArraySubsets(operand, _tile_of(operand.weighted()))
 
 
-def _source_of(operand: Operand) -> WeightedArray:
+def _tile_of(operand: Operand) -> Tile:
     if isinstance(operand, StreamedMaskedOperand):
-        return operand.source
+        return operand.tile
     assert isinstance(operand, MaskedOperand)
     mask, weights = (operand.weights, None) if operand.weights.dtype == bool else (None, operand.weights)
-    tile = Tile(np.asarray(operand.values), whole(operand.shape), whole(operand.shape), operand.dtype)
-    return WeightedArray(tile, mask, weights, CACHED_ENTRIES)
+    return Tile.of(np.asarray(operand.values), mask=mask, weights=weights)

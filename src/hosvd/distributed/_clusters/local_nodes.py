@@ -17,9 +17,9 @@ from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.losses import Losses
 from hosvd.distributed._consensus.network import Network
 from hosvd.distributed._consensus.plan import CommunicationPlan
-from hosvd.distributed._sharding.tensor import InputTensor, Piece
+from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._spread.local import LocalOperand, local_operands
 from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
-from hosvd.distributed._spread.parts import Part, local_parts
 
 # What the nodes work on: their whole blocks of the "slabs", which overlap; only the slices of those that their cluster
 # has "owned", so that each entry counts once; or the latter "zero-filled" in the gaps.
@@ -45,14 +45,16 @@ class LocalNodes:
         """Messages are lost with the probability `drop`. All processes must give the same `seed` for that."""
         comm = self.comm = tensor.comm
         pieces = tensor.pieces_in(node_distribution(slabs, tensor.shape, comm.size))
-        owned = self.blocks = local_parts(tensor, pieces)
+        owned = self.blocks = local_operands(tensor, pieces)
         if any(slab.owned != slab.rows for slab in slabs):
             regions = node_distribution(slabs, tensor.shape, comm.size, owned=True).regions[comm.process]
             if owned.are_listed or owned.have_gaps:
-                owned = local_parts(tensor, list(map(Piece.part, pieces, regions)), owned.scale)
+                owned = local_operands(
+                    tensor, [p.part(r) for p, r in zip(pieces, regions, strict=True)], owned.scale
+                )
             else:
                 views = [
-                    Part(region, DenseOperand(block.array[within(region, frame)], block.scale))
+                    LocalOperand(region, DenseOperand(block.array[within(region, frame)], block.scale))
                     for region, (frame, block) in zip(regions, list[tuple[Any, Any]](owned.own), strict=True)
                 ]
                 owned = owned._replace(own=views, known_squares=None)

@@ -3,9 +3,12 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
+from hosvd._arrays.lazy import release
 from hosvd._arrays.regions import Region, block_shape, cover, extent, within
 from hosvd._arrays.tiles import Tile
 from hosvd._core.tuning import MESSAGE_BYTES
@@ -68,8 +71,16 @@ class Distribution:
                 for piece in cover(part, block_shape(extent(part), (), limit, self.chunks, order)):
                     yield source, target, piece
 
+        def get(source: int, piece: Region, order: Any = None) -> Array:
+            values, gaps = held[source].read_masked(piece)  # A lazy array shows its gaps only now.
+            values = np.asarray(values, order=order)
+            return values if gaps is None else np.ma.array(values, mask=gaps)
+
         def put(target: int, piece: Region, values: Array) -> None:
-            tiles[target].data[within(piece, tiles[target].frame)] = values
+            tile = tiles[target]
+            data = np.ma.asarray(tile.data) if np.ma.isMaskedArray(values) else cast(Array, tile.data)
+            data[within(piece, tile.frame)] = values
+            tiles[target] = replace(tile, data=data)
 
         # A ring schedule: in step `shift`, each process sends to the one that far ahead of it. Its own pieces are
         # copied during the first step, since in a memory map they often lie in the same pages as those that it sends.
@@ -79,11 +90,11 @@ class Distribution:
             traded = (pieces(sends[to]), pieces(receives[origin])) if comm.size > 1 else ((), ())
             for keep, send, receive in itertools.zip_longest(kept, *traded):
                 if keep:
-                    put(keep[1], keep[2], held[keep[0]].read(keep[2]))
-                outgoing = {to: np.ascontiguousarray(held[send[0]].read(send[2]))} if send else {}
+                    put(keep[1], keep[2], get(keep[0], keep[2]))
+                outgoing = {to: get(send[0], send[2], "C")} if send else {}
                 received = comm.exchange(outgoing, [origin] if receive else ())
                 for source in {read[0] for read in (keep, send) if read}:
-                    held[source].release()
+                    release(held[source].data)
                 if receive:
                     put(receive[1], receive[2], received[origin])
         return tiles

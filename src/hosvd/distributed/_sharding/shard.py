@@ -1,5 +1,6 @@
 """Sums over the blocks of a tensor that is spread over processes, as `BlockedOperand` needs them."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import Tile, block_limit
 from hosvd._core.tuning import BLOCK_PER_SUM, SMALLEST_BLOCK
-from hosvd._operands.blocked.stores import Pass, Survey, read_blocks
+from hosvd._operands.blocked.stores import Pass
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
 from hosvd.distributed._comm.communicator import Communicator
@@ -32,11 +33,12 @@ class Shard:
         self.comm, self.distribution, self.tiles, self.dtype = comm, distribution, tiles, dtype
         self.limit = block_limit(math.prod(distribution.shape) // comm.size, dtype)
 
-    def compute(self, job: Pass | Survey) -> Any:
+    def compute(self, job: Pass) -> Array:
         """This process's term of the sum that `job` describes. All processes must call this together."""
-        if isinstance(job, Survey) or self.distribution.spans(list(job.spanned)):
-            return job(read_blocks(self.tiles, job, self.limit))
-        return job(self._assembled_blocks(job))
+        if not self.distribution.spans(list(job.spanned)):
+            return job(self._assembled_blocks(job))
+        plans = [(tile, tile.plan(job.spanned, self.limit, job.summed)) for tile in self.tiles]
+        return job(itertools.chain(*(tile.blocks(regions, job.title, tile.read) for tile, regions in plans)))
 
     def _assembled_blocks(self, job: Pass) -> Iterator[tuple[Region, Array]]:
         """Blocks for a job that needs whole fibres of a mode that is cut between tiles.
@@ -64,8 +66,9 @@ class ShardedStore:
         self.pool, self.shape = pool, shard.distribution.shape
         self.dtype, self.limit = shard.dtype, shard.limit
 
-    def total(self, job: Pass | Survey) -> Any:
-        return self.pool.map_reduce(Shard.compute, job)
+    def total(self, job: Pass) -> Array:
+        total: Array = self.pool.map_reduce(Shard.compute, job)
+        return total
 
     def spans_freely(self, modes: Sequence[int]) -> bool:
         return bool(self.pool.state.distribution.spans(modes))

@@ -8,22 +8,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries, renumber
 from hosvd._linalg.krylov import Rows, Value, leading_subspace, narrow_width
 from hosvd._linalg.triangle import Subspace
-from hosvd._operands.sparse.entries import Entries, renumber
 from hosvd._operands.sparse.tensor import SparseTensor
 from hosvd._operands.sparse.unfolding import SparseUnfolding, squared_sizes
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.cutting import SAMPLE_PER_PROCESS
 from hosvd.distributed._sharding.distribution import Distribution
-from hosvd.distributed._spread.parts import Parts
+from hosvd.distributed._spread.local import LocalOperands
 
 BUCKET = 1 << 17  # the entries that a process merges at a time, which about fill its cache
 
 
 @dataclass
-class RowCensus:
+class RowTotals:
     """For each occupied row of an unfolding, what `SparseUnfolding` keeps of it. Those of processes add up."""
 
     diagonal: Array
@@ -64,7 +64,7 @@ class Fibres:
     The methods are collective, and their results are for `WorkerPool.map_reduce` to add up.
     """
 
-    def __init__(self, parts: Parts, distribution: Distribution) -> None:
+    def __init__(self, parts: LocalOperands, distribution: Distribution) -> None:
         self.parts, self.distribution, self.comm = parts, distribution, parts.comm
         self.dtype = np.result_type(parts.dtype, float)
         own = [
@@ -80,26 +80,26 @@ class Fibres:
             self.rows.append([np.searchsorted(self.occupied[mode], each) for each in indices])
         self.unfoldings: list[tuple[Array, SparseUnfolding]] = []  # each with the numbers of its rows
 
-    def unfold(self, mode: int) -> RowCensus:
+    def unfold(self, mode: int) -> RowTotals:
         """Take up the fibres along a mode. If that mode is cut, entries move so that each fibre is on one process."""
         self.unfoldings, size = [], len(self.occupied[mode])
-        census = RowCensus(np.zeros(size), np.zeros(size, bool), np.zeros(size, np.int32))
+        totals = RowTotals(np.zeros(size), np.zeros(size, bool), np.zeros(size, np.int32))
         for rows, first_rows, tensor in zip(self.rows[mode], self.rows[0], self.tensors, strict=True):
             firsts = np.zeros(len(rows), np.int32)
             firsts[tensor.entries.coords[:, mode]] = tensor.entries.coords[:, 0]
-            census.first_coords[rows] = first_rows[firsts]
+            totals.first_coords[rows] = first_rows[firsts]
         if self.distribution.spans([mode]):
             pieces = [(rows, t.by_fibre(mode)) for rows, t in zip(self.rows[mode], self.tensors, strict=True)]
         else:
-            pieces = [(np.arange(size), self._shared_fibres(mode, census.diagonal))]
+            pieces = [(np.arange(size), self._shared_fibres(mode, totals.diagonal))]
         for rows, entries in pieces:
             if len(entries.values):
                 unfolding = SparseUnfolding(entries, mode)
-                census.diagonal[rows[unfolding.coupled]] += unfolding.diagonal[:, 0]
-                census.diagonal[rows[unfolding.lone]] += unfolding.lone_values**2
-                census.is_coupled[rows[unfolding.coupled]] = True
+                totals.diagonal[rows[unfolding.coupled]] += unfolding.diagonal[:, 0]
+                totals.diagonal[rows[unfolding.lone]] += unfolding.lone_values**2
+                totals.is_coupled[rows[unfolding.coupled]] = True
                 self.unfoldings.append((rows, unfolding))
-        return census
+        return totals
 
     def _shared_fibres(self, mode: int, diagonal: Array) -> Entries:
         """The entries of this process's share of the fibres, fibre by fibre, from a sample sort.

@@ -13,8 +13,8 @@ from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traffic
 from hosvd.distributed._sharding.tensor import InputTensor
+from hosvd.distributed._spread.local import local_operands
 from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
-from hosvd.distributed._spread.parts import local_parts
 
 
 def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, SpreadOperand]:
@@ -22,7 +22,7 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Spread
 
     The solver's options refer to modes by position, and are the same on all processes but for the callback.
     """
-    comm, operand = tensor.comm, spread_operand(local_parts(tensor, tensor.own_pieces()))
+    comm, operand = tensor.comm, spread_operand(local_operands(tensor, tensor.own_pieces()))
     check_observed(operand)
     check_suits(as_loss(solver.loss), operand)
     fit = CPFit(solver._with(callback=_on_all_processes(comm, solver.callback)), operand, "DistributedCPD")

@@ -26,12 +26,12 @@ from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._spread.collectives import OwnedRowCollectives, SpreadCollectives
-from hosvd.distributed._spread.parts import Part, Parts
+from hosvd.distributed._spread.local import LocalOperand, LocalOperands
 from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
 from hosvd.distributed._spread.whole import projection_term, run_on_whole
 
 
-def spread_operand(parts: Parts) -> "SpreadOperand":
+def spread_operand(parts: LocalOperands) -> "SpreadOperand":
     return SpreadWeighted(parts) if parts.have_gaps else SpreadComplete(parts)
 
 
@@ -40,7 +40,7 @@ class SpreadOperand(Operand):
 
     is_spread = True
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: LocalOperands) -> None:
         self.parts, self.comm, self.collectives = parts, parts.comm, SpreadCollectives(parts.comm)
         self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
         self.own: Sequence[tuple[Any, Any]] = parts.own
@@ -91,15 +91,15 @@ class SpreadOperand(Operand):
         """Local: those of this process."""
         return (batch.moved(region) for region, part in self.own for batch in part.batches())
 
-    def _mapped(self, change: Callable[[Any, Any], Operand], **changes: Any) -> Parts:
-        own = [Part(region, change(region, part)) for region, part in self.own]
+    def _mapped(self, change: Callable[[Any, Any], Operand], **changes: Any) -> LocalOperands:
+        own = [LocalOperand(region, change(region, part)) for region, part in self.own]
         return self.parts._replace(own=own, known_squares=None, **changes)
 
 
 class SpreadComplete(SpreadOperand, CompleteOperand):
     """A dense or sparse tensor. All rows share one Gram matrix, to which each process adds its own rows."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: LocalOperands) -> None:
         super().__init__(parts)
         self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
         self.has_unlisted_zeros = parts.are_listed
@@ -157,7 +157,7 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
 class SpreadWeighted(SpreadOperand, WeightedOperand):
     """A tensor with gaps or weights. Each row has a Gram matrix of its own, which travels with its right-hand side."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: LocalOperands) -> None:
         super().__init__(parts)
         self._observed: int = self._total(lambda _, part: part.observed)
         self._slice_weights, self._occupied = [], []

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._arrays.entries import Entries
 from hosvd._arrays.tiles import Tile
 from hosvd._cp.finishing import spread_rows
 from hosvd._linalg.bases import random_normal
@@ -14,7 +15,6 @@ from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.stores import projected_region
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
-from hosvd._operands.sparse.entries import Entries
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._operands.sparse.tensor import REMEDY, SparseTensor
 from hosvd._operands.sparse.unfolding import SparseUnfolding
@@ -25,14 +25,14 @@ from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.shard import Shard, ShardedStore
 from hosvd.distributed._spread.fibres import Fibres
-from hosvd.distributed._spread.parts import Parts
+from hosvd.distributed._spread.local import LocalOperands
 
 # In breaking a tie, a mode that is left whole is sketched by this many random vectors. Any choice among tied vectors
 # is valid, so the sketch need only show which of them meet the other modes' bases at all.
 TIE_SKETCH = 16
 
 
-def run_on_whole(parts: Parts, solve: Callable[[CompleteOperand], Result]) -> Result:
+def run_on_whole(parts: LocalOperands, solve: Callable[[CompleteOperand], Result]) -> Result:
     """Run `solve` on process 0, and return its result on all, which must call this together."""
     comm, own = parts.comm, list[tuple[Any, Any]](parts.own)
     distribution = Distribution(comm.all_gather([region for region, _ in own]), parts.shape)
@@ -45,7 +45,7 @@ def run_on_whole(parts: Parts, solve: Callable[[CompleteOperand], Result]) -> Re
     return pool.run_on_root(lambda: solve(BlockedOperand(ShardedStore(pool), parts.scale)))
 
 
-def projection_term(parts: Parts, bases: Bases, dtype: DType) -> Array:
+def projection_term(parts: LocalOperands, bases: Bases, dtype: DType) -> Array:
     """This process's term of the tensor times each basis's conjugate transpose."""
     shape = [
         size if basis is None else basis.shape[1] for size, basis in zip(parts.shape, bases, strict=True)
@@ -129,11 +129,11 @@ class _RemoteUnfolding(SparseUnfolding):
 
     def __init__(self, pool: WorkerPool[Fibres], mode: int, dtype: DType) -> None:
         self.pool, self.dtype, self.size = pool, dtype, len(pool.state.occupied[mode])
-        census = pool.map_reduce(Fibres.unfold, mode)
-        self.coupled = np.flatnonzero(census.is_coupled)
-        pool.map_reduce(Fibres.restrict, census.is_coupled)
-        self._split_diagonal(census.diagonal)
-        self._rows, self._first_coords = np.arange(self.size), census.first_coords
+        totals = pool.map_reduce(Fibres.unfold, mode)
+        self.coupled = np.flatnonzero(totals.is_coupled)
+        pool.map_reduce(Fibres.restrict, totals.is_coupled)
+        self._split_diagonal(totals.diagonal)
+        self._rows, self._first_coords = np.arange(self.size), totals.first_coords
 
     def coupled_times(self, block: Array) -> Array:
         return self.pool.map_reduce(Fibres.coupled_times, block)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._arrays.coordinates import MOST_SLICES, check_coordinates
+from hosvd._arrays.coordinates import MOST_SLICES
 from hosvd._core import entries as kernel
 from hosvd._core.sparse import Packed, group_sums
 from hosvd._runtime.threads import thread_count
@@ -78,12 +78,14 @@ def renumber(indices: Array, size: int, out: Array) -> Array:
 
 
 def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[Entries, list[Array]]:
-    """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count."""
+    """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count.
+
+    The coordinates must lie within the shape.
+    """
     indices, values = x.coords, x.data
     if not values.all():
         stored = np.flatnonzero(values)
         indices, values = [positions[stored] for positions in indices], values[stored]
-    check_coordinates(indices, x.shape, name)
     coords = np.empty((len(values), x.ndim), np.int32)
     occupied = []
     for mode, (positions, size) in enumerate(zip(indices, x.shape, strict=True)):

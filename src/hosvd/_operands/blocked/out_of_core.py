@@ -8,39 +8,31 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.regions import Region, whole
-from hosvd._arrays.scaling import NotFiniteError, is_ordinary, scaled_squared_norm, unit_scale
+from hosvd._arrays.regions import Region
+from hosvd._arrays.scaling import is_ordinary
 from hosvd._arrays.tiles import Tile
 from hosvd._core import product
 from hosvd._core.tuning import BLOCK_PER_SUM, PLAIN_READ_COST, REORDERED_BYTES, STORE_READ_COST
 from hosvd._linalg.products import memory_order
+from hosvd._linalg.sketch import Sketching, plan_sketch
+from hosvd._linalg.subspace import is_long
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.blocked.scratch import NoRoomError, Scratch
-from hosvd._operands.blocked.stores import Pass, Survey, projected_region
+from hosvd._operands.blocked.stores import Pass, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
-# The passes that can be taken before the data's scale is known, and the power of the scale by which each then grows.
-DEGREES = {"sketch": 1, "product": 1, "Gram matrix": 2}
 # A first mode that shrinks the tensor this much, or is this long if its rank is unknown, is as good as any other.
 GOOD_SHRINKAGE, LONG_ENOUGH = 1 / 16, 256
-
-
-class Reading(NamedTuple):
-    """How a HOSVD will read its data. `fit` runs it on an operand, and must do nothing else."""
-
-    fit: Callable[[CompleteOperand], object]
-    sequential: bool
 
 
 class _Truncation(NamedTuple):
@@ -52,11 +44,7 @@ class _Truncation(NamedTuple):
     left_out: float
 
 
-class _RehearsalEndError(Exception):
-    """Carries the first pass that an algorithm asks for."""
-
-
-class FrugalOperand(BlockedOperand):
+class OutOfCoreOperand(BlockedOperand):
     store: StreamedStore
 
     def __init__(self, store: StreamedStore, scale: float, sequential: bool) -> None:
@@ -66,44 +54,48 @@ class FrugalOperand(BlockedOperand):
         self._taken: tuple[Pass, Array] | None = None
         self._truncation: _Truncation | None = None
 
-    @classmethod
-    def checked(cls, store: StreamedStore, reading: Reading, name: str) -> "FrugalOperand":
-        """The operand for a user's data, which is checked to be finite."""
-        job = _Rehearsal(store, 1.0, reading.sequential).first_pass(reading.fit)
-        survey, found = Survey(name), []
+    def check(self, mode: int, rank: int | None, sketching: Sketching | None, *, by_error: bool) -> None:
+        """Check a user's data and find its scale, in the pass for the sum with which this mode's subspace begins.
+
+        That sum is taken unscaled, and is kept for when it is asked for unless it may have overflowed.
+        """
+        matrix, job, degree = self._unfolding(mode), None, 1
+        if rank and sketching and (planned := plan_sketch(matrix, rank, not by_error, sketching)):
+            job = matrix.sketch_pass(planned.choices)
+        elif not (
+            rank and is_long(matrix)
+        ):  # A Krylov method takes so many passes that one more does not matter.
+            job, degree = (matrix.T if self._is_tall(mode) else matrix).gram_pass(), 2
         total = np.zeros(job.shape, job.dtype) if job else np.empty(0)
         # Blocks that hold the summed modes whole add to less of the total, but are scattered over the file.
         spanned, summed = (job.spanned, job.summed) if job else ((), ())
-        summed = summed if total.size * BLOCK_PER_SUM > store.limit else ()
-        with closing(store.blocks("checking", spanned, summed)) as blocks:
-            for region, array in blocks:
-                found += survey([(region, array)])
-                if job and not isinstance(found[-1], NotFiniteError):
-                    with np.errstate(all="ignore"):
-                        job.add(total, region, array)
-                del array
-        norm = Survey.norm(found)
-        operand = cls(store, unit_scale(norm, store.dtype, name), reading.sequential)
-        operand._squared_norm = scaled_squared_norm(norm, operand.scale)
-        if job and is_ordinary(norm, store.dtype):
-            total *= operand.scale ** DEGREES[job.title]
-            operand._taken = job, total
-        return operand
+        summed = summed if total.size * BLOCK_PER_SUM > self.store.limit else ()
 
-    def _total(self, job: Pass) -> Array:
+        def added(region: Region, array: Array) -> tuple[Region, tuple[Array, None]]:
+            if job:
+                with np.errstate(all="ignore"):
+                    job.add(total, region, array)
+            return region, (array, None)
+
+        with closing(self.store.blocks("checking", spanned, summed)) as blocks:
+            summary = self.store.tile.summary_of(itertools.starmap(added, blocks))
+        self.scale = summary.scale(self.dtype, self.store.tile.name)
+        self._squared_norm = summary.squared_norm(self.scale)
+        if job and is_ordinary(summary.norm, self.dtype):
+            total *= self.scale**degree
+            self._taken = job, total
+
+    def total(self, job: Pass) -> Array:
         taken, self._taken = self._taken, None
         if taken and taken[0].term is job.term and _same(taken[0].arguments, job.arguments):
             return taken[1]
-        # After its subspaces, the sequential method takes one pass to project. The classical one may need a second, for
-        # the error.
-        promised, closing = (3, 1) if self.sequential else (len(self.shape) + 2, 2)
-        if (
-            self.store.is_costly
-            and job.title not in ("projecting", "error")
-            and self.store.passes + closing >= promised
-        ):
+        # The manual promises so many decodings. The last must be the one that makes the plain copy, unless the model's
+        # projection, and for the classical method its error, are all that is left to sum.
+        promised, final = (3, 1) if self.sequential else (len(self.shape) + 2, 2)
+        is_final = job.title in ("projecting", "error")
+        if self.store.is_costly and not is_final and self.store.passes + final >= promised:
             self.store.decode_once()
-        return super()._total(job)
+        return super().total(job)
 
     def truncation_order(self, ranks: Sequence[int | None]) -> list[int]:
         """The first mode is cheap to read, and shrinks a large tensor well. The rest follow in order."""
@@ -152,10 +144,10 @@ class FrugalOperand(BlockedOperand):
         with closing(self.store.blocks("projecting", [mode])) as blocks:
             pieces = itertools.starmap(projected, blocks)
             if math.prod(shape) > 2 * self.store.limit:
-                tile = Tile(
-                    Scratch(shape, self.dtype, pieces).array(), whole(shape), whole(shape), self.dtype
+                tile = Tile.of(Scratch(shape, self.dtype, pieces).array())
+                return _Truncation(
+                    mode, basis, OutOfCoreOperand(StreamedStore(tile), 1.0, True), sum(distances)
                 )
-                return _Truncation(mode, basis, FrugalOperand(StreamedStore(tile), 1.0, True), sum(distances))
             projection = np.empty(shape, self.dtype)
             for region, piece in pieces:
                 projection[region] = piece
@@ -170,24 +162,6 @@ class FrugalOperand(BlockedOperand):
                 inner[known.mode] = np.eye(known.basis.shape[1], width, dtype=self.dtype)
                 return known.left_out + known.operand.tucker_distance(core, inner)
         return super().tucker_distance(core, factors)
-
-
-class _Rehearsal(FrugalOperand):
-    """Stands in for the data until an algorithm asks for a pass, which shows what that pass will be."""
-
-    def first_pass(self, fit: Callable[[CompleteOperand], object]) -> Pass | None:
-        self._squared_norm = 1.0
-        try:
-            with progress_scope(False):
-                fit(self)
-        except _RehearsalEndError as end:
-            job: Pass = end.args[0]
-            if job.title in DEGREES:
-                return job
-        return None
-
-    def _total(self, job: Pass) -> Array:
-        raise _RehearsalEndError(job)
 
 
 def _left_out(block: DenseOperand, mode: int, basis: Array, piece: Array) -> float:

@@ -1,1 +1,0 @@
-from hosvd._runtime.optional import *  # noqa: F403

@@ -1,1 +1,0 @@
-from hosvd._arrays.regions import *  # noqa: F403

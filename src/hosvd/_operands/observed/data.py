@@ -1,1 +1,0 @@
-from hosvd._arrays.observed import *  # noqa: F403
