@@ -40,7 +40,8 @@ def _in_fitted_bases(array: Array, chosen: Plan, tail: float) -> tuple[Array, li
         return array, [None] * array.ndim, 0.0
     limits = zip(chosen.kinds, chosen.ranks, largest_ranks(array.shape), strict=True)
     ranks, operand = [min(most) if kind == FITTED else None for kind, *most in limits], DenseOperand(array)
-    modes = [mode for mode in operand.truncation_order(ranks) if ranks[mode]]
+    # A short mode is cheap to fit, and leaves less for a long one to work on.
+    modes = sorted((mode for mode, rank in enumerate(ranks) if rank), key=array.shape.__getitem__)
     # Where the plan has cut the noise off, no rank within its limit would meet the tail.
     allowance = None if any(chosen.ranks[mode] < array.shape[mode] for mode in modes) else tail
     core, bases, spectra = sequential_hosvd(operand, ranks, allowance, "kept", modes, sketching=Sketching())
