@@ -131,7 +131,7 @@ def check_contents(archive: Archive) -> None:
     if archive.kind == "tags" and not np.isfinite(archive.arrays.get("counts", 0)).all():
         raise ValueError("its counts are not finite")
     check_modes(archive)
-    if archive.kind not in ("tags", "compressed", "compressed-dataset") and archive.fields["shrinkage"] != (
+    if "shrinkage" in FIELDS.get(archive.kind, {}) and archive.fields["shrinkage"] != (
         "noise" in archive.arrays
     ):
         raise ValueError("its header and its contents disagree on shrinkage")

@@ -17,7 +17,7 @@ from hosvd._arrays.observed import Observed
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
 from hosvd._labels.strip import strip_labels
-from hosvd._model.base import Model
+from hosvd._model.fitted import Fitted
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array, PathLike
@@ -65,7 +65,7 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     zipped = Path(path).suffix.lower() == ".gz"
     format = choose_format(path, format, zipped=zipped)
     check_not_input(path, x)
-    if isinstance(x, Model):
+    if isinstance(x, Fitted):
         if not isinstance(x, CP) or format != "toolbox":
             raise TypeError(f"format {format!r} cannot hold a {type(x).__name__} model: use model.save(path)")
         with output(path, zipped=zipped) as file:

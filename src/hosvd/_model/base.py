@@ -1,19 +1,18 @@
-"""The base of Tucker and CP models: a pair that unpacks, rebuilds slices, places new data and is saved."""
+"""The base of Tucker and CP models: a pair that unpacks, rebuilds slices and places new data."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from hosvd._archive import Archive, write_archive
-from hosvd._arrays.dense import read_only
+from hosvd._archive import Archive
 from hosvd._labels.factors import modes_of_factors
-from hosvd._labels.modes import Mode, Modes, position_of
+from hosvd._labels.modes import Mode, position_of
 from hosvd._model.dense import ModelValues, dense_values
+from hosvd._model.fitted import Fitted
 from hosvd._model.frames import factor_frame, predictions
 from hosvd._model.new_slices import projected_rows
 from hosvd._model.shrinkage import Shrinkage
@@ -21,31 +20,20 @@ from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, DType, File, Shape
+from hosvd._runtime.typing import Array, DType, Shape
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Model(Sequence[Any]):
-    """A decomposed tensor. Like TensorLy's, it is a sequence of two, of which the second is the factors.
+class Model(Fitted, Sequence[Any]):
+    """A decomposed tensor. Like TensorLy's, it is a sequence of two, of which the second is the factors."""
 
-    `CP` and `Tucker` describe these fields, whose meaning depends on the fit.
-    """
-
-    relative_error: float = math.nan
-    converged: bool = True
-    history: Array = field(default_factory=lambda: np.empty(0))
-    objective: float = math.nan
     shrinkage: Shrinkage | None = None
-    _modes: Modes | None = None
-
-    _kind: ClassVar[str]
 
     def __post_init__(self) -> None:
-        self._set(history=read_only(np.array(self.history, float)), relative_error=float(self.relative_error))
-        self._set(objective=float(self.relative_error if math.isnan(self.objective) else self.objective))
+        super().__post_init__()
         if self.shrinkage is not None:
             self.shrinkage._check(self._pair()[1])
         if self._modes is not None and self._modes.shape != self.shape:
@@ -56,21 +44,10 @@ class Model(Sequence[Any]):
         if (modes := modes_of_factors(factors)) is not None:
             self._set(_modes=modes.named())
 
-    def _labelled(self, modes: Modes | None) -> Self:
-        """The same model, with these names and labels."""
-        if modes is self._modes:
-            return self
-        model = object.__new__(type(self))
-        model._set(**vars(self) | {"_modes": modes})
-        return model
-
     @property
     def _inverse_link(self) -> Callable[[Array], Array] | None:
         """What turns the model's values into those of the data, if they differ."""
         return None
-
-    def _set(self, **fields: Any) -> None:
-        self.__dict__.update(fields)
 
     @property
     @abstractmethod
@@ -89,15 +66,6 @@ class Model(Sequence[Any]):
     @abstractmethod
     def _stored_numbers(self) -> int: ...
 
-    @abstractmethod
-    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The fields and arrays that a file needs besides those of every model."""
-
-    @classmethod
-    @abstractmethod
-    def _arguments(cls, archive: Archive) -> dict[str, Any]:
-        """The constructor's arguments for what `_contents` stored."""
-
     def __len__(self) -> int:
         return 2
 
@@ -112,28 +80,9 @@ class Model(Sequence[Any]):
         return tuple(len(factor) for factor in self._pair()[1])
 
     @property
-    def dims(self) -> tuple[Hashable, ...] | None:
-        """The names of the modes, or None if the data had none."""
-        return self._modes and self._modes.dims
-
-    @property
-    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
-        """Each mode's labels by its name, or None if the data had none.
-
-        Each is a pandas Index, or a NumPy array where pandas is not installed. A mode that had a name but no
-        labels counts from 0.
-        """
-        return None if self._modes is None else self._modes.indexes()
-
-    @property
     def dtype(self) -> DType:
         """The type of the tensor's entries."""
         return self._pair()[1][0].dtype
-
-    @property
-    def n_iter(self) -> int:
-        """The number of iterations that the fit took."""
-        return len(self.history)
 
     @property
     def compression_ratio(self) -> float:
@@ -328,70 +277,20 @@ class Model(Sequence[Any]):
                 self, new, position_of("mode", mode, self._modes, len(self.shape)), mask, entry_weights
             )
 
-    def save(self, path: File) -> None:
-        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
-
-        Parameters
-        ----------
-        path : str, path-like or file object
-            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
-            one is complete.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written, or is read-only. An older file is then kept.
-        TypeError
-            If a label is of a class that only pickle could store.
-
-        See Also
-        --------
-        load : Open the file.
-        write_tensor : Write a CP model for the Tensor Toolbox or GenTen.
-
-        Examples
-        --------
-        >>> import hosvd
-        >>> hosvd.CPD(1).fit([[1, 2], [2, 4]]).save("model.npz")
-        >>> hosvd.load("model.npz").rank
-        1
-        """
-        write_archive(path, self._to_archive())
-
     def _to_archive(self) -> Archive:
-        fields, arrays = self._contents()
-        fields |= {"converged": bool(self.converged), "shrinkage": self.shrinkage is not None}
-        arrays |= {name: np.array(getattr(self, name)) for name in ("relative_error", "history", "objective")}
-        arrays |= self.shrinkage._arrays() if self.shrinkage else {}
-        if self._modes is not None:
-            fields["labels"] = [labels.to_json() for labels in self._modes]
-        return Archive(self._kind, fields, arrays)
+        kept, shrinkage = super()._to_archive(), self.shrinkage
+        fields = {**kept.fields, "shrinkage": shrinkage is not None}
+        return Archive(kept.kind, fields, {**kept.arrays, **(shrinkage._arrays() if shrinkage else {})})
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        arguments = cls._arguments(archive)
+    def _all_arguments(cls, archive: Archive) -> dict[str, Any]:
+        arguments = super()._all_arguments(archive)
         if archive.fields["shrinkage"]:
             arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
-        if "labels" in archive.fields:
-            arguments["_modes"] = Modes.from_json(archive.fields["labels"])
-        return cls(
-            **arguments,
-            objective=float(archive.arrays["objective"]),
-            relative_error=float(archive.arrays["relative_error"]),
-            converged=archive.fields["converged"],
-            history=archive.arrays["history"],
+        return arguments
+
+    def _summary(self) -> str:
+        return (
+            f"shape={self.shape}, rank={self.rank}, dtype={self.dtype}, "
+            f"relative_error={self.relative_error:.4g}, compression_ratio={self.compression_ratio:.4g}"
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The labels go beside the archive, since pickle takes classes that a model file does not.
-        return self._from_archive, (self._labelled(None)._to_archive(),), {"_modes": self._modes}
-
-    def __repr__(self) -> str:
-        text = f"shape={self.shape}, rank={self.rank}, dtype={self.dtype}"
-        text = text if self._modes is None else f"dims={self.dims}, {text}"
-        text += f", relative_error={self.relative_error:.4g}, compression_ratio={self.compression_ratio:.4g}"
-        if self.n_iter:
-            text += f", n_iter={self.n_iter}"
-        if self.n_iter or not self.converged:
-            text += f", converged={self.converged}"
-        return f"{type(self).__name__}({text})"

@@ -1,0 +1,142 @@
+"""What the result of any fit has, whatever its parts: the record of the fit, labels, and a file."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from hosvd._archive import Archive, write_archive
+from hosvd._arrays.dense import read_only
+from hosvd._labels.modes import Modes
+from hosvd._runtime.typing import Array, File
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fitted(ABC):
+    """Each model's class describes these fields, whose meaning depends on the fit."""
+
+    relative_error: float = math.nan
+    converged: bool = True
+    history: Array = field(default_factory=lambda: np.empty(0))
+    objective: float = math.nan
+    _modes: Modes | None = None
+
+    _kind: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        self._set(history=read_only(np.array(self.history, float)), relative_error=float(self.relative_error))
+        self._set(objective=float(self.relative_error if math.isnan(self.objective) else self.objective))
+
+    def _set(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def _labelled(self, modes: Modes | None) -> Self:
+        """The same model, with these names and labels."""
+        if modes is self._modes:
+            return self
+        model = object.__new__(type(self))
+        model._set(**vars(self) | {"_modes": modes})
+        return model
+
+    @abstractmethod
+    def _summary(self) -> str:
+        """The sizes and the error, for `repr`."""
+
+    @abstractmethod
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The fields and arrays that a file needs besides those of every model."""
+
+    @classmethod
+    @abstractmethod
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        """The constructor's arguments for what `_contents` stored."""
+
+    @property
+    def dims(self) -> tuple[Hashable, ...] | None:
+        """The names of the modes, or None if the data had none."""
+        return self._modes and self._modes.dims
+
+    @property
+    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
+        """Each mode's labels by its name, or None if the data had none.
+
+        Each is a pandas Index, or a NumPy array where pandas is not installed. A mode that had a name but no
+        labels counts from 0.
+        """
+        return None if self._modes is None else self._modes.indexes()
+
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations that the fit took."""
+        return len(self.history)
+
+    def save(self, path: File) -> None:
+        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
+
+        Parameters
+        ----------
+        path : str, path-like or file object
+            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
+            one is complete.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written, or is read-only. An older file is then kept.
+        TypeError
+            If a label is of a class that only pickle could store.
+
+        See Also
+        --------
+        load : Open the file.
+        write_tensor : Write a CP model for the Tensor Toolbox or GenTen.
+
+        Examples
+        --------
+        >>> import hosvd
+        >>> hosvd.CPD(1).fit([[1, 2], [2, 4]]).save("model.npz")
+        >>> hosvd.load("model.npz").rank
+        1
+        """
+        write_archive(path, self._to_archive())
+
+    def _to_archive(self) -> Archive:
+        fields, arrays = self._contents()
+        fields |= {"converged": bool(self.converged)}
+        arrays |= {name: np.array(getattr(self, name)) for name in ("relative_error", "history", "objective")}
+        if self._modes is not None:
+            fields["labels"] = [labels.to_json() for labels in self._modes]
+        return Archive(self._kind, fields, arrays)
+
+    @classmethod
+    def _all_arguments(cls, archive: Archive) -> dict[str, Any]:
+        fields, arrays = archive.fields, archive.arrays
+        return cls._arguments(archive) | {
+            "objective": float(arrays["objective"]),
+            "relative_error": float(arrays["relative_error"]),
+            "converged": fields["converged"],
+            "history": arrays["history"],
+            "_modes": Modes.from_json(fields["labels"]) if "labels" in fields else None,
+        }
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        return cls(**cls._all_arguments(archive))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The labels go beside the archive, since pickle takes classes that a model file does not.
+        return self._from_archive, (self._labelled(None)._to_archive(),), {"_modes": self._modes}
+
+    def __repr__(self) -> str:
+        text = self._summary() if self._modes is None else f"dims={self.dims}, {self._summary()}"
+        if self.n_iter:
+            text += f", n_iter={self.n_iter}"
+        if self.n_iter or not self.converged:
+            text += f", converged={self.converged}"
+        return f"{type(self).__name__}({text})"
