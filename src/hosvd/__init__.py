@@ -1,6 +1,8 @@
 """Tucker and CP decompositions of dense, sparse and distributed tensors."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from types import ModuleType as _ModuleType
 
 from hosvd import distributed, losses, penalties, plot
 from hosvd._arrays.observed import Observed
@@ -25,6 +27,9 @@ from hosvd._labels.long_table import from_table
 from hosvd._load import load
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._studies.bootstrap import Bootstrap, bootstrap
+from hosvd._studies.impute import Imputed, impute
+from hosvd._studies.scaler import Scaler
 from hosvd._svd import svd
 from hosvd._tucker.hooi import HOOI
 from hosvd._tucker.hosvd import HOSVD
@@ -38,6 +43,7 @@ __all__ = [
     "CPD",
     "HOOI",
     "HOSVD",
+    "Bootstrap",
     "Compressed",
     "CompressedDataset",
     "ConvergenceWarning",
@@ -45,6 +51,7 @@ __all__ = [
     "DistributedHOSVD",
     "FactorMatch",
     "FileArray",
+    "Imputed",
     "Influence",
     "KruskalCheck",
     "LabelWarning",
@@ -52,15 +59,18 @@ __all__ = [
     "LocalBlock",
     "Observed",
     "RankScan",
+    "Scaler",
     "Shrinkage",
     "SplitHalf",
     "Tucker",
+    "bootstrap",
     "compress",
     "core_consistency",
     "distributed",
     "factor_match",
     "factor_match_score",
     "from_table",
+    "impute",
     "influence",
     "k_rank",
     "kruskal_condition",
@@ -75,3 +85,10 @@ __all__ = [
     "svd",
     "write_tensor",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`hosvd.sklearn` is imported on first use, since scikit-learn is optional and slow to import."""
+    if name == "sklearn":
+        return _import_module("hosvd.sklearn")
+    raise AttributeError(f"module 'hosvd' has no attribute {name!r}")

@@ -47,3 +47,14 @@ def test_halves_keep_their_labels_and_groups_go_by_label():
     assert ["".join(model.labels["sample"]) for model in found.models] == ["hgfed", "cba"]
     with pytest.raises(ValueError, match="mode to split"):
         hosvd.split_half(CPD(2), X, "sample", groups=X.emission > 320)
+
+
+def test_results_as_frames():
+    scan = hosvd.rank_scan(X, [1, 2], starts=2, folds=1)
+    table = scan.to_frame()
+    assert table["held_out_error"].to_dict() == dict(zip([1, 2], scan.held_out_error, strict=True))
+    assert table["suggested"].idxmax() == scan.suggested_rank
+    found = hosvd.influence(MODEL, X, "sample")
+    pd.testing.assert_series_equal(found.to_frame()["residual"], found.residual)
+    plain = hosvd.influence(tuple(MODEL), X.values).to_frame()
+    pd.testing.assert_frame_equal(plain, found.to_frame().reset_index(drop=True))

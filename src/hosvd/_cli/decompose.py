@@ -105,6 +105,10 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     )
     add_tensor_options(parser)
     add_launcher_options(parser)
+    add_table_options(parser)
+
+
+def add_table_options(parser: Parser) -> None:
     table = parser.add_argument_group("tables with a row for each entry (CSV, Parquet, Excel, JSON Lines)")
     table.add_argument("--modes", type=words, metavar="A,B,C", help="the columns of labels")
     table.add_argument("--value", metavar="COLUMN", help="the column of values (default: count the rows)")
@@ -170,7 +174,7 @@ def _refuse(options: Options, where: str, *names: str) -> None:
             raise ValueError(f"--{name.replace('_', '-')} cannot be used {where}")
 
 
-def _read(options: Options) -> Any:
+def read_data(options: Options) -> Any:
     return _read_tensor(options) if options.modes is None else _read_table(options)
 
 
@@ -258,7 +262,7 @@ def _run(solver: Any, options: Options) -> None:
         if comm.broadcast(in_parts):
             x = _read_tensor(options, comm)
         elif comm.process == 0:
-            x = _read(options)
+            x = read_data(options)
         if comm.process == 0 and x is not None:
             _categorical(options, len(x.shape))
             if options.factors is not None:
@@ -269,7 +273,7 @@ def _run(solver: Any, options: Options) -> None:
                 )
         # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
         if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:
-            x = _read(options)
+            x = read_data(options)
     start = time.perf_counter()
     try:
         model = solver.fit(x, not_nan(x)) if options.missing and isinstance(x, DENSE) else solver.fit(x)

@@ -56,7 +56,7 @@ def write_dataset(description: Description, path: PathLike, selection: dict[Any,
     with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*without any _FillValue")  # there are no gaps then
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        (_write_zarr if is_zarr else _write_netcdf)(dataset, path)
+        (_write_zarr if is_zarr else write_netcdf)(dataset, path)
 
 
 def _mark_gaps(variable: Any, may_have_gaps: bool) -> None:
@@ -90,7 +90,7 @@ def _check_no_others(path: PathLike, old: Iterable[Any], dataset: Any) -> None:
         raise would_lose(path, f"it also holds {', '.join(map(repr, others))}, which")
 
 
-def _write_netcdf(dataset: Any, path: PathLike) -> None:
+def write_netcdf(dataset: Any, path: PathLike) -> None:
     if Path(path).exists():
         if not Path(path).is_file():
             raise ValueError(

@@ -9,7 +9,9 @@ from hosvd._operands.base import Operand
 from hosvd._runtime.options import check_choice
 from hosvd.losses import Loss
 
-BUILT_IN: dict[str, Loss] = {name.lower(): getattr(losses, name)() for name in losses.__all__ if name != "Loss"}
+BUILT_IN: dict[str, Loss] = {
+    name.lower(): getattr(losses, name)() for name in losses.__all__ if name != "Loss"
+}
 _NAMES = {type(loss): name for name, loss in BUILT_IN.items()}
 
 

@@ -14,6 +14,7 @@ from hosvd._runtime.typing import Array, Shape
 from hosvd.plot._panels import MARKED_POINTS, mode_names, short_text
 
 MOST_BARS = 75  # More would be too thin to see, and are drawn as points.
+BARS_WIDTH = 0.8  # of one index's bars together
 MOST_NAMES = 25  # If there are more, only every so many are written.
 LEVEL_CHARACTERS = 40  # Names with more characters than this in all are turned upright.
 SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
@@ -48,14 +49,28 @@ class ModeAxis:
                 self.places[order], column[order], color=colour, marker=marker, linestyle=line, **style
             )
             return
-        width = 0.8 / rank
-        places = self.places + (component - (rank - 1) / 2) * width
+        places, width = self._beside(component, rank), BARS_WIDTH / rank
         if len(column) * rank > MOST_BARS:
             panel.plot(places, column, "x" if second else ".", color=colour, markersize=4, **style)
         elif second:
             panel.bar(places, column, width, fill=False, edgecolor="black", linewidth=0.6, **style)
         else:
             panel.bar(places, column, width, color=colour, **style)
+
+    def draw_intervals(self, panel: Any, low: Array, high: Array) -> None:
+        """For each column of these bounds, a band round its line, or a whisker on each of its bars or points."""
+        order, rank = np.argsort(self.places), low.shape[1]
+        for component in range(rank):
+            bounds, colour = (low[order, component], high[order, component]), f"C{component}"
+            if self.is_scale:
+                panel.fill_between(self.places[order], *bounds, color=colour, alpha=0.3, linewidth=0)
+            else:
+                colour = colour if low.size > MOST_BARS else "black"
+                panel.vlines(self._beside(component, rank), *bounds, color=colour, linewidth=0.8)
+
+    def _beside(self, component: int, rank: int) -> Array:
+        """Among categories, the components of an index stand side by side."""
+        return self.places + (component - (rank - 1) / 2) * BARS_WIDTH / rank
 
     def label(self, panel: Any) -> None:
         from matplotlib import dates, ticker

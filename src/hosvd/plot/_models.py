@@ -8,6 +8,7 @@ import numpy as np
 from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
 from hosvd._labels.factors import modes_of_model
+from hosvd._studies.bootstrap import Bootstrap
 from hosvd._tucker.model import Tucker
 from hosvd.plot._mode_axis import mode_axes
 from hosvd.plot._panels import MARKED_POINTS, component_legend, make_panels, mode_names
@@ -63,7 +64,12 @@ def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None
 
 
 def factors(
-    model: Any, *, names: Sequence[str] | None = None, categorical: Any = (), axes: Any = None
+    model: Any,
+    *,
+    names: Sequence[str] | None = None,
+    categorical: Any = (),
+    level: float = 0.95,
+    axes: Any = None,
 ) -> "Figure":
     """A CP model's factor columns, one panel for each mode and one colour for each component.
 
@@ -72,12 +78,14 @@ def factors(
 
     Parameters
     ----------
-    model : CP or (weights, factors)
-        The model. In a pair, the weights may be None.
+    model : CP, (weights, factors) or Bootstrap
+        The model. In a pair, the weights may be None. A `Bootstrap` adds its intervals, as bands or whiskers.
     names : sequence of str, optional
         A name for each mode; by default, the model's own.
     categorical : mode or sequence of modes
         Modes to draw as categories although they are numbered, such as that of the samples.
+    level : float
+        That of a `Bootstrap`'s intervals.
     axes : sequence of matplotlib.axes.Axes, optional
         One for each mode to draw on; by default, a new figure's.
 
@@ -101,16 +109,22 @@ def factors(
     >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
     >>> hosvd.plot.factors(hosvd.CPD(2).fit(x), names=["sample", "emission", "excitation"]).savefig("factors.png")
     """
+    found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
     weights, matrices = check_pair(model, "model")
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
     figure, panels = make_panels(len(matrices), axes)
-    for panel, bottom, matrix in zip(panels, bottoms, matrices, strict=True):
+    for mode, (panel, bottom, matrix) in enumerate(zip(panels, bottoms, matrices, strict=True)):
         for component, column in enumerate(matrix.T):
             bottom.draw(
                 panel, column.real, component, len(weights), label=f"{component}: {weights[component]:.3g}"
             )
             if np.iscomplexobj(column):
                 bottom.draw(panel, column.imag, component, len(weights), second=True)
+        if found:
+            low, high = found.interval(model.dims[mode] if model.dims else mode, level)
+            bottom.draw_intervals(panel, low.real, high.real)
+            if np.iscomplexobj(low):
+                bottom.draw_intervals(panel, low.imag, high.imag)
         bottom.label(panel)
     component_legend(panels[-1], len(weights), "weight", beside=axes is None)
     return figure

@@ -1,7 +1,7 @@
 """Finding outlying slices: how hard each pulls on a CP model, and how badly it is fitted."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +17,13 @@ from hosvd._objectives.loss_options import as_loss, check_suits
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.subsets.cells import Cells
 from hosvd._operands.subsets.convert import subsets_of
+from hosvd._runtime.optional import require
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array
 from hosvd.losses import Squares
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,11 @@ class Influence:
 
     leverage: Any
     residual: Any
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with the columns `leverage` and `residual`, indexed by the slices' labels or positions."""
+        frame: pd.DataFrame = require("pandas", "a table").DataFrame(vars(self))
+        return frame
 
 
 def influence(

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,12 +26,16 @@ from hosvd._operands.low_rank import rows_of
 from hosvd._operands.subsets.cells import FOLDS
 from hosvd._operands.subsets.convert import subsets_of
 from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._runtime.optional import require
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 
 LARGEST_CORE = 100_000  # entries, of a core that is built for its consistency although the data has fewer
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +85,16 @@ class RankScan:
     models: dict[int, CP]
     held_out_fibres: int | None
     suggested_rank: int | None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table, indexed by rank. Its last columns say whether a fit `converged`, and which rank is `suggested`."""
+        pandas = require("pandas", "a table")
+        names = "relative_error", "held_out_error", "stability", "core_consistency", "agreement", "degenerate"
+        columns = {name: getattr(self, name) for name in names}
+        columns["converged"] = [self.models[rank].converged for rank in self.ranks]
+        columns["suggested"] = self.ranks == self.suggested_rank
+        frame: pd.DataFrame = pandas.DataFrame(columns, pandas.Index(self.ranks, name="rank"))
+        return frame
 
     def __repr__(self) -> str:
         lines = ["rank  relative error  held-out error  stability  core consistency  agreement"]

@@ -136,7 +136,7 @@ def split_half(
             check_init_fits(solver.init, operand.shape)
         subsets = subsets_of(operand)
         occupied = subsets.counts(Cells.everything(operand.shape), position) > 0
-        halves = _halves(_group_codes(groups, modes, position, len(occupied)), occupied, generator)
+        halves = _halves(group_codes(groups, modes, position, len(occupied)), occupied, generator)
         first, second = (
             _for_slices(solver, operand.shape, position, half)
             ._fit(subsets.slices(position, half))
@@ -146,7 +146,7 @@ def split_half(
         return SplitHalf((first, second), recurrence(first, second, skipped), halves, position)
 
 
-def _group_codes(groups: Any, modes: Modes | None, mode: int, size: int) -> Array:
+def group_codes(groups: Any, modes: Modes | None, mode: int, size: int) -> Array:
     """A number from 0 for each slice's group."""
     if groups is None:
         return np.arange(size)
@@ -155,7 +155,9 @@ def _group_codes(groups: Any, modes: Modes | None, mode: int, size: int) -> Arra
         if modes is None:
             raise refuse_labels("groups", "x")
         if own[0].name != modes[mode].name and own[0].name in modes.dims:
-            raise ValueError(f"groups is for {own[0].name!r}, but the mode to split is {modes[mode].name!r}")
+            raise ValueError(
+                f"groups is for {own[0].name!r}, but the mode to split or resample is {modes[mode].name!r}"
+            )
         if (rows := match_rows(modes[mode], own[0], "groups", "x")) is not None:
             keys = keys[rows]
     if keys.shape != (size,):

@@ -1,0 +1,263 @@
+"""Centring across modes and scaling within them."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+
+from hosvd._arrays.observed import Observed
+from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.labels import UNKNOWN
+from hosvd._labels.matching import match_axes, match_rows, refuse_labels
+from hosvd._labels.modes import Modes, positions_of
+from hosvd._labels.strip import modes_of_data
+from hosvd._model.base import Model
+from hosvd._runtime.optional import is_instance
+from hosvd._runtime.typing import Array
+from hosvd._studies.arrays import mean_of_seen, other_modes, with_nan_gaps
+
+
+class Scaler:
+    """Centres a tensor across one mode, and then scales it within another. NaN is a gap, and stays one.
+
+    These two steps keep a CP model a CP model. Scaling each fibre, as one would the columns of a table, does not.
+
+    Parameters
+    ----------
+    center : mode or sequence of modes, optional
+        The mode to average over, such as that of the samples. Each fibre along it then has mean 0. With several, one
+        mean is taken over them together.
+    scale : mode or sequence of modes, optional
+        The mode whose slices, such as variables in units of their own, each get a root mean square of 1. A slice that
+        centring leaves at zero is not scaled.
+
+    Attributes
+    ----------
+    means, scales : ndarray
+        After `fit`, what is subtracted and then divided by. They broadcast to the data. Where nothing was observed,
+        the mean is that of the slice, and the scale is 1.
+
+    See Also
+    --------
+    hosvd.sklearn.TensorFeatures : May follow a `Scaler` in a pipeline of scikit-learn.
+
+    References
+    ----------
+    R. Bro and A. K. Smilde, "Centering and scaling in component analysis", Journal of Chemometrics 17 (2003).
+
+    Examples
+    --------
+    >>> import numpy as np, hosvd
+    >>> scaler = hosvd.Scaler(center=0, scale=1).fit([[1, 100], [3, 500]])
+    >>> scaler.transform([[4, np.nan], [2, 100]]).tolist()
+    [[2.0, nan], [0.0, -1.0]]
+    """
+
+    means: Array
+    scales: Array
+
+    def __init__(self, center: Any = None, scale: Any = None) -> None:
+        self.center, self.scale = center, scale
+
+    def fit(self, x: Any, y: Any = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn the means and scales from the observed entries.
+
+        Parameters
+        ----------
+        x : array_like, DataArray, Labelled or Observed
+            The tensor.
+        y : optional
+            Ignored. A pipeline passes its targets here.
+        mask : array_like of bool, optional
+            For dense `x`, true where it is observed.
+
+        Returns
+        -------
+        Scaler
+            This scaler.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If `x` is sparse, has an infinite value or none at all, or lacks a mode; or if no mode was given.
+        """
+        values, modes = with_nan_gaps(x, mask)
+        if getattr(y, "shape", None) == values.shape and np.asarray(y).dtype == bool:
+            raise TypeError("give the mask by name, as mask=")
+        across, within = (
+            tuple(positions_of(name, _listed(given), modes, values.ndim))
+            for name, given in self.get_params().items()
+        )
+        if not across and not within:
+            raise ValueError("give the mode to center across, the mode to scale within, or both")
+        if np.isnan(values).all():
+            raise ValueError("x has no observed value")
+        rest, ones = other_modes(values.ndim, *within), np.ones((1,) * values.ndim)
+        means, scales = 0 * ones, ones
+        if across:
+            means = mean_of_seen(values, across, np.nan)
+            means = np.where(np.isnan(means), mean_of_seen(means, rest, 0), means)
+        if within:
+            # In units of each slice's largest value, squares stay in range, and rounding has a known size.
+            largest = np.fmax.reduce(np.abs(values), rest, keepdims=True, initial=np.finfo(values.dtype).tiny)
+            sizes = np.sqrt(mean_of_seen(np.abs((values - means) / largest) ** 2, rest, 0))
+            rounding = np.finfo(values.dtype).eps + np.finfo(float).eps * values.size / means.size
+            scales = np.where(sizes > rounding, sizes * largest, 1)
+        self.means, self.scales, self._modes, self._shape = means, scales, modes, values.shape
+        varying = {*within, *(other_modes(values.ndim, *across) if across else ())}
+        self._bound = sorted(varying)  # New data may have other indices in the rest.
+        return self
+
+    def transform(self, x: Any, *, mask: ArrayLike | None = None) -> Any:
+        """Centre and scale a tensor, such as one of new samples, by what `fit` learnt.
+
+        Parameters
+        ----------
+        x : array_like, DataArray, Labelled or Observed
+            It may have any number of slices along the modes that were only averaged over, or lack those modes. With
+            labels, its modes and indices may be in any order, and it may have only some of them.
+        mask : array_like of bool, optional
+            For dense `x`, true where it is observed. The other entries become NaN.
+
+        Returns
+        -------
+        ndarray, DataArray, DataFrame, Labelled or Observed
+            A new tensor of the kind and layout of `x`.
+
+        Raises
+        ------
+        ValueError
+            If the scaler was not fitted, or the shape or labels of `x` do not match.
+        """
+        return self._applied(x, mask, lambda values, means, scales: (values - means) / scales)
+
+    def fit_transform(self, x: Any, y: Any = None, *, mask: ArrayLike | None = None) -> Any:
+        """`fit` to `x`, and `transform` it."""
+        return self.fit(x, y, mask=mask).transform(x, mask=mask)
+
+    def inverse_transform(self, x: Any, *, table: Any = None) -> Any:
+        """Bring values back to the data's units.
+
+        Parameters
+        ----------
+        x : tensor, CP, Tucker or Series
+            Anything that `transform` takes; a model, which stands for its `to_dense()`; or what a model's `predict`
+            gave for `table`.
+        table : DataFrame, dict, str or path-like, optional
+            The labels of each prediction.
+
+        Returns
+        -------
+        ndarray, DataArray, DataFrame, Series, Labelled or Observed
+            Of the kind of `x`; a plain array for a model.
+
+        Raises
+        ------
+        ValueError
+            As `transform` does, or if `table` has an unknown label or another number of rows.
+        """
+        if table is not None:
+            means, scales = self._for_rows(table, len(x))
+            return x * scales + means
+        if isinstance(x, Model):
+            dense = x.to_dense()
+            return np.asarray(
+                self.inverse_transform(Labelled._of(dense, x._modes) if x._modes and self._modes else dense)
+            )
+        return self._applied(x, None, lambda values, means, scales: values * scales + means)
+
+    def _applied(self, x: Any, mask: Any, formula: Any) -> Any:
+        self._check_fitted()
+        values, modes = with_nan_gaps(x, mask)
+        means, scales = self._aligned(values.shape, modes and modes_of_data(x))
+        dtype = np.result_type(values, means.dtype.kind == "c" and np.complex64)
+        data = split_labels(x)[0]
+        if isinstance(data, Observed):
+            coords = data.entries.coords
+            at_entries = (np.broadcast_to(each, values.shape)[coords] for each in (means, scales))
+            entries = formula(data.entries.data, *at_entries).astype(dtype)
+            result: Any = Observed(coo_array((entries, coords), shape=values.shape))
+        else:
+            result = formula(values, means, scales).astype(dtype, copy=False)
+        if is_instance(x, "xarray", "DataArray"):
+            return type(x)(result, x.coords, x.dims, x.name)  # Its attributes, such as units, no longer hold.
+        if is_instance(x, "pandas", "DataFrame", "Series"):
+            return type(x)(result, *x.axes)
+        if modes is not None:
+            return Labelled._of(result, modes, getattr(x, "_rows", None))
+        return np.ma.masked_invalid(result) if np.ma.isMaskedArray(x) else result
+
+    def _aligned(self, shape: tuple[int, ...], given: Modes | None) -> list[Array]:
+        """The means and scales in the layout of a tensor with this shape and these labels."""
+        order, known, found = len(self._shape), self._modes, [self.means, self.scales]
+        if given is None:
+            axes: list[Any] = list(range(order))
+            if len(shape) == len(self._bound):
+                axes = [self._bound.index(mode) if mode in self._bound else None for mode in axes]
+        elif known is None:
+            raise refuse_labels("x", "the scaler")
+        else:
+            axes = match_axes(known, given, "x", "the scaler")
+        if len(shape) != order - axes.count(None) or any(axes[mode] is None for mode in self._bound):
+            raise ValueError(f"x has shape {shape}, but the scaler was fitted to the shape {self._shape}")
+        for mode in self._bound:
+            rows = match_rows(given[axes[mode]], known[mode], "the scaler", "x") if known and given else None
+            if rows is not None:
+                found = [each.take(rows, mode) if each.shape[mode] > 1 else each for each in found]
+            elif shape[axes[mode]] != self._shape[mode]:
+                raise ValueError(
+                    f"x has {shape[axes[mode]]} indices in mode {mode}, but the scaler has a mean or scale for each "
+                    f"of {self._shape[mode]}: new samples need center to be their mode, and scale another"
+                )
+        lacking = tuple(mode for mode, axis in enumerate(axes) if axis is None)
+        return [
+            each.squeeze(lacking).transpose(np.argsort([a for a in axes if a is not None])) for each in found
+        ]
+
+    def _for_rows(self, table: Any, count: int) -> list[Array]:
+        """The mean and the scale for each row of a table of labels."""
+        from hosvd._labels.points import Points
+
+        self._check_fitted()
+        if self._modes is None:
+            raise refuse_labels("table", "the scaler", "the whole tensor")
+        points = Points(table, Modes(self._modes[mode] for mode in self._bound))
+        if len(points.index) != count:
+            raise ValueError(f"table has {len(points.index)} rows, but there are {count} values")
+        for labels, codes in zip(points.modes, points.codes, strict=True):
+            if (codes == UNKNOWN).any():
+                place = points.table.where(int(np.argmax(codes == UNKNOWN)))
+                raise ValueError(
+                    f"{place}: the scaler has no mean or scale for this label of {labels.name!r}"
+                )
+        codes_of = dict(zip(self._bound, points.codes, strict=True))
+        index = tuple(codes_of.get(mode, 0) for mode in range(len(self._shape)))
+        return [np.broadcast_to(each, self._shape)[index] for each in (self.means, self.scales)]
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "means"):
+            raise ValueError("this Scaler has not been fitted: call fit first")
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The options, by which scikit-learn copies a step of a pipeline."""
+        return {"center": self.center, "scale": self.scale}
+
+    def set_params(self, **options: Any) -> Self:
+        """Change options, as a search of scikit-learn does."""
+        vars(self).update(Scaler(**self.get_params() | options).get_params())
+        return self
+
+    def set_output(self, *, transform: Any = None) -> Self:
+        """Does nothing: a tensor stays a tensor in a pipeline whose later steps give frames."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"Scaler(center={self.center!r}, scale={self.scale!r})"
+
+
+def _listed(modes: Any) -> list[Any]:
+    if modes is None:
+        return []
+    return list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray
+
+import hosvd
+
+
+def test_an_array_and_its_bounds(run, x):
+    summary = run("impute gaps.npy -o filled.h5 --low low.npy --high high.npy --level 0.8").summary
+    expected = hosvd.impute(np.load("gaps.npy"))
+    assert summary["filled"] == f"{np.isnan(np.load('gaps.npy')).sum()} of 2,160 entries"
+    np.testing.assert_allclose(hosvd.read_tensor("filled.h5"), x, atol=1e-3)
+    np.testing.assert_array_equal([np.load("low.npy"), np.load("high.npy")], expected.interval(0.8))
+
+
+def test_labels_reach_a_table_and_netcdf(run, x):
+    coords = {
+        "site": list("abcdefgh"),
+        "depth": np.arange(9) / 2,
+        "day": pd.date_range("2024-01-01", periods=30),
+    }
+    holed = xarray.DataArray(np.load("gaps.npy"), coords, name="salt", attrs={"units": "g/kg"})
+    holed.to_netcdf("in.nc")
+    holed.to_dataframe().dropna().to_csv("in.csv")
+    assert run("impute in.csv --modes site,depth,day --value salt -o out.csv").status == 0
+    table = pd.read_csv("out.csv")
+    assert list(table) == [*coords, "salt", "salt_low", "salt_high", "salt_observed"]
+    np.testing.assert_allclose(table["salt"], x.ravel(), atol=1e-3)
+    assert run("impute in.nc --variable salt -o out.nc").status == 0
+    found = xarray.load_dataset("out.nc")
+    xarray.testing.assert_allclose(found["salt"], holed.copy(data=x), atol=1e-3)
+    assert found["salt_low"].attrs == {"units": "g/kg"}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("gaps.npy -o gaps.npy", "also uses that file"),
+        ("gaps.npy -o out.npy --low low.csv", "cannot write 'low.csv'"),
+        ("gaps.npy -o out.npy --level 95", "--level"),
+        ("sparse.tns -o out.npy", "--absent missing"),
+    ],
+)
+@pytest.mark.usefixtures("x")
+def test_the_cause_is_named(run, line, cause):
+    assert run(f"impute {line}").failed_with(cause)
+    assert not Path("out.npy").exists()

@@ -1,0 +1,96 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray
+
+import hosvd
+from hosvd import Scaler
+
+COORDS = {"sample": list("abcdef"), "assay": list("uvwxyz"), "day": range(10, 14)}
+
+
+@pytest.fixture
+def x(rng):
+    values = 7 + rng.standard_normal((6, 6, 4)) * np.geomspace(1, 1e5, 6)[:, None]
+    return xarray.DataArray(np.where(rng.random(values.shape) < 0.9, values, np.nan), COORDS)
+
+
+@pytest.mark.parametrize(
+    ("center", "scale"),
+    [(["sample"], ["assay"]), (["sample", "day"], ["assay"]), (["day"], []), ([], ["assay", "day"])],
+)
+def test_against_xarray(x, center, scale):
+    centred = x - x.mean(center) if center else x
+    expected = centred / np.sqrt((centred**2).mean(set(x.dims) - set(scale))) if scale else centred
+    scaler = Scaler(center, scale).fit(x)
+    xarray.testing.assert_allclose(scaler.transform(x), expected)
+    xarray.testing.assert_allclose(pickle.loads(pickle.dumps(scaler)).inverse_transform(expected), x)
+
+
+def test_new_samples_in_any_layout(x):
+    scaler = Scaler("sample", "assay").fit(x)
+    y = scaler.transform(x)
+    for part in (
+        lambda z: z[:2].assign_coords(sample=["new", "newer"]),
+        lambda z: z.transpose("day", "sample", "assay")[::-1, :, [4, 1]],
+        lambda z: z[3].T,
+    ):
+        xarray.testing.assert_allclose(scaler.transform(part(x)), part(y))
+    np.testing.assert_array_equal(scaler.transform(x.values[3]), y[3])
+    pd.testing.assert_frame_equal(scaler.transform(x[3].to_pandas()), y[3].to_pandas())
+
+
+def test_hidden_values_play_no_part(x):
+    seen = x.notnull().values
+    expected = Scaler(0, 1).fit_transform(x.values)
+    np.testing.assert_array_equal(Scaler(0, 1).fit_transform(x.fillna(np.inf).values, mask=seen), expected)
+    masked = Scaler(0, 1).fit_transform(np.ma.array(x.fillna(-9).values, mask=~seen))
+    np.testing.assert_array_equal(masked.filled(np.nan), expected)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_constant_and_empty_slices(rng, dtype, unit):
+    x = (unit * rng.standard_normal((7, 4, 3))).astype(dtype)
+    x[:, 0], x[:, 1], x[:, 2] = 0, 0.1 * unit, np.nan
+    y = (scaler := Scaler(0, 1).fit(x)).transform(x)
+    assert y.dtype == dtype
+    assert scaler.scales.ravel()[:3].tolist() == [1, 1, 1]
+    np.testing.assert_allclose(y[:, :2] / unit, 0, atol=1e-7)
+    assert np.mean(np.abs(y[:, 3]) ** 2) == pytest.approx(1, rel=1e-5)
+    assert np.isfinite(scaler.transform(np.ones((2, 4, 3)))).all()
+
+
+def test_predictions_return_to_the_units_of_a_table(x):
+    table = x.to_dataframe("v").dropna().reset_index()
+    data = hosvd.from_table(table, x.dims, "v", absent="missing")
+    scaler = Scaler("sample", "assay").fit(data)
+    scaled = scaler.transform(data)
+    np.testing.assert_allclose(scaler.inverse_transform(scaled).data.entries.data, table["v"])
+    model = hosvd.CPD(1, tol=1e-2).fit(scaled)
+    expected = model.to_dense() * scaler.scales + scaler.means
+    np.testing.assert_allclose(scaler.inverse_transform(model), expected)
+    np.testing.assert_allclose(
+        scaler.inverse_transform(model.predict(table), table=table), expected[x.notnull()]
+    )
+    with pytest.raises(ValueError, match="no mean or scale for this label of 'assay'"):
+        scaler.inverse_transform(np.ones(1), table={"assay": "q", "day": 10})
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: Scaler().fit(x), "give the mode"),
+        (lambda x: Scaler("subject").fit(x), "one of the modes"),
+        (lambda x: Scaler(0).transform(x), "call fit"),
+        (lambda x: Scaler(0).fit(x, x.notnull()), "as mask="),
+        (lambda x: Scaler(1).fit(x.values).transform(x.values[:2]), "2 indices in mode 0"),
+        (lambda x: Scaler(0).fit(x.values).transform(x), "has labels"),
+        (lambda x: Scaler(0).fit(x[:, :3]).transform(x), "lacks 3 of the 6 labels"),
+        (lambda x: Scaler(0).fit(x).transform(x[:, 0]), "fitted to the shape"),
+    ],
+)
+def test_the_cause_is_named(x, call, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        call(x)
