@@ -295,3 +295,11 @@ def test_nor_the_file_of_a_mask_or_of_a_models_array():
         hosvd.compress(X, "x.npy", max_error=0, mask=read_tensor("x.npy"))
     with pytest.raises(ValueError, match="is read from there"):
         hosvd.Tucker(read_tensor("x.npy"), [np.eye(n) for n in X.shape]).to_dense(out="x.npy")
+
+
+@pytest.mark.parametrize("module", ["netCDF4", "xarray.backends.locks"])
+def test_a_missing_library_is_named_with_its_extra(module, monkeypatch):
+    field().to_netcdf("x.nc")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"pip install {module.partition('.')[0]}, .*\[netcdf\]"):
+        read_tensor("x.nc")

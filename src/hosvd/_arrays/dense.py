@@ -80,7 +80,7 @@ def _stacked(items: Sequence[Any], name: str) -> Dense:
     """`numpy.asarray` would drop the masks of a list's arrays, and load those on disk."""
     if not items or not (isinstance(items[0], list | tuple) or len(getattr(items[0], "shape", ()))):
         return np.asarray(items)
-    parts = [as_dense(item, name) for item in items]
+    parts = [(_stacked if isinstance(item, list | tuple) else as_dense)(item, name) for item in items]
     if len(shapes := list(dict.fromkeys(part.shape for part in parts))) > 1:
         raise ValueError(f"it has items of shape {shapes[0]} and of shape {shapes[1]}")
     if any(map(is_stored, parts)):

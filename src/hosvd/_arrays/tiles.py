@@ -203,7 +203,8 @@ class Tile:
                 if self.is_addressable and not is_stored(self.data)
                 else self.plan((), self.limit)
             )
-        with closing(self.blocks(regions, "checking", self._read_with_given_weights, ahead=True)) as blocks:
+        blocks = self.blocks(regions, "checking", self._read_with_given_weights, ahead=not self.is_weighted)
+        with closing(blocks):
             return self.summary_of(blocks)
 
     def summary_of(self, blocks: Iterable[tuple[Region, tuple[Array, Array | None]]]) -> Summary:

@@ -1,4 +1,4 @@
-"""The libraries that labels and tables need, and arrays do not."""
+"""Optional libraries: importing one when it is needed, and knowing its objects without importing it."""
 
 import importlib
 from typing import Any
@@ -9,9 +9,10 @@ def require(module: str, purpose: str, extra: str | None = "tables") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        package = module.partition(".")[0]
         other_way = f", or install hosvd with its extra [{extra}]" if extra else ""
         raise ModuleNotFoundError(
-            f"{purpose} needs {module}: pip install {module}{other_way}", name=module
+            f"{purpose} needs {package}: pip install {package}{other_way}", name=package
         ) from error
 
 
