@@ -13,6 +13,7 @@ import multiprocessing
 import resource
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -131,17 +132,17 @@ def compare_times(name, x):
     row(name, *cells)
 
 
-def write_cube(path, chunks):
+def write_cube(path, steps):
     rng = np.random.default_rng(0)
     first, second, third = rng.standard_normal((3, SIDE, RANK), np.float32)
     with h5py.File(path, "w") as file:
-        x = file.create_dataset("x", (SIDE,) * 3, np.float32, chunks=chunks)
-        for step, weights in enumerate(first):
+        x = file.create_dataset("x", (steps, SIDE, SIDE), np.float32, chunks=(1, SIDE, SIDE))
+        for step, weights in enumerate(first[:steps]):
             x[step] = second * weights @ third.T + 0.003 * rng.standard_normal((SIDE, SIDE), np.float32)
 
 
 def read_once(x, folder):
-    for start in range(0, SIDE, 25):
+    for start in range(0, len(x), 25):
         x[start : start + 25]
 
 
@@ -158,8 +159,9 @@ def compress_each_entry(x, folder):
 
 
 def write_back(x, folder):
+    sys.path.remove(str(Path(__file__).resolve().parent))  # dask would take our sparse.py for the library
     written = hosvd.read_tensor(hosvd.load(folder / "x.npz").to_dense(out=folder / "back.nc"))
-    assert all(np.abs(written[step] - x[step]).max() <= 0.001 for step in range(0, SIDE, 111))
+    assert all(np.abs(written[step] - x[step]).max() <= 0.001 for step in range(0, len(x), 111))
 
 
 STREAMED = {
@@ -179,9 +181,9 @@ def stream(work, folder):
     row(work, duration(taken), f"{peak / 1e6:.0f} MB", f"{sizes[0] / 1e6:,.1f} MB" if sizes[0] else "")
 
 
-def streaming(folder):
-    header("4 GB of HDF5", "Time", "Peak memory", "Result")
-    write_cube(folder / "x.h5", (1, SIDE, SIDE))
+def streaming(folder, steps):
+    header(f"{4e-9 * steps * SIDE**2:g} GB of HDF5", "Time", "Peak memory", "Result")
+    write_cube(folder / "x.h5", steps)
     for work in STREAMED:
         process = multiprocessing.get_context("spawn").Process(target=stream, args=(work, folder))
         process.start()
@@ -199,11 +201,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("fields", nargs="*", default=["pines"], help="of two or three modes, without gaps")
     parser.add_argument("--time", action="store_true")
-    parser.add_argument("--streaming", action="store_true")
+    parser.add_argument("--streaming", type=int, nargs="?", const=SIDE, metavar="STEPS", help="of 4 MB each")
     options = parser.parse_args()
     if options.streaming:
         with tempfile.TemporaryDirectory() as folder:
-            streaming(Path(folder))
+            streaming(Path(folder), min(options.streaming, SIDE))
         return
     header("Field", *HEADINGS)
     for name, x in map(field, options.fields):
