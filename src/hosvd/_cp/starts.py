@@ -10,7 +10,7 @@ import numpy as np
 from hosvd._cp.compression import core_ranks, search_core, singular_vectors
 from hosvd._cp.core_search import WorkLimit, iteration_work
 from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import AGREEMENT, MOST_STARTS, Restart, Starts, affordable_starts
+from hosvd._fit.starts import MOST_STARTS, Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._objectives.base import CPObjective, Fit
@@ -104,20 +104,12 @@ class DirectStarts(Starts[Components]):
     def affordable(self) -> int:
         if self._shares_passes:
             return min(self.together, MOST_STARTS)
-        return max(2, affordable_starts(self.objective.sweep_work(self.rank), self._difficulty))
+        difficulty = 4 if self.objective.loss.sparse else 1  # Counts have many minima.
+        return max(2, affordable_starts(self.objective.sweep_work(self.rank), difficulty))
 
     @property
     def together(self) -> int:
         return max(1, SHARED_COLUMNS // self.rank) if self._shares_passes else 1
-
-    @property
-    def agreement(self) -> int:
-        return AGREEMENT * self._difficulty
-
-    @property
-    def _difficulty(self) -> int:
-        """Counts have many minima. So has a problem whose core's search was not conclusive."""
-        return 4 if self.objective.loss.sparse else 2 if self._is_compressible else 1
 
     @property
     def _shares_passes(self) -> bool:

@@ -12,6 +12,7 @@ Contestant = TypeVar("Contestant", bound=Progress)
 # starts that are only crossing a plateau; longer ones cost more than the winner gains.
 FIRST_ROUND = 20
 ROUND_GROWTH = 1.25
+DISSENT = 4  # how many times more starts must agree, once one has settled in another minimum
 SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
 
 
@@ -53,10 +54,8 @@ class Race(Generic[Contestant]):
                         self.contestants = exact
                         return
                     level = self.leader.objective * (1 + 10 * tol)
-                    if (
-                        sum(each.has_settled(tol) and each.objective <= level for each in field)
-                        >= self.agreement
-                    ):
+                    agree = [each.objective <= level for each in field if each.has_settled(tol)]
+                    if sum(agree) >= self.agreement * (1 if all(agree) else DISSENT):
                         return
             self.contestants = sorted(field, key=_standing)[: (len(field) + 1) // 2]
             length *= ROUND_GROWTH

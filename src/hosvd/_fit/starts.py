@@ -1,5 +1,6 @@
 """The one policy for starts: the user's model, then guesses from the data, then as many random ones as are cheap."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple
@@ -62,7 +63,8 @@ class Starts(ABC, Generic[State]):
         return 1
 
     @property
-    def agreement(self) -> int:
+    def agreement(self) -> int | None:
+        """How many starts must reach one minimum to end the race. With None, all are tried."""
         return AGREEMENT
 
     def restarts(self, now: Iterate[State]) -> Iterable[Restart[State]]:
@@ -70,7 +72,10 @@ class Starts(ABC, Generic[State]):
         return ()
 
     def entrants(self, count: int | None, given: Start[State] | None = None) -> Entrants[State]:
-        """`count` and `given` are the user's. Guesses take at most half of the places, since they tend to be alike."""
+        """`count` and `given` are the user's. The count bounds the restarts too.
+
+        Guesses take at most half of the places, since they tend to be alike.
+        """
         own = [] if given is None else [given]
         guesses, are_enough = self.guesses(count)
         starts = guesses + own
@@ -78,4 +83,7 @@ class Starts(ABC, Generic[State]):
             places = count or self.affordable
             starts = (own + guesses[: (places + 1) // 2])[:places]
             starts += [self.random() for _ in range(len(starts), places)]
-        return Entrants(starts, self.together, None if count else self.agreement, self.restarts)
+        agreement = None if count else self.agreement
+        return Entrants(
+            starts, self.together, agreement, lambda now: itertools.islice(self.restarts(now), count)
+        )

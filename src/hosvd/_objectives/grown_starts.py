@@ -17,6 +17,7 @@ from hosvd._runtime.typing import Array
 
 # With this many times the `ample_observations`, one start is as good as several.
 PLENTIFUL = 4
+SCARCE = 2  # With fewer than this many times those, many starts end in a poor minimum.
 
 
 class GrownStarts(Starts[Components]):
@@ -51,7 +52,7 @@ class GrownStarts(Starts[Components]):
 
     @property
     def is_scarce(self) -> bool:
-        return self._abundance < 1
+        return self._abundance < SCARCE
 
     def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
         return [] if self._is_given else [self.objective.start(self.first)], False
@@ -66,8 +67,9 @@ class GrownStarts(Starts[Components]):
         return max(count, 1 if self._abundance >= PLENTIFUL else 2)
 
     @property
-    def agreement(self) -> int:
-        return AGREEMENT * (2 if self.is_scarce else 1)
+    def agreement(self) -> int | None:
+        """Where data is scarce, most starts may agree on a model that has found nothing."""
+        return None if self.is_scarce else AGREEMENT
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
         """Shrinkage may have dropped a component early on, or kept one that does little. Those start again.

@@ -7,7 +7,7 @@ are held by a ridge that fades, on the scale of what is still unexplained; and t
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
+from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.constraints import Constraints
@@ -27,7 +28,6 @@ from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._runtime.typing import Array, Shape
 
-GROWTH = 2.0  # the factor by which each stage raises the rank
 # A new component's columns are a constant plus noise, so that the whole has this cosine with a constant tensor. That
 # lets it get hold of data with a common level from few observations, in any number of modes.
 LEVEL_COSINE = 0.3
@@ -49,7 +49,7 @@ LEAST_SAMPLE = 50_000  # the observations from which a start is grown, if there 
 ROBUST_FLOOR = (
     1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
 )
-MOST_REVISIONS = 4  # of the slices' noise at a time
+MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
 
 
 def ample_observations(shape: Shape, rank: int) -> int:
@@ -98,6 +98,7 @@ class Growth:
         scalable: Collection[int],
     ) -> None:
         self.rank, self.rng, self.note, self.scalable = rank, rng, note, scalable
+        self._is_robust = objective.loss.additive and not is_squares(objective.loss)
         self._whole, self._turn = objective.operand.weighted(), 0
         # Penalties wait, since they would take all that a rough model misses for noise, and hold on to its first shape.
         sample = enough_of(self._whole, rank)
@@ -130,7 +131,7 @@ class Growth:
         """
         self._turn += 1
         return self._grown(
-            self._revised(self._level, tolerated=1) if is_squares(self._objective.loss) else self._level,
+            self._revised(self._level, tolerated=1) if not self._is_robust else self._level,
             lambda stage: stage,
         ).model
 
@@ -177,22 +178,29 @@ class Growth:
         operand, fit = objective.operand, objective.opened(fit)
         is_faint = fit.state.weights[0] ** 2 < FAINT_LEVEL * fit.residuals.noise * math.prod(operand.shape)
         if operand.collectives.agreed(is_faint) and not objective.loss.nonnegative:
-            fit = fit._replace(state=self._drawn(1))
+            fit = fit._replace(state=self._new(objective, None, self._next_rank(0)))
         while True:
             stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+            rank = len(fit.state.weights)
             # Among outliers, the misfit of a rough model would pass for the noise of the slices that it misses.
-            is_last = len(fit.state.weights) == self.rank
-            objective, fit, noise = revised(stage) if is_last or is_squares(objective.loss) else stage
-            if noise is not stage.noise:
-                fit = _settled(objective, fit, fit.state.weights, LAST_RIDGE)
+            objective, fit, noise = revised(stage) if rank == self.rank or not self._is_robust else stage
+            for _ in range(MOST_REVISIONS):
+                if noise is stage.noise:
+                    break
+                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+                objective, fit, noise = revised(stage)
             is_stopped = self.note(fit.error if objective.operand is self._whole else 1.0)
-            is_done, rank = is_stopped or fit.error <= negligible_error(operand.dtype), len(fit.state.weights)
-            wider = self.rank if is_done else min(self.rank, int(GROWTH * rank))
+            is_done = is_stopped or fit.error <= negligible_error(operand.dtype)
+            wider = self.rank if is_done else self._next_rank(rank)
             if wider > rank:
                 objective = objective.after(fit.state, is_growing=True)
-                fit = fit._replace(state=_joined(fit.state, self._drawn(wider - rank)))
+                fit = fit._replace(state=_joined(fit.state, self._new(objective, fit.state, wider - rank)))
             if is_done or wider == rank:
                 return Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
+
+    def _next_rank(self, rank: int) -> int:
+        """After the level, all other components come at once. Among outliers they double, so spare ones come last."""
+        return min(self.rank, max(1, 2 * rank)) if self._is_robust else self.rank
 
     def _adopted(self, model: Components) -> Stage:
         """A model that is no better than the level gives only the directions of its components."""
@@ -207,6 +215,18 @@ class Growth:
             )
         return Stage(objective, fit, self._noise)
 
+    def _new(self, objective: CPObjective, found: Components | None, count: int) -> Components:
+        """Components to add to those `found`: singular vectors of the residual at their turn, and otherwise random.
+
+        Those would make a spread tensor trade entries, and follow any outliers.
+        """
+        new, operand = self._drawn(count), objective.operand.weighted()
+        if self._turn != (found is not None) or operand.is_spread or not is_squares(objective.loss):
+            return new
+        for factor, vectors in zip(new.factors, _residual_vectors(operand, found, count), strict=True):
+            factor[:, : vectors.shape[1]] = vectors
+        return objective.constraints.impose(with_unit_columns(new.factors, operand.dtype, new.weights))
+
     def _drawn(self, count: int) -> Components:
         """New components, without weight."""
         operand = self._whole
@@ -220,7 +240,7 @@ class Growth:
         """The same fit, of the data as its residuals say to rescale it. Those of an exact fit say nothing."""
         objective, fit, noise = stage
         for _ in range(MOST_REVISIONS if self.scalable and fit.error > objective.operand.epsilon**0.5 else 0):
-            floor = None if is_squares(objective.loss) else ROBUST_FLOOR * fit.residuals.unit
+            floor = ROBUST_FLOOR * fit.residuals.unit if self._is_robust else None
             if (revised := noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor)) is None:
                 break
             factors, noise = revised.restored(noise.restored(fit.state.factors), power=-1), revised
@@ -229,7 +249,35 @@ class Growth:
         return Stage(objective, fit, noise)
 
 
-def _settled(objective: CPObjective, fit: Fit, weights: Array, ridge: float = FIRST_RIDGE) -> Fit:
+def _residual_vectors(operand: WeightedOperand, model: Components | None, count: int) -> Iterator[Array]:
+    """Up to `count` leading singular vectors of each mode, which show a signal in fewer observations than sweeps need.
+
+    With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
+    """
+    if model is not None:
+        values = CPValues(*model)
+        operand = operand.changed(
+            lambda batch: ((batch.values - batch.predicted(values)) * (batch.weights > 0), batch.weights)
+        )
+    for mode, size in enumerate(operand.shape):
+        norms = np.sqrt(
+            sum(
+                each.slice_sums(np.abs(each.values * each.weights) ** 2, mode, size)
+                for each in operand.batches()
+            )
+        )
+        levels = [np.where(norms, norms, 1) if other == mode else None for other in range(len(operand.shape))]
+        width = min(count, size, math.prod(operand.shape) // size)
+        vectors = (
+            SliceNoise(operand, levels)
+            .rescaled.zero_filled()
+            .subspace(mode, width, accuracy=START_ACCURACY)
+            .vectors
+        )
+        yield vectors * norms[:, None]
+
+
+def _settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:
     """Sweeps under a fading ridge. `weights` are the sizes that the components are known to have: 0 for new ones."""
     operand = objective.operand
     # A new component is expected to have this squared norm: its share of all that is unexplained, gaps included.
@@ -244,6 +292,7 @@ def _settled(objective: CPObjective, fit: Fit, weights: Array, ridge: float = FI
 
     is_scarce = operand.observed < ample_observations(operand.shape, len(weights))
     has_new = operand.collectives.agreed((weights**2 < share).any())
+    ridge = FIRST_RIDGE
     while has_new and ridge > LAST_RIDGE:
         fit, ridge = held(ridge).sweep(fit), ridge * (SLOW_FALL if is_scarce else FAST_FALL)
     rule = StoppingRule(STAGE_TOL, operand.dtype, True)

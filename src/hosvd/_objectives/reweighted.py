@@ -41,7 +41,7 @@ LEAST_DEVIATION = 1e-4
 LOST_SIZE = 1e-24  # relative to the data's norm; the fit's floors on weights and variances lie just below
 
 
-class Totals(NamedTuple):
+class LossSums(NamedTuple):
     """A model's loss, its working `distance` and its squared error; and the `unit` that its residuals call for."""
 
     loss: float
@@ -124,12 +124,12 @@ class Reweighted(CPObjective):
         return self.operand.changed(linearised)
 
     def measured(self, start: Components, share: float = 0.5) -> Fit:
-        totals = self._totals(start, self.operand.scale if not self.loss.additive else 1.0, share)
+        sums = self._sums(start, self.operand.scale if not self.loss.additive else 1.0, share)
         if self.loss.additive:
-            if totals.unit < LOST_SIZE and not start.weights.any():
+            if sums.unit < LOST_SIZE and not start.weights.any():
                 self._check_range()
-            totals = self._totals(start, totals.unit, share)
-        return self._iterate(Step(start, 0.0), totals, totals.unit)._replace(objective=math.inf)
+            sums = self._sums(start, sums.unit, share)
+        return self._iterate(Step(start, 0.0), sums, sums.unit)._replace(objective=math.inf)
 
     def opened(self, level: Fit) -> Fit:
         return self.measured(level.state, 1 - OPENING_OUTLIERS) if self.loss.additive else level
@@ -150,7 +150,7 @@ class Reweighted(CPObjective):
         price = self.unknowns(1) * math.log(self.operand.observed)
         for column in np.argsort(weights)[:-1]:
             fewer = np.where(np.arange(len(weights)) == column, 0, weights)
-            if final._totals(Components(fewer, model.factors), now.unit).loss <= now.loss + price:
+            if final._sums(Components(fewer, model.factors), now.unit).loss <= now.loss + price:
                 weights = fewer
         return Components(weights, model.factors)
 
@@ -184,33 +184,33 @@ class Reweighted(CPObjective):
         else:
             step = alternate(working, self.constraints, [now.state], [noise], self.priors)[0]
         del working
-        totals = self._totals(step.model, unit)
-        if not totals.loss <= now.residuals.loss:
-            step, totals = self._shortened(now.state, step, totals, unit)
-        return self._iterate(step, totals, unit)
+        sums = self._sums(step.model, unit)
+        if not sums.loss <= now.residuals.loss:
+            step, sums = self._shortened(now.state, step, sums, unit)
+        return self._iterate(step, sums, unit)
 
-    def _shortened(self, start: Components, step: Step, totals: Totals, unit: float) -> tuple[Step, Totals]:
+    def _shortened(self, start: Components, step: Step, sums: LossSums, unit: float) -> tuple[Step, LossSums]:
         """The step, halved until the loss does about what the squared error promised. Priors may ask for a rise."""
-        before = self._totals(start, unit)
+        before = self._sums(start, unit)
         promised = step.squares / self.scaled(unit).squares_per_loss - before.distance
         allowed, rounding = (
             promised + (1 - SUFFICIENT_GAIN) * abs(promised),
             self.operand.epsilon**0.5 * before.loss,
         )
         for _ in range(MOST_HALVINGS):
-            if self.operand.collectives.agreed(totals.loss - before.loss <= allowed + abs(rounding)):
+            if self.operand.collectives.agreed(sums.loss - before.loss <= allowed + abs(rounding)):
                 break
             step, allowed = step._replace(model=self.extrapolated(step.model, start, -0.5)), allowed / 2
-            totals = self._totals(step.model, unit)
-        return step, totals
+            sums = self._sums(step.model, unit)
+        return step, sums
 
-    def _totals(self, model: Components, unit: float, share: float = 0.5) -> Totals:
+    def _sums(self, model: Components, unit: float, share: float = 0.5) -> LossSums:
         operand, scaled, values = self.operand, self.scaled(unit), CPValues(*model)
-        sums, histogram = np.zeros(3), ResidualHistogram() if self.loss.additive else None
+        added, histogram = np.zeros(3), ResidualHistogram() if self.loss.additive else None
         for batch in operand.batches():
             predicted = batch.predicted(values)
             _, _, squares, loss, distance = scaled.linearised(batch, predicted)
-            sums += loss, distance, squares.sum()
+            added += loss, distance, squares.sum()
             if histogram:
                 histogram.add(squares, predicted, batch.weights)
         if histogram:
@@ -220,13 +220,13 @@ class Reweighted(CPObjective):
             least = max(self.least_deviation, self._resolution / 2, rounding, LOST_SIZE**2)
             least = max(least, DEVIATION_FALL * unit) if self.priors and not self.dispersion else least
             unit = operand.collectives.agreed(max(histogram.deviation(operand, share), least))
-        loss, distance, squared_error = operand.collectives.total(sums).tolist()
-        return Totals(loss, distance, squared_error, unit)
+        loss, distance, squared_error = operand.collectives.total(added).tolist()
+        return LossSums(loss, distance, squared_error, unit)
 
-    def _iterate(self, step: Step, totals: Totals, unit: float) -> Fit:
-        """`totals` were taken at this `unit`."""
+    def _iterate(self, step: Step, sums: LossSums, unit: float) -> Fit:
+        """`sums` were taken at this `unit`."""
         operand, loss, ratio = self.operand, self.loss, self.scaled(unit).squares_per_loss
-        total = totals.loss + self._offset + step.added / ratio
+        total = sums.loss + self._offset + step.added / ratio
         if total < -(operand.epsilon**0.5) * (operand.observed + self._offset):
             raise ValueError(
                 f"the value of {loss!r} must not be negative: add a constant to it, or give it a link"
@@ -240,9 +240,9 @@ class Reweighted(CPObjective):
                 max(total, 0) / (operand.observed * ((self._mean or 1) if loss.sparse else 1))
             )
         objective *= 1 if loss.dispersion else math.exp(min(step.divergence / operand.observed, 500))
-        noise = plain_noise(totals.distance * ratio, self.unknowns(len(step.model.weights)), operand.observed)
-        residuals = Residuals(noise, totals.loss, totals.unit)
-        error = 1.0 if has_link(loss) else operand.relative(totals.squares)  # See `reported_error`.
+        noise = plain_noise(sums.distance * ratio, self.unknowns(len(step.model.weights)), operand.observed)
+        residuals = Residuals(noise, sums.loss, sums.unit)
+        error = 1.0 if has_link(loss) else operand.relative(sums.squares)  # See `reported_error`.
         return Iterate(step.model, error, operand.collectives.agreed(objective), step.posterior, residuals)
 
     def reported_error(self, now: Fit) -> float:

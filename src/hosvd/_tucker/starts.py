@@ -119,8 +119,8 @@ class CompleteStarts(Starts[Projection]):
         return int(np.clip(STARTS_ENTRIES // self.operand.stored, 2, STARTS_IF_TIED))
 
     @property
-    def agreement(self) -> int:
-        return STARTS_IF_TIED
+    def agreement(self) -> None:
+        return None
 
     def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
         """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
@@ -220,6 +220,10 @@ class CompletionStarts(Starts[Projection]):
     @property
     def affordable(self) -> int:
         return self._cp().affordable if self._cp().is_scarce else 1
+
+    @property
+    def agreement(self) -> None:
+        return None
 
 
 def objective_and_entrants(
