@@ -22,8 +22,8 @@ CP_RANKS = {2: 5, 4: 5, 8: 4, 16: 4, 32: 2, 64: 1}
 TUCKER_RANKS = (16, 24, 32)
 EXACT = 1e-5  # an error, beside the data's spread, that single precision hardly lowers
 # Fits are cut short, since a mean of many rough ones predicts better than a few finished ones do in the same time.
-# On exact data the error keeps falling by more than this, so those fits go on.
-EFFORT: dict[str, Any] = {"tol": 3e-3, "max_iter": 60, "starts": 1}
+# On exact data the error keeps falling by more than this fraction, so those fits go on.
+LEAST_GAIN, MOST_SWEEPS = 3e-3, 60
 RIDGE = 0.02
 
 
@@ -51,7 +51,20 @@ class Member(NamedTuple):
     def refitted(self, x: Array, seen: Array) -> Model:
         """A CP fit depends on the luck of its start, so it goes on from one that was judged."""
         solver = replace(self.solver, init=self.fits[0]) if isinstance(self.solver, CPD) else self.solver
-        return solver.fit(self.view.of(x), seen)
+        return _rough_fit(solver, self.view.of(x), seen)
+
+
+def _rough_fit(solver: Means | CPD | HOOI, x: Array, seen: Array) -> Model:
+    """A CP fit is stopped from outside, since one that converges goes on to look for a better minimum."""
+    errors = [math.inf]
+
+    def has_slowed(_: int, error: float) -> bool:
+        errors.append(error)
+        return error < EXACT / 10 or 0 < abs(errors[-2] - error) < LEAST_GAIN * error
+
+    if isinstance(solver, CPD):
+        solver = replace(solver, tol=0, max_iter=MOST_SWEEPS, callback=has_slowed)
+    return solver.fit(x, seen)
 
 
 def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> list[Member]:
@@ -63,7 +76,7 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
 
     def member(job: tuple[View, Means | CPD | HOOI]) -> Member:
         view, solver = job
-        fits: list[Model] = [solver.fit(view.of(x), trial.seen) for trial in trials]
+        fits: list[Model] = [_rough_fit(solver, view.of(x), trial.seen) for trial in trials]
         errors = [
             (view.undone(fit.to_dense()) - x)[trial.judged] for fit, trial in zip(fits, trials, strict=True)
         ]
@@ -76,7 +89,7 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
         # A given start spares the search for one.
         starts = [(None, [rng.random((size, rank)) for size in x.shape]) for _ in climbing]
         jobs: list[tuple[View, Any]] = [
-            (view, CPD(rank, init=start, **EFFORT)) for (view, _), start in zip(climbing, starts, strict=True)
+            (view, CPD(rank, init=start)) for (view, _), start in zip(climbing, starts, strict=True)
         ]
         members += (rung := on_all_threads(member, jobs, f"CP of rank {rank}", x.size, rank))
         if min(each.error for each in rung) < EXACT * np.nanstd(x):
@@ -92,7 +105,9 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
         ranks = [_tucker_ranks(x.shape, rank) for rank in TUCKER_RANKS]
         # But for the smallest, a model must have two values for each unknown.
         ranks[1:] = [each for each in ranks[1:] if 2 * (math.prod(each) + np.dot(each, x.shape)) < known]
-        jobs = [(view, HOOI(each, **EFFORT)) for each in reversed(ranks)]  # slowest first
+        jobs = [
+            (view, HOOI(each, starts=1, tol=LEAST_GAIN, max_iter=MOST_SWEEPS)) for each in reversed(ranks)
+        ]  # slowest first
         members += on_all_threads(member, jobs, "Tucker", x.size, max(TUCKER_RANKS))[::-1]
     return members
 

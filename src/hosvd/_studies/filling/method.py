@@ -91,6 +91,9 @@ def fill(x: Array, rng: np.random.Generator) -> Filling:
     refits = on_all_threads(lambda each: each.refitted(x, observed), last_first, "refitting", x.size, rank)
     guess = Guess(x, observed, units, chosen, refits[::-1])
     final = guess.outcome(step * guess.correction(*kriging) if step else 0, ~observed, short)
+    # The refits may leave smaller residuals than the trials' fits without erring any less in the gaps.
+    ratio = np.median(np.concatenate([guess.spread[trial.held] for trial in trials]) / tried.spreads)
+    final = final._replace(spreads=final.spreads / ratio)
     return _calibrated(final, tried, np.concatenate([x[trial.held] for trial in trials]))
 
 
