@@ -28,6 +28,13 @@ def test_spectra(x):
     np.testing.assert_equal(curves(plot.spectra(model, names=[r"$\a$", "b", "c"])), [model.singular_values])
 
 
+def test_factors_of_a_tucker_model_leave_out_whole_modes():
+    model = hosvd.HOSVD((2, None, 3)).fit(X.real)
+    figure = plot.factors(model)
+    np.testing.assert_equal(curves(figure), [model.factors[0].T, model.factors[2].T])
+    assert [len(panel.get_legend().get_texts()) for panel in figure.axes] == [2, 3]
+
+
 def test_factors_on_given_axes():
     model = hosvd.CPD(2).fit(X)
     figure, axes = pyplot.subplots(3)

@@ -83,6 +83,13 @@ def test_shrunk_models_of_version_2(name, loss, objective, noise):
     assert relative(unseen, model.factors[0].mean(0)) < 0.05
 
 
+def test_a_nonnegative_tucker_model_of_version_3():
+    model = hosvd.load(SAVED / "tucker-nonnegative-3.npz")
+    assert (model.nonnegative, model.rank, model.whole_modes) == (True, (1, 3, 1), (1,))
+    assert model.relative_error == pytest.approx(relative(model.to_dense() * SEEN, X * SEEN))
+    assert not model.project(-X).any()
+
+
 def test_a_distributed_model_of_version_2():
     model = hosvd.load(SAVED / "distributed-cp-2.npz")
     assert (model.loss, model.shrinkage, model.converged) == ("squares", None, True)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import pyttb
-from oracles import layouts, normal, random_cp, relative, tolerance
+from oracles import cp_dense, layouts, normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning, Observed
+from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning, NonnegativeTucker, Observed
 
 NOISY = random_cp(np.random.default_rng(0), (9, 8, 7), 2, noise=0.05)[0]
 SOLVERS = {
@@ -19,7 +19,18 @@ SOLVERS = {
     "hooi": HOOI(2),
     "cpd": CPD(2),
     "als": CPD(2, method="als"),
+    "nonnegative": NonnegativeTucker(2),
 }
+ITERATIVE = [name for name in SOLVERS if hasattr(SOLVERS[name], "tol")]
+
+
+def exact(solver, rng, dtype=float):
+    """A tensor that the solver can fit exactly. For a non-negative one, it is real whatever the `dtype`."""
+    if not isinstance(solver, NonnegativeTucker):
+        return random_cp(rng, (9, 8, 7), 2, dtype)[0]
+    return cp_dense(np.ones(2), [rng.random((size, 2)) ** 2 for size in (9, 8, 7)]).astype(
+        np.finfo(dtype).dtype
+    )
 
 
 @pytest.fixture(params=SOLVERS)
@@ -27,15 +38,15 @@ def solver(request):
     return SOLVERS[request.param]
 
 
-@pytest.fixture(params=["hooi", "cpd", "als"])
+@pytest.fixture(params=ITERATIVE)
 def iterative(request):
     return SOLVERS[request.param]
 
 
 def test_floating_types_are_kept_on_every_instruction_set(solver, dtype, isa, rng):
-    x = random_cp(rng, (9, 8, 7), 2, dtype)[0]
+    x = exact(solver, rng, dtype)
     model = solver.fit(x)
-    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {dtype}
+    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {x.dtype}
     assert max(relative(model.to_dense(), x), model.relative_error) < tolerance(dtype, 1000)
 
 
@@ -62,6 +73,7 @@ def test_any_layout_or_container_gives_the_same_model_and_is_not_changed(solver)
     ("kind", "scale"), [("f8", 1e-305), ("f8", 1e-200), ("c16", 1e300), ("f4", 1e-34), ("f4", 1e35)]
 )
 def test_scale_changes_nothing(solver, kind, scale):
+    kind = np.finfo(kind).dtype if isinstance(solver, NonnegativeTucker) else kind
     model, expected = solver.fit((NOISY * scale).astype(kind)), solver.fit(NOISY.astype(kind))
     assert relative(model.to_dense() / scale, expected.to_dense()) < 1e-3
     assert model.relative_error == pytest.approx(expected.relative_error, rel=1e-4)
@@ -70,6 +82,7 @@ def test_scale_changes_nothing(solver, kind, scale):
 @pytest.mark.parametrize("shape", [(4, 3, 2), (1, 1), (5, 1, 1), (1, 6, 1, 4)])
 @pytest.mark.parametrize("value", [0.0, -3.0])
 def test_constant_tensors(solver, shape, value):
+    value = abs(value) if isinstance(solver, NonnegativeTucker) else value
     model = solver.fit(np.full(shape, value))
     assert relative(model.to_dense(), np.full(shape, value)) < 1e-12
     assert model.relative_error <= (1e-12 if value else 0)
@@ -194,7 +207,7 @@ def test_hidden_values_play_no_part(iterative, rng):
 
 
 def test_a_slice_that_is_wholly_hidden(iterative, rng):
-    x = random_cp(rng, (9, 8, 7), 2)[0]
+    x = exact(iterative, rng)
     seen = np.broadcast_to(np.arange(7) != 2, x.shape)
     model = iterative.fit(x, mask=seen)
     assert relative(model.to_dense()[seen], x[seen]) < 1e-7
@@ -267,7 +280,7 @@ PAIRS = [
     for kind in ("sparse", "on disk")
     if (name, kind) != ("sequential", "sparse")
 ]
-PAIRS += [(name, kind) for name in ("hooi", "cpd", "als") for kind in GAPPED]
+PAIRS += [(name, kind) for name in ITERATIVE for kind in GAPPED]
 
 
 @dataclasses.dataclass
@@ -310,9 +323,9 @@ def case(request, tmp_path, block_bytes):
 
 
 def test_any_data_keeps_its_type_and_exact_data_is_recovered(case, dtype, rng):
-    x = random_cp(rng, (9, 8, 7), 2, dtype)[0]
+    x = exact(case.solver, rng, dtype)
     model = case.fit(x)
-    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {dtype}
+    assert {model.to_dense().dtype, *(factor.dtype for factor in model.factors)} == {x.dtype}
     assert max(relative(model.to_dense(), x), model.relative_error) < max(1e-7, tolerance(dtype, 1000))
 
 
@@ -334,7 +347,7 @@ def test_any_data_may_have_any_scale_and_repeats_its_bits(case):
 @pytest.mark.parametrize("shape", [(9, 8, 7), (1, 1), (5, 1, 1)])
 @pytest.mark.parametrize("value", [0, -3])
 def test_any_data_may_be_constant(case, shape, value):
-    x = np.full(shape, float(value))
+    x = np.full(shape, float(abs(value) if isinstance(case.solver, NonnegativeTucker) else value))
     model, seen = case.fit(x), case.seen(x)
     assert max(relative(model.to_dense()[seen], x[seen]), model.relative_error) < 1e-7
 

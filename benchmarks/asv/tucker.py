@@ -65,3 +65,23 @@ class TuckerOnOneCube(Benchmark):
     @unit("sweeps")
     def track_hooi_sweeps(self):
         return at_most(hosvd.HOOI(10, threads=THREADS).fit(self.x).n_iter, 5)
+
+
+class NonnegativeTucker(Benchmark):
+    param_names = ("case",)
+    params = (["small", "large", "wide core", "gaps"],)
+
+    def setup(self, case):
+        size, rank = {"large": (200, 6), "wide core": (80, 15)}.get(case, (40, 4))
+        rng = np.random.default_rng(0)
+        clean = hosvd.Tucker(rng.random((rank,) * 3) ** 8, rng.random((3, size, rank)) ** 4).to_dense()
+        self.x = clean + 0.1 * np.sqrt(np.mean(clean**2)) * rng.standard_normal(clean.shape)
+        self.mask = rng.random(clean.shape) < 0.3 if case == "gaps" else None
+        self.solver = hosvd.NonnegativeTucker(rank, threads=THREADS)
+
+    def time_fit(self, case):
+        self.solver.fit(self.x, self.mask)
+
+    @unit("relative error")
+    def track_error(self, case):
+        return error_at_most(self.solver.fit(self.x, self.mask).relative_error, 0.1)

@@ -34,6 +34,7 @@ from hosvd._svd import svd
 from hosvd._tucker.hooi import HOOI
 from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.nonnegative import NonnegativeTucker
 from hosvd.distributed import DistributedCPD, DistributedHOSVD, LocalBlock
 
 __version__ = _version("hosvd")
@@ -57,6 +58,7 @@ __all__ = [
     "LabelWarning",
     "Labelled",
     "LocalBlock",
+    "NonnegativeTucker",
     "Observed",
     "RankScan",
     "Scaler",

@@ -77,6 +77,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "shrinkage": bool,
         "whole_modes": [int],
         "masked": (bool, int),
+        "nonnegative": bool,
         "spectra": int,
         "labels": LABELS,
     },

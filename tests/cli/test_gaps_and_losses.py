@@ -96,3 +96,13 @@ def test_what_does_not_combine_is_refused_in_one_line(run, x, line, cause):
     np.save("negative.npy", -x)
     result = run(line)
     assert result.failed_with(cause), result
+
+
+def test_a_nonnegative_tucker_model(run, x, rng):
+    seen = rng.random(x.shape) < 0.8
+    np.save("holed.npy", np.where(seen, np.abs(x), np.nan))
+    found = run("tucker holed.npy -r 2,3,2 --nonnegative --missing --tol 1e-3 -o model --plot p.png")
+    assert found.summary["model"] == "Tucker, non-negative"
+    expected = hosvd.NonnegativeTucker((2, 3, 2), tol=1e-3).fit(np.abs(x), seen)
+    assert relative(hosvd.load("model").to_dense(), expected.to_dense()) < 1e-6
+    assert Path("p.png").stat().st_size

@@ -54,12 +54,13 @@ def add_commands(commands: Commands) -> None:
     method = parser.add_mutually_exclusive_group()
     method.add_argument("--sequential", action="store_true", help="truncate mode by mode, which is faster")
     method.add_argument("--hooi", action="store_true", help="iterate towards the best model of --rank")
+    method.add_argument("--nonnegative", action="store_true", help="the same, with no negative entry in it")
     parser.add_argument(
         "--method",
         choices=["auto", "exact", "sketch"],
         help="default: a sketch where --sequential gains by it",
     )
-    _add_shared_options(parser, "each mode's singular values")
+    _add_shared_options(parser, "each mode's singular values or, with --nonnegative, the factors")
     add_run_options(parser, seeded=False)
 
     parser = add_command(commands, "cp", cp)
@@ -119,16 +120,17 @@ def add_table_options(parser: Parser) -> None:
 
 
 def tucker(options: Options) -> None:
-    """Fit a Tucker model by HOSVD or HOOI."""
+    """Fit a Tucker model by HOSVD or HOOI, or a non-negative one."""
     settings = _run_settings(options)
-    if options.hooi:
-        _refuse(options, "with --hooi", "max_error", "method")
+    if options.hooi or options.nonnegative:
+        flag, solver = ("--hooi", hosvd.HOOI) if options.hooi else ("--nonnegative", hosvd.NonnegativeTucker)
+        _refuse(options, f"with {flag}", "max_error", "method")
         if options.rank is None:
-            raise ValueError("--hooi needs --rank")
+            raise ValueError(f"{flag} needs --rank")
         if options.comm is not None:
-            raise ValueError("--hooi cannot be shared among processes: run it on one")
+            raise ValueError(f"{flag} cannot be shared among processes: run it on one")
         _run(
-            hosvd.HOOI(
+            solver(
                 options.rank,
                 shrink=not options.no_shrink,
                 **given(max_iter=options.max_iter, tol=options.tol),
@@ -303,6 +305,9 @@ def _deliver(model: Any, options: Options, remarks: dict[str, object]) -> None:
         plotted = plot_written(
             options.plot, lambda axes: plot.factors(model, categorical=categorical, axes=axes), order
         )
+    elif model.nonnegative:
+        panels = len(model.shape) - len(model.whole_modes)
+        plotted = plot_written(options.plot, lambda axes: plot.factors(model, axes=axes), panels)
     else:
         plotted = plot_written(options.plot, lambda axes: plot.spectra(model, ax=axes))
     with plotted, factors_written(options.factors, model):

@@ -86,7 +86,7 @@ def describe_model(model: Any) -> dict[str, object]:
             "holds": model.holds,
         }
     rows: dict[str, object] = {
-        "model": type(model).__name__,
+        "model": type(model).__name__ + ", non-negative" * (model.nonnegative is True),
         **({"modes": ", ".join(map(str, model.dims))} if model.dims else {}),
         "shape": _sizes(model.shape),
         "type": model.dtype,

@@ -6,7 +6,9 @@ import numpy as np
 
 from hosvd._arrays.dense import as_array
 from hosvd._arrays.scaling import largest_part
+from hosvd._cp.model import CP
 from hosvd._labels.factors import align_components
+from hosvd._model.fitted import Fitted
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._runtime.typing import Array
 
@@ -26,6 +28,8 @@ def check_pair(model: Any, name: str, fixed: Any = None) -> tuple[Array, list[Ar
 
     Components that have names take the order of those in `fixed`.
     """
+    if isinstance(model, Fitted) and not isinstance(model, CP):
+        raise TypeError(f"{name} must be a CP model or a pair (weights, factors), got {type(model).__name__}")
     if hasattr(model, "factor_matrices"):
         model = model.weights, model.factor_matrices
     try:

@@ -7,20 +7,17 @@ import numpy as np
 from hosvd._cp.core_search import MARGIN, CoreSearch, Minimum, WorkLimit
 from hosvd._cp.spread_compression import SPARE, compress_in_place, dominant_bases, swept
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
-from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
-from hosvd._tucker.projections import Projection, classical_hosvd, sequential_hosvd
+from hosvd._tucker.projections import LARGEST_CORE, Projection, rough_hosvd, sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 
 SMALL_CORE = 4096  # entries up to which a core is widened past the rank, to keep what noise pushed out
-LARGEST_CORE = 1 << 22  # entries that a core may have, or a sixteenth of the data's if that is more
 NEAR_MISS = 0.25  # a minimum may still win on the data if it trails by this share of what the core leaves out
 
 
@@ -47,7 +44,7 @@ def compress(operand: CompleteOperand, ranks: list[int], rank: int) -> tuple[Pro
     if operand.is_spread:
         return compress_in_place(operand, ranks, rank)
     with progress_scope(False):
-        projection = (_small_hosvd if math.prod(operand.shape) <= SMALL_CORE else _hosvd)(
+        projection = (_small_hosvd if math.prod(operand.shape) <= SMALL_CORE else rough_hosvd)(
             operand, ranks, rank
         )
     return projection, max(0, operand.squared_norm - sum_of_squares(projection.core))
@@ -67,18 +64,6 @@ def _small_hosvd(operand: CompleteOperand, ranks: list[int], rank: int) -> Proje
     ):
         return projection
     return Projection(core[tuple(map(slice, ranks))], bases, spectra)
-
-
-def _hosvd(operand: CompleteOperand, ranks: list[int], rank: int) -> Projection:
-    # The vectors past the rank hold only noise if those up to it are well defined.
-    sketching = Sketching(accurate=rank)
-    # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
-    if operand.shrinks_by_mode and (8 * ranks[0] <= operand.shape[0] or operand.stored < LARGEST_CORE):
-        # A mode whose Gram matrix is costly waits until the tensor has shrunk.
-        cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
-        modes = sorted(range(len(ranks)), key=cost)
-        return sequential_hosvd(operand, ranks, None, START_ACCURACY, modes, sketching=sketching)
-    return classical_hosvd(operand, ranks, None, START_ACCURACY, sketching=sketching)
 
 
 def search_core(

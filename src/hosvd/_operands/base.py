@@ -11,7 +11,7 @@ import numpy as np
 
 from hosvd._core import normal
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import column_sums, in_double, row_gram, unfold
+from hosvd._linalg.products import column_sums, expand, in_double, row_gram, unfold
 from hosvd._linalg.sketch import Sketched, Sketching, sketched_subspace
 from hosvd._linalg.subspace import Accuracy, singular_subspace
 from hosvd._linalg.triangle import Subspace
@@ -73,7 +73,7 @@ class Operand(ABC):
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
-        """Those for a Tucker model's factor of `mode`. With complete data, the other bases must be orthonormal."""
+        """Those for a Tucker model's factor of `mode`, whose own entry in `bases` is None."""
 
     @abstractmethod
     def cp_distance(self, weights: Array, factors: Factors) -> float:
@@ -222,7 +222,8 @@ class CompleteOperand(Operand):
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
-        gram = row_gram(unfold(core, mode))
+        grams = [None if basis is None else row_gram(basis.T).T for basis in bases]
+        gram = unfold(expand(in_double(core), grams), mode) @ unfold(core, mode).T.conj()
         return NormalEquations(gram[None], self.times_core(core.conj(), bases, mode)[rows])
 
     @functools.cached_property

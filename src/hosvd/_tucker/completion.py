@@ -88,7 +88,9 @@ class Completion(Objective[Projection]):
         )
 
     def finished(self, best: Fit) -> Fit:
-        best = self._with_typical_slices(best)
+        if best.learnt:
+            core = with_typical_slices(self.operand, *best.state[:2])
+            best = best._replace(state=best.state._replace(core=core))
         if noise := self.slice_noise:
             state = best.state._replace(bases=noise.restored(best.state.bases))
             best = Iterate(
@@ -111,15 +113,6 @@ class Completion(Objective[Projection]):
         scales = _slice_scales(np.abs(core) ** 2 + variance, ones, 10)
         learnt = TuckerPosterior(noise, priors, [0 * each for each in ones], variance, scales)
         return Iterate(now.state, now.error, math.inf, learnt)
-
-    def _with_typical_slices(self, fit: Fit) -> Fit:
-        """A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others."""
-        core = fit.state.core.copy()
-        for mode, basis in enumerate(fit.state.bases):
-            if basis is None and fit.learnt:
-                slices, seen = np.moveaxis(core, mode, 0), self.operand.all_slice_weights[mode] > 0
-                slices[~seen] = slices[seen].mean(0)
-        return fit._replace(state=fit.state._replace(core=core))
 
     def sweep(self, now: Fit) -> Fit:
         """Without a posterior this is least squares."""
@@ -231,6 +224,16 @@ class Completion(Objective[Projection]):
         return Projection(now.core + momentum * (now.core - core), bases, [])
 
 
+def with_typical_slices(operand: WeightedOperand, core: Array, bases: Bases) -> Array:
+    """A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others."""
+    core = core.copy()
+    for mode, basis in enumerate(bases):
+        if basis is None:
+            slices, seen = np.moveaxis(core, mode, 0), operand.all_slice_weights[mode] > 0
+            slices[~seen] = slices[seen].mean(0)
+    return core
+
+
 def orthonormalised(fit: Fit) -> Fit:
     """The same model as an HOSVD: orthonormal bases with fixed signs, an ordered core, and its singular values."""
     core, bases, learnt = fit.state.core, list(fit.state.bases), fit.learnt
@@ -239,7 +242,7 @@ def orthonormalised(fit: Fit) -> Fit:
     for mode, (_, triangle) in triangles.items():
         core = mode_product(core, triangle.T, mode)
     for mode, old in enumerate(bases):
-        turn, values = DenseOperand(core).subspace(mode, 0 if old is None else old.shape[1])
+        turn, values = DenseOperand(core).subspace(mode, 0 if old is None else core.shape[mode])
         spectra.append(values)
         if old is not None:
             bases[mode], phases = split_phases(triangles[mode].Q @ turn)

@@ -1,34 +1,24 @@
 """Higher-order orthogonal iteration, with or without missing values."""
 
-import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from hosvd._fit.loop import minimise
 from hosvd._fit.stopping import StoppingRule
-from hosvd._labels.strip import strip_labels
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._model.solver import IterativeSolver
 from hosvd._operands.base import Operand
-from hosvd._operands.convert import as_operand, check_observed
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
-from hosvd._runtime.options import check_count, check_flag, make_generator
-from hosvd._runtime.typing import Seed
+from hosvd._runtime.options import make_generator
 from hosvd._tucker.model import Tucker
-from hosvd._tucker.projections import check_model_fits
-from hosvd._tucker.ranks import Rank, check_rank, core_shape, largest_ranks, rank_by_position, rank_per_mode
-from hosvd._tucker.starts import freeze_init, init_by_position, objective_and_entrants
-
-TIGHT_TOL = 1e-7  # the default tolerance
+from hosvd._tucker.ranks import count_unknowns
+from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver
+from hosvd._tucker.starts import objective_and_entrants
 
 
 @dataclass(frozen=True, eq=False)
-class HOOI(IterativeSolver):
+class HOOI(TuckerSolver):
     """Higher-order orthogonal iteration: refines the HOSVD towards the best Tucker model of given ranks.
 
     Unlike `HOSVD`, it also fits data with gaps or weights.
@@ -89,82 +79,10 @@ class HOOI(IterativeSolver):
     True
     """
 
-    rank: Rank
-    _: KW_ONLY
-    init: Any = None
-    starts: int | None = None
-    rng: Seed = 0
-    shrink: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.starts is not None:
-            check_count("starts", self.starts)
-        make_generator(self.rng)
-        check_flag("shrink", self.shrink)
-        self.__dict__.update(rank=check_rank(self.rank), init=freeze_init(self.init))
-
-    def fit(self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None) -> Tucker:
-        """Decompose a tensor.
-
-        Parameters
-        ----------
-        x : array_like, sparse array or Observed, of shape (I_1, ..., I_d)
-            The tensor, real or complex, with d >= 2, in memory or on disk. It is not changed. The absent entries of a
-            sparse array are zeros, and those of an `Observed` are unknown. The model keeps the labels of a `DataArray`,
-            a `DataFrame` or a `Labelled`, and a labelled mask or weights are aligned with them.
-        mask : array_like of bool, of shape (I_1, ..., I_d), optional
-            For dense `x`, true where it is observed. A `numpy.ma` mask counts too. Hidden values play no part, and
-            may be NaN.
-        entry_weights : array_like, optional
-            How much each entry's loss counts, such as one over its variance; 0 is a gap. It must broadcast to the
-            shape of `x` or, for an `Observed`, may have shape (nnz,). Not for a sparse array.
-
-        Returns
-        -------
-        Tucker
-            The model, in the precision of `x`. Its singular values are those of the projected tensors of the last
-            sweep or, with gaps or weights, those of the core.
-
-        Raises
-        ------
-        ValueError
-            If an observed value is not finite, nothing is observed, `rank` or `init` does not suit the shape, or
-            the model would not fit in memory.
-        TypeError
-            If `x` does not hold numbers.
-
-        Warns
-        -----
-        ConvergenceWarning
-            If the fit stops before it meets `tol`, or if a fit without shrinkage has values in the gaps that dwarf
-            the observed ones.
-
-        Examples
-        --------
-        >>> import numpy as np, hosvd
-        >>> x = np.arange(120.0).reshape(6, 5, 4)
-        >>> observed = x % 7 != 3
-        >>> model = hosvd.HOOI(2).fit(np.where(observed, x, np.nan), mask=observed)
-        >>> np.allclose(model.to_dense(), x)
-        True
-        """
-        x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
-        rank, init = rank_by_position(self.rank, modes), init_by_position(self.init, modes)
-        with self._scope():
-            is_complex = isinstance(init, tuple) and np.iscomplexobj(init[0])
-            like = np.dtype(np.complex64) if is_complex else None
-            operand = as_operand(x, mask, like=like, weights=entry_weights, keep_dense=True)
-            check_observed(operand)
-            ranks = rank_per_mode(rank, largest_ranks(operand.shape))
-            return self._fit(operand, ranks, init)._labelled(modes)
-
     def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker:
-        check_model_fits(operand, ranks)
         shrinks, rule = self.shrink and operand.has_gaps_or_weights, StoppingRule(TIGHT_TOL, operand.dtype)
         if shrinks:
-            in_bases = sum(size * (rank or 0) for size, rank in zip(operand.shape, ranks, strict=True))
-            unknowns = math.prod(core_shape(operand.shape, ranks)) + in_bases
+            unknowns = count_unknowns(operand.shape, ranks)
             rule = StoppingRule.default(operand.dtype, True, unknowns, operand.observed, TIGHT_TOL)
         monitor, rng = self._monitor(rule), make_generator(self.rng)
         problem, entrants = objective_and_entrants(

@@ -1,5 +1,6 @@
 """The Tucker model."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,18 +11,29 @@ import numpy as np
 from hosvd._archive import Archive
 from hosvd._arrays.dense import as_array, as_model_arrays, read_only
 from hosvd._arrays.scaling import finite_norm
+from hosvd._fit.loop import minimise
+from hosvd._fit.monitor import Monitor
+from hosvd._fit.objective import Iterate
+from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.factors import align_with_core
-from hosvd._linalg.products import in_double, mode_product, unfold
+from hosvd._linalg.products import in_double, mode_product, row_gram, unfold
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
+from hosvd._model.solver import IterativeSolver
+from hosvd._objectives.alternating import solve_factor
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.convergence import negligible_error, warn_convergence
 from hosvd._runtime.options import check_mode, check_number
+from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Bases, DType, Shape
-from hosvd._tucker.ranks import Rank, check_rank, rank_by_position, rank_per_mode, trimmed_shape
+from hosvd._tucker.completion import orthonormalised
+from hosvd._tucker.nonnegative_starts import NonnegativeStarts
+from hosvd._tucker.nonnegative_sweeps import NONNEGATIVE, CompleteSweeps, normal_form
+from hosvd._tucker.projections import Projection
+from hosvd._tucker.ranks import Rank, check_rank, core_shape, rank_by_position, rank_per_mode, trimmed_shape
 
 
 def identity(size: int, dtype: DType) -> Array:
@@ -33,21 +45,24 @@ def identity(size: int, dtype: DType) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tucker(Model):
-    """A core times one orthonormal factor along each mode. ``core, factors = model`` unpacks it.
+    """A core times one factor along each mode. ``core, factors = model`` unpacks it.
 
-    In each factor column of a fitted model, the entry of largest magnitude is real and positive. The arrays are
-    read-only.
+    From `HOSVD` and `HOOI`, each factor has orthonormal columns, in which the entry of largest magnitude is real and
+    positive. From `NonnegativeTucker`, the columns have length 1, and are in descending order of the norms of their
+    slices of the core. The arrays are read-only.
 
     Attributes
     ----------
     core : ndarray of shape (R_1, ..., R_d)
         The core tensor.
     factors : tuple of ndarray of shape (I_n, R_n)
-        For each mode, a matrix with orthonormal columns; the identity for a mode left whole.
+        For each mode, a matrix with a column for each component; the identity for a mode left whole.
     singular_values : tuple of 1-D ndarray
-        For each mode, the singular values that the solver saw, descending.
+        For each mode, the singular values that the solver saw, descending. Empty for a non-negative model.
     whole_modes : tuple of int
         The modes left whole.
+    nonnegative : bool
+        Whether the core and the factors were kept non-negative, as they are by `project` and `truncate`.
     masked : bool
         Whether the data had gaps or unequal weights.
     relative_error : float
@@ -57,11 +72,11 @@ class Tucker(Model):
         What the fit minimised and stopped on: `relative_error`, raised by the cost of the priors if there was
         shrinkage. It compares fits of the same data with the same options.
     shrinkage : Shrinkage or None
-        The noise and the priors that `HOOI` learnt from data with gaps or weights.
+        The noise and the priors that were learnt from data with gaps or weights.
     converged : bool
-        False if `HOOI` stopped before it met its tolerance, or if a cap on the ranks kept `HOSVD` from `max_error`.
+        False if the fit stopped before it met its tolerance, or if a cap on the ranks kept `HOSVD` from `max_error`.
     history : ndarray of shape (n_iter,)
-        The relative error after each iteration of `HOOI`. With shrinkage it may rise.
+        The relative error after each iteration. With shrinkage it may rise.
 
     Raises
     ------
@@ -70,7 +85,7 @@ class Tucker(Model):
 
     See Also
     --------
-    HOSVD, HOOI : The solvers.
+    HOSVD, HOOI, NonnegativeTucker : The solvers.
     load : Open a saved model.
 
     Examples
@@ -86,6 +101,7 @@ class Tucker(Model):
     _: KW_ONLY
     singular_values: tuple[Array, ...] = ()
     whole_modes: tuple[int, ...] = ()
+    nonnegative: bool = False
     masked: bool = False
 
     _kind: ClassVar[str] = "tucker"
@@ -127,6 +143,8 @@ class Tucker(Model):
     ) -> "Tucker":
         """The model cut to smaller ranks, without the data. For a classical HOSVD, that equals a new fit.
 
+        A non-negative model gives the nearest non-negative one of those ranks, which takes a fit of its own.
+
         Parameters
         ----------
         rank : int, sequence of int or None, or dict, optional
@@ -141,8 +159,9 @@ class Tucker(Model):
         Returns
         -------
         Tucker
-            A model whose `relative_error` includes what was cut. It is NaN if the data had gaps or weights,
-            since that error cannot be known without the data. Any `shrinkage` is cut to match.
+            A model whose `relative_error` includes what was cut. It is NaN if the data had gaps or weights, or the
+            factors are not orthonormal, since that error cannot be known without the data. Any `shrinkage` is cut to
+            match, or dropped if the factors are not orthonormal.
 
         Raises
         ------
@@ -166,12 +185,15 @@ class Tucker(Model):
         """
         if rank is None and max_error is None:
             raise TypeError("truncate needs a rank, a max_error or both")
+        with thread_scope(threads):
+            model = self._as_hosvd()
         if max_error is not None:
-            self._check_reachable(check_number("max_error", max_error, below=1))
-        model = self
+            self._check_reachable(check_number("max_error", max_error, below=1), model.relative_error)
         if rank is not None:
-            rank = rank_by_position(check_rank(rank), self._modes)
-            model = self._cut(rank_per_mode(rank, self.rank), threads)
+            ranks = rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank)
+            if self.nonnegative:
+                return self if core_shape(self.rank, ranks) == self.rank else model._refitted(ranks, threads)
+            model = model._cut(ranks, threads)
         if max_error is None:
             return model
         if model.relative_error > max_error:
@@ -183,9 +205,40 @@ class Tucker(Model):
             return model
         return model._cut(model._ranks_for(max_error, threads), threads)
 
-    def _check_reachable(self, max_error: float) -> None:
-        if self.masked or math.isnan(self.relative_error):
-            cause = "was fitted to data with gaps or weights" if self.masked else "has no known error"
+    def _as_hosvd(self) -> "Tucker":
+        """The model itself if its factors are orthonormal, and otherwise the same tensor in such factors."""
+        bases, tolerance = self._bases(), float(np.finfo(self.dtype).eps) ** 0.5
+        grams = (row_gram(basis.T) for basis in bases if basis is not None)
+        if not self.nonnegative and all(np.allclose(g, np.eye(len(g)), 0, tolerance) for g in grams):
+            return self
+        core, bases, spectra = orthonormalised(Iterate(Projection(self.core, bases, []), 0, 0)).state
+        return Tucker(
+            **_core_and_factors(core, bases),
+            singular_values=tuple(spectra),
+            masked=self.masked,
+            _modes=self._modes,
+        )
+
+    def _refitted(self, ranks: Sequence[int | None], threads: int | None) -> "Tucker":
+        """The nearest non-negative model to this one, which is a HOSVD."""
+        with thread_scope(threads):
+            whole, bases = DenseOperand.scaled(self.core, "core"), self._bases()
+            subspaces = [
+                basis[:, :rank] if basis is not None else whole.subspace(mode, rank).vectors if rank else None
+                for mode, (basis, rank) in enumerate(zip(bases, ranks, strict=True))
+            ]
+            starts = NonnegativeStarts(CompleteSweeps(whole, bases), subspaces, np.random.default_rng(0))
+            rule = StoppingRule.default(self.dtype, False, 1, 1)
+            with progress_scope(False):
+                monitor = Monitor("truncate", IterativeSolver.max_iter, rule)
+                core, factors, _ = normal_form(minimise(starts.objective, starts.entrants(None), monitor))
+        fields = {"masked": self.masked, "converged": monitor.converged, "_modes": self._modes}
+        return self._of_operand(whole, core.astype(self.dtype), factors, (), nonnegative=True, **fields)
+
+    def _check_reachable(self, max_error: float, own_error: float) -> None:
+        if self.masked or math.isnan(own_error):
+            cause = "has no known error" if math.isnan(self.relative_error) else "is not orthonormal"
+            cause = "was fitted to data with gaps or weights" if self.masked else cause
             raise ValueError(
                 f"max_error cannot be judged without the data, since this model {cause}: give a rank"
             )
@@ -248,6 +301,8 @@ class Tucker(Model):
 
     def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
         norm = finite_norm(self.core, "core") or 1.0
+        if self.nonnegative:
+            return self._nonnegative_rows(new, mode, shrinkage, norm)
         core = in_double(self.core / norm).astype(np.result_type(new.dtype, float))
         bases: list[Array | None] = [None] * core.ndim
         for other, factor in enumerate(self._bases()):
@@ -270,12 +325,33 @@ class Tucker(Model):
         sizes = np.where(s > 0, s * (new.scale * norm), np.inf)[:kept]
         return np.asarray(np.concatenate(parts) / sizes @ u[:, :kept].T.conj(), new.dtype)
 
+    def _nonnegative_rows(self, new: Operand, mode: int, shrinkage: Shrinkage | None, norm: float) -> Array:
+        """They are solved for a core of length 1, and so come out `size` times too large."""
+        width, size = self.rank[mode], norm * new.scale
+        NONNEGATIVE.check((new.shape[mode], width), new.dtype, mode)
+        others = [
+            None if m == mode or f is None else f.astype(new.dtype) for m, f in enumerate(self._bases())
+        ]
+        equations_of = functools.partial(
+            new.tucker_equations, (self.core / norm).astype(new.dtype), others, mode
+        )
+        prior = None
+        if shrinkage and (known := shrinkage._prior(mode)):
+            prior = known.transformed(size * np.eye(width)).equations(shrinkage._variance(new.scale))
+        start = np.zeros((new.shape[mode], width))
+        solved = solve_factor(new, mode, equations_of, NONNEGATIVE, start, np.ones(width), 0, prior)
+        return np.asarray(solved.rows / size, new.dtype)
+
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"core": self.core}
         arrays |= {f"factor_{mode}": basis for mode, basis in enumerate(self._bases()) if basis is not None}
         arrays |= {f"singular_values_{mode}": values for mode, values in enumerate(self.singular_values)}
-        spectra = len(self.singular_values)
-        return {"whole_modes": self.whole_modes, "masked": self.masked, "spectra": spectra}, arrays
+        fields = {
+            "whole_modes": self.whole_modes,
+            "masked": self.masked,
+            "spectra": len(self.singular_values),
+        }
+        return fields | ({"nonnegative": True} if self.nonnegative else {}), arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -283,7 +359,8 @@ class Tucker(Model):
         core = arrays["core"]
         bases = [None if m in fields["whole_modes"] else arrays[f"factor_{m}"] for m in range(core.ndim)]
         spectra = [arrays[f"singular_values_{mode}"] for mode in range(fields["spectra"])]
-        return _core_and_factors(core, bases) | {"singular_values": spectra, "masked": fields["masked"]}
+        flags = {"masked": fields["masked"], "nonnegative": fields.get("nonnegative", False)}
+        return _core_and_factors(core, bases) | {"singular_values": spectra} | flags
 
 
 def _core_and_factors(core: Array, bases: Bases) -> dict[str, Any]:

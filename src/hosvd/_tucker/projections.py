@@ -10,15 +10,18 @@ from hosvd._core.columns import split_phases
 from hosvd._linalg.bases import fix_signs
 from hosvd._linalg.products import expand, in_double, matmul, row_gram, sum_of_squares, unfold
 from hosvd._linalg.sketch import Sketching
-from hosvd._linalg.subspace import Accuracy
+from hosvd._linalg.subspace import START_ACCURACY, Accuracy
 from hosvd._linalg.svd import thin_svd
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.blocked.operand import BlockedOperand
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 from hosvd._tucker.ranks import core_shape
+
+LARGEST_CORE = 1 << 22  # entries that a start's core may have, or a sixteenth of the data's if that is more
 
 
 class Projection(NamedTuple):
@@ -138,6 +141,19 @@ def sequential_hosvd(
         if allowance is not None and tail is not None:
             allowance -= min(tail, left_out)
     return Projection(operand.project([None] * order), bases, spectra)
+
+
+def rough_hosvd(operand: CompleteOperand, ranks: Sequence[int | None], accurate: int) -> Projection:
+    """A HOSVD that is good enough for starts, whose leading so many vectors are `accurate`."""
+    # The vectors past the rank hold only noise if those up to it are well defined.
+    sketching, size = Sketching(accurate=accurate), operand.shape[0]
+    # The sequential HOSVD is quicker, but holds the tensor with only its first mode compressed.
+    if operand.shrinks_by_mode and (8 * (ranks[0] or size) <= size or operand.stored < LARGEST_CORE):
+        # A mode whose Gram matrix is costly waits until the tensor has shrunk.
+        cost = operand.has_costly_gram if isinstance(operand, BlockedOperand) else None
+        modes = sorted(range(len(ranks)), key=cost)
+        return sequential_hosvd(operand, ranks, None, START_ACCURACY, modes, sketching=sketching)
+    return classical_hosvd(operand, ranks, None, START_ACCURACY, sketching=sketching)
 
 
 def is_matrix(shape: Shape, ranks: Sequence[int | None]) -> bool:

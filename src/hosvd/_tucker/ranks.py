@@ -54,6 +54,11 @@ def core_shape(shape: Shape, ranks: Sequence[int | None]) -> Shape:
     return tuple(size if rank is None else rank for size, rank in zip(shape, ranks, strict=True))
 
 
+def count_unknowns(shape: Shape, ranks: Sequence[int | None]) -> int:
+    in_factors = sum(size * (rank or 0) for size, rank in zip(shape, ranks, strict=True))
+    return math.prod(core_shape(shape, ranks)) + in_factors
+
+
 def trimmed_shape(core: Array, sizes: dict[int, int], allowance: float) -> Shape:
     """The leading corner of `core` that is left after dropping slices whose squares sum to at most `allowance`.
 

@@ -8,13 +8,18 @@ import numpy as np
 from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
 from hosvd._labels.factors import modes_of_model
+from hosvd._linalg.products import unfold
+from hosvd._objectives.components import column_lengths
+from hosvd._runtime.typing import Array
 from hosvd._studies.bootstrap import Bootstrap
 from hosvd._tucker.model import Tucker
-from hosvd.plot._mode_axis import mode_axes
+from hosvd.plot._mode_axis import ModeAxis, mode_axes
 from hosvd.plot._panels import MARKED_POINTS, component_legend, make_panels, mode_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+LEGEND_INCHES = 0.7
 
 
 def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None) -> "Figure":
@@ -71,14 +76,17 @@ def factors(
     level: float = 0.95,
     axes: Any = None,
 ) -> "Figure":
-    """A CP model's factor columns, one panel for each mode and one colour for each component.
+    """A model's factor columns, one panel for each mode and one colour for each component.
 
     Over positions, numbers or dates, a column is a line. Over names, or whole numbers in no order, it is bars or, if
     there are many, points. Complex factors show their real parts, and their imaginary parts dashed or hollow.
 
+    The components of a Tucker model differ from mode to mode, so each panel has a legend, with the norms of their
+    slices of the core. A mode left whole has no panel.
+
     Parameters
     ----------
-    model : CP, (weights, factors) or Bootstrap
+    model : CP, (weights, factors), Tucker or Bootstrap
         The model. In a pair, the weights may be None. A `Bootstrap` adds its intervals, as bands or whiskers.
     names : sequence of str, optional
         A name for each mode; by default, the model's own.
@@ -97,11 +105,11 @@ def factors(
     Raises
     ------
     TypeError, ValueError
-        If `model` is not a CP model, or there is not one name or axes for each mode.
+        If `model` is none of those, or there is not one name or axes for each mode.
 
     See Also
     --------
-    spectra : The plot for a Tucker model.
+    spectra : The singular values of a Tucker model.
 
     Examples
     --------
@@ -109,17 +117,14 @@ def factors(
     >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
     >>> hosvd.plot.factors(hosvd.CPD(2).fit(x), names=["sample", "emission", "excitation"]).savefig("factors.png")
     """
+    if isinstance(model, Tucker):
+        return _tucker_factors(model, mode_axes(model._modes, model.shape, names, categorical), axes)
     found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
     weights, matrices = check_pair(model, "model")
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
     figure, panels = make_panels(len(matrices), axes)
     for mode, (panel, bottom, matrix) in enumerate(zip(panels, bottoms, matrices, strict=True)):
-        for component, column in enumerate(matrix.T):
-            bottom.draw(
-                panel, column.real, component, len(weights), label=f"{component}: {weights[component]:.3g}"
-            )
-            if np.iscomplexobj(column):
-                bottom.draw(panel, column.imag, component, len(weights), second=True)
+        _draw_columns(panel, bottom, matrix, weights)
         if found:
             low, high = found.interval(model.dims[mode] if model.dims else mode, level)
             bottom.draw_intervals(panel, low.real, high.real)
@@ -128,6 +133,28 @@ def factors(
         bottom.label(panel)
     component_legend(panels[-1], len(weights), "weight", beside=axes is None)
     return figure
+
+
+def _tucker_factors(model: Tucker, bottoms: Sequence[ModeAxis], axes: Any) -> "Figure":
+    drawn = [mode for mode in range(len(bottoms)) if mode not in model.whole_modes]
+    if not drawn:
+        raise ValueError("every mode of this model was left whole, so it has no factor to draw")
+    figure, panels = make_panels(len(drawn), axes)
+    for panel, mode in zip(panels, drawn, strict=True):
+        sizes = column_lengths(unfold(model.core, mode).T)
+        _draw_columns(panel, bottoms[mode], model.factors[mode], sizes)
+        bottoms[mode].label(panel)
+        component_legend(panel, len(sizes), "norm", beside=axes is None)
+    if axes is None:
+        figure.set_figwidth(figure.get_figwidth() + LEGEND_INCHES * len(drawn))
+    return figure
+
+
+def _draw_columns(panel: Any, bottom: ModeAxis, matrix: Array, sizes: Array) -> None:
+    for component, (column, size) in enumerate(zip(matrix.T, sizes, strict=True)):
+        bottom.draw(panel, column.real, component, len(sizes), label=f"{component}: {size:.3g}")
+        if np.iscomplexobj(column):
+            bottom.draw(panel, column.imag, component, len(sizes), second=True)
 
 
 def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":

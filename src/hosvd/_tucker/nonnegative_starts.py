@@ -1,0 +1,69 @@
+"""The starts of a non-negative Tucker fit, which are made from the data's singular subspaces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hosvd._fit.run import Start
+from hosvd._fit.starts import Starts, affordable_starts
+from hosvd._linalg.products import in_double
+from hosvd._objectives.components import with_unit_columns
+from hosvd._operands.low_rank import TuckerValues
+from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, Fit, WeightedSweeps
+
+USUAL_STARTS = 4  # Starts from the subspaces seldom end far apart.
+
+
+def anchored_columns(basis: Array, preferences: Array | float = 1.0) -> Array:
+    """Non-negative columns that nearly span a subspace, and lie as far apart as they can.
+
+    The wider their cone, the less it costs the core to be non-negative. So each column is 1 at an index of its own, its
+    anchor, and 0 at those of the others. The anchors are the most extreme rows, as successive projection finds them
+    (Gillis and Vavasis, 2014), after each row is multiplied by its entry of `preferences`.
+    """
+    rows, anchors = in_double(basis), []
+    rest = rows.T * preferences
+    for _ in range(rows.shape[1]):
+        lengths = np.einsum("ri,ri->i", rest, rest)
+        anchors.append(lengths.argmax())
+        direction = rest[:, anchors[-1]] / (np.sqrt(lengths.max()) or 1)
+        rest -= np.outer(direction, direction @ rest)
+    columns: Array = np.maximum(rows @ np.linalg.pinv(rows[anchors]), 0)
+    return columns
+
+
+@dataclass
+class NonnegativeStarts(Starts[TuckerValues]):
+    """`subspaces` are as wide as the factors. The best anchors are a guess if the fit `takes_guess`."""
+
+    objective: CompleteSweeps | WeightedSweeps
+    subspaces: Bases
+    rng: np.random.Generator
+    takes_guess: bool = True
+
+    def begun(self, start: TuckerValues) -> Fit:
+        return self.objective.begin(self.objective.fitted_core(*start))
+
+    def _anchored(self, *, at_random: bool) -> Fit:
+        factors: list[Array | None] = [None] * len(self.subspaces)
+        shape = list(self.objective.operand.shape)
+        for mode, basis in enumerate(self.subspaces):
+            if basis is not None:
+                columns = anchored_columns(basis, self.rng.random(len(basis)) ** 2 if at_random else 1.0)
+                (factors[mode],), shape[mode] = (
+                    with_unit_columns([columns], basis.dtype).factors,
+                    basis.shape[1],
+                )
+        return self.begun(TuckerValues(np.zeros(shape), factors))
+
+    def guesses(self, count: int | None) -> tuple[list[Start[TuckerValues]], bool]:
+        return [lambda: self._anchored(at_random=False)] * self.takes_guess, False
+
+    def random(self) -> Start[TuckerValues]:
+        return lambda: self._anchored(at_random=True)
+
+    @property
+    def affordable(self) -> int:
+        widest = max((basis.shape[1] for basis in self.subspaces if basis is not None), default=1)
+        return int(np.clip(affordable_starts(self.objective.operand.sweep_work(widest)), 1, USUAL_STARTS))
