@@ -52,6 +52,18 @@ def test_intervals_cover_small_and_large_counts_alike(rng, pattern):
         assert 0.72 < covered(filled, x, 0.8)[gaps & part].mean() < 0.9
 
 
+def test_held_out_entries_do_not_leak_into_the_means_of_short_slices(rng):
+    x = (
+        3 * rng.standard_normal((400, 1, 1))
+        + rng.standard_normal((400, 4, 1))
+        + 0.1 * rng.random((400, 4, 6))
+    )
+    gaps = np.broadcast_to(rng.random((400, 4, 1)) < 0.2, x.shape)
+    filled = impute(x, ~gaps)
+    assert filled.held_out_error > 0.9 * rms((filled.to_dense() - x)[gaps]) / rms(x[gaps])
+    assert covered(filled, x, 0.9)[gaps].mean() > 0.85
+
+
 def test_variables_in_units_of_their_own(rng):
     clean = low_rank(rng, (25, 20, 4), 2)
     x, seen = clean + 0.1 * rng.standard_normal(clean.shape), rng.random(clean.shape) < 0.7

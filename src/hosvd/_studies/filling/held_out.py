@@ -15,7 +15,7 @@ ENOUGH_ENTRIES, ENOUGH_BLOCKS, MOST_TRIALS = 1000, 80, 5
 
 
 class Trial(NamedTuple):
-    """What a trial has `seen`, and what is `held` out, in so many `blocks`.
+    """What a trial has `seen`, and what is `held` out. `blocks` numbers the block of each held entry, from 0.
 
     Models are `judged` on the held entries whose slices they know, since on the others all do equally badly.
     """
@@ -23,7 +23,7 @@ class Trial(NamedTuple):
     seen: Array
     held: Array
     judged: Array
-    blocks: int
+    blocks: Array
 
 
 def trials_for(observed: Array, rng: np.random.Generator) -> list[Trial]:
@@ -35,23 +35,23 @@ def trials_for(observed: Array, rng: np.random.Generator) -> list[Trial]:
         return Trial(seen, held, judged if judged.any() else held, blocks)
 
     first = trial()
-    needed = max(ENOUGH_ENTRIES / np.count_nonzero(first.held), ENOUGH_BLOCKS / first.blocks)
+    needed = max(ENOUGH_ENTRIES / np.count_nonzero(first.held), ENOUGH_BLOCKS / (first.blocks.max() + 1))
     return [first, *(trial() for _ in range(min(math.ceil(needed), MOST_TRIALS) - 1))]
 
 
-def _held_out(seen: Array, rng: np.random.Generator) -> tuple[Array, int]:
+def _held_out(seen: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """The observed entries that the gaps cover once they are shifted round each mode, up to `SHARE` of them.
 
-    Also the number of blocks that they lie in, which counts the independent errors.
+    Also the block of each. Errors in one block are alike, so blocks count the independent ones.
     """
     wanted = SHARE * np.count_nonzero(seen)
     covered = _shifted(~seen, rng)
     while np.count_nonzero(covered & seen) < wanted:
         covered |= _shifted(covered, rng)
-    held, count = _thinned(covered & seen, _blocks(~seen), wanted, rng)
+    held, blocks = _thinned(covered & seen, _blocks(~seen), wanted, rng)
     if 2 * np.count_nonzero(held) > np.count_nonzero(seen):  # One gap is as large as most of the data.
         return _thinned(seen, [np.arange(size) for size in seen.shape], wanted, rng)
-    return held, count
+    return held, blocks
 
 
 def _shifted(flags: Array, rng: np.random.Generator) -> Array:
@@ -71,9 +71,11 @@ def _blocks(gaps: Array) -> list[Array]:
     return blocks
 
 
-def _thinned(flags: Array, blocks: list[Array], wanted: float, rng: np.random.Generator) -> tuple[Array, int]:
-    """The flags of random blocks, until there are as many as wanted, and the number of those blocks."""
+def _thinned(
+    flags: Array, blocks: list[Array], wanted: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The flags of random blocks, until there are as many as wanted, and the number of each one's block."""
     lots = rng.random([numbers[-1] + 1 for numbers in blocks])[np.ix_(*blocks)]
     drawn = lots[flags]
     last = np.quantile(drawn, min(wanted / len(drawn), 1), method="lower")
-    return flags & (lots <= last), len(np.unique(drawn[drawn <= last]))
+    return flags & (lots <= last), np.unique(drawn[drawn <= last], return_inverse=True)[1]

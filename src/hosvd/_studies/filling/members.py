@@ -36,25 +36,37 @@ class Means:
         return CP(np.zeros(1), tuple(np.ones((size, 1), x.dtype) for size in x.shape))
 
 
+class Fit(NamedTuple):
+    """A model of the data in a view."""
+
+    view: View
+    model: Model
+
+    def values(self) -> Array:
+        return self.view.undone(self.model.to_dense())
+
+
 class Member(NamedTuple):
     """A solver in one view. It has a fit for each trial, and their errors on the held-out entries."""
 
     view: View
     solver: Means | CPD | HOOI
-    fits: list[Model]
+    fits: list[Fit]
     errors: Array
 
     @property
     def error(self) -> float:
         return float(np.abs(self.errors).mean())
 
-    def refitted(self, x: Array, seen: Array) -> Model:
+    def refitted(self, x: Array, seen: Array) -> Fit:
         """A CP fit depends on the luck of its start, so it goes on from one that was judged."""
-        solver = replace(self.solver, init=self.fits[0]) if isinstance(self.solver, CPD) else self.solver
-        return _rough_fit(solver, self.view.of(x), seen)
+        solver = (
+            replace(self.solver, init=self.fits[0].model) if isinstance(self.solver, CPD) else self.solver
+        )
+        return _rough_fit(solver, self.view, x, seen)
 
 
-def _rough_fit(solver: Means | CPD | HOOI, x: Array, seen: Array) -> Model:
+def _rough_fit(solver: Means | CPD | HOOI, view: View, x: Array, seen: Array) -> Fit:
     """A CP fit is stopped from outside, since one that converges goes on to look for a better minimum."""
     errors = [math.inf]
 
@@ -64,7 +76,8 @@ def _rough_fit(solver: Means | CPD | HOOI, x: Array, seen: Array) -> Model:
 
     if isinstance(solver, CPD):
         solver = replace(solver, tol=0, max_iter=MOST_SWEEPS, callback=has_slowed)
-    return solver.fit(x, seen)
+    view = view.learnt(x, seen)
+    return Fit(view, solver.fit(view.of(x), seen))
 
 
 def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> list[Member]:
@@ -76,14 +89,12 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
 
     def member(job: tuple[View, Means | CPD | HOOI]) -> Member:
         view, solver = job
-        fits: list[Model] = [_rough_fit(solver, view.of(x), trial.seen) for trial in trials]
-        errors = [
-            (view.undone(fit.to_dense()) - x)[trial.judged] for fit, trial in zip(fits, trials, strict=True)
-        ]
+        fits = [_rough_fit(solver, view, x, trial.seen) for trial in trials]
+        errors = [(fit.values() - x)[trial.judged] for fit, trial in zip(fits, trials, strict=True)]
         return Member(view, solver, fits, np.concatenate(errors))
 
     known, climbing = np.count_nonzero(trials[0].seen), [(view, math.inf) for view in views(x)]
-    members = [member((view, Means())) for view, _ in climbing if view.is_standardised]
+    members = [member((view, Means())) for view, _ in climbing if view.mode is not None]
     for rank, most_views in CP_RANKS.items():
         climbing = sorted(climbing, key=lambda pair: pair[1])[:most_views]
         # A given start spares the search for one.
@@ -101,7 +112,7 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
         if not climbing or rank * sum(x.shape) > known:
             break
     if x.ndim > 2:  # A matrix's Tucker models are its CP models.
-        view = min((each for each in members if each.view.is_standardised), key=lambda each: each.error).view
+        view = min((each for each in members if each.view.mode is not None), key=lambda each: each.error).view
         ranks = [_tucker_ranks(x.shape, rank) for rank in TUCKER_RANKS]
         # But for the smallest, a model must have two values for each unknown.
         ranks[1:] = [each for each in ranks[1:] if 2 * (math.prod(each) + np.dot(each, x.shape)) < known]

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._model.base import Model
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
 from hosvd._studies.filling import spread
 from hosvd._studies.filling.empty_slices import bridge_empty_slices
 from hosvd._studies.filling.held_out import Trial, trials_for
 from hosvd._studies.filling.kriging import Correlations, kriged
-from hosvd._studies.filling.members import Member, best_weights, members_for
+from hosvd._studies.filling.members import Fit, Member, best_weights, members_for
 from hosvd._studies.filling.views import View, standardised
 from hosvd._studies.parallel import on_all_threads
 
@@ -39,14 +38,14 @@ class Guess:
         self,
         x: Array,
         seen: Array,
-        units: Array,
+        units: View,
         chosen: Sequence[tuple[float, Member]],
-        fits: Sequence[Model],
+        fits: Sequence[Fit],
     ) -> None:
         self.x, self.seen, self.mean = x, seen, np.zeros(x.shape)
-        for (weight, each), fit in zip(chosen, fits, strict=True):
-            self.mean += weight * each.view.undone(fit.to_dense())
-        self.spread = spread.residual_spread(x, seen, self.mean, units)
+        for (weight, _), fit in zip(chosen, fits, strict=True):
+            self.mean += weight * fit.values()
+        self.spread = spread.residual_spread(x, seen, self.mean, units.learnt(x, seen).size)
         self.residuals = np.where(seen, (x - self.mean) / self.spread, 0).astype(np.float32)
         self.correlations = [Correlations(self.residuals, seen, mode) for mode in range(x.ndim)]
 
@@ -78,28 +77,28 @@ def fill(x: Array, rng: np.random.Generator) -> Filling:
     observed = ~np.isnan(x)
     trials = trials_for(observed, rng)
     members = members_for(x, trials, rng)
-    units = standardised(x, View(1)).size
+    units = standardised(x, View(1))
     emphasis = _emphasis(x, units, trials, members)
     weights = best_weights([emphasis * each.errors for each in members])
     chosen = [(weight, each) for weight, each in zip(weights, members, strict=True) if weight]
-    blocks = sum(trial.blocks for trial in trials)
+    blocks = sum(trial.blocks.max() + 1 for trial in trials)
     short = [mode for mode, size in enumerate(x.shape) if BLOCKS_FOR_A_SLICE * size <= blocks]
     kriging, step, tried = _tried(x, units, trials, chosen, emphasis, short)
 
     last_first = [each for _, each in chosen[::-1]]  # The last are the slowest.
-    rank = int(np.max(last_first[0].fits[0].rank))
+    rank = int(np.max(last_first[0].fits[0].model.rank))
     refits = on_all_threads(lambda each: each.refitted(x, observed), last_first, "refitting", x.size, rank)
     guess = Guess(x, observed, units, chosen, refits[::-1])
     final = guess.outcome(step * guess.correction(*kriging) if step else 0, ~observed, short)
     # The refits may leave smaller residuals than the trials' fits without erring any less in the gaps.
     ratio = np.median(np.concatenate([guess.spread[trial.held] for trial in trials]) / tried.spreads)
     final = final._replace(spreads=final.spreads / ratio)
-    return _calibrated(final, tried, np.concatenate([x[trial.held] for trial in trials]))
+    return _calibrated(final, tried, x, trials)
 
 
 def _tried(
     x: Array,
-    units: Array,
+    units: View,
     trials: Sequence[Trial],
     chosen: Sequence[tuple[float, Member]],
     emphasis: Array,
@@ -129,16 +128,16 @@ def _tried(
     return kriging, step, Outcome(*map(np.hstack, zip(*outcomes, strict=True)))
 
 
-def _emphasis(x: Array, units: Array, trials: Sequence[Trial], members: Sequence[Member]) -> Array:
+def _emphasis(x: Array, units: View, trials: Sequence[Trial], members: Sequence[Member]) -> Array:
     """What each held-out error is multiplied by, when choices are made.
 
     With 1, a few large entries would decide. With one over the error's usual size, they would count for too little.
     This lies in between, with a floor so that a variable in tiny units still counts.
     """
-    their_units = np.concatenate([np.broadcast_to(units, x.shape)[trial.judged] for trial in trials])
+    their_units = np.concatenate([np.broadcast_to(units.size, x.shape)[trial.judged] for trial in trials])
     best = min(members, key=lambda each: np.abs(each.errors / their_units).sum())
     sizes = [
-        spread.residual_spread(x, trial.seen, best.view.undone(fit.to_dense()), units)[trial.judged]
+        spread.residual_spread(x, trial.seen, fit.values(), units.size)[trial.judged]
         for trial, fit in zip(trials, best.fits, strict=True)
     ]
     usual = np.concatenate(sizes)
@@ -147,11 +146,12 @@ def _emphasis(x: Array, units: Array, trials: Sequence[Trial], members: Sequence
     return emphasis
 
 
-def _calibrated(final: Outcome, tried: Outcome, truth: Array) -> Filling:
+def _calibrated(final: Outcome, tried: Outcome, x: Array, trials: Sequence[Trial]) -> Filling:
     """Residuals understate errors, and more so where little is known. The held-out errors say by how much.
 
-    Each is then compared with what the others predict for it, as an error in a gap will be.
+    Each is then compared with what those of other blocks predict for it, as an error in a gap will be.
     """
+    truth = np.concatenate([x[trial.held] for trial in trials])
     edges = spread.bin_edges(tried.values), spread.bin_edges(tried.spreads)
 
     held, gaps = (np.vstack([*map(np.searchsorted, edges, each[:2]), each.groups]) for each in (tried, final))
@@ -162,7 +162,10 @@ def _calibrated(final: Outcome, tried: Outcome, truth: Array) -> Filling:
         typical, factors = spread.group_factors(sizes[taught_by], held[:, taught_by], counts)
         return np.asarray(typical * math.prod(map(np.take, factors, groups)))
 
-    folds, expected = np.arange(len(errors)) % FOLDS, np.array(tried.spreads)
+    folds, expected = (
+        np.concatenate([n + trial.blocks for n, trial in enumerate(trials)]) % FOLDS,
+        np.array(tried.spreads),
+    )
     for fold in range(FOLDS):
         expected[folds == fold] *= factors_for(held[:, folds == fold], folds != fold)
     spreads = final.spreads * factors_for(gaps, folds >= 0)

@@ -12,22 +12,32 @@ FEWEST_FOR_A_SIZE = 10  # A slice with fewer values could seem to have no spread
 
 
 class View(NamedTuple):
-    """``(x**power - mean) / size`` in single precision. The power 0 stands for ``log(x + shift)``."""
+    """``(x**power - mean) / size`` in single precision. The power 0 stands for ``log(x + shift)``.
+
+    Each slice of the `mode` has its own mean and size, and with -1 the whole tensor has one. With None there are none.
+    """
 
     power: float
     shift: float = 0
+    mode: int | None = None
     mean: Array = np.zeros(())
     size: Array = np.ones(())
 
-    @property
-    def is_standardised(self) -> bool:
-        return bool(self.mean.ndim)
-
-    def bent(self, x: Array) -> Array:
-        return x**self.power if self.power else np.log(x + self.shift)
+    def learnt(self, x: Array, seen: Array) -> "View":
+        """With the means and sizes of the `seen` entries alone, since they would give held-out ones away."""
+        if self.mode is None:
+            return self
+        x, rest = self._bent(np.where(seen, x, np.nan)), other_modes(x.ndim, self.mode)
+        mean, counts = mean_of_seen(x, rest, float(np.nanmean(x))), seen.sum(rest, keepdims=True)
+        variances = mean_of_seen((x - mean) ** 2, rest, 0)
+        varies = (counts >= FEWEST_FOR_A_SIZE) & (variances > 1e-24 * mean**2)
+        if 2 * counts[varies].sum() < counts.sum():
+            return self._replace(mean=mean, size=np.array(np.nanstd(x) or 1))
+        typical = np.exp(np.average(np.log(variances[varies]), weights=counts[varies]))
+        return self._replace(mean=mean, size=np.sqrt(np.where(varies, variances, typical)))
 
     def of(self, x: Array) -> Array:
-        return np.asarray((self.bent(x) - self.mean) / self.size, np.float32)
+        return np.asarray((self._bent(x) - self.mean) / self.size, np.float32)
 
     def undone(self, seen_as: Array) -> Array:
         values: Array = seen_as * self.size + self.mean
@@ -36,6 +46,9 @@ class View(NamedTuple):
         ):  # The data is at most 1, and an error in the exponent must not run far beyond that.
             return np.exp(np.minimum(values, 1)) - self.shift
         return values if self.power == 1 else np.maximum(values, 0) ** (1 / self.power)
+
+    def _bent(self, x: Array) -> Array:
+        return x**self.power if self.power else np.log(x + self.shift)
 
 
 def views(x: Array) -> Iterator[View]:
@@ -51,21 +64,12 @@ def views(x: Array) -> Iterator[View]:
 
 
 def standardised(x: Array, view: View) -> View:
-    """With each slice of one mode centred and scaled. If variables have units or offsets of their own, it is theirs.
+    """In the mode whose slices have the least spread, in the geometric mean.
 
-    That is the mode whose slices have the least spread, in the geometric mean.
+    If variables have units or offsets of their own, that is theirs.
     """
-    x, seen = view.bent(x), ~np.isnan(x)
-    overall, least = mean_of_seen(x, other_modes(x.ndim), 0), np.inf
-    best = view._replace(mean=overall)
-    for mode in range(x.ndim):
-        rest = other_modes(x.ndim, mode)
-        mean, counts = mean_of_seen(x, rest, overall.item()), seen.sum(rest, keepdims=True)
-        variances = mean_of_seen((x - mean) ** 2, rest, 0)
-        varies = (counts >= FEWEST_FOR_A_SIZE) & (variances > 1e-24 * mean**2)
-        if 2 * counts[varies].sum() < counts.sum():
-            continue
-        if (typical := np.average(np.log(variances[varies]), weights=counts[varies])) < least:
-            sizes = np.sqrt(np.where(varies, variances, np.exp(typical)))
-            least, best = typical, view._replace(mean=mean, size=sizes)
-    return best
+    seen = ~np.isnan(x)
+    choices = (view._replace(mode=mode).learnt(x, seen) for mode in range(-1, x.ndim))
+    return min(
+        choices, key=lambda each: round(np.broadcast_to(np.log(each.size), x.shape).mean(where=seen), 9)
+    )
