@@ -185,8 +185,8 @@ def impute(
 ) -> Imputed:
     """Fill the gaps of a tensor, with no rank to choose, and give an interval for each filled value.
 
-    Some observed entries are held out, in the pattern of the real gaps. By the error on those, it weighs CP models of
-    several ranks, of the data and of its square roots, and then corrects their mean by kriging what they leave.
+    Some observed entries are held out, in the pattern of the real gaps. By the error on those, it weighs CP and Tucker
+    models, of the data and of its square roots, and then corrects their mean by kriging what they leave.
 
     Parameters
     ----------
