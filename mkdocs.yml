@@ -10,6 +10,7 @@ nav:
   - Labelled data: labels.md
   - Data with gaps: gaps.md
   - Sparse tensors: sparse.md
+  - Long runs: long-runs.md
   - Distributed and out of core: distributed.md
   - Tags: tags.md
   - Command line: cli.md

@@ -51,6 +51,8 @@ def load(path: File) -> Any:
     """
     archive = read_archive(path)
     name = describe_file(path)
+    if archive.kind == "checkpoint":
+        raise ValueError(f"{name} is a checkpoint, not a model: run its fit again to go on from it")
     if archive.kind not in MODELS:
         raise ValueError(f"{name} holds a model of the unknown kind {archive.kind!r}: upgrade hosvd")
     module, class_name = MODELS[archive.kind]

@@ -136,3 +136,16 @@ def test_tensor_commands_need_no_extras(tmp_path):
     assert result.returncode == 1
     assert "shape:" in result.stdout
     assert result.stderr.startswith("hosvd: error: hosvd.tags needs pandas")
+
+
+@pytest.mark.filterwarnings("default::hosvd.ConvergenceWarning")
+@pytest.mark.parametrize("command", ["cp --method als", "tucker --nonnegative"])
+def test_a_command_goes_on_from_its_checkpoint(run, x, tmp_path, command):
+    line = f"{command} x.npy -r 2 --tol 1e-3"
+    assert "max_iter" in run(f"{line} --checkpoint fit.npz --max-iter 2").err
+    assert run(f"{command} x.npy -r 3 --checkpoint fit.npz").failed_with("another rank")
+    assert run(f"{line} --checkpoint fit.npz -o fit.npz").failed_with("also uses that file")
+    assert "converged" in run(f"{line} --checkpoint fit.npz --checkpoint-seconds 0").summary["iterations"]
+    assert not (tmp_path / "fit.npz").exists()
+    assert run(f"{line} --checkpoint-seconds 5").failed_with("needs --checkpoint")
+    assert run("tucker x.npy -r 2 --checkpoint fit.npz").failed_with("without --hooi")

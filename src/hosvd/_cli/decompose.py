@@ -18,11 +18,13 @@ from hosvd._cli.options import (
     Commands,
     Options,
     Parser,
+    add_checkpoint_options,
     add_command,
     add_input,
     add_run_options,
     add_table_format,
     add_tensor_options,
+    checkpoint_settings,
     given,
     input_files,
     integers,
@@ -104,6 +106,7 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument(
         "--no-shrink", action="store_true", default=None, help="fit data with gaps by plain least squares"
     )
+    add_checkpoint_options(parser)
     add_tensor_options(parser)
     add_launcher_options(parser)
     add_table_options(parser)
@@ -134,12 +137,22 @@ def tucker(options: Options) -> None:
                 options.rank,
                 shrink=not options.no_shrink,
                 **given(max_iter=options.max_iter, tol=options.tol),
+                **checkpoint_settings(options),
                 **settings,
             ),
             options,
         )
         return
-    _refuse(options, "without --hooi", "max_iter", "tol", "missing", "no_shrink")
+    _refuse(
+        options,
+        "without --hooi",
+        "max_iter",
+        "tol",
+        "missing",
+        "no_shrink",
+        "checkpoint",
+        "checkpoint_seconds",
+    )
     settings |= {"max_error": options.max_error, "sequential": options.sequential} | given(
         method=options.method
     )
@@ -155,7 +168,7 @@ def cp(options: Options) -> None:
     settings |= _run_settings(options)
     network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
     settings |= given(starts=options.starts, nonnegative=options.nonnegative, shrink=not options.no_shrink)
-    settings |= given(loss=options.loss)
+    settings |= given(loss=options.loss) | checkpoint_settings(options)
     if network:
         _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
     else:
@@ -257,7 +270,7 @@ def _run(solver: Any, options: Options) -> None:
         x, in_parts = None, False
         if comm.process == 0:
             check_plot(options.plot)
-            check_outputs([options.output, options.plot], input_files(options))
+            check_outputs([options.output, options.plot, options.checkpoint], input_files(options))
             may_split = comm.size > 1 and options.modes is None
             is_one_text = len(input_files(options)) == 1 and options.dtype is None
             in_parts = may_split and is_one_text and is_plain_frostt(options.file)
@@ -271,7 +284,9 @@ def _run(solver: Any, options: Options) -> None:
                 is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)
                 files = factor_files(options.factors, getattr(x, "dims", None), len(x.shape), is_cp=is_cp)
                 check_factor_files(
-                    options.factors, files, [*input_files(options), options.output, options.plot]
+                    options.factors,
+                    files,
+                    [*input_files(options), options.output, options.plot, options.checkpoint],
                 )
         # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
         if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:

@@ -36,6 +36,19 @@ def add_run_options(parser: Parser, *, seeded: bool = True) -> None:
     )
 
 
+def add_checkpoint_options(parser: Parser) -> None:
+    parser.add_argument(
+        "--checkpoint", metavar="FILE", help="keep the fit's progress there, and go on from it"
+    )
+    parser.add_argument("--checkpoint-seconds", type=float, metavar="S", help="how often (default: 300)")
+
+
+def checkpoint_settings(options: Options) -> dict[str, Any]:
+    if options.checkpoint is None and options.checkpoint_seconds is not None:
+        raise ValueError("--checkpoint-seconds needs --checkpoint")
+    return given(checkpoint=options.checkpoint, checkpoint_seconds=options.checkpoint_seconds)
+
+
 def words(text: str) -> list[str]:
     return [word.strip() for word in text.split(",")]
 
@@ -127,7 +140,7 @@ def read_input(options: Options) -> Any:
         dtype=options.dtype,
     )
     # Only now is it known whether links lead to other files than those that were named.
-    for output in filter(None, (getattr(options, name, None) for name in ("output", "plot"))):
+    for output in filter(None, (getattr(options, name, None) for name in ("output", "plot", "checkpoint"))):
         check_not_input(output, x)
     return x
 

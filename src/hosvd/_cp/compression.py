@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from hosvd._cp.core_search import MARGIN, CoreSearch, Minimum, WorkLimit
+from hosvd._cp.core_search import MARGIN, CoreSearch, Minimum, Searched, WorkLimit
 from hosvd._cp.spread_compression import SPARE, compress_in_place, dominant_bases, swept
+from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
@@ -74,6 +75,7 @@ def search_core(
     starts: int | None,
     limit: WorkLimit,
     note: Note,
+    checkpoint: Checkpoint,
     must_conclude: bool = False,
 ) -> tuple[list[Components], bool]:
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
@@ -85,7 +87,9 @@ def search_core(
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.squared_norm:
         return [], False
-    (core, found, spectra), left_out = compress(operand.zero_filled(), ranks, rank)
+    compressed = checkpoint.recalled("core") or compress(operand.zero_filled(), ranks, rank)
+    checkpoint.hold("core", compressed)
+    (core, found, spectra), left_out = compressed
     noise = 30 * operand.epsilon
     widths = [max(1, int(sum(s[:n] > noise * s[0]))) for s, n in zip(spectra, core.shape, strict=True)]
     bases = [np.asarray(basis)[:, :width] for basis, width in zip(found, widths, strict=True)]
@@ -93,13 +97,21 @@ def search_core(
     norm = math.sqrt(sum_of_squares(core))
     if not norm:
         return [], False
-    core /= norm
+    core = np.divide(core, norm, order="C")
 
     def search(components: int, start: list[Array] | None, count: int | None) -> list[Minimum]:
         def told(distance: float) -> bool:
             return note(operand.relative(distance * norm**2))
 
-        return CoreSearch(core, left_out / norm**2, components, rng, noise**2, limit, told).run(start, count)
+        def keep(progress: Searched) -> None:
+            checkpoint.hold(stage, progress)
+            # Processes may take unlike numbers of steps here, so they cannot write together.
+            if not operand.is_spread and checkpoint.is_due():
+                checkpoint.write()
+
+        stage = f"search for {components} components"
+        problem = CoreSearch(core, left_out / norm**2, components, rng, noise**2, limit, told)
+        return problem.run(start, count, checkpoint.recalled(stage), keep)
 
     # Data of a lower rank than was asked for gets that lower one, if it fits exactly.
     minima = search(max(widths), None, 5) if first is None and max(widths) < rank else []

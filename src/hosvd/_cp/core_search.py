@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -53,6 +53,14 @@ class Minimum(NamedTuple):
     factors: list[Array]
 
 
+class Searched(NamedTuple):
+    """The fields of a `CoreSearch` that a checkpoint keeps."""
+
+    minima: list[Minimum]
+    work: float
+    agreement: int
+
+
 def iteration_work(shape: Sequence[int], rank: int) -> int:
     """The multiplications in one Gauss-Newton iteration, with an allowance for its fixed costs."""
     return 3 * math.prod(shape) * rank + 2 * INNER_STEPS * sum(shape) * rank**2 + 50_000
@@ -78,17 +86,32 @@ class CoreSearch:
     agreement: int = AGREEMENT
     cut_short: bool = False
 
-    def run(self, first: Sequence[Array] | None, starts: int | None) -> list[Minimum]:
-        """The distinct minima, best first, from `first` or the algebraic start and then from random ones."""
-        start = first or algebraic_start(self.core, self.rank)
-        if start is not None:
-            self._descend(np.concatenate(start)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
-        self.agreement = 2 * AGREEMENT if start is None else AGREEMENT  # Random starts alone need more.
-        if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
-            self.agreement = 1
+    def run(
+        self,
+        first: Sequence[Array] | None,
+        starts: int | None,
+        earlier: Searched | None,
+        keep: Callable[[Searched], None],
+    ) -> list[Minimum]:
+        """The distinct minima, best first, from `first` or the algebraic start and then from random ones.
+
+        It goes on from any `earlier` progress, and gives its own to `keep` between descents.
+        """
+        if earlier:
+            self.minima, self.work, self.agreement = earlier
+            self.cut_short = self._is_spent()
+        else:
+            start = first or algebraic_start(self.core, self.rank)
+            if start is not None:
+                self._descend(np.concatenate(start)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
+            self.agreement = 2 * AGREEMENT if start is None else AGREEMENT  # Random starts alone need more.
+            if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
+                self.agreement = 1
+            keep(Searched(self.minima, self.work, self.agreement))
         while len(self.minima) < (starts or MOST_CORE_STARTS) and not self._is_settled(starts):
             count = min(BATCH, (starts or MOST_CORE_STARTS) - len(self.minima))
             self._descend(self._random_stacks(count), FIRST_DAMPING["random"])
+            keep(Searched(self.minima, self.work, self.agreement))
         # Among equal fits, the shortest factors have the least cancellation.
         distinct: list[Minimum] = []
         for minimum in self.minima:

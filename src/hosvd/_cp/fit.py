@@ -67,8 +67,11 @@ class CPFit:
         if accelerated or rule.adaptive or not is_squares(loss):  # Plain ALS has the plain rule.
             sizes = rank * sum(operand.shape), min(operand.observed, operand.stored)
             rule = StoppingRule.default(operand.dtype, rule.adaptive, *sizes)
-        self.monitor = Monitor(name, solver.max_iter, solver._rule(rule), solver.callback)
-        self.starts = DirectStarts(self.objective, rank, make_generator(solver.rng), self.monitor.note)
+        rng = make_generator(solver.rng)
+        self.monitor = solver._monitor(rule, rng, operand, name=name)
+        self.starts = DirectStarts(
+            self.objective, rank, rng, self.monitor.note, checkpoint=self.monitor.checkpoint
+        )
 
     def run(self) -> Fit:
         self.operand.collectives.begin_stage("start")

@@ -71,6 +71,11 @@ class CPD(IterativeSolver):
         the noise. With shrinkage, Huber's loss, `Smooth` or `Sparse`, a short fit ends that way too.
     callback : callable, optional
         Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
+    checkpoint : str or path-like, optional
+        A file in which the fit keeps its progress, so that the same call goes on from there if it is made again. It is
+        removed once the fit has converged. One of other data or options, or a damaged one, is refused.
+    checkpoint_seconds : float
+        How often that file is written.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool

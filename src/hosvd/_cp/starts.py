@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hosvd._cp.compression import core_ranks, search_core, singular_vectors
 from hosvd._cp.core_search import WorkLimit, iteration_work
+from hosvd._fit.checkpoint import Checkpoint
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import MOST_STARTS, Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
@@ -44,6 +45,7 @@ class DirectStarts(Starts[Components]):
     note: Note
     first: Components | None = None
     is_given: bool = False
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def __post_init__(self) -> None:
         self.operand, self.constraints = self.objective.operand, self.objective.constraints
@@ -145,7 +147,15 @@ class DirectStarts(Starts[Components]):
         ):  # Unlike processors may take different numbers of steps, so none is reported.
             note = _unheard
         return search_core(
-            self.operand, self.rank, self.rng, self.first, count, limit, note, self._is_compressible
+            self.operand,
+            self.rank,
+            self.rng,
+            self.first,
+            count,
+            limit,
+            note,
+            self.checkpoint,
+            self._is_compressible,
         )
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
@@ -160,7 +170,14 @@ class DirectStarts(Starts[Components]):
         if collectives.agreed(now.error > negligible_error(operand.dtype) and is_promising(parts, distance)):
             self._has_searched = True
             minima, _ = search_core(
-                operand, self.rank, self.rng, model, None, WorkLimit(0, PROMISING_WORK), _unheard
+                operand,
+                self.rank,
+                self.rng,
+                model,
+                None,
+                WorkLimit(0, PROMISING_WORK),
+                _unheard,
+                Checkpoint(),
             )
             yield from (Restart(self.objective.start(minimum)) for minimum in minima[:1])
 

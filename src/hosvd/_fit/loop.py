@@ -1,5 +1,7 @@
 """The loop that every iterative solver runs."""
 
+import itertools
+
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective, State
 from hosvd._fit.race import Race
@@ -8,28 +10,49 @@ from hosvd._fit.starts import Entrants
 
 
 def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Monitor) -> Iterate[State]:
-    """Race the starts, and sweep from the winner until it converges and no restart does better."""
-    run = winner(objective, entrants, monitor)
+    """Race the starts, and sweep from the winner until it converges and no restart does better.
+
+    All that changes on the way is in the race and its runs, so that is what a checkpoint keeps.
+    """
+    checkpoint, has_whole_starts = monitor.checkpoint, not monitor.cancelled
+    race = raced(objective, entrants, monitor)
+    run = race.leader
     for iteration in monitor:
         error, converged = objective.reported_error(run.step()), run.has_converged(iteration)
         if converged and iteration + 1 < monitor.max_iter and (rival := _better_restart(run, entrants)):
-            run, converged = rival, False
+            run, converged, race.contestants = rival, False, [rival]
         monitor.record(error, converged=converged, stalled=run.has_stalled)
+        if not converged and checkpoint.is_due():
+            _save(race, monitor)
+    if checkpoint.path and not monitor.converged and has_whole_starts:
+        _save(race, monitor)
     # A callback may have stopped the fit before its first sweep.
     best = objective.finished(run.best if run.objectives else run.step())
     monitor.conclude(best.error)
     return best
 
 
-def winner(objective: Objective[State], entrants: Entrants[State], monitor: Monitor) -> Run[State]:
+def raced(objective: Objective[State], entrants: Entrants[State], monitor: Monitor) -> Race[Run[State]]:
+    """The race once it is decided, or the callback has stopped it."""
     runs = [Run(objective, start, monitor.rule) for start in entrants.starts]
     race = Race(runs, monitor.max_iter, entrants.together, entrants.agreement)
+    if saved := monitor.checkpoint.recalled(monitor.stage):
+        # Only in the first round has any run yet to begin, and then all are still in the order of their starts.
+        race.place, pairs = saved[0], zip(itertools.cycle(runs), saved[1])
+        race.contestants = [run.resumed(progress) for run, progress in pairs]
     for moving in race:
         for run, trial in zip(moving, objective.sweep_all([run.proposal() for run in moving]), strict=True):
             run.advance(trial)
         if monitor.note(objective.reported_error(race.leader.now) if race.leader in moving else 1.0):
             break
-    return race.leader
+        if monitor.checkpoint.is_due():
+            _save(race, monitor)
+    return race
+
+
+def _save(race: Race[Run[State]], monitor: Monitor) -> None:
+    monitor.checkpoint.hold(monitor.stage, (race.place, [run.progress() for run in race.contestants]))
+    monitor.checkpoint.write()
 
 
 def _better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | None:

@@ -4,19 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hosvd._fit.checkpoint import Checkpoint
 from hosvd._fit.stopping import StoppingRule
 from hosvd._runtime.convergence import Callback, warn_convergence
 from hosvd._runtime.progress import track
 
+LAST_STAGE = "sweeps"
+
 
 class Monitor:
-    """While a start is being sought, `note` the progress. Then iterate over the monitor, and `record` each sweep."""
+    """While a start is being sought, `note` the progress. Then iterate over the monitor, and `record` each sweep.
+
+    A fit that only makes a start for another shares that one's `checkpoint`, as a `stage` of another name.
+    """
 
     def __init__(
-        self, name: str, max_iter: int, rule: StoppingRule, callback: Callback | None = None
+        self,
+        name: str,
+        max_iter: int,
+        rule: StoppingRule,
+        callback: Callback | None = None,
+        checkpoint: Checkpoint | None = None,
+        stage: str = LAST_STAGE,
     ) -> None:
         self.name, self.max_iter, self.rule, self._callback = name, max_iter, rule, callback
-        self.history: list[float] = []
+        self.checkpoint, self.stage = checkpoint or Checkpoint(), stage
+        self.history = self.checkpoint.history if stage == LAST_STAGE else []
         self.converged = self.cancelled = self._stalled = False
         self._bar: Iterator[int] | None = None
 
@@ -28,14 +41,14 @@ class Monitor:
 
     def __getstate__(self) -> dict[str, object]:
         """A monitor that is sent to another process has done its work, and leaves the user's function behind."""
-        return vars(self) | {"_callback": None, "_bar": None}
+        return vars(self) | {"_callback": None, "_bar": None, "checkpoint": None}
 
     def note(self, error: float) -> bool:
         """Count a round of the search for a start, with the least error so far. Returns whether to stop.
 
         The search counts for at most half of `max_iter`, so that the chosen start gets its sweeps.
         """
-        if len(self.history) < self.max_iter // 2 and not self.cancelled:
+        if len(self.history) < self.max_iter // 2 and not (self.cancelled or self.checkpoint.is_catching_up):
             self._report(min([error, 1.0, *self.history[-1:]]))
         return self.cancelled
 
@@ -44,17 +57,21 @@ class Monitor:
         self._report(error)
 
     def conclude(self, error: float, converged: bool | None = None) -> None:
-        """Put the model's exact error in place of the last sweep's, and overrule the verdict if one is given."""
+        """Put the model's exact error in place of the last sweep's, and overrule the verdict if one is given.
+
+        A fit that has converged needs its checkpoint no longer.
+        """
         self.history[-1:] = [error]
         self.converged = self.converged if converged is None else converged
+        if self.converged and self.stage == LAST_STAGE:
+            self.checkpoint.remove()
 
     def _report(self, error: float) -> None:
-        if not self.history:
-            self._bar = iter(track(range(self.max_iter), self.name))
-            next(self._bar)
-        self.history.append(error)
-        if self._bar:
+        if self._bar is None:
+            self._bar = iter(track(range(len(self.history), self.max_iter), self.name))
             next(self._bar, None)
+        self.history.append(error)
+        next(self._bar, None)
         if self._callback is not None:
             answer = self._callback(len(self.history), error)
             self.cancelled = isinstance(answer, bool | np.bool_) and bool(answer)

@@ -22,7 +22,10 @@ class Iterate(NamedTuple, Generic[State]):
 
 
 class Objective(ABC, Generic[State]):
-    """A quantity to be minimised, and the sweep that lowers it. The state is whatever describes the model."""
+    """A quantity to be minimised, and the sweep that lowers it. The state is whatever describes the model.
+
+    For checkpoints, an iterate must be made of arrays, numbers, lists, dicts and named tuples.
+    """
 
     @property
     def adapts(self) -> bool:
@@ -49,6 +52,10 @@ class Objective(ABC, Generic[State]):
     def reported_error(self, now: Iterate[State]) -> float:
         """The error for the history and the callback, where the sweeps work on a stand-in for the data."""
         return now.error
+
+    def whole(self, state: State) -> State:
+        """The state with any parts that other processes hold."""
+        return state
 
     def finished(self, best: Iterate[State]) -> Iterate[State]:
         """The last iterate as the solver wants it, with an exact error."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from hosvd._fit.run import Progress
 
@@ -14,6 +14,14 @@ FIRST_ROUND = 20
 ROUND_GROWTH = 1.25
 DISSENT = 4  # how many times more starts must agree, once one has settled in another minimum
 SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
+
+
+class Place(NamedTuple):
+    """In a round of this `length`, the group that begins with the `first` contestant has had so many `turns`."""
+
+    length: float
+    first: int = 0
+    turns: int = 0
 
 
 class Race(Generic[Contestant]):
@@ -32,33 +40,33 @@ class Race(Generic[Contestant]):
     ) -> None:
         self.contestants, self.most_sweeps = list(contestants), most_sweeps
         self.together, self.agreement = together, agreement or math.inf
+        self.place = Place(FIRST_ROUND)
 
     @property
     def leader(self) -> Contestant:
         return min(self.contestants, key=_standing)
 
     def __iter__(self) -> Iterator[list[Contestant]]:
-        rule, length = self.contestants[0].rule, float(FIRST_ROUND)
+        rule = self.contestants[0].rule
         tol = max(SETTLED, 3 * rule.resolution)
         while len(field := self.contestants) > 1:
-            for first in range(0, len(field), self.together):
-                for _ in range(int(length)):
-                    group = field[first : first + self.together]
-                    moving = [
-                        e for e in group if not e.has_settled(tol) and len(e.objectives) < self.most_sweeps
-                    ]
-                    if not moving:
-                        break
-                    yield moving
-                    if exact := [each for each in moving if each.error <= rule.nearly_exact]:
-                        self.contestants = exact
-                        return
-                    level = self.leader.objective * (1 + 10 * tol)
-                    agree = [each.objective <= level for each in field if each.has_settled(tol)]
-                    if sum(agree) >= self.agreement * (1 if all(agree) else DISSENT):
-                        return
-            self.contestants = sorted(field, key=_standing)[: (len(field) + 1) // 2]
-            length *= ROUND_GROWTH
+            length, first, turns = self.place
+            group = field[first : first + self.together]
+            moving = [e for e in group if not e.has_settled(tol) and len(e.objectives) < self.most_sweeps]
+            if not group:
+                self.contestants = sorted(field, key=_standing)[: (len(field) + 1) // 2]
+                self.place = Place(length * ROUND_GROWTH)
+            elif not moving or turns >= int(length):
+                self.place = Place(length, first + self.together)
+            else:
+                self.place = Place(length, first, turns + 1)
+                yield moving
+                level = self.leader.objective * (1 + 10 * tol)
+                agree = [each.objective <= level for each in field if each.has_settled(tol)]
+                if exact := [each for each in moving if each.error <= rule.nearly_exact]:
+                    self.contestants = [min(exact, key=_standing)]
+                elif sum(agree) >= self.agreement * (1 if all(agree) else DISSENT):
+                    self.contestants = [self.leader]
 
 
 def _standing(contestant: Progress) -> float:

@@ -1,8 +1,9 @@
 """The progress of one start, with Nesterov's momentum and adaptive restarts (O'Donoghue and Candès, 2015)."""
 
+import copy
 import math
 from collections.abc import Callable
-from typing import Generic, TypeAlias
+from typing import Any, Generic, Self, TypeAlias
 
 from hosvd._fit.objective import Iterate, Objective, State
 from hosvd._fit.stopping import StoppingRule
@@ -85,6 +86,20 @@ class Run(Progress, Generic[State]):
     def __init__(self, problem: Objective[State], start: Start[State], rule: StoppingRule) -> None:
         super().__init__(rule, problem.has_momentum)
         self.problem, self._start = problem, start
+
+    def progress(self) -> dict[str, Any]:
+        """All that sweeps have changed, for a checkpoint."""
+        given, whole = ("rule", "has_momentum", "problem", "_start"), self.problem.whole
+        found = {name: value for name, value in vars(self).items() if name not in given}
+        if self.objectives:
+            now, best = (each._replace(state=whole(each.state)) for each in (self.now, self.best))
+            found.update(now=now, best=best, _before=whole(self._before))
+        return found
+
+    def resumed(self, progress: dict[str, Any]) -> Self:
+        run = copy.copy(self)
+        vars(run).update(progress)
+        return run
 
     def proposal(self) -> Iterate[State]:
         """The point from which the next sweep is taken."""

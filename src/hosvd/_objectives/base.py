@@ -109,7 +109,7 @@ class CPObjective(Objective[Components]):
         ]
         if not modes:
             return
-        model = Components(now.state.weights, collectives.gathered(now.state.factors))
+        model = self.whole(now.state)
         upside_down = collectives.agreed(
             np.any([is_mostly_negative(model.factors[mode]) for mode in modes], 0)
         )
@@ -152,9 +152,12 @@ class CPObjective(Objective[Components]):
             else now.error
         )
 
+    def whole(self, state: Components) -> Components:
+        return Components(state.weights, self.operand.collectives.gathered(state.factors))
+
     def finished(self, best: Fit) -> Fit:
         """With whole factors, and with the error and the objective of the data as it was given."""
-        state = Components(best.state.weights, self.operand.collectives.gathered(best.state.factors))
+        state = self.whole(best.state)
         if not (noise := self.slice_noise):
             return best._replace(state=state)
         learnt = best.learnt and best.learnt._replace(levels=noise.levels)

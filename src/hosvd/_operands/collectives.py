@@ -13,6 +13,8 @@ Value = TypeVar("Value")
 class Collectives:
     """Those of a lone process. On MPI, all processes must call each of these methods together."""
 
+    is_root = True  # the one process that writes files
+
     def total(self, value: Value) -> Value:
         """The sum over all processes, leaving out any None."""
         return value

@@ -203,6 +203,7 @@ def bootstrap(
             "threads": 1,
             "progress": False,
             "callback": None,
+            "checkpoint": None,
             "rng": seed,
         }
         found = samples.fit(replace(solver, init=(model.weights, start), fixed=tuple(fixed), **options), rows)

@@ -50,6 +50,8 @@ class HOOI(TuckerSolver):
         what is left to gain is small beside the noise.
     callback : callable, optional
         Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
+    checkpoint, checkpoint_seconds : optional
+        As for `CPD`: a file from which the same call goes on if it is made again, and how often that is written.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool
@@ -84,7 +86,8 @@ class HOOI(TuckerSolver):
         if shrinks:
             unknowns = count_unknowns(operand.shape, ranks)
             rule = StoppingRule.default(operand.dtype, True, unknowns, operand.observed, TIGHT_TOL)
-        monitor, rng = self._monitor(rule), make_generator(self.rng)
+        rng = make_generator(self.rng)
+        monitor = self._monitor(rule, rng, operand)
         problem, entrants = objective_and_entrants(
             operand, ranks, init, self.starts, shrinks, rng, monitor.note
         )

@@ -65,6 +65,8 @@ class NonnegativeTucker(TuckerSolver):
         the noise.
     callback : callable, optional
         Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
+    checkpoint, checkpoint_seconds : optional
+        As for `CPD`: a file from which the same call goes on if it is made again, and how often that is written.
     threads : int, optional
         The number of threads; by default, all that this process may use.
     progress : bool
@@ -101,13 +103,14 @@ class NonnegativeTucker(TuckerSolver):
             raise ValueError("NonnegativeTucker needs real data and a real init: use HOOI for complex ones")
         shrinks = self.shrink and operand.has_gaps_or_weights
         sizes = count_unknowns(operand.shape, ranks), min(operand.observed, operand.stored)
-        monitor = self._monitor(StoppingRule.default(operand.dtype, shrinks, *sizes, TIGHT_TOL))
+        rng = make_generator(self.rng)
+        monitor = self._monitor(StoppingRule.default(operand.dtype, shrinks, *sizes, TIGHT_TOL), rng, operand)
         objective = (
             WeightedSweeps(operand.weighted(), shrinks)
             if operand.has_gaps_or_weights
             else CompleteSweeps(operand.zero_filled())
         )
-        best = minimise(objective, self._entrants(objective, ranks, init, monitor), monitor)
+        best = minimise(objective, self._entrants(objective, ranks, init, rng, monitor), monitor)
         monitor.warn_unless_done()
         core, factors, priors = normal_form(best)
         core = core.astype(operand.dtype)
@@ -129,10 +132,15 @@ class NonnegativeTucker(TuckerSolver):
         )
 
     def _entrants(
-        self, objective: CompleteSweeps | WeightedSweeps, ranks: list[int | None], init: Any, monitor: Monitor
+        self,
+        objective: CompleteSweeps | WeightedSweeps,
+        ranks: list[int | None],
+        init: Any,
+        rng: np.random.Generator,
+        monitor: Monitor,
     ) -> Entrants[TuckerValues]:
         """If the starts compete on a compressed copy, only the fit of that copy goes on to the data."""
-        operand, rng, given = objective.operand, make_generator(self.rng), None
+        operand, given = objective.operand, None
         count, rough = self.starts or (None if init in (None, "svd") else 1), objective
         if isinstance(init, tuple):
             subspaces: Bases = _checked_start(operand, ranks, *init).bases
@@ -147,9 +155,19 @@ class NonnegativeTucker(TuckerSolver):
         if rough is objective:
             return entrants
         monitor.note(1.0)  # This opens the progress bar, which the search must not have one beside.
+        checkpoint = monitor.checkpoint
         with progress_scope(False):
-            search = Monitor(monitor.name, self.max_iter, monitor.rule, lambda _, error: monitor.note(error))
-            found = minimise(rough, entrants, search).state
+            search = Monitor(
+                monitor.name,
+                self.max_iter,
+                monitor.rule,
+                lambda _, error: monitor.note(error),
+                checkpoint,
+                "search",
+            )
+            found = checkpoint.recalled("start") or minimise(rough, entrants, search).state
+        if not monitor.cancelled:
+            checkpoint.hold("start", found)
         return Entrants([lambda: objective.begin(found)])
 
 

@@ -125,6 +125,9 @@ class DistributedCPD(IterativeSolver):
     callback : callable, optional
         Called on every process as ``callback(iteration, relative_error)`` after each iteration of the last
         stage. Returning True on any process stops the fit.
+    checkpoint, checkpoint_seconds : optional
+        As for `CPD`, but not on a network. Only process 0 reads and writes the file, and the job may go on with another
+        number of processes.
     threads : int, optional
         The threads of this process. By default the processes on a machine divide its cores among them.
     progress : bool
@@ -208,6 +211,7 @@ class DistributedCPD(IterativeSolver):
             loss=central.loss,
         )
         others = {"fixed": central.fixed, "penalties": central.penalties, "loss": central.loss != "squares"}
+        others["checkpoint"] = self.checkpoint is not None
         if self._asks_for_network() and (refused := [name for name, is_given in others.items() if is_given]):
             raise ValueError(
                 f"{refused[0]} cannot be used on a network, whose nodes run plain least squares: leave it out, or "
@@ -279,14 +283,13 @@ class DistributedCPD(IterativeSolver):
         return model._labelled(tensor.modes)
 
     def _for_tensor(self, tensor: InputTensor) -> CPD:
-        """The root's options, with modes as positions and with its generator, in a form that can be sent."""
+        """The root's options, with modes as positions and with its seed, in a form that can be sent."""
         if len(tensor.shape) < 3:
             raise ValueError(
                 f"x must have at least 3 modes, got shape {tensor.shape}: for a matrix, use svd or CPD"
             )
-        central = (
-            self._central()._by_position(tensor.modes)._with(rng=make_generator(self.rng), callback=None)
-        )
+        rng = make_generator(None) if self.rng is None else self.rng
+        central = self._central()._by_position(tensor.modes)._with(rng=rng, callback=None)
         if isinstance(central.init, tuple):
             check_init_fits(central.init, tensor.shape)
         return central

@@ -187,6 +187,8 @@ def rank_scan(
     if not wanted:
         raise ValueError("ranks is empty: list the ranks to try, such as range(1, 6)")
     check_count("starts", starts, minimum=2)
+    if options.get("checkpoint") is not None:
+        raise ValueError("checkpoint serves one fit, and a rank scan makes many: leave it out")
     if folds is not None and check_count("folds", folds) > FOLDS:
         raise ValueError(f"folds must be at most {FOLDS}, as each holds out a fifth of the data, got {folds}")
     generator = make_generator(rng)

@@ -123,7 +123,7 @@ def split_half(
         raise TypeError(f"solver must be a CPD, such as hosvd.CPD(3), got {solver!r}")
     generator = make_generator(rng)
     x, mask, entry_weights, modes = strip_labels(x, mask, entry_weights)
-    solver = solver._by_position(modes)
+    solver = solver._by_position(modes)._with(checkpoint=None)  # A file serves one fit.
     with solver._scope():
         operand = solver._operand(x, mask, entry_weights)
         order = len(operand.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._cp.fit import CPFit
 from hosvd._cp.solver import CPD
-from hosvd._fit.loop import minimise, winner
+from hosvd._fit.loop import minimise, raced
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
 from hosvd._fit.starts import Entrants
@@ -126,7 +126,7 @@ class CentralUnit:
 
     def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> tuple[Components, bool]:
         """The best start after a few sweeps on the whole tensor, and whether it has nearly converged."""
-        run = winner(fit.objective, entrants, self._quiet_monitor(self.tol))
+        run = raced(fit.objective, entrants, self._quiet_monitor(self.tol)).leader
         if not self.tol:
             return (run.now if run.objectives else run.proposal()).state, False
         run.rule = StoppingRule(max(self.tol, TOL_BEFORE_POLISH), self.operand.dtype)

@@ -17,7 +17,8 @@ from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import default_threads, thread_scope, usable_cores
 from hosvd.distributed._comm.communicator import Communicator
 
-PER_PROCESS = ("comm", "threads", "progress", "callback", "rng")  # options in which processes may differ
+# The options in which processes may differ.
+PER_PROCESS = ("comm", "threads", "progress", "callback", "rng", "checkpoint")
 
 
 class Placement(NamedTuple):

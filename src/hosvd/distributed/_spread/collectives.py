@@ -12,7 +12,7 @@ from hosvd.distributed._spread.rows import RowOwners
 
 class SpreadCollectives(Collectives):
     def __init__(self, comm: Communicator) -> None:
-        self.comm = comm
+        self.comm, self.is_root = comm, comm.process == 0
 
     def total(self, value: Value) -> Value:
         total: Value = self.comm.all_reduce(value, lambda a, b: b if a is None else a if b is None else a + b)
@@ -33,7 +33,8 @@ class OwnedRowCollectives(SpreadCollectives):
     """A process holds only the rows of a factor that it owns or needs, and zeros in the others."""
 
     def __init__(self, comm: Communicator, owners: Sequence[RowOwners], dtype: DType) -> None:
-        self.comm, self.owners, self.dtype = comm, owners, dtype
+        super().__init__(comm)
+        self.owners, self.dtype = owners, dtype
 
     def joined(self, blocks: list[Array], mode: int, rank: int) -> Array:
         own = blocks[0] if blocks else np.empty((0, rank))
