@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 from hosvd.tags._model import TagModel
 from hosvd.tags._taggings import Taggings, item_mode
@@ -55,8 +56,8 @@ class RecommendSplit:
         held = posts[places == 0]
         if not len(held):
             raise ValueError(
-                f"no post can be held out, since no {modes[0]} has two. A post is the tags that share "
-                f"{' and '.join(modes[:-1])}, so this needs two modes besides the target"
+                f"no post can be held out, since no {printable(modes[0])} has two. A post is the tags that share "
+                f"{printable(' and '.join(modes[:-1]))}, so this needs two modes besides the target"
             )
         self.k = k
         self.training = _table(taggings.without_posts(held), modes, time)
