@@ -149,3 +149,14 @@ def test_a_command_goes_on_from_its_checkpoint(run, x, tmp_path, command):
     assert not (tmp_path / "fit.npz").exists()
     assert run(f"{line} --checkpoint-seconds 5").failed_with("needs --checkpoint")
     assert run("tucker x.npy -r 2 --checkpoint fit.npz").failed_with("without --hooi")
+
+
+@pytest.mark.parametrize(("command", "other"), [("cp", "tucker --hooi"), ("tucker --hooi", "cp")])
+def test_a_command_starts_from_yesterdays_model_and_replaces_it(run, x, command, other):
+    np.save("old.npy", x[:, :, :20])
+    assert not run(f"{command} old.npy -r 2 -o model.npz").err
+    assert not run(f"{command} x.npy -r 2 --init model.npz -o model.npz").err
+    model = hosvd.load("model.npz")
+    assert model.shape == x.shape
+    assert model.history[0] < 1e-7
+    assert run(f"{other} x.npy -r 2 --init model.npz").failed_with("--init needs a")

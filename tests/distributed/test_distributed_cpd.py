@@ -298,7 +298,7 @@ def test_a_model_from_the_first_release_opens():
         ({"rounds": 3}, ValueError, "rounds=3 needs consensus="),
         ({"polish": "no"}, TypeError, "polish must be True or False"),
         ({"comm": "world"}, TypeError, "comm must be None or"),
-        ({"init": (None, [np.ones((2, 2))] * 3)}, ValueError, "init has shape"),
+        ({"init": (None, [np.ones((6, 2))] * 3)}, ValueError, "init has shape"),
     ],
 )
 def test_bad_options(options, error, message):

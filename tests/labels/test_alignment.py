@@ -162,8 +162,8 @@ def test_a_labelled_start(x, scramble):
     tucker = HOSVD((2, 2, 1)).fit(x)
     refined = HOOI((1, 2, 2), init=tucker).fit(turned)
     assert refined.history[0] == pytest.approx(tucker.relative_error)
-    with pytest.raises(ValueError, match=r"init lacks 6 of the 6 labels .* 'sample'"):
-        CPD(2, init=cp).fit(x.assign_coords(sample=list("uvwxyz")))
+    with pytest.raises(ValueError, match="only one mode may be wholly new"):
+        CPD(2, init=cp).fit(x.assign_coords(sample=list("uvwxyz"), wavelength=-1 - x["wavelength"].values))
 
 
 @pytest.mark.parametrize("names", [["nm"], ["nm", "band"]])

@@ -106,6 +106,9 @@ def _add_shared_options(parser: Parser, drawn: str) -> None:
     parser.add_argument(
         "--no-shrink", action="store_true", default=None, help="fit data with gaps by plain least squares"
     )
+    parser.add_argument(
+        "--init", metavar="MODEL", help="start from this model; the data may have grown since"
+    )
     add_checkpoint_options(parser)
     add_tensor_options(parser)
     add_launcher_options(parser)
@@ -150,6 +153,7 @@ def tucker(options: Options) -> None:
         "tol",
         "missing",
         "no_shrink",
+        "init",
         "checkpoint",
         "checkpoint_seconds",
     )
@@ -271,6 +275,8 @@ def _run(solver: Any, options: Options) -> None:
         if comm.process == 0:
             check_plot(options.plot)
             check_outputs([options.output, options.plot, options.checkpoint], input_files(options))
+            if options.init is not None:  # Only the root's is used. The output may replace it.
+                solver = replace(solver, init=_first_model(options.init, solver))
             may_split = comm.size > 1 and options.modes is None
             is_one_text = len(input_files(options)) == 1 and options.dtype is None
             in_parts = may_split and is_one_text and is_plain_frostt(options.file)
@@ -300,6 +306,13 @@ def _run(solver: Any, options: Options) -> None:
     if comm.process == 0:
         processes = f" on {comm.size} processes" if comm.size > 1 else ""
         _deliver(model, options, {"time": f"{time.perf_counter() - start:.3g} s{processes}"})
+
+
+def _first_model(path: str, solver: Any) -> Any:
+    kind = hosvd.CP if isinstance(solver, hosvd.CPD | hosvd.DistributedCPD) else hosvd.Tucker
+    if not isinstance(model := hosvd.load(path), kind):
+        raise ValueError(f"--init needs a {kind.__name__} model, but {path!r} holds a {type(model).__name__}")
+    return model
 
 
 def _categorical(options: Options, order: int) -> list[int]:

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from hosvd._cp.finishing import finished, with_empty_slices
+from hosvd._cp.given_start import given_start
 from hosvd._cp.model import CP
-from hosvd._cp.options import check_init_fits, resolve_constraints
+from hosvd._cp.options import resolve_constraints
 from hosvd._cp.starts import DirectStarts
 from hosvd._fit.loop import minimise
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import TIGHT_TOL, StoppingRule
+from hosvd._labels.factors import padded
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._objectives.base import Fit
 from hosvd._objectives.choice import objective_for
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.components import Components
 from hosvd._objectives.grown_starts import GrownStarts
 from hosvd._objectives.loss_options import as_loss, has_link, is_squares
 from hosvd._operands.base import Operand
@@ -54,7 +56,7 @@ class CPFit:
         self.solver, self.whole, rank, remedy = solver, whole, solver.rank, "choose a smaller rank"
         check_fits("the factors", (sum(whole.shape), rank), whole.dtype, remedy)
         if isinstance(solver.init, tuple):
-            check_init_fits(solver.init, whole.shape)
+            padded(solver.init[1], whole.shape)  # This checks its shape.
         self.operand, self.occupied = operand, _ = without_empty_slices(solver, whole)
         check_fits("the factors", (sum(operand.shape), rank), operand.dtype, remedy, copies=4)
         check_fits("the normal equations", (rank, rank), float, remedy, copies=len(operand.shape) ** 2)
@@ -84,7 +86,7 @@ class CPFit:
         solver, objective, direct = self.solver, self.objective, self.starts
         is_given = isinstance(solver.init, tuple)
         first = (
-            self._given(*solver.init)
+            given_start(objective, solver.init)
             if is_given
             else direct.svd(exact=True)
             if solver.init == "svd"
@@ -102,12 +104,6 @@ class CPFit:
         first = direct.drawn() if solver.init == "random" and not objective.shrinks else first
         direct = replace(direct, first=first, is_given=is_given)
         return direct.entrants(count, objective.start(first) if first and is_given else None)
-
-    def _given(self, weights: Array, factors: tuple[Array, ...]) -> Components:
-        """A start on quite another scale than the data gives only its directions."""
-        start = with_unit_columns(factors, self.operand.dtype, weights)
-        weights = start.weights * self.operand.scale
-        return Components(weights if 0 < weights.max() < 1e6 else np.ones(len(weights)), start.factors)
 
     def model(self, fit: Fit, kind: type[Fitted], monitor: Monitor | None = None, **fields: Any) -> Fitted:
         """The model of the user's data. `monitor` is that of the last stage, if that had one of its own."""

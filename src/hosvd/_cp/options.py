@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hosvd._arrays.dense import read_only
 from hosvd._cp.checks import check_factor, check_pair
-from hosvd._labels.factors import align_factors, modes_of_model, split_factor, with_modes_of
+from hosvd._labels.factors import align_factors, modes_of_model, new_rows, split_factor, with_modes_of
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, check_mode_or_name
 from hosvd._objectives.constraints import Constraints
@@ -58,10 +58,10 @@ def _freeze_factor(factor: Any, name: str) -> Array | Labelled:
 
 
 def init_by_position(init: Any, modes: Modes | None) -> Any:
-    """`init` in the order of the data's modes and labels."""
+    """`init` in the order of the data's modes and labels, with rows of NaN for labels that are new."""
     if not isinstance(init, tuple):
         return init
-    return init[0], tuple(align_factors(init[1], modes_of_model(init), modes, "init")[0])
+    return init[0], tuple(align_factors(init[1], modes_of_model(init), modes, "init", partly=True)[0])
 
 
 def freeze_penalties(penalties: Any) -> dict[Mode, Penalty]:
@@ -75,11 +75,6 @@ def freeze_penalties(penalties: Any) -> dict[Mode, Penalty]:
     return dict(zip(freeze_modes("penalties", penalties), penalties.values(), strict=True))
 
 
-def check_init_fits(init: Pair, shape: tuple[int, ...]) -> None:
-    if (given := tuple(map(len, init[1]))) != shape:
-        raise ValueError(f"init has shape {given}, but x has shape {shape}: they must be equal")
-
-
 def resolve_constraints(solver: "CPD", operand: Operand, loss: Loss) -> Constraints:
     """The `solver` names modes by position."""
     order, rank, nonnegative = len(operand.shape), solver.rank, loss.nonnegative or solver.nonnegative
@@ -89,6 +84,10 @@ def resolve_constraints(solver: "CPD", operand: Operand, loss: Loss) -> Constrai
     for name in fixed:
         mode = check_mode("a mode in fixed", name, order)
         factor = fixed[name] if isinstance(fixed, Mapping) else solver.init[1][mode]
+        if not isinstance(fixed, Mapping) and (len(factor) < operand.shape[mode] or new_rows(factor).any()):
+            raise ValueError(
+                f"mode {name} is fixed, but init lacks rows for some of its slices: leave it free"
+            )
         if factor.shape != (shape := (operand.shape[mode], rank)):
             raise ValueError(f"fixed[{name}] must have shape {shape}, got {factor.shape}")
         if not factor.any(0).all():

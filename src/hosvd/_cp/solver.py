@@ -38,7 +38,8 @@ class CPD(IterativeSolver):
         polishes it on the data with momentum. "als" makes plain alternating sweeps over the whole tensor, with
         no search, momentum or shrinkage.
     init : CP, (weights, factors), "svd" or "random", optional
-        The first start. TensorLy's and pyttb's models are taken too. By default the method chooses.
+        The first start. TensorLy's and pyttb's models are taken too. By default the method chooses. The data may have
+        gained slices since, at the end of a mode or by new labels; their rows start from a projection.
     starts : int, optional
         How many starts to try; all but the first are random. By default "auto" decides from the size of the
         problem and from how well the starts agree. "als", and any fit from a given model with no mode fixed,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hosvd._labels.labelled import Labelled, split_labels
-from hosvd._labels.labels import Labels
+from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import are_positions, match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, Shape
 
 
 class LabelledPair(tuple[Any, ...]):
@@ -64,10 +64,12 @@ def align_factors(
     other: str = "x",
     *,
     skip: Sequence[int] = (),
+    partly: bool = False,
 ) -> tuple[list[Array], list[int]]:
     """A model's factors in the order of the `wanted` modes and labels, and the position that each had.
 
-    Plain factors are taken to be in that order. The rows of the modes in `skip` stay as they are.
+    Plain factors are taken to be in that order. The rows of the modes in `skip` stay as they are. With `partly`, a
+    label that the model lacks gets a row of NaN, and a mode without labels may have another length.
     """
     if own is None:
         return list(factors), list(range(len(factors)))
@@ -78,9 +80,40 @@ def align_factors(
         raise ValueError(f"{what} has the modes {own.dims}, but {other} has {wanted.dims}")
     aligned = []
     for mode, axis in enumerate(axes):
-        rows = None if mode in skip else match_rows(wanted[mode], own[axis], what, other)
-        aligned.append(factors[axis] if rows is None else factors[axis][rows])
+        stays = mode in skip or (partly and wanted[mode].positional and own[axis].positional)
+        rows = None if stays else match_rows(wanted[mode], own[axis], what, other, partly=partly, anew=partly)
+        factor = factors[axis]
+        aligned.append(factor if rows is None else np.where((rows == UNKNOWN)[:, None], np.nan, factor[rows]))
     return aligned, axes
+
+
+def padded(factors: Sequence[Array], shape: Shape) -> list[Array]:
+    """The factors of `init`, with rows of NaN for the slices that the data has gained at the end of any mode."""
+    given = tuple(map(len, factors))
+    if len(given) != len(shape) or any(rows > size for rows, size in zip(given, shape, strict=True)):
+        raise ValueError(
+            f"init has shape {given}, but x has shape {shape}: x may have gained slices, but only labels can tell "
+            "which it has lost"
+        )
+    return [
+        factor if rows == size else np.pad(factor, [(0, size - rows), (0, 0)], constant_values=np.nan)
+        for factor, rows, size in zip(factors, given, shape, strict=True)
+    ]
+
+
+def new_rows(factor: Array) -> Array:
+    return np.asarray(np.isnan(factor[:, 0]))
+
+
+def growing_modes(factors: Sequence[Array]) -> list[int]:
+    """The modes of a `padded` init that have new rows. That of which least is known is first, as the others need it."""
+    shares = {mode: share for mode, factor in enumerate(factors) if (share := new_rows(factor).mean())}
+    if len(unknown := [mode for mode, share in shares.items() if share == 1]) > 1:
+        raise ValueError(
+            f"init has none of the labels of x in the modes {unknown}, so it says too little about x: only one mode "
+            "may be wholly new"
+        )
+    return sorted(shares, key=lambda mode: -shares[mode])
 
 
 def align_fixed(factors: dict[int, Any], modes: Modes | None) -> dict[int, Array]:

@@ -42,10 +42,13 @@ def match_axes(wanted: Modes, given: Modes, what: str, other: str) -> list[int |
     return axes
 
 
-def match_rows(wanted: Labels, given: Labels, what: str, other: str, *, partly: bool = False) -> Array | None:
+def match_rows(
+    wanted: Labels, given: Labels, what: str, other: str, *, partly: bool = False, anew: bool = False
+) -> Array | None:
     """For each wanted label, its position in `given`; or None if nothing has to move.
 
-    `given` may have more labels. With `partly` it may also lack some, whose position is then UNKNOWN.
+    `given` may have more labels. With `partly` it may also lack some, whose position is then UNKNOWN,
+    and with `anew` even all.
     """
     name = wanted.name
     if given.positional:
@@ -76,7 +79,7 @@ def match_rows(wanted: Labels, given: Labels, what: str, other: str, *, partly: 
             )
     rows = given.find(_in_order_of_levels(wanted.values, given.values))
     lacking = rows == UNKNOWN
-    if lacking.all() or (lacking.any() and not partly):
+    if (lacking.all() and not anew) or (lacking.any() and not partly):
         raise ValueError(
             f"{what} lacks {lacking.sum()} of the {len(wanted)} labels that {other} has in {name!r}, such as "
             f"{some(wanted.values[lacking])}; its own are {some(given.values)}"

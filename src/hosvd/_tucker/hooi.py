@@ -29,8 +29,8 @@ class HOOI(TuckerSolver):
         One rank for all modes, or one for each, where None leaves a mode whole. A dict gives ranks by the modes'
         names or positions, and leaves the others whole. A rank above what a mode can have is clamped.
     init : Tucker, (core, factors), "svd" or "random", optional
-        The first start. A model must have the shape and ranks of the fit; TensorLy's and pyttb's are taken too.
-        One with labels is aligned with the data by them.
+        The first start. A model must have the ranks of the fit; TensorLy's and pyttb's are taken too. One with labels
+        is aligned with the data by them. The rows of slices that the data has gained since start from a projection.
         The default, "svd", is the HOSVD or, with gaps, a model that is grown from the data's level.
     starts : int, optional
         How many starts to try; all but the first are random. By default one, or up to 24 where singular values

@@ -45,8 +45,8 @@ class NonnegativeTucker(TuckerSolver):
         One rank for all modes, or one for each, where None leaves a mode whole. A dict gives ranks by the modes'
         names or positions, and leaves the others whole. A rank above what a mode can have is clamped.
     init : Tucker, (core, factors), "svd" or "random", optional
-        The first start. A model must have the shape and ranks of the fit, and one with labels is aligned with the data
-        by them. If it has negative entries, only the subspaces of its factors count. The default, "svd", takes
+        The first start. A model must have the ranks of the fit, and is matched with the data as for `HOOI`.
+        If it has negative entries, only the subspaces of its factors count. The default, "svd", takes
         non-negative columns from the data's leading subspaces, and "random" takes others from them at random.
     starts : int, optional
         How many starts to try; all but the first are random. By default up to four, or one if `init` is a model or

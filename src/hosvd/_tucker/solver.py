@@ -14,6 +14,7 @@ from hosvd._operands.convert import as_operand, check_observed
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.new_rows import with_new_rows
 from hosvd._tucker.projections import check_model_fits
 from hosvd._tucker.ranks import Rank, check_rank, largest_ranks, rank_by_position, rank_per_mode
 from hosvd._tucker.starts import freeze_init, init_by_position
@@ -92,6 +93,7 @@ class TuckerSolver(IterativeSolver, ABC):
             check_observed(operand)
             ranks = rank_per_mode(rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
+            init = with_new_rows(operand, ranks, init) if isinstance(init, tuple) else init
             return self._fit(operand, ranks, init)._labelled(modes)
 
     @abstractmethod

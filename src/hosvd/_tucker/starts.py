@@ -70,10 +70,10 @@ def freeze_init(init: Any) -> str | Pair | None:
 
 
 def init_by_position(init: Any, modes: Modes | None) -> Any:
-    """`init` in the order of the data's modes and labels."""
+    """`init` in the order of the data's modes and labels, with rows of NaN for labels that are new."""
     if not isinstance(init, tuple):
         return init
-    factors, axes = align_factors(init[1], modes_of_model(init), modes, "init")
+    factors, axes = align_factors(init[1], modes_of_model(init), modes, "init", partly=True)
     return init[0].transpose(axes), tuple(factors)
 
 
@@ -188,7 +188,7 @@ class CompletionStarts(Starts[Projection]):
                 and operand.epsilon < operand.tucker_distance(*given[:2]) / (operand.squared_norm or 1) < 1
             ):
                 noise = noise.revised(TuckerValues(*given[:2]), modes) or noise
-            self.first = _with_bases(ranks, given.core, noise.restored(given.bases, power=-1))
+            self.first = with_bases(ranks, given.core, noise.restored(given.bases, power=-1))
         self.noise, self.objective = noise, Completion(noise.rescaled, shrinks, noise)
 
     def _cut(self, model: Components, noise: SliceNoise) -> Projection:
@@ -250,16 +250,16 @@ def _checked_start(
     operand: Operand, ranks: Sequence[int | None], core: Array, factors: Sequence[Array]
 ) -> Projection:
     shape, wanted = tuple(map(len, factors)), core_shape(operand.shape, ranks)
-    if (shape, core.shape) != (operand.shape, wanted):
+    if any(rank not in (None, width) for rank, width in zip(ranks, core.shape, strict=True)):
         raise ValueError(
             f"init has shape {shape} and rank {core.shape}, but the fit has shape {operand.shape} and rank "
-            f"{wanted}: they must be equal"
+            f"{wanted}: the ranks must be equal"
         )
     core = (core * np.float64(operand.scale)).astype(operand.dtype)
-    return _with_bases(ranks, core, [factor.astype(operand.dtype) for factor in factors])
+    return with_bases(ranks, core, [factor.astype(operand.dtype) for factor in factors])
 
 
-def _with_bases(ranks: Sequence[int | None], core: Array, factors: Bases) -> Projection:
+def with_bases(ranks: Sequence[int | None], core: Array, factors: Bases) -> Projection:
     """The same model with orthonormal bases, and none in the modes that are left whole."""
     bases = []
     for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hosvd._arrays.dense import read_only
-from hosvd._cp.options import check_init_fits
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, check_mode_or_name, position_of
@@ -289,10 +288,7 @@ class DistributedCPD(IterativeSolver):
                 f"x must have at least 3 modes, got shape {tensor.shape}: for a matrix, use svd or CPD"
             )
         rng = make_generator(None) if self.rng is None else self.rng
-        central = self._central()._by_position(tensor.modes)._with(rng=rng, callback=None)
-        if isinstance(central.init, tuple):
-            check_init_fits(central.init, tensor.shape)
-        return central
+        return self._central()._by_position(tensor.modes)._with(rng=rng, callback=None)
 
     def _fit_by_network(
         self, central: CPD | None, tensor: InputTensor

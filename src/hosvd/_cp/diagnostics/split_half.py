@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from hosvd._cp.diagnostics.match import FactorMatch, recurrence
 from hosvd._cp.model import CP
-from hosvd._cp.options import check_init_fits
 from hosvd._cp.solver import CPD
+from hosvd._labels.factors import growing_modes, padded
 from hosvd._labels.labelled import split_labels
 from hosvd._labels.matching import match_rows, refuse_labels
 from hosvd._labels.modes import Mode, Modes, position_of
@@ -132,8 +132,10 @@ def split_half(
         skipped = {position, *(position_of("a mode in fixed", each, None, order) for each in solver.fixed)}
         if len(skipped) == order:
             raise ValueError("every mode but the one that is split is fixed, which leaves nothing to compare")
-        if isinstance(solver.init, tuple):
-            check_init_fits(solver.init, operand.shape)
+        if isinstance(solver.init, tuple) and growing_modes(padded(solver.init[1], operand.shape)):
+            raise ValueError(
+                "init lacks rows for some slices of x: start from a fit of all of x, or leave it out"
+            )
         subsets = subsets_of(operand)
         occupied = subsets.counts(Cells.everything(operand.shape), position) > 0
         halves = _halves(group_codes(groups, modes, position, len(occupied)), occupied, generator)
