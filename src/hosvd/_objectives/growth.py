@@ -39,10 +39,7 @@ FAINT_LEVEL = (
 # unknown, where a first ridge of 32 found half as many, and one of 1000 no more.
 FIRST_RIDGE = 256.0
 LAST_RIDGE = 2.0
-SLOW_FALL, FAST_FALL = (
-    0.9,
-    0.5,
-)  # in each sweep. Where observations are scarce, a slow fall finds more components.
+SLOW_FALL, FAST_FALL = 0.9, 0.5  # in each sweep; a slow fall finds more where observations are scarce
 # At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
 STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
 LEAST_SAMPLE = 50_000  # the observations from which a start is grown, if there are many more than it needs

@@ -1,0 +1,228 @@
+"""Seeded families of ordinary problems, by which the defaults are judged.
+
+    python -m benchmarks.asv.families [FIRST_SEED [COUNT [FAMILY ...]]]
+
+Each default fit stands beside an oracle, which begins at the true model and is told the noise and the outliers. An
+error is the root mean square miss of the noise-free truth, in deviations of that truth, at entries that the fit never
+saw. A problem counts if the oracle solves it. A fit is good within three times the oracle's error plus 0.03, and awful
+if it is no better than guessing the mean.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.special import expit
+
+import hosvd
+
+from .common import Benchmark, unit
+
+SOLVED = 0.3  # the largest error of an oracle that has solved its problem
+
+
+class Problem(NamedTuple):
+    """`default` and `oracle` fit, and return their predictions of `truth`. Misses are divided by `spread`."""
+
+    story: str
+    default: Callable[[], np.ndarray]
+    oracle: Callable[[], np.ndarray]
+    truth: np.ndarray
+    spread: np.ndarray | float = 1.0
+
+    def error(self, fit):
+        with warnings.catch_warnings(action="ignore", category=hosvd.ConvergenceWarning):
+            return float(np.sqrt(np.mean(np.abs((fit() - self.truth) / self.spread) ** 2)))
+
+
+def dense(factors):
+    letters = "abcdefghij"[: len(factors)]
+    return np.einsum(",".join(f"{letter}r" for letter in letters) + "->" + letters, *factors)
+
+
+def planted(rng, styles, ranks=(1, 5), kind=float):
+    """The name of a style, and factors of three or four modes in it, whose tensor has a deviation of 1."""
+    sizes = rng.integers(16, 48, 3) if rng.random() < 0.6 else rng.integers(8, 18, 4)
+    style, rank = str(rng.choice(styles)), rng.integers(*ranks)
+
+    def column(size):
+        noise = rng.standard_normal(size) + (1j * rng.standard_normal(size) if kind is complex else 0)
+        if style == "bands":
+            return np.exp(-(((np.arange(size) - rng.uniform(0, size)) / rng.uniform(1.5, size / 4)) ** 2))
+        skewed, flat = rng.exponential(size=size), 1 + noise / 4
+        return {
+            "signed": noise,
+            "uneven": noise * rng.lognormal(0, 0.6, size),
+            "skewed": skewed,
+            "flat": flat,
+        }[style]
+
+    factors = [np.column_stack([column(size) for _ in range(rank)]) for size in sizes]
+    factors[0] = factors[0] / dense(factors).std()
+    return style, factors
+
+
+def raised(factors, levels):
+    """With one more component, which is constant but for the first mode."""
+    columns = [np.broadcast_to(levels, len(factors[0])), *(np.ones(len(factor)) for factor in factors[1:])]
+    return [np.column_stack(pair) for pair in zip(factors, columns, strict=True)]
+
+
+def observed(rng, factors):
+    """The name of a pattern of gaps, and its mask."""
+    shape, pattern = [len(factor) for factor in factors], str(rng.choice(["thin", "half", "fibres"]))
+    share = (
+        min(0.6, 12 * sum(factor.size for factor in factors) / np.prod(shape)) if pattern == "thin" else 0.6
+    )
+    return pattern, np.broadcast_to(
+        rng.random([*shape[:-1], 1] if pattern == "fibres" else shape) < share, shape
+    )
+
+
+def completion(rng, solver, styles, kind=float, *, weighted=False, **options):
+    """Gaussian noise, perhaps far from zero, or with each slice of the first mode in a unit of its own."""
+    (style, factors), spare = planted(rng, styles, kind=kind), int(rng.integers(3))
+    form, units = str(rng.choice(["plain", "offset", "units"])), np.ones(len(factors[0]))
+    if form == "units":
+        units = 10 ** rng.uniform(-2, 2, len(units))
+        factors[0] = factors[0] * units[:, None]
+    if form != "plain":
+        factors = raised(factors, units * 10 ** rng.uniform(1, 3, len(units) if form == "units" else 1))
+    clean, rank, (pattern, seen) = dense(factors), factors[0].shape[1], observed(rng, factors)
+    units = np.broadcast_to(np.expand_dims(units, tuple(range(1, clean.ndim))), clean.shape)
+    sizes = rng.lognormal(0, 1, clean.shape) if weighted else np.ones(clean.shape)
+    x = clean + rng.choice([0, 0.03, 0.2]) * units * sizes * rng.standard_normal(clean.shape)
+    given = {"entry_weights": sizes**-2} if weighted else {}
+    oracle = hosvd.CPD(rank, method="als", init=(None, factors), max_iter=10)
+    return Problem(
+        f"{clean.shape}, rank {rank} + {spare}, {style}, {form}, {pattern}",
+        lambda: solver(rank + spare, **options).fit(x, seen, **given).to_dense()[~seen],
+        lambda: oracle.fit(x, seen, entry_weights=(units * sizes) ** -2).to_dense()[~seen],
+        clean[~seen],
+        units[~seen],
+    )
+
+
+def table(rng):
+    """A short list of entries with a common level, in up to nine modes."""
+    order, rank, spare = int(rng.integers(3, 10)), int(rng.integers(1, 3)), int(rng.integers(3))
+    shape = tuple(rng.integers(4, 8, order) * round(4 ** (10 / order) / 4))
+    factors = [1 + rng.standard_normal((size, rank)) / 5 for size in shape]
+    known, asked = (
+        tuple(rng.integers(shape, size=(count, order)).T) for count in (30 * rank * sum(shape), 2000)
+    )
+    values, truth = (hosvd.CP(np.ones(rank), factors).to_dense(points) for points in (known, asked))
+    x = hosvd.Observed(
+        coo_array((values + truth.std() / 5 * rng.standard_normal(len(values)), known), shape=shape)
+    )
+    solver = hosvd.HOOI if order < 5 and rng.random() < 0.5 else hosvd.CPD
+    return Problem(
+        f"{solver.__name__}, {order} modes of about {shape[0]}, rank {rank} + {spare}",
+        lambda: solver(rank + spare).fit(x).to_dense(asked),
+        lambda: hosvd.CPD(rank, method="als", init=(None, factors), max_iter=10).fit(x).to_dense(asked),
+        truth,
+        truth.std(),
+    )
+
+
+def likelihood(rng, loss):
+    """Counts, zeros and ones, or values with noise in proportion, judged by their means."""
+    style, factors = planted(rng, ["signed"] if loss == "bernoulli" else ["skewed", "bands"], (2, 5))
+    background = rng.choice([0.05, 20, 3000]) if loss == "poisson" else 0.1
+    factors[0] = factors[0] * (2 if loss == "bernoulli" else max(3, 2 * background**0.5))
+    factors = raised(factors, -rng.uniform(0, 3) if loss == "bernoulli" else background)
+    means, rank = expit(dense(factors)) if loss == "bernoulli" else dense(factors), factors[0].shape[1]
+    draw = {
+        "poisson": rng.poisson,
+        "bernoulli": lambda p: rng.binomial(1, p),
+        "gamma": lambda m: rng.gamma(8, m / 8),
+    }
+    x, seen = draw[loss](means), rng.random(means.shape) < rng.choice([0.5, 0.999])
+    return Problem(
+        f"{x.shape}, rank {rank}, {style}, background {background}, {seen.mean():.1%} seen",
+        lambda: hosvd.CPD(rank, loss=loss).fit(x, seen).to_dense(),
+        lambda: hosvd.CPD(rank, loss=loss, init=(None, factors), max_iter=20).fit(x, seen).to_dense(),
+        means,
+        means.std(),
+    )
+
+
+def outliers(rng):
+    (style, factors), spare = planted(rng, ["signed", "skewed", "bands"]), int(rng.integers(3))
+    clean, rank, share = dense(factors), factors[0].shape[1], rng.choice([0.01, 0.05, 0.15])
+    spiked = rng.random(clean.shape) < share
+    spikes = rng.normal(rng.integers(2), 1, clean.shape) * 10 ** rng.uniform(1, 3)
+    x = clean + rng.choice([0, 0.03]) * rng.standard_normal(clean.shape) + spiked * spikes
+    return Problem(
+        f"{x.shape}, rank {rank} + {spare}, {style}, {share:.0%} spikes",
+        lambda: hosvd.CPD(rank + spare, loss="huber").fit(x).to_dense(),
+        lambda: hosvd.CPD(rank, method="als", init=(None, factors), max_iter=10).fit(x, ~spiked).to_dense(),
+        clean,
+    )
+
+
+STYLES = ["signed", "uneven", "skewed", "flat"]
+FAMILIES = {
+    "CP": lambda rng: completion(rng, hosvd.CPD, STYLES),
+    "Tucker": lambda rng: completion(rng, hosvd.HOOI, STYLES),
+    "non-negative": lambda rng: completion(rng, hosvd.CPD, ["skewed", "bands"], nonnegative=True),
+    "complex": lambda rng: completion(rng, hosvd.CPD, ["signed", "flat"], complex),
+    "weights": lambda rng: completion(rng, hosvd.CPD, STYLES, weighted=True),
+    "distributed": lambda rng: completion(rng, hosvd.DistributedCPD, STYLES),
+    "tables": table,
+    "Poisson": lambda rng: likelihood(rng, "poisson"),
+    "Bernoulli": lambda rng: likelihood(rng, "bernoulli"),
+    "gamma": lambda rng: likelihood(rng, "gamma"),
+    "outliers": outliers,
+}
+
+
+class Verdict(NamedTuple):
+    seed: int
+    story: str
+    error: float
+    oracle: float
+
+    @property
+    def is_good(self):
+        return self.error <= 3 * self.oracle + 0.03
+
+    @property
+    def is_awful(self):
+        return not self.error < 1
+
+
+def verdicts(family, seeds):
+    """Of those problems that the oracle solves."""
+    for seed in seeds:
+        problem = FAMILIES[family](np.random.default_rng([seed, *family.encode()]))
+        if (oracle := problem.error(problem.oracle)) < SOLVED:
+            yield Verdict(seed, problem.story, problem.error(problem.default), oracle)
+
+
+class Defaults(Benchmark):
+    """The share of default fits that are good, among 40 problems of each family."""
+
+    param_names = ("family",)
+    params = (list(FAMILIES),)
+
+    @unit("fits for each good one")
+    def track_success_rate(self, family):
+        """Its inverse, since asv takes a higher figure for a worse one."""
+        return 1 / np.mean([verdict.is_good for verdict in verdicts(family, range(40))])
+
+
+def main(first=0, count=40, *families):
+    for family in families or FAMILIES:
+        found = list(verdicts(family, range(int(first), int(first) + int(count))))
+        for seed, story, error, oracle in (verdict for verdict in found if not verdict.is_good):
+            print(f"  seed {seed}: {error:.3g}, where the oracle has {oracle:.3g}; {story}")
+        good, awful = sum(each.is_good for each in found), sum(each.is_awful for each in found)
+        print(f"{family}: {good} of {len(found)} good, {awful} awful", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
