@@ -93,7 +93,13 @@ def completion(rng, solver, styles, kind=float, *, weighted=False, **options):
         factors = raised(factors, units * 10 ** rng.uniform(1, 3, len(units) if form == "units" else 1))
     clean, rank, (pattern, seen) = dense(factors), factors[0].shape[1], observed(rng, factors)
     units = np.broadcast_to(np.expand_dims(units, tuple(range(1, clean.ndim))), clean.shape)
-    sizes = rng.lognormal(0, 1, clean.shape) if weighted else np.ones(clean.shape)
+    sizes = np.ones(clean.shape)
+    if weighted:  # Each entry has noise of a known size: by chance, or in proportion to its value.
+        sizes = (
+            rng.lognormal(0, 1, clean.shape)
+            if rng.random() < 0.5
+            else 0.02 + np.abs(clean / units - np.median(clean / units) * (form != "plain"))
+        )
     x = clean + rng.choice([0, 0.03, 0.2]) * units * sizes * rng.standard_normal(clean.shape)
     given = {"entry_weights": sizes**-2} if weighted else {}
     oracle = hosvd.CPD(rank, method="als", init=(None, factors), max_iter=10)
@@ -170,7 +176,8 @@ FAMILIES = {
     "Tucker": lambda rng: completion(rng, hosvd.HOOI, STYLES),
     "non-negative": lambda rng: completion(rng, hosvd.CPD, ["skewed", "bands"], nonnegative=True),
     "complex": lambda rng: completion(rng, hosvd.CPD, ["signed", "flat"], complex),
-    "weights": lambda rng: completion(rng, hosvd.CPD, STYLES, weighted=True),
+    "weights": lambda rng: completion(rng, hosvd.CPD, [*STYLES, "bands"], weighted=True),
+    "Tucker with weights": lambda rng: completion(rng, hosvd.HOOI, [*STYLES, "bands"], weighted=True),
     "distributed": lambda rng: completion(rng, hosvd.DistributedCPD, STYLES),
     "tables": table,
     "Poisson": lambda rng: likelihood(rng, "poisson"),

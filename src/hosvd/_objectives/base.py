@@ -24,6 +24,7 @@ Fit: TypeAlias = Iterate[Components]
 
 # A sweep's squared error is a difference of squared norms. Below this many roundings it has fewer than 8 digits.
 ROUGH_ERROR = 1e8
+EVEN_WEIGHTS = 1.01  # the largest mean square of weights that count as equal, if their mean is 1
 
 
 class Residuals(NamedTuple):
@@ -66,6 +67,18 @@ class CPObjective(Objective[Components]):
     def has_momentum(self) -> bool:
         return self.accelerated and bool(self.constraints.updates)
 
+    @functools.cached_property
+    def counts_unseen(self) -> bool:
+        """Whether unobserved entries would weigh what their slices do.
+
+        Weights of single entries often fall where the model peaks. Shrinkage that missed that would flatten the peaks.
+        """
+        data = (self.slice_noise or self).operand.weighted()
+        if not (self.loss.additive and data.has_batches):
+            return self.loss.additive
+        squares = sum(float(np.square(batch.weights).sum(dtype=float)) for batch in data.batches())
+        return bool(data.collectives.total(squares) < EVEN_WEIGHTS * data.observed)
+
     @property
     @abstractmethod
     def grows(self) -> bool:
@@ -84,8 +97,8 @@ class CPObjective(Objective[Components]):
         """The iterate from which sweeps begin."""
         return self.measured(start)
 
-    def opened(self, level: Fit) -> Fit:
-        """The fit of the data's level, as one from which a model is to grow."""
+    def opened(self, level: Fit, turn: int = 0) -> Fit:
+        """The fit of the data's level, as one from which the start with this number is to grow."""
         return level
 
     def after(self, found: Components, *, is_growing: bool) -> Self:

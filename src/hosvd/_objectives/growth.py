@@ -172,7 +172,7 @@ class Growth:
         objective, fit, noise = stage
         if objective.constraints.fixed:  # Then the components are given, and none is the level.
             return revised(self._adopted(self._drawn(self.rank)))
-        operand, fit = objective.operand, objective.opened(fit)
+        operand, fit = objective.operand, objective.opened(fit, self._turn)
         is_faint = fit.state.weights[0] ** 2 < FAINT_LEVEL * fit.residuals.noise * math.prod(operand.shape)
         if operand.collectives.agreed(is_faint) and not objective.loss.nonnegative:
             fit = fit._replace(state=self._new(objective, None, self._next_rank(0)))

@@ -34,7 +34,12 @@ MOST_HALVINGS = 30
 # makes only the largest OPENING_OUTLIERS of the entries stand out, and falls by at most DEVIATION_FALL in a sweep. It
 # stays above GROWING_DEVIATION times the size of the signal that has been found, and later above LEAST_DEVIATION times
 # that.
-OPENING_OUTLIERS = 0.05
+OPENING_OUTLIERS = (
+    0.05,
+    0.25,
+    0.25,
+    0.05,
+)  # Starts take turns: a few peaks are signal, and many spikes are not.
 DEVIATION_FALL = 0.8
 GROWING_DEVIATION = 0.2
 LEAST_DEVIATION = 1e-4
@@ -131,8 +136,9 @@ class Reweighted(CPObjective):
             sums = self._sums(start, sums.unit, share)
         return self._iterate(Step(start, 0.0), sums, sums.unit)._replace(objective=math.inf)
 
-    def opened(self, level: Fit) -> Fit:
-        return self.measured(level.state, 1 - OPENING_OUTLIERS) if self.loss.additive else level
+    def opened(self, level: Fit, turn: int = 0) -> Fit:
+        share = 1 - OPENING_OUTLIERS[turn % len(OPENING_OUTLIERS)]
+        return self.measured(level.state, share) if self.loss.additive else level
 
     def after(self, found: Components, *, is_growing: bool) -> Self:
         if not self.loss.additive:
@@ -142,16 +148,21 @@ class Reweighted(CPObjective):
         return other
 
     def without_outliers(self, model: Components) -> Components:
-        """The loss of an outlier is bounded, so such a component gains less than Schwarz's price of its unknowns."""
+        """The loss of an outlier is bounded, so such a component gains far less than its size would promise.
+
+        It also gains less than Schwarz's price of its unknowns.
+        """
         if not self.loss.additive:
             return model
         final = self.after(model, is_growing=False)
-        now, weights = final.measured(model).residuals, model.weights
-        price = self.unknowns(1) * math.log(self.operand.observed)
-        for column in np.argsort(weights)[:-1]:
+        now, weights, observed = final.measured(model).residuals, model.weights, self.operand.observed
+        price = self.unknowns(1) * math.log(observed)
+        for column, weight in enumerate(model.weights):
+            squares = (weight / now.unit) ** 2 * observed / math.prod(self.operand.shape)
             fewer = np.where(np.arange(len(weights)) == column, 0, weights)
-            if final._sums(Components(fewer, model.factors), now.unit).loss <= now.loss + price:
-                weights = fewer
+            gain = final._sums(Components(fewer, model.factors), now.unit).loss - now.loss
+            if fewer.any() and gain <= min(price, squares / 2):
+                weights, now = fewer, now._replace(loss=now.loss + gain)
         return Components(weights, model.factors)
 
     def _check_range(self) -> None:
@@ -180,7 +191,9 @@ class Reweighted(CPObjective):
         dispersion = self.dispersion or (None if self.priors else self.loss.dispersion)
         noise = self.noise_for(dispersion) if dispersion else (now.learnt or now.residuals).noise
         if now.learnt:
-            step = shrunk_sweep(working, self.constraints, now.state, now.learnt, noise)
+            step = shrunk_sweep(
+                working, self.constraints, now.state, now.learnt, noise, counts_unseen=self.counts_unseen
+            )
         else:
             step = alternate(working, self.constraints, [now.state], [noise], self.priors)[0]
         del working
@@ -261,4 +274,6 @@ class Reweighted(CPObjective):
         if best.learnt and not self.loss.additive:
             dispersion = math.nan if self.loss.dispersion else best.learnt.noise / self.noise_for(1)
             best = best._replace(learnt=best.learnt._replace(noise=dispersion * self.operand.scale**2))
+        if ((state := self.without_outliers(best.state)).weights != best.state.weights).any():
+            best = best._replace(state=state, error=self.measured(state).error)
         return super().finished(best._replace(error=self.reported_error(best)))

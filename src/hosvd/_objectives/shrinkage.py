@@ -49,8 +49,20 @@ def _seen(operand: Operand, mode: int) -> Array | slice:
 
 
 def shrunk_sweep(
-    operand: Operand, constraints: Constraints, start: Components, posterior: Posterior, noise: float
+    operand: Operand,
+    constraints: Constraints,
+    start: Components,
+    posterior: Posterior,
+    noise: float,
+    *,
+    counts_unseen: bool,
 ) -> Step:
+    """`counts_unseen` says that the weights of unobserved entries can be told from those of their slices."""
+    expected = (
+        _with_unseen
+        if counts_unseen
+        else lambda data, a, spread, *rows: data.normal_equations(a, *rows, spread)
+    )
     factors, weights = list(start.factors), np.maximum(start.weights, LEAST_WEIGHT)
     priors, variances = dict(posterior.priors), list(posterior.variances)
     noise, divergence, cost = max(noise, LEAST_VARIANCE), 0.0, 0.0
@@ -60,7 +72,7 @@ def shrunk_sweep(
         solved = solve_factor(
             operand,
             mode,
-            functools.partial(_expected_equations, operand, factors, variances, mode),
+            functools.partial(expected, operand, factors, variances, mode),
             update,
             factors[mode],
             weights,
@@ -94,7 +106,7 @@ def shrunk_sweep(
     return Step(model, squares, uncertainty + cost, divergence, learnt)
 
 
-def _expected_equations(
+def _with_unseen(
     operand: Operand, factors: Sequence[Array], variances: Sequence[Array], mode: int, rows: slice
 ) -> NormalEquations:
     """The expected normal equations, with UNSEEN_SHARE of their variance term taken at unobserved entries."""

@@ -36,7 +36,14 @@ class SquaredError(CPObjective):
     def sweep(self, now: Fit) -> Fit:
         if now.learnt:
             return self._iterate(
-                shrunk_sweep(self.operand, self.constraints, now.state, now.learnt, now.learnt.noise)
+                shrunk_sweep(
+                    self.operand,
+                    self.constraints,
+                    now.state,
+                    now.learnt,
+                    now.learnt.noise,
+                    counts_unseen=self.counts_unseen,
+                )
             )
         return self.sweep_all([now])[0]
 
