@@ -154,3 +154,17 @@ def test_netcdf_packs_and_masks_by_itself():
 def test_values_too_large_for_the_dataset(dataset):
     with pytest.raises(ValueError, match="float32, for which the values are too large"):
         hosvd.compress(1e60 * X, max_error=0).to_dense(out=dataset)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"_Unsigned": "true"}, {"valid_range": [0, 9]}, {"valid_min": 0}, {"_FillValue": -3}]
+)
+def test_values_that_the_readers_of_out_would_change_are_refused(tmp_path, attributes):
+    field = hosvd.compress(np.array([[1, -3], [2, 4]], "i2"), max_error=0)
+    with h5py.File(tmp_path / "out.h5", "w") as file:
+        out = file.create_dataset("x", (2, 2), "i2")
+        out.attrs["valid_max"] = 4
+        assert field.to_dense(out=out)[0, 1] == -3
+        out.attrs.update(attributes)
+        with pytest.raises(ValueError, match=next(iter(attributes))):
+            field.to_dense(out=out)

@@ -252,3 +252,15 @@ def test_a_list_of_variables_needs_a_file_with_names():
     for path in "x.npy", "x.zarr":
         with pytest.raises(ValueError, match="without a name, and no variable 'u'"):
             read_tensor(path, variable=["u", "v"])
+
+
+@pytest.mark.parametrize("variable", ["heat", ["heat", "wind"]])
+def test_steps_in_other_units_are_refused(tmp_path, variable):
+    paths = [tmp_path / f"{step}.h5" for step in range(3)]
+    for path, units in zip(paths, ["K", "K", "degC"], strict=True):
+        with h5py.File(path, "w") as file:
+            file["heat"], file["wind"] = np.ones((2, 3, 4))
+            file["heat"].attrs["units"], file["wind"].attrs["units"] = units, "m/s"
+    assert len(hosvd.read_tensor(paths[:2], variable=variable)) == 2
+    with pytest.raises(ValueError, match=r"2\.h5' is in 'degC', but .*0\.h5' is in 'K'"):
+        hosvd.read_tensor(paths, variable=variable)

@@ -109,8 +109,8 @@ def test_a_code_page_is_never_guessed_silently(read, page, word):
     assert read(content, encoding=page)["tag"].iloc[-1] == word
 
 
-def test_stray_bytes_in_utf8_show_a_garbled_line(read):
-    with pytest.warns(UnicodeWarning, match="not UTF-8.*line 4 is 'bj[^ö]"):
+def test_stray_bytes_in_utf8_are_refused(read):
+    with pytest.raises(ValueError, match=r"mixes encodings.*line \d+ is not \('u,i,na"):
         read(table().encode() + b"u,i,na\xefve\n")
 
 

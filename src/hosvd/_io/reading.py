@@ -18,7 +18,7 @@ from hosvd._io.matlab.reading import read_mat
 from hosvd._io.parts import read_on_processes
 from hosvd._io.simulation.hdf5 import has_user_block, read_hdf5
 from hosvd._io.simulation.netcdf import read_netcdf
-from hosvd._io.simulation.steps import as_step, stack
+from hosvd._io.simulation.steps import BY_POSITION, as_step, stack
 from hosvd._io.simulation.zarr import is_zarr, read_zarr
 from hosvd._io.text import TextFile
 from hosvd._labels.labels import Labels
@@ -125,7 +125,7 @@ def _read_whole(
     raw: DType | None,
     variable: str | Sequence[str] | None,
 ) -> Any:
-    reader = _Reader(bases, sizes, raw)
+    reader = _Reader(bases, sizes, raw, {})
     if isinstance(path, str | bytes | os.PathLike):
         return reader.variables(os.fsdecode(path), variable)
     if not (paths := list(map(os.fsdecode, path))):
@@ -140,6 +140,7 @@ class _Reader(NamedTuple):
     index_base: int | list[int] | None
     shape: Shape | None
     raw: DType | None
+    units: dict[str | None, tuple[str, str]]  # each variable's, with the first step that named them
     needs_names: bool = False  # otherwise a file with one nameless array gives it for any `variable`
 
     def variables(
@@ -147,6 +148,12 @@ class _Reader(NamedTuple):
     ) -> Any:
         if variable is None or isinstance(variable, str):
             x = self.array(path, variable)
+            if is_step and (units := str(getattr(x, "attrs", {}).get("units", "")).strip()):
+                first, other = self.units.setdefault(variable, (units, os.fspath(path)))
+                if units != first:
+                    raise ValueError(
+                        f"{os.fspath(path)!r} is in {units!r}, but {other!r} is in {first!r}. {BY_POSITION}"
+                    )
             return (
                 as_step(path, functools.partial(self.array, os.path.abspath(path), variable), x)
                 if is_step

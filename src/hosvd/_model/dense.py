@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from hosvd._arrays.conventions import FILL_ATTRIBUTES, RANGE_ATTRIBUTES, Decoder
 from hosvd._arrays.files import check_not_input
 from hosvd._arrays.lazy import release
 from hosvd._arrays.libraries import chunk_shape
@@ -137,7 +138,9 @@ class _BlockWriter:
 
 
 def _attributes(out: Any) -> Mapping[str, Any]:
-    """Those of an HDF5 or Zarr array. A netCDF4 variable has no `attrs`, and applies its own as it is written."""
+    """Those that the writer must heed. A netCDF4 variable packs what it is given, unless that was turned off."""
+    if hasattr(type(out), "set_auto_scale"):
+        return {key: value for key, value in vars(out).items() if not (out.scale and key in UNPACKED)}
     return getattr(out, "attrs", {})
 
 
@@ -145,17 +148,32 @@ def _as_stored(block: Array, out: Any) -> Array:
     """The block in the floats of `out`, with its gaps marked as `out` declares them."""
     dtype = np.dtype(getattr(out, "dtype", block.dtype))
     if dtype.kind not in "fc":
+        _check_no_new_gaps(block, dtype, out)
         return block
     try:
         with np.errstate(over="raise"):  # HDF5 would store infinities without a word
             block = np.asarray(block, dtype)
     except FloatingPointError:
         raise ValueError(f"out has type {dtype}, for which the values are too large") from None
+    _check_no_new_gaps(block, dtype, out)
     if hasattr(type(out), "set_auto_mask"):
         return np.ma.masked_where(np.isnan(block), block, copy=False)
-    marks = (np.ravel(_attributes(out).get(name, [])) for name in ("_FillValue", "missing_value"))
+    marks = (np.ravel(_attributes(out).get(name, [])) for name in FILL_ATTRIBUTES)
     mark = next((mark[0] for mark in marks if mark.size and mark.dtype.kind in "iufc"), None)
     return block if mark is None else np.where(np.isnan(block), dtype.type(mark), block)
+
+
+def _check_no_new_gaps(block: Array, dtype: DType, out: Any) -> None:
+    attributes = _attributes(out)
+    marks = {name: attributes[name] for name in (*FILL_ATTRIBUTES, *RANGE_ATTRIBUTES) if name in attributes}
+    packs_itself = hasattr(type(out), "set_auto_scale") and vars(out).keys() & UNPACKED
+    if marks and not packs_itself:
+        lost = np.ma.getmask(Decoder.of(dtype, marks)(block)) & ~np.isnan(block)
+        if lost.any():
+            raise ValueError(
+                f"the readers of out would take the value {block[lost].flat[0]} for a gap, by its "
+                f"{' or '.join(marks)}. Write to an array without such attributes"
+            )
 
 
 def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
@@ -165,6 +183,9 @@ def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the values have shape {shape}")
     attributes = _attributes(out)
     packing = [name for name, plain in UNPACKED.items() if np.any(attributes.get(name, plain) != plain)]
+    packing += ["_Unsigned"] * (
+        "true" in str(attributes.get("_Unsigned")).lower() and np.dtype(out.dtype).kind == "i"
+    )
     if packing:
         raise ValueError(
             f"out is packed: its readers would apply {' and '.join(packing)} to the values, and get others. "

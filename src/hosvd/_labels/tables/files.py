@@ -92,6 +92,8 @@ class File(NamedTuple):
             text = self.content.decode(found)
         except (UnicodeError, LookupError) as error:
             raise ValueError(f"{self.name} cannot be read as {found} ({error}): give its encoding") from error
+        if (encoding is None or or_unicode) and not found.lower().startswith("utf"):
+            self._check_not_mixed()
         if encoding is None and not found.lower().startswith("utf") and not text.isascii():
             number, line = next(pair for pair in enumerate(text.splitlines(True), 1) if not pair[1].isascii())
             warn_caller(
@@ -100,3 +102,13 @@ class File(NamedTuple):
                 UnicodeWarning,
             )
         return text.replace("\ufeff", "").replace("\0", "")
+
+    def _check_not_mixed(self) -> None:
+        """Bytes of a code page seldom form valid UTF-8. If most do, any code page would garble them."""
+        text = self.content.decode("utf-8", "replace")
+        if 0 < 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+            number, line = next(pair for pair in enumerate(text.splitlines(), 1) if "\ufffd" in pair[1])
+            raise ValueError(
+                f"{self.name} mixes encodings: it is mostly UTF-8, but line {number} is not ({line[:80]!r}); "
+                "retype that line, or give encoding (--encoding) if the whole file is in a code page"
+            )
