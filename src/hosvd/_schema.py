@@ -68,7 +68,7 @@ GRID = {
     "standardized": int,
 }
 VARIABLE = {"role": str, "shape": [int], "dtype": str, "grid": GRID, "items": list, "index": dict}
-DESCRIPTION = {"variables": [VARIABLE], "has_raw_times": bool}
+DESCRIPTION = {"variables": [VARIABLE], "has_raw_times": bool, "has_raw_values": bool, "groups": dict}
 FIELDS: dict[str, dict[str, Any]] = {
     "compressed": GRID | {"description": DESCRIPTION, "labels": LABELS},
     "compressed-dataset": {"description": DESCRIPTION},

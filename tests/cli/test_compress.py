@@ -178,9 +178,7 @@ def test_gaps_that_xarray_does_not_write_and_a_square_variable(run):
             np.testing.assert_allclose(new[name][:].filled(77), variable[:].filled(77), rtol=0, atol=0.01)
 
 
-def test_a_file_that_is_cut_off_or_has_groups(run, climate):
+def test_a_file_that_is_cut_off(run, climate):
     climate[["wind"]].to_netcdf("cut.nc", format="NETCDF3_CLASSIC")
     os.truncate("cut.nc", 20_000)
     assert run("compress cut.nc --max-error 0.1 -o c.npz").failed_with("cut off")
-    climate[["wind"]].to_netcdf("groups.nc", group="air")
-    assert "only one array" in run("compress groups.nc --max-error 0.1 -o c.npz").err

@@ -153,3 +153,10 @@ def test_the_bytes_do_not_depend_on_the_threads(rng):
     assert one._values.parts[0].layout["bands"] == 2
     assert one._values.parts == two._values.parts
     np.testing.assert_array_equal(two, x)
+
+
+def test_integers_with_gaps_that_floats_would_round_are_refused():
+    x = np.ma.array(2**60 + np.arange(20), mask=np.arange(20) == 3)
+    with pytest.raises(ValueError, match=r"beyond 2\*\*53, too long to have gaps"):
+        hosvd.compress(x, max_abs_error=1)
+    assert hosvd.compress(x, max_error=1e-6)[0] == pytest.approx(2**60, rel=1e-5)

@@ -77,7 +77,7 @@ def _sources(x: Any) -> Iterator[Any]:
             array for name in layers if str(name).startswith("original-") for array in layers[name].values()
         ]
     elif is_instance(x, "xarray", "Dataset", "DataArray", "Variable"):
-        yield x.encoding.get("source")
+        yield from np.ravel(x.encoding.get("source", ())).tolist()
         is_dataset = is_instance(x, "xarray", "Dataset")
         inner = x.variables.values() if is_dataset else [getattr(x, "variable", x)._data]
     elif type(x).__module__.startswith("xarray."):  # one of the wrappers that lead to a file's own array

@@ -4,8 +4,6 @@ import argparse
 import os
 import stat
 import time
-import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 import hosvd
+from hosvd._arrays.conventions import netcdf_fill
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.info import describe_tensor
@@ -27,11 +26,14 @@ from hosvd._cli.options import (
     not_nan,
     read_input,
 )
-from hosvd._cli.output import check_outputs, print_summary, report
+from hosvd._cli.output import check_outputs, print_summary
 from hosvd._compress.compressor import spool_for
-from hosvd._compress.variables import describe_dataset, grid_variables
+from hosvd._compress.description import is_within, path_of
+from hosvd._compress.variables import data_variables, describe_groups, grid_variables
 from hosvd._io.reading import kind_of
-from hosvd._io.simulation.datasets import has_groups, opened_dataset
+from hosvd._io.simulation.datasets import format_of, opened_groups
+from hosvd._io.simulation.hdf5 import HDF5
+from hosvd._io.simulation.netcdf import NETCDF
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 
@@ -102,52 +104,53 @@ def compress(options: Options) -> None:
     if options.standardize is not None and not options.max_error:
         options.refuse("--standardize says what --max-error is relative to: give that too")
     check_outputs([options.output], input_files(options))
-    start, names = time.perf_counter(), options.variable or []
+    start, names = time.perf_counter(), [name.removeprefix("/") for name in options.variable or ()]
     # Steps are stacked, and so are variables that are to be standardised by their position or as the mode "variable".
     is_stacked = options.steps or isinstance(options.standardize, int) or options.standardize == "variable"
     is_array = is_stacked or options.dtype or options.shape or stat.S_ISFIFO(os.stat(options.file).st_mode)
-    kind = "array" if is_array else kind_of(options.file)
-    with opened_dataset(options.file, kind, needs_names=bool(names)) as dataset:
-        if dataset is not None and set(names) <= set(dataset.data_vars):
-            content = _compress_dataset(dataset, options)
-        else:
-            content = None
+    format = None if is_array else format_of(options.file, kind_of(options.file))
+    # Plain HDF5 names no dimensions, so its chosen arrays are read as `read_tensor` reads them.
+    format = None if names and format == HDF5 else format
+    content = None
+    if format:
+        with opened_groups(options.file, format) as groups:
+            if groups and set(names) <= set(data_variables(groups)):
+                content = _compress_groups(
+                    _chosen(groups, names) if names else groups, options, format == NETCDF
+                )
     if content is None:
         content = _compress_array(options)
-        if not names and has_groups(options.file, kind):
-            report(
-                "warning", "only one array was taken, since the file has groups: --variable chooses another"
-            )
     seconds = time.perf_counter() - start
     size = os.path.getsize(options.output) if Path(options.output).is_file() else content.compressed_bytes
     print_summary(describe_compressed(content, max(size, 1)) | {"time": f"{seconds:.3g} s"})
 
 
-def _compress_dataset(dataset: Any, options: Options) -> Any:
-    """A file with one field is saved as that array, which carries the rest of the file with it."""
-    import xarray
+def _chosen(groups: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The named variables with what describes their grids, and the coordinates of the groups above theirs."""
+    kept, homes = {}, {name.rpartition("/")[0] for name in names}
+    for path, dataset in groups.items():
+        own = [name for name in dataset.data_vars if path_of(path, name) in names]
+        if any(home != path and is_within(home, path) for home in homes):
+            own += dataset.coords
+        elif not own:
+            continue
+        kept[path] = dataset[list(dict.fromkeys([*own, *grid_variables(dataset, dataset[own].variables)]))]
+    return kept
 
-    if options.variable:
-        chosen = dataset[options.variable]
-        dataset = dataset[
-            list(dict.fromkeys([*options.variable, *grid_variables(dataset, chosen.variables)]))
-        ]
+
+def _compress_groups(groups: dict[str, Any], options: Options, is_netcdf: bool) -> Any:
+    """A file with one field is saved as that array, which carries the rest of the file with it."""
     given = {}
     for option in BOUNDS:
         named = dict(getattr(options, option))
-        for_all = dict.fromkeys(dataset.data_vars, named.pop("")) if "" in named else {}
+        for_all = dict.fromkeys(data_variables(groups), named.pop("")) if "" in named else {}
         given[option] = (for_all | named) if getattr(options, option) else None
+    spool, default_fill = (
+        spool_for(options.output, *groups.values()),
+        netcdf_fill if is_netcdf else lambda _: None,
+    )
     with thread_scope(options.threads), progress_scope(options.progress):
-        description = describe_dataset(
-            dataset, given, options.standardize, spool_for(options.output, dataset)
-        )
-    # Times in units that xarray does not know, such as months, stay numbers for every reader.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(ValueError, OverflowError, TypeError, ImportError),
-    ):
-        xarray.decode_cf(dataset, mask_and_scale=False, concat_characters=False)
-        description = description._replace(has_raw_times=True)
+        description = describe_groups(groups, given, options.standardize, spool, default_fill)
     content = (
         hosvd.Compressed._of(description)
         if len(description.fields) == 1

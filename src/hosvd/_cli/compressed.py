@@ -13,7 +13,7 @@ def describe_compressed(content: Compressed | CompressedDataset, size: int) -> d
     whole = CompressedDataset(content._described())
     ratio = f"{whole.stored_bytes / size:.4g} to 1"
     if isinstance(content, CompressedDataset):
-        exact = len(whole._description.variables) - len(whole)
+        exact = sum(len(group.variables) for group in whole._description.tree.values()) - len(whole)
         rows: dict[str, object] = {
             "dataset": f"compressed, with {exact} coordinates and variables kept exactly"
         }

@@ -102,4 +102,4 @@ def _write_labelled(filled: hosvd.Imputed, options: Options, suffix: str) -> Non
     if suffix == ".csv":
         write_table(filled.to_frame(options.level).rename(columns=names).reset_index(), options.output)
         return
-    write_netcdf(filled.to_xarray(options.level).rename(names), options.output)
+    write_netcdf({"": filled.to_xarray(options.level).rename(names)}, options.output)

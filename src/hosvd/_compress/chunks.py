@@ -42,7 +42,7 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
             f"a chunk may have up to {LARGEST_PART:,} entries, got {values.shape}: choose smaller chunks"
         )
     values, entry_bound = np.atleast_1d(values), min(bounds.largest, bounds.rms)
-    with thread_scope(1), np.errstate(over="ignore"):
+    with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
         unwritten = _unwritten(is_fill)
         exact = ~np.isfinite(values) | (

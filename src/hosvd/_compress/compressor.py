@@ -12,7 +12,7 @@ from hosvd._compress.dataset import CompressedDataset
 from hosvd._compress.description import check_attributes, storage_of
 from hosvd._compress.grid import PartGrid
 from hosvd._compress.source import Source
-from hosvd._compress.variables import describe_array, describe_dataset
+from hosvd._compress.variables import describe_array, describe_groups
 from hosvd._labels.modes import Mode, position_of
 from hosvd._labels.strip import strip_labels
 from hosvd._runtime.files import check_writable
@@ -45,10 +45,11 @@ def compress(
 
     Parameters
     ----------
-    x : array_like of shape (I_1, ..., I_d), or xarray.Dataset
+    x : array_like of shape (I_1, ..., I_d), xarray.Dataset or xarray.DataTree
         A dense array of any numeric type. One on disk is read twice, a part at a time. Names, coordinates and
         attributes are kept. In a `Dataset` the bounds hold for each variable, and each may be a dict by the variables'
-        names. Coordinates, and variables that are small, are not numbers or have no bound, are kept exactly.
+        names, or paths such as `"ocean/salt"`. Coordinates, and variables that are small, are not numbers or have no
+        bound, are kept exactly.
     path : str, path-like or file object, optional
         The file to write, named exactly so. One that exists is replaced only once the new one is complete.
     max_abs_error : float or dict, optional
@@ -102,13 +103,18 @@ def compress(
     given = {"max_error": max_error, "max_rms_error": max_rms_error, "max_abs_error": max_abs_error}
     if standardize is not None and max_error is None:
         raise TypeError("standardize says what max_error is relative to: give max_error too, or leave it out")
-    spool = spool_for(path, x, mask)
+    groups = {"": x} if is_instance(x, "xarray", "Dataset") else {}
+    if is_instance(x, "xarray", "DataTree"):
+        groups = {
+            "" if node is x else node.relative_to(x): node.to_dataset(inherit=node is x) for node in x.subtree
+        }
+    spool = spool_for(path, *(groups.values() or [x, mask]))
     result: Compressed | CompressedDataset
     with thread_scope(threads), progress_scope(check_flag("progress", progress)):
-        if not is_instance(x, "xarray", "Dataset"):
+        if not groups:
             result = _compress_array(x, Bounds.checked(**given), standardize, mask, spool)  # type: ignore[arg-type]
         elif mask is None:
-            result = CompressedDataset(describe_dataset(x, given, standardize, spool))
+            result = CompressedDataset(describe_groups(groups, given, standardize, spool))
         else:
             raise TypeError("mask is for one array: in a Dataset, make the gaps NaN with x.where(mask)")
     if path is not None:
@@ -116,16 +122,16 @@ def compress(
     return result
 
 
-def spool_for(path: Any, x: Any, mask: Any = None) -> Spool:
+def spool_for(path: Any, *inputs: Any) -> Spool:
     """Refuse before the work what could not be saved after it. Many coded bytes then wait beside the file."""
-    if path is not None:
+    for x in inputs if path is not None else ():
         check_attributes(x)
     if not is_name(path):
         if path is not None:
             check_file_object(path, "write")
         return Spool()
     check_writable(path)
-    check_not_input(path, x, mask)
+    check_not_input(path, *inputs)
     return Spool(None if Path(path).exists() and not Path(path).is_file() else Path(path).resolve().parent)
 
 

@@ -21,7 +21,7 @@ class CompressedDataset(Mapping[Hashable, Compressed]):
     """An xarray `Dataset` in compressed form. `compress` makes one, and `load` opens one.
 
     It maps the name of each field, which is a variable that the bounds apply to, to its `Compressed` array, and that
-    has the errors. Everything else in the dataset is kept exactly.
+    has the errors. A field in a group has a path for a name, such as `"ocean/salt"`. Everything else is kept exactly.
 
     See Also
     --------
@@ -71,7 +71,7 @@ class CompressedDataset(Mapping[Hashable, Compressed]):
 
         Returns
         -------
-        xarray.Dataset
+        xarray.Dataset, or xarray.DataTree if it has groups
             Selecting from it decodes nothing until the values are needed.
 
         Raises

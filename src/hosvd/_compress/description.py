@@ -3,6 +3,8 @@
 Only the methods of xarray's objects are called here, so a description can be read from a file without xarray.
 """
 
+import ast
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from hosvd._compress.grid import GridContents, PartGrid
 from hosvd._compress.values import Packing
 from hosvd._labels.labels import Labels
 from hosvd._labels.stored import decode_index, decode_label, encode_index, encode_label
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -84,41 +87,80 @@ class DescribedVariable(NamedTuple):
 
 
 class Description(NamedTuple):
-    """If `has_raw_times`, times are kept as the numbers that their file had, and are decoded for the reader."""
+    """The root group, and the others by their paths.
+
+    With `has_raw_times`, times are kept as the numbers that their file had, and are decoded for the reader. With
+    `has_raw_values`, the same holds for the fill values and packing of all variables but the fields.
+    """
 
     variables: Sequence[DescribedVariable]
     attrs: Mapping[Any, Any] = {}
     encoding: Mapping[str, Any] = {}
     has_raw_times: bool = False
+    has_raw_values: bool = False
+    groups: Mapping[str, "Description"] = {}
+
+    @property
+    def tree(self) -> dict[str, "Description"]:
+        """Each group alone, after those above it. The root's path is empty."""
+        return {"": self._replace(groups={}), **self.groups}
 
     @property
     def fields(self) -> dict[Hashable, DescribedVariable]:
-        return {variable.name: variable for variable in self.variables if variable.role == "field"}
+        return {
+            path_of(path, each.name): each
+            for path, group in self.tree.items()
+            for each in group.variables
+            if each.role == "field"
+        }
 
     @property
     def grids(self) -> list[PartGrid]:
-        return [variable.values for variable in self.variables if isinstance(variable.values, PartGrid)]
+        values = (each.values for group in self.tree.values() for each in group.variables)
+        return [each for each in values if isinstance(each, PartGrid)]
 
     def around(self, field: DescribedVariable) -> "Description":
-        """One field with its coordinates, as xarray takes a DataArray from a Dataset."""
-        kept = [
-            each for each in self.variables if each.role == "coordinate" and set(each.dims) <= set(field.dims)
-        ]
-        return self._replace(variables=[field, *kept], attrs={})
+        """One field with the coordinates of its group and those above, as xarray takes a DataArray from a DataTree."""
+        tree, sizes = self.tree, set(zip(field.dims, field.shape, strict=True))
+        own = next(path for path, group in tree.items() if any(each is field for each in group.variables))
+        kept = {
+            each.name: each
+            for path, group in tree.items()
+            if is_within(own, path)
+            for each in group.variables
+            if each.role == "coordinate" and set(zip(each.dims, each.shape, strict=True)) <= sizes
+        }
+        return tree[own]._replace(variables=[field, *kept.values()], attrs={})
 
     def record(self, contents: GridContents) -> dict[str, Any]:
-        return {
+        fields = {
             "variables": [variable.record(contents) for variable in self.variables],
             "attrs": _to_json(self.attrs),
             "encoding": _to_json(self.encoding),
             "has_raw_times": self.has_raw_times,
         }
+        groups = {path: group.record(contents) for path, group in self.groups.items()}
+        optional = {"has_raw_values": self.has_raw_values, "groups": groups}
+        return fields | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_record(cls, fields: Mapping[str, Any], contents: GridContents) -> "Description":
         variables = [DescribedVariable.from_record(each, contents) for each in fields["variables"]]
         attrs, encoding = (dict(_from_json(fields[key])) for key in ("attrs", "encoding"))
-        return cls(variables, attrs, encoding, fields["has_raw_times"])
+        groups = {path: cls.from_record(group, contents) for path, group in fields.get("groups", {}).items()}
+        if any(part in ("", ".", "..") for path in groups for part in re.split(r"[/\\]", path)):
+            raise ValueError("a group lies outside the dataset")
+        return cls(
+            variables, attrs, encoding, fields["has_raw_times"], fields.get("has_raw_values", False), groups
+        )
+
+
+def path_of(group: str, name: Hashable) -> Hashable:
+    return f"{group}/{name}" if group else name
+
+
+def is_within(path: str, group: str) -> bool:
+    return not group or f"{path}/".startswith(f"{group}/")
 
 
 def labels_as_coordinates(modes: Iterable[Labels]) -> list[DescribedVariable]:
@@ -135,6 +177,13 @@ def check_attributes(x: Any) -> None:
     """Refuse those of an xarray object that a file cannot hold."""
     if is_instance(x, "xarray", "Dataset", "DataArray"):
         _to_json([x.attrs, *(each.attrs for each in getattr(x, "variables", x.coords).values())])
+
+
+def is_ragged(variable: Any) -> bool:
+    """Whether its entries are arrays, which xarray can neither decode nor write."""
+    return bool(
+        variable.dtype == object and variable.size and isinstance(variable.values.flat[0], np.ndarray)
+    )
 
 
 def numeric_dtype(dtype: DType) -> DType:
@@ -182,6 +231,9 @@ def described_field(
     if grid.has_gaps:  # they are NaN now, as if xarray had applied the marks
         encoding |= {key: attrs.pop(key) for key in FILL_ATTRIBUTES if key in attrs}
         encoding.setdefault("dtype", variable.dtype)
+    for key in encoding.keys() & FILL_ATTRIBUTES:
+        if isinstance(encoding[key], str | bytes):  # such as "none", which no writer could apply
+            attrs[key] = encoding.pop(key)
     stored, packing = np.dtype(encoding.get("dtype", grid.dtype)), _declared_packing(encoding)
     if grid.has_gaps and stored.kind in "iu" and all(encoding.get(key) is None for key in FILL_ATTRIBUTES):
         encoding["_FillValue"] = netcdf_fill(stored)  # integers cannot hold NaN
@@ -196,6 +248,8 @@ def described_field(
     if stored.kind in "iu" and grid.dtype.kind == "f":
         is_safe &= all(part.layout.get("packing") == list(packing) for part in grid.parts)
         is_safe &= bool(marks) or not grid.has_gaps
+        # xarray would do the arithmetic in the integers of such attributes.
+        is_safe &= all(np.asarray(encoding.get(key, 0.0)).dtype.kind == "f" for key in PACKING_ATTRIBUTES[:2])
     elif "_Unsigned" not in encoding:
         is_safe &= np.can_cast(grid.dtype, stored) and packing == Packing()
     if not is_safe:
@@ -211,7 +265,11 @@ def described_field(
 
 def _array_of(items: list[Any], dtype: str, shape: Sequence[int]) -> Array:
     """NumPy finds the width of strings, for which a damaged file could claim any number of bytes."""
-    kind, values = np.dtype(dtype), np.fromiter(items, object, len(items))
+    kind = _dtype_named(dtype)
+    if kind.names:
+        check_fits("a variable of records", [len(items)], kind, "the file may be damaged")
+        return np.array(items, kind).reshape(shape)
+    values = np.fromiter(items, object, len(items))
     return values.astype(kind.kind if kind.kind in "SUV" else kind).reshape(shape)
 
 
@@ -255,13 +313,19 @@ def _from_json(stored: Any) -> Any:
         return str if stored["text"] == "str" else bytes
     if "type" in stored:
         metadata = _from_json(stored["metadata"])  # where xarray keeps the names of an enumeration
-        return np.dtype(stored["type"], metadata=metadata) if metadata else np.dtype(stored["type"])
+        return np.dtype(stored["type"], metadata=metadata) if metadata else _dtype_named(stored["type"])
     ((kind, items),) = stored.items()
     return CONTAINERS[kind](map(_from_json, items))
 
 
+def _dtype_named(name: str) -> DType:
+    if not name.startswith("["):
+        return np.dtype(name)
+    return np.dtype([(key, _dtype_named(kind), shape) for key, kind, shape in ast.literal_eval(name)])
+
+
 def dtype_name(dtype: DType) -> str:
-    """A name from which NumPy makes the type again, in this machine's byte order."""
+    """A name from which the type can be made again, in this machine's byte order."""
     if dtype.names:
-        return ",".join(dtype_name(dtype[name]) for name in dtype.names)
+        return str([(name, dtype_name(dtype[name].base), dtype[name].shape) for name in dtype.names])
     return "T" if dtype.kind == "T" else dtype.str.lstrip("<>|=")

@@ -13,7 +13,7 @@ from hosvd._arrays.regions import cover, extent, whole
 from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
 from hosvd._compress.cosine import as_slice
 from hosvd._compress.part import CodedPart, DecodedPart, encode_part, stored_size
-from hosvd._compress.source import Source, Totals
+from hosvd._compress.source import LongIntegersError, Source, Totals
 from hosvd._compress.standard import Standard
 from hosvd._compress.values import Packing
 from hosvd._core.tuning import DECODED_BYTES, LARGEST_PART
@@ -67,6 +67,13 @@ class PartGrid:
         """Without `bounds`, every bit is kept, and infinities are allowed."""
         totals = Totals(0.0, math.prod(source.shape), None) if bounds is None else source.totals(standardize)
         budget, dtype, parts = ErrorBudget(totals, bounds or EXACT), source.returned_dtype(totals), []
+        is_strict = min(budget.bounds[1:]) < math.inf or budget.bounds.relative < 1e-12
+        if totals.has_long_integers and (totals.moments or (dtype.kind == "f" and is_strict)):
+            purpose = "standardize" if totals.moments else "have gaps"
+            raise LongIntegersError(
+                f"x has integers beyond 2**53, too long to {purpose}: subtract an offset, or convert x to float64 if "
+                "their last digits do not matter"
+            )
         check_fits(
             "compressing a part of x", source.part_shape, float, "pass it as an array on disk", copies=5
         )

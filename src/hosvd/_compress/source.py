@@ -43,6 +43,7 @@ class Totals(NamedTuple):
     norm: float
     known: int
     moments: Moments | None
+    has_long_integers: bool = False  # which double precision rounds
 
 
 class GapError(NotFiniteError):
@@ -53,6 +54,10 @@ class GapError(NotFiniteError):
         return (
             f"x has {what} at index {self.index}: replace it or, if it marks a gap, pass mask=np.isfinite(x)"
         )
+
+
+class LongIntegersError(ValueError):
+    """Integers beyond 2**53 would have to be floats, and so lose more than they may."""
 
 
 class Source:
@@ -91,7 +96,7 @@ class Source:
         """A pass that also refuses known values that are not finite."""
         working = working_dtype(self.tile.dtype, "x")
         moments = None if mode is None else Moments(mode, self.shape[mode], working)
-        summaries, known = [], 0
+        summaries, known, are_long = [], 0, False
         with self.blocks("checking") as parts:
             for block in parts:
                 known += block.known
@@ -100,8 +105,9 @@ class Source:
                     summaries.append(Summary.of_block(region, values.astype(working, copy=False), None, "x"))
                     if error := summaries[-1].error:
                         raise GapError(*error.args)
+                    if values.dtype.kind in "iu" and values.itemsize == 8:
+                        are_long |= max(int(values.max()), -int(values.min())) > 2**53
                     if moments:
-                        _check_exact(values)
                         first, gaps = (
                             region[moments.mode].start,
                             None if block.gaps is None else block.gaps[cut],
@@ -109,26 +115,13 @@ class Source:
                         moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
         if (norm := Summary.pooled(summaries).norm) > np.finfo(float).max / 4:
             raise ValueError("the norm of x overflows float64, and so would its model: scale it down")
-        return Totals(norm, known, moments)
+        return Totals(norm, known, moments, are_long)
 
     def returned_dtype(self, totals: Totals) -> DType:
         """The data's own type, or for integers with gaps one that can hold NaN."""
         if totals.known == math.prod(self.shape) or self.tile.dtype.kind in "fc":
             return self.tile.dtype
         return np.result_type(self.tile.dtype, np.float32)
-
-
-def _check_exact(values: Array) -> None:
-    """Double precision rounds larger integers, which can matter once their mean is taken off."""
-    if (
-        values.dtype.kind in "iu"
-        and values.itemsize == 8
-        and max(int(values.max()), -int(values.min())) > 2**53
-    ):
-        raise ValueError(
-            "x has integers beyond 2**53, too long to standardize: subtract an offset, or convert x to "
-            "float64 if their last digits do not matter"
-        )
 
 
 def _part_shape(tile: Tile, limit: int) -> Shape:

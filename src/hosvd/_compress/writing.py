@@ -4,14 +4,14 @@ import errno
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES
-from hosvd._compress.description import Description
+from hosvd._compress.description import Description, is_ragged, path_of
 from hosvd._model.outputs import WriteFailures, check_room, would_lose, zarr_store
 from hosvd._runtime.files import replacing
 from hosvd._runtime.optional import require
@@ -32,14 +32,27 @@ def write_dataset(description: Description, path: PathLike, selection: dict[Any,
     for module in "xarray", "zarr" if is_zarr else "netCDF4":
         require(module, purpose, extra)
     dask = require("dask", purpose, extra)
+    groups = {path: _prepared(group, selection or {}, is_zarr) for path, group in description.tree.items()}
+    # Our own threads decode each part, and a signal is answered between parts.
+    with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*without any _FillValue")  # there are no gaps then
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        (_write_zarr if is_zarr else write_netcdf)(groups, path)
+
+
+def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> Any:
+    """The Dataset in a form that xarray writes a part at a time, and without changing what it means."""
     from hosvd._compress.xarray import as_dataset
 
-    dataset = as_dataset(description).isel(selection)
+    dataset = as_dataset(group).isel(selection, missing_dims="ignore")
     for dim in [dim for dim in dataset.dims if dim in dataset.indexes and dataset.indexes[dim].nlevels > 1]:
         dataset = dataset.reset_index(
             dim
         )  # neither format has a MultiIndex, so its levels become coordinates
-    is_complete = {each.name: not each.has_gaps for each in description.variables}
+    is_complete = {
+        each.name: not each.has_gaps or (group.has_raw_values and each.role != "field")
+        for each in group.variables
+    }
     for name, variable in dataset.variables.items():
         _mark_gaps(variable, not is_complete.get(name))
         parts = variable.encoding.pop("preferred_chunks", None)
@@ -52,11 +65,35 @@ def write_dataset(description: Description, path: PathLike, selection: dict[Any,
                 variable.encoding["chunks"] = _zarr_chunks(
                     tuple(sizes.values()), variable.shape, variable.dtype.itemsize
                 )
-    # Our own threads decode each part, and a signal is answered between parts.
-    with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*without any _FillValue")  # there are no gaps then
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        (_write_zarr if is_zarr else write_netcdf)(dataset, path)
+        if "_Unsigned" in variable.encoding and all(
+            variable.encoding.get(key) is None for key in FILL_ATTRIBUTES
+        ):
+            _keep_signedness(variable)
+        if "char_dim_name" in variable.encoding and name not in dataset.indexes and not is_zarr:
+            _keep_width(variable)
+    return dataset
+
+
+def _keep_signedness(variable: Any) -> None:
+    """xarray applies `_Unsigned` only together with a fill value, and otherwise drops it."""
+    from xarray.conventions import encode_cf_variable
+
+    flag, stored = variable.encoding.pop("_Unsigned"), np.dtype(variable.encoding["dtype"])
+    variable.encoding["dtype"] = np.dtype(f"{'u' if str(flag).lower() == 'true' else 'i'}{stored.itemsize}")
+    with warnings.catch_warnings(action="ignore"):
+        packed = encode_cf_variable(variable)
+    variable.data, variable.attrs = packed.data.astype(stored), packed.attrs | {"_Unsigned": flag}
+    variable.encoding = packed.encoding | {"dtype": stored}
+
+
+def _keep_width(variable: Any) -> None:
+    """xarray would shorten the dimension of a text's characters to the longest text, and rename it."""
+    text, encoding = variable.values, variable.encoding
+    if "_Encoding" in encoding:
+        variable.attrs["_Encoding"] = encoding.pop("_Encoding")
+        text = np.char.encode(text.astype(str), variable.attrs["_Encoding"])
+    if text.dtype.kind == "S":
+        variable.data = text.astype(f"S{max(text.itemsize, encoding.get('original_shape', [0])[-1])}")
 
 
 def _mark_gaps(variable: Any, may_have_gaps: bool) -> None:
@@ -85,12 +122,25 @@ def _zarr_chunks(part_shape: Shape, shape: Shape, itemsize: int) -> Shape:
     return tuple(chunks)
 
 
-def _check_no_others(path: PathLike, old: Iterable[Any], dataset: Any) -> None:
-    if others := sorted(set(old) - set(dataset.variables)):
+def _check_no_others(path: PathLike, old: Iterable[Any], groups: Mapping[str, Any]) -> None:
+    new = {path_of(group, name) for group, dataset in groups.items() for name in dataset.variables}
+    if others := sorted(set(old) - new - set(groups)):
         raise would_lose(path, f"it also holds {', '.join(map(repr, others))}, which")
 
 
-def write_netcdf(dataset: Any, path: PathLike) -> None:
+def _netcdf_names(group: Any) -> list[str]:
+    inner = [f"{name}/{each}" for name, own in group.groups.items() for each in _netcdf_names(own)]
+    return [*group.variables, *group.groups, *inner]
+
+
+def _zarr_names(folder: Path, groups: Mapping[str, Any]) -> list[Any]:
+    folders = {path: folder / path for path in groups if (folder / path).is_dir()}
+    entries = ((path, entry.name) for path, own in folders.items() for entry in own.iterdir())
+    return [path_of(path, name) for path, name in entries if name not in ZARR_GROUP_FILES]
+
+
+def write_netcdf(groups: Mapping[str, Any], path: PathLike) -> None:
+    """Datasets by their paths, of which the root's is empty."""
     if Path(path).exists():
         if not Path(path).is_file():
             raise ValueError(
@@ -102,28 +152,59 @@ def write_netcdf(dataset: Any, path: PathLike) -> None:
                 with require("netCDF4", "a netCDF file").Dataset(
                     "old", memory=np.memmap(path, np.uint8, "r")
                 ) as old:
-                    names = [*old.variables, *old.groups]
+                    names = _netcdf_names(old)
             except (OSError, ValueError) as error:
                 raise would_lose(path, "it exists and is not netCDF, so its contents") from error
-            _check_no_others(path, names, dataset)
+            _check_no_others(path, names, groups)
     sizes = (
         each.size * np.dtype(each.encoding.get("dtype", each.dtype)).itemsize
+        for dataset in groups.values()
         for each in dataset.variables.values()
         if isinstance(each.dtype, np.dtype) and not each.encoding.get("zlib")
     )
-    unlimited = set(dataset.encoding.pop("unlimited_dims", ())) & set(dataset.dims)
     with replacing(path) as partial:
         check_room(partial, sum(sizes))
         try:
-            dataset.to_netcdf(partial, engine="netcdf4", unlimited_dims=unlimited, auto_complex=True)
+            for group, dataset in groups.items():
+                _add_netcdf_group(partial, group, dataset)
         except RuntimeError as error:  # which is all that the library says of a full disk
             raise OSError(errno.EIO, f"the netCDF library could not write it ({error})") from error
 
 
-def _write_zarr(dataset: Any, path: PathLike) -> None:
+def _add_netcdf_group(file: Path, path: str, dataset: Any) -> None:
+    unlimited = set(dataset.encoding.pop("unlimited_dims", ())) & set(dataset.dims)
+    # xarray cannot write records or ragged arrays, and would give single characters one more dimension.
+    others = {
+        name: each.variable
+        for name, each in dataset.data_vars.items()
+        if getattr(each.dtype, "names", None)
+        or (each.dtype == "S1" and "char_dim_name" not in each.encoding and "original_shape" in each.encoding)
+        or is_ragged(each)
+    }
+    rest, mode = dataset.drop_vars(others), "a" if path else "w"
+    options = {"engine": "netcdf4", "unlimited_dims": unlimited & set(rest.dims), "auto_complex": True}
+    rest.to_netcdf(file, mode, group=path or None, **options)
+    for name, variable in others.items():
+        with require("netCDF4", "a netCDF file").Dataset(file, "a") as root:
+            group, values, attrs = root[path] if path else root, variable.values, dict(variable.attrs)
+            for dim in variable.sizes.keys() - group.dimensions.keys():
+                group.createDimension(dim, None if dim in unlimited else variable.sizes[dim])
+            kind = values.dtype
+            if kind.names:
+                kind = group.createCompoundType(kind, f"{name}_type")
+            elif kind.hasobject:
+                kind = group.createVLType(values.flat[0].dtype, f"{name}_type")
+            new = group.createVariable(name, kind, variable.dims, fill_value=attrs.pop("_FillValue", None))
+            new[...] = values
+            new.setncatts(attrs)
+
+
+def _write_zarr(groups: Mapping[str, Any], path: PathLike) -> None:
     if Path(path).exists():
-        entries = {entry.name for entry in Path(path).iterdir()} if Path(path).is_dir() else {Path(path).name}
-        _check_no_others(path, entries - ZARR_GROUP_FILES, dataset)
+        _check_no_others(
+            path, _zarr_names(Path(path), groups) if Path(path).is_dir() else [Path(path).name], groups
+        )
     failures = WriteFailures()
     with replacing(path, folder=True) as partial, failures.raised():
-        dataset.to_zarr(zarr_store(partial, failures), mode="w-")
+        for group, dataset in groups.items():
+            dataset.to_zarr(zarr_store(partial, failures), mode="w-", group=group or None)

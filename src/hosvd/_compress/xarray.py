@@ -3,47 +3,54 @@
 This module imports xarray, so it is itself imported only when it is needed.
 """
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import xarray
 from xarray.core import indexing
 
-from hosvd._compress.description import DescribedVariable, Description
+from hosvd._compress.description import DescribedVariable, Description, is_ragged
 from hosvd._compress.grid import PartGrid
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.signals import stopping_point
 from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.typing import Shape
 
 UNNAMED = "x"  # what a Dataset calls an array that has no name
 
 
-class _GridArray(xarray.backends.BackendArray):
+class _OnDemand(xarray.backends.BackendArray):
     """The interface through which xarray reads the arrays of a file."""
 
-    def __init__(self, grid: PartGrid, dtype: str) -> None:
-        self.grid, self.shape, self.dtype = grid, grid.shape, np.dtype(dtype)
+    def __init__(self, shape: Shape, dtype: Any, read: Callable[[Any], Any], support: Any) -> None:
+        self.shape, self.dtype, self.read, self.support = shape, np.dtype(dtype), read, support
 
-    def __deepcopy__(self, memo: Any) -> "_GridArray":
+    def __deepcopy__(self, memo: Any) -> "_OnDemand":
         return self  # which never changes
 
     def __getitem__(self, key: Any) -> Any:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+        return indexing.explicit_indexing_adapter(key, self.shape, self.support, self.read)
 
-    def _read(self, key: tuple[Any, ...]) -> Any:
-        """Each item of the key selects along its own mode."""
-        stopping_point()
-        rows = [item if isinstance(item, slice) else np.atleast_1d(item) for item in key]
-        sizes = [
-            len(range(n)[row] if isinstance(row, slice) else row)
-            for n, row in zip(self.shape, rows, strict=True)
-        ]
-        with thread_scope():
-            block = self.grid.block(rows) if all(sizes) else np.empty(sizes, self.grid.dtype)
-        return block.view(self.dtype).squeeze(
-            tuple(m for m, item in enumerate(key) if isinstance(item, int | np.integer))
-        )
+
+def on_demand(shape: Shape, dtype: Any, read: Callable[[Any], Any], *, takes_lists: bool = False) -> Any:
+    """Data for an xarray Variable. `read` gets an integer or a slice for each mode or, if it takes them, a list."""
+    support = indexing.IndexingSupport.OUTER if takes_lists else indexing.IndexingSupport.BASIC
+    return indexing.LazilyIndexedArray(_OnDemand(shape, dtype, read, support))
+
+
+def _read_grid(grid: PartGrid, dtype: str, key: tuple[Any, ...]) -> Any:
+    stopping_point()
+    rows = [item if isinstance(item, slice) else np.atleast_1d(item) for item in key]
+    sizes = [
+        len(range(n)[row] if isinstance(row, slice) else row) for n, row in zip(grid.shape, rows, strict=True)
+    ]
+    with thread_scope():
+        block = grid.block(rows) if all(sizes) else np.empty(sizes, grid.dtype)
+    return block.view(dtype).squeeze(
+        tuple(m for m, item in enumerate(key) if isinstance(item, int | np.integer))
+    )
 
 
 def _as_variable(described: DescribedVariable) -> Any:
@@ -52,7 +59,8 @@ def _as_variable(described: DescribedVariable) -> Any:
     if isinstance(values, PartGrid):
         if described.shape:
             encoding["preferred_chunks"] = dict(zip(described.dims, values.part_shape, strict=True))
-        lazy: Any = indexing.LazilyIndexedArray(_GridArray(values, described.dtype))
+        read = functools.partial(_read_grid, values, described.dtype)
+        lazy = on_demand(values.shape, described.dtype, read, takes_lists=True)
         values = indexing.CopyOnWriteArray(lazy) if described.shape else np.asarray(lazy).reshape(())
     elif isinstance(values, np.ndarray):
         values = values.copy()
@@ -62,7 +70,7 @@ def _as_variable(described: DescribedVariable) -> Any:
 
 
 def as_dataset(description: Description) -> Any:
-    """With times as they were given. A field whose name is lacking or taken gets another."""
+    """One group, with its values as they were given. A field whose name is lacking or taken gets another."""
     variables: dict[Hashable, Any] = {}
     coordinates = [each.name for each in description.variables if each.role == "coordinate"]
     stacked = []
@@ -87,14 +95,26 @@ def as_dataset(description: Description) -> Any:
 
 
 def as_read(description: Description) -> Any:
-    """The Dataset as its source would have been opened."""
-    dataset = as_dataset(description)
-    return decoded(dataset) if description.has_raw_times else dataset
+    """The Dataset as its source would have been opened, or the DataTree if it has groups."""
+    if description.groups:
+        return xarray.DataTree.from_dict(
+            {f"/{path}": as_read(group) for path, group in description.tree.items()}
+        )
+    if description.has_raw_times or description.has_raw_values:
+        return decoded(description, decode_times=description.has_raw_times)
+    return as_dataset(description)
 
 
-def decoded(dataset: Any, **options: Any) -> Any:
-    """Fill values, packing and characters have been dealt with, which leaves times and the roles of variables."""
-    result = xarray.decode_cf(dataset, concat_characters=False, mask_and_scale=False, **options)
+def decoded(description: Description, drop_variables: Any = None, **options: Any) -> Any:
+    """One group. Characters have been dealt with, and so have the fill values and packing of fields."""
+    dataset = as_dataset(description).drop_vars(drop_variables or [], errors="ignore")
+    raw = {each.name: description.has_raw_values and each.role != "field" for each in description.variables}
+    masks: Any = dict.fromkeys(dataset.variables, False) | raw
+    ragged = {name: each.variable for name, each in dataset.data_vars.items() if is_ragged(each)}
+    result = xarray.decode_cf(
+        dataset.drop_vars(ragged), concat_characters=False, mask_and_scale=masks, **options
+    )
+    result = result.assign(ragged)
     # xarray turns a stacked dimension into tuples.
     stacked = [name for name, index in dataset.indexes.items() if index.nlevels > 1]
     return (

@@ -1,82 +1,155 @@
-"""A whole netCDF, HDF5 or Zarr file as an xarray Dataset, after the checks that `read_tensor` makes for one array."""
+"""A whole netCDF, HDF5 or Zarr file as an xarray Dataset for each group, with its numbers as they are stored."""
 
+import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from hosvd._arrays.hdf5 import is_netcdf
+import numpy as np
+
+from hosvd._arrays.conventions import holds_numbers
+from hosvd._arrays.files import files_of
+from hosvd._arrays.hdf5 import dataset_reader, is_netcdf
+from hosvd._arrays.libraries import chunk_shape
 from hosvd._io.binary import damage_reported
-from hosvd._io.simulation.hdf5 import HDF5, open_hdf5
-from hosvd._io.simulation.netcdf import NETCDF, check_complete, opened_netcdf
+from hosvd._io.simulation.hdf5 import HDF5, attributes_of, check_sources, dimensions_of, open_hdf5
+from hosvd._io.simulation.netcdf import NETCDF, check_complete, opened_netcdf, variables_of
+from hosvd._io.simulation.variables import FileFormat
 from hosvd._io.simulation.zarr import ZARR, described_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike
 
+DIGITS = "least_significant_digit"
+AS_STORED = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False}
 
-def has_groups(path: PathLike, kind: str) -> bool:
-    """A Dataset has no groups, so such a file must be read an array at a time."""
+
+def format_of(path: PathLike, kind: str) -> FileFormat | None:
+    """That of a file which may have several variables."""
     if kind == "hdf5":
-        h5py = require("h5py", HDF5.kind, HDF5.extra)
+        require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
         with damage_reported(path, HDF5.kind), open_hdf5(path) as file:
-            return any(isinstance(item, h5py.Group) for item in file.values())
-    if kind == "zarr":
-        with damage_reported(path, ZARR.kind):
-            return any(not hasattr(member, "shape") for member in _zarr_members(path))
-    return False
+            return NETCDF if is_netcdf(file) else HDF5
+    return {"netcdf": NETCDF, "zarr": ZARR}.get(kind)
 
 
 @contextmanager
-def opened_dataset(path: PathLike, kind: str, *, needs_names: bool) -> Iterator[Any]:
-    """The file's Dataset, with times left as numbers; or None if it is not a set of arrays that xarray can open.
-
-    Plain HDF5 names no dimensions, so it counts only if it has several arrays, and not if the caller `needs_names`.
-    """
-    if (
-        kind not in ("netcdf", "hdf5", "zarr")
-        or has_groups(path, kind)
-        or not _suits_xarray(path, kind, needs_names)
-    ):
-        yield None
-        return
-    format = ZARR if kind == "zarr" else NETCDF
+def opened_groups(path: PathLike, format: FileFormat) -> Iterator[dict[str, Any]]:
+    """The Datasets by their paths, of which the root's is empty. There are none if the file is just one bare array."""
     xarray = require("xarray", format.kind, format.extra)
-    if kind != "zarr":
-        with opened_netcdf(path) as file, damage_reported(path, format.kind):
-            check_complete(path, file)
-    options: dict[str, Any] = (
-        {"engine": "zarr", "consolidated": False} if kind == "zarr" else {"engine": "netcdf4"}
-    )
-    with damage_reported(path, format.kind):  # A relative name might be taken for a URL.
-        dataset = xarray.open_dataset(
-            os.path.abspath(path), cache=False, decode_times=False, decode_timedelta=False, **options
-        )
-    with dataset:
-        yield dataset
+    from hosvd._compress.xarray import on_demand
+
+    def read(variable: Any, key: Any) -> Any:
+        with damage_reported(path, format.kind):
+            return np.asarray(variable[key])
+
+    opener = {NETCDF: _netcdf_groups, ZARR: _zarr_groups, HDF5: _hdf5_groups}[format]
+    with ExitStack() as stack:
+        with damage_reported(path, format.kind):  # A relative name might be taken for a URL.
+            groups = opener(xarray, os.path.abspath(path), stack)
+            for dataset in groups.values():
+                for name, variable in dataset.variables.items():
+                    if not holds_numbers(variable.dtype) or not variable.ndim:
+                        variable.load()
+                    elif name not in dataset.indexes:
+                        reader = functools.partial(read, variable.copy(deep=False))
+                        variable.data = on_demand(variable.shape, variable.dtype, reader)
+        yield groups
 
 
-def _zarr_members(path: PathLike) -> list[Any]:
+def _open_groups(xarray: Any, path: str, stack: ExitStack, **options: Any) -> dict[str, Any]:
+    groups = xarray.open_groups(path, cache=False, **AS_STORED, **options)
+    return {name.strip("/"): stack.enter_context(dataset) for name, dataset in groups.items()}
+
+
+def _netcdf_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
+    ragged_type = require("netCDF4", NETCDF.kind, NETCDF.extra).VLType
+    with opened_netcdf(path) as file:
+        check_complete(path, file)
+        ragged = [
+            name
+            for name, each in variables_of(file)
+            if isinstance(each.datatype, ragged_type) and each.dtype is not str
+        ]
+    groups = _open_groups(xarray, path, stack, engine="netcdf4")
+    for group, name in map(posixpath.split, ragged):  # xarray declares the type of the arrays that they hold
+        groups[group].variables[name].load()
+    for variable in (each for dataset in groups.values() for each in dataset.variables.values()):
+        if DIGITS in variable.encoding:  # where it would make a writer round the values again
+            variable.attrs[DIGITS] = variable.encoding.pop(DIGITS)
+    return groups
+
+
+def _zarr_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
     zarr = require("zarr", ZARR.kind, ZARR.extra)
-    if isinstance(zarr.open(os.path.abspath(path), mode="r"), zarr.Array):
-        return []
-    return [
-        member
-        for _, member in zarr.open_group(os.path.abspath(path), mode="r", use_consolidated=False).members()
-    ]
+    if isinstance(zarr.open(path, mode="r"), zarr.Array):
+        return {}
+    members = dict(zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None))
+    arrays = {name: described_array(each) for name, each in members.items() if isinstance(each, zarr.Array)}
+    if not all(all(array.dims) for array in arrays.values()):  # which xarray needs
+        attributes = {name: dict(each.attrs) for name, each in members.items() if name not in arrays}
+        attributes[""] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
+        readers = {name: (array.stored.__getitem__, *array) for name, array in arrays.items()}
+        return _assembled(xarray, attributes, readers)
+    groups = _open_groups(xarray, path, stack, engine="zarr", consolidated=False)
+    for name, array in arrays.items():
+        if "_FillValue" not in array.attributes:  # xarray takes any fill value of Zarr 2 for one, even 0
+            groups[posixpath.dirname(name)].variables[posixpath.basename(name)].attrs.pop("_FillValue", None)
+    return groups
 
 
-def _suits_xarray(path: PathLike, kind: str, needs_names: bool) -> bool:
-    if kind == "zarr":
-        with damage_reported(path, ZARR.kind):
-            arrays = list(map(described_array, _zarr_members(path)))
-        return bool(arrays) and all(all(array.dims) for array in arrays)
-    if kind == "hdf5":
-        with damage_reported(path, HDF5.kind), open_hdf5(path) as file:
-            # The reader of single arrays checks those whose values lie in other files.
-            if any(
-                item is None or getattr(item, "external", None) or getattr(item, "is_virtual", None)
-                for item in file.values()
-            ):
-                return False
-            return is_netcdf(file) or (not needs_names and len(file) > 1)
-    return True
+def _hdf5_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
+    """The netCDF library would open these too, but skips some types, lacks some filters and crashes on others."""
+    import h5py
+
+    file, links = stack.enter_context(open_hdf5(path)), list[str]()
+    file.visit_links(links.append)
+    attributes, arrays, seen = {"": attributes_of(file)}, {}, set()
+    for name in links:
+        item = file[name]
+        if isinstance(item, h5py.Group):
+            attributes[name] = attributes_of(item)
+            if isinstance(file.get(name, getlink=True), h5py.ExternalLink) and item not in seen:
+                seen.add(item)
+                item.visit_links(lambda inner, name=name: links.append(f"{name}/{inner}"))
+        elif isinstance(item, h5py.Dataset) and item.shape is not None and item not in seen:
+            seen.add(item)
+            if item.external:
+                raise ValueError(f"{name!r} lies in other files of raw bytes, which are not followed")
+            check_sources(item)
+            marks, dims = attributes_of(item), dimensions_of(item)[0]
+            if item.dtype.kind in "fc" and np.isnan(item.fillvalue):
+                marks.setdefault("_FillValue", item.fillvalue)
+            if item.is_scale and item.ndim == 1:
+                dims = [posixpath.basename(name)]
+            is_text = h5py.check_string_dtype(item.dtype) and item.dtype.kind == "O"
+            read = item.asstr(errors="replace").__getitem__ if is_text else item.__getitem__
+            dataset_reader(item)  # which loads any filter that it needs
+            arrays[name] = read, item, dims, marks
+    return _assembled(xarray, attributes, arrays)
+
+
+def _assembled(
+    xarray: Any, attributes: dict[str, Any], arrays: dict[str, tuple[Callable[[Any], Any], Any, Any, Any]]
+) -> dict[str, Any]:
+    """Datasets from each group's attributes, and each array's reader, object, dimensions and attributes."""
+    from hosvd._compress.xarray import on_demand
+
+    if len(arrays) < 2 and not any(attributes.values()):
+        return {}
+    variables: dict[str, dict[str, Any]] = {group: {} for group in sorted(attributes)}
+    sizes: dict[tuple[str, str], int] = {}
+    for path, (read, array, names, attrs) in arrays.items():
+        (group, name), dims = posixpath.split(path), list[str]()
+        for mode, size in enumerate(array.shape):
+            dim = names[mode] or f"dim_{mode}"
+            while dim in dims or sizes.setdefault((group, dim), size) != size:
+                dim += f"_{size}"
+            dims.append(dim)
+        values = on_demand(array.shape, array.dtype, read) if dims else np.asarray(read(()))
+        chunks = dict(zip(dims, chunk_shape(array) or (), strict=False))
+        variables[group][name] = xarray.Variable(
+            dims, values, attrs, {"preferred_chunks": chunks, "source": files_of(array)}
+        )
+    return {group: xarray.Dataset(own, attrs=attributes[group]) for group, own in variables.items()}

@@ -45,11 +45,11 @@ def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
     with damage_reported(path, HDF5.kind), open_hdf5(absolute) as file:
         dataset = file[name]
         if not dataset.external:
-            _check_sources(dataset)
+            check_sources(dataset)
             stored = hdf5_array(dataset, (absolute, *(f for f in files_of(dataset) if f != absolute)))
             stored = replace(stored, read=functools.partial(_read, absolute, name))
-            dims, scales = _dimensions(dataset)
-            described = Variable(dataset, dims, _attributes(dataset))
+            dims, scales = dimensions_of(dataset)
+            described = Variable(dataset, dims, attributes_of(dataset))
             return file_array(path, HDF5, name, stored, described, scales, hdf5_fill(dataset))
     # Such a dataset can name any file on the reader's machine, whose bytes would then be in our output.
     raise ValueError(
@@ -91,7 +91,7 @@ def _shapes(file: Any, variable: str | None) -> dict[str, Shape]:
     return dict(found.values())
 
 
-def _check_sources(dataset: Any) -> None:
+def check_sources(dataset: Any) -> None:
     """HDF5 gives fill values, and no error, for a part of a virtual dataset that it cannot find."""
     for source, name in virtual_sources(dataset):
         if "%b" not in source + name:  # which stands for as many sources as there are
@@ -100,7 +100,7 @@ def _check_sources(dataset: Any) -> None:
                     raise ValueError(f"a part of it should be {name!r} in {source!r}")
 
 
-def _dimensions(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
+def dimensions_of(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
     """Each dimension's name, which is its label or that of its first scale; and those scales."""
     import h5py
 
@@ -110,15 +110,15 @@ def _dimensions(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
         dims.append(dim := dimension.label or (None if scale is None else posixpath.basename(scale.name)))
         if dim and scale is not None and scale.ndim == 1 and not scale.external:
             if h5py.check_string_dtype(scale.dtype):
-                scales[dim] = Variable(scale.asstr(errors="replace"), [dim], _attributes(scale))
+                scales[dim] = Variable(scale.asstr(errors="replace"), [dim], attributes_of(scale))
             elif scale.dtype.kind in "biuf":
                 scales[dim] = Variable(
-                    np.array(dataset_reader(scale)(whole(scale.shape))), [dim], _attributes(scale)
+                    np.array(dataset_reader(scale)(whole(scale.shape))), [dim], attributes_of(scale)
                 )
     return dims, scales
 
 
-def _attributes(dataset: Any) -> dict[str, Any]:
+def attributes_of(dataset: Any) -> dict[str, Any]:
     """Those that are numbers or text. References mean nothing once the file is closed."""
     found = {}
     for name in dataset.attrs.keys() - SCALE_ATTRIBUTES:

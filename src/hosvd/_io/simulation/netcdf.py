@@ -27,7 +27,7 @@ def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
     with opened_netcdf(path) as file:
         with damage_reported(path, NETCDF.kind):
             check_complete(path, file)
-            variables = dict(_variables(file))
+            variables = dict(variables_of(file))
             numeric = {
                 name: each.shape
                 for name, each in variables.items()
@@ -77,10 +77,10 @@ def _read(path: str, name: str, region: Region) -> Any:
         return read_stored_numbers(file[name], region)
 
 
-def _variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def variables_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield from ((prefix + name, variable) for name, variable in group.variables.items())
     for name, inner in group.groups.items():
-        yield from _variables(inner, f"{prefix}{name}/")
+        yield from variables_of(inner, f"{prefix}{name}/")
 
 
 def check_complete(path: PathLike, file: Any) -> None:
