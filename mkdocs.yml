@@ -6,6 +6,7 @@ nav:
   - Tucker: tucker.md
   - Compression: compression.md
   - CP: cp.md
+  - PARAFAC2: parafac2.md
   - Scaling, error bars and features: studies.md
   - Labelled data: labels.md
   - Data with gaps: gaps.md

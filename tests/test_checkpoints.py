@@ -11,7 +11,7 @@ from oracles import random_cp, relative
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd import CPD, HOOI, DistributedCPD, NonnegativeTucker
+from hosvd import CPD, HOOI, PARAFAC2, DistributedCPD, NonnegativeTucker
 
 RNG = np.random.default_rng(0)
 X = np.abs(random_cp(RNG, (14, 12, 10), 4, noise=0.3)[0])
@@ -28,6 +28,7 @@ FITS = {
     "hooi with gaps": (HOOI(3), X, SEEN),
     "nonnegative": (NonnegativeTucker(2, tol=1e-5), X, None),
     "compressed copy": (NonnegativeTucker(2, tol=1e-4, starts=2), np.tile(X, (5, 6, 7)), None),
+    "parafac2": (PARAFAC2(2, nonnegative=True, starts=2, tol=1e-6), X, SEEN),
     "in step": (DistributedCPD(3, nonnegative=True), X, None),
 }
 

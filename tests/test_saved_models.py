@@ -30,6 +30,7 @@ def test_there_is_a_file_of_each_kind_and_version():
     headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
     expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
     expected -= {("compressed", 1), ("compressed-dataset", 1), ("compressed-dataset", 2)}  # they began later
+    expected -= {("parafac2", 1), ("parafac2", 2)}
     assert {(header["kind"], header["version"]) for header in headers} == expected
 
 
@@ -88,6 +89,14 @@ def test_a_nonnegative_tucker_model_of_version_3():
     assert (model.nonnegative, model.rank, model.whole_modes) == (True, (1, 3, 1), (1,))
     assert model.relative_error == pytest.approx(relative(model.to_dense() * SEEN, X * SEEN))
     assert not model.project(-X).any()
+
+
+def test_a_parafac2_model_of_version_3():
+    model, slices = hosvd.load(SAVED / "parafac2-3.npz"), [X[0], X[1, :2], X[2]]
+    assert (model.shape, model.nonnegative, model.converged) == ((3, (3, 2, 3), 5), (0, 2), True)
+    assert model.to_frame("row").loc["b"].index.tolist() == [0, 1]
+    assert model.relative_error == pytest.approx(relative(np.vstack(model.to_dense()), np.vstack(slices)))
+    assert relative(model.project(slices), model.factors[0]) < 1e-3
 
 
 def test_a_distributed_model_of_version_2():

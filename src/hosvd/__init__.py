@@ -26,6 +26,8 @@ from hosvd._labels.labels import LabelWarning
 from hosvd._labels.long_table import from_table
 from hosvd._load import load
 from hosvd._model.shrinkage import Shrinkage
+from hosvd._parafac2.model import PARAFAC2Model
+from hosvd._parafac2.solver import PARAFAC2
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._studies.bootstrap import Bootstrap, bootstrap
 from hosvd._studies.impute import Imputed, impute
@@ -44,6 +46,7 @@ __all__ = [
     "CPD",
     "HOOI",
     "HOSVD",
+    "PARAFAC2",
     "Bootstrap",
     "Compressed",
     "CompressedDataset",
@@ -60,6 +63,7 @@ __all__ = [
     "LocalBlock",
     "NonnegativeTucker",
     "Observed",
+    "PARAFAC2Model",
     "RankScan",
     "Scaler",
     "Shrinkage",

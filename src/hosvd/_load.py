@@ -11,6 +11,7 @@ from hosvd._schema import check_contents
 MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
+    "parafac2": ("hosvd._parafac2.model", "PARAFAC2Model"),
     "compressed": ("hosvd._compress.array", "Compressed"),
     "compressed-dataset": ("hosvd._compress.dataset", "CompressedDataset"),
     "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
@@ -28,7 +29,7 @@ def load(path: File) -> Any:
 
     Returns
     -------
-    Tucker, CP, Compressed, CompressedDataset, DistributedCP or TagModel
+    Tucker, CP, PARAFAC2Model, Compressed, CompressedDataset, DistributedCP or TagModel
         A model of the class that was saved.
 
     Raises

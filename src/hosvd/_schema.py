@@ -82,6 +82,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "labels": LABELS,
     },
     "cp": CP_FIELDS,
+    "parafac2": {"converged": bool, "nonnegative": [int], "labels": LABELS},
     "distributed-cp": CP_FIELDS
     | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": STAGES}},
     "tags": {
@@ -109,6 +110,7 @@ ARRAYS = {
     "compressed-dataset": {"slices": Form("fc", 2)},
     "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
     "cp": CP_ARRAYS,
+    "parafac2": CP_ARRAYS | {"lengths": Form("i", 1)},
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
     "tags": {
         "coords": Form("iu", 2),

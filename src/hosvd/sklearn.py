@@ -7,6 +7,7 @@ import numpy as np
 
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._linalg.products import unfold
+from hosvd._parafac2.solver import PARAFAC2
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array
 from hosvd._studies.arrays import with_nan_gaps
@@ -30,12 +31,13 @@ class TensorFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     Parameters
     ----------
-    solver : CPD, HOOI or HOSVD
-        Its options are parameters of the transformer, such as ``solver__rank``.
+    solver : CPD, HOOI, HOSVD or PARAFAC2
+        Its options are parameters of the transformer, such as ``solver__rank``. With `PARAFAC2`, the samples may be a
+        list of matrices of unequal length.
 
     Attributes
     ----------
-    model_ : CP or Tucker
+    model_ : CP, Tucker or PARAFAC2Model
         The fitted model.
 
     See Also
@@ -57,24 +59,25 @@ class TensorFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """Fit the solver to the samples `X`, of shape (n, I_2, ..., I_d). `y` is ignored."""
         if not is_dataclass(self.solver) or isinstance(self.solver, type) or not hasattr(self.solver, "fit"):
             raise TypeError(f"solver must be one such as hosvd.CPD(3), got {self.solver!r}")
-        x, seen = _with_mask(X)
         solver: Any = self.solver
-        self.model_ = solver.fit(x) if seen is None or seen.all() else solver.fit(x, mask=seen)
+        x, seen = _with_mask(X, solver)
+        self.model_ = solver.fit(x) if _is_complete(seen) else solver.fit(x, mask=seen)
         core = getattr(self.model_, "core", None)
         self._sizes = np.abs(self.model_.weights) if core is None else np.linalg.norm(unfold(core, 0), axis=1)
-        self._n_features_out, self.n_features_in_ = len(self._sizes), self.model_.shape[1]
+        self._n_features_out = len(self._sizes)
+        self.n_features_in_ = self.model_.shape[2 if isinstance(solver, PARAFAC2) else 1]
         return self
 
     def transform(self, X: Any) -> Array:
         """The scores of the samples `X`, with a row for each sample and a column for each component."""
         check_is_fitted(self)
-        x, seen = _with_mask(X)
-        if len(x.shape) != len(self.model_.shape):
+        x, seen = _with_mask(X, self.solver)
+        if not isinstance(x, list) and len(x.shape) != len(self.model_.shape):
             raise ValueError(
                 f"X has shape {x.shape}, but must have the samples along the first of the modes of {self.model_.shape}"
             )
         # A mask brings in the model's shrinkage, which must not depend on whether some other sample has a gap.
-        masked = seen is not None and (self.model_.shrinkage is not None or not seen.all())
+        masked = getattr(self.model_, "shrinkage", None) is not None or not _is_complete(seen)
         scores: Array = np.asarray(self.model_.project(x, mask=seen if masked else None)) * self._sizes
         return scores
 
@@ -102,8 +105,15 @@ class TensorFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return tags
 
 
-def _with_mask(x: Any) -> tuple[Any, Array | None]:
+def _is_complete(seen: Any) -> bool:
+    return all(map(_is_complete, seen)) if isinstance(seen, list) else seen is None or bool(seen.all())
+
+
+def _with_mask(x: Any, solver: Any = None) -> tuple[Any, Any]:
     """Dense samples with their labels, and where they are observed. Sparse and `Observed` ones need no mask."""
+    if isinstance(solver, PARAFAC2) and isinstance(x, list | tuple):
+        pairs = list(map(_with_mask, x))
+        return [values for values, _ in pairs], [seen for _, seen in pairs]
     if hasattr(split_labels(x)[0], "nnz"):
         return x, None
     values, modes = with_nan_gaps(x)

@@ -82,12 +82,20 @@ def _stacked(items: Sequence[Any], name: str) -> Dense:
         return np.asarray(items)
     parts = [(_stacked if isinstance(item, list | tuple) else as_dense)(item, name) for item in items]
     if len(shapes := list(dict.fromkeys(part.shape for part in parts))) > 1:
-        raise ValueError(f"it has items of shape {shapes[0]} and of shape {shapes[1]}")
+        raise ValueError(
+            f"it has items of shape {shapes[0]} and of shape {shapes[1]}{ragged_hint(*shapes[:2])}"
+        )
     if any(map(is_stored, parts)):
         return stack(parts, files_of(parts))
     join: Any = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.array
     array: Array = join(parts)
     return array
+
+
+def ragged_hint(first: Shape, second: Shape) -> str:
+    """For a message about two items of a list whose shapes differ."""
+    are_slices = len(first) == len(second) == 2 and (first[0] == second[0] or first[1] == second[1])
+    return "; for slices of unequal length, use hosvd.PARAFAC2" * are_slices
 
 
 def in_working_type(x: Dense, name: str, dtype: DType | None = None) -> Array:

@@ -202,6 +202,10 @@ def reconstruct(options: Options) -> None:
         if options.variable not in fields:
             raise ValueError(f"{options.file!r} has no field {options.variable!r}, only {list(fields)}")
         source = hosvd.CompressedDataset(source._described())[options.variable]
+    if isinstance(source, hosvd.PARAFAC2Model):
+        raise ValueError(
+            f"{options.file!r} holds slices, not one tensor: rebuild them in Python, by model.to_dense()"
+        )
     if not isinstance(source, hosvd.Compressed | hosvd.CompressedDataset | hosvd.Tucker | hosvd.CP):
         raise ValueError(f"{options.file!r} holds a tag model, which has no dense tensor")
     with progress_scope(options.progress):

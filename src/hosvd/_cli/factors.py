@@ -10,8 +10,10 @@ import numpy as np
 
 from hosvd._cli.output import check_outputs, csv_text
 from hosvd._cp.model import CP
+from hosvd._parafac2.model import PARAFAC2Model
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.signals import writing_scope
+from hosvd._runtime.typing import Array
 from hosvd._tucker.model import Tucker
 
 # A mode's name is cut to this many characters in its file's name, which then fits the usual limit of 255 bytes.
@@ -48,12 +50,12 @@ def check_factor_files(folder: str, files: Sequence[str], others: Sequence[str |
 
 
 @contextmanager
-def factors_written(folder: str | None, model: CP | Tucker) -> Iterator[None]:
+def factors_written(folder: str | None, model: CP | Tucker | PARAFAC2Model) -> Iterator[None]:
     """Write every file first, and put them in place last: a failure leaves all outputs as they were."""
     if folder is None:
         yield
         return
-    files = factor_files(folder, model.dims, len(model.shape), is_cp=isinstance(model, CP))
+    files = factor_files(folder, model.dims, len(model.shape), is_cp=not isinstance(model, Tucker))
     with writing_scope(), ExitStack() as stack:
         if not Path(folder).exists():
             Path(folder).mkdir()
@@ -70,18 +72,34 @@ def _remove_if_empty(folder: str) -> None:
         Path(folder).rmdir()
 
 
-def _tables(model: CP | Tucker) -> Iterator[str]:
+def _tables(model: CP | Tucker | PARAFAC2Model) -> Iterator[str]:
     names = model.dims or [f"mode{mode}" for mode in range(len(model.shape))]
     labels = model.labels or {}
-    for name, factor in zip(names, model.factors, strict=True):
+    factors: Any = model.factors
+    for name, factor in zip(names, factors, strict=True):
+        if isinstance(factor, tuple):
+            yield _profiles(factor, names[:2], labels)
+            continue
         cells = _cells(labels[name]) if labels else range(len(factor))
         rows = ([label, *row.tolist()] for label, row in zip(cells, factor, strict=True))
         yield csv_text([name, *(f"component{r}" for r in range(factor.shape[1]))], rows)
-    if isinstance(model, CP):
+    if not isinstance(model, Tucker):
         yield csv_text(["component", "weight"], enumerate(model.weights.tolist()))
     else:
         rows = ([*index, value.item()] for index, value in np.ndenumerate(model.core))
         yield csv_text([*names, "core"], rows)
+
+
+def _profiles(profiles: Sequence[Array], names: Sequence[Hashable], labels: dict[Hashable, Any]) -> str:
+    """Those of all slices, each row with the labels of its slice and of itself."""
+    slices = _cells(labels[names[0]]) if labels else range(len(profiles))
+    own = iter(_cells(labels[names[1]]) if labels else ())
+    rows = (
+        [label, next(own, place), *row]
+        for label, profile in zip(slices, profiles, strict=True)
+        for place, row in enumerate(profile.tolist())
+    )
+    return csv_text([*names, *(f"component{r}" for r in range(profiles[0].shape[1]))], rows)
 
 
 def _cells(labels: Any) -> Any:

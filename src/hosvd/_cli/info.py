@@ -19,6 +19,7 @@ from hosvd._cp.model import CP
 from hosvd._io.simulation.array import FileArray
 from hosvd._load import load
 from hosvd._objectives.loss_options import loss_name
+from hosvd._parafac2.model import PARAFAC2Model
 from hosvd._runtime.memory import format_bytes
 from hosvd._tucker.model import Tucker
 
@@ -74,6 +75,9 @@ def describe_tensor(x: Any) -> dict[str, object]:
 
 
 def describe_model(model: Any) -> dict[str, object]:
+    if isinstance(model, PARAFAC2Model):
+        rows = describe_model(model._aligned()) | {"model": "PARAFAC2", "shape": model._sizes()}
+        return {name: value for name, value in rows.items() if name != "compression"}
     if not isinstance(model, Tucker | CP):
         sizes = ", ".join(f"{mode} ({size})" for mode, size in zip(model.modes, model.shape, strict=True))
         ages = ", ".join(f"{age} ({mode})" for mode, age in model.half_lives.items())
@@ -85,7 +89,7 @@ def describe_model(model: Any) -> dict[str, object]:
             **({"time": f"{model.time}, with half-lives of {ages}"} if model.time else {}),
             "holds": model.holds,
         }
-    rows: dict[str, object] = {
+    rows = {
         "model": type(model).__name__ + ", non-negative" * (model.nonnegative is True),
         **({"modes": ", ".join(map(str, model.dims))} if model.dims else {}),
         "shape": _sizes(model.shape),

@@ -320,3 +320,62 @@ def orthogonalize(columns, companions, int threads):
     for j in range(s.count):
         rank += s.scales[j] > 0
     return units[:rank], lengths[order], turned, sweeps
+
+
+# ---- One small matrix on one thread, for kernels that have many ----
+
+cdef void fill_column(const Sweep* s, Py_ssize_t j, Py_ssize_t rows) noexcept nogil:
+    """Make a column of zeros orthogonal to the others, starting from the axis that they cover least."""
+    cdef double* x = <double*>s.data
+    cdef double* own = x + j * s.pitch
+    cdef double product[2]
+    cdef double covered, least = 2
+    cdef Py_ssize_t i, r, axis = 0
+    for i in range(rows):
+        covered = 0
+        for r in range(s.count):
+            if s.squares[r]:
+                covered += x[r * s.pitch + i] * x[r * s.pitch + i] / s.squares[r]
+        if covered < least:
+            least, axis = covered, i
+    own[axis] = 1
+    for r in range(s.count):
+        if s.squares[r]:
+            s.loops.dot(column(s, r), own, s.length, 1, product)
+            for i in range(rows):
+                own[i] -= product[0] / s.squares[r] * x[r * s.pitch + i]
+    measure(s, j)
+
+
+cdef void orthogonalize_small(double* columns, Py_ssize_t rows, Py_ssize_t count, double* squares) noexcept nogil:
+    cdef Largest largest = Largest(cosine=0, mixing=0)
+    cdef Sweep s
+    cdef Py_ssize_t i, j, _sweep
+    cdef double total = 0
+    cdef bint turned
+    s.loops, s.data, s.largest = jacobi_select(active_isa(), 8), <char*>columns, &largest
+    s.count, s.blocks, s.parts, s.real_bytes = count, 1, 1, 8
+    s.length, s.companion_length = round_up(rows, 8), round_up(count, 8)
+    s.pitch = s.length + s.companion_length
+    s.squares, s.scales, s.floors = squares, squares + count, squares + 2 * count
+    s.loose = s.tight = max(rows, 64) * DBL_EPSILON * DBL_EPSILON
+    for j in range(count):
+        columns[j * s.pitch + s.length + j], s.scales[j], s.floors[j] = 1, 1, 0
+        measure(&s, j)
+        total += squares[j]
+    for j in range(count):
+        s.floors[j] = DBL_EPSILON * DBL_EPSILON * total
+        if squares[j] <= s.floors[j]:
+            measure(&s, j)
+    for _sweep in range(MAX_SWEEPS):
+        turned = False
+        for i in range(count):
+            for j in range(i + 1, count):
+                turned |= orth(&s, i, j, &largest)
+        if sweep_was_gentle(&s) or not turned:
+            break
+    for j in range(count):  # The squares were updated rotation by rotation, and have lost a few digits.
+        measure(&s, j)
+    for j in range(count):
+        if not squares[j]:
+            fill_column(&s, j, rows)

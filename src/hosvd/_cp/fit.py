@@ -61,7 +61,7 @@ class CPFit:
         check_fits("the factors", (sum(operand.shape), rank), operand.dtype, remedy, copies=4)
         check_fits("the normal equations", (rank, rank), float, remedy, copies=len(operand.shape) ** 2)
         loss, accelerated = as_loss(solver.loss), solver.method == "auto"
-        self.constraints = resolve_constraints(solver, operand, loss)
+        self.constraints = resolve_constraints(solver, operand.shape, operand.dtype, loss)
         self.objective = objective_for(
             operand, loss, self.constraints, accelerated=accelerated, shrink=solver.shrink
         )

@@ -11,9 +11,8 @@ from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, check_mode_or_name
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.updates import Positive, Update
-from hosvd._operands.base import Operand
 from hosvd._runtime.options import check_choice, check_mode
-from hosvd._runtime.typing import Array
+from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.losses import Loss
 from hosvd.penalties import Penalty
 
@@ -75,28 +74,28 @@ def freeze_penalties(penalties: Any) -> dict[Mode, Penalty]:
     return dict(zip(freeze_modes("penalties", penalties), penalties.values(), strict=True))
 
 
-def resolve_constraints(solver: "CPD", operand: Operand, loss: Loss) -> Constraints:
+def resolve_constraints(solver: "CPD", shape: Shape, dtype: DType, loss: Loss) -> Constraints:
     """The `solver` names modes by position."""
-    order, rank, nonnegative = len(operand.shape), solver.rank, loss.nonnegative or solver.nonnegative
+    order, rank, nonnegative = len(shape), solver.rank, loss.nonnegative or solver.nonnegative
     named: Any = range(order) if nonnegative is True else nonnegative or ()
     bounded = frozenset(check_mode("a mode in nonnegative", mode, order) for mode in named)
     held, fixed = {}, cast(Any, solver.fixed)
     for name in fixed:
         mode = check_mode("a mode in fixed", name, order)
         factor = fixed[name] if isinstance(fixed, Mapping) else solver.init[1][mode]
-        if not isinstance(fixed, Mapping) and (len(factor) < operand.shape[mode] or new_rows(factor).any()):
+        if not isinstance(fixed, Mapping) and (len(factor) < shape[mode] or new_rows(factor).any()):
             raise ValueError(
                 f"mode {name} is fixed, but init lacks rows for some of its slices: leave it free"
             )
-        if factor.shape != (shape := (operand.shape[mode], rank)):
-            raise ValueError(f"fixed[{name}] must have shape {shape}, got {factor.shape}")
+        if factor.shape != (wanted := (shape[mode], rank)):
+            raise ValueError(f"fixed[{name}] must have shape {wanted}, got {factor.shape}")
         if not factor.any(0).all():
             raise ValueError(
                 f"fixed mode {name} has a column of zeros, which erases its component: remove it"
             )
-        if mode in bounded and operand.dtype.kind != "c" and factor.min() < 0:
+        if mode in bounded and dtype.kind != "c" and factor.min() < 0:
             raise ValueError(f"fixed mode {name} has negative entries: leave it out of nonnegative")
-        held[mode] = factor.astype(operand.dtype)
+        held[mode] = factor.astype(dtype)
     penalties = solver.penalties or {}
     chosen = {check_mode("a mode in penalties", name, order): each for name, each in penalties.items()}
     if len(chosen) < len(penalties) or chosen.keys() & held.keys():
@@ -109,5 +108,5 @@ def resolve_constraints(solver: "CPD", operand: Operand, loss: Loss) -> Constrai
         updates[mode] = copy.copy(penalty)
         vars(updates[mode]).update(nonnegative=mode in bounded)
     for mode, update in updates.items():
-        update.check((operand.shape[mode], rank), operand.dtype, mode)
+        update.check((shape[mode], rank), dtype, mode)
     return Constraints({mode: update for mode, update in updates.items() if mode not in held}, held, bounded)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._arrays.dense import as_dense
+from hosvd._arrays.dense import as_dense, ragged_hint
 from hosvd._arrays.lazy import LazyArray, in_memory
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.tensor import as_data
@@ -83,7 +83,8 @@ def _split(x: Any) -> tuple[Any, Modes | None]:
         data, own = _split(item)
         what = f"item {place} of the list"
         if own is not None and sorted(own.shape) != sorted(first.shape):
-            raise ValueError(f"{what} has shape {own.shape}, but the first has {first.shape}")
+            hint = ragged_hint(own.shape, first.shape)
+            raise ValueError(f"{what} has shape {own.shape}, but the first has {first.shape}{hint}")
         parts.append(data if own is None else _aligned(data, own, first, what, "the first"))
     return parts, modes
 

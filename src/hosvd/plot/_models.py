@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hosvd._cp.checks import check_pair
-from hosvd._cp.model import CP
 from hosvd._labels.factors import modes_of_model
 from hosvd._linalg.products import unfold
+from hosvd._model.fitted import Fitted
 from hosvd._objectives.components import column_lengths
+from hosvd._parafac2.model import PARAFAC2Model
 from hosvd._runtime.typing import Array
 from hosvd._studies.bootstrap import Bootstrap
 from hosvd._tucker.model import Tucker
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEGEND_INCHES = 0.7
+MOST_PROFILES = 20
 
 
 def spectra(model: Tucker, *, names: Sequence[str] | None = None, ax: Any = None) -> "Figure":
@@ -82,11 +84,12 @@ def factors(
     there are many, points. Complex factors show their real parts, and their imaginary parts dashed or hollow.
 
     The components of a Tucker model differ from mode to mode, so each panel has a legend, with the norms of their
-    slices of the core. A mode left whole has no panel.
+    slices of the core. A mode left whole has no panel. Of a PARAFAC2 model, the profiles of up to 20 evenly spaced
+    slices are drawn over each other.
 
     Parameters
     ----------
-    model : CP, (weights, factors), Tucker or Bootstrap
+    model : CP, (weights, factors), Tucker, PARAFAC2Model or Bootstrap
         The model. In a pair, the weights may be None. A `Bootstrap` adds its intervals, as bands or whiskers.
     names : sequence of str, optional
         A name for each mode; by default, the model's own.
@@ -119,6 +122,8 @@ def factors(
     """
     if isinstance(model, Tucker):
         return _tucker_factors(model, mode_axes(model._modes, model.shape, names, categorical), axes)
+    if isinstance(model, PARAFAC2Model):
+        return _parafac2_factors(model, names, categorical, axes)
     found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
     weights, matrices = check_pair(model, "model")
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
@@ -150,6 +155,31 @@ def _tucker_factors(model: Tucker, bottoms: Sequence[ModeAxis], axes: Any) -> "F
     return figure
 
 
+def _parafac2_factors(
+    model: PARAFAC2Model, names: Sequence[str] | None, categorical: Any, axes: Any
+) -> "Figure":
+    (amounts, profiles, loadings), modes = model.factors, model._modes
+    bottoms = mode_axes(modes, tuple(map(len, model._stacked)), names, categorical)
+    figure, panels = make_panels(3, axes)
+    for mode, matrix in (0, amounts), (2, loadings):
+        _draw_columns(panels[mode], bottoms[mode], matrix, model.weights)
+        bottoms[mode].label(panels[mode])
+    shown, ends = range(0, len(profiles), -(-len(profiles) // MOST_PROFILES)), model._lengths.cumsum()
+    title = mode_names(names, modes, 3)[1]
+    labels = [modes[1].take(slice(ends[k] - len(profiles[k]), ends[k])) if modes else None for k in shown]
+    rows = [ModeAxis(title, own, len(profiles[k]), False) for k, own in zip(shown, labels, strict=True)]
+    if not all(
+        each.is_scale for each in rows
+    ):  # Names differ from slice to slice, so only positions can be shared.
+        rows = [ModeAxis(title, None, len(profiles[k]), False) for k in shown]
+    for k, bottom in zip(shown, rows, strict=True):
+        for component, column in enumerate(profiles[k].T):
+            bottom.draw(panels[1], column, component, model.rank, linewidth=0.8, alpha=0.7)
+    rows[0].label(panels[1])
+    component_legend(panels[-1], model.rank, "weight", beside=axes is None)
+    return figure
+
+
 def _draw_columns(panel: Any, bottom: ModeAxis, matrix: Array, sizes: Array) -> None:
     for component, (column, size) in enumerate(zip(matrix.T, sizes, strict=True)):
         bottom.draw(panel, column.real, component, len(sizes), label=f"{component}: {size:.3g}")
@@ -157,12 +187,12 @@ def _draw_columns(panel: Any, bottom: ModeAxis, matrix: Array, sizes: Array) -> 
             bottom.draw(panel, column.imag, component, len(sizes), second=True)
 
 
-def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
+def convergence(model: Fitted, *, ax: Any = None) -> "Figure":
     """The relative error after each iteration of a fit. It may rise if the fit minimises another `objective`.
 
     Parameters
     ----------
-    model : CP or Tucker
+    model : CP, Tucker or another model
         A model from an iterative solver.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on; by default, a new figure's.
@@ -183,7 +213,7 @@ def convergence(model: CP | Tucker, *, ax: Any = None) -> "Figure":
     >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 10, 2)))
     >>> hosvd.plot.convergence(hosvd.CPD(1, method="als").fit(x)).savefig("convergence.png")
     """
-    if not isinstance(model, CP | Tucker) or not model.n_iter:
+    if not isinstance(model, Fitted) or not model.n_iter:
         raise TypeError(f"model must come from an iterative solver, such as CPD or HOOI, got {model!r}")
     figure, (panel,) = make_panels(1, ax)
     panel.plot(np.arange(model.n_iter) + 1, model.history, ".-" if model.n_iter <= MARKED_POINTS else "-")

@@ -1,0 +1,98 @@
+"""Where a fit of the data itself begins, and what it tries once it is at rest."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from hosvd._fit.monitor import Monitor
+from hosvd._fit.run import Start
+from hosvd._fit.starts import Restart, Starts, affordable_starts
+from hosvd._linalg.equations import NormalEquations
+from hosvd._linalg.products import in_double, matmul
+from hosvd._objectives.components import column_lengths
+from hosvd._parafac2.objective import Fit, Parts, ShiftedSquares
+from hosvd._parafac2.search import Core, searched
+from hosvd._parafac2.signs import Allowance, prevailing, upright, with_better_signs
+from hosvd._runtime.typing import Array
+
+# A row with few observed entries does not determine its part of a start. This share of the mean curvature holds it.
+RIDGE = 1e-3
+ROW_WORK = 100  # a sweep's time for each row and pair of components, in multiplications of a dense product
+
+
+def start_at(objective: ShiftedSquares, amounts: Array | None, mixing: Array, loadings: Array) -> Fit:
+    """The nearest start that meets the constraints. Without `amounts`, each slice finds its own."""
+    slices, updates = objective.slices, objective.constraints.updates
+    if 2 in updates:
+        signs = 1 if updates[2].signed else upright(loadings)
+        mixing, loadings = mixing * signs, updates[2].nearest(loadings * signs)
+    equations, gram = slices.operand.normal_equations([loadings] * 2, 0), loadings.T @ loadings
+    if slices.operand.has_gaps_or_weights:
+        ridge = np.diag(RIDGE * equations.curvature().mean(0))
+        rows = NormalEquations(equations.grams + ridge, equations.rhs).solve()
+    else:
+        rows = equations.solve()
+    noise = max(slices.operand.squared_norm + equations.total(rows), 0) / slices.observed
+    targets = matmul(
+        rows, gram
+    )  # Those of slices without gaps, since `rows` is nearly profiles times amounts.
+    if objective.has_multipliers and 2 in updates and updates[2].signed:
+        signs = upright(rows)
+        mixing, loadings, targets = mixing * signs, loadings * signs, targets * signs
+    if amounts is None or objective.constraints.unsigned:
+        amounts = np.sqrt(slices.summed(rows * rows)) / np.maximum(column_lengths(mixing), 1e-100)
+        if _may_turn(objective):
+            found = with_better_signs(targets, slices.bounds, gram, amounts, mixing, noise)
+            amounts = amounts if found is None else found
+    return objective.begin(updates[0].nearest(amounts), mixing, loadings, targets, noise)
+
+
+def _may_turn(objective: ShiftedSquares) -> bool:
+    constraints = objective.constraints
+    return 0 in constraints.signed and 0 in constraints.unpenalised and not objective.has_multipliers
+
+
+def other_signs(objective: ShiftedSquares, allowance: Allowance, now: Fit) -> Iterator[Restart[Parts]]:
+    if not _may_turn(objective):
+        return
+    parts, noise = now.state, now.residuals
+    signs = prevailing(parts.amounts) if 1 in objective.constraints.updates else 1
+    bound, mixing = objective.row_equations(parts)[1], parts.mixing * signs
+    targets, sized = in_double(bound.rhs), parts.amounts * (parts.weights * signs)
+    amounts = with_better_signs(targets, objective.slices.bounds, bound.grams[0], sized, mixing, noise)
+    if amounts is not None:
+        start = functools.partial(objective.begin, amounts, mixing, parts.loadings, targets, noise)
+        yield Restart(start, slack=allowance.slack(sized, amounts))
+
+
+class SliceStarts(Starts[Parts]):
+    """The search on a core knows no constraints and only guesses at gaps. With those, its result is just a start."""
+
+    def __init__(
+        self, objective: ShiftedSquares, rank: int, rng: np.random.Generator, monitor: Monitor
+    ) -> None:
+        self.objective, self.rank, self.rng, self.monitor = objective, rank, rng, monitor
+        self.core, self.allowance = Core(objective.slices, rank, rng), Allowance(objective.slices.observed)
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Parts]], bool]:
+        objective = self.objective
+        is_plain = objective.constraints.are_absent and not objective.slices.operand.has_gaps_or_weights
+        found = searched(self.core, count, objective.slices.default_rule(self.rank), self.rng, self.monitor)
+        return [functools.partial(start_at, objective, *found)], is_plain
+
+    def random(self) -> Start[Parts]:
+        rank, count = self.rank, len(self.objective.slices.lengths)
+        loadings = self.core.basis[:, :rank] @ self.rng.standard_normal((rank, rank))
+        if 2 in self.objective.constraints.nonnegative:
+            loadings = self.rng.random(loadings.shape)
+        amounts = np.ones((count, rank)) / np.linalg.norm(loadings) / count**0.5
+        return functools.partial(start_at, self.objective, amounts, np.eye(rank), loadings)
+
+    @property
+    def affordable(self) -> int:
+        operand, rank = self.objective.slices.operand, self.rank
+        return max(affordable_starts(2 * operand.sweep_work(rank) + ROW_WORK * operand.shape[0] * rank**2), 1)
+
+    def restarts(self, now: Fit) -> Iterator[Restart[Parts]]:
+        return other_signs(self.objective, self.allowance, now)
