@@ -13,3 +13,4 @@ def waves(rng):
 def small_parts(monkeypatch):
     for name in "LARGEST_PART", "LARGEST_STORED_PART":
         monkeypatch.setattr(f"hosvd._compress.source.{name}", 3000)
+    monkeypatch.setattr("hosvd._compress.source.GROWTH_WITHOUT_RESIDUAL", 1)

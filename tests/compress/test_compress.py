@@ -227,3 +227,10 @@ def test_nan_is_refused_with_its_index(waves, in_parts, request, tmp_path):
 def test_bad_input(x, options, error, message):
     with pytest.raises(error, match=message):
         hosvd.compress(x, **{"max_error": 0.1} | options)
+
+
+@pytest.mark.parametrize(("bound", "is_cut"), [("max_error", False), ("max_abs_error", True)])
+def test_only_a_bound_on_each_entry_needs_small_parts_on_disk(waves, tmp_path, monkeypatch, bound, is_cut):
+    monkeypatch.setattr("hosvd._compress.source.LARGEST_STORED_PART", 3000)
+    np.save(tmp_path / "x.npy", waves)
+    assert bool(hosvd.compress(hosvd.read_tensor(tmp_path / "x.npy"), **{bound: 0.01}).chunks) == is_cut

@@ -176,3 +176,11 @@ def test_an_attribute_that_needs_pickle_is_refused_before_the_work(run, tmp_path
     with pytest.raises(TypeError, match="without pickle"):
         hosvd.compress(run.assign_attrs(owner=object()), tmp_path / "c.npz", max_error=0.1)
     assert not list(tmp_path.iterdir())
+
+
+def test_records_and_a_long_double_attribute_are_saved(tmp_path):
+    data = xarray.Dataset(
+        {"rows": ("n", np.ones(3, [("mass", "f4"), ("tag", "S3")]))}, attrs={"g": np.longdouble(0.5)}
+    )
+    hosvd.compress(data, tmp_path / "c.npz", max_error=0)
+    assert hosvd.load(tmp_path / "c.npz").to_xarray().identical(data)

@@ -138,7 +138,8 @@ def spool_for(path: Any, *inputs: Any) -> Spool:
 def _compress_array(x: Any, bounds: Bounds, standardize: Mode | None, mask: Any, spool: Spool) -> Compressed:
     data, mask, _, modes = strip_labels(x, mask)
     is_xarray = is_instance(x, "xarray", "DataArray", "Variable")
-    source, (packing, itemsize) = Source(data, mask, nan_is_gap=is_xarray), storage_of(x)
+    source = Source(data, mask, nan_is_gap=is_xarray, entry_bound=bounds.largest)
+    packing, itemsize = storage_of(x)
     mode = None if standardize is None else position_of("standardize", standardize, modes, len(source.shape))
     grid = PartGrid.encoded(source, bounds, spool, standardize=mode, packing=packing, itemsize=itemsize)
     if not is_xarray and not (is_instance(x, "hosvd", "FileArray") and (modes or x.name or x.attrs)):

@@ -276,6 +276,8 @@ def _array_of(items: list[Any], dtype: str, shape: Sequence[int]) -> Array:
 def _to_json(value: Any) -> Any:
     """An attribute or an entry. NumPy's types are kept, since netCDF keeps them."""
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.char in "gG":  # long double has no portable form
+            value = value.astype(complex if value.dtype.kind == "c" else float)
         items = list(
             map(_to_json, np.ravel(value.astype(np.int64) if value.dtype.kind in "mM" else value).tolist())
         )

@@ -16,9 +16,18 @@ from hosvd._arrays.summary import Summary
 from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weights import as_mask
 from hosvd._compress.standard import Moments
-from hosvd._core.tuning import CODING_BLOCK, LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
+from hosvd._core.tuning import (
+    CODING_BLOCK,
+    LARGEST_PART,
+    LARGEST_STORED_PART,
+    LONG_READ,
+    SCAN_BLOCK,
+)
 from hosvd._linalg.blocks import blocks
 from hosvd._runtime.typing import Array, DType, Shape
+
+# Larger parts compress a low rank far better, and fit in memory if there is no bound on each entry.
+GROWTH_WITHOUT_RESIDUAL = 4
 
 
 class SourceBlock(NamedTuple):
@@ -61,7 +70,7 @@ class LongIntegersError(ValueError):
 
 
 class Source:
-    def __init__(self, x: Any, mask: Any, *, nan_is_gap: bool = False) -> None:
+    def __init__(self, x: Any, mask: Any, *, nan_is_gap: bool = False, entry_bound: float = 0) -> None:
         x, self.nan_is_gap = as_dense(x, "x"), nan_is_gap
         self.shape: Shape = x.shape
         check_shape(self.shape if len(self.shape) != 1 else (1, *self.shape), "x")
@@ -70,7 +79,8 @@ class Source:
         # Long double has no portable form in a file.
         dtype = working if dtype.char in "gG" else dtype.newbyteorder("=")
         self.tile = Tile.of(x, dtype, mask=as_mask(mask, self.shape))
-        self.part_shape = _part_shape(self.tile, LARGEST_STORED_PART if is_stored(x) else LARGEST_PART)
+        stored_part = LARGEST_STORED_PART * (1 if entry_bound < math.inf else GROWTH_WITHOUT_RESIDUAL)
+        self.part_shape = _part_shape(self.tile, stored_part if is_stored(x) else LARGEST_PART)
         self.regions = cover(self.tile.region, self.part_shape)
         self._only: SourceBlock | None = None
 

@@ -203,7 +203,8 @@ def _field(
         variable.encoding |= {"dtype": variable.dtype} | {key: variable.attrs.pop(key) for key in applied}
     else:
         values = xarray_values(variable)
-    source, (packing, itemsize) = Source(values, None, nan_is_gap=True), storage_of(variable)
+    source = Source(values, None, nan_is_gap=True, entry_bound=bounds.largest)
+    packing, itemsize = storage_of(variable)
     is_standardised = bounds.relative < math.inf and standardize in variable.dims
     mode = variable.dims.index(standardize) if is_standardised else None
     try:

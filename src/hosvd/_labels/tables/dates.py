@@ -11,7 +11,22 @@ from pandas.tseries.api import guess_datetime_format
 CLOCK = r"\d\d?(?::\d\d){1,2}(?:\.\d+)?(?: ?[AaPp][Mm])?|\d\d? ?[AaPp][Mm]"
 DATE_CLOCK_ZONE = re.compile(rf"(?s)(.*?)(?:(?:^|T|,? )({CLOCK}) ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?")
 # Parts of dates, for which pandas guesses no format. A quarter is read as the month with its number.
-PARTS = ("%Y-%m", "%m-%Y", "Q%m-%Y", "Q%m-%y", "%Y-%b", "%b-%Y", "%b-%y", "%b-%d", "%d-%b", "%b", "%a", "")
+PARTS: tuple[str, ...] = (
+    "%Y-%m",
+    "%m-%Y",
+    "Q%m-%Y",
+    "Q%m-%y",
+    "%Y-%b",
+    "%b-%Y",
+    "%b-%y",
+    "%b-%d",
+    "%d-%b",
+    "%b",
+    "%a",
+    "",
+)
+PARTS += ("%d%b%Y", "%d%b%y")  # as SAS and Stata write whole dates
+UNKNOWN_TO_PANDAS = re.compile(r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=\bsep)t\b")
 # Some need a year, or a week. 2024 has a leap day.
 COMPLETIONS = {"%b-%d": ("2024", "%Y"), "%d-%b": ("2024", "%Y"), "%a": ("2024 1", "%G %V")}
 
@@ -22,6 +37,7 @@ def date_readings(cells: Sequence[str], *, partly: bool = False) -> list[pd.Date
     With `partly`, the cells may lack a century or more, as "1/13/24", "Jan-24" and "8 PM" do. What they lack is made
     up, so such readings give only their order.
     """
+    cells = [UNKNOWN_TO_PANDAS.sub("", cell) for cell in cells] if partly else cells
     first = DATE_CLOCK_ZONE.sub(r"\1", cells[0][:80]) if cells else ""
     readings = _readings(cells, _formats(first))
     if partly and not readings:
