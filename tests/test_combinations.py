@@ -27,11 +27,12 @@ FACTORS = [0.1 + RNG.random((9, 2)), PEAKS, 0.1 + RNG.random((7, 2))]
 RATES = cp_dense(np.full(2, 1e4), FACTORS)
 X = RNG.poisson(RATES).astype(float)
 SEEN = RNG.random(X.shape) < 0.8
-HOLED, WEIGHTS = np.where(SEEN, X, np.nan), SEEN * (0.5 + RNG.random(X.shape))
-ENTRIES = Observed(coo_array((X[SEEN], SEEN.nonzero()), shape=X.shape))
+WEIGHTS = SEEN * (0.5 + RNG.random(X.shape))
+# For the losses that do not allow such counts: other data, its means, and the relative error that a fit must reach.
+SAMPLES = {"gamma": (X + 100, RATES + 100, 0.1), "bernoulli": (1.0 * (RATES > 8e3), RATES > 8e3, 0.5)}
 
 
-def inputs(kind, folder):
+def inputs(x, kind, folder):
     """Each way to pass this kind of data: the tensor, the other arguments of `fit`, and the word for it."""
 
     def stored(name, array):
@@ -41,13 +42,14 @@ def inputs(kind, folder):
         return np.load(folder / f"{name}.npy", mmap_mode="r")
 
     if kind == "Sparse":
-        return [(coo_array(X), {}, "sparse")]
+        return [(coo_array(x), {}, "sparse")]
     if kind == "Observed":
-        return [(ENTRIES, {}, "Observed"), (ENTRIES, {"entry_weights": WEIGHTS[SEEN]}, "entry_weights")]
+        entries = Observed(coo_array((x[SEEN], SEEN.nonzero()), shape=x.shape))
+        return [(entries, {}, "Observed"), (entries, {"entry_weights": WEIGHTS[SEEN]}, "entry_weights")]
     if kind in ("Dense", "On disk"):
-        return [(stored("x", X), {}, "dense")]
+        return [(stored("x", x), {}, "dense")]
     assert kind in ("Dense with gaps", "On disk with gaps")
-    holed = stored("x", HOLED)
+    holed = stored("x", np.where(SEEN, x, np.nan))
     return [
         (holed, {"mask": stored("mask", SEEN)}, "mask"),
         (holed, {"entry_weights": stored("weights", WEIGHTS)}, "entry_weights"),
@@ -65,20 +67,21 @@ def build(expression, penalty):
 
 @pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
 def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, block_bytes):
-    has_weights = "gaps" in kind or "huber" in expression
+    has_weights = "gaps" in kind or "loss" in expression
     block_bytes(X.nbytes * (2.4 if has_weights else 0.5))
     choices = (
         [getattr(penalties, name)() for name in penalties.__all__ if "Penalty" not in name]
         if ": p}" in expression
         else [None]
     )
-    ways = inputs(kind, tmp_path)
+    data, means, error = next((SAMPLES[loss] for loss in SAMPLES if loss in expression), (X, RATES, 0.01))
+    ways = inputs(data, kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.
     for turn in range(max(len(choices), len(ways))):
         penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
         if answer == "yes":
             model = build(expression, penalty).fit(x, **arguments)
-            assert relative(model.to_dense(), RATES) < 0.01, (penalty, word)
+            assert relative(model.to_dense(), 1.0 * means) < error, (penalty, word)
         else:
             assert answer == "no"
             cause = "loss cannot be used on a network" if re.search("grid.*loss", expression) else word
@@ -89,4 +92,5 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_pat
 def test_the_table_has_every_solver_and_loss():
     solvers = [name for name in hosvd.__all__ if hasattr(getattr(hosvd, name), "fit")]
     assert {expression.partition("(")[0] for expression, _, _ in CELLS} == set(solvers)
-    assert {"poisson", "huber"} == set(re.findall(r'loss="(\w+)"', PAGE))
+    others = {name.lower() for name in hosvd.losses.__all__} - {"loss", "squares"}
+    assert others == set(re.findall(r'loss="(\w+)"', PAGE))

@@ -57,10 +57,7 @@ class Multiplicative(CPObjective):
         """The sum of the user's counts, and the loss that they have below zero where the model is right."""
         values, weights = self.counts.listed(0)
         sums = np.array(
-            [
-                values @ weights / self.operand.scale,
-                -np.minimum(self._scaled(values, values, weights), 0).sum(),
-            ]
+            [values @ weights / self.operand.scale, np.sum(self._scaled.offsets(values, weights))]
         )
         total, offset = self.operand.collectives.total(sums)
         return total, offset

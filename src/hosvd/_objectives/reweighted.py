@@ -98,15 +98,11 @@ class Reweighted(CPObjective):
 
     @functools.cached_property
     def _offset(self) -> float:
-        """What makes up for a user's loss that is negative where the model is right, as a log-likelihood may be."""
-        if built_in_name(self.loss) or self.loss.additive:
+        if built_in_name(self.loss):
             return 0.0
-        offset, scale = 0.0, self.operand.scale
-        with np.errstate(all="ignore"):
-            for batch in self.operand.batches():
-                right = self.loss.link(batch.values / scale) * scale
-                offset -= np.nansum(np.minimum(self.scaled(scale)(batch.values, right, batch.weights), 0))
-        return float(self.operand.collectives.total(offset))
+        offsets = self.scaled(self.operand.scale).offsets
+        sums = (np.sum(offsets(batch.values, batch.weights)) for batch in self.operand.batches())
+        return float(self.operand.collectives.total(float(sum(sums))))
 
     @functools.cached_property
     def _resolution(self) -> float:

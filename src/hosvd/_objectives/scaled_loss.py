@@ -58,7 +58,17 @@ class ScaledLoss:
             predicted = np.maximum(predicted, np.minimum(values, self.least_model))
         x, m = self._arguments(values[seen], predicted[seen], weights[seen])
         losses[seen] = self.loss.value(x, m) * (1 if self.loss.additive else weights[seen])
-        return losses
+        return losses + self.offsets(values, weights)
+
+    def offsets(self, values: Array, weights: Array) -> Array | float:
+        """What makes up for a user's loss that is negative where the model is right, as a log-likelihood may be."""
+        if built_in_name(self.loss) or self.loss.additive:
+            return 0.0
+        seen, offsets = weights > 0, np.zeros(np.shape(values))
+        x = np.asarray(values[seen] / self.unit, float)
+        with np.errstate(all="ignore"):
+            offsets[seen] = np.fmax(-self.loss.value(x, self.loss.link(x)), 0) * weights[seen]
+        return offsets
 
     @property
     def slope(self) -> float:

@@ -1,0 +1,105 @@
+"""Ordinary problems on which a default fit can go quietly wrong. `test_families.py` draws many more."""
+
+import numpy as np
+import pytest
+from oracles import cp_dense, normal, relative
+from scipy.sparse import coo_array
+
+import hosvd
+from hosvd import CPD, HOOI, Observed, penalties
+
+
+def signal(rng, shape, rank):
+    x = cp_dense(np.ones(rank), [normal(rng, (size, rank)) for size in shape])
+    return x / x.std()
+
+
+def bands(rng, size, rank):
+    centres = (np.arange(rank) + rng.uniform(0.3, 0.7, rank)) * size / rank
+    return np.exp(-(((np.arange(size)[:, None] - centres) / (size / 7)) ** 2))
+
+
+@pytest.mark.parametrize("solver", [CPD(3), HOOI(2)], ids=["CPD", "HOOI"])
+@pytest.mark.parametrize("shape", [(200, 150, 90), (9,) * 7])
+def test_a_thinly_seen_constant_is_that_constant(solver, shape, rng):
+    known, asked = (tuple(rng.integers(shape, size=(count, len(shape))).T) for count in (3000, 200))
+    model = solver.fit(Observed(coo_array((np.full(3000, -7.25), known), shape=shape)))
+    np.testing.assert_allclose(model.to_dense(asked), -7.25, rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", [CPD(3), HOOI(3)], ids=["CPD", "HOOI"])
+def test_an_offset_costs_only_its_component(solver, rng):
+    clean = 1000 + signal(rng, (40, 35, 30), 2)
+    seen = rng.random(clean.shape) < 0.05
+    model = solver.fit(clean + 0.1 * normal(rng, clean.shape), seen)
+    assert np.std(model.to_dense() - clean) < 0.08
+
+
+def test_variables_in_their_own_units(rng, tmp_path):
+    units, clean = np.array([1, 1e4, 1, 2, 1e-3, 1])[:, None, None], signal(rng, (6, 30, 24), 2)
+    x, seen = units * (clean + 0.05 * normal(rng, clean.shape)), rng.random(clean.shape) < 0.5
+    model = CPD(2).fit(x, seen)
+    assert np.std(model.to_dense() / units - clean, (1, 2)).max() < 0.03
+    assert np.abs(np.log10(model.shrinkage.slice_noise[0] / units.ravel())).max() < 0.6
+    model.save(tmp_path / "model.npz")
+    rows = hosvd.load(tmp_path / "model.npz").project(x, 1, mask=seen)
+    assert relative(rows, model.factors[1]) < 0.01
+
+
+@pytest.mark.parametrize("way", ["weights", "gamma"])
+def test_peaks_keep_their_height_under_noise_in_proportion(way, rng):
+    means = 0.1 + cp_dense([30, 20], [bands(rng, size, 2) for size in (30, 36, 20)])
+    x, seen = rng.gamma(30, means / 30), rng.random(means.shape) < 0.6
+    if way == "gamma":
+        model = CPD(3, loss="gamma").fit(x, seen)
+    else:
+        model = CPD(3, nonnegative=True).fit(x, seen, entry_weights=means**-2)
+    assert relative(model.to_dense(), means) < 0.06
+
+
+def test_new_slices_take_weights(rng):
+    x, weights = signal(rng, (9, 11, 10), 2) + normal(rng, (9, 11, 10)), rng.lognormal(size=(9, 11, 10))
+    model = CPD(2, shrink=False).fit(x, entry_weights=weights)
+    assert relative(model.project(x, 1, entry_weights=weights), model.factors[1]) < 1e-3
+    assert relative(model.project(x, 1), model.factors[1]) > 0.02
+
+
+def test_one_gap_changes_a_fit_of_rare_counts_little(rng):
+    x = rng.poisson(cp_dense(np.full(6, 0.3), [rng.gamma(0.15, 3, (size, 6)) for size in (40, 30, 30)]))
+    seen = np.arange(x.size).reshape(x.shape) != 17
+    whole, holed = (CPD(6, loss="poisson").fit(x, mask).to_dense() for mask in (None, seen))
+    assert relative(holed, whole) < 0.1
+
+
+@pytest.mark.parametrize("share", [0.02, 0.15])
+def test_a_spare_component_takes_no_spike(share, rng):
+    clean = signal(rng, (12, 15, 10, 9), 1)
+    x = clean + 300 * normal(rng, clean.shape) * (rng.random(clean.shape) < share)
+    assert np.abs(CPD(3, loss="huber").fit(x).to_dense() - clean).max() < 1e-2
+
+
+def test_huber_keeps_ratings_on_their_scale(rng):
+    stars = np.clip(np.round(5.4 + 0.8 * signal(rng, (80, 60, 4), 2)), 1, 5)  # mostly fives
+    model = CPD(3, loss="huber").fit(stars, rng.random(stars.shape) < 0.15)
+    assert np.std(model.to_dense() - stars) < np.std(stars)
+
+
+def test_a_unimodal_peak_at_an_end_is_upright(rng):
+    peaks = np.exp(-(((np.arange(40)[:, None] - [0, 20, 39]) / 7) ** 2))
+    x = cp_dense(np.ones(3), [normal(rng, (15, 3)), peaks, normal(rng, (12, 3))])
+    found = CPD(3, penalties={1: penalties.Unimodal()}).fit(x + 0.01 * normal(rng, x.shape)).factors[1]
+    assert found.min() > -0.02
+    np.testing.assert_allclose(sorted(found.argmax(0)), [0, 20, 39], atol=1)
+
+
+def test_a_scan_of_noise_suggests_no_rank(rng):
+    x = normal(rng, (20, 20, 20))
+    scan = hosvd.rank_scan(x, [2, 3], starts=2, folds=2)
+    assert scan.suggested_rank is None
+    assert "No rank is suggested" in repr(scan)
+
+
+def test_a_scan_of_many_modes_has_no_core(rng):
+    known = tuple(rng.integers(4, size=(9, 500)))
+    x = Observed(coo_array((3 + 0.1 * normal(rng, 500), known), shape=(4,) * 9))
+    assert np.isnan(hosvd.rank_scan(x, [1, 4], starts=2, folds=1).core_consistency[1])
