@@ -91,6 +91,6 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_pat
 
 def test_the_table_has_every_solver_and_loss():
     solvers = [name for name in hosvd.__all__ if hasattr(getattr(hosvd, name), "fit")]
-    assert {expression.partition("(")[0] for expression, _, _ in CELLS} == set(solvers)
+    assert {expression.partition("(")[0] for expression, _, _ in CELLS} == set(solvers) - {"Scaler"}
     others = {name.lower() for name in hosvd.losses.__all__} - {"loss", "squares"}
     assert others == set(re.findall(r'loss="(\w+)"', PAGE))

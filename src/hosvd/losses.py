@@ -160,7 +160,8 @@ class Bernoulli(_BuiltIn):
     """For zeros and ones: the deviance 2 (log(1 + exp(m)) − x m) of the log-odds m. Predictions are probabilities."""
 
     _name = "bernoulli"
-    dispersion = 1.0
+    # Linearising at the posterior's mean shrinks log-odds too far. Less than the true dispersion of 1 makes up for it.
+    dispersion = 0.7
     domain = "zeros and ones"
 
     def link(self, mean: Array) -> Array:

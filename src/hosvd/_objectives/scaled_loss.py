@@ -16,6 +16,8 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 from hosvd.losses import Loss
 
+LEAST_RATIO = 1e-6  # of a non-negative model to the data, at which a user's loss is asked for
+
 
 class Linearised(NamedTuple):
     """Near a model, the loss is a constant plus the squared error from working `values` under new `weights`.
@@ -104,6 +106,7 @@ class ScaledLoss:
         """The values, gradients and curvatures of a user's loss, which is shown no gap."""
         seen, terms = slice(None) if weights.all() else weights > 0, np.zeros((3, len(values)))
         x, m = self._arguments(values[seen], predicted[seen], weights[seen])
+        m = np.maximum(m, LEAST_RATIO * x) if self.loss.nonnegative else m
         with np.errstate(all="ignore"):  # A step that overflows is taken back.
             for row, method in zip(
                 terms, (self.loss.value, self.loss.gradient, self.loss.curvature), strict=True
@@ -114,4 +117,9 @@ class ScaledLoss:
                 f"the curvature of {self.loss!r} must be positive, got {terms[2][negative][0]:g}: where the second "
                 "derivative is not, return its expected value or a bound on it"
             )
+        if (
+            self.loss.nonnegative
+        ):  # Near zero its gradient may be huge, so no step is longer than the data or the model.
+            longest = np.maximum(np.maximum(x, m), np.finfo(float).tiny ** 0.25)
+            terms[2, seen] = np.maximum(terms[2, seen], np.abs(terms[1, seen]) / longest)
         return terms
