@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +77,34 @@ def test_a_killed_fit_goes_on_to_the_same_model(name, share, file):
     if data[1] is None:  # With gaps, the starts that had yet to begin may be grown another way.
         assert model.history == pytest.approx(whole.history, rel=1e-5)
         assert relative(model.to_dense(), whole.to_dense()) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:.*poor minimum")
+@pytest.mark.parametrize("mask", [None, SEEN])
+@pytest.mark.parametrize("options", [{}, {"polish": False}, {"method": "als", "polish": False}])
+def test_a_network_goes_on_in_its_last_stage(options, mask, file):
+    solver = DistributedCPD(2, clusters=2, grid=(2, 2), tol=1e-6, checkpoint=file, **options)
+    whole = solver.fit(X, mask)
+    killed_at(3, solver, X, mask)
+    with pytest.raises(ValueError, match="another solver"):
+        replace(solver, clusters=3).fit(X, mask)
+    model, seen = wire.run(2, lambda _: resumed(solver, X, mask))[0][1]
+    assert seen[0] == 3
+    assert np.array_equal(model.report.clusters[1].nmse[:2], whole.report.clusters[1].nmse[:2])
+    assert model.objective == pytest.approx(whole.objective, rel=1e-3)
+    assert file.exists() != model.converged
+
+
+def test_a_network_goes_on_from_any_stage(file, monkeypatch):
+    solver = DistributedCPD(2, clusters=2, grid=(2, 1), starts=2, checkpoint=file, checkpoint_seconds=0)
+    written, replace_file = [], os.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", lambda *names: (replace_file(*names), written.append(file.read_bytes())))
+        whole = solver.fit(X, SEEN)
+    for content in written[:: len(written) // 4]:
+        file.write_bytes(content)
+        model = replace(solver, checkpoint_seconds=300).fit(X, SEEN)
+        assert model.objective == pytest.approx(whole.objective, rel=2e-3)
 
 
 def test_a_fresh_seed_is_taken_up_again(file):

@@ -101,7 +101,6 @@ def test_a_race_finds_what_a_lone_start_misses():
 @pytest.mark.parametrize(
     "options", [{}, {"polish": False, "method": "als"}, {"nonnegative": [0, 2], "polish": False}]
 )
-@pytest.mark.usefixtures("unsettled")
 def test_nonnegative_factors_by_consensus(options, rng):
     x = np.einsum("ir,jr,kr->ijk", *(np.maximum(rng.standard_normal((n, 2)), 0) for n in (8, 9, 30)))
     x += 0.02 * rng.standard_normal(x.shape)
@@ -118,23 +117,25 @@ def test_nonnegative_factors_by_consensus(options, rng):
         {"grid": (3, 4), "topology": SENSORS[0]},
     ],
 )
-def test_a_start_that_has_settled_skips_the_clusters(network, rng):
+def test_the_clusters_run_however_good_the_start_is(network, rng):
     x = random_cp(rng, (20, 20, 100), 6, noise=0.1)[0]
     model = DistributedCPD(6, **network).fit(x)
     assert model.converged
     assert model.relative_error == pytest.approx(CPD(6).fit(x).relative_error, rel=1e-6)
-    assert model.report.traffic["consensus"].bytes == 0
-    assert model.report.bytes < 20 * x.nbytes
+    assert model.report.traffic["consensus"].bytes > 0
+    assert all(len(cluster.nmse) > 1 for cluster in model.report.clusters)
     assert all(cluster.nmse[-1] == pytest.approx(0.01, rel=0.5) for cluster in model.report.clusters)
 
 
-def test_without_the_polish_it_gets_one_sweep_by_consensus(rng):
-    x = random_cp(rng, (20, 20, 100), 6, noise=0.1)[0]
-    model = DistributedCPD(6, clusters=9, overlap=10, grid=(4, 4), polish=False).fit(x)
+@pytest.mark.parametrize("polish", [True, False])
+@pytest.mark.parametrize("share", [1, 0.5, 0.08])
+def test_a_network_predicts_as_well_as_a_central_fit(share, polish, rng):
+    clean = random_cp(rng, (16, 16, 60), 3)[0]
+    x, seen = with_noise(rng, clean, 0.2), None if share == 1 else rng.random(clean.shape) < share
+    model = DistributedCPD(3, clusters=4, overlap=4, grid=(2, 2), polish=polish).fit(x, seen)
     assert model.converged
-    assert model.relative_error == pytest.approx(CPD(6).fit(x).relative_error, rel=1e-4)
-    assert all(len(cluster.nmse) == 1 for cluster in model.report.clusters)
-    assert 0 < model.report.traffic["consensus"].bytes < model.report.bytes < 40 * x.nbytes
+    assert relative(model.to_dense(), clean) < 1.03 * relative(CPD(3).fit(x, seen).to_dense(), clean)
+    assert all(len(each.nmse) > 1 and each.traffic["consensus"].bytes for each in model.report.clusters)
 
 
 @pytest.mark.parametrize("seed", [2, 3, 7])

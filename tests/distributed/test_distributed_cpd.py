@@ -29,9 +29,7 @@ def assert_finds(model, factors, score=1 - 1e-8):
 
 @pytest.mark.parametrize("polish", [True, False])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_papers_experiment(seed, polish, rng, request):
-    if not polish:
-        request.getfixturevalue("unsettled")
+def test_the_papers_experiment(seed, polish, rng):
     factors = sources(seed)
     clean = cp_dense(np.ones(6), factors)
     model = DistributedCPD(6, polish=polish, **PAPER).fit(clean)
@@ -94,7 +92,6 @@ def test_too_few_rounds_cost_accuracy_that_the_polish_restores(rng):
 
 @UNCONVERGED
 @pytest.mark.parametrize("start", [{}, {"method": "als", "init": "random"}])
-@pytest.mark.usefixtures("unsettled")
 def test_nodes_fail_alone_and_succeed_together(start, rng):
     x, factors = random_cp(rng, (8, 8, 30), 6)
     for i, j in np.ndindex(2, 2):
@@ -118,7 +115,6 @@ def test_clusters_that_stall_from_their_own_starts_are_repaired():
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])
-@pytest.mark.usefixtures("unsettled")
 def test_slabs_in_which_a_source_is_silent_are_repaired(noise, rng):
     factors = sources(1)
     factors[2][50:, 0] = 0
@@ -144,7 +140,6 @@ def test_stitching_from_random_starts_comes_near_a_central_fit(trouble):
     assert relative(stitched.to_dense(), clean) < 1.15 * relative(CPD(6).fit(x).to_dense(), clean)
 
 
-@pytest.mark.usefixtures("unsettled")
 def test_slabs_of_zeros_and_of_one_slice(rng):
     x, factors = random_cp(rng, (6, 7, 12), 3)
     x[..., 8:] = factors[2][8:] = 0
@@ -169,7 +164,6 @@ def test_the_polish_counts_each_slice_once(rng):
         ((3, 4, 3, 4, 9), {"clusters": 2, "grid": (3, 1, 2, 2), "topology": "ring"}),
     ],
 )
-@pytest.mark.usefixtures("unsettled")
 def test_any_order_type_and_partition(shape, options, polish, dtype, rng):
     x, factors = random_cp(rng, shape, 3, dtype)
     model = DistributedCPD(3, polish=polish, **options).fit(x)
@@ -222,7 +216,6 @@ def test_repairs_do_not_pass_for_convergence(init):
     assert not model.converged
 
 
-@pytest.mark.usefixtures("unsettled")
 def test_each_head_stops_its_own_cluster(rng):
     x = random_cp(rng, (8, 9, 40), 3)[0]
     x[..., 25:] = with_noise(rng, x[..., 25:], 0.5)

@@ -62,9 +62,9 @@ def test_clusters_are_cut_into_nodes_only_where_they_are_too_few_to_share_out():
 def test_pieces_that_form_grids_stay_where_they_are():
     rows, left, right = slice(0, 4), slice(0, 1), slice(1, 4)
     pieces = [(rows, rows, slice(6, 9)), (right, rows, slice(0, 6)), (left, rows, slice(0, 6))]
-    slabs = adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 2)
+    slabs = adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 2, None, None, None)
     assert [(slab.grid, list(slab.processes)) for slab in slabs] == [((2, 1), [2, 1]), ((1, 1), [0])]
-    assert adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 0) is None
+    assert adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 0, None, None, None) is None
 
 
 def test_threads_are_divided_among_the_processes_that_share_cores(monkeypatch):

@@ -72,20 +72,31 @@ def test_the_iterates_are_those_of_one_process(kind, way):
 @pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "dense"])
 def test_so_are_those_of_a_network_that_loses_messages(kind, way):
-    """Plain ALS runs by consensus in one cluster. With gaps, the default runs on each slab's own slices."""
-    networks = {"als": {"clusters": 1, "topology": "path"}, "auto": {"clusters": 2, "overlap": 3}}
-    for method in ["als"] if kind == "sparse" else networks:
-        options = {"init": START, "max_iter": 2, "tol": 0, "method": method}
-        solver = DistributedCPD(2, grid=(2, 2), drop=0.2, **networks[method], **options)
-        (model, *_), _ = wire.run(
-            4, lambda process, solver=solver: fit(solver, *arguments(kind, way, process))
-        )
-        central = fit(CPD(2, **options), *KINDS[kind](slice(None)))
-        # With so few entries some rows' equations are singular, and only shrinkage keeps rounding from growing there.
-        error = 1e-3 if (kind, method) == ("few", "als") else 1e-7
-        np.testing.assert_allclose(model.history, central.history, rtol=error)
-        assert error > 1e-7 or relative(model.to_dense(), central.to_dense()) < error
-        assert (model.report.traffic["consensus"].bytes > 0) == (method == "als")
+    """Plain ALS runs by consensus in one cluster."""
+    options = {"init": START, "max_iter": 2, "tol": 0, "method": "als"}
+    solver = DistributedCPD(2, grid=(2, 2), drop=0.2, clusters=1, topology="path", **options)
+    (model, *_), _ = wire.run(4, lambda process: fit(solver, *arguments(kind, way, process)))
+    central = fit(CPD(2, **options), *KINDS[kind](slice(None)))
+    # With so few entries some rows' equations are singular, and only shrinkage keeps rounding from growing there.
+    error = 1e-3 if kind == "few" else 1e-7
+    np.testing.assert_allclose(model.history, central.history, rtol=error)
+    assert error > 1e-7 or relative(model.to_dense(), central.to_dense()) < error
+    assert model.report.traffic["consensus"].bytes > 0
+
+
+@pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("dense", "sparse")])
+def test_overlapping_clusters_count_each_observation_once(kind, way):
+    options = {"init": START, "max_iter": 2, "tol": 0}
+    solver = DistributedCPD(2, grid=(2, 2), drop=0.2, clusters=2, overlap=3, **options)
+    (model, *_), _ = wire.run(4, lambda process: fit(solver, *arguments(kind, way, process)))
+    root = np.sqrt(
+        FEW if kind == "few" else SEEN * WEIGHTS if kind.startswith("weight") else SEEN, dtype=float
+    )
+    assert model.relative_error == pytest.approx(relative(root * model.to_dense(), root * X))
+    if kind != "few":  # whose singular rows make rounding grow
+        assert relative(model.to_dense(), fit(solver, *KINDS[kind](slice(None))).to_dense()) < 1e-6
+    assert model.report.traffic["consensus"].bytes > 0
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The file from which a fit that is started again goes on where it stopped."""
 
-import functools
 import importlib.metadata
 import os
 import time
@@ -41,6 +40,7 @@ class Checkpoint:
         self.path, self.history = path, list[float]()
         self._stages: dict[str, tuple[Any, Any]] = {}  # each with the state of `rng` at that point
         self._ahead: list[str] = []  # those of the file that this run has not reached
+        self._marks: list[Any] = []
         if path is None:
             return
         self._seconds, self._due, self._data = seconds, time.monotonic() + seconds, data
@@ -74,7 +74,7 @@ class Checkpoint:
     def _check_is_own(self, options: Mapping[str, str], marks: list[Any]) -> None:
         if others := [name for name, value in self._options.items() if options.get(name) != value]:
             difference = f"with another {others[0]}"
-        elif not self._collectives.agreed(is_same_data(marks, self._marks)):
+        elif not self._collectives.agreed(is_same_data(marks, self.marks())):
             difference = "of other data"
         else:
             return
@@ -82,10 +82,11 @@ class Checkpoint:
             f"{self._name} is that of a fit {difference}: remove it to start afresh, or choose another name"
         )
 
-    @functools.cached_property
-    def _marks(self) -> list[Any]:
-        """They take a pass over the data, which a fit is spared if it converges before anything is written."""
-        return list(map(fingerprint, self._data))
+    def marks(self) -> list[Any]:
+        """The data's fingerprints. A fit that converges before anything is written is spared that pass over it."""
+        if self.path is not None and not self._marks:
+            self._marks = list(map(fingerprint, self._data))
+        return self._marks
 
     @property
     def is_catching_up(self) -> bool:
@@ -111,7 +112,7 @@ class Checkpoint:
     def write(self) -> None:
         if not self._stages:
             return
-        state = self._options, self._marks, self._seed, self.history, self._stages
+        state = self._options, self.marks(), self._seed, self.history, self._stages
         if self._collectives.is_root:
             described, arrays = packed(state)
             write_archive(self._file, Archive(KIND, {"state": described}, arrays))

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._fit.stopping import StoppingRule
-from hosvd._runtime.convergence import Callback, warn_convergence
+from hosvd._runtime.convergence import Callback, asks_to_stop, warn_convergence
 from hosvd._runtime.progress import track
 
 LAST_STAGE = "sweeps"
@@ -72,9 +70,7 @@ class Monitor:
             next(self._bar, None)
         self.history.append(error)
         next(self._bar, None)
-        if self._callback is not None:
-            answer = self._callback(len(self.history), error)
-            self.cancelled = isinstance(answer, bool | np.bool_) and bool(answer)
+        self.cancelled = asks_to_stop(self._callback, len(self.history), error)
 
     def warn_unless_done(self) -> None:
         if self.converged or self.cancelled:

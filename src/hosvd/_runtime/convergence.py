@@ -37,3 +37,9 @@ def warn_caller(message: str, category: type[Warning]) -> None:
 def negligible_error(dtype: DType) -> float:
     """A relative error of a few hundred roundings is none."""
     return float(float(np.finfo(dtype).eps) ** 0.85)
+
+
+def asks_to_stop(callback: Callback | None, iteration: int, error: float) -> bool:
+    """Call any callback. Only True stops a fit, and not whatever else its last expression happens to give."""
+    answer = None if callback is None else callback(iteration, error)
+    return isinstance(answer, bool | np.bool_) and bool(answer)

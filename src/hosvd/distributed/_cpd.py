@@ -22,7 +22,7 @@ from hosvd._runtime.options import check_choice, check_count, check_flag, make_g
 from hosvd._runtime.typing import Seed
 from hosvd.distributed._clusters.central import CentralUnit, Outcome
 from hosvd.distributed._clusters.local_nodes import LocalNodes
-from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition
+from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition, placed_by_blocks
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
@@ -37,20 +37,6 @@ from hosvd.distributed._spread.fit import fit_in_step
 from hosvd.distributed._spread.operands import SpreadOperand
 from hosvd.losses import Loss
 from hosvd.penalties import Penalty
-
-# A fit runs on a network of nodes if any of these differs from its default.
-NETWORK_OPTIONS = (
-    "clusters",
-    "overlap",
-    "grid",
-    "mode",
-    "topology",
-    "consensus",
-    "rounds",
-    "consensus_tol",
-    "drop",
-    "polish",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +69,9 @@ class DistributedCPD(IterativeSolver):
     comm : mpi4py.MPI.Intracomm, optional
         The processes that run the nodes. All must make the same call. By default every node runs in this
         process.
-    topology : {"hamming", "complete", "mesh", "ring", "path"} or array_like of shape (nodes, nodes)
+    topology : {"hamming", "complete", "mesh", "ring", "path"} or array_like of shape (nodes, nodes), optional
         The links within a cluster: a name, as in `adjacency`, or an adjacency matrix over the grid's nodes
-        in C order. Any connected graph will do.
+        in C order. Any connected graph will do. By default "hamming".
     consensus : {"finite-time", "metropolis", "best-constant", "all-reduce"}
         How nodes compute an average; see `Consensus`.
     rounds : int, optional
@@ -99,34 +85,27 @@ class DistributedCPD(IterativeSolver):
         Follow the stitching with ALS on the whole tensor, which makes the fit as good as a central one. False
         returns the stitched model, or the default start if that fits better.
     method : {"auto", "als"}
-        "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum and shrinkage. A network's
-        clusters are skipped if there are gaps or weights, or if that start nearly converges and `polish` is true.
-        "als" is plain ALS.
+        "auto" starts from `CPD`'s search of the compressed tensor, and adds momentum and shrinkage. "als" is plain
+        ALS.
     init : str, CP or (weights, factors), optional
         The start, as for `CPD`. With "random" and ``method="als"``, each cluster draws starts of its own. "svd"
         gives the exact singular vectors, for which the processes trade blocks.
     starts : int, optional
         How many starts to try, as for `CPD`. With ``method="als"``, each cluster of a network races them by itself.
-    nonnegative : bool, mode or sequence of modes
-        True, or the modes whose factors must be non-negative.
+    nonnegative, shrink, tol : optional
+        As for `CPD`.
     fixed, penalties, loss : optional
         As for `CPD`, but not on a network. A loss or a penalty of your own is sent to the processes by pickle.
-    shrink : bool
-        Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, as `CPD` does.
     rng : int, numpy.random.Generator or None
         The seed of the starts and of the lost messages; None draws a fresh seed. Only that of process 0 is used.
     max_iter : int
         The most iterations, as for `CPD`. In a network it holds for each stage: a cluster's sweeps from one start, and
         the polish. Reaching it in the last stage gives a `ConvergenceWarning`.
-    tol : float, optional
-        Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all `max_iter`
-        iterations. None suits the fit, as for `CPD`.
     callback : callable, optional
         Called on every process as ``callback(iteration, relative_error)`` after each iteration of the last
         stage. Returning True on any process stops the fit.
     checkpoint, checkpoint_seconds : optional
-        As for `CPD`, but not on a network. Only process 0 reads and writes the file, and the job may go on with another
-        number of processes.
+        As for `CPD`. Only process 0 reads and writes the file.
     threads : int, optional
         The threads of this process. By default the processes on a machine divide its cores among them.
     progress : bool
@@ -165,7 +144,7 @@ class DistributedCPD(IterativeSolver):
     grid: Sequence[int] | Sequence[Sequence[int]] | None = None
     mode: Mode | None = None
     comm: Any = None
-    topology: Any = "hamming"
+    topology: Any = None
     consensus: Method = "finite-time"
     rounds: int | None = None
     consensus_tol: float = 1e-12
@@ -196,39 +175,28 @@ class DistributedCPD(IterativeSolver):
         check_protocol(self.consensus, self.rounds, self.consensus_tol, ("consensus", "consensus_tol"))
         if isinstance(self.topology, str):
             check_choice("topology", self.topology, TOPOLOGIES)
-        else:
+        elif self.topology is not None:
             self.__dict__.update(topology=read_only(check_adjacency(self.topology, "topology")))
+        grid = None if self.grid is None else freeze_grid(self.grid, self.clusters)
         self.__dict__.update(
-            rank=central.rank,
-            drop=check_drop(self.drop),
-            grid=None if self.grid is None else freeze_grid(self.grid, self.clusters),
-            polish=check_flag("polish", self.polish),
-            init=central.init,
-            nonnegative=central.nonnegative,
-            fixed=central.fixed,
-            penalties=central.penalties,
-            loss=central.loss,
+            vars(central), drop=check_drop(self.drop), grid=grid, polish=check_flag("polish", self.polish)
         )
         others = {"fixed": central.fixed, "penalties": central.penalties, "loss": central.loss != "squares"}
-        others["checkpoint"] = self.checkpoint is not None
-        if self._asks_for_network() and (refused := [name for name, is_given in others.items() if is_given]):
+        if (asked := self._network_options()) and (refused := [name for name in others if others[name]]):
             raise ValueError(
                 f"{refused[0]} cannot be used on a network, whose nodes run plain least squares: leave it out, or "
-                f"leave out the network options, which are {', '.join(NETWORK_OPTIONS)}"
+                f"leave out the network options, here {', '.join(asked)}"
             )
 
     def _central(self) -> CPD:
         """The solver for one process that has the same options, as far as it knows them."""
-        names = {field.name for field in fields(CPD)} & {field.name for field in fields(self)}
-        return CPD(**{name: getattr(self, name) for name in names})
+        return CPD(**{field.name: getattr(self, field.name) for field in fields(CPD)})
 
-    def _asks_for_network(self) -> bool:
-        options = [
-            (getattr(self, field.name), field.default)
-            for field in fields(self)
-            if field.name in NETWORK_OPTIONS
-        ]
-        return any(isinstance(value, np.ndarray) or value != default for value, default in options)
+    def _network_options(self) -> list[str]:
+        """Those that differ from their defaults. Any one asks for a network."""
+        shared = {"comm", *(field.name for field in fields(CPD))}
+        own = [(f.name, getattr(self, f.name), f.default) for f in fields(self) if f.name not in shared]
+        return [name for name, value, default in own if isinstance(value, np.ndarray) or value != default]
 
     def fit(
         self, x: Any, mask: ArrayLike | None = None, *, entry_weights: ArrayLike | None = None
@@ -269,7 +237,7 @@ class DistributedCPD(IterativeSolver):
             is_complex = comm.broadcast(self._central()._is_complex)
             tensor = open_input(comm, x, mask, entry_weights, complex_values=is_complex)
             central = None if comm.process else self._for_tensor(tensor)
-            if self._asks_for_network():
+            if self._network_options():
                 model, operand = self._fit_by_network(central, tensor)
             else:
                 model, operand = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
@@ -326,16 +294,10 @@ class DistributedCPD(IterativeSolver):
         mode = int(np.argmax(shape))
         if self.mode is not None:
             mode = position_of("mode", self.mode, tensor.modes, len(shape))
-        slabs = None
-        if (
-            tensor.distribution
-            and tensor.from_local_blocks
-            and (self.clusters, self.overlap, self.grid) == (None,) * 3
-        ):
-            slabs = adopt_blocks(tensor.distribution, mode)
-        slabs = slabs or partition(
-            shape, mode, self.rank, tensor.comm.size, self.clusters, self.overlap, self.grid
-        )
+        blocks, asked = tensor.blocks, (self.clusters, self.overlap, self.grid)
+        if not (slabs := blocks and adopt_blocks(blocks, mode, *asked)):
+            slabs = partition(shape, mode, self.rank, tensor.comm.size, *asked)
+            slabs = placed_by_blocks(slabs, blocks) if blocks else slabs
         on_root = [slab for slab in slabs for process in slab.processes if process == 0]
         # The root holds whole factors, and each of its nodes some rows and a Gram matrix for each mode.
         # The estimate allows for four copies of those, as momentum and messages need.
@@ -348,9 +310,10 @@ class DistributedCPD(IterativeSolver):
         make_consensus = functools.partial(
             Consensus, method=self.consensus, rounds=self.rounds, tol=self.consensus_tol
         )
+        links = "hamming" if self.topology is None else self.topology
         plans = {
             grid: plan_communication(
-                grid, mode, self.topology, make_consensus, use_links=self.consensus != "all-reduce"
+                grid, mode, links, make_consensus, use_links=self.consensus != "all-reduce"
             )
             for grid in {slab.grid for slab in slabs}
         }

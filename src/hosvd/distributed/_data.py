@@ -32,9 +32,9 @@ SAME_VALUE = 1e-3
 class LocalBlock:
     """The piece of a tensor that this process already holds, for the `fit` of a distributed solver.
 
-    The pieces of all processes must cover the tensor, each entry exactly once. That is checked in `fit`, which raises
-    `ValueError` on every process if it does not hold. A process with several pieces passes a list, and one without
-    any passes None.
+    The pieces of all processes must cover the tensor, which `fit` checks. Neighbouring slabs may overlap: they must
+    then have the same values there, and each entry counts once. A process with several pieces passes a list, and one
+    without any passes None.
 
     Parameters
     ----------
@@ -105,25 +105,26 @@ def open_input(
     )
 
     placed = [piece.placed(given.region or piece.region, dtype) for piece, given in examined]
-    pieces, distribution = [piece for piece in placed if volume(piece.region)], None
+    held = pieces = [piece for piece in placed if volume(piece.region)]
+    distribution = blocks = None
     if are_blocks:
         regions = [
             [given.region for given in own if given.region and volume(given.region)] for own in described
         ]
-        distribution = Distribution(regions, first.shape, first.chunks)
-        _check_cover(distribution, comm.process)
+        blocks = Distribution(regions, first.shape, first.chunks)
+        _check_cover(distribution := blocks.without_overlaps(), comm.process)
+        pairs = zip(held, distribution.regions[comm.process], strict=True)
+        pieces = [piece if region == piece.region else piece.part(region) for piece, region in pairs]
     elif not is_everywhere:
         regions = [[whole(first.shape)] if process == holder else [] for process in range(comm.size)]
-        pieces, distribution = (
-            pieces if comm.process == holder else [],
-            Distribution(regions, first.shape, first.chunks),
-        )
+        distribution = Distribution(regions, first.shape, first.chunks)
+        pieces = pieces if comm.process == holder else []
     modes = joined_modes(
         [(p, given.region or whole(first.shape), given.modes) for p, given in inputs], first.shape
     )
     gaps = next((given.gaps for _, given in inputs if given.gaps), None)
     return InputTensor(
-        comm, first.shape, dtype, first.chunks, pieces, distribution, are_blocks, modes, first.kind, gaps
+        comm, first.shape, dtype, first.chunks, pieces, distribution, held, blocks, modes, first.kind, gaps
     )
 
 
@@ -246,4 +247,6 @@ def _check_cover(distribution: Distribution, process: int) -> None:
     if not problem and held < math.prod(distribution.shape):
         problem = f"they hold {held} of its {math.prod(distribution.shape)} entries"
     if problem:
-        raise ValueError(f"the LocalBlocks must cover x with each entry once, but {problem}")
+        raise ValueError(
+            f"the LocalBlocks must cover x, and may overlap only as staggered slabs do, but {problem}"
+        )

@@ -125,7 +125,7 @@ class DistributedHOSVD(HOSVD):
 
     def _fit_dense(self, tensor: InputTensor) -> Tucker:
         comm = tensor.comm
-        distribution = (tensor.from_local_blocks and tensor.distribution) or _slabs(tensor, self.sequential)
+        distribution = (tensor.blocks and tensor.distribution) or _slabs(tensor, self.sequential)
         summary = tensor.summary(tiles := tensor.tiles(distribution))
         _check_complete(None if summary.is_complete else "has masked values")
         scale = summary.scale(tensor.dtype, "x")

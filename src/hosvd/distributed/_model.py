@@ -55,8 +55,7 @@ class ClusterReport:
     grid : tuple of d - 1 ints
         The number of blocks along each other mode.
     nmse : ndarray of shape (sweeps,)
-        The normalised mean squared error after each sweep: the squared error over the slab's squared norm. A
-        cluster that was skipped has one, that of the final model.
+        The normalised mean squared error after each sweep: the squared error over the slab's squared norm.
     converged : bool
         Whether the cluster met its tolerance within `max_iter` sweeps.
     weight : float

@@ -1,8 +1,9 @@
 """The central unit: it starts the clusters, stitches and repairs their models, and runs the polish."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from hosvd._fit.loop import minimise, raced
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
 from hosvd._fit.starts import Entrants
-from hosvd._fit.stopping import StoppingRule
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._operands.convert import check_observed
@@ -34,8 +34,8 @@ from hosvd.distributed._model import ClusterReport, DistributedCP, Report
 # The finest `tol` of the clusters when a polish follows. Lower costs consensus sweeps whose accuracy the
 # polish would reach anyway; higher leaves more sweeps to the polish.
 TOL_BEFORE_POLISH = 1e-4
-# With method="auto", the start gets up to this many sweeps on the whole tensor, to show whether it has settled to
-# TOL_BEFORE_POLISH and so needs no clusters. Each sends a small part of what a sweep by consensus does.
+# With method="auto", the start gets up to this many sweeps on the whole tensor, each of which sends a small part of
+# what a sweep by consensus does.
 SETTLING_SWEEPS = 8
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
@@ -47,20 +47,15 @@ STALLED_RATIO = 1.01
 # The squared sine (about 8 degrees) beyond which a cluster's component is not the averaged one. Lower takes
 # noise for a wrong component; higher lets wrong components into the stitched model.
 DIFFERENT_COMPONENT = 0.02
-# The congruence above which the components of two models count as the same. Higher costs two more passes
-# over the data, to compare their errors; lower may polish the worse model.
+# The congruence above which the components of two models count as the same. Higher makes the polish race
+# more pairs; lower may polish the worse model.
 SAME_MINIMUM = 0.95
 # How many times the clusters' own error the joined model may have and still count as converged. Slabs of
 # unequal norms and the averaging of factors make up some tens of percent.
 DISAGREEMENT = 2
 
-
-class Outcome(NamedTuple):
-    """A model and the monitor of its last stage. If it lies in a poor minimum, a `lower_error` was found elsewhere."""
-
-    model: DistributedCP
-    monitor: Monitor
-    lower_error: float | None
+# A model, the monitor of its last stage and, if it lies in a poor minimum, a lower error that was found elsewhere.
+Outcome: TypeAlias = tuple[DistributedCP, Monitor, float | None]
 
 
 class CentralUnit:
@@ -83,16 +78,19 @@ class CentralUnit:
         self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
         self.operand, self.auto = network_operand(pool), solver.method == "auto"
         check_observed(self.operand)
-        self.central = CPFit(solver, self.operand)
+        # Clusters can only go on from a checkpoint of the same slabs, so those are part of the fit's name.
+        self.central = CPFit(solver, self.operand, repr(([slab.cuts for slab in slabs], polish)))
         self.constraints, self.objective = self.central.constraints, self.central.objective
-        self.tol = self.central.monitor.rule.tol
+        self.rule, self.checkpoint = self.central.monitor.rule, self.central.monitor.checkpoint
+        self.checkpoint.marks()  # Later, that pass over the data would cost the nodes their factors.
         self.mode = slabs[0].mode
         self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
-        self.is_plain_als = len(slabs) == 1 and exact_averages
-        self.may_skip_clusters, self.polishes = polish, polish and not self.is_plain_als
-        tol = max(self.tol, TOL_BEFORE_POLISH) if self.polishes and self.tol else self.tol
-        self.options = SweepOptions(solver.max_iter, tol, self.auto, self.constraints.nonnegative)
+        self.is_plain_als = len(slabs) == 1 and exact_averages and not self.objective.shrinks
+        self.polishes = polish and not self.is_plain_als
+        self.rough_rule = replace(self.rule, tol=max(self.rule.tol, TOL_BEFORE_POLISH))
+        rule = self.rough_rule if self.polishes and self.rule.tol else self.rule
+        self.options = SweepOptions(solver.max_iter, rule, self.auto, self.constraints.nonnegative)
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
         self.repairs: list[str | None] = [None] * len(slabs)
@@ -100,70 +98,89 @@ class CentralUnit:
         self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
 
     def fit(self) -> Outcome:
-        solver, lower_error = self.solver, None
-        if not self.auto:
-            given = None if solver.init == "random" else _entrants(self.central, 1).starts[0]().state
-            fit, monitor = self._by_clusters(given)
-            if monitor.converged and (lower_error := self._lower_error(fit)) is not None:
-                monitor.conclude(fit.error, converged=False)
-        elif self.operand.has_gaps_or_weights:
-            # Shrinkage and the warm-up learn from all rows at once, which no cluster has.
-            fit, monitor = self._without_clusters(_entrants(self.central, solver.starts))
+        """A start, consensus ALS in the clusters, their stitching and repair, and any polish."""
+        count = self.solver.starts if self.auto else int(self.solver.init != "random")
+        entrants = Entrants([]) if count == 0 else _entrants(self.central, count)
+        fit, monitor = self._polished(entrants) if self.polishes else self._unpolished(entrants)
+        lower_error = self._lower_error(fit) if monitor.converged and not self.auto else None
+        monitor.conclude(fit.error, monitor.converged and lower_error is None)
+        model = self.central.model(fit, DistributedCP, monitor, report=self._report())
+        return model, monitor, lower_error
+
+    def _polished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
+        """A cluster may be led away from the best model of the whole tensor, so a start that differs competes too."""
+        if saved := self.checkpoint.recalled("stitching"):
+            models, self.errors, self.converged, self.repairs, self.weights = saved
         else:
-            entrants = _entrants(self.central, solver.starts)
-            start, settled = self._settled(self.central, entrants)
-            if settled and self.may_skip_clusters:
-                # Each cluster would only move away from it, towards the best model of its own slab.
-                fit, monitor = self._without_clusters(entrants._replace(starts=[self.objective.start(start)]))
-            else:
-                if settled and solver.tol is None and not self.is_plain_als:
-                    # The user asked for the stitched model. Further sweeps could not improve it, so one will do.
-                    self.options = self.options._replace(tol=math.inf)
-                fit, monitor = self._by_clusters(start)
-        return Outcome(
-            self.central.model(fit, DistributedCP, monitor, report=self._report()), monitor, lower_error
-        )
+            start = self._start(entrants)
+            models = [self._by_clusters(start, self._quiet_monitor())]
+            models += [] if start is None or _same_minimum(start.state, models[0]) else [start.state]
+            progress = models, self.errors, self.converged, self.repairs, self.weights
+            self.checkpoint.hold("stitching", progress)
+        self.operand.stage, monitor = "polish", self._final_monitor()
+        entrants = entrants._replace(starts=list(map(self.objective.start, models)))
+        return minimise(self.objective, entrants, monitor), monitor
 
-    def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> tuple[Components, bool]:
-        """The best start after a few sweeps on the whole tensor, and whether it has nearly converged."""
-        run = raced(fit.objective, entrants, self._quiet_monitor(self.tol)).leader
-        if not self.tol:
-            return (run.now if run.objectives else run.proposal()).state, False
-        run.rule = StoppingRule(max(self.tol, TOL_BEFORE_POLISH), self.operand.dtype)
-        best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, self.solver.max_iter))
-        return best.state, run.has_converged()
-
-    def _without_clusters(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
-        """Let the start's sweeps go on to the end. The clusters only measure the result on their slabs."""
-        monitor = self._final_monitor()
-        fit = minimise(self.objective, entrants, monitor)
-        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
-        ask_heads(self.pool, Cluster.begin, self._for_nodes(fit.state), self.options, "start")
-        self.errors = [[error] for error in ask_heads(self.pool, Cluster.error).values()]
-        self.converged = [monitor.converged] * len(self.slabs)
+    def _unpolished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
+        """The stitched model, or a default start that is better."""
+        start, monitor = self._start(entrants), self._final_monitor()
+        model = self._by_clusters(start, monitor)
+        error = claimed = monitor.history[-1]
+        self.operand.stage = "stitching"
+        if not self.is_plain_als or self.objective.has_few_digits(error):
+            error = self.objective.error_of(model)
+        fit = Iterate(model, error, error)
+        if self.objective.shrinks:  # A lower error may be overfitting, and only a sweep tells the objective.
+            fit = self.objective.sweep(self.objective.begin(model))
+        if start is not None and self.auto:
+            fit = min(fit, self.objective.finished(start), key=lambda each: each.objective)
+        # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
+        # those far apart, the joined model is much worse, and nothing has converged. With gaps they may overfit.
+        agree = self.objective.shrinks or fit.error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
+        monitor.converged = self._clusters_converged() and agree
         return fit, monitor
 
-    def _by_clusters(self, start: Components | None) -> tuple[Fit, Monitor]:
-        """Consensus ALS from a common `start` or from random ones, then stitching and any polish."""
-        self._begin(start)
-        monitor = self._quiet_monitor(0) if self.polishes else self._final_monitor()
-        self._sweep(range(len(self.slabs)), monitor)
-        fit = self._stitch(start, restart=not monitor.cancelled)
-        if self.polishes:
-            self.operand.stage, monitor = "polish", self._final_monitor()
-            entrants = Entrants([self.objective.start(self._polish_start(fit, start))])
-            return minimise(self.objective, entrants, monitor), monitor
-        error, converged = monitor.history[-1], self._clusters_converged()
-        if not self.is_plain_als or self.objective.has_few_digits(error):
-            self.operand.stage = "stitching"
-            claimed, error = error, self.objective.error_of(fit)
-            if start is not None and self.auto and (before := self.objective.error_of(start)) < error:
-                fit, error = start, before
-            # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
-            # those far apart, the joined model is much worse, and nothing has converged.
-            converged &= error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
-        monitor.conclude(error, converged)
-        return Iterate(fit, error, error), monitor
+    def _start(self, entrants: Entrants[Components]) -> Fit | None:
+        """The one that all clusters share, if any."""
+        if not self.auto:
+            return entrants.starts[0]() if entrants.starts else None
+        start = self.checkpoint.recalled("start") or self._settled(self.central, entrants)
+        self.checkpoint.hold("start", start)
+        return start
+
+    def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> Fit:
+        """The best start after a few sweeps. Restarts and shrinkage need all rows, so they cannot wait for clusters."""
+        checkpoint, most = fit.monitor.checkpoint, self.solver.max_iter
+        monitor = Monitor("start", most, self.rough_rule, None, checkpoint, "race")
+        with progress_scope(False):
+            run = raced(fit.objective, entrants, monitor).leader
+            best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, most))
+            if fit.objective.shrinks or run.has_converged():
+                return minimise(fit.objective, entrants._replace(starts=[lambda: best]), monitor)
+        return best
+
+    def _by_clusters(self, start: Fit | None, monitor: Monitor) -> Components:
+        """Consensus ALS from a common `start` or from random ones, then the stitching."""
+        common = start and start.state
+        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
+        if saved := self.checkpoint.recalled("clusters"):
+            found, self.errors, self.converged = saved
+            for index, factors in found.items():
+                factors[self.mode] = np.pad(factors[self.mode], [(self.slabs[index].rows.start, 0), (0, 0)])
+                by_mode = dict(enumerate(factors))
+                ask_heads(self.pool, Cluster.begin, by_mode, self.options, "start", of=[index])
+        else:
+            self._begin(common)
+        for _ in self._sweeps([index for index, done in enumerate(self.converged) if not done], monitor):
+            if self.checkpoint.is_due():
+                self._save_clusters()
+        if self.checkpoint.path and not all(self.converged):
+            self._save_clusters()
+        return self._stitch(common, restart=not monitor.cancelled)
+
+    def _save_clusters(self) -> None:
+        self.checkpoint.hold("clusters", (self._factors(), self.errors, self.converged))
+        self.checkpoint.write()
 
     def _lower_error(self, fit: Fit) -> float | None:
         """The error of the default start, if that has other components and fits clearly better.
@@ -174,8 +191,9 @@ class CentralUnit:
         if fit.error <= rounding:
             return None
         self.operand.stage = "start"
-        default = CPFit(self.solver._with(method="auto", shrink=False, init=None), self.operand)
-        rival, _ = self._settled(default, Entrants(_entrants(default, None).starts[:1]))
+        solver = self.solver._with(method="auto", shrink=False, init=None, checkpoint=None)
+        default = CPFit(solver, self.operand)
+        rival = self._settled(default, Entrants(_entrants(default, None).starts[:1])).state
         error = math.inf if _same_minimum(rival, fit.state) else self.objective.error_of(rival)
         return error if fit.error > STALLED_RATIO * error + rounding else None
 
@@ -188,8 +206,8 @@ class CentralUnit:
         unfinished = [index for index, done in enumerate(self.converged) if not done]
         return self.refitted.issuperset(unfinished) and bool(self.weights[unfinished].sum() < 0.5)
 
-    def _quiet_monitor(self, tol: float) -> Monitor:
-        return Monitor("clusters", self.solver.max_iter, StoppingRule(tol, self.operand.dtype))
+    def _quiet_monitor(self) -> Monitor:
+        return Monitor("clusters", self.solver.max_iter, self.rule)
 
     def _final_monitor(self) -> Monitor:
         """That of the last stage, which alone calls the user's callback."""
@@ -197,7 +215,9 @@ class CentralUnit:
         def callback(iteration: int, error: float) -> bool:
             return any(self.pool.map_reduce(LocalNodes.call_back, iteration, error))
 
-        return Monitor("DistributedCPD", self.solver.max_iter, self.central.monitor.rule, callback)
+        if not self.checkpoint.is_catching_up:
+            self.checkpoint.history.clear()  # of the search for a start
+        return Monitor("DistributedCPD", self.solver.max_iter, self.rule, callback, self.checkpoint)
 
     def _for_nodes(self, model: Components) -> dict[int, Array]:
         """The factors by mode, with the weights in that of the slab mode."""
@@ -206,23 +226,17 @@ class CentralUnit:
     def _begin(self, common: Components | None) -> None:
         """Send the clusters their starts. With method="als" there may be several, which each cluster races."""
         count = 1 if self.auto else self.solver.starts or 1
-        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
         if common is not None:
             ask_heads(self.pool, Cluster.enter, self._for_nodes(common), self.options)
         for index in range(len(self.slabs)):
             for _ in range(count - (common is not None)):
-                ask_heads(
-                    self.pool,
-                    Cluster.enter,
-                    self._for_nodes(self.central.starts.drawn()),
-                    self.options,
-                    of=[index],
-                )
+                drawn = self._for_nodes(self.central.starts.drawn())
+                ask_heads(self.pool, Cluster.enter, drawn, self.options, of=[index])
         # As in a central fit, the race counts for at most half of `max_iter`.
         self.errors = list(ask_heads(self.pool, Cluster.race, self.solver.max_iter // 2).values())
 
-    def _sweep(self, running: Collection[int], monitor: Monitor) -> None:
-        """Run sweeps in the `running` clusters until each one's head has stopped it, or `monitor` stops all."""
+    def _sweeps(self, running: Collection[int], monitor: Monitor) -> Iterator[None]:
+        """Yield between sweeps of the `running` clusters, until their heads or the `monitor` have stopped all."""
         for _ in monitor:
             answers: dict[int, SweepStatus] = ask_heads(self.pool, Cluster.sweep, of=running)
             for index, status in answers.items():
@@ -232,14 +246,15 @@ class CentralUnit:
             running = {index for index, status in answers.items() if not status.stopped}
             if not running:
                 return
+            yield
+
+    def _factors(self) -> dict[int, list[Array]]:
+        """Fetch every cluster's current model."""
+        return ask_heads(self.pool, Cluster.estimate, range(len(self.operand.shape)))
 
     def _estimates(self) -> list[Estimate]:
-        """Fetch every cluster's current model."""
-        found = ask_heads(self.pool, Cluster.estimate, range(len(self.operand.shape)))
-        return [
-            Estimate.of(found[i], self.mode, slab.rows, self.errors[i][-1])
-            for i, slab in enumerate(self.slabs)
-        ]
+        found = self._factors().items()
+        return [Estimate.of(own, self.mode, self.slabs[i].rows, self.errors[i][-1]) for i, own in found]
 
     def _stitch(self, start: Components | None, *, restart: bool) -> Components:
         """Join the clusters' models into one model of the whole tensor.
@@ -253,7 +268,7 @@ class CentralUnit:
             return self._components(shared, own)
         common = None if start is None else [start.factors[mode] for mode in self.shared_modes]
         # With method="auto" the start came from the whole tensor, so a restart has nothing better to offer.
-        restarts = RESTARTS if restart and not self.auto and self.tol else 0
+        restarts = RESTARTS if restart and not self.auto and self.rule.tol else 0
         best = np.inf
         while True:
             average = stitching.average(self._estimates(), common)
@@ -275,7 +290,7 @@ class CentralUnit:
                 return fit
             restarts, common = restarts - 1, average.shared
             ask_heads(self.pool, Cluster.begin, given, self.options, "stitching", of=set(reasons))
-            self._sweep(set(reasons), self._quiet_monitor(0))
+            list(self._sweeps(set(reasons), self._quiet_monitor()))
 
     def _repair_reason(self, average: Average, index: int, refit: Array, error: float) -> str | None:
         """Why a cluster needs repair, as in `ClusterReport.repair`, or None if it does not.
@@ -294,15 +309,6 @@ class CentralUnit:
         factors = [*shared[: self.mode], own, *shared[self.mode :]]
         feasible = [self.constraints.updates[mode].nearest(factor) for mode, factor in enumerate(factors)]
         return with_unit_columns(feasible, self.operand.dtype)
-
-    def _polish_start(self, stitched: Components, start: Components | None) -> Components:
-        """The stitched model, or the common start if that has other components and a lower error.
-
-        Each cluster fits only its own slab, which can lead it away from the best model of the whole tensor.
-        """
-        if start is None or _same_minimum(start, stitched):
-            return stitched
-        return min(stitched, start, key=self.objective.error_of)
 
     def _report(self) -> Report:
         traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)

@@ -33,7 +33,7 @@ class SweepOptions(NamedTuple):
     """When a cluster head stops its cluster, whether the nodes use momentum, and which modes are non-negative."""
 
     max_iter: int
-    tol: float
+    rule: StoppingRule
     momentum: bool
     nonnegative: frozenset[int]
 
@@ -49,9 +49,9 @@ class SweepStatus(NamedTuple):
 class ClusterHead(Progress):
     """The stopping and momentum rules of one cluster. `squared_norm` is that of its slab."""
 
-    def __init__(self, options: SweepOptions, squared_norm: float, dtype: np.dtype[np.generic]) -> None:
-        super().__init__(StoppingRule(options.tol, dtype), options.momentum)
-        self.max_iter, self.squared_norm = options.max_iter, squared_norm
+    def __init__(self, options: SweepOptions, squared_norm: float) -> None:
+        super().__init__(options.rule, options.momentum)
+        self.max_iter, self.squared_norm, self.converged = options.max_iter, squared_norm, False
 
     def relative(self, distance: float) -> float:
         return math.sqrt(max(distance, 0) / self.squared_norm) if self.squared_norm else 0.0
@@ -64,7 +64,8 @@ class ClusterHead(Progress):
         error = self.relative(distance)
         if not self.accepts(error, error):
             return REDO, 0.0
-        is_over = self.has_converged() or self.has_stalled or len(self.objectives) >= self.max_iter
+        self.converged = self.has_converged(len(self.objectives))
+        is_over = self.converged or self.has_stalled or len(self.objectives) >= self.max_iter
         return STOP if is_over or not math.isfinite(distance) else CONTINUE, self.momentum
 
 
@@ -145,7 +146,7 @@ class Cluster:
         squares = np.array([[operand.squared_norm] for operand in self.blocks.operands])
         squared_norm = yield from self.network.reduce(squares, stage)
         if squared_norm is not None:
-            self.head = ClusterHead(options, float(squared_norm[0]), self.blocks.dtype)
+            self.head = ClusterHead(options, float(squared_norm[0]))
         self.previous, self.momentum, self.action = self.factors, 0.0, CONTINUE
 
     def enter(self, factors: Mapping[int, Array], options: SweepOptions) -> Task[None]:
@@ -196,7 +197,7 @@ class Cluster:
         if self.head is None:
             return None
         self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
-        return SweepStatus(self.head.error, self.head.has_converged(), self.action != CONTINUE)
+        return SweepStatus(self.head.error, self.head.converged, self.action != CONTINUE)
 
     def _sweep(self) -> Task[None]:
         """Update every factor once, and once more without momentum if the cluster head rejects the result."""
@@ -293,11 +294,6 @@ class Cluster:
         total = yield from self.network.reduce(cores, stage)
         self._count_with_central_unit(stage, total)
         return total
-
-    def error(self) -> Task[float | None]:
-        """The relative error, on the slab, of the factors that the nodes hold."""
-        distance = yield from self.distance({}, "control")
-        return None if self.head is None or distance is None else self.head.relative(distance[0])
 
     def distance(self, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The squared distance from data to model, after the nodes have received the `changed` factors."""

@@ -6,19 +6,17 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from hosvd._arrays.regions import within
-from hosvd._operands.dense.operand import DenseOperand
+from hosvd._runtime.convergence import asks_to_stop
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.cluster import Cluster
 from hosvd.distributed._clusters.partition import Slab, node_distribution
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
-from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.losses import Losses
 from hosvd.distributed._consensus.network import Network
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._sharding.tensor import InputTensor
-from hosvd.distributed._spread.local import LocalOperand, local_operands
+from hosvd.distributed._spread.local import local_operands
 from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
 
 # What the nodes work on: their whole blocks of the "slabs", which overlap; only the slices of those that their cluster
@@ -44,20 +42,12 @@ class LocalNodes:
     ) -> None:
         """Messages are lost with the probability `drop`. All processes must give the same `seed` for that."""
         comm = self.comm = tensor.comm
-        pieces = tensor.pieces_in(node_distribution(slabs, tensor.shape, comm.size))
+        pieces = tensor.loaded(tensor.pieces_in(node_distribution(slabs, tensor.shape, comm.size)))
         owned = self.blocks = local_operands(tensor, pieces)
         if any(slab.owned != slab.rows for slab in slabs):
             regions = node_distribution(slabs, tensor.shape, comm.size, owned=True).regions[comm.process]
-            if owned.are_listed or owned.have_gaps:
-                owned = local_operands(
-                    tensor, [p.part(r) for p, r in zip(pieces, regions, strict=True)], owned.scale
-                )
-            else:
-                views = [
-                    LocalOperand(region, DenseOperand(block.array[within(region, frame)], block.scale))
-                    for region, (frame, block) in zip(regions, list[tuple[Any, Any]](owned.own), strict=True)
-                ]
-                owned = owned._replace(own=views, known_squares=None)
+            parts = [piece.part(region) for piece, region in zip(pieces, regions, strict=True)]
+            owned = local_operands(tensor, parts, owned.scale)
         self.whole = spread_operand(owned)
         self.views: dict[View, SpreadOperand] = {"owned": self.whole}
         self.view: View | None = None

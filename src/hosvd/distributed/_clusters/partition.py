@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from hosvd._arrays.regions import Region, even_cuts, volume
 from hosvd._runtime.typing import Shape
 from hosvd.distributed._consensus.graphs import MOST_NODES, check_grid
 from hosvd.distributed._sharding.cutting import near_cubes
-from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.distribution import Distribution, own_ranges
 
 Grids: TypeAlias = Shape | tuple[Shape, ...]
 
@@ -107,8 +107,7 @@ def partition(
         )
     starts = [cut.start for cut in even_cuts(length - overlap, clusters)]
     stops = [start + overlap for start in starts[1:]] + [length]
-    # Neighbouring slabs each own half of the slices that they share.
-    borders = [0, *(start + overlap // 2 for start in starts[1:]), length]
+    owned = own_ranges(zip(starts, stops, strict=True)).values()
     all_cuts = []
     for counts, start, stop in zip(grids, starts, stops, strict=True):
         _check_fits(counts, others, mode)
@@ -117,33 +116,53 @@ def partition(
     sizes = [volume(block) for cuts in all_cuts for block in itertools.product(*cuts)]
     processes = iter(_assign_processes(sizes, process_count))
     return [
-        Slab(mode, cuts, slice(*owned), list(itertools.islice(processes, math.prod(map(len, cuts)))))
-        for cuts, owned in zip(all_cuts, itertools.pairwise(borders), strict=True)
+        Slab(mode, cuts, own, list(itertools.islice(processes, math.prod(map(len, cuts)))))
+        for cuts, own in zip(all_cuts, owned, strict=True)
     ]
 
 
-def adopt_blocks(distribution: Distribution, mode: int) -> list[Slab] | None:
-    """Slabs whose blocks are the pieces that the processes already hold, so that no data moves.
+def adopt_blocks(
+    blocks: Distribution, mode: int, clusters: int | None, overlap: int | None, grid: Any
+) -> list[Slab] | None:
+    """Slabs whose blocks are those that the processes already hold, so that no data moves.
 
-    Return None unless those pieces form slabs along `mode`, each of which is cut into a regular grid, and no two
-    processes share more than one slab, as `Communicator.interleave` requires.
+    Return None unless those form slabs along `mode`, each cut into a grid, and agree with the options that were given.
     """
     by_slab = defaultdict(list)
-    for process, regions in enumerate(distribution.regions):
+    for process, regions in enumerate(blocks.regions):
         for region in regions:
             bounds = [(cut.start, cut.stop) for cut in region]
             by_slab[bounds[mode]].append((bounds, process))
     slabs = []
-    for rows, nodes in sorted(by_slab.items()):
-        corners, processes = zip(*sorted(nodes), strict=True)
+    for rows, owned in own_ranges(by_slab).items():
+        corners, processes = zip(*sorted(by_slab[rows]), strict=True)
         cuts = tuple([slice(*ends) for ends in sorted(set(column))] for column in zip(*corners, strict=True))
-        slab = Slab(mode, cuts, slice(*rows), processes)
-        entries = math.prod(distribution.shape) // distribution.shape[mode] * (rows[1] - rows[0])
+        slab = Slab(mode, cuts, owned, processes)
+        entries = math.prod(blocks.shape) // blocks.shape[mode] * (rows[1] - rows[0])
         if math.prod(slab.grid) != len(processes) or sum(map(volume, slab.regions())) != entries:
             return None
         slabs.append(slab)
+    grids = tuple(slab.grid for slab in slabs)
+    overlaps = {first.rows.stop - second.rows.start for first, second in itertools.pairwise(slabs)}
+    agree = clusters in (None, len(slabs)) and (grid in (None, grids) or set(grids) == {grid})
+    return slabs if agree and (overlap is None or overlaps <= {overlap}) and _can_interleave(slabs) else None
+
+
+def placed_by_blocks(slabs: list[Slab], blocks: Distribution) -> list[Slab]:
+    """The slabs with each node on the process that holds over half of its block, if every node has one."""
+
+    def holder(region: Region) -> int:
+        found = (process for process, _, part in blocks.overlaps(region) if 2 * volume(part) > volume(region))
+        return next(found, -1)
+
+    placed = [replace(slab, processes=list(map(holder, slab.regions()))) for slab in slabs]
+    return placed if all(min(slab.processes) >= 0 for slab in placed) and _can_interleave(placed) else slabs
+
+
+def _can_interleave(slabs: Sequence[Slab]) -> bool:
+    """`Communicator.interleave` requires that no two processes share more than one cluster."""
     teams = [set(slab.processes) for slab in slabs if len(set(slab.processes)) > 1]
-    return None if any(len(a & b) > 1 for a, b in itertools.combinations(teams, 2)) else slabs
+    return all(len(a & b) < 2 for a, b in itertools.combinations(teams, 2))
 
 
 def _check_fits(grid: Shape, sizes: Shape, mode: int) -> None:

@@ -8,11 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hosvd._model.solver import Solver
 from hosvd._runtime.cgroups import cpu_quota
-from hosvd._runtime.convergence import Callback
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import default_threads, thread_scope, usable_cores
 from hosvd.distributed._comm.communicator import Communicator
@@ -49,12 +46,6 @@ def checking_options(solver: Solver, mpi_comm: Any) -> Iterator[None]:
         if mpi_comm is None or mpi_comm.size == 1:
             raise
         solver.__dict__["_refusal"] = error
-
-
-def asks_to_stop(callback: Callback | None, iteration: int, error: float) -> bool:
-    """Call this process's callback, if it has one."""
-    answer = callback and callback(iteration, error)
-    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 def threads_for(own: Placement, placements: Sequence[Placement]) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,6 +14,16 @@ from hosvd._arrays.tiles import Tile
 from hosvd._core.tuning import MESSAGE_BYTES
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
+
+
+def own_ranges(ranges: Iterable[tuple[int, int]]) -> dict[tuple[int, int], slice]:
+    """What counts of each range of indices, in order. If they are staggered, neighbours halve what they share."""
+    ordered = sorted(set(ranges))
+    pairs = list(itertools.pairwise(ordered))
+    if not pairs or not all(a[0] < b[0] <= a[1] < b[1] for a, b in pairs):
+        return {ends: slice(*ends) for ends in ordered}
+    borders = [ordered[0][0], *((a[1] + b[0]) // 2 for a, b in pairs), ordered[-1][1]]
+    return dict(zip(ordered, map(slice, borders, borders[1:]), strict=True))
 
 
 class Distribution:
@@ -36,6 +46,21 @@ class Distribution:
         stops = np.minimum(self._stops, [cut.stop for cut in region])
         for found in np.flatnonzero((starts < stops).all(1)):
             yield *self._places[found], tuple(map(slice, starts[found].tolist(), stops[found].tolist()))
+
+    def without_overlaps(self) -> "Distribution":
+        """The same regions, cut to their `own_ranges` in each mode."""
+        ranges = [
+            own_ranges(zip(*ends, strict=True))
+            for ends in zip(self._starts.T.tolist(), self._stops.T.tolist(), strict=True)
+        ]
+        regions = [
+            [
+                tuple(own[cut.start, cut.stop] for own, cut in zip(ranges, region, strict=True))
+                for region in held
+            ]
+            for held in self.regions
+        ]
+        return Distribution(regions, self.shape, self.chunks)
 
     def spans(self, modes: Sequence[int]) -> bool:
         """Whether every region covers the full length of these modes."""

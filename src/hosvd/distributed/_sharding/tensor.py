@@ -63,7 +63,8 @@ class InputTensor:
     """The tensor as the user passed it, seen from one process.
 
     `pieces` are what this process can read. `distribution` says which process has which part, and is None if every
-    process can read the whole tensor. `gaps` names the argument by which any process gave gaps or weights.
+    process can read the whole tensor. `LocalBlock`s may overlap: `held` and `blocks` are the same for them as they were
+    given. `gaps` names the argument by which any process gave gaps or weights.
     """
 
     comm: Communicator
@@ -72,7 +73,8 @@ class InputTensor:
     chunks: Shape
     pieces: Sequence[Tensor]
     distribution: Distribution | None
-    from_local_blocks: bool
+    held: Sequence[Tensor]
+    blocks: Distribution | None
     modes: Modes | None
     kind: str
     gaps: str | None
@@ -104,7 +106,7 @@ class InputTensor:
     def own_pieces(self) -> Sequence[Tensor]:
         """This process's share of a cover of the tensor. Entries move only if one process was given all of them."""
         comm = self.comm
-        if self.from_local_blocks or comm.size == 1:
+        if self.blocks or comm.size == 1:
             return self.pieces
         if self.kind == "dense":
             return self.pieces_in(Distribution(grid_regions(self.shape, comm.size), self.shape))
@@ -123,6 +125,8 @@ class InputTensor:
         own = wanted.regions[self.comm.process]
         if self.distribution is None:
             return [self.pieces[0].part(region) for region in own]
+        if self.blocks and list(map(sorted, self.blocks.regions)) == list(map(sorted, wanted.regions)):
+            return [next(piece for piece in self.held if piece.region == region) for region in own]
         if self.kind == "dense" and not self.gaps:
             return self.tiles(wanted)
         overlaps = [(piece, *overlap) for piece in self.pieces for overlap in wanted.overlaps(piece.region)]

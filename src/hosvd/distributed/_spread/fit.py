@@ -7,9 +7,8 @@ from hosvd._cp.solver import CPD
 from hosvd._fit.monitor import Monitor
 from hosvd._objectives.loss_options import as_loss, check_suits
 from hosvd._operands.convert import check_observed
-from hosvd._runtime.convergence import Callback
+from hosvd._runtime.convergence import Callback, asks_to_stop
 from hosvd.distributed._comm.communicator import Communicator
-from hosvd.distributed._comm.session import asks_to_stop
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traffic
 from hosvd.distributed._sharding.tensor import InputTensor
