@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from hosvd._core import losses as kernel
@@ -168,9 +169,7 @@ class Bernoulli(_BuiltIn):
         return np.asarray(np.log(mean) - np.log1p(-mean))
 
     def inverse_link(self, m: Array) -> Array:
-        from scipy.special import expit
-
-        return np.asarray(expit(m))
+        return np.asarray(scipy.special.expit(m))
 
     def in_domain(self, x: Array) -> Array:
         return np.asarray((x == 0) | (x == 1))

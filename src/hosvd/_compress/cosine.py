@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from hosvd._arrays.dense import read_only
 from hosvd._core.banded import Banded

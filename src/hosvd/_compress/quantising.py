@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from hosvd._compress.cosine import LONGEST_PANEL, Cosines, FoldedValues
 from hosvd._compress.prediction import SHORT_ROW

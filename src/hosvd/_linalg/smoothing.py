@@ -4,8 +4,8 @@ import functools
 import math
 
 import numpy as np
+import scipy
 import scipy.linalg
-import scipy.optimize
 
 from hosvd._runtime.typing import Array
 

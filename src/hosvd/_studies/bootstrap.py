@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, stdtrit
 
 from hosvd._cp.diagnostics.match import factor_match
 from hosvd._cp.diagnostics.split_half import group_codes
@@ -76,7 +76,9 @@ class Bootstrap:
         """
         draws = self.factors[position_of("mode", mode, self.model._modes, len(self.factors))]
         level, count = check_number("level", level, below=1), self.groups
-        tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - level) / 2))
+        tail = scipy.special.ndtr(
+            np.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, (1 - level) / 2)
+        )
         parts = draws.view(draws.real.dtype)
         low, high = (
             np.quantile(parts, [tail, 1 - tail], 0, method="weibull").astype(parts.dtype).view(draws.dtype)

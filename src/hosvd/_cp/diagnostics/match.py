@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from hosvd._cp.checks import check_components
 from hosvd._cp.model import CP
@@ -194,7 +194,7 @@ def _cosines(compared: _Compared) -> Array:
 
 
 def _best_pairs(scores: Array, compared: _Compared) -> FactorMatch:
-    first, second = linear_sum_assignment(scores, maximize=True)
+    first, second = scipy.optimize.linear_sum_assignment(scores, maximize=True)
     match = FactorMatch(first, second, scores[first, second])
     match._compared = compared
     return match

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
-import scipy.io
+import scipy
 
 from hosvd._io.binary import BoundedFile
 from hosvd._io.matlab.values import NUMBERS, Value, as_class, as_value

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import numpy as np
-from scipy import fft
+import scipy
 from scipy.linalg import toeplitz
-from scipy.sparse.linalg import LinearOperator, cg
 
 from hosvd._linalg.products import matmul, mode_product, unfold
 from hosvd._runtime.threads import thread_count
@@ -44,13 +43,13 @@ class Correlations:
 def _by_distance_alone(lags: Array, mode: int) -> Kernel:
     """A convolution with these correlations, of which there is one for each index."""
     size, lags = len(lags), lags[:FARTHEST]
-    length = fft.next_fast_len(size + len(lags), real=True)
+    length = scipy.fft.next_fast_len(size + len(lags), real=True)
     faded = lags * np.cos(np.pi / 2 * np.arange(len(lags)) / FARTHEST) ** 2
-    spectrum = np.maximum(2 * fft.rfft(faded, length).real - faded[0], 0).astype(np.float32)
+    spectrum = np.maximum(2 * scipy.fft.rfft(faded, length).real - faded[0], 0).astype(np.float32)
 
     def convolved(tensor: Array) -> Array:
-        waves = fft.rfft(np.moveaxis(tensor, mode, -1), length, workers=thread_count()) * spectrum
-        sums: Array = fft.irfft(waves, length, workers=thread_count())
+        waves = scipy.fft.rfft(np.moveaxis(tensor, mode, -1), length, workers=thread_count()) * spectrum
+        sums: Array = scipy.fft.irfft(waves, length, workers=thread_count())
         return np.moveaxis(sums[..., :size], -1, mode)
 
     return convolved
@@ -58,9 +57,9 @@ def _by_distance_alone(lags: Array, mode: int) -> Kernel:
 
 def _lagged_sums(rows: Array) -> Array:
     """For each distance, the sum of the products of all rows that are so far apart."""
-    length = fft.next_fast_len(2 * len(rows), real=True)
-    powers = np.sum(np.abs(fft.rfft(rows, length, 0, workers=thread_count())) ** 2, 1, float)
-    sums: Array = fft.irfft(powers, length)[: len(rows)]
+    length = scipy.fft.next_fast_len(2 * len(rows), real=True)
+    powers = np.sum(np.abs(scipy.fft.rfft(rows, length, 0, workers=thread_count())) ** 2, 1, float)
+    sums: Array = scipy.fft.irfft(powers, length)[: len(rows)]
     return sums
 
 
@@ -101,5 +100,5 @@ def kriged(values: Array, seen: Array, kernels: Iterable[Kernel], noise: float) 
         )
         return product
 
-    system = LinearOperator((values.size,) * 2, of_seen, dtype=np.float32)
-    return covariance(cg(system, values.ravel(), rtol=1e-2, maxiter=STEPS)[0])
+    system = scipy.sparse.linalg.LinearOperator((values.size,) * 2, of_seen, dtype=np.float32)
+    return covariance(scipy.sparse.linalg.cg(system, values.ravel(), rtol=1e-2, maxiter=STEPS)[0])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
@@ -140,7 +140,7 @@ def best_weights(errors: Sequence[Array]) -> Array:
     sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-30 * gram.max() + 1e-200))
     root = np.linalg.cholesky(gram / np.outer(sizes, sizes) + RIDGE * np.eye(len(gram)))
     # For G = L Lᵀ, the minimum of wᵀ G w - 2 sum(w) over w >= 0 is a multiple of the weights.
-    weights: Array = nnls(root.T, np.linalg.solve(root, sizes.min() / sizes))[0] / sizes
+    weights: Array = scipy.optimize.nnls(root.T, np.linalg.solve(root, sizes.min() / sizes))[0] / sizes
     weights[weights < 0.02 * weights.sum()] = 0  # not worth a refit
     weights /= weights.sum()
     return weights

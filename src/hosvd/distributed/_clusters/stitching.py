@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import scipy.linalg
-from scipy.optimize import linear_sum_assignment
 
 from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
@@ -195,7 +195,7 @@ def align(estimate: Estimate, reference: list[Array], previous: Estimate | None)
         rows = [each.own[rows_within(common, each.rows)] for each in (previous, estimate)]
         left, right = with_unit_columns(rows, rows[0].dtype).factors
         scores *= 1 - OVERLAP_WEIGHT + OVERLAP_WEIGHT * np.abs(left.T.conj() @ right)
-    order = linear_sum_assignment(scores, maximize=True)[1]
+    order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]
     shared, own = [], estimate.own[:, order]
     for factor, target in zip(estimate.shared, reference, strict=True):
         phases = np.sign(np.vecdot(target.T, factor.T[order]))

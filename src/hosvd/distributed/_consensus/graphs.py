@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from hosvd._runtime.options import check_choice, check_count
 from hosvd._runtime.typing import Array, Shape
@@ -110,5 +110,5 @@ def check_adjacency(matrix: Any, name: str) -> Array:
 
 def unreachable(links: Array) -> int | None:
     """The first node to which no path leads from node 0, or None if the graph is connected."""
-    count, labels = connected_components(scipy.sparse.csr_array(links), directed=False)
+    count, labels = scipy.sparse.csgraph.connected_components(scipy.sparse.csr_array(links), directed=False)
     return int(np.argmax(labels != labels[0])) if count > 1 else None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 import scipy.sparse
-from scipy.sparse.csgraph import breadth_first_order
 
 from hosvd._runtime.typing import Array, Shape
 from hosvd.distributed._consensus.averaging import Consensus
@@ -112,7 +112,9 @@ def _rounds(groups: list[Array], protocols: list[Consensus]) -> Rounds:
 
 def _levels(links: Array) -> list[list[tuple[int, int]]]:
     """The edges of a breadth-first spanning tree from node 0, grouped by depth."""
-    order, parents = (found.tolist() for found in breadth_first_order(scipy.sparse.csr_array(links), 0))
+    order, parents = (
+        found.tolist() for found in scipy.sparse.csgraph.breadth_first_order(scipy.sparse.csr_array(links), 0)
+    )
     depths = {0: 0}
     levels: list[list[tuple[int, int]]] = []
     for node in order[1:]:
