@@ -7,6 +7,7 @@ nav:
   - Compression: compression.md
   - CP: cp.md
   - PARAFAC2: parafac2.md
+  - Coupled blocks: coupled.md
   - Scaling, error bars and features: studies.md
   - Labelled data: labels.md
   - Data with gaps: gaps.md

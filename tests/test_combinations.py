@@ -65,6 +65,14 @@ def build(expression, penalty):
     return dataclasses.replace(solver, starts=1, tol=1e-3) if hasattr(solver, "starts") else solver
 
 
+def fit(solver, x, **arguments):
+    """A coupled solver also gets a table that shares the first mode."""
+    if not isinstance(solver, hosvd.CoupledCPD):
+        return solver.fit(x, **arguments)
+    lists = {name: [value, None] for name, value in arguments.items()}
+    return solver.fit([x, X.sum(1)], [tuple("ijk"), tuple("im")], **lists).blocks[0]
+
+
 @pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
 def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, block_bytes):
     has_weights = "gaps" in kind or "loss" in expression
@@ -80,13 +88,13 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_pat
     for turn in range(max(len(choices), len(ways))):
         penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
         if answer == "yes":
-            model = build(expression, penalty).fit(x, **arguments)
+            model = fit(build(expression, penalty), x, **arguments)
             assert relative(model.to_dense(), 1.0 * means) < error, (penalty, word)
         else:
             assert answer == "no"
             cause = "loss cannot be used on a network" if re.search("grid.*loss", expression) else word
             with pytest.raises((TypeError, ValueError), match=cause):
-                build(expression, penalty).fit(x, **arguments)
+                fit(build(expression, penalty), x, **arguments)
 
 
 def test_the_table_has_every_solver_and_loss():

@@ -30,7 +30,7 @@ def test_there_is_a_file_of_each_kind_and_version():
     headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
     expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
     expected -= {("compressed", 1), ("compressed-dataset", 1), ("compressed-dataset", 2)}  # they began later
-    expected -= {("parafac2", 1), ("parafac2", 2)}
+    expected -= {(kind, version) for kind in ("parafac2", "coupled-cp") for version in (1, 2)}
     assert {(header["kind"], header["version"]) for header in headers} == expected
 
 
@@ -97,6 +97,15 @@ def test_a_parafac2_model_of_version_3():
     assert model.to_frame("row").loc["b"].index.tolist() == [0, 1]
     assert model.relative_error == pytest.approx(relative(np.vstack(model.to_dense()), np.vstack(slices)))
     assert relative(model.project(slices), model.factors[0]) < 1e-3
+
+
+def test_a_coupled_model_of_version_3():
+    """The last well is only in the second block, which is symmetric."""
+    model = hosvd.load(SAVED / "coupled-cp-3.npz")
+    assert model.modes == (("well", "day", "nm"), ("well", "well"))
+    assert [block.loss for block in model.blocks] == ["poisson", "squares"]
+    assert relative(model.to_dense()[0], RATES) < 0.05
+    assert model.predict({"well_0": "b", "well_1": "d"}, 1).item() == pytest.approx(8, rel=0.02)
 
 
 def test_a_distributed_model_of_version_2():

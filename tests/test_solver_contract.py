@@ -10,7 +10,18 @@ import pyttb
 from oracles import cp_dense, layouts, normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning, NonnegativeTucker, Observed
+from hosvd import CPD, HOOI, HOSVD, ConvergenceWarning, CoupledCPD, NonnegativeTucker, Observed
+from hosvd._arrays.tensor import as_data
+
+
+class OneBlock(CoupledCPD):
+    """The coupled solver for a lone tensor, with the interface of the other solvers."""
+
+    def fit(self, x, mask=None, *, entry_weights=None):
+        names = tuple("ijklmn"[: len(as_data(x, "x").shape)])
+        model = super().fit([x], [names], mask=[mask], entry_weights=[entry_weights])
+        return dataclasses.replace(model.blocks[0], history=model.history, objective=model.objective)
+
 
 NOISY = random_cp(np.random.default_rng(0), (9, 8, 7), 2, noise=0.05)[0]
 SOLVERS = {
@@ -20,6 +31,7 @@ SOLVERS = {
     "cpd": CPD(2),
     "als": CPD(2, method="als"),
     "nonnegative": NonnegativeTucker(2),
+    "coupled": OneBlock(2),
 }
 ITERATIVE = [name for name in SOLVERS if hasattr(SOLVERS[name], "tol")]
 
@@ -318,7 +330,9 @@ def case(request, tmp_path, block_bytes):
     name, kind = request.param
     block_bytes(7000 if kind in GAPPED else 1000)
     return Case(
-        dataclasses.replace(SOLVERS[name], starts=1) if name == "cpd" else SOLVERS[name], kind, tmp_path
+        dataclasses.replace(SOLVERS[name], starts=1) if name in ("cpd", "coupled") else SOLVERS[name],
+        kind,
+        tmp_path,
     )
 
 

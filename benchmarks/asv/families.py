@@ -170,11 +170,44 @@ def outliers(rng):
     )
 
 
+def coupled(rng):
+    """A tensor and a table in other units, with their own noise. A fifth of the subjects are in the table alone."""
+    (style, factors), spare = planted(rng, STYLES), int(rng.integers(3))
+    clean, rank, (pattern, seen) = dense(factors), factors[0].shape[1], observed(rng, factors)
+    seen = seen & (np.arange(len(clean)) % 5 > 0).reshape(-1, *[1] * (clean.ndim - 1))
+    loadings, unit = rng.standard_normal((int(rng.integers(6, 30)), rank)), 10 ** rng.uniform(-6, 6)
+    table, noises = factors[0] @ loadings.T, rng.choice([0, 0.03, 0.2], 2)
+    x, y = (
+        z + noise * z.std() * rng.standard_normal(z.shape)
+        for z, noise in zip((clean, table), noises, strict=True)
+    )
+    modes = [tuple("abcd"[: clean.ndim]), ("a", "z")]
+
+    def oracle():
+        start = hosvd.CPD(rank, method="als", init=(None, factors), max_iter=10)
+        weights, found = start.fit(x, seen)
+        known = seen.reshape(len(x), -1).any(1)
+        rows = found[0] * weights
+        rows[~known] = y[~known] @ np.linalg.pinv(np.linalg.lstsq(rows[known], y[known])[0])
+        return dense([rows, *found[1:]])[~seen]
+
+    return Problem(
+        f"{clean.shape} and {len(loadings)} columns, rank {rank} + {spare}, {style}, {pattern}, noises {noises}",
+        lambda: (
+            hosvd.CoupledCPD(rank + spare).fit([x, unit * y], modes, mask=[seen, None]).to_dense()[0][~seen]
+        ),
+        oracle,
+        clean[~seen],
+    )
+
+
 STYLES = ["signed", "uneven", "skewed", "flat"]
 FAMILIES = {
     "CP": lambda rng: completion(rng, hosvd.CPD, STYLES),
     "Tucker": lambda rng: completion(rng, hosvd.HOOI, STYLES),
     "non-negative": lambda rng: completion(rng, hosvd.CPD, ["skewed", "bands"], nonnegative=True),
+    "non-negative Tucker": lambda rng: completion(rng, hosvd.NonnegativeTucker, ["skewed", "bands"]),
+    "coupled": coupled,
     "complex": lambda rng: completion(rng, hosvd.CPD, ["signed", "flat"], complex),
     "weights": lambda rng: completion(rng, hosvd.CPD, [*STYLES, "bands"], weighted=True),
     "Tucker with weights": lambda rng: completion(rng, hosvd.HOOI, [*STYLES, "bands"], weighted=True),

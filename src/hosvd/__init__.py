@@ -10,6 +10,8 @@ from hosvd._compress.array import Compressed
 from hosvd._compress.compressor import compress
 from hosvd._compress.dataset import CompressedDataset
 from hosvd._config import show_config
+from hosvd._coupled.model import CoupledCP
+from hosvd._coupled.solver import CoupledCPD
 from hosvd._cp.diagnostics.consistency import core_consistency
 from hosvd._cp.diagnostics.influence import Influence, influence
 from hosvd._cp.diagnostics.match import FactorMatch, factor_match, factor_match_score
@@ -51,6 +53,8 @@ __all__ = [
     "Compressed",
     "CompressedDataset",
     "ConvergenceWarning",
+    "CoupledCP",
+    "CoupledCPD",
     "DistributedCPD",
     "DistributedHOSVD",
     "FactorMatch",

@@ -12,6 +12,7 @@ MODELS = {
     "tucker": ("hosvd._tucker.model", "Tucker"),
     "cp": ("hosvd._cp.model", "CP"),
     "parafac2": ("hosvd._parafac2.model", "PARAFAC2Model"),
+    "coupled-cp": ("hosvd._coupled.model", "CoupledCP"),
     "compressed": ("hosvd._compress.array", "Compressed"),
     "compressed-dataset": ("hosvd._compress.dataset", "CompressedDataset"),
     "distributed-cp": ("hosvd.distributed._model", "DistributedCP"),
@@ -29,7 +30,7 @@ def load(path: File) -> Any:
 
     Returns
     -------
-    Tucker, CP, PARAFAC2Model, Compressed, CompressedDataset, DistributedCP or TagModel
+    Tucker, CP, PARAFAC2Model, CoupledCP, Compressed, CompressedDataset, DistributedCP or TagModel
         A model of the class that was saved.
 
     Raises

@@ -83,6 +83,7 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cp": CP_FIELDS,
     "parafac2": {"converged": bool, "nonnegative": [int], "labels": LABELS},
+    "coupled-cp": {"converged": bool, "labels": LABELS, "blocks": [CP_FIELDS | {"factors": [int]}]},
     "distributed-cp": CP_FIELDS
     | {"report": {"mode": int, "rounds": [int], "clusters": [CLUSTER], "between_processes": STAGES}},
     "tags": {
@@ -111,6 +112,7 @@ ARRAYS = {
     "tucker": MODEL_ARRAYS | {"core": Form(NUMBERS), "singular_values_": Form(REALS, 1)},
     "cp": CP_ARRAYS,
     "parafac2": CP_ARRAYS | {"lengths": Form("i", 1)},
+    "coupled-cp": MODEL_ARRAYS,  # and those of each block, which are checked as a CP model's
     "distributed-cp": CP_ARRAYS | {"nmse_": Form(REALS, 1)},
     "tags": {
         "coords": Form("iu", 2),

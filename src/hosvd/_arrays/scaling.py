@@ -21,6 +21,8 @@ class NotFiniteError(ValueError):
         remedy = "replace it"
         if self.name == "x":
             remedy += " or, if it is a missing value of a dense array, give HOOI or CPD mask=np.isfinite(x)"
+        elif self.name.startswith("block "):
+            remedy += " or, if it is a missing value, pass np.ma.masked_invalid(block), or a list of masks"
         found = "NaN" if np.isnan(self.value) else "infinity"
         return f"{self.name} has {found} at index {self.index}: {remedy}"
 

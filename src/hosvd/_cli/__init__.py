@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from hosvd._cli import compress, decompose, impute, info, launcher, parafac2, tags
+from hosvd._cli import compress, coupled, decompose, impute, info, launcher, parafac2, tags
 from hosvd._cli.output import report
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -30,7 +30,7 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"hosvd {version('hosvd')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in compress, decompose, parafac2, impute, info, tags:
+    for module in compress, decompose, parafac2, coupled, impute, info, tags:
         module.add_commands(commands)
     return parser
 

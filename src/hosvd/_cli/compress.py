@@ -206,6 +206,10 @@ def reconstruct(options: Options) -> None:
         raise ValueError(
             f"{options.file!r} holds slices, not one tensor: rebuild them in Python, by model.to_dense()"
         )
+    if isinstance(source, hosvd.CoupledCP):
+        raise ValueError(
+            f"{options.file!r} holds several blocks: rebuild one in Python, by model.blocks[k].to_dense()"
+        )
     if not isinstance(source, hosvd.Compressed | hosvd.CompressedDataset | hosvd.Tucker | hosvd.CP):
         raise ValueError(f"{options.file!r} holds a tag model, which has no dense tensor")
     with progress_scope(options.progress):

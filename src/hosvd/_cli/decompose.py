@@ -233,7 +233,7 @@ def _read_tensor(options: Options, comm: Communicator | None = None) -> Any:
             )
         return x
     if options.absent == "missing":
-        x = _observed_entries(x, options, comm or Communicator())
+        x = observed_entries(x, options, comm or Communicator())
     elif options.missing:
         raise ValueError(
             "--missing is for dense tensors: if what a sparse one leaves out is unknown, use --absent missing"
@@ -250,7 +250,7 @@ def _read_part(options: Options, comm: Communicator) -> coo_array:
     return read_part(comm, options.file, bases, None if options.shape is None else check_sizes(options.shape))
 
 
-def _observed_entries(x: coo_array, options: Options, comm: Communicator) -> coo_array:
+def observed_entries(x: coo_array, options: Options, comm: Communicator) -> coo_array:
     """Those of this process's entries that are observations. The processes hold a file's lines in their order."""
     kept = ~np.isnan(x.data) if options.missing else np.ones(x.nnz, bool)
     # `write_tensor` ends a FROSTT file with a zero in the last corner if nothing else would reach the shape.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._cli.output import check_outputs, csv_text
+from hosvd._coupled.model import CoupledCP
 from hosvd._cp.model import CP
 from hosvd._parafac2.model import PARAFAC2Model
 from hosvd._runtime.files import atomic_write
@@ -50,12 +51,12 @@ def check_factor_files(folder: str, files: Sequence[str], others: Sequence[str |
 
 
 @contextmanager
-def factors_written(folder: str | None, model: CP | Tucker | PARAFAC2Model) -> Iterator[None]:
+def factors_written(folder: str | None, model: CP | CoupledCP | Tucker | PARAFAC2Model) -> Iterator[None]:
     """Write every file first, and put them in place last: a failure leaves all outputs as they were."""
     if folder is None:
         yield
         return
-    files = factor_files(folder, model.dims, len(model.shape), is_cp=not isinstance(model, Tucker))
+    files = factor_files(folder, model.dims, len(model.factors), is_cp=not isinstance(model, Tucker))
     with writing_scope(), ExitStack() as stack:
         if not Path(folder).exists():
             Path(folder).mkdir()
@@ -72,10 +73,10 @@ def _remove_if_empty(folder: str) -> None:
         Path(folder).rmdir()
 
 
-def _tables(model: CP | Tucker | PARAFAC2Model) -> Iterator[str]:
-    names = model.dims or [f"mode{mode}" for mode in range(len(model.shape))]
+def _tables(model: CP | CoupledCP | Tucker | PARAFAC2Model) -> Iterator[str]:
+    names = model.dims or [f"mode{mode}" for mode in range(len(model.factors))]
     labels = model.labels or {}
-    factors: Any = model.factors
+    factors: Any = model.factors.values() if isinstance(model, CoupledCP) else model.factors
     for name, factor in zip(names, factors, strict=True):
         if isinstance(factor, tuple):
             yield _profiles(factor, names[:2], labels)
@@ -83,8 +84,11 @@ def _tables(model: CP | Tucker | PARAFAC2Model) -> Iterator[str]:
         cells = _cells(labels[name]) if labels else range(len(factor))
         rows = ([label, *row.tolist()] for label, row in zip(cells, factor, strict=True))
         yield csv_text([name, *(f"component{r}" for r in range(factor.shape[1]))], rows)
-    if not isinstance(model, Tucker):
+    if isinstance(model, CP | PARAFAC2Model):
         yield csv_text(["component", "weight"], enumerate(model.weights.tolist()))
+    elif isinstance(model, CoupledCP):
+        header = ["component", *(f"block{k}" for k in range(len(model.blocks)))]
+        yield csv_text(header, ([r, *own] for r, own in enumerate(model.weights.T.tolist())))
     else:
         rows = ([*index, value.item()] for index, value in np.ndenumerate(model.core))
         yield csv_text([*names, "core"], rows)

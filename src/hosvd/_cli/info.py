@@ -15,6 +15,7 @@ from hosvd._cli.output import print_summary
 from hosvd._compress.array import Compressed
 from hosvd._compress.dataset import CompressedDataset
 from hosvd._config import show_config
+from hosvd._coupled.model import CoupledCP
 from hosvd._cp.model import CP
 from hosvd._io.simulation.array import FileArray
 from hosvd._load import load
@@ -74,10 +75,22 @@ def describe_tensor(x: Any) -> dict[str, object]:
     return {"tensor": "sparse", **rows, "stored entries": x.nnz, "density": f"{density:.3g}"}
 
 
+def _describe_coupled(model: CoupledCP) -> dict[str, object]:
+    rows: dict[str, object] = {"model": type(model).__name__, "type": model.dtype, "rank": model.rank}
+    for k, (block, names) in enumerate(zip(model.blocks, model.modes, strict=True)):
+        sizes = ", ".join(f"{name} ({size})" for name, size in zip(names, block.shape, strict=True))
+        own = describe_model(block)
+        rows[f"block {k}"] = sizes
+        rows |= {f"{name} {k}": own[name] for name in ("relative error", "noise", "weights") if name in own}
+    return rows | {"iterations": f"{model.n_iter}, {'converged' if model.converged else 'not converged'}"}
+
+
 def describe_model(model: Any) -> dict[str, object]:
     if isinstance(model, PARAFAC2Model):
         rows = describe_model(model._aligned()) | {"model": "PARAFAC2", "shape": model._sizes()}
         return {name: value for name, value in rows.items() if name != "compression"}
+    if isinstance(model, CoupledCP):
+        return _describe_coupled(model)
     if not isinstance(model, Tucker | CP):
         sizes = ", ".join(f"{mode} ({size})" for mode, size in zip(model.modes, model.shape, strict=True))
         ages = ", ".join(f"{age} ({mode})" for mode, age in model.half_lives.items())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,8 +43,16 @@ class Solved(NamedTuple):
     scales: NormalEquations | None
 
 
+class RowOwner(Protocol):
+    """Says which rows of a factor are solved here, and in what runs. Usually that is an operand."""
+
+    collectives: Collectives
+
+    def row_blocks(self, mode: int, rank: int) -> list[slice]: ...
+
+
 def solve_factor(
-    operand: Operand,
+    operand: RowOwner,
     mode: int,
     equations_of: Callable[[slice], NormalEquations],
     update: Update,
@@ -73,7 +81,7 @@ def solve_factor(
         solutions.append(update.solve(equations, previous[rows], weights, noise))
         cost += update.cost(solutions[-1], equations, noise)
         if with_curvature:
-            curvatures.append(equations.curvature())
+            curvatures.append(np.broadcast_to(equations.curvature(), equations.rhs.shape))
         if with_scales:
             block = data.for_scales(solutions[-1], noise / curvatures[-1] if with_curvature else None)
             block = block if with_curvature else block.merged()
@@ -141,7 +149,9 @@ def squared_error(operand: Operand, model: Components, value: float) -> float:
 
     Where that sum would lose half of its digits, the error is measured entry by entry instead.
     """
-    value, squared_weights = operand.collectives.agreed((value, float(model.weights @ model.weights)))
+    value, squared_weights = operand.collectives.agreed(
+        (value, float(np.vdot(model.weights, model.weights).real))
+    )
     if operand.squared_norm + value <= operand.epsilon**0.5 * (operand.squared_norm + squared_weights):
         return operand.cp_distance(model.weights.astype(operand.dtype), model.factors)
     return operand.squared_norm + value

@@ -48,7 +48,7 @@ class Multiplicative(CPObjective):
         return ScaledLoss(self.loss, self.operand.scale)
 
     @functools.cached_property
-    def _event(self) -> float:
+    def event(self) -> float:
         """The size of one count of average weight, on the operand's scale."""
         return self.operand.scale * (self.loss.dispersion or 1) * 2 / self._scaled.slope
 
@@ -73,7 +73,7 @@ class Multiplicative(CPObjective):
         ]
         return Iterate(Components(np.maximum(start.weights, LEAST_ENTRY), factors), 1.0, math.inf)
 
-    def _shares(self, rows: Array, factors: list[Array], mode: int) -> tuple[Array, Array]:
+    def shares(self, rows: Array, factors: list[Array], mode: int) -> tuple[Array, Array]:
         """Each slice's counts, shared among the components in proportion to their rates; and their exposure."""
         counts_for = None if type(self.loss) is Poisson else self._working_counts
         caused = rows * self.counts.ratio_sums(rows, factors, mode, counts_for)
@@ -87,32 +87,32 @@ class Multiplicative(CPObjective):
     def sweep(self, now: Fit) -> Fit:
         weights, factors, learnt, cost = now.state.weights, list(now.state.factors), {}, 0.0
         if not self.constraints.updates:
-            caused, exposure = self._shares(factors[0] * weights, factors, 0)
+            caused, exposure = self.shares(factors[0] * weights, factors, 0)
             weights = _ratio(caused.sum(0), (exposure * factors[0]).sum(0))
         unpenalised = self.constraints.unpenalised
         for mode, update in self.constraints.updates.items():
             before = factors[mode] * weights
             if mode not in unpenalised:
-                before = np.maximum(before, LEAST_PENALISED * before.mean(0) + LEAST_ENTRY**3)
-            caused, exposure = self._shares(before, factors, mode)
-            prior = _gamma_prior(caused, exposure, self._event) if self.shrinks else self.priors.get(mode)
-            rows = _expected_rows(caused, exposure, prior, self._event)
+                before = lifted(before)
+            caused, exposure = self.shares(before, factors, mode)
+            prior = _gamma_prior(caused, exposure, self.event) if self.shrinks else self.priors.get(mode)
+            rows = _expected_rows(caused, exposure, prior, self.event)
             if mode not in unpenalised:  # Near its minimum, the bound that EM lowers is a sum of squares.
                 curvature = exposure / before
                 equations = NormalEquations(curvature[:, :, None] * np.eye(len(weights)), curvature * rows)
-                rows = update.solve(equations, factors[mode], weights, self._event)
-                cost += update.cost(rows, equations, self._event) / self._event * (self.loss.dispersion or 1)
+                rows = update.solve(equations, factors[mode], weights, self.event)
+                cost += update.cost(rows, equations, self.event) / self.event * (self.loss.dispersion or 1)
             weights = np.maximum(normalise(rows), LEAST_ENTRY**2)
             rows = np.maximum(rows, LEAST_ENTRY * (mode in unpenalised), out=rows)
             factors[mode] = rows.astype(self.operand.dtype, copy=False)
             if self.shrinks and prior:
                 learnt[mode] = prior.transformed(np.diag(1 / weights))
         model = Components(weights, factors)
-        error, loss = self._misfit(model)
+        error, loss = self.misfit(model)
         objective = self.operand.collectives.agreed(math.sqrt(max(loss + cost, 0) / (self._totals[0] or 1)))
         return Iterate(model, error, objective, Posterior(math.nan, learnt, []) if learnt else None)
 
-    def _misfit(self, model: Components) -> tuple[float, float]:
+    def misfit(self, model: Components) -> tuple[float, float]:
         """The relative error and the loss. Both are taken as if all entries were zero, and corrected at the others."""
         operand, scale, (weights, factors) = self.operand, self.operand.scale, model
         mode = int(np.argmin(operand.shape))
@@ -145,6 +145,12 @@ class Multiplicative(CPObjective):
             new, old = factors[mode], before.factors[mode]
             factors[mode] = ahead(new, old) if mode in unpenalised else update._ahead(new, old, momentum)
         return Components(ahead(now.weights, before.weights), factors)
+
+
+def lifted(rows: Array) -> Array:
+    """The rows of a penalised mode, without their zeros."""
+    positive: Array = np.maximum(rows, LEAST_PENALISED * rows.mean(0) + LEAST_ENTRY**3)
+    return positive
 
 
 def _expected_rows(caused: Array, exposure: Array, prior: RowPrior | None, event: float) -> Array:

@@ -97,7 +97,7 @@ class Reweighted(CPObjective):
         return curvature if 0 < curvature < math.inf else 2.0
 
     @functools.cached_property
-    def _offset(self) -> float:
+    def offset(self) -> float:
         if built_in_name(self.loss):
             return 0.0
         offsets = self.scaled(self.operand.scale).offsets
@@ -235,8 +235,8 @@ class Reweighted(CPObjective):
     def _iterate(self, step: Step, sums: LossSums, unit: float) -> Fit:
         """`sums` were taken at this `unit`."""
         operand, loss, ratio = self.operand, self.loss, self.scaled(unit).squares_per_loss
-        total = sums.loss + self._offset + step.added / ratio
-        if total < -(operand.epsilon**0.5) * (operand.observed + self._offset):
+        total = sums.loss + self.offset + step.added / ratio
+        if total < -(operand.epsilon**0.5) * (operand.observed + self.offset):
             raise ValueError(
                 f"the value of {loss!r} must not be negative: add a constant to it, or give it a link"
             )

@@ -112,12 +112,20 @@ def _with_unseen(
     """The expected normal equations, with UNSEEN_SHARE of their variance term taken at unobserved entries."""
     plentiful = operand.observed >= SURE_OBSERVATIONS * sum(factor.size for factor in factors)
     equations = operand.normal_equations(factors, mode, rows, None if plentiful else variances)
-    known, variance, totals = 1.0, 0.0, operand.weighted().all_slice_weights
-    for other in [other for other in range(len(factors)) if other != mode]:
-        shares = totals[other] / totals[other].sum()
-        square, spread = shares @ np.abs(factors[other]) ** 2, shares @ variances[other]
-        known, variance = known * square, variance * (square + spread) + known * spread
-    unseen = totals[mode][rows, None] * variance
+    totals = operand.weighted().all_slice_weights
+    unseen = totals[mode][rows, None] * product_variance(factors, variances, totals, but=mode)
     seen = unseen if plentiful or equations.variance is None else equations.variance
     equations.variance = seen + UNSEEN_SHARE * (unseen - seen)
     return equations
+
+
+def product_variance(
+    factors: Sequence[Array], variances: Sequence[Array], totals: Sequence[Array], but: int | None = None
+) -> Array:
+    """Each component's mean variance in a product of rows, which are drawn in proportion to the slices' `totals`."""
+    known, variance = 1.0, np.zeros(factors[0].shape[1])
+    for mode in [mode for mode in range(len(factors)) if mode != but]:
+        shares = totals[mode] / totals[mode].sum()
+        square, spread = shares @ np.abs(factors[mode]) ** 2, shares @ variances[mode]
+        known, variance = known * square, variance * (square + spread) + known * spread
+    return variance

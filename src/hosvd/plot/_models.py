@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hosvd._coupled.model import CoupledCP
 from hosvd._cp.checks import check_pair
 from hosvd._labels.factors import modes_of_model
 from hosvd._linalg.products import unfold
@@ -85,11 +86,12 @@ def factors(
 
     The components of a Tucker model differ from mode to mode, so each panel has a legend, with the norms of their
     slices of the core. A mode left whole has no panel. Of a PARAFAC2 model, the profiles of up to 20 evenly spaced
-    slices are drawn over each other.
+    slices are drawn over each other. A coupled model has a panel for each name, and its legend gives each component's
+    weight in each block.
 
     Parameters
     ----------
-    model : CP, (weights, factors), Tucker, PARAFAC2Model or Bootstrap
+    model : CP, (weights, factors), Tucker, PARAFAC2Model, CoupledCP or Bootstrap
         The model. In a pair, the weights may be None. A `Bootstrap` adds its intervals, as bands or whiskers.
     names : sequence of str, optional
         A name for each mode; by default, the model's own.
@@ -124,6 +126,9 @@ def factors(
         return _tucker_factors(model, mode_axes(model._modes, model.shape, names, categorical), axes)
     if isinstance(model, PARAFAC2Model):
         return _parafac2_factors(model, names, categorical, axes)
+    if isinstance(model, CoupledCP):
+        shape = tuple(map(len, model.factors.values()))
+        return _coupled_factors(model, mode_axes(model._modes, shape, names, categorical), axes)
     found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
     weights, matrices = check_pair(model, "model")
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
@@ -180,9 +185,19 @@ def _parafac2_factors(
     return figure
 
 
+def _coupled_factors(model: CoupledCP, bottoms: Sequence[ModeAxis], axes: Any) -> "Figure":
+    figure, panels = make_panels(len(bottoms), axes)
+    for panel, bottom, factor in zip(panels, bottoms, model.factors.values(), strict=True):
+        _draw_columns(panel, bottom, factor, model.weights.T)
+        bottom.label(panel)
+    component_legend(panels[-1], model.rank, "weight in each block", beside=axes is None)
+    return figure
+
+
 def _draw_columns(panel: Any, bottom: ModeAxis, matrix: Array, sizes: Array) -> None:
     for component, (column, size) in enumerate(zip(matrix.T, sizes, strict=True)):
-        bottom.draw(panel, column.real, component, len(sizes), label=f"{component}: {size:.3g}")
+        text = ", ".join(f"{each:.3g}" for each in np.ravel(size))
+        bottom.draw(panel, column.real, component, len(sizes), label=f"{component}: {text}")
         if np.iscomplexobj(column):
             bottom.draw(panel, column.imag, component, len(sizes), second=True)
 

@@ -1,0 +1,117 @@
+"""The starts of a coupled fit: the CP model of one block with the others fitted to it, or random factors."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hosvd._coupled.alone import credence, own_model
+from hosvd._coupled.objective import CoupledObjective, Coupling, Fit
+from hosvd._fit.run import Run, Start
+from hosvd._fit.starts import Starts, affordable_starts
+from hosvd._fit.stopping import StoppingRule
+from hosvd._linalg.bases import random_normal
+from hosvd._objectives.components import Components, live_components, with_unit_columns
+from hosvd._objectives.constraints import is_mostly_negative
+from hosvd._objectives.updates import Positive, Update
+from hosvd._runtime.typing import Array
+
+# Priors and noise that were learnt from random factors would keep a block unexplained. So a start first takes up to so
+# many sweeps in which all blocks count alike, to this tolerance.
+WARM_SWEEPS, WARM_TOL = 30, 1e-3
+
+
+@dataclass
+class CoupledStarts(Starts[Coupling]):
+    """The blocks' own models also show how far each is to be believed, and so settle the `objective`."""
+
+    objective: CoupledObjective
+    rank: int
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        terms, given = self.objective.terms, self.objective.updates
+        self._models: dict[int, Components] = {}
+        if self.objective.block_weights is None and len(terms) > 1:
+            self._models = {k: own_model(term, self.rank, given, self.rng) for k, term in enumerate(terms)}
+            shares = np.array([credence(term, self._models[k], self.rng) for k, term in enumerate(terms)])
+            self.objective = replace(self.objective, credence=shares / shares.max())
+        # Penalties wait, since they would hold on to a rough model's first shape.
+        plain = [
+            each if isinstance(each, Positive) else Update(nonnegative=each.nonnegative) for each in given
+        ]
+        self._warming = replace(
+            self.objective,
+            updates=plain,
+            block_weights=1 / self.objective.totals,
+            shrinks=False,
+            has_ridge=True,
+        )
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Coupling]], bool]:
+        """Blocks with many modes and entries come first, since their models are the most likely to be unique."""
+        operands = [term.operand for term in self.objective.terms]
+        order = sorted(
+            range(len(operands)), key=lambda k: (len(operands[k].shape) < 3, -operands[k].observed)
+        )
+        return [functools.partial(self._led_by, k) for k in order], False
+
+    def random(self) -> Start[Coupling]:
+        return lambda: self._begun(self._warmed(self._drawn()))
+
+    @property
+    def affordable(self) -> int:
+        terms = self.objective.terms
+        return max(3, affordable_starts(sum(term.objective.sweep_work(self.rank) for term in terms)))
+
+    def _drawn(self) -> Coupling:
+        objective = self.objective
+        dtype = np.result_type(objective.dtype, float)
+        factors = [
+            self.rng.random((size, self.rank))
+            if update.nonnegative
+            else random_normal(self.rng, (size, self.rank), dtype)
+            for size, update in zip(objective.sizes, objective.updates, strict=True)
+        ]
+        levels = [term.level.weights[0] * term.loss.nonnegative / self.rank for term in objective.terms]
+        weights = np.outer(levels, np.ones(self.rank, dtype))
+        return Coupling(weights, with_unit_columns(factors, objective.dtype).factors)
+
+    def _led_by(self, k: int) -> Fit:
+        """Components that this block has no use for stay random, so that the others can take them."""
+        term, updates, (weights, factors) = self.objective.terms[k], self._warming.updates, self._drawn()
+        model = self._models.pop(k, None) or own_model(term, self.rank, updates, self.rng)
+        dtype = self.objective.dtype
+        live = live_components(model.weights, dtype)
+        for number, rows, own in zip(*term.block[1:], model.factors, strict=True):
+            whole = np.tile(own.mean(0), (len(factors[number]), 1))
+            whole[slice(None) if rows is None else rows] = own
+            factors[number] = updates[number].nearest(np.where(live, whole, factors[number]))
+        lengths = {n: with_unit_columns([factors[n]], dtype) for n in term.block.factors}
+        for number, (_, (unit,)) in lengths.items():
+            factors[number] = unit
+        found = model.weights * np.prod([lengths[n].weights for n in term.block.factors], 0)
+        if max(map(term.block.factors.count, term.block.factors)) == 1:
+            weights[k] = np.where(live, found, weights[k] * 1e-3)
+        others = [number for number in range(len(factors)) if number not in term.block.factors]
+        return self._begun(self._warmed(Coupling(weights, factors), others))
+
+    def _warmed(self, start: Coupling, free: list[int] | None = None) -> Coupling:
+        """The first sweep finds only the weights."""
+        weighing, warming = replace(self._warming, free=()), replace(self._warming, free=free)
+        run = Run(
+            warming,
+            lambda: weighing.sweep(weighing.begin(start)),
+            StoppingRule(WARM_TOL, warming.dtype, True),
+        )
+        return run.until_converged(WARM_SWEEPS).state
+
+    def _begun(self, start: Coupling) -> Fit:
+        """A column that may not change sign is turned upright before its constraint is imposed."""
+        objective, weights, factors = self.objective, start.weights, list(start.factors)
+        for number, update in enumerate(objective.updates):
+            if type(update) not in (Update, Positive):
+                signs: Array = np.where(is_mostly_negative(factors[number]) & (not update.signed), -1, 1)
+                factors[number] = update.nearest(factors[number] * signs).astype(objective.dtype)
+                weights = weights * [signs ** term.block.factors.count(number) for term in objective.terms]
+        return objective.begin(Coupling(weights, factors))
