@@ -201,6 +201,37 @@ def coupled(rng):
     )
 
 
+def shifting(rng, *, nonnegative):
+    """Slices of unequal length, with or without gaps. Non-negative profiles are peaks that shift together."""
+    rank, count, width = int(rng.integers(1, 5)), int(rng.choice([6, 15, 60])), int(rng.integers(20, 50))
+    loadings = (
+        rng.exponential(size=(width, rank)) if nonnegative else rng.normal(rng.integers(2), 1, (width, rank))
+    )
+    mixing = np.eye(rank) + rng.choice([0, 0.3]) * rng.standard_normal((rank, rank))
+    centres, lengths = rng.permutation(np.arange(15, 35, 4))[:rank], rng.integers(50, 70, count)
+
+    def profiles(length):
+        if nonnegative:
+            return np.exp(-(((np.arange(length)[:, None] - centres - rng.uniform(-5, 8)) / 4) ** 2))
+        return np.linalg.qr(rng.standard_normal((length, rank)))[0] @ mixing
+
+    clean = np.vstack([profiles(length) * rng.uniform(0.2, 1, rank) for length in lengths]) @ loadings.T
+    noise, seen = rng.choice([0, 0.03, 0.2]), rng.random(clean.shape) < rng.choice([0.7, 1])
+    x, asked = clean + noise * clean.std() * rng.standard_normal(clean.shape), seen if seen.all() else ~seen
+    slices, masks = (np.split(each, lengths.cumsum()[:-1]) for each in (x, seen))
+    solver, oracle = (
+        hosvd.PARAFAC2(rank, nonnegative=nonnegative),
+        hosvd.CPD(rank, method="als", fixed={1: loadings}),
+    )
+    return Problem(
+        f"{count} slices of {width} columns, rank {rank}, noise {noise}, {seen.mean():.0%} seen",
+        lambda: np.vstack(solver.fit(slices, masks).to_dense())[asked],
+        lambda: oracle.fit(x, seen).to_dense()[asked],
+        clean[asked],
+        clean.std(),
+    )
+
+
 STYLES = ["signed", "uneven", "skewed", "flat"]
 FAMILIES = {
     "CP": lambda rng: completion(rng, hosvd.CPD, STYLES),
@@ -212,6 +243,8 @@ FAMILIES = {
     "weights": lambda rng: completion(rng, hosvd.CPD, [*STYLES, "bands"], weighted=True),
     "Tucker with weights": lambda rng: completion(rng, hosvd.HOOI, [*STYLES, "bands"], weighted=True),
     "distributed": lambda rng: completion(rng, hosvd.DistributedCPD, STYLES),
+    "PARAFAC2": lambda rng: shifting(rng, nonnegative=False),
+    "non-negative PARAFAC2": lambda rng: shifting(rng, nonnegative=True),
     "tables": table,
     "Poisson": lambda rng: likelihood(rng, "poisson"),
     "Bernoulli": lambda rng: likelihood(rng, "bernoulli"),

@@ -166,6 +166,7 @@ def searched(
         monitor = Monitor(
             outer.name, MOST_SWEEPS, rule, lambda _, error: outer.note(error), checkpoint, "search"
         )
+        outer.note(1.0)  # which opens the user's bar
         with progress_scope(False):
             state = minimise(core, entrants, monitor).state
     if not outer.cancelled:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._arrays.dense import check_shape
+from hosvd._arrays.dense import check_shape, is_ready
 from hosvd._arrays.listed import EntryList
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.tensor import Tensor, as_data, as_tensor
@@ -84,6 +84,9 @@ def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = Non
     """With the modes of a model as `like`, the columns are brought into the order of its own."""
     if is_one_slice(x):
         raise ValueError(f"{name} is one matrix: PARAFAC2 takes a list of them, or an array of three modes")
+    if mask is None and weights is None and _are_plain(x):  # This gives the same as below, but far sooner.
+        data = np.concatenate(x, dtype=float)
+        return Given(Stack(data, None, np.array(list(map(len, x)))), None, x[0].dtype)
     if isinstance(x, list | tuple | Mapping) and not hasattr(x, "data_vars"):
         parts, modes = _of_list(x, mask, weights, name, like)
     else:
@@ -103,6 +106,15 @@ def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = Non
     if len(kinds) > 1:
         raise TypeError(f"{name} mixes {' and '.join(sorted(kinds))} slices: give them all the same form")
     return Given(Stack(*_listed(parts, shape), lengths), modes, dtype)
+
+
+def _are_plain(x: Any) -> bool:
+    """Whether these are bare matrices of one real type, with the same columns."""
+    if not isinstance(x, list | tuple) or not all(
+        is_ready(each) and each.ndim == 2 and each.size for each in x
+    ):
+        return False
+    return len({(each.dtype, each.shape[1]) for each in x}) == 1 and x[0].dtype.kind == "f"
 
 
 def _of_array(
@@ -217,7 +229,8 @@ def _dense(tiles: Sequence[Tile], shape: tuple[int, int]) -> tuple[Array, Array 
     else:
         values, each = zip(*(tile.read_weighted(tile.region) for tile in tiles), strict=True)
         weights = np.concatenate(each).reshape(shape)
-    return np.concatenate(values, dtype=float, casting="unsafe").reshape(shape), weights
+    whole = values[0] if len(values) == 1 else np.concatenate(values)
+    return np.asarray(whole, float).reshape(shape), weights
 
 
 def _listed(lists: Sequence[EntryList], shape: tuple[int, int]) -> tuple[coo_array | Observed, Array | None]:
