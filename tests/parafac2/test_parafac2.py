@@ -121,6 +121,13 @@ def test_any_modes_may_be_nonnegative(modes, rng):
     check_normal_form(model, 1e-3)
 
 
+def test_profiles_meet_both_constraints_where_the_data_resists(rng):
+    scattered = [csr_array(rng.random((length, 100)) < 0.05) for length in range(40, 50)]
+    check_normal_form(PARAFAC2(4, nonnegative=True, starts=1).fit(scattered), 1e-3)
+    negative = [-np.abs(each) for each in peaks(rng)[0]]
+    assert PARAFAC2(2, nonnegative=True, starts=1).fit(negative).relative_error == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["Smooth", "Sparse", "Unimodal"])
 def test_penalties_act_on_the_loadings(name, rng):
     slices, amounts, loadings = peaks(rng, noise=0.1)
@@ -276,6 +283,7 @@ def test_what_does_not_serve_this_model_says_so():
         (lambda: PARAFAC2(2, penalties={1: penalties.Smooth()}).fit(cube), "mode 1 of PARAFAC2"),
         (lambda: hosvd.CPD(2).fit(SLICES), "use hosvd.PARAFAC2"),
         (lambda: hosvd.CPD(2).fit(list(FRAMES.values())), "use hosvd.PARAFAC2"),
+        (lambda: hosvd.CPD(2).fit(list(map(csr_array, SLICES))), "use hosvd.PARAFAC2"),
         (lambda: hosvd.rank_scan(SLICES, [1, 2]), "PARAFAC2"),
         (lambda: hosvd.split_half(PARAFAC2(2), SLICES), "must be a CPD.*PARAFAC2"),
         (lambda: hosvd.bootstrap(PARAFAC2(2), SLICES), "must be a CPD.*PARAFAC2"),

@@ -1,7 +1,7 @@
 """From whatever a user passes for an array to a NumPy array or a lazy one."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,16 +80,21 @@ def _stacked(items: Sequence[Any], name: str) -> Dense:
     """`numpy.asarray` would drop the masks of a list's arrays, and load those on disk."""
     if not items or not (isinstance(items[0], list | tuple) or len(getattr(items[0], "shape", ()))):
         return np.asarray(items)
+    _check_alike(
+        item.shape for item in items if hasattr(item, "nnz")
+    )  # For those, being sparse is the lesser fault.
     parts = [(_stacked if isinstance(item, list | tuple) else as_dense)(item, name) for item in items]
-    if len(shapes := list(dict.fromkeys(part.shape for part in parts))) > 1:
-        raise ValueError(
-            f"it has items of shape {shapes[0]} and of shape {shapes[1]}{ragged_hint(*shapes[:2])}"
-        )
+    _check_alike(part.shape for part in parts)
     if any(map(is_stored, parts)):
         return stack(parts, files_of(parts))
     join: Any = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.array
     array: Array = join(parts)
     return array
+
+
+def _check_alike(shapes: Iterable[Shape]) -> None:
+    if len(found := list(dict.fromkeys(shapes))) > 1:
+        raise ValueError(f"it has items of shape {found[0]} and of shape {found[1]}{ragged_hint(*found[:2])}")
 
 
 def ragged_hint(first: Shape, second: Shape) -> str:

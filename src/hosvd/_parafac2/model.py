@@ -44,7 +44,7 @@ class PARAFAC2Model(Fitted):
     ``profiles[k] * (model.weights * amounts[k]) @ loadings.T``.
 
     In a fitted model all columns have length 1, and the weights descend. Every ``profiles[k].T @ profiles[k]`` is the
-    same: to rounding or, if the profiles are non-negative, to about four digits. Amounts are positive where the data
+    same: to rounding or, if the profiles are non-negative, to three digits or more. Amounts are positive where the data
     allows it, loadings are mostly positive, and the profiles carry the signs. The arrays are read-only.
 
     Attributes

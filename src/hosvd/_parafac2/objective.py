@@ -31,6 +31,12 @@ from hosvd._runtime.typing import Array
 # The pull on a profile, as a fraction of the data's hold on it. At 2, fits take twice the sweeps; at 0.1 they end with
 # profiles that are a hundred times more negative.
 PULL = 0.5
+# Data that wants negative profiles can resist that pull for ever. So it grows by this factor in each sweep that leaves
+# a profile further than BREACH from its constraints.
+GROWTH, BREACH = 1.02, 1e-4
+BREACH_WEIGHT = (
+    100  # of its square in the objective, which keeps a fit from stopping while the breach is still falling
+)
 LEAST_PULL = 1e-3  # on a profile whose amount is zero, as a fraction of the mean
 
 
@@ -43,6 +49,7 @@ class Parts(NamedTuple):
     loadings: Array
     profiles: Array
     multipliers: Array | None = None
+    pull: float = PULL
 
 
 Fit: TypeAlias = Iterate[Parts]  # whose `residuals` are the variance of the noise
@@ -83,7 +90,7 @@ class ShiftedSquares(Objective[Parts]):
 
     def sweep(self, now: Fit) -> Fit:
         operand, updates, noise = self.slices.operand, self.constraints.updates, now.residuals
-        parts, added = self._within_slices(now.state, noise)
+        parts, added, breach = self._within_slices(now.state, noise)
         factors = [self.rows(parts), parts.loadings]
         if 2 in updates:
             source = functools.partial(operand.normal_equations, factors, 1)
@@ -101,19 +108,19 @@ class ShiftedSquares(Objective[Parts]):
         noise = plain_noise(
             min(squares, operand.squared_norm), self.slices.unknowns(len(parts.weights)), self.slices.observed
         )
-        return Iterate(parts, operand.relative(squares), operand.relative(squares + added), residuals=noise)
+        objective = operand.relative(squares + added) * (1 + BREACH_WEIGHT * breach**2)
+        return Iterate(parts, operand.relative(squares), objective, residuals=noise)
 
-    def _within_slices(self, parts: Parts, noise: float) -> tuple[Parts, float]:
-        """Update the P_k, H and the amounts. Also returns what penalties and the pull add to the squared error."""
+    def _within_slices(self, parts: Parts, noise: float) -> tuple[Parts, float, float]:
+        """Update the P_k, H and the amounts. Also returns what a penalty adds to the squared error, and the breach."""
         slices, updates = self.slices, self.constraints.updates
-        weights, amounts, mixing, loadings, profiles, multipliers = parts
+        weights, amounts, mixing, loadings, profiles, multipliers, strength = parts
         exact, bound = self.row_equations(parts)
         gram, sized, pull = bound.grams[0], amounts * weights, None
         if multipliers is not None:
             hold = sized * sized * gram.diagonal()
-            stiffness = PULL * (hold + LEAST_PULL * hold.mean())
-            springs = slices.by_row(stiffness)
-            pull = springs * np.maximum(profiles, multipliers)
+            stiffness = strength * (hold + LEAST_PULL * hold.mean())
+            pull = slices.by_row(stiffness) * np.maximum(profiles, multipliers)
         bases, products = polar_factors(
             in_double(bound.rhs), slices.bounds, sized, mixing, pull, thread_count()
         )
@@ -134,10 +141,13 @@ class ShiftedSquares(Objective[Parts]):
         solution = updates[0].solve(equations, amounts, weights, noise)
         added = updates[0].cost(solution, equations, noise)
         weights, amounts = normalised(in_double(solution), amounts, normalise)
+        breach = 0.0
         if multipliers is not None:
-            breach = np.minimum(profiles, multipliers)  # zero only where the conditions for a minimum hold
-            multipliers, added = multipliers - breach, added + float(np.vdot(springs * breach, breach))
-        return Parts(weights, amounts, mixing, loadings, profiles, multipliers), added
+            step = np.minimum(profiles, multipliers)  # zero only where the conditions for a minimum hold
+            breach = math.sqrt(slices.summed(step * step).max())
+            growth = GROWTH if breach > BREACH else 1
+            multipliers, strength = (multipliers - step) / growth, strength * growth
+        return Parts(weights, amounts, mixing, loadings, profiles, multipliers, strength), added, breach
 
     def begin(self, amounts: Array, mixing: Array, loadings: Array, targets: Array, noise: float) -> Fit:
         """A start from factors of any scale, with the profiles that suit `targets`, the stack of the X_k C."""
@@ -163,7 +173,9 @@ class ShiftedSquares(Objective[Parts]):
             multipliers is not None or self.slices.operand.has_gaps_or_weights
         ):  # Otherwise no sweep reads them.
             profiles = ahead(profiles, before.profiles)
-        return Parts(weights, amounts, ahead(now.mixing, before.mixing), loadings, profiles, multipliers)
+        return Parts(
+            weights, amounts, ahead(now.mixing, before.mixing), loadings, profiles, multipliers, now.pull
+        )
 
 
 def amount_equations(products: Array, mixing: Array, gram: Array) -> NormalEquations:

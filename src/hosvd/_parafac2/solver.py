@@ -141,7 +141,7 @@ class PARAFAC2(IterativeSolver):
             monitor = self._monitor(default_rule(objective, self.rank), rng, operand, slices.lengths)
             best = best_fit(objective, self.rank, self.starts, rng, monitor)
             monitor.warn_unless_done()
-            weights, amounts, _, loadings, profiles, _ = best.state
+            weights, amounts, _, loadings, profiles, *_ = best.state
             if operand.has_gaps_or_weights:
                 factors = [objective.rows(best.state), loadings]
                 warn_of_runaway(operand, CPValues(weights, factors), factors)

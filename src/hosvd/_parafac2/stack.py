@@ -82,6 +82,8 @@ def is_one_slice(x: Any) -> bool:
 
 def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = None) -> Given:
     """With the modes of a model as `like`, the columns are brought into the order of its own."""
+    if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:  # as MATLAB's cell arrays are read
+        x = list(x)
     if is_one_slice(x):
         raise ValueError(f"{name} is one matrix: PARAFAC2 takes a list of them, or an array of three modes")
     if mask is None and weights is None and _are_plain(x):  # This gives the same as below, but far sooner.
