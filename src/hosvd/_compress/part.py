@@ -1,4 +1,38 @@
-"""One part of a compressed array, which is coded without regard to the others, and its values once it is decoded."""
+"""One part of a compressed array, which is coded without regard to the others, and its values once it is decoded.
+
+A part is stored as streams of bytes and a layout, which has some of these keys:
+
+sizes, crc
+    For each stream, the bytes of each segment, which `loops/entropy.c` defines; and the CRC-32 of all.
+gaps
+    The first streams say which slices of the first mode have other gaps than the one before, and hold those as whole
+    numbers of this layout.
+range, packing
+    Values are rounded to the packing's scale and offset, and clipped to the range.
+step, bits, centre
+    A model: the core's step, the precision in which it is rebuilt, and what is added to it.
+panels
+    A mode of several panels is padded, and folded into two modes.
+core, axes, factors
+    The core's shape as it is coded, and the mode of each axis. For each mode, `w` is left whole, `p` has a plain
+    factor, `c` one after a DCT-II, and a digit d cosines in blocks of 2^d.
+residual
+    The last stream holds multiples of this, which are added to the model.
+first, top, axes, shifts, bands
+    No model, but whole numbers from `first` to `first + top`, in words of 31 bits. Each word has a stream of weights
+    and one of residuals, which `loops/prediction.c` defines.
+lattice, packed, table, ordinals
+    What those numbers stand for: multiples of a step from an origin, packed values, places in the table of the last
+    stream, or the bits of floats.
+
+A model's streams are the core, the differences of the columns' exponents after a leading 0, and each stored factor by
+columns. A column is its whole numbers times 2^(-exponent/4). Complex numbers are pairs along the last axis in a model,
+and along a new first axis otherwise. A part with neither `step` nor `top` is its bytes, little-endian and byte by byte
+of all entries.
+
+A part without `crc` is of format 2, and stays so when it is saved again. Its bytes may be deflated, and `gaps` counts
+the deflated bits that follow them.
+"""
 
 import math
 import zlib
@@ -21,7 +55,7 @@ from hosvd._runtime.typing import Array, DType, Shape
 
 
 class CodedPart(NamedTuple):
-    """A part's streams, and the layout that `docs/architecture.md` describes."""
+    """A part's streams, and the layout that this module's docstring describes."""
 
     layout: dict[str, Any]
     content: ByteRange
