@@ -94,6 +94,18 @@ class CPD(IterativeSolver):
     HOOI : A Tucker model, whose components interact.
     DistributedCPD : The same model, from blocks that stay on their nodes.
 
+    Notes
+    -----
+    If exact data needs fewer than `rank` components, the rest usually come back with weight 0.
+
+    Huber's loss tells a peak from a spike if the peak is a few entries wide. A spare component that would only hold a
+    few outliers gets weight 0. Values over 10²⁴ times the others are refused, and need a mask.
+
+    For an `Observed` with z entries and N modes, a sweep at rank r takes about N z r² operations, and r³ for each
+    factor row. The entries are held N times. With a mask, a sweep costs several times as much as without gaps, and
+    more so at a high rank, and a fit in memory holds up to five more arrays of the data's size. If under 15% is
+    observed, the entries are listed, and cost as those of an `Observed` do.
+
     References
     ----------
     T. G. Kolda and B. W. Bader, "Tensor decompositions and applications", SIAM Review 51 (2009), for the model

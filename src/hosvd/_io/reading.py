@@ -100,6 +100,28 @@ def read_tensor(
     write_tensor : Write a tensor.
     load : Open a model that `save` wrote.
 
+    Notes
+    -----
+    Without `variable`, an HDF5, netCDF or Zarr file gives its only array of three or more modes, or else its only one
+    of two. The NaNs of a `DataArray` are gaps if its `encoding` has a fill value.
+
+    Text is UTF-8 or ASCII. Windows line ends, a byte-order mark, tabs, blank lines, comments after `#` or `//`, and
+    indices written as floats change nothing. Complex values are written like `1.5-2j`. Repeated coordinates add up,
+    and `nan` and `inf` are read as such. A bad line, an index outside its mode, or a count that differs from the
+    header's is an error. So are `#N/A`, `#REF!` and `1.#INF`, which are not taken for comments, and `(4)`, which is a
+    spreadsheet's −4.
+
+    A FROSTT line's last number is always its value, so a bare list of indices needs a column of ones. Where that
+    column looks blank (whole numbers before a closing tab, or before a closing space with repeated coordinates), the
+    file is refused unless `shape` is given.
+
+    An `sptensor` counts from 0 if its first line says `indices-start-at-zero`; or if that says nothing, an index is
+    0, and none equals its mode's size. A `ktensor` is brought to the normal form of `CP`.
+
+    MATLAB's `export_data` writes a `matrix` column by column, while pyttb and GenTen write it row by row. MATLAB's
+    file is known by the space after its sizes, together with one value to a line. If an editor has removed that
+    space, change the first word to `tensor`, which always runs column by column.
+
     Examples
     --------
     >>> import hosvd, pathlib

@@ -55,6 +55,25 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     --------
     read_tensor : Read a tensor.
 
+    Notes
+    -----
+    Binary formats keep the type, except that float16 becomes float32; text gives the same numbers in double
+    precision. A `CP` model keeps its tensor to rounding, but not its error or history. Except in an `Observed`,
+    repeated coordinates are added up. No format holds a mask, so an array with masked entries is refused.
+
+    FROSTT has no header, so a tensor that ends in empty slices gets a zero in its last corner. Such an `Observed` is
+    refused, since that zero would pass for an observation.
+
+    An `sptensor` file begins `sptensor indices-start-at-one`, whose second word is for GenTen; MATLAB and pyttb
+    ignore it. None of the three has a notation for complex values. GenTen also refuses `nan` and `inf` in a `tensor`,
+    and an `sptensor` without entries.
+
+    Until a new file is complete, only its owner can read it. Ctrl-C, SIGTERM or SIGHUP leaves the old file and
+    nothing else. Only SIGKILL, or SIGTERM while a thread other than the main one writes, can leave a hidden
+    `.partial` file. Not even the superuser replaces a read-only file. The check that `x` is not read from `path`
+    covers what `read_tensor` leaves on disk or picks from among other arrays, memory maps, and the arrays of h5py,
+    netCDF4, zarr, xarray and dask.
+
     Examples
     --------
     >>> import hosvd

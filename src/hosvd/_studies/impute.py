@@ -216,6 +216,19 @@ def impute(
     --------
     CPD : One model of a given rank, also for data that is too large to make dense.
 
+    Notes
+    -----
+    The real gaps are shifted round each mode, and the observed entries that they then cover are held out, 15% in all.
+    So if whole days are missing, whole days are held out. Small data is tried up to five times.
+
+    CP models of ranks from 2 to 64, and Tucker models, are fitted with and without standardised slices. Very skewed
+    data is also fitted as logarithms. Kriging predicts the residuals in the gaps from their correlations along each
+    mode. It bridges a slice with nothing observed from its neighbours, as far as neighbours are alike in that mode.
+
+    The size of the held-out errors is learnt from the slice, the level of the value and how much is known nearby. An
+    interval is as many times that size as was needed to cover the held-out entries. Then all is fitted again with all
+    the data.
+
     Examples
     --------
     >>> import numpy as np, hosvd

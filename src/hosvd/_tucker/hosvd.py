@@ -86,6 +86,11 @@ class HOSVD(Solver):
     HOOI : A lower error at the same ranks, and data with gaps.
     DistributedHOSVD : The same model, over MPI processes.
 
+    Notes
+    -----
+    A mode's rank is at most its size, and at most the product of the other sizes; ``model.rank`` says what was used.
+    Where `rank` caps one mode, the others make up for it if they can, to meet `max_error`.
+
     References
     ----------
     L. De Lathauwer, B. De Moor and J. Vandewalle, "A multilinear singular value decomposition", SIAM Journal on

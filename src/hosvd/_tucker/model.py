@@ -88,6 +88,13 @@ class Tucker(Model):
     HOSVD, HOOI, NonnegativeTucker : The solvers.
     load : Open a saved model.
 
+    Notes
+    -----
+    The identity of a mode left whole takes no memory, and does not count against the compression ratio.
+
+    Among a column's entries within 0.01% of the largest, the first sets its sign, so that rounding does not decide a
+    tie.
+
     Examples
     --------
     >>> import hosvd

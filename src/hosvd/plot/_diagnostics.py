@@ -107,6 +107,11 @@ def influence(found: Influence, *, ax: Any = None) -> "Figure":
     --------
     hosvd.influence : Compute the two.
 
+    Notes
+    -----
+    Up to 15 slices are named: those whose residual is 3.5 robust deviations and a quarter above the median, or whose
+    leverage is three times the mean or halfway from it to 1.
+
     Examples
     --------
     >>> import numpy as np, hosvd

@@ -116,6 +116,11 @@ def factors(
     --------
     spectra : The singular values of a Tucker model.
 
+    Notes
+    -----
+    A table's column of the type `category` is drawn as categories too. Doses that span decades get a logarithmic
+    axis, with a zero control to their left.
+
     Examples
     --------
     >>> import numpy as np, hosvd

@@ -57,6 +57,11 @@ class TagModel:
     --------
     TagRecommender : The methods and their options.
 
+    Notes
+    -----
+    Labels keep their type, and are saved as in any model. 7 does not find "007", and letter case matters in every
+    mode but that of the tags.
+
     Examples
     --------
     >>> import pandas as pd
@@ -315,6 +320,13 @@ class TagModel:
         LabelWarning
             If rows lack a label or a time, as in `TagRecommender.fit`.
 
+        Notes
+        -----
+        PITF trains new labels in full, and then all factors gently on the new posts. Latent spaces, "hosvd" and "svd"
+        place new labels by projection, unless they were met only with other new ones; the last two also gain the new
+        rows. Weights, half-lives and ranks stay as they are. With the part "neighbours", all taggings are sorted
+        again.
+
         Examples
         --------
         >>> import pandas as pd
@@ -352,6 +364,10 @@ class TagModel:
         ------
         ValueError
             If the model's counts cannot have held the rows, or would be left empty. Otherwise as `update`.
+
+        Notes
+        -----
+        With `time`, a label's older taggings do not regain weight that had faded away.
 
         Examples
         --------

@@ -107,6 +107,18 @@ def read_taggings(
     --------
     TagRecommender.fit, evaluate : These take the table, or call this function if given a path.
 
+    Notes
+    -----
+    Parquet, Excel and polars frames need the `tables` extra.
+
+    Cells are plainly lists if a fifth or more have a comma, semicolon or bar, and their pieces recur or vary in
+    number. Lists separated by spaces are not noticed. `split` also reads ``['jazz', 'piano']``, and a list in Parquet
+    or JSON needs no option.
+
+    In a file of `names`, the id is under the taggings' own heading or "id", or else in the one column that lists the
+    ids. The name is under a heading such as "name", "title" or "movieName", or is the only other column and has
+    words. Row numbers from pandas or R are skipped. Without a header, the id comes first and the name second.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -62,6 +62,26 @@ class TagRecommender:
     evaluate : Compares methods on held-out taggings.
     read_taggings : Reads a table from a file.
 
+    Notes
+    -----
+    The same taggings in any order, with the same `rng` and `threads`, give the same model.
+
+    The blend is a softmax of weighted features: a tag's overall frequency, and those of its `parts`. "counts" gives
+    the score of "popular", and whether and how often the user and the item had the tag. "latent" gives the user's
+    tags, weighted by max(cosine, 0)² to the item in the items' latent space, and likewise the item's tags near the
+    user. "pitf" is the mean of two PITF models, trained by a softmax over 32 sampled tags. "neighbours" gives the
+    user's tags on similar items, and the item's tags from similar users, weighted by max(cosine, 0)⁴. The weights are
+    fitted on 250 to 4000 held-out posts, separately for queries that lack a mode. Smaller data gets fixed weights.
+
+    A mode's latent space is its HOSVD factor, after two changes. The tensor is extended by its margins, so that items
+    are linked by any shared tag or user. And each count's square root is divided by the fourth roots of its row's and
+    column's totals, so that popular labels do not dominate. A search spreads each tag's counts to nearby items by a
+    ridge filter, adds the literal counts, and takes the geometric mean over the tags.
+
+    With `time`, each user and item gets a second set of counts, in which a tagging's weight halves with every
+    half-life before that label's latest one. The model's `half_lives` are the data's span times the power of 4 that
+    best predicts users' latest posts, or a quarter of the span if the evidence is weak.
+
     References
     ----------
     S. Rendle and L. Schmidt-Thieme, "Pairwise interaction tensor factorization for personalized tag

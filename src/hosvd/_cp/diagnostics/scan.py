@@ -173,6 +173,22 @@ def rank_scan(
     plot.rank_scan : Draw the table.
     split_half : A sterner test of the rank that you choose.
 
+    Notes
+    -----
+    Each fifth takes about an equal share of every slice. Fibres are held out where the residuals of neighbouring
+    entries are correlated by 0.2 or more, since single entries would then reward a model for fitting shared noise.
+    The zeros of a sparse tensor are held out like its other entries, without making it dense. Except on a sparse
+    tensor, these fits shrink like any with gaps, so past the right rank the held-out error often stays level.
+
+    Scatter and drift leave correlated residuals, of which ever more components predict a little more. Where
+    neighbours are correlated by 0.05 or more, each further component must therefore remove 1% of the loss that one
+    component leaves (5% for Huber's), or halve the held-out error. A minor source may do neither, but it leaves the
+    core consistency high. So where that is 80 or more (in three or more modes), and under independent noise, a
+    component need only beat chance: it must lower the loss by the ratio of its unknowns to the observations, or by
+    0.5% if that is less.
+
+    `examples/kinetic.py` scans real measurements with missing values.
+
     Examples
     --------
     >>> import numpy as np, hosvd
