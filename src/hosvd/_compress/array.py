@@ -36,6 +36,11 @@ class Compressed:
     --------
     compress : Make one.
 
+    Notes
+    -----
+    `chunks` is the shape of the parts that are decoded as a whole, or None if there is only one. A file of over 64 MB
+    stays open, and is read a part at a time.
+
     Examples
     --------
     >>> import numpy as np, hosvd
@@ -181,6 +186,12 @@ class Compressed:
             If the result would not fit in memory, or `out` has another shape.
         TypeError
             If the type of `out` cannot hold the values.
+
+        Notes
+        -----
+        A file appears only once it is complete, and never replaces one that holds other variables. In HDF5 the array
+        is called "x". A `.zarr` store of data without names, coordinates or attributes is a bare array, for
+        `zarr.open`; any other is a group that xarray opens.
 
         Examples
         --------

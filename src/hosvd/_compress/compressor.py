@@ -89,6 +89,18 @@ def compress(
     Compressed, CompressedDataset : Reading the data back.
     hosvd.zarr.TuckerCodec : The same compression for the chunks of a Zarr array.
 
+    Notes
+    -----
+    The error counts the rounding to the type of `x`. Integers with gaps come back as floats, so beyond 2⁵³ they are
+    refused, or kept exactly by the command. For complex numbers, a bound is on the modulus, and the range is that of
+    both parts together.
+
+    A part has at most 2²⁷ entries, or 2²⁵ if the array is on disk (2²³ with `max_abs_error`), and holds whole chunks.
+    Coded bytes beyond 64 MB wait in a temporary file, beside the output if there is one.
+
+    The names and attributes of an array that h5py, netCDF4 or zarr has opened are not kept: open it with xarray or
+    `read_tensor`.
+
     Examples
     --------
     >>> import numpy as np, hosvd

@@ -27,6 +27,22 @@ class CompressedDataset(Mapping[Hashable, Compressed]):
     --------
     compress : Make one.
 
+    Notes
+    -----
+    These are kept exactly: variables with under 4096 entries, an infinity or no bound; text, times, booleans and
+    flags; the bounds and areas of cells; and records and ragged arrays, though Zarr cannot hold the ragged ones.
+
+    Packed integers are packed as before, and are within the bound after that. The printed ratio is to the packed
+    bytes. A fill value that a rounded value could equal comes back as NaN, and the variable is then not packed. Gaps
+    of several kinds in a large variable, such as codes outside its valid range, all come back as its one fill value,
+    unless it has `flag_values`.
+
+    Groups come back as groups, or as a `DataTree`. A variable's name is its path, such as "ocean/salt". A file with
+    one large variable loads as that array instead, and can be written as `.npy` too.
+
+    These are not kept: dimensions that no variable has, the names of netCDF's own types, and HDF5's references and
+    second links.
+
     Examples
     --------
     >>> import numpy as np, xarray, hosvd

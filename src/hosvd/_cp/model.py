@@ -75,6 +75,12 @@ class CP(Model):
     factor_match_score : Compare two models.
     load : Open a saved model.
 
+    Notes
+    -----
+    If the factors are frames and the weights a Series, here, in a pair ``(weights, factors)`` or in a solver's
+    `fixed`, components go by name. They take the order of the first, and names that differ are refused. A model built
+    from frames keeps the labels of their rows.
+
     Examples
     --------
     >>> import hosvd

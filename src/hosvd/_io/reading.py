@@ -122,6 +122,12 @@ def read_tensor(
     file is known by the space after its sizes, together with one value to a line. If an editor has removed that
     space, change the first word to `tensor`, which always runs column by column.
 
+    In a `.mat` file, the first of these kinds that occurs is taken, and if several arrays are of that kind, one must
+    be named: a variable with three or more modes; such an array inside a struct or a cell array; a `ktensor` of three
+    or more modes; a matrix; any array. Modes of size 1 do not count. The last two kinds are not taken beside an
+    object that is not searched, or beside an array named "subs", where a matrix may only describe the tensor. If
+    `variable` names a struct or a cell array, the same rule holds within it.
+
     Examples
     --------
     >>> import hosvd, pathlib

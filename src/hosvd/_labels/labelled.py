@@ -42,6 +42,16 @@ class Labelled:
     --------
     from_table : Make one from a table with a row for each entry.
 
+    Notes
+    -----
+    A `DataArray` in memory is used where it is, and one in dask or in a file is read by blocks. A dimension without a
+    coordinate of its own takes its labels from the other coordinates along it; several become levels. If both axes of
+    a frame are called "gene", as after ``corr()``, the modes are "gene_0" and "gene_1". If a mode's name is a number,
+    that number means the name and not the position. `svd` gives plain arrays.
+
+    In a model's `predict`, spaces around a label do not count, and text finds the number or date that it spells. A
+    number that is a text label without its zeros, such as 7 for "007", is refused.
+
     Examples
     --------
     >>> import hosvd

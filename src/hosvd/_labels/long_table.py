@@ -94,6 +94,27 @@ def from_table(
     CP.predict : The model's value for each row of such a table.
     CP.to_frame : A factor, indexed by label.
 
+    Notes
+    -----
+    A categorical column of pandas, or an `Enum` of polars, gives its categories in their order. Those without a row
+    are kept only if `absent` is given. Messages and plots show control characters in labels as escapes.
+
+    With ``absent="missing"``, a fit's `entry_weights` may be another column of the same pandas frame, or a Series
+    whose index has the modes as its levels. A file or a polars frame has no index, so there a Series with any other
+    index of its own is refused. Weights for a dense table come from `from_table` too, with that column as the
+    `value`.
+
+    In a file, a row of units below the header shares no label with other rows, and has words where they have numbers.
+    It is an error if it could be an entry, because its value is a number or rows are counted. A row with too few
+    cells is an error if cells may have moved up: it has no value, or has a number for a label that no whole row has,
+    or spaces separate the cells. Blank cells past the last column are ignored if all rows have them, or if the last
+    column is one that is read; but they are an error if an unquoted number such as 2,5 may have pushed them out.
+
+    "NA" or "#DIV/0!" among labels that are numbers or dates is a missing label. In JSON Lines, only dates like
+    2024-02-13 are converted. Dates that a frame or a workbook holds as text stay text, in the order of time. A year
+    of two digits is taken to come last. Dates whose day and month could change places sort as text, unless both
+    readings give one order.
+
     Examples
     --------
     >>> import pandas as pd, hosvd

@@ -167,6 +167,10 @@ def bootstrap(
     plot.factors : Draw the loadings with their intervals.
     split_half : Whether the components recur at all, from starts that do not know them.
 
+    Notes
+    -----
+    With few samples, the percentiles are taken further out, as with Student's t.
+
     References
     ----------
     H. A. L. Kiers, "Bootstrap confidence intervals for three-way methods", Journal of Chemometrics 18 (2004).

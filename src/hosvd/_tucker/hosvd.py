@@ -91,6 +91,10 @@ class HOSVD(Solver):
     A mode's rank is at most its size, and at most the product of the other sizes; ``model.rank`` says what was used.
     Where `rank` caps one mode, the others make up for it if they can, to meet `max_error`.
 
+    For a sparse tensor of over 2²⁶ entries, not counting empty slices, the ranks grow side by side until the core
+    meets `max_error`, and are then trimmed. That is refused as soon as lower bounds on the ranks show that the core
+    cannot fit in memory.
+
     References
     ----------
     L. De Lathauwer, B. De Moor and J. Vandewalle, "A multilinear singular value decomposition", SIAM Journal on

@@ -95,6 +95,13 @@ class Tucker(Model):
     Among a column's entries within 0.01% of the largest, the first sets its sign, so that rounding does not decide a
     tie.
 
+    A model built from frames keeps the labels of their rows. Their columns are ordered as the core's labels, if it
+    has any.
+
+    The `singular_values` of the sequential HOSVD and of HOOI are those of the projected tensors that they saw; with
+    gaps, HOOI reports those of its core. A sketched mode may have only its leading values, among them all that it
+    keeps.
+
     Examples
     --------
     >>> import hosvd
