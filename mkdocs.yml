@@ -24,6 +24,7 @@ nav:
   - Algorithms: algorithms.md
   - Accuracy and limits: accuracy.md
   - Performance: performance.md
+  - Glossary: glossary.md
   - API: api.md
   - Architecture: architecture.md
   - Contributing: contributing.md

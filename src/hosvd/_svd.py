@@ -37,7 +37,8 @@ def svd(
     compute_uv : bool
         If false, return only `s`.
     precondition : bool
-        If false, run Hestenes' method on the matrix as it is, which is several times slower.
+        If false, run Hestenes' method on the matrix as it is, which is several times slower. Tiny singular values then
+        keep their digits only under a scaling of a tall or square matrix's columns, or of a wide one's rows.
     threads : int, optional
         The number of threads; by default, all that this process may use.
 
