@@ -90,6 +90,15 @@ def test_shrinkage_predicts_scarce_data_better(rng):
     assert relative(shrunk.project(x[0], mask=np.zeros(x[0].shape, bool)), shrunk.shrinkage.means[0]) < 1e-9
 
 
+def test_slices_in_their_own_units_are_all_predicted(rng):
+    clean, units = planted(rng, (20, 18, 16)), np.logspace(-3, 3, 20)[:, None, None]
+    x, seen = with_noise(rng, clean, 0.05) * units, rng.random(clean.shape) < 0.5
+    model = NonnegativeTucker((3, 2, 3), starts=1).fit(x, seen)
+    assert relative((model.to_dense() / units)[~seen], clean[~seen]) < 0.05
+    assert model.relative_error == pytest.approx(relative(model.to_dense()[seen], x[seen]))
+    assert is_nonnegative(model)
+
+
 def test_a_given_model_is_taken_up_and_a_signed_one_lends_its_subspaces(rng):
     x = with_noise(rng, planted(rng), 0.05)
     model = NonnegativeTucker((3, None, 3)).fit(x)

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -81,25 +81,10 @@ class Completion(Objective[Projection]):
         return self._with_posterior(now) if self.shrinks else now
 
     def reported_error(self, now: Fit) -> float:
-        if not (noise := self.slice_noise):
-            return now.error
-        return noise.operand.relative(
-            noise.operand.tucker_distance(now.state.core, noise.restored(now.state.bases))
-        )
+        return error_as_given(now, self.slice_noise)
 
     def finished(self, best: Fit) -> Fit:
-        if best.learnt:
-            core = with_typical_slices(self.operand, *best.state[:2])
-            best = best._replace(state=best.state._replace(core=core))
-        if noise := self.slice_noise:
-            state = best.state._replace(bases=noise.restored(best.state.bases))
-            best = Iterate(
-                state,
-                self.reported_error(best),
-                best.objective * noise.objective_ratio(self.operand),
-                best.learnt._replace(levels=noise.levels),
-            )
-        return orthonormalised(best)
+        return orthonormalised(as_given(best, self.operand, self.slice_noise))
 
     def _with_posterior(self, now: Fit) -> Fit:
         """A least-squares fit as the start of one with shrinkage."""
@@ -224,14 +209,35 @@ class Completion(Objective[Projection]):
         return Projection(now.core + momentum * (now.core - core), bases, [])
 
 
-def with_typical_slices(operand: WeightedOperand, core: Array, bases: Bases) -> Array:
-    """A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others."""
-    core = core.copy()
-    for mode, basis in enumerate(bases):
+def error_as_given(fit: Iterate[Any], noise: SliceNoise | None) -> float:
+    """The error from the user's data, of a fit to the data that `noise` has rescaled."""
+    if not noise:
+        return fit.error
+    core, bases = fit.state.core.astype(noise.operand.dtype, copy=False), noise.restored(fit.state.bases)
+    return noise.operand.relative(noise.operand.tucker_distance(core, bases))
+
+
+def as_given(fit: Iterate[Any], operand: WeightedOperand, noise: SliceNoise | None) -> Iterate[Any]:
+    """A finished fit of the `operand`, as one of the user's data.
+
+    A mode left whole has no rows to shrink, so its unobserved slices get the mean of the core's others.
+    """
+    if not fit.learnt:
+        return fit
+    core = fit.state.core.copy()
+    for mode, basis in enumerate(fit.state.bases):
         if basis is None:
             slices, seen = np.moveaxis(core, mode, 0), operand.all_slice_weights[mode] > 0
             slices[~seen] = slices[seen].mean(0)
-    return core
+    fit = fit._replace(state=fit.state._replace(core=core))
+    if not noise:
+        return fit
+    return Iterate(
+        fit.state._replace(bases=noise.restored(fit.state.bases)),
+        error_as_given(fit, noise),
+        fit.objective * noise.objective_ratio(operand),
+        fit.learnt._replace(levels=noise.levels),
+    )
 
 
 def orthonormalised(fit: Fit) -> Fit:

@@ -14,6 +14,7 @@ from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
+from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
@@ -26,10 +27,13 @@ from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, WeightedSweeps, nor
 from hosvd._tucker.projections import LARGEST_CORE, rough_hosvd
 from hosvd._tucker.ranks import core_shape, count_unknowns, largest_ranks
 from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver
-from hosvd._tucker.starts import CompletionStarts, _checked_start
+from hosvd._tucker.starts import CompletionStarts, checked_start
 
 # Non-negative factors do not quite lie in the leading subspaces, so a compressed copy has so many times the ranks.
 WIDENING = 3
+# Slices count by their noise only if it spans this ratio, as between variables in their own units. The noise of counts
+# grows with their level, and weighing by that raised the held-out error on metro traffic from 0.15 to 0.17.
+OWN_UNITS = 100
 SMALL_DATA = 1 << 15  # entries up to which a sweep of a copy would be no quicker
 
 
@@ -55,7 +59,8 @@ class NonnegativeTucker(TuckerSolver):
         The seed of the random starts; None draws a fresh one.
     shrink : bool
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, by an amount
-        learnt from the data. False gives plain least squares. Complete data is never shrunk.
+        learnt from the data; and let slices in very different units count by their noise. False gives plain least
+        squares. Complete data is never shrunk.
     max_iter : int
         The most iterations. Each sweep of the data from the chosen start is one. So is each round of finding that
         start, on a compressed copy if that is quicker, which counts for at most half of `max_iter`.
@@ -110,7 +115,7 @@ class NonnegativeTucker(TuckerSolver):
             if operand.has_gaps_or_weights
             else CompleteSweeps(operand.zero_filled())
         )
-        best = minimise(objective, self._entrants(objective, ranks, init, rng, monitor), monitor)
+        best = minimise(*self._entrants(objective, ranks, init, rng, monitor), monitor)
         monitor.warn_unless_done()
         core, factors, priors = normal_form(best)
         core = core.astype(operand.dtype)
@@ -125,7 +130,9 @@ class NonnegativeTucker(TuckerSolver):
             relative_error=best.error,
             objective=best.objective,
             shrinkage=best.learnt
-            and Shrinkage._of(best.learnt.noise**0.5 / operand.scale, priors, len(ranks)),
+            and Shrinkage._of(
+                best.learnt.noise**0.5 / operand.scale, priors, len(ranks), (), best.learnt.levels
+            ),
             converged=monitor.converged,
             history=monitor.history,
             masked=operand.has_gaps_or_weights,
@@ -138,22 +145,27 @@ class NonnegativeTucker(TuckerSolver):
         init: Any,
         rng: np.random.Generator,
         monitor: Monitor,
-    ) -> Entrants[TuckerValues]:
-        """If the starts compete on a compressed copy, only the fit of that copy goes on to the data."""
+    ) -> tuple[CompleteSweeps | WeightedSweeps, Entrants[TuckerValues]]:
+        """The objective, since making a start may show that slices differ in noise; and the starts.
+
+        If they compete on a compressed copy, only the fit of that copy goes on to the data.
+        """
         operand, given = objective.operand, None
         count, rough = self.starts or (None if init in (None, "svd") else 1), objective
         if isinstance(init, tuple):
-            subspaces: Bases = _checked_start(operand, ranks, *init).bases
+            subspaces: Bases = checked_start(operand, ranks, *init).bases
             if all(part.min() >= 0 for part in (init[0], *init[1])):
                 given = _as_start(operand, ranks, *init)
         elif isinstance(objective, WeightedSweeps):
-            subspaces = CompletionStarts(objective.operand, ranks, False, rng, monitor.note, None).first.bases
+            grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor.note, None)
+            rough, subspaces = _in_common_units(objective, grown)
+            objective = rough
         else:
             rough, subspaces = _compressed(objective, ranks)
         starts = NonnegativeStarts(rough, subspaces, rng, takes_guess=given is None and init != "random")
         entrants = starts.entrants(count, given and functools.partial(starts.begun, given))
         if rough is objective:
-            return entrants
+            return objective, entrants
         monitor.note(1.0)  # This opens the progress bar, which the search must not have one beside.
         checkpoint = monitor.checkpoint
         with progress_scope(False):
@@ -168,7 +180,18 @@ class NonnegativeTucker(TuckerSolver):
             found = checkpoint.recalled("start") or minimise(rough, entrants, search).state
         if not monitor.cancelled:
             checkpoint.hold("start", found)
-        return Entrants([lambda: objective.begin(found)])
+        return objective, Entrants([lambda: objective.begin(found)])
+
+
+def _in_common_units(objective: WeightedSweeps, grown: CompletionStarts) -> tuple[WeightedSweeps, Bases]:
+    """The objective with slices rescaled where their units differ, and the subspaces of that data."""
+    levels = [
+        own if own is not None and own.max() > OWN_UNITS * own.min() else None for own in grown.noise.levels
+    ]
+    noise = SliceNoise(objective.operand, levels)
+    bases = noise.restored(grown.noise.restored(grown.first.bases), power=-1)
+    subspaces = [None if basis is None else np.linalg.qr(basis).Q for basis in bases]
+    return WeightedSweeps(noise.rescaled, objective.shrinks, noise), subspaces
 
 
 def _compressed(objective: CompleteSweeps, ranks: list[int | None]) -> tuple[CompleteSweeps, Bases]:

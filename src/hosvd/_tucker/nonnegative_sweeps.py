@@ -27,6 +27,7 @@ from hosvd._objectives.prior import (
     plain_noise,
     variational_objective,
 )
+from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._objectives.updates import Update
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.dense.operand import DenseOperand
@@ -34,7 +35,7 @@ from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
-from hosvd._tucker.completion import with_typical_slices
+from hosvd._tucker.completion import as_given, error_as_given
 
 Fit: TypeAlias = Iterate[TuckerValues]
 
@@ -169,6 +170,7 @@ class WeightedSweeps(NonnegativeSweeps):
 
     operand: WeightedOperand
     shrinks: bool
+    slice_noise: SliceNoise | None = None  # how the user's data was rescaled to give the operand
 
     @property
     def adapts(self) -> bool:
@@ -294,10 +296,11 @@ class WeightedSweeps(NonnegativeSweeps):
     def finished(self, best: Fit) -> Fit:
         operand, (core, factors) = self.operand, best.state
         error = operand.relative(operand.tucker_distance(core.astype(operand.dtype), factors))
-        core = with_typical_slices(operand, core, factors) if self.shrinks else core
-        return Iterate(
-            TuckerValues(core, factors), error, best.objective if self.shrinks else error, best.learnt
-        )
+        best = best._replace(error=error, objective=best.objective if self.shrinks else error)
+        return as_given(best, operand, self.slice_noise)
+
+    def reported_error(self, now: Fit) -> float:
+        return error_as_given(now, self.slice_noise)
 
 
 def normal_form(fit: Fit) -> tuple[Array, list[Array | None], dict[int, RowPrior]]:

@@ -235,7 +235,7 @@ def objective_and_entrants(
     rng: np.random.Generator,
     note: Note,
 ) -> tuple[Objective[Projection], Entrants[Projection]]:
-    given = _checked_start(operand, ranks, *init) if isinstance(init, tuple) else None
+    given = checked_start(operand, ranks, *init) if isinstance(init, tuple) else None
     count = count or (1 if given or init == "random" else None)
     if operand.has_gaps_or_weights:
         grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, note, given)
@@ -246,7 +246,7 @@ def objective_and_entrants(
     )
 
 
-def _checked_start(
+def checked_start(
     operand: Operand, ranks: Sequence[int | None], core: Array, factors: Sequence[Array]
 ) -> Projection:
     shape, wanted = tuple(map(len, factors)), core_shape(operand.shape, ranks)
