@@ -6,11 +6,16 @@ import numpy as np
 
 from hosvd._fit.run import Start
 from hosvd._fit.starts import Starts, affordable_starts
+from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double
 from hosvd._objectives.components import with_unit_columns
-from hosvd._operands.low_rank import TuckerValues
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.grown_starts import GrownStarts
+from hosvd._objectives.squares import SquaredError
+from hosvd._operands.low_rank import CPValues, TuckerValues
 from hosvd._runtime.typing import Array, Bases
-from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, Fit, WeightedSweeps
+from hosvd._tucker.nonnegative_sweeps import NONNEGATIVE, CompleteSweeps, Fit, WeightedSweeps
+from hosvd.losses import Squares
 
 USUAL_STARTS = 4  # Starts from the subspaces seldom end far apart.
 
@@ -58,12 +63,34 @@ class NonnegativeStarts(Starts[TuckerValues]):
         return self.begun(TuckerValues(np.zeros(shape), factors))
 
     def guesses(self, count: int | None) -> tuple[list[Start[TuckerValues]], bool]:
-        return [lambda: self._anchored(at_random=False)] * self.takes_guess, False
+        guesses: list[Start[TuckerValues]] = [lambda: self._anchored(at_random=False)]
+        if isinstance(self.objective, WeightedSweeps):
+            guesses.append(self._from_cp)
+        return guesses * self.takes_guess, False
+
+    def _from_cp(self) -> Fit:
+        """A grown non-negative CP model, which suits data far from zero. A mode keeps its strongest columns."""
+        operand, modes = self.objective.operand, range(len(self.subspaces))
+        constraints = Constraints(dict.fromkeys(modes, NONNEGATIVE), {}, frozenset(modes))
+        cp = SquaredError(operand, Squares(), constraints)
+        weights, columns = GrownStarts(cp, self._widest, self.rng, lambda _: False, learns_noise=False).first
+        order, factors, rows = np.argsort(-weights), [], []
+        for basis, own in zip(self.subspaces, map(in_double, columns), strict=True):
+            kept = own.take(order[: 0 if basis is None else basis.shape[1]], 1)
+            factors.append(None if basis is None else kept.astype(operand.dtype))
+            equations = NormalEquations((kept.T @ kept)[None], own.T @ kept)
+            rows.append(own if basis is None else equations.solve_nonnegative().T)
+        return self.begun(TuckerValues(CPValues(weights, rows).dense(), factors))
+
+    @property
+    def _widest(self) -> int:
+        return max((basis.shape[1] for basis in self.subspaces if basis is not None), default=1)
 
     def random(self) -> Start[TuckerValues]:
         return lambda: self._anchored(at_random=True)
 
     @property
     def affordable(self) -> int:
-        widest = max((basis.shape[1] for basis in self.subspaces if basis is not None), default=1)
-        return int(np.clip(affordable_starts(self.objective.operand.sweep_work(widest)), 1, USUAL_STARTS))
+        return int(
+            np.clip(affordable_starts(self.objective.operand.sweep_work(self._widest)), 1, USUAL_STARTS)
+        )
