@@ -206,3 +206,38 @@ def test_a_curvature_below_zero_is_refused():
 
     with pytest.raises(ValueError, match=r"curvature .* must be positive"):
         CPD(2, loss=Concave()).fit(NOISY)
+
+
+def test_a_curvature_that_vanishes_far_from_the_data():
+    class LogCosh(losses.Loss):
+        def value(self, x, m):
+            return np.logaddexp(x - m, m - x) - np.log(2)
+
+        def gradient(self, x, m):
+            return np.tanh(m - x)
+
+        def curvature(self, x, m):
+            return 1 - np.tanh(m - x) ** 2
+
+    rng = np.random.default_rng(0)
+    clean = 100 * np.einsum("ir,jr,kr->ijk", *rng.random((3, 10, 2)))
+    model = CPD(2, loss=LogCosh()).fit(clean + rng.standard_normal(clean.shape))
+    assert relative(model.to_dense(), clean) < 0.02
+
+
+def test_a_gradient_of_the_wrong_sign_is_refused():
+    class Uphill(Likelihood):
+        def gradient(self, x, m):
+            return -super().gradient(x, m)
+
+    with pytest.raises(ValueError, match=r"gradient .* wrong sign"):
+        CPD(1, loss=Uphill()).fit(np.arange(1.0, 13).reshape(3, 4))
+
+
+def test_a_value_that_is_nan_at_zero_is_refused():
+    class Careless(Likelihood):
+        def value(self, x, m):
+            return x * np.log(x / m) - x + m
+
+    with pytest.raises(ValueError, match="NaN for 1 entries"):
+        CPD(1, loss=Careless()).fit(np.arange(12.0).reshape(3, 4))

@@ -90,8 +90,13 @@ def check_suits(loss: Loss, operand: Operand, name: str = "x") -> None:
             f"{option} is not supported for sparse {name}, whose absent entries are zeros: pass a dense array or, if "
             f"they are unknown, hosvd.Observed({name})"
         )
-    if type(loss).in_domain is Loss.in_domain:
-        return
+    if type(loss).in_domain is not Loss.in_domain:
+        _check_domain(loss, operand, option, name)
+    if not known and not loss.additive:
+        _check_formulas(loss, operand, name)
+
+
+def _check_domain(loss: Loss, operand: Operand, option: str, name: str) -> None:
     faults = []
     for batch in operand.batches():
         outside = ~np.asarray(loss.in_domain(batch.values / operand.scale), bool) & (batch.weights > 0)
@@ -106,4 +111,29 @@ def check_suits(loss: Loss, operand: Operand, name: str = "x") -> None:
         raise ValueError(
             f"{option} needs {loss.domain}, but {name} has {value:g} at index {index}: hide that entry with a mask, or "
             "use another loss"
+        )
+
+
+def _check_formulas(loss: Loss, operand: Operand, name: str) -> None:
+    """Refuse two slips in a user's loss that would leave a fit at its start: a NaN, and a gradient of the wrong sign.
+
+    They are sought at a mean of 1/2, which suits rates and probabilities alike.
+    """
+    counts = np.zeros(3, int)
+    with np.errstate(all="ignore"):
+        for batch in operand.batches():
+            x = np.asarray(batch.values[batch.weights > 0], float) / operand.scale
+            m = loss.link(np.full(x.shape, 0.5))
+            is_nan = np.isnan(loss.value(x, m)) & np.isnan(loss.value(x, loss.link(x)))
+            agreement = (loss.value(x, m + 1e-4) - loss.value(x, m - 1e-4)) * loss.gradient(x, m)
+            counts += [np.count_nonzero(each) for each in (is_nan, agreement < 0, agreement > 0)]
+    undefined, opposed, agreeing = operand.collectives.total(counts)
+    if undefined:
+        raise ValueError(
+            f"the value of {loss!r} is NaN for {undefined} entries of {name}: if it has x * log(x), which is NaN at "
+            "0, use scipy.special.xlogy"
+        )
+    if opposed and not agreeing:
+        raise ValueError(
+            f"the gradient of {loss!r} has the wrong sign: it must be the derivative of the value with respect to m"
         )

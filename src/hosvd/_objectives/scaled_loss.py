@@ -117,9 +117,14 @@ class ScaledLoss:
                 f"the curvature of {self.loss!r} must be positive, got {terms[2][negative][0]:g}: where the second "
                 "derivative is not, return its expected value or a bound on it"
             )
-        if (
-            self.loss.nonnegative
-        ):  # Near zero its gradient may be huge, so no step is longer than the data or the model.
+        if self.loss.nonnegative:
+            # Near zero its gradient may be huge, so no step is longer than the data or the model.
             longest = np.maximum(np.maximum(x, m), np.finfo(float).tiny ** 0.25)
-            terms[2, seen] = np.maximum(terms[2, seen], np.abs(terms[1, seen]) / longest)
+            least = np.abs(terms[1, seen]) / longest
+        else:
+            # Far from the data its curvature may vanish, so no step may promise to gain more than the whole loss.
+            whole = (terms[0] + self.offsets(values, np.sign(weights)))[seen]
+            with np.errstate(all="ignore"):
+                least = np.where(whole > 0, terms[1, seen] ** 2 / (2 * whole), 0)
+        terms[2, seen] = np.fmax(terms[2, seen], least)
         return terms
