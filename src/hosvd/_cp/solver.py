@@ -96,7 +96,8 @@ class CPD(IterativeSolver):
 
     Notes
     -----
-    If exact data needs fewer than `rank` components, the rest usually come back with weight 0.
+    If exact data needs fewer than `rank` components, the rest usually come back with weight 0. If every mode is
+    fixed, naming any in `nonnegative` keeps the weights non-negative.
 
     Huber's loss tells a peak from a spike if the peak is a few entries wide. A spare component that would only hold a
     few outliers gets weight 0. Values over 10²⁴ times the others are refused, and need a mask.

@@ -59,6 +59,14 @@ class PARAFAC2(IterativeSolver):
     PARAFAC2Model : The model that `fit` returns.
     CPD : For slices whose rows do line up.
 
+    Notes
+    -----
+    A sweep is that of the direct fit of Kiers, ten Berge and Bro, with momentum. Long slices, or very wide ones, are
+    first replaced by small triangular matrices with the same best model. The starts compete on a compressed copy of
+    at most 500 slices. Once a fit is at rest, each slice tries other signs for its amounts, since sweeps seldom
+    change those. Non-negative profiles come from the method of multipliers. Time and memory grow in proportion to the
+    number of slices.
+
     References
     ----------
     H. A. L. Kiers, J. M. F. ten Berge and R. Bro, "PARAFAC2 - Part I. A direct fitting algorithm for the PARAFAC2
