@@ -94,3 +94,8 @@ def test_predictions_return_to_the_units_of_a_table(x):
 def test_the_cause_is_named(x, call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call(x)
+
+
+def test_a_frame_of_nullable_columns_keeps_its_gaps():
+    frame = pd.DataFrame({"a": [1, None, 3], "b": [0.5, 1.5, None]}).convert_dtypes()
+    np.testing.assert_array_equal(Scaler(0).fit_transform(frame), [[-1, -0.5], [np.nan, 0.5], [1, np.nan]])

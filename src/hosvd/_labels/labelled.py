@@ -144,7 +144,10 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
         if len(modes) == 2 and modes[0].name is not None and modes[0].name == modes[1].name:
             modes = Modes(labels.renamed(f"{labels.name}_{mode}") for mode, labels in enumerate(modes))
         is_plain = all(labels.positional for labels in modes)
-        return x.to_numpy(), None if is_plain else modes
+        values = x.to_numpy()
+        if values.dtype == object:  # Nullable columns have pd.NA in their gaps, which is no number.
+            values = np.where(x.isna().to_numpy(), np.nan, values)
+        return values, None if is_plain else modes
     return x, None
 
 
