@@ -42,6 +42,7 @@ LAST_RIDGE = 2.0
 SLOW_FALL, FAST_FALL = 0.9, 0.5  # in each sweep; a slow fall finds more where observations are scarce
 # At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
 STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
+FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can fit most of the noise.
 LEAST_SAMPLE = 50_000  # the observations from which a start is grown, if there are many more than it needs
 ROBUST_FLOOR = (
     1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
@@ -196,8 +197,12 @@ class Growth:
                 return Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
 
     def _next_rank(self, rank: int) -> int:
-        """After the level, all other components come at once. Among outliers they double, so spare ones come last."""
-        return min(self.rank, max(1, 2 * rank)) if self._is_robust else self.rank
+        """After the level, all other components come at once.
+
+        Where spare ones could fit outliers or all of the noise, the rank doubles instead, so that they come last.
+        """
+        has_room = self._whole.observed < FEW_OBSERVATIONS * self._objective.unknowns(self.rank)
+        return min(self.rank, max(1, 2 * rank)) if self._is_robust or has_room else self.rank
 
     def _adopted(self, model: Components) -> Stage:
         """A model that is no better than the level gives only the directions of its components."""

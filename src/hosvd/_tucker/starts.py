@@ -13,7 +13,7 @@ from hosvd._arrays.scaling import largest_part
 from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import Entrants, Restart, Starts
+from hosvd._fit.starts import AGREEMENT, Entrants, Restart, Starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
 from hosvd._labels.modes import Modes
@@ -219,7 +219,7 @@ class CompletionStarts(Starts[Projection]):
 
     @property
     def affordable(self) -> int:
-        return self._cp().affordable if self._cp().is_scarce else 1
+        return self._cp().affordable if self._cp().is_scarce else min(self._cp().affordable, AGREEMENT)
 
     @property
     def agreement(self) -> None:
