@@ -71,6 +71,16 @@ def test_one_gap_changes_a_fit_of_rare_counts_little(rng):
     assert relative(holed, whole) < 0.1
 
 
+@pytest.mark.parametrize("level", [0.3, 5])
+def test_counts_that_were_divided_by_their_total(level, rng):
+    rates = cp_dense(np.full(2, level), [rng.gamma(1, size=(size, 2)) for size in (20, 18, 16)])
+    x, seen = rng.poisson(rates), rng.random(rates.shape) < 0.8
+    counted, divided = (
+        CPD(2, loss="poisson").fit(x / total, seen).to_dense() * total for total in (1, x.sum())
+    )
+    assert relative(divided, rates) < 1.1 * relative(counted, rates)
+
+
 @pytest.mark.parametrize("share", [0.02, 0.15])
 def test_a_spare_component_takes_no_spike(share, rng):
     clean = signal(rng, (12, 15, 10, 9), 1)

@@ -15,7 +15,7 @@ import numpy as np
 
 from hosvd._core.columns import normalise
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
-from hosvd._coupled.terms import Misfit, Sweeping, Term, slice_totals
+from hosvd._coupled.terms import Sweeping, Term, TermMisfit, slice_totals
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums
@@ -42,7 +42,7 @@ class Coupling(NamedTuple):
     factors: list[Array]
 
 
-Fit: TypeAlias = Iterate[Coupling]  # Its `residuals` are a `Misfit` for each block.
+Fit: TypeAlias = Iterate[Coupling]  # Its `residuals` are a `TermMisfit` for each block.
 
 
 @dataclass
@@ -104,7 +104,7 @@ class CoupledObjective(Objective[Coupling]):
     def model_of(self, state: Coupling, k: int) -> Components:
         return Components(state.weights[k], self.terms[k].block.parts(state.factors))
 
-    def measured(self, state: Coupling) -> list[Misfit]:
+    def measured(self, state: Coupling) -> list[TermMisfit]:
         return [term.misfit(self.model_of(state, k)) for k, term in enumerate(self.terms)]
 
     def begin(self, start: Coupling) -> Fit:
@@ -115,7 +115,7 @@ class CoupledObjective(Objective[Coupling]):
             learnt = Posterior(math.nan, priors, [np.zeros(factor.shape) for factor in start.factors])
         return self._iterate(start, self.measured(start), learnt, 0)._replace(objective=math.inf)
 
-    def noises(self, misfits: Sequence[Misfit]) -> Array:
+    def noises(self, misfits: Sequence[TermMisfit]) -> Array:
         """The variance of each block's noise. Relative to its size, none is taken to be far below the largest.
 
         Otherwise one exact block would hold the shared factors so tightly that the others could not turn them.
@@ -210,8 +210,8 @@ class CoupledObjective(Objective[Coupling]):
         return rows.astype(self.dtype, copy=False), lengths, nats
 
     def _shortened(
-        self, now: Fit, state: Coupling, misfits: list[Misfit], weights: Array
-    ) -> tuple[Coupling, list[Misfit]]:
+        self, now: Fit, state: Coupling, misfits: list[TermMisfit], weights: Array
+    ) -> tuple[Coupling, list[TermMisfit]]:
         """Only least squares on factors that occur once in a block is sure to descend."""
         if max(self.repeats) == 1 and all(is_squares(term.loss) for term in self.terms):
             return state, misfits
@@ -228,7 +228,9 @@ class CoupledObjective(Objective[Coupling]):
             ]
         return state, misfits
 
-    def _iterate(self, state: Coupling, misfits: list[Misfit], learnt: Posterior | None, nats: float) -> Fit:
+    def _iterate(
+        self, state: Coupling, misfits: list[TermMisfit], learnt: Posterior | None, nats: float
+    ) -> Fit:
         squares = np.array([each.squares + each.added for each in misfits])
         if self.block_weights is None:  # Minus the logarithm of the likelihood, less a constant.
             logs = self.evidence * np.log(self.noises(misfits) * self.counts / self.totals)

@@ -24,7 +24,7 @@ from hosvd._runtime.typing import Array
 from hosvd.losses import Loss
 
 
-class Misfit(NamedTuple):
+class TermMisfit(NamedTuple):
     """A block's loss in the `squares` of its normal equations, and what the factors' variances have `added` to that.
 
     `error` is relative, and `unit` is as in `Residuals`.
@@ -43,29 +43,30 @@ class Term:
         self.block, self.loss, self.operand = block, loss, block.operand
         self.objective: CPObjective = objective_for(self.operand, loss, Constraints.none(len(block.factors)))
 
-    def misfit(self, model: Components) -> Misfit:
+    def misfit(self, model: Components) -> TermMisfit:
         objective, operand = self.objective, self.operand
         if isinstance(objective, Reweighted):
             fit = objective.measured(model)
             loss, unit = max(fit.residuals.loss + objective.offset, 0), fit.residuals.unit
-            return Misfit(loss * objective.scaled(unit).squares_per_loss, fit.error, unit)
+            return TermMisfit(loss * objective.scaled(unit).squares_per_loss, fit.error, unit)
         if isinstance(objective, Multiplicative):
             error, loss = objective.misfit(model)
-            return Misfit(max(loss, 0) * self.squares_per_loss, error)
+            return TermMisfit(max(loss, 0) * self.squares_per_loss, error)
         squares = operand.cp_distance(model.weights.astype(operand.dtype), model.factors)
-        return Misfit(squares, operand.relative(squares))
+        return TermMisfit(squares, operand.relative(squares))
 
     @property
     def squares_per_loss(self) -> float:
         """For a loss that is not additive: the squares that stand for a loss of 1 on the user's data."""
         if isinstance(self.objective, Multiplicative):
-            return self.objective.event / (self.loss.dispersion or 1)
+            return self.objective.event / (self.objective.known_dispersion or 1)
         assert isinstance(self.objective, Reweighted)
         return self.objective.noise_for(1)
 
     @functools.cached_property
     def known_noise(self) -> float | None:
-        return self.loss.dispersion and self.loss.dispersion * self.squares_per_loss
+        dispersion = self.objective.known_dispersion
+        return dispersion and dispersion * self.squares_per_loss
 
     @functools.cached_property
     def level(self) -> Components:
@@ -170,7 +171,7 @@ class Sweeping:
         whole.grams[own[rows] - start], whole.rhs[own[rows] - start] = grams, rhs
         return whole
 
-    def finish(self, *, nonnegative: bool) -> Misfit:
+    def finish(self, *, nonnegative: bool) -> TermMisfit:
         """Give the block the best weights for its factors, and measure it."""
         mode, rank, operand = self._last_mode, len(self.weights), self.operand
         if self.counts:
@@ -192,7 +193,7 @@ class Sweeping:
         if self.counts or operand is not self.term.operand:
             return self.term.misfit(model)._replace(added=added)
         squares = squared_error(operand, model, scales.value(weights))
-        return Misfit(squares, operand.relative(squares), added=added)
+        return TermMisfit(squares, operand.relative(squares), added=added)
 
 
 def slice_totals(operand: Operand) -> list[Array]:

@@ -78,7 +78,7 @@ class NewRows:
         mode, factors = self.mode, list(self.factors)
         objective = objective_for(self.new, loss, Constraints({mode: update}, {}, frozenset()))
         if self.prior and self.shrinkage:
-            dispersion = loss.dispersion or self.shrinkage.noise**2
+            dispersion = objective.known_dispersion or self.shrinkage.noise**2
             objective = replace(objective, priors={mode: self.prior}, dispersion=dispersion)
         typical = (self.model.factors[mode] * self.scales).mean(0)
         rows = self._least_squares(update) if loss.additive else np.tile(typical, (len(factors[mode]), 1))

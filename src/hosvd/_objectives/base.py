@@ -68,6 +68,16 @@ class CPObjective(Objective[Components]):
         return self.accelerated and bool(self.constraints.updates)
 
     @functools.cached_property
+    def known_dispersion(self) -> float | None:
+        """The loss's own. Counts that were divided by a total vary less: their least value stands for one event."""
+        operand, dispersion = self.operand, self.loss.dispersion
+        if not (dispersion and self.loss.sparse):
+            return dispersion
+        values = (batch.values for batch in operand.batches())
+        least = min((each.min(where=each > 0, initial=np.inf) for each in values), default=np.inf)
+        return dispersion * min(1.0, *operand.collectives.collected([float(least / operand.scale)]))
+
+    @functools.cached_property
     def counts_unseen(self) -> bool:
         """Whether unobserved entries would weigh what their slices do.
 

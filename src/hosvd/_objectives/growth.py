@@ -108,6 +108,7 @@ class Growth:
             slice_noise=None,
         )
         self._noise = SliceNoise.even(sample)
+        self._fits_noise = self._whole.observed < FEW_OBSERVATIONS * objective.unknowns(rank)
 
     def first(self, given: Components | None, learns_noise: bool) -> tuple[Components, SliceNoise]:
         """A start that is grown or `given`, and the slices' noise. Later starts are grown under that noise too."""
@@ -124,12 +125,12 @@ class Growth:
     def another(self) -> Components:
         """A start that differs from the first as much as it can.
 
-        It is grown on slices of one size, so that a few large ones cannot hold a component. And every other such start
-        has centred components, which suit data without a level better.
+        Where their sizes can be told, it is grown on slices of one size, so that a few large ones cannot hold a
+        component. And every other such start has centred components, which suit data without a level better.
         """
         self._turn += 1
         return self._grown(
-            self._revised(self._level, tolerated=1) if not self._is_robust else self._level,
+            self._level if self._is_robust or self._fits_noise else self._revised(self._level, tolerated=1),
             lambda stage: stage,
         ).model
 
@@ -201,8 +202,7 @@ class Growth:
 
         Where spare ones could fit outliers or all of the noise, the rank doubles instead, so that they come last.
         """
-        has_room = self._whole.observed < FEW_OBSERVATIONS * self._objective.unknowns(self.rank)
-        return min(self.rank, max(1, 2 * rank)) if self._is_robust or has_room else self.rank
+        return min(self.rank, max(1, 2 * rank)) if self._is_robust or self._fits_noise else self.rank
 
     def _adopted(self, model: Components) -> Stage:
         """A model that is no better than the level gives only the directions of its components."""
@@ -220,10 +220,15 @@ class Growth:
     def _new(self, objective: CPObjective, found: Components | None, count: int) -> Components:
         """Components to add to those `found`: singular vectors of the residual at their turn, and otherwise random.
 
-        Those would make a spread tensor trade entries, and follow any outliers.
+        Those would make a spread tensor trade entries, and follow outliers or the noise of few observations.
         """
         new, operand = self._drawn(count), objective.operand.weighted()
-        if self._turn != (found is not None) or operand.is_spread or not is_squares(objective.loss):
+        if (
+            self._turn != (found is not None)
+            or operand.is_spread
+            or self._fits_noise
+            or not is_squares(objective.loss)
+        ):
             return new
         for factor, vectors in zip(new.factors, _residual_vectors(operand, found, count), strict=True):
             factor[:, : vectors.shape[1]] = vectors

@@ -50,7 +50,7 @@ class Multiplicative(CPObjective):
     @functools.cached_property
     def event(self) -> float:
         """The size of one count of average weight, on the operand's scale."""
-        return self.operand.scale * (self.loss.dispersion or 1) * 2 / self._scaled.slope
+        return self.operand.scale * (self.known_dispersion or 1) * 2 / self._scaled.slope
 
     @functools.cached_property
     def _totals(self) -> tuple[float, float]:
@@ -101,7 +101,7 @@ class Multiplicative(CPObjective):
                 curvature = exposure / before
                 equations = NormalEquations(curvature[:, :, None] * np.eye(len(weights)), curvature * rows)
                 rows = update.solve(equations, factors[mode], weights, self.event)
-                cost += update.cost(rows, equations, self.event) / self.event * (self.loss.dispersion or 1)
+                cost += update.cost(rows, equations, self.event) / self.event * (self.known_dispersion or 1)
             weights = np.maximum(normalise(rows), LEAST_ENTRY**2)
             rows = np.maximum(rows, LEAST_ENTRY * (mode in unpenalised), out=rows)
             factors[mode] = rows.astype(self.operand.dtype, copy=False)

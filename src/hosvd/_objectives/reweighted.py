@@ -184,7 +184,7 @@ class Reweighted(CPObjective):
     def sweep(self, now: Fit) -> Fit:
         working, unit = self.working(now), now.residuals.unit
         # A warm-up's priors are weighed against the whole misfit, not only against the noise that is known to be in it.
-        dispersion = self.dispersion or (None if self.priors else self.loss.dispersion)
+        dispersion = self.dispersion or (None if self.priors else self.known_dispersion)
         noise = self.noise_for(dispersion) if dispersion else (now.learnt or now.residuals).noise
         if now.learnt:
             step = shrunk_sweep(
@@ -241,7 +241,7 @@ class Reweighted(CPObjective):
                 f"the value of {loss!r} must not be negative: add a constant to it, or give it a link"
             )
         # The divergence of the posterior counts against a known dispersion, or else against the one that fits best.
-        total = max(total, 0) + 2 * (loss.dispersion or 0) * step.divergence
+        total = max(total, 0) + 2 * (self.known_dispersion or 0) * step.divergence
         if loss.additive:
             objective = operand.relative(total * unit**2)
         else:

@@ -8,7 +8,7 @@ from hosvd._arrays.entries import Entries
 from hosvd._core import observed as kernel
 from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
-from hosvd._operands.observed.listed import Slices
+from hosvd._operands.observed.listed import SliceRuns
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
@@ -29,7 +29,7 @@ class SparseCounts:
         if self._has_weights:
             records = np.column_stack([records, np.concatenate(weights)])
         entries = Entries(np.concatenate(coords), records, operand.shape)
-        self._slices = [Slices(entries, mode) for mode in range(order)]
+        self._slices = [SliceRuns(entries, mode) for mode in range(order)]
         self._weighted = [
             np.prod(each.entries.values, 1, keepdims=True) if self._has_weights else each.entries.values
             for each in self._slices

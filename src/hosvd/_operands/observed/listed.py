@@ -21,7 +21,7 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 
-class Slices:
+class SliceRuns:
     """Entries in the order of one mode's index, cut into runs that each lie within a slice.
 
     A long slice is several runs, so that threads can share it. An empty slice is one empty run.
@@ -58,7 +58,7 @@ class ListedOperand(WeightedOperand):
     def __init__(self, entries: Entries, dtype: DType, scale: float) -> None:
         self.entries, self.shape, self.dtype, self.scale = entries, entries.sizes, dtype, scale
         self.stored, self._parts = len(entries.coords), 1 + (dtype.kind == "c")
-        self._slices: dict[int, Slices] = {}
+        self._slices: dict[int, SliceRuns] = {}
         self._packed: FactorCache[kernel.PackedRows] = FactorCache()
 
     @classmethod
@@ -88,9 +88,9 @@ class ListedOperand(WeightedOperand):
     def observed(self) -> int:
         return self.stored
 
-    def slices(self, mode: int) -> Slices:
+    def slices(self, mode: int) -> SliceRuns:
         if mode not in self._slices:
-            self._slices[mode] = Slices(self.entries, mode)
+            self._slices[mode] = SliceRuns(self.entries, mode)
             self.entries = self._slices[mode].entries  # any order serves, so the unsorted copy can go
         return self._slices[mode]
 
