@@ -89,6 +89,8 @@ def use(model):
     if isinstance(model, hosvd.CP | hosvd.Tucker):
         assert model.to_dense().shape == model.shape
         repr(getattr(model, "report", None))
+    elif isinstance(model, hosvd.CoupledCP | hosvd.PARAFAC2Model):
+        model.to_dense()
     else:
         model.recommend({mode: model.labels[mode][0] for mode in model.modes if mode != model.target})
         model.search([model.labels[model.target][0]], of=model.modes[1])

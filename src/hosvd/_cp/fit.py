@@ -1,5 +1,6 @@
 """The one assembly of a CP fit, for one process, MPI or a network: from options and an operand to a model."""
 
+import itertools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,7 +101,14 @@ class CPFit:
                 objective, solver.rank, direct.rng, direct.note, given, learns_noise=solver.shrink
             )
             self.objective = grown.objective
-            return grown.entrants(count, given and grown.objective.start(grown.first))
+            entrants = grown.entrants(count, given and grown.objective.start(grown.first))
+            if count:
+                return entrants
+            return entrants._replace(
+                restarts=lambda now: itertools.chain(
+                    entrants.restarts(now), direct.refilled(grown.objective, now)
+                )
+            )
         first = direct.drawn() if solver.init == "random" and not objective.shrinks else first
         direct = replace(direct, first=first, is_given=is_given)
         return direct.entrants(count, objective.start(first) if first and is_given else None)

@@ -18,6 +18,9 @@ from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, own_parts, with_unit_columns
 from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.base import CompleteOperand
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.convergence import Note, negligible_error
 
 # On a complete, dense tensor the starts share each pass, and as many enter as have so many columns together. Up to
@@ -33,6 +36,8 @@ GUIDE_SHARE = 0.2  # of that work, for a core that only suggests starts, because
 # The components of a random start are all alike, and priors learnt from them would keep them so. So it
 # first takes up to so many sweeps without priors, to this tolerance.
 PLAIN_SWEEPS, PLAIN_TOL = 60, 1e-4
+# With this share of an array observed, a minimum of the filled array shows in so many sweeps whether it is better.
+NEARLY_ALL, POLISH_SWEEPS = 0.9, 8
 
 
 @dataclass
@@ -180,6 +185,24 @@ class DirectStarts(Starts[Components]):
                 Checkpoint(),
             )
             yield from (Restart(self.objective.start(minimum)) for minimum in minima[:1])
+
+    def refilled(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
+        """A few gaps are filled from the fit, so that the search of a core can look for a lower minimum."""
+        operand, values = objective.operand, CPValues(*now.state)
+        has_few_gaps = isinstance(operand, MaskedOperand) and operand.observed >= NEARLY_ALL * operand.stored
+        is_plain = is_squares(objective.loss) and self.constraints.are_absent and not objective.slice_noise
+        if not (has_few_gaps and is_plain and objective.counts_unseen and now.error > operand.epsilon**0.5):
+            return
+        assert isinstance(operand, MaskedOperand)
+        filled = operand.residual(values).array
+        filled += values.dense()
+        whole = replace(self, objective=replace(objective, operand=DenseOperand(filled), shrinks=False))
+        if whole._core_helps:
+            limit = WorkLimit(whole._search_work, whole._search_work)
+            minima, _ = search_core(
+                whole.operand, self.rank, self.rng, None, None, limit, _unheard, Checkpoint()
+            )
+            yield from (Restart(objective.start(minimum), POLISH_SWEEPS) for minimum in minima[:1])
 
 
 def _unheard(error: float) -> bool:

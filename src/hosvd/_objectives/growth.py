@@ -251,7 +251,8 @@ class Growth:
             if (revised := noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor)) is None:
                 break
             factors, noise = revised.restored(noise.restored(fit.state.factors), power=-1), revised
-            objective = replace(objective, operand=noise.rescaled)
+            del objective  # and with it any earlier copy of the data
+            objective = replace(stage.objective, operand=noise.rescaled)
             fit = objective.measured(with_unit_columns(factors, objective.operand.dtype, fit.state.weights))
         return Stage(objective, fit, noise)
 
@@ -261,27 +262,20 @@ def _residual_vectors(operand: WeightedOperand, model: Components | None, count:
 
     With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
     """
-    if model is not None:
-        values = CPValues(*model)
-        operand = operand.changed(
-            lambda batch: ((batch.values - batch.predicted(values)) * (batch.weights > 0), batch.weights)
-        )
+    values = model and CPValues(*model)
     for mode, size in enumerate(operand.shape):
-        norms = np.sqrt(
-            sum(
-                each.slice_sums(np.abs(each.values * each.weights) ** 2, mode, size)
-                for each in operand.batches()
-            )
-        )
+        squares = np.zeros(size)
+        for each in operand.batches():
+            residuals = each.values - each.predicted(values) if values else each.values
+            squares += each.slice_sums(np.abs(residuals * each.weights) ** 2, mode, size)
+        norms = np.sqrt(squares)
         levels = [np.where(norms, norms, 1) if other == mode else None for other in range(len(operand.shape))]
-        width = min(count, size, math.prod(operand.shape) // size)
-        vectors = (
-            SliceNoise(operand, levels)
-            .rescaled.zero_filled()
-            .subspace(mode, width, accuracy=START_ACCURACY)
-            .vectors
+        noise, width = SliceNoise(operand, levels), min(count, size, math.prod(operand.shape) // size)
+        residual = noise.rescaled.residual(
+            model and CPValues(model.weights, noise.restored(model.factors, -1))
         )
-        yield vectors * norms[:, None]
+        del noise
+        yield residual.subspace(mode, width, accuracy=START_ACCURACY).vectors * norms[:, None]
 
 
 def _settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:

@@ -99,6 +99,8 @@ class PARAFAC2Model(Fitted):
                 f"weight, got {len(lengths)} profiles, weights of shape {weights.shape} and factors of shapes "
                 f"{[factor.shape for factor in factors]}"
             )
+        if any(map(np.iscomplexobj, (weights, *factors))):
+            raise ValueError("a PARAFAC2 model must be real")
         if self._modes is not None and self._modes.shape != tuple(map(len, factors)):
             raise ValueError(f"labels of shape {self._modes.shape} do not fit the model")
         self._set(weights=weights, factors=(factors[0], split_rows(factors[1], lengths), factors[2]))
