@@ -73,8 +73,9 @@ def fit(solver, x, **arguments):
     return solver.fit([x, X.sum(1)], [tuple("ijk"), tuple("im")], **lists).blocks[0]
 
 
+@pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("expression", "kind", "answer"), CELLS)
-def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_path, block_bytes):
+def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, is_thorough, tmp_path, block_bytes):
     has_weights = "gaps" in kind or "loss" in expression
     block_bytes(X.nbytes * (2.4 if has_weights else 0.5))
     choices = (
@@ -85,7 +86,9 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, tmp_pat
     data, means, error = next((SAMPLES[loss] for loss in SAMPLES if loss in expression), (X, RATES, 0.01))
     ways = inputs(data, kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.
-    for turn in range(max(len(choices), len(ways))):
+    # The quick run takes one turn in each cell, and another in the next row and column.
+    own = sum(divmod(CELLS.index((expression, kind, answer)), len(HEADING) - 1))
+    for turn in range(max(len(choices), len(ways))) if is_thorough else [own]:
         penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
         if answer == "yes":
             model = fit(build(expression, penalty), x, **arguments)

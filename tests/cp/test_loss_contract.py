@@ -183,6 +183,7 @@ def test_influence_finds_a_slice_that_was_shuffled(model, loss):
     assert (after - before).argmax() == strongest
 
 
+@pytest.mark.parametrize("loss", [losses.Bernoulli(), losses.Gamma(), LogMean(), Likelihood()], ids=repr)
 def test_a_scan_finds_the_rank(loss):
     assert hosvd.rank_scan(SAMPLES[loss][0], [1, 2], loss=loss, starts=2, folds=1).suggested_rank == 2
 

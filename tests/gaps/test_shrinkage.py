@@ -118,6 +118,7 @@ def test_nearly_as_many_unknowns_as_observations_do_not_fit_the_noise():
     assert high < 1.1 * right
 
 
+@pytest.mark.slow
 def test_a_core_with_more_entries_than_there_are_observations_does_not_fit_the_noise(rng):
     x, seen = random_cp(rng, (12, 11, 10), 2)[0], rng.random((12, 11, 10)) < 0.4
     model = HOOI(9).fit(with_noise(rng, x, 0.05), seen)

@@ -143,6 +143,7 @@ def test_labels_are_kept_and_the_mask_is_aligned(rng):
     np.testing.assert_allclose(listed.to_xarray(), filled, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_it_repeats_and_shows_progress_only_if_asked(rng, capsys):
     x = np.where(rng.random((9, 8, 7)) < 0.8, rng.standard_normal((9, 8, 7)), np.nan)
     before, first = x.copy(), impute(x)

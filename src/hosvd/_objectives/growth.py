@@ -23,6 +23,7 @@ from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior
 from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
+from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note, negligible_error
@@ -262,20 +263,24 @@ def _residual_vectors(operand: WeightedOperand, model: Components | None, count:
 
     With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
     """
-    values = model and CPValues(*model)
-    for mode, size in enumerate(operand.shape):
-        squares = np.zeros(size)
-        for each in operand.batches():
-            residuals = each.values - each.predicted(values) if values else each.values
-            squares += each.slice_sums(np.abs(residuals * each.weights) ** 2, mode, size)
-        norms = np.sqrt(squares)
-        levels = [np.where(norms, norms, 1) if other == mode else None for other in range(len(operand.shape))]
-        noise, width = SliceNoise(operand, levels), min(count, size, math.prod(operand.shape) // size)
-        residual = noise.rescaled.residual(
-            model and CPValues(model.weights, noise.restored(model.factors, -1))
+
+    def residuals(batch: Batch) -> Array:
+        return (
+            batch.values
+            if model is None
+            else (batch.values - batch.predicted(CPValues(*model))) * (batch.weights > 0)
         )
-        del noise
-        yield residual.subspace(mode, width, accuracy=START_ACCURACY).vectors * norms[:, None]
+
+    def evened(mode: int, norms: Array, batch: Batch) -> tuple[Array, Array]:
+        return residuals(batch) / norms[batch.points[mode]], batch.weights
+
+    for mode, size in enumerate(operand.shape):
+        squares = (b.slice_sums(np.abs(residuals(b) * b.weights) ** 2, mode, size) for b in operand.batches())
+        norms, width = np.sqrt(sum(squares)), min(count, size, math.prod(operand.shape) // size)
+        even = operand.changed(functools.partial(evened, mode, np.where(norms, norms, 1))).zero_filled()
+        vectors = even.subspace(mode, width, accuracy=START_ACCURACY).vectors
+        del even
+        yield vectors * norms[:, None]
 
 
 def _settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:
