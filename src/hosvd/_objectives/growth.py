@@ -127,13 +127,16 @@ class Growth:
         """A start that differs from the first as much as it can.
 
         Where their sizes can be told, it is grown on slices of one size, so that a few large ones cannot hold a
-        component. And every other such start has centred components, which suit data without a level better.
+        component. Every other such start has centred components, which suit data without a level better.
         """
         self._turn += 1
-        return self._grown(
-            self._level if self._is_robust or self._fits_noise else self._revised(self._level, tolerated=1),
-            lambda stage: stage,
-        ).model
+        objective, fit, noise = stage = self._level
+        if not (self._is_robust or self._fits_noise):
+            # Slices in their own units have their own levels too, so half of the starts measure sizes from those.
+            if noise and (self._turn == 1 or self._turn % 4 >= 2):
+                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+            stage = self._revised(stage, tolerated=1)
+        return self._grown(stage, lambda stage: stage).model
 
     def rescaled(self, model: Components) -> Components:
         """A model of the data, as one of the data with even noise."""

@@ -170,7 +170,9 @@ class ListedOperand(WeightedOperand):
     def residual(self, model: LowRank | None = None) -> SparseOperand:
         batch = self._batch(self.entries)
         values = batch.values - batch.predicted(model) if model else batch.values
-        return SparseOperand.of(batch.points, values * batch.weights, self.shape, self.dtype)
+        points, values = batch.points, values * batch.weights
+        del batch  # Sorting takes memory enough.
+        return SparseOperand.of(points, values, self.shape, self.dtype)
 
     def changed(self, change: Change) -> "ListedOperand":
         copies = {}
