@@ -24,6 +24,7 @@ Fit: TypeAlias = Iterate[Components]
 
 # A sweep's squared error is a difference of squared norms. Below this many roundings it has fewer than 8 digits.
 ROUGH_ERROR = 1e8
+ESTIMATING_SAMPLE = 200_000  # observations, which give a mean square to a few digits
 EVEN_WEIGHTS = 1.01  # the largest mean square of weights that count as equal, if their mean is 1
 
 
@@ -86,6 +87,7 @@ class CPObjective(Objective[Components]):
         data = (self.slice_noise or self).operand.weighted()
         if not (self.loss.additive and data.has_batches):
             return self.loss.additive
+        data = data.sample(ESTIMATING_SAMPLE)
         squares = sum(float(np.square(batch.weights).sum(dtype=float)) for batch in data.batches())
         return bool(data.collectives.total(squares) < EVEN_WEIGHTS * data.observed)
 

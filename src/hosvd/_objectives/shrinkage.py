@@ -26,9 +26,9 @@ from hosvd._runtime.typing import Array
 # neighbours: the held-out error on metro traffic was 0.22 to 0.25 against 0.20 to 0.22, and fewer planted models were
 # found. At 1, ratings by user, film and year, whose indices depend on each other, came out 2% worse.
 UNSEEN_SHARE = 0.4
-# With this many observations for each unknown the variances add only 2% to the noise, so all of them are charged in
+# With this many observations for each unknown the variances add only 3% to the noise, so all of them are charged in
 # that second way, which saves a third of a sweep.
-SURE_OBSERVATIONS = 50
+SURE_OBSERVATIONS = 30
 # A component that explains nothing keeps this weight, relative to the data, so that its rows' prior stays defined.
 LEAST_WEIGHT = 1e-30
 

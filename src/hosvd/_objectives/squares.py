@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hosvd._fit.objective import Iterate
 from hosvd._objectives.alternating import Step, alternate
-from hosvd._objectives.base import CPObjective, Fit, Residuals
+from hosvd._objectives.base import ESTIMATING_SAMPLE, CPObjective, Fit, Residuals
 from hosvd._objectives.components import Components
 from hosvd._objectives.prior import plain_noise, variational_objective
 from hosvd._objectives.shrinkage import first_posterior, shrunk_sweep
@@ -26,9 +26,13 @@ class SquaredError(CPObjective):
     def begin(self, start: Components) -> Fit:
         if not self.adapts:  # Then nothing asks for the noise, which saves a pass.
             return Iterate(start, 1.0, math.inf, residuals=Residuals(0.0))
-        now = self.measured(start)
         if not self.shrinks:
-            return now
+            return self.measured(start)
+        # The first sweep needs only a rough noise, which saves a pass over many observations.
+        sample = self.operand.weighted().sample(
+            max(ESTIMATING_SAMPLE, 10 * self.unknowns(len(start.weights)))
+        )
+        now = replace(self, operand=sample).measured(start)
         return now._replace(
             learnt=first_posterior(self.operand, self.constraints, start, now.residuals.noise)
         )
