@@ -18,6 +18,7 @@ from hosvd._objectives.constraints import Constraints, is_mostly_negative
 from hosvd._objectives.prior import RowPrior
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd.losses import Loss
 
 Fit: TypeAlias = Iterate[Components]
@@ -78,6 +79,12 @@ class CPObjective(Objective[Components]):
         least = min((each.min(where=each > 0, initial=np.inf) for each in values), default=np.inf)
         return dispersion * min(1.0, *operand.collectives.collected([float(least / operand.scale)]))
 
+    @staticmethod
+    def _sampled(data: WeightedOperand, unknowns: int) -> WeightedOperand:
+        """Enough observations for a rough estimate. A sample is held in memory, so it must be a small share of all."""
+        count = max(ESTIMATING_SAMPLE, 10 * unknowns)
+        return data.sample(count) if 6 * count <= data.observed else data
+
     @functools.cached_property
     def counts_unseen(self) -> bool:
         """Whether unobserved entries would weigh what their slices do.
@@ -87,7 +94,7 @@ class CPObjective(Objective[Components]):
         data = (self.slice_noise or self).operand.weighted()
         if not (self.loss.additive and data.has_batches):
             return self.loss.additive
-        data = data.sample(ESTIMATING_SAMPLE)
+        data = self._sampled(data, 0)
         squares = sum(float(np.square(batch.weights).sum(dtype=float)) for batch in data.batches())
         return bool(data.collectives.total(squares) < EVEN_WEIGHTS * data.observed)
 

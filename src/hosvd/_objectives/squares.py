@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from hosvd._fit.objective import Iterate
 from hosvd._objectives.alternating import Step, alternate
-from hosvd._objectives.base import ESTIMATING_SAMPLE, CPObjective, Fit, Residuals
+from hosvd._objectives.base import CPObjective, Fit, Residuals
 from hosvd._objectives.components import Components
 from hosvd._objectives.prior import plain_noise, variational_objective
 from hosvd._objectives.shrinkage import first_posterior, shrunk_sweep
@@ -29,9 +29,7 @@ class SquaredError(CPObjective):
         if not self.shrinks:
             return self.measured(start)
         # The first sweep needs only a rough noise, which saves a pass over many observations.
-        sample = self.operand.weighted().sample(
-            max(ESTIMATING_SAMPLE, 10 * self.unknowns(len(start.weights)))
-        )
+        sample = self._sampled(self.operand.weighted(), self.unknowns(len(start.weights)))
         now = replace(self, operand=sample).measured(start)
         return now._replace(
             learnt=first_posterior(self.operand, self.constraints, start, now.residuals.noise)
