@@ -48,8 +48,8 @@ build: .venv/built ## compile the kernels and install the checkout in .venv
 demo: .venv/group-demo build ## compress a hyperspectral cube to a file, and draw the result
 	$(PY) examples/demo.py
 
-# Several processes share the tests, so a thread that waits must give up its core.
-PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(PY) -m pytest --numprocesses $(JOBS) --dist worksteal
+# Several processes share the tests, and the threads of NumPy's BLAS would spin against each other.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest --numprocesses $(JOBS) --dist worksteal
 
 test: .venv/group-test build ## the tests, with the examples in the docs
 	$(PYTEST) $(ARGS)

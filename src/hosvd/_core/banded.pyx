@@ -5,7 +5,7 @@ from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport cache_aligned, ceil_div, data_of
 
 import math
@@ -74,7 +74,7 @@ class Banded:
         cdef char* scratch = cache_aligned(data_of(space))
         while start < tiles:
             stop = min(start + batch, tiles)
-            for tile in prange(start, stop, nogil=True, num_threads=threads, schedule="static"):
+            for tile in prange(start, stop, nogil=True, num_threads=team(threads), schedule="static"):
                 first = tile % per_run * BANDED_TILE
                 loops.multiply(&product, tile // per_run * run + first, min(<Py_ssize_t>BANDED_TILE, run - first),
                                scratch + threadid() * pitch)

@@ -3,6 +3,8 @@
 from cython.parallel cimport prange
 from libc.stdint cimport int8_t, int32_t
 
+from hosvd._core.machine cimport team
+
 import numpy as np
 
 from hosvd._core import tuning
@@ -71,7 +73,7 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
     threads = max(1, min(threads, count // max(size, SERIAL_ENTRIES)))  # the counts stay smaller than the entries
     cdef Py_ssize_t[:, ::1] places = np.zeros((threads, size), np.intp)
     with nogil:
-        for piece in prange(threads, num_threads=threads, schedule="static"):
+        for piece in prange(threads, num_threads=team(threads), schedule="static"):
             count_keys(&coords[0, column], order, count * piece // threads, count * (piece + 1) // threads,
                        &places[piece, 0])
         for key in range(size):
@@ -79,7 +81,7 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
                 run = places[piece, key]
                 places[piece, key] = place
                 place += run
-        for piece in prange(threads, num_threads=threads, schedule="static"):
+        for piece in prange(threads, num_threads=team(threads), schedule="static"):
             move_piece(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
                        count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
     return sorted_coords, sorted_values
@@ -102,6 +104,6 @@ def steps(const int32_t[:, ::1] coords, columns, int threads):
     result = np.ones(count + 1, np.int8)
     cdef int8_t[::1] signs = result
     threads = threads if count > SERIAL_ENTRIES else 1
-    for entry in prange(1, count, nogil=True, num_threads=threads, schedule="static"):
+    for entry in prange(1, count, nogil=True, num_threads=team(threads), schedule="static"):
         signs[entry] = step_from(&coords[entry - 1, 0], &coords[entry, 0], &chosen[0], chosen.shape[0])
     return result

@@ -9,7 +9,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t, uintptr_t
 from libc.stdlib cimport free
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport data_of
 
 import numpy as np
@@ -105,7 +105,7 @@ def encode(values, int memory, Py_ssize_t segments, int threads, gaps=None):
     cdef uintptr_t[::1] addresses = np.zeros(segments, np.uintp)
     threads = min(threads, segments)
     try:
-        for number in prange(segments, nogil=True, num_threads=threads, schedule="dynamic"):
+        for number in prange(segments, nogil=True, num_threads=team(threads), schedule="dynamic"):
             sizes[number] = encode_segment(&job, number, &addresses[number])
         check(outcomes, "only whole numbers below 2**62 can be coded")
         return [(<char*>addresses[number])[:sizes[number]] for number in range(segments)]
@@ -126,6 +126,6 @@ def decode(const uint8_t[::1] content, sizes, int memory, out, int threads, gaps
     cdef Py_ssize_t[::1] results = outcomes
     cdef const Py_ssize_t[::1] starts = np.cumsum([0, *sizes], dtype=np.intp)
     threads = min(threads, segments)
-    for number in prange(segments, nogil=True, num_threads=threads, schedule="dynamic"):
+    for number in prange(segments, nogil=True, num_threads=team(threads), schedule="dynamic"):
         results[number] = decode_segment(&job, number, &content[starts[number]], starts[number + 1] - starts[number])
     check(outcomes, "a coded segment is not valid")

@@ -11,6 +11,7 @@ from libc.math cimport pow, sqrt
 from libc.string cimport memcpy, memset
 
 from hosvd._core.khatri_rao cimport Reduction, extend_khatri_rao, reduce_rows
+from hosvd._core.machine cimport team
 from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
 from hosvd._core.product cimport multiply_serial, scratch_limit
 from hosvd._core.strided cimport MAX_AXES, Matrix, round_up, set_matrix
@@ -343,7 +344,7 @@ def advance(core, Py_ssize_t split, number[:, :, ::1] stacks, Progress[::1] prog
         raise ValueError(f"the starts do not fit a core of shape {core.shape}")
     threads = min(threads, stacks.shape[0])
     cdef signed char[:, ::1] memory = np.empty((threads, lay_out(&p, sizeof(number), NULL, &sizing)), np.int8)
-    for start in prange(stacks.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
+    for start in prange(stacks.shape[0], nogil=True, num_threads=team(threads), schedule="dynamic"):
         advance_one(&p, &stacks[start, 0, 0], &progress[start], iterations, <char*>&memory[threadid(), 0])
 
 

@@ -8,7 +8,7 @@ from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint32_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport (
     Matrix,
     cache_aligned,
@@ -214,11 +214,11 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     while start < k:
         share = round_up(ceil_div(min(batch, k - start), slices), 8)
         with nogil:
-            for task in prange(threads, num_threads=threads, schedule="static"):
+            for task in prange(threads, num_threads=team(threads), schedule="static"):
                 piece = task // plan.bands
                 add_columns(&plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
                             packed + threadid() * packed_size, sums + piece * area, squares + task)
-            for i in prange(size, num_threads=threads, schedule="static", chunksize=8):
+            for i in prange(size, num_threads=team(threads), schedule="static", chunksize=8):
                 flush_row(&plan, i, sums, slices, out)
                 if start + batch >= k:
                     mirror_row(i, size, parts, out)
@@ -260,7 +260,7 @@ def sum_of_squares(array, double scale, int threads):
     threads = threads if size > NORM_SERIAL_ENTRIES else 1
     for start in range(0, chunks, batch):
         stop = min(start + batch, chunks)
-        for chunk in prange(start, stop, nogil=True, num_threads=threads, schedule="static"):
+        for chunk in prange(start, stop, nogil=True, num_threads=team(threads), schedule="static"):
             per_chunk[chunk] = chunk_squares(loops, &a, chunk * NORM_CHUNK, min(size, (chunk + 1) * NORM_CHUNK),
                                              scale)
         PyErr_CheckSignals()

@@ -9,7 +9,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport (
     Axes,
     Matrix,
@@ -178,7 +178,7 @@ def count_sketch(array, int row_axes, signs, const Py_ssize_t[:, ::1] shifts, Py
     cdef Py_ssize_t tasks = threads if job.by_columns else ceil_div(rows, HASH_ROWS)
     cdef Py_ssize_t batch = ceil_div(BATCH_ENTRIES, rows)
     for start in range(0, columns, batch):
-        for task in prange(tasks, nogil=True, num_threads=threads, schedule="dynamic"):
+        for task in prange(tasks, nogil=True, num_threads=team(threads), schedule="dynamic"):
             if job.a.real_bytes == 4:
                 add_task(&job, start, min(start + batch, columns), task, tasks, <float*>job.out)
             else:

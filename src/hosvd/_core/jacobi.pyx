@@ -11,7 +11,7 @@ from libc.math cimport copysign, fabs, frexp, ldexp, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport Matrix, cache_aligned, ceil_div, data_of, round_up, view_matrix
 
 import numpy as np
@@ -230,7 +230,7 @@ cdef Py_ssize_t run_sweeps(const Sweep* s, int threads) except -1:
             if s.blocks == 2:
                 orth_pair(s, now, 0)
             else:
-                for pair in prange(s.blocks // 2, num_threads=threads, schedule="dynamic"):
+                for pair in prange(s.blocks // 2, num_threads=team(threads), schedule="dynamic"):
                     orth_pair(s, now, pair)
             for block in range(s.blocks):
                 latest = max(latest, s.changed[block])
@@ -301,19 +301,19 @@ def orthogonalize(columns, companions, int threads):
     s.data, s.scales = cache_aligned(data_of(memory)), <double*>data_of(lengths)
     s.squares = <double*>(s.data + data_bytes)
     s.floors, s.changed = s.squares + s.count, <Py_ssize_t*>(s.squares + 2 * s.count)
-    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+    for j in prange(s.count, nogil=True, num_threads=team(threads), schedule="static"):
         copy_row(column(&s, j), &given, j)
         copy_row(column(&s, j) + s.length * s.real_bytes, &extra, j)
         prepare_column(&s, j, epsilon)
     sweeps = run_sweeps(&s, threads)
-    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+    for j in prange(s.count, nogil=True, num_threads=team(threads), schedule="static"):
         finish_column(&s, j)
     order = (-lengths).argsort(kind="stable")
     cdef const Py_ssize_t* places = <const Py_ssize_t*>data_of(order)
     units, turned = np.empty((s.count, size), columns.dtype), np.empty((s.count, extra.columns.size), columns.dtype)
     cdef char* unit_rows = data_of(units)
     cdef char* turned_rows = data_of(turned)
-    for j in prange(s.count, nogil=True, num_threads=threads, schedule="static"):
+    for j in prange(s.count, nogil=True, num_threads=team(threads), schedule="static"):
         memcpy(unit_rows + j * size * entry, column(&s, places[j]), size * entry)
         memcpy(turned_rows + j * extra.columns.size * entry, column(&s, places[j]) + s.length * s.real_bytes,
                extra.columns.size * entry)

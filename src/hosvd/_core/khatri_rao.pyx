@@ -4,7 +4,7 @@ from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport Matrix, data_of, view_matrix
 
 import numpy as np
@@ -72,6 +72,6 @@ def reduce(partial, before, after, int threads):
         threads = 1
     out = np.empty((job.size, job.rank), partial.dtype)
     cdef char* rows = data_of(out)
-    for piece in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
         reduce_rows(&job, job.size * piece // threads, job.size * (piece + 1) // threads, rows)
     return out

@@ -9,6 +9,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.string cimport memset
 
+from hosvd._core.machine cimport team
+
 import math
 
 import numpy as np
@@ -90,7 +92,7 @@ def improve(matrices, double[:, ::1] slopes, double[:, ::1] rows, int passes, do
     cdef double[:, ::1] room = np.empty((threads, 3 * count + 16))
     while start < rows.shape[0]:
         stop = min(rows.shape[0], start + BATCH_WORK // cost + threads)
-        for i in prange(start, stop, nogil=True, num_threads=threads, schedule="guided"):
+        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="guided"):
             improve_one(&grams[0], &sizes[0], count, &slopes[i, 0], &rows[i, 0], passes, share, &room[threadid(), 0])
         PyErr_CheckSignals()
         start = stop

@@ -3,7 +3,7 @@
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def evaluate(str name, const double[::1] x, const double[::1] m, int threads):
     result = np.empty((3, size))
     cdef double[:, ::1] terms = result
     threads = threads if size > SERIAL_ENTRIES else 1
-    for first in prange(0, size, LOSS_RUN, nogil=True, num_threads=threads, schedule="static"):
+    for first in prange(0, size, LOSS_RUN, nogil=True, num_threads=team(threads), schedule="static"):
         loops.evaluate(kind, min(<Py_ssize_t>LOSS_RUN, size - first), &x[first], &m[first], &terms[0, first], size)
     return result
 
@@ -75,6 +75,6 @@ def linearise(loss, const double[::1] x, const double[::1] m, const double[::1] 
     else:
         job.terms = &given[0, 0]
     threads = threads if size > SERIAL_ENTRIES else 1
-    for run in prange(sums.shape[0], nogil=True, num_threads=threads, schedule="static"):
+    for run in prange(sums.shape[0], nogil=True, num_threads=team(threads), schedule="static"):
         loops.linearise(&job, run * LOSS_RUN, min(<Py_ssize_t>LOSS_RUN, size - run * LOSS_RUN), &sums[run, 0])
     return result, partial_sums.sum(0)

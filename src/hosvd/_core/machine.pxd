@@ -1,1 +1,2 @@
 cdef int active_isa() noexcept nogil
+cdef int team(int threads) noexcept nogil

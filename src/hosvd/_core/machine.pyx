@@ -1,8 +1,13 @@
 """What this build and this processor offer: OpenMP, and the instruction set of the vector loops."""
 
+import os
+
 cdef extern from "loops/isa.h" nogil:
     int best_isa()
     const char* HOSVD_BASELINE_NAME
+
+cdef extern from "loops/machine.h" nogil:
+    int team_size(int threads)
 
 cdef extern from * nogil:
     """
@@ -18,6 +23,12 @@ cdef extern from * nogil:
     int omp_get_max_threads()
 
 cdef int active = best_isa()
+cdef bint teams_are_fixed = os.environ.get("OMP_DYNAMIC", "").strip().lower() == "false"
+
+
+cdef int team(int threads) noexcept nogil:
+    """The `num_threads` of every parallel region. Its results must not depend on how many that is."""
+    return threads if teams_are_fixed else team_size(threads)
 
 
 cdef int active_isa() noexcept nogil:

@@ -8,7 +8,7 @@ from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 
 from hosvd._core import tuning
 
@@ -59,7 +59,7 @@ cdef void dots(const number* rows, Py_ssize_t pitch, Py_ssize_t count, Py_ssize_
         dots_serial(rows, pitch, 0, count, length, x, out)
         return
     # The team keeps its full size, since OpenMP ends the threads that a smaller one leaves out.
-    for share in prange(shares, num_threads=threads, schedule="static"):
+    for share in prange(shares, num_threads=team(threads), schedule="static"):
         dots_serial(rows, pitch, count * share // shares, count * (share + 1) // shares, length, x, out)
 
 
@@ -80,7 +80,7 @@ cdef void add_rows(const number* rows, Py_ssize_t pitch, Py_ssize_t count, Py_ss
     if shares == 1:
         add_rows_serial(rows, pitch, count, 0, length, weights, y)
         return
-    for share in prange(shares, num_threads=threads, schedule="static"):
+    for share in prange(shares, num_threads=team(threads), schedule="static"):
         add_rows_serial(rows, pitch, count, length * share // shares, length * (share + 1) // shares, weights, y)
 
 
@@ -108,7 +108,7 @@ cdef void hermitian_times(const number* rows, Py_ssize_t pitch, Py_ssize_t lengt
     if shares == 1:
         hermitian_strip(rows, pitch, length, 0, 1, x, y)
         return
-    for share in prange(shares, num_threads=threads, schedule="static"):
+    for share in prange(shares, num_threads=team(threads), schedule="static"):
         hermitian_strip(rows, pitch, length, share, shares, x, y + share * length)
     for share in range(1, shares):
         for i in range(length):

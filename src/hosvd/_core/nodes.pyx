@@ -8,6 +8,7 @@ from cython.parallel cimport prange, threadid
 from libc.string cimport memcpy
 
 from hosvd._core.khatri_rao cimport extend_khatri_rao
+from hosvd._core.machine cimport team
 from hosvd._core.normal cimport conjugate, hadamard_except, inverse_root, number, real_part
 from hosvd._core.product cimport multiply_serial, scratch_limit
 from hosvd._core.strided cimport MAX_AXES, Matrix, append_axis, set_axis, set_matrix
@@ -102,7 +103,7 @@ def terms(const number[:, ::1] blocks, list factors, Py_ssize_t mode, int thread
     room = (stack.order * stack.rank + stack.entries // stack.shape[mode]) * stack.rank
     cdef number[:, :, ::1] out = result
     cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), result.dtype)
-    for node in prange(blocks.shape[0], nogil=True, num_threads=threads, schedule="static"):
+    for node in prange(blocks.shape[0], nogil=True, num_threads=team(threads), schedule="static"):
         node_terms(&stack, &blocks[node, 0], node, mode, &out[node, 0, 0], &work[threadid(), 0])
     return result
 
@@ -129,7 +130,7 @@ def solve(const number[:, :, ::1] terms, double ridge, int threads):
     room = (2 * rank + rows) * rank
     cdef number[:, :, ::1] out = result
     cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), result.dtype)
-    for node in prange(terms.shape[0], nogil=True, num_threads=threads, schedule="static"):
+    for node in prange(terms.shape[0], nogil=True, num_threads=team(threads), schedule="static"):
         node_solution(&terms[node, 0, 0], rows, rank, ridge, &out[node, 0, 0], &work[threadid(), 0])
     return result
 
@@ -157,6 +158,6 @@ def distances(const number[:, ::1] blocks, list factors, int threads):
     room = stack.entries + stack.entries // stack.shape[0] * stack.rank
     cdef double[::1] out = result
     cdef number[:, ::1] work = np.empty((threads, scratch_limit() // sizeof(number) + room), factors[0].dtype)
-    for node in prange(blocks.shape[0], nogil=True, num_threads=threads, schedule="static"):
+    for node in prange(blocks.shape[0], nogil=True, num_threads=team(threads), schedule="static"):
         out[node] = node_distance(&stack, &blocks[node, 0], node, &work[threadid(), 0])
     return result

@@ -12,6 +12,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
 from libc.string cimport memcmp, memcpy
 
+from hosvd._core.machine cimport team
 from hosvd._core.normal cimport cholesky, substitute
 
 import numpy as np
@@ -135,7 +136,7 @@ def solve_rows(const double[:, :, ::1] gammas, const double[:, ::1] psi, double[
             lower=&reals[i, rank * (rank + 2)], free=&indices[i, 0], factored=&indices[i, rank], factored_count=-1)
     while start < count:
         stop = min(count, start + BATCH_WORK // cost + threads)
-        for i in prange(start, stop, nogil=True, num_threads=threads, schedule="guided"):
+        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="guided"):
             solve_row(&gammas[i if own else 0, 0, 0], &psi[i, 0], &rows[i, 0], own, <Work*>&headers[threadid(), 0])
         PyErr_CheckSignals()
         start = stop

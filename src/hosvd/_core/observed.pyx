@@ -10,7 +10,7 @@ from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport cache_aligned, check_floating, data_of, round_up
 
 import numpy as np
@@ -115,7 +115,7 @@ def normal_equations(const int32_t[:, ::1] coords, const double[:, ::1] records,
     cdef double* all_variances = <double*>data_of(variances)
     while first < runs:
         stop = batch_end(starts, first, threads * (BATCH_WORK // (n * n)))
-        for g in prange(first, stop, nogil=True, num_threads=threads, schedule="dynamic",
+        for g in prange(first, stop, nogil=True, num_threads=team(threads), schedule="dynamic",
                         chunksize=1 + (stop - first) // (32 * threads)):
             loops.normal_equations(&job, starts[g], starts[g + 1], scratch + threadid() * size,
                                    all_grams + g * rank * rank * job.parts, all_rhs + g * rank * job.parts,
@@ -144,7 +144,7 @@ def ratio_sums(const int32_t[:, ::1] coords, const double[:, ::1] records, const
     cdef double* out = <double*>data_of(sums)
     while first < runs:
         stop = batch_end(starts, first, threads * (BATCH_WORK // (8 * width * job.order)))
-        for g in prange(first, stop, nogil=True, num_threads=threads, schedule="dynamic",
+        for g in prange(first, stop, nogil=True, num_threads=team(threads), schedule="dynamic",
                         chunksize=1 + (stop - first) // (32 * threads)):
             if starts[g] < starts[g + 1]:
                 loops.ratio_sums(&job, starts[g], starts[g + 1], scratch + threadid() * ENTRY_BATCH * width,

@@ -10,6 +10,7 @@ from libc.math cimport sqrt
 from libc.string cimport memset
 
 from hosvd._core.jacobi cimport orthogonalize_small
+from hosvd._core.machine cimport team
 from hosvd._core.normal cimport cholesky, substitute
 from hosvd._core.strided cimport cache_aligned, data_of, round_up
 
@@ -138,7 +139,7 @@ def polar_factors(const double[:, ::1] targets, const Py_ssize_t[::1] bounds, co
     cdef double* square = <double*>data_of(products)
     while start < count:
         stop = min(count, start + (BATCH_WORK // cost + 1) * threads)
-        for k in prange(start, stop, nogil=True, num_threads=threads, schedule="guided"):
+        for k in prange(start, stop, nogil=True, num_threads=team(threads), schedule="guided"):
             first = bounds[k]
             rotate_rows(&work[threadid(), 0], bounds[k + 1] - first, rank, &targets[first, 0], &amounts[k, 0],
                         &mixing[0, 0], &pull[first, 0] if is_pulled else NULL, tall + first * rank,
@@ -264,7 +265,7 @@ def sweep_core(const double[:, :, ::1] core, double[:, ::1] factors, int steps, 
                 for k in range(c.count):
                     project_slice(&c, k, work)
             else:
-                for k in prange(c.count, num_threads=threads, schedule="static"):
+                for k in prange(c.count, num_threads=team(threads), schedule="static"):
                     project_slice(&c, k, work + threadid() * each)
             value = alternate(&c)
     return value

@@ -7,7 +7,7 @@ from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int8_t, int32_t, uint8_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport data_of
 
 import numpy as np
@@ -82,7 +82,7 @@ cdef int run(levels, residuals, gaps, const int8_t[:, ::1] offsets, const int32_
     cdef bint decodes = levels is residuals
     cdef int failures = 0
     threads = min(threads, bands)
-    for number in prange(bands, nogil=True, num_threads=threads, schedule="dynamic"):
+    for number in prange(bands, nogil=True, num_threads=team(threads), schedule="dynamic"):
         failures += run_band(loops, &whole, number, bands, decodes)
     if failures:
         raise MemoryError("no memory is left for the prediction")

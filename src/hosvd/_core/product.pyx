@@ -4,7 +4,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.product_plan cimport Block, Plan, Scratch, block_of, even_blocks
 from hosvd._core.slabs cimport plan_slabs, run_slabs
 from hosvd._core.strided cimport (
@@ -236,7 +236,7 @@ cdef int run_plan(const Plan* plan, int threads) except -1:
         while cuts[count] < stop:
             cuts[count + 1] = cuts[count] + ceil_div(stop - cuts[count], TASKS_PER_THREAD * threads)
             count += 1
-        for i in prange(count, nogil=True, num_threads=threads, schedule="dynamic"):
+        for i in prange(count, nogil=True, num_threads=team(threads), schedule="dynamic"):
             run_tasks(plan, cuts[i], cuts[i + 1], <Scratch*>(scratch + threadid() * size))
         PyErr_CheckSignals()
         start = stop

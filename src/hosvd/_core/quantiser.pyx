@@ -3,7 +3,7 @@
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport data_of
 
 import numpy as np
@@ -38,7 +38,7 @@ def estimate(values, double step, double dead_zone, int threads):
     result = np.empty((2, rows))
     cdef double[:, ::1] out = result
     threads = threads if rows * columns > SERIAL_ENTRIES else 1
-    for row in prange(rows, nogil=True, num_threads=threads, schedule="static"):
+    for row in prange(rows, nogil=True, num_threads=team(threads), schedule="static"):
         out[1, row] = step * step * loops.estimate_row(data + row * pitch, columns, step, dead_zone, &out[0, row])
     return result
 
@@ -60,7 +60,7 @@ def quantise(values, double step, double dead_zone, int threads):
     cdef char* squares = <char*>data_of(column_squares)
     cdef double[::1] errors = np.zeros(rows), totals = row_squares
     threads = min(threads, pieces)
-    for piece in prange(pieces, nogil=True, num_threads=threads, schedule="static"):
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="static"):
         for row in range(rows * piece // pieces, rows * (piece + 1) // pieces):
             errors[row] = loops.round_row(data + row * pitch, columns, step, dead_zone, out + row * pitch,
                                           squares + piece * pitch, &totals[row])

@@ -11,6 +11,7 @@ from libc.math cimport copysign, fabs, hypot, sqrt
 from libc.string cimport memset
 from scipy.linalg.cython_lapack cimport dlaed4, dstedc
 
+from hosvd._core.machine cimport team
 from hosvd._core.strided cimport ceil_div, data_of
 
 import numpy as np
@@ -63,7 +64,7 @@ def solve_leaves(double[:, ::1] bands, const Py_ssize_t[::1] cuts, int threads):
     cdef double* out = <double*>data_of(vectors)
     cdef double* scratch = <double*>data_of(memory)
     # A leaf always goes to the same thread, since BLAS may round by the thread's own setting of the x87 unit.
-    for leaf in prange(count, nogil=True, num_threads=threads, schedule="static"):
+    for leaf in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
         failures += solve_leaf(&bands[0, cuts[leaf]], &bands[1, cuts[leaf]], <int>(cuts[leaf + 1] - cuts[leaf]),
                                out + leaf * pitch * pitch, pitch, scratch + threadid() * scratch_size, scratch_size)
     if failures:
@@ -167,9 +168,9 @@ def merge(const double[::1] d, const double[::1] z, double rho, int threads):
     for start in range(0, m.count, batch):
         stop = min(start + batch, m.count)
         with nogil:
-            for i in prange(start, stop, num_threads=threads, schedule="dynamic", chunksize=8):
+            for i in prange(start, stop, num_threads=team(threads), schedule="dynamic", chunksize=8):
                 failures += find_root(&m, i)
-            for i in prange(ceil_div(m.count, POLE_CHUNK), num_threads=threads, schedule="static"):
+            for i in prange(ceil_div(m.count, POLE_CHUNK), num_threads=team(threads), schedule="static"):
                 include_roots(&m, start, stop, i)
         PyErr_CheckSignals()
     if failures:
@@ -178,7 +179,7 @@ def merge(const double[::1] d, const double[::1] z, double rho, int threads):
         m.exact_weights[i] = copysign(sqrt(fabs(m.exact_weights[i])), m.weights[i])
     for start in range(0, n, batch):
         stop = min(start + batch, n)
-        for i in prange(start, stop, nogil=True, num_threads=threads, schedule="dynamic", chunksize=8):
+        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="dynamic", chunksize=8):
             write_vector(&m, i, scratch + threadid() * n)
         PyErr_CheckSignals()
     return values * scale, vectors

@@ -9,7 +9,7 @@ from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 
-from hosvd._core.machine cimport active_isa
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport cache_aligned, ceil_div, check_floating, data_of, round_up
 
 import math
@@ -102,7 +102,7 @@ cdef class Packed:
         self.memory = aligned_empty(count, self.stride // self.parts, self.dtype)
         self.rows = rows_of(self.memory)
         threads = threads if count * self.stride > SERIAL_WORK else 1
-        for i in prange(count, nogil=True, num_threads=threads, schedule="static"):
+        for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
             self.loops.pack(source + (i if every else chosen[i]) * length, self.rank, self.parts, conjugate,
                             self.rows + i * self.stride * self.real_bytes)
 
@@ -171,7 +171,7 @@ cdef int run(Worker worker, const sparse_job* job, Py_ssize_t groups, Py_ssize_t
             for t in range(tasks):
                 plan[t].start, plan[t].stop = start + count * t // tasks, start + count * (t + 1) // tasks
                 plan[t].group, plan[t].carry = group_of(job.starts, groups, plan[t].start), carries + t * carry_bytes
-            for t in prange(tasks, num_threads=threads, schedule="dynamic"):
+            for t in prange(tasks, num_threads=team(threads), schedule="dynamic"):
                 run_task(worker, job, plan + t, scratch + threadid() * scratch_bytes)
             for t in range(tasks):
                 if groups and job.starts[plan[t].group] < plan[t].start:
