@@ -1,26 +1,26 @@
 """The engine through which xarray opens compressed files. xarray finds it by its entry point, and imports it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import xarray
 
+import hosvd
 from hosvd._archive import is_archive
-from hosvd._compress.array import Compressed
-from hosvd._compress.dataset import CompressedDataset
-from hosvd._compress.description import Description
-from hosvd._compress.xarray import decoded
-from hosvd._load import load
 
 
-def _groups(file: Any) -> dict[str, Description]:
-    content = load(os.path.expanduser(file) if isinstance(file, str | os.PathLike) else file)
-    if not isinstance(content, Compressed | CompressedDataset):
+def _groups(file: Any) -> dict[str, Callable[..., Any]]:
+    """For each group's path, the function that decodes it."""
+    from hosvd._compress.xarray import decoded  # late, since xarray imports this module whatever it opens
+
+    content = hosvd.load(os.path.expanduser(file) if isinstance(file, str | os.PathLike) else file)
+    if not isinstance(content, hosvd.Compressed | hosvd.CompressedDataset):
         raise ValueError(
             f"the file holds a {type(content).__name__}, not compressed data: open it with hosvd.load"
         )
-    return content._described().tree
+    return {path: partial(decoded, group) for path, group in content._described().tree.items()}
 
 
 class Engine(xarray.backends.BackendEntrypoint):
@@ -43,8 +43,7 @@ class Engine(xarray.backends.BackendEntrypoint):
         groups = _groups(filename_or_obj)
         if group.strip("/") not in groups:
             raise ValueError(f"group must be one of {[f'/{path}' for path in groups]}, got {group!r}")
-        return decoded(
-            groups[group.strip("/")],
+        return groups[group.strip("/")](
             drop_variables,
             decode_times=decode_times,
             decode_timedelta=decode_timedelta,
@@ -53,7 +52,7 @@ class Engine(xarray.backends.BackendEntrypoint):
         )
 
     def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, Any]:
-        return {f"/{path}": decoded(group, **options) for path, group in _groups(filename_or_obj).items()}
+        return {f"/{path}": decode(**options) for path, decode in _groups(filename_or_obj).items()}
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> Any:
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))

@@ -24,6 +24,7 @@ FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among Linux's flags of a process
 class Runtime(NamedTuple):
     bound_cores: frozenset[int] = frozenset()  # the cores over which threads are bound, if they are
     inherited: bool = False  # whether it may have been running in a parent of which this process is a fork
+    process: int = os.getpid()  # the one that loaded it
 
 
 def _loaded_runtimes() -> list[ctypes.CDLL]:

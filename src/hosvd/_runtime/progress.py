@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from tqdm import tqdm
-
 Item = TypeVar("Item")
 
 _shown: ContextVar[bool] = ContextVar("progress", default=False)
@@ -23,4 +21,8 @@ def progress_scope(shown: bool) -> Iterator[None]:
 
 def track(items: Iterable[Item], description: str, unit: str = "it") -> Iterable[Item]:
     """`items`, behind a bar if the enclosing scope asks for progress."""
-    return tqdm(items, desc=description, unit=unit, leave=None) if _shown.get() else items
+    if not _shown.get():
+        return items
+    from tqdm import tqdm  # slow to import
+
+    return tqdm(items, desc=description, unit=unit, leave=None)

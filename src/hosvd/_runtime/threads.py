@@ -20,7 +20,7 @@ from hosvd._runtime.options import check_count
 MAX_THREADS = 1024
 
 _scope_threads: ContextVar[int | None] = ContextVar("threads", default=None)
-_forked = RUNTIME.inherited
+_forked = RUNTIME.inherited or RUNTIME.process != os.getpid()
 
 
 def usable_cores() -> frozenset[int]:
