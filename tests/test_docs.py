@@ -63,6 +63,7 @@ def test_page(page, request):
     text = page.read_text(encoding="utf-8")
     blocks = list(python_blocks(text))
     assert len(blocks) == text.count("```python"), "a block is malformed, and would not be run"
+    assert text.count("```") % 2 == 0, "a block has lost one of its fences"
     namespace = {"__name__": "__main__"}
     for note, source in blocks:
         code = compile(source, str(page), "exec")
