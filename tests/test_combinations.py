@@ -14,10 +14,16 @@ from hosvd import Observed, penalties
 
 PAGE = (Path(__file__).resolve().parents[1] / "docs/combinations.md").read_text(encoding="utf-8")
 HEADING, _, *ROWS = (line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("|"))
+KINDS = {
+    "Dense": ["Dense", "On disk"],
+    "With gaps": ["Dense with gaps", "On disk with gaps", "Observed"],
+    "Sparse": ["Sparse"],
+}
 CELLS = [
-    (solver.strip("`"), kind.strip("`"), answer)
+    (solver.strip("`"), kind, answer)
     for solver, *answers in ROWS
-    for kind, answer in zip(HEADING[1:], answers, strict=True)
+    for column, answer in zip(HEADING[1:], answers, strict=True)
+    for kind in KINDS[column]
 ]
 
 # Large counts of rank 2, whose factor of mode 1 is non-negative, unimodal, orthogonal and sparse all at once.
@@ -87,7 +93,7 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, is_thor
     ways = inputs(data, kind, tmp_path)
     # Every penalty and every way to pass the data get a turn, though not every pair of them.
     # The quick run takes one turn in each cell, and another in the next row and column.
-    own = sum(divmod(CELLS.index((expression, kind, answer)), len(HEADING) - 1))
+    own = sum(divmod(CELLS.index((expression, kind, answer)), len(CELLS) // len(ROWS)))
     for turn in range(max(len(choices), len(ways))) if is_thorough else [own]:
         penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
         if answer == "yes":
