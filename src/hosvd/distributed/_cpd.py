@@ -122,6 +122,26 @@ class DistributedCPD(IterativeSolver):
     DistributedHOSVD : A Tucker decomposition on MPI processes.
     LocalBlock : Passes a tensor of which each process already holds a piece.
 
+    Notes
+    -----
+    `LocalBlock`s that form slabs cut into grids become the nodes, in whatever order the processes hold them. Otherwise
+    up to 16 nodes form a cluster by default, if each keeps 256 entries of a slice for each component, and processes
+    without a node stay idle. Blocks are regular even for sparse data. Where slabs overlap, nodes keep sparse data or
+    data with gaps twice. If the nodes that share a factor's rows are not connected among themselves, the whole cluster
+    relays their values, in longer messages.
+
+    A network's `history` is that of its last stage. If a polish follows, the clusters stop at a `tol` of 1e-4 or
+    coarser. Without one, the model has `converged` if the clusters that converged hold most of the weight, all others
+    were repaired and, unless there is shrinkage, its error is at most twice the clusters' own. A single cluster with
+    exact consensus is already central ALS, and gets no polish unless there is shrinkage.
+
+    With ``method="als"``, a cluster that went wrong is restarted from the averaged factors, up to three times. The
+    network ends by computing the default start too. If that has other components and an error over 1% lower, the fit
+    has not `converged`, and the warning gives both errors.
+
+    To go on from a checkpoint, a network must keep its slabs and grids. Races and repairs that were cut short are
+    repeated, and the report counts only the last run's messages.
+
     References
     ----------
     A. L. F. de Almeida and A. Y. Kibangou, "Distributed computation of tensor decompositions in

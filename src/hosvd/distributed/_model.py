@@ -105,6 +105,17 @@ class Report:
     between_processes : dict of str to Traffic
         By stage, what the processes sent each other besides the messages of their nodes.
 
+    Notes
+    -----
+    Let the model have rank R, a number take s bytes, and a block meet Jₙ of the Iₙ rows of factor n.
+
+    Without a network, the sweeps count under "polish". In each, a process receives at most 2sR Σ Jₙ bytes besides the
+    Gram matrices or, with gaps, about sR ((R + 2) Σ Jₙ + 2 Σ Iₙ).
+
+    In a cluster of L nodes, let a node have kₙ neighbours with the same rows, and an average take tₙ rounds. A sweep
+    sends L Σ tₙ kₙ messages in double precision, each of sR (R + Jₙ) bytes or, with gaps, sR (R + 1) Jₙ. So more
+    clusters with smaller grids send less.
+
     Examples
     --------
     >>> import numpy as np, hosvd
