@@ -119,6 +119,8 @@ def in_working_type(x: Dense, name: str, dtype: DType | None = None) -> Array:
 
 def as_array(x: Any, name: str) -> Array:
     """`x` as a floating array in memory, in which nothing is hidden."""
+    if is_ready(x):
+        return np.asarray(x)
     array = in_working_type(as_dense(x, name), name)
     if np.ma.is_masked(array):
         raise ValueError(f"{name} has masked values, which are not supported here: fill them in")

@@ -94,10 +94,13 @@ def _plain_spectrum(gram: Array, kept: int) -> Subspace:
 
     That is ample for single precision, and in double for values that one Gram matrix resolves.
     """
-    found = leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR) if _suits_one_call(gram, kept) else None
-    squares, vectors = found or eigenpairs(gram)
-    rank = np.count_nonzero(squares > EIGENVALUE_FLOOR * squares[:1])
-    return Subspace(vectors[:, :rank], with_zeros(np.sqrt(squares[:rank]), len(gram)))
+    if _suits_one_call(gram, kept) and (found := leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR)):
+        squares, vectors = found
+    else:
+        squares, vectors = eigenpairs(gram)
+        rank = np.count_nonzero(squares > EIGENVALUE_FLOOR * squares[:1])
+        squares, vectors = squares[:rank], vectors[:, :rank]
+    return Subspace(vectors, with_zeros(np.sqrt(squares), len(gram)))
 
 
 def _suits_one_call(gram: Array, kept: int) -> bool:
@@ -130,9 +133,10 @@ def whole_spectrum(matrix: Matrix, trusted: int | None, tail: float | None, kept
         )
         return found or _plain_spectrum(matrix.gram(), kept)
     gram = matrix.gram()
-    if trusted and _suits_one_call(gram, kept):
+    if _suits_one_call(gram, kept):
         first = _plain_spectrum(gram, kept)
-        if _resolves(first.values, kept + 1):  # so its rounding is small beside what the cut leaves out
+        # With the value after the cut resolved too, rounding is small beside what the cut leaves out.
+        if _resolves(first.values, trusted and kept + 1):
             return first
     first = gram_spectrum(gram)
     del gram

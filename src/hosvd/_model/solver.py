@@ -1,6 +1,5 @@
 """What all solvers share: immutable options, checked once, and the scope in which a fit runs."""
 
-import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -54,8 +53,8 @@ class Solver:
 
     def _with(self, **options: Any) -> Self:
         """A copy with other options, which have been checked already."""
-        solver = copy.copy(self)
-        solver.__dict__.update(options)
+        solver = object.__new__(type(self))
+        vars(solver).update(vars(self), **options)
         return solver
 
     @contextmanager

@@ -1,5 +1,6 @@
 """Optional libraries: importing one when it is needed, and knowing its objects without importing it."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -18,7 +19,12 @@ def require(module: str, purpose: str, extra: str | None = "tables") -> Any:
 
 def is_instance(value: object, package: str, *classes: str) -> bool:
     """Whether `value` is of one of a package's classes, or of a subclass. The package is not imported."""
+    kind: type = type(value)
+    return _is_subclass(kind, package, classes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_subclass(kind: type, package: str, classes: tuple[str, ...]) -> bool:
     return any(
-        kind.__name__ in classes and kind.__module__.partition(".")[0] == package
-        for kind in type(value).__mro__
+        base.__name__ in classes and base.__module__.partition(".")[0] == package for base in kind.__mro__
     )

@@ -51,6 +51,9 @@ class DenseOperand(UnfoldableOperand):
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
         if not given:
             return self.array * self.scale
+        if len(given) == 1:
+            ((mode, factor),) = given.items()
+            return mode_product(self.array, factor.conj(), mode, self.scale)
         shrinkage = {mode: factor.shape[1] / len(factor) for mode, factor in given.items()}
         if len(given) == len(factors) > 2 and min(shrinkage.values()) * self.stored > max(
             self.stored // PROJECTION_SLABS, SMALL_INTERMEDIATE
