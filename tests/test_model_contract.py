@@ -64,6 +64,11 @@ def test_it_is_immutable_but_what_it_returns_is_not(model):
         np.ix_([1, 2], [0], [3, 1], [2, 2]),
         ([0, 6, 3], [1, 5, 1], [4, 0, 2], 3),
         X.real > 2,
+        np.s_[-1, np.uint8(5), np.int64(-5), 2],
+        (np.array([-7, 6], np.int8), np.array([[5], [0]], np.uint64), -1, 0),
+        tuple(np.indices(X.shape)[:, ::-1].reshape(4, -1)),
+        tuple(np.random.default_rng(0).integers(-4, 4, (4, 200))),
+        ([], [], [], []),
     ],
     ids=lambda index: "".join(repr(index).split())[:40],
 )
@@ -73,7 +78,22 @@ def test_any_index_is_numpys(model, index):
     np.testing.assert_allclose(found, X[index], atol=1e-11)
 
 
-@pytest.mark.parametrize("index", [7, np.s_[0, -7], np.s_[0, 0, 0, 0, 0], 1.5, np.s_[..., ...], [True], "a"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        7,
+        np.s_[0, -7],
+        np.s_[0, 0, 0, 0, 0],
+        1.5,
+        np.s_[..., ...],
+        [True],
+        "a",
+        (7, 0, 0, 0),
+        (True, 0, 0, 0),
+        ([0, -8], 0, 0, 0),
+        (np.array([2**64 - 1], np.uint64), 0, 0, 0),
+    ],
+)
 def test_bad_indices(model, index):
     with pytest.raises(IndexError):
         model.to_dense(index)

@@ -301,7 +301,7 @@ class Compressed:
 
     def _by_dimension(self, index: Any) -> dict[Hashable, Any] | None:
         """An index of integers and slices as xarray takes it; None for any other."""
-        rows, rest, _ = select(index, self.shape)
+        rows, rest = select(index, self.shape)
         if not all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest):
             return None
         (field,) = self._described().fields.values()

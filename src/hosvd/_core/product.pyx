@@ -52,7 +52,7 @@ cdef Py_ssize_t ROW_BLOCK = tuning.PRODUCT_ROW_BLOCK
 cdef Py_ssize_t COLUMN_BLOCK = tuning.PRODUCT_COLUMN_BLOCK
 cdef Py_ssize_t SUM_BLOCK = tuning.PRODUCT_SUM_BLOCK
 cdef Py_ssize_t ALIASING_STRIDE = tuning.ALIASING_STRIDE
-cdef Py_ssize_t DISTANCE_BLOCK_BYTES = tuning.DISTANCE_BLOCK_BYTES
+cdef Py_ssize_t WHOLE_ROWS_BYTES = tuning.PRODUCT_WHOLE_ROWS_BYTES
 cdef Py_ssize_t PACKED_BYTES = tuning.PRODUCT_PACKED_BYTES
 cdef Py_ssize_t ROWS_AHEAD = min(tuning.PRODUCT_ROWS_AHEAD, ROW_OVERRUN - 32)
 cdef Py_ssize_t SHORT_ROWS_AHEAD = min(tuning.PRODUCT_SHORT_ROWS_AHEAD, ROW_OVERRUN - 32)
@@ -118,6 +118,16 @@ cdef void plan_long_rows(Plan* plan) noexcept nogil:
     plan.step = plan.sum_block * a.parts
     plan.ahead = 0
     size_scratch(plan, a.parts, a.real_bytes)
+
+
+cdef void plan_whole_rows(Plan* plan) noexcept nogil:
+    """With few terms, the time goes to memory. Blocks of whole rows, if they fit, go through it in order."""
+    cdef const Matrix* a = plan.a
+    cdef Py_ssize_t groups = WHOLE_ROWS_BYTES // (plan.b.columns.size * a.parts * a.real_bytes) // ROW_GROUP
+    if groups and a.columns.size <= COLUMN_BLOCK:
+        plan.row_block, plan.column_block = min(plan.row_block, groups * ROW_GROUP), plan.b.columns.size
+        plan.row_blocks, plan.column_blocks = ceil_div(a.rows.size, plan.row_block), 1
+        size_scratch(plan, a.parts, a.real_bytes)
 
 
 cdef void compute_block(const Plan* plan, const Block* block, Py_ssize_t width, char* values,
@@ -270,6 +280,8 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     plan.by_slabs = plan_slabs(&plan)
     if not plan.by_slabs:
         plan_long_rows(&plan)
+        if out is None and plan.column_blocks > 1:
+            plan_whole_rows(&plan)
     if total_work(&plan) < SERIAL_WORK:
         threads = 1
     # Too few blocks to share out: split the sum as well, and add the pieces in a fixed order.
@@ -308,11 +320,8 @@ def squared_distance(target, int row_axes, double scale, seen, left, right, int 
     if target.dtype != left.dtype or (x.rows.size, x.columns.size) != (a.rows.size, b.columns.size):
         raise ValueError(f"{left.shape} times {right.shape} is no model of {target.dtype} {target.shape}")
     make_plan(&plan, &a, &b, 1, False)
-    cdef Py_ssize_t whole_rows = DISTANCE_BLOCK_BYTES // (b.columns.size * a.parts * a.real_bytes) // ROW_GROUP
-    if whole_rows and a.columns.size <= COLUMN_BLOCK and not rows_are_inner(&x):
-        plan.row_block, plan.column_block = min(plan.row_block, whole_rows * ROW_GROUP), b.columns.size
-        plan.row_blocks, plan.column_blocks = ceil_div(a.rows.size, plan.row_block), 1
-        size_scratch(&plan, a.parts, a.real_bytes)
+    if not rows_are_inner(&x):
+        plan_whole_rows(&plan)
     plan.target, plan.target_scale, plan.seen = &x, scale, NULL
     if seen is not None:
         if seen.shape != target.shape or seen.dtype != bool:

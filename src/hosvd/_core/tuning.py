@@ -68,9 +68,10 @@ PRODUCT_STREAMS = 64
 # into slices of at least so many terms.
 PRODUCT_TASKS_PER_THREAD = 4
 PRODUCT_LEAST_SLICE = 1024
-# A distance from a model goes by blocks of whole rows where those fit in this many bytes, so that the data is read
-# in order.
-DISTANCE_BLOCK_BYTES = 1 << 17
+# A product of few terms, or a distance from one, goes by blocks of whole rows where those fit in this many bytes.
+PRODUCT_WHOLE_ROWS_BYTES = 1 << 17
+# Up to this many multiplications, NumPy finds a model's values at given coordinates before a kernel is set up.
+FEW_VALUES_WORK = 100_000
 TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing and tiling
 # Runs of memory that lie a multiple of this many bytes apart compete for a few sets of the second-level cache.
 ALIASING_STRIDE = 1 << 14

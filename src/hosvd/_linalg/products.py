@@ -103,8 +103,8 @@ def khatri_rao(factors: Sequence[Array]) -> Array:
 
 
 def even_split(shape: Sequence[int]) -> int:
-    """How many leading modes to take as rows, for the unfolding that is nearest to square."""
-    return min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+    """How many leading modes to take as rows, for an unfolding that is near to square, and rather tall than wide."""
+    return min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + 2 * math.prod(shape[k:]))
 
 
 def khatri_rao_halves(weights: Array, factors: Sequence[Array]) -> tuple[int, Array, Array]:

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from hosvd._archive import Archive
+from hosvd._core.tuning import FEW_VALUES_WORK
 from hosvd._labels.factors import modes_of_factors
 from hosvd._labels.modes import Mode, position_of
 from hosvd._model.dense import ModelValues, dense_values
 from hosvd._model.fitted import Fitted
 from hosvd._model.frames import factor_frame, predictions
+from hosvd._model.indexing import is_one_entry
 from hosvd._model.new_slices import projected_rows
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.threads import thread_scope
+from hosvd._runtime.threads import check_threads, thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
 
 if TYPE_CHECKING:
@@ -50,6 +52,10 @@ class Model(Fitted, Sequence[Any]):
         return None
 
     @property
+    def _entries(self) -> ModelValues:
+        return ModelValues(self._values(), self.shape, self.dtype, self._inverse_link)
+
+    @property
     @abstractmethod
     def rank(self) -> Any: ...
 
@@ -77,7 +83,7 @@ class Model(Fitted, Sequence[Any]):
     @property
     def shape(self) -> Shape:
         """The shape of the tensor."""
-        return tuple(len(factor) for factor in self._pair()[1])
+        return tuple(map(len, self._pair()[1]))
 
     @property
     def dtype(self) -> DType:
@@ -124,9 +130,11 @@ class Model(Fitted, Sequence[Any]):
         >>> model.to_dense(([0, 2], [1, 1])).round(6).tolist()
         [10.0, 30.0]
         """
-        return dense_values(
-            ModelValues(self._values(), self.shape, self.dtype, self._inverse_link), index, out, threads
-        )
+        values = self._entries
+        if out is None and is_one_entry(index, values.shape) and values.model.entry_work <= FEW_VALUES_WORK:
+            check_threads(threads)
+            return values.entry(index)
+        return dense_values(values, index, out, threads)
 
     def to_frame(self, mode: Mode) -> "pd.DataFrame":
         """One mode's factor as a table, with a row for each label and a column for each component.
@@ -211,10 +219,7 @@ class Model(Fitted, Sequence[Any]):
                 "array of positions for each mode"
             )
         with thread_scope(threads):
-            found = predictions(self._values(), self.dtype, self._modes, self.shrinkage, table)
-        if self._inverse_link is not None:
-            found[:] = self._inverse_link(found.to_numpy(float)).astype(self.dtype)
-        return found
+            return predictions(self._entries, self._modes, self.shrinkage, table)
 
     def project(
         self,

@@ -13,8 +13,9 @@ from hosvd._arrays.lazy import release
 from hosvd._arrays.libraries import chunk_shape
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import block_limit
+from hosvd._core.tuning import FEW_VALUES_WORK
 from hosvd._linalg.products import memory_order
-from hosvd._model.indexing import select
+from hosvd._model.indexing import as_points, count_rows, select
 from hosvd._model.outputs import new_array
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.memory import check_fits
@@ -51,7 +52,13 @@ class ModelValues(NamedTuple):
         return self._as_data(self.model.part(rows).dense())
 
     def at(self, points: Sequence[Array]) -> Array:
-        return self._as_data(self.model.at(points))
+        is_few = len(points[0]) * self.model.entry_work <= FEW_VALUES_WORK
+        return self._as_data(self.model.at_few(points) if is_few else self.model.at(points))
+
+    def entry(self, index: Sequence[int]) -> Any:
+        """One entry, as a NumPy scalar. It starts no threads."""
+        value = self.model.at_few(index)
+        return value if self.inverse_link is None else self._as_data(np.array([value]))[0]
 
     def _as_data(self, values: Array) -> Array:
         return values if self.inverse_link is None else np.asarray(self.inverse_link(values), self.dtype)
@@ -83,12 +90,14 @@ def dense_values(
 
 
 def _selected(values: Values, index: Any) -> Array:
-    rows, rest, points = select(index, values.shape)
-    if points is not None:
-        shape = np.broadcast_shapes(*(positions.shape for positions in points))
+    if (points := as_points(index, values.shape)) is not None:
+        shape = np.broadcast_shapes(*{positions.shape for positions in points})
         check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
-        if math.prod(shape) < math.prod(map(np.size, rows)):  # type: ignore[arg-type]
-            return values.at([np.broadcast_to(p, shape).ravel() for p in points]).reshape(shape)
+        # Entries that fill the block of their rows are cheaper to make as that block.
+        if 0 < math.prod(shape) < math.prod(map(count_rows, points, values.shape)):
+            flat = [(p if p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in points]
+            return values.at(flat).reshape(shape)
+    rows, rest = select(index, values.shape)
     sizes = list(map(len, _picks(values.shape, rows)))
     remedy = "ask for a slice, as in to_dense(np.s_[0]), or write it to a file with to_dense(out=...)"
     check_fits("the dense tensor", sizes, values.dtype, remedy)
@@ -104,7 +113,7 @@ class _BlockWriter:
     """Writes the result of an index. One of integers and slices is made block by block, any other at once."""
 
     def __init__(self, values: Values, index: Any, units: Shape | None) -> None:
-        self.values, (rows, rest, _) = values, select(index, values.shape)
+        self.values, (rows, rest) = values, select(index, values.shape)
         is_basic = all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest)
         self.whole = None if is_basic else _selected(values, index)
         self.picks = _picks(values.shape, rows)

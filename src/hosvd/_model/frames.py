@@ -6,10 +6,10 @@ import numpy as np
 
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.modes import Modes
+from hosvd._model.dense import ModelValues
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.optional import require
-from hosvd._runtime.typing import Array, DType
+from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ def factor_frame(rows: Array, labels: Labels | None) -> "pd.DataFrame":
 
 
 def predictions(
-    model: LowRank, dtype: DType, modes: Modes, shrinkage: Shrinkage | None, table: Any
+    values: ModelValues, modes: Modes, shrinkage: Shrinkage | None, table: Any
 ) -> "pd.Series[Any]":
     """The model's value for each row of `table`. A factor gains its typical row to serve unknown labels."""
     require("pandas", "predict")
@@ -32,7 +32,8 @@ def predictions(
 
     from hosvd._labels.points import Points
 
-    points, factors = Points(table, modes), list(model[1])
+    points, model = Points(table, modes), values.model
+    factors = list(model[1])
     for mode, codes in enumerate(points.codes):
         if (unknown := codes == UNKNOWN).any():
             factor, prior = factors[mode], shrinkage._prior(mode) if shrinkage else None
@@ -41,5 +42,6 @@ def predictions(
             points.warn_of_likely_slips(mode)
             factors[mode] = np.vstack([factor, prior.mean.astype(factor.dtype)])
             codes[unknown] = len(factor)
-    found: Any = type(model)(model[0], factors).at(points.codes) if len(points.index) else []  # type: ignore[arg-type]
-    return pd.Series(found, points.index, dtype, "prediction")
+    values = values._replace(model=type(model)(model[0], factors))  # type: ignore[arg-type]
+    found: Any = values.at(points.codes) if len(points.index) else []
+    return pd.Series(found, points.index, values.dtype, "prediction", copy=False)

@@ -1,7 +1,8 @@
 """A CP or Tucker model as a source of values, for operands that compare themselves with it entry by entry."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +35,18 @@ class CPValues(NamedTuple):
         """The entries at these coordinates, of which there is one flat array for each mode."""
         return cp_values(self.weights, self.factors, points)
 
+    @property
+    def entry_work(self) -> int:
+        """The multiplications that `at_few` takes for each entry."""
+        return len(self.weights) * len(self.factors)
+
+    def at_few(self, points: Sequence[Array | int]) -> Any:
+        """The same by NumPy alone, without BLAS and its threads. Integers give a scalar."""
+        terms = self.weights.astype(self.factors[0].dtype, copy=False)
+        for factor, rows in zip(self.factors, points, strict=True):
+            terms = terms * factor[rows]
+        return np.add.reduce(terms, -1)
+
 
 class TuckerValues(NamedTuple):
     core: Array
@@ -52,6 +65,23 @@ class TuckerValues(NamedTuple):
 
     def at(self, points: Sequence[Array]) -> Array:
         return tucker_values(self.core, self.bases, points)
+
+    @property
+    def entry_work(self) -> int:
+        return math.prod(basis.shape[1] for basis in self.bases if basis is not None)
+
+    def at_few(self, points: Sequence[Array | int]) -> Any:
+        whole = [mode for mode, basis in enumerate(self.bases) if basis is None]
+        partial = np.moveaxis(self.core, whole, range(len(whole))) if whole else self.core
+        partial, left = partial[tuple(points[mode] for mode in whole)], [*range(len(whole), self.core.ndim)]
+        for basis, rows in zip(self.bases, points, strict=True):
+            if basis is not None:
+                summed, *kept = left
+                partial, left = (
+                    np.einsum(basis[rows], [..., summed], partial, [..., *left], [..., *kept]),
+                    kept,
+                )
+        return partial
 
 
 LowRank: TypeAlias = CPValues | TuckerValues

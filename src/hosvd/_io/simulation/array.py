@@ -100,7 +100,7 @@ class FileArray:
         return f"FileArray({dims}shape={self.shape}, dtype={self.dtype})"
 
     def __getitem__(self, index: Any) -> Any:
-        rows, rest, _ = select(index, self.shape)
+        rows, rest = select(index, self.shape)
         picks = [
             range(n)[row] if isinstance(row, slice) else row for n, row in zip(self.shape, rows, strict=True)
         ]
