@@ -12,7 +12,7 @@ import pyttb
 import scipy.linalg
 import scipy.sparse.linalg
 import tensorly
-from asv.common import low_rank, noisy_cp, normal
+from asv.common import blas_core, low_rank, noisy_cp, normal
 from tensorly.decomposition import non_negative_parafac_hals, parafac, tucker
 from timing import compare, duration, header, row, seconds, seconds_per_sweep
 
@@ -28,24 +28,6 @@ def error(model, x):
 
 def unfold(x, mode):
     return np.moveaxis(x, mode, 0).reshape(x.shape[mode], -1)
-
-
-def leading(gram, rank):
-    return np.ascontiguousarray(np.linalg.eigh(gram)[1][:, ::-1][:, :rank].conj())
-
-
-def blas_core(x, ranks, sequential):
-    """The quickest exact HOSVD that NumPy offers: Gram matrices by BLAS, and no copy of a C-ordered tensor."""
-    factors = []
-    for mode, rank in enumerate([] if sequential else ranks):
-        slabs = x.reshape(np.prod(x.shape[:mode], dtype=int), x.shape[mode], -1)
-        slabs = slabs.transpose(2, 1, 0) if mode == x.ndim - 1 else slabs
-        factors.append(leading(sum(slab @ slab.T.conj() for slab in slabs), rank))
-    # Each product moves its mode to the end, which brings the next one to the front.
-    for mode, size in enumerate(x.shape):
-        rows = x.reshape(size, -1)
-        x = rows.T @ (leading(rows @ rows.T.conj(), ranks[mode]) if sequential else factors[mode])
-    return x
 
 
 def decaying(size, rank=100):

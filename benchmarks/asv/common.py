@@ -71,3 +71,21 @@ def noisy_cp(factors, noise):
 
 def low_rank(shape, rank, noise, dtype=np.float64):
     return noisy_cp([normal((size, rank), dtype, seed) for seed, size in enumerate(shape)], noise)
+
+
+def leading(gram, rank):
+    return np.ascontiguousarray(np.linalg.eigh(gram)[1][:, ::-1][:, :rank].conj())
+
+
+def blas_core(x, ranks, sequential):
+    """The quickest exact HOSVD that NumPy offers: Gram matrices by BLAS, and no copy of a C-ordered tensor."""
+    factors = []
+    for mode, rank in enumerate([] if sequential else ranks):
+        slabs = x.reshape(np.prod(x.shape[:mode], dtype=int), x.shape[mode], -1)
+        slabs = slabs.transpose(2, 1, 0) if mode == x.ndim - 1 else slabs
+        factors.append(leading(sum(slab @ slab.T.conj() for slab in slabs), rank))
+    # Each product moves its mode to the end, which brings the next one to the front.
+    for mode, size in enumerate(x.shape):
+        rows = x.reshape(size, -1)
+        x = rows.T @ (leading(rows @ rows.T.conj(), ranks[mode]) if sequential else factors[mode])
+    return x
