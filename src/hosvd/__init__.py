@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 # OpenMP is loaded at once, so that threadpoolctl's limits reach it, and a fork is noticed.
-from hosvd._core import machine as _machine  # noqa: F401
+from hosvd import _core  # noqa: F401
 
 # Everything else is imported on first use, so that a program waits only for the parts that it calls.
 _SUBMODULES = "distributed", "losses", "penalties", "plot", "sklearn"

@@ -1,6 +1,5 @@
-"""What this build has, and the override of its instruction set."""
+"""What this build has."""
 
-import os
 import platform
 from importlib.metadata import version
 
@@ -8,9 +7,6 @@ import threadpoolctl
 
 from hosvd._core import machine
 from hosvd._runtime.threads import thread_count
-
-if _requested := os.environ.get("HOSVD_ISA"):
-    machine.use_instruction_set(_requested)
 
 
 def show_config() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import hosvd
+from hosvd._core import machine
 
 
 def printed(code):
@@ -49,3 +50,9 @@ with concurrent.futures.ThreadPoolExecutor(16) as pool:
     print(len(list(pool.map(lambda name: getattr(hosvd, name), hosvd.__all__))))
 """
     assert printed(code) == [str(len(hosvd.__all__))]
+
+
+def test_the_instruction_set_is_chosen_before_any_name_is_used(monkeypatch):
+    slowest = machine.instruction_sets()[0]
+    monkeypatch.setenv("HOSVD_ISA", slowest)
+    assert printed("import hosvd; print(hosvd._core.machine.instruction_set())") == [slowest]
