@@ -19,6 +19,24 @@ def test_gram_and_norm_are_summed_in_double_precision(shape, row_axes, dtype, is
         assert gram.sum_of_squares(layout, 0.5, threads) == pytest.approx(np.trace(found).real, rel=1e-13)
 
 
+@pytest.mark.parametrize(
+    ("shape", "threads"), [((61, 300), 5), ((100, 400), 64), ((490, 130), 2), ((9, 40_000), 2)], ids=str
+)
+def test_every_cut_into_slices_and_panels_repeats_exactly(shape, threads, dtype, isa, rng):
+    x = normal(rng, shape, dtype)
+    exact = x.astype(np.result_type(dtype, float))
+    exact = exact @ exact.conj().T
+    for layout in (x, np.asfortranarray(x)):
+        found = gram.gram(layout, 1, 1.0, threads)
+        assert relative(found, exact) < 1e-14
+        assert np.array_equal(found, gram.gram(layout, 1, 1.0, threads))
+        if x.real.itemsize == 4:
+            found, squared_norm, heaviest = gram.single_gram(layout, 1, 1.0, threads)
+            assert relative(found, exact) < 1e-6
+            assert squared_norm == pytest.approx(np.trace(exact).real, rel=1e-7)
+            assert 0.5 < heaviest / (128 * squared_norm / shape[1]) < 1.3
+
+
 def test_a_sum_longer_than_one_batch(rng):
     x = normal(rng, (3, 700_001))
     assert relative(gram.gram(x, 1, 1.0, 2), x @ x.T) < 1e-14

@@ -20,6 +20,14 @@ def test_reduce(before, after, rank, dtype, isa, rng):
         assert relative(found, expected) < tolerance(dtype)
 
 
+@pytest.mark.parametrize(("size", "threads"), [(301, 2), (3, 5)])
+def test_a_large_reduction_is_cut_into_tasks(size, threads, rng):
+    partial, factor = normal(rng, (50_000 // size, size, 32)), normal(rng, (50_000 // size, 32))
+    expected = np.einsum("lir,lr->ir", partial, factor)
+    for data, sides in (partial, (factor, None)), (partial.swapaxes(0, 1), (None, factor)):
+        assert relative(khatri_rao.reduce(data.reshape(-1, 32), *sides, threads), expected) < 1e-14
+
+
 @pytest.mark.parametrize("shape", [(6, 5), (30, 40, 35), (4, 1, 9, 30), (3, 4, 2, 5, 3)])
 def test_the_dimension_tree_follows_changing_factors(shape, dtype, rng):
     x = normal(rng, shape, dtype)

@@ -39,6 +39,16 @@ def test_threads_share_an_eigenproblem(size, kind, threads, rng):
         check_eigenpairs(a + a.T.conj())
 
 
+@pytest.mark.parametrize(("size", "kind"), [(1500, float), (1060, complex)])
+def test_a_matrix_beyond_the_caches_is_cut_into_more_strips_than_threads(size, kind, rng):
+    values, units = np.sort(rng.random(size))[::-1], np.linalg.qr(normal(rng, (size, 40), kind))[0]
+    matrix = np.diag(values).astype(kind)
+    for _ in range(2):  # reflected on both sides, which keeps the eigenvalues
+        matrix = (matrix - 2 * units @ (units.T.conj() @ matrix)).T.conj()
+    with thread_scope(2):
+        assert relative(eigenvalues(np.ascontiguousarray(matrix)), values) < 1e-14
+
+
 def tridiagonal(diagonal, off_diagonal):
     upper = np.diag(np.broadcast_to(off_diagonal, len(diagonal) - 1), 1)
     return np.diag(diagonal) + upper + upper.T
@@ -158,7 +168,7 @@ def test_qr(shape, dtype, isa, rng):
     check_qr(normal(rng, shape, dtype))
 
 
-@pytest.mark.parametrize(("shape", "kind"), [((30_000, 40), "f8"), ((30_000, 40), "c8"), ((700, 600), "f8")])
+@pytest.mark.parametrize(("shape", "kind"), [((50_000, 40), "f8"), ((30_000, 40), "c8"), ((700, 600), "f8")])
 def test_threads_share_a_qr(shape, kind, rng):
     with thread_scope(3):
         check_qr(normal(rng, shape, kind))

@@ -5,7 +5,7 @@ from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 
-from hosvd._core.machine cimport active_isa, team
+from hosvd._core.machine cimport active_isa, task_count, team
 from hosvd._core.strided cimport cache_aligned, ceil_div, data_of
 
 import math
@@ -72,9 +72,10 @@ class Banded:
         threads = min(threads, tiles) if result.size > tuning.NORM_SERIAL_ENTRIES else 1
         space = np.zeros(threads * pitch + 64, np.uint8)
         cdef char* scratch = cache_aligned(data_of(space))
+        cdef Py_ssize_t chunk = ceil_div(min(batch, tiles), task_count(tiles, threads))
         while start < tiles:
             stop = min(start + batch, tiles)
-            for tile in prange(start, stop, nogil=True, num_threads=team(threads), schedule="static"):
+            for tile in prange(start, stop, nogil=True, num_threads=team(threads), schedule="dynamic", chunksize=chunk):
                 first = tile % per_run * BANDED_TILE
                 loops.multiply(&product, tile // per_run * run + first, min(<Py_ssize_t>BANDED_TILE, run - first),
                                scratch + threadid() * pitch)

@@ -7,8 +7,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
 
-from hosvd._core.machine cimport active_isa, team
+from hosvd._core.machine cimport active_isa, task_count, team
 from hosvd._core.strided cimport (
     Matrix,
     cache_aligned,
@@ -48,7 +49,7 @@ cdef extern from "loops/gram.h" nogil:
         void (*pack)(const block*, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*pack_double)(const block*, ptrdiff_t, ptrdiff_t) noexcept nogil
         double (*packed_squares)(const void*, ptrdiff_t, ptrdiff_t) noexcept nogil
-        void (*update)(const block*, const block*, ptrdiff_t, ptrdiff_t, double, double*) noexcept nogil
+        void (*update)(const block*, const block*, ptrdiff_t, double, double*, ptrdiff_t) noexcept nogil
         double (*squares)(const char*, ptrdiff_t, ptrdiff_t, double) noexcept nogil
 
     const gram_loops* gram_select(int isa, size_t real_bytes)
@@ -57,6 +58,9 @@ cdef Py_ssize_t SERIAL_WORK = tuning.GRAM_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.GRAM_BATCH_WORK
 cdef Py_ssize_t BLOCKS_PER_SUM = tuning.GRAM_BLOCKS_PER_SUM
 cdef Py_ssize_t PRIVATE_ENTRIES = tuning.GRAM_PRIVATE_ENTRIES
+cdef Py_ssize_t LEAST_SLICE = tuning.GRAM_LEAST_SLICE
+cdef Py_ssize_t LEAST_PANEL = tuning.GRAM_LEAST_PANEL
+cdef Py_ssize_t TASKS_PER_THREAD = tuning.TASKS_PER_THREAD
 cdef Py_ssize_t TWIN_BYTES = tuning.GRAM_TWIN_BLOCK_BYTES
 cdef Py_ssize_t NORM_CHUNK = tuning.NORM_CHUNK
 cdef Py_ssize_t NORM_SERIAL_ENTRIES = tuning.NORM_SERIAL_ENTRIES
@@ -69,11 +73,15 @@ cdef struct Plan:  # A complex row counts as two real ones, so n is rows * parts
     Matrix a
     double scale
     ptrdiff_t* rows
-    Py_ssize_t n, padded, bands
-    Py_ssize_t twin  # how far the second packed block lies from the first, in doubles; 0 if there is only one
+    Py_ssize_t n, padded
+    # The columns are cut into slices, and the rows into panels. A task multiplies two panels over one slice.
+    Py_ssize_t slices, panels
+    # A thread's scratch holds one or two packed blocks, and then its task's rows. These count doubles.
+    Py_ssize_t packed_size, scratch_size
+    Py_ssize_t twin  # how far the second packed block lies from the first; 0 if there is only one
 
 
-cdef struct Squares:  # the squared norms of the blocks of columns that one task has met
+cdef struct Squares:  # the squared norms of the blocks of columns in one panel of one slice
     double total, largest
 
 
@@ -90,7 +98,7 @@ cdef double take_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, do
     """Describe the first block of columns start:stop, to be packed there. Returns the factor that it is dithered by."""
     cdef double factor = dither(start) if plan.single else 1
     cdef Py_ssize_t p, adjacent = 0
-    columns.a, columns.rows, columns.n = plan.a.data, plan.rows, plan.n
+    columns.a = plan.a.data
     columns.k = max(0, min(<Py_ssize_t>BLOCK_TERMS, stop - start))
     fill_offsets(&plan.a.columns, start, columns.k, columns.sums)
     for p in range(columns.k - 1, -1, -1):
@@ -103,30 +111,56 @@ cdef double take_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, do
     return factor
 
 
-cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t band, double* packed,
-                      double* sums, Squares* squares) noexcept nogil:
-    """Add the products of columns start:stop to one band's strips of `sums`.
+cdef inline Py_ssize_t panel_start(const Plan* plan, Py_ssize_t panel) noexcept nogil:
+    return min(plan.n, plan.padded // plan.loops.strip * panel // plan.panels * plan.loops.strip)
 
-    In single precision the diagonal has too few digits to give the norm, so the first band sums the `squares` apart.
+
+cdef void add_columns(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t upper, Py_ssize_t lower,
+                      double* packed, double* sums, Squares* squares) noexcept nogil:
+    """Add to `sums` the products of two panels, or of one with itself, over columns start:stop.
+
+    In single precision the diagonal has too few digits to give the norm, so a lone panel sums its `squares` apart.
     """
+    cdef Py_ssize_t column = panel_start(plan, upper), row = panel_start(plan, lower)
+    cdef Py_ssize_t split = 0 if upper == lower else panel_start(plan, upper + 1) - column
+    cdef Py_ssize_t height = panel_start(plan, lower + 1) - row
+    cdef ptrdiff_t* rows = <ptrdiff_t*>(packed + plan.packed_size)
+    memcpy(rows, plan.rows + column, split * sizeof(ptrdiff_t))
+    memcpy(rows + split, plan.rows + row, height * sizeof(ptrdiff_t))
+    sums += column * plan.padded + (row - split) * plan.loops.strip
+
     cdef block[2] blocks
     cdef block* now = &blocks[0]
     cdef block* following = &blocks[1]
+    now.rows = following.rows = rows
+    now.n = following.n = split + height
     cdef double factor = take_columns(plan, start, stop, packed, now)
-    cdef double weight, size, total = 0, largest = squares.largest
+    cdef double weight, size, total = 0, largest = 0
     now.pack(now, 0, now.n)
     while now.k:
         weight, start = 1 / (factor * factor), start + now.k
-        if plan.single and band == 0:
+        if plan.single and not split:
             size = weight * plan.loops.packed_squares(now.packed, now.n, now.k)
             total, largest = total + size, max(largest, size)
         factor = take_columns(plan, start, stop, packed + plan.twin * (now == &blocks[0]), following)
-        plan.loops.update(now, following, band, plan.bands, weight, sums)
+        plan.loops.update(now, following, split, weight, sums, plan.padded)
         now, following = following, now
-    squares.total, squares.largest = squares.total + total, largest
+    if not split:
+        squares.total, squares.largest = squares.total + total, max(squares.largest, largest)
 
 
-cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t slices, double* gram) noexcept nogil:
+cdef void run_task(const Plan* plan, Py_ssize_t task, Py_ssize_t start, Py_ssize_t stop, double* scratch,
+                   double* sums, Squares* squares) noexcept nogil:
+    """Pairs of panels go by diagonals, from the corner. So the lone panels, which take half as long, come last."""
+    cdef Py_ssize_t piece = task % plan.slices, upper = task // plan.slices, gap = plan.panels - 1
+    cdef Py_ssize_t share = round_up(ceil_div(stop - start, plan.slices), 8)
+    while upper + gap >= plan.panels:
+        upper, gap = upper - (plan.panels - gap), gap - 1
+    add_columns(plan, start + piece * share, min(stop, start + (piece + 1) * share), upper, upper + gap, scratch,
+                sums + piece * plan.padded * plan.padded, squares + piece * plan.panels + upper)
+
+
+cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, double* gram) noexcept nogil:
     """Move row i of the slices' lower triangles into `gram`, in a fixed order.
 
     For rows u + i v and x + i y, the Hermitian product is (u.x + v.y) + i (v.x - u.y).
@@ -135,7 +169,7 @@ cdef void flush_row(const Plan* plan, Py_ssize_t i, double* sums, Py_ssize_t sli
     cdef double* out = gram + i * plan.n
     cdef double* u
     cdef double* v
-    for piece in range(slices):
+    for piece in range(plan.slices):
         first = 0
         while first <= i * parts:
             u = sums + (piece * plan.padded + first) * plan.padded + i * parts * strip
@@ -169,9 +203,32 @@ def gram(array, int row_axes, double scale, int threads):
 def single_gram(array, int row_axes, double scale, int threads):
     """The same for single-precision data, about twice as fast.
 
-    Also returns the squared norm of B, and the largest of any block of columns that was summed in single precision.
+    Also returns the squared norm of B, and a bound on that of any block of columns that was summed in single precision.
     """
     return summed_products(array, row_axes, scale, True, threads)
+
+
+cdef void cut_work(Plan* plan, Py_ssize_t batch, int threads) noexcept nogil:
+    """Choose the slices of a batch of columns and, where those are too few to share out, the panels."""
+    cdef Py_ssize_t k = plan.a.columns.size, strips = plan.padded // plan.loops.strip
+    cdef Py_ssize_t tasks = TASKS_PER_THREAD * threads if threads > 1 else 1
+    cdef Py_ssize_t room = max(PRIVATE_ENTRIES, plan.n * k // 16) // (plan.padded * plan.padded)
+    room = max(1, min(room, batch // BLOCK_TERMS))
+    plan.slices = min(room, task_count(min(room, batch // LEAST_SLICE), threads))
+    plan.panels = 1
+    cdef Py_ssize_t pairs = plan.slices, more
+    # The work counts as `pairs` of whole tasks. An even number of panels has no odd half of a task left over.
+    while pairs < tasks:
+        more = min(plan.panels // 2 * 2 + 2, strips)
+        if more == plan.panels or (plan.n < more * LEAST_PANEL and (pairs % threads == 0 or pairs > 2 * threads)):
+            break
+        plan.panels, pairs = more, plan.slices * more * more // 2
+
+    cdef Py_ssize_t rows = min(plan.padded, 2 * ceil_div(strips, plan.panels) * plan.loops.strip)
+    cdef Py_ssize_t size = rows * min(<Py_ssize_t>BLOCK_TERMS, k) // (2 if plan.single else 1)
+    plan.twin = size if k > BLOCK_TERMS and 8 * size <= TWIN_BYTES and not rows_are_inner(&plan.a) else 0
+    plan.packed_size = size + plan.twin
+    plan.scratch_size = round_up(plan.packed_size + rows, 8)
 
 
 cdef tuple summed_products(array, int row_axes, double scale, bint single, int threads):
@@ -186,46 +243,43 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     plan.scale, plan.n = scale, size * parts
     plan.padded = round_up(plan.n, plan.loops.strip)
     cdef Py_ssize_t area = plan.padded * plan.padded
-    cdef Py_ssize_t packed_size = plan.padded * min(<Py_ssize_t>BLOCK_TERMS, k) // (2 if single else 1)
-    plan.twin = packed_size if k > BLOCK_TERMS and 8 * packed_size <= TWIN_BYTES and not rows_are_inner(&plan.a) else 0
-    packed_size += plan.twin
     if <double>area * k < 2 * SERIAL_WORK:
         threads = 1
+    cdef Py_ssize_t blocks = max(1, min(BLOCKS_PER_SUM, BATCH_WORK // (area * BLOCK_TERMS // 2)))
+    cdef Py_ssize_t batch = min(k, threads * blocks * BLOCK_TERMS)
+    cut_work(&plan, batch, threads)
 
-    # Each thread takes a slice of the columns, and sums it into a triangle of its own. Where so many triangles would
-    # be large beside the array, there are fewer slices, and the threads of one slice each fill a band of its triangle.
-    cdef Py_ssize_t slices = max(1, min(threads, k // BLOCK_TERMS, max(PRIVATE_ENTRIES, plan.n * k // 16) // area))
-    while threads % slices:
-        slices -= 1
-    plan.bands = threads // slices
-
-    memory = np.zeros(slices * area + threads * packed_size + 2 * threads + plan.n + 8)
+    memory = np.zeros(plan.slices * (area + 2 * plan.panels) + threads * plan.scratch_size + plan.n + 8)
     cdef double* out = <double*>data_of(result)
-    cdef double* sums = <double*>cache_aligned(data_of(memory))
-    cdef double* packed = sums + slices * area
-    cdef Squares* squares = <Squares*>(packed + threads * packed_size)  # for each task
-    plan.rows = <ptrdiff_t*>(squares + threads)
+    cdef double* scratch = <double*>cache_aligned(data_of(memory))
+    cdef double* sums = scratch + threads * plan.scratch_size
+    cdef Squares* squares = <Squares*>(sums + plan.slices * area)
+    plan.rows = <ptrdiff_t*>(squares + plan.slices * plan.panels)
     fill_offsets(&plan.a.rows, 0, size, plan.rows)
     if parts == 2:
         split_complex(plan.rows, size, plan.a.real_bytes)
 
-    cdef Py_ssize_t blocks = max(1, min(BLOCKS_PER_SUM, BATCH_WORK // (area * BLOCK_TERMS // 2)))
-    cdef Py_ssize_t batch = threads * blocks * BLOCK_TERMS, start = 0, share, task, piece, i
+    cdef Py_ssize_t tasks = plan.slices * plan.panels * (plan.panels + 1) // 2, start = 0, stop, task, piece, i
     while start < k:
-        share = round_up(ceil_div(min(batch, k - start), slices), 8)
+        stop = min(k, start + batch)
         with nogil:
-            for task in prange(threads, num_threads=team(threads), schedule="static"):
-                piece = task // plan.bands
-                add_columns(&plan, start + piece * share, min(k, start + (piece + 1) * share), task % plan.bands,
-                            packed + threadid() * packed_size, sums + piece * area, squares + task)
-            for i in prange(size, num_threads=team(threads), schedule="static", chunksize=8):
-                flush_row(&plan, i, sums, slices, out)
-                if start + batch >= k:
+            for task in prange(tasks, num_threads=team(threads), schedule="dynamic"):
+                run_task(&plan, task, start, stop, scratch + threadid() * plan.scratch_size, sums, squares)
+            for i in prange(size, num_threads=team(threads), schedule="dynamic", chunksize=8):
+                flush_row(&plan, i, sums, out)
+                if stop == k:
                     mirror_row(i, size, parts, out)
         PyErr_CheckSignals()
-        start += batch
-    return (result, sum([squares[task].total for task in range(threads)]),
-            max([squares[task].largest for task in range(threads)]))
+        start = stop
+
+    cdef double total = 0, heaviest = 0, largest
+    for i in range(plan.panels):
+        largest = 0
+        for piece in range(plan.slices):
+            total += squares[piece * plan.panels + i].total
+            largest = max(largest, squares[piece * plan.panels + i].largest)
+        heaviest += largest
+    return result, total, heaviest
 
 
 cdef double chunk_squares(const gram_loops* loops, const Matrix* a, Py_ssize_t start, Py_ssize_t stop,
@@ -260,7 +314,7 @@ def sum_of_squares(array, double scale, int threads):
     threads = threads if size > NORM_SERIAL_ENTRIES else 1
     for start in range(0, chunks, batch):
         stop = min(start + batch, chunks)
-        for chunk in prange(start, stop, nogil=True, num_threads=team(threads), schedule="static"):
+        for chunk in prange(start, stop, nogil=True, num_threads=team(threads), schedule="dynamic"):
             per_chunk[chunk] = chunk_squares(loops, &a, chunk * NORM_CHUNK, min(size, (chunk + 1) * NORM_CHUNK),
                                              scale)
         PyErr_CheckSignals()

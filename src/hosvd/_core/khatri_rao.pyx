@@ -4,7 +4,7 @@ from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
 
-from hosvd._core.machine cimport active_isa, team
+from hosvd._core.machine cimport active_isa, task_count, team
 from hosvd._core.strided cimport Matrix, data_of, view_matrix
 
 import numpy as np
@@ -22,6 +22,7 @@ cdef extern from "loops/khatri_rao.h" nogil:
     const khatri_rao_loops* khatri_rao_select(int isa, size_t real_bytes)
 
 cdef Py_ssize_t SERIAL_WORK = tuning.KHATRI_RAO_SERIAL_WORK
+cdef Py_ssize_t TASK_WORK = tuning.KHATRI_RAO_TASK_WORK
 cdef Py_ssize_t RUN_BYTES = tuning.KHATRI_RAO_RUN_BYTES
 
 
@@ -72,6 +73,10 @@ def reduce(partial, before, after, int threads):
         threads = 1
     out = np.empty((job.size, job.rank), partial.dtype)
     cdef char* rows = data_of(out)
-    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
-        reduce_rows(&job, job.size * piece // threads, job.size * (piece + 1) // threads, rows)
+    cdef Py_ssize_t portions = view.rows.size * job.rank // TASK_WORK
+    if after is None:  # a task then reads runs of memory as long as its rows of the result
+        portions = min(portions, out.nbytes // RUN_BYTES)
+    cdef Py_ssize_t pieces = min(job.size, task_count(portions, threads))
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
+        reduce_rows(&job, job.size * piece // pieces, job.size * (piece + 1) // pieces, rows)
     return out

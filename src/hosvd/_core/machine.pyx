@@ -2,6 +2,8 @@
 
 import os
 
+from hosvd._core import tuning
+
 cdef extern from "loops/isa.h" nogil:
     int best_isa()
     const char* HOSVD_BASELINE_NAME
@@ -22,6 +24,7 @@ cdef extern from * nogil:
     int HOSVD_OPENMP
     int omp_get_max_threads()
 
+cdef Py_ssize_t TASKS_PER_THREAD = tuning.TASKS_PER_THREAD
 cdef int active = best_isa()
 cdef bint teams_are_fixed = os.environ.get("OMP_DYNAMIC", "").strip().lower() == "false"
 
@@ -29,6 +32,11 @@ cdef bint teams_are_fixed = os.environ.get("OMP_DYNAMIC", "").strip().lower() ==
 cdef int team(int threads) noexcept nogil:
     """The `num_threads` of every parallel region. Its results must not depend on how many that is."""
     return threads if teams_are_fixed else team_size(threads)
+
+
+cdef Py_ssize_t task_count(double portions, int threads) noexcept nogil:
+    """Into how many tasks to cut work that has so many portions worth a task: equally many for each thread."""
+    return threads * <Py_ssize_t>max(1, min(portions / threads, TASKS_PER_THREAD)) if threads > 1 else 1
 
 
 cdef int active_isa() noexcept nogil:

@@ -1,6 +1,8 @@
 """Threaded products of a matrix with one vector, on which the panels of a factorisation spend their time.
 
-The matrix is `count` contiguous rows of `length` entries, `pitch` entries apart.
+The matrix is `count` contiguous rows of `length` entries, `pitch` entries apart. A panel multiplies by nearly the same
+matrix again and again. While a thread's share of it fits in its cache, that thread keeps it; a larger matrix is cut
+finer, and the shares go to whichever thread is free.
 """
 
 from cython.parallel cimport prange
@@ -8,7 +10,7 @@ from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
 
-from hosvd._core.machine cimport active_isa, team
+from hosvd._core.machine cimport active_isa, task_count, team
 
 from hosvd._core import tuning
 
@@ -22,6 +24,7 @@ cdef extern from "loops/matvec.h" nogil:
     const matvec_loops* matvec_select(int isa, size_t real_bytes)
 
 cdef Py_ssize_t THREAD_BYTES = tuning.MATVEC_THREAD_BYTES
+cdef Py_ssize_t TASK_BYTES = tuning.MATVEC_TASK_BYTES
 cdef Py_ssize_t SEGMENT = tuning.MATVEC_SEGMENT
 
 
@@ -36,8 +39,8 @@ cdef inline const matvec_loops* loops_for(const number* x) noexcept nogil:
     return matvec_select(active_isa(), sizeof(number) // parts_of(x))
 
 
-cdef inline int useful_threads(Py_ssize_t size_in_bytes, int threads) noexcept nogil:
-    return <int>max(1, min(threads, size_in_bytes // THREAD_BYTES))
+cdef inline int share_count(Py_ssize_t size_in_bytes, int threads) noexcept nogil:
+    return <int>max(1, min(task_count(size_in_bytes // TASK_BYTES, threads), size_in_bytes // THREAD_BYTES))
 
 
 cdef void dots_serial(const number* rows, Py_ssize_t pitch, Py_ssize_t first, Py_ssize_t last, Py_ssize_t length,
@@ -53,14 +56,17 @@ cdef void dots(const number* rows, Py_ssize_t pitch, Py_ssize_t count, Py_ssize_
                const number* x, number* out, int threads) noexcept nogil:
     """out[i] = x^H rows[i]."""
     cdef Py_ssize_t share
-    cdef int shares = useful_threads(count * length * sizeof(number), threads)
+    cdef int shares = share_count(count * length * sizeof(number), threads)
     memset(out, 0, count * sizeof(number))
     if shares == 1:
         dots_serial(rows, pitch, 0, count, length, x, out)
-        return
-    # The team keeps its full size, since OpenMP ends the threads that a smaller one leaves out.
-    for share in prange(shares, num_threads=team(threads), schedule="static"):
-        dots_serial(rows, pitch, count * share // shares, count * (share + 1) // shares, length, x, out)
+    elif shares <= threads:
+        # The team keeps its full size, since OpenMP ends the threads that a smaller one leaves out.
+        for share in prange(shares, num_threads=team(threads), schedule="static"):
+            dots_serial(rows, pitch, count * share // shares, count * (share + 1) // shares, length, x, out)
+    else:
+        for share in prange(shares, num_threads=team(threads), schedule="dynamic"):
+            dots_serial(rows, pitch, count * share // shares, count * (share + 1) // shares, length, x, out)
 
 
 cdef void add_rows_serial(const number* rows, Py_ssize_t pitch, Py_ssize_t count, Py_ssize_t first, Py_ssize_t last,
@@ -74,9 +80,9 @@ cdef void add_rows_serial(const number* rows, Py_ssize_t pitch, Py_ssize_t count
 
 cdef void add_rows(const number* rows, Py_ssize_t pitch, Py_ssize_t count, Py_ssize_t length,
                    const number* weights, number* y, int threads) noexcept nogil:
-    """y += the sum of weights[i] rows[i]."""
+    """y += the sum of weights[i] rows[i], which are the few rows of one panel."""
     cdef Py_ssize_t share
-    cdef int shares = useful_threads(count * length * sizeof(number), threads)
+    cdef int shares = min(threads, share_count(count * length * sizeof(number), threads))
     if shares == 1:
         add_rows_serial(rows, pitch, count, 0, length, weights, y)
         return
@@ -97,19 +103,31 @@ cdef void hermitian_strip(const number* rows, Py_ssize_t pitch, Py_ssize_t lengt
                            x + first, y + first)
 
 
+cdef void add_strips(number* y, Py_ssize_t length, int shares, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Add entries first:last of the later strips' vectors to those of the first."""
+    cdef Py_ssize_t share, i
+    for share in range(1, shares):
+        for i in range(max(first, strip_start(length, share, shares)), last):
+            y[i] = y[i] + y[share * length + i]
+
+
 cdef void hermitian_times(const number* rows, Py_ssize_t pitch, Py_ssize_t length,
                           const number* x, number* y, int threads) noexcept nogil:
     """y = M x, where row j holds column j of the Hermitian M from the diagonal on.
 
-    `y` needs room for one vector for each thread. Their sums are added in a fixed order.
+    `y` needs room for one vector for each strip, of which each thread has up to `tuning.TASKS_PER_THREAD`. Their sums
+    are added in a fixed order.
     """
-    cdef Py_ssize_t share, i
-    cdef int shares = useful_threads(length * length // 2 * sizeof(number), threads)
+    cdef Py_ssize_t share
+    cdef int shares = share_count(length * length // 2 * sizeof(number), threads)
     if shares == 1:
         hermitian_strip(rows, pitch, length, 0, 1, x, y)
-        return
-    for share in prange(shares, num_threads=team(threads), schedule="static"):
-        hermitian_strip(rows, pitch, length, share, shares, x, y + share * length)
-    for share in range(1, shares):
-        for i in range(length):
-            y[i] = y[i] + y[share * length + i]
+    elif shares <= threads:
+        for share in prange(shares, num_threads=team(threads), schedule="static"):
+            hermitian_strip(rows, pitch, length, share, shares, x, y + share * length)
+        add_strips(y, length, shares, 0, length)
+    else:
+        for share in prange(shares, num_threads=team(threads), schedule="dynamic"):
+            hermitian_strip(rows, pitch, length, share, shares, x, y + share * length)
+        for share in prange(threads, num_threads=team(threads), schedule="static"):
+            add_strips(y, length, shares, length * share // threads, length * (share + 1) // threads)

@@ -114,9 +114,10 @@ def tridiagonal_panel(number[:, ::1] a, Py_ssize_t start, number[:, ::1] pairs, 
     cdef Py_ssize_t n = a.shape[0], width = pairs.shape[0] // 2, work = 0, length, c, k, i
     require(a.shape[1] == pairs.shape[1] == scales.shape[0] == bands.shape[1] == n and bands.shape[0] == 2)
     require(0 <= start < start + width <= n)
-    memory = np.empty((threads * n + 4 * width) * sizeof(number), np.uint8)
+    cdef Py_ssize_t strips = tuning.TASKS_PER_THREAD * threads
+    memory = np.empty((strips * n + 4 * width) * sizeof(number), np.uint8)
     cdef number* y = <number*>data_of(memory)
-    cdef number* weights = y + threads * n
+    cdef number* weights = y + strips * n
     cdef number* overlaps = weights + 2 * width
     cdef number* v
     cdef number* w

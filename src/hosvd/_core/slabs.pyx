@@ -15,6 +15,8 @@ from hosvd._core import tuning
 
 
 cdef extern from "loops/slabs.h" nogil:
+    const char* HOSVD_BASELINE_NAME
+
     enum:
         TILE_SEGMENTS
 
@@ -51,7 +53,7 @@ cdef Py_ssize_t RIGHT_BYTES = tuning.SLAB_RIGHT_BYTES
 cdef struct Sizes:
     Py_ssize_t segments, terms, terms_in_set, least_terms
 
-cdef Sizes[3] SIZES = [tuning.SLABS[name]._asdict() for name in ("baseline", "avx2", "avx512")]
+cdef Sizes[3] SIZES = [tuning.SLABS[name]._asdict() for name in (HOSVD_BASELINE_NAME.decode(), "avx2", "avx512")]
 
 
 cdef inline const slabs_loops* loops_for(const Plan* plan) noexcept nogil:

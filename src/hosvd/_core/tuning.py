@@ -27,6 +27,12 @@ SPARSE_SERIAL_WORK = 200_000  # multiplications of a sum over sparse or observed
 SORT_SERIAL_ENTRIES = 20_000  # each thread's share of the entries that are sorted or compared
 NODES_SERIAL_WORK = 100_000  # multiplications of one step of all the nodes of a cluster
 WORTH_A_THREAD = 1e8  # multiplications that repay starting a Python thread, which is far slower than OpenMP's
+# Large work is cut into this many tasks for each thread, which are taken as threads become free. An efficiency core, at
+# a third of the speed, then holds up nobody for long, and neither does a team that has shrunk.
+TASKS_PER_THREAD = 4
+# The least that repays a task beyond one for each thread. Less than this may still be in a core's own cache.
+KHATRI_RAO_TASK_WORK = 1 << 18  # multiplications
+MATVEC_TASK_BYTES = 1 << 21
 
 # ---- Answering Ctrl-C ----
 # A kernel looks for a signal each time that a thread has done this much, which takes about a tenth of a second.
@@ -64,9 +70,7 @@ PRODUCT_LONG_ROW = 128
 # Where each term of the sum lies in a distant run of memory, a tile takes this many terms at a time. With more runs
 # open at once, a core evicts its own prefetches.
 PRODUCT_STREAMS = 64
-# A result with fewer blocks than this for each thread is too coarse to share out evenly. Its sum is then cut as well,
-# into slices of at least so many terms.
-PRODUCT_TASKS_PER_THREAD = 4
+# If a result has too few blocks to share out, its sum is cut as well, into slices of at least so many terms.
 PRODUCT_LEAST_SLICE = 1024
 # A product of few terms, or a distance from one, goes by blocks of whole rows where those fit in this many bytes.
 PRODUCT_WHOLE_ROWS_BYTES = 1 << 17
@@ -97,9 +101,11 @@ class Slabs(NamedTuple):
 
 # On a Zen 5, over products of 64 to 4096 terms and 4 to 512 columns: 32 terms were 10 to 15% slower, and so were three
 # times the segments. From 40 terms on, the processor's own prefetcher costs some shapes a tenth at one number and
-# others at another; 52 lost least over ten shapes on AVX2. The baseline, or NEON, takes the bytes of AVX2 untimed.
+# others at another; 52 lost least over ten shapes on AVX2. The other two are untimed. The baseline has the
+# tile of AVX2 and takes its bytes; NEON has the tile of AVX-512, and takes its bytes and terms, and the rest from AVX2.
 SLABS = {
     "baseline": Slabs(segments=72, terms=52, terms_in_set=8, least_terms=32),
+    "neon": Slabs(segments=96, terms=64, terms_in_set=8, least_terms=32),
     "avx2": Slabs(segments=36, terms=52, terms_in_set=8, least_terms=32),
     "avx512": Slabs(segments=24, terms=64, terms_in_set=12, least_terms=48),
 }
@@ -108,9 +114,13 @@ SLABS = {
 
 # Blocks of columns that are summed apart and then added to the result, so that rounding does not grow with the tensor.
 GRAM_BLOCKS_PER_SUM = 1024
-# Each thread sums into a triangle of its own while those take no more than this many entries in all, or a sixteenth
-# of the data. Beyond that, threads share triangles, and each packs the same columns again.
+# Each slice of the columns is summed into a triangle of its own, and those take at most this many entries in all, or a
+# sixteenth of the data.
 GRAM_PRIVATE_ENTRIES = 1 << 20
+# A slice has a triangle to clear and add up, and a panel is packed again for every other panel. So none is made smaller
+# than this, in columns and in real rows, unless a thread would have nothing to do.
+GRAM_LEAST_SLICE = 4096
+GRAM_LEAST_PANEL = 240
 # A packed block of up to this many bytes has a twin, which is filled while the first is multiplied. Two larger ones
 # crowd the second-level cache: at order 1000 they were 5% slower than one.
 GRAM_TWIN_BLOCK_BYTES = 320 << 10

@@ -6,7 +6,7 @@
 #define STRIP (3 * LANES)
 
 /* The rows that are packed together. */
-#define GROUP(widen) (HOSVD_BITS == 32 && VECTOR_BYTES > 16 && !(widen) ? 8 : DOUBLE_LANES)
+#define GROUP(widen) ((widen) ? DOUBLE_LANES : MIN(LANES, 8))
 
 /* Copies one term of `count` rows, as reals or, if `widen`, as doubles. */
 INLINE void put(const int widen, const int count, void *restrict packed, ptrdiff_t place, const real *restrict values,
@@ -17,10 +17,23 @@ INLINE void put(const int widen, const int count, void *restrict packed, ptrdiff
     }
 }
 
-#ifdef HAS_QUADS
+#ifdef SQUARE
 /* Copies four neighbouring terms of a group of rows, which transposes them. */
 INLINE void put_four(const int widen, void *packed, ptrdiff_t place, ptrdiff_t strip, const char *const *row,
                      ptrdiff_t offset, double scale) {
+#ifdef NEON
+    const char *rows[SQUARE]; /* a group that is widened fills only half of a square */
+    UNROLL for (int i = 0; i < SQUARE; i++) rows[i] = row[i % GROUP(widen)];
+    UNROLL for (int first = 0; first < 4; first += SQUARE) {
+        vec terms[SQUARE];
+        load_transposed(rows, offset + first * sizeof(real), terms);
+        UNROLL for (int p = 0; p < SQUARE; p++, place += strip) {
+            const float64x2_t doubles = BY_PRECISION(vcvt_f64_f32(vget_low_f32(terms[p])), terms[p]);
+            if (widen) vst1q_f64((double *)packed + place, vmulq_n_f64(doubles, scale));
+            else vstore((real *)packed + place, vmul(vsplat((real)scale), terms[p]));
+        }
+    }
+#else
 #if HOSVD_BITS == 32
     if (!widen) {
         __m256 both[4]; /* the terms of rows i and i + 4 */
@@ -40,13 +53,14 @@ INLINE void put_four(const int widen, void *packed, ptrdiff_t place, ptrdiff_t s
     }
 #endif
     UNROLL for (int i = 0; i < DOUBLE_LANES; i += 4) {
-        quad terms[4];
+        square_row terms[4];
         load_transposed(row + i, offset, terms);
         UNROLL for (int p = 0; p < 4; p++) {
             const __m256d doubles = BY_PRECISION(_mm256_cvtps_pd(terms[p]), terms[p]);
             _mm256_storeu_pd((double *)packed + place + p * strip + i, _mm256_mul_pd(_mm256_set1_pd(scale), doubles));
         }
     }
+#endif
 }
 #endif
 
@@ -70,7 +84,7 @@ INLINE void pack_as(const int widen, const struct block *block, ptrdiff_t start,
             UNROLL for (int i = 0; i < group; i += 2)
                 put(widen, 2, packed, place + p * strip + i, (const real *)(row[i] + sums[p]), scale);
         while (p < k) {
-#ifdef HAS_QUADS
+#ifdef SQUARE
             if (block->adjacent[p] >= 4) {
                 const ptrdiff_t end = p + block->adjacent[p];
                 for (ptrdiff_t offset = sums[p]; p + 4 <= end; p += 4, offset += 4 * sizeof(real))
@@ -163,10 +177,10 @@ INLINE void tile(const int vectors, const real *left, const real *right, ptrdiff
 
 /* Given room of its own, the next block is packed as it arrives. Runs that lie a power of two apart would not all stay
  * in the cache until the end. */
-static void update(const struct block *block, const struct block *next, ptrdiff_t first, ptrdiff_t step, double weight,
-                   double *g) {
+static void update(const struct block *block, const struct block *next, ptrdiff_t split, double weight, double *g,
+                   ptrdiff_t padded) {
     const real *packed = block->packed;
-    const ptrdiff_t n = block->n, k = block->k, padded = CEIL_DIV(n, STRIP) * STRIP;
+    const ptrdiff_t n = block->n, k = block->k, columns = split ? split : n;
     struct walk walk = {.a = next->a, .stride = next->line_step};
     if (next->rows_are_inner) {
         walk.runs = next->sums, walk.run_count = next->k;
@@ -176,11 +190,11 @@ static void update(const struct block *block, const struct block *next, ptrdiff_
         walk.entries = next->sums, walk.entry_count = next->k;
     }
     ptrdiff_t tiles = 0, rows_packed = 0;
-    for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP) tiles += CEIL_DIV(n - column, TILE_ROWS);
+    for (ptrdiff_t column = 0; column < columns; column += STRIP) tiles += CEIL_DIV(n - MAX(column, split), TILE_ROWS);
     walk.lines_in_run = CEIL_DIV(walk.entry_count, walk.stride);
     walk.lines_in_tile = MIN(CEIL_DIV(walk.lines_in_run * walk.run_count, MAX(tiles - 1, 1)), k);
-    for (ptrdiff_t column = first * STRIP; column < n; column += step * STRIP)
-        for (ptrdiff_t row = column; row < n; row += TILE_ROWS) {
+    for (ptrdiff_t column = 0; column < columns; column += STRIP)
+        for (ptrdiff_t row = MAX(column, split); row < n; row += TILE_ROWS) {
             const real *left = packed + row / STRIP * STRIP * k + row % STRIP, *right = packed + column * k;
             double *out = g + column * padded + row * STRIP;
             const ptrdiff_t reach = row + TILE_ROWS - column, arrived = walk.run / PACKED_ROWS * PACKED_ROWS;

@@ -29,11 +29,11 @@ struct gram_loops {
     /* The sum of a packed block's squares. A few at a time go into a double-precision total. */
     double (*packed_squares)(const void *packed, ptrdiff_t n, ptrdiff_t k);
 
-    /* Add `weight` times the packed block's products to the lower triangle of g, in strips first, first + step, ...
-     * of its columns, and pack the `next`: in the same place, or, unless its rows are inner, in another. g is stored
-     * like a packed block with k = n rounded up to whole strips. */
-    void (*update)(const struct block *block, const struct block *next, ptrdiff_t first, ptrdiff_t step, double weight,
-                   double *g);
+    /* Add `weight` times the packed block's products to the lower triangle of g, and pack the `next`: in the same
+     * place, or, unless its rows are inner, in another. g is stored like a packed block with k = `padded`. A `split`
+     * of one or more whole strips asks only for the products of the rows before it with those from it on. */
+    void (*update)(const struct block *block, const struct block *next, ptrdiff_t split, double weight, double *g,
+                   ptrdiff_t padded);
 
     /* The sum of (scale * x)^2 over `count` reals that lie `stride` bytes apart. */
     double (*squares)(const char *x, ptrdiff_t count, ptrdiff_t stride, double scale);

@@ -2,8 +2,13 @@
 
 #include "simd.h"
 
-/* A tile's accumulators, its vectors of b and one broadcast must fit in the registers. */
+/* A tile's accumulators, its vectors of b and one broadcast must fit in the registers. NEON needs no broadcast, and
+ * compilers then hold an entry of every row at once. */
+#ifdef NEON
+#define TILE_ROWS(vectors) ((vectors) == 3 ? 6 : 8)
+#else
 #define TILE_ROWS(vectors) (REGISTERS == 32 || (vectors) == 1 ? 8 : 12 / (vectors))
+#endif
 
 #define CHAIN_END(p, k) (HOSVD_BITS == 32 ? MIN(k, (p) + SINGLE_CHAIN) : (k))
 

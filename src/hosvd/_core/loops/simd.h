@@ -10,7 +10,7 @@
  *   vsum(v)    the sum of the lanes
  *   vadd_to_doubles(p, w, v)   p[i] += w v[i] for each lane, in double precision
  *
- * Where HAS_QUADS is defined, a `quad` holds four reals, for transposing squares of four by four.
+ * Where SQUARE is defined, `load_transposed` reads a square of so many reals by so many, as `square_row`s.
  */
 #ifndef HOSVD_SIMD_H
 #define HOSVD_SIMD_H
@@ -24,13 +24,15 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define DEFINE_LOOPS(name) const struct name##_loops JOIN(JOIN(name##_, HOSVD_ISA), JOIN(_, HOSVD_BITS))
 
-#ifdef _MSC_VER
+/* A tile's sums stay in registers only if its loops are unrolled. MSVC cannot be told to do that, so on Windows
+ * setup.py gives these files to clang-cl, which defines _MSC_VER too. */
+#if defined(__clang__)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#elif defined(_MSC_VER)
 #define INLINE static __forceinline
 #define UNROLL
 #define restrict __restrict
-#elif defined(__clang__)
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
@@ -84,6 +86,11 @@ typedef BY_PRECISION(__m128, __m128d) vec;
 #elif defined(__aarch64__) || defined(_M_ARM64)
 
 #include <arm_neon.h>
+/* On Arm, GCC moves loads forward before it assigns registers, and then has too few left for a tile's sums. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-schedule-insns")
+#endif
+#define NEON
 #define VECTOR_BYTES 16
 #define REGISTERS 32
 #define INTRINSIC(name) JOIN(name, BY_PRECISION(_f32, _f64))
@@ -145,7 +152,7 @@ INLINE real vsum(vec v) {
 /* A tile fills every register. Left to choose among the three forms of the instruction, GCC moves sums about, loads
  * operands twice, and spills once a tile is unrolled. */
 INLINE vec vaccumulate(vec sum, vec a, vec b) {
-#if defined(__GNUC__) && defined(__AVX2__)
+#if (defined(__GNUC__) || defined(__clang__)) && defined(__AVX2__)
     __asm__(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else
@@ -165,6 +172,9 @@ INLINE void vadd_to_doubles(double *p, double weight, vec v) {
     const __m256d w = _mm256_set1_pd(weight);
     _mm256_storeu_pd(p, _mm256_fmadd_pd(w, _mm256_cvtps_pd(_mm256_castps256_ps128(v)), _mm256_loadu_pd(p)));
     _mm256_storeu_pd(p + 4, _mm256_fmadd_pd(w, _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)), _mm256_loadu_pd(p + 4)));
+#elif defined(NEON)
+    vst1q_f64(p, vfmaq_n_f64(vld1q_f64(p), vcvt_f64_f32(vget_low_f32(v)), weight));
+    vst1q_f64(p + 2, vfmaq_n_f64(vld1q_f64(p + 2), vcvt_high_f64_f32(v), weight));
 #else
     real lanes[LANES];
     vstore(lanes, v);
@@ -172,13 +182,13 @@ INLINE void vadd_to_doubles(double *p, double weight, vec v) {
 #endif
 }
 
+/* In `load_transposed`, columns[j] gets entry j of the reals at each rows[i] + offset. */
 #if VECTOR_BYTES > 16
-#define HAS_QUADS
-typedef BY_PRECISION(__m128, __m256d) quad;
-#define qstore BY_PRECISION(_mm_storeu_ps, _mm256_storeu_pd)
+#define SQUARE 4
+typedef BY_PRECISION(__m128, __m256d) square_row;
+#define store_square_row BY_PRECISION(_mm_storeu_ps, _mm256_storeu_pd)
 
-/* columns[j] gets entry j of the four reals at each rows[i] + offset. */
-INLINE void load_transposed(const char *const *rows, ptrdiff_t offset, quad columns[4]) {
+INLINE void load_transposed(const char *const *rows, ptrdiff_t offset, square_row columns[SQUARE]) {
 #if HOSVD_BITS == 32
     UNROLL for (int i = 0; i < 4; i++) columns[i] = _mm_loadu_ps((const float *)(rows[i] + offset));
     _MM_TRANSPOSE4_PS(columns[0], columns[1], columns[2], columns[3]);
@@ -192,6 +202,23 @@ INLINE void load_transposed(const char *const *rows, ptrdiff_t offset, quad colu
         columns[j] = _mm256_unpacklo_pd(pairs[0], pairs[1]), columns[j + 1] = _mm256_unpackhi_pd(pairs[0], pairs[1]);
     }
 #endif
+}
+#elif defined(NEON)
+#define SQUARE LANES
+typedef vec square_row;
+#define store_square_row vstore
+
+/* Interleaving the first half of the rows with the second, once for each halving of their number, transposes them. */
+INLINE void load_transposed(const char *const *rows, ptrdiff_t offset, square_row columns[SQUARE]) {
+    UNROLL for (int i = 0; i < SQUARE; i++) columns[i] = vload((const real *)(rows[i] + offset));
+    UNROLL for (int round = 0; round < SQUARE / 2; round++) {
+        vec mixed[SQUARE];
+        UNROLL for (int i = 0; i < SQUARE / 2; i++) {
+            mixed[2 * i] = INTRINSIC(vzip1q)(columns[i], columns[i + SQUARE / 2]);
+            mixed[2 * i + 1] = INTRINSIC(vzip2q)(columns[i], columns[i + SQUARE / 2]);
+        }
+        UNROLL for (int i = 0; i < SQUARE; i++) columns[i] = mixed[i];
+    }
 }
 #endif
 

@@ -63,21 +63,21 @@ INLINE void store_entries(const int parts, const int add, const real *restrict c
     }
 }
 
-/* Stores as many of a real segment's columns as go in squares of four, and returns their number. */
+/* Stores as many of a real segment's columns as go in whole squares, and returns their number. */
 INLINE ptrdiff_t store_squares(const real *c, const struct segment *segment, const struct destination *to) {
-#ifdef HAS_QUADS
+#ifdef SQUARE
     const ptrdiff_t columns = to->columns, stride = to->stride, skip = segment->skip;
     char *out = to->out + segment->row * stride;
-    if (segment->count % 4) return 0;
-    for (ptrdiff_t i = 0; i < segment->count; i += 4, out += 4 * stride)
-        for (ptrdiff_t j = 0; j + 4 <= columns; j += 4) {
-            const char *from[4];
-            quad rows[4];
-            UNROLL for (int q = 0; q < 4; q++) from[q] = (const char *)(c + (j + q) * TILE_REALS);
+    if (segment->count % SQUARE) return 0;
+    for (ptrdiff_t i = 0; i < segment->count; i += SQUARE, out += SQUARE * stride)
+        for (ptrdiff_t j = 0; j + SQUARE <= columns; j += SQUARE) {
+            const char *from[SQUARE];
+            square_row rows[SQUARE];
+            UNROLL for (int q = 0; q < SQUARE; q++) from[q] = (const char *)(c + (j + q) * TILE_REALS);
             load_transposed(from, (skip + i) * sizeof(real), rows);
-            UNROLL for (int q = 0; q < 4; q++) qstore((real *)(out + q * stride) + j, rows[q]);
+            UNROLL for (int q = 0; q < SQUARE; q++) store_square_row((real *)(out + q * stride) + j, rows[q]);
         }
-    return columns / 4 * 4;
+    return columns / SQUARE * SQUARE;
 #else
     return 0;
 #endif
