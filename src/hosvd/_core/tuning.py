@@ -25,6 +25,7 @@ SOLVE_SERIAL_WORK = 50_000  # multiplications in solving the normal equations of
 LOSS_SERIAL_ENTRIES = 8192  # entries at which a loss is evaluated
 SPARSE_SERIAL_WORK = 200_000  # multiplications of a sum over sparse or observed entries
 SORT_SERIAL_ENTRIES = 20_000  # each thread's share of the entries that are sorted or compared
+ENTRYWISE_SERIAL_ENTRIES = 1 << 17  # below this, recording a formula costs more than it saves
 NODES_SERIAL_WORK = 100_000  # multiplications of one step of all the nodes of a cluster
 WORTH_A_THREAD = 1e8  # multiplications that repay starting a Python thread, which is far slower than OpenMP's
 # Large work is cut into this many tasks for each thread, which are taken as threads become free. An efficiency core, at
@@ -41,6 +42,7 @@ MATVEC_TASK_BYTES = 1 << 21
 PRODUCT_BATCH_WORK = 1_000_000_000  # multiplications, as are all below that name no unit
 GRAM_BATCH_WORK = 2_000_000_000
 NORM_BATCH_ENTRIES = 1 << 27
+ENTRYWISE_BATCH_ENTRIES = 1 << 25
 JACOBI_BATCH_ENTRIES = 200_000_000
 PANEL_BATCH_ENTRIES = 50_000_000
 POLAR_BATCH_WORK = 20_000_000  # in the unit of POLAR_SERIAL_WORK
@@ -157,6 +159,8 @@ MERGE_POLE_CHUNK = 64  # poles that one thread takes through all the roots; eigh
 # Entries that are worked on at a time, where they are read again while still in the second-level cache.
 CACHED_ENTRIES = 1 << 17
 ROTATED_BLOCK = 1 << 19  # entries converted or rotated at a time; enough to hide the cost of the Python calls
+ENTRYWISE_CHUNK = 512  # entries on which all the steps of a formula are taken, in the first-level cache
+ENTRYWISE_TASK_CHUNKS = 32  # which is also the longest chain of additions in a sum
 SCAN_BLOCK = 1 << 18  # entries searched for NaN at a time, which bounds the temporary arrays
 # Rows that are summed together, one vector at a time, from the first-level cache.
 KHATRI_RAO_RUN_BYTES = 1 << 14
