@@ -54,6 +54,13 @@ def tucker_entries(model, index):
     return (b[..., None, :] @ partial @ c[..., None])[..., 0, 0]
 
 
+def fibres(model, pairs):
+    a, b, c = model.factors
+    if isinstance(model, hosvd.CP):
+        return (a[pairs[0]] * b[pairs[1]] * model.weights) @ c.T
+    return np.einsum("np,nq,pqr->nr", a[pairs[0]], b[pairs[1]], model.core, optimize=True) @ c.T
+
+
 def cp_block(model, index):
     a, b, c = (np.atleast_2d(factor[rows]) for factor, rows in zip(model.factors, index, strict=True))
     return (
@@ -98,6 +105,14 @@ def values():
         model = build((700, 400, 50), rank)
         for work, index in ("a slice", (5, whole, whole)), ("a fibre", (5, whole, 3)):
             yield Case(f"{kind}, {work}", partial(model.to_dense, index), partial(block, model, index))
+        pairs = tuple(rng.integers(size, size=2000) for size in model.shape[:2])
+        yield Case(f"{kind}, 2,000 fibres", partial(model.to_dense, pairs), partial(fibres, model, pairs))
+        seen = rng.random(model.shape) < 0.3
+        yield Case(
+            f"{kind}, under a mask",
+            partial(model.to_dense, seen),
+            lambda block=block, model=model, seen=seen: block(model, (whole,) * 3)[seen],
+        )
         for count in 1, 20, 3000, 500_000:
             index = tuple(rng.integers(size, size=count) for size in model.shape) if count > 1 else (1, 2, 3)
             work = f"{kind}, {count:,} {'entries' if count > 1 else 'entry'}"
@@ -190,8 +205,8 @@ def tucker_rows(model, x):
 
 
 def consistency(model, x):
-    core = tensorly.tenalg.multi_mode_dot(x, list(map(np.linalg.pinv, model.factors)))
-    core /= np.cbrt(np.einsum("i,j,k->ijk", *[model.weights] * 3))
+    first, *others = model.factors
+    core = tensorly.tenalg.multi_mode_dot(x, list(map(np.linalg.pinv, [first * model.weights, *others])))
     core[np.diag_indices(model.rank, 3)] -= 1
     return 100 * (1 - np.sum(core**2) / model.rank)
 
@@ -202,7 +217,7 @@ def match_score(first, second):
 
 
 def slice_residuals(model, x):
-    return np.square(x - cp_block(model, (slice(None),) * 3)).sum((1, 2))
+    return np.sqrt(np.square(x - cp_block(model, (slice(None),) * 3)).mean((1, 2)))
 
 
 def standardised(x):

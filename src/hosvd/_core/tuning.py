@@ -78,6 +78,9 @@ PRODUCT_LEAST_SLICE = 1024
 PRODUCT_WHOLE_ROWS_BYTES = 1 << 17
 # Up to this many multiplications, NumPy finds a model's values at given coordinates before a kernel is set up.
 FEW_VALUES_WORK = 100_000
+BLOCK_PER_ENTRY = (
+    8  # a whole block is made for some of its entries, if it is at most this many times their number
+)
 TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing and tiling
 # Runs of memory that lie a multiple of this many bytes apart compete for a few sets of the second-level cache.
 ALIASING_STRIDE = 1 << 14

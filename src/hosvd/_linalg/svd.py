@@ -63,10 +63,8 @@ def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> Fa
 
 
 def _preconditioned(a: Array, vectors: bool) -> Factors:
-    magnitudes = _magnitudes(a)
-    row_sizes, column_sizes = magnitudes.max(1), magnitudes.max(0)
-    del magnitudes
-    exponent = math.frexp(row_sizes.max())[1]
+    column_sizes = _magnitudes(a).max(0)
+    exponent = math.frexp(column_sizes.max())[1]
     limit = np.finfo(a.dtype).maxexp
     if column_sizes.min() > column_sizes.max() / EVEN_SCALING and abs(exponent) < limit // 4:
         basis = _gram_eigenvectors(a)
@@ -76,7 +74,7 @@ def _preconditioned(a: Array, vectors: bool) -> Factors:
     # Scale up freely, but down only as far as QR needs, which keeps the smallest entries from underflowing.
     shift = -exponent if exponent < 0 else min(0, limit - 4 - a.size.bit_length() // 2 - exponent)
     shift = min(shift, limit - 1)
-    row_order = np.argsort(-row_sizes, kind="stable")
+    row_order = np.argsort(-_magnitudes(a).max(1), kind="stable")
     u, s, v, sweeps = _through_triangle(np.multiply(a[row_order], 2.0**shift, order="F"), vectors)
     with np.errstate(over="ignore"):
         return Factors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)

@@ -13,11 +13,11 @@ from hosvd._arrays.lazy import release
 from hosvd._arrays.libraries import chunk_shape
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import block_limit
-from hosvd._core.tuning import FEW_VALUES_WORK
-from hosvd._linalg.products import memory_order
-from hosvd._model.indexing import as_points, count_rows, select
+from hosvd._core.tuning import BLOCK_PER_ENTRY, FEW_VALUES_WORK
+from hosvd._linalg.products import matmul, memory_order
+from hosvd._model.indexing import Index, select
 from hosvd._model.outputs import new_array
-from hosvd._operands.low_rank import LowRank
+from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.signals import stopping_point, writing_scope
@@ -55,6 +55,28 @@ class ModelValues(NamedTuple):
         is_few = len(points[0]) * self.model.entry_work <= FEW_VALUES_WORK
         return self._as_data(self.model.at_few(points) if is_few else self.model.at(points))
 
+    def along_last_axis(self, points: Sequence[Array]) -> Array | None:
+        """A CP model's entries as one product, if each mode's coordinates vary only along that axis or not along it.
+
+        So it is for whole fibres. None is the answer otherwise, or if the rows to multiply would dwarf the result.
+        """
+        model, shape = self.model, points[0].shape
+        if not isinstance(model, CPValues):
+            return None
+        rank = len(model.weights)
+        if len(shape) < 2 or BLOCK_PER_ENTRY * min(shape[-1], math.prod(shape[:-1])) < rank:
+            return None
+        left = np.tile(model.weights.astype(self.dtype), (math.prod(shape[:-1]), 1))
+        right = np.ones((shape[-1], rank), self.dtype)
+        for factor, positions in zip(model.factors, points, strict=True):
+            if not positions.strides[-1]:
+                left *= factor[positions[..., 0].ravel()]
+            elif not any(positions.strides[:-1]):
+                right *= factor[positions.flat[: shape[-1]]]
+            else:
+                return None
+        return self._as_data(matmul(left, right.T))
+
     def entry(self, index: Sequence[int]) -> Any:
         """One entry, as a NumPy scalar. It starts no threads."""
         value = self.model.at_few(index)
@@ -90,14 +112,12 @@ def dense_values(
 
 
 def _selected(values: Values, index: Any) -> Array:
-    if (points := as_points(index, values.shape)) is not None:
-        shape = np.broadcast_shapes(*{positions.shape for positions in points})
-        check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
-        # Entries that fill the block of their rows are cheaper to make as that block.
-        if 0 < math.prod(shape) < math.prod(map(count_rows, points, values.shape)):
-            flat = [(p if p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in points]
-            return values.at(flat).reshape(shape)
-    rows, rest = select(index, values.shape)
+    checked = Index.of(index, values.shape)
+    if points := checked.scattered():
+        found = values.along_last_axis(points) if isinstance(values, ModelValues) else None
+        found = values.at([positions.ravel() for positions in points]) if found is None else found
+        return found.reshape(points[0].shape)
+    rows, rest = checked.block()
     sizes = list(map(len, _picks(values.shape, rows)))
     remedy = "ask for a slice, as in to_dense(np.s_[0]), or write it to a file with to_dense(out=...)"
     check_fits("the dense tensor", sizes, values.dtype, remedy)

@@ -1,5 +1,6 @@
-"""A NumPy index, taken apart into the rows of each mode that it needs."""
+"""A NumPy index, taken apart into the rows of each mode that it needs, or into the coordinates of its entries."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,40 +8,103 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._arrays.entries import renumber
+from hosvd._core.tuning import BLOCK_PER_ENTRY
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Shape
 
 
-class Selection(NamedTuple):
-    """x[index] is x[np.ix_(*rows)][rest]."""
+class Index(NamedTuple):
+    """An index that has been checked against a shape.
 
-    rows: list[slice | Array]
-    rest: tuple[Any, ...]
+    The `items` account for every mode, with slices for those that were left out, so an Ellipsis stands for none. It
+    stays because NumPy heeds it all the same. Integers have become arrays, and all positions count from 0.
+    """
+
+    items: list[Any]
+    shape: Shape
+
+    @classmethod
+    def of(cls, index: Any, shape: Shape) -> "Index":
+        given = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+        spare = len(shape) - sum(map(_modes_taken, given))
+        if spare < 0 or sum(item is Ellipsis for item in given) > 1:
+            raise IndexError(f"index {index!r} does not fit a tensor of shape {shape}")
+        items, mode = [], 0
+        for item in given:
+            items.append(_within(item, shape, mode) if isinstance(item, np.ndarray) else item)
+            mode += _modes_taken(item)
+            if item is Ellipsis:
+                items += [slice(None)] * spare
+                mode += spare
+        return cls(items + [slice(None)] * (len(shape) - mode), shape)
+
+    def block(self) -> tuple[list[slice | Array], tuple[Any, ...]]:
+        """The `rows` and the `rest` for which x[index] is x[np.ix_(*rows)][rest]."""
+        rows: list[slice | Array] = []
+        rest: list[Any] = []
+        for item in self.items:
+            if item is None or item is Ellipsis:
+                rest.append(item)
+            elif isinstance(item, slice):
+                rows.append(item)
+                rest.append(slice(None))
+            elif item.dtype == bool:
+                axes = range(item.ndim)
+                rows += [np.flatnonzero(item.any(tuple(set(axes) - {axis}))) for axis in axes]
+                rest.append(taken(item, rows[-item.ndim :]))
+            else:
+                flat, places = item.ravel(), np.zeros(item.size, np.intp)
+                rows.append(flat if len(flat) == 1 else renumber(flat, self.shape[len(rows)], places))
+                rest.append(places.reshape(item.shape)[()])
+        return rows, tuple(rest)
+
+    def scattered(self) -> list[Array] | None:
+        """Each mode's coordinates, in the shape of x[index]; or None if the `block` is the cheaper way to them."""
+        arrays = [item for item in self.items if isinstance(item, np.ndarray) and item.ndim]
+        if sum(map(_modes_taken, arrays)) < 2:
+            return None
+        if len(arrays) == 1 and BLOCK_PER_ENTRY * np.count_nonzero(arrays[0]) >= arrays[0].size:
+            return None  # a mask shows that without being listed
+        points = self._points()
+        try:
+            shape = np.broadcast_shapes(*{positions.shape for positions in points})
+        except ValueError:
+            raise IndexError(f"index arrays of shapes {[a.shape for a in arrays]} do not broadcast") from None
+        check_fits("the selection", (*shape, len(points) + 1), np.intp, "ask for fewer entries")
+        if not 0 < BLOCK_PER_ENTRY * math.prod(shape) < math.prod(map(_count_rows, points, self.shape)):
+            return None
+        return [each if each.shape == shape else np.broadcast_to(each, shape) for each in points]
+
+    def _points(self) -> list[Array]:
+        """Each mode's coordinates, on the axes of x[index] along which they vary."""
+        points: list[Array] = []
+        axes: list[int | None] = []  # for each axis that a slice gives, its mode; None for a new axis
+        places = []  # for each array, its place among the items and the number of axes before it
+        for place, item in enumerate(self.items):
+            if isinstance(item, np.ndarray):
+                places.append((place, len(axes)))
+                points += item.nonzero() if item.dtype == bool else [item]
+            elif isinstance(item, slice):
+                axes.append(len(points))
+                points.append(np.arange(*item.indices(self.shape[len(points)])))
+            elif item is None:
+                axes.append(None)
+        if not axes:
+            return points
+        # The arrays share their axes. NumPy leaves those in place if the arrays are neighbours, else puts them first.
+        before = places[0][1] if places[-1][0] - places[0][0] < len(places) else 0
+        shared = max(each.ndim for mode, each in enumerate(points) if mode not in axes)
+        for mode, each in enumerate(points):
+            end = axes.index(mode) + 1 if mode in axes else before
+            end += shared if mode not in axes or end > before else 0
+            points[mode] = each.reshape(
+                (1,) * (end - each.ndim) + each.shape + (1,) * (len(axes) + shared - end)
+            )
+        return points
 
 
-def select(index: Any, shape: Shape) -> Selection:
-    items = _items(index)
-    spare = len(shape) - sum(map(_modes_taken, items))
-    ellipses = sum(item is Ellipsis for item in items)
-    if spare < 0 or ellipses > 1:
-        raise IndexError(f"index {index!r} does not fit a tensor of shape {shape}")
-    rows: list[slice | Array] = []
-    rest: list[Any] = []
-    for item in items if ellipses else [*items, Ellipsis]:
-        if item is None:
-            rest.append(item)
-        elif item is Ellipsis:
-            rows += [slice(None)] * spare
-            rest += [item] * ellipses
-        elif isinstance(item, slice):
-            rows.append(item)
-            rest.append(slice(None))
-        else:
-            for positions in _positions(item, shape, len(rows)):
-                places = np.zeros(positions.size, np.intp)
-                flat, size = positions.ravel(), shape[len(rows)]
-                rows.append(flat if len(flat) == 1 else renumber(flat, size, places))
-                rest.append(places.reshape(positions.shape)[()])
-    return Selection(rows, tuple(rest))
+def select(index: Any, shape: Shape) -> tuple[list[slice | Array], tuple[Any, ...]]:
+    return Index.of(index, shape).block()
 
 
 def is_one_entry(index: Any, shape: Shape) -> bool:
@@ -53,30 +117,6 @@ def is_one_entry(index: Any, shape: Shape) -> bool:
     return True
 
 
-def as_points(index: Any, shape: Shape) -> list[Array] | None:
-    """The coordinates in each mode, if the index gives arrays or integers for them all."""
-    if index is Ellipsis or (isinstance(index, tuple) and slice in map(type, index)):
-        return None
-    items = _items(index)
-    if not all(isinstance(item, np.ndarray) for item in items) or sum(map(_modes_taken, items)) != len(shape):
-        return None
-    points: list[Array] = []
-    for item in items:
-        points += _positions(item, shape, len(points))
-    return points
-
-
-def count_rows(positions: Array, size: int) -> int:
-    """How many different ones there are; or, where counting would take a sort, how many there could be."""
-    if size > 8 * positions.size:
-        return positions.size
-    is_used = np.zeros(size, bool)
-    is_used[positions.ravel()[: 16 * size]] = True  # which is usually enough to meet them all
-    if not is_used.all():
-        is_used[positions] = True
-    return int(np.count_nonzero(is_used))
-
-
 def taken(array: Array, rows: Sequence[slice | Array]) -> Array:
     """The block at these rows of each mode. Slices go first, since they copy nothing."""
     array = array[tuple(row if isinstance(row, slice) else slice(None) for row in rows)]
@@ -86,8 +126,15 @@ def taken(array: Array, rows: Sequence[slice | Array]) -> Array:
     return array
 
 
-def _items(index: Any) -> list[Any]:
-    return [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+def _count_rows(positions: Array, size: int) -> int:
+    """How many different ones there are; or, where counting would take a sort, how many there could be."""
+    if size > 8 * positions.size:
+        return positions.size
+    is_used = np.zeros(size, bool)
+    is_used[positions.ravel()[: 16 * size]] = True  # which is usually enough to meet them all
+    if not is_used.all():
+        is_used[positions] = True
+    return int(np.count_nonzero(is_used))
 
 
 def _as_item(item: Any) -> Any:
@@ -109,17 +156,17 @@ def _modes_taken(item: Any) -> int:
     return 0 if item is None or item is Ellipsis else 1
 
 
-def _positions(item: Array, shape: Shape, mode: int) -> tuple[Array, ...]:
-    """Counted from 0, for each mode that the item takes from `mode` on."""
+def _within(item: Array, shape: Shape, mode: int) -> Array:
+    """A mask that fits the modes from `mode` on, or positions in that mode that count from 0."""
     if item.dtype == bool:
         if item.shape != (sizes := shape[mode : mode + item.ndim]):
             raise IndexError(f"a boolean index of shape {item.shape} does not fit sizes {sizes}")
-        return item.nonzero()
+        return item
     size, positions = shape[mode], item.astype(np.intp, copy=False)
     # Negative numbers are huge if read as unsigned, so one pass shows that all is well.
     if 0 <= int(positions.view(np.uintp).max(initial=0) if item.ndim else item) < size:
-        return (positions,)
+        return positions
     outside = (item < -size) | (item >= size)
     if outside.any():
         raise IndexError(f"index {item[outside][0]} is out of bounds for mode {mode} of size {size}")
-    return (np.asarray(positions % size),)
+    return np.asarray(positions % size)
