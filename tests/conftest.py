@@ -1,11 +1,13 @@
+import functools
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from sizes import change
 
-from hosvd._core import machine, tuning
+from hosvd._core import machine
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -29,17 +31,18 @@ def rng():
 
 
 @pytest.fixture
-def block_bytes(monkeypatch):
+def sizes(monkeypatch):
+    """Lets a small input take the route of a large one, as in `sizes(ROW_GRAM_ENTRIES=40)`."""
+    return functools.partial(change, monkeypatch)
+
+
+@pytest.fixture
+def block_bytes(sizes):
     """Call it with a size: every array on disk is then streamed, however small, in blocks of about that many bytes.
 
     Blocks of data with gaps or weights are a quarter of the size.
     """
-
-    def use(size):
-        monkeypatch.setattr(tuning, "LOADED_BYTES", 0)
-        monkeypatch.setattr(tuning, "SMALLEST_BLOCK", int(size))
-
-    return use
+    return lambda size: sizes(LOADED_BYTES=0, SMALLEST_BLOCK=int(size))
 
 
 @pytest.fixture(params=["float32", "float64", "complex64", "complex128"])
@@ -54,3 +57,9 @@ def isa(request):
     machine.use_instruction_set(request.param)
     yield request.param
     machine.use_instruction_set(before)
+
+
+@pytest.fixture
+def every_isa(isa):
+    """For a result of one instruction set that another must read: a loop over this switches to each in turn."""
+    return map(machine.use_instruction_set, machine.instruction_sets())

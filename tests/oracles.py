@@ -82,3 +82,13 @@ def layouts(x):
     gapped = spread[(slice(None, None, -2),) + (slice(None, None, 2),) * (x.ndim - 1)]
     gapped[...] = x
     return [x, np.asfortranarray(x), np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0), gapped]
+
+
+def spectrum(x, mode):
+    return np.linalg.svd(unfold(x, mode).astype(np.result_type(x, float)), compute_uv=False)
+
+
+def with_spectrum(rng, size, others, values, kind=float):
+    """A tensor whose first mode has these singular values."""
+    u, v = (np.linalg.qr(normal(rng, (n, len(values)), kind))[0] for n in (size, np.prod(others)))
+    return ((u * values) @ v.T).reshape(size, *others)

@@ -11,6 +11,7 @@ from hosvd import Observed
 from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.convert import as_operand
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues, TuckerValues
 
 SHAPE = 9, 8, 7
@@ -51,12 +52,10 @@ KINDS = COMPLETE | WEIGHTED
 
 
 @pytest.fixture(params=KINDS)
-def case(request, dtype, rng, tmp_path, monkeypatch, block_bytes):
+def case(request, dtype, rng, tmp_path, sizes, block_bytes):
     """An operand, the tensor that it stands for, and each entry's weight. All blocks are made small."""
     block_bytes(512)
-    monkeypatch.setattr("hosvd._operands.sparse.operand.SMALL_PROJECTION", 0)
-    monkeypatch.setattr("hosvd._operands.observed.base.ROW_GRAM_ENTRIES", 40)
-    monkeypatch.setattr("hosvd._operands.observed.listed.LONGEST_RUN", 16)
+    sizes(SMALL_PROJECTION=0, ROW_GRAM_ENTRIES=40, LONGEST_RUN=16)
     x = 1000 * normal(rng, SHAPE, dtype) * (rng.random(SHAPE) < 0.7)
     weights = np.ones(SHAPE) if request.param in COMPLETE else 1.0 * (rng.random(SHAPE) < 0.6)
     if request.param in WEIGHTED:
@@ -172,10 +171,10 @@ def test_equations_of_parts_add_up_to_those_of_the_whole(rng):
 
 @pytest.mark.parametrize("case", WEIGHTED, indirect=True)
 @pytest.mark.parametrize("few_pairs", [False, True])
-def test_uncertain_factors_add_their_variance(case, few_pairs, rng, monkeypatch):
+def test_uncertain_factors_add_their_variance(case, few_pairs, rng, sizes):
     operand, _, weights = case
     if few_pairs:
-        monkeypatch.setattr("hosvd._operands.observed.masked.PAIR_ENTRIES", 0)
+        sizes(PAIR_ENTRIES=0)
     factors = [normal(rng, (size, 3), operand.dtype) for size in SHAPE]
     for mode in 0, 1, 2, 0:
         variances = [rng.random((size, 3)) for size in SHAPE]
@@ -233,3 +232,22 @@ def test_entries_one_by_one(case, rng):
         assert relative(found, weights * x) < tolerance(operand.dtype)
         sums = np.broadcast_to(each.weight_sums(factors, 2), factors[2].shape)
         assert relative(sums, unfold(weights, 2) @ khatri_rao(factors[:2])) < tolerance(operand.dtype)
+
+
+def test_a_sparse_projection_may_be_projected_again(sizes, rng):
+    sizes(SMALL_PROJECTION=0)
+    operand = as_operand(coo_array(normal(rng, SHAPE) * (rng.random(SHAPE) < 0.3) * (np.arange(7) != 1)))
+    first, second = [normal(rng, (9, 4)), None, None], [normal(rng, (4, 3)), normal(rng, (8, 5)), None]
+    lazy = operand.projected(first).projected(second)
+    dense = DenseOperand(operand.project(first)).projected(second)
+    factors, core = [normal(rng, (size, 2)) for size in dense.shape], normal(rng, (2, 2, 2))
+    for ask in (
+        lambda x: x.squared_norm,
+        lambda x: x.subspace(0, 2).vectors,
+        lambda x: x.subspace(2, 2).vectors,
+        lambda x: x.project(factors),
+        lambda x: x.mttkrp(factors, 1),
+        lambda x: x.tucker_distance(core, factors),
+        lambda x: x.cp_distance(np.ones(2), factors),
+    ):
+        np.testing.assert_allclose(ask(lazy), ask(dense), atol=1e-10)

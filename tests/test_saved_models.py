@@ -9,8 +9,7 @@ import pytest
 from oracles import relative
 
 import hosvd
-from hosvd._archive import FORMAT_VERSION
-from hosvd._load import MODELS
+import hosvd.tags
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -26,12 +25,18 @@ def contents(path):
     return json.loads(arrays.pop("hosvd").tobytes()), arrays
 
 
-def test_there_is_a_file_of_each_kind_and_version():
-    headers = [contents(path)[0] for path in SAVED.glob("*.npz")]
-    expected = {(kind, version) for kind in MODELS for version in range(1, FORMAT_VERSION + 1)}
-    expected -= {("compressed", 1), ("compressed-dataset", 1), ("compressed-dataset", 2)}  # they began later
-    expected -= {(kind, version) for kind in ("parafac2", "coupled-cp") for version in (1, 2)}
-    assert {(header["kind"], header["version"]) for header in headers} == expected
+def test_there_is_a_file_of_each_kind_and_version(tmp_path):
+    paths = list(SAVED.glob("*.npz"))
+    public = [
+        getattr(module, name) for module in (hosvd, hosvd.distributed, hosvd.tags) for name in module.__all__
+    ]
+    assert {type(hosvd.load(path)) for path in paths} == {each for each in public if hasattr(each, "save")}
+    hosvd.HOSVD(1).fit(X).save(tmp_path / "new.npz")
+    latest, headers = contents(tmp_path / "new.npz")[0]["version"], [contents(path)[0] for path in paths]
+    began = {"compressed": 2, "compressed-dataset": 3, "parafac2": 3, "coupled-cp": 3}
+    for kind in {header["kind"] for header in headers}:
+        versions = {header["version"] for header in headers if header["kind"] == kind}
+        assert versions == set(range(began.get(kind, 1), latest + 1)), kind
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.npz")), ids=lambda path: path.stem)

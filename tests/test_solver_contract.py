@@ -11,14 +11,13 @@ from oracles import cp_dense, layouts, normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
 from hosvd import CP, CPD, HOOI, HOSVD, PARAFAC2, ConvergenceWarning, CoupledCPD, NonnegativeTucker, Observed
-from hosvd._arrays.tensor import as_data
 
 
 class OneBlock(CoupledCPD):
     """The coupled solver for a lone tensor, with the interface of the other solvers."""
 
     def fit(self, x, mask=None, *, entry_weights=None):
-        names = tuple("ijklmn"[: len(as_data(x, "x").shape)])
+        names = tuple("ijklmn"[: len(x.shape if hasattr(x, "shape") else np.array(x, object).shape)])
         model = super().fit([x], [names], mask=[mask], entry_weights=[entry_weights])
         return dataclasses.replace(model.blocks[0], history=model.history, objective=model.objective)
 
@@ -159,7 +158,7 @@ def test_a_thin_tensor_takes_little_memory(solver, rng):
         (3.0, "at least 2 modes"),
         (np.ones(4), "at least 2 modes"),
         (np.ones((3, 0, 2)), "empty"),
-        (None, "x must be an array of numbers"),
+        (None, "(x|block 0) must be an array of numbers"),
         ("data.npy", "hosvd.read_tensor"),
         ({"x": np.ones((2, 2))}, "pass one array"),
         ([[1, 2], [3]], "rectangular"),
@@ -296,19 +295,6 @@ def test_in_single_precision_the_best_iterate_is_kept(iterative, rng):
             iterative, rank=4, tol=0, max_iter=300, callback=lambda _, e: errors.append(e)
         ).fit(x)
     assert relative(model.to_dense(), x) <= min(errors) * (1 + 1e-4)
-
-
-def test_the_refusal_for_memory_counts_the_working_set(monkeypatch, rng):
-    x = normal(rng, (100, 90, 80))
-    for fit in lambda: HOSVD().fit(x), lambda: CPD(2, method="als", tol=0.1).fit(x, mask=x > 0):
-        monkeypatch.undo()
-        tracemalloc.start()
-        fit()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        monkeypatch.setattr("hosvd._runtime.memory.memory_limit", lambda peak=peak: peak)
-        with pytest.raises(MemoryError, match="needs"):
-            fit()
 
 
 GAPPED = ["masked", "masked on disk", "observed"]

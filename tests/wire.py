@@ -8,14 +8,17 @@ import sys
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
+import pytest
+from sizes import change
 
 from hosvd import DistributedCPD
 from hosvd.distributed._comm.communicator import Communicator
+
+COMM = object()  # for a function that runs alone unless it is given a `comm`
 
 
 class Message(NamedTuple):
@@ -45,14 +48,13 @@ class Wire(Communicator):
         return {source: pickle.loads(packed) for source, packed in received.items()}
 
 
-def unlocked_cached_properties():
+def unlock_cached_properties(patch):
     """In Python 3.11 all instances share the lock of a cached property, and some of ours wait for messages."""
-    stack, modules = ExitStack(), [each for name, each in sys.modules.items() if name.startswith("hosvd.")]
+    modules = [each for name, each in sys.modules.items() if name.startswith("hosvd.")]
     for owner in {each for module in modules for each in vars(module).values() if isinstance(each, type)}:
         for member in vars(owner).values():
             if isinstance(member, functools.cached_property):
-                stack.enter_context(mock.patch.object(member, "lock", nullcontext(), create=True))
-    return stack
+                patch.setattr(member, "lock", nullcontext(), raising=False)
 
 
 def run(size, job):
@@ -72,11 +74,9 @@ def run(size, job):
     def communicator(_):
         return nullcontext(Wire(local.process, size, inboxes, log))
 
-    with (
-        unlocked_cached_properties(),
-        mock.patch("hosvd.distributed._comm.session.open_communicator", communicator),
-        ThreadPoolExecutor(size) as pool,
-    ):
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(size) as pool:
+        change(patch, open_communicator=communicator, check_communicator=lambda _: None)
+        unlock_cached_properties(patch)
         futures = [pool.submit(main, process) for process in range(size)]
     for future in futures:
         if not isinstance(future.exception(), PeerFailed):

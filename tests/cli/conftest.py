@@ -3,10 +3,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from processes import main
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd._cli import main
 
 
 class Run(NamedTuple):
@@ -32,11 +32,7 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(line):
-        try:
-            status = main(shlex.split(line))
-        except SystemExit as stop:
-            status = stop.code
-        return Run(status, *capsys.readouterr())
+        return Run(main(shlex.split(line)), *capsys.readouterr())
 
     return run
 

@@ -8,7 +8,6 @@ import xarray
 from oracles import relative
 
 import hosvd
-from hosvd._cli.steps import in_order_of_steps
 
 
 @pytest.mark.parametrize("output", ["back.npy", "back.zarr"])
@@ -92,8 +91,13 @@ def test_refusals(run, line, cause):
         "u-1.h5 u-2.h5 u-10.h5 u-final.h5",
     ],
 )
-def test_the_numbers_in_names(line):
-    assert in_order_of_steps(sorted(line.split())) == line.split()
+def test_the_numbers_in_names(run, line):
+    names = line.split()
+    for step, name in enumerate(names):
+        with h5py.File(name, "w") as file:
+            file["x"] = np.full((2, 2), step)
+    assert run(f"compress {' '.join(sorted(names))} --max-error 0 -o all.npz").status == 0
+    assert hosvd.load("all.npz").to_dense()[:, 0, 0].tolist() == list(range(len(names)))
 
 
 def test_no_file_of_an_input_store_is_replaced(run, x):

@@ -1,6 +1,5 @@
 """The command under a launcher: real jobs on loopback, and the variables that other launchers set."""
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -12,7 +11,6 @@ import pytest
 from processes import python_running
 
 import hosvd
-from hosvd._cli import launcher
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +45,22 @@ def test_the_same_command_is_one_job_whose_root_alone_reports(mpiexec, tmp_path,
     assert result.stdout.count("shape:") == result.stdout.count("on 2 processes") == 4
     for place in range(4):
         np.testing.assert_allclose(hosvd.load(tmp_path / f"{place}.npz").to_dense(), x, atol=1e-5)
+
+
+def test_observed_entries_are_read_in_parts(mpiexec, run, tmp_path):
+    """Zeros and repeats are observations, but a zero on the last line may only mark the shape."""
+    lines = "".join(f"{1 + i % 3} {1 + i // 3 % 3} {1 + i // 9 % 3} {i % 7}\n" for i in range(60))
+    endings = {"mark": "4 5 9 0\n" + "# end\n" * 200, "gap": "4 5 9 0\n1 1 1 nan\n", "zero": "3 3 3 0\n"}
+    commands = [f"cp {name}.tns -r 1 --absent missing --missing --no-shrink --starts 1" for name in endings]
+    for (name, ending), command in zip(endings.items(), commands, strict=True):
+        (tmp_path / f"{name}.tns").write_text(lines + ending)
+        assert ("mark the shape" in run(f"{command} -o {name}.npz").err) == (name == "mark")
+    result = mpiexec(python_running(*(f"{line} -o {place}.npz" for place, line in enumerate(commands))))
+    assert (result.returncode, result.stdout.count("on 2 processes")) == (0, 3)
+    assert ["mark.tns" in line for line in result.stderr.splitlines() if "mark the shape" in line] == [True]
+    for place, name in enumerate(endings):
+        shared, alone = (hosvd.load(tmp_path / f"{stem}.npz").to_dense() for stem in (place, name))
+        np.testing.assert_allclose(shared, alone, rtol=1e-6, atol=1e-12)
 
 
 def test_an_error_reaches_every_process(mpiexec):
@@ -133,13 +147,3 @@ def test_a_process_that_runs_alone_needs_no_mpi4py(run, launched, variables, fla
 def test_processes_that_cannot_meet_say_so(run, launched, variables, flag, cause):
     launched(variables)
     assert run(f"tucker x.npy -r 2 {flag}").failed_with(cause)
-
-
-def test_separate_jobs_divide_the_cores(launched, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 16)
-    monkeypatch.setattr(launcher, "cpu_quota", lambda: np.inf)
-    monkeypatch.setattr(launcher, "default_threads", lambda: 6)
-    assert launcher.share_of_host() is None
-    for neighbours, threads in (2, 6), (4, 4), (40, 1):
-        launched(f"MPI_LOCALNRANKS={neighbours}")
-        assert launcher.share_of_host() == threads

@@ -1,3 +1,6 @@
+import io
+import json
+
 import numpy as np
 import pytest
 
@@ -10,7 +13,17 @@ def waves(rng):
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
-    for name in "LARGEST_PART", "LARGEST_STORED_PART":
-        monkeypatch.setattr(f"hosvd._compress.source.{name}", 3000)
-    monkeypatch.setattr("hosvd._compress.source.GROWTH_WITHOUT_RESIDUAL", 1)
+def small_parts(sizes):
+    sizes(LARGEST_PART=3000, LARGEST_STORED_PART=3000, GROWTH_WITHOUT_RESIDUAL=1)
+
+
+@pytest.fixture
+def first_layout():
+    """Gives the layout that a compressed array's file has for its first part."""
+
+    def read(field):
+        field.save(file := io.BytesIO())
+        with np.load(io.BytesIO(file.getvalue())) as members:
+            return json.loads(members["hosvd"].tobytes())["fields"]["parts"][0]
+
+    return read

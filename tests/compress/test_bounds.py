@@ -1,5 +1,6 @@
 """Bounds in the data's units, the data's range, and the bytes that each kind of data should take."""
 
+import io
 import zlib
 
 import numpy as np
@@ -7,7 +8,6 @@ import pytest
 import scipy.fft
 
 import hosvd
-from hosvd._core import machine
 
 TYPES = ["?", "u1", "i1", "i2", "u4", "i8", "u8", "f2", "f4", "f4", "f4", "f8", "f8", "c8", "c16"]
 
@@ -72,14 +72,12 @@ def test_all_bounds_hold_on_any_data(seeds):
         assert field.compressed_bytes <= field.nbytes + (0 if known is None else 100 + x.size / 6), seed
 
 
-def test_every_processor_and_every_slice_is_within_the_bound(isa, rng):
+def test_every_processor_and_every_slice_is_within_the_bound(every_isa, first_layout, rng, tmp_path):
     x = (280 + 10 * smooth(rng, (30, 40, 50), 3)).astype("f4")
-    made = hosvd.compress(x, max_abs_error=1)
-    assert "residual" in made._values.parts[0].layout
-    for other in machine.instruction_sets():
-        machine.use_instruction_set(other)
-        made._values.cache.parts.clear()
-        assert 0.98 < np.abs(np.stack([made[:, j] for j in range(40)], 1) - x).max() <= 1
+    assert "residual" in first_layout(hosvd.compress(x, tmp_path / "x.npz", max_abs_error=1))
+    for _ in every_isa:
+        field = hosvd.load(tmp_path / "x.npz")
+        assert 0.98 < np.abs(np.stack([field[:, j] for j in range(40)], 1) - x).max() <= 1
 
 
 def test_a_bound_in_the_data_s_units_does_not_depend_on_their_zero(rng):
@@ -147,11 +145,13 @@ def test_errors_that_gather_in_one_place_get_a_finer_model():
     )
 
 
-def test_the_bytes_do_not_depend_on_the_threads(rng):
+def test_the_bytes_do_not_depend_on_the_threads(first_layout, rng):
     x = np.rint(300 * smooth(rng, (100, 100, 110))).astype("i2")
     one, two = (hosvd.compress(x, max_error=0, threads=threads) for threads in (1, 2))
-    assert one._values.parts[0].layout["bands"] == 2
-    assert one._values.parts == two._values.parts
+    assert first_layout(one)["bands"] == 2
+    one.save(first := io.BytesIO())
+    two.save(second := io.BytesIO())
+    np.testing.assert_equal(*(dict(np.load(io.BytesIO(file.getvalue()))) for file in (first, second)))
     np.testing.assert_array_equal(two, x)
 
 

@@ -10,7 +10,6 @@ from oracles import relative
 from tensorly.datasets import load_indian_pines
 
 import hosvd
-from hosvd._core import machine
 
 
 def true_error(field, x):
@@ -102,11 +101,10 @@ def test_the_data_is_not_changed_and_any_layout_is_taken(waves):
         np.testing.assert_array_equal(np.asarray(x), np.asarray(before))
 
 
-def test_every_instruction_set_reads_the_same_values(waves, isa, tmp_path):
+def test_every_instruction_set_reads_the_same_values(waves, every_isa, tmp_path):
     x = waves.astype(np.float32)
     expected = np.asarray(hosvd.compress(x, tmp_path / "x.npz", max_error=1e-4))
-    for other in machine.instruction_sets():
-        machine.use_instruction_set(other)
+    for _ in every_isa:
         field = hosvd.load(tmp_path / "x.npz")
         assert relative(field.to_dense(threads=1), expected) < 1e-6
         assert true_error(field, x) <= 1e-4
@@ -230,7 +228,7 @@ def test_bad_input(x, options, error, message):
 
 
 @pytest.mark.parametrize(("bound", "is_cut"), [("max_error", False), ("max_abs_error", True)])
-def test_only_a_bound_on_each_entry_needs_small_parts_on_disk(waves, tmp_path, monkeypatch, bound, is_cut):
-    monkeypatch.setattr("hosvd._compress.source.LARGEST_STORED_PART", 3000)
+def test_only_a_bound_on_each_entry_needs_small_parts_on_disk(waves, tmp_path, sizes, bound, is_cut):
+    sizes(LARGEST_STORED_PART=3000)
     np.save(tmp_path / "x.npy", waves)
     assert bool(hosvd.compress(hosvd.read_tensor(tmp_path / "x.npy"), **{bound: 0.01}).chunks) == is_cut

@@ -69,13 +69,18 @@ def test_changing_a_result_changes_nothing_else(max_error, rng):
 
 
 @pytest.mark.usefixtures("small_parts")
-def test_a_slice_decodes_only_its_parts_and_few_are_kept(waves, monkeypatch):
-    field = hosvd.compress(waves, max_error=0.01)
+def test_a_slice_decodes_only_its_parts_and_few_are_kept(sizes, rng):
+    x = rng.random((40, 50, 50))
+    field = hosvd.compress(x, max_error=0)
+    tracemalloc.start()
     field[0, 0, 0]
-    assert len(field._values.cache.parts) == 1 < len(field._values.parts)
-    monkeypatch.setattr("hosvd._compress.grid.DECODED_BYTES", 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    sizes(DECODED_BYTES=1)
     np.asarray(field)
-    assert len(field._values.cache.parts) == 1
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 3
+    assert kept < x.nbytes / 8
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".zarr"])
@@ -122,20 +127,6 @@ def test_attributes_and_stray_files_are_never_replaced(waves, tmp_path):
     for name in "root.h5", "array.h5", "units.zarr", "notes.zarr":
         with pytest.raises(ValueError, match="would be lost"):
             model.to_dense(out=tmp_path / name)
-
-
-@pytest.mark.parametrize("suffix", [".npy", pytest.param(".h5", marks=pytest.mark.slow), ".zarr"])
-def test_a_failure_keeps_the_old_file(suffix, waves, tmp_path, monkeypatch):
-    path = hosvd.compress(waves, max_error=0).to_dense(out=tmp_path / f"x{suffix}")
-
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("hosvd._model.dense.ModelValues.block", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        hosvd.HOSVD(1).fit(waves).to_dense(out=path)
-    assert list(tmp_path.iterdir()) == [path]
-    np.testing.assert_array_equal(hosvd.read_tensor(path), waves)
 
 
 @pytest.mark.parametrize(
@@ -199,10 +190,10 @@ def test_types_that_would_lose_values_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(6, 601), (515, 3, 40), (1300,)])
-def test_slices_of_modes_that_are_folded_into_panels(shape, rng):
+def test_slices_of_modes_that_are_folded_into_panels(shape, first_layout, rng):
     x = scipy.fft.idctn(rng.standard_normal(shape) / (1 + sum(np.ogrid[tuple(map(slice, shape))])) ** 2)
     field = hosvd.compress(x, max_rms_error=0.003 * x.std())
-    assert max(field._values.parts[0].layout["panels"]) > 1
+    assert max(first_layout(field)["panels"]) > 1
     whole, long = np.asarray(field), int(np.argmax(shape))
     for rows in 300, np.s_[190:270], np.s_[::-97], [514, 0, 257]:
         index = (*[slice(None)] * long, rows)
@@ -241,9 +232,8 @@ def test_file_objects(waves, tmp_path):
 
 
 @pytest.mark.usefixtures("small_parts")
-def test_many_coded_bytes_stay_on_disk_and_are_checked_as_they_are_read(rng, tmp_path, monkeypatch):
-    for module in "_runtime.spool", "_archive":
-        monkeypatch.setattr(f"hosvd.{module}.BYTES_IN_MEMORY", 5000)
+def test_many_coded_bytes_stay_on_disk_and_are_checked_as_they_are_read(rng, tmp_path, sizes):
+    sizes(BYTES_IN_MEMORY=5000)
     x, path = rng.random((40, 50, 50)), tmp_path / "x.npz"
     np.testing.assert_array_equal(hosvd.compress(x, path, max_error=0), x)
     assert list(tmp_path.iterdir()) == [path]

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from oracles import layouts, normal, relative, tolerance
+from oracles import layouts, normal, relative, tolerance, tucker_dense
 
 from hosvd._core import hashing
+from hosvd._linalg import sketch
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
 
 
@@ -47,3 +48,18 @@ def test_the_sketches_of_blocks_add_up(cut, rng):
 def test_too_few_shifts_are_refused(rng):
     with pytest.raises(ValueError, match="shifts do not fit"):
         hashing.count_sketch(np.ones((2, 30)), 1, *ColumnHash.random(20, 10, rng), 0, [1], 1)
+
+
+@pytest.mark.parametrize("width", [8, 12, 20])
+def test_the_bound_on_a_power_steps_error_holds(width, rng):
+    bases = [np.linalg.qr(normal(rng, (size, 40))).Q / np.arange(1, 41) for size in (48, 50, 46)]
+    x, rank = tucker_dense(normal(rng, (40,) * 3), bases).reshape(48, -1), 6
+    left = np.linalg.svd(x, full_matrices=False).U
+    block = np.linalg.qr(left[:, :width] + 0.01 * normal(rng, (48, width))).Q
+    outside = np.linalg.norm(x - block @ (block.T @ x), 2) ** 2
+    vectors, squares, residuals = sketch._power_step(Unfolding(x, 1), block)
+    gaps = squares[:rank, None] - squares[rank:]
+    bounds = sketch._squared_sines(squares[:rank], gaps, residuals / squares**2, outside)
+    sines = np.square(left[:, rank:].T @ vectors[:, :rank]).sum(0)
+    assert np.all(sines <= bounds)
+    assert bounds.max() < 0.1

@@ -173,15 +173,14 @@ def test_each_block_has_its_own_loss(kind, shrink, rng):
     assert model.blocks[0].relative_error == pytest.approx(relative(model.to_dense()[0], dense), rel=1e-6)
 
 
-def test_blocks_of_any_storage_give_one_model(tmp_path, block_bytes, monkeypatch, rng):
+def test_blocks_of_any_storage_give_one_model(tmp_path, block_bytes, sizes, rng):
     x, y = (with_noise(rng, block, 0.2) for block in planted(rng)[0])
     seen, solver = rng.random(y.shape) < 0.8, CoupledCPD(3, starts=1, tol=1e-7)
     expected = solver.fit([x, y], MODES, mask=[None, seen]).to_dense()
     np.save(tmp_path / "x.npy", x)
     block_bytes(x.nbytes // 2)
     entries = Observed(coo_array((y[seen], seen.nonzero()), shape=y.shape))
-    for module in "_coupled.objective", "_operands.observed.base":  # Factors are solved a few rows at a time.
-        monkeypatch.setattr(f"hosvd.{module}.ROW_GRAM_ENTRIES", 60)
+    sizes(ROW_GRAM_ENTRIES=60)  # Factors are solved a few rows at a time.
     for first in coo_array(x), np.load(tmp_path / "x.npy", mmap_mode="r"):
         assert max(errors(solver.fit([first, entries], MODES), expected)) < 1e-3
 

@@ -34,8 +34,8 @@ def listed(frame):
 @pytest.mark.parametrize(
     "form", [lambda frame: frame, lambda frame: frame.T, listed], ids=["frame", "T", "listed"]
 )
-def test_what_a_block_lacks_is_predicted_from_the_others(form, monkeypatch):
-    monkeypatch.setattr("hosvd._coupled.objective.ROW_GRAM_ENTRIES", 12)
+def test_what_a_block_lacks_is_predicted_from_the_others(form, sizes):
+    sizes(ROW_GRAM_ENTRIES=12)
     shuffled = Y.iloc[RNG.permutation(np.arange(3, 16))]
     model = SOLVER.fit([X[10::-1], form(shuffled)])
     assert list(model.labels["subject"]) == list(model.to_frame("subject").index) == NAMES

@@ -19,11 +19,11 @@ from scipy.sparse import coo_array
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from oracles import hilbert, random_cp, relative
+from processes import threads_in_use
+from sizes import change
 
 import hosvd
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock
-from hosvd._runtime.threads import default_threads, thread_count
-from hosvd.distributed._sharding import distribution
 
 comm = MPI.COMM_WORLD
 LAST = comm.rank == comm.size - 1
@@ -134,7 +134,7 @@ def a_sketch_is_the_one_of_a_single_process():
 def large_transfers_go_in_pieces():
     x = random_cp(np.random.default_rng(3), (50, 60, 70), 2, noise=0.01)[0]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(distribution, "MESSAGE_BYTES", 150_000)
+        change(patch, MESSAGE_BYTES=150_000)
         for solver, central in (DistributedHOSVD, HOSVD), (DistributedCPD, CPD):
             assert_same(solver(2, comm=comm).fit(None if comm.rank else x), central(2).fit(x), 1e-6)
 
@@ -166,9 +166,9 @@ def every_kind_of_data_from_a_file():
 
 def threads_are_divided():
     seen = set()
-    DistributedCPD(3, comm=comm, callback=lambda *_: seen.add(thread_count())).fit(X)
+    DistributedCPD(3, comm=comm, callback=lambda *_: not seen.add(threads_in_use())).fit(X)
     (threads,) = seen
-    assert threads <= max(1, min(default_threads(), os.cpu_count() // comm.size))
+    assert threads <= max(1, min(threads_in_use(), os.cpu_count() // comm.size))
 
 
 def a_callback_on_any_process_stops_all():

@@ -161,3 +161,14 @@ def test_a_poor_minimum_does_not_count_as_converged(noise, polish, rng):
     assert not poor.converged
     assert poor.n_iter < 10
     assert DistributedCPD(2, init=(None, [factor[:, :2] for factor in factors]), **options).fit(x).converged
+
+
+@pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+def test_a_consensus_fit_that_falls_apart_has_not_converged(rng):
+    x = random_cp(rng, (20, 20, 40), 4, noise=0.03)[0]
+    network = {"clusters": 1, "grid": (4, 4), "topology": "mesh", "consensus": "best-constant", "rounds": 1}
+    for seed in range(4):
+        model = DistributedCPD(
+            4, **network, polish=False, method="als", init="random", rng=seed, max_iter=200
+        ).fit(x)
+        assert not model.converged or model.relative_error < 0.1

@@ -1,15 +1,13 @@
 import gzip
-from argparse import Namespace
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import wire
+from scipy.sparse import coo_array
 
 import hosvd
-from hosvd._cli import build_parser, decompose, main
-from hosvd._io import parts
-from hosvd._io.parts import is_plain_frostt, own_box, read_part
-from hosvd.distributed._comm import session
 
 LINES = [
     f"{1 + i % 7} {i % 5} {1 + i * i % 11} {i / 4}" for i in range(500)
@@ -24,19 +22,15 @@ TEXTS = {
 }
 
 
-def read_on(processes, path, index_base=None, shape=None):
-    def job(_):
-        with session.open_communicator(None) as comm:
-            return own_box(comm, read_part(comm, path, index_base, shape))
-
-    return [block for block in wire.run(processes, job)[0] if block]
+def read_on(processes, path, **options):
+    shares = wire.run(processes, lambda _: hosvd.read_tensor(path, comm=wire.COMM, **options))[0]
+    return [share for share in shares if share is not None]
 
 
 @pytest.mark.parametrize("processes", [2, 5])
 @pytest.mark.parametrize("name", TEXTS)
 def test_the_parts_make_up_what_one_process_reads(name, processes, tmp_path):
     (path := tmp_path / "x.tns").write_bytes(TEXTS[name].encode())
-    assert is_plain_frostt(path)
     expected = hosvd.read_tensor(path).toarray()
     found = np.full(expected.shape, np.nan, complex)
     for block in read_on(processes, path):
@@ -47,38 +41,32 @@ def test_the_parts_make_up_what_one_process_reads(name, processes, tmp_path):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_each_byte_is_parsed_by_one_process(tmp_path, monkeypatch):
-    (path := tmp_path / "x.tns").write_text(TEXTS["plain"])
-    ranges, text_between = set(), parts._text_between
-    monkeypatch.setattr(parts, "_text_between", lambda *place: ranges.add(place[1:]) or text_between(*place))
-    assert {block.shape for block in read_on(4, path, (1, 0, 1), (8, 8, 20))} == {(8, 8, 20)}
-    sizes = [stop - start for start, stop in ranges]
-    assert sum(sizes) == path.stat().st_size > 3.9 * max(sizes)
+@pytest.mark.skipif(not Path("/proc/thread-self/io").exists(), reason="needs Linux's count of the bytes read")
+def test_each_process_reads_only_its_share(tmp_path, sizes):
+    def bytes_read():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/thread-self/io").read_text())[1])
+
+    def job(_):
+        before = bytes_read()
+        block = hosvd.read_tensor(path, index_base=(1, 0, 1), shape=(8, 8, 20), comm=wire.COMM)
+        assert block.shape == (8, 8, 20)
+        return bytes_read() - before
+
+    sizes(BLOCK_CHARACTERS=1000)
+    (path := tmp_path / "x.tns").write_text("".join(f"{line} # {'.' * 4000}\n" for line in LINES))
+    wire.run(4, job)  # which also reads the modules that it imports
+    assert max(wire.run(4, job)[0]) < path.stat().st_size / 3
 
 
-@pytest.mark.parametrize(
-    ("ending", "warns"),
-    [("4 5 9 0\n" + "# end\n" * 200, True), ("4 5 9 0\n1 1 1 nan\n", False), ("3 3 3 0\n", False)],
-)
-def test_the_command_reads_observed_entries_in_parts(ending, warns, tmp_path, monkeypatch, capsys):
-    """Zeros and repeats are observations, but a zero on the last line may only mark the shape."""
-    lines = [f"{1 + i % 3} {1 + i // 3 % 3} {1 + i // 9 % 3} {i % 7}\n" for i in range(60)]
-    (path := tmp_path / "x.tns").write_text("".join(lines) + ending)
-    found, fit = [], hosvd.DistributedCPD.fit
-    monkeypatch.setattr(hosvd.DistributedCPD, "fit", lambda *call: found.append(call[1]) or fit(*call))
-    command = (
-        f"cp {path} -r 1 --absent missing --missing --clusters 1 --starts 1 -o {tmp_path / 'model'}".split()
-    )
-    assert main(command) == 0
-    alone, expected = found.pop(), hosvd.load(tmp_path / "model")
-    assert ("mark the shape" in capsys.readouterr().err) == warns
-
-    monkeypatch.setattr(decompose, "open_communicator", lambda _: session.open_communicator(None))
-    wire.run(3, lambda _: decompose.cp(build_parser().parse_args(command, Namespace(comm=None))))
-    assert ("mark the shape" in capsys.readouterr().err) == warns
-    counts = [block.array.nnz for block in found]
-    assert sum(counts) == alone.nnz > 2 * max(counts)
-    np.testing.assert_allclose(hosvd.load(tmp_path / "model").to_dense(), expected.to_dense(), rtol=1e-6)
+@pytest.mark.parametrize("processes", [2, 7, pytest.param(64, marks=pytest.mark.slow)])
+def test_boxes_hold_equally_many_entries_though_the_modes_are_correlated(processes, tmp_path, rng):
+    count = 3000 * processes
+    rows = (1e5 * rng.random(count) ** 2).astype(int)
+    points = rows, rows // 2 + rng.integers(50, size=count), rng.integers(3, size=count)
+    hosvd.write_tensor(tmp_path / "x.tns", coo_array((np.ones(count), points)), format="frostt")
+    blocks = read_on(processes, tmp_path / "x.tns")
+    assert sum(block.array.data.sum() for block in blocks) == count
+    assert max(block.array.nnz for block in blocks) < 1.2 * count / processes
 
 
 @pytest.mark.parametrize(
@@ -99,16 +87,25 @@ def test_an_error_is_the_one_of_a_single_process(line, options, tmp_path):
     assert str(shared.value) == str(alone.value)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        gzip.compress(b"1 1 1 1\n", mtime=0),
-        b"sptensor\n3\n",
-        b"",
-        "1 1 1 1".encode("utf-16"),
-        b"\x93NUMPY\x01\x00",
-    ],
-)
-def test_other_files_are_not_split(content, tmp_path):
+@pytest.mark.parametrize("form", ["gzipped", "sptensor", "npy"])
+def test_other_files_are_not_split(form, tmp_path):
+    path = tmp_path / "x.tns"
+    if form == "npy":
+        hosvd.write_tensor(path, np.eye(2), format="npy")
+    else:
+        path.write_bytes(
+            gzip.compress(b"1 1 1\n2 2 1\n") if form == "gzipped" else b"sptensor\n2\n2 2\n2\n1 1 1\n2 2 1\n"
+        )
+    shares = read_on(2, path)
+    assert [coo_array(x).toarray().tolist() for x in shares] == [[[1, 0], [0, 1]]] * (
+        2 if form == "npy" else 1
+    )
+
+
+@pytest.mark.parametrize("content", [b"", "1 1 1 1".encode("utf-16")])
+def test_nor_are_files_that_one_process_refuses(content, tmp_path):
     (path := tmp_path / "x.tns").write_bytes(content)
-    assert not is_plain_frostt(path)
+    with pytest.raises(ValueError, match=r"x\.tns") as alone:
+        hosvd.read_tensor(path)
+    with pytest.raises(ValueError, match=re.escape(str(alone.value))):
+        read_on(2, path)

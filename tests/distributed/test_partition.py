@@ -1,79 +1,92 @@
+"""How a network cuts a tensor into slabs and blocks, as its report tells."""
+
 import itertools
+import math
 
 import numpy as np
 import pytest
+import wire
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import normal, relative, tolerance
 
-from hosvd.distributed._clusters.partition import adopt_blocks, partition
-from hosvd.distributed._comm.session import Placement, threads_for
-from hosvd.distributed._sharding.distribution import Distribution
+from hosvd import CPD, DistributedCPD, LocalBlock
+
+ONE_SWEEP = {"method": "als", "init": "random", "starts": 1, "max_iter": 1, "tol": 0}
+
+pytestmark = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 
 
-def times_held(slabs, shape, owned):
-    counts = np.zeros(shape, int)
-    for slab in slabs:
-        for region in slab.regions(owned=owned):
-            assert counts[region].size
-            counts[region] += 1
-    return counts
+def random(shape):
+    return np.random.default_rng(0).random(shape)
+
+
+def clusters_on(processes, shape, rank=2, **options):
+    solver, x = DistributedCPD(rank, polish=False, **ONE_SWEEP, **options), random(shape)
+    return wire.run(processes, lambda _: solver.fit(x))[0][0].report.clusters
 
 
 def test_the_papers_partition():
-    slabs = partition((20, 20, 100), 2, 6, 1, 9, 10, (4, 4))
-    assert [slab.rows for slab in slabs] == [slice(start, start + 20) for start in range(0, 90, 10)]
-    assert {np.empty((20, 20, 100))[region].shape for slab in slabs for region in slab.regions()} == {
-        (5, 5, 20)
-    }
+    clusters = clusters_on(1, (20, 20, 100), 6, clusters=9, overlap=10, grid=(4, 4))
+    assert [each.slices for each in clusters] == [range(start, start + 20) for start in range(0, 90, 10)]
+    assert {each.grid for each in clusters} == {(4, 4)}
 
 
 @given(st.data())
-def test_slabs_overlap_as_asked_and_each_entry_has_one_owner(data):
-    shape = tuple(data.draw(st.lists(st.integers(1, 11), min_size=3, max_size=4)))
-    mode, process_count = data.draw(st.integers(0, len(shape) - 1)), data.draw(st.integers(1, 12))
-    clusters = data.draw(st.integers(1, shape[mode]))
-    overlap = data.draw(st.none() | st.integers(0, shape[mode] - clusters))
-    grid = data.draw(st.none() | st.tuples(*(st.integers(1, n) for m, n in enumerate(shape) if m != mode)))
-    slabs = partition(
-        shape, mode, 2, process_count, data.draw(st.sampled_from([clusters, None])), overlap, grid
+def test_slabs_overlap_as_asked_and_each_entry_counts_once(data):
+    shape = tuple(data.draw(st.lists(st.integers(1, 7), min_size=3, max_size=4)))
+    mode, processes = data.draw(st.integers(0, len(shape) - 1)), data.draw(st.integers(1, 3))
+    count = data.draw(st.integers(1, shape[mode]))
+    overlap = data.draw(st.none() | st.integers(0, shape[mode] - count))
+    grid = data.draw(
+        st.none() | st.tuples(*(st.integers(1, min(n, 3)) for m, n in enumerate(shape) if m != mode))
     )
-    assert (times_held(slabs, shape, owned=True) == 1).all()
-    assert (slabs[0].rows.start, slabs[-1].rows.stop) == (0, shape[mode])
+    options = {"clusters": data.draw(st.sampled_from([count, None])), "overlap": overlap, "grid": grid}
+    solver, x = DistributedCPD(1, mode=mode, **options, **ONE_SWEEP), random(shape)
+    model = wire.run(processes, lambda _: solver.fit(x))[0][0]
+    assert model.relative_error == pytest.approx(relative(model.to_dense(), x), abs=1e-7)
+    slabs = [each.slices for each in model.report.clusters]
+    assert (slabs[0].start, slabs[-1].stop) == (0, shape[mode])
     for slab, following in itertools.pairwise(slabs):
-        assert overlap in (None, slab.rows.stop - following.rows.start)
-    assert all(slab.rows.start <= slab.owned.start < slab.owned.stop <= slab.rows.stop for slab in slabs)
-    processes = [process for slab in slabs for process in slab.processes]
-    assert processes == sorted(processes)
-    assert processes[-1] < process_count
+        assert slab.start < following.start <= slab.stop < following.stop
+        assert overlap in (None, slab.stop - following.start)
 
 
-@pytest.mark.parametrize("shape", [(20, 20, 100), (500, 500, 520), (8, 9, 10, 100_000)])
-@pytest.mark.parametrize("process_count", [1, 2, 3, 5, 12, 144])
-def test_by_default_each_process_runs_one_node(shape, process_count):
-    slabs = partition(shape, len(shape) - 1, 6, process_count, None, None, None)
-    assert [process for slab in slabs for process in slab.processes] == list(range(process_count))
+@pytest.mark.parametrize("shape", [(20, 20, 100), (30, 30, 32), (3, 4, 5, 1000)])
+@pytest.mark.parametrize("processes", [1, 2, 3, 5, 12])
+def test_by_default_each_process_runs_one_node(shape, processes):
+    assert sum(math.prod(each.grid) for each in clusters_on(processes, shape)) == processes
 
 
 def test_clusters_are_cut_into_nodes_only_where_they_are_too_few_to_share_out():
-    assert partition((20, 20, 100), 2, 2, 2, 3, None, None)[0].grid == (2, 1)
-    assert partition((20, 20, 100), 2, 2, 2, 9, None, None)[0].grid == (1, 1)
+    assert clusters_on(2, (20, 20, 100), clusters=3)[0].grid == (2, 1)
+    assert clusters_on(2, (20, 20, 100), clusters=9)[0].grid == (1, 1)
 
 
 def test_pieces_that_form_grids_stay_where_they_are():
-    rows, left, right = slice(0, 4), slice(0, 1), slice(1, 4)
-    pieces = [(rows, rows, slice(6, 9)), (right, rows, slice(0, 6)), (left, rows, slice(0, 6))]
-    slabs = adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 2, None, None, None)
-    assert [(slab.grid, list(slab.processes)) for slab in slabs] == [((2, 1), [2, 1]), ((1, 1), [0])]
-    assert adopt_blocks(Distribution([[piece] for piece in pieces], (4, 4, 9)), 0, None, None, None) is None
+    x = random((4, 4, 9))
+    pieces = [((0, 0, 6), x[..., 6:]), ((1, 0, 0), x[1:, :, :6]), ((0, 0, 0), x[:1, :, :6])]
+    blocks = [LocalBlock(piece, corner, x.shape) for corner, piece in pieces]
+    for mode in 2, 0:
+        solver = DistributedCPD(1, mode=mode, **ONE_SWEEP)
+        (model, *_), messages = wire.run(3, lambda process, solver=solver: solver.fit(blocks[process]))
+        assert (wire.entries_sent(x, messages) == 0) == (mode == 2)
+        assert model.relative_error == pytest.approx(relative(model.to_dense(), x))
+        if mode == 2:
+            found = [(each.slices, each.grid) for each in model.report.clusters]
+            assert found == [(range(6), (2, 1)), (range(6, 9), (1, 1))]
 
 
-def test_threads_are_divided_among_the_processes_that_share_cores(monkeypatch):
-    monkeypatch.setattr("hosvd.distributed._comm.session.default_threads", lambda: 8)
-    monkeypatch.setattr("hosvd.distributed._comm.session.cpu_quota", lambda: np.inf)
-    free, elsewhere = Placement("a", frozenset(range(8))), Placement("b", frozenset(range(8)))
-    pinned = [Placement("a", frozenset(range(first, first + 4))) for first in (0, 4)]
-    assert threads_for(free, [free, free, elsewhere]) == 4
-    assert threads_for(free, [free] * 20) == 1
-    assert threads_for(pinned[0], pinned) == 4
-    monkeypatch.setattr("hosvd.distributed._comm.session.cpu_quota", lambda: 4)
-    assert threads_for(pinned[0], pinned) == 2
+@pytest.mark.parametrize("stacked", [True, False], ids=["small blocks", "large blocks"])
+@pytest.mark.parametrize(
+    ("shape", "grid"), [((9, 5, 20), (2, 5)), ((7, 5, 3, 9), (2, 2, 2)), ((27, 29, 31), (2, 2))]
+)
+def test_nodes_with_blocks_of_unequal_size_take_the_steps_of_als(
+    shape, grid, stacked, dtype, isa, sizes, rng
+):
+    sizes(SMALL_NODE_BLOCK=1 << 20 if stacked else 0)
+    x, start = normal(rng, shape, dtype), [normal(rng, (size, 3), dtype) for size in shape]
+    options = {"method": "als", "init": (None, start), "max_iter": 2, "tol": 0}
+    model, central = DistributedCPD(3, clusters=1, grid=grid, **options).fit(x), CPD(3, **options).fit(x)
+    assert relative(model.to_dense(), central.to_dense()) < tolerance(dtype, 1000)
+    assert relative(model.history, central.history) < tolerance(dtype)

@@ -8,8 +8,6 @@ from oracles import normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
-from hosvd._linalg import krylov
-from hosvd.distributed._sharding.cutting import Bisection, sampled
 
 RNG = np.random.default_rng(0)
 X, FACTORS = random_cp(RNG, (9, 2, 14), 2, noise=0.1)
@@ -115,8 +113,8 @@ def test_clusters_recover_what_they_never_saw(kind, dtype, options, rng):
 
 
 @pytest.mark.parametrize("kind", ["mask", "observed"])
-def test_rows_are_solved_in_turns(kind, monkeypatch):
-    monkeypatch.setattr("hosvd.distributed._spread.operands.ROW_GRAM_ENTRIES", 8)
+def test_rows_are_solved_in_turns(kind, sizes):
+    sizes(ROW_GRAM_ENTRIES=8)
     options = {"init": START, "max_iter": 2, "tol": 0, "nonnegative": 1}
     (model, *_), _ = wire.run(3, lambda _: fit(DistributedCPD(2, **options), *KINDS[kind](slice(None))))
     assert relative(model.to_dense(), fit(CPD(2, **options), *KINDS[kind](slice(None))).to_dense()) < 1e-8
@@ -147,21 +145,6 @@ def test_default_fits_recover_what_they_never_saw(kind, dtype, rng):
     assert kind != "nonnegative" or all(factor.min() >= 0 for factor in model.factors)
 
 
-def test_processes_that_round_differently_stay_in_step(monkeypatch, rng):
-    from hosvd._objectives import alternating
-
-    def normalised(*arguments, exact=alternating.normalised):
-        lengths, columns = exact(*arguments)
-        return lengths * (1 + 4e-16 * np.random.default_rng().standard_normal(len(lengths))), columns
-
-    monkeypatch.setattr(alternating, "normalised", normalised)
-    x = random_cp(rng, (8, 9, 10), 2)[0]  # exact, so that decisions near the end hang on the last bits
-    for mask in None, rng.random(x.shape) < 0.8:
-        models, _ = wire.run(3, lambda _, mask=mask: DistributedCPD(2, starts=2).fit(x, mask))
-        assert all(np.array_equal(model.to_dense(), models[0].to_dense()) for model in models)
-        assert relative(models[0].to_dense(), x) < 1e-6
-
-
 @pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
 @pytest.mark.parametrize("options", [{"rank": 3}, {"rank": (None, 2, 3)}, {"max_error": 0.4}])
 def test_the_sparse_hosvd_is_that_of_one_process(options, way):
@@ -187,28 +170,10 @@ def test_and_so_it_is_for_scattered_entries_with_repeats(options, rng):
         np.testing.assert_allclose(found, values, atol=1e-6 * values[0])
 
 
-@pytest.mark.parametrize("fall", [0.8, 0.02])
-def test_processes_that_share_a_krylov_basis_may_solve_differently(fall, monkeypatch, rng):
-    """Another processor may give eigenvectors other signs. The steep fall makes the small values be measured again."""
-    exact = krylov.eigenpairs
-
-    def eigenpairs(matrix):
-        values, vectors = exact(matrix)
-        return values, vectors * np.random.default_rng().choice([-1, 1], len(values))
-
-    monkeypatch.setattr(krylov, "eigenpairs", eigenpairs)
-    factors = [normal(rng, (size, 6)) * (rng.random((size, 6)) < 0.3) for size in (300, 12, 10)]
-    x = coo_array(np.einsum("r,ir,jr,kr->ijk", fall ** np.arange(6), *factors))
-    (model, *_), _ = wire.run(3, lambda _: DistributedHOSVD(4).fit(x))
-    expected = np.linalg.svd(x.toarray().reshape(300, -1), compute_uv=False)[:4]
-    np.testing.assert_allclose(model.singular_values[0], expected, atol=1e-7 * expected[0])
-    assert model.relative_error == pytest.approx(HOSVD(4).fit(x.toarray()).relative_error, abs=1e-7)
-
-
 @pytest.mark.parametrize("order", [2, 9])
-def test_fibres_come_together_in_many_buckets_at_any_order(order, monkeypatch, rng):
+def test_fibres_come_together_in_many_buckets_at_any_order(order, sizes, rng):
     """At order 9, a fibre's coordinates are too many for one key. Pairs of fibres differ only in the last of them."""
-    monkeypatch.setattr("hosvd.distributed._spread.fibres.BUCKET", 100)
+    sizes(BUCKET=100)
     points = rng.integers(1000, size=(order, 400)).repeat(4, axis=1)
     points[0] = rng.integers(6, size=1600)
     points[-1, ::2] = rng.integers(1000, size=800)
@@ -233,16 +198,6 @@ def test_zeros_and_ties(x):
     for solver, central in (DistributedHOSVD, HOSVD), (DistributedCPD, CPD):
         (model, *_), _ = wire.run(3, lambda _, solver=solver: solver(2).fit(x))
         assert model.relative_error == pytest.approx(central(2).fit(x).relative_error)
-
-
-@pytest.mark.parametrize("processes", [2, 7, 64])
-def test_boxes_hold_equally_many_entries_though_the_modes_are_correlated(processes, rng):
-    rows = (1e5 * rng.random(200_000) ** 2).astype(int)
-    points = rows, rows // 2 + rng.integers(50, size=len(rows)), rng.integers(3, size=len(rows))
-    boxes = Bisection.of(sampled(points, len(rows), processes), (100_000, 50_050, 3), processes)
-    shares = [chosen for _, _, chosen in boxes.split(points)]
-    assert np.array_equal(np.sort(np.concatenate(shares)), np.arange(len(rows)))
-    assert max(map(len, shares)) < 1.2 * len(rows) / processes
 
 
 SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)

@@ -9,11 +9,14 @@ from oracles import hilbert, normal, random_cp, relative
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
-from hosvd._arrays.regions import even_cuts
 
 X = random_cp(np.random.default_rng(0), (24, 22, 60), 3, noise=0.1)[0]
 SEEN = np.random.default_rng(1).random(X.shape) < 0.5
 UNCONVERGED = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
+
+
+def even_cuts(size, count):
+    return [slice(size * part // count, size * (part + 1) // count) for part in range(count)]
 
 
 def on_grid(solver, x, grid, kind=np.array):

@@ -12,11 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import main
 
 import hosvd
-from hosvd._cli import main
-from hosvd._cli.compressed import describe_compressed
-from hosvd._cli.info import describe_model
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*.npz"))
 WRONG_VALUES = [None, True, -7, 10**30, 1.5, float("inf"), "text", [], [None], [[1]], [99], {}, {"a": 1}]
@@ -75,18 +73,14 @@ def contents(model, path):
         return {name: (x.dtype, x.shape, x.tobytes()) for name, x in members.items()}
 
 
-def use(model):
+def use(model, path):
     repr(model)
+    assert main(["info", path]) == 0
     if isinstance(model, hosvd.CompressedDataset):
-        describe_compressed(model, 1)
         model.to_xarray().load()
-        return
-    if isinstance(model, hosvd.Compressed):
-        describe_compressed(model, 1)
+    elif isinstance(model, hosvd.Compressed):
         assert model.to_dense().shape == model.shape
-        return
-    describe_model(model)
-    if isinstance(model, hosvd.CP | hosvd.Tucker):
+    elif isinstance(model, hosvd.CP | hosvd.Tucker):
         assert model.to_dense().shape == model.shape
         repr(getattr(model, "report", None))
     elif isinstance(model, hosvd.CoupledCP | hosvd.PARAFAC2Model):
@@ -207,9 +201,9 @@ def test_wrong_values_in_the_header(path, saved, stride):
             if (model := load_or_none(path)) is not None:
                 if header["version"] > 2 and header["kind"].startswith("compressed"):
                     with suppress(ValueError):  # some faults show only as a part is decoded
-                        use(model)
+                        use(model, path)
                     continue
-                use(model)
+                use(model, path)
                 if key == "name" and header["kind"] != "tags" and wrong is not None:
                     continue  # A tensor's mode may have a name of any type.
                 # Labels may be of any type, a flag may be a number, and a repair may be None.
@@ -245,13 +239,13 @@ def test_wrong_arrays(path, saved, stride):
     for turn, (name, right) in enumerate(arrays.items()):
         write(path, header, {key: x for key, x in arrays.items() if key != name})
         if (model := load_or_none(path)) is not None:
-            use(model)
+            use(model, path)
         for change in list(WRONG_ARRAYS.values())[turn % stride :: stride]:
             wrong = change(right)
             write(path, header, arrays | {name: wrong})
             if (model := load_or_none(path)) is not None:
                 assert (wrong.ndim, wrong.dtype.kind in "biufc") == (right.ndim, True)
-                use(model)
+                use(model, path)
 
 
 @every_model

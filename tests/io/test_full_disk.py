@@ -7,28 +7,37 @@ import os
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import xarray
+from processes import main
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd._cli import main
-from hosvd._cli.output import plot_written, write_table
+from hosvd.tags import TagRecommender
 
 CUBE = np.random.default_rng(0).standard_normal((12, 11, 10))
 EXACT = hosvd.compress(CUBE, max_error=0)
 SAVED = Path(__file__).parents[1] / "saved"
-TABLE = pd.DataFrame({"tag": [f"word {n}" for n in range(1000)], "score": np.arange(1000) / 7})
 
 
-def plot(path):
-    with plot_written(str(path), lambda axes: axes.set_axis_off() or axes.plot([0, 1])):
-        pass
+def by_command(line):
+    """A writer that runs the command. It raises the error that the command reports."""
+
+    def write(path):
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as report:
+            status = main([*line.split(), path])
+        if status:
+            codes = {"File too large": errno.EFBIG, "read-only": errno.EACCES}
+            _, _, name, cause = report.getvalue().strip().split(": ", 3)
+            raise OSError(next(codes[words] for words in codes if words in cause), cause, name)
+
+    return write
 
 
 WRITERS = {
@@ -48,8 +57,11 @@ WRITERS = {
     "compressed.npz": EXACT.save,
     "blocks.npy": lambda path: EXACT.to_dense(out=path),
     "blocks.h5": lambda path: EXACT.to_dense(out=path),
-    "table.csv": lambda path: write_table(TABLE, str(path)),
-    **{f"plot.{suffix}": plot for suffix in ("png", "jpg", "tiff", "webp", "svg", "svgz", "pdf", "eps")},
+    "table.csv": by_command("tags recommend tags.npz --user 1 -k 1000 -o"),
+    **{
+        f"plot.{suffix}": by_command("tucker x.npy -r 1 --plot")
+        for suffix in ("png", "jpg", "tiff", "webp", "svg", "svgz", "pdf", "eps")
+    },
 }
 
 
@@ -64,18 +76,36 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.fixture(autouse=True)
-def _repeatable_plots(monkeypatch):
-    import matplotlib
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    np.save(folder / "x.npy", CUBE)
+    taggings = pd.DataFrame({"user": 1, "item": 1, "tag": [f"word {n}" for n in range(1000)]})
+    TagRecommender("popular").fit(taggings).save(folder / "tags.npz")
+    return folder
 
+
+@pytest.fixture(autouse=True)
+def _quick_and_repeatable_plots(inputs, monkeypatch):
+    def plain(model, ax):
+        ax.set_axis_off()
+        ax.plot([0, 1])
+
+    monkeypatch.chdir(inputs)
+    monkeypatch.setattr(hosvd.plot, "spectra", plain)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
     monkeypatch.setitem(matplotlib.rcParams, "svg.hashsalt", "0")
 
 
 # After a failed write, NumPy 2.0 leaves its zip file to the garbage collector, which then complains.
 @pytest.mark.filterwarnings("ignore:.*ZipFile.__del__:pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("steps", [3, pytest.param(100, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        *((name, 3) for name in WRITERS if name == "plot.png" or not name.startswith("plot")),
+        *(pytest.param(name, 100, marks=pytest.mark.slow) for name in WRITERS),
+    ],
+)
 def test_a_full_disk(tmp_path, name, steps):
     path = tmp_path / name
     WRITERS[name](path)

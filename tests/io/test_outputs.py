@@ -13,9 +13,9 @@ import netCDF4
 import numpy as np
 import pytest
 import zarr
+from processes import main
 
 import hosvd
-from hosvd._cli import main
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and permission bits")
 X = np.arange(24.0).reshape(2, 3, 4)

@@ -5,7 +5,6 @@ import pytest
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd._io import text
 
 FROSTT = "1 1 1 2.5\n2 3 1 -1\n1 2 4 1e-3\n"
 SPTENSOR = "sptensor\n3\n2 3 4\n3\n" + FROSTT
@@ -29,9 +28,9 @@ SAVED_AS = {
 }
 
 
-@pytest.fixture(params=[7, text.BLOCK_CHARACTERS], ids=["many blocks", "one block"])
-def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", request.param)
+@pytest.fixture(params=[7, 1 << 17], ids=["many blocks", "one block"])
+def read(request, tmp_path, sizes):
+    sizes(BLOCK_CHARACTERS=request.param)
 
     def read(content, **options):
         (tmp_path / "x").write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from hypothesis.extra import numpy as arrays
 from scipy.sparse import coo_array, csr_matrix
 
 import hosvd
-from hosvd._io import entries, toolbox
 
 CUBE = np.arange(24.0).reshape(2, 3, 4) / 7
 PADDED = coo_array(([1.5, -2.0], ([0, 2], [1, 0], [3, 3])), shape=(5, 2, 9))
@@ -136,13 +136,13 @@ def test_a_mapped_file_is_written_over_only_by_a_copy(tmp_path):
     np.testing.assert_array_equal(hosvd.read_tensor(path), np.eye(3, 2))
 
 
-@pytest.mark.parametrize(("module", "x"), [(toolbox, CUBE), (entries, PADDED)])
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, module, x):
+@pytest.mark.parametrize("x", [CUBE, PADDED])
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, x):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
     (tmp_path / "x.tns").write_text("old")
-    monkeypatch.setattr(module, "write_rows", interrupt)
+    monkeypatch.setattr(os, "fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         hosvd.write_tensor(tmp_path / "x.tns", x)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

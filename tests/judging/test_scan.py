@@ -6,8 +6,6 @@ from scipy.sparse import coo_array
 from tensorly import datasets
 
 from hosvd import CPD, Observed, penalties, rank_scan
-from hosvd._cp.diagnostics.suggestion import Candidate, suggested_rank
-from hosvd._operands.convert import as_operand
 
 X = random_cp(np.random.default_rng(0), (12, 10, 8), 2, noise=0.2)[0]
 QUICK = {"starts": 2, "folds": 1}
@@ -28,25 +26,6 @@ def test_a_scan_finds_the_true_rank():
 def test_what_is_held_out_is_not_seen(rng):
     scan = rank_scan(rng.standard_normal((8, 8, 8)), [2], shrink=False, max_iter=30, **QUICK)
     assert scan.relative_error[0] < 0.95 < 1 < scan.held_out_error[0]
-
-
-@pytest.mark.parametrize(
-    ("third", "expected"),
-    [
-        (Candidate(3, 0.099, 0.9, False, 0, 0), 3),
-        (Candidate(3, 0.0999, 0.9, False, 0, 0), 2),
-        (Candidate(3, 0.099, 0.9, False, 0.5, 0), 2),
-        (Candidate(3, 0.099, 0.9, False, 0.5, 95), 3),
-        (Candidate(3, 0.02, 0.9, False, 0.5, 0), 3),
-        (Candidate(3, 0.02, 0.7, False, 0, 0), 2),
-        (Candidate(3, 0.02, 0.9, True, 0, 0), 2),
-        (Candidate(3, 0.11, 0.9, False, 0, 0), 2),
-    ],
-    ids=["white noise", "chance", "scatter", "a minor source", "halved", "unstable", "degenerate", "worse"],
-)
-def test_the_rule(third, expected):
-    lower = [Candidate(1, 0.9, 0.5, False, 0, 0), Candidate(2, 0.1, 1, False, 0, 0)]
-    assert suggested_rank([*lower, third], 0.5, 1.0, as_operand(X)) == expected
 
 
 def test_a_minor_source_counts_under_shared_noise(rng):

@@ -5,21 +5,20 @@ import datetime
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import cftime
 import dateutil.tz
 import numpy as np
 import pandas as pd
 import pytest
+import wire
 import xarray
 from oracles import relative
 from pandas.testing import assert_frame_equal
 
 import hosvd
 from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD, Labelled, LocalBlock
-from hosvd._labels.modes import Modes
-from hosvd._labels.strip import strip_labels
-from hosvd.distributed._sharding.labels import joined_modes
 from hosvd.penalties import Unimodal
 
 SOLVERS = [HOSVD(2), HOOI(2), CPD(2), DistributedHOSVD(2), DistributedCPD(2)]
@@ -193,10 +192,16 @@ def test_solvers_compare_and_copy_their_labels(x):
     assert solver != CPD(2, init=model, fixed={"sample": frame.set_axis(list("fedcba"))})
 
 
-def test_an_array_in_memory_is_used_where_it_is(x):
-    plain = strip_labels(x).x
-    assert type(plain) is np.ndarray
-    assert np.shares_memory(plain, x.values)
+def test_an_array_in_memory_is_used_where_it_is(rng):
+    x = xarray.DataArray(rng.random((100, 90, 80)), {"a": range(100)}, ["a", "b", "c"])
+    solver = HOSVD(2, threads=1)
+    expected = solver.fit(x.values)
+    tracemalloc.start()
+    model = solver.fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    assert np.array_equal(model.core, expected.core)
 
 
 class Store(xarray.backends.BackendArray):
@@ -224,26 +229,27 @@ def test_an_array_on_disk_is_read_by_its_chunks(backing, x, scramble, block_byte
         return found.chunk(2) if backing == "dask" else found, store.reads
 
     lazy, reads = stored(x)
-    assert strip_labels(lazy).x.chunks == (2, 2, 2)
     model = HOSVD(2).fit(lazy)
     assert relative(model.to_dense(), x.values) < 1e-12
     turned, turned_reads = stored(scramble(x))
     assert relative(model.project(turned, "day").sort_index().to_numpy(), model.factors[2]) < 1e-9
     assert max(reads + turned_reads) < x.size
+    assert all(size % 4 == 0 for size in reads)  # whole chunks, of 8 entries or, at the last wavelength, 4
 
 
 def test_the_pieces_of_processes_join_their_labels(x):
-    def piece(array, cut):
-        return (slice(0, 6), cut, slice(0, 6)), strip_labels(array[:, cut]).modes
+    def joined(last):
+        blocks = LocalBlock(last, (0, 3, 0), x.shape), LocalBlock(x[:, :3], (0, 0, 0), x.shape)
+        return wire.run(2, lambda process: DistributedHOSVD(2).fit(blocks[process]))[0][0]
 
-    first, last = piece(x, slice(0, 3)), piece(x, slice(3, 7))
-    assert joined_modes([(0, *last), (1, *first)], x.shape) == strip_labels(x).modes
-    assert DistributedHOSVD(2).fit(LocalBlock(x, (0, 0, 0), x.shape)).dims == x.dims
+    for model in joined(x[:, 3:]), DistributedHOSVD(2).fit(LocalBlock(x, (0, 0, 0), x.shape)):
+        assert model.dims == x.dims
+        assert all(model.labels[dim].equals(x.get_index(dim)) for dim in x.dims)
     with pytest.raises(ValueError, match="other labels for 'sample' on process 1"):
-        joined_modes([(0, *first), (1, *piece(x[::-1], slice(3, 7)))], x.shape)
-    for modes in None, Modes(last[1][::-1]):
+        joined(x[::-1, 3:])
+    for last in x.values[:, 3:], x[:, 3:].T:
         with pytest.raises(ValueError, match="same names, in the same order"):
-            joined_modes([(0, *first), (1, last[0], modes)], x.shape)
+            joined(last)
 
 
 def test_bad_containers_are_refused(x):

@@ -10,6 +10,7 @@ from hosvd._core.leading import leading_eigenpairs
 from hosvd._linalg.bases import complete
 from hosvd._linalg.eigen import eigenpairs, eigenvalues
 from hosvd._linalg.householder import pivoted_qr, qr
+from hosvd._linalg.svd import thin_svd
 from hosvd._linalg.triangle import pivoted_cholesky
 from hosvd._runtime.threads import thread_scope
 
@@ -199,3 +200,8 @@ def test_completing_a_basis(known, width, dtype, rng):
     assert (whole.shape, whole.dtype) == ((120, width), dtype)
     assert np.array_equal(whole[:, :known], basis)
     assert orthonormality(whole) < tolerance(dtype, 20)
+
+
+def test_preconditioning_saves_sweeps(rng):
+    a = normal(rng, (200, 200))
+    assert thin_svd(a).sweeps <= 4 < 10 <= thin_svd(a, precondition=False).sweeps <= 14

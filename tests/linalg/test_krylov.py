@@ -93,8 +93,8 @@ def test_narrow_blocks_and_loose_tolerances_save_products():
 
 
 @pytest.mark.parametrize("steps", [5, 12])
-def test_running_out_of_steps_warns(monkeypatch, steps):
-    monkeypatch.setattr(krylov, "MAX_STEPS", steps)
+def test_running_out_of_steps_warns(sizes, steps):
+    sizes(MAX_STEPS=steps)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         vectors, _ = leading_subspace(Gram(SPECTRA["flat"]), SIZE, 5, np.dtype(float), 8)
     assert orthonormality(vectors) < 1e-13

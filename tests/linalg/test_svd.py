@@ -7,7 +7,6 @@ from oracles import layouts, normal, orthonormality, relative, tolerance
 from scipy.linalg import hilbert, lapack
 
 import hosvd
-from hosvd._linalg.svd import thin_svd
 
 
 def check(a, **options):
@@ -83,11 +82,6 @@ def test_a_tall_matrix_with_graded_rows(rng):
 def test_single_precision_keeps_digits_beyond_the_range_of_squares(rng):
     a = (normal(rng, (40, 20)) * np.logspace(15, -15, 20)).astype("f4")
     np.testing.assert_allclose(check(a), check(a.astype(float)), rtol=1e-5)
-
-
-def test_preconditioning_saves_sweeps(rng):
-    a = normal(rng, (200, 200))
-    assert thin_svd(a).sweeps <= 4 < 10 <= thin_svd(a, precondition=False).sweeps <= 14
 
 
 def test_other_types_and_empty_matrices():

@@ -7,7 +7,6 @@ from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import CPD
-from hosvd._operands.convert import as_operand
 
 pytestmark = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 
@@ -80,10 +79,9 @@ def test_the_error_of_components_that_cancel():
     e, f = np.eye(2)
     x = cp_dense(np.ones(3), [np.stack(columns, 1) for columns in ([f, e, e], [e, f, e], [e, e, f])])
     factors = [np.stack([(e + f / 200) / np.hypot(1, 1 / 200), e], 1)] * 3
-    weights = np.array([200 * np.hypot(1, 1 / 200) ** 3, -200])
-    operand = as_operand(coo_array(x))
-    error = operand.relative(operand.cp_distance(weights * operand.scale, factors))
-    assert error == pytest.approx(relative(cp_dense(weights, factors), x), abs=1e-8)
+    model = CPD(2, fixed=dict(enumerate(factors))).fit(coo_array(x))
+    assert np.abs(model.weights).min() > 190
+    assert model.relative_error == pytest.approx(true_error(model, x), abs=1e-8)
 
 
 def test_diagnostics(rng):

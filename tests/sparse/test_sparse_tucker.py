@@ -9,10 +9,6 @@ from oracles import hilbert, normal, orthonormality, relative, tucker_dense, unf
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOOI, HOSVD
-from hosvd._operands.convert import as_operand
-from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.sparse import operand as sparse
-from hosvd._operands.sparse import projection as sparse_projection
 
 
 def thinned(rng, shape, density, dtype=float):
@@ -94,8 +90,8 @@ def test_max_error_picks_the_dense_ranks(rng, max_error):
 @pytest.mark.filterwarnings("ignore:max_error")
 @pytest.mark.parametrize("rank", [None, (None, 60, 60), 3])
 @pytest.mark.parametrize("max_error", [0.9, 0.5, 1e-6])
-def test_max_error_by_growing_the_modes_side_by_side(monkeypatch, scattered, rank, max_error):
-    monkeypatch.setattr("hosvd._tucker.sparse_growth.SMALL_TENSOR", 0)
+def test_max_error_by_growing_the_modes_side_by_side(sizes, scattered, rank, max_error):
+    sizes(SMALL_TENSOR=0)
     x = scattered((50, 40, 30), 300)
     model = HOSVD(rank, max_error=max_error).fit(x)
     assert_hosvd(model, x.toarray())
@@ -149,11 +145,8 @@ ROUTES = {
 @pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 @pytest.mark.parametrize("rank", [(3, 12, 11), (4, None, 3), (None, 2, None)], ids=str)
 @pytest.mark.parametrize("route", ROUTES)
-def test_hooi_equals_the_dense_one(monkeypatch, rng, dtype, route, rank):
-    monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
-    monkeypatch.setattr("hosvd._operands.sparse.tensor.SPARSE_ROW_BLOCK", 1000)
-    for name, value in ROUTES[route].items():
-        monkeypatch.setattr(sparse_projection, name, value)
+def test_hooi_equals_the_dense_one(sizes, rng, dtype, route, rank):
+    sizes(SMALL_PROJECTION=0, SPARSE_ROW_BLOCK=1000, **ROUTES[route])
     x = thinned(rng, (150, 20, 18), 0.03, dtype)
     solver = HOOI(rank, max_iter=2, tol=0)
     model, expected = solver.fit(coo_array(x)), solver.fit(x)
@@ -164,25 +157,6 @@ def test_hooi_equals_the_dense_one(monkeypatch, rng, dtype, route, rank):
         model.singular_values, expected.singular_values, model.rank, strict=True
     ):
         assert relative(values[:width], wanted[:width]) < limit
-
-
-def test_a_projection_is_an_operand_like_the_dense_one(monkeypatch, rng):
-    monkeypatch.setattr(sparse, "SMALL_PROJECTION", 0)
-    operand = as_operand(coo_array(thinned(rng, (9, 8, 7), 0.3)))
-    first, second = [normal(rng, (9, 4)), None, None], [normal(rng, (4, 3)), normal(rng, (8, 5)), None]
-    lazy = operand.projected(first).projected(second)
-    dense = DenseOperand(operand.project(first)).projected(second)
-    factors, core = [normal(rng, (size, 2)) for size in dense.shape], normal(rng, (2, 2, 2))
-    for ask in (
-        lambda x: x.squared_norm,
-        lambda x: x.subspace(0, 2).vectors,
-        lambda x: x.subspace(2, 2).vectors,
-        lambda x: x.project(factors),
-        lambda x: x.mttkrp(factors, 1),
-        lambda x: x.tucker_distance(core, factors),
-        lambda x: x.cp_distance(np.ones(2), factors),
-    ):
-        np.testing.assert_allclose(ask(lazy), ask(dense), atol=1e-10)
 
 
 @pytest.mark.parametrize("rank", [3, (None, 3, 4), (None, None, 2), (None, None, None)], ids=str)
@@ -196,8 +170,8 @@ def test_project(rng, dtype, rank):
         assert relative(model.project(coo_array(new.take(2, mode)), mode), expected[2]) < 1e-4
 
 
-def test_memory_does_not_grow_with_a_length_times_all_ranks(monkeypatch, scattered, peak_bytes):
-    monkeypatch.setattr(sparse_projection, "FORMED_UNFOLDING", 1 << 20)
+def test_memory_does_not_grow_with_a_length_times_all_ranks(sizes, scattered, peak_bytes):
+    sizes(FORMED_UNFOLDING=1 << 20)
     x = scattered((40_000, 30, 30), 100_000)
     solver = HOOI((2, 24, 24), callback=lambda *_: True, threads=2)
     model, peak = peak_bytes(lambda: solver.fit(x))

@@ -12,12 +12,9 @@ import numpy as np
 import pytest
 import xarray
 from oracles import hilbert, random_cp, relative
+from processes import threads_in_use
 
-from hosvd import HOOI, HOSVD, compress, read_tensor
-from hosvd._arrays.ahead import read_ahead
-from hosvd._arrays.libraries import as_lazy
-from hosvd._operands.convert import as_operand
-from hosvd._runtime.threads import thread_count, thread_scope
+from hosvd import CPD, HOOI, HOSVD, compress, read_tensor
 
 
 @pytest.fixture(autouse=True)
@@ -78,8 +75,8 @@ def test_chunks_are_copied_once_rather_than_cut(rng):
     np.testing.assert_allclose(model.singular_values[0], np.linalg.svd(x.reshape(20, -1), compute_uv=False))
 
 
-def test_a_large_tensor_starts_with_a_mode_that_shrinks_it(monkeypatch, rng):
-    monkeypatch.setattr("hosvd._operands.blocked.out_of_core.REORDERED_BYTES", 0)
+def test_a_large_tensor_starts_with_a_mode_that_shrinks_it(sizes, rng):
+    sizes(REORDERED_BYTES=0)
     x = random_cp(rng, (3, 20, 50), 3, noise=0.01)[0]
     model = HOSVD(3, sequential=True).fit(Chunked(x, (1, 1, 1)))
     np.testing.assert_allclose(model.singular_values[2], np.linalg.svd(x.reshape(-1, 50))[1])
@@ -93,25 +90,31 @@ def test_the_chunks_of_other_libraries_are_followed(library, rng):
     assert stored.decodes.max() == 2
 
 
-def test_reading_ahead_keeps_order_errors_and_threads():
-    started = [threading.Event() for _ in range(4)]
+def test_reads_run_ahead_one_at_a_time_on_the_threads_allowed(rng):
+    class Watched(Chunked):
+        def __getitem__(self, region):
+            assert reading.acquire(blocking=False)
+            if threading.current_thread() is not threading.main_thread() and not ahead:
+                ahead.append(threads_in_use())
+            reading.release()
+            return super().__getitem__(region)
 
-    def read(place):
-        started[place].set()
-        return 6 // (2 - place), thread_count()
-
-    with thread_scope(1):
-        blocks = read_ahead(read, range(4))
-        assert next(blocks) == (3, 1)
-    assert started[1].wait(60)
-    assert not started[2].is_set()
-    assert next(blocks) == (6, 1)
-    with pytest.raises(ZeroDivisionError):
-        next(blocks)
-    assert not any(thread.name.startswith("hosvd-reader") for thread in threading.enumerate())
+    x, reading, ahead = rng.random((20, 19, 18)), threading.Lock(), []
+    assert np.array_equal(HOSVD([None] * 3, threads=1).fit(Watched(x, (4, 4, 4))).core, x)
+    assert ahead == [1]
 
 
-def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_bytes):
+@pytest.fixture
+def asked_of_h5py(monkeypatch):
+    """The datasets from which values have been read, and not mapped."""
+    asked, read = set(), h5py.Dataset.__getitem__
+    monkeypatch.setattr(
+        h5py.Dataset, "__getitem__", lambda x, region: asked.add(x.name[1:]) or read(x, region)
+    )
+    return asked
+
+
+def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(asked_of_h5py, tmp_path, block_bytes):
     block_bytes(0)
     x = np.arange(60).reshape(5, 3, 4).astype("i2")
     with h5py.File(tmp_path / "x.h5", "w") as file:
@@ -128,41 +131,47 @@ def test_only_plain_runs_of_a_read_only_hdf5_file_are_mapped(tmp_path, block_byt
         narrow = h5py.h5t.STD_I16LE.copy()
         narrow.set_precision(12)
         file.create_dataset("narrow", x.shape, h5py.Datatype(narrow))[...] = -x
-        assert as_lazy(file["plain"])[0:5, 0:3, 0:4].flags.writeable
-    with h5py.File(tmp_path / "x.h5") as file:
-        for name, dataset in file.items():
-            for region in (
-                np.s_[1:3, 0:3, 0:4],
-                np.s_[4:5, 1:3, 0:4],
-                np.s_[0:2, 0:2, 0:4],
-                np.s_[0:4, 0:3, 0:4],
-            ):
-                np.testing.assert_array_equal(block := as_lazy(dataset)[region], dataset[region])
-            assert block.flags.writeable != (name in ("plain", "steps") and sys.platform == "linux")
+        np.testing.assert_array_equal(HOSVD([None] * 3).fit(file["plain"]).core, x)
+        assert asked_of_h5py == {"plain"}
+        contents = {name: dataset[...] for name, dataset in file.items()}
+    for name, values in contents.items():
+        stored = read_tensor(tmp_path / "x.h5", variable=name)
+        for region in np.s_[1:3], np.s_[4:, 1:], np.s_[:2, :2], np.s_[:4]:
+            asked_of_h5py.clear()
+            np.testing.assert_array_equal(stored[region], values[region])
+        assert bool(asked_of_h5py) != (name in ("plain", "steps") and sys.platform == "linux")
 
 
 @pytest.mark.parametrize("opened", [False, True])
-def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(opened, tmp_path, block_bytes, rng):
+def test_blocks_end_where_the_index_of_an_hdf5_file_breaks_its_chunks(
+    opened, asked_of_h5py, tmp_path, block_bytes, rng
+):
     block_bytes(0)
-    x = rng.random((200, 4, 5))
+    x, solver = rng.random((200, 4, 5)), CPD(1, method="als", init="random")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(1, 4, 5))
     with h5py.File(tmp_path / "x.h5") as file:
-        assert as_lazy(file["x"]).breaks
-        store = as_operand(file["x"] if opened else read_tensor(tmp_path / "x.h5")._array).store
-        blocks = [block for _, block in store.blocks("")]
-        np.testing.assert_array_equal(np.concatenate(blocks), x)
-        assert all(block.flags.writeable != (sys.platform == "linux") for block in blocks)
+        starts = [file["x"].id.get_chunk_info(step).byte_offset for step in range(len(x))]
+        assert np.ptp(np.diff(starts))
+        model = solver.fit(file["x"] if opened else read_tensor(tmp_path / "x.h5"))
+    assert relative(model.to_dense(), solver.fit(x).to_dense()) < 1e-10
+    assert bool(asked_of_h5py) != (sys.platform == "linux")
 
 
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt, OSError])
 @pytest.mark.parametrize("call", [HOSVD(2).fit, HOOI(2).fit, functools.partial(compress, max_error=0.1)])
-def test_no_read_outlasts_an_interruption(call, monkeypatch, rng):
-    def interrupted(*_):
-        raise KeyboardInterrupt
+def test_no_read_outlasts_an_error_in_the_work_or_in_a_read(call, error, sizes, rng):
+    class Failing(Chunked):
+        def __getitem__(self, region):
+            if self.decodes.sum() > 20 and error is not ValueError:
+                raise error
+            return super().__getitem__(region) * (
+                np.nan if self.decodes.sum() > 20 and error is ValueError else 1
+            )
 
-    monkeypatch.setattr("hosvd._compress.source.LARGEST_STORED_PART", 1000)
-    monkeypatch.setattr("hosvd._arrays.scaling.sum_of_squares", interrupted)
-    with pytest.raises(KeyboardInterrupt) as caught:
-        call(Chunked(rng.random((20, 19, 18)), (4, 4, 4)))
+    sizes(LARGEST_STORED_PART=1000)
+    before = threading.enumerate()
+    with pytest.raises(error) as caught:
+        call(Failing(rng.random((20, 19, 18)), (4, 4, 4)))
     assert caught.traceback  # which still holds the frames
-    assert not any(thread.name.startswith("hosvd-reader") for thread in threading.enumerate())
+    assert set(threading.enumerate()) <= set(before)

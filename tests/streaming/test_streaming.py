@@ -7,12 +7,9 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given
-from hypothesis import strategies as st
-from oracles import hilbert, random_cp, relative, tolerance, with_noise
+from oracles import hilbert, random_cp, relative, spectrum, tolerance, with_noise
 
 from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD
-from hosvd._arrays.regions import block_shape, cover, extent
 
 
 @pytest.fixture
@@ -170,20 +167,16 @@ def test_changes_to_a_map_are_used_and_kept(mode, tmp_path, rng):
     np.testing.assert_array_equal(mapped, x)
 
 
-@given(
-    st.lists(st.tuples(*[st.integers(1, 9)] * 3, st.booleans()), min_size=2, max_size=4), st.integers(1, 200)
-)
-def test_blocks_cover_a_region_once_and_span_what_they_must(modes, limit):
-    starts, sizes, chunks, spans = zip(*modes, strict=True)
-    region = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
-    spanned = np.flatnonzero(spans).tolist()
-    counts = np.zeros([cut.stop for cut in region], int)
-    for block in cover(region, block_shape(sizes, spanned, limit, chunks, range(len(sizes)))):
-        counts[block] += 1
-        assert all(extent(block)[mode] == sizes[mode] for mode in spanned)
-        assert counts[block].size <= max(2 * limit, np.prod(np.take(sizes, spanned)))
-    assert (counts[region] == 1).all()
-    assert counts.sum() == np.prod(sizes)
+@pytest.mark.parametrize("seed", range(40))
+def test_blocks_of_any_size_and_chunks_count_each_entry_once(seed, block_bytes):
+    rng = np.random.default_rng(seed)
+    shape, limit = rng.integers(1, 10, rng.integers(2, 5)), rng.integers(1, 200)
+    block_bytes(8 * limit)
+    stored = OnDisk(x := rng.standard_normal(shape))
+    stored.chunks = tuple(rng.integers(1, shape + 1).tolist())
+    for mode, values in enumerate(HOSVD(1).fit(stored).singular_values):
+        assert relative(values, spectrum(x, mode)) < 1e-12
+    assert max(stored.reads) <= max(2 * limit, x.size / 8, 4 * np.prod(stored.chunks), x.size / shape.max())
 
 
 @pytest.mark.usefixtures("small_blocks")

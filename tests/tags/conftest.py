@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,3 +50,26 @@ def drifting():
             (user, item, f"w{word}", day) for day, (item, word) in enumerate(zip(items, words, strict=True))
         ]
     return pd.DataFrame(rows, columns=["user", "item", "tag", "when"])
+
+
+@pytest.fixture
+def watched():
+    """A recommender that keeps what `evaluate` gives it: the table, and the arguments and result of each query."""
+    seen = SimpleNamespace(calls=[])
+
+    def noted(method):
+        def call(*arguments, **options):
+            seen.calls.append((arguments[0], options, found := method(*arguments, **options)))
+            return found
+
+        return call
+
+    class Watched(TagRecommender):
+        def fit(self, taggings):
+            seen.training, model = taggings, super().fit(taggings)
+            return SimpleNamespace(
+                target=model.target, recommend=noted(model.recommend), search=noted(model.search)
+            )
+
+    seen.methods = {"watched": Watched("popular")}
+    return seen

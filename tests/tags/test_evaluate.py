@@ -7,9 +7,6 @@ from scipy.stats import bootstrap
 
 from hosvd.plot import precision_recall
 from hosvd.tags import TagRecommender, evaluate, read_taggings
-from hosvd.tags._evaluation.comparison import _summary
-from hosvd.tags._evaluation.splits import RecommendSplit, SearchSplit, post_core
-from hosvd.tags._taggings import encode
 
 MODES = ["user", "item", "tag"]
 
@@ -31,19 +28,34 @@ def test_all_methods_in_one_table(genres):
     assert f1["blend"] > f1["popular"] + 0.05
 
 
-def test_figures_equal_those_counted_by_hand(genres, rng):
-    taggings = encode(genres, MODES)[0]
-    split = RecommendSplit(taggings, MODES, 3, rng)
-    model = TagRecommender("popular").fit(split.training)
-    outcomes = split.outcomes(model).set_index(["unit", "k"])
-    everything = pd.DataFrame(taggings.coords.T, columns=MODES)
-    assert sorted(split.queries["user"]) == list(range(260))
-    assert split.training.merge(split.queries).empty
-    assert len(split.training.drop_duplicates()) + len(everything.merge(split.queries)) == len(everything)
-    for user, item in split.queries.values[:20]:
-        true = set(everything.query("user == @user and item == @item")["tag"])
-        hits = len(true & set(model.recommend({"user": user, "item": item}, k=2)["tag"]))
-        assert outcomes.loc[user, 2].tolist() == [hits / 2, hits / len(true)]
+@pytest.fixture(scope="module")
+def numbered(genres):
+    """With the numbers by which `evaluate` passes labels on to its recommenders."""
+    return genres.apply(lambda labels: pd.factorize(labels, sort=True)[0])
+
+
+def test_figures_equal_those_counted_by_hand_and_the_interval_that_of_the_bootstrap(
+    genres, numbered, watched, rng
+):
+    row = evaluate(genres, watched.methods, k=3, splits=1).set_index("k").loc[2]
+    ((queries, _, found),) = watched.calls
+    held = numbered.merge(queries.reset_index(names="query"))
+    assert sorted(queries["user"]) == list(range(260))
+    assert watched.training.merge(queries).empty
+    assert len(watched.training) + len(held) == len(numbered)
+    true = held.groupby("query")["tag"].agg(set)
+    offered = found[found["rank"] <= 2].groupby("query")["tag"].agg(set)
+    hits = np.array([len(first & second) for first, second in zip(true, offered, strict=True)])
+    precision, recall = hits / 2, hits / true.map(len).to_numpy()
+    assert (row["precision"], row["recall"]) == pytest.approx((precision.mean(), recall.mean()))
+
+    def f1(p, r, axis):
+        return 2 / (1 / p.mean(axis) + 1 / r.mean(axis))
+
+    expected = bootstrap(
+        (precision, recall), f1, paired=True, n_resamples=10_000, rng=rng
+    ).confidence_interval
+    np.testing.assert_allclose([row["f1_low"], row["f1_high"]], expected, atol=0.002)
 
 
 def test_repeated_rows_do_not_leak(method):
@@ -58,32 +70,21 @@ def test_splits_follow_the_seed_alone(genres):
     assert not alone.equals(evaluate(genres, ["popular"], splits=2, rng=1))
 
 
-def test_the_interval_of_f1_agrees_with_the_bootstrap(rng):
-    hits = rng.binomial(5, 0.3, 500)
-    precision, recall = hits / 5, hits / (hits + rng.integers(1, 4, 500))
-    (row,) = _summary(pd.DataFrame({"k": 5, "unit": range(500), "precision": precision, "recall": recall}))
-
-    def f1(p, r, axis):
-        return 2 / (1 / p.mean(axis) + 1 / r.mean(axis))
-
-    expected = bootstrap((precision, recall), f1, paired=True, n_resamples=2000, rng=rng).confidence_interval
-    np.testing.assert_allclose([row["f1_low"], row["f1_high"]], expected, atol=0.002)
-
-
-def test_a_search_trial_hides_pairs_from_every_user(genres, rng):
-    taggings = encode(genres, MODES)[0]
-    split = SearchSplit(taggings, MODES, 10, rng)
+def test_a_search_trial_hides_pairs_from_every_user(genres, numbered, watched):
+    table = evaluate(genres, watched.methods, task="search", splits=1)
     true, visible = (
-        taggings.pairs(1, 2).toarray() > 0,
-        pd.crosstab(split.training["item"], split.training["tag"]) > 0,
+        pd.crosstab(frame["item"], frame["tag"]).reindex(range(120), fill_value=0).to_numpy() > 0
+        for frame in (numbered, watched.training)
     )
-    visible = visible.reindex(index=range(120), fill_value=False).to_numpy()
     assert visible.sum() == true.sum() - true.sum() // 5
-    assert {len(search.tags) for search in split.searches} == {1, 2, 3, 4, 5}
-    for search in split.searches:
-        assert set(search.known) == set(np.flatnonzero(visible[:, search.tags].all(axis=1)))
-        assert {*search.known, *search.relevant} == set(np.flatnonzero(true[:, search.tags].all(axis=1)))
-        assert len(search.relevant)
+    recalls = []
+    for tags, options, found in watched.calls:
+        known, wanted = (set(np.flatnonzero(pairs[:, tags].all(axis=1))) for pairs in (visible, true))
+        assert set(options["exclude"]) == known < wanted
+        recalls.append((len(tags), len(wanted & set(found["item"])) / len(wanted - known)))
+    means = pd.DataFrame(recalls).groupby(0)[1].mean()
+    assert means.index.tolist() == [1, 2, 3, 4, 5]
+    np.testing.assert_allclose(table["recall"], means)
 
 
 def test_latent_search_beats_literal_matching(genres):
@@ -113,10 +114,13 @@ def test_bad_requests(genres, options, cause):
         evaluate(genres, **options)
 
 
-def test_the_lastfm_core(lastfm):
-    core = post_core(encode(lastfm, MODES)[0], 5)
-    assert [len(np.unique(codes)) for codes in core.coords] == [981, 3496, 1745]
-    assert len(core.counts) == 129_228
+def test_the_lastfm_core(lastfm, watched):
+    evaluate(lastfm, watched.methods, core=5, splits=1)
+    ((queries, _, _),) = watched.calls
+    codes = lastfm[MODES].apply(lambda labels: pd.factorize(labels, sort=True)[0]).drop_duplicates()
+    held = codes.merge(queries)
+    core = pd.concat([watched.training, held[held["tag"].isin(watched.training["tag"])]]).drop_duplicates()
+    assert (*core.nunique(), len(core)) == (981, 3496, 1745, 129_228)
 
 
 @pytest.mark.slow

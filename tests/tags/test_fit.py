@@ -1,11 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 from hosvd.tags import TagRecommender, evaluate
-from hosvd.tags._scorers import blend
-from hosvd.tags._scorers.pitf import train_pitf
 
 MODES = ["user", "item", "tag"]
 TINY = {
@@ -133,19 +133,6 @@ def test_fitted_weights_learn_what_fixed_ones_get_wrong():
     assert table["f1"]["blend"] > 0.5 > 0.2 > table["f1"]["popular"]
 
 
-def test_pitf_is_trained_again_unless_the_held_posts_are_negligible(genres, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(
-        blend, "train_pitf", lambda t, *rest: sizes.append(len(t.posts)) or train_pitf(t, *rest)
-    )
-    posts = len(genres.drop_duplicates(["user", "item"]))
-    TagRecommender(rank=2).fit(genres)
-    assert sizes == [posts - 260, posts]
-    monkeypatch.setattr(blend, "NEGLIGIBLE_SHARE", 0.5)
-    assert TagRecommender(rank=8).fit(genres).recommend({"user": "u1", "item": "i1"})["tag"][0] == "g1w1"
-    assert sizes[2:] == [posts - 260]
-
-
 @pytest.mark.parametrize("part", ["counts", "latent", "neighbours", "pitf"])
 def test_each_part_works_alone(genres, part):
     model = TagRecommender(parts=[part], rank=8).fit(genres)
@@ -205,3 +192,11 @@ def test_bad_tables(taggings, cause):
 def test_a_rank_beyond_memory_is_refused(genres):
     with pytest.raises(MemoryError, match="lower rank"):
         TagRecommender("pitf", rank=10**12).fit(genres)
+
+
+def test_pitf_is_trained_again_unless_the_held_posts_are_negligible(genres, sizes, capsys):
+    for share, trainings in (0.005, 2), (0.5, 1):
+        sizes(NEGLIGIBLE_SHARE=share)
+        model = TagRecommender(rank=8, progress=True).fit(genres)
+        assert len(re.findall(r"PITF[^\r]* 0/", capsys.readouterr().err)) == trainings
+        assert model.recommend({"user": "u1", "item": "i1"})["tag"][0] == "g1w1"

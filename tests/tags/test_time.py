@@ -5,10 +5,7 @@ from pandas.testing import assert_frame_equal
 
 import hosvd
 from hosvd.tags import LabelWarning, TagRecommender, evaluate, read_taggings
-from hosvd.tags._evaluation.splits import RecommendSplit
-from hosvd.tags._taggings import encode
 
-MODES = ["user", "item", "tag"]
 HABITS = pd.DataFrame(
     {"user": "ada", "item": range(8), "tag": ["old"] * 5 + ["new"] * 3, "when": [0, 1, 2, 3, 4, 20, 21, 22]}
 )
@@ -37,12 +34,14 @@ def test_the_half_life_follows_the_data(drifting, rng):
     assert half_life(drifting["when"].mask(drifting.index == 0, -1e9)) == days
 
 
-def test_the_latest_post_is_held_out_whole(drifting, rng):
+def test_the_latest_post_is_held_out_whole(drifting, watched):
     frame = pd.concat([drifting, drifting.assign(tag="early", when=-1), drifting]).sample(
         frac=1, random_state=0
     )
-    training = RecommendSplit(encode(frame, MODES, "when")[0], MODES, 5, rng, "when").training
-    assert training["when"].value_counts().to_dict() == {-1: 11 * 260} | dict.fromkeys(range(11), 2 * 260)
+    evaluate(frame, watched.methods, time="when", splits=1)
+    assert watched.training["when"].value_counts().to_dict() == {-1: 11 * 260} | dict.fromkeys(
+        range(11), 2 * 260
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,27 +10,18 @@ from oracles import (
     orthonormality,
     random_tucker,
     relative,
+    spectrum,
     tolerance,
     tucker_dense,
     unfold,
+    with_spectrum,
 )
 from scipy.sparse import coo_array
 
 from hosvd import HOSVD, ConvergenceWarning, DistributedHOSVD
-from hosvd._linalg.unfolding import Unfolding
 
 shapes = st.lists(st.integers(1, 7), min_size=2, max_size=5).map(tuple)
 kinds = st.sampled_from(["f4", "f8", "c8", "c16"])
-
-
-def spectrum(x, mode):
-    return np.linalg.svd(unfold(x, mode).astype(np.result_type(x, float)), compute_uv=False)
-
-
-def with_spectrum(rng, size, others, values, kind=float):
-    """A tensor whose first mode has these singular values."""
-    u, v = (np.linalg.qr(normal(rng, (n, len(values)), kind))[0] for n in (size, np.prod(others)))
-    return ((u * values) @ v.T).reshape(size, *others)
 
 
 @given(shapes, kinds, st.integers(0, 3))
@@ -75,48 +66,6 @@ def test_it_is_tensorlys_hosvd(rng):
 def test_the_whole_spectrum_is_exact_however_wide(decades, size, others, kind, rng):
     x = with_spectrum(rng, size, others, np.logspace(0, -decades, 50), kind)
     assert np.abs(HOSVD(3).fit(x).singular_values[0] - spectrum(x, 0)).max() < 1e-11
-
-
-@pytest.fixture
-def grams(monkeypatch):
-    """For each double-precision Gram matrix that is taken: its order, and the entries that it reads."""
-    taken, gram = [], Unfolding.gram
-
-    def counted(self, basis=None):
-        taken.append((len(result := gram(self, basis)), self.array.size))
-        return result
-
-    monkeypatch.setattr(Unfolding, "gram", counted)
-    return taken
-
-
-@pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize(("hidden", "orders"), [(0, [60, 8]), (1e-10, [60, 8, 60]), (1e-6, [60, 60])])
-def test_exact_low_rank_takes_one_gram_matrix_and_hides_nothing(hidden, orders, kind, grams, rng):
-    x = with_spectrum(rng, 60, (30, 20), np.r_[np.logspace(0, -2, 12), hidden], kind)
-    model = HOSVD((14, None, None)).fit(x)
-    assert [order for order, _ in grams[:-2]] == orders
-    assert np.abs(model.singular_values[0] - spectrum(x, 0)).max() < 1e-13
-    assert model.relative_error < 1e-13
-    assert orthonormality(model.factors[0]) < 1e-14
-
-
-def test_a_cut_within_an_exact_rank_takes_one_gram_matrix_however_far_the_values_fall(grams, rng):
-    x = with_spectrum(rng, 200, (30, 20), np.logspace(0, -3, 80), float)
-    found = HOSVD((10, None, None)).fit(x).singular_values[0]
-    assert [order for order, _ in grams[:-2]] == [200, 8]
-    assert np.abs(found - spectrum(x, 0)).max() < 1e-11
-
-
-@pytest.mark.parametrize("kind", ["f4", "c8"])
-@pytest.mark.parametrize(("least", "few", "single"), [(0.1, 0, True), (1e-4, 0, False), (0.1, 1e5, False)])
-def test_single_precision_products_serve_where_the_spectrum_allows(least, few, single, kind, grams, rng):
-    x = with_spectrum(rng, 100, (110, 120), np.geomspace(1, least, 100), np.result_type(kind, float))
-    x[:, 1, 1] += few * x[:, 0, 0]  # a fibre that the first look at the spectrum does not see
-    x = x.astype(kind)
-    found, expected = HOSVD(3).fit(x).singular_values[0], spectrum(x, 0)
-    assert np.abs(found - expected).max() < 1e-6 * expected[0]
-    assert ((100, x.size) not in grams) == single
 
 
 @pytest.mark.parametrize("kind", ["f4", "c8"])

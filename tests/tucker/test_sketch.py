@@ -8,7 +8,6 @@ from oracles import (
     layouts,
     normal,
     orthonormality,
-    random_cp,
     random_tucker,
     relative,
     tolerance,
@@ -18,9 +17,7 @@ from oracles import (
 from scipy.ndimage import gaussian_filter
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD
-from hosvd._linalg import sketch, triangle
-from hosvd._linalg.unfolding import Unfolding
+from hosvd import HOSVD
 
 SHAPE = 48, 50, 46
 
@@ -107,20 +104,6 @@ def test_a_near_tie_in_a_later_mode_does_not_magnify_the_error_too_far(seed):
     assert found.relative_error <= 1.0005 * exact.relative_error
 
 
-@pytest.mark.parametrize("width", [8, 12, 20])
-def test_the_bound_on_a_steps_error_holds(width, rng):
-    x, rank = decaying(rng).reshape(48, -1), 6
-    left = np.linalg.svd(x, full_matrices=False).U
-    block = np.linalg.qr(left[:, :width] + 0.01 * normal(rng, (48, width))).Q
-    outside = np.linalg.norm(x - block @ (block.T @ x), 2) ** 2
-    vectors, squares, residuals = sketch._power_step(Unfolding(x, 1), block)
-    gaps = squares[:rank, None] - squares[rank:]
-    bounds = sketch._squared_sines(squares[:rank], gaps, residuals / squares**2, outside)
-    sines = np.square(left[:, rank:].T @ vectors[:, :rank]).sum(0)
-    assert np.all(sines <= bounds)
-    assert bounds.max() < 0.1
-
-
 def test_values_that_are_lost_in_the_norms_rounding_are_found_exactly():
     x = hilbert(48).astype("f4")
     found, exact = (HOSVD(12, sequential=True, method=m).fit(x) for m in ("sketch", "exact"))
@@ -154,12 +137,6 @@ def test_max_error_is_met_with_about_the_same_core(name, kind, max_error, rng):
     assert sum(found.rank) <= sum(exact.rank) + 2
 
 
-def test_a_sketch_that_misses_max_error_is_replaced(monkeypatch, rng):
-    monkeypatch.setattr(sketch, "rank_for_tail", lambda *_: 2)
-    x = decaying(rng)
-    assert error(HOSVD(max_error=0.2, sequential=True, method="sketch").fit(x), x) <= 0.2
-
-
 @pytest.mark.parametrize("scale", [0, 1e-200, 1e200])
 def test_scale_changes_nothing(scale, rng):
     x = random_tucker(rng, SHAPE, 3)
@@ -176,16 +153,6 @@ def test_the_default_sketches_only_large_sequential_fits(rng):
     assert not was_sketched(HOSVD(5, sequential=True, method="exact").fit(x))
     assert not was_sketched(HOSVD(100, sequential=True).fit(x))
     assert not was_sketched(HOSVD(5, sequential=True).fit(x[:20, :20, :20]))
-
-
-@pytest.mark.parametrize("solver", [HOOI(4), CPD(4)], ids=["HOOI", "CPD"])
-def test_starts_need_no_gram_matrix_of_the_data(solver, monkeypatch, rng):
-    x, gram, sizes = random_cp(rng, (200, 210, 220), 4, noise=0.01)[0], Unfolding.gram, [0]
-    monkeypatch.setattr(
-        Unfolding, "gram", lambda self, *basis: sizes.append(self.array.size) or gram(self, *basis)
-    )
-    assert solver.fit(x).relative_error < 0.01
-    assert max(sizes) < x.size / 10
 
 
 def test_bad_methods(rng):
@@ -214,8 +181,8 @@ def test_many_structured_tensors_at_low_ranks():
 
 
 @pytest.mark.parametrize(("fall", "in_single"), [(0.6, True), (0.3, False)])
-def test_single_precision_need_resolve_only_the_kept_values(fall, in_single, monkeypatch, rng):
-    monkeypatch.setattr(triangle, "SINGLE_GRAM_WORK", 0)
+def test_single_precision_need_resolve_only_the_kept_values(fall, in_single, sizes, rng):
+    sizes(SINGLE_GRAM_WORK=0)
     values = fall ** np.arange(24)
     left, right = (np.linalg.qr(normal(rng, (size, 24))).Q for size in (24, 6400))
     x = (left * values @ right.T).reshape(24, 80, 80).astype("f4")
@@ -225,19 +192,3 @@ def test_single_precision_need_resolve_only_the_kept_values(fall, in_single, mon
     assert len(exact.singular_values[0]) == 24
     assert np.abs(reported - values[: len(reported)]).max() < 1e-5
     assert error(found, x) <= 1.0001 * error(exact, x)
-
-
-@pytest.mark.parametrize(("rank", "passes"), [(6, 1), (17, 2)])
-def test_a_large_fit_takes_a_second_pass_only_for_values_at_its_cut(rank, passes, monkeypatch, rng):
-    values, gram, calls = 0.5 ** np.arange(24), Unfolding.gram, []
-    left, right = (np.linalg.qr(normal(rng, (size, 24))).Q for size in (24, 240 * 200))
-    x = (left * values @ right.T).reshape(24, 240, 200)
-    monkeypatch.setattr(
-        Unfolding, "gram", lambda self, *basis: calls.append(self.shape[0]) or gram(self, *basis)
-    )
-    model = HOSVD((rank, 240, 200), sequential=True).fit(x)
-    reported = model.singular_values[0]
-    assert calls.count(24) == passes
-    assert rank < len(reported) < 24
-    assert np.abs(reported - values[: len(reported)]).max() < 1e-11
-    assert error(model, x) == pytest.approx(np.linalg.norm(values[rank:]) / np.linalg.norm(values), rel=1e-8)

@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-from oracles import random_tucker, relative, tolerance
+from oracles import random_tucker, tolerance
 
 from hosvd import HOSVD
-from hosvd._core import gram
-from hosvd._linalg import triangle
-from hosvd._operands.dense import unchecked
 
 SOLVERS = {
     "classical": HOSVD(3),
@@ -19,29 +16,14 @@ SHAPES = {"wide": (12, 22, 23), "tall": (300, 4, 5), "matrix": (20, 330, 1)}
 
 
 @pytest.fixture(autouse=True)
-def _small_arrays_count_as_large(monkeypatch):
-    monkeypatch.setattr(unchecked, "SMALL_INTERMEDIATE", 0)
-    monkeypatch.setattr(unchecked, "SAMPLED_ENTRIES", 8)
-    monkeypatch.setattr(triangle, "SINGLE_GRAM_WORK", 0)
-
-
-@pytest.mark.parametrize("name", ["classical", "sketch"])
-def test_the_norm_takes_no_pass_of_its_own(name, dtype, monkeypatch, rng):
-    x, original, sizes = (
-        random_tucker(rng, SHAPES["wide"], 3, noise=0.1).astype(dtype),
-        gram.sum_of_squares,
-        [],
-    )
-    monkeypatch.setattr(gram, "sum_of_squares", lambda a, *rest: sizes.append(a.size) or original(a, *rest))
-    model = SOLVERS[name].fit(x)
-    assert max(sizes) < x.size / 2
-    assert model.relative_error == pytest.approx(relative(model.to_dense(), x), abs=tolerance(dtype))
+def _small_arrays_count_as_large(sizes):
+    sizes(SMALL_INTERMEDIATE=0, SAMPLED_ENTRIES=8, SINGLE_GRAM_WORK=0)
 
 
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 @pytest.mark.parametrize("kind", ["f4", "f8"])
-def test_what_the_sample_misses(name, shape, kind, monkeypatch, rng):
+def test_what_the_sample_misses(name, shape, kind, rng):
     x, solver, place = random_tucker(rng, shape, 1, noise=0.1).astype(kind), SOLVERS[name], (1, 1, 0)
     for value, word in (np.nan, "NaN"), (-np.inf, "infinity"):
         x[place] = value
@@ -49,9 +31,7 @@ def test_what_the_sample_misses(name, shape, kind, monkeypatch, rng):
             solver.fit(x)
     for value in 1, 1e3, np.finfo(kind).max / 8:
         x[place] = value
-        found = solver.fit(x)
-        with monkeypatch.context() as patch:
-            patch.setattr(unchecked, "SMALL_INTERMEDIATE", x.size)
-            expected = solver.fit(x)
+        # An array that must be converted is checked first.
+        found, expected = solver.fit(x), solver.fit(x.astype(x.dtype.newbyteorder()))
         assert np.abs(found.core - expected.core).max() <= tolerance(kind) * np.abs(expected.core).max()
         assert found.relative_error == pytest.approx(expected.relative_error, rel=1e-7, abs=tolerance(kind))

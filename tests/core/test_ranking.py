@@ -5,7 +5,7 @@ from hosvd._core.ranking import pitf_steps
 from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import unit_rows
 from hosvd.tags._scorers.features import Affinity, Neighbourhood
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._taggings import Taggings, sort_order
 
 
 def steps_by_numpy(data, state, rate, bias_rate, penalty):
@@ -67,3 +67,13 @@ def test_neighbour_votes(rng, isa, anchor, other):
     places = unit_rows(np.sqrt(np.einsum(x, range(4), [3, other])) @ directions)
     weights = np.maximum(directions[queries[:, other]] @ places.T, 0) ** 2
     np.testing.assert_allclose(found.toarray(), weights * counts.sum(1) * known, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000])
+def test_sorting_in_passes_is_lexsort(count, rng):
+    keys = (
+        rng.random(count).round(1),
+        rng.integers(3, size=count) << 40,
+        rng.integers(9, size=count, dtype="i4"),
+    )
+    assert np.array_equal(sort_order(keys), np.lexsort(keys))

@@ -10,7 +10,6 @@ from processes import python_output
 from hosvd._core.tuning import WORTH_A_THREAD
 from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.threads import thread_count, thread_scope
-from hosvd.tags._taggings import sort_order
 
 INTERRUPTED = """
 import signal, threading, numpy as np, hosvd
@@ -64,13 +63,3 @@ def test_calls_side_by_side_are_all_over_when_one_is_interrupted():
         with pytest.raises(KeyboardInterrupt):
             side_by_side(WORTH_A_THREAD, [interrupt, outlast])
     assert len(finished) == 1
-
-
-@pytest.mark.parametrize("count", [0, 1, 5000])
-def test_sorting_in_passes_is_lexsort(count, rng):
-    keys = (
-        rng.random(count).round(1),
-        rng.integers(3, size=count) << 40,
-        rng.integers(9, size=count, dtype="i4"),
-    )
-    assert np.array_equal(sort_order(keys), np.lexsort(keys))

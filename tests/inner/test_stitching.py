@@ -1,3 +1,5 @@
+"""Joining the estimates of clusters, given such as no fit can be made to reach."""
+
 import numpy as np
 import pytest
 from oracles import normal, relative

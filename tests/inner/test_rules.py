@@ -1,13 +1,16 @@
+"""The rules for stopping a fit and for suggesting a rank, on scripted figures."""
+
 import numpy as np
 import pytest
-from oracles import random_cp
 
-from hosvd import ConvergenceWarning, DistributedCPD
+from hosvd import ConvergenceWarning
+from hosvd._cp.diagnostics.suggestion import Candidate, suggested_rank
 from hosvd._fit.loop import minimise
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import StoppingRule
+from hosvd._operands.convert import as_operand
 
 
 class Scripted(Objective):
@@ -63,12 +66,20 @@ def test_a_crawl_whose_gains_grow_is_no_minimum():
     assert monitored(Scripted(growing), rule).history[-1] == 0.4
 
 
-@pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
-def test_a_consensus_fit_that_falls_apart_has_not_converged(rng):
-    x = random_cp(rng, (20, 20, 40), 4, noise=0.03)[0]
-    network = {"clusters": 1, "grid": (4, 4), "topology": "mesh", "consensus": "best-constant", "rounds": 1}
-    for seed in range(4):
-        model = DistributedCPD(
-            4, **network, polish=False, method="als", init="random", rng=seed, max_iter=200
-        ).fit(x)
-        assert not model.converged or model.relative_error < 0.1
+@pytest.mark.parametrize(
+    ("third", "expected"),
+    [
+        (Candidate(3, 0.099, 0.9, False, 0, 0), 3),
+        (Candidate(3, 0.0999, 0.9, False, 0, 0), 2),
+        (Candidate(3, 0.099, 0.9, False, 0.5, 0), 2),
+        (Candidate(3, 0.099, 0.9, False, 0.5, 95), 3),
+        (Candidate(3, 0.02, 0.9, False, 0.5, 0), 3),
+        (Candidate(3, 0.02, 0.7, False, 0, 0), 2),
+        (Candidate(3, 0.02, 0.9, True, 0, 0), 2),
+        (Candidate(3, 0.11, 0.9, False, 0, 0), 2),
+    ],
+    ids=["white noise", "chance", "scatter", "a minor source", "halved", "unstable", "degenerate", "worse"],
+)
+def test_the_rule_for_a_rank(third, expected):
+    lower = [Candidate(1, 0.9, 0.5, False, 0, 0), Candidate(2, 0.1, 1, False, 0, 0)]
+    assert suggested_rank([*lower, third], 0.5, 1.0, as_operand(np.ones((12, 10, 8)))) == expected

@@ -1,9 +1,12 @@
 """Limits of control groups, on folder trees like those that containers, Slurm and systemd make."""
 
 import math
+import tracemalloc
 
 import pytest
+from oracles import normal
 
+from hosvd import CPD, HOSVD
 from hosvd._runtime import memory
 from hosvd._runtime.cgroups import cpu_quota, memory_quota
 
@@ -96,3 +99,16 @@ def test_a_system_without_control_groups(tmp_path):
 def test_the_memory_limit_follows_the_quota(monkeypatch):
     monkeypatch.setattr(memory, "memory_quota", lambda: 1000)
     assert memory.memory_limit.__wrapped__() == 1000
+
+
+def test_the_refusal_for_memory_counts_the_working_set(monkeypatch, rng):
+    x = normal(rng, (100, 90, 80))
+    for fit in lambda: HOSVD().fit(x), lambda: CPD(2, method="als", tol=0.1).fit(x, mask=x > 0):
+        monkeypatch.undo()
+        tracemalloc.start()
+        fit()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        monkeypatch.setattr(memory, "memory_limit", lambda peak=peak: peak)
+        with pytest.raises(MemoryError, match="needs"):
+            fit()
