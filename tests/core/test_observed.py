@@ -30,20 +30,6 @@ def test_normal_equations(isa, kind, rank, order, weighted, rng):
     assert relative(found[2], weights @ (moments - np.abs(rows) ** 2)) < 1e-13
 
 
-@pytest.mark.parametrize("rank", [1, 8, 13])
-def test_ratio_sums(isa, rank, rng):
-    coords = np.column_stack([np.repeat([0, 2], [70, 130]), rng.integers(5, size=(200, 2))]).astype(np.int32)
-    a, b, c = factors = rng.random((3, 5, rank))
-    counts = rng.integers(1, 9, (200, 1)).astype(float)
-    own, *others = (observed.PackedRows(factor, None, 0) for factor in factors)
-    job = coords, counts, np.array([0, 70, 70, 200]), dict(enumerate(others, 1)), 0, own
-    found = observed.ratio_sums(*job, False, 2)
-    rows = b[coords[:, 1]] * c[coords[:, 2]]
-    assert relative(observed.ratio_sums(*job, True, 2), (rows * a[coords[:, 0]]).sum(1)) < 1e-13
-    terms = rows * counts / (rows * a[coords[:, 0]]).sum(1, keepdims=True)
-    assert relative(found, [terms[:70].sum(0), np.zeros(rank), terms[70:].sum(0)]) < 1e-13
-
-
 @pytest.mark.parametrize("floor", [-np.inf, 0])
 @pytest.mark.parametrize("size", [1, 2, 3, 10, 40])
 def test_unimodal_regression_is_the_best_of_all_peaks(size, floor, rng):

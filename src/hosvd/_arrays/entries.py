@@ -9,6 +9,8 @@ from scipy.sparse import coo_array
 from hosvd._arrays.coordinates import MOST_SLICES
 from hosvd._core import entries as kernel
 from hosvd._core.sparse import Packed, group_sums
+from hosvd._core.tuning import ENTRYWISE_SERIAL_ENTRIES
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
@@ -33,7 +35,7 @@ class Entries(NamedTuple):
 
     def grouped(self, modes: Sequence[int]) -> "Groups":
         """Cut wherever a coordinate changes in one of these modes."""
-        return Groups(self, np.flatnonzero(self.steps(modes).astype(bool)))
+        return Groups(self, kernel.group_starts(self.steps(modes), thread_count()))
 
 
 class Groups(NamedTuple):
@@ -66,14 +68,40 @@ class Groups(NamedTuple):
         return group_sums(coords, values, self.starts, modes, packed, kronecker, out, targets, thread_count())
 
 
+def _suits_threads(listed: Array, indexed: Array, indices: Array) -> bool:
+    is_alike = (
+        listed.dtype == indexed.dtype and listed[:1].flags.c_contiguous and indexed[:1].flags.c_contiguous
+    )
+    are_usual = indices.dtype in (np.int32, np.int64) and indices.flags.aligned
+    return listed.size > ENTRYWISE_SERIAL_ENTRIES and is_alike and are_usual
+
+
+def take_rows(source: Array, indices: Array, out: Array | None = None) -> Array:
+    """source[indices], for indices that are not negative."""
+    out = np.empty((len(indices), *source.shape[1:]), source.dtype) if out is None else out
+    if _suits_threads(out, source, indices):
+        kernel.move_rows(source, out, indices, False, thread_count())
+    else:
+        out[:] = source.take(indices, 0) if source.flags.c_contiguous else source[indices]
+    return out
+
+
+def put_rows(out: Array, indices: Array, rows: Array) -> None:
+    """out[indices] = rows, for indices that are not negative, and repeat only where the rows do."""
+    if _suits_threads(rows, out, indices):
+        kernel.move_rows(rows, out, indices, True, thread_count())
+    else:
+        out[indices] = rows
+
+
 def renumber(indices: Array, size: int, out: Array) -> Array:
     """The distinct `indices`, which are below `size`, ascending. `out` gets the place of each among them."""
     if size > 8 * len(indices):
         distinct, out[:] = np.unique(indices, return_inverse=True)
         return distinct.astype(np.intp)
     present = np.zeros(size, bool)
-    present[indices] = True
-    out[:] = indices if present.all() else (np.cumsum(present, dtype=out.dtype) - 1).take(indices)
+    put_rows(present, indices, np.broadcast_to(True, len(indices)))
+    take_rows(np.cumsum(present, dtype=out.dtype) - 1, indices, out)
     return np.flatnonzero(present)
 
 
@@ -93,7 +121,7 @@ def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[En
         if len(occupied[mode]) > MOST_SLICES:
             raise ValueError(f"{name} has over {MOST_SLICES:,} non-empty slices in mode {mode}: split it")
     with np.errstate(over="ignore", invalid="ignore"):
-        values = values.astype(complex if complex_values else float)
+        values = computed(deferred(values), np.empty(len(values), complex if complex_values else float))
         entries, modes = Entries(coords, values, tuple(map(len, occupied))), range(x.ndim)
         del coords, values, indices
         steps = entries.steps(modes)
@@ -101,7 +129,7 @@ def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[En
             entries = entries.sorted_by(modes)
             steps = entries.steps(modes)
         if not steps.all():
-            firsts = np.flatnonzero(steps[:-1].astype(bool))
+            firsts = kernel.group_starts(steps[:-1], thread_count())
             sums = np.add.reduceat(entries.values, firsts)
-            entries = Entries(entries.coords.take(firsts, axis=0), sums, entries.sizes)
+            entries = Entries(take_rows(entries.coords, firsts), sums, entries.sizes)
     return entries, occupied

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._arrays.regions import Region
-from hosvd._compress.source import SourceBlock, Totals
+from hosvd._compress.source import SourceBlock, Totals, coding_cuts
 from hosvd._compress.standard import known_counts, other_modes
 from hosvd._compress.values import SAFETY, Packing, ValueSet
+from hosvd._core.tuning import CODING_BLOCK
+from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._linalg.products import sum_of_squares
 from hosvd._runtime.options import check_number
 from hosvd._runtime.typing import Array, DType
@@ -134,15 +137,14 @@ class Target:
             self.gaps is not None
         ):  # any known value will do, since it changes neither the range nor the set of values
             self.values = np.where(self.gaps, self.values.flat[self.gaps.argmin()], self.values)
-        self.cuts = block.cuts()
         packing = Packing() if block.values.dtype.kind in "biu" and dtype.kind == "f" else packing
+        pieces = (self.values[cut] for cut in blocks(self.values.shape, CODING_BLOCK))
         is_packed = (
-            packing is not None
-            and dtype.kind == "f"
-            and all(packing.fits(self.values[cut]) or not self.known for cut in self.cuts)
+            packing is not None and dtype.kind == "f" and (not self.known or all(map(packing.fits, pieces)))
         )
         self.value_set = ValueSet.of(self.values, packing if is_packed else None)
         self.standard = budget.standard and budget.standard.part(block.region)
+        self.cuts = coding_cuts(self.values, may_defer=not (self.standard or is_packed))
         self.allowed, self.weights = budget.allowed(block), budget.weights[:, budget.rows(block)]
         self.largest, self.error, self.reach = budget.bounds.largest, 0.0, 0.0
         if math.isfinite(self.value_set.peak) and self.largest:
@@ -154,8 +156,8 @@ class Target:
                 self.error *= self.unit
 
     def working(self, cut: Region) -> Array:
-        """Some of the values in working units and double precision, as a new array."""
-        values = self.values[cut]
+        """Some of the values in working units and double precision, as a new array or a deferred one."""
+        values = deferred(self.values[cut])
         if not self.standard:
             return values.astype(np.result_type(values, float))
         standardised = self.standard.part(cut).applied(values)
@@ -164,7 +166,7 @@ class Target:
         return standardised
 
     def errors(self, rebuilt: Callable[[Region], Array]) -> Errors:
-        """Compare the part with what a reader would get. `rebuilt` gives each cut in working units, as a new array."""
+        """Compare the part with what a reader would get. `rebuilt` gives each cut as `working` does."""
         squares, largest = np.zeros(self.weights.shape[1]), 0.0
         for cut in self.cuts:
             own = self.standard and self.standard.part(cut)
@@ -172,7 +174,11 @@ class Target:
                 restored = self.value_set.nearest(own.undone(rebuilt(cut)) if own else rebuilt(cut))
                 difference = _difference(restored, self.values[cut])
                 if self.gaps is not None:
-                    difference *= ~self.gaps[cut]
+                    difference *= ~deferred(self.gaps[cut])
+                if not isinstance(difference, np.ndarray):
+                    scaled = difference.astype(float) / self.unit
+                    most, total = reduced((np.maximum, np.abs(difference)), (np.add, scaled * scaled))
+                    return Errors(np.array([total]), float(most))
                 largest = max(largest, float(difference.max()), -float(difference.min()))
                 if own:
                     scaled = difference / own.along(own.units, difference.ndim)
@@ -223,7 +229,7 @@ def _difference(first: Array, second: Array) -> Array:
     """A real array with the magnitudes of the differences, which lose no digits even between large integers."""
     if first.dtype.kind in "iu" and first.itemsize == 8:
         return (np.maximum(first, second) - np.minimum(first, second)).view(np.uint64).astype(float)
-    difference: Array = np.subtract(first, second, dtype=np.result_type(first, second, np.float32))
+    difference: Array = first.astype(np.result_type(first, second, np.float32), copy=False) - second
     return np.abs(difference) if difference.dtype.kind == "c" else difference
 
 

@@ -14,11 +14,11 @@ from hosvd._compress.cosine import FoldedValues, folded_shape, panel_count
 from hosvd._compress.filling import are_scattered, complete_if_low_rank, refill, smooth_fill
 from hosvd._compress.planning import ALL_STEPS, LARGEST_STEP, Tolerance, plan
 from hosvd._compress.quantising import Quantised, Quantiser, fits_shape
+from hosvd._compress.source import coding_cuts
 from hosvd._compress.streams import Coded, Stream
 from hosvd._compress.transform import transformed
 from hosvd._compress.values import as_reals
-from hosvd._core.tuning import CODING_BLOCK
-from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -125,7 +125,8 @@ def _centred(target: Target) -> _Centred | None:
         centre = 0.0
     for dtype in map(np.dtype, "FD" if is_complex else "fd"):  # single precision, if that will do
         array, limits = _working_array(target, centre, dtype), PRECISIONS[np.finfo(dtype).bits]
-        peak = max(float(as_reals(array).max()), -float(as_reals(array).min()))
+        reals = deferred(as_reals(array))
+        peak = float(reduced((np.maximum, np.abs(reals)))[0])
         norm = finite_norm(array, "x") if peak < math.inf else peak
         slack = ROUNDINGS * float(np.finfo(dtype).eps) * peak
         has_digits = error >= limits.least_error * norm and slack <= ROUNDING_SHARE * target.reach
@@ -138,7 +139,7 @@ def _centred(target: Target) -> _Centred | None:
     if slack > target.reach / 2:
         return None
     scale = math.ldexp(1, -math.frexp(norm)[1])
-    array *= scale
+    np.multiply(reals, scale, out=as_reals(array))
     if target.gaps is not None:
         array *= ~target.gaps
         array = smooth_fill(array, (~target.gaps).astype(np.float32))
@@ -155,8 +156,8 @@ def _working_array(target: Target, centre: float, dtype: DType) -> Array:
     )
     with np.errstate(over="ignore"):
         for cut in target.cuts:
-            values = target.values[cut] if is_ready else target.working(cut)
-            np.subtract(values, centre, out=array[cut], casting="same_kind")
+            values = deferred(target.values[cut]) if is_ready else target.working(cut)
+            np.subtract(values, centre, out=array[cut])
     return array
 
 
@@ -189,7 +190,7 @@ def _checked(
         if width < math.inf:
             residual = _residual(array, dense, scale, width, target.gaps)
         rebuilt = dense.reshape(target.values.shape)
-        errors = target.errors(lambda cut: model.shifted(rebuilt[cut]))
+        errors = target.errors(lambda cut: model.shifted(deferred(rebuilt[cut])))
         if (used := target.used(errors)) <= 1:
             best = levels, residual, errors
         return used
@@ -213,14 +214,14 @@ def _checked(
 def _residual(array: Array, dense: Array, scale: float, width: float, gaps: Array | None) -> Array:
     """The multiples of `width` that bring `dense` nearest to `array / scale`. They are added to it."""
     residual = np.empty(array.shape, array.dtype)
-    for cut in blocks(array.shape, CODING_BLOCK):
-        piece = np.multiply(array[cut], 1 / scale, out=residual[cut])
+    for cut in coding_cuts(array, may_defer=True):
+        piece = deferred(array[cut]) * (1 / scale)
         piece -= dense[cut]
         piece *= 1 / width
         np.rint(piece, out=piece)
         if gaps is not None:
-            piece *= ~gaps.reshape(array.shape)[cut]
-        dense[cut] += piece * width
+            piece *= ~deferred(gaps.reshape(array.shape)[cut])
+        dense[cut] += deferred(computed(piece, residual[cut])) * width
     return residual
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from hosvd._compress.budget import largest_step
 from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, folded, panel_count
 from hosvd._compress.quantising import DEAD_ZONE, WORTH_A_COLUMN, cheaper_columns, estimate_rows
+from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, mode_product, row_gram
 from hosvd._runtime.typing import Array, Shape
 
@@ -105,17 +106,17 @@ class Plan(NamedTuple):
         ]
 
 
-class _Fibres(NamedTuple):
+class _FibreSample(NamedTuple):
     """Fibres as rows, and for how many of the array's each one stands."""
 
     rows: Array
     weights: Array
 
-    def in_cosines(self, block: int) -> "_Fibres":
+    def in_cosines(self, block: int) -> "_FibreSample":
         count = panel_count(self.rows.shape[1])
         panels = folded(self.rows, (1, count)).reshape(count * len(self.rows), -1)
         basis = cosine_basis(panels.shape[1], block, panels.dtype)
-        return _Fibres(matmul(panels, basis), np.repeat(self.weights, count))
+        return _FibreSample(matmul(panels, basis), np.repeat(self.weights, count))
 
     def estimate(self, step: float) -> Array:
         """The whole array's bits and squared error."""
@@ -163,7 +164,7 @@ def _share(cost: Array, base: Array, rate: Array) -> float:
     return float(max(base[0] + (cost - base) @ rate, cost[0] / 2) / base[0]) if base[0] else 1.0
 
 
-def _fibres(array: Array, mode: int) -> _Fibres:
+def _fibres(array: Array, mode: int) -> _FibreSample:
     others = sorted((other for other in range(array.ndim) if other != mode), key=array.shape.__getitem__)
     is_short_side = array.ndim == 2 and mode == np.argmin(array.shape)
     share = MATRIX_SHARE if is_short_side else SAMPLE_SHARE
@@ -177,7 +178,7 @@ def _fibres(array: Array, mode: int) -> _Fibres:
         array, own = _some_cosines(array, other, counts[other])
         weights = weights * own.reshape(-1, *[1] * (array.ndim - other - 1))
     rows = np.ascontiguousarray(np.moveaxis(array, mode, -1))
-    return _Fibres(rows.reshape(-1, rows.shape[-1]), np.moveaxis(weights, mode, -1).ravel())
+    return _FibreSample(rows.reshape(-1, rows.shape[-1]), np.moveaxis(weights, mode, -1).ravel())
 
 
 def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
@@ -202,16 +203,16 @@ def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
     return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
 
 
-def _fitted_costs(sample: _Fibres, step: float) -> tuple[Array, Array, int]:
+def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]:
     """The bits and squared error of the core with a fitted factor, and those of the factor in its own steps.
 
     Last comes a bound on the number of directions that stand out from noise.
     """
     (count, size), dtype = sample.rows.shape, sample.rows.dtype
     weighted = sample.rows * np.sqrt(sample.weights).astype(sample.rows.real.dtype)[:, None]
-    squares, vectors = np.linalg.eigh(row_gram(weighted.T if size <= count else weighted))
+    squares, vectors = eigenpairs(row_gram(weighted.T if size <= count else weighted))
     rank = max(1, int(np.count_nonzero(squares > WORTH_A_COLUMN * size * step**2)))
-    basis = vectors[:, : -rank - 1 : -1].astype(dtype)
+    basis = vectors[:, :rank].astype(dtype)
     if size > count:
         basis = matmul(weighted.T, basis.conj())
         basis /= np.maximum(np.linalg.norm(basis, axis=0), np.finfo(dtype).tiny)
@@ -229,10 +230,10 @@ def _fitted_costs(sample: _Fibres, step: float) -> tuple[Array, Array, int]:
     costs = np.array([bits @ sample.weights + flattery, errors @ sample.weights])
     price = cheaper_columns(basis[:, :kept], np.sqrt(strengths[:kept]))[2]
     if not is_unknown:
-        return costs + np.array([0, squares[:-kept].clip(0).sum()]), price, size
+        return costs + np.array([0, squares[kept:].clip(0).sum()]), price, size
     # The sample shows only the first directions. What they leave is taken for noise, which no further one concentrates.
     rest, fibres = sample.rows - matmul(core[:, :kept], basis[:, :kept].T), sample.weights.sum()
-    costs += _Fibres(rest * NOISE_MARKUP, sample.weights).estimate(step) * (1 - kept / size)
-    signals = int(np.count_nonzero(squares > ABOVE_NOISE * squares[-kept]))
+    costs += _FibreSample(rest * NOISE_MARKUP, sample.weights).estimate(step) * (1 - kept / size)
+    signals = int(np.count_nonzero(squares > ABOVE_NOISE * squares[kept - 1]))
     price = price + np.array([WEAK_COLUMN_BITS * size * (min(size, fibres) - kept), 0])
     return costs, price, max(signals, 1) if 2 * signals < kept else size

@@ -14,6 +14,7 @@ import numpy as np
 
 from hosvd._compress.streams import Coded, Stream
 from hosvd._core import prediction, quantiser
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._linalg.products import row_gram
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
@@ -50,11 +51,12 @@ class Integers:
 
     def __init__(self, numbers: Array, gaps: Array | None) -> None:
         self.axes = _order_of_axes(numbers.shape)
-        self.first = int(numbers.min())
-        self.top = int(numbers.max()) - self.first
+        self.first, last = map(int, reduced((np.minimum, deferred(numbers)), (np.maximum, deferred(numbers))))
+        self.top = last - self.first
         self.gaps = None if gaps is None else _arranged(gaps, self.axes)
         numbers = _arranged(numbers, self.axes)
-        numbers -= self.first  # which may wrap round, and is then right as an unsigned number
+        # This may wrap round, and is then right as an unsigned number.
+        np.subtract(deferred(numbers), self.first, out=numbers)
         unsigned = numbers.view(f"u{numbers.itemsize}")
         self.words = []
         for shift, top in _words(self.top):

@@ -15,6 +15,7 @@ from hosvd._compress.streams import Coded, Stream
 from hosvd._compress.values import Packing, ValueSet
 from hosvd._core.tuning import CODING_BLOCK
 from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import computed
 from hosvd._runtime.typing import Array, Shape
 
 FINEST_STEP = 2**-40  # of the largest value. Well below that, rounding in double precision would matter.
@@ -116,9 +117,8 @@ class Rounded:
     def _on_lattice(self, step: float) -> Array:
         numbers = np.empty(self.reals.shape, np.int32 if self._working_peak < 2**29 * step else np.int64)
         for cut in self.target.cuts:
-            numbers[(slice(None),) * (numbers.ndim - len(cut)) + cut] = numbering.split_complex(
-                self._multiples(cut, step)
-            )
+            place = (slice(None),) * (numbers.ndim - len(cut)) + cut
+            computed(numbering.split_complex(self._multiples(cut, step)), numbers[place])
         return numbers
 
 

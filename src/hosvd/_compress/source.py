@@ -24,6 +24,7 @@ from hosvd._core.tuning import (
     SCAN_BLOCK,
 )
 from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import is_deferrable
 from hosvd._runtime.typing import Array, DType, Shape
 
 # Larger parts compress a low rank far better, and fit in memory if there is no bound on each entry.
@@ -41,9 +42,11 @@ class SourceBlock(NamedTuple):
     def known(self) -> int:
         return self.values.size - (0 if self.gaps is None else int(np.count_nonzero(self.gaps)))
 
-    def cuts(self) -> list[Region]:
-        """Pieces that keep temporary arrays small."""
-        return list(blocks(self.values.shape, CODING_BLOCK))
+
+def coding_cuts(values: Array, *, may_defer: bool) -> list[Region]:
+    """Pieces that keep temporary arrays small. Deferred arithmetic makes none, and takes the whole."""
+    is_whole = may_defer and values.dtype.kind == "f" and is_deferrable(values)
+    return list(blocks(values.shape, values.size if is_whole else CODING_BLOCK))
 
 
 class Totals(NamedTuple):
@@ -110,7 +113,8 @@ class Source:
         with self.blocks("checking") as parts:
             for block in parts:
                 known += block.known
-                for cut in blocks(block.values.shape, SCAN_BLOCK):
+                is_ready = block.values.dtype == working and not moments  # Then no piece is copied.
+                for cut in blocks(block.values.shape, block.values.size if is_ready else SCAN_BLOCK):
                     values, region = block.values[cut], shifted(cut, block.region)
                     summaries.append(Summary.of_block(region, values.astype(working, copy=False), None, "x"))
                     if error := summaries[-1].error:

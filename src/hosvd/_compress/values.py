@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._runtime.typing import Array, DType
 
 # Bounds are tightened by this fraction, so that the rounding of a division or a subtraction cannot break them.
@@ -48,7 +49,8 @@ class ValueSet(NamedTuple):
     def of(cls, values: Array, packing: Packing | None) -> "ValueSet":
         number = float if values.dtype.kind in "fc" else int
         parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
-        low, high = np.min([part.min() for part in parts]), np.max([part.max() for part in parts])
+        ends = [reduced((np.minimum, part), (np.maximum, part)) for part in map(deferred, parts)]
+        low, high = np.min(ends), np.max(ends)
         return cls(values.dtype, number(low), number(high), packing)
 
     @property

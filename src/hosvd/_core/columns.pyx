@@ -1,11 +1,17 @@
 """Passes over the columns of a matrix, each of which would take NumPy several."""
 
+from cython.parallel cimport prange
 from libc.math cimport fabs, hypot, sqrt
 
-from hosvd._core.strided cimport Matrix, data_of, view_matrix
+from hosvd._core.machine cimport team
+from hosvd._core.strided cimport Matrix, ceil_div, data_of, view_matrix
 
 import numpy as np
 
+from hosvd._core import tuning
+
+cdef Py_ssize_t SERIAL_ENTRIES = tuning.ENTRYWISE_SERIAL_ENTRIES
+cdef Py_ssize_t PIECE_ENTRIES = tuning.ENTRYWISE_CHUNK * tuning.ENTRYWISE_TASK_CHUNKS
 
 ctypedef fused real:
     float
@@ -20,29 +26,38 @@ cdef inline double magnitude(const real* z, Py_ssize_t parts) noexcept nogil:
     return fabs(z[0]) if parts == 1 else hypot(z[0], z[1])
 
 
-cdef void turn_columns(const Matrix* a, double* largest, real* phases, real* out) noexcept nogil:
-    cdef Py_ssize_t n = a.columns.size, parts = a.parts, missing = 0, i, j
+cdef Py_ssize_t piece_count(const Matrix* a) noexcept nogil:
+    """The runs of rows that threads share. They follow from the shape alone, and so do the results."""
+    cdef Py_ssize_t size = a.rows.size * a.columns.size
+    return ceil_div(size, max(PIECE_ENTRIES, 64 * a.columns.size)) if size > SERIAL_ENTRIES else 1
+
+
+cdef void turn_columns(const Matrix* a, Py_ssize_t pieces, double* largest, real* phases, real* out,
+                       int threads) noexcept nogil:
+    """`largest` has a row of zeros for each piece."""
+    cdef Py_ssize_t m = a.rows.size, n = a.columns.size, parts = a.parts, piece, i, j
     cdef const real* z
-    cdef double size
-    for i in range(a.rows.size):
-        for j in range(n):
-            largest[j] = max(largest[j], magnitude(entry(a, i, j, out), parts))
+    cdef double size, least
+    for piece in prange(pieces, num_threads=team(threads), schedule="static"):
+        for i in range(m * piece // pieces, m * (piece + 1) // pieces):
+            for j in range(n):
+                largest[piece * n + j] = max(largest[piece * n + j], magnitude(entry(a, i, j, out), parts))
     for j in range(n):
-        phases[j * parts] = 1
-        missing += largest[j] > 0
-    for i in range(a.rows.size):
-        for j in range(n):
+        phases[j * parts], least = 1, 0
+        for piece in range(pieces):
+            least = max(least, 0.9999 * largest[piece * n + j])
+        piece = 0
+        while largest[piece * n + j] < least:
+            piece = piece + 1
+        for i in range(m * piece // pieces, m if least > 0 else 0):
             z = entry(a, i, j, out)
             size = magnitude(z, parts)
-            if size >= 0.9999 * largest[j] and largest[j] > 0:
+            if size >= least:
                 phases[j * parts] = <real>(z[0] / size)
                 if parts == 2:
                     phases[2 * j + 1] = <real>(z[1] / size)
-                largest[j] = 0
-                missing -= 1
-        if not missing:
-            break
-    for i in range(a.rows.size):
+                break
+    for i in prange(m, num_threads=team(threads), schedule="static"):
         for j in range(n):
             z = entry(a, i, j, out)
             if parts == 1:
@@ -52,7 +67,7 @@ cdef void turn_columns(const Matrix* a, double* largest, real* phases, real* out
                 out[2 * (i * n + j) + 1] = z[1] * phases[2 * j] - z[0] * phases[2 * j + 1]
 
 
-def split_phases(matrix):
+def split_phases(matrix, int threads=1):
     """`matrix` in C order with each column's largest entry real and positive, and the phases taken out.
 
     The first entry wins among those within 0.01% of the largest, so that rounding does not decide a tie.
@@ -60,49 +75,55 @@ def split_phases(matrix):
     cdef Matrix a
     view_matrix(&a, matrix, 1)
     turned, phases = np.empty(matrix.shape, matrix.dtype), np.zeros(a.columns.size, matrix.dtype)
-    sizes = np.zeros(a.columns.size)
+    cdef Py_ssize_t pieces = piece_count(&a)
+    sizes, threads = np.zeros(pieces * a.columns.size), min(threads, pieces)
     cdef char* out = data_of(turned)
     cdef char* found = data_of(phases)
     cdef double* largest = <double*>data_of(sizes)
     with nogil:
         if a.real_bytes == 4:
-            turn_columns(&a, largest, <float*>found, <float*>out)
+            turn_columns(&a, pieces, largest, <float*>found, <float*>out, threads)
         else:
-            turn_columns(&a, largest, <double*>found, <double*>out)
+            turn_columns(&a, pieces, largest, <double*>found, <double*>out, threads)
     return turned, phases
 
 
-cdef void normalise_columns(real* a, Py_ssize_t rows, Py_ssize_t n, Py_ssize_t parts, double* lengths,
-                            double* per_real) noexcept nogil:
-    cdef Py_ssize_t width = n * parts, i, j
-    for i in range(rows):
+cdef void normalise_columns(real* a, Py_ssize_t rows, Py_ssize_t n, Py_ssize_t parts, Py_ssize_t pieces,
+                            double* lengths, double* per_real, int threads) noexcept nogil:
+    """`per_real` has a row of zeros for each piece."""
+    cdef Py_ssize_t width = n * parts, piece, i, j
+    for piece in prange(pieces, num_threads=team(threads), schedule="static"):
+        for i in range(rows * piece // pieces, rows * (piece + 1) // pieces):
+            for j in range(width):
+                per_real[piece * width + j] += <double>a[i * width + j] * a[i * width + j]
+    for piece in range(1, pieces):
         for j in range(width):
-            per_real[j] += <double>a[i * width + j] * a[i * width + j]
+            per_real[j] += per_real[piece * width + j]
     for j in range(n):
         lengths[j] = sqrt(per_real[j] if parts == 1 else per_real[2 * j] + per_real[2 * j + 1])
         if lengths[j] < 1e-30:  # its square is past the range of single precision
             lengths[j] = 0
         per_real[j * parts] = per_real[(j + 1) * parts - 1] = 1 / lengths[j] if lengths[j] else 0
-    for i in range(rows):
+    for i in prange(rows, num_threads=team(threads), schedule="static"):
         for j in range(width):
             a[i * width + j] = <real>(a[i * width + j] * per_real[j])
 
 
-def normalise(matrix):
+def normalise(matrix, int threads=1):
     """Scale the columns of a C-ordered matrix to length 1, in place, and return their former lengths.
 
     A column that has all but vanished becomes zero, and gets the length 0.
     """
     cdef Matrix a
     view_matrix(&a, matrix, 1)
-    cdef Py_ssize_t n = a.columns.size
+    cdef Py_ssize_t n = a.columns.size, pieces = piece_count(&a)
     if not matrix.flags.carray:
         raise ValueError("normalise needs a writeable, C-ordered matrix")
-    found = np.zeros(n + n * a.parts)
+    found, threads = np.zeros(n + pieces * n * a.parts), min(threads, pieces)
     cdef double* lengths = <double*>data_of(found)
     with nogil:
         if a.real_bytes == 4:
-            normalise_columns(<float*>a.data, a.rows.size, n, a.parts, lengths, lengths + n)
+            normalise_columns(<float*>a.data, a.rows.size, n, a.parts, pieces, lengths, lengths + n, threads)
         else:
-            normalise_columns(<double*>a.data, a.rows.size, n, a.parts, lengths, lengths + n)
+            normalise_columns(<double*>a.data, a.rows.size, n, a.parts, pieces, lengths, lengths + n, threads)
     return found[:n]

@@ -1,9 +1,11 @@
-"""Ordering the entries of a sparse tensor: rows of 32-bit coordinates, each with a few doubles."""
+"""Ordering and moving the entries of a sparse tensor: rows of 32-bit coordinates, each with a few doubles."""
 
 from cython.parallel cimport prange
-from libc.stdint cimport int8_t, int32_t
+from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.string cimport memcpy
 
 from hosvd._core.machine cimport team
+from hosvd._core.strided cimport data_of
 
 import numpy as np
 
@@ -60,7 +62,7 @@ cdef void move_piece(const int32_t* coords, const double* values, Py_ssize_t ord
 
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
     """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting."""
-    cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place = 0, run
+    cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place, run
     if values.dtype != np.float64 and values.dtype != np.complex128:
         raise TypeError(f"values must be float64 or complex128, got {values.dtype}")
     sorted_coords, sorted_values = np.empty((count, order), np.int32), np.empty_like(values)
@@ -72,15 +74,22 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
     cdef Py_ssize_t parts = reals.shape[0] // count
     threads = max(1, min(threads, count // max(size, SERIAL_ENTRIES)))  # the counts stay smaller than the entries
     cdef Py_ssize_t[:, ::1] places = np.zeros((threads, size), np.intp)
+    cdef Py_ssize_t[::1] firsts = np.zeros(size + 1, np.intp)
     with nogil:
         for piece in prange(threads, num_threads=team(threads), schedule="static"):
             count_keys(&coords[0, column], order, count * piece // threads, count * (piece + 1) // threads,
                        &places[piece, 0])
+        for key in prange(size, num_threads=team(threads), schedule="static"):
+            for piece in range(threads):
+                firsts[key + 1] += places[piece, key]
         for key in range(size):
+            firsts[key + 1] += firsts[key]
+        for key in prange(size, num_threads=team(threads), schedule="static"):
+            place = firsts[key]
             for piece in range(threads):
                 run = places[piece, key]
                 places[piece, key] = place
-                place += run
+                place = place + run
         for piece in prange(threads, num_threads=team(threads), schedule="static"):
             move_piece(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
                        count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
@@ -101,9 +110,116 @@ def steps(const int32_t[:, ::1] coords, columns, int threads):
     """1, 0 or -1 where an entry is above, equal to or below the one before it in `columns`, with 1 at both ends."""
     cdef Py_ssize_t count = coords.shape[0], entry
     cdef const Py_ssize_t[::1] chosen = np.array(columns, np.intp)
-    result = np.ones(count + 1, np.int8)
+    result = np.empty(count + 1, np.int8)
     cdef int8_t[::1] signs = result
+    signs[0] = signs[count] = 1
     threads = threads if count > SERIAL_ENTRIES else 1
     for entry in prange(1, count, nogil=True, num_threads=team(threads), schedule="static"):
         signs[entry] = step_from(&coords[entry - 1, 0], &coords[entry, 0], &chosen[0], chosen.shape[0])
     return result
+
+
+def group_starts(const int8_t[::1] signs, int threads):
+    """The places of the `steps` that are not 0."""
+    cdef Py_ssize_t count = signs.shape[0], piece, entry, place
+    threads = max(1, min(threads, count // SERIAL_ENTRIES))
+    cdef Py_ssize_t[::1] firsts = np.zeros(threads + 1, np.intp)
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
+        place = 0
+        for entry in range(count * piece // threads, count * (piece + 1) // threads):
+            place = place + (signs[entry] != 0)
+        firsts[piece + 1] = place
+    for piece in range(threads):
+        firsts[piece + 1] += firsts[piece]
+    result = np.empty(firsts[threads], np.intp)
+    cdef Py_ssize_t[::1] starts = result
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
+        place, entry = firsts[piece], count * piece // threads
+        while place < firsts[piece + 1]:  # without a branch, which could not be predicted
+            starts[place] = entry
+            place, entry = place + (signs[entry] != 0), entry + 1
+    return result
+
+
+def split_fibres(const int32_t[:, ::1] coords, values, const int8_t[::1] heads, Py_ssize_t mode, Py_ssize_t size,
+                 int threads):
+    """Tell the entries that are alone in their fibre from the others. `heads` is not 0 where a fibre begins.
+
+    The result is the sum of squares of the first kind for each index of `mode`; and for the second, their values and
+    their coordinates, which are that index and a number for the fibre.
+    """
+    cdef Py_ssize_t count = coords.shape[0], parts = values.itemsize // 8, piece, entry, place, fibre, k
+    cdef const double[::1] reals = values.view(np.float64)
+    threads = max(1, min(threads, count // max(size, SERIAL_ENTRIES)))  # the sums stay smaller than the entries
+    cdef double[:, ::1] sums = np.zeros((threads, size))
+    cdef Py_ssize_t[:, ::1] firsts = np.zeros((threads + 1, 2), np.intp)  # each piece's first place and fibre
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
+        place = fibre = 0
+        for entry in range(count * piece // threads, count * (piece + 1) // threads):
+            if heads[entry] and heads[entry + 1]:
+                for k in range(entry * parts, (entry + 1) * parts):
+                    sums[piece, coords[entry, mode]] += reals[k] * reals[k]
+            else:
+                place, fibre = place + 1, fibre + (heads[entry] != 0)
+        firsts[piece + 1, 0], firsts[piece + 1, 1] = place, fibre
+    for piece in range(threads):
+        for k in range(2):
+            firsts[piece + 1, k] += firsts[piece, k]
+    kept_coords, kept_values = np.empty((firsts[threads, 0], 2), np.int32), np.empty(firsts[threads, 0], values.dtype)
+    cdef int32_t[:, ::1] new_coords = kept_coords
+    cdef double[::1] new_reals = kept_values.view(np.float64)
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
+        place, fibre = firsts[piece, 0], firsts[piece, 1]
+        for entry in range(count * piece // threads, count * (piece + 1) // threads):
+            if not (heads[entry] and heads[entry + 1]):
+                fibre = fibre + (heads[entry] != 0)
+                new_coords[place, 0], new_coords[place, 1] = coords[entry, mode], <int32_t>(fibre - 1)
+                for k in range(parts):
+                    new_reals[place * parts + k] = reals[entry * parts + k]
+                place = place + 1
+        for k in range(1, threads):
+            for entry in range(size * piece // threads, size * (piece + 1) // threads):
+                sums[0, entry] += sums[k, entry]
+    return np.array(sums[0]), kept_coords, kept_values
+
+
+cdef inline void copy_row(char* to, const char* source, Py_ssize_t length) noexcept nogil:
+    if length == 1:  # Flags are mostly set already, and threads that only read do not fight over them.
+        if to[0] != source[0]:
+            to[0] = source[0]
+    elif length == 4:
+        memcpy(to, source, 4)
+    elif length == 8:
+        memcpy(to, source, 8)
+    else:
+        memcpy(to, source, length)
+
+
+def move_rows(source, out, indices, bint scatter, int threads):
+    """out[:] = source[indices] or, with `scatter`, out[indices] = source, for vectors or rows that are contiguous.
+
+    The indices are aligned integers of 32 or 64 bits. Where they repeat in a scatter, so must the rows.
+    """
+    listed, indexed = (source, out) if scatter else (out, source)
+    if (source.dtype != out.dtype or source.shape[1:] != out.shape[1:] or indices.shape != listed.shape[:1]
+            or indices.dtype not in (np.int32, np.int64)
+            or not (source[:1].flags.c_contiguous and out[:1].flags.carray)):
+        raise ValueError(f"cannot move rows of {source.dtype} {source.shape} to {out.dtype} {out.shape}")
+    cdef Py_ssize_t count = len(indices), size = len(indexed), length = listed[:1].nbytes, outside = 0, i, index
+    cdef Py_ssize_t source_pitch = source.strides[0], pitch = out.strides[0], index_pitch = indices.strides[0]
+    cdef const char* first = data_of(source)
+    cdef const char* places = data_of(indices)
+    cdef const char* place
+    cdef char* to = data_of(out)
+    cdef bint wide = indices.itemsize == 8
+    for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
+        place = places + i * index_pitch
+        index = (<const int64_t*>place)[0] if wide else (<const int32_t*>place)[0]
+        if not 0 <= index < size:
+            outside += 1
+        elif scatter:
+            copy_row(to + index * pitch, first + i * source_pitch, length)
+        else:
+            copy_row(to + i * pitch, first + index * source_pitch, length)
+    if outside:
+        raise IndexError(f"{outside} indices lie outside range({size})")

@@ -150,14 +150,15 @@ cdef void run_task(const Pass* job, Py_ssize_t task, real* scratch, real** resul
                  <double*>job.steps[s].data + task * job.width)
 
 
-cdef int describe(Step* step, array, tuple shape, Py_ssize_t chunk) except -1:
+cdef int describe(Step* step, array, tuple shape, list order, Py_ssize_t chunk) except -1:
     cdef tuple own = array.shape, strides = array.strides
     cdef Py_ssize_t added = len(shape) - len(own), axis, size
     if added < 0 or not array.flags.aligned or (step.role == STORE and added):
         raise ValueError(f"an array of shape {own} does not fit a pass over {shape}")
     step.data, step.letter = data_of(array), LETTERS[array.dtype]
     set_axis(&step.axes, 1, 0)
-    for axis, size in enumerate(shape):
+    for axis in order:
+        size = shape[axis]
         if axis < added or own[axis - added] == 1:
             append_axis(&step.axes, size, 0)
         elif own[axis - added] == size:
@@ -168,16 +169,17 @@ cdef int describe(Step* step, array, tuple shape, Py_ssize_t chunk) except -1:
     return 0
 
 
-def run(list steps, tuple shape, bint single, bint by_column, int threads):
+def run(list steps, tuple shape, list order, bint single, bint by_column, int threads):
     """Take the steps, and return for each reduction a matrix with a row for each task.
 
     A step is ("load", array), (operation, a, b), ("store", array, a) or ("reduce", operation, a), where a and b number
-    earlier steps. Reductions are over all entries or, `by_column`, over all axes but the last.
+    earlier steps. The axes are passed in this `order`, from the slowest. Reductions are over all of them or,
+    `by_column`, over all but the fastest.
     """
     cdef Pass job
     cdef Py_ssize_t real_bytes = 4 if single else 8, first = 0, stop, task, s
     job.loops, job.count = entrywise_select(active_isa(), real_bytes), len(steps)
-    job.size, job.width = math.prod(shape), shape[len(shape) - 1]
+    job.size, job.width = math.prod(shape), shape[order[len(order) - 1]]
     job.chunk = CHUNK // job.width * job.width or CHUNK
     if by_column and job.width > CHUNK:
         raise ValueError(f"cannot reduce over {CHUNK} columns")
@@ -191,7 +193,7 @@ def run(list steps, tuple shape, bint single, bint by_column, int threads):
     for s, (name, *operands) in enumerate(steps):
         job.steps[s].role = ROLES.get(name, COMPUTE)
         if name == "load" or name == "store":
-            describe(job.steps + s, operands.pop(0), shape, job.chunk)
+            describe(job.steps + s, operands.pop(0), shape, order, job.chunk)
         else:
             job.steps[s].operation = OPERATIONS[operands.pop(0) if name == "reduce" else name]
         if name == "reduce":

@@ -12,13 +12,3 @@ def normal_equations(
     factors: dict[int, PackedRows],
     threads: int,
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]: ...
-def ratio_sums(
-    coords: NDArray[Any],
-    records: NDArray[Any],
-    starts: NDArray[Any],
-    factors: dict[int, PackedRows],
-    mode: int,
-    own: PackedRows,
-    only_rates: bool,
-    threads: int,
-) -> NDArray[Any]: ...

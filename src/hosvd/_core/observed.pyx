@@ -1,4 +1,4 @@
-"""Row-wise sums over a list of observed entries: normal equations, and the sums of an EM step for counts.
+"""Row-wise sums over a list of observed entries: its normal equations.
 
 Entries are sorted so that each run starts[g]:starts[g + 1] lies within one slice. The caller vouches that each
 coordinate is a row of its factor. All arithmetic is in double precision, and each run is summed by one thread, so
@@ -34,8 +34,6 @@ cdef extern from "loops/observed.h" nogil:
         ptrdiff_t lanes
         void (*normal_equations)(const observed_job*, ptrdiff_t, ptrdiff_t, double*, double*, double*,
                                  double*) noexcept nogil
-        void (*ratio_sums)(const observed_job*, ptrdiff_t, ptrdiff_t, double*, const double*, double*,
-                           double*) noexcept nogil
 
     const observed_loops* observed_select(int isa, size_t real_bytes)
 
@@ -123,33 +121,3 @@ def normal_equations(const int32_t[:, ::1] coords, const double[:, ::1] records,
         PyErr_CheckSignals()
         first = stop
     return grams, rhs, variances
-
-
-def ratio_sums(const int32_t[:, ::1] coords, const double[:, ::1] records, const Py_ssize_t[::1] starts,
-               dict factors, Py_ssize_t mode, PackedRows own, bint only_rates, int threads):
-    """Each run's sum of Khatri-Rao rows, each times its count over the model's rate; or each entry's rate.
-
-    `own` is the factor of the `mode` within whose slices the runs lie.
-    """
-    cdef observed_job job
-    describe(&job, coords, records, starts, factors)
-    if job.parts + job.weighted + job.uncertain + own.parts + own.uncertain != 2 or own.width != job.width:
-        raise ValueError("counts and their factors must be real, and have no weights or variances")
-    cdef const observed_loops* loops = observed_select(active_isa(), 8)
-    cdef Py_ssize_t runs = starts.shape[0] - 1, width = job.width, first = 0, stop, g
-    sums = np.empty(coords.shape[0]) if only_rates else np.zeros((runs, width))
-    threads = threads if <double>(starts[runs] - starts[0]) * width * job.order > SERIAL_WORK else 1
-    memory = np.empty(threads * ENTRY_BATCH * width + 8)
-    cdef double* scratch = <double*>cache_aligned(data_of(memory))
-    cdef double* out = <double*>data_of(sums)
-    while first < runs:
-        stop = batch_end(starts, first, threads * (BATCH_WORK // (8 * width * job.order)))
-        for g in prange(first, stop, nogil=True, num_threads=team(threads), schedule="dynamic",
-                        chunksize=1 + (stop - first) // (32 * threads)):
-            if starts[g] < starts[g + 1]:
-                loops.ratio_sums(&job, starts[g], starts[g + 1], scratch + threadid() * ENTRY_BATCH * width,
-                                 own.rows + job.coords[starts[g] * job.order + mode] * width,
-                                 out if only_rates else NULL, NULL if only_rates else out + g * width)
-        PyErr_CheckSignals()
-        first = stop
-    return sums if only_rates else sums[:, :job.rank]

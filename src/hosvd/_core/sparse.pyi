@@ -23,6 +23,7 @@ def group_sums(
     out: NDArray[Any],
     targets: NDArray[Any] | None,
     threads: int,
+    shared: bool = False,
 ) -> NDArray[Any]: ...
 def model_values(
     coords: NDArray[Any], factors: Sequence[Packed], slabs: Packed | None, threads: int

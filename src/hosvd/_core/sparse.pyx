@@ -50,7 +50,7 @@ cdef extern from "loops/sparse.h" nogil:
     struct sparse_loops:
         ptrdiff_t lanes
         void (*pack)(const void*, ptrdiff_t, ptrdiff_t, int, void*) noexcept nogil
-        Worker hadamard_sums, kronecker_sums, cp_values, tucker_values
+        Worker hadamard_sums, kronecker_sums, share_sums, cp_values, tucker_values
 
     const sparse_loops* sparse_select(int isa, size_t real_bytes)
 
@@ -182,11 +182,13 @@ cdef int run(Worker worker, const sparse_job* job, Py_ssize_t groups, Py_ssize_t
 
 
 def group_sums(const int32_t[:, ::1] coords, values, const Py_ssize_t[::1] starts, columns, factors, bint kronecker,
-               out, const Py_ssize_t[::1] targets, int threads):
+               out, const Py_ssize_t[::1] targets, int threads, bint shared=False):
     """For each group of entries, the sum of each value times the product of the factor rows that it selects.
 
     Group g is starts[g]:starts[g + 1], and is not empty. Its sum overwrites row targets[g] of `out`, by
     default row g. The product is entrywise, as in an MTTKRP, or Kronecker's, as in a chain of mode products.
+    If the values are `shared`, each entrywise product is scaled to a sum of 1. The numbers must then be real, and the
+    last factor's row the same in a whole group.
     """
     cdef sparse_job job
     cdef Packed last = describe(&job, coords, columns, factors)
@@ -208,6 +210,9 @@ def group_sums(const int32_t[:, ::1] coords, values, const Py_ssize_t[::1] start
         height = round_up(out.shape[1] // last.rank, TILE_HEIGHT)
         run(last.loops.kronecker_sums, &job, groups, height * last.stride * job.parts,
             FIBRE_BATCH * (last.stride + height) + height * last.stride, last.real_bytes, threads)
+    elif shared:
+        run(last.loops.share_sums, &job, groups, 2 * job.factor_count * last.stride, 2 * last.stride,
+            last.real_bytes, threads)
     else:
         run(last.loops.hadamard_sums, &job, groups, job.factor_count * last.stride * job.parts, 0,
             last.real_bytes, threads)

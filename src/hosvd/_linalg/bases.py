@@ -4,6 +4,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._linalg.householder import qr
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType, Shape
 
 
@@ -23,7 +24,7 @@ def complete(basis: Array, width: int) -> Array:
 
 def fix_signs(basis: Array) -> Array:
     """`basis` in C order, with each column's largest entry real and positive."""
-    return split_phases(basis)[0]
+    return split_phases(basis, thread_count())[0]
 
 
 def random_normal(rng: np.random.Generator, shape: Shape, dtype: DType) -> Array:

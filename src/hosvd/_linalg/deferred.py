@@ -109,7 +109,14 @@ def _run(ends: list[tuple[str, Any, _Term]], shape: Shape, by_column: bool = Fal
             steps.append(("to_single", len(steps) - 1))
         places[key] = len(steps) - 1
     steps += [(role, argument, places[id(term)]) for role, argument, term in ends]
-    return kernel.run(steps, shape, is_single, by_column, thread_count())
+    # Entries are taken in the order in which they are stored or, failing that, in which they are loaded.
+    arrays = [
+        step[1] for step in (steps[-1], *steps) if step[0] in ("store", "load") and step[1].shape == shape
+    ]
+    order = list(range(len(shape)))
+    if arrays and not by_column and not arrays[0].flags.c_contiguous:
+        order.sort(key=lambda axis: -abs(arrays[0].strides[axis]))
+    return kernel.run(steps, shape, order, is_single, by_column, thread_count())
 
 
 class _Deferred(NDArrayOperatorsMixin):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._core import nonnegative, normal
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._linalg.products import column_sums, in_double, matmul, row_gram
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.threads import thread_count
@@ -111,9 +112,8 @@ class NormalEquations:
             gram = normal.weighted_gram(self.grams, in_double(rows))
         else:
             gram = self.grams[0] * row_gram(rows.T)
-        scales = NormalEquations(
-            gram[None], np.einsum("ir,ir->r", self.rhs, rows.conj(), dtype=gram.dtype)[None]
-        )
+        products = np.multiply(deferred(self.rhs).astype(gram.dtype, copy=False), rows.conj())
+        scales = NormalEquations(gram[None], reduced((np.add, products), by_column=True)[0][None])
         if variances is not None and self.variance is not None:
             scales.variance = column_sums(self.variance * np.abs(rows) ** 2 + self.curvature() * variances)[
                 None

@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from hosvd._linalg.bases import complete
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import adjoint_matmul, in_double, matmul, row_gram, subtract_matmul
 from hosvd._linalg.triangle import Subspace, gram_spectrum
@@ -117,7 +118,7 @@ def _lanczos(
     for _ in range(MAX_STEPS):
         newest = slice(used, used + width)
         used += width
-        basis[:, newest] = block
+        computed(deferred(block), basis[:, newest])
         image = gram_times(block)
         projected[coupled:used, newest] = _remove_span(image, basis[:, coupled:used], rows)
         projected[newest, :used] = projected[:used, newest].T.conj()
@@ -131,7 +132,7 @@ def _lanczos(
         block = _orthonormal_block(image, basis[:, :used], rng, rows)
         if used == capacity:
             used, coupled = -(-max(wanted, (3 * rank + capacity) // 4) // width) * width, 0
-            basis[:, :used] = matmul(ritz[:, :used].T.astype(dtype), basis.T).T
+            computed(deferred(matmul(ritz[:, :used].T.astype(dtype), basis.T)), basis.T[:used])
             projected[:] = 0
             projected[:used, :used] = np.diag(squares[:used])
     else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hosvd._core import gram as gram_kernel
 from hosvd._core import product
+from hosvd._linalg.deferred import deferred, is_deferrable, reduced
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
@@ -17,7 +18,9 @@ def in_double(array: Array) -> Array:
 
 
 def column_sums(matrix: Array) -> Array:
-    """As a product, which for a tall matrix of few columns is several times faster than `sum`."""
+    """On threads, or else as a product, which for few columns is several times faster than `sum`."""
+    if is_deferrable(matrix):
+        return np.asarray(reduced((np.add, deferred(matrix)), by_column=True)[0], matrix.dtype)
     sums: Array = np.ones(len(matrix), matrix.dtype) @ matrix
     return sums
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._core.columns import normalise, split_phases
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._linalg.products import in_double, matmul, row_gram
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
 
 MISSING_COMPONENTS = 3  # the most that a poor minimum is taken to lack
@@ -32,10 +34,11 @@ def with_unit_columns(factors: Sequence[Array], dtype: DType, weights: Array | N
     units = []
     total = np.ones(factors[0].shape[1]) if weights is None else np.abs(weights).astype(float)
     for factor in factors:
-        largest = np.abs(factor).max(0)  # Dividing by it keeps the squares in range.
-        units.append(np.divide(factor, np.where(largest, largest, 1), order="C"))
+        # Dividing by the largest entry keeps the squares in range.
+        (largest,) = reduced((np.maximum, np.abs(deferred(factor))), by_column=True)
+        units.append(np.ascontiguousarray(deferred(factor) / np.where(largest, largest, 1)))
         units[-1][:, largest == 0] = 1
-        total *= largest * normalise(units[-1])
+        total *= largest * normalise(units[-1], thread_count())
     if weights is not None:
         units[-1] = units[-1] * np.where(weights == 0, 1, np.sign(weights))
     return Components(total, [np.ascontiguousarray(unit, dtype) for unit in units])
@@ -51,7 +54,7 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     factors = [factor.take(order, axis=1) for factor in factors]
     modes = sorted(signed)
     for mode in modes[:-1]:
-        factors[mode], phases = split_phases(factors[mode])
+        factors[mode], phases = split_phases(factors[mode], thread_count())
         factors[modes[-1]] *= phases
     return Components(weights[order], factors)
 

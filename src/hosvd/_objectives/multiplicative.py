@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hosvd._core import losses as kernel
 from hosvd._core.columns import normalise
 from hosvd._fit.objective import Iterate
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import row_gram
 from hosvd._objectives.base import CPObjective, Fit
@@ -22,6 +24,7 @@ from hosvd._objectives.scaled_loss import ScaledLoss
 from hosvd._objectives.updates import LEAST_ENTRY
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.counts import SparseCounts
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 from hosvd.losses import Poisson
 
@@ -56,9 +59,8 @@ class Multiplicative(CPObjective):
     def _totals(self) -> tuple[float, float]:
         """The sum of the user's counts, and the loss that they have below zero where the model is right."""
         values, weights = self.counts.listed(0)
-        sums = np.array(
-            [values @ weights / self.operand.scale, np.sum(self._scaled.offsets(values, weights))]
-        )
+        (count,) = reduced((np.add, deferred(values) * weights))
+        sums = np.array([count / self.operand.scale, np.sum(self._scaled.offsets(values, weights))])
         total, offset = self.operand.collectives.total(sums)
         return total, offset
 
@@ -76,7 +78,7 @@ class Multiplicative(CPObjective):
     def shares(self, rows: Array, factors: list[Array], mode: int) -> tuple[Array, Array]:
         """Each slice's counts, shared among the components in proportion to their rates; and their exposure."""
         counts_for = None if type(self.loss) is Poisson else self._working_counts
-        caused = rows * self.counts.ratio_sums(rows, factors, mode, counts_for)
+        caused = self.counts.shares(rows, factors, mode, counts_for)
         return caused, self.operand.weight_sums(factors, mode).astype(float, copy=False)
 
     def _working_counts(self, values: Array, rates: Array) -> Array:
@@ -91,7 +93,7 @@ class Multiplicative(CPObjective):
             weights = _ratio(caused.sum(0), (exposure * factors[0]).sum(0))
         unpenalised = self.constraints.unpenalised
         for mode, update in self.constraints.updates.items():
-            before = factors[mode] * weights
+            before = computed(deferred(factors[mode]) * weights)
             if mode not in unpenalised:
                 before = lifted(before)
             caused, exposure = self.shares(before, factors, mode)
@@ -102,8 +104,8 @@ class Multiplicative(CPObjective):
                 equations = NormalEquations(curvature[:, :, None] * np.eye(len(weights)), curvature * rows)
                 rows = update.solve(equations, factors[mode], weights, self.event)
                 cost += update.cost(rows, equations, self.event) / self.event * (self.known_dispersion or 1)
-            weights = np.maximum(normalise(rows), LEAST_ENTRY**2)
-            rows = np.maximum(rows, LEAST_ENTRY * (mode in unpenalised), out=rows)
+            weights = np.maximum(normalise(rows, thread_count()), LEAST_ENTRY**2)
+            rows = np.maximum(deferred(rows), LEAST_ENTRY * (mode in unpenalised), out=rows)
             factors[mode] = rows.astype(self.operand.dtype, copy=False)
             if self.shrinks and prior:
                 learnt[mode] = prior.transformed(np.diag(1 / weights))
@@ -116,12 +118,17 @@ class Multiplicative(CPObjective):
         """The relative error and the loss. Both are taken as if all entries were zero, and corrected at the others."""
         operand, scale, (weights, factors) = self.operand, self.operand.scale, model
         mode = int(np.argmin(operand.shape))
-        rows = factors[mode] * weights
+        rows = computed(deferred(factors[mode]) * weights)
         (values, entry_weights), rates = self.counts.listed(mode), self.counts.rates(rows, factors, mode)
-        losses = self.loss.value(values / scale, np.maximum(rates, LEAST_ENTRY**2 * values) / scale)
-        sums = np.array([entry_weights @ losses, entry_weights @ rates, values @ rates])
-        listed_loss, listed_rates, overlap = operand.collectives.total(sums)
-        at_zeros = max(float((operand.weight_sums(factors, mode) * rows).sum()) - listed_rates, 0)
+        if type(self.loss) is Poisson:
+            listed_loss = kernel.total("poisson", values, rates, entry_weights, scale, thread_count())
+        else:
+            losses = self.loss.value(values / scale, np.maximum(rates, LEAST_ENTRY**2 * values) / scale)
+            listed_loss = np.sum(entry_weights * losses)
+        sums = reduced((np.add, deferred(rates) * entry_weights), (np.add, deferred(rates) * values))
+        listed_loss, listed_rates, overlap = operand.collectives.total(np.array([listed_loss, *sums]))
+        (all_rates,) = reduced((np.add, deferred(rows) * operand.weight_sums(factors, mode)))
+        at_zeros = max(all_rates - listed_rates, 0)
         loss = listed_loss + self._totals[1] + self._scaled.slope * at_zeros / scale
         if isinstance(operand, CompleteOperand):
             model_norm = float(weights @ math.prod(row_gram(factor.T) for factor in factors) @ weights)
@@ -134,11 +141,7 @@ class Multiplicative(CPObjective):
         """Rates grow and decay geometrically, so the step is in proportion to each, which also keeps it positive."""
 
         def ahead(new: Array, old: Array) -> Array:
-            stepped: Array = new / old
-            stepped *= momentum
-            stepped += 1 - momentum
-            stepped *= new
-            return stepped
+            return computed((deferred(new) / old * momentum + (1 - momentum)) * new)
 
         factors, unpenalised = list(now.factors), self.constraints.unpenalised
         for mode, update in self.constraints.updates.items():
@@ -173,5 +176,4 @@ def _gamma_prior(caused: Array, exposure: Array, event: float) -> RowPrior:
 
 def _ratio(above: Array, below: Array) -> Array:
     """Zero where there is nothing below."""
-    ratio: Array = above * np.divide(1, below, out=np.zeros(below.shape), where=below > 0)
-    return ratio
+    return computed(deferred(above) * np.divide(1, below, out=np.zeros(below.shape), where=below > 0))

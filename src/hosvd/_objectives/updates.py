@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -47,7 +48,7 @@ class Update:
         return np.maximum(factor, 0) if self.nonnegative else factor
 
     def _ahead(self, now: Array, before: Array, momentum: float) -> Array:
-        return self.nearest(now + momentum * (now - before))
+        return self.nearest(computed(now + momentum * (deferred(now) - before)))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from hosvd._core.columns import normalise
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 Value = TypeVar("Value")
@@ -37,7 +38,7 @@ class Collectives:
 
     def normalise(self, rows: Array, mode: int) -> Array:
         """Scale the columns of `joined` rows to length 1, in place, and return their former lengths."""
-        return normalise(rows)
+        return normalise(rows, thread_count())
 
     def gathered(self, factors: list[Array]) -> list[Array]:
         """Factors that were `joined`, with all of their rows."""

@@ -157,35 +157,9 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
     }
 }
 
-static void ratio_sums(Job job, ptrdiff_t start, ptrdiff_t stop, double *batch, const double *row,
-                       double *rates, double *out) {
-    const ptrdiff_t width = job->width;
-    double ratios[ENTRY_BATCH];
-    for (ptrdiff_t first = start; first < stop; first += ENTRY_BATCH) {
-        const ptrdiff_t count = MIN(ENTRY_BATCH, stop - first);
-        gather(job, first, count, batch, NULL, 0);
-        fetch_entries(job, first + 2 * ENTRY_BATCH, count);
-        for (ptrdiff_t e = 0; e < count; e++) {
-            vec rate = vzero();
-            for (ptrdiff_t j = 0; j < width; j += LANES) rate = vfma(vload(row + j), vload(batch + e * width + j), rate);
-            ratios[e] = vsum(rate);
-        }
-        if (rates) memcpy(rates + first, ratios, count * sizeof(double));
-        if (!out) continue;
-        /* A rate of zero has k = 0 or a row of zeros, so any finite ratio serves. */
-        for (ptrdiff_t e = 0; e < count; e++) ratios[e] = job->records[first + e] / (ratios[e] + 1e-200);
-        for (ptrdiff_t j = 0; j < width; j += LANES) {
-            vec sum = vload(out + j);
-            for (ptrdiff_t e = 0; e < count; e++) sum = vfma(vsplat(ratios[e]), vload(batch + e * width + j), sum);
-            vstore(out + j, sum);
-        }
-    }
-}
-
 DEFINE_LOOPS(observed) = {
     .lanes = LANES < 4 ? 4 : LANES,
     .normal_equations = normal_equations,
-    .ratio_sums = ratio_sums,
 };
 
 #else

@@ -26,10 +26,5 @@ struct observed_loops {
      * With n = parts * width, `scratch` holds (ENTRY_BATCH + n + 1) n numbers. */
     void (*normal_equations)(const struct observed_job *job, ptrdiff_t start, ptrdiff_t stop, double *scratch,
                              double *gram, double *rhs, double *variance);
-
-    /* For real entries without weights. `row` has `width` numbers, and `scratch` ENTRY_BATCH times as many.
-     * Unless NULL, `rates` gets row . k for each entry, and the sum of k x / (row . k) is added to `out`. */
-    void (*ratio_sums)(const struct observed_job *job, ptrdiff_t start, ptrdiff_t stop, double *scratch,
-                       const double *row, double *rates, double *out);
 };
 DECLARE_LOOPS(observed)

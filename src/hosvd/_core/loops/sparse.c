@@ -137,6 +137,40 @@ static void hadamard_sums(Job job, Task task) {
     }
 }
 
+INLINE void shares_by_order(Job job, Task task, const ptrdiff_t others) {
+    const ptrdiff_t stride = job->factors[0].stride, order = job->order, last = job->entries - 1;
+    const double *values = job->values;
+    real *term = task->scratch, *sum = term + stride;
+    const real *rows[MAX_FACTORS], *row[MAX_FACTORS];
+    const int32_t *keys[MAX_FACTORS];
+    for (ptrdiff_t f = 0; f < others; f++) rows[f] = job->factors[f].rows, keys[f] = job->coords + job->factors[f].column;
+    for (ptrdiff_t group = task->group, entry = task->start; entry < task->stop; group++) {
+        const real *own = row_at(job, others, entry);
+        for (ptrdiff_t j = 0; j < stride; j += LANES) vstore(sum + j, vzero());
+        for (const ptrdiff_t end = MIN(job->starts[group + 1], task->stop); entry < end; entry++) {
+            for (ptrdiff_t f = 0; f < others; f++) {
+                const real *coming = rows[f] + keys[f][MIN(entry + 12, last) * order] * stride;
+                for (ptrdiff_t j = 0; j < stride; j += LINE) prefetch(coming + j);
+                row[f] = rows[f] + keys[f][entry * order] * stride;
+            }
+            vec rate = vzero();
+            for (ptrdiff_t j = 0; j < stride; j += LANES) {
+                vec product = vload(own + j);
+                for (ptrdiff_t f = 0; f < others; f++) product = vmul(product, vload(row[f] + j));
+                vstore(term + j, product), rate = vadd(rate, product);
+            }
+            /* A rate of zero has a product of zeros, so any finite ratio serves. */
+            add_multiple(sum, (real)(values[entry] / (vsum(rate) + BY_PRECISION(1e-30, 1e-200))), 0, term, stride, 1, 1);
+        }
+        unpack(sum, job->width, 1, destination(job, task, group));
+    }
+}
+
+static void share_sums(Job job, Task task) {
+    if (job->factor_count == 3) shares_by_order(job, task, 2);
+    else shares_by_order(job, task, job->factor_count - 1);
+}
+
 /* The Kronecker product of an entry's rows in all factors but the last; imaginary parts lie `height` further on. */
 INLINE void kronecker_row(Job job, ptrdiff_t entry, const int parts, ptrdiff_t height, real *to) {
     ptrdiff_t length = 1;
@@ -252,12 +286,36 @@ INLINE void store_value(Job job, ptrdiff_t entry, const real *row, ptrdiff_t fir
     UNROLL for (int p = 0; p < parts; p++) ((real *)job->out)[entry * parts + p] = vsum(sum[p]);
 }
 
-static void cp_values(Job job, Task task) {
-    for (ptrdiff_t entry = task->start; entry < task->stop; entry++) {
-        prefetch_rows(job, entry + 8);
-        if (job->parts == 1) store_value(job, entry, row_at(job, 0, entry), 1, 1);
-        else store_value(job, entry, row_at(job, 0, entry), 1, 2);
+INLINE void real_cp_values(Job job, Task task, const ptrdiff_t factors) {
+    const ptrdiff_t stride = job->factors[0].stride, last = job->entries - 1, stop = task->stop;
+    const int32_t *coords = job->coords;
+    const real *rows[MAX_FACTORS], *row[MAX_FACTORS];
+    for (ptrdiff_t f = 0; f < factors; f++) rows[f] = job->factors[f].rows;
+    for (ptrdiff_t entry = task->start; entry < stop; entry++) {
+        for (ptrdiff_t f = 0; f < factors; f++) {
+            const real *coming = rows[f] + coords[MIN(entry + 12, last) * factors + f] * stride;
+            for (ptrdiff_t j = 0; j < stride; j += LINE) prefetch(coming + j);
+            row[f] = rows[f] + coords[entry * factors + f] * stride;
+        }
+        vec sum = vzero();
+        for (ptrdiff_t j = 0; j < stride; j += LANES) {
+            vec term = vload(row[0] + j);
+            for (ptrdiff_t f = 1; f < factors - 1; f++) term = vmul(term, vload(row[f] + j));
+            sum = vfma(term, vload(row[factors - 1] + j), sum);
+        }
+        ((real *)job->out)[entry] = vsum(sum);
     }
+}
+
+static void cp_values(Job job, Task task) {
+    if (job->parts == 2)
+        for (ptrdiff_t entry = task->start; entry < task->stop; entry++) {
+            prefetch_rows(job, entry + 8);
+            store_value(job, entry, row_at(job, 0, entry), 1, 2);
+        }
+    else if (job->factor_count == 3) real_cp_values(job, task, 3);
+    else if (job->factor_count == 4) real_cp_values(job, task, 4);
+    else real_cp_values(job, task, job->factor_count);
 }
 
 /* to = the sum over i < rank of row[i] times line i of `from`, on `vectors` vectors. `to` may be `from`. */
@@ -299,6 +357,7 @@ DEFINE_LOOPS(sparse) = {
     .pack = pack,
     .hadamard_sums = hadamard_sums,
     .kronecker_sums = kronecker_sums,
+    .share_sums = share_sums,
     .cp_values = cp_values,
     .tucker_values = tucker_values,
 };

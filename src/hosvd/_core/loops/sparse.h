@@ -42,6 +42,10 @@ struct sparse_loops {
     /* Each group's sum of value times the entrywise product, or the Kronecker product, of the rows. */
     sparse_worker *hadamard_sums, *kronecker_sums;
 
+    /* For real numbers. An entry's rate is the sum of its rows' entrywise product, and this gives each group's sum of
+     * value / rate times that product. The last factor's row is the same in a whole group. `scratch` holds two rows. */
+    sparse_worker *share_sums;
+
     /* out[entry] = the sum of the rows' entrywise product; or the slab that coordinate 0 selects, in which the
      * last factor's index runs along packed rows, contracted with all the rows. */
     sparse_worker *cp_values, *tucker_values;

@@ -8,6 +8,7 @@ import numpy as np
 from hosvd._arrays.entries import Entries, renumber
 from hosvd._core.sparse import Packed, model_values
 from hosvd._core.tuning import SPARSE_SLAB_BLOCK
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
@@ -82,4 +83,5 @@ def precise_gram(factor: Array) -> Array:
 
 def precise_squares(array: Array) -> float:
     """The sum of squares, added in pairs."""
-    return float(np.square(np.ascontiguousarray(array).view(array.real.dtype)).sum())
+    reals = deferred(np.ascontiguousarray(array).view(array.real.dtype))
+    return float(reduced((np.add, reals * reals))[0])

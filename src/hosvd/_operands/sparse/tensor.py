@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hosvd._arrays.entries import Entries, Groups
+from hosvd._arrays.entries import Entries, Groups, put_rows, take_rows
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._core.tuning import SPARSE_ROW_BLOCK
 from hosvd._linalg.products import add_matmul, matmul
@@ -23,7 +23,7 @@ class SparseTensor:
     """Coordinates count only the `occupied` indices of each mode. Factors have a row for every index."""
 
     def __init__(self, entries: Entries, occupied: list[Array], shape: Shape) -> None:
-        """The entries are distinct and in C order."""
+        """The entries are sorted by mode 0. For a projection they must be distinct, and in C order."""
         self.entries, self.occupied, self.shape = entries, occupied, shape
         self._slices: dict[int, Groups] = {}
         self._packed: dict[DType, FactorCache[Packed]] = defaultdict(FactorCache)
@@ -53,9 +53,11 @@ class SparseTensor:
         return self.slices(modes[0]) if len(modes) == 1 else self.entries.sorted_by(modes).grouped(modes)
 
     def points(self) -> list[Array]:
-        return [indices.take(self.entries.coords[:, mode]) for mode, indices in enumerate(self.occupied)]
+        return [
+            take_rows(indices, self.entries.coords[:, mode]) for mode, indices in enumerate(self.occupied)
+        ]
 
-    def _occupied_rows(self, mode: int) -> Array | None:
+    def occupied_rows(self, mode: int) -> Array | None:
         """The occupied indices, unless those are all."""
         return None if len(self.occupied[mode]) == self.shape[mode] else self.occupied[mode]
 
@@ -63,7 +65,7 @@ class SparseTensor:
         """The conjugates of the factors given for `others(mode)`, in that order."""
 
         def conjugated(other: int, factor: Array) -> Packed:
-            return Packed(factor.astype(dtype, copy=False), self._occupied_rows(other), True, thread_count())
+            return Packed(factor.astype(dtype, copy=False), self.occupied_rows(other), True, thread_count())
 
         return {
             other: self._packed[dtype].derived(factors, other, functools.partial(conjugated, other))
@@ -72,7 +74,7 @@ class SparseTensor:
         }
 
     def mttkrp(self, factors: Sequence[Array], mode: int, dtype: DType) -> Array:
-        targets, shape = self._occupied_rows(mode), (self.shape[mode], factors[mode - 1].shape[1])
+        targets, shape = self.occupied_rows(mode), (self.shape[mode], factors[mode - 1].shape[1])
         out = np.empty(shape, dtype) if targets is None else np.zeros(shape, dtype)
         return self.slices(mode).sums(self.pack(factors, mode, dtype), out, targets)
 
@@ -136,7 +138,9 @@ class SparseTensor:
         factor = np.asarray(factors[mode])
         core = np.zeros((shape[mode], math.prod(shape) // shape[mode]), dtype)
         for rows, block in self.projected_rows(factors, mode, dtype, shape[mode]):
-            add_matmul(core, factor[self.occupied[mode][rows]].astype(dtype).T.conj(), block)
+            add_matmul(
+                core, take_rows(factor, self.occupied[mode][rows]).astype(dtype, copy=False).T.conj(), block
+            )
         return _in_mode_order(core, [mode, *self.others(mode)], shape)
 
 
@@ -151,7 +155,7 @@ def with_empty_rows(vectors: Array, occupied: Array, size: int, rank: int, dtype
     known = vectors.shape[1]
     check_fits("a factor", (size, rank), dtype, "choose a smaller rank, or a larger max_error")
     whole = np.zeros((size, rank), dtype)
-    whole[occupied, :known] = vectors
+    put_rows(whole[:, :known], occupied, vectors)
     if known < rank:  # then all occupied rows are used up
         whole[np.setdiff1d(np.arange(rank), occupied)[: rank - known], np.arange(known, rank)] = 1
     return whole

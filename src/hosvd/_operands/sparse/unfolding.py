@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from hosvd._arrays.entries import Entries, Groups, renumber
+from hosvd._arrays.entries import Entries, put_rows, renumber
+from hosvd._core.entries import split_fibres
 from hosvd._core.sparse import Packed, aligned_empty
 from hosvd._core.tuning import SPARSE_PANEL
 from hosvd._linalg.bases import complete, fix_signs
+from hosvd._linalg.deferred import deferred
 from hosvd._linalg.krylov import TOLERANCE, leading_subspace, narrow_width
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._linalg.subspace import rank_for_tail, singular_subspace
@@ -35,25 +37,17 @@ class SparseUnfolding:
     def __init__(self, entries: Entries, mode: int) -> None:
         """The entries of each fibre lie next to each other."""
         self.size, self.dtype = entries.sizes[mode], entries.values.dtype
-        heads = entries.steps([m for m in range(len(entries.sizes)) if m != mode]).astype(bool)
-        alone = heads[:-1] & heads[1:]
-        rows, values = entries.coords[:, mode], entries.values
-        squares = squared_sizes(values)
-        diagonal = np.bincount(rows, np.multiply(squares, alone, out=squares), self.size)
-
-        shared = np.flatnonzero(~alone)
-        heads = heads.take(shared)
-        coords = np.empty((len(shared), 2), np.int32)
-        coords[:, FIBRE] = np.cumsum(heads, dtype=np.int32) - 1
-        self.coupled = renumber(rows[shared], self.size, coords[:, ROW])
-        matrix = Entries(coords, values.take(shared), (len(self.coupled), int(np.count_nonzero(heads))))
+        heads = entries.steps([m for m in range(len(entries.sizes)) if m != mode])
+        diagonal, coords, values = split_fibres(*entries[:2], heads, mode, self.size, thread_count())
+        self.coupled = renumber(coords[:, ROW], self.size, coords[:, ROW])
+        fibres = int(coords[-1, FIBRE]) + 1 if len(coords) else 0
+        matrix = Entries(coords, values, (len(self.coupled), fibres))
         self.by_row = matrix.sorted_by([ROW]).grouped([ROW])
-        starts = np.append(np.flatnonzero(heads), len(shared))
-        self.adjoint = Groups(matrix._replace(values=matrix.values.conj()), starts)
+        self.adjoint = matrix._replace(values=values.conj()).grouped([FIBRE])
         # The buffer for B^H times a block. It is kept, since fresh pages would cost as much as the product.
         self._overlaps = np.empty((0, 0))
         self._split_diagonal(diagonal)
-        self._rows, self._first_coords = rows, entries.coords[:, 0]
+        self._rows, self._first_coords = entries.coords[:, mode], entries.coords[:, 0]
 
     def _split_diagonal(self, diagonal: Array) -> None:
         """Into its part on the coupled rows, and the singular values of the others, in descending order."""
@@ -65,7 +59,7 @@ class SparseUnfolding:
     def gram_times(self, block: Array) -> Array:
         """A A^H block, on the coupled rows."""
         image = self.coupled_times(block)
-        image += self.diagonal * block
+        image += self.diagonal * deferred(block)
         return image
 
     def coupled_times(self, block: Array) -> Array:
@@ -96,7 +90,10 @@ class SparseUnfolding:
         order = np.argsort(-values, kind="stable")[:rank]
         of_coupled, of_lone = np.flatnonzero(order < count), np.flatnonzero(order >= count)
         vectors = np.zeros((self.size, rank), self.dtype)
-        vectors[np.ix_(self.coupled, of_coupled)] = found[:, : len(of_coupled)]
+        if len(of_lone):
+            vectors[np.ix_(self.coupled, of_coupled)] = found[:, : len(of_coupled)]
+        else:
+            put_rows(vectors, self.coupled, found)
         vectors[self._leading_lone(len(of_lone)), of_lone] = 1
         return Subspace(vectors, values[order])
 
