@@ -40,4 +40,5 @@ def test_a_sweep_over_counts_is_one_of_em(isa, shape, rank, rng):
         shares = np.zeros((shape[mode], rank))
         np.add.at(shares, indices, terms() * (x.data / terms().sum(1))[:, None])
         factors[mode] = shares / np.prod([f.sum(0) for m, f in enumerate(factors) if m != mode], 0)
-    assert relative(model.to_dense(coords), terms().sum(1)) < 1e-9
+        factors[mode] = np.maximum(factors[mode], 1e-10 * np.linalg.norm(factors[mode], axis=0))  # the floor
+    assert relative(model.to_dense(coords), terms().sum(1)) < 1e-12
