@@ -19,7 +19,7 @@ def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Mo
     run = race.leader
     for iteration in monitor:
         error, converged = objective.reported_error(run.step()), run.has_converged(iteration)
-        if converged and iteration + 1 < monitor.max_iter and (rival := _better_restart(run, entrants)):
+        if converged and iteration + 1 < monitor.max_iter and (rival := better_restart(run, entrants)):
             run, converged, race.contestants = rival, False, [rival]
         monitor.record(error, converged=converged, stalled=run.has_stalled)
         if not converged and checkpoint.is_due():
@@ -55,7 +55,7 @@ def _save(race: Race[Run[State]], monitor: Monitor) -> None:
     monitor.checkpoint.write()
 
 
-def _better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | None:
+def better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | None:
     """The sweeps of a restart that fails are not shown to the user."""
     rule = run.rule
     for start, sweeps, slack in entrants.restarts(run.now):

@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._cp.fit import CPFit
 from hosvd._cp.solver import CPD
-from hosvd._fit.loop import minimise, raced
+from hosvd._fit.loop import better_restart, minimise, raced
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
 from hosvd._fit.starts import Entrants
@@ -34,6 +34,9 @@ from hosvd.distributed._model import ClusterReport, DistributedCP, Report
 # The finest `tol` of the clusters when a polish follows. Lower costs consensus sweeps whose accuracy the
 # polish would reach anyway; higher leaves more sweeps to the polish.
 TOL_BEFORE_POLISH = 1e-4
+# The same after the default start, which has already crossed any plateau. What a cluster gains from there is mostly
+# the noise of its own slab, which the stitching averages out again.
+TOL_AFTER_START = 1e-3
 # With method="auto", the start gets up to this many sweeps on the whole tensor, each of which sends a small part of
 # what a sweep by consensus does.
 SETTLING_SWEEPS = 8
@@ -88,8 +91,8 @@ class CentralUnit:
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
         self.is_plain_als = len(slabs) == 1 and exact_averages and not self.objective.shrinks
         self.polishes = polish and not self.is_plain_als
-        self.rough_rule = replace(self.rule, tol=max(self.rule.tol, TOL_BEFORE_POLISH))
-        rule = self.rough_rule if self.polishes and self.rule.tol else self.rule
+        finest = TOL_AFTER_START if self.auto else TOL_BEFORE_POLISH
+        rule = replace(self.rule, tol=max(self.rule.tol, finest)) if self.polishes and self.rule.tol else self.rule
         self.options = SweepOptions(solver.max_iter, rule, self.auto, self.constraints.nonnegative)
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
@@ -151,13 +154,16 @@ class CentralUnit:
     def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> Fit:
         """The best start after a few sweeps. Restarts and shrinkage need all rows, so they cannot wait for clusters."""
         checkpoint, most = fit.monitor.checkpoint, self.solver.max_iter
-        monitor = Monitor("start", most, self.rough_rule, None, checkpoint, "race")
+        rule = replace(self.rule, tol=max(self.rule.tol, TOL_BEFORE_POLISH))
+        monitor = Monitor("start", most, rule, None, checkpoint, "race")
         with progress_scope(False):
             run = raced(fit.objective, entrants, monitor).leader
             best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, most))
-            if fit.objective.shrinks or run.has_converged():
-                return minimise(fit.objective, entrants._replace(starts=[lambda: best]), monitor)
-        return best
+            if not fit.objective.shrinks:
+                if not (run.has_converged() and (rival := better_restart(run, entrants))):
+                    return best
+                best = rival.best
+            return minimise(fit.objective, entrants._replace(starts=[lambda: best]), monitor)
 
     def _by_clusters(self, start: Fit | None, monitor: Monitor) -> Components:
         """Consensus ALS from a common `start` or from random ones, then the stitching."""
@@ -250,7 +256,7 @@ class CentralUnit:
 
     def _factors(self) -> dict[int, list[Array]]:
         """Fetch every cluster's current model."""
-        return ask_heads(self.pool, Cluster.estimate, range(len(self.operand.shape)))
+        return ask_heads(self.pool, Cluster.estimate)
 
     def _estimates(self) -> list[Estimate]:
         found = self._factors().items()

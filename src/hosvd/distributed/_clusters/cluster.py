@@ -7,7 +7,7 @@ whatever a decision needs is reduced to the cluster head, which broadcasts what 
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from hosvd.distributed._clusters.blocks import NodeBlocks, WeightedBlocks, block
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._consensus.network import Network, rows_within
+
+Message = TypeVar("Message", bound=Array | None)
 
 CONTINUE, REDO, STOP = range(3)  # what a cluster head can decide after a sweep
 
@@ -64,6 +66,9 @@ class ClusterHead(Progress):
         error = self.relative(distance)
         if not self.accepts(error, error):
             return REDO, 0.0
+        if len(self.objectives) == 1:
+            # That sweep moved from the whole tensor's model to the slab's, which is no direction to keep to.
+            self.streak = 0
         self.converged = self.has_converged(len(self.objectives))
         is_over = self.converged or self.has_stalled or len(self.objectives) >= self.max_iter
         return STOP if is_over or not math.isfinite(distance) else CONTINUE, self.momentum
@@ -129,8 +134,7 @@ class Cluster:
         for key, factor in factors.items():
             are_variances, mode = divmod(key, len(self.padded))
             spans, rows = self.subtree_rows[mode], self.rows[mode]
-            own = factor[spans[0]]
-            self._count_with_central_unit(stage, own)
+            own = self._for_central_unit(stage, factor[spans[0]])
             parts = yield from self.network.broadcast(own, stage, spans)
             stack = np.zeros((len(parts), self.padded[mode], own.shape[1]), np.result_type(own, float))
             for place, (node, part) in enumerate(zip(self.network.nodes, parts, strict=True)):
@@ -175,20 +179,27 @@ class Cluster:
         return None if self.head is None else list(self.head.objectives)
 
     def solve_slab_factor(self, stage: str) -> Task[None]:
-        """Set the slab mode's factor to the least-squares solution for the other factors."""
-        mode = self.slab.mode
-        nodes, _, rank = self.factors[mode - 1].shape
-        self.factors[mode] = np.zeros((nodes, self.padded[mode], rank), self.factors[mode - 1].dtype)
-        self.factors[mode] = yield from self._solution(self.factors, mode, stage)
+        """Set the slab mode's factor to the least-squares solution for the other factors.
 
-    def _solution(self, factors: list[Array], mode: int, stage: str) -> Task[Array]:
+        The central unit asks for this through the cluster head, so the terms are added up the tree and solved there.
+        """
+        mode, other = self.slab.mode, self.factors[self.slab.mode - 1]
+        self.factors[mode] = zeros = np.zeros((len(other), self.padded[mode], other.shape[2]), other.dtype)
+        terms = yield from self.network.reduce(self.blocks.terms(self.factors, mode), stage)
+        solution = None if terms is None else self._solved(terms[None], zeros[:1], mode)[0]
+        self.factors[mode] = np.array((yield from self.network.broadcast(solution, stage)))
+
+    def _update(self, factors: list[Array], mode: int) -> Task[Array]:
         """One ALS update: each node forms its normal equations, averages them by consensus, and solves."""
         terms = self.blocks.terms(factors, mode)
         sizes = self.blocks.term_rows(self.sizes[mode], terms.shape[2]) * terms[0, 0].nbytes
-        terms = yield from self.network.average(terms, mode, sizes, stage)
+        return self._solved((yield from self.network.average(terms, mode, sizes)), factors[mode], mode)
+
+    def _solved(self, terms: Array, before: Array, mode: int) -> Array:
+        """Each node's rows for its `terms`. Non-negative ones are sought from those that it had `before`."""
         if mode not in self.nonnegative:
             return self.blocks.solve(terms)
-        pairs = zip(terms, factors[mode], strict=True)
+        pairs = zip(terms, before, strict=True)
         return np.array([self.blocks.equations(own).solve_nonnegative(old) for own, old in pairs])
 
     def sweep(self) -> Task[SweepStatus | None]:
@@ -196,7 +207,7 @@ class Cluster:
         yield from self._sweep()
         if self.head is None:
             return None
-        self._count_with_central_unit("control", np.empty(len(SweepStatus._fields)))
+        self._for_central_unit("control", np.empty(len(SweepStatus._fields)))
         return SweepStatus(self.head.error, self.head.converged, self.action != CONTINUE)
 
     def _sweep(self) -> Task[None]:
@@ -210,7 +221,7 @@ class Cluster:
                 for mode in self.nonnegative:
                     factors[mode] = np.maximum(factors[mode], 0)
             for mode in range(len(factors)):
-                factors[mode] = yield from self._solution(factors, mode, "consensus")
+                factors[mode] = yield from self._update(factors, mode)
             action, self.momentum, scales = yield from self._decide(factors)
         if scales is not None:
             factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]
@@ -245,13 +256,12 @@ class Cluster:
         """The number of nodes that hold each row of a factor."""
         return len(self.slab.processes) // len(self.slab.cuts[mode])
 
-    def estimate(self, modes: Sequence[int]) -> Task[list[Array] | None]:
-        """The cluster's factors of these modes, with each row the mean of the nodes' copies of it."""
-        factors = []
-        for mode in modes:
-            mean = yield from self._sum_rows(self.factors[mode] / self._copies(mode), mode, "stitching")
-            factors += [] if mean is None else [mean]
-        return factors or None
+    def estimate(self) -> Task[list[Array | None]]:
+        """The cluster's factors, with each row the mean of the nodes' copies of it."""
+        means = []
+        for mode, stack in enumerate(self.factors):
+            means.append((yield from self._sum_rows(stack / self._copies(mode), mode, "stitching")))
+        return means
 
     def refit(self, factors: Mapping[int, Array]) -> Task[tuple[Array, float] | None]:
         """The least-squares slab factor for the given shared factors, and the relative error of that model.
@@ -261,12 +271,11 @@ class Cluster:
         own, self.factors = self.factors, list(self.factors)
         yield from self.receive(factors, "stitching")
         yield from self.solve_slab_factor("stitching")
-        found = yield from self.estimate([self.slab.mode])
         distance = yield from self.distance({}, "stitching")
-        self.factors = own
-        if self.head is None or found is None or distance is None:
+        found, self.factors = self.factors[self.slab.mode][0], own
+        if self.head is None or distance is None:
             return None
-        return found[0], self.head.relative(distance[0])
+        return self._for_central_unit("stitching", found), self.head.relative(distance[0])
 
     def mttkrp(self, mode: int, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The cluster's term of a mode's MTTKRP, after the nodes have received the `changed` factors."""
@@ -291,16 +300,13 @@ class Cluster:
         for node, operand in enumerate(self.blocks.operands):
             if operand.squared_norm:
                 cores[node] = operand.project(self.blocks.of_node(self.factors, node))
-        total = yield from self.network.reduce(cores, stage)
-        self._count_with_central_unit(stage, total)
-        return total
+        return self._for_central_unit(stage, (yield from self.network.reduce(cores, stage)))
 
     def distance(self, changed: Mapping[int, Array], stage: str) -> Task[Array | None]:
         """The squared distance from data to model, after the nodes have received the `changed` factors."""
         yield from self.receive(changed, stage)
         total = yield from self.network.reduce(self.blocks.distances(self.factors)[:, None], stage)
-        self._count_with_central_unit(stage, total)
-        return total
+        return self._for_central_unit(stage, total)
 
     def _sum_rows(self, stack: Array, mode: int, stage: str) -> Task[Array | None]:
         """Add the nodes' rows in `stack` into one matrix for the slab, which goes to the central unit."""
@@ -309,11 +315,10 @@ class Cluster:
         for place, node in enumerate(self.network.nodes):
             parts.append(np.zeros((spans[node].stop - spans[node].start, *stack.shape[2:]), stack.dtype))
             parts[-1][rows_within(rows[node], spans[node])] = stack[place, : self.sizes[mode, place]]
-        total = yield from self.network.reduce(parts, stage, spans)
-        self._count_with_central_unit(stage, total)
-        return total
+        return self._for_central_unit(stage, (yield from self.network.reduce(parts, stage, spans)))
 
-    def _count_with_central_unit(self, stage: str, message: Array | None) -> None:
-        """Count one message between the cluster head and the central unit."""
+    def _for_central_unit(self, stage: str, message: Message) -> Message:
+        """The message, once it is counted on the link between the cluster head and the central unit."""
         if message is not None:
             self.network.count_with_central_unit(stage, message.nbytes)
+        return message

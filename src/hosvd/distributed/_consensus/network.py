@@ -90,7 +90,7 @@ class Network:
         size = int(sent @ sizes) + RECEIPT_BYTES * answers
         self.count(stage, 2 * int(copies.max()), int(sent.sum()) + answers, size)
 
-    def average(self, terms: Array, mode: int, sizes: Array, stage: str) -> Task[Array]:
+    def average(self, terms: Array, mode: int, sizes: Array) -> Task[Array]:
         """Average the local nodes' `terms` over each one's group for this mode.
 
         With slots, the result is that mean times a constant, which cancels when the normal equations are
@@ -103,20 +103,20 @@ class Network:
             slotted[place] = terms
             terms, sizes = slotted, np.full(len(terms), slotted[0].nbytes)
         run = self._run if resends or not self.losses.drop or not rounds else self._run_without_resending
-        values = yield from run(terms.reshape(len(terms), -1).view(np.float64), rounds, sizes, stage)
+        values = yield from run(terms.reshape(len(terms), -1).view(np.float64), rounds, sizes)
         terms = values.view(terms.dtype).reshape(terms.shape)
         return terms if slots is None else terms[place]
 
-    def _run(self, values: Array, rounds: Rounds, sizes: Array, stage: str) -> Task[Array]:
+    def _run(self, values: Array, rounds: Rounds, sizes: Array) -> Task[Array]:
         for matrix, steps in rounds:
             links = self._links_of(matrix)
             change = links.matrix @ (yield from self._heard(links, values))
             change *= steps[self.nodes, None]
             values = np.subtract(values, change, out=change)
-            self._count_round(stage, links.incoming, sizes[links.receivers], self.losses)
+            self._count_round("consensus", links.incoming, sizes[links.receivers], self.losses)
         return values
 
-    def _run_without_resending(self, values: Array, rounds: Rounds, sizes: Array, stage: str) -> Task[Array]:
+    def _run_without_resending(self, values: Array, rounds: Rounds, sizes: Array) -> Task[Array]:
         """Rounds with Metropolis weights, which are all alike, on links that lose messages."""
         links = self._links_of(rounds[0][0])
         sums = RunningSums(values, links.receivers, links.senders, -links.entries, 1 - links.diagonal)
@@ -124,7 +124,7 @@ class Network:
             arrivals = self.losses.arrivals(len(links.incoming))[links.incoming]
             sums.step((yield from self._heard(links, sums.held)), arrivals)
         size = int((sizes[links.receivers] + values.itemsize).sum())  # each message also carries a weight
-        self.count(stage, len(rounds), len(rounds) * len(links.receivers), len(rounds) * size)
+        self.count("consensus", len(rounds), len(rounds) * len(links.receivers), len(rounds) * size)
         return sums.estimates()
 
     def _links_of(self, matrix: Any) -> _Links:
