@@ -18,16 +18,15 @@ from hosvd._cli.output import report
 BAD_INPUT, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
-class Parser(argparse.ArgumentParser):
+class OneLineParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         report("error", f"{message} (see {self.prog} --help)")
         sys.exit(BAD_USAGE)
 
 
-def build_parser() -> Parser:
-    parser = Parser(
-        prog="hosvd", description="Compression, Tucker and CP decompositions, tag recommendation and search."
-    )
+def build_parser() -> OneLineParser:
+    about = "Compression, Tucker and CP decompositions, tag recommendation and search."
+    parser = OneLineParser(prog="hosvd", description=about)
     parser.add_argument("--version", action="version", version=f"hosvd {version('hosvd')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in compress, decompose, parafac2, coupled, impute, info, tags:
@@ -65,7 +64,7 @@ def _shared_job(arguments: Sequence[str]) -> Any:
     """The processes meet before they parse the rest, so that one with a bad command line keeps none waiting."""
     if not arguments or arguments[0] not in decompose.DISTRIBUTED_COMMANDS:
         return None
-    parser = Parser(prog=f"hosvd {arguments[0]}", add_help=False)
+    parser = OneLineParser(prog=f"hosvd {arguments[0]}", add_help=False)
     launcher.add_launcher_options(parser)
     return launcher.shared_job(arguments, parser.parse_known_args(arguments[1:])[0].mpi)
 

@@ -15,17 +15,8 @@ from hosvd._arrays.conventions import netcdf_fill
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.info import describe_tensor
-from hosvd._cli.options import (
-    Commands,
-    Options,
-    add_command,
-    add_input,
-    add_run_options,
-    add_tensor_options,
-    input_files,
-    not_nan,
-    read_input,
-)
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, print_summary
 from hosvd._compress.compressor import spool_for
 from hosvd._compress.description import is_within, path_of
@@ -42,11 +33,16 @@ BOUNDS = {
     "max_rms_error": "on the root-mean-square error, in the data's units",
     "max_error": "on the norm of the error over that of the data",
 }
+NOT_ONE_TENSOR = {
+    "PARAFAC2Model": "slices, not one tensor: rebuild them in Python, by model.to_dense()",
+    "CoupledCP": "several blocks: rebuild one in Python, by model.blocks[k].to_dense()",
+    "TagModel": "a tag model, which has no dense tensor",
+}
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "compress", compress)
-    add_input(
+    parser = arguments.add_command(commands, "compress", compress)
+    arguments.add_input(
         parser,
         "netCDF, HDF5 or Zarr, of which every variable is taken; or .npy, raw binary or another tensor file",
     )
@@ -63,11 +59,10 @@ def add_commands(commands: Commands) -> None:
         help="centre and scale each slice of this mode, given by name or by position from 0",
     )
     parser.add_argument("--missing", action="store_true", help="take NaN for a missing value")
-    add_tensor_options(parser)
-    add_run_options(parser, seeded=False)
+    arguments.add_run_options(parser, seeded=False)
     parser.set_defaults(refuse=parser.error)
 
-    parser = add_command(commands, "reconstruct", reconstruct)
+    parser = arguments.add_command(commands, "reconstruct", reconstruct)
     parser.add_argument("file", metavar="FILE", help="compressed data, or a Tucker or CP model")
     parser.add_argument(
         "-o",
@@ -77,7 +72,7 @@ def add_commands(commands: Commands) -> None:
         help="ends in .npy, .h5, .hdf5, .zarr or, for compressed data, .nc",
     )
     parser.add_argument("--variable", metavar="NAME", help="the one field to take from a compressed dataset")
-    add_run_options(parser, seeded=False)
+    arguments.add_run_options(parser, seeded=False)
 
 
 def _flag(name: str) -> str:
@@ -192,26 +187,14 @@ def reconstruct(options: Options) -> None:
         check_outputs([options.output], [options.file])
     elif Path(options.file).resolve().is_relative_to(Path(options.output).resolve()):
         raise ValueError(f"cannot write {options.output!r}: it holds {options.file!r}; choose another name")
-    source = hosvd.load(options.file)
+    source: Any = hosvd.load(options.file)
     if options.variable is not None:
-        fields = (
-            source._described().fields
-            if isinstance(source, hosvd.Compressed | hosvd.CompressedDataset)
-            else {}
-        )
+        fields = source._described().fields if hasattr(source, "_described") else {}
         if options.variable not in fields:
             raise ValueError(f"{options.file!r} has no field {options.variable!r}, only {list(fields)}")
         source = hosvd.CompressedDataset(source._described())[options.variable]
-    if isinstance(source, hosvd.PARAFAC2Model):
-        raise ValueError(
-            f"{options.file!r} holds slices, not one tensor: rebuild them in Python, by model.to_dense()"
-        )
-    if isinstance(source, hosvd.CoupledCP):
-        raise ValueError(
-            f"{options.file!r} holds several blocks: rebuild one in Python, by model.blocks[k].to_dense()"
-        )
-    if not isinstance(source, hosvd.Compressed | hosvd.CompressedDataset | hosvd.Tucker | hosvd.CP):
-        raise ValueError(f"{options.file!r} holds a tag model, which has no dense tensor")
+    if contents := NOT_ONE_TENSOR.get(type(source).__name__):
+        raise ValueError(f"{options.file!r} holds {contents}")
     with progress_scope(options.progress):
         source.to_dense(out=options.output, threads=options.threads)
     if isinstance(source, hosvd.CompressedDataset):

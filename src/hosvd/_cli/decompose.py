@@ -1,6 +1,5 @@
 """`hosvd tucker` and `hosvd cp`."""
 
-import time
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -9,32 +8,13 @@ import numpy as np
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd import plot
+from hosvd._cli import fitting
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli.factors import check_factor_files, factor_files, factors_written
 from hosvd._cli.info import describe_model
 from hosvd._cli.launcher import add_launcher_options, share_of_host
-from hosvd._cli.options import (
-    Commands,
-    Options,
-    Parser,
-    add_checkpoint_options,
-    add_command,
-    add_input,
-    add_run_options,
-    add_table_format,
-    add_tensor_options,
-    checkpoint_settings,
-    given,
-    input_files,
-    integers,
-    not_nan,
-    ranks,
-    read_input,
-    table_columns,
-    table_format,
-    words,
-)
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
 from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd._io.reading import check_index_base, check_sizes
@@ -45,13 +25,15 @@ from hosvd.distributed._comm.session import open_communicator
 
 DENSE = np.ndarray, FileArray
 DISTRIBUTED_COMMANDS = ("tucker", "cp")
+DISTRIBUTED_OPTIONS = ("comm", "clusters", "overlap", "grid")
+ITERATION_OPTIONS = ("max_iter", "tol", "missing", "no_shrink", "init", "checkpoint", "checkpoint_seconds")
 TABLE_OPTIONS = ("value", "decimal", "column", "separator", "encoding", "unquoted", "sheet")
 TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".zip"}
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "tucker", tucker)
-    parser.add_argument("-r", "--rank", type=ranks, help="one for all modes, or one for each: 40,40,10")
+    parser = arguments.add_command(commands, "tucker", tucker)
+    parser.add_argument("-r", "--rank", type=arguments.ranks, help="one for all modes, or one for each: 40,40,10")
     parser.add_argument("--max-error", type=float, metavar="E", help="choose ranks for this relative error")
     method = parser.add_mutually_exclusive_group()
     method.add_argument("--sequential", action="store_true", help="truncate mode by mode, which is faster")
@@ -62,72 +44,43 @@ def add_commands(commands: Commands) -> None:
         choices=["auto", "exact", "sketch"],
         help="default: a sketch where --sequential gains by it",
     )
-    _add_shared_options(parser, "each mode's singular values or, with --nonnegative, the factors")
-    add_run_options(parser, seeded=False)
+    _add_shared_options(parser, "each mode's singular values or, with --nonnegative, the factors", False)
 
-    parser = add_command(commands, "cp", cp)
-    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
+    parser = arguments.add_command(commands, "cp", cp)
+    fitting.add_component_options(parser)
     parser.add_argument(
         "--method",
         choices=["auto", "als"],
         default="auto",
         help="auto (default) searches for the best minimum; als is plain ALS",
     )
-    parser.add_argument(
-        "--starts", type=int, metavar="N", help="how many to try (default: to suit the problem)"
-    )
     parser.add_argument("--nonnegative", action="store_true", default=None, help="in all modes")
     parser.add_argument("--loss", choices=list(BUILT_IN), help="default: squares")
     parser.add_argument("--clusters", type=int, metavar="N", help="the slabs of a network, one to a cluster")
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
-    parser.add_argument("--grid", type=integers, metavar="A,B", help="a slab's blocks along each other mode")
-    _add_shared_options(parser, "the factors")
+    parser.add_argument("--grid", type=arguments.integers, metavar="A,B", help="a slab's blocks along each other mode")
+    _add_shared_options(parser, "the factors", True)
     parser.add_argument(
         "--categorical", type=words, metavar="A,B", help="numbered modes that --plot draws as categories"
     )
-    add_run_options(parser)
 
 
-def _add_shared_options(parser: Parser, drawn: str) -> None:
-    add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF, Zarr, raw or text) or, with --modes, a table")
-    parser.add_argument("-o", "--output", metavar="MODEL", help="the model file to write")
-    parser.add_argument("--factors", metavar="FOLDER", help="write each factor there as CSV, with its labels")
-    parser.add_argument("--plot", metavar="IMAGE", help=f"draw {drawn}")
-    parser.add_argument("--max-iter", type=int, metavar="N", help="the most iterations (default: 1000)")
-    parser.add_argument(
-        "--tol", type=float, help="stop once a sweep lowers the objective by this fraction or less"
-    )
-    parser.add_argument("--missing", action="store_true", default=None, help="take NaN for a missing value")
-    parser.add_argument(
-        "--absent",
-        choices=["zero", "missing"],
-        help="what the entries that a table or a sparse file leaves out are (default for the latter: zero)",
-    )
+def _add_shared_options(parser: Parser, drawn: str, seeded: bool) -> None:
+    arguments.add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF, Zarr, raw or text) or, with --modes, a table")
+    fitting.add_fit_options(parser, drawn, seeded=seeded)
+    arguments.add_absent(parser, "zero in a sparse file")
     parser.add_argument(
         "--no-shrink", action="store_true", default=None, help="fit data with gaps by plain least squares"
     )
     parser.add_argument(
         "--init", metavar="MODEL", help="start from this model; the data may have grown since"
     )
-    add_checkpoint_options(parser)
-    add_tensor_options(parser)
     add_launcher_options(parser)
-    add_table_options(parser)
-
-
-def add_table_options(parser: Parser) -> None:
-    table = parser.add_argument_group("tables with a row for each entry (CSV, Parquet, Excel, JSON Lines)")
-    table.add_argument("--modes", type=words, metavar="A,B,C", help="the columns of labels")
-    table.add_argument("--value", metavar="COLUMN", help="the column of values (default: count the rows)")
-    table.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma (default: detected)"
-    )
-    add_table_format(table)
+    arguments.add_table_options(parser)
 
 
 def tucker(options: Options) -> None:
     """Fit a Tucker model by HOSVD or HOOI, or a non-negative one."""
-    settings = _run_settings(options)
     if options.hooi or options.nonnegative:
         flag, solver = ("--hooi", hosvd.HOOI) if options.hooi else ("--nonnegative", hosvd.NonnegativeTucker)
         _refuse(options, f"with {flag}", "max_error", "method")
@@ -135,54 +88,23 @@ def tucker(options: Options) -> None:
             raise ValueError(f"{flag} needs --rank")
         if options.comm is not None:
             raise ValueError(f"{flag} cannot be shared among processes: run it on one")
-        _run(
-            solver(
-                options.rank,
-                shrink=not options.no_shrink,
-                **given(max_iter=options.max_iter, tol=options.tol),
-                **checkpoint_settings(options),
-                **settings,
-            ),
-            options,
-        )
+        _run(solver(options.rank, shrink=not options.no_shrink, **_settings(options)), options)
         return
-    _refuse(
-        options,
-        "without --hooi",
-        "max_iter",
-        "tol",
-        "missing",
-        "no_shrink",
-        "init",
-        "checkpoint",
-        "checkpoint_seconds",
-    )
-    settings |= {"max_error": options.max_error, "sequential": options.sequential} | given(
-        method=options.method
-    )
-    if options.comm is None:
-        _run(hosvd.HOSVD(options.rank, **settings), options)
-    else:
-        _run(hosvd.DistributedHOSVD(options.rank, comm=options.comm, **settings), options)
+    _refuse(options, "without --hooi", *ITERATION_OPTIONS)
+    settings = _settings(options, "max_error", "sequential", "method", "comm")
+    _run((hosvd.HOSVD if options.comm is None else hosvd.DistributedHOSVD)(options.rank, **settings), options)
 
 
 def cp(options: Options) -> None:
     """Fit a CP model."""
-    settings = given(method=options.method, max_iter=options.max_iter, tol=options.tol, rng=options.seed)
-    settings |= _run_settings(options)
-    network = given(comm=options.comm, clusters=options.clusters, overlap=options.overlap, grid=options.grid)
-    settings |= given(starts=options.starts, nonnegative=options.nonnegative, shrink=not options.no_shrink)
-    settings |= given(loss=options.loss) | checkpoint_settings(options)
-    if network:
-        _run(hosvd.DistributedCPD(options.rank, **network, **settings), options)
-    else:
-        _run(hosvd.CPD(options.rank, **settings), options)
+    settings = _settings(options, "method", "starts", "nonnegative", "loss", *DISTRIBUTED_OPTIONS)
+    solver = hosvd.DistributedCPD if settings.keys() & DISTRIBUTED_OPTIONS else hosvd.CPD
+    _run(solver(options.rank, shrink=not options.no_shrink, **settings), options)
 
 
-def _run_settings(options: Options) -> dict[str, Any]:
-    # A shared fit divides the cores itself.
-    alone_by_default = options.threads is None and options.comm is None
-    return {"threads": share_of_host() if alone_by_default else options.threads, "progress": options.progress}
+def _settings(options: Options, *names: str) -> dict[str, Any]:
+    threads = share_of_host() if options.comm is None else None  # A shared fit divides the cores itself.
+    return given(threads=threads) | fitting.solver_settings(options, *names)
 
 
 def _refuse(options: Options, where: str, *names: str) -> None:
@@ -197,6 +119,14 @@ def read_data(options: Options) -> Any:
     return _read_tensor(options) if options.modes is None else _read_table(options)
 
 
+def mask_of(x: Any, options: Options) -> Any:
+    return not_nan(x) if options.missing and isinstance(x, DENSE) else None
+
+
+def is_table(file: str) -> bool:
+    return not TABLE_SUFFIXES.isdisjoint(PurePath(file.lower()).suffixes)
+
+
 def _read_table(options: Options) -> hosvd.Labelled:
     _refuse(options, "with --modes", "variable", "index_base", "shape", "dtype")
     if options.steps:
@@ -208,9 +138,9 @@ def _read_table(options: Options) -> hosvd.Labelled:
         options.modes,
         options.value,
         absent=options.absent,
-        columns=table_columns(options),
+        columns=arguments.table_columns(options),
         decimal=options.decimal,
-        **table_format(options),
+        **arguments.table_format(options),
     )
 
 
@@ -221,7 +151,7 @@ def _read_tensor(options: Options, comm: Communicator | None = None) -> Any:
     try:
         x = read_input(options) if comm is None else _read_part(options, comm)
     except ValueError as error:
-        if TABLE_SUFFIXES.isdisjoint(PurePath(options.file.lower()).suffixes):
+        if not is_table(options.file):
             raise
         raise ValueError(f"{error}. If it is a table, name its columns with --modes and --value") from error
     if isinstance(x, hosvd.CP):
@@ -270,15 +200,16 @@ def observed_entries(x: coo_array, options: Options, comm: Communicator) -> coo_
 
 
 def _run(solver: Any, options: Options) -> None:
+    files = fitting.FitFiles(options, input_files(options))
+    kind = hosvd.CP if isinstance(solver, hosvd.CPD | hosvd.DistributedCPD) else hosvd.Tucker
     with open_communicator(options.comm) as comm:  # an error on one process ends all
         x, in_parts = None, False
         if comm.process == 0:
-            check_plot(options.plot)
-            check_outputs([options.output, options.plot, options.checkpoint], input_files(options))
+            files.check()
             if options.init is not None:  # Only the root's is used. The output may replace it.
-                solver = replace(solver, init=_first_model(options.init, solver))
+                solver = replace(solver, init=_first_model(options.init, kind))
             may_split = comm.size > 1 and options.modes is None
-            is_one_text = len(input_files(options)) == 1 and options.dtype is None
+            is_one_text = not options.steps and options.dtype is None
             in_parts = may_split and is_one_text and is_plain_frostt(options.file)
         if comm.broadcast(in_parts):
             x = _read_tensor(options, comm)
@@ -286,30 +217,20 @@ def _run(solver: Any, options: Options) -> None:
             x = read_data(options)
         if comm.process == 0 and x is not None:
             _categorical(options, len(x.shape))
-            if options.factors is not None:
-                is_cp = isinstance(solver, hosvd.CPD | hosvd.DistributedCPD)
-                files = factor_files(options.factors, getattr(x, "dims", None), len(x.shape), is_cp=is_cp)
-                check_factor_files(
-                    options.factors,
-                    files,
-                    [*input_files(options), options.output, options.plot, options.checkpoint],
-                )
+            files.check_factors(getattr(x, "dims", None), len(x.shape), is_cp=kind is hosvd.CP)
         # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
         if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:
             x = read_data(options)
-    start = time.perf_counter()
-    try:
-        model = solver.fit(x, not_nan(x)) if options.missing and isinstance(x, DENSE) else solver.fit(x)
-    except NotFiniteError as error:
-        remedy = "if NaN marks missing values, use --missing with cp or with tucker --hooi"
-        raise ValueError(f"{options.file!r} has {error.value} at index {error.index}: {remedy}") from error
+    model, duration = fitting.timed_fit(
+        lambda: solver.fit(x, **given(mask=mask_of(x, options))),
+        lambda error: (repr(options.file), error.index),
+    )
     if comm.process == 0:
-        processes = f" on {comm.size} processes" if comm.size > 1 else ""
-        _deliver(model, options, {"time": f"{time.perf_counter() - start:.3g} s{processes}"})
+        duration += f" on {comm.size} processes" if comm.size > 1 else ""
+        fitting.deliver(model, options, duration, _categorical(options, len(model.shape)))
 
 
-def _first_model(path: str, solver: Any) -> Any:
-    kind = hosvd.CP if isinstance(solver, hosvd.CPD | hosvd.DistributedCPD) else hosvd.Tucker
+def _first_model(path: str, kind: type) -> Any:
     if not isinstance(model := hosvd.load(path), kind):
         raise ValueError(f"--init needs a {kind.__name__} model, but {path!r} holds a {type(model).__name__}")
     return model
@@ -325,20 +246,3 @@ def _categorical(options: Options, order: int) -> list[int]:
     if stray := [name for name in chosen if name not in positions]:
         raise ValueError(f"--categorical takes the modes {', '.join(positions)}, got {stray[0]!r}")
     return [positions[name] for name in chosen]
-
-
-def _deliver(model: Any, options: Options, remarks: dict[str, object]) -> None:
-    if isinstance(model, hosvd.CP):
-        categorical = _categorical(options, order := len(model.shape))
-        plotted = plot_written(
-            options.plot, lambda axes: plot.factors(model, categorical=categorical, axes=axes), order
-        )
-    elif model.nonnegative:
-        panels = len(model.shape) - len(model.whole_modes)
-        plotted = plot_written(options.plot, lambda axes: plot.factors(model, axes=axes), panels)
-    else:
-        plotted = plot_written(options.plot, lambda axes: plot.spectra(model, ax=axes))
-    with plotted, factors_written(options.factors, model):
-        if options.output is not None:
-            model.save(options.output)
-    print_summary(describe_model(model) | remarks)

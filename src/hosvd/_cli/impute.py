@@ -7,17 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import hosvd
-from hosvd._cli.decompose import add_table_options, read_data
+from hosvd._arrays.regions import whole
+from hosvd._cli.decompose import read_data
 from hosvd._cli.info import describe_tensor
-from hosvd._cli.options import (
-    Commands,
-    Options,
-    add_command,
-    add_input,
-    add_run_options,
-    add_tensor_options,
-    input_files,
-)
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, print_summary, write_table
 from hosvd._compress.writing import write_netcdf
 from hosvd._model.outputs import new_array
@@ -29,8 +23,8 @@ LABELLED = {".csv": ("pandas", "tables"), ".nc": ("netCDF4", "netcdf")}  # with 
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "impute", impute)
-    add_input(parser, "a tensor whose gaps are NaN or fill values or, with --modes, a table")
+    parser = arguments.add_command(commands, "impute", impute)
+    arguments.add_input(parser, "a tensor whose gaps are NaN or fill values or, with --modes, a table")
     parser.add_argument(
         "-o",
         "--output",
@@ -47,9 +41,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--absent", choices=["missing"], help="the entries that a sparse file leaves out are gaps"
     )
-    add_tensor_options(parser)
-    add_table_options(parser)
-    add_run_options(parser)
+    arguments.add_table_options(parser)
+    arguments.add_run_options(parser)
 
 
 def impute(options: Options) -> None:
@@ -74,24 +67,17 @@ def impute(options: Options) -> None:
     start = time.perf_counter()
     filled = hosvd.impute(x, rng=options.seed, threads=options.threads, progress=options.progress)
     seconds = time.perf_counter() - start
-    with (
-        ExitStack() as stack
-    ):  # The arrays are put in place last, so that a failure leaves all outputs as they were.
+    # The arrays are put in place last, so that a failure leaves all outputs as they were.
+    with ExitStack() as stack:
         for path, values in zip(arrays, (filled.to_dense(), *filled.interval(options.level)), strict=True):
             if path:
                 array = stack.enter_context(new_array(path, filled.shape, filled.dtype, has_gaps=False))
-                array[tuple(slice(0, size) for size in filled.shape)] = values
+                array[whole(filled.shape)] = values
         if suffix in LABELLED:
             _write_labelled(filled, options, suffix)
-    gaps = np.count_nonzero(~filled.observed)
-    print_summary(
-        describe_tensor(filled)
-        | {
-            "filled": f"{gaps:,} of {filled.observed.size:,} entries",
-            "held-out error": f"{filled.held_out_error:.4g}",
-            "time": f"{seconds:.3g} s",
-        }
-    )
+    gaps = f"{np.count_nonzero(~filled.observed):,} of {filled.observed.size:,} entries"
+    rows = {"filled": gaps, "held-out error": f"{filled.held_out_error:.4g}", "time": f"{seconds:.3g} s"}
+    print_summary(describe_tensor(filled) | rows)
 
 
 def _write_labelled(filled: hosvd.Imputed, options: Options, suffix: str) -> None:

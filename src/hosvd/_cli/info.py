@@ -10,7 +10,7 @@ import scipy.sparse
 
 from hosvd._archive import is_archive
 from hosvd._cli.compressed import describe_compressed
-from hosvd._cli.options import Commands, Options, add_command, add_tensor_options, read_input
+from hosvd._cli.arguments import Commands, Options, add_command, add_tensor_options, read_input
 from hosvd._cli.output import print_summary
 from hosvd._compress.array import Compressed
 from hosvd._compress.dataset import CompressedDataset
@@ -40,11 +40,8 @@ def info(options: Options) -> None:
     if options.file is None:
         show_config()
         return
-    content = (
-        load(options.file)
-        if not os.path.isdir(options.file) and is_archive(options.file)
-        else read_input(options)
-    )
+    is_saved = not os.path.isdir(options.file) and is_archive(options.file)
+    content = load(options.file) if is_saved else read_input(options)
     if isinstance(content, Compressed | CompressedDataset):
         print_summary(describe_compressed(content, os.path.getsize(options.file)))
         return
@@ -65,12 +62,8 @@ def describe_tensor(x: Any) -> dict[str, object]:
     rows = _layout(x)
     if not scipy.sparse.issparse(x):
         chunks = {"chunks": _sizes(x.chunks)} if isinstance(x, FileArray) and x.chunks else {}
-        return {
-            "tensor": "dense",
-            **rows,
-            "size": format_bytes(math.prod(x.shape) * x.dtype.itemsize),
-            **chunks,
-        }
+        size = format_bytes(math.prod(x.shape) * x.dtype.itemsize)
+        return {"tensor": "dense", **rows, "size": size, **chunks}
     density = x.nnz / max(math.prod(x.shape), 1)
     return {"tensor": "sparse", **rows, "stored entries": x.nnz, "density": f"{density:.3g}"}
 
@@ -104,9 +97,7 @@ def describe_model(model: Any) -> dict[str, object]:
         }
     rows = {
         "model": type(model).__name__ + ", non-negative" * (model.nonnegative is True),
-        **({"modes": ", ".join(map(str, model.dims))} if model.dims else {}),
-        "shape": _sizes(model.shape),
-        "type": model.dtype,
+        **_layout(model),
         "rank": _sizes(np.ravel(model.rank)),
         "relative error": "unknown" if math.isnan(model.relative_error) else f"{model.relative_error:.6g}",
         "compression": f"{model.compression_ratio:.4g} to 1",

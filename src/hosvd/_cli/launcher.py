@@ -15,7 +15,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from hosvd._cli import watchdog
-from hosvd._cli.options import Parser
+from hosvd._cli.arguments import Parser
 from hosvd._runtime.cgroups import cpu_quota
 from hosvd._runtime.threads import default_threads
 

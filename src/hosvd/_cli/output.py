@@ -1,7 +1,6 @@
 """What commands print and write."""
 
 import csv
-import importlib.util
 import io
 import os
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hosvd._runtime.files import atomic_write, check_not_read_only
+from hosvd._runtime.optional import require
 from hosvd._runtime.signals import stoppable
 from hosvd._runtime.text import printable
 
@@ -51,8 +51,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
 
 def check_plot(path: str | None) -> None:
     if path is not None:
-        if importlib.util.find_spec("matplotlib") is None:
-            raise ImportError("--plot needs matplotlib: install it, or hosvd's 'plot' extra")
+        require("matplotlib", "--plot", "plot")
         from matplotlib.backend_bases import FigureCanvasBase
 
         if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():

@@ -7,23 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hosvd._cli.info import describe_model
-from hosvd._cli.options import (
-    Commands,
-    Options,
-    Parser,
-    add_assignments,
-    add_command,
-    add_run_options,
-    add_table_format,
-    given,
-    ranks,
-    table_columns,
-    table_format,
-    words,
-)
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
 from hosvd._load import load
 from hosvd._runtime.optional import require
+from hosvd._runtime.threads import thread_scope
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,39 +28,39 @@ def add_commands(commands: Commands) -> None:
         required=True, metavar="COMMAND"
     )
 
-    parser = add_command(group, "fit", fit)
+    parser = arguments.add_command(group, "fit", fit)
     _add_taggings(parser)
     _add_modes(parser)
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
     parser.add_argument("--method", default="blend", help=METHODS)
-    parser.add_argument("--rank", type=ranks, help="of the latent spaces: one number, or one for each mode")
-    add_run_options(parser)
+    parser.add_argument("--rank", type=arguments.ranks, help="of the latent spaces: one number, or one for each mode")
+    arguments.add_run_options(parser)
 
     for command in update, forget:
-        parser = add_command(group, command.__name__, command)
+        parser = arguments.add_command(group, command.__name__, command)
         parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
         _add_taggings(parser)
         parser.add_argument(
             "-o", "--output", metavar="MODEL", help="the model file to write (default: replace MODEL)"
         )
-        add_run_options(parser, seeded=command is update)
+        arguments.add_run_options(parser, seeded=command is update)
 
-    parser = add_command(group, "recommend", recommend)
+    parser = arguments.add_command(group, "recommend", recommend)
     _add_model_and_query(parser, 5)
     parser.add_argument("--queries", metavar="FILE", help="a table with a query in each row")
     parser.add_argument(
         "--exclude", action="append", metavar="TAG", help="never recommend it; may be repeated"
     )
     parser.add_argument("--split", metavar="MARK", help="what separates the tags that a query has already")
-    add_table_format(parser)
-    add_run_options(parser, seeded=False)
+    arguments.add_table_format(parser)
+    arguments.add_run_options(parser, seeded=False)
 
-    parser = add_command(group, "search", search)
+    parser = arguments.add_command(group, "search", search)
     _add_model_and_query(parser, 10)
     parser.add_argument("tags", nargs="+", metavar="TAG")
     parser.add_argument("--of", metavar="MODE", help="the mode to rank (default: item)")
 
-    parser = add_command(group, "evaluate", evaluate)
+    parser = arguments.add_command(group, "evaluate", evaluate)
     _add_taggings(parser)
     _add_modes(parser)
     parser.add_argument("--task", choices=["recommend", "search"], default="recommend")
@@ -83,7 +72,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-k", type=int, help="results for each query (default: 5; in a search, 10)")
     parser.add_argument("-o", "--output", metavar="CSV", help="write the table here instead of printing it")
     parser.add_argument("--plot", metavar="IMAGE", help="draw precision against recall")
-    add_run_options(parser)
+    arguments.add_run_options(parser)
 
 
 def _add_modes(parser: Parser) -> None:
@@ -101,22 +90,22 @@ def _add_modes(parser: Parser) -> None:
 
 def _add_taggings(parser: Parser) -> None:
     parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
-    add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
-    add_assignments(
+    arguments.add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
+    arguments.add_assignments(
         parser, "--name-columns", "MODE=ID,NAME", "the headings or positions in a table of --names"
     )
     parser.add_argument("--split", metavar="MARK", help="what separates several tags in a cell")
     parser.add_argument(
         "--no-split", dest="split", action="store_const", const=False, help="each cell is one tag"
     )
-    add_table_format(parser)
+    arguments.add_table_format(parser)
 
 
 def _add_model_and_query(parser: Parser, k: int) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file written by hosvd tags fit")
     parser.add_argument("--user", metavar="LABEL")
     parser.add_argument("--item", metavar="LABEL")
-    add_assignments(parser, "--where", "MODE=LABEL", "a label in any other mode")
+    arguments.add_assignments(parser, "--where", "MODE=LABEL", "a label in any other mode")
     parser.add_argument("-k", type=int, default=k, help=f"the number of results (default: {k})")
     parser.add_argument(
         "-o", "--output", metavar="CSV", help="write the results here instead of printing them"
@@ -127,7 +116,7 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
     from hosvd.tags import read_taggings
     from hosvd.tags._reading import DEFAULT_MODES
 
-    names, columns = dict(options.names), table_columns(options)
+    names, columns = dict(options.names), arguments.table_columns(options)
     check_outputs(outputs, [options.taggings, *names.values()])
     return read_taggings(
         options.taggings,
@@ -139,8 +128,14 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
         name_columns={mode: _headings_or_positions(text) for mode, text in options.name_columns},
         split=options.split,
         fold_case=not options.keep_case,
-        **table_format(options),
+        **arguments.table_format(options),
     )
+
+
+def _settings(options: Options, taggings: "pd.DataFrame") -> dict[str, Any]:
+    """Those that `TagRecommender` and `evaluate` share."""
+    shared = {name: getattr(options, name) for name in ("target", "time", "threads", "progress")}
+    return shared | {"modes": [name for name in taggings.columns if name != options.time], "rng": options.seed}
 
 
 def _headings_or_positions(text: str) -> list[str] | list[int]:
@@ -202,16 +197,7 @@ def fit(options: Options) -> None:
     from hosvd.tags import TagRecommender
 
     taggings = _read(options, options.output)
-    model = TagRecommender(
-        options.method,
-        modes=[name for name in taggings.columns if name != options.time],
-        target=options.target,
-        time=options.time,
-        rank=options.rank,
-        rng=options.seed,
-        threads=options.threads,
-        progress=options.progress,
-    ).fit(taggings)
+    model = TagRecommender(options.method, rank=options.rank, **_settings(options, taggings)).fit(taggings)
     # An update that is under way would otherwise put the old model back.
     with _locked(options.output) if Path(options.output).exists() else nullcontext():
         model.save(options.output)
@@ -231,8 +217,6 @@ def forget(options: Options) -> None:
 
 
 def _change(options: Options, adjective: str, change: "Callable[[TagModel, pd.DataFrame], TagModel]") -> None:
-    from hosvd._runtime.threads import thread_scope
-
     output = options.output or options.model
     check_outputs([output], [])
     os.stat(options.model)  # a mistyped name should leave no lock file
@@ -253,7 +237,6 @@ def _change(options: Options, adjective: str, change: "Callable[[TagModel, pd.Da
 def recommend(options: Options) -> None:
     """Recommend tags for a user and an item, or for a table of queries."""
     from hosvd._labels.tables.reader import Format
-    from hosvd._runtime.threads import thread_scope
     from hosvd.tags._reading import read_queries
 
     check_outputs([options.output], [options.model, options.queries])
@@ -262,14 +245,8 @@ def recommend(options: Options) -> None:
     queries: Any = fixed
     if options.queries is not None:
         modes = [labels.name for labels in model._labels]
-        queries = read_queries(
-            options.queries,
-            modes,
-            table_columns(options),
-            Format(**table_format(options)),
-            fixed,
-            options.split,
-        )
+        columns, format = arguments.table_columns(options), Format(**arguments.table_format(options))
+        queries = read_queries(options.queries, modes, columns, format, fixed, options.split)
         _report_unknown(queries.drop(columns=list(fixed)), model)
     with thread_scope(options.threads):
         found = model.recommend(queries, options.k, exclude=options.exclude, progress=options.progress)
@@ -295,17 +272,7 @@ def evaluate(options: Options) -> None:
 
     check_plot(options.plot)
     taggings = _read(options, options.output, options.plot)
-    table = hosvd.tags.evaluate(
-        taggings,
-        options.methods,
-        task=options.task,
-        modes=[name for name in taggings.columns if name != options.time],
-        target=options.target,
-        time=options.time,
-        rng=options.seed,
-        threads=options.threads,
-        progress=options.progress,
-        **given(core=options.core, splits=options.splits, k=options.k),
-    )
+    protocol = given(task=options.task, core=options.core, splits=options.splits, k=options.k)
+    table = hosvd.tags.evaluate(taggings, options.methods, **protocol, **_settings(options, taggings))
     with plot_written(options.plot, lambda axes: hosvd.plot.precision_recall(table, ax=axes)):
         write_table(table, options.output)

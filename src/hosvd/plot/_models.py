@@ -131,11 +131,11 @@ def factors(
         return _tucker_factors(model, mode_axes(model._modes, model.shape, names, categorical), axes)
     if isinstance(model, PARAFAC2Model):
         return _parafac2_factors(model, names, categorical, axes)
-    if isinstance(model, CoupledCP):
-        shape = tuple(map(len, model.factors.values()))
-        return _coupled_factors(model, mode_axes(model._modes, shape, names, categorical), axes)
     found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
-    weights, matrices = check_pair(model, "model")
+    if isinstance(model, CoupledCP):
+        weights, matrices, title = model.weights.T, list(model.factors.values()), "weight in each block"
+    else:
+        (weights, matrices), title = check_pair(model, "model"), "weight"
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
     figure, panels = make_panels(len(matrices), axes)
     for mode, (panel, bottom, matrix) in enumerate(zip(panels, bottoms, matrices, strict=True)):
@@ -146,7 +146,7 @@ def factors(
             if np.iscomplexobj(low):
                 bottom.draw_intervals(panel, low.imag, high.imag)
         bottom.label(panel)
-    component_legend(panels[-1], len(weights), "weight", beside=axes is None)
+    component_legend(panels[-1], len(weights), title, beside=axes is None)
     return figure
 
 
@@ -187,15 +187,6 @@ def _parafac2_factors(
             bottom.draw(panels[1], column, component, model.rank, linewidth=0.8, alpha=0.7)
     rows[0].label(panels[1])
     component_legend(panels[-1], model.rank, "weight", beside=axes is None)
-    return figure
-
-
-def _coupled_factors(model: CoupledCP, bottoms: Sequence[ModeAxis], axes: Any) -> "Figure":
-    figure, panels = make_panels(len(bottoms), axes)
-    for panel, bottom, factor in zip(panels, bottoms, model.factors.values(), strict=True):
-        _draw_columns(panel, bottom, factor, model.weights.T)
-        bottom.label(panel)
-    component_legend(panels[-1], model.rank, "weight in each block", beside=axes is None)
     return figure
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hosvd._labels.modes import Modes
+from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
 
 if TYPE_CHECKING:
@@ -18,10 +19,7 @@ LONGEST_TEXT = 20  # characters of a label that are shown
 
 def make_panels(count: int, axes: Any = None) -> tuple["Figure", list[Any]]:
     """`count` axes with whole-number ticks along the bottom: the given ones, or those of a new figure."""
-    try:
-        from matplotlib import pyplot, ticker
-    except ImportError as error:
-        raise ImportError("hosvd.plot needs matplotlib: install it, or hosvd's 'plot' extra") from error
+    pyplot, ticker = (require(f"matplotlib.{name}", "hosvd.plot", "plot") for name in ("pyplot", "ticker"))
     if axes is None:
         axes = pyplot.subplots(1, count, figsize=(max(5, 3.6 * count), 3.4), layout="constrained")[1]
     panels = list(np.ravel(axes))

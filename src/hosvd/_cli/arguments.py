@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Arguments that several commands share."""
 
 import argparse
 import sys
@@ -34,19 +34,6 @@ def add_run_options(parser: Parser, *, seeded: bool = True) -> None:
         default=sys.stderr.isatty(),
         help="show progress bars (default: on a terminal)",
     )
-
-
-def add_checkpoint_options(parser: Parser) -> None:
-    parser.add_argument(
-        "--checkpoint", metavar="FILE", help="keep the fit's progress there, and go on from it"
-    )
-    parser.add_argument("--checkpoint-seconds", type=float, metavar="S", help="how often (default: 300)")
-
-
-def checkpoint_settings(options: Options) -> dict[str, Any]:
-    if options.checkpoint is None and options.checkpoint_seconds is not None:
-        raise ValueError("--checkpoint-seconds needs --checkpoint")
-    return given(checkpoint=options.checkpoint, checkpoint_seconds=options.checkpoint_seconds)
 
 
 def words(text: str) -> list[str]:
@@ -102,11 +89,27 @@ def table_format(options: Options) -> dict[str, Any]:
     return described | {"quoted": not options.unquoted}
 
 
-def add_input(parser: Parser, about: str) -> None:
-    parser.add_argument("file", metavar="FILE", help=about)
-    parser.add_argument(
-        "steps", nargs="*", metavar="FILE", default=[], help="more files, as the steps of a new first mode"
+def add_table_options(parser: Parser, *, columns: bool = True) -> None:
+    """With `columns`, also the options that name them."""
+    table = parser.add_argument_group("tables with a row for each entry (CSV, Parquet, Excel, JSON Lines)")
+    if columns:
+        table.add_argument("--modes", type=words, metavar="A,B,C", help="the columns of labels")
+        table.add_argument("--value", metavar="COLUMN", help="the column of values (default: count the rows)")
+    table.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma (default: detected)"
     )
+    add_table_format(table)
+
+
+def add_absent(parser: Parser, default: str) -> None:
+    about = f"what the entries that a table or a sparse file leaves out are (default: {default})"
+    parser.add_argument("--absent", choices=["zero", "missing"], help=about)
+
+
+def add_input(parser: Parser, about: str, more: str = "the steps of a new first mode") -> None:
+    parser.add_argument("file", metavar="FILE", help=about)
+    parser.add_argument("steps", nargs="*", metavar="FILE", default=[], help=f"more files, as {more}")
+    add_tensor_options(parser)
 
 
 def add_tensor_options(parser: Parser) -> None:
@@ -124,6 +127,10 @@ def add_tensor_options(parser: Parser) -> None:
         help="of raw binary, or of a FROSTT tensor with empty last slices",
     )
     parser.add_argument("--dtype", metavar="TYPE", help="of raw binary, such as float32 or big-endian '>f8'")
+
+
+def with_options(options: Options, **changes: Any) -> Options:
+    return Options(**vars(options) | changes)
 
 
 def input_files(options: Options) -> list[str]:
