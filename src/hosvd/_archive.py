@@ -5,6 +5,7 @@ import json
 import math
 import os
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.spool import BYTES_IN_MEMORY, ByteRange, SharedFile
-from hosvd._runtime.typing import Array, PathLike
+from hosvd._runtime.typing import Array, File, PathLike
 
 FORMAT_VERSION = 3
 HEADER, CODED = "hosvd", "coded"
@@ -35,6 +36,43 @@ class Archive:
     fields: Mapping[str, Any]
     arrays: Mapping[str, Array]
     coded: Sequence[ByteRange] | None = None
+
+
+class Saveable(ABC):
+    """A model or compressed data, which `hosvd.load` rebuilds from its archive."""
+
+    @abstractmethod
+    def _to_archive(self) -> Archive: ...
+
+    def save(self, path: File) -> None:
+        """Write it to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
+
+        Parameters
+        ----------
+        path : str, path-like or file object
+            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
+            one is complete.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written, or is read-only. An older file is then kept.
+        TypeError
+            If a label is of a class that only pickle could store.
+
+        See Also
+        --------
+        load : Open the file.
+        write_tensor : Write a CP model for the Tensor Toolbox or GenTen.
+
+        Examples
+        --------
+        >>> import hosvd
+        >>> hosvd.CPD(1).fit([[1, 2], [2, 4]]).save("model.npz")
+        >>> hosvd.load("model.npz").rank
+        1
+        """
+        write_archive(path, self._to_archive())
 
 
 def is_name(file: object) -> bool:

@@ -80,9 +80,8 @@ def _stacked(items: Sequence[Any], name: str) -> Dense:
     """`numpy.asarray` would drop the masks of a list's arrays, and load those on disk."""
     if not items or not (isinstance(items[0], list | tuple) or len(getattr(items[0], "shape", ()))):
         return np.asarray(items)
-    _check_alike(
-        item.shape for item in items if hasattr(item, "nnz")
-    )  # For those, being sparse is the lesser fault.
+    # Unequal shapes are reported before sparseness, since that message points to PARAFAC2.
+    _check_alike(item.shape for item in items if hasattr(item, "nnz"))
     parts = [(_stacked if isinstance(item, list | tuple) else as_dense)(item, name) for item in items]
     _check_alike(part.shape for part in parts)
     if any(map(is_stored, parts)):

@@ -40,6 +40,7 @@ class LazyArray:
 
     def take(self, rows: Sequence[range | Array]) -> Array:
         """The entries at these rows of each mode, none of which is empty. Long stretches between them are not read."""
+        rows = [range(r[0], r[0] + 1) if len(r) == 1 else r for r in rows]
         for mode, wanted in enumerate(rows):
             if not isinstance(wanted, range):
                 return self._take_runs(rows, mode)

@@ -42,9 +42,8 @@ def as_lazy(x: Any) -> LazyArray | None:
     if is_instance(x, "netCDF4", "Variable"):
         attributes = {k: v for k, v in vars(x).items() if x.scale or k not in PACKING_ATTRIBUTES}
         return Decoder.of(x.dtype, attributes, netcdf_fill(x.dtype)).applied(netcdf_array(x, files))
-    if is_instance(
-        x, "netCDF4", "_Variable"
-    ):  # one of several files, which declares the type before unpacking
+    if is_instance(x, "netCDF4", "_Variable"):
+        # That of several files together, whose `dtype` is the type before unpacking.
         return LazyArray(shape, x[(slice(1),) * len(shape)].dtype, x.__getitem__, files=files)
     # Other vectors, such as the columns of tables, have their own ways to become NumPy's.
     return array if len(shape) > 1 or hasattr(x, "compute") else None
@@ -87,10 +86,8 @@ def zarr_attributes(array: Any) -> dict[str, Any]:
 
 def netcdf_array(variable: Any, files: tuple[str, ...]) -> LazyArray:
     """The stored numbers of a variable of netCDF4."""
-    read, is_compressed = (
-        functools.partial(read_stored_numbers, variable),
-        any((variable.filters() or {}).values()),
-    )
+    read = functools.partial(read_stored_numbers, variable)
+    is_compressed = any((variable.filters() or {}).values())
     return LazyArray(variable.shape, variable.dtype, read, chunk_shape(variable), is_compressed, files=files)
 
 

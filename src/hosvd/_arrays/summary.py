@@ -39,10 +39,8 @@ class Summary(NamedTuple):
         if weights is not None and weights.dtype != bool:
             largest = float(weights.max())
             relative = weights / largest  # whose sum cannot overflow
-            share, least = (
-                float(relative.sum()) / summary.observed,
-                weights.min(where=weights > 0, initial=largest),
-            )
+            share = float(relative.sum()) / summary.observed
+            least = weights.min(where=weights > 0, initial=largest)
             summary = summary._replace(
                 mean_weight=share * largest, least_weight=float(least), largest_weight=largest
             )

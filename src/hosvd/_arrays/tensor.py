@@ -1,4 +1,4 @@
-"""The door: whatever a user passes as data, with its mask and weights, becomes a `Tile` or an `EntryList`."""
+"""Whatever a user passes as data, with its mask and weights, becomes a `Tile` or an `EntryList`."""
 
 from typing import Any, TypeAlias
 

@@ -112,11 +112,7 @@ class Tile:
             steps = block_shape(sizes, spanned, limit, chunks, order)
         regions = cover(self.region, steps)
         # Slabs of the first mode also end at the array's breaks, unless that makes many more of them.
-        breaks = (
-            self.data.breaks
-            if isinstance(self.data, LazyArray) and self.region == whole(self.data.shape)
-            else ()
-        )
+        breaks = getattr(self.data, "breaks", ()) if self.region == whole(self.data.shape) else ()
         if not 0 < len(breaks) <= len(regions) or 0 in spanned or tuple(steps[1:]) != sizes[1:]:
             return regions
         bounds = sorted({*breaks, *(region[0].start for region in regions), sizes[0]})
@@ -197,12 +193,10 @@ class Tile:
     def summary(self) -> Summary:
         if self.is_weighted:
             regions = self.weighted_plan()
+        elif self.is_addressable and not is_stored(self.data):
+            regions = [self.region]
         else:
-            regions = (
-                [self.region]
-                if self.is_addressable and not is_stored(self.data)
-                else self.plan((), self.limit)
-            )
+            regions = self.plan((), self.limit)
         blocks = self.blocks(regions, "checking", self._read_with_given_weights, ahead=not self.is_weighted)
         with closing(blocks):
             return self.summary_of(blocks)

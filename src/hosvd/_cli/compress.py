@@ -13,10 +13,10 @@ import scipy.sparse
 import hosvd
 from hosvd._arrays.conventions import netcdf_fill
 from hosvd._arrays.scaling import NotFiniteError
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, input_files, not_nan, read_input
 from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.info import describe_tensor
-from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, print_summary
 from hosvd._compress.compressor import spool_for
 from hosvd._compress.description import is_within, path_of
@@ -140,10 +140,8 @@ def _compress_groups(groups: dict[str, Any], options: Options, is_netcdf: bool) 
         named = dict(getattr(options, option))
         for_all = dict.fromkeys(data_variables(groups), named.pop("")) if "" in named else {}
         given[option] = (for_all | named) if getattr(options, option) else None
-    spool, default_fill = (
-        spool_for(options.output, *groups.values()),
-        netcdf_fill if is_netcdf else lambda _: None,
-    )
+    spool = spool_for(options.output, *groups.values())
+    default_fill = netcdf_fill if is_netcdf else lambda _: None
     with thread_scope(options.threads), progress_scope(options.progress):
         description = describe_groups(groups, given, options.standardize, spool, default_fill)
     content = (

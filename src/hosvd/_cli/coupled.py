@@ -3,14 +3,9 @@
 from typing import Any
 
 import hosvd
-from hosvd._cli import fitting
-from hosvd._arrays.scaling import NotFiniteError
+from hosvd._cli import arguments, fitting
+from hosvd._cli.arguments import Commands, Options, words
 from hosvd._cli.decompose import DENSE, TABLE_OPTIONS, is_table, mask_of, observed_entries, read_data
-from hosvd._cli.factors import check_factor_files, factor_files, factors_written
-from hosvd._cli.info import describe_model
-from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
-from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
 from hosvd.distributed._comm.communicator import Communicator
 
 

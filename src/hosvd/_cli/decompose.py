@@ -8,14 +8,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 import hosvd
-from hosvd._cli import fitting
-from hosvd._arrays.scaling import NotFiniteError
-from hosvd._cli.factors import check_factor_files, factor_files, factors_written
-from hosvd._cli.info import describe_model
-from hosvd._cli.launcher import add_launcher_options, share_of_host
-from hosvd._cli import arguments
+from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
-from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report
+from hosvd._cli.launcher import add_launcher_options, share_of_host
+from hosvd._cli.output import report
 from hosvd._io.parts import is_plain_frostt, own_box, read_part
 from hosvd._io.reading import check_index_base, check_sizes
 from hosvd._io.simulation.array import FileArray
@@ -33,7 +29,9 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".zip"}
 
 def add_commands(commands: Commands) -> None:
     parser = arguments.add_command(commands, "tucker", tucker)
-    parser.add_argument("-r", "--rank", type=arguments.ranks, help="one for all modes, or one for each: 40,40,10")
+    parser.add_argument(
+        "-r", "--rank", type=arguments.ranks, help="one for all modes, or one for each: 40,40,10"
+    )
     parser.add_argument("--max-error", type=float, metavar="E", help="choose ranks for this relative error")
     method = parser.add_mutually_exclusive_group()
     method.add_argument("--sequential", action="store_true", help="truncate mode by mode, which is faster")
@@ -58,7 +56,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--loss", choices=list(BUILT_IN), help="default: squares")
     parser.add_argument("--clusters", type=int, metavar="N", help="the slabs of a network, one to a cluster")
     parser.add_argument("--overlap", type=int, metavar="N", help="the slices that neighbouring slabs share")
-    parser.add_argument("--grid", type=arguments.integers, metavar="A,B", help="a slab's blocks along each other mode")
+    parser.add_argument(
+        "--grid", type=arguments.integers, metavar="A,B", help="a slab's blocks along each other mode"
+    )
     _add_shared_options(parser, "the factors", True)
     parser.add_argument(
         "--categorical", type=words, metavar="A,B", help="numbered modes that --plot draws as categories"
@@ -66,7 +66,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def _add_shared_options(parser: Parser, drawn: str, seeded: bool) -> None:
-    arguments.add_input(parser, "a tensor (NumPy, MATLAB, HDF5, netCDF, Zarr, raw or text) or, with --modes, a table")
+    arguments.add_input(
+        parser, "a tensor (NumPy, MATLAB, HDF5, netCDF, Zarr, raw or text) or, with --modes, a table"
+    )
     fitting.add_fit_options(parser, drawn, seeded=seeded)
     arguments.add_absent(parser, "zero in a sparse file")
     parser.add_argument(

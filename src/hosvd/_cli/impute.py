@@ -8,10 +8,10 @@ import numpy as np
 
 import hosvd
 from hosvd._arrays.regions import whole
+from hosvd._cli import arguments
+from hosvd._cli.arguments import Commands, Options, input_files
 from hosvd._cli.decompose import read_data
 from hosvd._cli.info import describe_tensor
-from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
 from hosvd._cli.output import check_outputs, print_summary, write_table
 from hosvd._compress.writing import write_netcdf
 from hosvd._model.outputs import new_array

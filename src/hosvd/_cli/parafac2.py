@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from hosvd._cli import fitting
 from hosvd._arrays.scaling import NotFiniteError
+from hosvd._cli import arguments, fitting
+from hosvd._cli.arguments import Commands, Options, input_files
 from hosvd._cli.decompose import mask_of, read_data
-from hosvd._cli.factors import check_factor_files, factor_files, factors_written
-from hosvd._cli.info import describe_model
-from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
-from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
 from hosvd._cli.steps import in_order_of_steps
 from hosvd._parafac2.solver import PARAFAC2
 from hosvd._parafac2.stack import stacked
@@ -17,7 +13,9 @@ from hosvd._parafac2.stack import stacked
 
 def add_commands(commands: Commands) -> None:
     parser = arguments.add_command(commands, "parafac2", parafac2)
-    arguments.add_input(parser, "a tensor of three modes or, with --modes SLICE,ROW,COLUMN, a table", "further slices")
+    arguments.add_input(
+        parser, "a tensor of three modes or, with --modes SLICE,ROW,COLUMN, a table", "further slices"
+    )
     fitting.add_component_options(parser)
     parser.add_argument("--nonnegative", action="store_true", help="in all modes")
     fitting.add_fit_options(parser)
@@ -31,7 +29,9 @@ def parafac2(options: Options) -> None:
     files = fitting.FitFiles(options, input_files(options))
     files.check()
     x, mask = _read(options)
-    if options.factors is not None:  # Only that needs the modes before the fit, and finding them copies the data.
+    if (
+        options.factors is not None
+    ):  # Only that needs the modes before the fit, and finding them copies the data.
         modes = stacked(x, mask, None, "x").modes
         files.check_factors(modes.dims if modes else None, 3)
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hosvd._cli.info import describe_model
 from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, input_files, not_nan, read_input, words
+from hosvd._cli.arguments import Commands, Options, Parser, given, words
+from hosvd._cli.info import describe_model
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
 from hosvd._load import load
 from hosvd._runtime.optional import require
@@ -33,7 +33,9 @@ def add_commands(commands: Commands) -> None:
     _add_modes(parser)
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
     parser.add_argument("--method", default="blend", help=METHODS)
-    parser.add_argument("--rank", type=arguments.ranks, help="of the latent spaces: one number, or one for each mode")
+    parser.add_argument(
+        "--rank", type=arguments.ranks, help="of the latent spaces: one number, or one for each mode"
+    )
     arguments.add_run_options(parser)
 
     for command in update, forget:
@@ -90,7 +92,9 @@ def _add_modes(parser: Parser) -> None:
 
 def _add_taggings(parser: Parser) -> None:
     parser.add_argument("taggings", metavar="FILE", help="a table with a row for each tagging")
-    arguments.add_assignments(parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name")
+    arguments.add_assignments(
+        parser, "--names", "MODE=FILE", "replace a mode's ids from a table of id and name"
+    )
     arguments.add_assignments(
         parser, "--name-columns", "MODE=ID,NAME", "the headings or positions in a table of --names"
     )
@@ -135,7 +139,10 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
 def _settings(options: Options, taggings: "pd.DataFrame") -> dict[str, Any]:
     """Those that `TagRecommender` and `evaluate` share."""
     shared = {name: getattr(options, name) for name in ("target", "time", "threads", "progress")}
-    return shared | {"modes": [name for name in taggings.columns if name != options.time], "rng": options.seed}
+    return shared | {
+        "modes": [name for name in taggings.columns if name != options.time],
+        "rng": options.seed,
+    }
 
 
 def _headings_or_positions(text: str) -> list[str] | list[int]:

@@ -3,30 +3,27 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from hosvd._archive import Archive, write_archive
+from hosvd._archive import Archive, Saveable
 from hosvd._arrays.dense import read_only
 from hosvd._compress.description import DescribedVariable, Description, dtype_name, labels_as_coordinates
 from hosvd._compress.grid import GridContents, PartGrid
 from hosvd._compress.writing import NETCDF_SUFFIXES, ZARR_SUFFIX, suffix_of, write_dataset
 from hosvd._labels.labelled import split_labels
-from hosvd._labels.modes import Modes
+from hosvd._labels.modes import Modes, WithModes
 from hosvd._model.dense import dense_values
 from hosvd._model.indexing import select
 from hosvd._runtime.memory import format_bytes
 from hosvd._runtime.optional import require
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, DType, File, Shape
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hosvd._runtime.typing import Array, DType, Shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Compressed:
+class Compressed(Saveable, WithModes):
     """A read-only array that is held in compressed form. `compress` makes one, and `load` opens one.
 
     Index it as you would a NumPy array, and only those entries are rebuilt. ``numpy.asarray`` rebuilds it all, and
@@ -131,16 +128,6 @@ class Compressed:
         """The position of the mode whose slices were standardised, if any."""
         return self._values.standard and self._values.standard.mode
 
-    @property
-    def dims(self) -> tuple[Hashable, ...] | None:
-        """The names of the modes, or None if the data had none."""
-        return self._modes and self._modes.dims
-
-    @property
-    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
-        """Each mode's labels by its name, or None if the data had none."""
-        return None if self._modes is None else self._modes.indexes()
-
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -237,27 +224,7 @@ class Compressed:
 
         return as_data_array(self._described())
 
-    def save(self, path: File) -> None:
-        """Write the array to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
-
-        Parameters
-        ----------
-        path : str, path-like or file object
-            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
-            one is complete.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written, or is read-only. An older file is then kept.
-
-        Examples
-        --------
-        >>> import hosvd
-        >>> hosvd.compress([[1, 2], [2, 4]], max_error=0).save("field.npz")
-        >>> hosvd.load("field.npz")[1].tolist()
-        [2, 4]
-        """
+    def _to_archive(self) -> Archive:
         contents = GridContents()
         fields: dict[str, Any] = (
             self._values.record(contents)
@@ -266,15 +233,13 @@ class Compressed:
         )
         if self._modes is not None:
             fields["labels"] = [labels.to_json() for labels in self._modes]
-        write_archive(path, Archive("compressed", fields, contents.arrays, contents.coded))
+        return Archive("compressed", fields, contents.arrays, contents.coded)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        fields, contents, description = (
-            archive.fields,
-            GridContents(archive.coded or (), archive.arrays),
-            None,
-        )
+        fields = archive.fields
+        contents = GridContents(archive.coded or (), archive.arrays)
+        description = None
         if "description" in fields:
             description = Description.from_record(fields["description"], contents)
             (grid,) = (field.values for field in description.fields.values())

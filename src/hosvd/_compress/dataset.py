@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hosvd._archive import Archive, write_archive
+from hosvd._archive import Archive, Saveable
 from hosvd._compress.array import Compressed
 from hosvd._compress.description import Description
 from hosvd._compress.grid import GridContents
@@ -13,11 +13,10 @@ from hosvd._compress.writing import NETCDF_SUFFIXES, ZARR_SUFFIX, suffix_of, wri
 from hosvd._runtime.memory import format_bytes
 from hosvd._runtime.optional import require
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import File
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CompressedDataset(Mapping[Hashable, Compressed]):
+class CompressedDataset(Saveable, Mapping[Hashable, Compressed]):
     """An xarray `Dataset` in compressed form. `compress` makes one, and `load` opens one.
 
     It maps the name of each field, which is a variable that the bounds apply to, to its `Compressed` array, and that
@@ -148,30 +147,10 @@ class CompressedDataset(Mapping[Hashable, Compressed]):
             )
         return self[next(iter(self))].to_dense(out=out, threads=threads)
 
-    def save(self, path: File) -> None:
-        """Write the dataset to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
-
-        Parameters
-        ----------
-        path : str, path-like or file object
-            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
-            one is complete.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written, or is read-only. An older file is then kept.
-
-        Examples
-        --------
-        >>> import xarray, hosvd
-        >>> hosvd.compress(xarray.Dataset({"depth": ("site", [3, 5])}), max_error=0).save("run.npz")
-        >>> hosvd.load("run.npz").to_xarray().depth.values.tolist()
-        [3, 5]
-        """
+    def _to_archive(self) -> Archive:
         contents = GridContents()
         fields = {"description": self._description.record(contents)}
-        write_archive(path, Archive("compressed-dataset", fields, contents.arrays, contents.coded))
+        return Archive("compressed-dataset", fields, contents.arrays, contents.coded)
 
     def _described(self) -> Description:
         return self._description

@@ -37,7 +37,7 @@ def own_model(term: Term, rank: int, updates: Sequence[Update], rng: np.random.G
     return Components(weights.astype(float) * term.operand.scale, list(factors))
 
 
-def credence(term: Term, model: Components, rng: np.random.Generator) -> float:
+def independent_share(term: Term, model: Components, rng: np.random.Generator) -> float:
     """The share of a block's entries that count as independent, to judge by the residuals of its own `model`.
 
     In independent noise, one more component explains at most about the variance times the squared sum of the roots of

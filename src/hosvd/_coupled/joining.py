@@ -18,7 +18,7 @@ from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.typing import Array
 
 
-class Block(NamedTuple):
+class JoinedBlock(NamedTuple):
     """For each mode: its factor's number, and the `rows` of that which the block has, ascending, or None for all."""
 
     operand: Operand
@@ -42,7 +42,7 @@ def one_for_each(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
-def joined(blocks: Any, modes: Any, masks: Any, weights: Any) -> tuple[list[Block], Modes]:
+def joined(blocks: Any, modes: Any, masks: Any, weights: Any) -> tuple[list[JoinedBlock], Modes]:
     """The blocks, and the labels of each factor in the order in which the names first occur."""
     if not isinstance(blocks, list | tuple) or not blocks:
         raise TypeError(f"blocks must be a list of one or more tensors, got {type(blocks).__name__}")
@@ -70,7 +70,9 @@ def joined(blocks: Any, modes: Any, masks: Any, weights: Any) -> tuple[list[Bloc
             )
         pairs = zip(numbers, places, strict=True)
         found.append(
-            Block(operand, numbers, tuple(None if len(p) == len(whole[n]) else np.sort(p) for n, p in pairs))
+            JoinedBlock(
+                operand, numbers, tuple(None if len(p) == len(whole[n]) else np.sort(p) for n, p in pairs)
+            )
         )
     return found, whole
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from hosvd._core.columns import normalise
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
-from hosvd._coupled.terms import Sweeping, Term, TermMisfit, slice_totals
+from hosvd._coupled.terms import LinearisedTerm, Term, TermMisfit, slice_totals
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums
@@ -48,7 +48,7 @@ Fit: TypeAlias = Iterate[Coupling]  # Its `residuals` are a `TermMisfit` for eac
 @dataclass
 class CoupledObjective(Objective[Coupling]):
     """`block_weights` multiply the terms' squares. Without them, the fit `shrinks`, and a block counts by its
-    `credence` over the variance of its noise.
+    `independent_share` over the variance of its noise.
 
     A warm-up updates only the `free` factors, and `has_ridge` to keep rows with few observations in place.
     """
@@ -59,7 +59,7 @@ class CoupledObjective(Objective[Coupling]):
     block_weights: Array | None
     _: KW_ONLY
     shrinks: bool = False
-    credence: Array | float = 1.0
+    independent_share: Array | float = 1.0
     free: Collection[int] | None = None
     has_ridge: bool = False
 
@@ -68,7 +68,7 @@ class CoupledObjective(Objective[Coupling]):
     def __post_init__(self) -> None:
         self.counts = np.array([float(term.operand.observed) for term in self.terms])
         self.totals = np.array([term.total_squares for term in self.terms])
-        self.evidence = self.counts * self.credence
+        self.evidence = self.counts * self.independent_share
         self.dtype = self.terms[0].operand.dtype
         self.uses: list[list[tuple[int, int]]] = [[] for _ in self.sizes]
         for k, term in enumerate(self.terms):
@@ -128,19 +128,18 @@ class CoupledObjective(Objective[Coupling]):
 
     def sweep(self, now: Fit) -> Fit:
         noises = self.noises(now.residuals)
-        weights = self.credence / noises if self.block_weights is None else self.block_weights
+        weights = self.independent_share / noises if self.block_weights is None else self.block_weights
         factors, learnt, nats = list(now.state.factors), now.learnt, 0.0
         learnt = learnt and learnt._replace(priors=dict(learnt.priors), variances=list(learnt.variances))
         blocks = [
-            Sweeping(term, own, factors, learnt and learnt.variances, misfit.unit)
+            LinearisedTerm(term, own, factors, learnt and learnt.variances, misfit.unit)
             for term, own, misfit in zip(self.terms, now.state.weights, now.residuals, strict=True)
         ]
         for number in range(len(factors)) if self.free is None else self.free:
             users = sorted({k for k, _ in self.uses[number]})
             relative = weights / weights[users].max()
-            noise = float(
-                (relative * noises)[users].max()
-            )  # The prior faces the most trusted block as it is.
+            # The prior is weighed against the noise of the most trusted block.
+            noise = float((relative * noises)[users].max())
             equations_of = functools.partial(self._equations, blocks, relative, number)
             factors[number], lengths, cost = self._solved(
                 number, equations_of, factors[number], noise, learnt
@@ -157,7 +156,7 @@ class CoupledObjective(Objective[Coupling]):
         return all(self.updates[number].nonnegative for number in term.block.factors)
 
     def _equations(
-        self, blocks: Sequence[Sweeping], weights: Array, number: int, run: slice
+        self, blocks: Sequence[LinearisedTerm], weights: Array, number: int, run: slice
     ) -> NormalEquations:
         parts = (
             blocks[k].equations(mode, run, self.sizes[number], weights[k]) for k, mode in self.uses[number]
@@ -191,9 +190,8 @@ class CoupledObjective(Objective[Coupling]):
             with_curvature=bool(learnt),
         )
         rows, nats = solved.rows, solved.cost / (2 * noise)
-        if (
-            repeats := self.repeats[number]
-        ) > 1:  # Each of its modes has made the whole correction by itself.
+        if (repeats := self.repeats[number]) > 1:
+            # Each of the factor's modes has made the whole correction by itself, so only their mean is taken.
             rows = update._ahead(rows, previous, 1 / repeats - 1)
         if learnt:
             assert solved.curvature is not None
@@ -235,13 +233,8 @@ class CoupledObjective(Objective[Coupling]):
         if self.block_weights is None:  # Minus the logarithm of the likelihood, less a constant.
             logs = self.evidence * np.log(self.noises(misfits) * self.counts / self.totals)
             known = [term.known_noise for term in self.terms]
-            nats += (
-                sum(
-                    own / noise if noise else log
-                    for own, noise, log in zip(squares, known, logs, strict=True)
-                )
-                / 2
-            )
+            parts = zip(squares, known, logs, strict=True)
+            nats += sum(own / noise if noise else log for own, noise, log in parts) / 2
             mean = nats / self.evidence.sum()
             objective = math.exp(mean) if mean < 0 else 1 + mean
         else:

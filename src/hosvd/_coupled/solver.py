@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._coupled.finishing import block_models
-from hosvd._coupled.joining import Block, joined, one_for_each
+from hosvd._coupled.joining import JoinedBlock, joined, one_for_each
 from hosvd._coupled.model import CoupledCP
 from hosvd._coupled.objective import CoupledObjective
 from hosvd._coupled.starts import CoupledStarts
@@ -31,9 +31,8 @@ from hosvd._runtime.typing import Array, Seed
 from hosvd.losses import Loss
 from hosvd.penalties import Penalty
 
-LEAST_LOG_WEIGHT = (
-    -200
-)  # of a block, relative to the heaviest. A lighter one would underflow, and counts as little.
+# The logarithm of the least weight of a block, relative to the heaviest. A lighter one would underflow.
+LEAST_LOG_WEIGHT = -200
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,16 +113,13 @@ class CoupledCPD(IterativeSolver):
         if self.starts is not None:
             check_count("starts", self.starts)
         make_generator(self.rng)
-        everywhere = isinstance(self.nonnegative, bool | np.bool_)
+        nonnegative, loss = self.nonnegative, self.loss
+        is_flag = isinstance(nonnegative, bool | np.bool_)
         self.__dict__.update(
             rank=check_count("rank", self.rank),
-            nonnegative=bool(self.nonnegative)
-            if everywhere
-            else freeze_modes("nonnegative", self.nonnegative),
+            nonnegative=bool(nonnegative) if is_flag else freeze_modes("nonnegative", nonnegative),
             penalties=freeze_penalties(self.penalties),
-            loss=tuple(map(check_loss, self.loss))
-            if isinstance(self.loss, list | tuple)
-            else check_loss(self.loss),
+            loss=tuple(map(check_loss, loss)) if isinstance(loss, list | tuple) else check_loss(loss),
         )
 
     def fit(
@@ -197,16 +193,15 @@ class CoupledCPD(IterativeSolver):
                 _modes=whole,
             )
             for k, term in enumerate(terms):
-                if (
-                    len(term.operand.shape) > 2
-                ):  # The components of a matrix may cancel, and mean nothing by it.
+                # The components of a matrix may cancel, and mean nothing by it.
+                if len(term.operand.shape) > 2:
                     warn_of_cancellation(model.blocks[k])
                 if not (objective.shrinks or has_link(term.loss)):
                     own = objective.model_of(best.state, k)
                     warn_of_runaway(term.operand, CPValues(*own), own.factors)
             return model
 
-    def _terms(self, blocks: Sequence[Block]) -> list[Term]:
+    def _terms(self, blocks: Sequence[JoinedBlock]) -> list[Term]:
         given = self.loss if isinstance(self.loss, tuple) else [self.loss] * len(blocks)
         losses = list(map(as_loss, one_for_each("loss", given, len(blocks))))
         for k, (block, loss) in enumerate(zip(blocks, losses, strict=True)):
@@ -246,7 +241,7 @@ class CoupledCPD(IterativeSolver):
         return updates
 
 
-def _problem(blocks: Sequence[Block], block_weights: Any) -> Iterator[Operand | Array]:
+def _problem(blocks: Sequence[JoinedBlock], block_weights: Any) -> Iterator[Operand | Array]:
     """All by which a checkpoint knows what was fitted."""
     yield np.array(() if block_weights is None else block_weights, float)
     for block in blocks:

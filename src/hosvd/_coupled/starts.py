@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hosvd._coupled.alone import credence, own_model
+from hosvd._coupled.alone import independent_share, own_model
 from hosvd._coupled.objective import CoupledObjective, Coupling, Fit
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import Starts, affordable_starts
@@ -34,8 +34,10 @@ class CoupledStarts(Starts[Coupling]):
         self._models: dict[int, Components] = {}
         if self.objective.block_weights is None and len(terms) > 1:
             self._models = {k: own_model(term, self.rank, given, self.rng) for k, term in enumerate(terms)}
-            shares = np.array([credence(term, self._models[k], self.rng) for k, term in enumerate(terms)])
-            self.objective = replace(self.objective, credence=shares / shares.max())
+            shares = np.array(
+                [independent_share(term, self._models[k], self.rng) for k, term in enumerate(terms)]
+            )
+            self.objective = replace(self.objective, independent_share=shares / shares.max())
         # Penalties wait, since they would hold on to a rough model's first shape.
         plain = [
             each if isinstance(each, Positive) else Update(nonnegative=each.nonnegative) for each in given

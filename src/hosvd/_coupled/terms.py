@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._coupled.joining import Block
+from hosvd._coupled.joining import JoinedBlock
 from hosvd._fit.objective import Iterate
 from hosvd._linalg.equations import NormalEquations
 from hosvd._objectives.alternating import squared_error
@@ -39,7 +39,7 @@ class TermMisfit(NamedTuple):
 class Term:
     """A block under a loss. Its models are those of the operand, whose rows are only the block's own."""
 
-    def __init__(self, block: Block, loss: Loss) -> None:
+    def __init__(self, block: JoinedBlock, loss: Loss) -> None:
         self.block, self.loss, self.operand = block, loss, block.operand
         self.objective: CPObjective = objective_for(self.operand, loss, Constraints.none(len(block.factors)))
 
@@ -87,7 +87,7 @@ class Term:
         return self.misfit(self.level).squares or 1.0
 
 
-class Sweeping:
+class LinearisedTerm:
     """A block during one sweep, for which any other loss than squares is replaced by a weighted squared error."""
 
     def __init__(

@@ -37,7 +37,7 @@ def read_on_processes(
         return read() if is_on_disk and not is_root else x
 
 
-class _ByteRange(io.RawIOBase):
+class _FileSection(io.RawIOBase):
     def __init__(self, path: PathLike, start: int, stop: int) -> None:
         self.file, self.left = io.FileIO(path), stop - start
         self.file.seek(start)
@@ -56,7 +56,7 @@ class _ByteRange(io.RawIOBase):
 
 
 def _text_between(path: PathLike, start: int, stop: int) -> TextIO:
-    return io.TextIOWrapper(io.BufferedReader(_ByteRange(path, start, stop)), "utf-8-sig", "replace")
+    return io.TextIOWrapper(io.BufferedReader(_FileSection(path, start, stop)), "utf-8-sig", "replace")
 
 
 class TextPart(TextFile):
@@ -110,11 +110,7 @@ def read_part(
         has_zero, largest = comm.all_reduce(found, np.maximum)
         bases = (1 - has_zero).tolist() if index_base is None else index_base
         reached = zip(largest.tolist(), np.resize(bases, len(largest)).tolist(), strict=True)
-        entries = lines.to_array(
-            bases, shape or tuple(min(top - base + 1, MAX_SIZE) for top, base in reached)
-        )
-    del lines
-    return entries
+        return lines.to_array(bases, shape or tuple(min(top - base + 1, MAX_SIZE) for top, base in reached))
 
 
 def own_box(comm: Communicator, entries: coo_array) -> LocalBlock | None:
@@ -124,8 +120,6 @@ def own_box(comm: Communicator, entries: coo_array) -> LocalBlock | None:
     once, which leaves each with a box that holds about equally many.
     """
     piece = regrouped(comm, entries)
-    return (
-        None
-        if piece is None
-        else LocalBlock(piece.entries, [cut.start for cut in piece.region], entries.shape)
-    )
+    if piece is None:
+        return None
+    return LocalBlock(piece.entries, [cut.start for cut in piece.region], entries.shape)

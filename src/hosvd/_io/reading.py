@@ -139,27 +139,11 @@ def read_tensor(
     bases = None if index_base is None else check_index_base(index_base)
     sizes = None if shape is None else check_sizes(shape)
     raw = None if dtype is None else check_raw_dtype(dtype, sizes)
-    read = functools.partial(_read_whole, path, bases, sizes, raw, variable)
+    read = functools.partial(_Reader(bases, sizes, raw, {}).files, path, variable)
     if comm is None:
         return read()
     text = path if isinstance(path, str | os.PathLike) and raw is None else None
     return read_on_processes(comm, read, text, bases, sizes)
-
-
-def _read_whole(
-    path: PathLike | Sequence[PathLike],
-    bases: int | list[int] | None,
-    sizes: Shape | None,
-    raw: DType | None,
-    variable: str | Sequence[str] | None,
-) -> Any:
-    reader = _Reader(bases, sizes, raw, {})
-    if isinstance(path, str | bytes | os.PathLike):
-        return reader.variables(os.fsdecode(path), variable)
-    if not (paths := list(map(os.fsdecode, path))):
-        raise ValueError("path is an empty list: name at least one file")
-    steps = ((repr(each), reader.variables(each, variable, is_step=True)) for each in paths)
-    return stack(steps, Labels.counting("step", len(paths)))
 
 
 class _Reader(NamedTuple):
@@ -171,22 +155,28 @@ class _Reader(NamedTuple):
     units: dict[str | None, tuple[str, str]]  # each variable's, with the first step that named them
     needs_names: bool = False  # otherwise a file with one nameless array gives it for any `variable`
 
+    def files(self, path: PathLike | Sequence[PathLike], variable: str | Sequence[str] | None) -> Any:
+        if isinstance(path, str | bytes | os.PathLike):
+            return self.variables(os.fsdecode(path), variable)
+        if not (paths := list(map(os.fsdecode, path))):
+            raise ValueError("path is an empty list: name at least one file")
+        steps = ((repr(each), self.variables(each, variable, is_step=True)) for each in paths)
+        return stack(steps, Labels.counting("step", len(paths)))
+
     def variables(
         self, path: PathLike, variable: str | Sequence[str] | None, *, is_step: bool = False
     ) -> Any:
         if variable is None or isinstance(variable, str):
             x = self.array(path, variable)
-            if is_step and (units := str(getattr(x, "attrs", {}).get("units", "")).strip()):
+            if not is_step:
+                return x
+            if units := str(getattr(x, "attrs", {}).get("units", "")).strip():
                 first, other = self.units.setdefault(variable, (units, os.fspath(path)))
                 if units != first:
                     raise ValueError(
                         f"{os.fspath(path)!r} is in {units!r}, but {other!r} is in {first!r}. {BY_POSITION}"
                     )
-            return (
-                as_step(path, functools.partial(self.array, os.path.abspath(path), variable), x)
-                if is_step
-                else x
-            )
+            return as_step(path, functools.partial(self.array, os.path.abspath(path), variable), x)
         if not variable or len(set(variable)) < len(variable):
             raise ValueError(f"variable must name each array once, got {variable!r}")
         parts = [self._replace(needs_names=True).variables(path, name, is_step=is_step) for name in variable]
@@ -231,7 +221,10 @@ class _Reader(NamedTuple):
         if kind == "npy":
             return binary.read_npy(path)
         with closing(TextFile(path, zipped=kind == "gzip")) as text:
-            return read_text(text, self.index_base, self.shape)
+            first = text.next_fields("its first entry")
+            if first[0].lower() in toolbox.KINDS:
+                return toolbox.read_toolbox(text, first, self.index_base)
+            return read_frostt(text, first, self.index_base, self.shape)
 
 
 def kind_of(path: PathLike) -> str:
@@ -268,10 +261,3 @@ def check_sizes(shape: Any) -> Shape:
     if np.ndim(shape) != 1:
         raise TypeError(f"shape must be a sequence with a size for each mode, got {shape!r}")
     return tuple(check_count("each size in shape", size, maximum=MAX_SIZE) for size in shape)
-
-
-def read_text(text: TextFile, index_base: int | Sequence[int] | None, shape: Shape | None) -> Any:
-    first = text.next_fields("its first entry")
-    if first[0].lower() in toolbox.KINDS:
-        return toolbox.read_toolbox(text, first, index_base)
-    return read_frostt(text, first, index_base, shape)

@@ -20,7 +20,7 @@ from hosvd._labels.strip import strip_labels
 from hosvd._model.fitted import Fitted
 from hosvd._runtime.files import atomic_write
 from hosvd._runtime.options import check_choice
-from hosvd._runtime.typing import Array, PathLike
+from hosvd._runtime.typing import PathLike
 
 TEXT_FORMATS = ("toolbox", "frostt")
 FORMAT_OF_SUFFIX = {".tns": "toolbox", ".txt": "toolbox", ".npy": "npy", ".npz": "npz"}
@@ -93,7 +93,8 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     x = strip_labels(x).x
     tensor = x.entries if isinstance(x, Observed) else as_coordinates(x, "x")
     if tensor is None:
-        tensor = as_dense(x, keep_integers=format not in TEXT_FORMATS)
+        are_integers = isinstance(x, np.ndarray) and x.dtype.kind in "biu" and not np.ma.is_masked(x)
+        tensor = np.asarray(x) if are_integers and format not in TEXT_FORMATS else as_array(x, "x")
     elif format == "npy":
         raise ValueError("x is sparse, and a .npy file is dense: write .npz or .tns, or pass a dense array")
     check_shape(tensor.shape, "x")
@@ -102,19 +103,17 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
             "a FROSTT file could keep the shape of x only by a zero that would pass for an observation: "
             'use format="toolbox" or .npz'
         )
-    # Each repeat of an observed entry is an observation of its own.
-    listed = in_working_type if isinstance(x, Observed) else without_duplicates
     with output(path, zipped=zipped) as file:
         if format == "npy":
             np.save(file, tensor)
         elif format == "npz":
             binary.write_npz(file, tensor)
         elif format == "frostt":
-            entries.write_frostt(file, listed(coo_array(tensor)))
+            entries.write_frostt(file, _entries_for_text(coo_array(tensor), isinstance(x, Observed)))
         elif isinstance(tensor, np.ndarray):
             toolbox.write_dense(file, tensor)
         else:
-            toolbox.write_sptensor(file, listed(tensor))
+            toolbox.write_sptensor(file, _entries_for_text(tensor, isinstance(x, Observed)))
 
 
 def choose_format(path: PathLike, format: str | None, *, zipped: bool) -> str:
@@ -130,22 +129,12 @@ def choose_format(path: PathLike, format: str | None, *, zipped: bool) -> str:
     return format
 
 
-def as_dense(x: Any, *, keep_integers: bool) -> Array:
-    if keep_integers and isinstance(x, np.ndarray) and x.dtype.kind in "biu" and not np.ma.is_masked(x):
-        return np.asarray(x)
-    return as_array(x, "x")
-
-
-def in_working_type(x: coo_array) -> coo_array:
-    return coo_array((x.data.astype(working_dtype(x.dtype, "x")), x.coords), shape=x.shape)
-
-
-def without_duplicates(x: coo_array) -> coo_array:
-    """Other programs' readers keep only one of two entries at the same place."""
-    summed = in_working_type(x)
-    if not x.has_canonical_format:
-        summed.sum_duplicates()
-    return summed
+def _entries_for_text(x: coo_array, are_observations: bool) -> coo_array:
+    """Other programs' readers keep only one of two entries at the same place. But each observation counts by itself."""
+    floats = coo_array((x.data.astype(working_dtype(x.dtype, "x")), x.coords), shape=x.shape)
+    if not (are_observations or x.has_canonical_format):
+        floats.sum_duplicates()
+    return floats
 
 
 @contextmanager

@@ -150,7 +150,7 @@ def from_table(
         strict=True,
     )
     del coded
-    entries = _Entries(found, rows, Modes(labels), coords)
+    entries = _TableEntries(found, rows, Modes(labels), coords)
     if value is None:
         return entries.counts(absent)
     numbers = as_numbers(found.frame[value].iloc[rows], decimal, found.separator, entries.where)
@@ -175,7 +175,7 @@ def _checked_names(modes: Iterable[Hashable], value: Hashable | None) -> list[Ha
     return names
 
 
-class _Entries:
+class _TableEntries:
     """The `rows` of a table that have all their labels, at `coords` in a tensor with these `modes`."""
 
     def __init__(self, table: "Table", rows: Array, modes: Modes, coords: Sequence[Array]) -> None:

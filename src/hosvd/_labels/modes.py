@@ -57,6 +57,26 @@ class Modes(tuple[Labels, ...]):
         return ", ".join(f"{printable(labels.name)}: {len(labels)}" for labels in self)
 
 
+class WithModes:
+    """A base of whatever keeps the `Modes` of its data."""
+
+    _modes: Modes | None
+
+    @property
+    def dims(self) -> tuple[Hashable, ...] | None:
+        """The names of the modes, or None if the data had none."""
+        return self._modes and self._modes.dims
+
+    @property
+    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
+        """Each mode's labels by its name, or None if the data had none.
+
+        Each is a pandas Index, or a NumPy array where pandas is not installed. A mode that had a name but no
+        labels counts from 0.
+        """
+        return None if self._modes is None else self._modes.indexes()
+
+
 def check_mode_or_name(what: str, mode: object) -> Mode:
     """Check an option that gives a mode, before the data and its names are known."""
     if isinstance(mode, numbers.Number) or mode is None or not isinstance(mode, Hashable):

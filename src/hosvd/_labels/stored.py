@@ -166,10 +166,8 @@ def decode_index(stored: dict[str, Any]) -> Any:
         categories = decode_index(stored["categories"])
         return pd.CategoricalIndex(pd.Categorical.from_codes(stored["values"], categories, stored["ordered"]))
     if "ticks" in stored:
-        index, zone = (
-            pd.Index(_decode_array(stored)),
-            getattr(pd.api.types.pandas_dtype(stored["dtype"]), "tz", None),
-        )
+        index = pd.Index(_decode_array(stored))
+        zone = getattr(pd.api.types.pandas_dtype(stored["dtype"]), "tz", None)
         return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
     values = pd.Series([decode_label(value) for value in stored["values"]], dtype=object)
     if stored["dtype"] != "object":

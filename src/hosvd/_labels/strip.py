@@ -1,4 +1,4 @@
-"""The one door for labels: a tensor, its mask and its weights become plain arrays that agree by position."""
+"""Taking labels off: a tensor, its mask and its weights become plain arrays that agree by position."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -45,15 +45,13 @@ def strip_labels(
     """
     data, modes = _split(x)
     data = as_data(data, name)
-    if modes is None and like is not None:
-        modes = like
-        if free is not None and len(shape := data.shape) == len(like):
-            modes = like.replaced(free, Labels.counting(like[free].name, shape[free]))
-        return Stripped(data, *_companions(x, mask, weights, modes, name), modes)
-    if modes is None:
-        return Stripped(data, *_companions(x, mask, weights, None, name), None)
-    if like is None:
-        modes = modes.named()
+    if modes is None or like is None:
+        if modes is not None:
+            modes = modes.named()
+        elif like is not None and free is not None and len(data.shape) == len(like):
+            modes = like.replaced(free, Labels.counting(like[free].name, data.shape[free]))
+        else:
+            modes = like
         return Stripped(data, *_companions(x, mask, weights, modes, name), modes)
     axes = match_axes(like, modes, name, "the model")
     if None in axes:

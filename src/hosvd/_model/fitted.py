@@ -1,24 +1,20 @@
 """What the result of any fit has, whatever its parts: the record of the fit, labels, and a file."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hosvd._archive import Archive, write_archive
+from hosvd._archive import Archive, Saveable
 from hosvd._arrays.dense import read_only
-from hosvd._labels.modes import Modes
-from hosvd._runtime.typing import Array, File
-
-if TYPE_CHECKING:
-    import pandas as pd
+from hosvd._labels.modes import Modes, WithModes
+from hosvd._runtime.typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fitted(ABC):
+class Fitted(Saveable, WithModes):
     """Each model's class describes these fields, whose meaning depends on the fit."""
 
     relative_error: float = math.nan
@@ -58,53 +54,9 @@ class Fitted(ABC):
         """The constructor's arguments for what `_contents` stored."""
 
     @property
-    def dims(self) -> tuple[Hashable, ...] | None:
-        """The names of the modes, or None if the data had none."""
-        return self._modes and self._modes.dims
-
-    @property
-    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
-        """Each mode's labels by its name, or None if the data had none.
-
-        Each is a pandas Index, or a NumPy array where pandas is not installed. A mode that had a name but no
-        labels counts from 0.
-        """
-        return None if self._modes is None else self._modes.indexes()
-
-    @property
     def n_iter(self) -> int:
         """The number of iterations that the fit took."""
         return len(self.history)
-
-    def save(self, path: File) -> None:
-        """Write the model to a pickle-free `.npz` file, which `hosvd.load` opens in this and every later release.
-
-        Parameters
-        ----------
-        path : str, path-like or file object
-            The file, named exactly so, or open for writing bytes. A named one that exists is replaced only once the new
-            one is complete.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written, or is read-only. An older file is then kept.
-        TypeError
-            If a label is of a class that only pickle could store.
-
-        See Also
-        --------
-        load : Open the file.
-        write_tensor : Write a CP model for the Tensor Toolbox or GenTen.
-
-        Examples
-        --------
-        >>> import hosvd
-        >>> hosvd.CPD(1).fit([[1, 2], [2, 4]]).save("model.npz")
-        >>> hosvd.load("model.npz").rank
-        1
-        """
-        write_archive(path, self._to_archive())
 
     def _to_archive(self) -> Archive:
         fields, arrays = self._contents()

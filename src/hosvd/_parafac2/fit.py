@@ -13,8 +13,8 @@ from hosvd._fit.stopping import StoppingRule
 from hosvd._objectives.components import with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.updates import Update
-from hosvd._parafac2.objective import Fit, Parts, ShiftedSquares
-from hosvd._parafac2.signs import Allowance, prevailing, slice_signs, upright
+from hosvd._parafac2.objective import Fit, PARAFAC2Objective, PARAFAC2State
+from hosvd._parafac2.signs import SignSlack, prevailing, slice_signs, upright
 from hosvd._parafac2.slices import Slices
 from hosvd._parafac2.starts import SliceStarts, other_signs, start_at
 from hosvd._runtime.typing import Array
@@ -25,14 +25,14 @@ PROJECTION_SWEEPS = 1000
 MULTIPLIERS_SHARE = 0.003
 
 
-def default_rule(objective: ShiftedSquares, rank: int) -> StoppingRule:
+def default_rule(objective: PARAFAC2Objective, rank: int) -> StoppingRule:
     rule = objective.slices.default_rule(rank, objective.adapts)
     share = MULTIPLIERS_SHARE if objective.has_multipliers else 1
     return replace(rule, negligible=share * rule.negligible)
 
 
 def best_fit(
-    whole: ShiftedSquares, rank: int, starts: int | None, rng: np.random.Generator, monitor: Monitor
+    whole: PARAFAC2Objective, rank: int, starts: int | None, rng: np.random.Generator, monitor: Monitor
 ) -> Fit:
     """Sweeps work on reduced slices where the constraints allow it, and one last sweep on the slices themselves."""
     slices, constraints = whole.slices, whole.constraints
@@ -58,7 +58,7 @@ def best_fit(
     return Iterate(parts, error, error if len(constraints.unpenalised) == 3 else max(best.objective, error))
 
 
-def _in_normal_form(parts: Parts, slices: Slices, constraints: Constraints) -> Parts:
+def _in_normal_form(parts: PARAFAC2State, slices: Slices, constraints: Constraints) -> PARAFAC2State:
     """Of the modes that may change sign, all but the profiles, or else the loadings, are made mostly positive."""
     order = np.argsort(-parts.weights, kind="stable")
     weights, amounts, mixing, loadings, profiles = (part.take(order, -1) for part in parts[:5])
@@ -76,19 +76,19 @@ def _in_normal_form(parts: Parts, slices: Slices, constraints: Constraints) -> P
         signs = upright(factors[mode])
         factors[mode] *= signs
         factors[signed[-1]] *= signs
-    return Parts(weights, amounts, mixing, loadings, profiles)
+    return PARAFAC2State(weights, amounts, mixing, loadings, profiles)
 
 
 def new_amounts(slices: Slices, mixing: Array, loadings: Array, nonnegative: frozenset[int]) -> Array:
     """The best amounts, with the weights in them, for these loadings and for profiles with H's cross-product."""
-    objective = ShiftedSquares(
+    objective = PARAFAC2Objective(
         slices, Constraints({0: Update(nonnegative=0 in nonnegative)}, {}, nonnegative)
     )
     start = functools.partial(start_at, objective, None, mixing, loadings)
     monitor = Monitor(
         "project", PROJECTION_SWEEPS, replace(default_rule(objective, len(mixing)), negligible=0)
     )
-    restarts = functools.partial(other_signs, objective, Allowance(slices.observed))
+    restarts = functools.partial(other_signs, objective, SignSlack(slices.observed))
     parts = minimise(objective, Entrants([start], restarts=restarts), monitor).state
     monitor.warn_unless_done()
     amounts = slices.operand.unscale(parts.amounts * parts.weights)

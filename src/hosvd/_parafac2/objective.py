@@ -28,19 +28,18 @@ from hosvd._parafac2.slices import Slices
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
-# The pull on a profile, as a fraction of the data's hold on it. At 2, fits take twice the sweeps; at 0.1 they end with
-# profiles that are a hundred times more negative.
+# The pull is the penalty parameter of the augmented Lagrangian, as a fraction of the squared error's curvature in a
+# profile. At 2, fits take twice the sweeps; at 0.1 they end with profiles that are a hundred times more negative.
 PULL = 0.5
 # Data that wants negative profiles can resist that pull for ever. So it grows by this factor in each sweep that leaves
-# a profile further than BREACH from its constraints.
-GROWTH, BREACH = 1.02, 1e-4
-BREACH_WEIGHT = (
-    100  # of its square in the objective, which keeps a fit from stopping while the breach is still falling
-)
+# a profile further than VIOLATION from its constraints.
+GROWTH, VIOLATION = 1.02, 1e-4
+# The weight of the squared violation in the objective, which keeps a fit from stopping while that is still falling.
+VIOLATION_WEIGHT = 100
 LEAST_PULL = 1e-3  # on a profile whose amount is zero, as a fraction of the mean
 
 
-class Parts(NamedTuple):
+class PARAFAC2State(NamedTuple):
     """The weights, the D_k as rows, H and C, with columns of length 1; and the B_k and their multipliers, stacked."""
 
     weights: Array
@@ -52,11 +51,11 @@ class Parts(NamedTuple):
     pull: float = PULL
 
 
-Fit: TypeAlias = Iterate[Parts]  # whose `residuals` are the variance of the noise
+Fit: TypeAlias = Iterate[PARAFAC2State]  # whose `residuals` are the variance of the noise
 
 
 @dataclass
-class ShiftedSquares(Objective[Parts]):
+class PARAFAC2Objective(Objective[PARAFAC2State]):
     """The squared error. A mode that has no update among the `constraints` is held, which for mode 1 means H."""
 
     slices: Slices
@@ -74,11 +73,11 @@ class ShiftedSquares(Objective[Parts]):
     def has_multipliers(self) -> bool:
         return 1 in self.constraints.nonnegative
 
-    def rows(self, parts: Parts) -> Array:
+    def rows(self, parts: PARAFAC2State) -> Array:
         """U, without the weights."""
         return np.asarray(parts.profiles * self.slices.by_row(parts.amounts))
 
-    def row_equations(self, parts: Parts) -> tuple[NormalEquations, NormalEquations]:
+    def row_equations(self, parts: PARAFAC2State) -> tuple[NormalEquations, NormalEquations]:
         """Those of U; and a bound on them with one Gram matrix, as if the model's values stood in the gaps."""
         operand, loadings = self.slices.operand, parts.loadings
         exact = operand.normal_equations([parts.profiles, loadings], 0)
@@ -90,7 +89,7 @@ class ShiftedSquares(Objective[Parts]):
 
     def sweep(self, now: Fit) -> Fit:
         operand, updates, noise = self.slices.operand, self.constraints.updates, now.residuals
-        parts, added, breach = self._within_slices(now.state, noise)
+        parts, added, violation = self._within_slices(now.state, noise)
         factors = [self.rows(parts), parts.loadings]
         if 2 in updates:
             source = functools.partial(operand.normal_equations, factors, 1)
@@ -108,18 +107,18 @@ class ShiftedSquares(Objective[Parts]):
         noise = plain_noise(
             min(squares, operand.squared_norm), self.slices.unknowns(len(parts.weights)), self.slices.observed
         )
-        objective = operand.relative(squares + added) * (1 + BREACH_WEIGHT * breach**2)
+        objective = operand.relative(squares + added) * (1 + VIOLATION_WEIGHT * violation**2)
         return Iterate(parts, operand.relative(squares), objective, residuals=noise)
 
-    def _within_slices(self, parts: Parts, noise: float) -> tuple[Parts, float, float]:
-        """Update the P_k, H and the amounts. Also returns what a penalty adds to the squared error, and the breach."""
+    def _within_slices(self, parts: PARAFAC2State, noise: float) -> tuple[PARAFAC2State, float, float]:
+        """Update the P_k, H and the amounts. Also returns a penalty's cost, and the constraints' violation."""
         slices, updates = self.slices, self.constraints.updates
         weights, amounts, mixing, loadings, profiles, multipliers, strength = parts
         exact, bound = self.row_equations(parts)
         gram, sized, pull = bound.grams[0], amounts * weights, None
         if multipliers is not None:
-            hold = sized * sized * gram.diagonal()
-            stiffness = strength * (hold + LEAST_PULL * hold.mean())
+            curvature = sized * sized * gram.diagonal()
+            stiffness = strength * (curvature + LEAST_PULL * curvature.mean())
             pull = slices.by_row(stiffness) * np.maximum(profiles, multipliers)
         bases, products = polar_factors(
             in_double(bound.rhs), slices.bounds, sized, mixing, pull, thread_count()
@@ -141,23 +140,27 @@ class ShiftedSquares(Objective[Parts]):
         solution = updates[0].solve(equations, amounts, weights, noise)
         added = updates[0].cost(solution, equations, noise)
         weights, amounts = normalised(in_double(solution), amounts, normalise)
-        breach = 0.0
+        violation = 0.0
         if multipliers is not None:
             step = np.minimum(profiles, multipliers)  # zero only where the conditions for a minimum hold
-            breach = math.sqrt(slices.summed(step * step).max())
-            growth = GROWTH if breach > BREACH else 1
+            violation = math.sqrt(slices.summed(step * step).max())
+            growth = GROWTH if violation > VIOLATION else 1
             multipliers, strength = (multipliers - step) / growth, strength * growth
-        return Parts(weights, amounts, mixing, loadings, profiles, multipliers, strength), added, breach
+        return (
+            PARAFAC2State(weights, amounts, mixing, loadings, profiles, multipliers, strength),
+            added,
+            violation,
+        )
 
     def begin(self, amounts: Array, mixing: Array, loadings: Array, targets: Array, noise: float) -> Fit:
         """A start from factors of any scale, with the profiles that suit `targets`, the stack of the X_k C."""
         bases = polar_factors(targets, self.slices.bounds, amounts, mixing, None, thread_count())[0]
         weights, (amounts, mixing, loadings) = with_unit_columns([amounts, mixing, loadings], bases.dtype)
         multipliers = np.zeros_like(bases) if self.has_multipliers else None
-        parts = Parts(weights, amounts, mixing, loadings, matmul(bases, mixing), multipliers)
+        parts = PARAFAC2State(weights, amounts, mixing, loadings, matmul(bases, mixing), multipliers)
         return Iterate(parts, 1.0, math.inf, residuals=noise)
 
-    def extrapolated(self, now: Parts, before: Parts, momentum: float) -> Parts:
+    def extrapolated(self, now: PARAFAC2State, before: PARAFAC2State, momentum: float) -> PARAFAC2State:
         def ahead(new: Array, old: Array) -> Array:
             return np.asarray(new + momentum * (new - old))
 
@@ -169,11 +172,10 @@ class ShiftedSquares(Objective[Parts]):
         )
         if multipliers is not None and before.multipliers is not None:
             multipliers = np.maximum(ahead(multipliers, before.multipliers), 0)
-        if (
-            multipliers is not None or self.slices.operand.has_gaps_or_weights
-        ):  # Otherwise no sweep reads them.
+        # Otherwise no sweep reads the profiles.
+        if multipliers is not None or self.slices.operand.has_gaps_or_weights:
             profiles = ahead(profiles, before.profiles)
-        return Parts(
+        return PARAFAC2State(
             weights, amounts, ahead(now.mixing, before.mixing), loadings, profiles, multipliers, now.pull
         )
 

@@ -60,7 +60,7 @@ def _in_basis(operand: Operand, rank: int, rng: np.random.Generator) -> tuple[Ar
     return np.pad(rows, padding), np.pad(basis, padding), left_out
 
 
-class Core(Objective[Array]):
+class CoreObjective(Objective[Array]):
     """A state holds the rows of the amounts, of H and of C, in the core's coordinates."""
 
     def __init__(self, slices: Slices, rank: int, rng: np.random.Generator) -> None:
@@ -109,7 +109,7 @@ class Core(Objective[Array]):
 class CoreStarts(Starts[Array]):
     """All begin with equal amounts and orthogonal profiles, and turn the leading singular vectors in some way."""
 
-    def __init__(self, core: Core, rule: StoppingRule, rng: np.random.Generator) -> None:
+    def __init__(self, core: CoreObjective, rule: StoppingRule, rng: np.random.Generator) -> None:
         self.core, self.rule, self.rng = core, rule, rng
         self.spare = self.affordable  # the starts with any signs that may yet be tried
 
@@ -158,7 +158,7 @@ class CoreStarts(Starts[Array]):
 
 
 def searched(
-    core: Core, count: int | None, rule: StoppingRule, rng: np.random.Generator, outer: Monitor
+    core: CoreObjective, count: int | None, rule: StoppingRule, rng: np.random.Generator, outer: Monitor
 ) -> tuple[Array | None, Array, Array]:
     """The amounts, if the core has all slices; H; and C."""
     checkpoint, entrants = outer.checkpoint, CoreStarts(core, rule, rng).entrants(count)

@@ -63,15 +63,13 @@ def with_better_signs(
             np.abs(best) if turned < 0 else np.where(np.arange(rank) == turned, -best, best)
         )
         gains = (cost < least - ROUNDING * np.abs(least)) & _are_mixed(trial * best)
-        best, least, changed = (
-            np.where(gains[:, None], trial, best),
-            np.where(gains, cost, least),
-            changed | gains,
-        )
+        best = np.where(gains[:, None], trial, best)
+        least = np.where(gains, cost, least)
+        changed = changed | gains
     return best if changed.any() else None
 
 
-class Allowance:
+class SignSlack:
     """The slack of a restart that leaves fewer slices with mixed signs.
 
     It is given once, since amounts that the data wants negative drift back through zero, and would do so for ever.

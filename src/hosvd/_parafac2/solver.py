@@ -18,7 +18,7 @@ from hosvd._objectives.constraints import Constraints
 from hosvd._operands.low_rank import CPValues
 from hosvd._parafac2.fit import best_fit, default_rule
 from hosvd._parafac2.model import PARAFAC2Model, split_rows
-from hosvd._parafac2.objective import ShiftedSquares
+from hosvd._parafac2.objective import PARAFAC2Objective
 from hosvd._parafac2.slices import Slices
 from hosvd._parafac2.stack import stacked
 from hosvd._runtime.options import make_generator
@@ -145,7 +145,7 @@ class PARAFAC2(IterativeSolver):
             stack, modes, dtype = stacked(x, mask, entry_weights, "x")
             constraints = self._constraints(modes, (len(stack.lengths), *stack.data.shape))
             slices, rng = Slices.of(stack, self.rank, "x"), make_generator(self.rng)
-            objective, operand = ShiftedSquares(slices, constraints), slices.operand
+            objective, operand = PARAFAC2Objective(slices, constraints), slices.operand
             monitor = self._monitor(default_rule(objective, self.rank), rng, operand, slices.lengths)
             best = best_fit(objective, self.rank, self.starts, rng, monitor)
             monitor.warn_unless_done()
@@ -155,16 +155,12 @@ class PARAFAC2(IterativeSolver):
                 warn_of_runaway(operand, CPValues(weights, factors), factors)
             if len(profiles) < stack.data.shape[0]:
                 profiles = spread_rows(profiles, stack.observed_rows, stack.data.shape[0], 0)
-            unit_scale(
-                np.sqrt(operand.squared_norm) / operand.scale, dtype, "x"
-            )  # refuses what would overflow
+            # This refuses a model that would overflow the data's type.
+            unit_scale(np.sqrt(operand.squared_norm) / operand.scale, dtype, "x")
+            profiles_by_slice = split_rows(profiles.astype(dtype), stack.lengths)
             model = PARAFAC2Model(
                 operand.unscale(weights).astype(dtype),
-                (
-                    amounts.astype(dtype),
-                    split_rows(profiles.astype(dtype), stack.lengths),
-                    loadings.astype(dtype),
-                ),
+                (amounts.astype(dtype), profiles_by_slice, loadings.astype(dtype)),
                 nonnegative=tuple(sorted(constraints.nonnegative)),
                 relative_error=best.error,
                 objective=best.objective,

@@ -66,7 +66,7 @@ class Stack(NamedTuple):
         return self._replace(data=entries.toarray()) if is_complete else self
 
 
-class Given(NamedTuple):
+class StackedInput(NamedTuple):
     """The labels of mode 1 are those of all the stack's rows. `dtype` is the precision of the user's data."""
 
     stack: Stack
@@ -80,7 +80,7 @@ def is_one_slice(x: Any) -> bool:
     return len(getattr(x, "shape", ())) == 2
 
 
-def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = None) -> Given:
+def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = None) -> StackedInput:
     """With the modes of a model as `like`, the columns are brought into the order of its own."""
     if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:  # as MATLAB's cell arrays are read
         x = list(x)
@@ -88,7 +88,7 @@ def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = Non
         raise ValueError(f"{name} is one matrix: PARAFAC2 takes a list of them, or an array of three modes")
     if mask is None and weights is None and _are_plain(x):  # This gives the same as below, but far sooner.
         data = np.concatenate(x, dtype=float)
-        return Given(Stack(data, None, np.array(list(map(len, x)))), None, x[0].dtype)
+        return StackedInput(Stack(data, None, np.array(list(map(len, x)))), None, x[0].dtype)
     if isinstance(x, list | tuple | Mapping) and not hasattr(x, "data_vars"):
         parts, modes = _of_list(x, mask, weights, name, like)
     else:
@@ -98,16 +98,16 @@ def stacked(x: Any, mask: Any, weights: Any, name: str, like: Modes | None = Non
         raise TypeError(f"{name} is complex, and PARAFAC2 takes only real data")
     if modes and len(parts[0].shape) == 3:
         if isinstance(parts[0], EntryList) and parts[0].kind == "Observed":
-            return Given(*_of_table(parts[0], modes), dtype)
+            return StackedInput(*_of_table(parts[0], modes), dtype)
         modes = modes.replaced(1, _joined([modes[1]] * len(modes[0])))
     shapes = [part.shape for part in parts]
     lengths = np.array([shape[0] for shape in shapes]) if len(shapes[0]) == 2 else np.full(*shapes[0][:2])
     shape, kinds = (int(lengths.sum()), shapes[0][-1]), {part.kind for part in parts}
     if kinds == {"dense"}:
-        return Given(Stack(*_dense(parts, shape), lengths), modes, dtype)
+        return StackedInput(Stack(*_dense(parts, shape), lengths), modes, dtype)
     if len(kinds) > 1:
         raise TypeError(f"{name} mixes {' and '.join(sorted(kinds))} slices: give them all the same form")
-    return Given(Stack(*_listed(parts, shape), lengths), modes, dtype)
+    return StackedInput(Stack(*_listed(parts, shape), lengths), modes, dtype)
 
 
 def _are_plain(x: Any) -> bool:
@@ -193,9 +193,9 @@ def _of_list(
 
 def _has_more_columns(matrix: Any, columns: Labels) -> bool:
     own = split_labels(matrix)[1]
-    return own is not None and len(
-        own[own.dims.index(columns.name) if columns.name in own.dims else -1]
-    ) > len(columns)
+    if own is None:
+        return False
+    return len(own[own.dims.index(columns.name) if columns.name in own.dims else -1]) > len(columns)
 
 
 def _for_each(given: Any, keys: Sequence[Any], what: str) -> list[Any]:

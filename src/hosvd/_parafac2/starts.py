@@ -11,9 +11,9 @@ from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul
 from hosvd._objectives.components import column_lengths
-from hosvd._parafac2.objective import Fit, Parts, ShiftedSquares
-from hosvd._parafac2.search import Core, searched
-from hosvd._parafac2.signs import Allowance, prevailing, upright, with_better_signs
+from hosvd._parafac2.objective import Fit, PARAFAC2Objective, PARAFAC2State
+from hosvd._parafac2.search import CoreObjective, searched
+from hosvd._parafac2.signs import SignSlack, prevailing, upright, with_better_signs
 from hosvd._runtime.typing import Array
 
 # A row with few observed entries does not determine its part of a start. This share of the mean curvature holds it.
@@ -21,7 +21,7 @@ RIDGE = 1e-3
 ROW_WORK = 100  # a sweep's time for each row and pair of components, in multiplications of a dense product
 
 
-def start_at(objective: ShiftedSquares, amounts: Array | None, mixing: Array, loadings: Array) -> Fit:
+def start_at(objective: PARAFAC2Objective, amounts: Array | None, mixing: Array, loadings: Array) -> Fit:
     """The nearest start that meets the constraints. Without `amounts`, each slice finds its own."""
     slices, updates = objective.slices, objective.constraints.updates
     if 2 in updates:
@@ -34,9 +34,8 @@ def start_at(objective: ShiftedSquares, amounts: Array | None, mixing: Array, lo
     else:
         rows = equations.solve()
     noise = max(slices.operand.squared_norm + equations.total(rows), 0) / slices.observed
-    targets = matmul(
-        rows, gram
-    )  # Those of slices without gaps, since `rows` is nearly profiles times amounts.
+    # These are the X_k C of the slices without their gaps, since `rows` is nearly profiles times amounts.
+    targets = matmul(rows, gram)
     if objective.has_multipliers and 2 in updates and updates[2].signed:
         signs = upright(rows)
         mixing, loadings, targets = mixing * signs, loadings * signs, targets * signs
@@ -48,12 +47,14 @@ def start_at(objective: ShiftedSquares, amounts: Array | None, mixing: Array, lo
     return objective.begin(updates[0].nearest(amounts), mixing, loadings, targets, noise)
 
 
-def _may_turn(objective: ShiftedSquares) -> bool:
+def _may_turn(objective: PARAFAC2Objective) -> bool:
     constraints = objective.constraints
     return 0 in constraints.signed and 0 in constraints.unpenalised and not objective.has_multipliers
 
 
-def other_signs(objective: ShiftedSquares, allowance: Allowance, now: Fit) -> Iterator[Restart[Parts]]:
+def other_signs(
+    objective: PARAFAC2Objective, sign_slack: SignSlack, now: Fit
+) -> Iterator[Restart[PARAFAC2State]]:
     if not _may_turn(objective):
         return
     parts, noise = now.state, now.residuals
@@ -63,25 +64,28 @@ def other_signs(objective: ShiftedSquares, allowance: Allowance, now: Fit) -> It
     amounts = with_better_signs(targets, objective.slices.bounds, bound.grams[0], sized, mixing, noise)
     if amounts is not None:
         start = functools.partial(objective.begin, amounts, mixing, parts.loadings, targets, noise)
-        yield Restart(start, slack=allowance.slack(sized, amounts))
+        yield Restart(start, slack=sign_slack.slack(sized, amounts))
 
 
-class SliceStarts(Starts[Parts]):
+class SliceStarts(Starts[PARAFAC2State]):
     """The search on a core knows no constraints and only guesses at gaps. With those, its result is just a start."""
 
     def __init__(
-        self, objective: ShiftedSquares, rank: int, rng: np.random.Generator, monitor: Monitor
+        self, objective: PARAFAC2Objective, rank: int, rng: np.random.Generator, monitor: Monitor
     ) -> None:
         self.objective, self.rank, self.rng, self.monitor = objective, rank, rng, monitor
-        self.core, self.allowance = Core(objective.slices, rank, rng), Allowance(objective.slices.observed)
+        self.core, self.sign_slack = (
+            CoreObjective(objective.slices, rank, rng),
+            SignSlack(objective.slices.observed),
+        )
 
-    def guesses(self, count: int | None) -> tuple[list[Start[Parts]], bool]:
+    def guesses(self, count: int | None) -> tuple[list[Start[PARAFAC2State]], bool]:
         objective = self.objective
         is_plain = objective.constraints.are_absent and not objective.slices.operand.has_gaps_or_weights
         found = searched(self.core, count, objective.slices.default_rule(self.rank), self.rng, self.monitor)
         return [functools.partial(start_at, objective, *found)], is_plain
 
-    def random(self) -> Start[Parts]:
+    def random(self) -> Start[PARAFAC2State]:
         rank, count = self.rank, len(self.objective.slices.lengths)
         loadings = self.core.basis[:, :rank] @ self.rng.standard_normal((rank, rank))
         if 2 in self.objective.constraints.nonnegative:
@@ -94,5 +98,5 @@ class SliceStarts(Starts[Parts]):
         operand, rank = self.objective.slices.operand, self.rank
         return max(affordable_starts(2 * operand.sweep_work(rank) + ROW_WORK * operand.shape[0] * rank**2), 1)
 
-    def restarts(self, now: Fit) -> Iterator[Restart[Parts]]:
-        return other_signs(self.objective, self.allowance, now)
+    def restarts(self, now: Fit) -> Iterator[Restart[PARAFAC2State]]:
+        return other_signs(self.objective, self.sign_slack, now)

@@ -199,20 +199,15 @@ def bootstrap(
     model = solver.fit(x, mask, entry_weights=entry_weights)
     fixed: Any = solver.fixed
     held = {position_of("a mode in fixed", each, samples.modes, len(samples.shape)) for each in fixed}
+    refitter = solver._with(
+        starts=1, threads=1, progress=False, callback=None, checkpoint=None, fixed=tuple(fixed)
+    )
 
     def refit(seed: np.random.Generator) -> tuple[list[Array], Array, bool]:
         counts = np.bincount(seed.choice(drawn_from, len(drawn_from)), minlength=codes.max() + 1)
         rows = np.repeat(np.arange(len(codes)), counts[codes])
         start = [factor[rows] if n == samples.mode else factor for n, factor in enumerate(model.factors)]
-        options: dict[str, Any] = {
-            "starts": 1,
-            "threads": 1,
-            "progress": False,
-            "callback": None,
-            "checkpoint": None,
-            "rng": seed,
-        }
-        found = samples.fit(replace(solver, init=(model.weights, start), fixed=tuple(fixed), **options), rows)
+        found = samples.fit(replace(refitter, init=(model.weights, start), rng=seed), rows)
         scores = start[samples.mode] if samples.mode in held else samples.redrawn_scores(found, seed)
         whole = [scores if n == samples.mode else factor for n, factor in enumerate(found.factors)]
         match = factor_match(tuple(model), (found.weights, whole), skip=samples.mode)

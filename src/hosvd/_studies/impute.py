@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hosvd._arrays.dense import read_only
 from hosvd._labels.labels import Labels
-from hosvd._labels.modes import Modes
+from hosvd._labels.modes import Modes, WithModes
 from hosvd._runtime.convergence import ConvergenceWarning
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.optional import is_instance, require
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 WORKING_COPIES = 20  # of the data in double precision, at the peak
 
 
-class Imputed:
+class Imputed(WithModes):
     """A tensor whose gaps `impute` has filled, with an interval for each filled value. NumPy takes it as an array.
 
     Attributes
@@ -42,12 +41,10 @@ class Imputed:
     def __init__(self, values: Array, filling: Filling, modes: Modes | None, source: Any = None) -> None:
         self.observed, self.held_out_error = read_only(~np.isnan(values)), filling.held_out_error
         self._nonnegative = not np.iscomplexobj(values) and np.nanmin(values) >= 0
-        self._values, self._spreads, self._ratios, self._modes = (
-            values,
-            filling.spreads,
-            filling.ratios,
-            modes,
-        )
+        self._values = values
+        self._spreads = filling.spreads
+        self._ratios = filling.ratios
+        self._modes = modes
         self._values[~self.observed] = self._of_gaps(filling.values)
         self._attrs = dict(source.attrs) if is_instance(source, "hosvd", "FileArray") else {}
         is_xarray = is_instance(source, "xarray", "DataArray")
@@ -62,16 +59,6 @@ class Imputed:
     def dtype(self) -> DType:
         """The type of its entries, which is that of the data if that is floating."""
         return self._values.dtype
-
-    @property
-    def dims(self) -> tuple[Hashable, ...] | None:
-        """The names of the modes, or None if the data had none."""
-        return self._modes and self._modes.dims
-
-    @property
-    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
-        """Each mode's labels by its name, or None if the data had none."""
-        return None if self._modes is None else self._modes.indexes()
 
     def to_dense(self) -> Array:
         """The observed values, unchanged, and the filled ones, as a new plain array."""

@@ -40,16 +40,8 @@ class Samples:
         tensor = as_tensor(data, mask, weights)
         shape, position = tensor.shape, position_of("mode", mode, modes, len(tensor.shape))
         if isinstance(tensor, EntryList):
-            entries = tensor.entries
-            return cls(
-                shape,
-                modes,
-                position,
-                entries.data,
-                tensor.weights,
-                entries.coords,
-                tensor.kind == "Observed",
-            )
+            entries, is_observed = tensor.entries, tensor.kind == "Observed"
+            return cls(shape, modes, position, entries.data, tensor.weights, entries.coords, is_observed)
         if tensor.weights is not None:
             weights = np.ma.filled(in_memory(tensor.weights, "entry_weights"), 0)
         return cls(shape, modes, position, with_nan_gaps(data, mask)[0], weights)

@@ -1,6 +1,5 @@
 """Centring across modes and scaling within them."""
 
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 
 from hosvd._arrays.observed import Observed
+from hosvd._cp.options import freeze_modes
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._labels.labels import UNKNOWN
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels
@@ -87,7 +87,7 @@ class Scaler:
         if getattr(y, "shape", None) == values.shape and np.asarray(y).dtype == bool:
             raise TypeError("give the mask by name, as mask=")
         across, within = (
-            tuple(positions_of(name, _listed(given), modes, values.ndim))
+            tuple(positions_of(name, () if given is None else freeze_modes(name, given), modes, values.ndim))
             for name, given in self.get_params().items()
         )
         if not across and not within:
@@ -255,9 +255,3 @@ class Scaler:
 
     def __repr__(self) -> str:
         return f"Scaler(center={self.center!r}, scale={self.scale!r})"
-
-
-def _listed(modes: Any) -> list[Any]:
-    if modes is None:
-        return []
-    return list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]

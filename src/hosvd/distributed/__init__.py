@@ -1,6 +1,6 @@
 """Decompositions by collaborating nodes, in one process or on MPI."""
 
-from hosvd.distributed._consensus import Consensus
+from hosvd.distributed._consensus.averaging import Consensus
 from hosvd.distributed._consensus.graphs import adjacency
 from hosvd.distributed._cpd import DistributedCPD
 from hosvd.distributed._data import LocalBlock

@@ -20,18 +20,17 @@ from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd.distributed._clusters.central import CentralUnit, Outcome
+from hosvd.distributed._clusters.central import CentralUnit, NetworkFit
 from hosvd.distributed._clusters.local_nodes import LocalNodes
 from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition, placed_by_blocks
-from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
 from hosvd.distributed._consensus.averaging import EXACT, Consensus, Method, check_protocol
 from hosvd.distributed._consensus.graphs import TOPOLOGIES, check_adjacency
-from hosvd.distributed._consensus.losses import check_drop
+from hosvd.distributed._consensus.lossy_links import check_drop
 from hosvd.distributed._consensus.plan import CommunicationPlan, plan_communication
 from hosvd.distributed._data import open_input
-from hosvd.distributed._model import DistributedCP, side_by_side
+from hosvd.distributed._model import DistributedCP, combined_traffic
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.fit import fit_in_step
 from hosvd.distributed._spread.operands import SpreadOperand
@@ -130,10 +129,11 @@ class DistributedCPD(IterativeSolver):
     data with gaps twice. If the nodes that share a factor's rows are not connected among themselves, the whole cluster
     relays their values, in longer messages.
 
-    A network's `history` is that of its last stage. If a polish follows, the clusters stop at a `tol` of 1e-4 or
-    coarser. Without one, the model has `converged` if the clusters that converged hold most of the weight, all others
-    were repaired and, unless there is shrinkage, its error is at most twice the clusters' own. A single cluster with
-    exact consensus is already central ALS, and gets no polish unless there is shrinkage.
+    A network's `history` is that of its last stage. If a polish follows, the clusters stop at a `tol` of 1e-3 or
+    coarser, or with ``method="als"`` of 1e-4. Without one, the model has `converged` if the clusters that converged
+    hold most of the weight, all others were repaired and, unless there is shrinkage, its error is at most twice the
+    clusters' own. A single cluster with exact consensus is already central ALS, and gets no polish unless there is
+    shrinkage.
 
     With ``method="als"``, a cluster that went wrong is restarted from the averaged factors, up to three times. The
     network ends by computing the default start too. If that has other components and an error over 1% lower, the fit
@@ -265,7 +265,8 @@ class DistributedCPD(IterativeSolver):
                 warn_of_runaway(
                     operand, CPValues(model.weights * operand.scale, model.factors), model.factors
                 )
-            model = _with_traffic_of(comm, model)
+            traffic = combined_traffic(comm.all_gather(copy.deepcopy(comm.traffic)))
+            model = replace(model, report=replace(model.report, between_processes=traffic))
             warn_of_cancellation(model)
         return model._labelled(tensor.modes)
 
@@ -289,7 +290,7 @@ class DistributedCPD(IterativeSolver):
         pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback, self.drop, seed))
         comm.stage = "coordination"
 
-        def on_root() -> Outcome:
+        def on_root() -> NetworkFit:
             assert central is not None
             exact = all(
                 each.error <= EXACT and (each.resends or not self.drop)
@@ -338,11 +339,3 @@ class DistributedCPD(IterativeSolver):
             for grid in {slab.grid for slab in slabs}
         }
         return slabs, [plans[slab.grid] for slab in slabs]
-
-
-def _with_traffic_of(comm: Communicator, model: DistributedCP) -> DistributedCP:
-    """The model, with a report that also has all that the processes have sent each other."""
-    tables = comm.all_gather(copy.deepcopy(comm.traffic))
-    stages = dict.fromkeys(stage for table in tables for stage in table)
-    traffic = {stage: side_by_side(table[stage] for table in tables if stage in table) for stage in stages}
-    return replace(model, report=replace(model.report, between_processes=traffic))

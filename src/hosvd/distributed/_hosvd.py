@@ -129,10 +129,8 @@ class DistributedHOSVD(HOSVD):
         summary = tensor.summary(tiles := tensor.tiles(distribution))
         _check_complete(None if summary.is_complete else "has masked values")
         scale = summary.scale(tensor.dtype, "x")
-        pool, squares = (
-            WorkerPool(comm, Shard(comm, distribution, tiles, tensor.dtype)),
-            summary.squared_norm(scale),
-        )
+        pool = WorkerPool(comm, Shard(comm, distribution, tiles, tensor.dtype))
+        squares = summary.squared_norm(scale)
         return pool.run_on_root(
             lambda: self._fit(BlockedOperand(ShardedStore(pool), scale, squared_norm=squares))
         )
@@ -140,7 +138,7 @@ class DistributedHOSVD(HOSVD):
     def _fit_sparse(self, tensor: InputTensor) -> Tucker:
         parts = local_operands(tensor, tensor.own_pieces())
         if tensor.comm.size == len(parts.own) == 1:
-            return self._fit(cast(CompleteOperand, parts.own[0].operand))
+            return self._fit(parts.own[0].operand)
         return run_on_whole(parts, self._fit)
 
     def _hosvd(

@@ -38,10 +38,15 @@ class Traffic(NamedTuple):
     bytes: int
 
 
-def side_by_side(counts: Iterable[Sequence[int]]) -> Traffic:
-    """The traffic of senders that work at the same time."""
-    rounds, messages, sizes = zip(*counts, strict=True)
-    return Traffic(max(rounds), sum(messages), sum(sizes))
+def combined_traffic(tables: Iterable[Mapping[str, Sequence[int]]]) -> dict[str, Traffic]:
+    """By stage, the traffic of senders that work at the same time."""
+    combined: dict[str, Traffic] = {}
+    for stage, (rounds, messages, size) in (item for table in tables for item in table.items()):
+        known = combined.get(stage, Traffic(0, 0, 0))
+        combined[stage] = Traffic(
+            max(known.rounds, int(rounds)), known.messages + int(messages), known.bytes + int(size)
+        )
+    return combined
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +82,8 @@ class ClusterReport:
     traffic: Mapping[str, Traffic]
 
     def __post_init__(self) -> None:
-        traffic = {stage: Traffic(*map(int, counts)) for stage, counts in self.traffic.items()}
-        self.__dict__.update(
-            grid=tuple(self.grid), nmse=read_only(np.array(self.nmse, float)), traffic=traffic
-        )
+        nmse = read_only(np.array(self.nmse, float))
+        self.__dict__.update(grid=tuple(self.grid), nmse=nmse, traffic=combined_traffic([self.traffic]))
 
     def __repr__(self) -> str:
         return (
@@ -132,8 +135,7 @@ class Report:
     between_processes: Mapping[str, Traffic] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        counted = {stage: Traffic(*map(int, counts)) for stage, counts in self.between_processes.items()}
-        self.__dict__.update(between_processes=counted)
+        self.__dict__.update(between_processes=combined_traffic([self.between_processes]))
 
     @property
     def traffic(self) -> dict[str, Traffic]:
@@ -142,9 +144,7 @@ class Report:
         On several processes there are also "input", which includes any cutting of the tensor anew, and
         "coordination", by which process 0 directs a network and hands out the model.
         """
-        tables = [*(cluster.traffic for cluster in self.clusters), self.between_processes]
-        stages = dict.fromkeys(stage for table in tables for stage in table)
-        return {stage: side_by_side([table[stage] for table in tables if stage in table]) for stage in stages}
+        return combined_traffic([*(cluster.traffic for cluster in self.clusters), self.between_processes])
 
     @property
     def messages(self) -> int:
@@ -203,8 +203,7 @@ class DistributedCP(CP):
             )
             for index, saved in enumerate(report["clusters"])
         )
-        return super()._arguments(archive) | {
-            "report": Report(
-                report["mode"], tuple(report["rounds"]), clusters, report.get("between_processes", {})
-            )
-        }
+        loaded = Report(
+            report["mode"], tuple(report["rounds"]), clusters, report.get("between_processes", {})
+        )
+        return super()._arguments(archive) | {"report": loaded}

@@ -2,12 +2,13 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from hosvd._cp.options import freeze_modes
 from hosvd._labels.labels import Labels
 from hosvd._labels.modes import Modes, position_of
 from hosvd._runtime.typing import Array, Shape
@@ -102,11 +103,7 @@ def mode_axes(
     modes: Modes | None, shape: Shape, names: Sequence[str] | None, categorical: Any
 ) -> list[ModeAxis]:
     """An axis for each mode, from the options `names` and `categorical` of a plot."""
-    listed = (
-        categorical
-        if isinstance(categorical, Iterable) and not isinstance(categorical, str)
-        else [categorical]
-    )
+    listed = freeze_modes("categorical", categorical)
     forced = {position_of("a mode in categorical", mode, modes, len(shape)) for mode in listed}
     return [
         ModeAxis(title, modes[mode] if modes else None, shape[mode], mode in forced)

@@ -178,9 +178,8 @@ def _parafac2_factors(
     title = mode_names(names, modes, 3)[1]
     labels = [modes[1].take(slice(ends[k] - len(profiles[k]), ends[k])) if modes else None for k in shown]
     rows = [ModeAxis(title, own, len(profiles[k]), False) for k, own in zip(shown, labels, strict=True)]
-    if not all(
-        each.is_scale for each in rows
-    ):  # Names differ from slice to slice, so only positions can be shared.
+    # Names differ from slice to slice, so only positions can be shared.
+    if not all(each.is_scale for each in rows):
         rows = [ModeAxis(title, None, len(profiles[k]), False) for k in shown]
     for k, bottom in zip(shown, rows, strict=True):
         for component, column in enumerate(profiles[k].T):

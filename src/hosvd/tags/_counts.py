@@ -86,12 +86,8 @@ class TagCounts:
         ]
         pairs = zip(self.tag_counts, more.tag_counts, strict=True)
         recent = [old.added(extra) for old, extra in zip(self.recent, more.recent, strict=True)]
-        taggings = self.taggings
-        if taggings is not None:
-            taggings = taggings.plus(new)
-        return TagCounts(
-            totals, [enlarged(old, extra.shape) + extra for old, extra in pairs], taggings, recent
-        )
+        tag_counts = [enlarged(old, extra.shape) + extra for old, extra in pairs]
+        return TagCounts(totals, tag_counts, self.taggings and self.taggings.plus(new), recent)
 
     def without(self, gone: Taggings) -> "TagCounts":
         """These counts less those of `gone`, which has their shape. Labels that are left with none still have rows."""
@@ -107,9 +103,8 @@ class TagCounts:
             _refuse_negative((mode, self.tag_mode), matrix.tocoo().coords, matrix.data)
         for mode, left in enumerate(totals):
             _refuse_negative([mode], [np.arange(len(left))], left)
-        if (
-            self.recent
-        ):  # Only the first mode has exact times, though another unit of dates may round them otherwise.
+        # Only the first mode has exact times, though another unit of dates may round them otherwise.
+        if self.recent:
             latest = self.recent[0].latest
             if (late := less.recent[0].latest > latest + 1e-12 * np.abs(latest)).any():
                 raise NotCountedError(

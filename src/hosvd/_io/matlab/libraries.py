@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -20,21 +20,12 @@ NUMBER_CLASSES = ("double", "single", "logical", *INTEGERS)
 OBJECTS_AT, BYTE_ORDER = slice(116, 124), slice(126, 128)
 
 
-class Library(Protocol):
-    def listing(self) -> dict[str, tuple[Shape, str]]:
-        """Each variable's shape and class, from the headers alone."""
-
-    def load(self, names: Sequence[str]) -> dict[str, Any]: ...
-
-    def classed(self, name: str, loaded: Any) -> Any:
-        """A variable that was `loaded`, with its real arrays in the types of their classes."""
-
-
 class SciPy:
     def __init__(self, path: PathLike) -> None:
         self.path = path
 
     def listing(self) -> dict[str, tuple[Shape, str]]:
+        """Each variable's shape and class, from the headers alone."""
         with BoundedFile(self.path) as file:
             return {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file)}
 
@@ -43,6 +34,7 @@ class SciPy:
             return dict(scipy.io.loadmat(file, variable_names=names, spmatrix=False, **options))
 
     def classed(self, name: str, loaded: Any) -> Any:
+        """A variable that was `loaded`, with its real arrays in the types of their classes."""
         # This option also drops imaginary parts, so it cannot serve for the first reading.
         with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
             return self.load([name], mat_dtype=True)[name]
@@ -77,7 +69,7 @@ class MatIO:
         return loaded
 
 
-def library_for(path: PathLike) -> Library:
+def library_for(path: PathLike) -> SciPy | MatIO:
     with open(path, "rb") as file:
         version, header = scipy.io.matlab.matfile_version(file)[0], file.read(128)
     if version == 2:
@@ -88,7 +80,7 @@ def library_for(path: PathLike) -> Library:
     return SciPy(path)
 
 
-def read_variables(library: Library, path: PathLike, only: str | None = None) -> dict[str, Value]:
+def read_variables(library: SciPy | MatIO, path: PathLike, only: str | None = None) -> dict[str, Value]:
     """All variables, or `only` one. An array is read alone, and all that may hold arrays are read at one go."""
     listing = {name: entry for name, entry in library.listing().items() if only in (None, name)}
     plain = (*NUMBER_CLASSES, "sparse", "char")
@@ -104,9 +96,8 @@ def read_variables(library: Library, path: PathLike, only: str | None = None) ->
         x = library.load([name])[name]
         if x.shape != shape:
             raise ValueError(f"{name!r} should have the shape {shape}, got {x.shape}")
-        if (
-            kind == "logical" and x.dtype == np.int32
-        ):  # These are row indices, under the class of a dense array.
+        # These are row indices, under the class of a dense array.
+        if kind == "logical" and x.dtype == np.int32:
             raise ValueError(f"{name!r} is one of Octave's sparse logical matrices: save double({name})")
         return as_class(x, "double" if kind == "sparse" else kind)
 

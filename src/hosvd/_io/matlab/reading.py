@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hosvd._io.binary import damage_reported, listed, no_such_array
 from hosvd._io.matlab.libraries import library_for, read_variables
-from hosvd._io.matlab.tensors import Tensor, as_tensor
+from hosvd._io.matlab.tensors import UnreadTensor, as_unread_tensor
 from hosvd._io.matlab.values import CONTAINERS, Value
 from hosvd._runtime.typing import PathLike
 
@@ -19,10 +19,10 @@ WITHOUT_TENSORS = ("char", "string", "function_handle", "datetime", "duration", 
 STEP = re.compile(r"(?=[.{(])")  # splits a path before each ".field", "{2}" and "(2)"
 
 
-class Survey(NamedTuple):
+class SearchResult(NamedTuple):
     """The tensors in a file by their paths, and the paths of the objects that were not searched."""
 
-    tensors: dict[str, Tensor]
+    tensors: dict[str, UnreadTensor]
     unsearched: list[str]
 
 
@@ -55,25 +55,25 @@ def follow(variables: Mapping[str, Value], path: str) -> Value | None:
     return value
 
 
-def named(variables: Mapping[str, Value], path: str) -> tuple[str, Tensor] | None:
+def named(variables: Mapping[str, Value], path: str) -> tuple[str, UnreadTensor] | None:
     """The tensor at a path or, if that is a struct or a cell array, the only likely one in it."""
     if (value := follow(variables, path)) is None:
         return None
-    if (tensor := as_tensor(value)) is not None:
+    if (tensor := as_unread_tensor(value)) is not None:
         return path, tensor
     return unasked({path: value})
 
 
-def unasked(variables: Mapping[str, Value]) -> tuple[str, Tensor] | None:
+def unasked(variables: Mapping[str, Value]) -> tuple[str, UnreadTensor] | None:
     for candidates in likely(variables):
         if candidates:
             return candidates[0] if len(candidates) == 1 else None
     return None
 
 
-def likely(variables: Mapping[str, Value]) -> Iterator[list[tuple[str, Tensor]]]:
+def likely(variables: Mapping[str, Value]) -> Iterator[list[tuple[str, UnreadTensor]]]:
     """Lists of what the user may mean, from the likeliest. The first that is not empty decides."""
-    plain = {name: tensor for name, value in variables.items() if (tensor := as_tensor(value))}
+    plain = {name: tensor for name, value in variables.items() if (tensor := as_unread_tensor(value))}
     yield [(name, tensor) for name, tensor in plain.items() if tensor.order >= 3 and not tensor.is_model]
     survey = search(variables)
     tensors = list(survey.tensors.items())
@@ -86,12 +86,12 @@ def likely(variables: Mapping[str, Value]) -> Iterator[list[tuple[str, Tensor]]]
         yield tensors
 
 
-def search(variables: Mapping[str, Value]) -> Survey:
+def search(variables: Mapping[str, Value]) -> SearchResult:
     """Looks through structs and cells. An unknown object's arrays may be anything, such as a model's core."""
-    survey, waiting = Survey({}, []), deque(variables.items())
+    survey, waiting = SearchResult({}, []), deque(variables.items())
     while waiting:
         name, value = waiting.popleft()
-        if (tensor := as_tensor(value)) is not None:
+        if (tensor := as_unread_tensor(value)) is not None:
             survey.tensors[name] = tensor
         elif value.kind in CONTAINERS:
             waiting.extend((name + step, part) for step, part in value.parts.items())
@@ -100,7 +100,7 @@ def search(variables: Mapping[str, Value]) -> Survey:
     return survey
 
 
-def not_found(path: PathLike, variable: str | None, survey: Survey) -> ValueError:
+def not_found(path: PathLike, variable: str | None, survey: SearchResult) -> ValueError:
     names = sorted(survey.tensors, key=lambda name: -survey.tensors[name].order)
     note = ""
     if survey.unsearched:

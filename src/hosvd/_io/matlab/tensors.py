@@ -18,7 +18,7 @@ from hosvd._runtime.typing import Array, Shape
 SMALL_FIELD, SPARSEST_FIELD = 1 << 20, 10_000
 
 
-class Tensor(NamedTuple):
+class UnreadTensor(NamedTuple):
     """A tensor not yet read. `shape` includes any slices that a dataset excludes."""
 
     shape: Shape
@@ -31,25 +31,25 @@ class Tensor(NamedTuple):
         return sum(size > 1 for size in self.shape) if math.prod(self.shape) else 0
 
 
-def as_tensor(value: Value) -> Tensor | None:
+def as_unread_tensor(value: Value) -> UnreadTensor | None:
     if value.kind == NUMBERS:
-        return Tensor(value.shape, value.read)
+        return UnreadTensor(value.shape, value.read)
     if value.kind not in ("tensor", "sptensor", "ktensor", "dataset"):
         return None
     parts = value.parts
     if value.kind == "tensor" and {".data", ".size"} <= parts.keys():
         shape = stated_shape(parts[".size"])  # MATLAB's arrays drop last modes of size 1; tensors keep them
-        return Tensor(shape, lambda: dense(parts[".data"]).reshape(shape, order="F"))
+        return UnreadTensor(shape, lambda: dense(parts[".data"]).reshape(shape, order="F"))
     if value.kind == "sptensor" and {".subs", ".vals", ".size"} <= parts.keys():
         shape = stated_shape(parts[".size"])
-        return Tensor(shape, partial(read_sptensor, parts[".subs"], parts[".vals"], shape))
+        return UnreadTensor(shape, partial(read_sptensor, parts[".subs"], parts[".vals"], shape))
     if value.kind == "ktensor" and {".lambda", ".u"} <= parts.keys():
         factors = list(parts[".u"].parts.values())
         shape = tuple(factor.shape[0] for factor in factors)
-        return Tensor(shape, partial(read_ktensor, parts[".lambda"], factors), is_model=True)
+        return UnreadTensor(shape, partial(read_ktensor, parts[".lambda"], factors), is_model=True)
     if value.kind == "dataset" and ".data" in parts and parts[".data"].kind == NUMBERS:
         include = parts.get(".include") or parts.get(".includ")  # the second is its name in early releases
-        return Tensor(parts[".data"].shape, partial(read_dataset, parts[".data"], include))
+        return UnreadTensor(parts[".data"].shape, partial(read_dataset, parts[".data"], include))
     return None
 
 

@@ -1,23 +1,20 @@
 """The array that `read_tensor` gives for data that stays in its files."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hosvd._arrays.lazy import LazyArray, detached
-from hosvd._labels.modes import Modes
+from hosvd._labels.modes import Modes, WithModes
 from hosvd._model.indexing import select
 from hosvd._runtime.typing import Array, DType, Shape
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FileArray:
+class FileArray(WithModes):
     """A read-only array whose values stay in their files until it is indexed. `read_tensor` returns one.
 
     The solvers and `compress` read it block by block. An index gives a NumPy array, which is a masked one if it meets a
@@ -76,16 +73,6 @@ class FileArray:
         """The shape of the units in which the files are decoded, or None if there are none."""
         chunks = self._array.chunks
         return chunks if chunks and math.prod(chunks) > 1 else None
-
-    @property
-    def dims(self) -> tuple[Hashable, ...] | None:
-        """The names of the modes, or None if the file gives none. Models and compressed arrays keep them."""
-        return self._modes and self._modes.dims
-
-    @property
-    def labels(self) -> dict[Hashable, "pd.Index[Any]"] | None:
-        """Each mode's labels by its name, which are its coordinates or else its positions; or None, as for `dims`."""
-        return None if self._modes is None else self._modes.indexes()
 
     @property
     def files(self) -> tuple[str, ...]:

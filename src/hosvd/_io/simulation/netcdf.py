@@ -64,9 +64,8 @@ def opened_netcdf(path: PathLike) -> Iterator[Any]:
         with damage_reported(path, NETCDF.kind):
             try:
                 file = netCDF4.Dataset(absolute, memory=np.memmap(path, np.uint8, "r"))
-            except (
-                PermissionError
-            ):  # The library reads a classic header in pages, and so past the end of a small map.
+            except PermissionError:
+                # The library reads a classic header in pages, and so past the end of a small map.
                 file = netCDF4.Dataset(absolute)
         with file:
             yield file

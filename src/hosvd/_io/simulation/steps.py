@@ -41,9 +41,8 @@ def stack(parts: Iterable[tuple[str, Any]], labels: Labels) -> FileArray:
     at a time, since their coordinates may be as large as their values.
     """
     arrays: list[Any] = []
-    singles: list[
-        dict[Hashable, Any]
-    ] = []  # each part's coordinates that have just one value, such as its time
+    # Each part's coordinates that have just one value, such as its time.
+    singles: list[dict[Hashable, Any]] = []
     reference, common = None, None
     for name, part in parts:
         if not isinstance(part, np.ndarray | FileArray):

@@ -133,9 +133,8 @@ def as_numbers(
     cells = column.to_numpy(object, na_value=np.nan)
     # Python would read "1_2" as 12.
     if (decimal == "." or (decimal is None and separator != ";")) and "_" not in "".join(map(str, cells)):
-        with suppress(
-            TypeError, ValueError, OverflowError
-        ):  # Some cell has a comma, or is empty, or is no number.
+        # This fails if some cell has a comma, or is empty, or is no number.
+        with suppress(TypeError, ValueError, OverflowError):
             return cells.astype(float)
     numbers, is_text = np.empty(len(cells)), np.fromiter((isinstance(cell, str) for cell in cells), bool)
     for row in np.flatnonzero(~is_text).tolist():

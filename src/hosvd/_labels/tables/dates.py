@@ -11,21 +11,9 @@ from pandas.tseries.api import guess_datetime_format
 CLOCK = r"\d\d?(?::\d\d){1,2}(?:\.\d+)?(?: ?[AaPp][Mm])?|\d\d? ?[AaPp][Mm]"
 DATE_CLOCK_ZONE = re.compile(rf"(?s)(.*?)(?:(?:^|T|,? )({CLOCK}) ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?")
 # Parts of dates, for which pandas guesses no format. A quarter is read as the month with its number.
-PARTS: tuple[str, ...] = (
-    "%Y-%m",
-    "%m-%Y",
-    "Q%m-%Y",
-    "Q%m-%y",
-    "%Y-%b",
-    "%b-%Y",
-    "%b-%y",
-    "%b-%d",
-    "%d-%b",
-    "%b",
-    "%a",
-    "",
-)
-PARTS += ("%d%b%Y", "%d%b%y")  # as SAS and Stata write whole dates
+MONTHS = "%Y-%m", "%m-%Y", "Q%m-%Y", "Q%m-%y", "%Y-%b", "%b-%Y", "%b-%y"
+WITHOUT_YEAR = "%b-%d", "%d-%b", "%b", "%a", ""
+PARTS = *MONTHS, *WITHOUT_YEAR, "%d%b%Y", "%d%b%y"  # SAS and Stata write whole dates in the last two.
 UNKNOWN_TO_PANDAS = re.compile(r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=\bsep)t\b")
 # Some need a year, or a week. 2024 has a leap day.
 COMPLETIONS = {"%b-%d": ("2024", "%Y"), "%d-%b": ("2024", "%Y"), "%a": ("2024 1", "%G %V")}

@@ -43,7 +43,7 @@ def _only_member(archive: ZipFile) -> str:
     return members[0]
 
 
-class File(NamedTuple):
+class TableFile(NamedTuple):
     """The decompressed `content` of a file. `name` is its path as messages show it, and `suffix` tells its format."""
 
     name: str
@@ -51,7 +51,7 @@ class File(NamedTuple):
     content: bytes
 
     @classmethod
-    def read(cls, path: PathLike) -> "File":
+    def read(cls, path: PathLike) -> "TableFile":
         name, last = repr(os.fspath(path)), Path(path).name.lower()
         if os.path.isdir(path):  # No other table is a folder.
             return cls(name, ".parquet", b"")

@@ -15,7 +15,7 @@ from hosvd._labels.labels import UNKNOWN, LabelWarning, factorize
 from hosvd._labels.tables import workbook
 from hosvd._labels.tables.cells import clean_labels, missing_marks, typed_labels
 from hosvd._labels.tables.columns import Wanted, locate
-from hosvd._labels.tables.files import File, failing_as
+from hosvd._labels.tables.files import TableFile, failing_as
 from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import is_instance, require
@@ -141,7 +141,7 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
     """The wanted columns of a file. The ending of its name tells the format, and is by default delimited text."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected the path of a file, got {type(path).__name__}")
-    file = File.read(path)
+    file = TableFile.read(path)
     if file.suffix in (".parquet", ".pq"):
         table = _columns_of(_read_parquet(file, path), wanted, file.name, "row")
     elif file.suffix in (".jsonl", ".ndjson", ".json"):
@@ -164,7 +164,7 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
     return replace(table, frame=frame)
 
 
-def _read_parquet(file: File, path: PathLike) -> pd.DataFrame:
+def _read_parquet(file: TableFile, path: PathLike) -> pd.DataFrame:
     """A file, or a folder whose subfolders may give columns, as "year=2024" does."""
     arrow, datasets, parquet = (require(f"pyarrow{part}", "Parquet") for part in ("", ".dataset", ".parquet"))
     source: Any = io.BytesIO(file.content) if file.content else os.path.abspath(path)

@@ -20,7 +20,7 @@ from hosvd._labels.tables.columns import (
     likeness,
     repeats_header,
 )
-from hosvd._labels.tables.files import File, failing_as
+from hosvd._labels.tables.files import TableFile, failing_as
 from hosvd._labels.tables.text import is_filler
 from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
@@ -29,7 +29,7 @@ from hosvd._runtime.text import printable
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def read_workbook(file: File, wanted: Wanted, sheet: str | None) -> tuple[pd.DataFrame, Layout]:
+def read_workbook(file: TableFile, wanted: Wanted, sheet: str | None) -> tuple[pd.DataFrame, Layout]:
     """The wanted columns, indexed by row, from the given sheet or else from the only one that has them."""
     sheets, book = _sheets(file, sheet)
     filled = {name: rows for name, cells in sheets.items() if (rows := _filled_rows(cells))}
@@ -63,7 +63,7 @@ def _column(sheet: Any, layout: Layout, name: Any) -> list[Any]:
     return [cell for (cell,) in sheet.iter_rows(layout.header.number + 1, None, column, column)]
 
 
-def _check_formulas(file: File, sheet: Any, layout: Layout) -> None:
+def _check_formulas(file: TableFile, sheet: Any, layout: Layout) -> None:
     """A formula that no spreadsheet has worked out reads as an empty cell. One that gave "" has the type of text.
 
     XlsxWriter stores 0 for it instead, and asks for the workbook to be calculated when it is opened. openpyxl would
@@ -87,7 +87,7 @@ def _check_formulas(file: File, sheet: Any, layout: Layout) -> None:
                 )
 
 
-def _check_values(file: File, sheet: Any, layout: Layout, name: Any) -> None:
+def _check_values(file: TableFile, sheet: Any, layout: Layout, name: Any) -> None:
     """Refuse a value that several rows share, and an error such as #DIV/0!, which pandas would take for a gap."""
     for merged in sheet.merged_cells.ranges:
         is_value = merged.min_col == layout.positions[name] + 1 and merged.min_row > layout.header.number
@@ -103,7 +103,7 @@ def _check_values(file: File, sheet: Any, layout: Layout, name: Any) -> None:
             )
 
 
-def _sheets(file: File, sheet: str | None) -> tuple[dict[Any, pd.DataFrame], Any]:
+def _sheets(file: TableFile, sheet: str | None) -> tuple[dict[Any, pd.DataFrame], Any]:
     """The cells of one sheet, or of all, and openpyxl's workbook if that read them.
 
     A label that is merged down over several rows holds for each of them.

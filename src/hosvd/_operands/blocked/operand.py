@@ -170,30 +170,17 @@ class BlockedUnfolding:
         return min(LARGEST_TRIANGLE, math.isqrt(self.operand.stored // TRIANGLE_SHARE))
 
     def times(self, b: Array) -> Array:
-        right, shape = (
-            b.reshape(*self._sizes(self.columns), b.shape[1]),
-            (*self._sizes(self.rows), b.shape[1]),
-        )
-        total = self.operand.sum(
-            "product",
-            _product,
-            self.rows,
-            self.columns,
-            right,
-            shape=shape,
-            dtype=b.dtype,
-            summed=self.columns,
-        )
+        right = b.reshape(*self._sizes(self.columns), b.shape[1])
+        layout = {"shape": (*self._sizes(self.rows), b.shape[1]), "dtype": b.dtype, "summed": self.columns}
+        total = self.operand.sum("product", _product, self.rows, self.columns, right, **layout)
         return total.reshape(self.shape[0], b.shape[1])
 
     def gram(self, basis: Array | None = None) -> Array:
         return self.operand.total(self.gram_pass(basis))
 
     def gram_pass(self, basis: Array | None = None) -> Pass:
-        shape, dtype = (
-            (self.shape[0] if basis is None else basis.shape[1],) * 2,
-            np.result_type(self.dtype, float),
-        )
+        shape = (self.shape[0] if basis is None else basis.shape[1],) * 2
+        dtype = np.result_type(self.dtype, float)
         check_fits("a Gram matrix", shape, dtype, "choose a smaller rank")
         return self.operand.job(
             "Gram matrix", _gram, self.rows, basis, shape=shape, dtype=dtype, spanned=self.rows

@@ -62,9 +62,7 @@ class OutOfCoreOperand(BlockedOperand):
         matrix, job, degree = self._unfolding(mode), None, 1
         if rank and sketching and (planned := plan_sketch(matrix, rank, not by_error, sketching)):
             job = matrix.sketch_pass(planned.choices)
-        elif not (
-            rank and is_long(matrix)
-        ):  # A Krylov method takes so many passes that one more does not matter.
+        elif not (rank and is_long(matrix)):  # Beside a Krylov method's many passes, one more is nothing.
             job, degree = (matrix.T if self._is_tall(mode) else matrix).gram_pass(), 2
         total = np.zeros(job.shape, job.dtype) if job else np.empty(0)
         # Blocks that hold the summed modes whole add to less of the total, but are scattered over the file.
@@ -110,10 +108,8 @@ class OutOfCoreOperand(BlockedOperand):
                 return is_awkward, rank is None and self.store.is_chunked
             # Where the error decides the ranks, a longer mode is likely to shrink more. Blocks that need not span the
             # slowest mode are single runs of the file.
-            shrinkage, length = (
-                max((rank or size) / size, GOOD_SHRINKAGE),
-                min(size, LONG_ENOUGH) * (rank == size),
-            )
+            shrinkage = max((rank or size) / size, GOOD_SHRINKAGE)
+            length = min(size, LONG_ENOUGH) * (rank == size)
             return is_awkward, rank is None, shrinkage, -length, mode == self.store.tile.order[0]
 
         first = min(range(len(self.shape)), key=cost)

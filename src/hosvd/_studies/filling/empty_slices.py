@@ -21,11 +21,9 @@ def bridge_empty_slices(filled: Array, seen: Array) -> None:
     """
     for mode in range(seen.ndim):
         occupied = seen.any(other_modes(seen.ndim, mode))
-        known, empty, slices = (
-            np.flatnonzero(occupied),
-            np.flatnonzero(~occupied),
-            np.moveaxis(filled, mode, -1),
-        )
+        known = np.flatnonzero(occupied)
+        empty = np.flatnonzero(~occupied)
+        slices = np.moveaxis(filled, mode, -1)
         if not len(empty):
             continue
         deviations = slices - (mean := slices[..., known].mean(-1, keepdims=True))

@@ -76,9 +76,8 @@ def _by_pair(rows: Array, present: Array, by_distance: Array) -> Array:
     pairs, squares = matmul(present, present.T), matmul(rows**2, present.T).astype(float)
     own, usual = matmul(rows, rows.T) / np.sqrt(np.maximum(squares * squares.T, 1e-30)), toeplitz(by_distance)
     np.fill_diagonal(pairs, 0)
-    chance = (
-        1 - np.minimum(usual**2, 1)
-    ) ** 2 + 1e-12  # the variance of a correlation, times its number of pairs
+    # The variance of a correlation, times its number of pairs.
+    chance = (1 - np.minimum(usual**2, 1)) ** 2 + 1e-12
     real = max(np.sum(pairs * (own - usual) ** 2 - chance, where=pairs > 0) / max(pairs.sum(), 1), 0)
     correlations: Array = usual + (own - usual) * real * pairs / (real * pairs + chance)
     return correlations

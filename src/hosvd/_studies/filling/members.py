@@ -36,7 +36,7 @@ class Means:
         return CP(np.zeros(1), tuple(np.ones((size, 1), x.dtype) for size in x.shape))
 
 
-class Fit(NamedTuple):
+class ViewFit(NamedTuple):
     """A model of the data in a view."""
 
     view: View
@@ -51,14 +51,14 @@ class Member(NamedTuple):
 
     view: View
     solver: Means | CPD | HOOI
-    fits: list[Fit]
+    fits: list[ViewFit]
     errors: Array
 
     @property
     def error(self) -> float:
         return float(np.abs(self.errors).mean())
 
-    def refitted(self, x: Array, seen: Array) -> Fit:
+    def refitted(self, x: Array, seen: Array) -> ViewFit:
         """A CP fit depends on the luck of its start, so it goes on from one that was judged."""
         solver = (
             replace(self.solver, init=self.fits[0].model) if isinstance(self.solver, CPD) else self.solver
@@ -66,7 +66,7 @@ class Member(NamedTuple):
         return _rough_fit(solver, self.view, x, seen)
 
 
-def _rough_fit(solver: Means | CPD | HOOI, view: View, x: Array, seen: Array) -> Fit:
+def _rough_fit(solver: Means | CPD | HOOI, view: View, x: Array, seen: Array) -> ViewFit:
     """A CP fit is stopped from outside, since one that converges goes on to look for a better minimum."""
     errors = [math.inf]
 
@@ -77,7 +77,7 @@ def _rough_fit(solver: Means | CPD | HOOI, view: View, x: Array, seen: Array) ->
     if isinstance(solver, CPD):
         solver = replace(solver, tol=0, max_iter=MOST_SWEEPS, callback=has_slowed)
     view = view.learnt(x, seen)
-    return Fit(view, solver.fit(view.of(x), seen))
+    return ViewFit(view, solver.fit(view.of(x), seen))
 
 
 def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> list[Member]:
@@ -116,9 +116,8 @@ def members_for(x: Array, trials: Sequence[Trial], rng: np.random.Generator) -> 
         ranks = [_tucker_ranks(x.shape, rank) for rank in TUCKER_RANKS]
         # But for the smallest, a model must have two values for each unknown.
         ranks[1:] = [each for each in ranks[1:] if 2 * (math.prod(each) + np.dot(each, x.shape)) < known]
-        jobs = [
-            (view, HOOI(each, starts=1, tol=LEAST_GAIN, max_iter=MOST_SWEEPS)) for each in reversed(ranks)
-        ]  # slowest first
+        ranks.reverse()  # slowest first
+        jobs = [(view, HOOI(each, starts=1, tol=LEAST_GAIN, max_iter=MOST_SWEEPS)) for each in ranks]
         members += on_all_threads(member, jobs, "Tucker", x.size, max(TUCKER_RANKS))[::-1]
     return members
 

@@ -12,7 +12,7 @@ from hosvd._studies.filling import spread
 from hosvd._studies.filling.empty_slices import bridge_empty_slices
 from hosvd._studies.filling.held_out import Trial, trials_for
 from hosvd._studies.filling.kriging import Correlations, kriged
-from hosvd._studies.filling.members import Fit, Member, best_weights, members_for
+from hosvd._studies.filling.members import Member, ViewFit, best_weights, members_for
 from hosvd._studies.filling.views import View, standardised
 from hosvd._studies.parallel import on_all_threads
 
@@ -40,7 +40,7 @@ class Guess:
         seen: Array,
         units: View,
         chosen: Sequence[tuple[float, Member]],
-        fits: Sequence[Fit],
+        fits: Sequence[ViewFit],
     ) -> None:
         self.x, self.seen, self.mean = x, seen, np.zeros(x.shape)
         for (weight, _), fit in zip(chosen, fits, strict=True):
@@ -162,10 +162,8 @@ def _calibrated(final: Outcome, tried: Outcome, x: Array, trials: Sequence[Trial
         typical, factors = spread.group_factors(sizes[taught_by], held[:, taught_by], counts)
         return np.asarray(typical * math.prod(map(np.take, factors, groups)))
 
-    folds, expected = (
-        np.concatenate([n + trial.blocks for n, trial in enumerate(trials)]) % FOLDS,
-        np.array(tried.spreads),
-    )
+    folds = np.concatenate([n + trial.blocks for n, trial in enumerate(trials)]) % FOLDS
+    expected = np.array(tried.spreads)
     for fold in range(FOLDS):
         expected[folds == fold] *= factors_for(held[:, folds == fold], folds != fold)
     spreads = final.spreads * factors_for(gaps, folds >= 0)

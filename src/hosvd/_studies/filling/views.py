@@ -41,9 +41,8 @@ class View(NamedTuple):
 
     def undone(self, seen_as: Array) -> Array:
         values: Array = seen_as * self.size + self.mean
-        if (
-            not self.power
-        ):  # The data is at most 1, and an error in the exponent must not run far beyond that.
+        if not self.power:
+            # The data is at most 1, and an error in the exponent must not run far beyond that.
             return np.exp(np.minimum(values, 1)) - self.shift
         return values if self.power == 1 else np.maximum(values, 0) ** (1 / self.power)
 

@@ -115,10 +115,8 @@ class LargeBlocks(NodeBlocks):
         terms = np.zeros((nodes, rank + rows, rank), factors[mode].dtype)
         for node, operand in enumerate(self.operands):
             equations = operand.normal_equations(self.of_node(factors, node), mode)
-            terms[node, :rank], terms[node, rank : rank + operand.shape[mode]] = (
-                equations.grams[0],
-                equations.rhs,
-            )
+            terms[node, :rank] = equations.grams[0]
+            terms[node, rank : rank + operand.shape[mode]] = equations.rhs
         self._last_terms = terms
         return terms
 

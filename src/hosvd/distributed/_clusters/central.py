@@ -58,7 +58,7 @@ SAME_MINIMUM = 0.95
 DISAGREEMENT = 2
 
 # A model, the monitor of its last stage and, if it lies in a poor minimum, a lower error that was found elsewhere.
-Outcome: TypeAlias = tuple[DistributedCP, Monitor, float | None]
+NetworkFit: TypeAlias = tuple[DistributedCP, Monitor, float | None]
 
 
 class CentralUnit:
@@ -92,7 +92,11 @@ class CentralUnit:
         self.is_plain_als = len(slabs) == 1 and exact_averages and not self.objective.shrinks
         self.polishes = polish and not self.is_plain_als
         finest = TOL_AFTER_START if self.auto else TOL_BEFORE_POLISH
-        rule = replace(self.rule, tol=max(self.rule.tol, finest)) if self.polishes and self.rule.tol else self.rule
+        rule = (
+            replace(self.rule, tol=max(self.rule.tol, finest))
+            if self.polishes and self.rule.tol
+            else self.rule
+        )
         self.options = SweepOptions(solver.max_iter, rule, self.auto, self.constraints.nonnegative)
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
@@ -100,7 +104,7 @@ class CentralUnit:
         self.weights = np.full(len(slabs), 1 / len(slabs))
         self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
 
-    def fit(self) -> Outcome:
+    def fit(self) -> NetworkFit:
         """A start, consensus ALS in the clusters, their stitching and repair, and any polish."""
         count = self.solver.starts if self.auto else int(self.solver.init != "random")
         entrants = Entrants([]) if count == 0 else _entrants(self.central, count)

@@ -74,7 +74,7 @@ class ClusterHead(Progress):
         return STOP if is_over or not math.isfinite(distance) else CONTINUE, self.momentum
 
 
-class Entrant(NamedTuple):
+class StartProgress(NamedTuple):
     """One start's progress in a race: the attributes of `Cluster` that a sweep changes."""
 
     factors: list[Array]
@@ -110,7 +110,7 @@ class Cluster:
         self.variances: list[Array] = []  # of the factors' entries, which only shrinkage has
         self.action: int = STOP
         self.head: ClusterHead | None = None
-        self.entrants: list[Entrant] = []
+        self.entrants: list[StartProgress] = []
 
     def prepare(self, operands: Sequence[Operand], owned: bool) -> None:
         """Set the nodes to work on their whole blocks or, if `owned`, on the slices that the cluster owns.
@@ -159,8 +159,8 @@ class Cluster:
         yield from self.begin(factors, options, "start")
         self.entrants.append(self._progress())
 
-    def _progress(self) -> Entrant:
-        return Entrant(self.factors, self.previous, self.momentum, self.action, self.head)
+    def _progress(self) -> StartProgress:
+        return StartProgress(self.factors, self.previous, self.momentum, self.action, self.head)
 
     def race(self, sweeps: int) -> Task[list[float] | None]:
         """Choose among the starts, with at most so many `sweeps` for each. The head calls their turns.

@@ -12,7 +12,7 @@ from hosvd.distributed._clusters.cluster import Cluster
 from hosvd.distributed._clusters.partition import Slab, node_distribution
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
-from hosvd.distributed._consensus.losses import Losses
+from hosvd.distributed._consensus.lossy_links import LossyLinks
 from hosvd.distributed._consensus.network import Network
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._sharding.tensor import InputTensor
@@ -21,7 +21,7 @@ from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
 
 # What the nodes work on: their whole blocks of the "slabs", which overlap; only the slices of those that their cluster
 # has "owned", so that each entry counts once; or the latter "zero-filled" in the gaps.
-View: TypeAlias = Literal["slabs", "owned", "zero-filled"]
+Coverage: TypeAlias = Literal["slabs", "owned", "zero-filled"]
 
 
 class LocalNodes:
@@ -49,16 +49,16 @@ class LocalNodes:
             parts = [piece.part(region) for piece, region in zip(pieces, regions, strict=True)]
             owned = local_operands(tensor, parts, owned.scale)
         self.whole = spread_operand(owned)
-        self.views: dict[View, SpreadOperand] = {"owned": self.whole}
-        self.view: View | None = None
+        self.views: dict[Coverage, SpreadOperand] = {"owned": self.whole}
+        self.view: Coverage | None = None
         self.mode, self.on_sweep = slabs[0].mode, on_sweep
         self.clusters = {}
         for index, (slab, plan) in enumerate(zip(slabs, plans, strict=True)):
             if comm.process in slab.processes:
-                losses = Losses(drop, np.random.default_rng([seed, index]))
+                losses = LossyLinks(drop, np.random.default_rng([seed, index]))
                 self.clusters[index] = Cluster(slab, Network(slab.processes, plan, comm.process, losses))
 
-    def turn_to(self, view: View) -> list[None]:
+    def turn_to(self, view: Coverage) -> list[None]:
         """Set the nodes to work on these blocks, which discards their factors."""
         self.view, parts = view, self.blocks if view == "slabs" else self.views[view].parts
         operands = (part.operand for part in parts.own)
@@ -72,7 +72,7 @@ class LocalNodes:
         self.views["zero-filled"] = filled
         return []
 
-    def call_whole(self, view: View, method: str, *arguments: Any) -> list[Any]:
+    def call_whole(self, view: Coverage, method: str, *arguments: Any) -> list[Any]:
         """Call a collective method of the whole tensor, and return the root's result."""
         result = getattr(self.views[view], method)(*arguments)
         return [] if self.comm.process else [result]

@@ -16,7 +16,7 @@ from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._clusters.blocks import row_equations
 from hosvd.distributed._clusters.cluster import Cluster
-from hosvd.distributed._clusters.local_nodes import LocalNodes, View, ask_heads, sum_heads
+from hosvd.distributed._clusters.local_nodes import Coverage, LocalNodes, ask_heads, sum_heads
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
 
@@ -34,7 +34,7 @@ class NetworkOperand(Operand):
 
     is_spread, has_batches = True, False
 
-    def __init__(self, pool: WorkerPool[LocalNodes], view: View) -> None:
+    def __init__(self, pool: WorkerPool[LocalNodes], view: Coverage) -> None:
         self.pool, self.view, self.stage = pool, view, "start"
         whole = self._whole = pool.state.views[view]
         self.shape, self.dtype, self.scale, self.stored = whole.shape, whole.dtype, whole.scale, whole.stored
@@ -76,8 +76,8 @@ class NetworkOperand(Operand):
         changed = self._changed([*factors[:-1], factors[-1] * weights])
         return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])
 
-    def tucker_distance(self, core: Array, factors: Bases) -> float:
-        return float(self._by_processes("tucker_distance", core, factors))
+    def tucker_distance(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("a network fits only CP models, by least squares")
 
 
 class NetworkComplete(NetworkOperand, CompleteOperand):
@@ -121,7 +121,4 @@ class NetworkWeighted(NetworkOperand, WeightedOperand):
         self.pool.map_reduce(LocalNodes.fill_gaps)
         return NetworkComplete(self.pool, "zero-filled")
 
-    def _for_other_fits(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError("a network fits only CP models, by least squares")
-
-    residual = batches = changed = weight_sums = tucker_equations = _for_other_fits
+    residual = batches = changed = weight_sums = tucker_equations = NetworkOperand.tucker_distance

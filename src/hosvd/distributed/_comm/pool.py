@@ -1,12 +1,12 @@
 """The manager-worker pattern by which a serial solver runs on data that is spread over processes."""
 
 from collections.abc import Callable
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
 from hosvd.distributed._comm.communicator import Communicator, Result
 
 State = TypeVar("State")
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 
 
 class WorkerPool(Generic[State]):
@@ -33,18 +33,13 @@ class WorkerPool(Generic[State]):
             if function is None:
                 result = payload
                 return result
-            self.comm.reduce(function(self.state, *payload[0], **payload[1]))
+            self.comm.reduce(function(self.state, *payload))
 
-    def map_reduce(
-        self,
-        function: Callable[Concatenate[State, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    def map_reduce(self, function: Callable[[State, *Arguments], Result], *arguments: *Arguments) -> Result:
         """From the root, call `function(state, ...)` on every process and return the sum of the results.
 
         `function` is pickled, and must return a new array or list; see `Communicator.reduce`.
         """
-        self.comm.broadcast((function, (args, kwargs)))
-        result: Result = self.comm.reduce(function(self.state, *args, **kwargs))
+        self.comm.broadcast((function, arguments))
+        result: Result = self.comm.reduce(function(self.state, *arguments))
         return result

@@ -16,7 +16,7 @@ from hosvd._runtime.options import check_choice, check_count, check_number, make
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 from hosvd.distributed._consensus.graphs import check_adjacency
-from hosvd.distributed._consensus.losses import Losses, RunningSums, check_drop, messages_of
+from hosvd.distributed._consensus.lossy_links import LossyLinks, RunningSums, check_drop, messages_of
 
 Method: TypeAlias = Literal["finite-time", "metropolis", "best-constant", "all-reduce"]
 
@@ -143,7 +143,7 @@ class Consensus:
         rng: Seed = 0,
     ) -> None:
         check_protocol(method, rounds, tol, ("method", "tol"))
-        self._losses = Losses(check_drop(drop), make_generator(rng))
+        self._losses = LossyLinks(check_drop(drop), make_generator(rng))
         self._resends = method != "metropolis" or rounds is None
         self.adjacency = read_only(check_adjacency(adjacency, "adjacency"))
         self.method: str = method
@@ -157,9 +157,8 @@ class Consensus:
         tree = method == "all-reduce"
         self.messages = 2 * (len(self.adjacency) - 1) if tree else self.rounds * int(self.adjacency.sum())
         if drop and self._schedule and not self._resends:
-            self.error = self._measured_error(
-                functools.partial(self._run_without_resending, Losses(drop, np.random.default_rng(0)))
-            )
+            links = LossyLinks(drop, np.random.default_rng(0))
+            self.error = self._measured_error(functools.partial(self._run_without_resending, links))
 
     def _plan(self, rounds: int | None, tol: float) -> None:
         """Set the schedule of rounds and its error, for a method that follows the links."""
@@ -197,7 +196,7 @@ class Consensus:
             values = values - step * (matrix @ values)
         return values
 
-    def _run_without_resending(self, losses: Losses, values: Array) -> Array:
+    def _run_without_resending(self, losses: LossyLinks, values: Array) -> Array:
         laplacian = self._schedule[0].matrix
         receivers, senders, entries = messages_of(laplacian)
         sums = RunningSums(values, receivers, senders, -entries, 1 - laplacian.diagonal())

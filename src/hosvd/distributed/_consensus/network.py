@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Task
-from hosvd.distributed._consensus.losses import RECEIPT_BYTES, Losses, RunningSums, messages_of
+from hosvd.distributed._consensus.lossy_links import RECEIPT_BYTES, LossyLinks, RunningSums, messages_of
 from hosvd.distributed._consensus.plan import CommunicationPlan, Rounds
 
 STAGES = ("start", "consensus", "control", "stitching", "polish")
@@ -60,11 +60,11 @@ class Network:
     """
 
     def __init__(
-        self, processes: Sequence[int], plan: CommunicationPlan, process: int, losses: Losses
+        self, processes: Sequence[int], plan: CommunicationPlan, process: int, losses: LossyLinks
     ) -> None:
         self.plan, self.process, self.processes = plan, process, list(processes)
         # Only the head's process knows of the link to the central unit, so that link has draws of its own.
-        self.losses, self._central_losses = losses, Losses(losses.drop, losses.rng.spawn(1)[0])
+        self.losses, self._central_losses = losses, LossyLinks(losses.drop, losses.rng.spawn(1)[0])
         self.nodes = [node for node, peer in enumerate(self.processes) if peer == process]
         self.has_head = self.processes[0] == process
         self.is_spread = len(self.nodes) < len(self.processes)
@@ -80,7 +80,7 @@ class Network:
         if self.has_head:
             self._count_round(stage, np.ones(1, bool), np.array([size]), self._central_losses)
 
-    def _count_round(self, stage: str, incoming: Array, sizes: Array, losses: Losses) -> None:
+    def _count_round(self, stage: str, incoming: Array, sizes: Array, losses: LossyLinks) -> None:
         """Count a round in which every message must arrive. `sizes` are the bytes of the `incoming` ones."""
         if not losses.drop:
             self.count(stage, 1, len(sizes), int(sizes.sum()))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -67,9 +67,7 @@ class Fibres:
     def __init__(self, parts: LocalOperands, distribution: Distribution) -> None:
         self.parts, self.distribution, self.comm = parts, distribution, parts.comm
         self.dtype = np.result_type(parts.dtype, float)
-        own = [
-            (region, part.tensor) for region, part in list[tuple[Any, Any]](parts.own) if part.squared_norm
-        ]
+        own = [(region, part.tensor) for region, part in parts.own if part.squared_norm]
         self.tensors: list[SparseTensor] = [tensor for _, tensor in own]
         self.occupied: list[Array] = []
         self.rows: list[list[Array]] = []  # [mode][tensor]: the numbers of the rows that the tensor occupies

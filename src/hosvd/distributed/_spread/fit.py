@@ -28,9 +28,8 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Spread
     best = fit.run()
     comm.stage = "coordination"
     fit.monitor.warn_unless_done()
-    return operand.collectives.agreed(
-        fit.model(best, DistributedCP, report=_report(operand, fit.monitor))
-    ), operand
+    model = fit.model(best, DistributedCP, report=_report(operand, fit.monitor))
+    return operand.collectives.agreed(model), operand
 
 
 def _on_all_processes(comm: Communicator, callback: Callback | None) -> Callback | None:

@@ -1,11 +1,10 @@
 """From the pieces that a process holds to operands for them, all on the one scale of the whole tensor."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hosvd._arrays.regions import Region
 from hosvd._arrays.tensor import Tensor
-from hosvd._operands.base import Operand
 from hosvd._operands.convert import is_mostly_gaps, operand_of
 from hosvd._runtime.typing import DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
@@ -16,7 +15,7 @@ class LocalOperand(NamedTuple):
     """The operand for one region of the tensor, whose indices count from that region's corner."""
 
     region: Region
-    operand: Operand
+    operand: Any  # an `Operand`, of the kind that `LocalOperands` describes
 
 
 class LocalOperands(NamedTuple):

@@ -10,7 +10,7 @@ Every method that is not said to be local is collective: all processes must call
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,12 +22,12 @@ from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand
 from hosvd._operands.batches import Batch, Change, moved_change
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.low_rank import LowRank, TuckerValues, rows_of
+from hosvd._operands.low_rank import LowRank, rows_of
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._spread.collectives import OwnedRowCollectives, SpreadCollectives
 from hosvd.distributed._spread.local import LocalOperand, LocalOperands
-from hosvd.distributed._spread.rows import RowOwners, Terms, common, terms_within
+from hosvd.distributed._spread.rows import RowOwners, RowTerms, common, terms_within
 from hosvd.distributed._spread.whole import projection_term, run_on_whole
 
 
@@ -43,7 +43,7 @@ class SpreadOperand(Operand):
     def __init__(self, parts: LocalOperands) -> None:
         self.parts, self.comm, self.collectives = parts, parts.comm, SpreadCollectives(parts.comm)
         self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
-        self.own: Sequence[tuple[Any, Any]] = parts.own
+        self.own = parts.own
         self.regions = self.comm.all_gather([region for region, _ in self.own])
         self.owners = [
             RowOwners(self.comm, size, [[region[mode] for region in own] for own in self.regions])
@@ -82,10 +82,10 @@ class SpreadOperand(Operand):
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         return float(self._total(lambda region, part: part.cp_distance(weights, rows_of(factors, region))))
 
-    def tucker_distance(self, core: Array, factors: Bases) -> float:
-        return float(
-            self._total(lambda region, part: part.tucker_distance(*TuckerValues(core, factors).part(region)))
-        )
+    def tucker_distance(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("only CP models are fitted in step")
+
+    tucker_equations = tucker_distance
 
     def batches(self) -> Iterator[Batch]:
         """Local: those of this process."""
@@ -134,7 +134,7 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
             for (region, part), own in zip(self.own, self._of_parts(factors), strict=True)
         ]
 
-        def terms_for(block: slice) -> list[Terms]:
+        def terms_for(block: slice) -> list[RowTerms]:
             return [terms for product in products for terms in terms_within(block, *product)]
 
         owners = self.owners[mode]
@@ -201,45 +201,17 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         variances: Sequence[Array] | None = None,
     ) -> NormalEquations:
         """`rows` must be one of the `row_blocks`."""
-        own = self._of_parts(factors)
+        own, rank, uncertain = self._of_parts(factors), factors[0].shape[1], bool(variances)
         spreads = variances and self._of_parts(variances, self._variance_views)
-
-        def of_part(place: int, local: slice) -> NormalEquations:
-            part: WeightedOperand = self.own[place][1]
-            return part.normal_equations(own[place], mode, local, spreads[place] if spreads else None)
-
-        return self._equations(mode, rows, factors[0].shape[1], of_part, bool(variances))
-
-    def tucker_equations(
-        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
-    ) -> NormalEquations:
-        def of_part(place: int, local: slice) -> NormalEquations:
-            region, part = self.own[place]
-            model = TuckerValues(core, bases).part(
-                [ALL_ROWS if m == mode else cut for m, cut in enumerate(region)]
-            )
-            equations: NormalEquations = part.tucker_equations(*model, mode, local)
-            return equations
-
-        return self._equations(mode, rows, core.shape[mode], of_part, False)
-
-    def _equations(
-        self,
-        mode: int,
-        rows: slice,
-        rank: int,
-        of_part: Callable[[int, slice], NormalEquations],
-        uncertain: bool,
-    ) -> NormalEquations:
-        """The sum of `of_part(place among this process's parts, rows of that part)` for this process's `rows`."""
         owners, step = self.owners[mode], self._step(mode, rank)
 
         @functools.cache
         def arrays_of(place: int, start: int, stop: int) -> list[Array]:
-            found = of_part(place, slice(start, stop))
-            return [found.grams, found.rhs, *([np.asarray(found.variance)] if uncertain else [])]
+            part, spread = self.own[place].operand, spreads[place] if spreads else None
+            found = part.normal_equations(own[place], mode, slice(start, stop), spread)
+            return [found.grams, found.rhs, *([found.variance] if uncertain else [])]
 
-        def terms_for(block: slice) -> list[Terms]:
+        def terms_for(block: slice) -> list[RowTerms]:
             terms = []
             for place, ((region, _), occupied) in enumerate(zip(self.own, self._occupied[mode], strict=True)):
                 if len(occupied) and (shared := common(block, region[mode])):

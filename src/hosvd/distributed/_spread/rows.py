@@ -9,7 +9,7 @@ from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Communicator
 
 
-class Terms(NamedTuple):
+class RowTerms(NamedTuple):
     """Arrays with one entry along their first axis for each of some `rows` of a block, counted from its start."""
 
     rows: slice | Array
@@ -44,7 +44,7 @@ class RowOwners:
         return [self.block(self.comm.process, turn, step) for turn in range(-(-self.length // step))]
 
     def summed(
-        self, own: slice, step: int, terms_for: Callable[[slice], list[Terms]], like: Sequence[Array]
+        self, own: slice, step: int, terms_for: Callable[[slice], list[RowTerms]], like: Sequence[Array]
     ) -> list[Array]:
         """The sums for one of `own_blocks(step)`. `terms_for(block)` gives this process's terms for any block.
 
@@ -71,10 +71,8 @@ class RowOwners:
 
     def shared(self, own: Array) -> Array:
         """A factor with this process's `own` rows, the rows that its parts meet, and zeros in the others."""
-        comm, others = (
-            self.comm,
-            [process for process in range(self.comm.size) if process != self.comm.process],
-        )
+        comm = self.comm
+        others = [process for process in range(self.comm.size) if process != self.comm.process]
         if not others:
             return own
         outgoing = {
@@ -102,7 +100,7 @@ class RowOwners:
 
 def terms_within(
     block: slice, rows: slice, arrays: Sequence[Array], occupied: Array | None = None
-) -> list[Terms]:
+) -> list[RowTerms]:
     """The part of `arrays`, which hold these `rows` of a mode, that falls in a block.
 
     `occupied` may list the only rows of the arrays that are not zero. Where those are few, the rest are left out.
@@ -113,5 +111,5 @@ def terms_within(
     if occupied is not None:
         chosen = occupied[slice(*np.searchsorted(occupied, [start, stop]))]
         if 2 * len(chosen) < stop - start:
-            return [Terms(chosen + shift, [array[chosen] for array in arrays])]
-    return [Terms(slice(start + shift, stop + shift), [array[start:stop] for array in arrays])]
+            return [RowTerms(chosen + shift, [array[chosen] for array in arrays])]
+    return [RowTerms(slice(start + shift, stop + shift), [array[start:stop] for array in arrays])]

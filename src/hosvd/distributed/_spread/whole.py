@@ -1,7 +1,6 @@
 """A complete tensor as one operand on process 0, for the HOSVD. The others serve it sums over their parts."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ TIE_SKETCH = 16
 
 def run_on_whole(parts: LocalOperands, solve: Callable[[CompleteOperand], Result]) -> Result:
     """Run `solve` on process 0, and return its result on all, which must call this together."""
-    comm, own = parts.comm, list[tuple[Any, Any]](parts.own)
+    comm, own = parts.comm, parts.own
     distribution = Distribution(comm.all_gather([region for region, _ in own]), parts.shape)
     if parts.are_listed:
         fibres = WorkerPool(comm, Fibres(parts, distribution))
@@ -53,7 +52,6 @@ def projection_term(parts: LocalOperands, bases: Bases, dtype: DType) -> Array:
     check_fits("the core", shape, dtype, REMEDY)
     total = np.zeros(shape, dtype)
     for region, part in parts.own:
-        assert isinstance(part, CompleteOperand)
         rows = [None if basis is None else basis[cut] for basis, cut in zip(bases, region, strict=True)]
         if not isinstance(part, SparseOperand):
             total[projected_region(region, bases)] += part.project(rows)
@@ -142,6 +140,4 @@ class _RemoteUnfolding(SparseUnfolding):
         return self.pool.map_reduce(Fibres.ritz_pairs, self.diagonal, rank, tolerance)[0]
 
     def _coupled_subspace(self, rank: int, tolerance: float) -> Subspace:
-        return (
-            self._iterated_subspace(rank, tolerance) if rank else super()._coupled_subspace(rank, tolerance)
-        )
+        return (self._iterated_subspace if rank else super()._coupled_subspace)(rank, tolerance)

@@ -35,7 +35,7 @@ def messages_of(matrix: Any) -> tuple[Array, Array, Array]:
 
 
 @dataclass
-class Losses:
+class LossyLinks:
     """Each message is lost with the probability `drop`, independently of all others."""
 
     drop: float
