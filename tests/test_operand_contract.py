@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from oracles import cp_dense, khatri_rao, normal, relative, tolerance, tucker_dense, unfold
+from oracles import cp_dense, khatri_rao, layouts, normal, relative, tolerance, tucker_dense, unfold
 from scipy.sparse import coo_array
 
 from hosvd import Observed
@@ -191,6 +191,26 @@ def test_uncertain_factors_add_their_variance(case, few_pairs, rng, sizes):
             operand.dtype
         )
         assert relative(operand.slice_weights(mode), unfold(weights, mode).sum(1)) < tolerance(operand.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d", "F", "D"])
+@pytest.mark.parametrize("share", [0.02, 0.4])
+def test_gaps_are_filled_from_each_model_in_turn(dtype, share, rng):
+    shape = 7, 5, 300
+    values, seen = normal(rng, shape, np.dtype(dtype)), rng.random(shape) > share
+    factors = [normal(rng, (size, 2), np.dtype(dtype)) / 30 for size in shape]
+    core = normal(rng, (2, 2, 2), np.dtype(dtype))
+    whole = tucker_dense(core, [*factors[:2], np.eye(2, dtype=dtype)]), [None, None, factors[2]]
+    for x in layouts(values):
+        operand = as_operand(x, seen)
+        for model, dense in [
+            (CPValues(np.ones(2), factors), cp_dense(np.ones(2), factors)),
+            (TuckerValues(core, factors), tucker_dense(core, factors)),
+            (TuckerValues(*whole), tucker_dense(core, factors)),
+        ]:
+            filled, expected = operand.filled(model), np.where(seen, x * operand.scale, dense)
+            assert relative(filled.project([None] * 3), expected) < tolerance(dtype)
+            assert filled.squared_norm == pytest.approx(np.linalg.norm(expected) ** 2, tolerance(dtype))
 
 
 @pytest.mark.parametrize("case", WEIGHTED, indirect=True)

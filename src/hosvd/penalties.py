@@ -14,8 +14,8 @@ import numpy as np
 import scipy.linalg
 
 from hosvd._core.isotonic import unimodal
+from hosvd._core.smoothing import smoothed, smoothing_ratios
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.smoothing import smoothed, smoothing_ratio
 from hosvd._objectives.updates import Update
 from hosvd._runtime.options import check_number
 from hosvd._runtime.typing import Array, DType, Shape
@@ -269,24 +269,30 @@ class Smooth(Penalty):
     def __post_init__(self) -> None:
         check_number("strength", self.strength)
 
-    def _amount(self, column: Array, curvature: Array, noise: float) -> tuple[float, float]:
-        """The multiplier of a column's roughness, and that roughness."""
-        roughness, typical = (
-            float(np.linalg.norm(np.diff(column, 2)) ** 2),
-            float(np.median(curvature[curvature > 1e-8 * curvature.max()])),
+    def _amounts(self, rows: Array, equations: NormalEquations, noise: float) -> tuple[Array, Array]:
+        """The multiplier of each column's roughness, and that roughness."""
+        roughness, curvatures = (
+            np.linalg.norm(np.diff(rows, 2, axis=0), axis=0) ** 2,
+            np.sort(_curvatures(equations), 0),
         )
-        return typical * smoothing_ratio(len(column), roughness * typical, self.strength * noise), roughness
+        # The median among the rows that have data.
+        unseen = np.count_nonzero(curvatures <= 1e-8 * curvatures[-1], 0)
+        typical = curvatures[(unseen + len(rows)) // 2, np.arange(rows.shape[1])]
+        return typical * smoothing_ratios(len(rows), roughness * typical, self.strength * noise), roughness
 
     def solve(self, equations: NormalEquations, previous: Array, weights: Array, noise: float) -> Array:
         rows = previous * weights
-        amounts = [amount for amount, _ in self._amounts(rows, equations, noise)]
-        return _by_columns(equations, rows, lambda r, x, w: smoothed(x, w, amounts[r], self.nonnegative))
+        amounts, _ = self._amounts(rows, equations, noise)
 
-    def _amounts(self, rows: Array, equations: NormalEquations, noise: float) -> list[tuple[float, float]]:
-        return [self._amount(*pair, noise) for pair in zip(rows.T, _curvatures(equations).T, strict=True)]
+        def column(number: int, target: Array, curvature: Array) -> Array:
+            real = smoothed(target.real, curvature, amounts[number], self.nonnegative)
+            is_real = target.dtype.kind != "c"
+            return real if is_real else real + 1j * smoothed(target.imag, curvature, amounts[number], False)
+
+        return _by_columns(equations, rows, column)
 
     def cost(self, rows: Array, equations: NormalEquations, noise: float) -> float:
-        return sum(map(math.prod, self._amounts(rows, equations, noise)))
+        return float(np.dot(*self._amounts(rows, equations, noise)))
 
 
 @dataclass(frozen=True)

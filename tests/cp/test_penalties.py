@@ -4,7 +4,7 @@ from oracles import cp_dense, normal, orthonormality, relative, with_noise
 from scipy.optimize import nnls
 
 from hosvd import CPD, factor_match_score
-from hosvd._linalg.smoothing import smoothed
+from hosvd._core.smoothing import smoothed
 from hosvd.penalties import Orthogonal, Smooth, Sparse, Unimodal
 
 RNG = np.random.default_rng(0)

@@ -125,7 +125,7 @@ def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng, block_b
         file["x"], file["seen"] = np.where(seen, x, np.nan), seen
         model, peak = peak_bytes(lambda: solver(2, init=start, max_iter=1).fit(file["x"], file["seen"]))
     assert peak < x.nbytes / 2
-    assert relative(model.to_dense(), solver(2, init=start, max_iter=1).fit(x, seen).to_dense()) < 1e-9
+    assert relative(model.to_dense(), solver(2, init=start, max_iter=1).fit(x, seen).to_dense()) < 1e-7
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+BINS: int
+BIN_EDGES: NDArray[Any]
+
 def evaluate(name: str, x: NDArray[Any], m: NDArray[Any], threads: int) -> NDArray[Any]: ...
 def total(
     name: str, x: NDArray[Any], m: NDArray[Any], w: NDArray[Any], unit: float, threads: int
@@ -9,10 +12,12 @@ def total(
 def linearise(
     loss: str | NDArray[Any],
     x: NDArray[Any],
+    scale: float,
     m: NDArray[Any],
     w: NDArray[Any],
     additive: bool,
     unit: float,
     usual_curvature: float,
+    working: bool,
     threads: int,
 ) -> tuple[NDArray[Any], NDArray[Any]]: ...

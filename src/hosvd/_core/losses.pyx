@@ -1,7 +1,10 @@
 """The built-in losses entry by entry, and the linearisation of any loss. loops/losses.h describes both."""
 
 from cython.parallel cimport prange
+from libc.math cimport fabs
 from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from hosvd._core.machine cimport active_isa, team
 
@@ -17,20 +20,25 @@ cdef extern from "loops/losses.h" nogil:
     struct linearisation:
         int kind, additive
         double unit, usual_curvature
-        const double* x
-        const double* m
-        const double* w
-        const double* terms
         ptrdiff_t stride
-        double* working_values
-        double* working_weights
-        double* squared_errors
 
     struct losses_loops:
         void (*evaluate)(int, ptrdiff_t, const double*, const double*, double*, ptrdiff_t) noexcept nogil
-        void (*linearise)(const linearisation*, ptrdiff_t, ptrdiff_t, double*) noexcept nogil
+        void (*linearise)(const linearisation*, ptrdiff_t, const double*, const double*, const double*, const double*,
+                          double*, double*) noexcept nogil
 
     const losses_loops* losses_select(int isa, size_t real_bytes)
+
+ctypedef fused weight:
+    double
+    uint8_t
+
+# The bits of a positive double rise with it, and its leading ones name one of four bins to each doubling.
+cdef enum:
+    DROPPED_BITS = 50
+    HISTOGRAM_BINS = 1 << 13
+BINS = HISTOGRAM_BINS
+BIN_EDGES = (np.arange(BINS - 4, dtype=np.int64) << DROPPED_BITS).view(float)  # Later bins hold no finite number.
 
 cdef dict KINDS = {"squares": LOSS_SQUARES, "huber": LOSS_HUBER, "poisson": LOSS_POISSON, "bernoulli": LOSS_BERNOULLI,
                    "gamma": LOSS_GAMMA}
@@ -81,29 +89,54 @@ def total(str name, const double[::1] x, const double[::1] m, const double[:] w,
     return float(result.sum())
 
 
-def linearise(loss, const double[::1] x, const double[::1] m, const double[::1] w, bint additive, double unit,
-              double usual_curvature, int threads):
-    """Three rows, of working values, their weights and squared errors; and the sums of the loss and of the distance.
+cdef void linearise_piece(const losses_loops* loops, const linearisation* job, const double[::1] x, double scale,
+                          const double[::1] m, const weight[:] w, const double* given, Py_ssize_t first,
+                          Py_ssize_t stop, double* working, double* sums, double* bins) noexcept nogil:
+    cdef double values[LOSS_RUN]
+    cdef double weights[LOSS_RUN]
+    cdef double out[3 * LOSS_RUN]
+    cdef Py_ssize_t count, i
+    cdef uint64_t bits = 0
+    while first < stop:
+        count = min(<Py_ssize_t>LOSS_RUN, stop - first)
+        for i in range(count):
+            values[i] = scale * x[first + i]
+        for i in range(count):
+            weights[i] = w[first + i]
+        loops.linearise(job, count, values, &m[first], weights, given + first if given else NULL, out, sums)
+        for i in range(2 if working else 0):
+            memcpy(working + i * job.stride + first, out + i * LOSS_RUN, count * sizeof(double))
+        for i in range(count if bins else 0):
+            memcpy(&bits, out + 2 * LOSS_RUN + i, sizeof(double))
+            bits = bits >> DROPPED_BITS & (HISTOGRAM_BINS - 1)
+            bins[2 * bits] += weights[i] > 0
+            bins[2 * bits + 1] += fabs(m[first + i]) * (weights[i] > 0)
+        first += count
 
-    `loss` is the name of a built-in one, or the three rows that `evaluate` would give for another.
+
+def linearise(loss, const double[::1] x, double scale, const double[::1] m, const weight[:] w, bint additive,
+              double unit, double usual_curvature, bint working, int threads):
+    """Compare scale * x with m. `loss` names a built-in one, or is the three rows that `evaluate` gives for another.
+
+    Returns the sums of the loss, of the distance and of the squared errors. With them come the `working` values and
+    weights as two rows; or else, for an additive loss, a histogram of the squared errors, with a column that counts
+    them, and one that sums the model's sizes.
     """
     cdef const losses_loops* loops = losses_select(active_isa(), 8)
-    cdef Py_ssize_t size = x.shape[0], run
+    cdef Py_ssize_t size = x.shape[0], piece
     cdef const double[:, ::1] given = None if isinstance(loss, str) else loss
     if m.shape[0] != size or w.shape[0] != size or given is not None and (given.shape[0], given.shape[1]) != (3, size):
         raise ValueError("the data, the model, the weights and the terms of the loss differ in length")
-    result, partial_sums = np.empty((3, size)), np.zeros(((size + LOSS_RUN - 1) // LOSS_RUN, 2))
-    if not size:
-        return result, partial_sums.sum(0)
-    cdef double[:, ::1] out = result, sums = partial_sums
-    cdef linearisation job = linearisation(
-        kind=LOSS_GIVEN, additive=additive, unit=unit, usual_curvature=usual_curvature, x=&x[0], m=&m[0], w=&w[0],
-        terms=NULL, stride=size, working_values=&out[0, 0], working_weights=&out[1, 0], squared_errors=&out[2, 0])
-    if given is None:
-        job.kind = KINDS[loss]
-    else:
-        job.terms = &given[0, 0]
-    threads = threads if size > SERIAL_ENTRIES else 1
-    for run in prange(sums.shape[0], nogil=True, num_threads=team(threads), schedule="static"):
-        loops.linearise(&job, run * LOSS_RUN, min(<Py_ssize_t>LOSS_RUN, size - run * LOSS_RUN), &sums[run, 0])
-    return result, partial_sums.sum(0)
+    cdef linearisation job = linearisation(KINDS[loss] if given is None else LOSS_GIVEN, additive, unit,
+                                           usual_curvature, size)
+    cdef bint counts = additive and not working
+    threads = max(1, min(threads, size // SERIAL_ENTRIES))
+    rows, partial_sums = np.empty((2, size if working else 0)), np.zeros((threads, 16 + 2 * HISTOGRAM_BINS * counts))
+    cdef double[:, ::1] out = rows, sums = partial_sums
+    cdef const double* terms = &given[0, 0] if size and given is not None else NULL
+    cdef double* first = &out[0, 0] if size and working else NULL
+    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
+        linearise_piece(loops, &job, x, scale, m, w, terms, size * piece // threads, size * (piece + 1) // threads,
+                        first, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
+    totals = partial_sums.sum(0) if threads > 1 else partial_sums[0]
+    return totals[:3], rows if working else totals[16:].reshape(-1, 2)

@@ -21,3 +21,11 @@ def squared_distance(
     right: NDArray[Any],
     threads: int,
 ) -> float: ...
+def fill_gaps(
+    target: NDArray[Any],
+    row_axes: int,
+    seen: NDArray[Any],
+    left: NDArray[Any],
+    right: NDArray[Any],
+    threads: int,
+) -> float: ...

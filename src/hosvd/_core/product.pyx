@@ -45,6 +45,7 @@ cdef extern from "loops/product.h" nogil:
         double (*distance)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, const char*,
                            const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
                            const char*, const ptrdiff_t*, const ptrdiff_t*) noexcept nogil
+        double (*fill)(const void*, const unsigned char*, ptrdiff_t, ptrdiff_t, void*) noexcept nogil
 
     const product_loops* product_select(int isa, size_t real_bytes)
 
@@ -186,6 +187,18 @@ cdef double block_distance(const Plan* plan, const Block* block, Py_ssize_t widt
                           rows, block.rows, columns, block.columns, seen, seen_rows, seen_columns)
 
 
+cdef double fill_block(const Plan* plan, const Block* block, Py_ssize_t width, const char* values) noexcept nogil:
+    cdef const Matrix* x = plan.target
+    cdef const product_loops* loops = loops_for(x.real_bytes)
+    cdef Py_ssize_t first, i
+    cdef double squares = 0
+    for i in range(block.rows):
+        first = (block.row + i) * x.columns.size + block.column
+        squares += loops.fill(values + i * width * x.real_bytes, <unsigned char*>plan.seen.data + first,
+                              block.columns, x.parts, plan.out + first * x.parts * x.real_bytes)
+    return squares
+
+
 cdef void run_tasks(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch) noexcept nogil:
     if plan.by_slabs:
         run_slabs(plan, start, stop, scratch)
@@ -201,7 +214,9 @@ cdef void run_tasks(const Plan* plan, Py_ssize_t start, Py_ssize_t stop, Scratch
         reals = block.columns * plan.a.parts
         width = round_up(reals, loops.lanes)
         compute_block(plan, &block, width, values, scratch)
-        if plan.target != NULL:
+        if plan.target != NULL and plan.out != NULL:
+            plan.distances[task] = fill_block(plan, &block, width, values)
+        elif plan.target != NULL:
             plan.distances[task] = block_distance(plan, &block, width, values)
         else:
             loops.store(values, width, block.rows, reals, plan.out + block.offset, plan.out_pitch, plan.add)
@@ -313,6 +328,17 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
 
 def squared_distance(target, int row_axes, double scale, seen, left, right, int threads):
     """The sum of |scale * target - left @ right|^2 over the entries where `seen`, if given, is true."""
+    return compared(target, row_axes, scale, seen, left, right, NULL, threads)
+
+
+def fill_gaps(target, int row_axes, seen, left, right, int threads):
+    """Write left @ right to `target` where `seen` is false, and return the sum of the squares that were written."""
+    if not (target.flags.carray and seen.flags.c_contiguous):
+        raise ValueError("the target and its flags must be in C order, and the target writeable")
+    return compared(target, row_axes, 1, seen, left, right, data_of(target), threads)
+
+
+cdef compared(target, int row_axes, double scale, seen, left, right, char* out, int threads):
     cdef Matrix a, b, x, mask
     cdef Plan plan
     view_operands(&a, &b, left, left.ndim - 1, right)
@@ -322,7 +348,7 @@ def squared_distance(target, int row_axes, double scale, seen, left, right, int 
     make_plan(&plan, &a, &b, 1, False)
     if not rows_are_inner(&x):
         plan_whole_rows(&plan)
-    plan.target, plan.target_scale, plan.seen = &x, scale, NULL
+    plan.target, plan.target_scale, plan.seen, plan.out = &x, scale, NULL, out
     if seen is not None:
         if seen.shape != target.shape or seen.dtype != bool:
             raise ValueError(f"seen must be boolean and of shape {target.shape}")

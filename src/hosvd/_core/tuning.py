@@ -215,7 +215,12 @@ FORMED_UNFOLDING = 1 << 24
 
 # ---- Data with gaps ----
 
-BATCH_ENTRIES = 1 << 15  # that are compared with a model at a time; the allocator reuses arrays of this size
+# A batch of entries that is compared with a model is a sixteenth of the data, but between these sizes. Larger ones
+# spend less time in Python, between parallel regions, and need more memory.
+SMALLEST_BATCH = 1 << 18
+LARGEST_BATCH = 1 << 21
+# Up to this share of an array, gaps are listed and filled one by one. With more, the whole model is the quicker.
+LISTED_GAPS = 0.05
 ROW_GRAM_ENTRIES = 1 << 20  # of the rows' Gram matrices that exist at a time; more would leave the cache
 PAIR_ENTRIES = 1 << 21  # of products of pairs of factor columns, and of their contraction with the weights
 LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter runs take more Gram matrices

@@ -16,8 +16,8 @@ from hosvd._objectives.choice import objective_for
 from hosvd._objectives.components import Components
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.multiplicative import Multiplicative, lifted
+from hosvd._objectives.prior import product_variance
 from hosvd._objectives.reweighted import Reweighted
-from hosvd._objectives.shrinkage import product_variance
 from hosvd._objectives.updates import LEAST_ENTRY, STEEPEST_FALL
 from hosvd._operands.base import ALL_ROWS, Operand
 from hosvd._runtime.typing import Array

@@ -31,7 +31,7 @@ from hosvd._runtime.typing import Array
 if TYPE_CHECKING:
     from hosvd._cp.solver import CPD
 
-Fitted = TypeVar("Fitted", bound=CP)
+AnyCP = TypeVar("AnyCP", bound=CP)
 
 # Empty slices are taken out of a tensor with at least this many slices in all. In a smaller one they cost little, and
 # keeping them gives a sparse tensor the same random starts as its dense equivalent.
@@ -113,7 +113,7 @@ class CPFit:
         direct = replace(direct, first=first, is_given=is_given)
         return direct.entrants(count, objective.start(first) if first and is_given else None)
 
-    def model(self, fit: Fit, kind: type[Fitted], monitor: Monitor | None = None, **fields: Any) -> Fitted:
+    def model(self, fit: Fit, kind: type[AnyCP], monitor: Monitor | None = None, **fields: Any) -> AnyCP:
         """The model of the user's data. `monitor` is that of the last stage, if that had one of its own."""
         whole, monitor = self.whole, monitor or self.monitor
         fit = with_empty_slices(fit, self.occupied, whole.shape) if self.occupied else fit

@@ -18,9 +18,7 @@ from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, own_parts, with_unit_columns
 from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.base import CompleteOperand
-from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._runtime.convergence import Note, negligible_error
 
 # On a complete, dense tensor the starts share each pass, and as many enter as have so many columns together. Up to
@@ -188,15 +186,13 @@ class DirectStarts(Starts[Components]):
 
     def refilled(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
         """A few gaps are filled from the fit, so that the search of a core can look for a lower minimum."""
-        operand, values = objective.operand, CPValues(*now.state)
-        has_few_gaps = isinstance(operand, MaskedOperand) and operand.observed >= NEARLY_ALL * operand.stored
-        is_plain = is_squares(objective.loss) and self.constraints.are_absent and not objective.slice_noise
-        if not (has_few_gaps and is_plain and objective.counts_unseen and now.error > operand.epsilon**0.5):
+        operand = objective.operand.weighted()
+        has_few_gaps = operand.can_be_filled and operand.observed >= NEARLY_ALL * operand.stored
+        is_plain = is_squares(objective.loss) and self.constraints.are_absent
+        if not (has_few_gaps and is_plain and now.error > operand.epsilon**0.5):
             return
-        assert isinstance(operand, MaskedOperand)
-        filled = operand.residual(values).array
-        filled += values.dense()
-        whole = replace(self, objective=replace(objective, operand=DenseOperand(filled), shrinks=False))
+        filled = operand.filled(CPValues(*now.state))
+        whole = replace(self, objective=replace(objective, operand=filled, shrinks=False))
         if whole._core_helps:
             limit = WorkLimit(whole._search_work, whole._search_work)
             minima, _ = search_core(

@@ -63,8 +63,12 @@ def solve_factor(
     *,
     with_scales: bool = False,
     with_curvature: bool = False,
+    filled_share: float = 0.0,
 ) -> Solved:
-    """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time."""
+    """Update one mode from the data's equations plus the `prior`'s, a block of rows at a time.
+
+    A `filled_share` of the data's Gram matrices comes from gaps that were filled, and makes no row surer.
+    """
     collectives, rank = operand.collectives, len(weights)
     # A process whose rows have run out still takes part in making the equations of the others.
     asked = ((rows, equations_of(rows)) for rows in operand.row_blocks(mode, rank))
@@ -81,9 +85,11 @@ def solve_factor(
         solutions.append(update.solve(equations, previous[rows], weights, noise))
         cost += update.cost(solutions[-1], equations, noise)
         if with_curvature:
-            curvatures.append(np.broadcast_to(equations.curvature(), equations.rhs.shape))
+            curvature = equations.curvature() - filled_share * data.grams.diagonal(0, 1, 2).real
+            curvatures.append(np.broadcast_to(curvature, equations.rhs.shape))
         if with_scales:
-            block = data.for_scales(solutions[-1], noise / curvatures[-1] if with_curvature else None)
+            variances = (1 - filled_share) * noise / curvatures[-1] if with_curvature else None
+            block = data.for_scales(solutions[-1], variances)
             block = block if with_curvature else block.merged()
             scales = block if scales is None else scales + block
     return Solved(

@@ -13,19 +13,19 @@ import numpy as np
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart
+from hosvd._objectives.abundance import enough_of
 from hosvd._objectives.components import Components
 from hosvd._objectives.constraints import Constraints, is_mostly_negative
 from hosvd._objectives.prior import RowPrior
+from hosvd._objectives.shrinkage import first_posterior
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd.losses import Loss
 
 Fit: TypeAlias = Iterate[Components]
 
 # A sweep's squared error is a difference of squared norms. Below this many roundings it has fewer than 8 digits.
 ROUGH_ERROR = 1e8
-ESTIMATING_SAMPLE = 200_000  # observations, which give a mean square to a few digits
 EVEN_WEIGHTS = 1.01  # the largest mean square of weights that count as equal, if their mean is 1
 
 
@@ -33,12 +33,14 @@ class Residuals(NamedTuple):
     """What an iterate's misfit says, on the operand's scale.
 
     `noise` is the variance of the residual of an entry of weight 1, as the next sweep's least squares will see it.
-    `loss` is the sum of the loss, and `unit` the size by which the data is divided for it.
+    `loss` is the sum of the loss, and `unit` the size by which the data is divided for it. So many
+    `filled_sweeps` may still be taken on data whose gaps are filled.
     """
 
     noise: float
     loss: float = math.inf
     unit: float = 1.0
+    filled_sweeps: int = 0
 
 
 @dataclass
@@ -79,12 +81,6 @@ class CPObjective(Objective[Components]):
         least = min((each.min(where=each > 0, initial=np.inf) for each in values), default=np.inf)
         return dispersion * min(1.0, *operand.collectives.collected([float(least / operand.scale)]))
 
-    @staticmethod
-    def _sampled(data: WeightedOperand, unknowns: int) -> WeightedOperand:
-        """Enough observations for a rough estimate. A sample is held in memory, so it must be a small share of all."""
-        count = max(ESTIMATING_SAMPLE, 10 * unknowns)
-        return data.sample(count) if 6 * count <= data.observed else data
-
     @functools.cached_property
     def counts_unseen(self) -> bool:
         """Whether unobserved entries would weigh what their slices do.
@@ -94,7 +90,7 @@ class CPObjective(Objective[Components]):
         data = (self.slice_noise or self).operand.weighted()
         if not (self.loss.additive and data.has_batches):
             return self.loss.additive
-        data = self._sampled(data, 0)
+        data = enough_of(data, 0)
         squares = sum(float(np.square(batch.weights).sum(dtype=float)) for batch in data.batches())
         return bool(data.collectives.total(squares) < EVEN_WEIGHTS * data.observed)
 
@@ -114,7 +110,22 @@ class CPObjective(Objective[Components]):
 
     def begin(self, start: Components) -> Fit:
         """The iterate from which sweeps begin."""
+        now = self._first(start)
+        if not (
+            self.shrinks and now.residuals
+        ):  # Multiplicative updates have no noise, and priors of their own.
+            return now
+        return now._replace(
+            learnt=first_posterior(self.operand, self.constraints, start, now.residuals.noise)
+        )
+
+    def _first(self, start: Components) -> Fit:
+        """As much of `measured` as the first sweep needs."""
         return self.measured(start)
+
+    def filling(self, now: Fit) -> Fit:
+        """The iterate as one whose sweeps fill the gaps, if that is quicker."""
+        return now
 
     def opened(self, level: Fit, turn: int = 0) -> Fit:
         """The fit of the data's level, as one from which the start with this number is to grow."""

@@ -5,52 +5,36 @@ from statistics import NormalDist
 
 import numpy as np
 
+from hosvd._core.losses import BIN_EDGES
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.typing import Array
 
-# The bits of a positive double rise with it, and its leading ones name one of four bins to each doubling.
-DROPPED_BITS = 50
-BINS = 1 << 13
-RESOLUTION_SAMPLE = 2000  # values of each batch
+RESOLUTION_SAMPLE = 8000  # entries of each batch
 
 
-class ResidualHistogram:
-    """Squared residuals, counted once as they are and once in proportion to the size of the model.
+def deviation(histogram: Array, share: float, is_complex: bool) -> float:
+    """That of Gaussian noise with the same quantile at this `share`, by the larger of a histogram's two counts.
 
-    Histograms add up over blocks and processes, so a median needs no sample, and does not depend on their order.
+    The squared residuals are counted once as they are, and once in proportion to the size of the model. The plain count
+    alone would collapse on a blank ground, which any model fits, and take every peak for an outlier. Histograms add up
+    over blocks and processes, so a median needs no sample, and does not depend on their order.
     """
-
-    def __init__(self) -> None:
-        self.counts = np.zeros((2, BINS))
-
-    def add(self, squares: Array, predicted: Array, weights: Array) -> None:
-        bins, seen = (squares.ravel().view(np.int64) >> DROPPED_BITS) & (BINS - 1), weights.ravel() > 0
-        self.counts[0] += np.bincount(bins, minlength=BINS)
-        self.counts[0, 0] -= len(seen) - np.count_nonzero(seen)
-        self.counts[1] += np.bincount(bins, np.abs(predicted.ravel()) * seen, BINS)
-
-    def deviation(self, operand: Operand, share: float) -> float:
-        """That of Gaussian noise with the same quantile at this `share`, by the larger of the two counts.
-
-        The plain count alone would collapse on a blank ground, which any model fits, and take every peak for an
-        outlier.
-        """
-        square = max(_quantile(counts, share) for counts in operand.collectives.total(self.counts))
-        usual = (
-            -math.log(1 - share) if operand.dtype.kind == "c" else NormalDist().inv_cdf((1 + share) / 2) ** 2
-        )
-        return math.sqrt(square / usual)
+    square = max(_quantile(counts, share) for counts in histogram.T)
+    return math.sqrt(
+        square / (-math.log(1 - share) if is_complex else NormalDist().inv_cdf((1 + share) / 2) ** 2)
+    )
 
 
 def _quantile(counts: Array, share: float) -> float:
-    """Interpolated within its bin. The first bin holds only zeros, and the last few no finite number."""
+    """Interpolated within its bin. The first bin holds only zeros."""
     below = np.cumsum(counts)
-    place = min(int(np.searchsorted(below, share * below[-1])), BINS - 6)
+    place = min(int(np.searchsorted(below, share * below[-1])), len(BIN_EDGES) - 2)
     if not (place and counts[place] > 0):
         return 0.0
-    low, high = (np.array([place, place + 1], np.int64) << DROPPED_BITS).view(float)
-    return float(high - (high - low) * np.clip((below[place] - share * below[-1]) / counts[place], 0, 1))
+    low, high = BIN_EDGES[place : place + 2]
+    return float(high - (high - low) * min(max((below[place] - share * below[-1]) / counts[place], 0), 1))
 
 
 def signal_size(operand: Operand, model: CPValues) -> float:
@@ -58,8 +42,9 @@ def signal_size(operand: Operand, model: CPValues) -> float:
     sums = np.zeros(2)
     for batch in operand.batches():
         if (predicted := batch.predicted(model)).size:
-            distances = np.abs(predicted - predicted.mean())
-            sums += distances.sum(), np.vdot(distances, distances)
+            mean = reduced((np.add, deferred(predicted)))[0] / predicted.size
+            distances = abs(deferred(predicted) - mean)
+            sums += reduced((np.add, distances), (np.add, distances * distances))
     total, squares = operand.collectives.total(sums)
     return float(squares / (total or 1))
 
@@ -71,10 +56,9 @@ def resolution(operand: Operand) -> float:
     """
     steps, rng = [], np.random.default_rng(0)
     for batch in operand.batches():
-        if len(values := batch.values[batch.weights > 0]):
-            values = np.sort(
-                values if len(values) <= RESOLUTION_SAMPLE else rng.choice(values, RESOLUTION_SAMPLE)
-            )
+        size = batch.stored.size
+        places = np.unravel_index(rng.choice(size, min(size, RESOLUTION_SAMPLE), False), batch.stored.shape)
+        if len(values := np.sort(batch.stored[places][batch.weights[places] > 0]) * np.float64(batch.scale)):
             distances = np.abs(values - values[len(values) // 2])
             steps.append(distances.min(where=distances > 0, initial=np.inf))
     step = min(operand.collectives.collected([float(f"{min(steps, default=np.inf):.3g}")]))

@@ -9,15 +9,12 @@ import numpy as np
 
 from hosvd._fit.run import Start
 from hosvd._fit.starts import AGREEMENT, Restart, Starts, affordable_starts
+from hosvd._objectives.abundance import is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, own_parts
-from hosvd._objectives.growth import Growth, ample_observations
+from hosvd._objectives.growth import Growth, quickened
 from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._runtime.typing import Array
-
-# With this many times the `ample_observations`, one start is as good as several.
-PLENTIFUL = 4
-SCARCE = 2  # With fewer than this many times those, many starts end in a poor minimum.
 
 
 class GrownStarts(Starts[Components]):
@@ -48,23 +45,27 @@ class GrownStarts(Starts[Components]):
             objective = replace(objective, operand=self.noise.weighed, slice_noise=self.noise)
         self.objective = objective.after(self.growth.rescaled(self.first), is_growing=False)
         self.rank, self._is_given = rank, given is not None
-        self._abundance = operand.observed / ample_observations(operand.shape, rank)
 
     @property
     def is_scarce(self) -> bool:
-        return self._abundance < SCARCE
+        return is_scarce(self.objective.operand, self.rank)
 
     def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
-        return [] if self._is_given else [self.objective.start(self.first)], False
+        return [] if self._is_given else [lambda: self._begun(self.first)], False
+
+    def _begun(self, model: Components) -> Fit:
+        return quickened(self.objective, self.objective.start(model)())
 
     def random(self) -> Start[Components]:
-        return lambda: self.objective.start(self.growth.another())()
+        return lambda: self._begun(self.growth.another())
 
     @property
     def affordable(self) -> int:
-        """Twice as many if data is scarce."""
-        count = affordable_starts(self.objective.sweep_work(self.rank), 2 if self.is_scarce else 1)
-        return max(count, 1 if self._abundance >= PLENTIFUL else 2)
+        """Up to twice as many if data is scarce, and half as many if it is plentiful."""
+        work = self.objective.sweep_work(self.rank)
+        if is_plentiful(self.objective.operand, self.rank):
+            return max(1, affordable_starts(2 * work))
+        return max(2, affordable_starts(work, 2 if self.is_scarce else 1))
 
     @property
     def agreement(self) -> int | None:
@@ -76,6 +77,9 @@ class GrownStarts(Starts[Components]):
 
         Where data is scarce, a strong component may be wrong too, so each gets its turn while that is cheap.
         """
+        if now.residuals.filled_sweeps:
+            exact = now._replace(objective=math.inf, residuals=now.residuals._replace(filled_sweeps=0))
+            yield Restart(lambda: exact, sweeps=1, slack=math.inf)
         yield from self.objective.upright(now)
         operand = self.objective.operand
         if not now.learnt or now.error <= negligible_error(operand.dtype):

@@ -17,6 +17,7 @@ from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.subspace import START_ACCURACY
+from hosvd._objectives.abundance import ample_observations, enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.constraints import Constraints
@@ -27,7 +28,7 @@ from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note, negligible_error
-from hosvd._runtime.typing import Array, Shape
+from hosvd._runtime.typing import Array
 
 # A new component's columns are a constant plus noise, so that the whole has this cosine with a constant tensor. That
 # lets it get hold of data with a common level from few observations, in any number of modes.
@@ -44,24 +45,17 @@ SLOW_FALL, FAST_FALL = 0.9, 0.5  # in each sweep; a slow fall finds more where o
 # At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
 STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
 FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can fit most of the noise.
-LEAST_SAMPLE = 50_000  # the observations from which a start is grown, if there are many more than it needs
 ROBUST_FLOOR = (
     1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
 )
 MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
 
 
-def ample_observations(shape: Shape, rank: int) -> int:
-    """The number from which most random starts find a planted CP model.
-
-    That takes about 6 for each unknown and, in large tensors, 3 for each component times the root of their size.
-    """
-    return rank * max(6 * sum(shape), 3 * math.isqrt(math.prod(shape)))
-
-
-def enough_of(operand: WeightedOperand, rank: int) -> WeightedOperand:
-    """A sample of the observations, if there are many more than a start needs."""
-    return operand.sample(max(ample_observations(operand.shape, rank), LEAST_SAMPLE))
+def quickened(objective: CPObjective, fit: Fit) -> Fit:
+    """Sweeps fill the gaps, unless the data is so scarce that each row needs its exact equations."""
+    if is_scarce(objective.operand, len(fit.state.weights)):
+        return fit._replace(residuals=fit.residuals._replace(filled_sweeps=0))
+    return objective.filling(fit)
 
 
 class Stage(NamedTuple):
@@ -299,11 +293,11 @@ def _settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:
             {m: RowPrior(0 * squares, np.diag(squares / (ridge * n))) for m, n in sizes}
         )
 
-    is_scarce = operand.observed < ample_observations(operand.shape, len(weights))
+    is_short = operand.observed < ample_observations(operand.shape, len(weights))
     has_new = operand.collectives.agreed((weights**2 < share).any())
-    ridge = FIRST_RIDGE
+    fit, ridge = quickened(objective, fit), FIRST_RIDGE
     while has_new and ridge > LAST_RIDGE:
-        fit, ridge = held(ridge).sweep(fit), ridge * (SLOW_FALL if is_scarce else FAST_FALL)
+        fit, ridge = held(ridge).sweep(fit), ridge * (SLOW_FALL if is_short else FAST_FALL)
     rule = StoppingRule(STAGE_TOL, operand.dtype, True)
     return Run(held(LAST_RIDGE), lambda: fit, rule).until_converged(STAGE_SWEEPS)
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._core import prior as kernel
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import column_sums, in_double, row_gram
+from hosvd._linalg.products import in_double
 from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array
 
@@ -37,13 +38,7 @@ class RowPrior(NamedTuple):
     @classmethod
     def learnt(cls, rows: Array, variances: Array) -> "RowPrior":
         """The most likely prior for rows with these posterior means and variances."""
-        rows, count = in_double(rows), len(rows)
-        mean, spread = column_sums(rows) / count, column_sums(variances)
-        scatter = row_gram((rows - mean).T).conj()
-        own = (scatter.diagonal().real + spread) / count
-        pseudo = pseudo_rows(*rows.shape)
-        scatter += np.diag(spread + pseudo * own)
-        return cls(mean, scatter / (count + pseudo))
+        return cls(*kernel.learnt(in_double(rows), in_double(variances), pseudo_rows(*rows.shape)))
 
     @classmethod
     def of_known(cls, rows: Array, epsilon: float) -> "RowPrior":
@@ -60,14 +55,12 @@ class RowPrior(NamedTuple):
         When updating the very rows from which the prior was learnt, give their `count`. The spread of the
         pseudo-rows depends on those rows, and the derivative of that dependence draws them a little more to the mean.
         """
-        precision = np.linalg.inv(self.covariance)
-        gram = precision
-        if count is not None:
-            pseudo = pseudo_rows(count, len(gram)) / count
-            gram = (
-                precision + np.diag(precision.diagonal().real - 1 / self.covariance.diagonal().real) * pseudo
-            )
-        return NormalEquations(noise * gram[None], noise * (self.mean @ gram)[None])
+        dtype, share = (
+            np.result_type(*self, float),
+            pseudo_rows(count, len(self.mean)) / count if count else 0,
+        )
+        mean, covariance = (np.ascontiguousarray(each, dtype) for each in self)
+        return NormalEquations(*kernel.equations(mean, covariance, noise, share))
 
     def divergence(self, variances: Array) -> float:
         """The Kullback-Leibler divergence of the rows' posterior from this prior, in nats.
@@ -75,13 +68,8 @@ class RowPrior(NamedTuple):
         The prior must have been learnt from those rows, for then only their posterior `variances` are needed.
         """
         pseudo = pseudo_rows(*variances.shape)
-        # On Arm, NumPy's complex determinant raises these flags although its result is right.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            volume = (len(variances) + pseudo) * np.linalg.slogdet(self.covariance).logabsdet
-        return (
-            float(volume - pseudo * np.log(self.covariance.diagonal().real).sum() - np.log(variances).sum())
-            / 2
-        )
+        whole, diagonal = kernel.log_determinants(in_double(self.covariance))
+        return ((len(variances) + pseudo) * whole - pseudo * diagonal - float(np.log(variances).sum())) / 2
 
 
 class Posterior(NamedTuple):
@@ -119,3 +107,17 @@ def variational_objective(operand: Operand, expected_squares: float, divergence:
     It follows from the expected squared error and the posterior's divergence from the prior, and cannot overflow.
     """
     return operand.relative(expected_squares) * math.exp(min(divergence / operand.observed, 500))
+
+
+def product_variance(
+    factors: Sequence[Array], variances: Sequence[Array], totals: Sequence[Array], but: int | None = None
+) -> Array:
+    """Each component's mean variance in a product of rows, which are drawn in proportion to the slices' `totals`."""
+    moments = np.zeros((2, factors[0].shape[1]))
+    moments[0] = 1
+    for mode, factor in enumerate(factors):
+        if mode != but:
+            kernel.multiply_in(
+                moments, in_double(factor), in_double(variances[mode]), in_double(totals[mode])
+            )
+    return np.asarray(moments[1])

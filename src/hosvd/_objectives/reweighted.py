@@ -12,20 +12,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from hosvd._core.losses import BINS
 from hosvd._fit.objective import Iterate
 from hosvd._objectives.alternating import Step, alternate
 from hosvd._objectives.base import CPObjective, Fit, Residuals
 from hosvd._objectives.components import Components
-from hosvd._objectives.deviation import ResidualHistogram, resolution, signal_size
+from hosvd._objectives.deviation import deviation, resolution, signal_size
 from hosvd._objectives.loss_options import built_in_name, has_link
 from hosvd._objectives.prior import plain_noise
 from hosvd._objectives.scaled_loss import ScaledLoss
-from hosvd._objectives.shrinkage import first_posterior, shrunk_sweep
-from hosvd._objectives.slice_noise import squared_errors
-from hosvd._operands.batches import Batch
+from hosvd._objectives.shrinkage import shrunk_sweep
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.typing import Array
 
 # A step stands if the loss falls by this share of what the squared error promised. Otherwise it is halved.
 SUFFICIENT_GAIN = 0.25
@@ -117,12 +115,9 @@ class Reweighted(CPObjective):
 
     def working(self, now: Fit) -> WeightedOperand:
         """The weighted least-squares problem that stands in for the loss at this iterate."""
-        scaled, model = self.scaled(now.residuals.unit), CPValues(*now.state)
-
-        def linearised(batch: Batch) -> tuple[Array, Array]:
-            return scaled.linearised(batch, batch.predicted(model))[:2]
-
-        return self.operand.changed(linearised)
+        return self.operand.changed(
+            functools.partial(self.scaled(now.residuals.unit).working, CPValues(*now.state))
+        )
 
     def measured(self, start: Components, share: float = 0.5) -> Fit:
         sums = self._sums(start, self.operand.scale if not self.loss.additive else 1.0, share)
@@ -173,14 +168,6 @@ class Reweighted(CPObjective):
                 "outliers: if they are fill values, hide them with mask"
             )
 
-    def begin(self, start: Components) -> Fit:
-        now = self.measured(start)
-        if not self.shrinks:
-            return now
-        return now._replace(
-            learnt=first_posterior(self.operand, self.constraints, start, now.residuals.noise)
-        )
-
     def sweep(self, now: Fit) -> Fit:
         working, unit = self.working(now), now.residuals.unit
         # A warm-up's priors are weighed against the whole misfit, not only against the noise that is known to be in it.
@@ -215,20 +202,19 @@ class Reweighted(CPObjective):
 
     def _sums(self, model: Components, unit: float, share: float = 0.5) -> LossSums:
         operand, scaled, values = self.operand, self.scaled(unit), CPValues(*model)
-        added, histogram = np.zeros(3), ResidualHistogram() if self.loss.additive else None
+        added, histogram = np.zeros(3), np.zeros((BINS * self.loss.additive, 2))
         for batch in operand.batches():
-            predicted = batch.predicted(values)
-            _, _, squares, loss, distance = scaled.linearised(batch, predicted)
-            added += loss, distance, squares.sum()
-            if histogram:
-                histogram.add(squares, predicted, batch.weights)
-        if histogram:
+            sums, counts = scaled.sums(values, batch)
+            added += sums
+            histogram += counts
+        if self.loss.additive:
             rounding = (
                 operand.epsilon * float(np.linalg.norm(model.weights)) / math.sqrt(math.prod(operand.shape))
             )
             least = max(self.least_deviation, self._resolution / 2, rounding, LOST_SIZE**2)
             least = max(least, DEVIATION_FALL * unit) if self.priors and not self.dispersion else least
-            unit = operand.collectives.agreed(max(histogram.deviation(operand, share), least))
+            found = deviation(operand.collectives.total(histogram), share, operand.dtype.kind == "c")
+            unit = operand.collectives.agreed(max(found, least))
         loss, distance, squared_error = operand.collectives.total(added).tolist()
         return LossSums(loss, distance, squared_error, unit)
 
@@ -250,7 +236,8 @@ class Reweighted(CPObjective):
             )
         objective *= 1 if loss.dispersion else math.exp(min(step.divergence / operand.observed, 500))
         noise = plain_noise(sums.distance * ratio, self.unknowns(len(step.model.weights)), operand.observed)
-        residuals = Residuals(noise, sums.loss, sums.unit)
+        # The loss is kept in the new unit, as if it were a square. The next sweep need only beat that to stand.
+        residuals = Residuals(noise, sums.loss * (unit / sums.unit) ** 2, sums.unit)
         error = 1.0 if has_link(loss) else operand.relative(sums.squares)  # See `reported_error`.
         return Iterate(step.model, error, operand.collectives.agreed(objective), step.posterior, residuals)
 
@@ -262,7 +249,7 @@ class Reweighted(CPObjective):
         with np.errstate(over="ignore", invalid="ignore"):
             for batch in operand.batches():
                 means = self.loss.inverse_link(batch.predicted(model) / operand.scale) * operand.scale
-                squares += float(squared_errors(batch.values, means, batch.weights).sum())
+                squares += batch.squared_error(means)
         return operand.relative(operand.collectives.total(squares))
 
     def finished(self, best: Fit) -> Fit:

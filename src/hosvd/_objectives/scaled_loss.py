@@ -1,14 +1,12 @@
 """A loss as it applies to an operand: entry by entry, and as the weighted squared error that stands in for it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from hosvd._core import losses as kernel
 from hosvd._objectives.loss_options import built_in_name, is_squares
-from hosvd._objectives.slice_noise import squared_errors
-from hosvd._operands.batches import Batch
+from hosvd._operands.batches import Batch, Flat
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.subsets.cells import Cells
 from hosvd._operands.subsets.training import model_squares
@@ -16,21 +14,8 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 from hosvd.losses import Loss
 
-LEAST_RATIO = 1e-6  # of a non-negative model to the data, at which a user's loss is asked for
-
-
-class Linearised(NamedTuple):
-    """Near a model, the loss is a constant plus the squared error from working `values` under new `weights`.
-
-    `squares` are the entries' weighted squared errors. `loss` is the sum of the loss, and `distance` the model's
-    squared error from the working values, in the same units.
-    """
-
-    values: Array
-    weights: Array
-    squares: Array
-    loss: float
-    distance: float
+# A user's loss is asked for no non-negative model below this fraction of the data, since its formulas may not bear it.
+LEAST_MODEL = 1e-6
 
 
 @dataclass(frozen=True)
@@ -54,7 +39,7 @@ class ScaledLoss:
     def __call__(self, values: Array, predicted: Array, weights: Array) -> Array:
         """Each entry's loss."""
         if is_squares(self.loss):
-            return squared_errors(values, predicted, weights) / self.unit**2
+            return np.asarray(weights * np.abs((values - predicted) / self.unit) ** 2)
         seen, losses = weights > 0, np.zeros(np.shape(values))
         if self.least_model:
             predicted = np.maximum(predicted, np.minimum(values, self.least_model))
@@ -83,18 +68,27 @@ class ScaledLoss:
         sums = (cells.row_sums(model.factors, mode) * model.factors[mode]) @ model.weights
         return np.asarray(sums * (self.slope / self.unit))
 
-    def linearised(self, batch: Batch, predicted: Array) -> Linearised:
-        x, m, w = batch.values.ravel(), predicted.ravel(), np.ascontiguousarray(batch.weights, float).ravel()
-        if is_complex := np.iscomplexobj(x):  # The step is along the residual.
-            residuals, x, m = x - m, np.abs(x - m), np.zeros(len(w))
-        loss = built_in_name(self.loss) or self._terms(x, m, w)
-        rows, sums = kernel.linearise(
-            loss, x, m, w, self.loss.additive, self.unit, self.usual_curvature, thread_count()
-        )
-        values, weights, squares = rows.reshape(3, *batch.values.shape)
-        if is_complex:
-            values = (weights > 0) * (predicted + np.sign(residuals).reshape(values.shape) * values)
-        return Linearised(values, weights, squares, *sums.tolist())
+    def working(self, model: CPValues, batch: Batch) -> tuple[Array, Array]:
+        """Near the model, the loss is a constant plus the squared error from these values under these weights."""
+        predicted = batch.predicted(model)
+        values, weights = map(batch.unflattened, self._linearised(batch.flat(predicted), working=True)[1])
+        if np.iscomplexobj(predicted):  # The step is along the residual.
+            values = (weights > 0) * (
+                predicted + np.sign(batch.values - predicted) * (values - np.abs(predicted))
+            )
+        return values, weights
+
+    def sums(self, model: CPValues, batch: Batch) -> tuple[Array, Array]:
+        """The loss, the squared error from the working values in its units, and that from the data.
+
+        With those comes, for an additive loss, a histogram for `deviation`.
+        """
+        return self._linearised(batch.flat(batch.predicted(model)), working=False)
+
+    def _linearised(self, flat: Flat, *, working: bool) -> tuple[Array, Array]:
+        loss = built_in_name(self.loss) or self._terms(flat.x * flat.scale, flat.m, flat.w.astype(float))
+        options = self.loss.additive, self.unit, self.usual_curvature, working
+        return kernel.linearise(loss, *flat, *options, thread_count())
 
     def _arguments(self, values: Array, predicted: Array, weights: Array) -> tuple[Array, Array]:
         if not self.loss.additive:
@@ -106,7 +100,7 @@ class ScaledLoss:
         """The values, gradients and curvatures of a user's loss, which is shown no gap."""
         seen, terms = slice(None) if weights.all() else weights > 0, np.zeros((3, len(values)))
         x, m = self._arguments(values[seen], predicted[seen], weights[seen])
-        m = np.maximum(m, LEAST_RATIO * x) if self.loss.nonnegative else m
+        m = np.maximum(m, LEAST_MODEL * x) if self.loss.nonnegative else m
         with np.errstate(all="ignore"):  # A step that overflows is taken back.
             for row, method in zip(
                 terms, (self.loss.value, self.loss.gradient, self.loss.curvature), strict=True

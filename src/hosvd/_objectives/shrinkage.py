@@ -16,7 +16,7 @@ from hosvd._linalg.products import column_sums
 from hosvd._objectives.alternating import Step, solve_factor, squared_error
 from hosvd._objectives.components import Components
 from hosvd._objectives.constraints import Constraints
-from hosvd._objectives.prior import LEAST_VARIANCE, Posterior, RowPrior, learnt_noise
+from hosvd._objectives.prior import LEAST_VARIANCE, Posterior, RowPrior, learnt_noise, product_variance
 from hosvd._operands.base import ALL_ROWS, Operand
 from hosvd._runtime.typing import Array
 
@@ -80,6 +80,7 @@ def shrunk_sweep(
             NormalEquations(unit.grams / np.outer(weights, weights), unit.rhs / weights),
             with_scales=mode == max(constraints.updates),
             with_curvature=True,
+            filled_share=operand.filled_share,
         )
         assert solved.curvature is not None
         spread = noise / solved.curvature
@@ -117,15 +118,3 @@ def _with_unseen(
     seen = unseen if plentiful or equations.variance is None else equations.variance
     equations.variance = seen + UNSEEN_SHARE * (unseen - seen)
     return equations
-
-
-def product_variance(
-    factors: Sequence[Array], variances: Sequence[Array], totals: Sequence[Array], but: int | None = None
-) -> Array:
-    """Each component's mean variance in a product of rows, which are drawn in proportion to the slices' `totals`."""
-    known, variance = 1.0, np.zeros(factors[0].shape[1])
-    for mode in [mode for mode in range(len(factors)) if mode != but]:
-        shares = totals[mode] / totals[mode].sum()
-        square, spread = shares @ np.abs(factors[mode]) ** 2, shares @ variances[mode]
-        known, variance = known * square, variance * (square + spread) + known * spread
-    return variance

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._operands.batches import Batch
+from hosvd._operands.cache import FactorCache
 from hosvd._operands.low_rank import LowRank
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array
@@ -42,30 +44,39 @@ class SliceNoise:
     def __bool__(self) -> bool:
         return any(levels is not None for levels in self.levels)
 
-    def at(self, batch: Batch) -> Array:
+    def _divided(self, array: Array, batch: Batch, power: int) -> Array:
         pairs = zip(self.levels, batch.points, strict=True)
-        return np.asarray(math.prod(levels[indices] for levels, indices in pairs if levels is not None))
+        return computed(
+            deferred(array) * math.prod((own**-power)[at] for own, at in pairs if own is not None)
+        )
 
     @functools.cached_property
     def rescaled(self) -> WeightedOperand:
         """The data with even noise."""
-        return (
-            self.operand.changed(lambda batch: (batch.values / self.at(batch), batch.weights))
-            if self
-            else self.operand
-        )
+        if not self:
+            return self.operand
+        return self.operand.changed(lambda batch: (self._divided(batch.values, batch, 1), batch.weights))
 
     @functools.cached_property
     def weighed(self) -> WeightedOperand:
         """The data with weights that make up for the noise."""
-        return self.operand.changed(lambda batch: (batch.values, batch.weights / self.at(batch) ** 2))
+        return self.operand.changed(lambda batch: (batch.values, self._divided(batch.weights, batch, 2)))
+
+    @functools.cached_property
+    def _evened(self) -> FactorCache[Array]:
+        return FactorCache()
+
+    def evened(self, factors: Sequence[Array]) -> list[Array]:
+        """Factors of the original data as those of the rescaled. An unchanged one gives the same array again."""
+        return [
+            factor if own is None else self._evened.derived(factors, mode, functools.partial(_times, own**-1))
+            for mode, (factor, own) in enumerate(zip(factors, self.levels, strict=True))
+        ]
 
     def restored(self, factors: Sequence[Any], power: int = 1) -> list[Any]:
         """Factors of the rescaled data as those of the original. A `power` of -1 goes back."""
         pairs = zip(factors, self.levels, strict=False)
-        return [
-            f if levels is None else (f * levels[:, None] ** power).astype(f.dtype) for f, levels in pairs
-        ]
+        return [factor if levels is None else _times(levels**power, factor) for factor, levels in pairs]
 
     def objective_ratio(self, stand_in: WeightedOperand) -> float:
         """What makes an objective of the `rescaled` or `weighed` data comparable with one of the original."""
@@ -89,18 +100,13 @@ class SliceNoise:
         for the next call.
         """
         operand = self.rescaled
-        sums = {mode: np.zeros((4, operand.shape[mode])) for mode in modes}
+        sums = {mode: np.zeros((operand.shape[mode], 4)) for mode in modes}
         for batch in operand.batches():
-            predicted, weights = batch.predicted(model), batch.weights
-            squares = squared_errors(batch.values, predicted, weights)
-            squares = squares if floor is None else np.log1p(squares / floor**2)
-            terms = weights > 0, squares, squared_errors(predicted, 0, weights), batch.values != 0
-            for mode, rows in sums.items():
-                rows += [batch.slice_sums(term, mode, operand.shape[mode]) for term in terms]
+            batch.add_slice_moments(sums, batch.predicted(model), floor or 0)
         best, largest = None, 0.0
         for mode, rows in sums.items():
             old = np.ones(operand.shape[mode]) if (known := self.levels[mode]) is None else known
-            rows = operand.collectives.total(rows)
+            rows = operand.collectives.total(rows).T
             if floor is not None:
                 rows[1] = rows[0] * floor**2 * np.exp(rows[1] / np.maximum(rows[0], 1))
             new = _levels(rows, old, max(model[0].shape), tolerated)
@@ -112,8 +118,8 @@ class SliceNoise:
         return None if best is None else SliceNoise(self.operand, best)
 
 
-def squared_errors(values: Array, predicted: Array | float, weights: Array) -> Array:
-    return np.asarray(weights * np.abs(values - predicted) ** 2)
+def _times(numbers: Array, rows: Array) -> Array:
+    return (rows * numbers[:, None]).astype(rows.dtype, copy=False)
 
 
 def _levels(sums: Array, old: Array, rank: int, tolerated: float) -> Array:

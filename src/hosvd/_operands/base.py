@@ -49,6 +49,7 @@ class Operand(ABC):
     has_unlisted_zeros = False  # as a sparse tensor has
     has_batches = True  # false where the entries are out of reach, and only sums over them can be had
     is_spread = False  # over processes or nodes, which would have to trade entries for a singular subspace
+    filled_share = 0.0  # of the entries, which are gaps that hold a model's values
     collectives = Collectives()
 
     @property
@@ -69,23 +70,26 @@ class Operand(ABC):
         If the factors' entries are uncertain and have these `variances`, the equations are the expected ones.
         """
 
-    @abstractmethod
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
     ) -> NormalEquations:
         """Those for a Tucker model's factor of `mode`, whose own entry in `bases` is None."""
+        raise self._lacks("Tucker models")
 
     @abstractmethod
     def cp_distance(self, weights: Array, factors: Factors) -> float:
         """The squared distance from X to a CP model."""
 
-    @abstractmethod
     def tucker_distance(self, core: Array, factors: Bases) -> float:
         """The squared distance from X to a Tucker model."""
+        raise self._lacks("Tucker models")
 
-    @abstractmethod
+    def _lacks(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"a {type(self).__name__} does not serve {what}")
+
     def zero_filled(self) -> "CompleteOperand":
         """X times its weights, with zeros in any gaps."""
+        return self.weighted().residual()
 
     def sweep_work(self, rank: int) -> float:
         """About how long a sweep of CP-ALS takes, in multiplications at the speed of a dense product."""
@@ -108,9 +112,9 @@ class Operand(ABC):
         """The entries that this process stores. With `has_unlisted_zeros`, those are only the non-zeros."""
         return self.weighted().batches()
 
-    @abstractmethod
     def weight_sums(self, factors: Factors, mode: int) -> Array:
         """The MTTKRP of the entries' weights with real factors. One row may stand for all, if they are the same."""
+        raise self._lacks("losses for sparse data")
 
     @property
     def occupied(self) -> list[Array] | None:

@@ -1,27 +1,109 @@
 """Some of an operand's entries, for whatever must look at them one by one: a block of an array, or part of a list."""
 
+import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from hosvd._arrays.regions import Region
-from hosvd._linalg.products import in_double
+from hosvd._core.slices import slice_moments
+from hosvd._linalg.deferred import deferred, reduced
+from hosvd._linalg.products import in_double, memory_order
 from hosvd._operands.low_rank import LowRank
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
+
+
+class Flat(NamedTuple):
+    """Data, a model and weights as the kernels take them: real, and in one order. The data is `scale` times `x`."""
+
+    x: Array
+    scale: float
+    m: Array
+    w: Array
 
 
 @dataclass(frozen=True)
 class Batch(ABC):
-    """The `values` are on the operand's scale, and in double precision. The `weights` have their shape.
+    """The `stored` values times `scale` are the operand's. The `weights` have their shape.
 
     A gap has a weight of 0, or false, and a value of 0.
     """
 
-    values: Array
+    stored: Array
     weights: Array
+    scale: float = field(default=1.0, kw_only=True)
+
+    @functools.cached_property
+    def values(self) -> Array:
+        """On the operand's scale, and in double precision."""
+        return self._in_memory_order(self.stored, self.scale).transpose(self._back)
+
+    @functools.cached_property
+    def _axes(self) -> list[int]:
+        return memory_order(self.stored)
+
+    @functools.cached_property
+    def _back(self) -> list[int]:
+        return [self._axes.index(axis) for axis in range(self.stored.ndim)]
+
+    def _in_memory_order(self, array: Array, scale: float = 1.0) -> Array:
+        array, dtype = array.transpose(self._axes), np.result_type(array, float)
+        if scale == 1 and array.dtype == dtype and array.flags.c_contiguous:
+            return array
+        return np.ascontiguousarray(deferred(array).astype(dtype, copy=False) * scale)
+
+    def flat(self, predicted: Array) -> Flat:
+        """Complex entries give real ones that have the sizes of their model and of their residual."""
+        x, scale = self.stored, self.scale
+        if np.iscomplexobj(x):
+            x, scale, predicted = np.abs(predicted) + np.abs(self.values - predicted), 1.0, np.abs(predicted)
+        return Flat(
+            self._in_memory_order(x).ravel(),
+            scale,
+            self._in_memory_order(predicted).ravel(),
+            self._flat_weights,
+        )
+
+    @property
+    def _flat_weights(self) -> Array:
+        is_binary, weights = self.weights.dtype == bool, self.weights
+        return (
+            weights.transpose(self._axes).view(np.uint8) if is_binary else self._in_memory_order(weights)
+        ).reshape(-1)
+
+    def unflattened(self, entries: Array) -> Array:
+        return entries.reshape(self.stored.transpose(self._axes).shape).transpose(self._back)
+
+    def squared_error(self, predicted: Array | float) -> float:
+        stored, weights = (each.transpose(self._axes) for each in (self.stored, self.weights))
+        values = deferred(stored).astype(np.result_type(stored, float), copy=False) * self.scale
+        gaps = abs(values - (predicted if isinstance(predicted, float) else predicted.transpose(self._axes)))
+        return float(reduced((np.add, gaps * gaps * weights))[0])
+
+    def add_slice_moments(
+        self, sums: Mapping[int, Array], predicted: Array | None = None, floor: float = 0
+    ) -> None:
+        """Add to each slice's row of `sums`, for some modes, what `slice_moments` gives. The default model is all 1."""
+        if predicted is None:
+            ones = np.broadcast_to(1.0, self.stored.size)
+            flat = Flat(ones, 1.0, ones, self._flat_weights)
+        else:
+            flat = self.flat(predicted)
+            if np.iscomplexobj(self.stored):
+                flat.x[self.stored.transpose(self._axes).ravel() == 0] = 0
+        rows = [self._slices(mode, each) for mode, each in sums.items()]
+        found = slice_moments(*flat, floor, [(len(own), places) for own, places in rows], thread_count())
+        for (own, _), moments in zip(rows, found, strict=True):
+            own += moments
+
+    @abstractmethod
+    def _slices(self, mode: int, rows: Array) -> tuple[Array, Array | int]:
+        """The `rows` of the slices that these entries may lie in, and how `slice_moments` finds each one's."""
 
     @property
     @abstractmethod
@@ -54,7 +136,12 @@ class BlockBatch(Batch):
         return np.ix_(*(np.arange(cut.start, cut.stop, dtype=np.int32) for cut in self.region))
 
     def predicted(self, model: LowRank) -> Array:
-        return in_double(model.part(self.region).dense())
+        dense = model.part(self.region).transposed(self._axes).dense()
+        return self._in_memory_order(dense.transpose(self._back)).transpose(self._back)
+
+    def _slices(self, mode: int, rows: Array) -> tuple[Array, int]:
+        faster = self._axes[self._axes.index(mode) + 1 :]
+        return rows[self.region[mode]], math.prod(self.stored.shape[axis] for axis in faster)
 
     def slice_sums(self, terms: Array, mode: int, size: int) -> Array:
         sums = np.zeros(size)
@@ -77,7 +164,10 @@ class ListedBatch(Batch):
         return self.indices
 
     def predicted(self, model: LowRank) -> Array:
-        return in_double(model.at(self.indices)) if len(self.values) else self.values
+        return in_double(model.at(self.indices)) if len(self.stored) else self.values
+
+    def _slices(self, mode: int, rows: Array) -> tuple[Array, Array]:
+        return rows, self.indices[mode].astype(np.int32, copy=False)
 
     def slice_sums(self, terms: Array, mode: int, size: int) -> Array:
         return np.bincount(self.indices[mode], terms, size)

@@ -27,9 +27,15 @@ class CPValues(NamedTuple):
         """The model of the block at these rows of each mode."""
         return CPValues(self.weights, rows_of(self.factors, rows))
 
+    def halves(self) -> tuple[int, Array, Array]:
+        """How many modes index the rows of an unfolding, and two matrices whose product that is."""
+        return khatri_rao_halves(self.weights.astype(self.factors[0].dtype), self.factors)
+
     def dense(self) -> Array:
-        _, left, right = khatri_rao_halves(self.weights.astype(self.factors[0].dtype), self.factors)
-        return matmul(left, right).reshape([len(factor) for factor in self.factors])
+        return matmul(*self.halves()[1:]).reshape([len(factor) for factor in self.factors])
+
+    def transposed(self, axes: Sequence[int]) -> "CPValues":
+        return CPValues(self.weights, [self.factors[axis] for axis in axes])
 
     def at(self, points: Sequence[Array]) -> Array:
         """The entries at these coordinates, of which there is one flat array for each mode."""
@@ -60,8 +66,16 @@ class TuckerValues(NamedTuple):
         bases = [None if basis is None else basis[row] for basis, row in zip(self.bases, rows, strict=True)]
         return TuckerValues(core, bases)
 
+    def halves(self) -> tuple[int, Array, Array]:
+        *others, last = self.bases
+        left = expand(self.core, [*others, None])
+        return len(others), left, np.eye(left.shape[-1], dtype=left.dtype) if last is None else last.T
+
     def dense(self) -> Array:
         return np.require(expand(self.core, self.bases), requirements=["C", "W"])
+
+    def transposed(self, axes: Sequence[int]) -> "TuckerValues":
+        return TuckerValues(self.core.transpose(axes), [self.bases[axis] for axis in axes])
 
     def at(self, points: Sequence[Array]) -> Array:
         return tucker_values(self.core, self.bases, points)

@@ -101,11 +101,12 @@ static void evaluate(int kind, ptrdiff_t count, const double *restrict x, const 
 }
 
 /* Near m the loss is a constant plus half its curvature times (z - m)^2, where the working value z is Newton's step. */
-static void linearise(const struct linearisation *job, ptrdiff_t first, ptrdiff_t count, double *sums) {
-    const double *restrict x = job->x + first, *restrict m = job->m + first, *restrict w = job->w + first;
-    double *restrict squares = job->squared_errors + first;
+static void linearise(const struct linearisation *job, ptrdiff_t count, const double *restrict x,
+                      const double *restrict m, const double *restrict w, const double *given, double *out,
+                      double *sums) {
+    double *restrict units = out, *restrict counts = out + LOSS_RUN, *restrict squares = out + 2 * LOSS_RUN;
     const double unit = job->unit, per_unit = 1 / unit, per_usual = 1 / job->usual_curvature;
-    double data[LOSS_RUN], model[LOSS_RUN], units[LOSS_RUN], counts[LOSS_RUN], own[3 * LOSS_RUN];
+    double data[LOSS_RUN], model[LOSS_RUN], own[3 * LOSS_RUN];
     if (job->additive)
         for (ptrdiff_t i = 0; i < count; i++) {
             const double root = sqrt(w[i]);
@@ -116,7 +117,7 @@ static void linearise(const struct linearisation *job, ptrdiff_t first, ptrdiff_
             data[i] = x[i] * per_unit, model[i] = m[i] * per_unit, units[i] = unit, counts[i] = w[i];
     const int is_given = job->kind == LOSS_GIVEN;
     if (!is_given) evaluate(job->kind, count, data, model, own, LOSS_RUN);
-    const double *restrict terms = is_given ? job->terms + first : own;
+    const double *restrict terms = is_given ? given : own;
     const ptrdiff_t stride = is_given ? job->stride : LOSS_RUN;
     for (ptrdiff_t i = 0; i < count; i++) { /* A gap gives zeros, whatever the loss makes of its value. */
         const double gradient = terms[stride + i], curvature = MAX(terms[2 * stride + i], TINY);
@@ -126,14 +127,14 @@ static void linearise(const struct linearisation *job, ptrdiff_t first, ptrdiff_
         units[i] = seen ? value : 0, counts[i] = seen ? weight : 0;
         data[i] = seen ? loss : 0, model[i] = seen ? distance : 0;
     }
-    memcpy(job->working_values + first, units, count * sizeof(double));
-    memcpy(job->working_weights + first, counts, count * sizeof(double));
     for (ptrdiff_t i = 0; i < count; i++) squares[i] = w[i] * (x[i] - m[i]) * (x[i] - m[i]);
-    for (ptrdiff_t i = count; i % LANES; i++) data[i] = model[i] = 0;
-    vec losses = vzero(), distances = vzero();
-    for (ptrdiff_t i = 0; i < count; i += LANES)
+    for (ptrdiff_t i = count; i % LANES; i++) data[i] = model[i] = squares[i] = 0;
+    vec losses = vzero(), distances = vzero(), errors = vzero();
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
         losses = vadd(losses, vload(data + i)), distances = vadd(distances, vload(model + i));
-    sums[0] += vsum(losses), sums[1] += vsum(distances);
+        errors = vadd(errors, vload(squares + i));
+    }
+    sums[0] += vsum(losses), sums[1] += vsum(distances), sums[2] += vsum(errors);
 }
 
 DEFINE_LOOPS(losses) = {.evaluate = evaluate, .linearise = linearise};

@@ -13,17 +13,16 @@ struct linearisation {
     int additive;            /* whether the loss gets the residual times the root of its weight, and a model of 0 */
     double unit;             /* by which data and model are divided for the loss */
     double usual_curvature;  /* the curvature that leaves a weight as it is */
-    const double *x, *m, *w; /* the data, the model and the weights */
-    const double *terms;     /* those of LOSS_GIVEN */
-    ptrdiff_t stride;
-    double *working_values, *working_weights, *squared_errors;
+    ptrdiff_t stride;        /* of the terms of LOSS_GIVEN */
 };
 
 struct losses_loops {
     void (*evaluate)(int kind, ptrdiff_t count, const double *x, const double *m, double *terms, ptrdiff_t stride);
 
-    /* Fills the job's three outputs for `count` entries from `first` on. Adds their loss to sums[0], and their squared
-     * distance from the working values, in the units of the loss, to sums[1]. */
-    void (*linearise)(const struct linearisation *job, ptrdiff_t first, ptrdiff_t count, double *sums);
+    /* From the data x, the model m, the weights w and any `given` terms, `out` gets three rows of LOSS_RUN: the working
+     * values, their weights and the weighted squared errors. `sums` gains the loss; the squared distance from the
+     * working values, in the units of the loss; and the squared error. */
+    void (*linearise)(const struct linearisation *job, ptrdiff_t count, const double *x, const double *m,
+                      const double *w, const double *given, double *out, double *sums);
 };
 DECLARE_LOOPS(losses)

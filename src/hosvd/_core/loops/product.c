@@ -203,14 +203,62 @@ static void store(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, 
     }
 }
 
+enum { MASKED_RUN = 256 };
+
+/* `numbers` has room for MASKED_RUN of them. */
+INLINE double squares_of(real *numbers, ptrdiff_t count) {
+    for (ptrdiff_t j = count; j % LANES; j++) numbers[j] = 0;
+    vec squares = vzero();
+    for (ptrdiff_t j = 0; j < count; j += LANES) squares = vfma(vload(numbers + j), vload(numbers + j), squares);
+    return vsum(squares);
+}
+
+/* 1 for a flag that is set, and else 0. Flags are multiplied in, since a branch on them is a guess. */
+INLINE real one_if(unsigned char flag) { return (real)((flag + 255) >> 8); }
+
+/* `distance` for one contiguous row with gaps. */
+static double masked_distance(const real *model, const real *data, const unsigned char *seen, ptrdiff_t n, real scale) {
+    real gaps[MASKED_RUN];
+    double total = 0;
+    for (; n > 0; n -= MASKED_RUN, model += MASKED_RUN, data += MASKED_RUN, seen += MASKED_RUN) {
+        const ptrdiff_t count = MIN(MASKED_RUN, n);
+        for (ptrdiff_t j = 0; j < count; j++) gaps[j] = one_if(seen[j]) * (scale * data[j] - model[j]);
+        total += squares_of(gaps, count);
+    }
+    return total;
+}
+
+static double fill(const void *c, const unsigned char *restrict seen, ptrdiff_t n, ptrdiff_t parts, void *x) {
+    const real *restrict model = c;
+    real *restrict data = x, gaps[MASKED_RUN];
+    double total = 0;
+    for (n *= parts; n > 0; n -= MASKED_RUN, model += MASKED_RUN, data += MASKED_RUN, seen += MASKED_RUN / parts) {
+        const ptrdiff_t count = MIN(MASKED_RUN, n);
+        real kept[MASKED_RUN];
+        if (parts == 1) for (ptrdiff_t j = 0; j < count; j++) kept[j] = one_if(seen[j]);
+        else for (ptrdiff_t j = 0; j < count; j++) kept[j] = one_if(seen[j / 2]);
+        for (ptrdiff_t j = 0; j < count; j++) {
+            const real old = data[j], gap = gaps[j] = (1 - kept[j]) * model[j];
+            data[j] = gap + (kept[j] == 0 ? 0 : old);
+        }
+        total += squares_of(gaps, count);
+    }
+    return total;
+}
+
 static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrdiff_t parts, double scale,
                        const char *x, const ptrdiff_t *outer, ptrdiff_t m, const ptrdiff_t *inner, ptrdiff_t n,
                        const char *seen, const ptrdiff_t *seen_outer, const ptrdiff_t *seen_inner) {
-    int contiguous = !seen && c_inner == parts;
+    int contiguous = c_inner == parts && (!seen || parts == 1);
     for (ptrdiff_t j = 1; j < n; j++) contiguous &= inner[j] - inner[j - 1] == parts * (ptrdiff_t)sizeof(real);
+    for (ptrdiff_t j = 1; j < n && seen; j++) contiguous &= seen_inner[j] - seen_inner[j - 1] == 1;
+    double total = 0;
+    for (ptrdiff_t i = 0; i < m && contiguous && seen; i++)
+        total += masked_distance((const real *)c + i * c_outer, (const real *)(x + outer[i] + inner[0]),
+                                 (const unsigned char *)seen + seen_outer[i] + seen_inner[0], n, (real)scale);
+    if (contiguous && seen) return total;
     const ptrdiff_t vectorised = contiguous ? n * parts / LANES * LANES : 0;
     const vec factor = vsplat((real)scale);
-    double total = 0;
     /* Four rows at a time keep the multipliers busy. Their squares then go into the double-precision total. */
     for (ptrdiff_t i = 0; i < m && vectorised; i += 4) {
         const real *model[4], *data[4];
@@ -251,4 +299,5 @@ DEFINE_LOOPS(product) = {
     .multiply_long_rows = multiply_long_rows,
     .store = store,
     .distance = distance,
+    .fill = fill,
 };

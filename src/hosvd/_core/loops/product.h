@@ -35,5 +35,8 @@ struct product_loops {
     double (*distance)(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrdiff_t parts, double scale,
                        const char *x, const ptrdiff_t *outer, ptrdiff_t m, const ptrdiff_t *inner, ptrdiff_t n,
                        const char *seen, const ptrdiff_t *seen_outer, const ptrdiff_t *seen_inner);
+
+    /* Copy `count` entries of c to x where `seen` is zero, and return the sum of their squares. */
+    double (*fill)(const void *c, const unsigned char *seen, ptrdiff_t count, ptrdiff_t parts, void *x);
 };
 DECLARE_LOOPS(product)

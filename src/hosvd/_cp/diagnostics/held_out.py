@@ -13,11 +13,11 @@ from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
-from hosvd._fit.starts import STARTS_WORK
+from hosvd._fit.starts import affordable_starts
+from hosvd._objectives.abundance import ample_observations
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, live_components
 from hosvd._objectives.constraints import Constraints
-from hosvd._objectives.growth import ample_observations
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.reweighted import Reweighted
 from hosvd._objectives.scaled_loss import ScaledLoss
@@ -154,17 +154,17 @@ class CrossValidation:
                 training = self.subsets.only(~fold)
                 for row, solver in enumerate(solvers):
                     # A start from the fit of all the data would be quicker, but that fit has seen the fold.
-                    fit = _for_folds(solver, self.subsets.operand)._fit(training)
+                    fit = _for_folds(solver, self.subsets.operand, training)._fit(training)
                     losses[row] += self.relative_loss(fit, [fold])
                     scores[row].append(_recurrence_scores(models[row], fit))
                 del training  # so that two copies of the data are never held at once
         return losses, [float(np.median(each, 0).min()) for each in scores]
 
 
-def _for_folds(solver: CPD, operand: Operand) -> CPD:
+def _for_folds(solver: CPD, operand: Operand, training: Operand) -> CPD:
     """The solver with fewer starts, if it would try many only because they are cheap and not because data is scarce."""
     scarce = operand.has_gaps_or_weights and operand.observed < ample_observations(operand.shape, solver.rank)
-    cheap = FOLD_STARTS * operand.sweep_work(solver.rank) <= STARTS_WORK
+    cheap = affordable_starts(2 * training.sweep_work(solver.rank)) > FOLD_STARTS
     return replace(solver, starts=FOLD_STARTS) if solver.method == "auto" and cheap and not scarce else solver
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hosvd._core.tuning import ROW_GRAM_ENTRIES
+from hosvd._core.tuning import BLOCKS_PER_PASS, LARGEST_BATCH, ROW_GRAM_ENTRIES, SMALLEST_BATCH
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.batches import Batch, Change
 from hosvd._operands.low_rank import CPValues, LowRank, TuckerValues
@@ -22,13 +22,20 @@ class WeightedOperand(Operand):
     entry_cost = 1.5  # what a stored entry costs in a sweep, relative to one pass of a dense product
     has_gaps_or_weights = True
 
-    @abstractmethod
     def slice_weights(self, mode: int) -> Array:
         """The sum of the weights in each slice along a mode."""
+        return self._summed_weights[mode]
 
     @functools.cached_property
     def all_slice_weights(self) -> list[Array]:
         return [self.slice_weights(mode) for mode in range(len(self.shape))]
+
+    @functools.cached_property
+    def _summed_weights(self) -> list[Array]:
+        sums = {mode: np.zeros((size, 4)) for mode, size in enumerate(self.shape)}
+        for batch in self.batches():
+            batch.add_slice_moments(sums)
+        return [each[:, 2].copy() for each in sums.values()]
 
     @abstractmethod
     def residual(self, model: LowRank | None = None) -> CompleteOperand:
@@ -44,12 +51,27 @@ class WeightedOperand(Operand):
     def weighted(self) -> "WeightedOperand":
         return self
 
-    def zero_filled(self) -> CompleteOperand:
-        return self.residual()
+    @property
+    def can_be_filled(self) -> bool:
+        """Whether `filled` is a good stand-in: the weights are alike, and most entries are observed."""
+        return False
+
+    def filled(self, model: LowRank) -> CompleteOperand:
+        """X with a model's values in its gaps. The next call may overwrite it."""
+        raise self._lacks("sweeps that fill the gaps")
 
     def sample(self, count: int) -> "WeightedOperand":
         """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
-        return self
+        if 2 * count <= self.observed and count not in self._samples and (drawn := self._drawn(count)):
+            self._samples[count] = drawn
+        return self._samples.get(count, self)
+
+    @functools.cached_property
+    def _samples(self) -> dict[int, "WeightedOperand"]:
+        return {}
+
+    def _drawn(self, count: int) -> "WeightedOperand | None":
+        return None
 
     def sweep_work(self, rank: int) -> float:
         """Each entry adds to a triangle, each row is solved by itself, and each mode takes some 0.2 ms of Python."""
@@ -66,6 +88,9 @@ class WeightedOperand(Operand):
     def tucker_distance(self, core: Array, factors: Bases) -> float:
         return self._distance(TuckerValues(core, factors))
 
+    @property
+    def _batch_entries(self) -> int:
+        return min(max(self.stored // BLOCKS_PER_PASS, SMALLEST_BATCH), LARGEST_BATCH)
+
     def _distance(self, model: LowRank) -> float:
-        residuals = ((batch.values - batch.predicted(model), batch.weights) for batch in self.batches())
-        return sum(float(np.vdot(each, each * weights).real) for each, weights in residuals)
+        return sum(batch.squared_error(batch.predicted(model)) for batch in self.batches())

@@ -8,7 +8,8 @@ import numpy as np
 
 from hosvd._arrays.entries import Entries, renumber
 from hosvd._core import observed as kernel
-from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, LONGEST_RUN
+from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors
@@ -106,10 +107,13 @@ class ListedOperand(WeightedOperand):
         points = list(entries.coords[run].T)
         if isinstance(roots, float):
             return ListedBatch(values, np.broadcast_to(True, len(values)), points)
-        return ListedBatch(values / np.where(roots, roots, 1), roots**2, points)
+        roots = deferred(roots)  # A weight of 0 has a value of 0.
+        return ListedBatch(
+            computed(deferred(values) / np.maximum(roots, 1e-300)), computed(roots * roots), points
+        )
 
     def _runs(self) -> list[slice]:
-        step = max(BATCH_ENTRIES, sum(self.shape))  # since the factors are packed for each
+        step = max(self._batch_entries, sum(self.shape))  # since the factors are packed for each
         return [slice(start, start + step) for start in range(0, self.stored, step)]
 
     def batches(self) -> Iterator[ListedBatch]:
@@ -125,11 +129,8 @@ class ListedOperand(WeightedOperand):
         return self._weight_tensor.mttkrp(factors, mode)
 
     def slice_weights(self, mode: int) -> Array:
-        slices = self.slices(mode)
-        roots = self._roots(slices.entries.values)
-        if isinstance(roots, float):
-            return np.diff(slices.bounds).astype(float)
-        return np.bincount(slices.entries.coords[:, mode], roots**2, self.shape[mode])
+        has_weights = self.entries.values.shape[1] > self._parts
+        return super().slice_weights(mode) if has_weights else np.diff(self.slices(mode).bounds).astype(float)
 
     def normal_equations(
         self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
@@ -190,9 +191,7 @@ class ListedOperand(WeightedOperand):
         changed._slices = copies
         return changed
 
-    def sample(self, count: int) -> "ListedOperand":
-        if 2 * count > self.stored:
-            return self
+    def _drawn(self, count: int) -> "ListedOperand":
         # One entry from each run of equal length, so that any order of the entries is sampled evenly.
         chosen = (np.arange(count) + np.random.default_rng(0).random(count)) * (self.stored / count)
         coords, records = (part.take(chosen.astype(np.intp), 0, mode="clip") for part in self.entries[:2])

@@ -5,16 +5,18 @@ so the dense kernels make them too.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
-from hosvd._core.tuning import BATCH_ENTRIES, CACHED_ENTRIES, PAIR_ENTRIES
+from hosvd._core import product
+from hosvd._core.tuning import CACHED_ENTRIES, LISTED_GAPS, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import expand, sum_of_squares
+from hosvd._linalg.products import expand, memory_order, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.batches import BlockBatch, Change
@@ -23,10 +25,13 @@ from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import LowRank, rows_of
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._operands.observed.listed import ListedOperand
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
 # Below this fraction of observed entries, listing them is faster than dense products, and takes less memory.
 LISTED_FRACTION = 0.15
+# From this fraction on, a sweep on filled data gains at least half as much as an exact one, if the gaps are scattered.
+FILLED_FRACTION = 0.5
 
 
 class MaskedOperand(WeightedOperand):
@@ -35,14 +40,27 @@ class MaskedOperand(WeightedOperand):
         self.values, self.weights, self.scale = values, weights, scale
         self.shape, self.dtype, self.stored = values.shape, values.dtype, values.size
         self._is_binary = weights.dtype == bool
-        self._weighted_values = DenseOperand(values if self._is_binary else values * weights, scale)
+        self._axes = memory_order(values)
         self._moments: FactorCache[Array] = FactorCache()
+
+    def _entrywise(self, formula: Callable[..., Array], *arrays: Array, out: Array | None = None) -> Array:
+        """A formula of arrays with the data's axes, computed in the order of its memory."""
+        out = np.empty_like(self.values) if out is None else out
+        computed(
+            formula(*(deferred(each.transpose(self._axes)) for each in arrays)), out.transpose(self._axes)
+        )
+        return out
+
+    @functools.cached_property
+    def _weighted_values(self) -> DenseOperand:
+        values = self.values if self._is_binary else self._entrywise(np.multiply, self.values, self.weights)
+        return DenseOperand(values, self.scale)
 
     @functools.cached_property
     def squared_norm(self) -> float:
         if self._is_binary:
             return sum_of_squares(self.values, self.scale)
-        return sum(float(np.vdot(each.values, each.values * each.weights).real) for each in self.batches())
+        return sum(batch.squared_error(0.0) for batch in self.batches())
 
     @functools.cached_property
     def observed(self) -> int:
@@ -50,20 +68,16 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def _weight_tensor(self) -> DenseOperand:
-        return DenseOperand(self.weights.astype(self.dtype, copy=False))
+        is_ready = self.weights.dtype == self.dtype
+        return DenseOperand(self.weights if is_ready else self._entrywise(lambda same: same, self.weights))
 
     def weight_sums(self, factors: Factors, mode: int) -> Array:
         return self._weight_tensor.mttkrp(factors, mode)
 
-    def slice_weights(self, mode: int) -> Array:
-        sums: Array = self.weights.sum(tuple(m for m in range(len(self.shape)) if m != mode), float)
-        return sums
-
-    def sample(self, count: int) -> WeightedOperand:
+    def _drawn(self, count: int) -> WeightedOperand | None:
         """Only a sample that makes a sweep several times cheaper is worth its poorer start."""
-        if 4 * count > LISTED_FRACTION * self.stored or 2 * count > self.observed:
-            return self
-        return sample_of_blocks(self, [(whole(self.shape), self)], count)
+        is_small = 4 * count <= LISTED_FRACTION * self.stored
+        return sample_of_blocks(self, [(whole(self.shape), self)], count) if is_small else None
 
     def _rows_only(self, mode: int, rows: slice) -> "MaskedOperand":
         region = (slice(None),) * mode + (rows,)
@@ -118,24 +132,59 @@ class MaskedOperand(WeightedOperand):
     def residual(self, model: LowRank | None = None) -> DenseOperand:
         if model is None:
             return self._weighted_values
-        residual = model.dense().astype(self.dtype, copy=False)
-        for block in blocks(self.shape, CACHED_ENTRIES):
-            residual[block] = self.weights[block] * (self.values[block] * self.scale - residual[block])
-        return DenseOperand(residual)
+        dense = (
+            model.transposed(self._axes)
+            .dense()
+            .astype(self.dtype, copy=False)
+            .transpose(np.argsort(self._axes))
+        )
+        arrays = self.values, dense, self.weights
+        return DenseOperand(self._entrywise(lambda x, m, w: (x * self.scale - m) * w, *arrays, out=dense))
+
+    @property
+    def can_be_filled(self) -> bool:
+        return self._is_binary and FILLED_FRACTION * self.stored <= self.observed
+
+    def filled(self, model: LowRank) -> DenseOperand:
+        array, model = self._scaled_copy, model.transposed(self._axes)
+        if self.stored - self.observed > LISTED_GAPS * self.stored:
+            rows, left, right = model.halves()
+            left, right = (half.astype(self.dtype, copy=False) for half in (left, right))
+            squares = product.fill_gaps(array, rows, self._seen, left, right, thread_count())
+        elif self.stored > self.observed:
+            array[self._gaps] = predicted = model.at(self._gaps)
+            squares = sum_of_squares(predicted)
+        else:
+            return self._weighted_values
+        return DenseOperand(array.transpose(np.argsort(self._axes)), 1.0, self.squared_norm + squares)
+
+    @functools.cached_property
+    def _scaled_copy(self) -> Array:
+        """This, `_seen` and `_gaps` have their axes in the order of the data's memory."""
+        return np.ascontiguousarray(deferred(self.values.transpose(self._axes)) * self.scale)
+
+    @functools.cached_property
+    def _seen(self) -> Array:
+        return np.ascontiguousarray(self.weights.transpose(self._axes))
+
+    @functools.cached_property
+    def _gaps(self) -> tuple[Array, ...]:
+        return np.unravel_index(np.flatnonzero(~self._seen), self._seen.shape)
 
     def batches(self) -> Iterator[BlockBatch]:
-        for block in blocks(self.shape, BATCH_ENTRIES):
-            values = np.multiply(self.values[block], self.scale, dtype=np.result_type(self.dtype, float))
-            yield BlockBatch(values, self.weights[block], block)
+        back = np.argsort(self._axes)
+        for cuts in blocks(self.values.transpose(self._axes).shape, self._batch_entries):
+            block = tuple(cuts[place] for place in back)
+            yield BlockBatch(self.values[block], self.weights[block], block, scale=self.scale)
 
     def changed(self, change: Change) -> "MaskedOperand":
-        values, weights = np.empty(self.shape, self.dtype), self.weights
+        values, weights = np.empty_like(self.values), self.weights
         for batch in self.batches():
             scaled, new = change(batch)
-            np.divide(scaled, self.scale, out=values[batch.region])
+            self._entrywise(lambda x: x * (1 / self.scale), scaled, out=values[batch.region])
             if new is not batch.weights:
-                weights = np.empty(self.shape, values.real.dtype) if weights is self.weights else weights
-                weights[batch.region] = new
+                weights = np.empty_like(values, values.real.dtype) if weights is self.weights else weights
+                self._entrywise(lambda same: same, new, out=weights[batch.region])
         return MaskedOperand(values, weights, self.scale)
 
     def cp_distance(self, weights: Array, factors: Factors) -> float:

@@ -29,7 +29,6 @@ class StreamedMaskedOperand(WeightedOperand):
         self.shape, self.dtype = tile.shape, tile.dtype
         self._observed = observed
         self.stored = math.prod(self.shape)
-        self._samples: dict[int, WeightedOperand] = {}
 
     def block(self, region: Region) -> MaskedOperand:
         block = MaskedOperand(*self.tile.read_weighted(region), self.scale)
@@ -48,23 +47,8 @@ class StreamedMaskedOperand(WeightedOperand):
     def observed(self) -> int:
         return self._observed
 
-    @functools.cached_property
-    def all_slice_weights(self) -> list[Array]:
-        sums = [np.zeros(size) for size in self.shape]
-        for region, block in self._blocks("counting"):
-            for mode, cut in enumerate(region):
-                sums[mode][cut] += block.slice_weights(mode)
-        return sums
-
-    def slice_weights(self, mode: int) -> Array:
-        return self.all_slice_weights[mode]
-
-    def sample(self, count: int) -> WeightedOperand:
-        if 2 * count > self.observed:
-            return self
-        if count not in self._samples:
-            self._samples[count] = sample_of_blocks(self, self._blocks("sampling"), count)
-        return self._samples[count]
+    def _drawn(self, count: int) -> WeightedOperand:
+        return sample_of_blocks(self, self._blocks("sampling"), count)
 
     def sweep_work(self, rank: int) -> float:
         return super().sweep_work(rank) + READ_WORK * self.stored * len(self.shape)

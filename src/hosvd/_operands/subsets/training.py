@@ -21,7 +21,7 @@ from hosvd._operands.observed.masked import MaskedOperand
 from hosvd._operands.sparse.operand import SparseOperand
 from hosvd._operands.subsets.cells import Cells
 from hosvd._runtime.memory import check_fits
-from hosvd._runtime.typing import Array, Bases
+from hosvd._runtime.typing import Array
 
 
 def model_squares(model: CPValues, cells: Cells, mode: int) -> Array:
@@ -106,11 +106,3 @@ class SparseCellsOperand(Operand):
         predicted = model.at(self.kept.tensor.points())
         at_zeros = float(model_squares(model, self.cells, 0).sum()) - sum_of_squares(predicted)
         return sum_of_squares(predicted - self.kept.tensor.entries.values) + max(0, at_zeros)
-
-    def tucker_equations(
-        self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
-    ) -> NormalEquations:
-        raise NotImplementedError("cells of a sparse tensor are held out only for CP models")
-
-    def tucker_distance(self, core: Array, factors: Bases) -> float:
-        raise NotImplementedError("cells of a sparse tensor are held out only for CP models")

@@ -1,0 +1,33 @@
+"""How many observations a CP model needs, by which a fit chooses its starts, and the sample that they grow on."""
+
+import math
+
+from hosvd._operands.base import Operand
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.typing import Shape
+
+SCARCE, PLENTIFUL = 2, 4  # times the `ample_observations`
+LEAST_SAMPLE = 50_000
+
+
+def ample_observations(shape: Shape, rank: int) -> int:
+    """The number from which most random starts find a planted CP model.
+
+    That takes about 6 for each unknown and, in large tensors, 3 for each component times the root of their size.
+    """
+    return rank * max(6 * sum(shape), 3 * math.isqrt(math.prod(shape)))
+
+
+def is_scarce(operand: Operand, rank: int) -> bool:
+    """Whether many starts end in a poor minimum."""
+    return operand.observed < SCARCE * ample_observations(operand.shape, rank)
+
+
+def is_plentiful(operand: Operand, rank: int) -> bool:
+    """Whether one start is about as good as several."""
+    return operand.observed >= PLENTIFUL * ample_observations(operand.shape, rank)
+
+
+def enough_of(operand: WeightedOperand, rank: int) -> WeightedOperand:
+    """A sample of the observations, if there are many more than a start needs."""
+    return operand.sample(max(ample_observations(operand.shape, rank), LEAST_SAMPLE))

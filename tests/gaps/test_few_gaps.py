@@ -1,0 +1,41 @@
+"""Where most entries are observed, CP fits fill the gaps from the model until their last sweeps."""
+
+import numpy as np
+import pytest
+from oracles import random_cp, relative, with_noise
+
+from hosvd import CPD
+
+SHAPE = 30, 28, 26
+
+
+@pytest.mark.filterwarnings("ignore:.*max_iter=4")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("share", [0.01, 0.4])
+def test_the_gaps_are_found_and_the_error_is_that_of_the_observations(dtype, share, rng):
+    truth, _ = random_cp(rng, SHAPE, 3, dtype)
+    x, seen = np.asfortranarray(with_noise(rng, truth, 0.1)), rng.random(SHAPE) > share
+    for options in {}, {"shrink": False}, {"max_iter": 4, "tol": 0}:
+        model = CPD(3, starts=1, **options).fit(x, seen)
+        assert model.relative_error == pytest.approx(relative(model.to_dense()[seen], x[seen]), 1e-4)
+        assert relative(model.to_dense()[~seen], truth[~seen]) < 0.03
+
+
+@pytest.mark.parametrize("shrink", [True, False])
+def test_a_slice_that_is_nearly_all_gaps_is_still_fitted_in_full(shrink, rng):
+    truth, _ = random_cp(rng, SHAPE, 3)
+    seen = np.ones(SHAPE, bool)
+    seen[0] = rng.random(SHAPE[1:]) < 0.02
+    model = CPD(3, shrink=shrink).fit(with_noise(rng, truth, 1e-3), seen)
+    assert model.converged
+    assert relative(model.to_dense()[0], truth[0]) < 3e-3
+
+
+def test_a_component_that_lies_mostly_in_a_missing_block_is_found(rng):
+    axes = [np.arange(size)[:, None] for size in SHAPE]
+    factors = [np.exp(-(((axis - [4, 14, 22]) / 5) ** 2)) for axis in axes]
+    truth, seen = np.einsum("ir,jr,kr->ijk", *factors), np.ones(SHAPE, bool)
+    seen[:11, :11] = False
+    model = CPD(3).fit(with_noise(rng, truth, 1e-3), seen)
+    assert model.converged
+    assert relative(model.to_dense()[~seen], truth[~seen]) < 0.02
