@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import scipy.optimize
 import tensorly
-from asv.common import blas_core, low_rank, normal
+from asv.common import blas_core, cp_model, low_rank, normal, tucker_model
 from timing import compare, header, seconds
 
 import hosvd
@@ -31,14 +31,6 @@ class Case(NamedTuple):
 
 def named(shape):
     return " × ".join(map(str, shape))
-
-
-def cp_model(shape, rank, dtype=float):
-    return hosvd.CP(np.ones(rank), [normal((size, rank), dtype, seed) for seed, size in enumerate(shape)])
-
-
-def tucker_model(shape, rank):
-    return hosvd.Tucker(normal((rank,) * len(shape)), cp_model(shape, rank).factors)
 
 
 def cp_entries(model, index):

@@ -200,10 +200,8 @@ def small():
             (hosvd.CPD(3), partial(parafac, x, 3), tensorly.cp_to_tensor),
         ]:
             assert error(solver.fit(x).to_dense(), x) <= error(rebuild(peer()), x) + 1e-7
-            ours, theirs = (
-                min(timeit.repeat(run, number=1, repeat=60)) for run in (partial(solver.fit, x), peer)
-            )
-            compare(f"{type(solver).__name__} 10³, {name}", ours, {"TensorLy": theirs})
+            ours = seconds(partial(solver.fit, x))
+            compare(f"{type(solver).__name__} 10³, {name}", ours, {"TensorLy": seconds(peer)})
 
 
 GROWTH = """

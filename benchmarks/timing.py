@@ -4,14 +4,17 @@ import time
 
 
 def seconds(run, repeats=5):
-    """The best of several runs, each after a pause in which other pools' idle threads stop spinning."""
-    best = float("inf")
-    for _ in range(repeats):
-        time.sleep(0.15)
-        start = time.perf_counter()
+    """The best of several runs, or of all that fit in a twentieth of a second.
+
+    They follow one another at once, as in a user's loop. One pause before them lets the other side's threads stop
+    spinning, so that neither side pays for the other.
+    """
+    time.sleep(0.15)
+    times, end = [], time.perf_counter() + 0.05
+    while (start := time.perf_counter()) < end or len(times) < repeats:
         run()
-        best = min(best, time.perf_counter() - start)
-    return best
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def seconds_per_sweep(run, repeats=3):
@@ -28,10 +31,17 @@ def row(*cells):
 
 
 def duration(time_taken):
+    if time_taken < 1e-4:
+        return f"{1e6 * time_taken:.3g} µs"
     return f"{time_taken:.2f} s" if time_taken >= 1 else f"{1000 * time_taken:.3g} ms"
 
 
 def compare(work, ours, peers):
     """A row for our time against the fastest of `peers`, a dict of times by name."""
     fastest = min(peers, key=peers.get)
-    row(work, duration(ours), f"{fastest}, {duration(peers[fastest])}", f"{peers[fastest] / ours:.1f}×")
+    row(
+        work,
+        duration(ours),
+        f"{fastest}, {duration(peers[fastest])}",
+        f"{peers[fastest] / ours:.{2 if peers[fastest] < ours else 1}f}×",
+    )

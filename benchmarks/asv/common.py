@@ -5,6 +5,8 @@ import warnings
 
 import numpy as np
 
+import hosvd
+
 THREADS = 2
 
 warnings.filterwarnings("ignore", ".* before it met tol=0:")  # a set number of sweeps is the point
@@ -89,3 +91,11 @@ def blas_core(x, ranks, sequential):
         rows = x.reshape(size, -1)
         x = rows.T @ (leading(rows @ rows.T.conj(), ranks[mode]) if sequential else factors[mode])
     return x
+
+
+def cp_model(shape, rank):
+    return hosvd.CP(np.ones(rank), [normal((size, rank), seed=seed) for seed, size in enumerate(shape)])
+
+
+def tucker_model(shape, rank):
+    return hosvd.Tucker(normal((rank,) * len(shape)), cp_model(shape, rank).factors)
