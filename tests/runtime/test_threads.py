@@ -79,3 +79,12 @@ def test_the_environment_chooses_threads_and_instruction_set():
     assert shown["threads"] == "1"
     assert shown["instruction set"].startswith(slowest)
     assert shown["OpenMP"] == config()["OpenMP"]
+
+
+def test_a_joblib_worker_fits_its_map_as_the_array_that_it_was(rng):
+    """A fit that went block by block would round differently."""
+    joblib = pytest.importorskip("joblib")
+    x, solver = rng.random((120, 100, 100)), hosvd.HOSVD(3, threads=1)
+    kind, model = joblib.Parallel(2)(joblib.delayed(call)(x) for call in (type, solver.fit))
+    assert kind is np.memmap
+    np.testing.assert_array_equal(model.core, solver.fit(x).core)

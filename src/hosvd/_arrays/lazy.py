@@ -85,7 +85,10 @@ Dense: TypeAlias = Array | LazyArray
 
 def is_stored(x: Any) -> bool:
     """Whether a classified array need not be in memory."""
-    return isinstance(x, LazyArray | np.memmap) and not np.ma.isMaskedArray(x)
+    if isinstance(x, np.memmap):
+        # joblib hands its workers maps of arrays that were in memory, and reading those by blocks would only be slow.
+        return "joblib_memmapping_folder" not in str(x.filename) and not np.ma.isMaskedArray(x)
+    return isinstance(x, LazyArray)
 
 
 def chunks_of(x: Dense) -> Shape:
