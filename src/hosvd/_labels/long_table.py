@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._arrays.entries import Entries
 from hosvd._arrays.observed import Observed
 from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Modes
@@ -234,14 +235,17 @@ class _TableEntries:
 
     def _summed(self, values: Array) -> coo_array:
         """The entries in C order, with repeats added up."""
-        order = np.lexsort(self.coords[::-1])
-        coords = [positions[order] for positions in self.coords]
-        changes = np.logical_or.reduce([positions[1:] != positions[:-1] for positions in coords])
-        firsts = np.flatnonzero(np.concatenate([[True], changes]))
+        modes, rows = (
+            range(len(self.coords)),
+            np.arange(len(values), dtype=float),
+        )  # the rows' places ride along
+        coords = np.stack(self.coords, 1, dtype=np.int32)
+        groups = Entries(coords, rows, self.modes.shape).sorted_by(modes).grouped(modes)
+        order, firsts = groups.entries.values.astype(np.intp), groups.starts[:-1]
         sums = np.add.reduceat(values[order], firsts, dtype=np.result_type(values, float)).astype(
             values.dtype
         )
-        return coo_array((sums, tuple(positions[firsts] for positions in coords)), shape=self.modes.shape)
+        return coo_array((sums, tuple(map(groups.keys, modes))), shape=self.modes.shape)
 
     def _check_none_absent(self, coords: Sequence[Array]) -> None:
         """`coords` are distinct and in C order, so the first that is out of step shows an absent entry."""

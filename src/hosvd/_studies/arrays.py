@@ -45,8 +45,9 @@ def other_modes(order: int, *modes: int) -> tuple[int, ...]:
 
 def mean_of_seen(values: Array, axes: tuple[int, ...], empty: float) -> Array:
     """The mean over these modes, which keep length 1, in double precision. It is `empty` where all are NaN."""
-    seen = ~np.isnan(values)
-    sums = np.sum(values, axes, np.result_type(values, float), keepdims=True, where=seen)
-    counts = seen.sum(axes, keepdims=True)
+    double, seen = np.result_type(values, float), ~np.isnan(values)
+    if seen.all():
+        return np.asarray(values.mean(axes, double, keepdims=True))
+    sums, counts = np.sum(values, axes, double, keepdims=True, where=seen), seen.sum(axes, keepdims=True)
     means: Array = np.divide(sums, counts, np.full_like(sums, empty), where=counts > 0)
     return means

@@ -102,7 +102,9 @@ class Scaler:
         if within:
             # In units of each slice's largest value, squares stay in range, and rounding has a known size.
             largest = np.fmax.reduce(np.abs(values), rest, keepdims=True, initial=np.finfo(values.dtype).tiny)
-            sizes = np.sqrt(mean_of_seen(np.abs((values - means) / largest) ** 2, rest, 0))
+            centred = _standardised(values.astype(np.result_type(values, float), copy=False), means, largest)
+            centred = np.abs(centred) if np.iscomplexobj(centred) else centred
+            sizes = np.sqrt(mean_of_seen(np.square(centred, out=centred), rest, 0))
             rounding = np.finfo(values.dtype).eps + np.finfo(float).eps * values.size / means.size
             scales = np.where(sizes > rounding, sizes * largest, 1)
         self.means, self.scales, self._modes, self._shape = means, scales, modes, values.shape
@@ -131,7 +133,7 @@ class Scaler:
         ValueError
             If the scaler was not fitted, or the shape or labels of `x` do not match.
         """
-        return self._applied(x, mask, lambda values, means, scales: (values - means) / scales)
+        return self._applied(x, mask, _standardised)
 
     def fit_transform(self, x: Any, y: Any = None, *, mask: ArrayLike | None = None) -> Any:
         """`fit` to `x`, and `transform` it."""
@@ -166,21 +168,21 @@ class Scaler:
             return np.asarray(
                 self.inverse_transform(Labelled._of(dense, x._modes) if x._modes and self._modes else dense)
             )
-        return self._applied(x, None, lambda values, means, scales: values * scales + means)
+        return self._applied(x, None, _restored)
 
     def _applied(self, x: Any, mask: Any, formula: Any) -> Any:
         self._check_fitted()
         values, modes = with_nan_gaps(x, mask)
         means, scales = self._aligned(values.shape, modes and modes_of_data(x))
         dtype = np.result_type(values, means.dtype.kind == "c" and np.complex64)
-        data = split_labels(x)[0]
+        data, double = split_labels(x)[0], np.result_type(dtype, float)
         if isinstance(data, Observed):
             coords = data.entries.coords
             at_entries = (np.broadcast_to(each, values.shape)[coords] for each in (means, scales))
-            entries = formula(data.entries.data, *at_entries).astype(dtype)
+            entries = formula(data.entries.data.astype(double), *at_entries).astype(dtype)
             result: Any = Observed(coo_array((entries, coords), shape=values.shape))
         else:
-            result = formula(values, means, scales).astype(dtype, copy=False)
+            result = formula(values.astype(double, copy=False), means, scales).astype(dtype, copy=False)
         if is_instance(x, "xarray", "DataArray"):
             return type(x)(result, x.coords, x.dims, x.name)  # Its attributes, such as units, no longer hold.
         if is_instance(x, "pandas", "DataFrame", "Series"):
@@ -255,3 +257,16 @@ class Scaler:
 
     def __repr__(self) -> str:
         return f"Scaler(center={self.center!r}, scale={self.scale!r})"
+
+
+def _standardised(values: Array, means: Array, scales: Array) -> Array:
+    """In place, like `_restored`, since fresh memory takes longer than the arithmetic."""
+    values -= means
+    values /= scales
+    return values
+
+
+def _restored(values: Array, means: Array, scales: Array) -> Array:
+    values *= scales
+    values += means
+    return values

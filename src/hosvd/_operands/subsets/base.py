@@ -91,7 +91,8 @@ class Subsets(ABC):
     def _by_slice(self, cells: Cells, mode: int, terms: Callable[[Batch], Array]) -> Array:
         sums = np.zeros(self.operand.shape[mode])
         for batch in self.operand.batches():
-            sums += batch.slice_sums(np.where(cells.at(batch.points), terms(batch), 0), mode, len(sums))
+            found = terms(batch) if cells.folds.all() else np.where(cells.at(batch.points), terms(batch), 0)
+            sums += batch.slice_sums(found, mode, len(sums))
         return sums
 
     @abstractmethod
