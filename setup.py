@@ -6,6 +6,8 @@ HOSVD_BOUNDSCHECK=1 keeps Cython's index checks. HOSVD_REQUIRE_OPENMP=1 makes mi
 import multiprocessing
 import os
 import platform
+import shutil
+import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +33,7 @@ ISA_FLAGS = {
     "avx2": {"unix": ["-mavx2", "-mfma"], "msvc": ["/arch:AVX2"]},
     "avx512": {"unix": ["-mavx512f", "-mavx2", "-mfma"], "msvc": ["/arch:AVX512"]},
 }
+OPTIMIZE = ["-O3", "-fno-math-errno"]
 CHECKED_FLAGS = {"unix": ["-include", "checked.h", "-O1", "-w"], "msvc": ["/FIchecked.h"]}
 # Kernels have dynamic loops, which need more of the runtime than a plain parallel region does.
 OPENMP_PROBE = """
@@ -54,6 +57,7 @@ NO_OPENMP = """
 * LDFLAGS, and build again. hosvd.show_config() reports what a build has.     *
 *******************************************************************************
 """
+NO_CLANG_CL = "clang-cl is not on the PATH. Without it, the vector loops may be several times slower."
 
 
 class BuildCore(build_ext):
@@ -64,10 +68,13 @@ class BuildCore(build_ext):
 
     def build_extensions(self) -> None:
         self.family = "msvc" if self.compiler.compiler_type == "msvc" else "unix"
-        self.optimize = ["/O2"] if self.family == "msvc" else ["-O3", "-fno-math-errno"]
+        self.optimize = ["/O2"] if self.family == "msvc" else [*OPTIMIZE]
         if self.family == "unix" and not self.debug:
             self.optimize.append("-g0")
         self.openmp = self.find_openmp()
+        self.clang_cl = shutil.which("clang-cl") if self.plat_name == "win-amd64" else None
+        if self.family == "msvc" and not self.clang_cl:
+            print(NO_CLANG_CL, file=sys.stderr)
         with ThreadPoolExecutor(1 if self.family == "msvc" else os.cpu_count()) as pool:
             list(pool.map(self.build_extension, self.extensions))
 
@@ -113,13 +120,24 @@ class BuildCore(build_ext):
         objects = []
         for isa in ISA_FLAGS if x86 else ["baseline"]:
             for bits in ("32", "64"):
-                objects += self.compiler.compile(
-                    [str(source)],
-                    output_dir=os.path.join(self.build_temp, isa + bits),
-                    macros=[("HOSVD_ISA", isa), ("HOSVD_BITS", bits)],
-                    extra_postargs=self.optimize + ISA_FLAGS[isa][self.family],
-                )
+                folder = os.path.join(self.build_temp, isa + bits)
+                macros = [f"-DHOSVD_ISA={isa}", f"-DHOSVD_BITS={bits}"]
+                if self.clang_cl:
+                    objects.append(self.compile_by_clang_cl(source, folder, macros + ISA_FLAGS[isa]["unix"]))
+                else:
+                    flags = macros + self.optimize + ISA_FLAGS[isa][self.family]
+                    objects += self.compiler.compile([str(source)], folder, extra_postargs=flags)
         return objects
+
+    def compile_by_clang_cl(self, source: Path, folder: str, flags: list[str]) -> str:
+        """MSVC cannot be told to unroll a loop, which the register tiles need. It links these objects as its own."""
+        os.makedirs(folder, exist_ok=True)
+        target = os.path.join(folder, f"{source.stem}.obj")
+        options = [f"/clang:{flag}" for flag in (*OPTIMIZE, "-fwrapv", *flags)]
+        subprocess.run(
+            [self.clang_cl, "/c", "/O2", "/MD", *options, f"/Fo{target}", "--", source], check=True
+        )
+        return target
 
     def build_extension(self, extension: Extension) -> None:
         built = Path(self.get_ext_fullpath(extension.name))

@@ -18,6 +18,10 @@ windows)
     # mingw's own `pow` rounds differently from one thread to the next, so take that of MSVC's C runtime.
     CFLAGS+=" -Dpow=_o_pow"
     export LDFLAGS="$prefix/python3.dll $prefix/ucrtbase.dll"
+    # As in the wheels, clang-cl compiles the loops. It reads mingw's headers, which expect GCC and bring a `_setjmp` of
+    # their own, and mingw has no stack guard of MSVC's kind.
+    clang-cl --version >/dev/null
+    export INCLUDE=/usr/x86_64-w64-mingw32/include CL="-fgnuc-version=12 -U__STDC_HOSTED__ -w /GS- /Zl"
     ;;
 arm)
     conda_platform=linux-aarch64 wheel_platform=aarch64-manylinux_2_28 build_platform=linux-aarch64
