@@ -10,7 +10,7 @@ version=3.11
 
 case $platform in
 windows)
-    conda_platform=win-64 wheel_platform=x86_64-pc-windows-msvc build_platform=win-amd64 runtimes=()
+    conda_platform=win-64 wheel_platform=x86_64-pc-windows-msvc build_platform=win-amd64 runtimes=() lacking=
     packages=$prefix/Lib/site-packages
     export CC=x86_64-w64-mingw32-gcc
     # gcc would spill vectors with aligned moves, onto a stack that Windows aligns to only 16 bytes.
@@ -26,6 +26,7 @@ windows)
 arm)
     conda_platform=linux-aarch64 wheel_platform=aarch64-manylinux_2_28 build_platform=linux-aarch64
     runtimes=(libgomp libstdcxx)
+    lacking=mat-io # it has no wheel for Arm, so its tests are skipped
     packages=$prefix/lib/python$version/site-packages
     export CC=aarch64-linux-gnu-gcc CFLAGS=-I$prefix/include/python$version LDFLAGS=
     ;;
@@ -36,7 +37,7 @@ if [ ! "$home/ready" -nt pyproject.toml ]; then
     CONDA_OVERRIDE_GLIBC=2.28 micromamba create --quiet --yes --prefix "$prefix" --platform $conda_platform \
         --channel conda-forge --no-pyc python=$version "${runtimes[@]}"
     uv pip install --quiet --target "$packages" --python-platform $wheel_platform --python-version $version \
-        --requirements pyproject.toml --group test
+        --requirements pyproject.toml --group test --excludes <(echo "$lacking")
     touch "$home/ready"
 fi
 
