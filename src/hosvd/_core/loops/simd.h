@@ -150,14 +150,19 @@ INLINE real vsum(vec v) {
 #endif
 
 /* A tile fills every register. Left to choose among the three forms of the instruction, GCC moves sums about, loads
- * operands twice, and spills once a tile is unrolled. */
+ * operands twice, and spills once a tile is unrolled. Unless the instructions must stay in order, clang loads operands
+ * too early and spills as well, which halves its speed. */
 INLINE vec vaccumulate(vec sum, vec a, vec b) {
-#if (defined(__GNUC__) || defined(__clang__)) && defined(__AVX2__)
-    __asm__(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
+#define ACCUMULATE BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)
+#if defined(__clang__) && defined(__AVX2__)
+    __asm__ volatile(ACCUMULATE);
+#elif defined(__GNUC__) && defined(__AVX2__)
+    __asm__(ACCUMULATE);
 #else
-    return vfma(a, b, sum);
+    sum = vfma(a, b, sum);
 #endif
+#undef ACCUMULATE
+    return sum;
 }
 
 INLINE void vadd_to_doubles(double *p, double weight, vec v) {
