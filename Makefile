@@ -113,7 +113,7 @@ test-free-threaded: | $(UV) ## the tests on FREE_THREADED_PYTHON, with the GIL o
 	build/free-threaded/bin/python -c "import hosvd, sys; hosvd.show_config(); assert not sys._is_gil_enabled()"
 	PYTHON_GIL=0 PATH="$(CURDIR)/build/free-threaded/bin:$$PATH" build/free-threaded/bin/python -m pytest $(ARGS)
 
-test-windows: .venv/group-build ## the tests on Windows' Python (needs micromamba, Wine and mingw-w64)
+test-windows: .venv/group-build ## the tests on Windows' Python (needs micromamba, Wine, mingw-w64 and clang)
 	bash tools/emulated.sh windows $(ARGS)
 
 test-arm: .venv/group-build ## the tests on aarch64 (needs micromamba, QEMU and Debian's cross compiler)

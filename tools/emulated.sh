@@ -20,8 +20,8 @@ windows)
     export LDFLAGS="$prefix/python3.dll $prefix/ucrtbase.dll"
     # As in the wheels, clang-cl compiles the loops. It reads mingw's headers, which expect GCC and bring a `_setjmp` of
     # their own, and mingw has no stack guard of MSVC's kind.
-    clang-cl --version >/dev/null
-    export INCLUDE=/usr/x86_64-w64-mingw32/include CL="-fgnuc-version=12 -U__STDC_HOSTED__ -w /GS- /Zl"
+    export PATH=$home/bin:$PATH INCLUDE=/usr/x86_64-w64-mingw32/include
+    export CL="-fgnuc-version=12 -U__STDC_HOSTED__ -w /GS- /Zl"
     ;;
 arm)
     conda_platform=linux-aarch64 wheel_platform=aarch64-manylinux_2_28 build_platform=linux-aarch64
@@ -38,6 +38,10 @@ if [ ! "$home/ready" -nt pyproject.toml ]; then
         --channel conda-forge --no-pyc python=$version "${runtimes[@]}"
     uv pip install --quiet --target "$packages" --python-platform $wheel_platform --python-version $version \
         --requirements pyproject.toml --group test --excludes <(echo "$lacking")
+    if [ "$platform" = windows ]; then
+        mkdir "$home/bin"
+        ln -s "$(command -v clang)" "$home/bin/clang-cl" # the name alone makes the difference
+    fi
     touch "$home/ready"
 fi
 

@@ -89,5 +89,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
-      - run: sudo apt-get update && sudo apt-get install --yes wine wine64 gcc-mingw-w64-x86-64
+      - run: sudo apt-get update && sudo apt-get install --yes wine wine64 gcc-mingw-w64-x86-64 clang
       - run: make test-windows
