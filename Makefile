@@ -4,7 +4,7 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= $(shell PYENV_VERSION=3.13 python3.13 -c "import sys; print(sys.executable)")
 FREE_THREADED_PYTHON ?= python3.14t
-# Extra arguments for pytest or asv, such as ARGS="-k svd" or ARGS="--bench svd".
+# Extra arguments for pytest, asv or tools/wheel.sh, such as ARGS="-k svd" or ARGS="--bench svd".
 ARGS ?=
 # The processes that share the tests; with 0 they run in pytest's own.
 JOBS ?= 2
@@ -48,8 +48,9 @@ build: .venv/built ## compile the kernels and install the checkout in .venv
 demo: .venv/group-demo build ## compress a hyperspectral cube to a file, and draw the result
 	$(PY) examples/demo.py
 
-# Several processes share the tests, and the threads of NumPy's BLAS would spin against each other.
-PYTEST = OPENBLAS_NUM_THREADS=1 $(PY) -m pytest --numprocesses $(JOBS) --dist worksteal
+# Several processes share the tests, and the threads of NumPy's BLAS would spin against each other. A test that asks
+# for more threads than the default gets them all, however crowded the cores are (tests/conftest.py).
+PYTEST = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=2 $(PY) -m pytest --numprocesses $(JOBS) --dist worksteal
 
 test: .venv/group-test build ## the tests, with the examples in the docs
 	$(PYTEST) $(ARGS)
@@ -142,7 +143,7 @@ docs: .venv/group-docs ## the manual, in site/; a warning is an error
 wheel: .venv/group-wheel ## sdist and repaired wheel in dist/, tried in a clean environment (Linux)
 	for platform in linux macos windows; do \
 		.venv/bin/cibuildwheel --print-build-identifiers --platform $$platform || exit; done
-	bash tools/wheel.sh
+	bash tools/wheel.sh $(ARGS)
 
 asv-machine: .venv/group-bench
 	$(PY) -m asv machine --yes >/dev/null 2>&1

@@ -1,10 +1,12 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from processes import threads_in_use
 from sizes import change
 
 from hosvd._core import machine
@@ -13,6 +15,15 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# A team shrinks while other processes crowd the cores. A test that asks for more threads than the default looks for
+# races, and must get them all.
+machine.fix_teams_above(threads_in_use())
+
+
+def pytest_collection_finish():
+    """The libraries and the tests themselves stay until the end, and would slow down every search for garbage."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

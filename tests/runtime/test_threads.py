@@ -7,12 +7,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import threadpoolctl
 from oracles import random_tucker
-from processes import config, threads_in_use
+from processes import config, python_output, threads_in_use
 
 import hosvd
 
@@ -88,3 +89,13 @@ def test_a_joblib_worker_fits_its_map_as_the_array_that_it_was(rng):
     kind, model = joblib.Parallel(2)(joblib.delayed(call)(x) for call in (type, solver.fit))
     assert kind is np.memmap
     np.testing.assert_array_equal(model.core, solver.fit(x).core)
+
+
+def test_a_team_that_shrinks_on_crowded_cores_changes_no_bit():
+    """A limit makes OpenMP start fewer threads than a region asks for, and does so every time."""
+    script = Path(__file__).with_name("crowded_fits.py").read_text("utf-8")
+    (*whole, many), (*shrunk, few) = (
+        python_output(script, OMP_DYNAMIC="false", OMP_THREAD_LIMIT=limit) for limit in ("3", "1")
+    )
+    assert whole == shrunk != []
+    assert int(many) >= int(few) + 2 or sys.platform != "linux" or config()["OpenMP"].startswith("NO")

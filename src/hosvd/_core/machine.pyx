@@ -2,6 +2,8 @@
 
 import os
 
+from libc.limits cimport INT_MAX
+
 from hosvd._core import tuning
 
 cdef extern from "loops/isa.h" nogil:
@@ -26,12 +28,18 @@ cdef extern from * nogil:
 
 cdef Py_ssize_t TASKS_PER_THREAD = tuning.TASKS_PER_THREAD
 cdef int active = best_isa()
-cdef bint teams_are_fixed = os.environ.get("OMP_DYNAMIC", "").strip().lower() == "false"
+cdef int largest_dynamic_team = 0 if os.environ.get("OMP_DYNAMIC", "").strip().lower() == "false" else INT_MAX
 
 
 cdef int team(int threads) noexcept nogil:
     """The `num_threads` of every parallel region. Its results must not depend on how many that is."""
-    return threads if teams_are_fixed else team_size(threads)
+    return threads if threads > largest_dynamic_team else team_size(threads)
+
+
+def fix_teams_above(int threads):
+    """Do for larger teams what OMP_DYNAMIC=false does for all: a test for races needs the threads that it asks for."""
+    global largest_dynamic_team
+    largest_dynamic_team = min(threads, largest_dynamic_team)
 
 
 cdef Py_ssize_t task_count(double portions, int threads) noexcept nogil:
