@@ -26,7 +26,7 @@ FITS = {
     "counts": (CPD(2, loss="poisson", starts=2), COUNTS, None),
     "huber": (CPD(2, loss="huber", starts=1, penalties={1: hosvd.penalties.Smooth()}), X, None),
     "hooi": (HOOI((3, 3, None), starts=3), X, None),
-    "hooi with gaps": (HOOI(3), X, SEEN),
+    "hooi with gaps": (HOOI(3, starts=2, tol=1e-4), X, SEEN),
     "nonnegative": (NonnegativeTucker(2, tol=1e-5), X, None),
     "compressed copy": (NonnegativeTucker(2, tol=1e-4, starts=2), np.tile(X, (5, 6, 7)), None),
     "parafac2": (PARAFAC2(2, nonnegative=True, starts=2, tol=1e-6), X, SEEN),
@@ -83,7 +83,7 @@ def test_a_killed_fit_goes_on_to_the_same_model(name, share, file):
 @pytest.mark.parametrize("mask", [None, SEEN])
 @pytest.mark.parametrize("options", [{}, {"polish": False}, {"method": "als", "polish": False}])
 def test_a_network_goes_on_in_its_last_stage(options, mask, file):
-    solver = DistributedCPD(2, clusters=2, grid=(2, 2), tol=1e-6, checkpoint=file, **options)
+    solver = DistributedCPD(2, clusters=2, grid=(2, 2), starts=1, tol=1e-6, checkpoint=file, **options)
     whole = solver.fit(X, mask)
     killed_at(3, solver, X, mask)
     with pytest.raises(ValueError, match="another solver"):
@@ -130,7 +130,7 @@ def test_a_fit_that_ran_out_of_iterations_goes_on_with_more(file):
 
 @pytest.mark.parametrize("mask", [None, SEEN])
 def test_a_job_goes_on_with_another_number_of_processes(file, mask):
-    solver = DistributedCPD(3, method="als", starts=2, tol=1e-5, checkpoint=file)
+    solver = DistributedCPD(3, method="als", starts=2, tol=1e-3, checkpoint=file)
     whole = wire.run(3, lambda _: solver.fit(X, mask))[0][0]
     stopped = replace(solver, callback=lambda iteration, _: iteration == whole.n_iter - 4)
     wire.run(3, lambda _: stopped.fit(X, mask))

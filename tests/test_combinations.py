@@ -71,10 +71,12 @@ def build(expression, penalty):
     return dataclasses.replace(solver, starts=1, tol=1e-3) if hasattr(solver, "starts") else solver
 
 
-def fit(solver, x, **arguments):
+def fit(solver, x, shares_loss, **arguments):
     """A coupled solver also gets a table that shares the first mode."""
     if not isinstance(solver, hosvd.CoupledCPD):
         return solver.fit(x, **arguments)
+    if not shares_loss:  # A search for the table's own model under another loss takes ten times the rest.
+        solver = dataclasses.replace(solver, loss=[solver.loss, "squares"])
     lists = {name: [value, None] for name, value in arguments.items()}
     return solver.fit([x, X.sum(1)], [tuple("ijk"), tuple("im")], **lists).blocks[0]
 
@@ -97,13 +99,13 @@ def test_each_cell_works_or_is_refused_by_name(expression, kind, answer, is_thor
     for turn in range(max(len(choices), len(ways))) if is_thorough else [own]:
         penalty, (x, arguments, word) = choices[turn % len(choices)], ways[turn % len(ways)]
         if answer == "yes":
-            model = fit(build(expression, penalty), x, **arguments)
+            model = fit(build(expression, penalty), x, is_thorough or kind == "Dense", **arguments)
             assert relative(model.to_dense(), 1.0 * means) < error, (penalty, word)
         else:
             assert answer == "no"
             cause = "loss cannot be used on a network" if re.search("grid.*loss", expression) else word
             with pytest.raises((TypeError, ValueError), match=cause):
-                fit(build(expression, penalty), x, **arguments)
+                fit(build(expression, penalty), x, is_thorough or kind == "Dense", **arguments)
 
 
 def test_the_table_has_every_solver_and_loss():

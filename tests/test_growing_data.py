@@ -38,7 +38,7 @@ def labelled(x):
 @pytest.mark.parametrize("solver", SOLVERS, ids=range(len(SOLVERS)))
 def test_a_few_sweeps_predict_as_well_as_a_fresh_fit(solver, hidden, rng):
     x = np.ma.array(X, mask=rng.random(X.shape) < hidden) if hidden else X
-    warm = replace(solver, init=solver.fit(x[:17, :14]), max_iter=5).fit(x)
+    warm = replace(solver, init=replace(solver, starts=1).fit(x[:17, :14]), max_iter=5).fit(x)
     assert relative(warm.to_dense(), CLEAN) < 1.2 * relative(solver.fit(x).to_dense(), CLEAN)
 
 

@@ -231,7 +231,7 @@ def test_a_callback_can_stop_the_fit(iterative):
 
 
 def test_hidden_values_play_no_part(iterative, rng):
-    seen = rng.random(NOISY.shape) < 0.7
+    seen, iterative = rng.random(NOISY.shape) < 0.7, dataclasses.replace(iterative, starts=1)
     model = iterative.fit(NOISY, mask=seen)
     assert model.relative_error == pytest.approx(relative(model.to_dense() * seen, NOISY * seen), rel=1e-8)
     half = np.arange(9)[:, None, None] < 4
@@ -341,13 +341,21 @@ class Case:
 def case(request, tmp_path, block_bytes):
     name, kind = request.param
     block_bytes(7000 if kind in GAPPED else 1000)
+    has_one_start = name in ("cpd", "coupled") or kind in GAPPED
     return Case(
-        dataclasses.replace(SOLVERS[name], starts=1) if name in ("cpd", "coupled") else SOLVERS[name],
-        kind,
-        tmp_path,
+        dataclasses.replace(SOLVERS[name], starts=1) if has_one_start else SOLVERS[name], kind, tmp_path
     )
 
 
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        pytest.param(pair, dtype, id="-".join([*pair, dtype]))
+        for pair in PAIRS
+        for dtype in ("f4", "f8", "c8", "c16")[: 2 if pair[0] in ("nonnegative", "parafac2") else 4]
+    ],
+    indirect=["case"],
+)
 def test_any_data_keeps_its_type_and_exact_data_is_recovered(case, dtype, rng):
     x = exact(case.solver, rng, dtype)
     model = case.fit(x)
@@ -364,6 +372,8 @@ def test_any_data_gives_the_model_of_the_array_and_its_true_error(case):
 
 
 def test_any_data_may_have_any_scale_and_repeats_its_bits(case):
+    if case.kind in GAPPED:
+        case.solver = dataclasses.replace(case.solver, tol=1e-3)
     expected = case.fit(NOISY).to_dense()
     assert np.array_equal(case.fit(NOISY).to_dense(), expected)
     for scale in 1e-200, 1e200:

@@ -145,7 +145,7 @@ def test_a_command_goes_on_from_its_checkpoint(run, x, tmp_path, command):
     assert "max_iter" in run(f"{line} --checkpoint fit.npz --max-iter 2").err
     assert run(f"{command} x.npy -r 3 --checkpoint fit.npz").failed_with("another rank")
     assert run(f"{line} --checkpoint fit.npz -o fit.npz").failed_with("also uses that file")
-    assert "converged" in run(f"{line} --checkpoint fit.npz --checkpoint-seconds 0").summary["iterations"]
+    assert "converged" in run(f"{line} --checkpoint fit.npz --checkpoint-seconds 0.1").summary["iterations"]
     assert not (tmp_path / "fit.npz").exists()
     assert run(f"{line} --checkpoint-seconds 5").failed_with("needs --checkpoint")
     assert run("tucker x.npy -r 2 --checkpoint fit.npz").failed_with("without --hooi")

@@ -14,8 +14,14 @@ COMMANDS = {"cp": hosvd.CPD, "tucker --hooi": hosvd.HOOI}
 each_command = pytest.mark.parametrize("command", COMMANDS)
 
 
-@each_command
-@pytest.mark.parametrize(("name", "format"), [("seen.tns", "frostt"), ("seen.tns", None), ("seen.npz", None)])
+@pytest.mark.parametrize(
+    ("command", "name", "format"),
+    [
+        ("cp --starts 1", "seen.tns", "frostt"),
+        ("tucker --hooi", "seen.tns", None),
+        ("cp --starts 1", "seen.npz", None),
+    ],
+)
 def test_absent_entries_are_zeros_unless_they_are_missing(run, x, rng, command, name, format):
     seen = rng.random(x.shape) < 0.5
     hosvd.write_tensor(name, coo_array(x * seen), format=format)

@@ -32,7 +32,7 @@ for call in (
     lambda: triangle.pivoted_cholesky(definite, 0),
     lambda: bases.complete(square[:, :2500], 5000),
 ):
-    timer = threading.Timer(0.6, signal.raise_signal, [signal.SIGINT])
+    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     try:
         timer.start()
         for_ever(call)

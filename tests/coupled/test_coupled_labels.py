@@ -18,7 +18,7 @@ A, B, C, D = (normal(RNG, (size, 2)) for size in (16, 6, 5, 7))
 NAMES = [f"s{k:02}" for k in range(16)]
 X = xr.DataArray(cp_dense(np.ones(2), [A, B, C]), {"subject": NAMES}, ("subject", "gene", "time"))
 Y = pd.DataFrame(A @ D.T, pd.Index(NAMES, name="subject"), list("abcdefg"))
-SOLVER = CoupledCPD(2, starts=2)
+SOLVER = CoupledCPD(2, starts=1)
 
 
 @pytest.fixture(scope="module")

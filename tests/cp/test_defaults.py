@@ -112,4 +112,6 @@ def test_a_scan_of_noise_suggests_no_rank(rng):
 def test_a_scan_of_many_modes_has_no_core(rng):
     known = tuple(rng.integers(4, size=(9, 500)))
     x = Observed(coo_array((3 + 0.1 * normal(rng, 500), known), shape=(4,) * 9))
-    assert np.isnan(hosvd.rank_scan(x, [1, 4], starts=2, folds=1).core_consistency[1])
+    assert np.isnan(
+        hosvd.rank_scan(x, [1, 4], starts=2, folds=1, shrink=False, max_iter=5).core_consistency[1]
+    )

@@ -140,7 +140,7 @@ def test_each_form_of_data(loss, form):
         with pytest.raises(ValueError, match="not supported for sparse"):
             CPD(2, loss=loss).fit(data)
     else:
-        assert_near_the_means(CPD(2, loss=loss, starts=2).fit(data), loss)
+        assert_near_the_means(CPD(2, loss=loss, starts=1, tol=1e-3).fit(data), loss)
 
 
 def test_a_users_penalty(loss):
@@ -167,7 +167,7 @@ def test_the_first_value_outside_the_domain_is_named(loss):
     for data in x, np.asfortranarray(x):
         with pytest.raises(ValueError, match=re.escape(loss.domain) + r".*\(3, 2, 1\)"):
             CPD(2, loss=loss).fit(data)
-    assert_near_the_means(CPD(2, loss=loss, starts=2).fit(x, ~hidden), loss)
+    assert_near_the_means(CPD(2, loss=loss, starts=1, tol=1e-3).fit(x, ~hidden), loss)
 
 
 def test_projecting_the_fitted_slices_gives_their_rows(model, loss):

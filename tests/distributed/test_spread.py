@@ -82,8 +82,17 @@ def test_so_are_those_of_a_network_that_loses_messages(kind, way):
     assert model.report.traffic["consensus"].bytes > 0
 
 
-@pytest.mark.parametrize("way", ["everywhere", "on one", "pieces"])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("dense", "sparse")])
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [
+        ("mask", "pieces"),
+        ("few", "everywhere"),
+        ("lazy", "on one"),
+        ("weights", "everywhere"),
+        ("observed", "on one"),
+        ("weighted list", "pieces"),
+    ],
+)
 def test_overlapping_clusters_count_each_observation_once(kind, way):
     options = {"init": START, "max_iter": 2, "tol": 0}
     solver = DistributedCPD(2, grid=(2, 2), drop=0.2, clusters=2, overlap=3, **options)

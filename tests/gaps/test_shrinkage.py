@@ -41,7 +41,7 @@ def test_rows_with_few_observations_are_predicted_well(solver, uncentred):
 @pytest.mark.filterwarnings("ignore:.*(max_iter|cancel)")
 @pytest.mark.parametrize(
     "solver",
-    [CPD(3, shrink=False, starts=1), CPD(3, method="als"), HOOI(3, shrink=False, max_iter=200)],
+    [CPD(3, shrink=False, starts=1), CPD(3, method="als"), HOOI(3, shrink=False, starts=1, max_iter=200)],
     ids=lambda solver: type(solver).__name__,
 )
 def test_plain_least_squares_warns_of_runaway_values(solver, uncentred):
@@ -49,7 +49,9 @@ def test_plain_least_squares_warns_of_runaway_values(solver, uncentred):
         assert solver.fit(*uncentred[1:]).shrinkage is None
 
 
-@pytest.mark.parametrize("solver", [CPD(2, starts=1), HOOI(2)], ids=lambda solver: type(solver).__name__)
+@pytest.mark.parametrize(
+    "solver", [CPD(2, starts=1), HOOI(2, starts=1)], ids=lambda solver: type(solver).__name__
+)
 def test_project_uses_what_was_learnt_also_after_saving(solver, uncentred, tmp_path):
     x, noisy, seen = uncentred
     model = solver.fit(noisy[1::2], seen[1::2])

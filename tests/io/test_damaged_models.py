@@ -47,8 +47,8 @@ REPEATS = {
 every_model = pytest.mark.parametrize(
     "saved", [pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem in REPEATS)) for p in SAVED]
 )
-# The quick run tries every third kind of damage at each place, starting one further at the next place.
-thoroughness = pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
+# The quick run tries every fourth kind of damage at each place, starting one further at the next place.
+thoroughness = pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 
 

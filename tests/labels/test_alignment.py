@@ -20,7 +20,9 @@ def model(request, x):
     return request.param.fit(x)
 
 
-@pytest.mark.parametrize("solver", [CPD(2, tol=1e-3), HOOI(2, tol=1e-3)], ids=["cp", "tucker"])
+@pytest.mark.parametrize(
+    "solver", [CPD(2, starts=1, tol=1e-3), HOOI(2, starts=1, tol=1e-3)], ids=["cp", "tucker"]
+)
 def test_masks_and_weights(solver, x, seen, scramble, rng):
     noisy = (x + 0.01 * rng.standard_normal(x.shape)).where(seen)
     weights = x.copy(data=1 + rng.random(x.shape))
@@ -30,7 +32,7 @@ def test_masks_and_weights(solver, x, seen, scramble, rng):
 
 
 def test_a_mask_or_weights_may_lack_modes_and_have_more_labels(x, seen, scramble, rng):
-    part, solver = (x + 0.01 * rng.standard_normal(x.shape))[1:], CPD(2, tol=1e-3)
+    part, solver = (x + 0.01 * rng.standard_normal(x.shape))[1:], CPD(2, starts=1, tol=1e-3)
     mask, weights = seen.isel(day=0, drop=True), pd.Series(np.arange(1.0, 7), x.indexes["day"])
     full = np.broadcast_to(mask.values[1:, :, None], part.shape)
     plain = solver.fit(part.values, full, entry_weights=weights.to_numpy())
@@ -70,7 +72,7 @@ def test_labels_on_one_side_only_are_refused(x, seen):
 
 def test_repeated_labels_pass_in_the_same_order(x, seen):
     twice = {"sample": list("aabbcc")}
-    model = CPD(2).fit(x.assign_coords(twice).where(seen.values), seen.assign_coords(twice).T)
+    model = CPD(2, starts=1).fit(x.assign_coords(twice).where(seen.values), seen.assign_coords(twice).T)
     assert relative(model.to_dense(), x.values) < 1e-6
 
 

@@ -129,7 +129,7 @@ def test_predictions_are_the_entries(solver, x, table, tmp_path):
         model.predict({"sample": "z", "wavelength": 250, "day": "2024-03-01"})
 
 
-@pytest.mark.parametrize("solver", [CPD(2), HOOI(2)], ids=["cp", "tucker"])
+@pytest.mark.parametrize("solver", [CPD(2, starts=1), HOOI(2, starts=1)], ids=["cp", "tucker"])
 def test_a_label_never_seen_gets_the_typical_row(solver, table, rng):
     table = table.assign(v=table["v"] + 0.01 * rng.random(len(table)))[:200]
     model = solver.fit(from_table(table, DIMS, "v", absent="missing"))

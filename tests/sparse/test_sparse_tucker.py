@@ -185,7 +185,7 @@ rng = np.random.default_rng(0)
 factors = [np.ones((1, 1)), *rng.random((2, 2000, 2000))]
 model = hosvd.Tucker(np.ones((1, 2000, 2000)), factors)
 points = 0, *rng.integers(2000, size=(2, 10**6))
-threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
 try:
     model.to_dense(points, threads=1)
 except KeyboardInterrupt:

@@ -116,11 +116,11 @@ def test_the_first_bad_value_is_named(store):
         HOSVD(2).fit(store(x))
 
 
-@pytest.mark.usefixtures("small_blocks")
-def test_masks_are_honoured_or_refused(rng):
+def test_masks_are_honoured_or_refused(block_bytes, rng):
+    block_bytes(8000)
     x = random_cp(rng, (10, 11, 12), 2)[0]
     seen = rng.random(x.shape) < 0.9
-    start = CPD(2).fit(OnDisk(x * seen), mask=seen)
+    start = CPD(2, starts=1).fit(OnDisk(x * seen), mask=seen)
     assert relative(start.to_dense(), x) < 1e-6
     filled = np.ma.array(np.where(seen, x, -9999.0), mask=~seen)
     slices = [dask.array.from_array(part) for part in filled]

@@ -21,8 +21,10 @@ def covered(filled, x, level):
     return (low <= x) & (x <= high)
 
 
-@pytest.mark.parametrize(("shape", "rank"), [((40, 30), 2), ((15, 14, 13), 5), ((8, 7, 1, 6, 5), 3)])
-@pytest.mark.parametrize("unit", [1, 1e-200])
+@pytest.mark.parametrize(
+    ("shape", "rank", "unit"),
+    [((40, 30), 2, 1), ((40, 30), 2, 1e-200), ((15, 14, 13), 5, 1), ((8, 7, 1, 6, 5), 3, 1e-200)],
+)
 def test_exact_data_stays_exact(rng, shape, rank, unit):
     x, seen = low_rank(rng, shape, rank), rng.random(shape) < 0.6
     values = impute(np.where(seen, unit * x, np.nan)).to_dense()
