@@ -31,11 +31,12 @@ def test_a_slice_that_is_nearly_all_gaps_is_still_fitted_in_full(shrink, rng):
     assert relative(model.to_dense()[0], truth[0]) < 3e-3
 
 
-def test_a_component_that_lies_mostly_in_a_missing_block_is_found(rng):
-    axes = [np.arange(size)[:, None] for size in SHAPE]
-    factors = [np.exp(-(((axis - [4, 14, 22]) / 5) ** 2)) for axis in axes]
+@pytest.mark.parametrize("seed", range(3))
+def test_a_component_that_lies_mostly_in_a_missing_block_is_not_taken_for_noise(seed):
+    factors = [np.exp(-(((np.arange(size)[:, None] - [4, 14, 22]) / 5) ** 2)) for size in SHAPE]
     truth, seen = np.einsum("ir,jr,kr->ijk", *factors), np.ones(SHAPE, bool)
-    seen[:11, :11] = False
-    model = CPD(3).fit(with_noise(rng, truth, 1e-3), seen)
-    assert model.converged
+    seen[:8, :8] = False
+    x = truth + 0.03 * truth.std() * np.random.default_rng(seed).standard_normal(SHAPE)
+    model = CPD(3, rng=seed).fit(x, seen)
+    assert not any(map(len, model.shrinkage.slice_noise))
     assert relative(model.to_dense()[~seen], truth[~seen]) < 0.02

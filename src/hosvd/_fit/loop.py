@@ -18,7 +18,7 @@ def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Mo
     race = raced(objective, entrants, monitor)
     run = race.leader
     for iteration in monitor:
-        error, converged = objective.reported_error(run.step()), run.has_converged(iteration)
+        error, converged = run.problem.reported_error(run.step()), run.has_converged(iteration)
         if converged and iteration + 1 < monitor.max_iter and (rival := better_restart(run, entrants)):
             run, converged, race.contestants = rival, False, [rival]
         monitor.record(error, converged=converged, stalled=run.has_stalled)
@@ -27,7 +27,7 @@ def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Mo
     if checkpoint.path and not monitor.converged and has_whole_starts:
         _save(race, monitor)
     # A callback may have stopped the fit before its first sweep.
-    best = objective.finished(run.best if run.objectives else run.step())
+    best = run.problem.finished(run.best if run.objectives else run.step())
     monitor.conclude(best.error)
     return best
 
@@ -58,10 +58,10 @@ def _save(race: Race[Run[State]], monitor: Monitor) -> None:
 def better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | None:
     """The sweeps of a restart that fails are not shown to the user."""
     rule = run.rule
-    for start, sweeps, slack in entrants.restarts(run.now):
+    for start, sweeps, slack, objective in entrants.restarts(run.now):
         if run.error <= rule.floor and not slack:
             continue
-        rival, margin = Run(run.problem, start, rule), rule.resolution * run.objective
+        rival, margin = Run(objective or run.problem, start, rule), rule.resolution * run.objective
         goal = run.objective * (1 + slack) + rule.floor if slack else run.objective - 10 * margin
         for sweep in range(1, sweeps + 1):
             is_lower, is_at_rest = rival.step().objective < goal, rival.has_settled(rule.resolution)

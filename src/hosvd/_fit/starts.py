@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple
 
-from hosvd._fit.objective import Iterate, State
+from hosvd._fit.objective import Iterate, Objective, State
 from hosvd._fit.run import Start
 
 # A minimum that so many starts have reached, with none lower, is taken for the best. Two often share a poor one.
@@ -22,12 +22,14 @@ def affordable_starts(sweep_work: float, difficulty: int = 1) -> int:
 class Restart(NamedTuple, Generic[State]):
     """A start that is made from a fit at rest. It replaces that fit if it gets lower within so many `sweeps`.
 
-    With a `slack`, it is the better description of the model, and may end higher by that fraction.
+    With a `slack`, it is the better description of the model, and may end higher by that fraction. It may bring
+    another `objective`, for the rest of the fit.
     """
 
     start: Start[State]
     sweeps: int = 30
     slack: float = 0.0
+    objective: Objective[State] | None = None
 
 
 class Entrants(NamedTuple, Generic[State]):

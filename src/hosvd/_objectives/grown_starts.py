@@ -41,10 +41,17 @@ class GrownStarts(Starts[Components]):
         ]
         self.growth = Growth(objective, rank, rng, note, scalable)
         self.first, self.noise = self.growth.first(given, learns_noise)
-        if self.noise:
-            objective = replace(objective, operand=self.noise.weighed, slice_noise=self.noise)
-        self.objective = objective.after(self.growth.rescaled(self.first), is_growing=False)
+        self._even = objective
+        self.objective = self._weighed().after(self.growth.rescaled(self.first), is_growing=False)
         self.rank, self._is_given = rank, given is not None
+        self._may_revise_noise = not self.is_scarce
+
+    def _weighed(self) -> CPObjective:
+        return (
+            replace(self._even, operand=self.noise.weighed, slice_noise=self.noise)
+            if self.noise
+            else self._even
+        )
 
     @property
     def is_scarce(self) -> bool:
@@ -84,6 +91,10 @@ class GrownStarts(Starts[Components]):
         operand = self.objective.operand
         if not now.learnt or now.error <= negligible_error(operand.dtype):
             return
+        if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):
+            (start, self.noise), self._may_revise_noise = mended, False
+            self.objective = self._weighed()
+            yield Restart(self.objective.start(start), sweeps=1, slack=math.inf, objective=self.objective)
         model = self.growth.rescaled(now.state)
         parts = own_parts(model.factors, model.weights)
         distance = now.residuals.noise * math.prod(operand.shape)  # as if all entries were observed

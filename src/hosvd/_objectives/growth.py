@@ -48,6 +48,9 @@ FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can
 ROBUST_FLOOR = (
     1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
 )
+FALSE_NOISE = (
+    0.95  # of the objective. Even noise must do that much better, since it is judged without shrinkage.
+)
 MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
 
 
@@ -109,13 +112,31 @@ class Growth:
         """A start that is grown or `given`, and the slices' noise. Later starts are grown under that noise too."""
         revised = self._revised if learns_noise else lambda stage: stage
         stage = self._grown(self._level, revised) if given is None else revised(self._adopted(given))
-        if stage.noise:
+        return self._keeping_noise(stage)
+
+    def _keeping_noise(self, stage: Stage) -> tuple[Components, SliceNoise]:
+        if stage.noise is not self._noise:
             self._objective, self._noise = (
                 replace(self._objective, operand=stage.objective.operand),
                 stage.noise,
             )
-            del self._level
+            vars(self).pop("_level", None)
         return stage.model, SliceNoise(self._whole, stage.noise.levels)
+
+    def without_false_noise(self, model: Components) -> tuple[Components, SliceNoise] | None:
+        """A finished model and its slices' noise, learnt afresh, if it is likelier once it is fitted under even noise.
+
+        The misfit of a start that lacks a component passes for noise, and the slices that are weighed down for that
+        stay misfitted.
+        """
+        if not self._noise or self._is_robust:
+            return None
+        own, even = self._objective, replace(self._objective, operand=self._noise.operand)
+        value = own.measured(self.rescaled(model)).error * self._noise.objective_ratio(own.operand.weighted())
+        fit = _settled(even, even.measured(model), model.weights)
+        if not self._whole.collectives.agreed(fit.error < FALSE_NOISE * value):
+            return None
+        return self._keeping_noise(self._revised(Stage(even, fit, SliceNoise.even(self._noise.operand))))
 
     def another(self) -> Components:
         """A start that differs from the first as much as it can.
