@@ -39,6 +39,10 @@ def shifted(region: Region, frame: Region) -> Region:
     return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(region, frame, strict=True))
 
 
+def other_modes(order: int, *modes: int) -> tuple[int, ...]:
+    return tuple(mode for mode in range(order) if mode not in modes)
+
+
 def even_cuts(size: int, parts: int) -> list[slice]:
     """Runs that cover `size` indices, and differ in length by at most one."""
     return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]

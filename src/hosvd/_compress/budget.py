@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.regions import Region
+from hosvd._arrays.regions import Region, other_modes
 from hosvd._compress.source import SourceBlock, Totals, coding_cuts
-from hosvd._compress.standard import known_counts, other_modes
+from hosvd._compress.standard import known_counts
 from hosvd._compress.values import SAFETY, Packing, ValueSet
 from hosvd._core.tuning import CODING_BLOCK
 from hosvd._linalg.blocks import blocks
@@ -133,9 +133,8 @@ class Target:
     ) -> None:
         self.gaps, self.known, self.unit = block.gaps, block.known, budget.unit
         self.values = block.values.astype(dtype, copy=False)
-        if (
-            self.gaps is not None
-        ):  # any known value will do, since it changes neither the range nor the set of values
+        if self.gaps is not None:
+            # Any known value will do, since it changes neither the range nor the set of values.
             self.values = np.where(self.gaps, self.values.flat[self.gaps.argmin()], self.values)
         packing = Packing() if block.values.dtype.kind in "biu" and dtype.kind == "f" else packing
         pieces = (self.values[cut] for cut in blocks(self.values.shape, CODING_BLOCK))
@@ -182,7 +181,7 @@ class Target:
                 largest = max(largest, float(difference.max()), -float(difference.min()))
                 if own:
                     scaled = difference / own.along(own.units, difference.ndim)
-                    squares[cut[own.mode]] += np.square(scaled).sum(other_modes(own.mode, difference.ndim))
+                    squares[cut[own.mode]] += np.square(scaled).sum(other_modes(difference.ndim, own.mode))
                 else:
                     squares += _squared_norm(difference, self.unit)
         return Errors(squares, largest)

@@ -24,9 +24,8 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, DType, Shape
 
 LONGEST_HEADER = 1 << 20
-APART = (
-    4  # the least or greatest value is taken for a fill value if no other is within this many times the bound
-)
+# The least or greatest value is taken for a fill value if no other is within this many times the bound.
+APART = 4
 MOSTLY = 0.9  # a slice has been rounded before if this share of its values are multiples of the step
 
 
@@ -45,9 +44,8 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
     with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
         unwritten = _unwritten(is_fill)
-        exact = ~np.isfinite(values) | (
-            is_fill if fill else unwritten
-        )  # 0 is also the fill value of who names none
+        # Zarr's default fill value is 0, so a zero marks a gap only where nothing has been written.
+        exact = ~np.isfinite(values) | (is_fill if fill else unwritten)
         exact |= _far_extremes(values, ~exact, APART * entry_bound)
         target = _target(values, exact, Bounds(largest=entry_bound))
         is_growing = unwritten.any() or _has_rounded_slice(target)

@@ -48,9 +48,8 @@ def cosine_basis(size: int, block: int, dtype: DType) -> Array:
         )
     frequencies = np.arange(size) - np.repeat(edges[:-1], np.diff(edges))
     rows = rows[np.argsort(frequencies, kind="stable")]
-    rows[:count] = _with_constant_first(
-        scipy.fft.dct(rows[:count], axis=0, norm="ortho")
-    )  # the blocks' means are alike
+    # The blocks' means are alike, so they are transformed once more.
+    rows[:count] = _with_constant_first(scipy.fft.dct(rows[:count], axis=0, norm="ortho"))
     return read_only(np.ascontiguousarray(rows.T, dtype))
 
 

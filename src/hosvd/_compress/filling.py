@@ -14,11 +14,8 @@ from hosvd._tucker.projections import sequential_hosvd
 from hosvd._tucker.ranks import largest_ranks
 
 SCATTERED_EDGES = 0.3  # for each gap
-FILLING_STEPS = (
-    16,
-    4,
-    1.5,
-)  # gaps take their values from models with these multiples of the step, one after another
+# Gaps take their values from models with these multiples of the step, one after another.
+FILLING_STEPS = 16, 4, 1.5
 # A low rank is sought at this fraction of the data's deviation.
 COARSE_ERROR, MOST_COMPLETIONS = 0.3, 24
 

@@ -167,9 +167,8 @@ class PartGrid:
             raise ValueError(f"it cannot have the shape {shape} in parts of {part_shape}")
         dtype = np.dtype(fields["dtype"])
         parts = [CodedPart(layout, contents.take(stored_size(layout))) for layout in fields["parts"]]
-        errors = {
-            name: fields[name] for name in ERRORS if name in fields or name != "rms_error"
-        }  # which format 2 lacks
+        # Format 2 lacks the RMS error.
+        errors = {name: fields[name] for name in ERRORS if name in fields or name != "rms_error"}
         standard, slice_errors = None, None
         if "standardized" in fields:
             standard, slice_errors = _standard(

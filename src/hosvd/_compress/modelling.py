@@ -31,10 +31,8 @@ AIM, PRECISION, TOLERANCE, TRIALS = 0.995, 0.015, 0.06, 3
 # The work goes on only while the estimate is below these multiples of the bits without a model: after the plan, after
 # the plan if gaps have yet to be filled well, and after the transform.
 PROMISING, PROMISING_WITH_GAPS, STILL_PROMISING = 1.15, 2.0, 1.05
-LARGE_RESIDUAL, REFINEMENT = (
-    0.4,
-    2.5,
-)  # a residual with this share of the bytes asks for a step this much finer
+# A residual with this share of the bytes asks for a step this much finer.
+LARGE_RESIDUAL, REFINEMENT = 0.4, 2.5
 RESIDUAL_MEMORY = 3  # of the coder. This is part of the file format.
 
 
@@ -150,10 +148,8 @@ def _centred(target: Target) -> _Centred | None:
 
 
 def _working_array(target: Target, centre: float, dtype: DType) -> Array:
-    array, is_ready = (
-        np.empty(target.values.shape, dtype),
-        dtype == target.values.dtype and not target.standard,
-    )
+    array = np.empty(target.values.shape, dtype)
+    is_ready = dtype == target.values.dtype and not target.standard
     with np.errstate(over="ignore"):
         for cut in target.cuts:
             values = deferred(target.values[cut]) if is_ready else target.working(cut)

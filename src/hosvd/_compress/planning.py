@@ -140,9 +140,8 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
         size, base = array.shape[mode], usual[mode].estimate(step)
         costs = {USUAL_BLOCK: base, WHOLE: sample.estimate(step)}
         for block in OTHER_BLOCKS:
-            if 2 * size >= 3 * (
-                USUAL_BLOCK if block == LONGEST_PANEL else block
-            ):  # else it gives the same basis
+            # A mode that is too short to be cut into such blocks would get the same basis again.
+            if 2 * size >= 3 * (USUAL_BLOCK if block == LONGEST_PANEL else block):
                 costs[block] = sample.in_cosines(block).estimate(step)
         kinds[mode] = min(costs, key=lambda kind: float(costs[kind] @ rate))
         core_bits *= _share(costs[kinds[mode]], base, rate)

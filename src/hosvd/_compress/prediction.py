@@ -63,9 +63,8 @@ class Integers:
             levels = (
                 unsigned >> shift & 2 ** top.bit_length() - 1 if self.top >> WORD_BITS else numbers
             ).astype(np.int32, copy=False)
-            if (
-                self.gaps is not None
-            ):  # put values there that are like those which the final predictor will put
+            # The gaps get values like those that the final predictor will give them.
+            if self.gaps is not None:
                 weights = _difference_weights(levels.ndim, 2**levels.ndim - 1)
                 prediction.to_residuals(
                     levels,

@@ -122,10 +122,8 @@ class Source:
                     if values.dtype.kind in "iu" and values.itemsize == 8:
                         are_long |= max(int(values.max()), -int(values.min())) > 2**53
                     if moments:
-                        first, gaps = (
-                            region[moments.mode].start,
-                            None if block.gaps is None else block.gaps[cut],
-                        )
+                        first = region[moments.mode].start
+                        gaps = None if block.gaps is None else block.gaps[cut]
                         moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
         if (norm := Summary.pooled(summaries).norm) > np.finfo(float).max / 4:
             raise ValueError("the norm of x overflows float64, and so would its model: scale it down")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.regions import other_modes
 from hosvd._runtime.typing import Array, DType
 
 
@@ -85,11 +86,7 @@ class Moments:
 def known_counts(block: Array, gaps: Array | None, mode: int) -> Array:
     """The number of known entries in each slice of a mode."""
     counts = np.full(block.shape[mode], block.size // block.shape[mode], float)
-    return counts if gaps is None else counts - gaps.sum(other_modes(mode, block.ndim))
-
-
-def other_modes(mode: int, order: int) -> tuple[int, ...]:
-    return tuple(other for other in range(order) if other != mode)
+    return counts if gaps is None else counts - gaps.sum(other_modes(block.ndim, mode))
 
 
 def _row_norms(matrix: Array) -> Array:

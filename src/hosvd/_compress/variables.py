@@ -193,10 +193,8 @@ def _field(
 ) -> DescribedVariable | None:
     """None if it can only be kept as it is stored."""
     if default_fill:
-        stored, decoder = (
-            _bare_values(variable),
-            Decoder.of(variable.dtype, variable.attrs, default_fill(variable.dtype)),
-        )
+        stored = _bare_values(variable)
+        decoder = Decoder.of(variable.dtype, variable.attrs, default_fill(variable.dtype))
         values = decoder.applied(stored) if isinstance(stored, LazyArray) else decoder(stored)
         variable = variable.copy(deep=False)
         applied = [key for key in (*FILL_ATTRIBUTES, *PACKING_ATTRIBUTES) if key in variable.attrs]

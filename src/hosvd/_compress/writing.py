@@ -46,9 +46,8 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
 
     dataset = as_dataset(group).isel(selection, missing_dims="ignore")
     for dim in [dim for dim in dataset.dims if dim in dataset.indexes and dataset.indexes[dim].nlevels > 1]:
-        dataset = dataset.reset_index(
-            dim
-        )  # neither format has a MultiIndex, so its levels become coordinates
+        # Neither format has a MultiIndex, so its levels become coordinates.
+        dataset = dataset.reset_index(dim)
     is_complete = {
         each.name: not each.has_gaps or (group.has_raw_values and each.role != "field")
         for each in group.variables

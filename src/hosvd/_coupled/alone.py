@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hosvd._coupled.terms import Term
+from hosvd._coupled.terms import CoupledTerm
 from hosvd._cp.fit import CPFit
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
@@ -21,7 +21,9 @@ from hosvd._runtime.progress import progress_scope
 ROUGH_SWEEPS, ROUGH_TOL = 10, 1e-4
 
 
-def own_model(term: Term, rank: int, updates: Sequence[Update], rng: np.random.Generator) -> Components:
+def own_model(
+    term: CoupledTerm, rank: int, updates: Sequence[Update], rng: np.random.Generator
+) -> Components:
     """That of the operand, without penalties."""
     solver = CPD(
         rank,
@@ -37,7 +39,7 @@ def own_model(term: Term, rank: int, updates: Sequence[Update], rng: np.random.G
     return Components(weights.astype(float) * term.operand.scale, list(factors))
 
 
-def independent_share(term: Term, model: Components, rng: np.random.Generator) -> float:
+def independent_share(term: CoupledTerm, model: Components, rng: np.random.Generator) -> float:
     """The share of a block's entries that count as independent, to judge by the residuals of its own `model`.
 
     In independent noise, one more component explains at most about the variance times the squared sum of the roots of

@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._coupled.objective import CoupledObjective, Fit
-from hosvd._coupled.terms import Term
+from hosvd._coupled.terms import CoupledTerm
 from hosvd._cp.model import CP
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.components import with_unit_columns
@@ -56,7 +56,9 @@ def block_models(objective: CoupledObjective, fit: Fit, *, converged: bool) -> l
     return models
 
 
-def _shrinkage(term: Term, fit: Fit, noise: float, multiples: Sequence[Array], order: Array) -> Shrinkage:
+def _shrinkage(
+    term: CoupledTerm, fit: Fit, noise: float, multiples: Sequence[Array], order: Array
+) -> Shrinkage:
     priors, variances = {}, []
     for mode, number in enumerate(term.block.factors):
         inverse = 1 / np.where(multiples[number] == 0, 1, multiples[number])

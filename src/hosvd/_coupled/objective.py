@@ -15,7 +15,7 @@ import numpy as np
 
 from hosvd._core.columns import normalise
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
-from hosvd._coupled.terms import LinearisedTerm, Term, TermMisfit, slice_totals
+from hosvd._coupled.terms import CoupledTerm, LinearisedTerm, TermMisfit, slice_totals
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import column_sums
@@ -53,7 +53,7 @@ class CoupledObjective(Objective[Coupling]):
     A warm-up updates only the `free` factors, and `has_ridge` to keep rows with few observations in place.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[CoupledTerm]
     sizes: Sequence[int]
     updates: Sequence[Update]
     block_weights: Array | None
@@ -152,7 +152,7 @@ class CoupledObjective(Objective[Coupling]):
         state = Coupling(np.array([block.weights for block in blocks]), factors)
         return self._iterate(*self._shortened(now, state, misfits, weights), learnt, nats)
 
-    def _is_nonnegative(self, term: Term) -> bool:
+    def _is_nonnegative(self, term: CoupledTerm) -> bool:
         return all(self.updates[number].nonnegative for number in term.block.factors)
 
     def _equations(

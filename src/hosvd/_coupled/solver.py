@@ -13,7 +13,7 @@ from hosvd._coupled.joining import JoinedBlock, joined, one_for_each
 from hosvd._coupled.model import CoupledCP
 from hosvd._coupled.objective import CoupledObjective
 from hosvd._coupled.starts import CoupledStarts
-from hosvd._coupled.terms import Term
+from hosvd._coupled.terms import CoupledTerm
 from hosvd._cp.options import freeze_modes, freeze_penalties
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._fit.loop import minimise
@@ -58,20 +58,8 @@ class CoupledCPD(IterativeSolver):
         default from 3 to 8, to suit the size of the problem.
     rng : int, numpy.random.Generator or None
         The seed of the random starts; None draws a fresh one.
-    max_iter : int
-        The most iterations. Each sweep from the chosen start is one. So is each round of the search for that start,
-        which counts for at most half of `max_iter`.
-    tol : float, optional
-        Stop once a sweep lowers the model's `objective` by no more than this fraction of it; 0 runs all
-        `max_iter` iterations. None means 1e-8, but also ends a fit once what is left to gain is small beside the noise.
-    callback : callable, optional
-        Called as ``callback(iteration, relative_error)`` after each iteration. Returning True stops the fit.
-    checkpoint, checkpoint_seconds : optional
-        As for `CPD`: a file from which the same call goes on if it is made again, and how often that is written.
-    threads : int, optional
-        The number of threads; by default, all that this process may use.
-    progress : bool
-        Show a progress bar.
+    max_iter, tol, callback, checkpoint, checkpoint_seconds, threads, progress
+        As for `CPD`.
 
     Raises
     ------
@@ -201,15 +189,15 @@ class CoupledCPD(IterativeSolver):
                     warn_of_runaway(term.operand, CPValues(*own), own.factors)
             return model
 
-    def _terms(self, blocks: Sequence[JoinedBlock]) -> list[Term]:
+    def _terms(self, blocks: Sequence[JoinedBlock]) -> list[CoupledTerm]:
         given = self.loss if isinstance(self.loss, tuple) else [self.loss] * len(blocks)
         losses = list(map(as_loss, one_for_each("loss", given, len(blocks))))
         for k, (block, loss) in enumerate(zip(blocks, losses, strict=True)):
             check_suits(loss, block.operand, f"block {k}")
-        return list(map(Term, blocks, losses))
+        return list(map(CoupledTerm, blocks, losses))
 
     def _objective(
-        self, terms: Sequence[Term], whole: Modes, given: Sequence[float] | None
+        self, terms: Sequence[CoupledTerm], whole: Modes, given: Sequence[float] | None
     ) -> CoupledObjective:
         is_partial = any(
             term.operand.has_gaps_or_weights
@@ -222,7 +210,7 @@ class CoupledCPD(IterativeSolver):
         weights = weights if given is None else _on_operands(terms, given)
         return CoupledObjective(terms, whole.shape, self._updates(terms, whole), weights, shrinks=shrinks)
 
-    def _updates(self, terms: Sequence[Term], whole: Modes) -> list[Update]:
+    def _updates(self, terms: Sequence[CoupledTerm], whole: Modes) -> list[Update]:
         named: Any = whole.dims if self.nonnegative is True else self.nonnegative or ()
         penalties, updates = self.penalties or {}, []
         for option, names in ("nonnegative", named), ("penalties", penalties):
@@ -250,7 +238,7 @@ def _problem(blocks: Sequence[JoinedBlock], block_weights: Any) -> Iterator[Oper
         yield from (rows for rows in block.rows if rows is not None)
 
 
-def _on_operands(terms: Sequence[Term], given: Any) -> Array:
+def _on_operands(terms: Sequence[CoupledTerm], given: Any) -> Array:
     """Weights for the user's losses, as weights for the terms' squares. Logarithms keep any units in range."""
     logs, given = [], given.tolist() if isinstance(given, np.ndarray) else given
     for term, weight in zip(terms, one_for_each("block_weights", given, len(terms)), strict=True):

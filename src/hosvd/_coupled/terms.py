@@ -36,7 +36,7 @@ class TermMisfit(NamedTuple):
     added: float = 0.0
 
 
-class Term:
+class CoupledTerm:
     """A block under a loss. Its models are those of the operand, whose rows are only the block's own."""
 
     def __init__(self, block: JoinedBlock, loss: Loss) -> None:
@@ -92,7 +92,7 @@ class LinearisedTerm:
 
     def __init__(
         self,
-        term: Term,
+        term: CoupledTerm,
         weights: Array,
         factors: Sequence[Array],
         variances: Sequence[Array] | None,

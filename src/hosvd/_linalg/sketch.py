@@ -93,7 +93,7 @@ class SketchPlan(NamedTuple):
     rng: np.random.Generator
 
 
-class _Step(NamedTuple):
+class _PowerStep(NamedTuple):
     """What a power step gives: the new vectors and their squared values, and the squared residuals of the old ones."""
 
     vectors: Array
@@ -101,7 +101,7 @@ class _Step(NamedTuple):
     residuals: Array
 
 
-class _Start(NamedTuple):
+class _FirstSketch(NamedTuple):
     """The sketch's leading vectors and squared values, and the squared norm that they leave of it."""
 
     vectors: Array
@@ -233,7 +233,7 @@ def plan_sketch(matrix: Matrix, rank: int, exactly: bool, sketching: Sketching) 
     return SketchPlan(most, ColumnHash.random(matrix.shape[1], buckets, rng), rng)
 
 
-def _start(matrix: Matrix, plan: SketchPlan, tail: float | None) -> _Start | None:
+def _start(matrix: Matrix, plan: SketchPlan, tail: float | None) -> _FirstSketch | None:
     """Sketch the matrix, and find enough of the sketch's vectors for the rank, or for `tail` if that needs fewer."""
     (rank, choices, rng), (rows, columns) = plan, matrix.shape
     sketch, buckets = Unfolding(matrix.count_sketch(choices), 1), choices.buckets
@@ -246,7 +246,7 @@ def _start(matrix: Matrix, plan: SketchPlan, tail: float | None) -> _Start | Non
         basis = vectors.astype(matrix.dtype)
         overlaps = adjoint_matmul(sketch.array, basis).T.conj()
         rest = product.squared_distance(sketch.array, 1, 1.0, None, basis, overlaps, thread_count())
-        start = _Start(vectors, squares, rest, buckets, buckets == columns)
+        start = _FirstSketch(vectors, squares, rest, buckets, buckets == columns)
         if tail is None or trial == rank or start.beyond(trial) <= tail:
             return start
         # No further vector takes more than this one, so a slow fall shows early that `rank` will not be enough.
@@ -255,7 +255,9 @@ def _start(matrix: Matrix, plan: SketchPlan, tail: float | None) -> _Start | Non
         trial = min(rank, 2 * trial + 2)
 
 
-def _cheapest_width(matrix: Matrix, start: _Start, rank: int, least_width: int, budget: float) -> int | None:
+def _cheapest_width(
+    matrix: Matrix, start: _FirstSketch, rank: int, least_width: int, budget: float
+) -> int | None:
     """The width of the block whose steps are predicted to cost least, if that is within the `budget`.
 
     A sketch with s buckets leaves the vector of a squared value v a squared residual of about v t / s, where t is the
@@ -272,7 +274,7 @@ def _cheapest_width(matrix: Matrix, start: _Start, rank: int, least_width: int, 
     return best
 
 
-def _power_step(matrix: Matrix, vectors: Array) -> _Step:
+def _power_step(matrix: Matrix, vectors: Array) -> _PowerStep:
     """The SVD of A P, where P is an orthonormal basis of A^H Q, for the orthonormal `vectors` Q.
 
     With A A^H Q = Q H + R and H = W S^2 W^H, that matrix is Q W S + R W / S. Its values never exceed A's own.
@@ -287,7 +289,7 @@ def _power_step(matrix: Matrix, vectors: Array) -> _Step:
     residuals = matmul(image, rotation)
     vectors, new_values, _, _ = hestenes((matmul(block, rotation * values) + residuals / values).T)
     squared_residuals = np.square(np.abs(residuals)).sum(0)
-    return _Step(
+    return _PowerStep(
         complete(vectors, width), with_zeros(new_values**2, width), with_zeros(squared_residuals, width)
     )
 

@@ -30,7 +30,7 @@ SINGLE_UNRESOLVED = 16
 SINGLE_RESOLUTION = 1e-4
 
 
-class Factors(NamedTuple):
+class SVDFactors(NamedTuple):
     """a = u diag(s) v^H, with s in double precision. u and v may be empty if they were not asked for."""
 
     u: Array
@@ -39,30 +39,32 @@ class Factors(NamedTuple):
     sweeps: int
 
 
-def hestenes(columns: Array, rotation: Array | None = None) -> Factors:
+def hestenes(columns: Array, rotation: Array | None = None) -> SVDFactors:
     """Orthogonalise the rows of `columns`. With columns = (a w)^T and rotation = w^T, this is a's SVD.
 
     `u` holds only the columns whose value is not zero.
     """
     units, lengths, turned, sweeps = jacobi.orthogonalize(columns, rotation, thread_count())
-    return Factors(units.T, lengths, turned.T, sweeps)
+    return SVDFactors(units.T, lengths, turned.T, sweeps)
 
 
-def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> Factors:
+def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> SVDFactors:
     """The SVD of a finite, non-empty matrix, to Jacobi's relative accuracy."""
     if len(a) < a.shape[1]:
         left, s, right, sweeps = thin_svd(a.T, vectors=vectors, precondition=precondition)
-        return Factors(right.conj(), s, left.conj(), sweeps)
+        return SVDFactors(right.conj(), s, left.conj(), sweeps)
     if precondition:
         u, s, v, sweeps = _preconditioned(a, vectors)
     else:
         u, s, v, sweeps = hestenes(a.T, np.eye(a.shape[1], dtype=a.dtype) if vectors else None)
     return (
-        Factors(complete(u, len(s)), s, complete(v, len(s)), sweeps) if vectors else Factors(u, s, v, sweeps)
+        SVDFactors(complete(u, len(s)), s, complete(v, len(s)), sweeps)
+        if vectors
+        else SVDFactors(u, s, v, sweeps)
     )
 
 
-def _preconditioned(a: Array, vectors: bool) -> Factors:
+def _preconditioned(a: Array, vectors: bool) -> SVDFactors:
     column_sizes = _magnitudes(a).max(0)
     exponent = math.frexp(column_sizes.max())[1]
     limit = np.finfo(a.dtype).maxexp
@@ -77,7 +79,7 @@ def _preconditioned(a: Array, vectors: bool) -> Factors:
     row_order = np.argsort(-_magnitudes(a).max(1), kind="stable")
     u, s, v, sweeps = _through_triangle(np.multiply(a[row_order], 2.0**shift, order="F"), vectors)
     with np.errstate(over="ignore"):
-        return Factors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)
+        return SVDFactors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)
 
 
 def _gram_eigenvectors(a: Array) -> Array | None:
@@ -108,7 +110,7 @@ def _magnitudes(a: Array) -> Array:
     return magnitudes
 
 
-def _through_triangle(a: Array, vectors: bool) -> Factors:
+def _through_triangle(a: Array, vectors: bool) -> SVDFactors:
     """With sorted rows and pivoted columns, a = Q R, and R's rows are graded whichever way a was.
 
     A second QR, R^T = P T, leaves T's rows nearly orthogonal wherever their lengths differ much. Then
@@ -121,8 +123,8 @@ def _through_triangle(a: Array, vectors: bool) -> Factors:
         _rotate_bands(t, rotation)
     x, s, y, sweeps = hestenes(t, rotation)
     if not vectors:
-        return Factors(y, s, y, sweeps)
-    return Factors(q.times(x), s, p.times(y.conj()).conj()[np.argsort(pivots)], sweeps)
+        return SVDFactors(y, s, y, sweeps)
+    return SVDFactors(q.times(x), s, p.times(y.conj()).conj()[np.argsort(pivots)], sweeps)
 
 
 def _rotate_bands(columns: Array, rotation: Array) -> None:

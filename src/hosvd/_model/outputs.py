@@ -139,7 +139,7 @@ def zarr_store(folder: Path, failures: WriteFailures) -> Any:
     """A store in this folder, whose failed writes are kept in `failures`."""
     local_store: Any = require("zarr", "a Zarr store", "zarr").storage.LocalStore
 
-    class Store(local_store):  # type: ignore[misc]
+    class ReportingStore(local_store):  # type: ignore[misc]
         async def set(self, key: str, value: Any) -> None:
             with failures.kept():
                 await super().set(key, value)
@@ -148,7 +148,7 @@ def zarr_store(folder: Path, failures: WriteFailures) -> Any:
             with failures.kept():
                 await super().set_if_not_exists(key, value)
 
-    return Store(folder)
+    return ReportingStore(folder)
 
 
 @contextmanager

@@ -39,10 +39,6 @@ def with_nan_gaps(x: Any, mask: Any = None) -> tuple[Array, Modes | None]:
     return values, modes
 
 
-def other_modes(order: int, *modes: int) -> tuple[int, ...]:
-    return tuple(mode for mode in range(order) if mode not in modes)
-
-
 def mean_of_seen(values: Array, axes: tuple[int, ...], empty: float) -> Array:
     """The mean over these modes, which keep length 1, in double precision. It is `empty` where all are NaN."""
     double, seen = np.result_type(values, float), ~np.isnan(values)

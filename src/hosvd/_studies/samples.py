@@ -9,6 +9,7 @@ from scipy.sparse import coo_array, csr_array
 from hosvd._arrays.lazy import in_memory
 from hosvd._arrays.listed import EntryList
 from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import other_modes
 from hosvd._arrays.tensor import as_tensor
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
@@ -16,7 +17,7 @@ from hosvd._labels.labelled import Labelled
 from hosvd._labels.modes import Mode, Modes, position_of
 from hosvd._labels.strip import strip_labels
 from hosvd._runtime.typing import Array, Shape
-from hosvd._studies.arrays import other_modes, with_nan_gaps
+from hosvd._studies.arrays import with_nan_gaps
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 
 from hosvd._arrays.observed import Observed
+from hosvd._arrays.regions import other_modes
 from hosvd._cp.options import freeze_modes
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._labels.labels import UNKNOWN
@@ -16,7 +17,7 @@ from hosvd._labels.strip import modes_of_data
 from hosvd._model.base import Model
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array
-from hosvd._studies.arrays import mean_of_seen, other_modes, with_nan_gaps
+from hosvd._studies.arrays import mean_of_seen, with_nan_gaps
 
 
 class Scaler:

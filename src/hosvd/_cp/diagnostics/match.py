@@ -16,7 +16,7 @@ from hosvd._runtime.options import check_flag
 from hosvd._runtime.typing import Array
 
 
-class _Pairs(NamedTuple):
+class _Matching(NamedTuple):
     first: Array
     second: Array
     scores: Array
@@ -32,7 +32,7 @@ class _Compared(NamedTuple):
     loss: Any
 
 
-class FactorMatch(_Pairs):
+class FactorMatch(_Matching):
     """The outcome of `factor_match`: component ``first[k]`` of one model goes with ``second[k]`` of the other.
 
     Attributes

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hosvd._arrays.regions import Region
+from hosvd._arrays.regions import Region, other_modes
 from hosvd._core.tuning import STORE_READ_COST
 from hosvd._linalg.products import in_double, matmul, memory_order
 from hosvd._linalg.unfolding import ColumnHash, Unfolding
@@ -20,6 +20,7 @@ from hosvd._operands.blocked.stores import Pass, Store, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.dimension_tree import DimensionTree, modes_to_contract
 from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Bases, DType, Shape
@@ -43,7 +44,7 @@ class BlockedOperand(UnfoldableOperand):
     ) -> None:
         self.store, self.scale, self.dtype, self.stored = store, scale, store.dtype, math.prod(store.shape)
         self.bases = bases or [None] * len(store.shape)
-        self.shape = _projected_shape(store.shape, self.bases)
+        self.shape = projected_shape(store.shape, self.bases)
         self._squared_norm = squared_norm
 
     def job(
@@ -79,27 +80,17 @@ class BlockedOperand(UnfoldableOperand):
         return self._squared_norm
 
     def _unfolding(self, mode: int) -> "BlockedUnfolding":
-        return BlockedUnfolding(
-            self, (mode,), tuple(other for other in range(len(self.shape)) if other != mode)
-        )
+        return BlockedUnfolding(self, (mode,), other_modes(len(self.shape), mode))
 
     def has_costly_gram(self, mode: int) -> bool:
         """Whether a mode's Gram matrix needs blocks that cut across the way in which the data is stored."""
         tall = self.shape[mode] ** 2 > math.prod(self.shape)
-        return not self.store.spans_freely(
-            [m for m in range(len(self.shape)) if m != mode] if tall else [mode]
-        )
-
-    def _composed(self, factors: Bases) -> Bases:
-        return [
-            basis if factor is None else factor if basis is None else matmul(basis, factor)
-            for basis, factor in zip(self.bases, factors, strict=True)
-        ]
+        return not self.store.spans_freely(other_modes(len(self.shape), mode) if tall else [mode])
 
     def project(self, factors: Bases) -> Array:
-        shape = _projected_shape(self.shape, factors)
+        shape = projected_shape(self.shape, factors)
         check_fits("the projected tensor", shape, self.dtype, "choose a smaller rank")
-        unprojected, bases = BlockedOperand(self.store, self.scale), self._composed(factors)
+        unprojected, bases = BlockedOperand(self.store, self.scale), composed(self.bases, factors)
         return unprojected.sum("projecting", _projection, bases, shape=shape, summed=_projected_modes(bases))
 
     def projected(self, factors: Bases) -> CompleteOperand:
@@ -107,12 +98,12 @@ class BlockedOperand(UnfoldableOperand):
 
         Those blocks must hold every projected mode whole.
         """
-        bases = self._composed(factors)
+        bases = composed(self.bases, factors)
         spanned = math.prod(len(basis) for basis in bases if basis is not None)
         longest = max(
             (size for size, basis in zip(self.shape, bases, strict=True) if basis is None), default=1
         )
-        if math.prod(_projected_shape(self.shape, factors)) <= max(2 * self.store.limit, spanned * longest):
+        if math.prod(projected_shape(self.shape, factors)) <= max(2 * self.store.limit, spanned * longest):
             return DenseOperand(self.project(factors))
         return BlockedOperand(self.store, self.scale, bases)
 
@@ -212,15 +203,20 @@ class _BlockedTree(DimensionTree):
         return BlockedUnfolding(self.operand, tuple(kept), tuple(summed)).times(right)
 
 
+def composed(outer: Bases, inner: Bases) -> list[Array | None]:
+    """The bases of one projection that does the work of `outer` and then of `inner`."""
+    return [a if b is None else b if a is None else matmul(a, b) for a, b in zip(outer, inner, strict=True)]
+
+
 def _projected_modes(bases: Bases) -> list[int]:
     return [mode for mode, basis in enumerate(bases) if basis is not None]
 
 
-def _projected_shape(shape: Shape, bases: Bases) -> Shape:
+def projected_shape(shape: Shape, bases: Bases) -> Shape:
     return tuple(size if basis is None else basis.shape[1] for size, basis in zip(shape, bases, strict=True))
 
 
-def _rows(region: Region, factors: Bases) -> list[Any]:
+def rows_of_bases(region: Region, factors: Bases) -> list[Any]:
     return [None if factor is None else factor[cut] for cut, factor in zip(region, factors, strict=True)]
 
 
@@ -229,19 +225,19 @@ def _squared_norm(region: Region, block: DenseOperand) -> tuple[Any, float]:
 
 
 def _projection(region: Region, block: DenseOperand, bases: Bases) -> tuple[Region, Array]:
-    return projected_region(region, bases), block.project(_rows(region, bases))
+    return projected_region(region, bases), block.project(rows_of_bases(region, bases))
 
 
 def _mttkrp(region: Region, block: DenseOperand, factors: Sequence[Array], mode: int) -> tuple[slice, Array]:
-    return region[mode], block.mttkrp(_rows(region, factors), mode)
+    return region[mode], block.mttkrp(rows_of_bases(region, factors), mode)
 
 
 def _tucker_distance(region: Region, block: DenseOperand, core: Array, bases: Bases) -> tuple[Any, float]:
-    return ..., block.tucker_distance(core[projected_region(region, bases)], _rows(region, bases))
+    return ..., block.tucker_distance(*TuckerValues(core, bases).part(region))
 
 
 def _cp_distance(region: Region, block: DenseOperand, weights: Array, factors: Bases) -> tuple[Any, float]:
-    return ..., block.cp_distance(weights, _rows(region, factors))
+    return ..., block.cp_distance(weights, rows_of_bases(region, factors))
 
 
 def _product(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hosvd._arrays.regions import other_modes
 from hosvd._runtime.typing import Array
-from hosvd._studies.arrays import other_modes
 
 
 def in_empty_slice(seen: Array) -> Array:

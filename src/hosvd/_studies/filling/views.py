@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hosvd._arrays.regions import other_modes
 from hosvd._runtime.typing import Array
-from hosvd._studies.arrays import mean_of_seen, other_modes
+from hosvd._studies.arrays import mean_of_seen
 
 FEWEST_FOR_A_SIZE = 10  # A slice with fewer values could seem to have no spread.
 

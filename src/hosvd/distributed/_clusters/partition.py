@@ -110,7 +110,7 @@ def partition(
     owned = own_ranges(zip(starts, stops, strict=True)).values()
     all_cuts = []
     for counts, start, stop in zip(grids, starts, stops, strict=True):
-        _check_fits(counts, others, mode)
+        _check_grid_suits(counts, others, mode)
         cuts = [even_cuts(size, count) for size, count in zip(others, counts, strict=True)]
         all_cuts.append((*cuts[:mode], [slice(start, stop)], *cuts[mode:]))
     sizes = [volume(block) for cuts in all_cuts for block in itertools.product(*cuts)]
@@ -165,7 +165,7 @@ def _can_interleave(slabs: Sequence[Slab]) -> bool:
     return all(len(a & b) < 2 for a, b in itertools.combinations(teams, 2))
 
 
-def _check_fits(grid: Shape, sizes: Shape, mode: int) -> None:
+def _check_grid_suits(grid: Shape, sizes: Shape, mode: int) -> None:
     if len(grid) != len(sizes):
         raise ValueError(
             f"grid={grid} needs {len(sizes)} entries: one for each mode but {mode}, which is cut into slabs"

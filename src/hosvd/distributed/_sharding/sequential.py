@@ -21,7 +21,7 @@ from hosvd._linalg.products import adjoint_matmul, expand, matmul, sum_of_square
 from hosvd._linalg.sketch import SPARE_VECTORS, Sketching
 from hosvd._linalg.subspace import FIRST_TRIAL_RANK, LONG_MODE
 from hosvd._linalg.svd import thin_svd
-from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.operand import BlockedOperand, composed
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.typing import Array, Bases
@@ -80,16 +80,16 @@ def sequential_in_place(
     if waiting:
         rest = None if allowance is None else max(allowance - outside, 0)
         core, inner, values = sequential_hosvd(DenseOperand(core), left, rest, modes=waiting)
+        bases = composed(bases, composed(outer, inner))
+        # As in a sketch, the spare values of a working core are too low to report.
+        is_exact = all(basis is None or len(basis) == basis.shape[1] for basis in outer)
         for mode in waiting:
-            bases[mode] = _composed(outer[mode], inner[mode])
-            # As in a sketch, the spare values of a working core are too low to report.
-            is_exact = all(basis is None or len(basis) == basis.shape[1] for basis in outer)
             spectra[mode] = values[mode] if is_exact else values[mode][: core.shape[mode]]
     if is_matrix(whole.shape, ranks):
         core, inner, _ = truncated_svd(
             DenseOperand(core), [rank and size for rank, size in zip(ranks, core.shape, strict=True)]
         )
-        bases = list(map(_composed, bases, inner))
+        bases = composed(bases, inner)
     return Projection(*_with_fixed_signs(core, bases), spectra)
 
 
@@ -97,10 +97,6 @@ def _has_local_gram(operand: BlockedOperand, mode: int) -> bool:
     """Whether the mode's Gram matrix is a sum over the blocks as they lie, and is smaller than the tensor."""
     size = operand.shape[mode]
     return operand.store.spans_freely([mode]) and size < LONG_MODE and size * size <= math.prod(operand.shape)
-
-
-def _composed(outer: Array | None, inner: Array | None) -> Array | None:
-    return outer if inner is None else inner if outer is None else matmul(outer, inner)
 
 
 def _with_fixed_signs(core: Array, bases: Bases) -> tuple[Array, list[Array | None]]:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from hosvd._arrays.entries import Entries, renumber
+from hosvd._arrays.regions import even_cuts
 from hosvd._linalg.krylov import Rows, Value, leading_subspace, narrow_width
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.sparse.tensor import SparseTensor
@@ -42,10 +43,8 @@ class SharedRows(Rows):
 
     def __init__(self, comm: Communicator, size: int) -> None:
         self.comm, self.size = comm, size
-        self.own = self.of(comm.process)
-
-    def of(self, process: int) -> slice:
-        return slice(self.size * process // self.comm.size, self.size * (process + 1) // self.comm.size)
+        self.runs = even_cuts(size, comm.size)
+        self.own = self.runs[comm.process]
 
     def summed(self, term: Array) -> Array:
         return self.comm.all_sum(term)
@@ -187,7 +186,7 @@ class Fibres:
 
         def gram_times(own: Array) -> Array:
             image, terms = diagonal[rows.own] * own, self.coupled_times(rows.joined(own))
-            for term in self.comm.all_to_all(lambda process: terms[rows.of(process)]):
+            for term in self.comm.all_to_all(lambda process: terms[rows.runs[process]]):
                 image += term
             return image
 

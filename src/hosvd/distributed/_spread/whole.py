@@ -10,7 +10,7 @@ from hosvd._cp.finishing import spread_rows
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.base import CompleteOperand
-from hosvd._operands.blocked.operand import BlockedOperand
+from hosvd._operands.blocked.operand import BlockedOperand, projected_shape, rows_of_bases
 from hosvd._operands.blocked.stores import projected_region
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
@@ -46,13 +46,11 @@ def run_on_whole(parts: LocalOperands, solve: Callable[[CompleteOperand], Result
 
 def projection_term(parts: LocalOperands, bases: Bases, dtype: DType) -> Array:
     """This process's term of the tensor times each basis's conjugate transpose."""
-    shape = [
-        size if basis is None else basis.shape[1] for size, basis in zip(parts.shape, bases, strict=True)
-    ]
+    shape = projected_shape(parts.shape, bases)
     check_fits("the core", shape, dtype, REMEDY)
     total = np.zeros(shape, dtype)
     for region, part in parts.own:
-        rows = [None if basis is None else basis[cut] for basis, cut in zip(bases, region, strict=True)]
+        rows = rows_of_bases(region, bases)
         if not isinstance(part, SparseOperand):
             total[projected_region(region, bases)] += part.project(rows)
         elif len(part.tensor.entries.values):

@@ -37,16 +37,19 @@ class Scorer(ABC):
     """
 
     takes_time: ClassVar[bool] = False
+    least_detail: ClassVar[Detail] = "totals"
 
     def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
+        if self.least_detail != "totals":
+            counts.require(self.least_detail)
         self.counts = counts
         self.learnt = learnt
         self.item_mode = item_mode
 
-    @staticmethod
-    def detail(options: ScorerOptions) -> Detail:
+    @classmethod
+    def detail(cls, options: ScorerOptions) -> Detail:
         """How much of the taggings the method needs to answer. A model keeps no more."""
-        return "totals"
+        return cls.least_detail
 
     @staticmethod
     @abstractmethod

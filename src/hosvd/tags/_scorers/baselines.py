@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
-from hosvd.tags._counts import Detail, TagCounts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import cosines, over_max, over_row_max, rows_or, sparse_cosines
 from hosvd.tags._scorers.base import Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import popularity_mix
@@ -30,15 +30,7 @@ TIE_BREAK = 1e-4
 class Popular(Scorer):
     """Recommends by the sum of the user's and the item's tag counts, each over its largest. Searches literally."""
 
-    takes_time = True
-
-    def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
-        super().__init__(counts, learnt, item_mode)
-        counts.require("pairs")
-
-    @staticmethod
-    def detail(options: ScorerOptions) -> Detail:
-        return "pairs"
+    takes_time, least_detail = True, "pairs"
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:

@@ -97,8 +97,8 @@ class Blend(Scorer):
         basis = self.array(f"basis{mode}", self.counts.shape[mode], len(values))
         return LatentSpace.of(self.counts.totals[mode], basis, values)
 
-    @staticmethod
-    def detail(options: ScorerOptions) -> Detail:
+    @classmethod
+    def detail(cls, options: ScorerOptions) -> Detail:
         return "taggings" if "neighbours" in options.parts else "pairs"
 
     @staticmethod

@@ -17,7 +17,7 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
 from hosvd._runtime.typing import Array, Shape
-from hosvd.tags._counts import Detail, TagCounts
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
 from hosvd.tags._taggings import Taggings, padded, ranges
@@ -194,18 +194,15 @@ def _averaged(members: Sequence[Parameters]) -> dict[str, Array]:
 class PITF(Scorer):
     """`tag_factors` has the shape (tags, context modes, rank), and `context_factors[m]` (labels, rank)."""
 
+    least_detail = "pairs"
+
     def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
         super().__init__(counts, learnt, item_mode)
-        counts.require("pairs")
         first_rows = _first_rows(counts.shape)
         table = self.array("context_factors", int(first_rows[-1]))
         self.context_factors = np.split(table, first_rows[1:-1])
         self.tag_factors = self.array("tag_factors", counts.shape[-1], counts.tag_mode, table.shape[1])
         self.bias = self.array("bias", counts.shape[-1])
-
-    @staticmethod
-    def detail(options: ScorerOptions) -> Detail:
-        return "pairs"
 
     @staticmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
