@@ -76,9 +76,6 @@ class NetworkOperand(Operand):
         changed = self._changed([*factors[:-1], factors[-1] * weights])
         return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])
 
-    def tucker_distance(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError("a network fits only CP models, by least squares")
-
 
 class NetworkComplete(NetworkOperand, CompleteOperand):
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
@@ -121,4 +118,7 @@ class NetworkWeighted(NetworkOperand, WeightedOperand):
         self.pool.map_reduce(LocalNodes.fill_gaps)
         return NetworkComplete(self.pool, "zero-filled")
 
-    residual = batches = changed = weight_sums = tucker_equations = NetworkOperand.tucker_distance
+    def _for_other_fits(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("a network fits only CP models, by least squares")
+
+    residual = batches = changed = _for_other_fits

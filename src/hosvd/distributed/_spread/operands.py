@@ -10,7 +10,7 @@ Every method that is not said to be local is collective: all processes must call
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -82,10 +82,8 @@ class SpreadOperand(Operand):
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
         return float(self._total(lambda region, part: part.cp_distance(weights, rows_of(factors, region))))
 
-    def tucker_distance(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError("only CP models are fitted in step")
-
-    tucker_equations = tucker_distance
+    # No Tucker model is fitted in step. `WeightedOperand` would give only this process's term, where this refuses.
+    tucker_distance = Operand.tucker_distance
 
     def batches(self) -> Iterator[Batch]:
         """Local: those of this process."""
@@ -168,7 +166,6 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
             self._slice_weights.append(self.comm.all_reduce(total))
             self._occupied.append([np.flatnonzero(own) for own in sums])
         self._variance_views: FactorCache[list[Array]] = FactorCache()
-        self._samples: dict[int, WeightedOperand] = {}
 
     @property
     def observed(self) -> int:
@@ -239,13 +236,9 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
     def changed(self, change: Change) -> "SpreadWeighted":
         return SpreadWeighted(self._mapped(lambda region, part: part.changed(moved_change(change, region))))
 
-    def sample(self, count: int) -> WeightedOperand:
-        if 2 * count > self.observed:
-            return self
-        if count not in self._samples:
-            share = count / self.observed
-            sample = SpreadWeighted(
-                self._mapped(lambda _, part: part.sample(max(1, round(share * part.observed))))
-            )
-            self._samples[count] = sample if sample.observed < self.observed else self
-        return self._samples[count]
+    def _drawn(self, count: int) -> WeightedOperand | None:
+        share = count / self.observed
+        sample = SpreadWeighted(
+            self._mapped(lambda _, part: part.sample(max(1, round(share * part.observed))))
+        )
+        return sample if sample.observed < self.observed else None
