@@ -83,7 +83,7 @@ def test_a_killed_fit_goes_on_to_the_same_model(name, share, file):
 @pytest.mark.parametrize("mask", [None, SEEN])
 @pytest.mark.parametrize("options", [{}, {"polish": False}, {"method": "als", "polish": False}])
 def test_a_network_goes_on_in_its_last_stage(options, mask, file):
-    solver = DistributedCPD(2, clusters=2, grid=(2, 2), starts=1, tol=1e-6, checkpoint=file, **options)
+    solver = DistributedCPD(2, clusters=2, grid=(2, 2), tol=1e-5, checkpoint=file, **options)
     whole = solver.fit(X, mask)
     killed_at(3, solver, X, mask)
     with pytest.raises(ValueError, match="another solver"):

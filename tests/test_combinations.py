@@ -75,7 +75,7 @@ def fit(solver, x, shares_loss, **arguments):
     """A coupled solver also gets a table that shares the first mode."""
     if not isinstance(solver, hosvd.CoupledCPD):
         return solver.fit(x, **arguments)
-    if not shares_loss:  # A search for the table's own model under another loss takes ten times the rest.
+    if not shares_loss:  # Under other losses, the search for the table's own model takes most of the time.
         solver = dataclasses.replace(solver, loss=[solver.loss, "squares"])
     lists = {name: [value, None] for name, value in arguments.items()}
     return solver.fit([x, X.sum(1)], [tuple("ijk"), tuple("im")], **lists).blocks[0]

@@ -242,6 +242,8 @@ def test_wrong_arrays(path, saved, stride):
             use(model, path)
         for change in list(WRONG_ARRAYS.values())[turn % stride :: stride]:
             wrong = change(right)
+            if (wrong.shape, wrong.dtype) == (right.shape, right.dtype) and np.array_equal(wrong, right):
+                continue
             write(path, header, arrays | {name: wrong})
             if (model := load_or_none(path)) is not None:
                 assert (wrong.ndim, wrong.dtype.kind in "biufc") == (right.ndim, True)

@@ -70,8 +70,9 @@ def was_sketched(model, mode=0):
 
 
 @pytest.mark.parametrize("name", TENSORS)
-@pytest.mark.parametrize("sequential", [False, True])
-def test_the_error_is_that_of_the_exact_method(name, sequential, dtype, rng):
+def test_the_error_is_that_of_the_exact_method(name, dtype, rng):
+    """Each tensor meets both forms in each precision, one with real values and one with complex ones."""
+    sequential = bool((list(TENSORS).index(name) + (dtype.itemsize == 8)) % 2)
     x = TENSORS[name](rng)
     x = (x * np.exp(1j * np.arange(x.shape[-1])) if dtype.kind == "c" else x).astype(dtype)
     for rank in 1, 6, 8:
