@@ -309,11 +309,13 @@ def sum_of_squares(array, double scale, int threads):
     cdef const gram_loops* loops = gram_select(active_isa(), a.real_bytes)
     cdef Py_ssize_t size = a.columns.size, chunks = ceil_div(size, NORM_CHUNK), start, stop, chunk
     cdef Py_ssize_t batch = ceil_div(NORM_BATCH_ENTRIES, NORM_CHUNK)
-    if chunks <= 1:
-        return chunk_squares(loops, &a, 0, size, scale)
+    cdef double total = 0
+    if size <= NORM_SERIAL_ENTRIES:
+        for chunk in range(chunks):
+            total += chunk_squares(loops, &a, chunk * NORM_CHUNK, min(size, (chunk + 1) * NORM_CHUNK), scale)
+        return total
     totals = np.empty(chunks)
     cdef double[::1] per_chunk = totals
-    threads = threads if size > NORM_SERIAL_ENTRIES else 1
     for start in range(0, chunks, batch):
         stop = min(start + batch, chunks)
         for chunk in prange(start, stop, nogil=True, num_threads=team(threads), schedule="dynamic"):

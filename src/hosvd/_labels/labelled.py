@@ -123,7 +123,7 @@ class Labelled:
 
 def split_labels(x: Any) -> tuple[Any, Modes | None]:
     """The plain data of anything, without a copy, and its modes if it has any names or labels."""
-    if type(x) is np.ndarray:  # asked first, which keeps tiny fits quick
+    if x is None or type(x) is np.ndarray:  # asked first, which keeps tiny fits quick
         return x, None
     if isinstance(x, Labelled):
         return x.data, x._modes

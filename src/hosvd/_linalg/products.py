@@ -69,6 +69,12 @@ def _order_of_strides(strides: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
+@functools.lru_cache(maxsize=256)
+def with_mode_first(strides: tuple[int, ...], mode: int) -> tuple[int, ...]:
+    """The axes in memory order but for `mode`."""
+    return mode, *(axis for axis in _order_of_strides(strides) if axis != mode)
+
+
 def sum_of_squares(array: Array, scale: float = 1.0) -> float:
     return gram_kernel.sum_of_squares(array.transpose(memory_order(array)), scale, thread_count())
 
@@ -84,7 +90,7 @@ def mode_product(tensor: Array, matrix: Array, mode: int, scale: float = 1.0) ->
 @functools.lru_cache(maxsize=256)
 def _with_mode_last(strides: tuple[int, ...], mode: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes in memory order but for `mode`, and the permutation that undoes that."""
-    axes = (*(axis for axis in _order_of_strides(strides) if axis != mode), mode)
+    axes = (*with_mode_first(strides, mode)[1:], mode)
     return axes, tuple(map(axes.index, range(len(axes))))
 
 

@@ -175,8 +175,9 @@ def sketched_subspace(
 
 def _exact_cost(matrix: Matrix, rank: int) -> float:
     """That of `singular_subspace`. Like all costs here, it counts multiplications at the speed of a dense product."""
-    size, side = math.prod(matrix.shape), min(matrix.shape)
-    if is_long(matrix) and rank <= side // 10:
+    rows, columns = matrix.shape
+    size, side = rows * columns, min(rows, columns)
+    if rank <= side // 10 and is_long(matrix):
         return 2 * KRYLOV_STEPS * size * (matrix.read_cost + block_width(rank))
     # The Gram matrix's multiplications hide the reading of the next block, or are hidden by it.
     return size * (max(matrix.read_cost, side / 2) + GRAM_PACKING_COST) + EIGEN_COST * side**3

@@ -9,7 +9,7 @@ import numpy as np
 from hosvd._core import gram, hashing, product
 from hosvd._core.tuning import MEMORY_READ_COST, ROTATED_BLOCK
 from hosvd._linalg.blocks import blocks
-from hosvd._linalg.products import in_double, memory_order, row_gram
+from hosvd._linalg.products import in_double, memory_order, row_gram, with_mode_first
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -77,9 +77,7 @@ class Unfolding(NamedTuple):
     @classmethod
     def of(cls, tensor: Array, mode: int, scale: float = 1.0) -> "Unfolding":
         """The columns come in memory order, which no left singular vector depends on."""
-        others = memory_order(tensor)
-        others.remove(mode)
-        return cls(tensor.transpose(mode, *others), 1, scale)
+        return cls(tensor.transpose(with_mode_first(tensor.strides, mode)), 1, scale)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hosvd._archive import Archive
-from hosvd._arrays.dense import as_array, as_model_arrays, read_only
+from hosvd._arrays.dense import as_array, as_model_arrays, is_ready, read_only
 from hosvd._arrays.scaling import finite_norm
 from hosvd._fit.loop import minimise
 from hosvd._fit.monitor import Monitor
@@ -121,8 +121,10 @@ class Tucker(Model):
     _kind: ClassVar[str] = "tucker"
 
     def __post_init__(self) -> None:
-        given = list(self.factors)
-        core, *factors = as_model_arrays([self.core, *align_with_core(self.core, given)], "core and factors")
+        core, *factors = given = [self.core, *self.factors]
+        are_plain = all(is_ready(array) and array.dtype == core.dtype for array in given)  # as a solver's are
+        if not are_plain:
+            core, *factors = as_model_arrays([core, *align_with_core(core, factors)], "core and factors")
         widths = [factor.shape[1:] for factor in factors]
         if core.ndim < 2 or not core.size or widths != [(width,) for width in core.shape]:
             raise ValueError(
@@ -135,7 +137,8 @@ class Tucker(Model):
             singular_values=tuple(read_only(as_array(s, "singular_values")) for s in self.singular_values),
             whole_modes=tuple(check_mode("a mode in whole_modes", m, core.ndim) for m in self.whole_modes),
         )
-        self._take_labels(given)
+        if not are_plain:
+            self._take_labels(given[1:])
         super().__post_init__()
 
     @classmethod
@@ -143,7 +146,8 @@ class Tucker(Model):
         cls, operand: Operand, core: Array, bases: Bases, spectra: Sequence[Array], **fields: Any
     ) -> "Tucker":
         """The model of the user's data, from a fit to its operand."""
-        values = tuple(operand.unscale(each).astype(core.real.dtype, copy=False) for each in spectra)
+        real = core.real.dtype
+        values = tuple(operand.unscale(each).astype(real, copy=False) for each in spectra)
         core = np.divide(core, operand.scale, order="C")
         return cls(**_core_and_factors(core, bases), singular_values=values, **fields)
 

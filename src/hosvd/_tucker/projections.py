@@ -48,7 +48,7 @@ def mode_subspace(
     accuracy: Accuracy,
     sketching: Sketching | None,
 ) -> tuple[Subspace, float]:
-    """A mode's subspace, from a sketch where `sketching` allows it, and a bound on the squared norm left out.
+    """A mode's subspace, from a sketch where `sketching` allows it, and for a `tail` a bound on what is left out.
 
     A sketch gives only the kept values. For a start, they are followed by a bound on the next.
     """
@@ -56,9 +56,10 @@ def mode_subspace(
         values = sketch.values if isinstance(accuracy, str) else np.append(sketch.values, sketch.next_value)
         return Subspace(sketch.vectors, values), sketch.left_out
     found, size = operand.subspace(mode, rank or 0, tail, accuracy=accuracy), operand.shape[mode]
-    is_whole = len(found.values) >= min(size, math.prod(operand.shape) // size)
+    if tail is None or len(found.values) < min(size, math.prod(operand.shape) // size):
+        return found, math.inf
     cut = found.values[found.vectors.shape[1] :]
-    return found, float(cut @ cut) if is_whole else math.inf
+    return found, float(cut @ cut)
 
 
 def classical_hosvd(
@@ -129,14 +130,13 @@ def sequential_hosvd(
     """
     order = len(ranks)
     bases: list[Array | None] = [None] * order
-    spectra = [np.empty(0)] * order
+    spectra, remaining = [np.empty(0)] * order, sum(rank is not None for rank in ranks)
     for mode in track(modes or operand.truncation_order(ranks), "HOSVD", "mode"):
         rank = ranks[mode]
-        remaining = sum(r is not None and basis is None for r, basis in zip(ranks, bases, strict=True))
         tail = None if allowance is None or rank is None else allowance / remaining
         (vectors, spectra[mode]), left_out = mode_subspace(operand, mode, rank, tail, accuracy, sketching)
         if rank is not None:
-            bases[mode] = vectors
+            bases[mode], remaining = vectors, remaining - 1
             operand = operand.projected([vectors if m == mode else None for m in range(order)])
         if allowance is not None and tail is not None:
             allowance -= min(tail, left_out)

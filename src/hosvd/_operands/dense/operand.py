@@ -1,5 +1,6 @@
 """The operand for an array in memory, of any strides."""
 
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -23,7 +24,6 @@ class DenseOperand(UnfoldableOperand):
         self.array, self.scale, self.shape, self.dtype = array, scale, array.shape, array.dtype
         self.stored = array.size
         self._squared_norm = squared_norm
-        self._tree = DimensionTree(array, scale)
         self._last_product: FactorCache[tuple[int, Array]] = FactorCache()
 
     @classmethod
@@ -38,6 +38,10 @@ class DenseOperand(UnfoldableOperand):
         if self._squared_norm is None:
             self._squared_norm = sum_of_squares(self.array, self.scale)
         return self._squared_norm
+
+    @functools.cached_property
+    def _tree(self) -> DimensionTree:
+        return DimensionTree(self.array, self.scale)
 
     def weighted(self) -> WeightedOperand:
         from hosvd._operands.observed.masked import MaskedOperand  # which is built on this class
