@@ -7,8 +7,7 @@ OpenMP build of OpenBLAS, which simply follows OpenMP's setting for that thread.
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found below)
@@ -41,10 +40,12 @@ def _limits() -> Limits:
         elif getattr(pool, "threading_layer", "") == "openmp" and _follows_openmp(pool):
             get, put = library.omp_get_max_threads, library.omp_set_num_threads
             limits.of_thread.append(functools.partial(_exchange, get, put))
+        elif pool.internal_api == "openblas":
+            # From threadpoolctl 3.8 its own setter ignores every thread but the first to call it.
+            get, put = (pool._get_symbol(f"openblas_{verb}_num_threads") for verb in ("get", "set"))
+            limits.of_process.append(functools.partial(_exchange, get, put))
         else:
-            # From threadpoolctl 3.8 the public setter ignores every thread but the first to call it.
-            put = getattr(pool, "_real_set_num_threads", pool.set_num_threads)
-            limits.of_process.append(functools.partial(_exchange, pool.get_num_threads, put))
+            limits.of_process.append(functools.partial(_exchange, pool.get_num_threads, pool.set_num_threads))
     return limits
 
 
@@ -90,16 +91,16 @@ def openmp_threads() -> int:
     return _thread.openmp_threads if _thread.hold.calls else machine.openmp_threads()
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Calls may nest, and may overlap in several Python threads."""
-    _thread.openmp_threads = openmp_threads()
-    with _lock:
-        _process.enter(_limits().of_process)
-        _thread.hold.enter(_limits().of_thread)
-    try:
-        yield
-    finally:
+class SerialBlas:
+    """A block in which BLAS has one thread. Blocks may nest, and may overlap in several Python threads."""
+
+    def __enter__(self) -> None:
+        limits, _thread.openmp_threads = _limits(), openmp_threads()
+        with _lock:
+            _process.enter(limits.of_process)
+            _thread.hold.enter(limits.of_thread)
+
+    def __exit__(self, *error: object) -> None:
         with _lock:
             _thread.hold.leave()
             _process.leave()

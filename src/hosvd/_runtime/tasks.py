@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hosvd._core.openmp import RUNTIME
 from hosvd._core.tuning import WORTH_A_THREAD
-from hosvd._runtime.blas import serial_blas
+from hosvd._runtime.blas import SerialBlas
 from hosvd._runtime.threads import thread_count
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ def side_by_side(work: float, calls: Sequence[Callable[[], Result]]) -> list[Res
 
 def on_a_new_thread(call: Callable[[], Result]) -> Result:
     """A thread inherits the affinity of its parent, which OpenMP may have pinned, but not its limits on BLAS."""
-    with serial_blas():  # first, since LLVM's runtime pins a thread when that first calls it
+    with SerialBlas():  # first, since LLVM's runtime pins a thread when that first calls it
         if sys.platform == "linux" and RUNTIME.bound_cores:
             os.sched_setaffinity(0, RUNTIME.bound_cores)
         return call()

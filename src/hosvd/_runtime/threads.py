@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from hosvd._core import machine
 from hosvd._core.openmp import RUNTIME
-from hosvd._runtime.blas import openmp_threads, serial_blas
+from hosvd._runtime.blas import SerialBlas, openmp_threads
 from hosvd._runtime.cgroups import cpu_quota
 from hosvd._runtime.options import check_count
 
@@ -53,7 +53,7 @@ def thread_scope(threads: int | None = None) -> Iterator[None]:
     check_threads(threads)
     token = _scope_threads.set(int(threads or _scope_threads.get() or default_threads()))
     try:
-        with serial_blas():
+        with SerialBlas():
             yield
     finally:
         _scope_threads.reset(token)
