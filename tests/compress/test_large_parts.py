@@ -13,6 +13,7 @@ import hosvd
         ("d", "F", 0, True),
         ("f", "F", 1, True),
         ("d", "C", 1, False),
+        ("f", "C", 100, False),
         ("F", "C", 0, False),
     ],
 )

@@ -17,6 +17,7 @@ from hosvd._arrays.regions import Region, block_shape, cover, extent, volume, wh
 from hosvd._arrays.summary import Summary
 from hosvd._arrays.weights import check_flags, check_weights
 from hosvd._core import tuning
+from hosvd._linalg.deferred import computed, deferred, kept
 from hosvd._linalg.products import memory_order
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType, Shape
@@ -180,7 +181,7 @@ class Tile:
         if self.weights is not None:
             weights = np.where(seen, check_weights(self._companion(self.weights, region), seen), 0.0)
             seen = weights > 0
-        return np.where(seen, values, values.dtype.type(0)), weights
+        return computed(kept(seen, deferred(values))), weights
 
     def _companion(self, array: Dense, region: Region) -> Array:
         """A block of the mask or the weights, in which a masked entry is 0."""

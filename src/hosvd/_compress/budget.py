@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._arrays.regions import Region, other_modes
-from hosvd._compress.source import SourceBlock, Totals, coding_cuts
+from hosvd._compress.source import SourceBlock, Totals
 from hosvd._compress.standard import known_counts
 from hosvd._compress.values import SAFETY, Packing, ValueSet
 from hosvd._core.tuning import CODING_BLOCK
 from hosvd._linalg.blocks import blocks
-from hosvd._linalg.deferred import deferred, reduced
+from hosvd._linalg.deferred import deferred, is_deferrable, reduced
 from hosvd._linalg.products import sum_of_squares
 from hosvd._runtime.options import check_number
 from hosvd._runtime.typing import Array, DType
@@ -143,7 +143,11 @@ class Target:
         )
         self.value_set = ValueSet.of(self.values, packing if is_packed else None)
         self.standard = budget.standard and budget.standard.part(block.region)
-        self.cuts = coding_cuts(self.values, may_defer=not (self.standard or is_packed))
+        # Pieces keep temporary arrays small. Deferred arithmetic makes none, and takes the whole.
+        self.is_deferred = (
+            dtype.kind == "f" and is_deferrable(self.values) and not (self.standard or is_packed)
+        )
+        self.cuts = list(blocks(self.values.shape, self.values.size if self.is_deferred else CODING_BLOCK))
         self.allowed, self.weights = budget.allowed(block), budget.weights[:, budget.rows(block)]
         self.largest, self.error, self.reach = budget.bounds.largest, 0.0, 0.0
         if math.isfinite(self.value_set.peak) and self.largest:
@@ -174,7 +178,7 @@ class Target:
                 difference = _difference(restored, self.values[cut])
                 if self.gaps is not None:
                     difference *= ~deferred(self.gaps[cut])
-                if not isinstance(difference, np.ndarray):
+                if self.is_deferred:
                     scaled = difference.astype(float) / self.unit
                     most, total = reduced((np.maximum, np.abs(difference)), (np.add, scaled * scaled))
                     return Errors(np.array([total]), float(most))

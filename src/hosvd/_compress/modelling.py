@@ -14,11 +14,12 @@ from hosvd._compress.cosine import FoldedValues, folded_shape, panel_count
 from hosvd._compress.filling import are_scattered, complete_if_low_rank, refill, smooth_fill
 from hosvd._compress.planning import ALL_STEPS, LARGEST_STEP, Tolerance, plan
 from hosvd._compress.quantising import Quantised, Quantiser, fits_shape
-from hosvd._compress.source import coding_cuts
 from hosvd._compress.streams import Coded, Stream
 from hosvd._compress.transform import transformed
 from hosvd._compress.values import as_reals
-from hosvd._linalg.deferred import computed, deferred, reduced
+from hosvd._core.tuning import CODING_BLOCK
+from hosvd._linalg.blocks import blocks
+from hosvd._linalg.deferred import computed, deferred, is_deferrable, reduced
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -210,7 +211,7 @@ def _checked(
 def _residual(array: Array, dense: Array, scale: float, width: float, gaps: Array | None) -> Array:
     """The multiples of `width` that bring `dense` nearest to `array / scale`. They are added to it."""
     residual = np.empty(array.shape, array.dtype)
-    for cut in coding_cuts(array, may_defer=True):
+    for cut in blocks(array.shape, array.size if is_deferrable(array) else CODING_BLOCK):
         piece = deferred(array[cut]) * (1 / scale)
         piece -= dense[cut]
         piece *= 1 / width

@@ -13,6 +13,7 @@ import numpy as np
 from hosvd._compress.budget import largest_step
 from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, folded, panel_count
 from hosvd._compress.quantising import DEAD_ZONE, WORTH_A_COLUMN, cheaper_columns, estimate_rows
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, mode_product, row_gram
 from hosvd._runtime.typing import Array, Shape
@@ -199,7 +200,13 @@ def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
         panel = array[(slice(None),) * mode + (slice(start, start + width),)]
         slices.append(mode_product(panel, basis[:, frequencies[starts == start]], mode))
         weights.append(np.diff(edges)[starts == start])
-    return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
+    if panels == 1:
+        return slices[0], weights[0]
+    joined = np.empty_like(slices[0], shape=(*array.shape[:mode], count, *array.shape[mode + 1 :]))
+    places = np.split(joined, np.cumsum([len(each) for each in weights[:-1]], dtype=int), mode)
+    for piece, place in zip(slices, places, strict=True):
+        computed(deferred(piece), place)
+    return joined, np.concatenate(weights)
 
 
 def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]:

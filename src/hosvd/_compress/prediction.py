@@ -7,14 +7,14 @@ the array. `_core/loops/prediction.c` defines the prediction.
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hosvd._compress.streams import Coded, Stream
 from hosvd._core import prediction, quantiser
-from hosvd._linalg.deferred import deferred, reduced
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._linalg.products import row_gram
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
@@ -46,8 +46,38 @@ class Predictor(NamedTuple):
     bits: float  # an estimate for the weights and the residuals
 
 
+class Unrounded:
+    """Stands for the levels `rounded(values)` until they are coded, since an estimate reads only a sample."""
+
+    def __init__(self, values: Array, rounded: Callable[[Array], Array]) -> None:
+        self.values, self.rounded = values, rounded
+        self.shape, self.ndim, self.size = values.shape, values.ndim, values.size
+
+    def __getitem__(self, index: int) -> "Unrounded":
+        return Unrounded(self.values[index], self.rounded)
+
+    def take(self, places: Array) -> Array:
+        return self.rounded(self.values.take(places)).astype(np.int32)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return computed(self.rounded(deferred(self.values)), np.empty(self.shape, np.int32))
+
+
 class Integers:
     """An array of int32 or int64, which is overwritten, made ready for coding. Gaps must hold known values."""
+
+    words: list[tuple[Any, int]]  # the levels, which may be `Unrounded`, and their top
+
+    @classmethod
+    def unrounded(cls, values: Array, rounded: Callable[[Array], Array], ends: Array) -> "Integers | None":
+        """The numbers that a rising function gives for `values`, which have these `ends`; None if that needs a copy."""
+        self, axes = cls.__new__(cls), _order_of_axes(values.shape)
+        first, last = map(int, rounded(ends))
+        self.axes, self.first, self.top, self.gaps = axes, first, last - first, None
+        if not (values.transpose(axes).flags.c_contiguous and 0 < self.top < 2**WORD_BITS):
+            return None
+        self.words = [(Unrounded(_arranged(values, axes), lambda some: rounded(some) - first), self.top)]
+        return self
 
     def __init__(self, numbers: Array, gaps: Array | None) -> None:
         self.axes = _order_of_axes(numbers.shape)
@@ -98,7 +128,7 @@ class Integers:
     def bits(self, *, fitted: bool) -> float:
         """An estimate with the best differences or, at several times the effort, with the best of all predictors."""
         later = sum(predictor.bits for predictor in (self.predictors if fitted else self.differences))
-        count = len(self.words[0][0]) if self.words else 1
+        count = self.words[0][0].shape[0] if self.words else 1
         return self._first_slice_bits + later * (count - 1) / count
 
     @functools.cached_property
@@ -115,7 +145,7 @@ class Integers:
         for (levels, top), (weights, shift, _) in zip(self.words, self.predictors, strict=True):
             bands, offsets = _bands(levels.shape), _offsets(levels.ndim)
             residuals = prediction.to_residuals(
-                levels, self.gaps, offsets, weights, shift, top, bands, thread_count()
+                np.asarray(levels), self.gaps, offsets, weights, shift, top, bands, thread_count()
             )
             streams.append(Stream.of(weights.astype(float), WEIGHT_MEMORY))
             streams.append(Stream.of(residuals.view(np.uint32), RESIDUAL_MEMORY, self.gaps))

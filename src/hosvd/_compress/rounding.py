@@ -52,12 +52,15 @@ class Rounded:
     def encoded(self) -> tuple[Coded, Errors | None]:
         """The coded part, and its errors if it has any."""
         found: dict[float, Errors] = {}
+        target, origin = self.target, self.origin
 
         def used_at(step: float) -> float:
             if not self._is_worth_rounding(step):
                 return 1.0
-            found[step] = self.target.errors(lambda cut: self._multiples(cut, step) * step + self.origin)
-            return self.target.used(found[step])
+            found[step] = target.errors(
+                lambda cut: _multiples(target.working(cut), origin, step) * step + origin
+            )
+            return target.used(found[step])
 
         if self.step:
             step = largest_step(used_at, self.step, self.widest, TOLERANCE, TRIALS)
@@ -70,9 +73,12 @@ class Rounded:
         """Round to multiples of `step` or, if that is 0, keep every bit."""
         self.step, target = step, self.target
         if step:
-            numbers = self._on_lattice(step)
-            self.numbering = Coded({"lattice": [step, self.origin]}, [])
-        elif self.table is not None:
+            self.integers, self.numbering = (
+                self._on_lattice(step),
+                Coded({"lattice": [step, self.origin]}, []),
+            )
+            return
+        if self.table is not None:
             numbers, self.numbering = numbering.places_in_table(self.reals, self.table)
         elif packing := target.value_set.packing or self._whole_numbers():
             numbers = np.rint((target.values - np.float64(packing.offset)) / packing.scale).astype(np.int64)
@@ -107,19 +113,27 @@ class Rounded:
             return step > abs(value_set.grid.scale)
         return step > (1.0 if Packing().fits(self.sample) else numbering.typical_spacing(self.sample))
 
-    def _multiples(self, cut: tuple[slice, ...], step: float) -> Array:
-        values = self.target.working(cut)
-        if self.origin:
-            values -= self.origin
-        values *= 1 / step
-        return np.rint(values, out=values)
-
-    def _on_lattice(self, step: float) -> Array:
+    def _on_lattice(self, step: float) -> Integers:
+        target, origin = self.target, self.origin
+        if target.is_deferred and self.gaps is None:
+            ends = np.array([target.value_set.low, target.value_set.high])
+            if found := Integers.unrounded(
+                target.values, lambda x: _multiples(x.astype(float), origin, step), ends
+            ):
+                return found
         numbers = np.empty(self.reals.shape, np.int32 if self._working_peak < 2**29 * step else np.int64)
-        for cut in self.target.cuts:
+        for cut in target.cuts:
             place = (slice(None),) * (numbers.ndim - len(cut)) + cut
-            computed(numbering.split_complex(self._multiples(cut, step)), numbers[place])
-        return numbers
+            computed(numbering.split_complex(_multiples(target.working(cut), origin, step)), numbers[place])
+        return Integers(numbers, self.gaps)
+
+
+def _multiples(values: Array, origin: float, step: float) -> Array:
+    """The nearest multiples of `step`, in place of the `values`."""
+    if origin:
+        values -= origin
+    values *= 1 / step
+    return np.rint(values, out=values)
 
 
 def decode_rounded(

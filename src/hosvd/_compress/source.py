@@ -17,14 +17,12 @@ from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weights import as_mask
 from hosvd._compress.standard import Moments
 from hosvd._core.tuning import (
-    CODING_BLOCK,
     LARGEST_PART,
     LARGEST_STORED_PART,
     LONG_READ,
     SCAN_BLOCK,
 )
 from hosvd._linalg.blocks import blocks
-from hosvd._linalg.deferred import is_deferrable
 from hosvd._runtime.typing import Array, DType, Shape
 
 # Larger parts compress a low rank far better, and fit in memory if there is no bound on each entry.
@@ -41,12 +39,6 @@ class SourceBlock(NamedTuple):
     @property
     def known(self) -> int:
         return self.values.size - (0 if self.gaps is None else int(np.count_nonzero(self.gaps)))
-
-
-def coding_cuts(values: Array, *, may_defer: bool) -> list[Region]:
-    """Pieces that keep temporary arrays small. Deferred arithmetic makes none, and takes the whole."""
-    is_whole = may_defer and values.dtype.kind == "f" and is_deferrable(values)
-    return list(blocks(values.shape, values.size if is_whole else CODING_BLOCK))
 
 
 class Totals(NamedTuple):

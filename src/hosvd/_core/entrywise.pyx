@@ -59,6 +59,7 @@ cdef struct Step:
     char* data  # of the array that is loaded or stored, or that gets each task's reduction
     Axes axes
     char letter  # of its type
+    bint is_plain  # whether it is contiguous and of the working type, and so needs no copy
     bint repeats  # whether all chunks of it are alike
 
 cdef struct Pass:
@@ -130,16 +131,18 @@ cdef void run_task(const Pass* job, Py_ssize_t task, real* scratch, real** resul
         for s in range(job.count):
             step, results[s] = job.steps + s, scratch + s * CHUNK
             if step.role == COMPUTE:
+                if step[1].role == STORE and step[1].first == s and step[1].is_plain:
+                    results[s] = <real*>step[1].data + start
                 job.loops.apply(step.operation, count, results[step.first], results[step.second], results[s])
             elif step.role == STORE:
-                transfer(step, start, results[step.first], count)
+                if not step.is_plain or results[step.first] != <real*>step.data + start:
+                    transfer(step, start, results[step.first], count)
             elif step.role == REDUCE and start > begin:
                 job.loops.apply(step.operation, count, results[s], results[step.first], results[s])
             elif step.role == REDUCE:
                 for i in range(count):
                     results[s][i] = results[step.first][i]
-            elif (step.letter == (c"d" if sizeof(real) == 8 else c"f") and step.axes.count == 1
-                  and step.axes.strides[0] == <Py_ssize_t>sizeof(real)):
+            elif step.is_plain:
                 results[s] = <real*>step.data + start
             elif start == begin or not step.repeats:
                 transfer(step, start, results[s], count)
@@ -150,7 +153,7 @@ cdef void run_task(const Pass* job, Py_ssize_t task, real* scratch, real** resul
                  <double*>job.steps[s].data + task * job.width)
 
 
-cdef int describe(Step* step, array, tuple shape, list order, Py_ssize_t chunk) except -1:
+cdef int describe(Step* step, array, tuple shape, list order, Py_ssize_t chunk, bint single) except -1:
     cdef tuple own = array.shape, strides = array.strides
     cdef Py_ssize_t added = len(shape) - len(own), axis, size
     if added < 0 or not array.flags.aligned or (step.role == STORE and added):
@@ -165,6 +168,8 @@ cdef int describe(Step* step, array, tuple shape, list order, Py_ssize_t chunk) 
             append_axis(&step.axes, size, strides[axis - added])
         else:
             raise ValueError(f"an array of shape {own} does not fit a pass over {shape}")
+    step.is_plain = (step.letter == (c"f" if single else c"d") and step.axes.count == 1
+                     and step.axes.strides[0] == array.itemsize)
     step.repeats = step.axes.strides[0] == 0 and chunk % (step.axes.size // step.axes.shape[0]) == 0
     return 0
 
@@ -173,8 +178,8 @@ def run(list steps, tuple shape, list order, bint single, bint by_column, int th
     """Take the steps, and return for each reduction a matrix with a row for each task.
 
     A step is ("load", array), (operation, a, b), ("store", array, a) or ("reduce", operation, a), where a and b number
-    earlier steps. The axes are passed in this `order`, from the slowest. Reductions are over all of them or,
-    `by_column`, over all but the fastest.
+    earlier steps. The last is a store or a reduction. The axes are passed in this `order`, from the slowest.
+    Reductions are over all of them or, `by_column`, over all but the fastest.
     """
     cdef Pass job
     cdef Py_ssize_t real_bytes = 4 if single else 8, first = 0, stop, task, s
@@ -193,7 +198,7 @@ def run(list steps, tuple shape, list order, bint single, bint by_column, int th
     for s, (name, *operands) in enumerate(steps):
         job.steps[s].role = ROLES.get(name, COMPUTE)
         if name == "load" or name == "store":
-            describe(job.steps + s, operands.pop(0), shape, order, job.chunk)
+            describe(job.steps + s, operands.pop(0), shape, order, job.chunk, single)
         else:
             job.steps[s].operation = OPERATIONS[operands.pop(0) if name == "reduce" else name]
         if name == "reduce":

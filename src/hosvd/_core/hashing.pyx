@@ -8,6 +8,7 @@ cost no more than reading the matrix. The same read gives the matrix's norm.
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport memset
 
 from hosvd._core.machine cimport active_isa, team
 from hosvd._core.strided cimport (
@@ -170,13 +171,16 @@ def count_sketch(array, int row_axes, signs, const Py_ssize_t[:, ::1] shifts, Py
         raise ValueError(f"the shifts do not fit the columns of a matrix of shape {array.shape}")
     table = np.repeat(signs.astype(array.real.dtype), job.a.parts)
     job.by_columns = job.a.rows.count == 1 and rows_are_inner(&job.a)
-    result = np.full((rows, job.buckets), 0, array.dtype, "F" if job.by_columns else "C")
+    result = np.empty((rows, job.buckets), array.dtype, "F" if job.by_columns else "C")
     squares = np.zeros(max(job.buckets, rows))
     job.shifts, job.signs = &shifts[0, 0], data_of(table)
     job.out, job.squares = data_of(result), <double*>data_of(squares)
     threads = threads if rows * columns > SERIAL_ENTRIES else 1
     cdef Py_ssize_t tasks = threads if job.by_columns else ceil_div(rows, HASH_ROWS)
     cdef Py_ssize_t batch = ceil_div(BATCH_ENTRIES, rows)
+    cdef Py_ssize_t length = job.buckets * array.itemsize
+    for task in prange(rows, nogil=True, num_threads=team(threads), schedule="static"):
+        memset(<char*>job.out + task * length, 0, length)
     for start in range(0, columns, batch):
         for task in prange(tasks, nogil=True, num_threads=team(threads), schedule="dynamic"):
             if job.a.real_bytes == 4:

@@ -6,9 +6,6 @@ BINS: int
 BIN_EDGES: NDArray[Any]
 
 def evaluate(name: str, x: NDArray[Any], m: NDArray[Any], threads: int) -> NDArray[Any]: ...
-def total(
-    name: str, x: NDArray[Any], m: NDArray[Any], w: NDArray[Any], unit: float, threads: int
-) -> float: ...
 def linearise(
     loss: str | NDArray[Any],
     x: NDArray[Any],

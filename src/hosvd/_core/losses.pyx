@@ -60,35 +60,6 @@ def evaluate(str name, const double[::1] x, const double[::1] m, int threads):
     return result
 
 
-cdef double run_total(const losses_loops* loops, int kind, Py_ssize_t count, const double* x, const double* m,
-                      const double* w, Py_ssize_t w_step, double unit) noexcept nogil:
-    cdef double rows[5][LOSS_RUN]
-    cdef double total = 0, inverse = 1 / unit
-    cdef Py_ssize_t i
-    for i in range(count):
-        rows[0][i], rows[1][i] = x[i] * inverse, m[i] * inverse
-    loops.evaluate(kind, count, rows[0], rows[1], rows[2], LOSS_RUN)
-    for i in range(count):
-        total += w[i * w_step] * rows[2][i]
-    return total
-
-
-def total(str name, const double[::1] x, const double[::1] m, const double[:] w, double unit, int threads):
-    """The sum of w times a built-in loss of x / unit and m / unit."""
-    cdef const losses_loops* loops = losses_select(active_isa(), 8)
-    cdef Py_ssize_t size = x.shape[0], first
-    cdef int kind = KINDS[name]
-    if m.shape[0] != size or w.shape[0] != size:
-        raise ValueError("the data, the model and the weights differ in length")
-    result = np.empty((size + LOSS_RUN - 1) // LOSS_RUN)
-    cdef double[::1] sums = result
-    threads = threads if size > SERIAL_ENTRIES else 1
-    for first in prange(0, size, LOSS_RUN, nogil=True, num_threads=team(threads), schedule="static"):
-        sums[first // LOSS_RUN] = run_total(loops, kind, min(<Py_ssize_t>LOSS_RUN, size - first), &x[first], &m[first],
-                                            &w[first], w.strides[0] // 8, unit)
-    return float(result.sum())
-
-
 cdef void linearise_piece(const losses_loops* loops, const linearisation* job, const double[::1] x, double scale,
                           const double[::1] m, const weight[:] w, const double* given, Py_ssize_t first,
                           Py_ssize_t stop, double* working, double* sums, double* bins) noexcept nogil:

@@ -151,7 +151,7 @@ PANEL_COLUMNS = 32
 REFLECTOR_BLOCK = 48
 MATVEC_SEGMENT = 2048  # entries of a vector that stay in the first-level cache while all the rows pass by
 LAPACK_EIGEN_ORDER = 128  # up to this order, one call to LAPACK is faster than our threaded eigensolver
-# `leading.pyx` is serial, but up to three times as fast as either up to this order, and this many entries of vectors.
+# `leading.pyx` is up to three times as fast as either up to this order, and this many entries of vectors.
 LEADING_EIGEN_ORDER = 640
 LEADING_EIGEN_ENTRIES = 1 << 16
 TRIDIAGONAL_LEAF = 64  # the largest block that divide and conquer hands to LAPACK

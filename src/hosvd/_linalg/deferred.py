@@ -50,7 +50,10 @@ def deferred(array: Array) -> Array:
 def computed(formula: Array, out: Array | None = None) -> Array:
     """The formula's values. `out` may be one of its arrays, but must not overlap one in any other way."""
     if out is None:
-        return np.asarray(formula)
+        like = _first_array([formula.term], formula.shape) if isinstance(formula, _Deferred) else None
+        if like is None:
+            return np.asarray(formula)
+        out = np.empty_like(like, formula.dtype, subok=False)  # NumPy would keep the layout too
     if isinstance(formula, _Deferred) and out.dtype in STORED and out.flags.behaved:
         _run([("store", out, formula.term)], out.shape)
     else:
@@ -89,6 +92,14 @@ def _collect(term: _Term, terms: dict[int, _Term]) -> None:
         terms[id(term)] = term
 
 
+def _first_array(terms: Sequence[_Term], shape: Shape) -> Array | None:
+    """The first of a formula's arrays that has this shape."""
+    for term in terms:
+        if term.shape == shape:
+            return term.operands[0] if term.operation == "load" else _first_array(term.operands, shape)
+    return None
+
+
 def _run(ends: list[tuple[str, Any, _Term]], shape: Shape, by_column: bool = False) -> list[Array]:
     """The kernel works in one precision, so among doubles each result in single precision is rounded to that."""
     terms: dict[int, _Term] = {}
@@ -110,12 +121,10 @@ def _run(ends: list[tuple[str, Any, _Term]], shape: Shape, by_column: bool = Fal
         places[key] = len(steps) - 1
     steps += [(role, argument, places[id(term)]) for role, argument, term in ends]
     # Entries are taken in the order in which they are stored or, failing that, in which they are loaded.
-    arrays = [
-        step[1] for step in (steps[-1], *steps) if step[0] in ("store", "load") and step[1].shape == shape
-    ]
+    like = ends[0][1] if ends[0][0] == "store" else _first_array([ends[0][2]], shape)
     order = list(range(len(shape)))
-    if arrays and not by_column and not arrays[0].flags.c_contiguous:
-        order.sort(key=lambda axis: -abs(arrays[0].strides[axis]))
+    if like is not None and not by_column and not like.flags.c_contiguous:
+        order.sort(key=lambda axis: -abs(like.strides[axis]))
     return kernel.run(steps, shape, order, is_single, by_column, thread_count())
 
 

@@ -13,7 +13,7 @@ from hosvd._linalg.bases import complete
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import adjoint_matmul, in_double, matmul, row_gram, subtract_matmul
-from hosvd._linalg.triangle import Subspace, gram_spectrum
+from hosvd._linalg.triangle import Subspace, few_eigenpairs, gram_spectrum
 from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType
@@ -107,6 +107,7 @@ def _lanczos(
 ) -> Subspace:
     capacity, wanted, held = _capacity(rank, width), block_width(rank), rows.own.stop - rows.own.start
     check_fits("the Krylov basis", (held, 3 * capacity // 2), dtype, REMEDY)
+    kept = -(-max(wanted, (3 * rank + capacity) // 4) // width) * width  # at a restart
     rng = np.random.default_rng(0)
     basis = np.empty((capacity, held), dtype).T
     projected = in_double(np.zeros((capacity, capacity), dtype))
@@ -126,12 +127,14 @@ def _lanczos(
         work += 4 * rows.size * used * width
         if used >= wanted and (used <= SMALL_EIGEN or used == capacity or work >= 12 * used**3):
             work = 0
-            squares, ritz = rows.agreed(eigenpairs(projected[:used, :used]))
+            squares, ritz = rows.agreed(
+                _ritz_pairs(projected[:used, :used], kept if used == capacity else wanted)
+            )
             if _has_converged(squares, ritz[newest, :rank], image, tolerance, rows):
                 break
         block = _orthonormal_block(image, basis[:, :used], rng, rows)
         if used == capacity:
-            used, coupled = -(-max(wanted, (3 * rank + capacity) // 4) // width) * width, 0
+            used, coupled = kept, 0
             computed(deferred(matmul(ritz[:, :used].T.astype(dtype), basis.T)), basis.T[:used])
             projected[:] = 0
             projected[:used, :used] = np.diag(squares[:used])
@@ -142,6 +145,12 @@ def _lanczos(
     rotation, values = gram_spectrum(adjoint_matmul(ritz, matmul(projected[:used, :used], ritz)))
     mixing, values = rows.agreed((matmul(ritz, complete(rotation, wanted)).astype(dtype), values))
     return Subspace(matmul(basis[:, :used], mixing), values)
+
+
+def _ritz_pairs(projected: Array, count: int) -> tuple[Array, Array]:
+    """At least `count` eigenvalues and their vectors."""
+    found = few_eigenpairs(np.ascontiguousarray(projected), count)
+    return found if found and len(found[0]) >= count else eigenpairs(projected)
 
 
 def _has_converged(

@@ -29,6 +29,7 @@ from hosvd._linalg.products import (
 from hosvd._linalg.svd import hestenes
 from hosvd._linalg.unfolding import Matrix, Unfolding
 from hosvd._runtime.memory import check_fits
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -94,13 +95,19 @@ def _plain_spectrum(gram: Array, kept: int) -> Subspace:
 
     That is ample for single precision, and in double for values that one Gram matrix resolves.
     """
-    if _suits_one_call(gram, kept) and (found := leading_eigenpairs(gram, kept, EIGENVALUE_FLOOR)):
+    if found := few_eigenpairs(gram, kept):
         squares, vectors = found
     else:
         squares, vectors = eigenpairs(gram)
         rank = np.count_nonzero(squares > EIGENVALUE_FLOOR * squares[:1])
         squares, vectors = squares[:rank], vectors[:, :rank]
     return Subspace(vectors, with_zeros(np.sqrt(squares), len(gram)))
+
+
+def few_eigenpairs(gram: Array, count: int) -> tuple[Array, Array] | None:
+    """The eigenvalues above rounding and up to `count` of their vectors, if there is a quick way to them."""
+    is_quick = _suits_one_call(gram, count)
+    return leading_eigenpairs(gram, count, EIGENVALUE_FLOOR, thread_count()) if is_quick else None
 
 
 def _suits_one_call(gram: Array, kept: int) -> bool:

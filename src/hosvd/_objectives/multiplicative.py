@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hosvd._core import losses as kernel
 from hosvd._core.columns import normalise
 from hosvd._fit.objective import Iterate
 from hosvd._linalg.deferred import computed, deferred, reduced
@@ -23,6 +22,7 @@ from hosvd._objectives.prior import Posterior, RowPrior
 from hosvd._objectives.scaled_loss import ScaledLoss
 from hosvd._objectives.updates import LEAST_ENTRY
 from hosvd._operands.base import CompleteOperand
+from hosvd._operands.batches import Flat
 from hosvd._operands.counts import SparseCounts
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -121,7 +121,9 @@ class Multiplicative(CPObjective):
         rows = computed(deferred(factors[mode]) * weights)
         (values, entry_weights), rates = self.counts.listed(mode), self.counts.rates(rows, factors, mode)
         if type(self.loss) is Poisson:
-            listed_loss = kernel.total("poisson", values, rates, entry_weights, scale, thread_count())
+            listed_loss = self._scaled.linearised(Flat(values, 1.0, rates, entry_weights), working=False)[0][
+                0
+            ]
         else:
             losses = self.loss.value(values / scale, np.maximum(rates, LEAST_ENTRY**2 * values) / scale)
             listed_loss = np.sum(entry_weights * losses)

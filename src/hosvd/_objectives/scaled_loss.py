@@ -71,7 +71,7 @@ class ScaledLoss:
     def working(self, model: CPValues, batch: Batch) -> tuple[Array, Array]:
         """Near the model, the loss is a constant plus the squared error from these values under these weights."""
         predicted = batch.predicted(model)
-        values, weights = map(batch.unflattened, self._linearised(batch.flat(predicted), working=True)[1])
+        values, weights = map(batch.unflattened, self.linearised(batch.flat(predicted), working=True)[1])
         if np.iscomplexobj(predicted):  # The step is along the residual.
             values = (weights > 0) * (
                 predicted + np.sign(batch.values - predicted) * (values - np.abs(predicted))
@@ -83,9 +83,9 @@ class ScaledLoss:
 
         With those comes, for an additive loss, a histogram for `deviation`.
         """
-        return self._linearised(batch.flat(batch.predicted(model)), working=False)
+        return self.linearised(batch.flat(batch.predicted(model)), working=False)
 
-    def _linearised(self, flat: Flat, *, working: bool) -> tuple[Array, Array]:
+    def linearised(self, flat: Flat, *, working: bool) -> tuple[Array, Array]:
         loss = built_in_name(self.loss) or self._terms(flat.x * flat.scale, flat.m, flat.w.astype(float))
         options = self.loss.additive, self.unit, self.usual_curvature, working
         return kernel.linearise(loss, *flat, *options, thread_count())

@@ -6,7 +6,7 @@
 
 /* No comparison here needs to raise a flag, and GCC vectorises a loop with choices in it only when told so. */
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("no-trapping-math")
+#pragma GCC optimize("no-trapping-math", "unroll-loops")
 #endif
 
 #define CASE(operation, formula)                    \

@@ -2,6 +2,8 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdint.h>
+#include <string.h>
 
 #include "simd.h"
 
@@ -11,6 +13,8 @@
 /* These are far below the rounding of entries near 1, and far above underflow. */
 #define NEGLIGIBLE_SQUARE 1e-200
 #define LEAST_PIVOT 1e-32
+#define LEAST_COUPLING 1e-40
+#define RESCALED_ROWS 8 /* two rows shrink a pair of minors by at most about LEAST_COUPLING, so these cannot underflow */
 /* One pass of Gram-Schmidt leaves a unit vector orthogonal to rounding if it leaves so much of its square. */
 #define LEAST_SQUARE_LEFT 0.5
 
@@ -79,6 +83,46 @@ static void tridiagonalize(double *a, ptrdiff_t n, ptrdiff_t pitch, double *refl
         for (ptrdiff_t j = 0; j < m; j++) w[j] = y[j];
         w[m] = 0, v = u;
     }
+}
+
+INLINE uint64_t signs_differ(double x, double y) {
+    uint64_t first, second;
+    memcpy(&first, &x, sizeof x), memcpy(&second, &y, sizeof y);
+    return (first ^ second) >> 63;
+}
+
+/* By bisection, in which each value is a lane of its own. The leading minors of T - x change their sign once for each
+ * eigenvalue below x (Sturm). They are rescaled after every few rows, which takes far fewer divisions than pivots
+ * would. Rows past the last get a diagonal above all x, and so add no change. */
+static void eigenvalues(const double *diagonal, const double *beside, ptrdiff_t n, ptrdiff_t first, double *values) {
+    const ptrdiff_t count = MIN(VALUE_GROUP, n - first), lanes = CEIL_DIV(count, LANES) * LANES;
+    double bound = 0, x[VALUE_GROUP], minor[VALUE_GROUP], before[VALUE_GROUP];
+    uint64_t below[VALUE_GROUP];
+    for (ptrdiff_t i = 0; i < n; i++)
+        bound = MAX(bound, diagonal[i] + (i ? fabs(beside[i - 1]) : 0) + (i + 1 < n ? fabs(beside[i]) : 0));
+    for (ptrdiff_t j = 0; j < lanes; j++) x[j] = bound / 2;
+    for (double step = bound / 4; step > bound * DBL_EPSILON / 16; step /= 2) {
+        for (ptrdiff_t j = 0; j < lanes; j++) minor[j] = 1, before[j] = 0, below[j] = 0;
+        for (ptrdiff_t top = 0; top < n; top += RESCALED_ROWS) {
+            double own[RESCALED_ROWS], coupling[RESCALED_ROWS];
+            for (ptrdiff_t k = 0, i = top; k < RESCALED_ROWS; k++, i++) {
+                own[k] = i < n ? diagonal[i] : 2 * bound;
+                coupling[k] = (i && i < n ? beside[i - 1] * beside[i - 1] : 0) + LEAST_COUPLING;
+            }
+            for (ptrdiff_t j = 0; j < lanes; j++) {
+                double now = minor[j], last = before[j];
+                uint64_t changes = below[j];
+                UNROLL for (int k = 0; k < RESCALED_ROWS; k++) {
+                    const double next = (own[k] - x[j]) * now - coupling[k] * last;
+                    changes += signs_differ(next, now), last = now, now = next;
+                }
+                const double scale = 1 / (fabs(now) + fabs(last));
+                minor[j] = now * scale, before[j] = last * scale, below[j] = changes;
+            }
+        }
+        for (ptrdiff_t j = 0; j < lanes; j++) x[j] += (ptrdiff_t)below[j] < n - first - j ? step : -step;
+    }
+    memcpy(values + first, x, count * sizeof(double));
 }
 
 INLINE double as_pivot(double x) { return fabs(x) < LEAST_PIVOT ? LEAST_PIVOT : x; }
@@ -157,7 +201,7 @@ static int eigenvectors(const double *diagonal, const double *beside, const doub
     return 1;
 }
 
-DEFINE_LOOPS(leading) = {.tridiagonalize = tridiagonalize, .eigenvectors = eigenvectors};
+DEFINE_LOOPS(leading) = {.tridiagonalize = tridiagonalize, .eigenvalues = eigenvalues, .eigenvectors = eigenvectors};
 
 #else
 DEFINE_LOOPS(leading) = {0};
