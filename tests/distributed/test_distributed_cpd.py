@@ -42,8 +42,8 @@ def test_the_papers_experiment(seed, polish, rng):
     central = relative(CPD(6).fit(noisy).to_dense(), clean)
     assert relative(model.to_dense(), clean) < (1.001 if polish else 1.005) * central
     # The start has settled, so each cluster needs one sweep to fit its slab and one to see that it has.
-    assert not polish or {len(cluster.nmse) for cluster in model.report.clusters} == {2}
-    assert not polish or model.report.bytes < 47 * noisy.nbytes
+    assert {len(cluster.nmse) for cluster in model.report.clusters} == {2}
+    assert model.report.bytes < 47 * noisy.nbytes
 
 
 @UNCONVERGED

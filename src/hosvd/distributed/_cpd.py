@@ -130,10 +130,10 @@ class DistributedCPD(IterativeSolver):
     relays their values, in longer messages.
 
     A network's `history` is that of its last stage. If a polish follows, the clusters stop at a `tol` of 1e-3 or
-    coarser, or with ``method="als"`` of 1e-4. Without one, the model has `converged` if the clusters that converged
-    hold most of the weight, all others were repaired and, unless there is shrinkage, its error is at most twice the
-    clusters' own. A single cluster with exact consensus is already central ALS, and gets no polish unless there is
-    shrinkage.
+    coarser, or with ``method="als"`` of 1e-4. The former also holds if the default start has converged by itself and no
+    `tol` is given. Without a polish, the model has `converged` if the clusters that converged hold most of the weight,
+    all others were repaired and, unless there is shrinkage, its error is at most twice the clusters' own. A single
+    cluster with exact consensus is already central ALS, and gets no polish unless there is shrinkage.
 
     With ``method="als"``, a cluster that went wrong is restarted from the averaged factors, up to three times. The
     network ends by computing the default start too. If that has other components and an error over 1% lower, the fit

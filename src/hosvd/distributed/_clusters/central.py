@@ -12,6 +12,7 @@ from hosvd._cp.solver import CPD
 from hosvd._fit.loop import better_restart, minimise, raced
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
+from hosvd._fit.run import Run
 from hosvd._fit.starts import Entrants
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, congruences, with_unit_columns
@@ -131,6 +132,12 @@ class CentralUnit:
     def _unpolished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
         """The stitched model, or a default start that is better."""
         start, monitor = self._start(entrants), self._final_monitor()
+        if start is not None and self.auto and self.solver.tol is None and not self.objective.shrinks:
+            # A start that has converged leaves the clusters as little to find as a polish would.
+            run = Run(self.objective, self.objective.start(start.state), self.rule)
+            start = run.until_converged(min(SETTLING_SWEEPS, self.solver.max_iter))
+            if run.has_converged():
+                self.options = self.options._replace(rule=replace(self.rule, tol=TOL_AFTER_START))
         model = self._by_clusters(start, monitor)
         error = claimed = monitor.history[-1]
         self.operand.stage = "stitching"
