@@ -15,8 +15,9 @@ from hosvd import CPD, HOOI, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock
 
 X = random_cp(np.random.default_rng(0), (6, 7, 8), 2, noise=0.01)[0]
 GAPS = np.random.default_rng(1).random(X.shape) < 0.1
-START = CPD(2, rng=0).fit(X)
-FIT = {"init": START, "shrink": False, "max_iter": 1}
+# One plain sweep from nearby. A search would end within rounding of the minimum, which fixes only half of the digits.
+START = CPD(2, rng=0).fit(X + 0.1 * X.std() * GAPS)
+FIT = {"init": START, "method": "als", "max_iter": 1}
 
 pytestmark = pytest.mark.filterwarnings("ignore::hosvd.ConvergenceWarning")
 

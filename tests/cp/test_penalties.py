@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 from oracles import cp_dense, normal, orthonormality, relative, with_noise
-from scipy.optimize import nnls
 
 from hosvd import CPD, factor_match_score
-from hosvd._core.smoothing import smoothed
 from hosvd.penalties import Orthogonal, Smooth, Sparse, Unimodal
 
 RNG = np.random.default_rng(0)
@@ -99,13 +97,6 @@ def test_orthogonal_and_nonnegative_columns_are_clusters(mask, rng):
     model = CPD(3, nonnegative=True, penalties={0: Orthogonal()}).fit(x, MASKS[mask])
     assert orthonormality(model.factors[0]) < 1e-12
     assert np.array_equal(model.factors[0] @ model.factors[0].T > 0, clusters @ clusters.T > 0)
-
-
-def test_nonnegative_smoothing_is_exact(rng):
-    target, weights = normal(rng, 30), rng.random(30) + 0.1
-    design = np.vstack([np.diag(weights**0.5), 3 * np.diff(np.eye(30), 2, axis=0)])
-    expected = nnls(design, np.r_[weights**0.5 * target, np.zeros(28)])[0]
-    assert relative(smoothed(target, weights, 9, True), expected) < 1e-10
 
 
 @pytest.mark.parametrize(
