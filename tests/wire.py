@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from sizes import change
+from sizes import change, modules_with
 
 from hosvd import DistributedCPD
 from hosvd.distributed._comm.communicator import Communicator
@@ -50,6 +50,7 @@ class Wire(Communicator):
 
 def unlock_cached_properties(patch):
     """In Python 3.11 all instances share the lock of a cached property, and some of ours wait for messages."""
+    modules_with("cached_property")  # imports those that the package loads late
     modules = [each for name, each in sys.modules.items() if name.startswith("hosvd.")]
     for owner in {each for module in modules for each in vars(module).values() if isinstance(each, type)}:
         for member in vars(owner).values():

@@ -23,8 +23,10 @@ def test_importing_loads_no_library_that_few_calls_need():
 
 
 def test_a_solver_loads_only_its_own_part_of_the_package():
-    loaded = printed("import sys, hosvd; hosvd.HOSVD, hosvd.CPD; print(*sys.modules)")
-    assert not {"hosvd.distributed", "hosvd.plot", "hosvd._compress", "hosvd._io"} & set(loaded)
+    loaded = printed("import sys, hosvd; hosvd.HOSVD(1).fit([[1, 2]]), hosvd.CPD; print(*sys.modules)")
+    assert not {"scipy.sparse", "hosvd.distributed", "hosvd.plot", "hosvd._compress", "hosvd._io"} & set(
+        loaded
+    )
 
 
 def test_the_engine_does_not_slow_xarray_down():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from hosvd._arrays.coordinates import MOST_SLICES
 from hosvd._core import entries as kernel
@@ -105,7 +105,9 @@ def renumber(indices: Array, size: int, out: Array) -> Array:
     return np.flatnonzero(present)
 
 
-def canonical_entries(x: coo_array, complex_values: bool, name: str) -> tuple[Entries, list[Array]]:
+def canonical_entries(
+    x: "scipy.sparse.coo_array", complex_values: bool, name: str
+) -> tuple[Entries, list[Array]]:
     """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count.
 
     The coordinates must lie within the shape.

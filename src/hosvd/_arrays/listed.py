@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from hosvd._arrays.dense import working_dtype
 from hosvd._arrays.entries import Entries, canonical_entries
@@ -22,7 +22,7 @@ class EntryList:
     Those that are not listed are zeros if the `kind` is "sparse", and unknown if it is "Observed".
     """
 
-    entries: coo_array
+    entries: "scipy.sparse.coo_array"
     kind: str
     region: Region
     dtype: DType
@@ -58,7 +58,7 @@ class EntryList:
         """The entries at these `places` of the list, all of which lie in `region`."""
         cuts = zip(self.entries.coords, within(region, self.region), strict=True)
         points = tuple(indices[places] - cut.start for indices, cut in cuts)
-        entries = coo_array((self.entries.data[places], points), shape=extent(region))
+        entries = scipy.sparse.coo_array((self.entries.data[places], points), shape=extent(region))
         weights = None if self.weights is None else self.weights[places]
         return replace(self, entries=entries, region=region, weights=weights)
 

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from hosvd._arrays.coordinates import as_coordinates, check_coordinates
 from hosvd._arrays.dense import as_dense, working_dtype
@@ -13,15 +13,20 @@ from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import whole
 from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weights import as_mask, as_weights, weights_of_entries
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import DType
 
-Data: TypeAlias = Dense | coo_array | Observed
+Data: TypeAlias = "Dense | scipy.sparse.coo_array | Observed"
 Tensor: TypeAlias = Tile | EntryList  # a whole tensor, or a piece of one
 
 
 def as_data(x: Any, name: str) -> Data:
     """One of the four types that the rest of the package knows. No value is read yet."""
-    if isinstance(x, LazyArray | coo_array | Observed) or (type(x) is np.ndarray and x.dtype.kind in "biufc"):
+    if (
+        (type(x) is np.ndarray and x.dtype.kind in "biufc")
+        or isinstance(x, LazyArray | Observed)
+        or is_instance(x, "scipy", "coo_array")
+    ):
         return x
     entries = as_coordinates(x, name)
     return as_dense(x, name) if entries is None else entries

@@ -14,7 +14,7 @@ from typing import NamedTuple
 # Waking the other threads takes a few microseconds, so work up to these sizes stays on one thread.
 
 PRODUCT_SERIAL_WORK = 200_000  # multiplications of a dense product
-GRAM_SERIAL_WORK = 500_000  # multiplications of a Gram matrix
+GRAM_SERIAL_WORK = 2_000_000  # multiplications of a Gram matrix; below that, a whole fit gained nothing
 NORM_SERIAL_ENTRIES = 1 << 17
 KHATRI_RAO_SERIAL_WORK = 50_000  # multiplications of the second half of an MTTKRP
 JACOBI_SERIAL_WORK = 100_000  # entries that each thread touches in one round of rotations

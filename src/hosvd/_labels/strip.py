@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from hosvd._arrays.dense import as_dense, ragged_hint
 from hosvd._arrays.lazy import LazyArray, in_memory
@@ -17,6 +17,7 @@ from hosvd._labels.matching import match_axes, match_rows, refuse_labels, some
 from hosvd._labels.modes import Modes
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.memory import check_fits
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array
 
 
@@ -119,7 +120,7 @@ def _like_model(given: Stripped, axes: list[int], like: Modes, free: int | None,
     """The three inputs in the model's order of modes, and of labels in each mode but `free`."""
     x, mask, weights, own = given
     assert own is not None
-    entries = x.entries if isinstance(x, Observed) else x if isinstance(x, coo_array) else None
+    entries = x.entries if isinstance(x, Observed) else x if is_instance(x, "scipy", "coo_array") else None
     rows: list[Array | None] = []
     for mode, (labels, axis) in enumerate(zip(like, axes, strict=True)):
         # A label that sparse or observed data lacks is just a slice without entries.
@@ -195,8 +196,8 @@ def _loaded(data: Any, what: str) -> Array:
 
 
 def _renumbered(
-    entries: coo_array, axes: Sequence[int], rows: Sequence[Array | None], modes: Modes
-) -> tuple[coo_array, Array]:
+    entries: "scipy.sparse.coo_array", axes: Sequence[int], rows: Sequence[Array | None], modes: Modes
+) -> "tuple[scipy.sparse.coo_array, Array]":
     """The entries at their new coordinates, and which of the old ones have such coordinates."""
     coords = []
     for axis, taken in zip(axes, rows, strict=True):
@@ -206,5 +207,7 @@ def _renumbered(
             new_position[taken[taken != UNKNOWN]] = np.flatnonzero(taken != UNKNOWN)
             coords[-1] = new_position[coords[-1]]
     kept = np.logical_and.reduce([positions != UNKNOWN for positions in coords])
-    moved = coo_array((entries.data[kept], tuple(positions[kept] for positions in coords)), shape=modes.shape)
+    moved = scipy.sparse.coo_array(
+        (entries.data[kept], tuple(positions[kept] for positions in coords)), shape=modes.shape
+    )
     return moved, kept

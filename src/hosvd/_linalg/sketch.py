@@ -29,6 +29,7 @@ from hosvd._core.tuning import (
     EIGEN_COST,
     GRAM_PACKING_COST,
     KRYLOV_STEPS,
+    MEMORY_READ_COST,
     SKETCH_BUCKETS_PER_VECTOR,
     SKETCH_COMPRESSION,
     SKETCH_START_OVERHEAD,
@@ -74,6 +75,11 @@ class Sketching(NamedTuple):
 
     always: bool = False
     accurate: int | None = None
+
+    def may_serve(self, entries: int) -> bool:
+        """False for an array in memory so small that even a square unfolding's exact method beats the fixed costs."""
+        exact = (EIGEN_COST + 0.5) * entries**1.5 + (MEMORY_READ_COST + GRAM_PACKING_COST) * entries
+        return bool(self.always or exact > SKETCH_START_OVERHEAD + SKETCH_STEP_OVERHEAD)
 
 
 class Sketched(NamedTuple):

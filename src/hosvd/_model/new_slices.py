@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import with_unit_mode
 from hosvd._arrays.lazy import in_memory
@@ -16,6 +15,7 @@ from hosvd._labels.strip import modes_of_data, strip_labels
 from hosvd._model.frames import factor_frame
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.convert import as_operand
+from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
@@ -72,6 +72,6 @@ def _as_one_slice(x: Any, mode: int) -> Any:
     """`x` with a new mode of length 1."""
     if isinstance(x, Observed):
         return Observed(with_unit_mode(x.entries, mode))
-    if isinstance(x, coo_array):
+    if is_instance(x, "scipy", "coo_array"):
         return with_unit_mode(x, mode)
     return np.expand_dims(in_memory(x, "new"), mode)

@@ -5,11 +5,8 @@ import numpy as np
 from hosvd._objectives.base import CPObjective
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.loss_options import has_link, is_squares
-from hosvd._objectives.multiplicative import Multiplicative
-from hosvd._objectives.reweighted import Reweighted
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.base import Operand
-from hosvd._operands.counts import SparseCounts
 from hosvd.losses import Loss
 
 # Multiplicative updates are quick where counts are rare, and crawl where components overlap. Once this share of the
@@ -29,6 +26,11 @@ def objective_for(
     )
     if is_squares(loss):
         return SquaredError(operand, loss, constraints, accelerated=accelerated, shrinks=shrinks)
+    # Most fits are by squares, and need not wait for these imports.
+    from hosvd._objectives.multiplicative import Multiplicative
+    from hosvd._objectives.reweighted import Reweighted
+    from hosvd._operands.counts import SparseCounts
+
     if loss.sparse and loss.nonnegative:
         count = operand.collectives.total(sum(np.count_nonzero(batch.values) for batch in operand.batches()))
         if not accelerated or count < PLENTIFUL_COUNTS * operand.observed:

@@ -29,9 +29,6 @@ from hosvd._runtime.options import check_mode, check_number
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Bases, DType, Shape
-from hosvd._tucker.completion import orthonormalised
-from hosvd._tucker.nonnegative_starts import NonnegativeStarts
-from hosvd._tucker.nonnegative_sweeps import NONNEGATIVE, CompleteSweeps, normal_form
 from hosvd._tucker.projections import Projection
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, rank_by_position, rank_per_mode, trimmed_shape
 
@@ -229,6 +226,8 @@ class Tucker(Model):
         grams = (row_gram(basis.T) for basis in bases if basis is not None)
         if not self.nonnegative and all(np.allclose(g, np.eye(len(g)), 0, tolerance) for g in grams):
             return self
+        from hosvd._tucker.completion import orthonormalised  # late, since most models never need it
+
         core, bases, spectra = orthonormalised(Iterate(Projection(self.core, bases, []), 0, 0)).state
         return Tucker(
             **_core_and_factors(core, bases),
@@ -239,6 +238,9 @@ class Tucker(Model):
 
     def _refitted(self, ranks: Sequence[int | None], threads: int | None) -> "Tucker":
         """The nearest non-negative model to this one, which is a HOSVD."""
+        from hosvd._tucker.nonnegative_starts import NonnegativeStarts
+        from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, normal_form
+
         with thread_scope(threads):
             whole, bases = DenseOperand.scaled(self.core, "core"), self._bases()
             subspaces = [
@@ -345,6 +347,8 @@ class Tucker(Model):
 
     def _nonnegative_rows(self, new: Operand, mode: int, shrinkage: Shrinkage | None, norm: float) -> Array:
         """They are solved for a core of length 1, and so come out `size` times too large."""
+        from hosvd._tucker.nonnegative_sweeps import NONNEGATIVE
+
         width, size = self.rank[mode], norm * new.scale
         NONNEGATIVE.check((new.shape[mode], width), new.dtype, mode)
         others = [

@@ -10,6 +10,7 @@ from hosvd._arrays.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._core import product
 from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
 from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
+from hosvd._linalg.sketch import Sketched, Sketching
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import UnfoldableOperand
 from hosvd._operands.cache import FactorCache
@@ -50,6 +51,9 @@ class DenseOperand(UnfoldableOperand):
 
     def _unfolding(self, mode: int) -> Unfolding:
         return Unfolding.of(self.array, mode, self.scale)
+
+    def sketched(self, mode: int, rank: int, tail: float | None, sketching: Sketching) -> Sketched | None:
+        return super().sketched(mode, rank, tail, sketching) if sketching.may_serve(self.stored) else None
 
     def project(self, factors: Bases) -> Array:
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import bsr_array
+import scipy
 
 from hosvd._core.tuning import FORMED_UNFOLDING
 from hosvd._linalg.bases import fix_signs
@@ -110,7 +110,7 @@ class SparseProjection(CompleteOperand):
         blocks = groups.sums(packed, np.empty((groups.size, width), dtype), kronecker=True)
         starts = np.searchsorted(groups.starts, groups.entries.grouped(whole).starts)
         shape = (len(starts) - 1) * width, size
-        flipped = bsr_array((blocks[:, :, None], groups.keys(mode), starts), shape)
+        flipped = scipy.sparse.bsr_array((blocks[:, :, None], groups.keys(mode), starts), shape)
         matrix = flipped.T
 
         def gram_times(block: Array) -> Array:
