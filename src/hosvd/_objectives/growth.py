@@ -267,7 +267,9 @@ class Growth:
         objective, fit, noise = stage
         for _ in range(MOST_REVISIONS if self.scalable and fit.error > objective.operand.epsilon**0.5 else 0):
             floor = ROBUST_FLOOR * fit.residuals.unit if self._is_robust else None
-            if (revised := noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor)) is None:
+            is_rough = len(fit.state.weights) < self.rank and tolerated > 1
+            revised = noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor, is_rough=is_rough)
+            if revised is None:
                 break
             factors, noise = revised.restored(noise.restored(fit.state.factors), power=-1), revised
             del objective  # and with it any earlier copy of the data

@@ -22,6 +22,9 @@ from hosvd._runtime.typing import Array
 # Residuals within this factor of the median slice's count as even. Part of any real residual is misfit, which grows
 # with the signal, and weighing by all of it would neglect the largest slices: on metro traffic that cost a quarter.
 EVEN_RATIO = 3.0
+# A large slice that is weighed down before it has had the chance of a component never gets one: on metro traffic that
+# made the error in the gaps a fifth larger. So a rough model does it only if some slice is this many times the median.
+DWARFING_RATIO = 12.0
 STANDARD_ERRORS = 3  # by which a slice's estimate must differ besides
 # A slice that the model could fit exactly, such as a constant one, would take all the weight. So its ratio of noise to
 # size is taken to be at least this fraction of the median slice's.
@@ -92,10 +95,12 @@ class SliceNoise:
         modes: Collection[int],
         tolerated: float = EVEN_RATIO,
         floor: float | None = None,
+        *,
+        is_rough: bool = False,
     ) -> "SliceNoise | None":
         """New levels for the one of these `modes` that needs them most, or None if none does.
 
-        `model` is one of the rescaled data. With a `floor` for its residuals, their geometric mean is taken, which
+        `model` is one of the rescaled data, and `is_rough` if it is to gain components. With a `floor` for its residuals, their geometric mean is taken, which
         outliers hardly move. A few noisy slices of one mode make all slices of the others seem to differ, so those wait
         for the next call.
         """
@@ -109,7 +114,7 @@ class SliceNoise:
             rows = operand.collectives.total(rows).T
             if floor is not None:
                 rows[1] = rows[0] * floor**2 * np.exp(rows[1] / np.maximum(rows[0], 1))
-            new = _levels(rows, old, max(model[0].shape), tolerated)
+            new = _levels(rows, old, max(model[0].shape), tolerated, is_rough)
             changes = np.abs(np.log(new / old))
             if changes.max() > math.log(WORTHWHILE_CHANGE) and changes.mean() > largest:
                 levels = [*self.levels[:mode], None if (new == 1).all() else new, *self.levels[mode + 1 :]]
@@ -122,7 +127,7 @@ def _times(numbers: Array, rows: Array) -> Array:
     return (rows * numbers[:, None]).astype(rows.dtype, copy=False)
 
 
-def _levels(sums: Array, old: Array, rank: int, tolerated: float) -> Array:
+def _levels(sums: Array, old: Array, rank: int, tolerated: float, is_rough: bool) -> Array:
     """From each slice's count, sums of squared residuals and predictions at the `old` levels, and non-zeros."""
     counts, residuals, sizes, nonzeros = sums
     levels, known = np.ones(len(old)), nonzeros > rank + 1  # Any model fits zeros.
@@ -134,6 +139,8 @@ def _levels(sums: Array, old: Array, rank: int, tolerated: float) -> Array:
     variances = np.maximum(variances, LEAST_RELATIVE_NOISE**2 * relative * sizes)
     deviations = np.log(np.maximum(variances, variances.max() / WIDEST_RATIO**2)) / 2 + np.log(old[known])
     deviations -= np.median(deviations)
+    if is_rough and deviations.max() < math.log(DWARFING_RATIO):
+        deviations = np.minimum(deviations, 0)
     # The non-negative garrotte: small deviations count as none, and large ones nearly in full.
     threshold = math.log(tolerated) + STANDARD_ERRORS / np.sqrt(2 * freedom)
     deviations -= deviations * (threshold / np.maximum(np.abs(deviations), threshold)) ** 2
