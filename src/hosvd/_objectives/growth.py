@@ -24,6 +24,7 @@ from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior
 from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
+from hosvd._objectives.updates import Update
 from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import WeightedOperand
@@ -111,8 +112,13 @@ class Growth:
     def first(self, given: Components | None, learns_noise: bool) -> tuple[Components, SliceNoise]:
         """A start that is grown or `given`, and the slices' noise. Later starts are grown under that noise too."""
         revised = self._revised if learns_noise else lambda stage: stage
-        stage = self._grown(self._level, revised) if given is None else revised(self._adopted(given))
-        return self._keeping_noise(stage)
+        if given is not None:
+            self._slice_levels = None
+            return self._keeping_noise(revised(self._adopted(given)))
+        centred = self._centred()
+        return self._keeping_noise(
+            self._grown(revised(self._adopted(centred)) if centred else self._level, revised)
+        )
 
     def _keeping_noise(self, stage: Stage) -> tuple[Components, SliceNoise]:
         if stage.noise is not self._noise:
@@ -145,13 +151,49 @@ class Growth:
         component. Every other such start has centred components, which suit data without a level better.
         """
         self._turn += 1
-        objective, fit, noise = stage = self._level
-        if not (self._is_robust or self._fits_noise):
-            # Slices in their own units have their own levels too, so half of the starts measure sizes from those.
-            if noise and (self._turn == 1 or self._turn % 4 >= 2):
-                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
-            stage = self._revised(stage, tolerated=1)
+        if self._turn % 4 >= 2 and (centred := self._centred()):
+            return centred
+        stage = (
+            self._level if self._is_robust or self._fits_noise else self._revised(self._level, tolerated=1)
+        )
         return self._grown(stage, lambda stage: stage).model
+
+    def _centred(self) -> Components | None:
+        """Where the slices of a mode have levels of their own: those, and a start for the data less them.
+
+        Other components could borrow from levels that dwarf them, and sweeps would take long to sort that out.
+        """
+        if (levels := self._slice_levels) is None:
+            return None
+        centred = self._noise.operand.changed(lambda batch: (_residuals(levels, batch), batch.weights))
+        objective = replace(self._objective, operand=centred)
+        rest = Growth(objective, self.rank - 1, self.rng, lambda _: self.note(1.0), self.scalable)
+        rest._turn, rest._slice_levels = self._turn, None
+        return _joined(levels, rest.another())
+
+    @functools.cached_property
+    def _slice_levels(self) -> Components | None:
+        """The means of one mode's slices, if they lie much further apart than the entries within a slice do."""
+        objective, level, _ = self._level
+        is_free = not (objective.constraints.fixed or objective.constraints.unsigned)
+        if (
+            not (is_free and is_squares(objective.loss) and self.rank > 1 and self.scalable)
+            or self._fits_noise
+        ):
+            return None
+        constant = dict(enumerate(level.state.factors))
+
+        def fitted(mode: int) -> Fit:
+            others = {other: column for other, column in constant.items() if other != mode}
+            return replace(objective, constraints=Constraints({mode: Update()}, others, frozenset())).sweep(
+                level
+            )
+
+        best = min(
+            map(fitted, self.scalable), key=lambda fit: objective.operand.collectives.agreed(fit.error)
+        )
+        are_apart = 0 < EVEN_RATIO**2 * best.residuals.noise < level.residuals.noise
+        return best.state if objective.operand.collectives.agreed(are_apart) else None
 
     def rescaled(self, model: Components) -> Components:
         """A model of the data, as one of the data with even noise."""
@@ -278,18 +320,19 @@ class Growth:
         return Stage(objective, fit, noise)
 
 
+def _residuals(model: Components | None, batch: Batch) -> Array:
+    if model is None:
+        return batch.values
+    return np.asarray((batch.values - batch.predicted(CPValues(*model))) * (batch.weights > 0))
+
+
 def _residual_vectors(operand: WeightedOperand, model: Components | None, count: int) -> Iterator[Array]:
     """Up to `count` leading singular vectors of each mode, which show a signal in fewer observations than sweeps need.
 
     With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
     """
 
-    def residuals(batch: Batch) -> Array:
-        return (
-            batch.values
-            if model is None
-            else (batch.values - batch.predicted(CPValues(*model))) * (batch.weights > 0)
-        )
+    residuals = functools.partial(_residuals, model)
 
     def evened(mode: int, norms: Array, batch: Batch) -> tuple[Array, Array]:
         return residuals(batch) / norms[batch.points[mode]], batch.weights

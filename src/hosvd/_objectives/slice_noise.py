@@ -100,9 +100,9 @@ class SliceNoise:
     ) -> "SliceNoise | None":
         """New levels for the one of these `modes` that needs them most, or None if none does.
 
-        `model` is one of the rescaled data, and `is_rough` if it is to gain components. With a `floor` for its residuals, their geometric mean is taken, which
-        outliers hardly move. A few noisy slices of one mode make all slices of the others seem to differ, so those wait
-        for the next call.
+        `model` is one of the rescaled data, and `is_rough` if it is to gain components. With a `floor` for its
+        residuals, their geometric mean is taken, which outliers hardly move. A few noisy slices of one mode make all
+        slices of the others seem to differ, so those wait for the next call.
         """
         operand = self.rescaled
         sums = {mode: np.zeros((operand.shape[mode], 4)) for mode in modes}
