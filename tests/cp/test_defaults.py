@@ -115,3 +115,16 @@ def test_a_scan_of_many_modes_has_no_core(rng):
     assert np.isnan(
         hosvd.rank_scan(x, [1, 4], starts=2, folds=1, shrink=False, max_iter=5).core_consistency[1]
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_variables_on_levels_that_dwarf_them(seed):
+    rng, shape = np.random.default_rng(seed), (6, 26, 40)
+    hours = np.linspace(0, 6, shape[2])[:, None]
+    factors = [rng.standard_normal((6, 2)), rng.uniform(0.5, 1.5, (26, 2)), np.sin(hours + [0, 1.5])]
+    signal = np.einsum("ir,jr,kr->ijk", *factors)
+    units = (10 ** rng.uniform(-1, 2, 6) / signal.std((1, 2)))[:, None, None]
+    truth = (signal + 10 ** rng.uniform(0.5, 2.6, (6, 1, 1))) * units
+    seen = np.broadcast_to((rng.random((6, 26, 1)) < 0.6) | (np.arange(6) < 2)[:, None, None], shape)
+    found = CPD(3).fit(truth + 0.05 * units * rng.standard_normal(shape), seen).to_dense()
+    assert np.sqrt(np.mean(((found - truth) / units)[~seen] ** 2)) < 0.03

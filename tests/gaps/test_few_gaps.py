@@ -40,3 +40,11 @@ def test_a_component_that_lies_mostly_in_a_missing_block_is_not_taken_for_noise(
     model = CPD(3, rng=seed).fit(x, seen)
     assert not any(map(len, model.shrinkage.slice_noise))
     assert relative(model.to_dense()[~seen], truth[~seen]) < 0.02
+
+
+def test_a_large_slice_gets_a_component_of_its_own(rng):
+    truth = np.einsum("ir,jr,kr->ijk", *(rng.uniform(0.5, 1.5, (size, 6)) ** 3 for size in SHAPE))
+    truth[0] += 5 * truth.mean() * np.outer(*(rng.random(size) ** 2 for size in SHAPE[1:])) * 6
+    seen = rng.random(SHAPE) < 0.7
+    model = CPD(3).fit(truth, seen)
+    assert relative(model.to_dense()[~seen], truth[~seen]) < 1.05 * CPD(3).fit(truth).relative_error

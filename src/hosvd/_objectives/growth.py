@@ -115,7 +115,7 @@ class Growth:
         if given is not None:
             self._slice_levels = None
             return self._keeping_noise(revised(self._adopted(given)))
-        centred = self._centred()
+        centred = self._centred() if self._slice_levels and not is_scarce(self._whole, self.rank) else None
         return self._keeping_noise(
             self._grown(revised(self._adopted(centred)) if centred else self._level, revised)
         )
@@ -151,11 +151,14 @@ class Growth:
         component. Every other such start has centred components, which suit data without a level better.
         """
         self._turn += 1
-        if self._turn % 4 >= 2 and (centred := self._centred()):
+        if self._turn % 4 == 2 and (centred := self._centred()):
             return centred
-        stage = (
-            self._level if self._is_robust or self._fits_noise else self._revised(self._level, tolerated=1)
-        )
+        objective, fit, noise = stage = self._level
+        if not (self._is_robust or self._fits_noise):
+            # Slices in their own units have their own levels too, so half of the starts measure sizes from those.
+            if noise and self._turn % 2:
+                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+            stage = self._revised(stage, tolerated=1)
         return self._grown(stage, lambda stage: stage).model
 
     def _centred(self) -> Components | None:
