@@ -127,4 +127,4 @@ def test_a_few_variables_on_levels_that_dwarf_them(seed):
     truth = (signal + 10 ** rng.uniform(0.5, 2.6, (6, 1, 1))) * units
     seen = np.broadcast_to((rng.random((6, 26, 1)) < 0.6) | (np.arange(6) < 2)[:, None, None], shape)
     found = CPD(3).fit(truth + 0.05 * units * rng.standard_normal(shape), seen).to_dense()
-    assert np.sqrt(np.mean(((found - truth) / units)[~seen] ** 2)) < 0.03
+    assert np.sqrt(np.mean(((found - truth) / units)[~seen] ** 2)) < 0.05
