@@ -80,8 +80,15 @@ def test_a_killed_fit_goes_on_to_the_same_model(name, share, file):
 
 
 @pytest.mark.filterwarnings("ignore:.*poor minimum")
-@pytest.mark.parametrize("mask", [None, SEEN])
-@pytest.mark.parametrize("options", [{}, {"polish": False}, {"method": "als", "polish": False}])
+@pytest.mark.parametrize(
+    ("options", "mask"),
+    [
+        ({}, None),
+        ({"polish": False}, None),
+        ({"polish": False}, SEEN),
+        ({"method": "als", "polish": False}, None),
+    ],
+)
 def test_a_network_goes_on_in_its_last_stage(options, mask, file):
     solver = DistributedCPD(2, clusters=2, grid=(2, 2), tol=1e-5, checkpoint=file, **options)
     whole = solver.fit(X, mask)

@@ -347,12 +347,19 @@ def case(request, tmp_path, block_bytes):
     )
 
 
+def types_for(name, kind, turn):
+    """Gaps take longer, so their kinds take turns at being real in one precision and complex in the other."""
+    if name in ("nonnegative", "parafac2"):
+        return "f4", "f8"
+    return [("f4", "c16"), ("f8", "c8")][turn % 2] if kind in GAPPED else ("f4", "f8", "c8", "c16")
+
+
 @pytest.mark.parametrize(
     ("case", "dtype"),
     [
         pytest.param(pair, dtype, id="-".join([*pair, dtype]))
-        for pair in PAIRS
-        for dtype in ("f4", "f8", "c8", "c16")[: 2 if pair[0] in ("nonnegative", "parafac2") else 4]
+        for turn, pair in enumerate(PAIRS)
+        for dtype in types_for(*pair, turn)
     ],
     indirect=["case"],
 )

@@ -22,7 +22,7 @@ def table(x, tmp_path):
 @pytest.mark.parametrize("file", ["gaps.npy", "sparse.tns"])
 def test_a_tensor_and_a_table(run, x, table, file):
     blocks = f"-b {file} site,j,k -b means.csv site,kind mean"
-    found = run(f"coupled {blocks} -r 2 --missing --absent missing --starts 2 -o m --factors f --plot p.png")
+    found = run(f"coupled {blocks} -r 2 --missing --absent missing --starts 1 -o m --factors f --plot p.png")
     assert found.summary["block 1"] == "site (8), kind (9)"
     model = hosvd.load("m")
     assert max(map(relative, model.to_dense(), (x, table))) < 1e-5

@@ -127,15 +127,16 @@ def test_the_clusters_run_however_good_the_start_is(network, rng):
     assert all(cluster.nmse[-1] == pytest.approx(0.01, rel=0.5) for cluster in model.report.clusters)
 
 
-@pytest.mark.parametrize("polish", [True, False])
 @pytest.mark.parametrize("share", [1, 0.5, 0.08])
-def test_a_network_predicts_as_well_as_a_central_fit(share, polish, rng):
+def test_a_network_predicts_as_well_as_a_central_fit(share, rng):
     clean = random_cp(rng, (16, 16, 60), 3)[0]
     x, seen = with_noise(rng, clean, 0.2), None if share == 1 else rng.random(clean.shape) < share
-    model = DistributedCPD(3, clusters=4, overlap=4, grid=(2, 2), polish=polish).fit(x, seen)
-    assert model.converged
-    assert relative(model.to_dense(), clean) < 1.03 * relative(CPD(3).fit(x, seen).to_dense(), clean)
-    assert all(len(each.nmse) > 1 and each.traffic["consensus"].bytes for each in model.report.clusters)
+    central = relative(CPD(3).fit(x, seen).to_dense(), clean)
+    for polish in True, False:
+        model = DistributedCPD(3, clusters=4, overlap=4, grid=(2, 2), polish=polish).fit(x, seen)
+        assert model.converged
+        assert relative(model.to_dense(), clean) < 1.03 * central
+        assert all(len(each.nmse) > 1 and each.traffic["consensus"].bytes for each in model.report.clusters)
 
 
 @pytest.mark.parametrize("seed", [2, 3, 7])

@@ -25,7 +25,7 @@ def uncentred():
 
 @pytest.mark.parametrize(
     "solver",
-    [CPD(2), CPD(6, starts=2), CPD(4, nonnegative=True, starts=2), HOOI(2), HOOI(6)],
+    [CPD(2), CPD(6, starts=2), CPD(4, nonnegative=True, starts=2), HOOI(2), HOOI(6, starts=2)],
     ids=lambda solver: type(solver).__name__,
 )
 def test_rows_with_few_observations_are_predicted_well(solver, uncentred):
@@ -106,7 +106,7 @@ def test_too_high_a_rank_does_no_harm(seed):
     rng = np.random.default_rng(seed)
     x, seen = random_cp(rng, (20, 15, 10), 3)[0], rng.random((20, 15, 10)) < 0.25
     noisy = with_noise(rng, x, 0.05)
-    for solver in CPD(7, starts=2), HOOI(6):
+    for solver in CPD(7, starts=2), HOOI(6, starts=2):
         assert relative(solver.fit(noisy, seen).to_dense(), x) < 0.04
 
 

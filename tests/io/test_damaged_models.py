@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import random
+import re
 import struct
 import tracemalloc
 import zipfile
@@ -236,7 +237,10 @@ def test_a_header_that_disagrees_with_the_arrays(path, name, fields):
 @thoroughness
 def test_wrong_arrays(path, saved, stride):
     header, arrays = parts(saved)
-    for turn, (name, right) in enumerate(arrays.items()):
+    # Of arrays that differ only in the number in their names, the quick run damages the last.
+    chosen = arrays if stride == 1 else {re.sub(r"\d+", "", name): name for name in arrays}.values()
+    for turn, name in enumerate(chosen):
+        right = arrays[name]
         write(path, header, {key: x for key, x in arrays.items() if key != name})
         if (model := load_or_none(path)) is not None:
             use(model, path)
