@@ -254,7 +254,8 @@ SMALL_NODE_BLOCK = 1 << 14
 # ---- Compression ----
 
 BANDED_BATCH = 2_000_000_000  # multiplications between two looks for Ctrl-C
-CODING_BLOCK = 1 << 16  # entries that are rounded or compared at a time, in the second-level cache
+# Entries that are rounded or compared at a time, in the second-level cache. They are too few to be deferred.
+CODING_BLOCK = 1 << 16
 QUANTISER_PIECES = 32  # pieces of an array whose sums are taken apart, whichever thread takes them
 
 # ---- Tags ----

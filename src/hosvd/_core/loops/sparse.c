@@ -68,7 +68,7 @@ INLINE void multiply(vec *a, const real *b, const int parts) {
 }
 
 INLINE void add_product(vec *sum, const vec *a, const real *b, const int parts) {
-    sum[0] = vfma(a[0], vload(b), sum[0]);
+    sum[0] = vaccumulate(sum[0], a[0], vload(b));
     if (parts == 1) return;
     sum[0] = vsub(sum[0], vmul(a[1], vload(b + LANES)));
     sum[1] = vfma(a[0], vload(b + LANES), vfma(a[1], vload(b), sum[1]));
@@ -204,7 +204,7 @@ INLINE void add_tiles(const int vectors, const real *const *left, const real *ri
             UNROLL for (int j = 0; j < vectors; j++) row[j] = vload(right + p * stride + j * LANES);
             UNROLL for (int i = 0; i < TILE_HEIGHT; i++) {
                 const vec number = vsplat(left[p][top + i]);
-                UNROLL for (int j = 0; j < vectors; j++) tile[i][j] = vfma(number, row[j], tile[i][j]);
+                UNROLL for (int j = 0; j < vectors; j++) tile[i][j] = vaccumulate(tile[i][j], number, row[j]);
             }
         }
         UNROLL for (int i = 0; i < TILE_HEIGHT; i++)
