@@ -65,7 +65,9 @@ def inputs(x, kind, folder):
 
 def build(expression, penalty):
     """The solver of a row, with a small budget. Plain sweeps promise no search, so they start nearby."""
-    solver = eval(expression, vars(hosvd) | {"a": FACTORS[0], "p": penalty})
+    solver = eval(
+        expression, {name: getattr(hosvd, name) for name in hosvd.__all__} | {"a": FACTORS[0], "p": penalty}
+    )
     if 'method="als"' in expression:
         solver = dataclasses.replace(solver, init=(None, [factor + 0.3 for factor in FACTORS]))
     return dataclasses.replace(solver, starts=1, tol=1e-3) if hasattr(solver, "starts") else solver
