@@ -23,11 +23,6 @@ GRAM_FLOOR = 1e-4
 ROW, FIBRE = 0, 1
 
 
-def squared_sizes(values: Array) -> Array:
-    squares: Array = values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2
-    return squares
-
-
 class SparseUnfolding:
     """A A^H = D + B B^H, where fibres of one entry add up to the diagonal D, and B holds the others.
 

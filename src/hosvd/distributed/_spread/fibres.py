@@ -13,7 +13,7 @@ from hosvd._arrays.regions import even_cuts
 from hosvd._linalg.krylov import Rows, Value, leading_subspace, narrow_width
 from hosvd._linalg.triangle import Subspace
 from hosvd._operands.sparse.tensor import SparseTensor
-from hosvd._operands.sparse.unfolding import SparseUnfolding, squared_sizes
+from hosvd._operands.sparse.unfolding import SparseUnfolding
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.cutting import SAMPLE_PER_PROCESS
@@ -157,7 +157,7 @@ class Fibres:
                 repeats = np.flatnonzero(np.diff(keys.take(order)) == 0)
                 is_shared = np.zeros(len(order), bool)
                 is_shared[repeats] = is_shared[repeats + 1] = True
-                shared, squares = order[is_shared], squared_sizes(values)
+                shared, squares = order[is_shared], (values * values.conj()).real
                 squares[shared] = 0
                 np.add.at(diagonal, coords[:, mode], squares)
                 kept.append((coords.take(shared, 0), values.take(shared)))
