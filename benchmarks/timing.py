@@ -43,5 +43,5 @@ def compare(work, ours, peers):
         work,
         duration(ours),
         f"{fastest}, {duration(peers[fastest])}",
-        f"{peers[fastest] / ours:.{2 if peers[fastest] < ours else 1}f}×",
+        f"{peers[fastest] / ours:.{2 if peers[fastest] < 0.995 * ours else 1}f}×",
     )

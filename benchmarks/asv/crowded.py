@@ -39,6 +39,7 @@ def in_joblib_workers():
 
     with joblib.Parallel(CORES) as parallel:
         yield lambda calls: parallel(joblib.delayed(call)() for call in calls)
+    joblib.externals.loky.get_reusable_executor().shutdown()  # or the workers would outlive a benchmark
 
 
 @contextmanager
@@ -60,18 +61,17 @@ def repeated_fits(run, solver, x, count, threads):
 
 
 class Crowded(Benchmark):
-    """The default should take about as long as one thread, or less."""
+    param_names = ("setting",)
+    params = (list(SETTINGS),)
 
-    param_names = "setting", "solver", "threads"
-    params = list(SETTINGS), list(SOLVERS), [None, 1]
-
-    def setup(self, setting, solver, threads):
+    def setup(self, setting):
         self.x, self.stack = low_rank((100,) * 3, 5, 0.1), ExitStack()
         self.run = self.stack.enter_context(SETTINGS[setting]())
-        self.time_fits(setting, solver, threads)  # starts the workers
+        self.time_default_threads(setting)  # starts any workers
 
-    def teardown(self, setting, solver, threads):
+    def teardown(self, setting):
         self.stack.close()
 
-    def time_fits(self, setting, solver, threads):
-        repeated_fits(self.run, solver, self.x, 16, threads)
+    def time_default_threads(self, setting):
+        for solver in SOLVERS:
+            repeated_fits(self.run, solver, self.x, 6, None)
