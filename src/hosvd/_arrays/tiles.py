@@ -121,8 +121,7 @@ class Tile:
 
     def weighted_plan(self) -> list[Region]:
         """Smaller blocks, since work on gaps and weights takes several temporary arrays of their size."""
-        on_disk = block_limit(volume(self.frame), self.dtype) // 4
-        return self.plan((), on_disk if is_stored(self.data) else tuning.CACHED_ENTRIES)
+        return self.plan((), block_limit(volume(self.frame), self.dtype) // 4)
 
     def blocks(
         self, regions: Sequence[Region], title: str, read: Callable[[Region], Block], *, ahead: bool = False

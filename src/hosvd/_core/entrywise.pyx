@@ -22,7 +22,7 @@ from hosvd._core import tuning
 cdef extern from "loops/entrywise.h" nogil:
     enum:
         ENTRY_ADD, ENTRY_SUBTRACT, ENTRY_MULTIPLY, ENTRY_DIVIDE, ENTRY_MAXIMUM, ENTRY_MINIMUM, ENTRY_ABSOLUTE
-        ENTRY_RINT, ENTRY_TO_SINGLE, ENTRY_KEEP
+        ENTRY_RINT, ENTRY_SQRT, ENTRY_TO_SINGLE, ENTRY_KEEP
 
     struct entrywise_loops:
         void (*apply)(int, ptrdiff_t, const void*, const void*, void*) noexcept nogil
@@ -31,7 +31,7 @@ cdef extern from "loops/entrywise.h" nogil:
 
 OPERATIONS = {"add": ENTRY_ADD, "subtract": ENTRY_SUBTRACT, "multiply": ENTRY_MULTIPLY, "divide": ENTRY_DIVIDE,
               "maximum": ENTRY_MAXIMUM, "minimum": ENTRY_MINIMUM, "absolute": ENTRY_ABSOLUTE, "rint": ENTRY_RINT,
-              "to_single": ENTRY_TO_SINGLE, "keep": ENTRY_KEEP}
+              "sqrt": ENTRY_SQRT, "to_single": ENTRY_TO_SINGLE, "keep": ENTRY_KEEP}
 cdef dict LETTERS = {np.dtype(letter): ord(letter) for letter in "dfiq?"}
 cdef Py_ssize_t CHUNK = tuning.ENTRYWISE_CHUNK
 cdef Py_ssize_t TASK_CHUNKS = tuning.ENTRYWISE_TASK_CHUNKS

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._core import nonnegative, normal
-from hosvd._linalg.deferred import deferred, reduced
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._linalg.products import column_sums, in_double, matmul, row_gram
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.threads import thread_count
@@ -38,7 +38,7 @@ class NormalEquations:
     def __add__(self, other: "NormalEquations") -> "NormalEquations":
         variances = [each.variance for each in (self, other) if each.variance is not None]
         return NormalEquations(
-            self.grams + other.grams,
+            computed(deferred(self.grams) + other.grams),
             self.rhs + other.rhs,
             functools.reduce(np.add, variances) if variances else None,
         )

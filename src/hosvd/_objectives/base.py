@@ -88,7 +88,7 @@ class CPObjective(Objective[Components]):
         Weights of single entries often fall where the model peaks. Shrinkage that missed that would flatten the peaks.
         """
         data = (self.slice_noise or self).operand.weighted()
-        if not (self.loss.additive and data.has_batches):
+        if not (self.loss.additive and data.has_batches and data.has_weights):
             return self.loss.additive
         data = enough_of(data, 0)
         squares = sum(float(np.square(batch.weights).sum(dtype=float)) for batch in data.batches())

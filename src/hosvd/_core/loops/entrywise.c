@@ -30,6 +30,7 @@ static void apply(int operation, ptrdiff_t count, const void *left, const void *
         CASE(ENTRY_MINIMUM, (a < b) | (a != a) ? a : b);
         CASE(ENTRY_ABSOLUTE, BY_PRECISION(fabsf, fabs)(a));
         CASE(ENTRY_RINT, BY_PRECISION(rintf, rint)(a));
+        CASE(ENTRY_SQRT, BY_PRECISION(sqrtf, sqrt)(a));
         CASE(ENTRY_TO_SINGLE, (float)a);
         CASE(ENTRY_KEEP, b != 0 ? a : 0);
     }

@@ -2,7 +2,7 @@
 #include "isa.h"
 
 enum { ENTRY_ADD, ENTRY_SUBTRACT, ENTRY_MULTIPLY, ENTRY_DIVIDE, ENTRY_MAXIMUM, ENTRY_MINIMUM, ENTRY_ABSOLUTE, ENTRY_RINT,
-       ENTRY_TO_SINGLE, ENTRY_KEEP };
+       ENTRY_SQRT, ENTRY_TO_SINGLE, ENTRY_KEEP };
 
 struct entrywise_loops {
     /* out = operation(a, b). One with a single operand ignores b. `out` may be a. */

@@ -21,6 +21,7 @@ class WeightedOperand(Operand):
 
     entry_cost = 1.5  # what a stored entry costs in a sweep, relative to one pass of a dense product
     has_gaps_or_weights = True
+    has_weights = True  # false only where they are known to be all alike
 
     def slice_weights(self, mode: int) -> Array:
         """The sum of the weights in each slice along a mode."""

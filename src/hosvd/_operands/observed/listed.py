@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hosvd._arrays.entries import Entries, renumber
+from hosvd._arrays.entries import Entries, renumber, take_rows
 from hosvd._core import observed as kernel
 from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
 from hosvd._linalg.deferred import computed, deferred
@@ -59,6 +59,7 @@ class ListedOperand(WeightedOperand):
     def __init__(self, entries: Entries, dtype: DType, scale: float) -> None:
         self.entries, self.shape, self.dtype, self.scale = entries, entries.sizes, dtype, scale
         self.stored, self._parts = len(entries.coords), 1 + (dtype.kind == "c")
+        self.has_weights = entries.values.shape[1] > self._parts
         self._slices: dict[int, SliceRuns] = {}
         self._packed: FactorCache[kernel.PackedRows] = FactorCache()
 
@@ -73,12 +74,16 @@ class ListedOperand(WeightedOperand):
         scale: float,
     ) -> "ListedOperand":
         coords = np.empty((len(values), len(points)), np.int32)
-        for mode, indices in enumerate(points):
-            coords[:, mode] = indices
-        records = np.multiply(values, scale, dtype=np.result_type(dtype, float))[:, None].view(float)
-        if weights is not None:
-            roots = np.sqrt(weights, dtype=float)[:, None]
-            records = np.hstack([records * roots, roots])
+        for mode, (indices, size) in enumerate(zip(points, shape, strict=True)):
+            if size < len(indices):  # A table converts them on all threads.
+                take_rows(np.arange(size, dtype=np.int32), indices, coords[:, mode])
+            else:
+                coords[:, mode] = indices
+        parts = 1 + (dtype.kind == "c")
+        records = np.empty((len(values), parts + (weights is not None)))
+        _write_records(
+            records, parts, deferred(values).astype(np.result_type(dtype, float), copy=False) * scale, weights
+        )
         return cls(Entries(coords, records, tuple(shape)), dtype, scale)
 
     @functools.cached_property
@@ -129,8 +134,11 @@ class ListedOperand(WeightedOperand):
         return self._weight_tensor.mttkrp(factors, mode)
 
     def slice_weights(self, mode: int) -> Array:
-        has_weights = self.entries.values.shape[1] > self._parts
-        return super().slice_weights(mode) if has_weights else np.diff(self.slices(mode).bounds).astype(float)
+        return (
+            super().slice_weights(mode)
+            if self.has_weights
+            else np.diff(self.slices(mode).bounds).astype(float)
+        )
 
     def normal_equations(
         self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
@@ -184,8 +192,7 @@ class ListedOperand(WeightedOperand):
             entries, records = copies[mode].entries, np.empty((self.stored, self._parts + 1))
             for run in self._runs():
                 values, weights = change(self._batch(entries, run))
-                roots = records[run, -1] = np.sqrt(weights, dtype=float)
-                records[run, :-1] = (values * roots)[:, None].view(float)
+                _write_records(records[run], self._parts, deferred(values), weights)
             copies[mode].entries = entries._replace(values=records)
         changed = ListedOperand(copies[0].entries, self.dtype, self.scale)
         changed._slices = copies
@@ -193,8 +200,11 @@ class ListedOperand(WeightedOperand):
 
     def _drawn(self, count: int) -> "ListedOperand":
         # One entry from each run of equal length, so that any order of the entries is sampled evenly.
-        chosen = (np.arange(count) + np.random.default_rng(0).random(count)) * (self.stored / count)
-        coords, records = (part.take(chosen.astype(np.intp), 0, mode="clip") for part in self.entries[:2])
+        places = (deferred(np.random.default_rng(0).random(count)) + np.arange(count, dtype=float)) * (
+            self.stored / count
+        )
+        chosen = computed(np.minimum(places, self.stored - 1)).astype(np.intp)
+        coords, records = (take_rows(part, chosen) for part in self.entries[:2])
         return ListedOperand(Entries(coords, records, self.shape), self.dtype, self.scale)
 
     @functools.cached_property
@@ -206,6 +216,12 @@ class ListedOperand(WeightedOperand):
         coords = np.empty_like(self.entries.coords)
         sizes = [len(renumber(self.entries.coords[:, m], n, coords[:, m])) for m, n in enumerate(self.shape)]
         return ListedOperand(Entries(coords, self.entries.values, tuple(sizes)), self.dtype, self.scale)
+
+
+def _write_records(records: Array, parts: int, values: Array, weights: Array | None) -> None:
+    if weights is not None:
+        values = values * computed(np.sqrt(deferred(weights).astype(float, copy=False)), records[:, -1])
+    computed(values, records[:, :parts].view(complex if parts == 2 else float)[:, 0])
 
 
 def _design_rows(core: Array, bases: Bases, mode: int, coords: Array) -> Array:

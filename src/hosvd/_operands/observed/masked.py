@@ -39,7 +39,7 @@ class MaskedOperand(WeightedOperand):
         """`values` are zero in the gaps, and not yet scaled. `weights` are boolean, or of the values' precision."""
         self.values, self.weights, self.scale = values, weights, scale
         self.shape, self.dtype, self.stored = values.shape, values.dtype, values.size
-        self._is_binary = weights.dtype == bool
+        self.has_weights = weights.dtype != bool
         self._axes = memory_order(values)
         self._moments: FactorCache[Array] = FactorCache()
 
@@ -53,12 +53,14 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def _weighted_values(self) -> DenseOperand:
-        values = self.values if self._is_binary else self._entrywise(np.multiply, self.values, self.weights)
+        values = (
+            self._entrywise(np.multiply, self.values, self.weights) if self.has_weights else self.values
+        )
         return DenseOperand(values, self.scale)
 
     @functools.cached_property
     def squared_norm(self) -> float:
-        if self._is_binary:
+        if not self.has_weights:
             return sum_of_squares(self.values, self.scale)
         return sum(batch.squared_error(0.0) for batch in self.batches())
 
@@ -143,7 +145,7 @@ class MaskedOperand(WeightedOperand):
 
     @property
     def can_be_filled(self) -> bool:
-        return self._is_binary and FILLED_FRACTION * self.stored <= self.observed
+        return not self.has_weights and FILLED_FRACTION * self.stored <= self.observed
 
     def filled(self, model: LowRank) -> DenseOperand:
         array, model = self._scaled_copy, model.transposed(self._axes)
@@ -188,12 +190,12 @@ class MaskedOperand(WeightedOperand):
         return MaskedOperand(values, weights, self.scale)
 
     def cp_distance(self, weights: Array, factors: Factors) -> float:
-        if self._is_binary:
+        if not self.has_weights:
             return self._weighted_values.cp_distance(weights, factors, self.weights)
         return super().cp_distance(weights, factors)
 
     def tucker_distance(self, core: Array, factors: Bases) -> float:
-        if self._is_binary:
+        if not self.has_weights:
             return self._weighted_values.tucker_distance(core, factors, self.weights)
         return super().tucker_distance(core, factors)
 

@@ -8,7 +8,7 @@ import numpy as np
 from hosvd._arrays.entries import Entries, renumber
 from hosvd._core.sparse import Packed, model_values
 from hosvd._core.tuning import SPARSE_SLAB_BLOCK
-from hosvd._linalg.deferred import deferred, reduced
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._linalg.products import adjoint_matmul, matmul
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
@@ -19,7 +19,7 @@ def _pack(factors: Sequence[Array], points: Sequence[Array], coords: Array) -> l
     packed = []
     for column, (factor, positions) in enumerate(zip(factors, points, strict=True)):
         few = len(positions) < len(factor)
-        coords[:, column] = np.arange(len(positions)) if few else positions
+        computed(np.arange(len(positions)) if few else deferred(positions), coords[:, column])
         packed.append(Packed(factor[positions] if few else factor, None, False, thread_count()))
     return packed
 
