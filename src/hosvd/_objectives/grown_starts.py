@@ -16,6 +16,9 @@ from hosvd._objectives.growth import Growth, quickened
 from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._runtime.typing import Array
 
+# In plentiful data, a component that was missing shows its worth within so many sweeps.
+QUICK_SWEEPS = 5
+
 
 class GrownStarts(Starts[Components]):
     """The `first` is grown at once, or adopted from a `given` model.
@@ -80,7 +83,7 @@ class GrownStarts(Starts[Components]):
         return None if self.is_scarce else AGREEMENT
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
-        """Shrinkage may have dropped a component early on, or kept one that does little. Those start again.
+        """A component may do little, or shrinkage may have dropped it early on. Those start again.
 
         Where data is scarce, a strong component may be wrong too, so each gets its turn while that is cheap.
         """
@@ -89,7 +92,7 @@ class GrownStarts(Starts[Components]):
             yield Restart(lambda: exact, sweeps=1, slack=math.inf)
         yield from self.objective.upright(now)
         operand = self.objective.operand
-        if not now.learnt or now.error <= negligible_error(operand.dtype):
+        if now.error <= negligible_error(operand.dtype):
             return
         if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):
             (start, self.noise), self._may_revise_noise = mended, False
@@ -103,7 +106,8 @@ class GrownStarts(Starts[Components]):
         count = self.affordable if self.is_scarce else int(parts.min() ** 2 <= distance)
         for weakest in operand.collectives.agreed(np.argsort(parts)[: count * may_gain]):
             dropped = operand.collectives.agreed(idle | (np.arange(self.rank) == weakest))
-            yield Restart(functools.partial(self._renewed, model, dropped))
+            restart = Restart(functools.partial(self._renewed, model, dropped))
+            yield restart._replace(sweeps=QUICK_SWEEPS) if is_plentiful(operand, self.rank) else restart
 
     def _renewed(self, model: Components, dropped: Array) -> Fit:
         return self.objective.start(self.growth.renewed(model, dropped))()
