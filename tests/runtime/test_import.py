@@ -58,3 +58,10 @@ def test_the_instruction_set_is_chosen_before_any_name_is_used(monkeypatch):
     slowest = machine.instruction_sets()[0]
     monkeypatch.setenv("HOSVD_ISA", slowest)
     assert printed("import hosvd; print(hosvd._core.machine.instruction_set())") == [slowest]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_child_forked_before_any_name_is_used_has_one_thread():
+    code = "import os, hosvd; os.wait() if os.fork() else hosvd.show_config()"
+    words = printed(code)
+    assert words[words.index("threads:") + 1] == "1"
