@@ -121,7 +121,11 @@ def test_a_scan_of_many_modes_has_no_core(rng):
 def test_a_few_variables_on_levels_that_dwarf_them(seed):
     rng, shape = np.random.default_rng(seed), (6, 26, 40)
     hours = np.linspace(0, 6, shape[2])[:, None]
-    factors = [rng.standard_normal((6, 2)), rng.uniform(0.5, 1.5, (26, 2)), np.sin(hours + np.array([0, 1.5]))]
+    factors = [
+        rng.standard_normal((6, 2)),
+        rng.uniform(0.5, 1.5, (26, 2)),
+        np.sin(hours + np.array([0, 1.5])),
+    ]
     signal = np.einsum("ir,jr,kr->ijk", *factors)
     units = (10 ** rng.uniform(-1, 2, 6) / signal.std((1, 2)))[:, None, None]
     truth = (signal + 10 ** rng.uniform(0.5, 2.6, (6, 1, 1))) * units

@@ -1,5 +1,6 @@
-"""The second half of an MTTKRP: from a tensor contracted with some factors to the rows of one mode."""
+"""Khatri-Rao products: forming one, and reducing a partly contracted tensor with one to the rows of a mode."""
 
+from cython cimport floating
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memset
@@ -80,3 +81,18 @@ def reduce(partial, before, after, int threads):
     for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
         reduce_rows(&job, job.size * piece // pieces, job.size * (piece + 1) // pieces, rows)
     return out
+
+
+def product(const floating[:, ::1] slow, const floating[:, ::1] fast, int threads):
+    """Each row of `slow` times each of `fast`. NumPy's loops over so few columns would be several times slower."""
+    cdef Py_ssize_t count = fast.shape[0], rank = fast.shape[1], i, j, r
+    if slow.shape[1] != rank:
+        raise ValueError("the factors differ in rank")
+    result = np.empty((slow.shape[0] * count, rank), np.float32 if floating is float else np.float64)
+    cdef floating[:, ::1] out = result
+    threads = threads if slow.shape[0] * count * rank > SERIAL_WORK else 1
+    for i in prange(slow.shape[0], nogil=True, num_threads=team(threads), schedule="guided"):
+        for j in range(count):
+            for r in range(rank):
+                out[i * count + j, r] = slow[i, r] * fast[j, r]
+    return result

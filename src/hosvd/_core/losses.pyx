@@ -6,7 +6,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from hosvd._core.machine cimport active_isa, team
+from hosvd._core.machine cimport active_isa, task_count, team
 
 import numpy as np
 
@@ -102,12 +102,13 @@ def linearise(loss, const double[::1] x, double scale, const double[::1] m, cons
                                            usual_curvature, size)
     cdef bint counts = additive and not working
     threads = max(1, min(threads, size // SERIAL_ENTRIES))
-    rows, partial_sums = np.empty((2, size if working else 0)), np.zeros((threads, 16 + 2 * HISTOGRAM_BINS * counts))
+    cdef Py_ssize_t pieces = task_count(size / (16.0 * SERIAL_ENTRIES), threads)
+    rows, partial_sums = np.empty((2, size if working else 0)), np.zeros((pieces, 16 + 2 * HISTOGRAM_BINS * counts))
     cdef double[:, ::1] out = rows, sums = partial_sums
     cdef const double* terms = &given[0, 0] if size and given is not None else NULL
     cdef double* first = &out[0, 0] if size and working else NULL
-    for piece in prange(threads, nogil=True, num_threads=team(threads), schedule="static"):
-        linearise_piece(loops, &job, x, scale, m, w, terms, size * piece // threads, size * (piece + 1) // threads,
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
+        linearise_piece(loops, &job, x, scale, m, w, terms, size * piece // pieces, size * (piece + 1) // pieces,
                         first, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
-    totals = partial_sums.sum(0) if threads > 1 else partial_sums[0]
+    totals = partial_sums.sum(0) if pieces > 1 else partial_sums[0]
     return totals[:3], rows if working else totals[16:].reshape(-1, 2)

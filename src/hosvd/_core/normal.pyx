@@ -146,7 +146,7 @@ def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonal
     cdef number[:, ::1] scratch = np.empty((threads, 2 * rank * rank + 8), np.asarray(rows).dtype)
     while start < count:
         stop = min(count, start + BATCH_WORK // work + threads)
-        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="static"):
+        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="guided"):
             solve_row(&gammas[i, 0, 0], NULL if plain else &diagonals[i, 0], rank, ridge, &rows[i, 0],
                       &scratch[threadid(), 0])
         PyErr_CheckSignals()

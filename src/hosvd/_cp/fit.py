@@ -53,7 +53,10 @@ def without_empty_slices(solver: "CPD", operand: Operand) -> tuple[Operand, list
 class CPFit:
     """The `solver` names modes by position. `run` gives the best iterate, and `model` makes a model of that."""
 
-    def __init__(self, solver: "CPD", whole: Operand, name: str = "CPD") -> None:
+    def __init__(
+        self, solver: "CPD", whole: Operand, name: str = "CPD", *, learns_noise: bool = True
+    ) -> None:
+        self.learns_noise = learns_noise and solver.shrink
         self.solver, self.whole, rank, remedy = solver, whole, solver.rank, "choose a smaller rank"
         check_fits("the factors", (sum(whole.shape), rank), whole.dtype, remedy)
         if isinstance(solver.init, tuple):
@@ -98,7 +101,7 @@ class CPFit:
         if objective.grows and objective.has_momentum:
             given = first and self.constraints.impose(first)
             grown = GrownStarts(
-                objective, solver.rank, direct.rng, direct.note, given, learns_noise=solver.shrink
+                objective, solver.rank, direct.rng, direct.note, given, learns_noise=self.learns_noise
             )
             self.objective = grown.objective
             entrants = grown.entrants(count, given and grown.objective.start(grown.first))

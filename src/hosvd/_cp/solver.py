@@ -230,8 +230,8 @@ class CPD(IterativeSolver):
         check_suits(as_loss(self.loss), operand)
         return operand
 
-    def _fit(self, operand: Operand) -> CP:
-        fit = CPFit(self, operand)
+    def _fit(self, operand: Operand, *, learns_noise: bool = True) -> CP:
+        fit = CPFit(self, operand, learns_noise=learns_noise)
         best = fit.run()
         fit.monitor.warn_unless_done()
         fit.warn_of_runaway(best)

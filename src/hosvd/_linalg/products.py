@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hosvd._core import gram as gram_kernel
+from hosvd._core import khatri_rao as khatri_rao_kernel
 from hosvd._core import product
 from hosvd._linalg.deferred import deferred, is_deferrable, reduced
 from hosvd._runtime.threads import thread_count
@@ -107,7 +108,12 @@ def khatri_rao(factors: Sequence[Array]) -> Array:
     """The column-wise Kronecker product, with the last factor's row index fastest."""
     result = factors[0]
     for factor in factors[1:]:
-        result = (result[:, None] * factor).reshape(-1, factor.shape[1])
+        if result.dtype == factor.dtype and factor.dtype.char in "fd":
+            result = khatri_rao_kernel.product(
+                np.ascontiguousarray(result), np.ascontiguousarray(factor), thread_count()
+            )
+        else:
+            result = (result[:, None] * factor).reshape(-1, factor.shape[1])
     return result
 
 

@@ -49,9 +49,8 @@ class SliceNoise:
 
     def _divided(self, array: Array, batch: Batch, power: int) -> Array:
         pairs = zip(self.levels, batch.points, strict=True)
-        return computed(
-            deferred(array) * math.prod((own**-power)[at] for own, at in pairs if own is not None)
-        )
+        inverses = [(own**-power)[at] for own, at in pairs if own is not None]
+        return computed(math.prod(inverses, start=deferred(array)))
 
     @functools.cached_property
     def rescaled(self) -> WeightedOperand:

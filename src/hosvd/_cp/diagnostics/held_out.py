@@ -14,7 +14,7 @@ from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._fit.starts import affordable_starts
-from hosvd._objectives.abundance import ample_observations
+from hosvd._objectives.abundance import ample_observations, is_plentiful
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, live_components
 from hosvd._objectives.constraints import Constraints
@@ -32,7 +32,8 @@ from hosvd.losses import Loss
 # Folds are run until they have held out this many stored entries, which measures an error to about 0.2%. At least
 # two are run, so that no one fit decides a rank's stability.
 ENOUGH_HELD_OUT = 100_000
-# A small tensor's folds are fitted from this many starts. More gave the same errors, in up to four times as long.
+# A small tensor's folds are fitted from this many starts, and a large one's with plentiful data from one. More gave
+# the same errors, in up to four times as long.
 FOLD_STARTS = 3
 # From this correlation of neighbouring residuals on, an entry's neighbours give away much of its noise.
 SHARED_NOISE = 0.2
@@ -149,12 +150,16 @@ class CrossValidation:
             return [math.nan] * len(models), [math.nan] * len(models)
         losses = [0.0] * len(models)
         scores: list[list[Array]] = [[] for _ in models]
+        # Least squares weighs all slices of complete data alike, so the fits that judge it must too.
+        learns_noise = self.subsets.operand.has_gaps_or_weights or not is_squares(self.misfit.loss)
         for fold in track(self.folds, "held out", "fold"):
             with progress_scope(False):
                 training = self.subsets.only(~fold)
                 for row, solver in enumerate(solvers):
                     # A start from the fit of all the data would be quicker, but that fit has seen the fold.
-                    fit = _for_folds(solver, self.subsets.operand, training)._fit(training)
+                    fit = _for_folds(solver, self.subsets.operand, training)._fit(
+                        training, learns_noise=learns_noise
+                    )
                     losses[row] += self.relative_loss(fit, [fold])
                     scores[row].append(_recurrence_scores(models[row], fit))
                 del training  # so that two copies of the data are never held at once
@@ -163,9 +168,18 @@ class CrossValidation:
 
 def _for_folds(solver: CPD, operand: Operand, training: Operand) -> CPD:
     """The solver with fewer starts, if it would try many only because they are cheap and not because data is scarce."""
-    scarce = operand.has_gaps_or_weights and operand.observed < ample_observations(operand.shape, solver.rank)
-    cheap = affordable_starts(2 * training.sweep_work(solver.rank)) > FOLD_STARTS
-    return replace(solver, starts=FOLD_STARTS) if solver.method == "auto" and cheap and not scarce else solver
+    rank = solver.rank
+    if solver.method != "auto" or (
+        operand.has_gaps_or_weights and operand.observed < ample_observations(operand.shape, rank)
+    ):
+        return solver
+    if training.has_gaps_or_weights and training.observed >= ENOUGH_HELD_OUT and is_plentiful(training, rank):
+        return replace(solver, starts=1)
+    return (
+        replace(solver, starts=FOLD_STARTS)
+        if affordable_starts(training.sweep_work(rank)) >= FOLD_STARTS
+        else solver
+    )
 
 
 def _recurrence_scores(model: CP, fit: CP) -> Array:

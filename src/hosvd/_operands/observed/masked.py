@@ -53,9 +53,7 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def _weighted_values(self) -> DenseOperand:
-        values = (
-            self._entrywise(np.multiply, self.values, self.weights) if self.has_weights else self.values
-        )
+        values = self._entrywise(np.multiply, self.values, self.weights) if self.has_weights else self.values
         return DenseOperand(values, self.scale)
 
     @functools.cached_property
