@@ -19,7 +19,8 @@ windows)
     CFLAGS+=" -Dpow=_o_pow"
     export LDFLAGS="$prefix/python3.dll $prefix/ucrtbase.dll"
     # As in the wheels, clang-cl compiles the loops. It reads mingw's headers, which expect GCC and bring a `_setjmp` of
-    # their own, and mingw has no stack guard of MSVC's kind.
+    # their own. mingw lacks MSVC's stack guard, and has its stack probe under another name.
+    LDFLAGS+=" -Wl,--undefined=___chkstk_ms,--defsym=__chkstk=___chkstk_ms"
     export PATH=$home/bin:$PATH INCLUDE=/usr/x86_64-w64-mingw32/include
     export CL="-fgnuc-version=12 -U__STDC_HOSTED__ -w /GS- /Zl"
     ;;

@@ -107,9 +107,9 @@ def test_groups(run):
     np.testing.assert_array_equal(xarray.load_dataset("c.npz", group="sea/deep").salt, salt)
     assert hosvd.compress(tree, max_error=0).to_xarray().identical(tree)
     tree["sea/deep/salt"].values[:] = salt
-    for out in 2 * ["out.nc", "out.zarr"]:
+    for out, engine in 2 * [("out.nc", "netcdf4"), ("out.zarr", "zarr")]:
         assert run(f"reconstruct c.npz -o {out}").status == 0
-        assert xarray.load_datatree(out).identical(tree)
+        assert xarray.load_datatree(out, engine=engine).identical(tree)
     assert xarray.load_datatree("c.npz", engine="hosvd").identical(tree)
 
     assert run("compress out.zarr --variable sea/deep/salt --max-error 0 -o one.npz").status == 0

@@ -60,7 +60,8 @@ def test_netcdf4_is_not_plain_hdf5():
     with new_netcdf() as file:
         file.createVariable("y", "f8", ("t", "y", "x"))[:4] = X
         file.createVariable("t", "i4", ("t",))[:] = [3, 4, 5, 6, 7]
-        file.createGroup("run").createVariable("u", "f8", ("t", "x"), compression="zstd")[:] = X[0]
+        packing = "zlib" if sys.platform == "win32" else "zstd"  # netCDF4's wheel has no plug-ins there
+        file.createGroup("run").createVariable("u", "f8", ("t", "x"), compression=packing)[:] = X[0]
     np.testing.assert_array_equal(read_tensor("x.nc"), [*X, np.full((5, 6), np.nan)])
     inner = read_tensor("x.nc", variable="/run/u")
     assert (inner.name, list(inner.labels["t"]), inner[...].tolist()) == ("u", [3, 4, 5, 6, 7], X[0].tolist())
@@ -281,8 +282,11 @@ def test_no_output_replaces_its_input(kind):
     data.to_netcdf("x.nc"), data.to_zarr("x.zarr")
     np.save("x.npy", X), np.savez("x.npz", u=X, v=X), scipy.io.savemat("x.mat", {"u": X, "v": X})
     path, x = OPENED[kind][0], OPENED[kind][1]()
-    os.symlink(path, "link")
-    for output in path, "link":
+    outputs = [path]
+    if sys.platform != "win32":  # where links take a privilege
+        os.symlink(path, "link")
+        outputs.append("link")
+    for output in outputs:
         with pytest.raises(ValueError, match="is read from there"):
             hosvd.compress(x, output, max_error=0)
         with pytest.raises(ValueError, match="is read from there"):

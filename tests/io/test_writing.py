@@ -122,7 +122,7 @@ def test_frostt_text_and_repeatable_gzip(tmp_path):
 def test_a_mapped_file_that_cannot_be_replaced_stays_whole(tmp_path):
     mapped = round_trip(tmp_path / "x.npy", CUBE)
     with pytest.raises(PermissionError):
-        hosvd.write_tensor(tmp_path / "x.npy", mapped[::-1])
+        hosvd.write_tensor(tmp_path / "x.npy", np.array(mapped[::-1]))
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), CUBE)
     assert len(list(tmp_path.iterdir())) == 1
 
