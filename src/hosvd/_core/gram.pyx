@@ -223,8 +223,6 @@ cdef void cut_work(Plan* plan, Py_ssize_t batch, int threads) noexcept nogil:
         if more == plan.panels or (plan.n < more * LEAST_PANEL and (pairs % threads == 0 or pairs > 2 * threads)):
             break
         plan.panels, pairs = more, plan.slices * more * more // 2
-    if plan.panels == 1 and plan.slices < threads:  # short slices are better than idle threads
-        plan.slices = min(room, threads)
 
     cdef Py_ssize_t rows = min(plan.padded, 2 * ceil_div(strips, plan.panels) * plan.loops.strip)
     cdef Py_ssize_t size = rows * min(<Py_ssize_t>BLOCK_TERMS, k) // (2 if plan.single else 1)
