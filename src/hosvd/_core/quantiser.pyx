@@ -3,8 +3,8 @@
 from cython.parallel cimport prange
 from libc.stddef cimport ptrdiff_t
 
-from hosvd._core.machine cimport active_isa, team
-from hosvd._core.strided cimport data_of
+from hosvd._core.machine cimport active_isa, task_count, team
+from hosvd._core.strided cimport ceil_div, data_of
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def estimate(values, double step, double dead_zone, int threads):
     result = np.empty((2, rows))
     cdef double[:, ::1] out = result
     threads = threads if rows * columns > SERIAL_ENTRIES else 1
-    for row in prange(rows, nogil=True, num_threads=team(threads), schedule="static"):
+    cdef Py_ssize_t chunk = max(1, ceil_div(rows, task_count(rows * columns // SERIAL_ENTRIES, threads)))
+    for row in prange(rows, nogil=True, num_threads=team(threads), schedule="dynamic", chunksize=chunk):
         out[1, row] = step * step * loops.estimate_row(data + row * pitch, columns, step, dead_zone, &out[0, row])
     return result
 
@@ -60,7 +61,7 @@ def quantise(values, double step, double dead_zone, int threads):
     cdef char* squares = <char*>data_of(column_squares)
     cdef double[::1] errors = np.zeros(rows), totals = row_squares
     threads = min(threads, pieces)
-    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="static"):
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
         for row in range(rows * piece // pieces, rows * (piece + 1) // pieces):
             errors[row] = loops.round_row(data + row * pitch, columns, step, dead_zone, out + row * pitch,
                                           squares + piece * pitch, &totals[row])
