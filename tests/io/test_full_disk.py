@@ -89,7 +89,7 @@ def inputs(tmp_path_factory):
 def _quick_and_repeatable_plots(inputs, monkeypatch):
     def plain(model, ax):
         ax.set_axis_off()
-        ax.plot([0, 1])
+        ax.plot([0, 1] * 60)  # which makes the picture larger than a small model
 
     monkeypatch.chdir(inputs)
     monkeypatch.setattr(hosvd.plot, "spectra", plain)
