@@ -26,7 +26,7 @@ FITS = {
     "counts": (CPD(2, loss="poisson", starts=2), COUNTS, None),
     "huber": (CPD(2, loss="huber", starts=1, penalties={1: hosvd.penalties.Smooth()}), X, None),
     "hooi": (HOOI((3, 3, None), starts=3), X, None),
-    "hooi with gaps": (HOOI(3, starts=2, tol=1e-4), X, SEEN),
+    "hooi with gaps": (HOOI(3, starts=2, tol=1e-5), X, SEEN),
     "nonnegative": (NonnegativeTucker(2, tol=1e-5), X, None),
     "compressed copy": (NonnegativeTucker(2, tol=1e-4, starts=2), np.tile(X, (5, 6, 7)), None),
     "parafac2": (PARAFAC2(2, nonnegative=True, starts=2, tol=1e-6), X, SEEN),

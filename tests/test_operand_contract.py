@@ -125,7 +125,11 @@ def test_a_factor_changed_in_place_never_gets_a_stale_result(case, rng):
 
 
 @pytest.mark.parametrize("mode", range(3))
-def test_tucker_equations_and_distance(case, mode, rng):
+def test_tucker_equations_and_distance(case, mode, rng, sizes):
+    if mode == 1:  # Gaps are taken out of the complete equations, and listed entries meet the whole core.
+        sizes(GAP_WORK=0, SPARSE_SLAB_BLOCK=0)
+    if mode == 2:
+        sizes(CACHED_ENTRIES=100)
     operand, x, weights = case
     core = normal(rng, (2, 3, 4), operand.dtype)
     bases = [

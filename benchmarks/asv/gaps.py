@@ -75,6 +75,31 @@ class MaskedHOOI(MaskedCP):
         self.solver = hosvd.HOOI(4, threads=THREADS)
 
 
+class FewGapsHOOI(_Fit):
+    """All but a thousandth of a million entries, at rank 12 with 10% noise."""
+
+    gaps, most_error, most_memory = 0.001, 0.0076, 4.7
+
+    def setup(self):
+        shape = 110, 100, 90
+        x, seen = low_rank(shape, 12, 0.1), np.random.default_rng(0).random(shape) > self.gaps
+        self.arguments, self.size = [x, seen], x.nbytes
+        self.index, self.truth = ~seen, low_rank(shape, 12, 0)[~seen]
+        self.solver = hosvd.HOOI(12, threads=THREADS)
+
+
+class ManyGapsHOOI(FewGapsHOOI):
+    gaps, most_error, most_memory = 0.3, 0.0092, 6
+
+
+class ObservedHOOI(ObservedCompletion):
+    most_error, most_memory = 0.019, 12.5
+
+    def setup(self):
+        super().setup()
+        self.solver = hosvd.HOOI(5, threads=THREADS)
+
+
 class PoissonCP(_Fit):
     """About 50,000 events in a sparse tensor of 3 million entries, against their true rates."""
 

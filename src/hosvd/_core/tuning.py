@@ -221,6 +221,9 @@ SMALLEST_BATCH = 1 << 18
 LARGEST_BATCH = 1 << 21
 # Up to this share of an array, gaps are listed and filled one by one. With more, the whole model is the quicker.
 LISTED_GAPS = 0.05
+# Taking a gap out of a Tucker model's equations costs about this many multiplications, and Python's calls cost as much
+# as so many gaps.
+GAP_WORK, FEWEST_GAPS = 2500, 2000
 ROW_GRAM_ENTRIES = 1 << 20  # of the rows' Gram matrices that exist at a time; more would leave the cache
 PAIR_ENTRIES = 1 << 21  # of products of pairs of factor columns, and of their contraction with the weights
 LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter runs take more Gram matrices

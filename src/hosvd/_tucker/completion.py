@@ -27,7 +27,9 @@ from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.iteration import Fit
 from hosvd._tucker.projections import Projection
 
-CORE_STEPS = 3  # of conjugate gradients in a sweep. Each reads the data; the next sweep goes on from there.
+# The core gets up to so many steps of conjugate gradients in a sweep, each of which reads the data, and no more once
+# the next promises less than this share of what the first did.
+CORE_STEPS, LEAST_PROMISE = 3, 0.05
 
 
 class TuckerPosterior(NamedTuple):
@@ -58,6 +60,7 @@ class Completion(Objective[Projection]):
     operand: WeightedOperand
     shrinks: bool
     slice_noise: SliceNoise | None = None
+    least_noise: float = LEAST_VARIANCE
 
     @property
     def adapts(self) -> bool:
@@ -75,8 +78,8 @@ class Completion(Objective[Projection]):
         """A start that is no model of the data gives only its bases."""
         operand, (core, bases, _) = self.operand, start
         if not (error := operand.relative(operand.tucker_distance(core, bases))) < 1:
-            core = self._core(0 * core, bases, np.zeros(core.shape))
-            error = operand.relative(operand.tucker_distance(core, bases))
+            core, distance = self._core(0 * core, bases, 0.0)
+            error = operand.relative(distance)
         now = Iterate(Projection(core, bases, []), error, math.inf)
         return self._with_posterior(now) if self.shrinks else now
 
@@ -105,7 +108,7 @@ class Completion(Objective[Projection]):
         learnt: TuckerPosterior | None = now.learnt
         divergence = 0.0
         if learnt:
-            noise = max(learnt.noise, LEAST_VARIANCE)
+            noise = max(learnt.noise, self.least_noise)
             learnt = learnt._replace(
                 noise=noise, priors=dict(learnt.priors), uncertainties=list(learnt.uncertainties)
             )
@@ -130,18 +133,17 @@ class Completion(Objective[Projection]):
             turned = rows @ change if learnt else basis[: len(rows)] @ turn
             bases[mode] = turned.astype(operand.dtype, order="C")
         if not learnt:
-            core = self._core(core, bases, np.zeros(core.shape))
-            error = operand.relative(operand.tucker_distance(core, bases))
+            core, distance = self._core(core, bases, 0.0)
+            error = operand.relative(distance)
             return Iterate(Projection(core, bases, []), error, error)
 
         uncertainty = 1 - _outer([1 - each for each in learnt.uncertainties])
         prior_variance = _outer(learnt.slice_scales) + LEAST_VARIANCE
-        core = self._core(core, bases, self.density * uncertainty + learnt.noise / prior_variance)
+        core, distance = self._core(core, bases, self.density * uncertainty + learnt.noise / prior_variance)
         variance = 1 / (self.density / learnt.noise + 1 / prior_variance)
         squares = np.abs(in_double(core)) ** 2
         scales = _slice_scales(squares + variance, learnt.slice_scales, 1)
         divergence += float(np.log((_outer(scales) + LEAST_VARIANCE) / variance).sum()) / 2
-        distance = operand.tucker_distance(core, bases)
         added = self.density * float((squares * uncertainty + variance).sum())
         noise = learnt_noise(distance, added, learnt.noise, operand.observed)
         objective = variational_objective(operand, distance + added, divergence)
@@ -174,8 +176,8 @@ class Completion(Objective[Projection]):
             )
         return np.concatenate(solutions), np.concatenate(variances)
 
-    def _core(self, core: Array, bases: Bases, ridges: Array) -> Array:
-        """A better core, with a ridge for each entry, by preconditioned conjugate gradients."""
+    def _core(self, core: Array, bases: Bases, ridges: Array | float) -> tuple[Array, float]:
+        """A better core under a ridge for each entry, by preconditioned conjugate gradients; and its squared error."""
         operand = self.operand
 
         def slope_at(point: Array) -> Array:
@@ -184,11 +186,13 @@ class Completion(Objective[Projection]):
 
         best, at_zero = in_double(core), in_double(operand.residual().project(bases))
         slope, direction, before = slope_at(core) - ridges * best, np.zeros(core.shape), math.inf
+        least = 0.0
         for _ in range(CORE_STEPS):
             step = slope / (self.density + ridges)
             length = float(np.vdot(slope, step).real)
-            if not length > 0:
+            if not length > least:
                 break
+            least = least or LEAST_PROMISE * length
             direction, before = step + (length / before) * direction, length
             # The slope is linear in the core. A direction of length 1 keeps the digits of this difference.
             norm = np.linalg.norm(direction)
@@ -197,16 +201,24 @@ class Completion(Objective[Projection]):
             if not curvature > operand.epsilon * self.density * norm**2:
                 break
             best, slope = best + (length / curvature) * direction, slope - (length / curvature) * image
-        return best.astype(operand.dtype)
+        core = best.astype(operand.dtype)
+        # The squared error is a parabola in the core, so its slopes at zero and here give it, but for rounding.
+        distance = operand.squared_norm - float(np.vdot(best, at_zero + slope + ridges * best).real)
+        is_precise = distance > 1e9 * operand.epsilon * operand.squared_norm
+        return core, distance if is_precise else operand.tucker_distance(core, bases)
 
     def extrapolated(self, now: Projection, before: Projection, momentum: float) -> Projection:
-        """now + momentum (now - before), after turning the earlier bases to match the present ones."""
-        core, bases = before.core, list(now.bases)
-        for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
-            if new is not None and old is not None:
-                turn = scipy.linalg.polar(old.T.conj() @ new)[0]
-                core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
-        return Projection(now.core + momentum * (now.core - core), bases, [])
+        return extrapolated(now, before, momentum)
+
+
+def extrapolated(now: Projection, before: Projection, momentum: float) -> Projection:
+    """now + momentum (now - before), after turning the earlier bases to match the present ones."""
+    core, bases = before.core, list(now.bases)
+    for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
+        if new is not None and old is not None:
+            turn = scipy.linalg.polar(old.T.conj() @ new)[0]
+            core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
+    return Projection(now.core + momentum * (now.core - core), bases, [])
 
 
 def error_as_given(fit: Iterate[Any], noise: SliceNoise | None) -> float:

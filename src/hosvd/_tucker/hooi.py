@@ -31,10 +31,11 @@ class HOOI(TuckerSolver):
     init : Tucker, (core, factors), "svd" or "random", optional
         The first start. A model must have the ranks of the fit; TensorLy's and pyttb's are taken too. One with labels
         is aligned with the data by them. The rows of slices that the data has gained since start from a projection.
-        The default, "svd", is the HOSVD or, with gaps, a model that is grown from the data's level.
+        The default, "svd", is the HOSVD. With gaps, it is that of the data as its mean fills it, or else a model that
+        is grown from the data's level.
     starts : int, optional
         How many starts to try; all but the first are random. By default one, or up to 24 where singular values
-        tie at the cut, which makes the HOSVD an arbitrary start.
+        tie at the cut, which makes the HOSVD an arbitrary start. With gaps, up to 16 where observations are scarce.
     rng : int, numpy.random.Generator or None
         The seed of the random starts, and of the nudge that leaves a saddle point; None draws a fresh one.
     shrink : bool

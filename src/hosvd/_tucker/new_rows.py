@@ -8,7 +8,8 @@ from hosvd._labels.factors import growing_modes, new_rows, padded
 from hosvd._objectives.prior import RowPrior
 from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array, Bases
-from hosvd._tucker.starts import Pair, with_bases
+from hosvd._tucker.projections import with_bases
+from hosvd._tucker.starts import Pair
 
 NOISE_ROUNDS = 3  # With gaps, each finds the rows under the noise that the last one left.
 

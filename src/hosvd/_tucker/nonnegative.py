@@ -14,26 +14,23 @@ from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
-from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.options import make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array, Bases
+from hosvd._tucker.completion_starts import CompletionStarts
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.nonnegative_starts import NonnegativeStarts
 from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, WeightedSweeps, normal_form
 from hosvd._tucker.projections import LARGEST_CORE, rough_hosvd
 from hosvd._tucker.ranks import core_shape, count_unknowns, largest_ranks
 from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver
-from hosvd._tucker.starts import CompletionStarts, checked_start
+from hosvd._tucker.starts import checked_start
 
 # Non-negative factors do not quite lie in the leading subspaces, so a compressed copy has so many times the ranks.
 WIDENING = 3
-# Slices count by their noise only if it spans this ratio, as between variables in their own units. The noise of counts
-# grows with their level, and weighing by that raised the held-out error on metro traffic from 0.15 to 0.17.
-OWN_UNITS = 100
 SMALL_DATA = 1 << 15  # entries up to which a sweep of a copy would be no quicker
 
 
@@ -59,7 +56,7 @@ class NonnegativeTucker(TuckerSolver):
         The seed of the random starts; None draws a fresh one.
     shrink : bool
         Where there are gaps or unequal weights, draw each factor row towards its mode's typical row, by an amount
-        learnt from the data; and let slices in very different units count by their noise. False gives plain least
+        learnt from the data; and let slices that differ much in noise count accordingly. False gives plain least
         squares. Complete data is never shrunk.
     max_iter : int
         The most iterations. Each sweep of the data from the chosen start is one. So is each round of finding that
@@ -158,8 +155,8 @@ class NonnegativeTucker(TuckerSolver):
                 given = _as_start(operand, ranks, *init)
         elif isinstance(objective, WeightedSweeps):
             grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor.note, None)
-            rough, subspaces = _in_common_units(objective, grown)
-            objective = rough
+            objective = rough = WeightedSweeps(grown.noise.rescaled, objective.shrinks, grown.noise)
+            subspaces = grown.first.bases
         else:
             rough, subspaces = _compressed(objective, ranks)
         starts = NonnegativeStarts(rough, subspaces, rng, takes_guess=given is None and init != "random")
@@ -181,17 +178,6 @@ class NonnegativeTucker(TuckerSolver):
         if not monitor.cancelled:
             checkpoint.hold("start", found)
         return objective, Entrants([lambda: objective.begin(found)])
-
-
-def _in_common_units(objective: WeightedSweeps, grown: CompletionStarts) -> tuple[WeightedSweeps, Bases]:
-    """The objective with slices rescaled where their units differ, and the subspaces of that data."""
-    levels = [
-        own if own is not None and own.max() > OWN_UNITS * own.min() else None for own in grown.noise.levels
-    ]
-    noise = SliceNoise(objective.operand, levels)
-    bases = noise.restored(grown.noise.restored(grown.first.bases), power=-1)
-    subspaces = [None if basis is None else np.linalg.qr(basis).Q for basis in bases]
-    return WeightedSweeps(noise.rescaled, objective.shrinks, noise), subspaces
 
 
 def _compressed(objective: CompleteSweeps, ranks: list[int | None]) -> tuple[CompleteSweeps, Bases]:

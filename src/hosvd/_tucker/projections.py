@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._core.columns import split_phases
 from hosvd._linalg.bases import fix_signs
-from hosvd._linalg.products import expand, in_double, matmul, row_gram, sum_of_squares, unfold
+from hosvd._linalg.products import expand, in_double, matmul, mode_product, row_gram, sum_of_squares, unfold
 from hosvd._linalg.sketch import Sketching
 from hosvd._linalg.subspace import START_ACCURACY, Accuracy
 from hosvd._linalg.svd import thin_svd
@@ -30,6 +30,16 @@ class Projection(NamedTuple):
     core: Array
     bases: list[Array | None]
     spectra: list[Array]
+
+
+def with_bases(ranks: Sequence[int | None], core: Array, factors: Bases) -> Projection:
+    """The same model with orthonormal bases, and none in the modes that are left whole."""
+    bases = []
+    for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):
+        basis, rest = np.linalg.qr(factor) if rank and factor is not None else (None, factor)
+        core = core if rest is None else mode_product(core, rest.T, mode)
+        bases.append(basis)
+    return Projection(core, bases, [])
 
 
 def check_model_fits(operand: Operand, ranks: Sequence[int | None]) -> None:

@@ -1,9 +1,8 @@
 """The starts of a HOOI fit."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,22 @@ from hosvd._arrays.dense import read_only
 from hosvd._arrays.scaling import largest_part
 from hosvd._core.tuning import SMALL_PROJECTION
 from hosvd._fit.objective import Iterate, Objective
-from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import AGREEMENT, Entrants, Restart, Starts
-from hosvd._fit.stopping import StoppingRule
+from hosvd._fit.run import Start
+from hosvd._fit.starts import Entrants, Restart, Starts
 from hosvd._labels.factors import align_factors, modes_of_model, with_modes_of
 from hosvd._labels.modes import Modes
 from hosvd._linalg.bases import random_normal
-from hosvd._linalg.products import mode_product
 from hosvd._linalg.sketch import Sketching
-from hosvd._linalg.svd import thin_svd
-from hosvd._objectives.components import Components, narrow_unfoldings
-from hosvd._objectives.constraints import Constraints
-from hosvd._objectives.grown_starts import GrownStarts
-from hosvd._objectives.slice_noise import SliceNoise
-from hosvd._objectives.squares import SquaredError
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.low_rank import CPValues, TuckerValues
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array, Bases
-from hosvd._tucker.completion import Completion, orthonormalised
+from hosvd._tucker.completion_starts import CompletionStarts
 from hosvd._tucker.iteration import Fit, OrthogonalIteration
 from hosvd._tucker.model import Tucker
-from hosvd._tucker.projections import Projection, mode_subspace, tied_at_cut
+from hosvd._tucker.projections import Projection, mode_subspace, tied_at_cut, with_bases
 from hosvd._tucker.ranks import core_shape
-from hosvd.losses import Squares
 
 # Where singular values tie at the cut, the HOSVD is an arbitrary start, and such tensors have many local minima.
 # Then STARTS_ENTRIES / (the stored entries) starts compete, but at least 2 and at most STARTS_IF_TIED. Eight starts
@@ -49,7 +37,6 @@ STARTS_ENTRIES = 10**7
 # symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
 NUDGE_ANGLE = 0.1
 NUDGE_SWEEPS = 5
-ROUGH_SWEEPS, ROUGH_TOL = 60, 1e-3  # for a fit that is only a start. Both are round numbers.
 
 Pair = tuple[Array, tuple[Array, ...]]
 
@@ -149,83 +136,6 @@ class CompleteStarts(Starts[Projection]):
         return bool(2 * len(kept) * squared_residual < (len(kept) + 1) * min(kept) ** 2)
 
 
-class CompletionStarts(Starts[Projection]):
-    """With gaps, a start is a CP model that is grown from the data's level, and cut to the ranks.
-
-    Making the first shows whether the slices differ in noise, and so settles the `objective`.
-    """
-
-    def __init__(
-        self,
-        operand: WeightedOperand,
-        ranks: Sequence[int | None],
-        shrinks: bool,
-        rng: np.random.Generator,
-        note: Note,
-        given: Projection | None,
-    ) -> None:
-        self.ranks, self.is_given = ranks, given is not None
-        whole = [mode for mode, rank in enumerate(ranks) if not rank]
-        cp, rank = (
-            SquaredError(operand, Squares(), Constraints.none(len(ranks))),
-            max(filter(None, ranks), default=1),
-        )
-        self._cp = functools.cache(
-            lambda: GrownStarts(
-                cp, rank, rng, note, learns_noise=shrinks and given is None, whole_modes=whole
-            )
-        )
-        if given is None:
-            noise = self._cp().noise
-            self.first = self._cut(self._cp().first, noise)
-        else:
-            noise, modes = (
-                SliceNoise.even(operand),
-                [mode for mode in range(len(ranks)) if shrinks and mode not in whole],
-            )
-            if (
-                modes
-                and operand.epsilon < operand.tucker_distance(*given[:2]) / (operand.squared_norm or 1) < 1
-            ):
-                noise = noise.revised(TuckerValues(*given[:2]), modes) or noise
-            self.first = with_bases(ranks, given.core, noise.restored(given.bases, power=-1))
-        self.noise, self.objective = noise, Completion(noise.rescaled, shrinks, noise)
-
-    def _cut(self, model: Components, noise: SliceNoise) -> Projection:
-        """The rescaled model, in the leading singular vectors of each mode that is not left whole."""
-        model = Components(model.weights, noise.restored(model.factors, power=-1))
-        dtype, pairs = model.factors[0].dtype, zip(narrow_unfoldings(*model), self.ranks, strict=True)
-        bases = [
-            None if rank is None else thin_svd(matrix).u[:, :rank].astype(dtype) for matrix, rank in pairs
-        ]
-        rows = [
-            f if basis is None else basis.T.conj() @ f for f, basis in zip(model.factors, bases, strict=True)
-        ]
-        return Projection(CPValues(model.weights, rows).dense(), bases, [])
-
-    def _begun(self, start: Projection) -> Fit:
-        if self.objective.shrinks:
-            return self.objective.begin(start)
-        # Least squares would keep any directions that only fit the pattern of the gaps, which shrinkage clears out.
-        shrunk, rule = replace(self.objective, shrinks=True), StoppingRule(ROUGH_TOL, start.core.dtype, True)
-        rough = Run(shrunk, lambda: shrunk.begin(start), rule).until_converged(ROUGH_SWEEPS)
-        return orthonormalised(rough)._replace(learnt=None)
-
-    def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
-        return [] if self.is_given else [lambda: self._begun(self.first)], False
-
-    def random(self) -> Start[Projection]:
-        return lambda: self._begun(self._cut(self._cp().growth.another(), self.noise))
-
-    @property
-    def affordable(self) -> int:
-        return self._cp().affordable if self._cp().is_scarce else min(self._cp().affordable, AGREEMENT)
-
-    @property
-    def agreement(self) -> None:
-        return None
-
-
 def objective_and_entrants(
     operand: Operand,
     ranks: Sequence[int | None],
@@ -257,13 +167,3 @@ def checked_start(
         )
     core = (core * np.float64(operand.scale)).astype(operand.dtype)
     return with_bases(ranks, core, [factor.astype(operand.dtype) for factor in factors])
-
-
-def with_bases(ranks: Sequence[int | None], core: Array, factors: Bases) -> Projection:
-    """The same model with orthonormal bases, and none in the modes that are left whole."""
-    bases = []
-    for mode, (factor, rank) in enumerate(zip(factors, ranks, strict=True)):
-        basis, rest = np.linalg.qr(factor) if rank and factor is not None else (None, factor)
-        core = core if rest is None else mode_product(core, rest.T, mode)
-        bases.append(basis)
-    return Projection(core, bases, [])

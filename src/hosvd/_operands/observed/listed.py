@@ -2,16 +2,18 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hosvd._arrays.entries import Entries, renumber, take_rows
 from hosvd._core import observed as kernel
-from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN
+from hosvd._core.design import fill_rows
+from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN, SPARSE_SLAB_BLOCK
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import in_double, matmul, sum_of_squares
+from hosvd._linalg.products import in_double, mode_product, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.batches import Change, ListedBatch
 from hosvd._operands.cache import FactorCache
@@ -160,21 +162,25 @@ class ListedOperand(WeightedOperand):
 
         The CP kernel then sums the equations, as if for a matrix whose other factor is that design matrix.
         """
-        slices, (start, stop, _) = self.slices(mode), rows.indices(self.shape[mode])
-        core = in_double(core)
-        rank, end = core.shape[mode], slices.bounds[stop]
-        grams, rhs = (np.zeros((stop - start, *shape), core.dtype) for shape in ((rank, rank), (rank,)))
-        step = max(256, CACHED_ENTRIES * min(np.delete(core.shape, mode)) // core.size)
-        for first in range(slices.bounds[start], end, step):
-            coords, records = (part[first : min(first + step, end)] for part in slices.entries[:2])
-            design = kernel.PackedRows(_design_rows(core, bases, mode, coords), None, 1)
-            present, starts = np.unique(coords[:, mode] - start, return_index=True)
-            places = np.arange(len(coords), dtype=np.int32)[:, None]
-            runs = np.append(starts, len(coords))
-            sums = kernel.normal_equations(places, records, runs, {0: design}, thread_count())
-            grams[present] += sums[0]
-            rhs[present] += sums[1]
-        return NormalEquations(grams, rhs)
+        slices, rank = self.slices(mode), core.shape[mode]
+        runs, parts = slices.runs(rows), []
+        core, others = _for_entries(core, bases, mode, runs[-1] - runs[0])
+        step = max(1, CACHED_ENTRIES * thread_count() // rank)
+        cuts = np.unique([*np.searchsorted(runs, range(runs[0], runs[-1], step)), 0, len(runs) - 1])
+        for first, last in itertools.pairwise(cuts):
+            coords, records = (part[runs[first] : runs[last]] for part in slices.entries[:2])
+            fill_rows(
+                matrix := np.empty((len(coords), rank), core.dtype), core, others, coords, thread_count()
+            )
+            places, packed = (
+                np.arange(len(coords), dtype=np.int32)[:, None],
+                {0: kernel.PackedRows(matrix, None, 1)},
+            )
+            starts = runs[first : last + 1] - runs[first]
+            parts.append(kernel.normal_equations(places, records, starts, packed, thread_count())[:2])
+        return NormalEquations(
+            *(slices.by_slice(np.concatenate(sums), rows) for sums in zip(*parts, strict=True))
+        )
 
     def residual(self, model: LowRank | None = None) -> SparseOperand:
         batch = self._batch(self.entries)
@@ -224,16 +230,17 @@ def _write_records(records: Array, parts: int, values: Array, weights: Array | N
     computed(values, records[:, :parts].view(complex if parts == 2 else float)[:, 0])
 
 
-def _design_rows(core: Array, bases: Bases, mode: int, coords: Array) -> Array:
-    """For each entry, the core contracted with its rows of all bases but that of `mode`."""
-    others = [other for other in range(core.ndim) if other != mode]
-    whole = [other for other in others if bases[other] is None]
-    rows = {m: np.asarray(bases[m])[coords[:, m]].astype(core.dtype) for m in others if m not in whole}
-    core = core.transpose(*whole, *rows, mode)
-    if whole:
-        design = core[tuple(coords[:, other] for other in whole)]
-    else:
-        design = matmul(rows.pop(others[0]), core.reshape(len(core), -1))
-    for part in rows.values():
-        design = part[:, None] @ design.reshape(len(coords), part.shape[1], -1)
-    return design.reshape(len(coords), -1)
+def _for_entries(core: Array, bases: Bases, mode: int, count: int) -> tuple[Array, dict[int, Array | None]]:
+    """The core with `mode` last, and the other bases in its order, as the kernel takes them for so many entries.
+
+    A basis that the core takes up beforehand costs nothing for each entry, which pays while the core stays small.
+    """
+    core, others = in_double(core), {m: basis for m, basis in enumerate(bases) if m != mode}
+    for other, basis in sorted(others.items(), key=lambda pair: -core.shape[pair[0]]):
+        if basis is not None:
+            size = core.size // basis.shape[1] * len(basis)
+            is_cheap = size <= min(SPARSE_SLAB_BLOCK, count * core.shape[mode])
+            basis = basis.astype(core.dtype, order="C", copy=False)
+            core, others[other] = (mode_product(core, basis.T, other), None) if is_cheap else (core, basis)
+    order = sorted(others, key=lambda other: others[other] is not None)
+    return np.ascontiguousarray(core.transpose(*order, mode)), {other: others[other] for other in order}

@@ -12,7 +12,7 @@ import numpy as np
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
 from hosvd._core import product
-from hosvd._core.tuning import CACHED_ENTRIES, LISTED_GAPS, PAIR_ENTRIES
+from hosvd._core.tuning import CACHED_ENTRIES, FEWEST_GAPS, GAP_WORK, LISTED_GAPS, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
@@ -120,14 +120,24 @@ class MaskedOperand(WeightedOperand):
     ) -> NormalEquations:
         if len(range(self.shape[mode])[rows]) < self.shape[mode]:
             return self._rows_only(mode, rows).tucker_equations(core, bases, mode)
-        design, rank = np.moveaxis(expand(core, bases), mode, -1), core.shape[mode]
-        weights, (first, second, _) = np.moveaxis(self._weight_tensor.array, mode, 0), _column_pairs(rank)
-        upper = np.zeros((self.shape[mode], len(first)), np.result_type(self.dtype, float))
-        for block in blocks(design.shape[:-1], max(64, CACHED_ENTRIES // len(first))):
-            columns = np.ascontiguousarray(design[block].reshape(-1, rank).T)
-            upper += Unfolding(weights[:, *block], 1).times((columns[first] * columns[second].conj()).T)
+        rank, gaps = core.shape[mode], max(self.stored - self.observed, FEWEST_GAPS)
+        if not self.has_weights and gaps * GAP_WORK < self.stored * (rank + 4) ** 2 / 2:
+            whole = self._weighted_values.tucker_equations(core, bases, mode)
+            grams = whole.grams - self._listed_gaps.tucker_equations(core, bases, mode).grams
+            # Where a slice's gaps take all of a diagonal entry, rounding must not leave it negative.
+            diagonals = grams.reshape(len(grams), -1)[:, :: rank + 1]
+            diagonals[:] = np.maximum(diagonals.real, np.finfo(float).eps * whole.curvature())
+            return NormalEquations(grams, whole.rhs)
+        design, weights = (
+            np.moveaxis(each, mode, 0) for each in (expand(core, bases), self._weight_tensor.array)
+        )
         rhs = self._weighted_values.times_core(core.conj(), bases, mode)
-        return NormalEquations(_from_upper(upper, rank), rhs)
+        return NormalEquations(_weighted_grams(design, weights), rhs)
+
+    @functools.cached_property
+    def _listed_gaps(self) -> ListedOperand:
+        points = [self._gaps[axis] for axis in np.argsort(self._axes)]
+        return ListedOperand.of(points, np.zeros(len(points[0])), None, self.shape, self.dtype, 1.0)
 
     def residual(self, model: LowRank | None = None) -> DenseOperand:
         if model is None:
@@ -212,6 +222,29 @@ def _from_upper(upper: Array, rank: int) -> Array:
     grams = upper.take(_column_pairs(rank)[2], axis=1).astype(np.result_type(upper, float), copy=False)
     if grams.dtype.kind == "c":
         grams.imag *= np.where(np.tri(rank, dtype=bool), -1, 1)
+    return grams
+
+
+def _weighted_grams(design: Array, weights: Array) -> Array:
+    """For each slice of the weights, the weighted sums of the products of all pairs of the design's slices.
+
+    Each is paired with itself and the half that follows it, going round, so that the products are one formula.
+    """
+    rank, shifts = len(design), len(design) // 2 + 1
+    sums = np.zeros((len(weights), shifts * rank), np.result_type(design, float))
+    for block in blocks(design.shape[1:], max(64, CACHED_ENTRIES * thread_count() // (shifts * rank))):
+        rows = design[:, *block].reshape(rank, -1)
+        twice = np.concatenate(
+            [rows, rows[:shifts]], out=np.empty((rank + shifts, rows.shape[1]), rows.dtype)
+        )
+        following = np.ndarray(
+            (shifts, *rows.shape), rows.dtype, twice, strides=(twice.strides[0], *twice.strides)
+        )
+        pairs = computed(deferred(following) * twice[:rank].conj())
+        sums += Unfolding(weights[:, *block], 1).times(pairs.reshape(shifts * rank, -1).T)
+    first, grams = np.arange(rank), np.empty((len(weights), rank, rank), sums.dtype)
+    second, sums = (first + first[:shifts, None]) % rank, sums.reshape(-1, shifts, rank)
+    grams[:, first, second], grams[:, second, first] = sums.conj(), sums
     return grams
 
 

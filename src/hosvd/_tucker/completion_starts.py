@@ -1,0 +1,153 @@
+"""The starts of a Tucker fit with gaps or weights, and the noise of the slices, which they reveal."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from hosvd._fit.run import Run, Start
+from hosvd._fit.starts import Starts, affordable_starts
+from hosvd._fit.stopping import StoppingRule
+from hosvd._linalg.svd import thin_svd
+from hosvd._objectives.abundance import is_plentiful, is_scarce
+from hosvd._objectives.components import Components, narrow_unfoldings
+from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.growth import Growth
+from hosvd._objectives.prior import LEAST_VARIANCE
+from hosvd._objectives.slice_noise import SliceNoise
+from hosvd._objectives.squares import SquaredError
+from hosvd._operands.low_rank import CPValues, TuckerValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.convergence import Note
+from hosvd._tucker.completion import Completion, orthonormalised
+from hosvd._tucker.imputation import Imputation
+from hosvd._tucker.iteration import Fit
+from hosvd._tucker.projections import Projection, with_bases
+from hosvd.losses import Squares
+
+# Slices' noise spoils a plain fit if some level is above the first number, or they span the second, as those of
+# variables in their own units do.
+NOISY, OWN_UNITS = 2, 100
+# A start within the first error is exact, and is cleared under the second as its noise, relative to the data. Much less
+# noise is lost in the rounding of the equations.
+EXACT, CLEARING_NOISE = 1e-6, 1e-4
+# A fit that is only a start has this limit, and the first tolerance or, to clear those out, the second.
+ROUGH_SWEEPS, ROUGH_TOL, CLEARING_TOL = 60, 1e-3, 1e-5
+
+
+class CompletionStarts(Starts[Projection]):
+    """A start is a CP model that is grown from the data's level, and then brought to the ranks.
+
+    Where the gaps are few, a fit of the data as its mean fills it is tried first, which is far quicker. Making the
+    `first` start shows whether the slices differ in `noise`, and so settles the `objective`.
+    """
+
+    def __init__(
+        self,
+        operand: WeightedOperand,
+        ranks: Sequence[int | None],
+        shrinks: bool,
+        rng: np.random.Generator,
+        note: Note,
+        given: Projection | None,
+    ) -> None:
+        self.operand, self.ranks, self.shrinks, self.rng, self.note = operand, ranks, shrinks, rng, note
+        self._is_given, self._rank = given is not None, max(filter(None, ranks), default=1)
+        self._modes = [mode for mode, rank in enumerate(ranks) if rank]
+        self._fills = operand.can_be_filled and is_plentiful(operand, self._rank)
+        self.noise = SliceNoise.even(operand)
+        if given:
+            self.noise = self._noise_under(given)
+            self.first = with_bases(ranks, given.core, self.noise.restored(given.bases, power=-1))
+        else:
+            self.first = self._first()
+        self.objective = Completion(self.noise.rescaled, shrinks, self.noise)
+
+    def _first(self) -> Projection:
+        """This also sets the `noise`.
+
+        A CP model misses the largest slices most, and a fit that took that for noise would go on neglecting them. So
+        its noise counts only if a plain Tucker model finds such noise too, or it is too uneven to be misfit.
+        """
+        imputation = Imputation(self.operand, self.ranks)
+        plain = imputation.start(_mean(self.operand), self.note) if self._fills else None
+        self._fills = plain is not None
+        if plain and not _is_uneven(self._noise_under(plain)):
+            return plain
+        model, noise = self._growth.first(None, self.shrinks)
+        if not plain and _is_uneven(noise) and not _has_own_units(noise):
+            plain = _settled(Completion(self.operand, True), self._of_cp(model), ROUGH_TOL).state
+            if not _is_uneven(self._noise_under(plain)):
+                return plain
+        self.noise = noise
+        return self._of_cp(model)
+
+    @functools.cached_property
+    def _growth(self) -> Growth:
+        cp = SquaredError(self.operand, Squares(), Constraints.none(len(self.ranks)))
+        return Growth(cp, self._rank, self.rng, self.note, self._modes)
+
+    def _noise_under(self, start: Projection) -> SliceNoise:
+        """The residuals of an exact fit say nothing of it, nor do those of a start that is no model of the data."""
+        operand, model, even = self.operand, TuckerValues(*start[:2]), SliceNoise.even(self.operand)
+        if self.shrinks and operand.epsilon**0.5 < operand.relative(operand.tucker_distance(*model)) < 1:
+            return even.revised(model, self._modes) or even
+        return even
+
+    def _of_cp(self, found: Components) -> Projection:
+        """A fit of the rescaled data as the model fills it; or else the model in its leading singular vectors."""
+        model = CPValues(found.weights, self.noise.restored(found.factors, power=-1))
+        imputation = Imputation(self.noise.rescaled, self.ranks)
+        if self._fills and (start := imputation.start(model, lambda _: self.note(1.0))):
+            return start
+        dtype, pairs = model.factors[0].dtype, zip(narrow_unfoldings(*model), self.ranks, strict=True)
+        bases = [
+            None if rank is None else thin_svd(matrix).u[:, :rank].astype(dtype) for matrix, rank in pairs
+        ]
+        rows = [
+            f if basis is None else basis.T.conj() @ f for f, basis in zip(model.factors, bases, strict=True)
+        ]
+        return Projection(CPValues(model.weights, rows).dense(), bases, [])
+
+    def _begun(self, start: Projection) -> Fit:
+        """A fit without shrinkage, or without noise, would keep any directions that only fit the pattern of the gaps.
+
+        So it first runs with shrinkage, under at least a little noise, which clears those out.
+        """
+        operand, now = self.objective.operand, self.objective.begin(start)
+        if now.error <= EXACT:
+            least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
+            cleared = _settled(Completion(operand, True, least_noise=least), start, CLEARING_TOL)
+            # Any larger error shows that the noise has also taken a weak part of the data.
+            return self.objective.begin(cleared.state) if cleared.error <= EXACT else now
+        return now if self.shrinks else _settled(Completion(operand, True), start, ROUGH_TOL)
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
+        return [] if self._is_given else [lambda: self._begun(self.first)], False
+
+    def random(self) -> Start[Projection]:
+        return lambda: self._begun(self._of_cp(self._growth.another()))
+
+    @property
+    def affordable(self) -> int:
+        count = affordable_starts(self.operand.sweep_work(self._rank), 2)
+        return max(2, count) if is_scarce(self.operand, self._rank) else 1
+
+
+def _mean(operand: WeightedOperand) -> CPValues:
+    ones = [np.ones((size, 1), operand.dtype) for size in operand.shape]
+    return CPValues(operand.zero_filled().project(ones).ravel() / operand.observed, ones)
+
+
+def _settled(objective: Completion, start: Projection, tol: float) -> Fit:
+    rule = StoppingRule(tol, objective.operand.dtype, True)
+    best = Run(objective, lambda: objective.begin(start), rule).until_converged(ROUGH_SWEEPS)
+    return orthonormalised(best._replace(learnt=None))
+
+
+def _has_own_units(noise: SliceNoise) -> bool:
+    return any(own is not None and own.max() > OWN_UNITS * own.min() for own in noise.levels)
+
+
+def _is_uneven(noise: SliceNoise) -> bool:
+    return _has_own_units(noise) or any(own is not None and own.max() > NOISY for own in noise.levels)
