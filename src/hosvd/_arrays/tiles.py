@@ -191,9 +191,10 @@ class Tile:
         return block
 
     def summary(self) -> Summary:
-        if self.is_weighted:
+        is_in_memory = self.is_addressable and not is_stored(self.data)
+        if self.is_weighted and not is_in_memory:
             regions = self.weighted_plan()
-        elif self.is_addressable and not is_stored(self.data):
+        elif is_in_memory and not self.is_weighted:
             regions = [self.region]
         else:
             regions = self.plan((), self.limit)

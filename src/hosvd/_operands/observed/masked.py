@@ -128,11 +128,8 @@ class MaskedOperand(WeightedOperand):
             diagonals = grams.reshape(len(grams), -1)[:, :: rank + 1]
             diagonals[:] = np.maximum(diagonals.real, np.finfo(float).eps * whole.curvature())
             return NormalEquations(grams, whole.rhs)
-        design, weights = (
-            np.moveaxis(each, mode, 0) for each in (expand(core, bases), self._weight_tensor.array)
-        )
         rhs = self._weighted_values.times_core(core.conj(), bases, mode)
-        return NormalEquations(_weighted_grams(design, weights), rhs)
+        return NormalEquations(_weighted_grams(self._weight_tensor.array, core, bases, mode), rhs)
 
     @functools.cached_property
     def _listed_gaps(self) -> ListedOperand:
@@ -225,22 +222,18 @@ def _from_upper(upper: Array, rank: int) -> Array:
     return grams
 
 
-def _weighted_grams(design: Array, weights: Array) -> Array:
-    """For each slice of the weights, the weighted sums of the products of all pairs of the design's slices.
+def _weighted_grams(weights: Array, core: Array, bases: Bases, mode: int) -> Array:
+    """For each slice along a mode, the weighted sums of the products of all pairs of the design's columns.
 
-    Each is paired with itself and the half that follows it, going round, so that the products are one formula.
+    Each column is paired with itself and the half that follows it, going round, so that the products are one formula.
     """
-    rank, shifts = len(design), len(design) // 2 + 1
+    rank, shifts = core.shape[mode], core.shape[mode] // 2 + 1
+    design = expand(core.take(range(rank + shifts - 1), mode, mode="wrap"), bases)
+    design, weights = np.moveaxis(design, mode, 0), np.moveaxis(weights, mode, 0)
+    following = np.moveaxis(np.lib.stride_tricks.sliding_window_view(design, rank, 0), -1, 1)
     sums = np.zeros((len(weights), shifts * rank), np.result_type(design, float))
-    for block in blocks(design.shape[1:], max(64, CACHED_ENTRIES * thread_count() // (shifts * rank))):
-        rows = design[:, *block].reshape(rank, -1)
-        twice = np.concatenate(
-            [rows, rows[:shifts]], out=np.empty((rank + shifts, rows.shape[1]), rows.dtype)
-        )
-        following = np.ndarray(
-            (shifts, *rows.shape), rows.dtype, twice, strides=(twice.strides[0], *twice.strides)
-        )
-        pairs = computed(deferred(following) * twice[:rank].conj())
+    for block in blocks(design.shape[1:], max(64, 2 * CACHED_ENTRIES * thread_count() // (shifts * rank))):
+        pairs = computed(deferred(following[:, :, *block]) * design[:rank, *block].conj())
         sums += Unfolding(weights[:, *block], 1).times(pairs.reshape(shifts * rank, -1).T)
     first, grams = np.arange(rank), np.empty((len(weights), rank, rank), sums.dtype)
     second, sums = (first + first[:shifts, None]) % rank, sums.reshape(-1, shifts, rank)
