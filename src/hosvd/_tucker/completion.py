@@ -27,23 +27,18 @@ from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.iteration import Fit
 from hosvd._tucker.projections import Projection
 
-# The core gets up to so many steps of conjugate gradients in a sweep, each of which reads the data, and no more once
-# the next promises less than this share of what the first did.
-CORE_STEPS, LEAST_PROMISE = 3, 0.05
-
 
 class TuckerPosterior(NamedTuple):
     """What a fit has learnt besides its core and its bases, whose columns are orthonormal in expectation.
 
     `uncertainties[n]` has a number for each column of mode n: the fraction of its expected squared length that is
-    posterior variance, with each row counted as often as it was observed. `core_variance` is the posterior variance of
-    the core's entries. Their prior variance is the outer product of the vectors `slice_scales`.
+    posterior variance, with each row counted as often as it was observed. The prior variance of the core's entries
+    is the outer product of the vectors `slice_scales`.
     """
 
     noise: float
     priors: dict[int, RowPrior]
     uncertainties: list[Array]
-    core_variance: Array
     slice_scales: list[Array]
     levels: Sequence[Array | None] = ()  # of the slices' noise, once the fit is finished
 
@@ -97,9 +92,9 @@ class Completion(Objective[Projection]):
         }
         priors = {mode: RowPrior.of_known(rows, operand.epsilon) for mode, rows in seen.items()}
         noise = plain_noise(now.error**2 * operand.squared_norm, _unknowns(core, bases), operand.observed)
-        ones, variance = [np.ones(width) for width in core.shape], np.full(core.shape, noise / self.density)
-        scales = _slice_scales(np.abs(core) ** 2 + variance, ones, 10)
-        learnt = TuckerPosterior(noise, priors, [0 * each for each in ones], variance, scales)
+        ones = [np.ones(width) for width in core.shape]
+        scales = _slice_scales(np.abs(core) ** 2 + noise / self.density, ones)
+        learnt = TuckerPosterior(noise, priors, [0 * each for each in ones], scales)
         return Iterate(now.state, now.error, math.inf, learnt)
 
     def sweep(self, now: Fit) -> Fit:
@@ -140,15 +135,19 @@ class Completion(Objective[Projection]):
         uncertainty = 1 - _outer([1 - each for each in learnt.uncertainties])
         prior_variance = _outer(learnt.slice_scales) + LEAST_VARIANCE
         core, distance = self._core(core, bases, self.density * uncertainty + learnt.noise / prior_variance)
-        variance = 1 / (self.density / learnt.noise + 1 / prior_variance)
+        variance = self._core_variance(learnt)
         squares = np.abs(in_double(core)) ** 2
-        scales = _slice_scales(squares + variance, learnt.slice_scales, 1)
+        scales = _slice_scales(squares + variance, learnt.slice_scales)
         divergence += float(np.log((_outer(scales) + LEAST_VARIANCE) / variance).sum()) / 2
         added = self.density * float((squares * uncertainty + variance).sum())
         noise = learnt_noise(distance, added, learnt.noise, operand.observed)
         objective = variational_objective(operand, distance + added, divergence)
-        learnt = learnt._replace(noise=noise, core_variance=variance, slice_scales=scales)
+        learnt = learnt._replace(noise=noise, slice_scales=scales)
         return Iterate(Projection(core, bases, []), operand.relative(distance), objective, learnt)
+
+    def _core_variance(self, learnt: TuckerPosterior) -> Array:
+        """The posterior variance of the core's entries."""
+        return 1 / (self.density / learnt.noise + 1 / (_outer(learnt.slice_scales) + LEAST_VARIANCE))
 
     def _rows(
         self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None
@@ -162,7 +161,7 @@ class Completion(Objective[Projection]):
                 [1 - each * (other != mode) for other, each in enumerate(learnt.uncertainties)]
             )
             spread = matmul(flat * unfold(uncertainty, mode), flat.T.conj())
-            spread += np.diag(unfold(learnt.core_variance, mode).sum(1))
+            spread += np.diag(unfold(self._core_variance(learnt), mode).sum(1))
             spread *= len(weights) / math.prod(operand.shape)
         solutions, variances = [], []
         for rows in operand.row_blocks(mode, len(flat)):
@@ -177,33 +176,29 @@ class Completion(Objective[Projection]):
         return np.concatenate(solutions), np.concatenate(variances)
 
     def _core(self, core: Array, bases: Bases, ridges: Array | float) -> tuple[Array, float]:
-        """A better core under a ridge for each entry, by preconditioned conjugate gradients; and its squared error."""
+        """A better core under a ridge for each entry, and its squared error.
+
+        The step that would be right for evenly spread gaps gives a direction, along which the best step is taken.
+        """
         operand = self.operand
 
         def slope_at(point: Array) -> Array:
             model = TuckerValues(point.astype(operand.dtype), bases)
             return in_double(operand.residual(model).project(bases))
 
-        best, at_zero = in_double(core), in_double(operand.residual().project(bases))
-        slope, direction, before = slope_at(core) - ridges * best, np.zeros(core.shape), math.inf
-        least = 0.0
-        for _ in range(CORE_STEPS):
-            step = slope / (self.density + ridges)
-            length = float(np.vdot(slope, step).real)
-            if not length > least:
-                break
-            least = least or LEAST_PROMISE * length
-            direction, before = step + (length / before) * direction, length
-            # The slope is linear in the core. A direction of length 1 keeps the digits of this difference.
-            norm = np.linalg.norm(direction)
-            image = (at_zero - slope_at(direction / norm)) * norm + ridges * direction
-            curvature = float(np.vdot(direction, image).real)
-            if not curvature > operand.epsilon * self.density * norm**2:
-                break
-            best, slope = best + (length / curvature) * direction, slope - (length / curvature) * image
+        best, slope, at_zero = in_double(core), slope_at(core), in_double(operand.residual().project(bases))
+        step = (slope - ridges * best) / (self.density + ridges)
+        if norm := np.linalg.norm(step):
+            # The slope is linear in the core. A step of length 1 keeps the digits of this difference.
+            step = step / norm
+            image = at_zero - slope_at(step)
+            curvature = float(np.vdot(step, image + ridges * step).real)
+            if curvature > operand.epsilon * self.density:
+                length = float(np.vdot(step, slope - ridges * best).real) / curvature
+                best, slope = best + length * step, slope - length * image
         core = best.astype(operand.dtype)
         # The squared error is a parabola in the core, so its slopes at zero and here give it, but for rounding.
-        distance = operand.squared_norm - float(np.vdot(best, at_zero + slope + ridges * best).real)
+        distance = operand.squared_norm - float(np.vdot(best, at_zero + slope).real)
         is_precise = distance > 1e9 * operand.epsilon * operand.squared_norm
         return core, distance if is_precise else operand.tucker_distance(core, bases)
 
@@ -277,10 +272,10 @@ def _unknowns(core: Array, bases: Bases) -> int:
     return core.size + sum(basis.size for basis in bases if basis is not None)
 
 
-def _slice_scales(moments: Array, scales: list[Array], passes: int) -> list[Array]:
+def _slice_scales(moments: Array, scales: list[Array]) -> list[Array]:
     """Vectors whose outer product is a more likely variance for entries with these second `moments`."""
     scales = list(scales)
-    for mode in [*range(moments.ndim)] * passes:
+    for mode in range(moments.ndim):
         ratios = (moments + LEAST_VARIANCE) / (_outer(scales) + LEAST_VARIANCE)
         scales[mode] = scales[mode] * unfold(ratios, mode).mean(1)
     return scales

@@ -1,12 +1,13 @@
 """The starts of a Tucker fit with gaps or weights, and the noise of the slices, which they reveal."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import Starts, affordable_starts
+from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.svd import thin_svd
 from hosvd._objectives.abundance import is_plentiful, is_scarce
@@ -18,7 +19,7 @@ from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues, TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Note
+from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._tucker.completion import Completion, orthonormalised
 from hosvd._tucker.imputation import Imputation
 from hosvd._tucker.iteration import Fit
@@ -28,7 +29,7 @@ from hosvd.losses import Squares
 # Slices' noise spoils a plain fit if some level is above the first number, or they span the second, as those of
 # variables in their own units do.
 NOISY, OWN_UNITS = 2, 100
-# A start within the first error is exact, and is cleared under the second as its noise, relative to the data. Much less
+# A fit within the first error is exact, and is cleared under the second as its noise, relative to the data. Much less
 # noise is lost in the rounding of the equations.
 EXACT, CLEARING_NOISE = 1e-6, 1e-4
 # A fit that is only a start has this limit, and the first tolerance or, to clear those out, the second.
@@ -55,7 +56,7 @@ class CompletionStarts(Starts[Projection]):
         self._is_given, self._rank = given is not None, max(filter(None, ranks), default=1)
         self._modes = [mode for mode, rank in enumerate(ranks) if rank]
         self._fills = operand.can_be_filled and is_plentiful(operand, self._rank)
-        self.noise = SliceNoise.even(operand)
+        self.noise, self._is_cleared = SliceNoise.even(operand), False
         if given:
             self.noise = self._noise_under(given)
             self.first = with_bases(ranks, given.core, self.noise.restored(given.bases, power=-1))
@@ -110,17 +111,24 @@ class CompletionStarts(Starts[Projection]):
         return Projection(CPValues(model.weights, rows).dense(), bases, [])
 
     def _begun(self, start: Projection) -> Fit:
-        """A fit without shrinkage, or without noise, would keep any directions that only fit the pattern of the gaps.
+        """Least squares would keep any directions that only fit the pattern of the gaps, which shrinkage clears out."""
+        start = start if self.shrinks else _settled(Completion(self.operand, True), start, ROUGH_TOL).state
+        now = self.objective.begin(start)
+        return self._cleared(now) or now
 
-        So it first runs with shrinkage, under at least a little noise, which clears those out.
+    def _cleared(self, now: Fit) -> Fit | None:
+        """An exact fit keeps those too, since shrinkage vanishes with the noise. So it is once given a little.
+
+        The result counts only if it becomes as exact again, for that noise may also take a weak part of the data.
         """
-        operand, now = self.objective.operand, self.objective.begin(start)
-        if now.error <= EXACT:
-            least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
-            cleared = _settled(Completion(operand, True, least_noise=least), start, CLEARING_TOL)
-            # Any larger error shows that the noise has also taken a weak part of the data.
-            return self.objective.begin(cleared.state) if cleared.error <= EXACT else now
-        return now if self.shrinks else _settled(Completion(operand, True), start, ROUGH_TOL)
+        if self._is_cleared or not now.error <= EXACT:
+            return None
+        self._is_cleared, operand = True, self.objective.operand
+        least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
+        cleared = _settled(Completion(operand, True, least_noise=least), now.state, CLEARING_TOL)
+        cleared = _settled(self.objective, cleared.state, ROUGH_TOL)
+        is_as_exact = cleared.error <= 2 * now.error + negligible_error(operand.dtype)
+        return self.objective.begin(cleared.state) if is_as_exact else None
 
     def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
         return [] if self._is_given else [lambda: self._begun(self.first)], False
@@ -132,6 +140,10 @@ class CompletionStarts(Starts[Projection]):
     def affordable(self) -> int:
         count = affordable_starts(self.operand.sweep_work(self._rank), 2)
         return max(2, count) if is_scarce(self.operand, self._rank) else 1
+
+    def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
+        if cleared := self._cleared(now):
+            yield Restart(lambda: cleared, sweeps=1, slack=math.inf)
 
 
 def _mean(operand: WeightedOperand) -> CPValues:
