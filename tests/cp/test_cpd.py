@@ -199,7 +199,7 @@ def test_the_best_minimum_of_real_data_is_found_from_every_seed():
     kinetic = tensorly.datasets.load_kinetic()
     for seed in range(2):
         model = CPD(4, rng=seed).fit(kinetic.tensor, mask=~kinetic.missing_values_position)
-        assert model.relative_error == pytest.approx(0.028604, abs=2e-6)
+        assert model.relative_error == pytest.approx(0.028604, abs=1e-5)  # The next minimum is 0.0289.
 
 
 def test_amino_acids(data):

@@ -12,7 +12,6 @@ Contestant = TypeVar("Contestant", bound=Progress)
 # starts that are only crossing a plateau; longer ones cost more than the winner gains.
 FIRST_ROUND = 20
 ROUND_GROWTH = 1.25
-DISSENT = 4  # how many times more starts must agree, once one has settled in another minimum
 SETTLED = 1e-6  # a start whose sweep gains less than this fraction has shown what it can do, and rests
 
 
@@ -62,10 +61,10 @@ class Race(Generic[Contestant]):
                 self.place = Place(length, first, turns + 1)
                 yield moving
                 level = self.leader.objective * (1 + 10 * tol)
-                agree = [each.objective <= level for each in field if each.has_settled(tol)]
+                agreeing = sum(each.objective <= level for each in field if each.has_settled(tol))
                 if exact := [each for each in moving if each.error <= rule.nearly_exact]:
                     self.contestants = [min(exact, key=_standing)]
-                elif sum(agree) >= self.agreement * (1 if all(agree) else DISSENT):
+                elif agreeing >= self.agreement:
                     self.contestants = [self.leader]
 
 

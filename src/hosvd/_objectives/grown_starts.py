@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hosvd._fit.run import Start
-from hosvd._fit.starts import AGREEMENT, Restart, Starts, affordable_starts
+from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._objectives.abundance import is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, own_parts
@@ -76,11 +76,6 @@ class GrownStarts(Starts[Components]):
         if is_plentiful(self.objective.operand, self.rank):
             return max(1, affordable_starts(2 * work))
         return max(2, affordable_starts(work, 2 if self.is_scarce else 1))
-
-    @property
-    def agreement(self) -> int | None:
-        """Where data is scarce, most starts may agree on a model that has found nothing."""
-        return None if self.is_scarce else AGREEMENT
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
         """A component may do little, or shrinkage may have dropped it early on. Those start again.

@@ -34,9 +34,8 @@ from hosvd._runtime.typing import Array
 # A new component's columns are a constant plus noise, so that the whole has this cosine with a constant tensor. That
 # lets it get hold of data with a common level from few observations, in any number of modes.
 LEVEL_COSINE = 0.3
-FAINT_LEVEL = (
-    0.05  # A level whose square is below this share of the variance is no better a start than chance.
-)
+# A level whose square is below this share of the variance is no better a start than chance.
+FAINT_LEVEL = 0.05
 # The ridge, as a multiple of the one that would be best if the new components explained all that is left, falls from
 # FIRST_RIDGE to LAST_RIDGE. These were chosen by the recovery of planted models from 3 to 5 observations for each
 # unknown, where a first ridge of 32 found half as many, and one of 1000 no more.
@@ -46,12 +45,10 @@ SLOW_FALL, FAST_FALL = 0.9, 0.5  # in each sweep; a slow fall finds more where o
 # At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
 STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
 FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can fit most of the noise.
-ROBUST_FLOOR = (
-    1e-3  # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
-)
-FALSE_NOISE = (
-    0.95  # of the objective. Even noise must do that much better, since it is judged without shrinkage.
-)
+# Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
+ROBUST_FLOOR = 1e-3
+# Even noise must bring the objective down to this fraction, since it is judged without shrinkage.
+FALSE_NOISE = 0.95
 MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
 
 

@@ -29,16 +29,10 @@ from hosvd._operands.observed.base import WeightedOperand
 SUFFICIENT_GAIN = 0.25
 MOST_HALVINGS = 30
 # While a model grows, what it still lacks must not pass for outliers. So the deviation of the noise begins where it
-# makes only the largest OPENING_OUTLIERS of the entries stand out, and falls by at most DEVIATION_FALL in a sweep. It
-# stays above GROWING_DEVIATION times the size of the signal that has been found, and later above LEAST_DEVIATION times
-# that.
-OPENING_OUTLIERS = (
-    0.05,
-    0.25,
-    0.25,
-    0.05,
-)  # Starts take turns: a few peaks are signal, and many spikes are not.
-DEVIATION_FALL = 0.8
+# makes only the largest OPENING_OUTLIERS of the entries stand out. Starts take turns at that share, since a few peaks
+# are signal and many spikes are not. The deviation stays above GROWING_DEVIATION times the size of the signal that has
+# been found, and later above LEAST_DEVIATION times that.
+OPENING_OUTLIERS = 0.05, 0.25, 0.25, 0.05
 GROWING_DEVIATION = 0.2
 LEAST_DEVIATION = 1e-4
 LOST_SIZE = 1e-24  # relative to the data's norm; the fit's floors on weights and variances lie just below
@@ -212,7 +206,6 @@ class Reweighted(CPObjective):
                 operand.epsilon * float(np.linalg.norm(model.weights)) / math.sqrt(math.prod(operand.shape))
             )
             least = max(self.least_deviation, self._resolution / 2, rounding, LOST_SIZE**2)
-            least = max(least, DEVIATION_FALL * unit) if self.priors and not self.dispersion else least
             found = deviation(operand.collectives.total(histogram), share, operand.dtype.kind == "c")
             unit = operand.collectives.agreed(max(found, least))
         loss, distance, squared_error = operand.collectives.total(added).tolist()
