@@ -48,3 +48,13 @@ def test_a_large_slice_gets_a_component_of_its_own(rng):
     seen = rng.random(SHAPE) < 0.7
     model = CPD(3).fit(truth, seen)
     assert relative(model.to_dense()[~seen], truth[~seen]) < 1.05 * CPD(3).fit(truth).relative_error
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_spare_components_of_exact_data_do_not_live_on_in_a_missing_corner(seed):
+    rng, shape = np.random.default_rng(seed), (13, 11, 10, 9)
+    truth, _ = random_cp(rng, shape, 2)
+    rows, columns = np.indices(shape)[:2]
+    seen = rows + columns < 15
+    x = with_noise(rng, truth, 1e-5 * (seed % 2))
+    assert relative(CPD(4, rng=seed).fit(x, seen).to_dense()[~seen], truth[~seen]) < 1e-3

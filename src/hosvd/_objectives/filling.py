@@ -21,15 +21,19 @@ from hosvd._operands.observed.masked import FILLED_FRACTION
 from hosvd._runtime.typing import Array
 
 
+def observed_squares(data: WeightedOperand, factors: Factors) -> Array:
+    """Each component's weighted sum of squares over the observed entries, without its weight."""
+    squares = [(np.abs(factor) ** 2).astype(data.dtype) for factor in factors]
+    return column_sums(data.weight_sums(squares, 0) * squares[0]).real
+
+
 def suits_filling(data: WeightedOperand, noise: SliceNoise | None, model: Components) -> bool:
     """Whether enough of each component is observed, which a block of gaps may hide although most entries are seen."""
     noise = noise or SliceNoise.even(data)
     if not noise.operand.can_be_filled:
         return False
-    squares = [(np.abs(factor) ** 2).astype(data.dtype) for factor in model.factors]
-    seen = column_sums(data.weight_sums(squares, 0) * squares[0]).real
     whole = math.prod(column_sums(np.abs(factor) ** 2) for factor in noise.evened(model.factors))
-    return bool(np.all(seen >= FILLED_FRACTION * whole))
+    return bool(np.all(observed_squares(data, model.factors) >= FILLED_FRACTION * whole))
 
 
 class FilledOperand(Operand):

@@ -11,13 +11,17 @@ from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._objectives.abundance import is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, is_promising, own_parts
+from hosvd._objectives.components import Components, is_promising, live_components, own_parts
+from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.growth import Growth, quickened
 from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._runtime.typing import Array
 
 # In plentiful data, a component that was missing shows its worth within so many sweeps.
 QUICK_SWEEPS = 5
+# Below this relative error, simpler fits are tried. One gets so many sweeps to do as well, which for an exact fit is
+# to come within this multiple of its rounding.
+NEARLY_EXACT, EXACT_SWEEPS, EXACT_SLACK = 1e-3, 60, 100
 
 
 class GrownStarts(Starts[Components]):
@@ -87,6 +91,8 @@ class GrownStarts(Starts[Components]):
             yield Restart(lambda: exact, sweeps=1, slack=math.inf)
         yield from self.objective.upright(now)
         operand = self.objective.operand
+        if now.learnt and now.error < NEARLY_EXACT:
+            yield from self._simpler(now)
         if now.error <= negligible_error(operand.dtype):
             return
         if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):
@@ -103,6 +109,28 @@ class GrownStarts(Starts[Components]):
             dropped = operand.collectives.agreed(idle | (np.arange(self.rank) == weakest))
             restart = Restart(functools.partial(self._renewed, model, dropped))
             yield restart._replace(sweeps=QUICK_SWEEPS) if is_plentiful(operand, self.rank) else restart
+
+    def _simpler(self, now: Fit) -> Iterator[Restart[Components]]:
+        """Fits with a component fewer: without the one that is least observed, and then grown afresh.
+
+        With hardly any noise hardly anything is shrunk, so a spare component can live on in the gaps, by itself or as
+        the difference of two.
+        """
+        objective, operand, (weights, factors) = self.objective, self.objective.operand.weighted(), now.state
+        live = operand.collectives.agreed(np.flatnonzero(live_components(weights, operand.dtype)))
+        if len(live) < 2 or self._is_given or objective.constraints.fixed or not operand.has_batches:
+            return
+        slack = EXACT_SLACK if now.error <= negligible_error(operand.dtype) else 0
+        seen = (weights**2 * observed_squares(operand, factors))[live]
+        kept = np.delete(live, operand.collectives.agreed(seen.argmin()))
+        yield Restart(
+            objective.start(Components(weights[kept], [f[:, kept] for f in factors])), QUICK_SWEEPS, slack
+        )
+        growth = Growth(self._even, len(kept), self.growth.rng, lambda _: False, self.growth.scalable)
+        for turn in range(2):
+            grown = growth.another() if turn else growth.first(None, True)[0]
+            if operand.collectives.agreed(objective.error_of(grown) < math.sqrt(NEARLY_EXACT)):
+                yield Restart(objective.start(grown), EXACT_SWEEPS, slack)
 
     def _renewed(self, model: Components, dropped: Array) -> Fit:
         return self.objective.start(self.growth.renewed(model, dropped))()
