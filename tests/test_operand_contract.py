@@ -245,10 +245,10 @@ def test_residuals_and_changes(case, kind, rng):
 
 
 @pytest.mark.parametrize("case", [k for k in KINDS if k != "sparse projection"], indirect=True)
-@pytest.mark.parametrize("dtype", ["float32", "float64"], indirect=True)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"], indirect=True)
 def test_entries_one_by_one(case, rng):
     operand, x, weights = case
-    factors = [rng.random((size, 2)).astype(operand.dtype) for size in SHAPE]
+    factors = [rng.random((size, 2)).astype(np.finfo(operand.dtype).dtype) for size in SHAPE]
     for each in operand, operand.weighted():
         found = np.zeros(SHAPE, x.dtype)
         for batch in each.batches():

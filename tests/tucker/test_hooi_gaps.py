@@ -42,6 +42,15 @@ def test_exact_data_with_a_spare_rank_and_a_missing_corner(seed):
     assert relative(HOOI(4).fit(x, first / 12 + second / 9 < 1.3).to_dense(), x) < 1e-6
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_spare_directions_do_not_grow_back_into_missing_fibres(seed):
+    rng, shape = np.random.default_rng(seed), (15, 17, 20)
+    x = cp_dense(np.ones(2), [normal(rng, (size, 2)) for size in shape])
+    model = HOOI((3, 3, 4)).fit(x, np.broadcast_to(rng.random((15, 17, 1)) < 0.5, shape))
+    assert model.rank == (3, 3, 4)
+    assert relative(model.to_dense(), x) < 1e-6
+
+
 @pytest.mark.parametrize("rank", [(12, 11, 10), (12, None, 10)])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_few_gaps_hardly_change_the_fit(rank, order, dtype, rng):

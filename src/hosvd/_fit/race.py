@@ -52,7 +52,13 @@ class Race(Generic[Contestant]):
             length, first, turns = self.place
             group = field[first : first + self.together]
             moving = [e for e in group if not e.has_settled(tol) and len(e.objectives) < self.most_sweeps]
-            if not group:
+            # The verdict comes before each turn, so that a race that goes on from a checkpoint reaches it too.
+            level = self.leader.objective * (1 + 10 * tol)
+            if exact := [each for each in field if each.error <= rule.nearly_exact]:
+                self.contestants = [min(exact, key=_standing)]
+            elif sum(each.objective <= level for each in field if each.has_settled(tol)) >= self.agreement:
+                self.contestants = [self.leader]
+            elif not group:
                 self.contestants = sorted(field, key=_standing)[: (len(field) + 1) // 2]
                 self.place = Place(length * ROUND_GROWTH)
             elif not moving or turns >= int(length):
@@ -60,12 +66,6 @@ class Race(Generic[Contestant]):
             else:
                 self.place = Place(length, first, turns + 1)
                 yield moving
-                level = self.leader.objective * (1 + 10 * tol)
-                agreeing = sum(each.objective <= level for each in field if each.has_settled(tol))
-                if exact := [each for each in moving if each.error <= rule.nearly_exact]:
-                    self.contestants = [min(exact, key=_standing)]
-                elif agreeing >= self.agreement:
-                    self.contestants = [self.leader]
 
 
 def _standing(contestant: Progress) -> float:

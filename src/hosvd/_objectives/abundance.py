@@ -2,6 +2,7 @@
 
 import math
 
+from hosvd._fit.starts import affordable_starts
 from hosvd._operands.base import Operand
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Shape
@@ -31,3 +32,11 @@ def is_plentiful(operand: Operand, rank: int) -> bool:
 def enough_of(operand: WeightedOperand, rank: int) -> WeightedOperand:
     """A sample of the observations, if there are many more than a start needs."""
     return operand.sample(max(ample_observations(operand.shape, rank), LEAST_SAMPLE))
+
+
+def affordable_grown_starts(operand: Operand, rank: int) -> int:
+    """Up to twice as many as usual if data is scarce, and half as many if it is plentiful."""
+    work = operand.sweep_work(rank)
+    if is_plentiful(operand, rank):
+        return max(1, affordable_starts(2 * work))
+    return max(2, affordable_starts(work, 2 if is_scarce(operand, rank) else 1))

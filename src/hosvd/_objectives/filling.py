@@ -23,8 +23,8 @@ from hosvd._runtime.typing import Array
 
 def observed_squares(data: WeightedOperand, factors: Factors) -> Array:
     """Each component's weighted sum of squares over the observed entries, without its weight."""
-    squares = [(np.abs(factor) ** 2).astype(data.dtype) for factor in factors]
-    return column_sums(data.weight_sums(squares, 0) * squares[0]).real
+    squares = [(np.abs(factor) ** 2).astype(np.finfo(data.dtype).dtype) for factor in factors]
+    return column_sums(data.weight_sums(squares, 0) * squares[0])
 
 
 def suits_filling(data: WeightedOperand, noise: SliceNoise | None, model: Components) -> bool:

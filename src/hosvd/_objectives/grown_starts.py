@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from hosvd._fit.run import Start
-from hosvd._fit.starts import Restart, Starts, affordable_starts
-from hosvd._objectives.abundance import is_plentiful, is_scarce
+from hosvd._fit.starts import Restart, Starts
+from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, live_components, own_parts
 from hosvd._objectives.filling import observed_squares
@@ -75,11 +75,7 @@ class GrownStarts(Starts[Components]):
 
     @property
     def affordable(self) -> int:
-        """Up to twice as many if data is scarce, and half as many if it is plentiful."""
-        work = self.objective.sweep_work(self.rank)
-        if is_plentiful(self.objective.operand, self.rank):
-            return max(1, affordable_starts(2 * work))
-        return max(2, affordable_starts(work, 2 if self.is_scarce else 1))
+        return affordable_grown_starts(self.objective.operand, self.rank)
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
         """A component may do little, or shrinkage may have dropped it early on. Those start again.
@@ -106,7 +102,7 @@ class GrownStarts(Starts[Components]):
         may_gain = idle.any() or is_promising(parts, distance)
         count = self.affordable if self.is_scarce else int(parts.min() ** 2 <= distance)
         for weakest in operand.collectives.agreed(np.argsort(parts)[: count * may_gain]):
-            dropped = operand.collectives.agreed(idle | (np.arange(self.rank) == weakest))
+            dropped = operand.collectives.agreed(idle | (np.arange(len(parts)) == weakest))
             restart = Restart(functools.partial(self._renewed, model, dropped))
             yield restart._replace(sweeps=QUICK_SWEEPS) if is_plentiful(operand, self.rank) else restart
 

@@ -204,7 +204,7 @@ class Growth:
     def renewed(self, model: Components, dropped: Array) -> Components:
         """One stage, in which new components take the place of some in a `rescaled` model."""
         self._turn += 1
-        pairs = zip(self._drawn(self.rank).factors, model.factors, strict=True)
+        pairs = zip(self._drawn(len(dropped)).factors, model.factors, strict=True)
         start = Components(model.weights * ~dropped, [np.where(dropped, new, old) for new, old in pairs])
         objective = self._objective.after(model, is_growing=True)
         fit = _settled(objective, objective.measured(start), start.weights)

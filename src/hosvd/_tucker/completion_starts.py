@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import Restart, Starts, affordable_starts
+from hosvd._fit.starts import Restart, Starts
 from hosvd._fit.stopping import StoppingRule
+from hosvd._linalg.bases import complete
 from hosvd._linalg.svd import thin_svd
-from hosvd._objectives.abundance import is_plentiful, is_scarce
+from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful
 from hosvd._objectives.components import Components, narrow_unfoldings
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.growth import Growth
@@ -56,7 +57,7 @@ class CompletionStarts(Starts[Projection]):
         self._is_given, self._rank = given is not None, max(filter(None, ranks), default=1)
         self._modes = [mode for mode, rank in enumerate(ranks) if rank]
         self._fills = operand.can_be_filled and is_plentiful(operand, self._rank)
-        self.noise, self._is_cleared = SliceNoise.even(operand), False
+        self.noise, self._is_cleared, self._is_plain = SliceNoise.even(operand), False, False
         if given:
             self.noise = self._noise_under(given)
             self.first = with_bases(ranks, given.core, self.noise.restored(given.bases, power=-1))
@@ -74,6 +75,7 @@ class CompletionStarts(Starts[Projection]):
         plain = imputation.start(_mean(self.operand), self.note) if self._fills else None
         self._fills = plain is not None
         if plain and not _is_uneven(self._noise_under(plain)):
+            self._is_plain = True
             return plain
         model, noise = self._growth.first(None, self.shrinks)
         if not plain and _is_uneven(noise) and not _has_own_units(noise):
@@ -120,15 +122,17 @@ class CompletionStarts(Starts[Projection]):
         """An exact fit keeps those too, since shrinkage vanishes with the noise. So it is once given a little.
 
         The result counts only if it becomes as exact again, for that noise may also take a weak part of the data.
+        Meanwhile it goes without the directions that died, which still point into the gaps and would grow back.
         """
         if self._is_cleared or not now.error <= EXACT:
             return None
         self._is_cleared, operand = True, self.objective.operand
         least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
         cleared = _settled(Completion(operand, True, least_noise=least), now.state, CLEARING_TOL)
-        cleared = _settled(self.objective, cleared.state, ROUGH_TOL)
+        live = [max(1, np.count_nonzero(values**2 > least)) for values in cleared.state.spectra]
+        cleared = _settled(self.objective, _resized(cleared.state, live), ROUGH_TOL)
         is_as_exact = cleared.error <= 2 * now.error + negligible_error(operand.dtype)
-        return self.objective.begin(cleared.state) if is_as_exact else None
+        return self.objective.begin(_resized(cleared.state, now.state.core.shape)) if is_as_exact else None
 
     def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
         return [] if self._is_given else [lambda: self._begun(self.first)], False
@@ -138,8 +142,8 @@ class CompletionStarts(Starts[Projection]):
 
     @property
     def affordable(self) -> int:
-        count = affordable_starts(self.operand.sweep_work(self._rank), 2)
-        return max(2, count) if is_scarce(self.operand, self._rank) else 1
+        """A fit of filled data that has passed its checks needs no rival."""
+        return 1 if self._is_plain else affordable_grown_starts(self.operand, self._rank)
 
     def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
         if cleared := self._cleared(now):
@@ -155,6 +159,16 @@ def _settled(objective: Completion, start: Projection, tol: float) -> Fit:
     rule = StoppingRule(tol, objective.operand.dtype, True)
     best = Run(objective, lambda: objective.begin(start), rule).until_converged(ROUGH_SWEEPS)
     return orthonormalised(best._replace(learnt=None))
+
+
+def _resized(model: Projection, widths: Sequence[int]) -> Projection:
+    """An HOSVD cut to these widths, or widened to them by directions that explain nothing. Whole modes stay."""
+    pairs = zip(model.bases, widths, strict=True)
+    bases = [None if basis is None else complete(basis, width).copy() for basis, width in pairs]
+    shape = [size if b is None else b.shape[1] for size, b in zip(model.core.shape, bases, strict=True)]
+    core, shared = np.zeros(shape, model.core.dtype), tuple(map(slice, np.minimum(shape, model.core.shape)))
+    core[shared] = model.core[shared]
+    return Projection(core, bases, [])
 
 
 def _has_own_units(noise: SliceNoise) -> bool:

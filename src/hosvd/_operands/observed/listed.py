@@ -190,15 +190,16 @@ class ListedOperand(WeightedOperand):
         return SparseOperand.of(points, values, self.shape, self.dtype)
 
     def changed(self, change: Change) -> "ListedOperand":
+        """Each sorted copy is changed as it stands, which saves sorting again."""
         copies = {}
-        for mode in range(
-            len(self.shape)
-        ):  # Each sorted copy is changed as it stands, which saves sorting again.
+        for mode in range(len(self.shape)):
             copies[mode] = copy.copy(self.slices(mode))
-            entries, records = copies[mode].entries, np.empty((self.stored, self._parts + 1))
+            entries, records = copies[mode].entries, self.entries.values[:0]
             for run in self._runs():
-                values, weights = change(self._batch(entries, run))
-                _write_records(records[run], self._parts, deferred(values), weights)
+                values, weights = change(batch := self._batch(entries, run))
+                has_weights = self.has_weights or weights is not batch.weights
+                records = records if run.start else np.empty((self.stored, self._parts + has_weights))
+                _write_records(records[run], self._parts, deferred(values), weights if has_weights else None)
             copies[mode].entries = entries._replace(values=records)
         changed = ListedOperand(copies[0].entries, self.dtype, self.scale)
         changed._slices = copies

@@ -72,7 +72,10 @@ class MaskedOperand(WeightedOperand):
         return DenseOperand(self.weights if is_ready else self._entrywise(lambda same: same, self.weights))
 
     def weight_sums(self, factors: Factors, mode: int) -> Array:
-        return self._weight_tensor.mttkrp(factors, mode)
+        tensor = self._weight_tensor
+        return tensor.mttkrp(
+            [f.astype(np.result_type(f, self.dtype), copy=False) for f in factors], mode
+        ).real
 
     def _drawn(self, count: int) -> WeightedOperand | None:
         """Only a sample that makes a sweep several times cheaper is worth its poorer start."""
@@ -106,7 +109,8 @@ class MaskedOperand(WeightedOperand):
             return self._moments.of_all(sources, compute, other) if width <= step else compute()
 
         runs = [slice(start, start + step) for start in range(0, width, step)]
-        sums = np.hstack([self.weight_sums([moments(m, run) for m in range(order)], mode) for run in runs])
+        mttkrp = self._weight_tensor.mttkrp
+        sums = np.hstack([mttkrp([moments(m, run) for m in range(order)], mode) for run in runs])
         equations = NormalEquations(
             _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
         )
