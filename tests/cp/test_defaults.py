@@ -88,6 +88,27 @@ def test_a_spare_component_takes_no_spike(share, rng):
     assert np.abs(CPD(3, loss="huber").fit(x).to_dense() - clean).max() < 1e-2
 
 
+@pytest.mark.parametrize("seed", range(5, 9))
+def test_an_exact_narrow_peak_among_spikes(seed):
+    rng, shape = np.random.default_rng(seed), (30, 34, 28)
+    amounts = rng.random((30, 1)) ** 2
+    peaks = [
+        np.exp(-0.5 * ((np.arange(n)[:, None] - rng.integers(n)) / rng.uniform(0.7, 2.5)) ** 2)
+        for n in shape[1:]
+    ]
+    clean = cp_dense(np.ones(1), [amounts, *peaks])
+    x = clean / clean.std() + 100 * rng.random(shape) * (rng.random(shape) < 0.02)
+    assert np.std(CPD(3, loss="huber").fit(x).to_dense() - clean / clean.std()) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_scarce_data_with_a_few_huge_entries(seed):
+    rng, shape = np.random.default_rng(seed), (14, 12, 16, 10)
+    x = cp_dense(np.ones(2), [normal(rng, (size, 2)) * rng.lognormal(0, 0.9, (size, 1)) for size in shape])
+    x /= x.std()
+    assert np.std(CPD(2).fit(x, rng.random(shape) < 0.04).to_dense() - x) < 0.01
+
+
 def test_huber_keeps_ratings_on_their_scale(rng):
     stars = np.clip(np.round(5.4 + 0.8 * signal(rng, (80, 60, 4), 2)), 1, 5)  # mostly fives
     model = CPD(3, loss="huber").fit(stars, rng.random(stars.shape) < 0.15)

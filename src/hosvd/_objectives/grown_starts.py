@@ -13,7 +13,8 @@ from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful, i
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, live_components, own_parts
 from hosvd._objectives.filling import observed_squares
-from hosvd._objectives.growth import Growth, quickened
+from hosvd._objectives.growth import Growth
+from hosvd._objectives.stages import quickened
 from hosvd._runtime.convergence import Note, negligible_error
 from hosvd._runtime.typing import Array
 

@@ -9,7 +9,6 @@ import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +16,13 @@ from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.subspace import START_ACCURACY
-from hosvd._objectives.abundance import ample_observations, enough_of, is_scarce
+from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.loss_options import is_squares
-from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior
 from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
+from hosvd._objectives.stages import STAGE_SWEEPS, STAGE_TOL, Stage, settled
 from hosvd._objectives.updates import Update
 from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
@@ -36,45 +35,15 @@ from hosvd._runtime.typing import Array
 LEVEL_COSINE = 0.3
 # A level whose square is below this share of the variance is no better a start than chance.
 FAINT_LEVEL = 0.05
-# The ridge, as a multiple of the one that would be best if the new components explained all that is left, falls from
-# FIRST_RIDGE to LAST_RIDGE. These were chosen by the recovery of planted models from 3 to 5 observations for each
-# unknown, where a first ridge of 32 found half as many, and one of 1000 no more.
-FIRST_RIDGE = 256.0
-LAST_RIDGE = 2.0
-SLOW_FALL, FAST_FALL = 0.9, 0.5  # in each sweep; a slow fall finds more where observations are scarce
-# At the last ridge, a stage ends once a sweep gains less than this fraction, or after so many.
-STAGE_TOL, STAGE_SWEEPS = 3e-3, 30
+# The power of the values that some starts are grown on. Of 50 scarce problems with very unequal rows, 8 failed without
+# such starts, and 3 with them. A power of a half found about half as many.
+TEMPERING = 0.25
 FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can fit most of the noise.
 # Among outliers, residuals below this fraction of the deviation say nothing of a slice's noise.
 ROBUST_FLOOR = 1e-3
 # Even noise must bring the objective down to this fraction, since it is judged without shrinkage.
 FALSE_NOISE = 0.95
 MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
-
-
-def quickened(objective: CPObjective, fit: Fit) -> Fit:
-    """Sweeps fill the gaps, unless the data is so scarce that each row needs its exact equations."""
-    if is_scarce(objective.operand, len(fit.state.weights)):
-        return fit._replace(residuals=fit.residuals._replace(filled_sweeps=0))
-    return objective.filling(fit)
-
-
-class Stage(NamedTuple):
-    """A fit of the data as `noise` rescales it, and the objective on that data."""
-
-    objective: CPObjective
-    fit: Fit
-    noise: SliceNoise
-
-    @property
-    def model(self) -> Components:
-        """That of the data as it was given."""
-        weights, factors = self.fit.state
-        return (
-            with_unit_columns(self.noise.restored(factors), factors[0].dtype, weights)
-            if self.noise
-            else self.fit.state
-        )
 
 
 class Growth:
@@ -136,7 +105,7 @@ class Growth:
             return None
         own, even = self._objective, replace(self._objective, operand=self._noise.operand)
         value = own.measured(self.rescaled(model)).error * self._noise.objective_ratio(own.operand.weighted())
-        fit = _settled(even, even.measured(model), model.weights)
+        fit = settled(even, even.measured(model), model.weights)
         if not self._whole.collectives.agreed(fit.error < FALSE_NOISE * value):
             return None
         return self._keeping_noise(self._revised(Stage(even, fit, SliceNoise.even(self._noise.operand))))
@@ -145,18 +114,25 @@ class Growth:
         """A start that differs from the first as much as it can.
 
         Where their sizes can be told, it is grown on slices of one size, so that a few large ones cannot hold a
-        component. Every other such start has centred components, which suit data without a level better.
+        component. Every other such start has centred components, which suit data without a level better. One start in
+        four is grown on changed values instead.
         """
         self._turn += 1
-        if self._turn % 4 == 2 and (centred := self._centred()):
-            return centred
         objective, fit, noise = stage = self._level
+        if self._turn % 4 == 2 and is_squares(objective.loss) and not self._fits_noise:
+            return self._centred() or self._tempered()
         if not (self._is_robust or self._fits_noise):
             # Slices in their own units have their own levels too, so half of the starts measure sizes from those.
             if noise and self._turn % 2:
-                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+                stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
             stage = self._revised(stage, tolerated=1)
         return self._grown(stage, lambda stage: stage).model
+
+    def _on(self, operand: WeightedOperand, rank: int, turn: int) -> "Growth":
+        objective = replace(self._objective, operand=operand)
+        other = Growth(objective, rank, self.rng, lambda _: self.note(1.0), self.scalable)
+        other._turn, other._slice_levels = turn, None
+        return other
 
     def _centred(self) -> Components | None:
         """Where the slices of a mode have levels of their own: those, and a start for the data less them.
@@ -166,10 +142,20 @@ class Growth:
         if (levels := self._slice_levels) is None:
             return None
         centred = self._noise.operand.changed(lambda batch: (_residuals(levels, batch), batch.weights))
-        objective = replace(self._objective, operand=centred)
-        rest = Growth(objective, self.rank - 1, self.rng, lambda _: self.note(1.0), self.scalable)
-        rest._turn, rest._slice_levels = self._turn, None
-        return _joined(levels, rest.another())
+        return _joined(levels, self._on(centred, self.rank - 1, self._turn).another())
+
+    def _tempered(self) -> Components:
+        """A start from a root of the data with its signs, in which a few huge entries do not hide all the others.
+
+        The root of one component is again one component, with the same signs, and those are what is hard to find.
+        """
+        objective = self._objective
+        roots = objective.operand.weighted().changed(
+            lambda batch: (np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, batch.weights)
+        )
+        other = self._on(roots, self.rank, self._turn // 4)
+        model = other._grown(other._level, lambda stage: stage).model
+        return Stage(objective, objective.sweep(objective.measured(model)), self._noise).model
 
     @functools.cached_property
     def _slice_levels(self) -> Components | None:
@@ -207,7 +193,7 @@ class Growth:
         pairs = zip(self._drawn(len(dropped)).factors, model.factors, strict=True)
         start = Components(model.weights * ~dropped, [np.where(dropped, new, old) for new, old in pairs])
         objective = self._objective.after(model, is_growing=True)
-        fit = _settled(objective, objective.measured(start), start.weights)
+        fit = settled(objective, objective.measured(start), start.weights)
         return Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), self._noise).model
 
     @functools.cached_property
@@ -240,14 +226,14 @@ class Growth:
         if operand.collectives.agreed(is_faint) and not objective.loss.nonnegative:
             fit = fit._replace(state=self._new(objective, None, self._next_rank(0)))
         while True:
-            stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+            stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
             rank = len(fit.state.weights)
             # Among outliers, the misfit of a rough model would pass for the noise of the slices that it misses.
             objective, fit, noise = revised(stage) if rank == self.rank or not self._is_robust else stage
             for _ in range(MOST_REVISIONS):
                 if noise is stage.noise:
                     break
-                stage = Stage(objective, _settled(objective, fit, fit.state.weights), noise)
+                stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
                 objective, fit, noise = revised(stage)
             is_stopped = self.note(fit.error if objective.operand is self._whole else 1.0)
             is_done = is_stopped or fit.error <= negligible_error(operand.dtype)
@@ -271,7 +257,7 @@ class Growth:
         fit, rank = objective.measured(model) if model.weights.any() else level, len(model.weights)
         if not objective.operand.collectives.agreed(fit.residuals.noise < level.residuals.noise):
             weights = np.full(rank, level.state.weights[0] / rank if objective.loss.nonnegative else 0.0)
-            fit = _settled(
+            fit = settled(
                 objective,
                 objective.opened(objective.measured(Components(weights, model.factors))),
                 np.zeros(rank),
@@ -344,28 +330,6 @@ def _residual_vectors(operand: WeightedOperand, model: Components | None, count:
         vectors = even.subspace(mode, width, accuracy=START_ACCURACY).vectors
         del even
         yield vectors * norms[:, None]
-
-
-def _settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:
-    """Sweeps under a fading ridge. `weights` are the sizes that the components are known to have: 0 for new ones."""
-    operand = objective.operand
-    # A new component is expected to have this squared norm: its share of all that is unexplained, gaps included.
-    share = fit.residuals.noise * math.prod(operand.shape) / max(1, np.count_nonzero(weights == 0))
-    squares = np.maximum(np.maximum(weights**2, share), LEAST_VARIANCE)
-
-    def held(ridge: float) -> CPObjective:
-        sizes = enumerate(operand.shape)
-        return objective.with_priors(
-            {m: RowPrior(0 * squares, np.diag(squares / (ridge * n))) for m, n in sizes}
-        )
-
-    is_short = operand.observed < ample_observations(operand.shape, len(weights))
-    has_new = operand.collectives.agreed((weights**2 < share).any())
-    fit, ridge = quickened(objective, fit), FIRST_RIDGE
-    while has_new and ridge > LAST_RIDGE:
-        fit, ridge = held(ridge).sweep(fit), ridge * (SLOW_FALL if is_short else FAST_FALL)
-    rule = StoppingRule(STAGE_TOL, operand.dtype, True)
-    return Run(held(LAST_RIDGE), lambda: fit, rule).until_converged(STAGE_SWEEPS)
 
 
 def _joined(first: Components, second: Components) -> Components:

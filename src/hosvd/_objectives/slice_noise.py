@@ -27,7 +27,7 @@ EVEN_RATIO = 3.0
 DWARFING_RATIO = 12.0
 STANDARD_ERRORS = 3  # by which a slice's estimate must differ besides
 # A slice that the model could fit exactly, such as a constant one, would take all the weight. So its ratio of noise to
-# size is taken to be at least this fraction of the median slice's.
+# size is taken to be at least this fraction of the median among slices with more signal than noise.
 LEAST_RELATIVE_NOISE = 0.01
 WIDEST_RATIO = 1e12
 WORTHWHILE_CHANGE = 1.3  # the factor by which some level must change for the data to be rescaled
@@ -134,7 +134,8 @@ def _levels(sums: Array, old: Array, rank: int, tolerated: float, is_rough: bool
         return levels
     freedom, sizes = counts[known] - rank, sizes[known] / counts[known]
     variances = residuals[known] / freedom
-    relative = np.median((variances / np.where(sizes, sizes, np.inf))[(variances > 0) & (sizes > 0)])
+    has_signal = (variances > 0) & (variances < sizes)
+    relative = np.median(variances[has_signal] / sizes[has_signal]) if has_signal.any() else 0.0
     variances = np.maximum(variances, LEAST_RELATIVE_NOISE**2 * relative * sizes)
     deviations = np.log(np.maximum(variances, variances.max() / WIDEST_RATIO**2)) / 2 + np.log(old[known])
     deviations -= np.median(deviations)

@@ -129,7 +129,7 @@ class CompletionStarts(Starts[Projection]):
         self._is_cleared, operand = True, self.objective.operand
         least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
         cleared = _settled(Completion(operand, True, least_noise=least), now.state, CLEARING_TOL)
-        live = [max(1, np.count_nonzero(values**2 > least)) for values in cleared.state.spectra]
+        live = [max(1, int(np.sum(values**2 > least))) for values in cleared.state.spectra]
         cleared = _settled(self.objective, _resized(cleared.state, live), ROUGH_TOL)
         is_as_exact = cleared.error <= 2 * now.error + negligible_error(operand.dtype)
         return self.objective.begin(_resized(cleared.state, now.state.core.shape)) if is_as_exact else None

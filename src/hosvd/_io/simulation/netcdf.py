@@ -63,7 +63,7 @@ def opened_netcdf(path: PathLike) -> Iterator[Any]:
     with require("xarray.backends.locks", NETCDF.kind, NETCDF.extra).NETCDFC_LOCK:
         with damage_reported(path, NETCDF.kind):
             try:
-                file = netCDF4.Dataset(absolute, memory=np.memmap(path, np.uint8, "r"))
+                file = netCDF4.Dataset(absolute, memory=np.memmap(path, np.uint8, "r").data)
             except PermissionError:
                 # The library reads a classic header in pages, and so past the end of a small map.
                 file = netCDF4.Dataset(absolute)
