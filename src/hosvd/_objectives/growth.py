@@ -119,7 +119,8 @@ class Growth:
         """
         self._turn += 1
         objective, fit, noise = stage = self._level
-        if self._turn % 4 == 2 and is_squares(objective.loss) and not self._fits_noise:
+        may_change = is_squares(objective.loss) and self._whole.has_batches and not self._fits_noise
+        if may_change and self._turn % 4 == 2:
             return self._centred() or self._tempered()
         if not (self._is_robust or self._fits_noise):
             # Slices in their own units have their own levels too, so half of the starts measure sizes from those.
