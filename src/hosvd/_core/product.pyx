@@ -3,6 +3,7 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport memchr
 
 from hosvd._core.machine cimport active_isa, team
 from hosvd._core.product_plan cimport Block, Plan, Scratch, block_of, even_blocks
@@ -194,8 +195,9 @@ cdef double fill_block(const Plan* plan, const Block* block, Py_ssize_t width, c
     cdef double squares = 0
     for i in range(block.rows):
         first = (block.row + i) * x.columns.size + block.column
-        squares += loops.fill(values + i * width * x.real_bytes, <unsigned char*>plan.seen.data + first,
-                              block.columns, x.parts, plan.out + first * x.parts * x.real_bytes)
+        if memchr(plan.seen.data + first, 0, block.columns):  # Real gaps come in runs, and leave many rows whole.
+            squares += loops.fill(values + i * width * x.real_bytes, <unsigned char*>plan.seen.data + first,
+                                  block.columns, x.parts, plan.out + first * x.parts * x.real_bytes)
     return squares
 
 
