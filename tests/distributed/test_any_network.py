@@ -173,3 +173,11 @@ def test_a_consensus_fit_that_falls_apart_has_not_converged(rng):
             4, **network, polish=False, method="als", init="random", rng=seed, max_iter=200
         ).fit(x)
         assert not model.converged or model.relative_error < 0.1
+
+
+@pytest.mark.parametrize("options", [{"clusters": 3}, {"topology": "ring"}, {"drop": 0.3}], ids=str)
+def test_one_network_option_is_enough_for_consensus(options, rng):
+    x = random_cp(rng, (12, 12, 12), 2)[0]
+    model = DistributedCPD(2, **options).fit(x)
+    assert model.report.traffic["consensus"].messages > 0
+    assert model.relative_error < 1e-8

@@ -58,3 +58,21 @@ def test_overlapping_slabs_may_be_cut_anew(kind):
     model, _ = fitted(DistributedCPD(2, clusters=2, grid=(2, 1)), SLABS, kind)
     assert relative(model.to_dense(), CPD(2).fit(X).to_dense()) < 1e-3
     assert relative(fitted(DistributedHOSVD(2), SLABS, kind)[0].to_dense(), HOSVD(2).fit(X).to_dense()) < 1e-6
+
+
+def test_slabs_stay_along_a_mode_that_is_not_the_longest():
+    regions = [(slice(first, first + 9), slice(0, 24), slice(0, 60)) for first in (5, 0, 15, 10)]
+    model, moved = fitted(DistributedCPD(2, clusters=4), regions)
+    assert moved < X.nbytes / 8
+    assert relative(model.to_dense(), CPD(2).fit(X).to_dense()) < 1e-3
+
+
+def test_blocks_stay_where_two_processes_share_every_cluster():
+    def job(process):
+        regions = [(HALVES[process], slice(0, 24), slab) for slab in (slice(0, 34), slice(26, 60))]
+        blocks = [LocalBlock(X[region], [cut.start for cut in region], X.shape) for region in regions]
+        return DistributedCPD(2, clusters=2, grid=(2, 1), drop=0.1).fit(blocks)
+
+    (model, _), messages = wire.run(2, job)
+    assert sum(len(each.packed) for each in messages if each.stage == "input") < X.nbytes / 8
+    assert relative(model.to_dense(), CPD(2).fit(X).to_dense()) < 1e-3

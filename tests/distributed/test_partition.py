@@ -54,13 +54,15 @@ def test_slabs_overlap_as_asked_and_each_entry_counts_once(data):
 
 @pytest.mark.parametrize("shape", [(20, 20, 100), (30, 30, 32), (3, 4, 5, 1000)])
 @pytest.mark.parametrize("processes", [1, 2, 3, 5, 12])
-def test_by_default_each_process_runs_one_node(shape, processes):
-    assert sum(math.prod(each.grid) for each in clusters_on(processes, shape)) == processes
+def test_by_default_each_process_runs_one_node_or_a_cluster_of_two(shape, processes):
+    nodes = [math.prod(each.grid) for each in clusters_on(processes, shape)]
+    assert min(nodes) > 1
+    assert sum(nodes) == processes or nodes == [2] * processes
 
 
-def test_clusters_are_cut_into_nodes_only_where_they_are_too_few_to_share_out():
-    assert clusters_on(2, (20, 20, 100), clusters=3)[0].grid == (2, 1)
-    assert clusters_on(2, (20, 20, 100), clusters=9)[0].grid == (1, 1)
+def test_clusters_are_cut_into_more_nodes_only_where_they_are_too_few_to_share_out():
+    assert math.prod(clusters_on(3, (20, 20, 100), clusters=2)[0].grid) == 3
+    assert math.prod(clusters_on(3, (20, 20, 100), clusters=13)[0].grid) == 2
 
 
 def test_pieces_that_form_grids_stay_where_they_are():

@@ -92,7 +92,7 @@ class IterativeSolver(Solver):
         """That of a fit of this `data`, with any checkpoint. Call it before the starts draw from `rng`."""
         name, checkpoint = name or type(self).__name__, None
         if self.checkpoint is not None:
-            options = {"solver": name} | self._digests()
+            options = {"solver or network": name} | self._digests()
             checkpoint = Checkpoint(self.checkpoint, self.checkpoint_seconds, options, rng, data)
         return Monitor(name, self.max_iter, self._rule(default), self.callback, checkpoint)
 

@@ -57,14 +57,14 @@ class DistributedCPD(IterativeSolver):
     rank : int
         The number of components.
     clusters : int, optional
-        The number of slabs. By default `clusters` and `grid` give each process one node.
+        The number of slabs. By default `clusters` and `grid` give each process one node, and each cluster at least two.
     overlap : int, optional
         The number of slices that neighbouring slabs share. By default it is `rank`, or a quarter of a slab
         if that is less.
     grid : sequence of int, or sequence of such sequences, optional
         The number of blocks along each mode other than `mode`, in order; or one such grid for each cluster.
     mode : int or name, optional
-        The mode that is cut into slabs; by default the longest.
+        The mode that is cut into slabs; by default the longest, or else one along which the `LocalBlock`s form slabs.
     comm : mpi4py.MPI.Intracomm, optional
         The processes that run the nodes. All must make the same call. By default every node runs in this
         process.
@@ -312,12 +312,13 @@ class DistributedCPD(IterativeSolver):
     def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
         """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
         shape = tensor.shape
-        mode = int(np.argmax(shape))
+        modes = sorted(range(len(shape)), key=lambda mode: -shape[mode])
         if self.mode is not None:
-            mode = position_of("mode", self.mode, tensor.modes, len(shape))
+            modes = [position_of("mode", self.mode, tensor.modes, len(shape))]
         blocks, asked = tensor.blocks, (self.clusters, self.overlap, self.grid)
-        if not (slabs := blocks and adopt_blocks(blocks, mode, *asked)):
-            slabs = partition(shape, mode, self.rank, tensor.comm.size, *asked)
+        adopted = (adopt_blocks(blocks, mode, *asked) for mode in modes) if blocks else ()
+        if not (slabs := next(filter(None, adopted), None)):
+            slabs = partition(shape, modes[0], self.rank, tensor.comm.size, *asked)
             slabs = placed_by_blocks(slabs, blocks) if blocks else slabs
         on_root = [slab for slab in slabs for process in slab.processes if process == 0]
         # The root holds whole factors, and each of its nodes some rows and a Gram matrix for each mode.
@@ -334,7 +335,7 @@ class DistributedCPD(IterativeSolver):
         links = "hamming" if self.topology is None else self.topology
         plans = {
             grid: plan_communication(
-                grid, mode, links, make_consensus, use_links=self.consensus != "all-reduce"
+                grid, slabs[0].mode, links, make_consensus, use_links=self.consensus != "all-reduce"
             )
             for grid in {slab.grid for slab in slabs}
         }

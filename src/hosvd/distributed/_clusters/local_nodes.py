@@ -9,7 +9,7 @@ import numpy as np
 from hosvd._runtime.convergence import asks_to_stop
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters.cluster import Cluster
-from hosvd.distributed._clusters.partition import Slab, node_distribution
+from hosvd.distributed._clusters.partition import Slab, can_interleave, node_distribution
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._consensus.lossy_links import LossyLinks
@@ -52,7 +52,7 @@ class LocalNodes:
         self.views: dict[Coverage, SpreadOperand] = {"owned": self.whole}
         self.view: Coverage | None = None
         self.mode, self.on_sweep = slabs[0].mode, on_sweep
-        self.clusters = {}
+        self.clusters, self._can_interleave = {}, can_interleave(slabs)
         for index, (slab, plan) in enumerate(zip(slabs, plans, strict=True)):
             if comm.process in slab.processes:
                 losses = LossyLinks(drop, np.random.default_rng([seed, index]))
@@ -85,9 +85,12 @@ class LocalNodes:
         Return (cluster index, result) for each of them whose head is in this process.
         """
         clusters = {index: c for index, c in self.clusters.items() if chosen is None or index in chosen}
+        tasks = [task(cluster, *arguments) for cluster in clusters.values()]
+        # Clusters that cannot run at once take turns, in the same order on all processes.
+        turns = [tasks] if self._can_interleave else [[each] for each in tasks]
         # Inexact averages may diverge, which the heads detect.
         with np.errstate(over="ignore", invalid="ignore"):
-            results = self.comm.interleave(task(cluster, *arguments) for cluster in clusters.values())
+            results = [result for turn in turns for result in self.comm.interleave(turn)]
         pairs = zip(clusters, results, strict=True)
         return [(index, result) for index, result in pairs if clusters[index].network.has_head]
 

@@ -28,7 +28,7 @@ DEFAULT_NODES = 16
 SLICES_PER_COMPONENT = 2
 # The overlap is at most a slab's length over this. It helps to match components, but is fitted twice.
 OVERLAP_DIVISOR = 4
-# With this many clusters for each process, whole clusters balance the load, and are not cut into nodes.
+# With this many clusters for each process, whole clusters balance the load.
 CLUSTERS_PER_PROCESS = 4
 
 
@@ -145,7 +145,7 @@ def adopt_blocks(
     grids = tuple(slab.grid for slab in slabs)
     overlaps = {first.rows.stop - second.rows.start for first, second in itertools.pairwise(slabs)}
     agree = clusters in (None, len(slabs)) and (grid in (None, grids) or set(grids) == {grid})
-    return slabs if agree and (overlap is None or overlaps <= {overlap}) and _can_interleave(slabs) else None
+    return slabs if agree and (overlap is None or overlaps <= {overlap}) else None
 
 
 def placed_by_blocks(slabs: list[Slab], blocks: Distribution) -> list[Slab]:
@@ -156,10 +156,10 @@ def placed_by_blocks(slabs: list[Slab], blocks: Distribution) -> list[Slab]:
         return next(found, -1)
 
     placed = [replace(slab, processes=list(map(holder, slab.regions()))) for slab in slabs]
-    return placed if all(min(slab.processes) >= 0 for slab in placed) and _can_interleave(placed) else slabs
+    return placed if all(min(slab.processes) >= 0 for slab in placed) else slabs
 
 
-def _can_interleave(slabs: Sequence[Slab]) -> bool:
+def can_interleave(slabs: Sequence[Slab]) -> bool:
     """`Communicator.interleave` requires that no two processes share more than one cluster."""
     teams = [set(slab.processes) for slab in slabs if len(set(slab.processes)) > 1]
     return all(len(a & b) < 2 for a, b in itertools.combinations(teams, 2))
@@ -192,16 +192,19 @@ def _default_clusters(length: int, others: Shape, rank: int, process_count: int,
 
 
 def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
-    """The fewest nodes that give every process equally many, arranged so that the blocks are near to cubes."""
+    """The fewest nodes that give every process equally many, arranged so that the blocks are near to cubes.
+
+    There are at least two, since a lone node has nobody to agree with.
+    """
     even = min(process_count // math.gcd(process_count, clusters), MOST_NODES)
     nodes = 1 if clusters >= CLUSTERS_PER_PROCESS * process_count else even
-    return near_cubes(sizes, sizes, nodes)
+    return near_cubes(sizes, sizes, max(2, nodes))
 
 
 def _assign_processes(entries: Sequence[int], process_count: int) -> list[int]:
     """The process of each node, given its block's `entries`: consecutive nodes, in about equal total sizes.
 
-    Two processes then share at most one cluster, as `Communicator.interleave` requires.
+    Two processes then share at most one cluster, so that all can run at once.
     """
     if len(entries) <= process_count:
         return list(range(len(entries)))
