@@ -150,3 +150,31 @@ def test_huber_loses_little_without_outliers_and_keeps_exact_data_exact(rng):
 def test_bad_input(options, x, message):
     with pytest.raises(ValueError, match=message):
         CPD(3, **options).fit(x)
+
+
+@pytest.mark.parametrize("size", [1e9, 1e12])
+def test_huge_counts_that_are_nearly_exact(size, rng):
+    counts = np.round(size * np.einsum("i,j,k->ijk", *(0.5 + rng.random((3, 6)))))
+    assert relative(CPD(1, loss="poisson").fit(counts).to_dense(), counts) < 1e-6
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_bernoulli_on_constant_data_in_single_precision(value):
+    model = CPD(2, loss="bernoulli").fit(np.full((6, 5, 4), value, np.float32))
+    np.testing.assert_allclose(model.to_dense(), value, atol=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "exponent"), [("huber", 200), ("poisson", 200), ("gamma", 130)])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_loss_at_a_far_scale(loss, exponent, sign, rng):
+    means, scale = np.einsum("i,j,k->ijk", *(0.2 + rng.random((3, 10)))), 10.0 ** (sign * exponent)
+    x, seen = scale * means * rng.gamma(100, 0.01, means.shape), rng.random(means.shape) < 0.8
+    model = CPD(1, loss=loss).fit(x, seen)
+    assert relative(model.to_dense() / scale, means) < 0.04
+    assert relative(model.project(x, mask=seen), model.factors[0]) < 0.01
+
+
+@pytest.mark.parametrize(("loss", "scale"), [("gamma", 1e200), ("gamma", 1e-200), ("poisson", 1e-300)])
+def test_a_scale_beyond_the_loss_is_refused(loss, scale, rng):
+    with pytest.raises(ValueError, match="other units"):
+        CPD(1, loss=loss).fit(scale * (1 + rng.random((4, 4, 4))))

@@ -46,7 +46,11 @@ def _projected(objective: CPObjective, start: Components, mode: int, is_known: A
         priors[mode] = prior.transformed(np.diag(np.maximum(weights, operand.epsilon * weights.max())))
     alone = Constraints({mode: constraints.updates[mode]}, {}, constraints.nonnegative & {mode})
     rows_only = replace(
-        objective, constraints=alone, shrinks=False, priors=priors, dispersion=objective.known_dispersion
+        objective,
+        constraints=alone,
+        shrinks=False,
+        priors=priors,
+        root_dispersion=objective.known_root_dispersion,
     )
     now = rows_only.measured(start)
     for _ in range(1 if is_squares(loss) and not priors else STEPS):

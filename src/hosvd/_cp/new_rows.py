@@ -78,8 +78,8 @@ class NewRows:
         mode, factors = self.mode, list(self.factors)
         objective = objective_for(self.new, loss, Constraints({mode: update}, {}, frozenset()))
         if self.prior and self.shrinkage:
-            dispersion = objective.known_dispersion or self.shrinkage.noise**2
-            objective = replace(objective, priors={mode: self.prior}, dispersion=dispersion)
+            root = objective.known_root_dispersion or self.shrinkage.noise
+            objective = replace(objective, priors={mode: self.prior}, root_dispersion=root)
         typical = (self.model.factors[mode] * self.scales).mean(0)
         rows = self._least_squares(update) if loss.additive else np.tile(typical, (len(factors[mode]), 1))
         weights, (factors[mode],) = with_unit_columns([rows], self.new.dtype)

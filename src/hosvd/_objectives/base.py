@@ -49,8 +49,8 @@ class CPObjective(Objective[Components]):
 
     With `accelerated`, sweeps use momentum; without, they are those of the textbook. With `shrinks`, they learn a prior
     for each mode's rows. Otherwise a mode may have a fixed one in `priors`, on rows that include the weights, which is
-    weighed against noise of the given `dispersion` or else that of the residuals. `slice_noise` says how the user's
-    data was weighed to give the operand.
+    weighed against noise of the given `root_dispersion` or else that of the residuals. `slice_noise` says how the
+    user's data was weighed to give the operand.
     """
 
     operand: Operand
@@ -60,7 +60,7 @@ class CPObjective(Objective[Components]):
     accelerated: bool = True
     shrinks: bool = False
     priors: Mapping[int, RowPrior] = field(default_factory=dict)
-    dispersion: float | None = None
+    root_dispersion: float | None = None  # whose square may not fit in a float
     slice_noise: SliceNoise | None = None
 
     @property
@@ -80,6 +80,10 @@ class CPObjective(Objective[Components]):
         values = (batch.values for batch in operand.batches())
         least = min((each.min(where=each > 0, initial=np.inf) for each in values), default=np.inf)
         return dispersion * min(1.0, *operand.collectives.collected([float(least / operand.scale)]))
+
+    @property
+    def known_root_dispersion(self) -> float:
+        return math.sqrt(self.known_dispersion or 0)
 
     @functools.cached_property
     def counts_unseen(self) -> bool:

@@ -12,6 +12,9 @@ from hosvd.losses import Loss
 BUILT_IN: dict[str, Loss] = {
     name.lower(): getattr(losses, name)() for name in losses.__all__ if name != "Loss"
 }
+# A loss that is not additive is computed in the data's own units, and its curvature is about one over the data's square
+# or, for counts, over the data. So the data must lie within these factors of 1.
+WIDEST_SIZE, WIDEST_COUNTS = 1e140, 1e250
 _NAMES = {type(loss): name for name, loss in BUILT_IN.items()}
 
 
@@ -89,6 +92,12 @@ def check_suits(loss: Loss, operand: Operand, name: str = "x") -> None:
         raise ValueError(
             f"{option} is not supported for sparse {name}, whose absent entries are zeros: pass a dense array or, if "
             f"they are unknown, hosvd.Observed({name})"
+        )
+    widest = WIDEST_COUNTS if loss.sparse else WIDEST_SIZE
+    if not (loss.additive or 1 / widest < operand.scale < widest):
+        raise ValueError(
+            f"{option} needs values between {1 / widest:g} and {widest:g}, but those of {name} are near "
+            f"{1 / operand.scale:.0e}: give it in other units"
         )
     if type(loss).in_domain is not Loss.in_domain:
         _check_domain(loss, operand, option, name)

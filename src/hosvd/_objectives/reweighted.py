@@ -103,9 +103,9 @@ class Reweighted(CPObjective):
     def scaled(self, unit: float) -> ScaledLoss:
         return ScaledLoss(self.loss, unit, self._usual_curvature)
 
-    def noise_for(self, dispersion: float) -> float:
+    def noise_for(self, root_dispersion: float) -> float:
         """The variance of working values of weight 1, for the dispersion of data in the user's units."""
-        return dispersion * self.scaled(self.operand.scale).squares_per_loss
+        return self.scaled(root_dispersion * self.operand.scale).squares_per_loss
 
     def working(self, now: Fit) -> WeightedOperand:
         """The weighted least-squares problem that stands in for the loss at this iterate."""
@@ -165,8 +165,8 @@ class Reweighted(CPObjective):
     def sweep(self, now: Fit) -> Fit:
         working, unit = self.working(now), now.residuals.unit
         # A warm-up's priors are weighed against the whole misfit, not only against the noise that is known to be in it.
-        dispersion = self.dispersion or (None if self.priors else self.known_dispersion)
-        noise = self.noise_for(dispersion) if dispersion else (now.learnt or now.residuals).noise
+        root = self.root_dispersion or (None if self.priors else self.known_root_dispersion)
+        noise = self.noise_for(root) if root else (now.learnt or now.residuals).noise
         if now.learnt:
             step = shrunk_sweep(
                 working, self.constraints, now.state, now.learnt, noise, counts_unseen=self.counts_unseen
@@ -215,7 +215,7 @@ class Reweighted(CPObjective):
         """`sums` were taken at this `unit`."""
         operand, loss, ratio = self.operand, self.loss, self.scaled(unit).squares_per_loss
         total = sums.loss + self.offset + step.added / ratio
-        if total < -(operand.epsilon**0.5) * (operand.observed + self.offset):
+        if not built_in_name(loss) and total < -(operand.epsilon**0.5) * (operand.observed + self.offset):
             raise ValueError(
                 f"the value of {loss!r} must not be negative: add a constant to it, or give it a link"
             )
@@ -249,7 +249,9 @@ class Reweighted(CPObjective):
         """Only for an additive loss has the noise a size in the data's units. For others, it is the dispersion."""
         if best.learnt and not self.loss.additive:
             dispersion = math.nan if self.loss.dispersion else best.learnt.noise / self.noise_for(1)
-            best = best._replace(learnt=best.learnt._replace(noise=dispersion * self.operand.scale**2))
+            best = best._replace(
+                learnt=best.learnt._replace(noise=dispersion * self.operand.scale * self.operand.scale)
+            )
         if ((state := self.without_outliers(best.state)).weights != best.state.weights).any():
             best = best._replace(state=state, error=self.measured(state).error)
         return super().finished(best._replace(error=self.reported_error(best)))

@@ -34,7 +34,7 @@ class ScaledLoss:
     @property
     def squares_per_loss(self) -> float:
         """The working squared error that stands for a loss of 1."""
-        return 2 * self.unit**2 / self.usual_curvature
+        return 2 * self.unit * (self.unit / self.usual_curvature)
 
     def __call__(self, values: Array, predicted: Array, weights: Array) -> Array:
         """Each entry's loss."""

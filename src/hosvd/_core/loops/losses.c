@@ -19,6 +19,8 @@
 #define REJECTION 8.0
 #define LEAST_RATIO 1e-9 /* of a positive model to its data; a smaller model counts as this */
 #define LONGEST_STEP 4.0 /* in log-odds, since Newton's step from a confident mistake is far too long */
+/* Log-odds stop growing where their probability rounds to 1, and before their weight underflows in single precision. */
+#define LEAST_CHANCE 1e-17
 #define TINY 1e-300
 #define TWO_52 4503599627370496.0
 #define LN2 0.6931471805599453
@@ -87,7 +89,7 @@ static void evaluate(int kind, ptrdiff_t count, const double *restrict x, const 
             const double miss = m[i] > 0 ? 1 - x[i] - rarer : rarer - x[i];
             value[i] = 2 * (MAX(m[i], 0) - x[i] * m[i] + logarithm(1 + odds));
             gradient[i] = 2 * miss;
-            curvature[i] = 2 * MAX(rarer * (1 - rarer), fabs(miss) / LONGEST_STEP);
+            curvature[i] = 2 * MAX(MAX(rarer * (1 - rarer), LEAST_CHANCE), fabs(miss) / LONGEST_STEP);
         }
         break;
     case LOSS_GAMMA: /* The expected curvature, raised where the model is too low, so that a step at most doubles it. */
