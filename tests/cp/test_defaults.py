@@ -153,3 +153,13 @@ def test_a_few_variables_on_levels_that_dwarf_them(seed):
     seen = np.broadcast_to((rng.random((6, 26, 1)) < 0.6) | (np.arange(6) < 2)[:, None, None], shape)
     found = CPD(3).fit(truth + 0.05 * units * rng.standard_normal(shape), seen).to_dense()
     assert np.sqrt(np.mean(((found - truth) / units)[~seen] ** 2)) < 0.05
+
+
+@pytest.mark.parametrize("seed", [8, 11, 16])
+def test_spare_components_do_not_hide_the_noise_of_a_large_variable(seed):
+    rng, shape = np.random.default_rng(seed), (8, 14, 16, 18)
+    units = 10 ** rng.uniform(-1, 2.5, (8, 1, 1, 1))
+    clean = signal(rng, shape, 1) + 10 ** rng.uniform(0, 2.5, units.shape)
+    seen = rng.random(shape) < 0.033
+    found = CPD(4).fit(units * (clean + 0.3 * normal(rng, shape)), seen).to_dense()
+    assert np.sqrt(np.mean((found / units - clean) ** 2)) < 0.35

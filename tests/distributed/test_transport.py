@@ -57,7 +57,9 @@ def test_nor_does_it_for_sparse_data_or_gaps(kind, network):
     assert wire.entries_sent(X * SEEN, messages) == 0
 
 
-@pytest.mark.parametrize("options", [{"clusters": 2, "mode": 2, "grid": (1, 1)}, {"init": "svd", "method": "als"}])
+@pytest.mark.parametrize(
+    "options", [{"clusters": 2, "mode": 2, "grid": (1, 1)}, {"init": "svd", "method": "als"}]
+)
 def test_entries_that_the_user_asks_to_move_are_seen_and_counted(options):
     (model, _), messages = on_grid(DistributedCPD(3, **options), X, (2, 1, 1))
     assert wire.entries_sent(X, messages) > 0.4 * X.size

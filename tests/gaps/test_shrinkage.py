@@ -128,7 +128,7 @@ def test_a_core_with_more_entries_than_there_are_observations_does_not_fit_the_n
     assert model.shrinkage.noise == pytest.approx(0.05 * x.std(), rel=0.25)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(5))
 def test_exact_data_stays_exact_however_weak_or_few_its_components(seed):
     rng = np.random.default_rng(seed)
     weak = cp_dense(np.array([1, 1e-2, 1e-4]), random_cp(rng, (15, 14, 13), 3)[1])

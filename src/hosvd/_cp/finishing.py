@@ -7,7 +7,7 @@ import numpy as np
 
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.base import Fit
-from hosvd._objectives.components import Components, column_lengths, normal_form, with_unit_columns
+from hosvd._objectives.components import Components, column_lengths, normal_form, padded_to, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.prior import RowPrior
 from hosvd._operands.base import Operand
@@ -50,9 +50,7 @@ def finished(
     weights, factors = fit.state
     if fit.learnt:  # Shrunk columns have length 1 only together with their variances.
         weights, factors = with_unit_columns(factors, operand.dtype, weights)
-    if missing := rank - len(weights):
-        factors = [np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in factors]
-        weights = np.pad(weights, (0, missing))
+    weights, factors = padded_to(Components(weights, factors), rank)
     idle = np.abs(weights) <= operand.epsilon * np.abs(weights).max()
     # The columns of a component without weight are arbitrary, but must still meet the constraints.
     if idle.any() and not constraints.are_absent:

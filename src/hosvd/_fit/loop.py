@@ -7,6 +7,8 @@ from hosvd._fit.objective import Iterate, Objective, State
 from hosvd._fit.race import Race
 from hosvd._fit.run import Run
 from hosvd._fit.starts import Entrants
+from hosvd._fit.stopping import StoppingRule
+from hosvd._runtime.progress import progress_scope
 
 
 def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Monitor) -> Iterate[State]:
@@ -30,6 +32,28 @@ def minimise(objective: Objective[State], entrants: Entrants[State], monitor: Mo
     best = run.problem.finished(run.best if run.objectives else run.step())
     monitor.conclude(best.error)
     return best
+
+
+def fitted_start(
+    objective: Objective[State],
+    entrants: Entrants[State],
+    rule: StoppingRule,
+    most_sweeps: int,
+    outer: Monitor,
+) -> State:
+    """A whole fit that only makes a start for the `outer` one, and shares its callback, bar and checkpoint."""
+    checkpoint = outer.checkpoint
+    state: State | None = checkpoint.recalled("start")
+    if state is None:
+        monitor = Monitor(
+            outer.name, most_sweeps, rule, lambda _, error: outer.note(error), checkpoint, "search"
+        )
+        outer.note(1.0)  # This opens the user's bar, which must stay the only one.
+        with progress_scope(False):
+            state = minimise(objective, entrants, monitor).state
+    if not outer.cancelled:
+        checkpoint.hold("start", state)
+    return state
 
 
 def raced(objective: Objective[State], entrants: Entrants[State], monitor: Monitor) -> Race[Run[State]]:

@@ -22,6 +22,14 @@ class Components(NamedTuple):
     factors: list[Array]
 
 
+def padded_to(model: Components, rank: int) -> Components:
+    """With components of no weight added, if a fit has needed fewer."""
+    if not (missing := rank - len(model.weights)):
+        return model
+    factors = [np.hstack([f, np.eye(len(f), 1, dtype=f.dtype).repeat(missing, 1)]) for f in model.factors]
+    return Components(np.pad(model.weights, (0, missing)), factors)
+
+
 def column_lengths(factor: Array) -> Array:
     return with_unit_columns([factor], factor.dtype).weights
 

@@ -11,7 +11,7 @@ from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart, Starts
 from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, is_promising, live_components, own_parts
+from hosvd._objectives.components import Components, is_promising, live_components, own_parts, padded_to
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.growth import Growth
 from hosvd._objectives.stages import quickened
@@ -96,7 +96,7 @@ class GrownStarts(Starts[Components]):
             (start, self.noise), self._may_revise_noise = mended, False
             self.objective = self._weighed()
             yield Restart(self.objective.start(start), sweeps=1, slack=math.inf, objective=self.objective)
-        model = self.growth.rescaled(now.state)
+        model = self.growth.rescaled(padded_to(now.state, self.rank))
         parts = own_parts(model.factors, model.weights)
         distance = now.residuals.noise * math.prod(operand.shape)  # as if all entries were observed
         idle = parts**2 * operand.observed <= distance

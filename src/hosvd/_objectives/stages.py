@@ -1,6 +1,7 @@
 """One stage of a grown start: sweeps in which new components are held by a ridge that fades."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,12 @@ class Stage(NamedTuple):
             if self.noise
             else self.fit.state
         )
+
+    def evidence(self) -> float:
+        """The objective after some sweeps with shrinkage, which is comparable under any noise. Lower is likelier."""
+        objective, operand = replace(self.objective, shrinks=True), self.objective.operand.weighted()
+        run = Run(objective, objective.start(self.fit.state), StoppingRule(STAGE_TOL, operand.dtype, True))
+        return run.until_converged(STAGE_SWEEPS).objective * self.noise.objective_ratio(operand)
 
 
 def settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:

@@ -13,7 +13,7 @@ from hosvd._core.parafac2 import polar_factors, sweep_core
 from hosvd._cp.fit import CPFit
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
-from hosvd._fit.loop import minimise
+from hosvd._fit.loop import fitted_start
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._fit.run import Run, Start
@@ -161,15 +161,6 @@ def searched(
     core: CoreObjective, count: int | None, rule: StoppingRule, rng: np.random.Generator, outer: Monitor
 ) -> tuple[Array | None, Array, Array]:
     """The amounts, if the core has all slices; H; and C."""
-    checkpoint, entrants = outer.checkpoint, CoreStarts(core, rule, rng).entrants(count)
-    if (state := checkpoint.recalled("start")) is None:
-        monitor = Monitor(
-            outer.name, MOST_SWEEPS, rule, lambda _, error: outer.note(error), checkpoint, "search"
-        )
-        outer.note(1.0)  # which opens the user's bar
-        with progress_scope(False):
-            state = minimise(core, entrants, monitor).state
-    if not outer.cancelled:
-        checkpoint.hold("start", state)
+    state = fitted_start(core, CoreStarts(core, rule, rng).entrants(count), rule, MOST_SWEEPS, outer)
     amounts, mixing, loadings = core.factors(state)
     return amounts if core.is_whole else None, mixing, core.basis @ loadings

@@ -6,21 +6,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hosvd._fit.loop import fitted_start
+from hosvd._fit.monitor import Monitor
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import Restart, Starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import complete
 from hosvd._linalg.svd import thin_svd
-from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful
-from hosvd._objectives.components import Components, narrow_unfoldings
+from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful, is_scarce
+from hosvd._objectives.components import Components, narrow_unfoldings, padded_to
 from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.grown_starts import GrownStarts
 from hosvd._objectives.growth import Growth
 from hosvd._objectives.prior import LEAST_VARIANCE
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._objectives.squares import SquaredError
 from hosvd._operands.low_rank import CPValues, TuckerValues
 from hosvd._operands.observed.base import WeightedOperand
-from hosvd._runtime.convergence import Note, negligible_error
+from hosvd._runtime.convergence import negligible_error
 from hosvd._tucker.completion import Completion, orthonormalised
 from hosvd._tucker.imputation import Imputation
 from hosvd._tucker.iteration import Fit
@@ -35,6 +38,7 @@ NOISY, OWN_UNITS = 2, 100
 EXACT, CLEARING_NOISE = 1e-6, 1e-4
 # A fit that is only a start has this limit, and the first tolerance or, to clear those out, the second.
 ROUGH_SWEEPS, ROUGH_TOL, CLEARING_TOL = 60, 1e-3, 1e-5
+CP_SWEEPS, CP_TOL = 300, 1e-4  # of the CP fit that starts a fit of scarce data
 
 
 class CompletionStarts(Starts[Projection]):
@@ -50,19 +54,25 @@ class CompletionStarts(Starts[Projection]):
         ranks: Sequence[int | None],
         shrinks: bool,
         rng: np.random.Generator,
-        note: Note,
+        monitor: Monitor,
         given: Projection | None,
     ) -> None:
-        self.operand, self.ranks, self.shrinks, self.rng, self.note = operand, ranks, shrinks, rng, note
+        self.operand, self.ranks, self.shrinks, self.rng, self.note = (
+            operand,
+            ranks,
+            shrinks,
+            rng,
+            monitor.note,
+        )
         self._is_given, self._rank = given is not None, max(filter(None, ranks), default=1)
         self._modes = [mode for mode, rank in enumerate(ranks) if rank]
         self._fills = operand.can_be_filled and is_plentiful(operand, self._rank)
-        self.noise, self._is_cleared, self._is_plain = SliceNoise.even(operand), False, False
+        self.noise, self._is_cleared, self._is_enough = SliceNoise.even(operand), False, False
         if given:
             self.noise = self._noise_under(given)
             self.first = with_bases(ranks, given.core, self.noise.restored(given.bases, power=-1))
         else:
-            self.first = self._first()
+            self.first = self._of_whole_cp_fit(monitor) if is_scarce(operand, self._rank) else self._first()
         self.objective = Completion(self.noise.rescaled, shrinks, self.noise)
 
     def _first(self) -> Projection:
@@ -75,7 +85,7 @@ class CompletionStarts(Starts[Projection]):
         plain = imputation.start(_mean(self.operand), self.note) if self._fills else None
         self._fills = plain is not None
         if plain and not _is_uneven(self._noise_under(plain)):
-            self._is_plain = True
+            self._is_enough = True
             return plain
         model, noise = self._growth.first(None, self.shrinks)
         if not plain and _is_uneven(noise) and not _has_own_units(noise):
@@ -85,10 +95,27 @@ class CompletionStarts(Starts[Projection]):
         self.noise = noise
         return self._of_cp(model)
 
+    def _of_whole_cp_fit(self, monitor: Monitor) -> Projection:
+        """Where observations are scarce, a core could fit any start. So the race and the restarts are left to CP.
+
+        This also sets the `noise`. Of 140 scarce problems, 11 failed this way, and 15 in a race of Tucker models.
+        """
+        whole = [mode for mode, rank in enumerate(self.ranks) if not rank]
+        starts = GrownStarts(
+            self._cp, self._rank, self.rng, self.note, learns_noise=self.shrinks, whole_modes=whole
+        )
+        rule = StoppingRule(CP_TOL, self.operand.dtype, True)
+        model = fitted_start(starts.objective, starts.entrants(None), rule, CP_SWEEPS, monitor)
+        self._growth, self.noise, self._is_enough = starts.growth, starts.noise, True
+        return self._of_cp(padded_to(model, self._rank))
+
+    @property
+    def _cp(self) -> SquaredError:
+        return SquaredError(self.operand, Squares(), Constraints.none(len(self.ranks)), shrinks=True)
+
     @functools.cached_property
     def _growth(self) -> Growth:
-        cp = SquaredError(self.operand, Squares(), Constraints.none(len(self.ranks)))
-        return Growth(cp, self._rank, self.rng, self.note, self._modes)
+        return Growth(self._cp, self._rank, self.rng, self.note, self._modes)
 
     def _noise_under(self, start: Projection) -> SliceNoise:
         """The residuals of an exact fit say nothing of it, nor do those of a start that is no model of the data."""
@@ -142,8 +169,8 @@ class CompletionStarts(Starts[Projection]):
 
     @property
     def affordable(self) -> int:
-        """A fit of filled data that has passed its checks needs no rival."""
-        return 1 if self._is_plain else affordable_grown_starts(self.operand, self._rank)
+        """A fit of filled data that has passed its checks needs no rival, nor does the winner of CP's race."""
+        return 1 if self._is_enough else affordable_grown_starts(self.operand, self._rank)
 
     def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
         if cleared := self._cleared(now):

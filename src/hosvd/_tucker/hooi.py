@@ -89,9 +89,7 @@ class HOOI(TuckerSolver):
             rule = StoppingRule.default(operand.dtype, True, unknowns, operand.observed, TIGHT_TOL)
         rng = make_generator(self.rng)
         monitor = self._monitor(rule, rng, operand)
-        problem, entrants = objective_and_entrants(
-            operand, ranks, init, self.starts, shrinks, rng, monitor.note
-        )
+        problem, entrants = objective_and_entrants(operand, ranks, init, self.starts, shrinks, rng, monitor)
         (core, bases, spectra), error, objective, learnt, _ = minimise(problem, entrants, monitor)
         monitor.warn_unless_done()
         if not shrinks:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._fit.loop import minimise
+from hosvd._fit.loop import fitted_start, minimise
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import StoppingRule
@@ -154,7 +154,7 @@ class NonnegativeTucker(TuckerSolver):
             if all(part.min() >= 0 for part in (init[0], *init[1])):
                 given = _as_start(operand, ranks, *init)
         elif isinstance(objective, WeightedSweeps):
-            grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor.note, None)
+            grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor, None)
             objective = rough = WeightedSweeps(grown.noise.rescaled, objective.shrinks, grown.noise)
             subspaces = grown.first.bases
         else:
@@ -163,20 +163,7 @@ class NonnegativeTucker(TuckerSolver):
         entrants = starts.entrants(count, given and functools.partial(starts.begun, given))
         if rough is objective:
             return objective, entrants
-        monitor.note(1.0)  # This opens the progress bar, which the search must not have one beside.
-        checkpoint = monitor.checkpoint
-        with progress_scope(False):
-            search = Monitor(
-                monitor.name,
-                self.max_iter,
-                monitor.rule,
-                lambda _, error: monitor.note(error),
-                checkpoint,
-                "search",
-            )
-            found = checkpoint.recalled("start") or minimise(rough, entrants, search).state
-        if not monitor.cancelled:
-            checkpoint.hold("start", found)
+        found = fitted_start(rough, entrants, monitor.rule, self.max_iter, monitor)
         return objective, Entrants([lambda: objective.begin(found)])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from hosvd._arrays.dense import read_only
 from hosvd._arrays.scaling import largest_part
 from hosvd._core.tuning import SMALL_PROJECTION
+from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._fit.run import Start
 from hosvd._fit.starts import Entrants, Restart, Starts
@@ -19,7 +20,6 @@ from hosvd._linalg.bases import random_normal
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.dense.operand import DenseOperand
-from hosvd._runtime.convergence import Note
 from hosvd._runtime.options import check_choice
 from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.completion_starts import CompletionStarts
@@ -143,12 +143,12 @@ def objective_and_entrants(
     count: int | None,
     shrinks: bool,
     rng: np.random.Generator,
-    note: Note,
+    monitor: Monitor,
 ) -> tuple[Objective[Projection], Entrants[Projection]]:
     given = checked_start(operand, ranks, *init) if isinstance(init, tuple) else None
     count = count or (1 if given or init == "random" else None)
     if operand.has_gaps_or_weights:
-        grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, note, given)
+        grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, monitor, given)
         return grown.objective, grown.entrants(count, given and (lambda: grown.objective.begin(grown.first)))
     starts = CompleteStarts(operand.zero_filled(), ranks, rng, init == "random", given is not None)
     return OrthogonalIteration(starts.operand, ranks), starts.entrants(
