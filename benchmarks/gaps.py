@@ -1,4 +1,4 @@
-"""Whole default fits of observed entries and of counts, with results checked: gaps.py [completion] [poisson]."""
+"""Whole default fits with gaps and of counts, with results checked: gaps.py [masks] [completion] [poisson]."""
 
 import sys
 import time
@@ -42,6 +42,35 @@ def completion():
         row(f"{count:,}", duration(seconds(fit, 2)), f"{allocated(fit) / 1e6:.0f} MB", f"{rmse:.4f}")
 
 
+def masks():
+    """A few gaps against none, and many against TensorLy. Errors are taken in the gaps."""
+    import tensorly
+    from tensorly.decomposition import parafac, tucker
+
+    x = np.ascontiguousarray(tensorly.datasets.load_indian_pines().tensor, float)
+    chances = np.random.default_rng(0).random(x.shape)
+    few, many = chances > 0.001, chances > 0.3
+
+    def error(values, seen):
+        return np.linalg.norm((values - x)[~seen])
+
+    header("Work", "hosvd", "Peer", "Ratio")
+    for solver, method, rebuild in [
+        (hosvd.CPD(10), parafac, tensorly.cp_to_tensor),
+        (hosvd.HOOI((20, 20, 5)), tucker, tensorly.tucker_to_tensor),
+    ]:
+        name, whole, ours = type(solver).__name__, partial(solver.fit, x), partial(solver.fit, x, few)
+        assert error(ours().to_dense(), few) < 1.1 * error(whole().to_dense(), few)
+        compare(
+            f"{name} of Indian Pines, 0.1% missing", seconds(ours, 2), {"Ours with none": seconds(whole, 2)}
+        )
+        began = time.perf_counter()
+        theirs = method(x * many, solver.rank, mask=many, random_state=0)
+        peer, ours = time.perf_counter() - began, partial(solver.fit, x, many)
+        assert error(ours().to_dense(), many) < 1.1 * error(rebuild(theirs), many)
+        compare(f"{name} of Indian Pines, 30% missing", seconds(ours, 2), {"TensorLy": peer})
+
+
 def log_likelihood(model, x):
     weights, factors = model
     total = weights @ np.prod([factor.sum(0) for factor in factors], 0)
@@ -66,6 +95,6 @@ def poisson():
 
 
 if __name__ == "__main__":
-    groups = {"completion": completion, "poisson": poisson}
+    groups = {"masks": masks, "completion": completion, "poisson": poisson}
     for group in sys.argv[1:] or groups:
         groups[group]()
