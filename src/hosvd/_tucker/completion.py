@@ -109,7 +109,7 @@ class Completion(Objective[Projection]):
             )
         for mode in [mode for mode, basis in enumerate(bases) if basis is not None]:
             bases[mode] = None
-            rows, variances = self._rows(core, bases, mode, learnt)
+            rows, variances, charge = self._rows(core, bases, mode, learnt)
             # The rows become orthonormal, and are turned to the core's singular vectors, in which its entries and
             # the columns are nearly independent. The core takes up the inverse.
             basis, triangle = np.linalg.qr(np.vstack([rows, np.diag(np.sqrt(variances.sum(0)))]))
@@ -123,7 +123,12 @@ class Completion(Objective[Projection]):
                 divergence += prior.divergence(variances[seen])
                 learnt.priors[mode] = prior.transformed(change)
                 mean_variance = weights @ variances * (len(rows) / operand.observed)
-                learnt.uncertainties[mode] = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
+                own = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
+                if operand.has_weights:
+                    # Weights often fall where the model peaks. An average would then charge too much, and flatten it.
+                    average = self.density * float(own @ row_gram(unfold(core, mode)).diagonal().real)
+                    own *= charge / max(charge, average, LEAST_VARIANCE)
+                learnt.uncertainties[mode] = own
                 rows[~seen] = prior.mean
             turned = rows @ change if learnt else basis[: len(rows)] @ turn
             bases[mode] = turned.astype(operand.dtype, order="C")
@@ -151,8 +156,8 @@ class Completion(Objective[Projection]):
 
     def _rows(
         self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None
-    ) -> tuple[Array, Array]:
-        """A mode's best rows for the core and the other bases, and the variances of their entries."""
+    ) -> tuple[Array, Array, float]:
+        """A mode's best rows for the rest of the model, their variances, and what those add to the squared error."""
         operand, flat = self.operand, in_double(unfold(core, mode))
         weights = operand.all_slice_weights[mode]
         if learnt:
@@ -163,17 +168,18 @@ class Completion(Objective[Projection]):
             spread = matmul(flat * unfold(uncertainty, mode), flat.T.conj())
             spread += np.diag(unfold(self._core_variance(learnt), mode).sum(1))
             spread *= len(weights) / math.prod(operand.shape)
-        solutions, variances = [], []
+        solutions, variances, charge = [], [], 0.0
         for rows in operand.row_blocks(mode, len(flat)):
-            equations = operand.tucker_equations(core, bases, mode, rows)
+            equations = data = operand.tucker_equations(core, bases, mode, rows)
             if learnt:
-                equations += prior
+                equations = data + prior
                 equations.grams += weights[rows, None, None] * spread
             solutions.append(equations.solve())
             variances.append(
                 learnt.noise / equations.curvature() if learnt else np.zeros(equations.rhs.shape)
             )
-        return np.concatenate(solutions), np.concatenate(variances)
+            charge += float(np.sum(variances[-1] * data.curvature()))
+        return np.concatenate(solutions), np.concatenate(variances), charge
 
     def _core(self, core: Array, bases: Bases, ridges: Array | float) -> tuple[Array, float]:
         """A better core under a ridge for each entry, and its squared error.
