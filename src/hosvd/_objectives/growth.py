@@ -174,12 +174,15 @@ class Growth:
         """A start from a root of the data with its signs, in which a few huge entries do not hide all the others.
 
         The root of one component is again one component, with the same signs, and those are what is hard to find.
+        The entries count alike, since weights that fall where the data peaks hide those peaks from other starts.
         """
-        objective = self._objective
-        roots = objective.operand.weighted().changed(
-            lambda batch: (np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, batch.weights)
-        )
-        other = self._on(roots, self.rank, self._turn // 4)
+        objective, data = self._objective, self._objective.operand.weighted()
+
+        def roots(batch: Batch) -> tuple[Array, Array]:
+            weights = np.sign(batch.weights) if data.has_weights else batch.weights
+            return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, weights
+
+        other = self._on(data.changed(roots), self.rank, self._turn // 4)
         model = other._grown(other._level, lambda stage: stage).model
         return Stage(objective, objective.sweep(objective.measured(model)), self._noise).model
 
