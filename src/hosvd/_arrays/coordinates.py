@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from hosvd._linalg.deferred import deferred, reduced
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array, Shape
 
@@ -42,7 +43,10 @@ def with_unit_mode(x: "scipy.sparse.coo_array", mode: int) -> "scipy.sparse.coo_
 def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
     """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
     for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
-        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+        if not len(positions):
+            continue
+        least, most = reduced((np.minimum, deferred(positions)), (np.maximum, deferred(positions)))
+        if not 0 <= least <= most < size:
             raise ValueError(
                 f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
             )

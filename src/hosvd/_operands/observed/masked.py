@@ -270,7 +270,8 @@ def sample_of_blocks(
     def drawn(values: Array, weights: Array) -> tuple[Array, ...]:
         tries = rng.binomial(values.size, count / operand.observed)
         places = np.unravel_index(np.sort(rng.choice(values.size, tries, False, shuffle=False)), values.shape)
-        return tuple(index[weights[places] > 0] for index in places)
+        seen = np.flatnonzero(weights[places])
+        return tuple(index[seen] for index in places)
 
     entries = entries_of_blocks(((region, (part.values, part.weights)) for region, part in parts), drawn)
     return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)

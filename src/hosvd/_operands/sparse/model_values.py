@@ -14,22 +14,28 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
 
-def _pack(factors: Sequence[Array], points: Sequence[Array], coords: Array) -> list[Packed]:
-    """The factors, or only the rows needed if those are fewer. `coords` gets each point's rows in them."""
-    packed = []
+def _pack(
+    factors: Sequence[Array], points: Sequence[Array], coords: Array, weights: Array | None = None
+) -> list[Packed]:
+    """The factors, or only the rows needed if those are fewer. `coords` gets each point's rows in them.
+
+    Any `weights` go into the shortest factor.
+    """
+    packed, shortest = [], min(range(len(factors)), key=lambda mode: len(factors[mode]))
     for column, (factor, positions) in enumerate(zip(factors, points, strict=True)):
         few = len(positions) < len(factor)
         computed(np.arange(len(positions)) if few else deferred(positions), coords[:, column])
-        packed.append(Packed(factor[positions] if few else factor, None, False, thread_count()))
+        rows = factor[positions] if few else factor
+        if weights is not None and column == shortest:
+            rows = rows * weights.astype(rows.dtype)
+        packed.append(Packed(rows, None, False, thread_count()))
     return packed
 
 
 def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array]) -> Array:
     """A CP model's entries at `points`, which holds one array of indices for each mode."""
-    coords = np.zeros((len(points[0]), len(points) + 1), np.int32)
-    packed = _pack(factors, points, coords[:, :-1])
-    packed.append(Packed(weights.astype(factors[0].dtype)[None], None, False, thread_count()))
-    return model_values(coords, packed, None, thread_count())
+    coords = np.empty((len(points[0]), len(points)), np.int32)
+    return model_values(coords, _pack(factors, points, coords, weights), None, thread_count())
 
 
 def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array:
