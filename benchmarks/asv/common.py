@@ -34,6 +34,7 @@ def error_at_most(error, limit):
 
 def allocated(call):
     """The most bytes that `call` holds at once in NumPy arrays and Python objects."""
+    call()  # so that the modules which it imports on first use do not count
     tracemalloc.start()
     try:
         call()

@@ -56,6 +56,7 @@ class CompletionStarts(Starts[Projection]):
         rng: np.random.Generator,
         monitor: Monitor,
         given: Projection | None,
+        count: int | None,
     ) -> None:
         self.operand, self.ranks, self.shrinks, self.rng, self.note = (
             operand,
@@ -71,8 +72,10 @@ class CompletionStarts(Starts[Projection]):
         if given:
             self.noise = self._noise_under(given)
             self.first = with_bases(ranks, given.core, self.noise.restored(given.bases, power=-1))
+        elif count is None and is_scarce(operand, self._rank):  # A user's count of starts bounds the effort.
+            self.first = self._of_whole_cp_fit(monitor)
         else:
-            self.first = self._of_whole_cp_fit(monitor) if is_scarce(operand, self._rank) else self._first()
+            self.first = self._first()
         self.objective = Completion(self.noise.rescaled, shrinks, self.noise)
 
     def _first(self) -> Projection:

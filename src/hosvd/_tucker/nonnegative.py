@@ -154,7 +154,7 @@ class NonnegativeTucker(TuckerSolver):
             if all(part.min() >= 0 for part in (init[0], *init[1])):
                 given = _as_start(operand, ranks, *init)
         elif isinstance(objective, WeightedSweeps):
-            grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor, None)
+            grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor, None, count)
             objective = rough = WeightedSweeps(grown.noise.rescaled, objective.shrinks, grown.noise)
             subspaces = grown.first.bases
         else:

@@ -148,7 +148,7 @@ def objective_and_entrants(
     given = checked_start(operand, ranks, *init) if isinstance(init, tuple) else None
     count = count or (1 if given or init == "random" else None)
     if operand.has_gaps_or_weights:
-        grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, monitor, given)
+        grown = CompletionStarts(operand.weighted(), ranks, shrinks, rng, monitor, given, count)
         return grown.objective, grown.entrants(count, given and (lambda: grown.objective.begin(grown.first)))
     starts = CompleteStarts(operand.zero_filled(), ranks, rng, init == "random", given is not None)
     return OrthogonalIteration(starts.operand, ranks), starts.entrants(
