@@ -88,7 +88,7 @@ class Growth:
         return self._keeping_noise(stage)
 
     def _standardised(self) -> Stage | None:
-        """A start that is grown on slices of one size, if they are not, and then learns their noise.
+        """A start that is grown on slices of one size, if some are much larger, and then learns their noise.
 
         In scarce data a large slice can draw components that fit its noise, which its residuals then never show.
         Of 130 such problems with variables in their own units, 10 failed without this rival, and 6 with it.
@@ -97,7 +97,8 @@ class Growth:
             return None
         stage, levels = self._level, self._slice_levels
         stage = stage._replace(fit=stage.objective.measured(levels)) if levels else stage
-        if not (stage := self._revised(stage, tolerated=1)).noise:
+        stage = self._revised(stage, tolerated=1)
+        if not any(own is not None and own.max() > EVEN_RATIO for own in stage.noise.levels):
             return None
         return self._relearnt(self._grown(stage, lambda stage: stage), self._revised)
 
