@@ -172,3 +172,13 @@ def test_spare_components_do_not_hide_the_noise_of_a_large_variable(seed):
     seen = rng.random(shape) < 0.033
     found = CPD(4).fit(units * (clean + 0.3 * normal(rng, shape)), seen).to_dense()
     assert np.sqrt(np.mean((found / units - clean) ** 2)) < 0.35
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_every_kind_of_start_suits_spread_data(weighted, rng):
+    x, seen = signal(rng, (12, 11, 10), 2), rng.random((12, 11, 10)) < 0.5
+    weights = rng.lognormal(size=x.shape) if weighted else None
+    model = hosvd.DistributedCPD(2, starts=5).fit(
+        x + 0.01 * normal(rng, x.shape), seen, entry_weights=weights
+    )
+    assert relative(model.to_dense(), x) < 0.02

@@ -180,7 +180,11 @@ class Growth:
         objective, data = self._objective, self._objective.operand.weighted()
 
         def roots(batch: Batch) -> tuple[Array, Array]:
-            weights = np.sign(batch.weights) if data.has_weights else batch.weights
+            weights = (
+                batch.weights
+                if batch.weights.dtype == bool or not data.has_weights
+                else np.sign(batch.weights)
+            )
             return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, weights
 
         other = self._on(data.changed(roots), self.rank, self._turn // 4)
