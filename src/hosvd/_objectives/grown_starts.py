@@ -79,7 +79,7 @@ class GrownStarts(Starts[Components]):
         return affordable_grown_starts(self.objective.operand, self.rank)
 
     def restarts(self, now: Fit) -> Iterator[Restart[Components]]:
-        """A component may do little, or shrinkage may have dropped it early on. Those start again.
+        """A component may lie in the gaps or do little, or shrinkage may have dropped it early on. Those start again.
 
         Where data is scarce, a strong component may be wrong too, so each gets its turn while that is cheap.
         """
@@ -97,6 +97,8 @@ class GrownStarts(Starts[Components]):
             self.objective = self._weighed()
             yield Restart(self.objective.start(start), sweeps=1, slack=math.inf, objective=self.objective)
         model = self.growth.rescaled(padded_to(now.state, self.rank))
+        if (hidden := self.growth.hidden(model)).any():
+            yield Restart(functools.partial(self._renewed, model, hidden))
         parts = own_parts(model.factors, model.weights)
         distance = now.residuals.noise * math.prod(operand.shape)  # as if all entries were observed
         idle = parts**2 * operand.observed <= distance

@@ -20,6 +20,7 @@ from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.constraints import Constraints
+from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
 from hosvd._objectives.stages import STAGE_SWEEPS, STAGE_TOL, Stage, settled
@@ -43,6 +44,7 @@ FEW_OBSERVATIONS = 2  # for each unknown, as in ratings. With fewer, a model can
 ROBUST_FLOOR = 1e-3
 # Even noise must bring the objective down to this fraction, since it is judged without shrinkage.
 FALSE_NOISE = 0.95
+HIDDEN_SHARE = 0.1  # of what would be observed of a component if the gaps were spread evenly
 MOST_REVISIONS = 4  # of the slices' noise at a time, and of a stage under new noise
 
 
@@ -220,6 +222,15 @@ class Growth:
         return with_unit_columns(
             self._noise.restored(model.factors, power=-1), self._whole.dtype, model.weights
         )
+
+    def hidden(self, model: Components) -> Array:
+        """Which components of a `rescaled` model lie almost wholly in the gaps, where nothing holds them."""
+        data = self._objective.operand.weighted()
+        if not (data.has_batches and data.has_gaps_or_weights):
+            return np.zeros(len(model.weights), bool)
+        usual = data.observed / math.prod(data.shape)
+        flags: Array = data.collectives.agreed(observed_squares(data, model.factors) < HIDDEN_SHARE * usual)
+        return flags & (model.weights > 0)
 
     def renewed(self, model: Components, dropped: Array) -> Components:
         """One stage, in which new components take the place of some in a `rescaled` model."""
