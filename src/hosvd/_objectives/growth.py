@@ -228,6 +228,7 @@ class Growth:
         data = self._objective.operand.weighted()
         if not (data.has_batches and data.has_gaps_or_weights):
             return np.zeros(len(model.weights), bool)
+        data = enough_of(data, 0)
         usual = data.observed / math.prod(data.shape)
         flags: Array = data.collectives.agreed(observed_squares(data, model.factors) < HIDDEN_SHARE * usual)
         return flags & (model.weights > 0)
