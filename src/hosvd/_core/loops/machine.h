@@ -56,7 +56,7 @@ static int missing_cores(int threads) {
 static int team_size(int threads) {
     static __thread struct {
         double next_look, stay, stay_ends;
-        int limit, calm_looks; /* no limit is 0 */
+        int limit, calm_looks, was_crowded; /* no limit is 0 */
     } team;
     if (threads <= 1) return 1;
     double now = seconds_of(CLOCK_MONOTONIC);
@@ -69,7 +69,10 @@ static int team_size(int threads) {
     now = seconds_of(CLOCK_MONOTONIC);
     team.next_look = now + LOOK_SECONDS;
     if (starting) return size;
-    if (!missing) {
+    /* Even an idle system takes a core for a moment now and then, so a calm team waits for a second look. */
+    int may_pass = !team.stay && !team.was_crowded;
+    team.was_crowded = missing;
+    if (!missing || may_pass) {
         if (!team.limit && team.calm_looks < CALM_LOOKS && ++team.calm_looks == CALM_LOOKS) team.stay = 0;
         return size;
     }
