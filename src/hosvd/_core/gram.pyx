@@ -10,6 +10,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from hosvd._core.machine cimport active_isa, task_count, team
+from hosvd._core.partial cimport cleared
 from hosvd._core.strided cimport (
     Matrix,
     cache_aligned,
@@ -249,7 +250,7 @@ cdef tuple summed_products(array, int row_axes, double scale, bint single, int t
     cdef Py_ssize_t batch = min(k, threads * blocks * BLOCK_TERMS)
     cut_work(&plan, batch, threads)
 
-    memory = np.zeros(plan.slices * (area + 2 * plan.panels) + threads * plan.scratch_size + plan.n + 8)
+    memory = cleared(plan.slices * (area + 2 * plan.panels) + threads * plan.scratch_size + plan.n + 8, threads)
     cdef double* out = <double*>data_of(result)
     cdef double* scratch = <double*>cache_aligned(data_of(memory))
     cdef double* sums = scratch + threads * plan.scratch_size

@@ -27,3 +27,4 @@ cdef void inverse_root(const number* gamma, Py_ssize_t rank, double ridge, numbe
 cdef void cholesky(const number* gamma, Py_ssize_t rank, double ridge, number* lower) noexcept nogil
 
 cdef void substitute(const number* lower, Py_ssize_t rank, number* row) noexcept nogil
+cdef Py_ssize_t piece_count(Py_ssize_t work, Py_ssize_t most) noexcept nogil

@@ -6,6 +6,8 @@ from libc.math cimport sqrt
 from libc.string cimport memcpy
 
 from hosvd._core.machine cimport team
+from hosvd._core.partial cimport added
+from hosvd._core.strided cimport data_of
 
 import numpy as np
 
@@ -153,18 +155,44 @@ def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonal
         start = stop
 
 
-def weighted_gram(const number[:, :, ::1] gammas, const number[:, ::1] rows):
-    """The sum over i of Gamma_i times, entry by entry, a_i^T conj(a_i)."""
-    cdef Py_ssize_t rank = rows.shape[1], i, r, s
-    cdef number entry
-    if gammas.shape[0] != rows.shape[0] or not rank == gammas.shape[1] == gammas.shape[2]:
-        raise ValueError(f"the normal equations do not fit {rows.shape[0]} rows of {rank} unknowns")
-    result = np.zeros((rank, rank), np.float64 if number is double else np.complex128)
-    cdef number[:, ::1] out = result
-    with nogil:
-        for i in range(rows.shape[0]):
-            for r in range(rank):
-                entry = rows[i, r]
-                for s in range(rank):
-                    out[r, s] = out[r, s] + gammas[i, r, s] * entry * conjugate(rows[i, s])
-    return result
+cdef void add_row(const number* gamma, const number* psi, const number* row, Py_ssize_t rank, bint is_shared,
+                  const double* diagonals, const double* variances, number* sums) noexcept nogil:
+    cdef Py_ssize_t r, s
+    for r in range(rank):
+        sums[r] = sums[r] + psi[r] * conjugate(row[r])
+    for r in range(rank if diagonals else 0):
+        sums[rank + r] = sums[rank + r] + (diagonals[r] * real_part(row[r] * conjugate(row[r]))
+                                           + (real_part(gamma[r * rank + r]) + diagonals[r]) * variances[r])
+    for r in range(0 if is_shared else rank):
+        for s in range(rank):
+            sums[(2 + r) * rank + s] = sums[(2 + r) * rank + s] + gamma[r * rank + s] * row[r] * conjugate(row[s])
+
+
+def sums_for_scales(const number[:, :, ::1] gammas, const number[:, ::1] psi, const number[:, ::1] rows,
+                    const double[:, ::1] diagonals, const double[:, ::1] variances, int threads):
+    """The right-hand side, the variance and the Gram matrix of `NormalEquations.for_scales`, one below the other.
+
+    The variance needs the `diagonals` that are added to the Gammas, and the Gram matrix needs a Gamma for each row.
+    """
+    cdef Py_ssize_t count = rows.shape[0], rank = rows.shape[1], piece, i
+    cdef bint is_shared = gammas.shape[0] == 1, is_certain = diagonals is None or variances is None
+    if (gammas.shape[0] not in (1, count) or psi.shape[0] != count
+            or not rank == gammas.shape[1] == gammas.shape[2] == psi.shape[1]
+            or not is_certain and (diagonals.shape[0] not in (1, count) or variances.shape[0] != count
+                                   or not rank == diagonals.shape[1] == variances.shape[1])):
+        raise ValueError(f"the normal equations do not fit {count} rows of {rank} unknowns")
+    cdef Py_ssize_t height = 2 if is_shared else 2 + rank, pieces = piece_count(count * rank * height, count // height)
+    result = np.zeros((pieces, height, rank), np.float64 if number is double else np.complex128)
+    cdef number* sums = <number*>data_of(result)
+    threads = min(threads, pieces)
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
+        for i in range(count * piece // pieces, count * (piece + 1) // pieces):
+            add_row(&gammas[0 if is_shared else i, 0, 0], &psi[i, 0], &rows[i, 0], rank, is_shared,
+                    NULL if is_certain else &diagonals[min(i, diagonals.shape[0] - 1), 0],
+                    NULL if is_certain else &variances[i, 0], sums + piece * height * rank)
+    return added(result, threads)
+
+
+cdef Py_ssize_t piece_count(Py_ssize_t work, Py_ssize_t most) noexcept nogil:
+    """The runs of rows that are summed apart. They follow from the shape alone, and so do the results."""
+    return max(1, min(work // SERIAL_WORK, most, 64))

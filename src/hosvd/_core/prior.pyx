@@ -1,48 +1,96 @@
 """The arithmetic of `_objectives/prior.py`, which every sweep with shrinkage repeats for each mode."""
 
-from libc.math cimport log
+from cython.parallel cimport prange
+from libc.math cimport log, sqrt
 
-from hosvd._core.normal cimport cholesky, conjugate, inverse_root, number, real_part
+from hosvd._core.machine cimport team
+from hosvd._core.normal cimport cholesky, conjugate, inverse_root, number, piece_count, real_part
+from hosvd._core.strided cimport data_of
 
 import numpy as np
-
 
 cdef double ROUNDING = 1e-15
 
 
-def learnt(const number[:, ::1] rows, const double[:, ::1] variances, double pseudo):
-    """The mean and the covariance of uncertain rows, as if there were `pseudo` more with uncorrelated entries."""
-    cdef Py_ssize_t count = rows.shape[0], rank = rows.shape[1], i, r, s
-    if variances.shape[0] != count or variances.shape[1] != rank:
-        raise ValueError("the rows and their variances differ in shape")
-    memory = np.zeros((rank + 2, rank), np.float64 if number is double else np.complex128)
-    cdef number[:, ::1] out = memory
-    cdef number* mean = &out[rank, 0]
-    cdef number* centred = &out[rank + 1, 0]
-    cdef number entry
+cdef double pseudo_rows(Py_ssize_t count, Py_ssize_t rank) noexcept:
+    """The covariance of `count` rows is estimated as if there were this many more, whose entries are uncorrelated.
+
+    It has about rank² entries to learn. With few rows for each, it would fit their chance correlations, and
+    components that only fit noise would seem to cost little. A quarter did best on planted models of too high a rank.
+    """
+    return 1 + rank * rank / (4.0 * count)
+
+
+cdef void add_moments(const number* row, const double* variances, const number* origin, Py_ssize_t rank,
+                      number* sums) noexcept nogil:
+    """`sums` has the second moments about `origin`, a row of first ones, one of log variances, and one of scratch."""
+    cdef number* centred = sums + (rank + 2) * rank
+    cdef Py_ssize_t r, s
+    for r in range(rank):
+        centred[r] = row[r] - origin[r]
+        sums[rank * rank + r] = sums[rank * rank + r] + centred[r]
+        sums[(rank + 1) * rank + r] = sums[(rank + 1) * rank + r] + log(variances[r])
+    for r in range(rank):
+        for s in range(r + 1):
+            sums[r * rank + s] = sums[r * rank + s] + conjugate(centred[r]) * centred[s]
+        sums[r * rank + r] = sums[r * rank + r] + variances[r]
+
+
+def learn(number[:, ::1] rows, double[:, ::1] variances, const double[::1] totals, bint fills_unseen, int threads):
+    """The lengths, mean, covariance and divergence of `learnt_rows`, which scales `rows` and `variances` in place.
+
+    Moments are taken about the first row that is seen, so that rows which are nearly alike keep their digits.
+    """
+    cdef Py_ssize_t size = rows.shape[0], rank = rows.shape[1], count = 0, first = 0, piece, i, r, s
+    if (variances.shape[0], variances.shape[1], totals.shape[0]) != (size, rank, size):
+        raise ValueError("the rows, their variances and their totals differ in size")
+    for i in reversed(range(size)):
+        if totals[i] > 0:
+            count, first = count + 1, i
+    if not count:
+        raise ValueError("no row has an observation")
+    cdef Py_ssize_t pieces = piece_count(size * rank * (rank + 16), size // rank)
+    cdef Py_ssize_t area = (rank + 3) * rank
+    memory = np.zeros((pieces + 1, rank + 3, rank), np.float64 if number is double else np.complex128)
+    lengths = np.empty(rank)
+    cdef number* covariance = <number*>data_of(memory)
+    cdef number* mean = covariance + rank * rank
+    cdef number* lower = covariance + area
+    cdef double* length = <double*>data_of(lengths)
+    cdef double pseudo = pseudo_rows(count, rank), divergence = 0
+    threads = min(threads, pieces)
     with nogil:
-        for i in range(count):
-            for r in range(rank):
-                mean[r] = mean[r] + rows[i, r]
+        for piece in prange(pieces, num_threads=team(threads), schedule="dynamic"):
+            for i in range(size * piece // pieces, size * (piece + 1) // pieces):
+                if totals[i] > 0:
+                    add_moments(&rows[i, 0], &variances[i, 0], &rows[first, 0], rank, covariance + piece * area)
+        for piece in range(1, pieces):
+            for i in range(area):
+                covariance[i] = covariance[i] + covariance[piece * area + i]
         for r in range(rank):
-            mean[r] = mean[r] / <double>count
-        for i in range(count):
-            for r in range(rank):
-                centred[r] = rows[i, r] - mean[r]
-            for r in range(rank):
-                entry = conjugate(centred[r])
-                for s in range(r + 1):
-                    out[r, s] = out[r, s] + entry * centred[s]
-                out[r, r] = out[r, r] + variances[i, r]
+            for s in range(r + 1):
+                covariance[r * rank + s] = covariance[r * rank + s] - conjugate(mean[r]) * mean[s] / <double>count
         for r in range(rank):
-            out[r, r] = real_part(out[r, r]) / count
+            mean[r] = rows[first, r] + mean[r] / <double>count
+            length[r] = sqrt(real_part(covariance[r * rank + r]) + count * real_part(mean[r] * conjugate(mean[r])))
+            mean[r] = mean[r] / length[r]
+            covariance[r * rank + r] = real_part(covariance[r * rank + r]) / (count * length[r] * length[r])
             for s in range(r):
-                out[r, s] = out[r, s] / (count + pseudo)
-                out[s, r] = conjugate(out[r, s])
-    return memory[rank], memory[:rank]
+                covariance[r * rank + s] = covariance[r * rank + s] / ((count + pseudo) * length[r] * length[s])
+                covariance[s * rank + r] = conjugate(covariance[r * rank + s])
+        cholesky(covariance, rank, rank * ROUNDING, lower)  # whose diagonal holds reciprocals
+        for r in range(rank):
+            divergence += count * log(length[r]) - (count + pseudo) * log(real_part(lower[r * rank + r]))
+            divergence -= (pseudo * log(real_part(covariance[r * rank + r])) + real_part(mean[rank + r])) / 2
+        for i in prange(size, num_threads=team(threads), schedule="static"):
+            for r in range(rank):
+                rows[i, r] = rows[i, r] / length[r] if totals[i] > 0 or not fills_unseen else mean[r]
+                variances[i, r] /= length[r] * length[r]
+    found = memory[0, :rank + 1].copy()
+    return lengths, found[rank], found[:rank], divergence
 
 
-def equations(const number[::1] mean, const number[:, ::1] covariance, double noise, double pseudo_share):
+def equations(const number[::1] mean, const number[:, ::1] covariance, double noise, Py_ssize_t count):
     """The Gram matrix and the right-hand side of `RowPrior.equations`."""
     cdef Py_ssize_t rank = mean.shape[0], k, r, s
     if covariance.shape[0] != rank or covariance.shape[1] != rank:
@@ -51,6 +99,7 @@ def equations(const number[::1] mean, const number[:, ::1] covariance, double no
     cdef number[:, ::1] out = memory
     cdef number* root = &out[rank + 1, 0]
     cdef number entry
+    cdef double pseudo_share = pseudo_rows(count, rank) / count if count else 0
     with nogil:
         inverse_root(&covariance[0, 0], rank, rank * ROUNDING, root)
         for k in range(rank):
@@ -64,20 +113,6 @@ def equations(const number[::1] mean, const number[:, ::1] covariance, double no
             for s in range(rank):
                 out[rank, s] = out[rank, s] + mean[r] * out[r, s]
     return memory[None, :rank], memory[rank:rank + 1]
-
-
-def log_determinants(const number[:, ::1] covariance):
-    """That of a positive definite matrix, and that of its diagonal alone."""
-    cdef Py_ssize_t rank = covariance.shape[0], r
-    cdef number[:, ::1] lower = np.empty((rank, rank), np.float64 if number is double else np.complex128)
-    cdef double whole = 0, diagonal = 0
-    if covariance.shape[1] != rank:
-        raise ValueError("the covariance is not square")
-    cholesky(&covariance[0, 0], rank, rank * ROUNDING, &lower[0, 0])
-    for r in range(rank):
-        whole -= 2 * log(real_part(lower[r, r]))
-        diagonal += log(real_part(covariance[r, r]))
-    return whole, diagonal
 
 
 def multiply_in(double[:, ::1] moments, const number[:, ::1] rows, const double[:, ::1] variances,

@@ -6,6 +6,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.string cimport memchr
 
 from hosvd._core.machine cimport active_isa, team
+from hosvd._core.partial cimport added
 from hosvd._core.product_plan cimport Block, Plan, Scratch, block_of, even_blocks
 from hosvd._core.slabs cimport plan_slabs, run_slabs
 from hosvd._core.strided cimport (
@@ -324,7 +325,7 @@ def multiply(left, int row_axes, right, double scale, bint conjugate, out, int t
     run_plan(&plan, threads)
     if plan.slices == 1:
         return result
-    total = result.sum(0, np.result_type(result, float)).astype(left.dtype, copy=False)
+    total = added(result, threads)
     return total if out is None else np.add(out, total, out=out)
 
 

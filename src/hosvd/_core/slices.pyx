@@ -5,8 +5,7 @@ from libc.math cimport log1p
 from libc.stdint cimport int32_t, uint8_t
 
 from hosvd._core.machine cimport team
-
-import numpy as np
+from hosvd._core.partial cimport added, cleared
 
 from hosvd._core import tuning
 
@@ -83,10 +82,10 @@ def slice_moments(const double[:] x, double scale, const double[:] m, const weig
             modes[k].indices, modes[k].stride = <const char*>&indices[0], indices.strides[0]
         total += size
     threads = max(1, min(threads, count // max(SERIAL_ENTRIES, total)))
-    result = np.zeros((threads, total, TERMS))
+    result = cleared((threads, total, TERMS), threads)
     cdef double[:, :, ::1] sums = result
     for piece in prange(threads if total else 0, nogil=True, num_threads=team(threads), schedule="static"):
         add_piece(x, scale, m, w, floor, modes, order, count * piece // threads, count * (piece + 1) // threads,
                   &sums[piece, 0, 0])
-    result = result.sum(0)
+    result = added(result, threads)
     return [result[modes[k].offset:modes[k].offset + modes[k].size] for k in range(order)]

@@ -16,6 +16,7 @@ from typing import NamedTuple
 PRODUCT_SERIAL_WORK = 200_000  # multiplications of a dense product
 GRAM_SERIAL_WORK = 2_000_000  # multiplications of a Gram matrix; below that, a whole fit gained nothing
 NORM_SERIAL_ENTRIES = 1 << 17
+PARTIAL_SERIAL_ENTRIES = 25_000  # of the sums that tasks have made apart
 KHATRI_RAO_SERIAL_WORK = 50_000  # multiplications of the second half of an MTTKRP
 JACOBI_SERIAL_WORK = 100_000  # entries that each thread touches in one round of rotations
 POLAR_SERIAL_WORK = 10_000  # the rows of all slices, and 32 more for each, times the square of the rank
@@ -215,8 +216,9 @@ FORMED_UNFOLDING = 1 << 24
 
 # ---- Data with gaps ----
 
-# A batch of entries that is compared with a model is a sixteenth of the data, but between these sizes. Larger ones
+# A batch of entries that is compared with a model is an eighth of the data, but between these sizes. Larger ones
 # spend less time in Python, between parallel regions, and need more memory.
+BATCHES_PER_PASS = 8
 SMALLEST_BATCH = 1 << 18
 LARGEST_BATCH = 1 << 21
 # Up to this share of an array, gaps are listed and filled one by one. With more, the whole model is the quicker.

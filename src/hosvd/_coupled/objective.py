@@ -18,11 +18,10 @@ from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._coupled.terms import CoupledTerm, LinearisedTerm, TermMisfit, slice_totals
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import column_sums
 from hosvd._objectives.alternating import solve_factor
 from hosvd._objectives.components import Components, normalised
 from hosvd._objectives.loss_options import has_link, is_squares
-from hosvd._objectives.prior import Posterior, RowPrior
+from hosvd._objectives.prior import Posterior, RowPrior, learnt_rows
 from hosvd._objectives.slice_noise import LEAST_RELATIVE_NOISE
 from hosvd._objectives.updates import Positive, Update, positive_step
 from hosvd._operands.base import ALL_ROWS
@@ -111,7 +110,7 @@ class CoupledObjective(Objective[Coupling]):
         learnt = None
         if self.shrinks:
             pairs, epsilon = zip(start.factors, self.seen, strict=True), self.terms[0].operand.epsilon
-            priors = {n: RowPrior.of_known(factor[seen], epsilon) for n, (factor, seen) in enumerate(pairs)}
+            priors = {n: RowPrior.of_known(factor, seen, epsilon) for n, (factor, seen) in enumerate(pairs)}
             learnt = Posterior(math.nan, priors, [np.zeros(factor.shape) for factor in start.factors])
         return self._iterate(start, self.measured(start), learnt, 0)._replace(objective=math.inf)
 
@@ -195,13 +194,9 @@ class CoupledObjective(Objective[Coupling]):
             rows = update._ahead(rows, previous, 1 / repeats - 1)
         if learnt:
             assert solved.curvature is not None
-            spread = noise / solved.curvature
-            lengths = np.sqrt(column_sums(np.abs(rows[seen]) ** 2 + spread[seen]))
-            rows, learnt.variances[number] = rows / lengths, spread / lengths**2
-            learnt.priors[number] = found = RowPrior.learnt(rows[seen], learnt.variances[number][seen])
-            nats += found.divergence(learnt.variances[number][seen])
-            if not update.couples_rows:
-                rows[~seen] = found.mean
+            found = learnt_rows(rows, noise / solved.curvature, seen, fills_unseen=not update.couples_rows)
+            rows, learnt.variances[number], lengths, learnt.priors[number], _ = found
+            nats += found.divergence
         else:
             lengths, rows = normalised(rows, previous, normalise)
         rows = update.nearest(rows) if isinstance(update, Positive) else rows

@@ -42,7 +42,7 @@ def _projected(objective: CPObjective, start: Components, mode: int, is_known: A
     operand, loss, constraints = objective.operand, objective.loss, objective.constraints.without_penalties
     priors, weights = {}, start.weights
     if (operand.has_gaps_or_weights or has_link(loss)) and is_known.any() and not loss.nonnegative:
-        prior = RowPrior.of_known(start.factors[mode][is_known], operand.epsilon)
+        prior = RowPrior.of_known(start.factors[mode], is_known, operand.epsilon)
         priors[mode] = prior.transformed(np.diag(np.maximum(weights, operand.epsilon * weights.max())))
     alone = Constraints({mode: constraints.updates[mode]}, {}, constraints.nonnegative & {mode})
     rows_only = replace(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._core import nonnegative, normal
-from hosvd._linalg.deferred import computed, deferred, reduced
-from hosvd._linalg.products import column_sums, in_double, matmul, row_gram
+from hosvd._linalg.deferred import computed, deferred
+from hosvd._linalg.products import in_double, matmul, row_gram
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
@@ -108,17 +108,13 @@ class NormalEquations:
 
     def for_scales(self, rows: Array, variances: Array | None = None) -> "NormalEquations":
         """The equations for one row of numbers, which multiply the columns of `rows` with these `variances`."""
-        if len(self.grams) > 1:
-            gram = normal.weighted_gram(self.grams, in_double(rows))
-        else:
-            gram = self.grams[0] * row_gram(rows.T)
-        products = np.multiply(deferred(self.rhs).astype(gram.dtype, copy=False), rows.conj())
-        scales = NormalEquations(gram[None], reduced((np.add, products), by_column=True)[0][None])
-        if variances is not None and self.variance is not None:
-            scales.variance = column_sums(self.variance * np.abs(rows) ** 2 + self.curvature() * variances)[
-                None
-            ]
-        return scales
+        grams, rhs, rows = (
+            np.ascontiguousarray(each, self.grams.dtype) for each in (self.grams, self.rhs, rows)
+        )
+        sums = normal.sums_for_scales(grams, rhs, rows, self.variance, variances, thread_count())
+        gram = grams * row_gram(rows.T) if len(grams) == 1 else sums[None, 2:]
+        is_certain = variances is None or self.variance is None
+        return NormalEquations(gram, sums[:1], None if is_certain else sums[1:2].real)
 
     @property
     def real(self) -> "NormalEquations":

@@ -15,7 +15,7 @@ from hosvd._runtime.typing import Array, Bases
 
 
 def in_double(array: Array) -> Array:
-    return np.ascontiguousarray(array, np.result_type(array, np.float64))
+    return np.ascontiguousarray(array, np.promote_types(array.dtype, float))
 
 
 def column_sums(matrix: Array) -> Array:

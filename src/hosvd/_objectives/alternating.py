@@ -86,7 +86,7 @@ def solve_factor(
         cost += update.cost(solutions[-1], equations, noise)
         if with_curvature:
             curvature = equations.curvature() - filled_share * data.grams.diagonal(0, 1, 2).real
-            curvatures.append(np.broadcast_to(curvature, equations.rhs.shape))
+            curvatures.append(curvature.repeat(len(equations.rhs), 0) if len(curvature) == 1 else curvature)
         if with_scales:
             variances = (1 - filled_share) * noise / curvatures[-1] if with_curvature else None
             block = data.for_scales(solutions[-1], variances)

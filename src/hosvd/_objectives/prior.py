@@ -10,6 +10,7 @@ from hosvd._core import prior as kernel
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double
 from hosvd._operands.base import Operand
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 # A floor for variances, relative to the data's squared norm. It keeps the equations defined when a fit is exact, and
@@ -20,15 +21,6 @@ LEAST_VARIANCE = 1e-60
 MOST_FITTED = 0.9
 
 
-def pseudo_rows(count: int, rank: int) -> float:
-    """The covariance of `count` rows is estimated as if there were this many more, whose entries are uncorrelated.
-
-    It has about rank² entries to learn. With few rows for each, it would fit their chance correlations, and
-    components that only fit noise would seem to cost little. A quarter did best on planted models of too high a rank.
-    """
-    return 1 + rank**2 / (4 * count)
-
-
 class RowPrior(NamedTuple):
     """Rows a have the `mean` m, of shape (rank,), and the `covariance` E[(a - m)^H (a - m)], of shape (rank, rank)."""
 
@@ -36,40 +28,59 @@ class RowPrior(NamedTuple):
     covariance: Array
 
     @classmethod
-    def learnt(cls, rows: Array, variances: Array) -> "RowPrior":
-        """The most likely prior for rows with these posterior means and variances."""
-        return cls(*kernel.learnt(in_double(rows), in_double(variances), pseudo_rows(*rows.shape)))
+    def of_known(cls, rows: Array, totals: Array, epsilon: float) -> "RowPrior":
+        """The prior of rows from columns of length 1 that are known but for a rounding of `epsilon`.
 
-    @classmethod
-    def of_known(cls, rows: Array, epsilon: float) -> "RowPrior":
-        """The prior of rows from columns of length 1 that are known but for a rounding of `epsilon`."""
-        return cls.learnt(rows, np.full(rows.shape, epsilon / len(rows)))
+        Only those count whose slices' `totals` are positive.
+        """
+        found = learnt_rows(rows, np.full(rows.shape, epsilon / np.count_nonzero(totals)), totals)
+        return found.prior.transformed(np.diag(found.lengths))
 
     def transformed(self, matrix: Array) -> "RowPrior":
         """The prior of the rows times `matrix`."""
         return RowPrior(self.mean @ matrix, matrix.T.conj() @ self.covariance @ matrix)
 
-    def equations(self, noise: float, count: int | None = None) -> NormalEquations:
+    def equations(self, noise: float, count: int = 0) -> NormalEquations:
         """What the prior adds to a row's normal equations, if the noise has this variance.
 
         When updating the very rows from which the prior was learnt, give their `count`. The spread of the
         pseudo-rows depends on those rows, and the derivative of that dependence draws them a little more to the mean.
         """
-        dtype, share = (
-            np.result_type(*self, float),
-            pseudo_rows(count, len(self.mean)) / count if count else 0,
+        dtype = np.promote_types(np.promote_types(self.mean.dtype, self.covariance.dtype), float)
+        mean, covariance = (
+            np.ascontiguousarray(self.mean, dtype),
+            np.ascontiguousarray(self.covariance, dtype),
         )
-        mean, covariance = (np.ascontiguousarray(each, dtype) for each in self)
-        return NormalEquations(*kernel.equations(mean, covariance, noise, share))
+        return NormalEquations(*kernel.equations(mean, covariance, noise, count))
 
-    def divergence(self, variances: Array) -> float:
-        """The Kullback-Leibler divergence of the rows' posterior from this prior, in nats.
 
-        The prior must have been learnt from those rows, for then only their posterior `variances` are needed.
-        """
-        pseudo = pseudo_rows(*variances.shape)
-        whole, diagonal = kernel.log_determinants(in_double(self.covariance))
-        return ((len(variances) + pseudo) * whole - pseudo * diagonal - float(np.log(variances).sum())) / 2
+class LearntRows(NamedTuple):
+    """Posterior means and variances in columns of expected length 1, and the `lengths` that those had.
+
+    `divergence` is Kullback and Leibler's, of the rows' posterior from their `prior`, in nats.
+    """
+
+    rows: Array
+    variances: Array
+    lengths: Array
+    prior: RowPrior
+    divergence: float
+
+
+def learnt_rows(rows: Array, variances: Array, totals: Array, *, fills_unseen: bool = True) -> LearntRows:
+    """A mode's new rows with their most likely prior.
+
+    A row whose slice has `totals` of 0 was never observed. It tells nothing of the prior, and with `fills_unseen`
+    becomes its mean.
+    """
+    rows, variances = (
+        np.array(rows, np.promote_types(rows.dtype, float), order="C"),
+        np.array(variances, order="C"),
+    )
+    lengths, *prior, divergence = kernel.learn(
+        rows, variances, in_double(totals), fills_unseen, thread_count()
+    )
+    return LearntRows(rows, variances, lengths, RowPrior(*prior), divergence)
 
 
 class Posterior(NamedTuple):

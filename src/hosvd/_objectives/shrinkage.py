@@ -12,12 +12,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import column_sums
 from hosvd._objectives.alternating import Step, solve_factor, squared_error
 from hosvd._objectives.components import Components
 from hosvd._objectives.constraints import Constraints
-from hosvd._objectives.prior import LEAST_VARIANCE, Posterior, RowPrior, learnt_noise, product_variance
-from hosvd._operands.base import ALL_ROWS, Operand
+from hosvd._objectives.prior import (
+    LEAST_VARIANCE,
+    Posterior,
+    RowPrior,
+    learnt_noise,
+    learnt_rows,
+    product_variance,
+)
+from hosvd._operands.base import Operand
 from hosvd._runtime.typing import Array
 
 # The objective counts the model's posterior variance at the observed entries. This share of it is counted instead at
@@ -35,17 +41,9 @@ LEAST_WEIGHT = 1e-30
 
 def first_posterior(operand: Operand, constraints: Constraints, start: Components, noise: float) -> Posterior:
     """That of a model whose factors are taken as known."""
-    factors = start.factors
-    priors = {
-        m: RowPrior.of_known(factors[m][_seen(operand, m)], operand.epsilon) for m in constraints.updates
-    }
+    factors, totals = start.factors, operand.weighted().all_slice_weights
+    priors = {m: RowPrior.of_known(factors[m], totals[m], operand.epsilon) for m in constraints.updates}
     return Posterior(noise, priors, [np.zeros(factor.shape) for factor in factors])
-
-
-def _seen(operand: Operand, mode: int) -> Array | slice:
-    """The rows that have an observation. The others tell nothing of the prior."""
-    weights = operand.weighted().all_slice_weights[mode]
-    return ALL_ROWS if weights.all() else weights > 0
 
 
 def shrunk_sweep(
@@ -67,8 +65,8 @@ def shrunk_sweep(
     priors, variances = dict(posterior.priors), list(posterior.variances)
     noise, divergence, cost = max(noise, LEAST_VARIANCE), 0.0, 0.0
     for mode, update in constraints.updates.items():
-        seen = _seen(operand, mode)
-        unit = priors[mode].equations(noise, len(factors[mode][seen]))
+        totals = operand.weighted().all_slice_weights[mode]
+        unit = priors[mode].equations(noise, int(np.count_nonzero(totals)))
         solved = solve_factor(
             operand,
             mode,
@@ -77,20 +75,18 @@ def shrunk_sweep(
             factors[mode],
             weights,
             noise,
-            NormalEquations(unit.grams / np.outer(weights, weights), unit.rhs / weights),
+            NormalEquations(unit.grams / (weights[:, None] * weights), unit.rhs / weights),
             with_scales=mode == max(constraints.updates),
             with_curvature=True,
             filled_share=operand.filled_share,
         )
         assert solved.curvature is not None
-        spread = noise / solved.curvature
-        weights = np.sqrt(column_sums(np.abs(solved.rows[seen]) ** 2 + spread[seen]))
-        rows, variances[mode] = solved.rows / weights, spread / weights**2
-        priors[mode] = RowPrior.learnt(rows[seen], variances[mode][seen])
-        if not isinstance(seen, slice) and not update.couples_rows:
-            rows[~seen] = priors[mode].mean
-        factors[mode] = rows.astype(operand.dtype, copy=False)
-        divergence += priors[mode].divergence(variances[mode][seen])
+        found = learnt_rows(
+            solved.rows, noise / solved.curvature, totals, fills_unseen=not update.couples_rows
+        )
+        weights, variances[mode], priors[mode] = found.lengths, found.variances, found.prior
+        factors[mode] = found.rows.astype(operand.dtype, copy=False)
+        divergence += found.divergence
         cost += solved.cost
     # Scaling a component's posterior and its priors together changes no divergence, so its best scale is a
     # least-squares problem. That step drops a useless component at once, where sweeps would take hundreds.

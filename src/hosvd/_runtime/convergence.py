@@ -1,5 +1,6 @@
 """How a fit warns, and what counts as no error."""
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable
@@ -34,6 +35,7 @@ def warn_caller(message: str, category: type[Warning]) -> None:
     warnings.warn(printable(message), category, stacklevel=level)
 
 
+@functools.cache
 def negligible_error(dtype: DType) -> float:
     """A relative error of a few hundred roundings is none."""
     return float(float(np.finfo(dtype).eps) ** 0.85)

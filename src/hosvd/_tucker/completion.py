@@ -18,7 +18,14 @@ import scipy.linalg
 from hosvd._core.columns import split_phases
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.products import in_double, matmul, mode_product, row_gram, unfold
-from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior, learnt_noise, plain_noise, variational_objective
+from hosvd._objectives.prior import (
+    LEAST_VARIANCE,
+    RowPrior,
+    learnt_noise,
+    learnt_rows,
+    plain_noise,
+    variational_objective,
+)
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
@@ -87,10 +94,10 @@ class Completion(Objective[Projection]):
     def _with_posterior(self, now: Fit) -> Fit:
         """A least-squares fit as the start of one with shrinkage."""
         operand, (core, bases, _) = self.operand, now.state
-        seen = {
-            m: basis[operand.all_slice_weights[m] > 0] for m, basis in enumerate(bases) if basis is not None
+        given = ((mode, basis) for mode, basis in enumerate(bases) if basis is not None)
+        priors = {
+            m: RowPrior.of_known(basis, operand.all_slice_weights[m], operand.epsilon) for m, basis in given
         }
-        priors = {mode: RowPrior.of_known(rows, operand.epsilon) for mode, rows in seen.items()}
         noise = plain_noise(now.error**2 * operand.squared_norm, _unknowns(core, bases), operand.observed)
         ones = [np.ones(width) for width in core.shape]
         scales = _slice_scales(np.abs(core) ** 2 + noise / self.density, ones)
@@ -118,10 +125,12 @@ class Completion(Objective[Projection]):
             core = mode_product(core, turn.conj().astype(core.dtype), mode)
             if learnt:
                 weights = operand.all_slice_weights[mode]
-                seen, change = weights > 0, scipy.linalg.solve_triangular(triangle, turn)
-                prior = RowPrior.learnt(rows[seen], variances[seen])
-                divergence += prior.divergence(variances[seen])
-                learnt.priors[mode] = prior.transformed(change)
+                change, found = (
+                    scipy.linalg.solve_triangular(triangle, turn),
+                    learnt_rows(rows, variances, weights),
+                )
+                divergence += found.divergence
+                learnt.priors[mode] = found.prior.transformed(found.lengths[:, None] * change)
                 mean_variance = weights @ variances * (len(rows) / operand.observed)
                 own = np.minimum(mean_variance @ np.abs(change) ** 2, 1)
                 if operand.has_weights:
@@ -129,7 +138,7 @@ class Completion(Objective[Projection]):
                     average = self.density * float(own @ row_gram(unfold(core, mode)).diagonal().real)
                     own *= charge / max(charge, average, LEAST_VARIANCE)
                 learnt.uncertainties[mode] = own
-                rows[~seen] = prior.mean
+                rows = found.rows * found.lengths
             turned = rows @ change if learnt else basis[: len(rows)] @ turn
             bases[mode] = turned.astype(operand.dtype, order="C")
         if not learnt:
@@ -157,7 +166,7 @@ class Completion(Objective[Projection]):
     def _rows(
         self, core: Array, bases: Bases, mode: int, learnt: TuckerPosterior | None
     ) -> tuple[Array, Array, float]:
-        """A mode's best rows for the rest of the model, their variances, and what those add to the squared error."""
+        """A mode's best rows for the rest of the model, their variances and, with weights, what those cost."""
         operand, flat = self.operand, in_double(unfold(core, mode))
         weights = operand.all_slice_weights[mode]
         if learnt:
@@ -178,7 +187,8 @@ class Completion(Objective[Projection]):
             variances.append(
                 learnt.noise / equations.curvature() if learnt else np.zeros(equations.rhs.shape)
             )
-            charge += float(np.sum(variances[-1] * data.curvature()))
+            if operand.has_weights:
+                charge += float(np.sum(variances[-1] * data.curvature()))
         return np.concatenate(solutions), np.concatenate(variances), charge
 
     def _core(self, core: Array, bases: Bases, ridges: Array | float) -> tuple[Array, float]:
@@ -217,7 +227,8 @@ def extrapolated(now: Projection, before: Projection, momentum: float) -> Projec
     core, bases = before.core, list(now.bases)
     for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
         if new is not None and old is not None:
-            turn = scipy.linalg.polar(old.T.conj() @ new)[0]
+            left, _, right = np.linalg.svd(old.T.conj() @ new)
+            turn = left @ right
             core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
     return Projection(now.core + momentum * (now.core - core), bases, [])
 

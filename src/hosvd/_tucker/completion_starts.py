@@ -58,13 +58,8 @@ class CompletionStarts(Starts[Projection]):
         given: Projection | None,
         count: int | None,
     ) -> None:
-        self.operand, self.ranks, self.shrinks, self.rng, self.note = (
-            operand,
-            ranks,
-            shrinks,
-            rng,
-            monitor.note,
-        )
+        self.operand, self.ranks, self.shrinks = operand, ranks, shrinks
+        self.rng, self.note = rng, monitor.note
         self._is_given, self._rank = given is not None, max(filter(None, ranks), default=1)
         self._modes = [mode for mode, rank in enumerate(ranks) if rank]
         self._fills = operand.can_be_filled and is_plentiful(operand, self._rank)
@@ -109,7 +104,7 @@ class CompletionStarts(Starts[Projection]):
         )
         rule = StoppingRule(CP_TOL, self.operand.dtype, True)
         model = fitted_start(starts.objective, starts.entrants(None), rule, CP_SWEEPS, monitor)
-        self._growth, self.noise, self._is_enough = starts.growth, starts.noise, True
+        self.noise, self._is_enough = starts.noise, True
         return self._of_cp(padded_to(model, self._rank))
 
     @property

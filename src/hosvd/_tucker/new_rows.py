@@ -51,7 +51,9 @@ def _rows(
     core, bases, _ = with_bases(core.shape, core, others)
     parts = []
     has_prior = operand.has_gaps_or_weights and len(known)
-    prior = RowPrior.of_known(known, operand.epsilon).equations(noise) if has_prior else None
+    prior = (
+        RowPrior.of_known(known, np.ones(len(known)), operand.epsilon).equations(noise) if has_prior else None
+    )
     for rows in operand.row_blocks(mode, core.shape[mode]):
         equations = operand.tucker_equations(core, bases, mode, rows)
         equations = equations if prior is None else equations + prior

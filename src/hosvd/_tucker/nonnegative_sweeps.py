@@ -16,7 +16,7 @@ from hosvd._core import kronecker
 from hosvd._core.columns import normalise
 from hosvd._fit.objective import Iterate, Objective
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import column_sums, expand, in_double, matmul, row_gram, unfold
+from hosvd._linalg.products import expand, in_double, matmul, row_gram, unfold
 from hosvd._objectives.alternating import solve_factor
 from hosvd._objectives.components import normalised, with_unit_columns
 from hosvd._objectives.prior import (
@@ -24,6 +24,7 @@ from hosvd._objectives.prior import (
     Posterior,
     RowPrior,
     learnt_noise,
+    learnt_rows,
     plain_noise,
     variational_objective,
 )
@@ -205,7 +206,7 @@ class WeightedSweeps(NonnegativeSweeps):
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
         noise = plain_noise(squares, core.size + sum(f.size for f in given.values()), operand.observed)
         priors = {
-            mode: RowPrior.of_known(factor[operand.all_slice_weights[mode] > 0], operand.epsilon)
+            mode: RowPrior.of_known(factor, operand.all_slice_weights[mode], operand.epsilon)
             for mode, factor in given.items()
         }
         variances = [np.zeros(0 if factor is None else factor.shape) for factor in factors]
@@ -222,12 +223,9 @@ class WeightedSweeps(NonnegativeSweeps):
                 continue
             rows, variances = self._rows(core, factors, mode, learnt)
             if learnt:
-                seen = operand.all_slice_weights[mode] > 0
-                lengths = np.sqrt(column_sums(rows[seen] ** 2 + variances[seen]))
-                rows, learnt.variances[mode] = rows / lengths, variances / lengths**2
-                learnt.priors[mode] = prior = RowPrior.learnt(rows[seen], learnt.variances[mode][seen])
-                divergence += prior.divergence(learnt.variances[mode][seen])
-                rows[~seen] = prior.mean
+                found = learnt_rows(rows, variances, operand.all_slice_weights[mode])
+                rows, learnt.variances[mode], lengths, learnt.priors[mode], _ = found
+                divergence += found.divergence
             else:
                 lengths, rows = normalised(rows, factor, normalise)
             core, factors[mode] = (

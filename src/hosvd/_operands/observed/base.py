@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hosvd._core.tuning import BLOCKS_PER_PASS, LARGEST_BATCH, ROW_GRAM_ENTRIES, SMALLEST_BATCH
+from hosvd._core.tuning import BATCHES_PER_PASS, LARGEST_BATCH, ROW_GRAM_ENTRIES, SMALLEST_BATCH
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.batches import Batch, Change
 from hosvd._operands.low_rank import CPValues, LowRank, TuckerValues
@@ -91,7 +91,7 @@ class WeightedOperand(Operand):
 
     @property
     def _batch_entries(self) -> int:
-        return min(max(self.stored // BLOCKS_PER_PASS, SMALLEST_BATCH), LARGEST_BATCH)
+        return min(max(self.stored // BATCHES_PER_PASS, SMALLEST_BATCH), LARGEST_BATCH)
 
     def _distance(self, model: LowRank) -> float:
         return sum(batch.squared_error(batch.predicted(model)) for batch in self.batches())

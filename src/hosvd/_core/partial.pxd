@@ -1,0 +1,2 @@
+cdef cleared(shape, int threads)
+cdef added(sums, int threads)
