@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from hosvd._linalg.deferred import deferred, reduced
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array, Shape
 
@@ -43,10 +42,9 @@ def with_unit_mode(x: "scipy.sparse.coo_array", mode: int) -> "scipy.sparse.coo_
 def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
     """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
     for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
-        if not len(positions):
-            continue
-        least, most = reduced((np.minimum, deferred(positions)), (np.maximum, deferred(positions)))
-        if not 0 <= least <= most < size:
+        # Without its sign, a negative number is above all the others of its type.
+        unsigned = positions.view(positions.dtype.str.replace("i", "u"))
+        if len(positions) and int(unsigned.max()) > min(size - 1, np.iinfo(positions.dtype).max):
             raise ValueError(
                 f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
             )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from hosvd._arrays.coordinates import MOST_SLICES
 from hosvd._core import entries as kernel
@@ -24,10 +23,15 @@ class Entries(NamedTuple):
 
     def sorted_by(self, modes: Sequence[int]) -> "Entries":
         """In lexicographic order of these modes. Ties keep their order."""
-        coords, values, sizes = self
+        entries = self
         for mode in reversed(modes):
-            coords, values = kernel.sort(coords, values, mode, sizes[mode], thread_count())
-        return Entries(coords, values, sizes)
+            entries = entries.sliced(mode).entries
+        return entries
+
+    def sliced(self, mode: int) -> "Groups":
+        """Sorted by one mode, with a group for each of its slices, even an empty one."""
+        coords, values, starts = kernel.sort(self.coords, self.values, mode, self.sizes[mode], thread_count())
+        return Groups(Entries(coords, values, self.sizes), starts)
 
     def steps(self, modes: Sequence[int]) -> Array:
         """The sign of the step in these modes from each entry to the next, between two ones."""
@@ -86,6 +90,18 @@ def take_rows(source: Array, indices: Array, out: Array | None = None) -> Array:
     return out
 
 
+def take_flat(array: Array, places: Array) -> Array:
+    """The entries at these places in C order, whatever the layout."""
+    is_flat = array.flags.c_contiguous
+    return take_rows(array.reshape(-1), places) if is_flat else array[np.unravel_index(places, array.shape)]
+
+
+def stratified_places(size: int, count: int, rng: np.random.Generator) -> Array:
+    """A random place in each of `count` equal runs of range(size), which samples entries in any order evenly."""
+    places = (deferred(rng.random(count)) + np.arange(count, dtype=float)) * (size / max(count, 1))
+    return computed(np.minimum(places, size - 1), np.empty(count, np.int64))
+
+
 def put_rows(out: Array, indices: Array, rows: Array) -> None:
     """out[indices] = rows, for indices that are not negative, and repeat only where the rows do."""
     if _suits_threads(rows, out, indices):
@@ -106,25 +122,24 @@ def renumber(indices: Array, size: int, out: Array) -> Array:
 
 
 def canonical_entries(
-    x: "scipy.sparse.coo_array", complex_values: bool, name: str
+    indices: Sequence[Array], values: Array, shape: Shape, complex_values: bool, name: str = "x"
 ) -> tuple[Entries, list[Array]]:
     """The non-zeros in C order with duplicates summed, and each mode's occupied indices, which they count.
 
     The coordinates must lie within the shape.
     """
-    indices, values = x.coords, x.data
     if not values.all():
         stored = np.flatnonzero(values)
         indices, values = [positions[stored] for positions in indices], values[stored]
-    coords = np.empty((len(values), x.ndim), np.int32)
+    coords = np.empty((len(values), len(shape)), np.int32)
     occupied = []
-    for mode, (positions, size) in enumerate(zip(indices, x.shape, strict=True)):
+    for mode, (positions, size) in enumerate(zip(indices, shape, strict=True)):
         occupied.append(renumber(positions, size, coords[:, mode]))
         if len(occupied[mode]) > MOST_SLICES:
             raise ValueError(f"{name} has over {MOST_SLICES:,} non-empty slices in mode {mode}: split it")
     with np.errstate(over="ignore", invalid="ignore"):
         values = computed(deferred(values), np.empty(len(values), complex if complex_values else float))
-        entries, modes = Entries(coords, values, tuple(map(len, occupied))), range(x.ndim)
+        entries, modes = Entries(coords, values, tuple(map(len, occupied))), range(len(shape))
         del coords, values, indices
         steps = entries.steps(modes)
         if steps.min() < 0:

@@ -69,7 +69,8 @@ class EntryList:
     @functools.cached_property
     def non_zeros(self) -> tuple[Entries, list[Array]]:
         """Of a sparse tensor: its entries with repeats summed, and each mode's occupied indices, which they count."""
-        return canonical_entries(self.entries, self.dtype.kind == "c", self.name)
+        x = self.entries
+        return canonical_entries(x.coords, x.data, x.shape, self.dtype.kind == "c", self.name)
 
     @functools.cached_property
     def observations(self) -> tuple[Sequence[Array], Array, Array | None]:

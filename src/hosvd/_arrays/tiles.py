@@ -12,6 +12,7 @@ import numpy as np
 
 from hosvd._arrays.ahead import read_ahead
 from hosvd._arrays.dense import in_working_type
+from hosvd._arrays.entries import take_flat
 from hosvd._arrays.lazy import Dense, LazyArray, chunks_of, is_stored, release
 from hosvd._arrays.regions import Region, block_shape, cover, extent, volume, whole, within
 from hosvd._arrays.summary import Summary
@@ -153,14 +154,18 @@ class Tile:
 
     def read_masked(self, region: Region) -> tuple[Array, Array | None]:
         """The values, which may be anything in the gaps; and the gaps of the data and the mask, if there are any."""
+        values, seen = self._read_with_flags(region)
+        return values, None if seen is None else ~seen
+
+    def _read_with_flags(self, region: Region) -> tuple[Array, Array | None]:
+        """The flags of the observed entries may be a view of the user's mask. They are None if all are true."""
         stored = self.data[within(region, self.frame)]
         with np.errstate(over="ignore"):
             values = np.require(np.asarray(stored), self.dtype, "A").view(self.dtype)
-        gaps = np.ma.getmask(stored)
-        if self.mask is not None:
-            hidden = ~check_flags(self._companion(self.mask, region))
-            gaps = hidden if gaps is np.ma.nomask else gaps | hidden
-        return values, np.asarray(gaps) if gaps.any() else None
+        seen = None if self.mask is None else check_flags(self._companion(self.mask, region))
+        if np.ma.is_masked(stored):
+            seen = ~np.ma.getmaskarray(stored) & (True if seen is None else seen)
+        return values, None if seen is None or seen.all() else np.asarray(seen)
 
     def read_weighted(self, region: Region) -> tuple[Array, Array]:
         """The values, with zeros in the gaps; and the weights, which are boolean if all are alike."""
@@ -168,19 +173,17 @@ class Tile:
         if weights is None:
             return np.array(values), np.ones(values.shape, bool)
         if weights.dtype == bool or self.weight_unit is None:
-            return values, weights.astype(bool, copy=False)
+            # In the layout of the values, so that the order of sums does not depend on that of the mask.
+            return values, np.not_equal(weights, False, out=np.empty_like(values, bool))
         return values, (weights / self.weight_unit).astype(values.real.dtype, copy=False)
 
     def _read_with_given_weights(self, region: Region) -> tuple[Array, Array | None]:
-        values, gaps = self.read_masked(region)
-        if gaps is None and self.weights is None:
-            return values, None
-        # In the layout of the values, so that the order of sums does not depend on that of the mask.
-        weights = seen = np.logical_not(gaps is not None and gaps, out=np.empty_like(values, bool))
-        if self.weights is not None:
-            weights = np.where(seen, check_weights(self._companion(self.weights, region), seen), 0.0)
-            seen = weights > 0
-        return computed(kept(seen, deferred(values))), weights
+        values, seen = self._read_with_flags(region)
+        if self.weights is None:
+            return values if seen is None else computed(kept(seen, deferred(values))), seen
+        counted, weights = True if seen is None else seen, np.zeros_like(values, float)
+        np.copyto(weights, check_weights(self._companion(self.weights, region), counted), where=counted)
+        return computed(kept(weights > 0, deferred(values))), weights
 
     def _companion(self, array: Dense, region: Region) -> Array:
         """A block of the mask or the weights, in which a masked entry is 0."""
@@ -245,13 +248,14 @@ class Tile:
 
 
 def entries_of_blocks(
-    blocks: Iterable[tuple[Region, tuple[Array, Array]]], choose: Callable[[Array, Array], tuple[Array, ...]]
+    blocks: Iterable[tuple[Region, tuple[Array, Array]]], choose: Callable[[Array], Array]
 ) -> tuple[tuple[Array, ...], Array, Array | None]:
-    """The coordinates, values and any weights at the places that `choose(values, weights)` picks in each block."""
+    """The coordinates, values and any weights at the places in C order that `choose(weights)` picks in each block."""
     parts = []
     for region, (values, weights) in blocks:
-        places = choose(values, weights)
-        points = [(indices + cut.start).astype(np.int32) for indices, cut in zip(places, region, strict=True)]
-        parts.append((*points, values[places], weights[places]))
+        places = choose(weights)
+        pairs = zip(np.unravel_index(places, values.shape), region, strict=True)
+        points = [np.add(indices, cut.start, dtype=np.int32) for indices, cut in pairs]
+        parts.append((*points, take_flat(values, places), take_flat(weights, places)))
     *points, values, weights = map(np.concatenate, zip(*parts, strict=True))
     return tuple(points), values, None if weights.dtype == bool else weights

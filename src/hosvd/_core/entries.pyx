@@ -61,20 +61,24 @@ cdef void move_piece(const int32_t* coords, const double* values, Py_ssize_t ord
 
 
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
-    """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting."""
+    """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting.
+
+    With them comes the place at which each key begins, and then their number.
+    """
     cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place, run
     if values.dtype != np.float64 and values.dtype != np.complex128:
         raise TypeError(f"values must be float64 or complex128, got {values.dtype}")
     sorted_coords, sorted_values = np.empty((count, order), np.int32), np.empty_like(values)
+    starts = np.zeros(size + 1, np.intp)
     if count == 0:
-        return sorted_coords, sorted_values
+        return sorted_coords, sorted_values, starts
     cdef const double[::1] reals = values.reshape(-1).view(np.float64)
     cdef double[::1] new_reals = sorted_values.reshape(-1).view(np.float64)
     cdef int32_t[:, ::1] new_coords = sorted_coords
     cdef Py_ssize_t parts = reals.shape[0] // count
     threads = max(1, min(threads, count // max(size, SERIAL_ENTRIES)))  # the counts stay smaller than the entries
     cdef Py_ssize_t[:, ::1] places = np.zeros((threads, size), np.intp)
-    cdef Py_ssize_t[::1] firsts = np.zeros(size + 1, np.intp)
+    cdef Py_ssize_t[::1] firsts = starts
     with nogil:
         for piece in prange(threads, num_threads=team(threads), schedule="static"):
             count_keys(&coords[0, column], order, count * piece // threads, count * (piece + 1) // threads,
@@ -93,7 +97,7 @@ def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t siz
         for piece in prange(threads, num_threads=team(threads), schedule="static"):
             move_piece(&coords[0, 0], &reals[0], order, parts, column, count * piece // threads,
                        count * (piece + 1) // threads, &places[piece, 0], &new_coords[0, 0], &new_reals[0])
-    return sorted_coords, sorted_values
+    return sorted_coords, sorted_values, starts
 
 
 cdef inline int8_t step_from(const int32_t* before, const int32_t* after, const Py_ssize_t* columns,

@@ -7,6 +7,7 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from hosvd._core.machine cimport active_isa, task_count, team
+from hosvd._core.partial cimport added, cleared
 
 import numpy as np
 
@@ -33,12 +34,14 @@ ctypedef fused weight:
     double
     uint8_t
 
-# The bits of a positive double rise with it, and its leading ones name one of four bins to each doubling.
+# The bits of a positive double rise with it, and its leading ones name one of four bins to each doubling. The bins span
+# 2^-384 to 2^128, far beyond the squared errors that matter in data of norm 1. The two at the ends take the rest.
 cdef enum:
     DROPPED_BITS = 50
-    HISTOGRAM_BINS = 1 << 13
+    FIRST_BIN = 4 * (1023 - 384)
+    HISTOGRAM_BINS = 4 * 512
 BINS = HISTOGRAM_BINS
-BIN_EDGES = (np.arange(BINS - 4, dtype=np.int64) << DROPPED_BITS).view(float)  # Later bins hold no finite number.
+BIN_EDGES = (FIRST_BIN + np.arange(BINS + 1, dtype=np.int64) << DROPPED_BITS).view(float)
 
 cdef dict KINDS = {"squares": LOSS_SQUARES, "huber": LOSS_HUBER, "poisson": LOSS_POISSON, "bernoulli": LOSS_BERNOULLI,
                    "gamma": LOSS_GAMMA}
@@ -79,7 +82,7 @@ cdef void linearise_piece(const losses_loops* loops, const linearisation* job, c
             memcpy(working + i * job.stride + first, out + i * LOSS_RUN, count * sizeof(double))
         for i in range(count if bins else 0):
             memcpy(&bits, out + 2 * LOSS_RUN + i, sizeof(double))
-            bits = bits >> DROPPED_BITS & (HISTOGRAM_BINS - 1)
+            bits = min(max(bits >> DROPPED_BITS, <uint64_t>FIRST_BIN) - FIRST_BIN, <uint64_t>HISTOGRAM_BINS - 1)
             bins[2 * bits] += weights[i] > 0
             bins[2 * bits + 1] += fabs(m[first + i]) * (weights[i] > 0)
         first += count
@@ -103,12 +106,13 @@ def linearise(loss, const double[::1] x, double scale, const double[::1] m, cons
     cdef bint counts = additive and not working
     threads = max(1, min(threads, size // SERIAL_ENTRIES))
     cdef Py_ssize_t pieces = task_count(size / (16.0 * SERIAL_ENTRIES), threads)
-    rows, partial_sums = np.empty((2, size if working else 0)), np.zeros((pieces, 16 + 2 * HISTOGRAM_BINS * counts))
+    rows = np.empty((2, size if working else 0))
+    partial_sums = cleared((pieces, 16 + 2 * HISTOGRAM_BINS * counts), threads)
     cdef double[:, ::1] out = rows, sums = partial_sums
     cdef const double* terms = &given[0, 0] if size and given is not None else NULL
     cdef double* first = &out[0, 0] if size and working else NULL
     for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
         linearise_piece(loops, &job, x, scale, m, w, terms, size * piece // pieces, size * (piece + 1) // pieces,
                         first, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
-    totals = partial_sums.sum(0) if pieces > 1 else partial_sums[0]
+    totals = added(partial_sums, threads)
     return totals[:3], rows if working else totals[16:].reshape(-1, 2)

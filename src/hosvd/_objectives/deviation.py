@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from hosvd._arrays.entries import stratified_places, take_flat
 from hosvd._core.losses import BIN_EDGES
 from hosvd._linalg.deferred import deferred, reduced
 from hosvd._operands.base import Operand
@@ -28,9 +29,9 @@ def deviation(histogram: Array, share: float, is_complex: bool) -> float:
 
 
 def _quantile(counts: Array, share: float) -> float:
-    """Interpolated within its bin. The first bin holds only zeros."""
+    """Interpolated within its bin. The first bin holds what counts as zero."""
     below = np.cumsum(counts)
-    place = min(int(np.searchsorted(below, share * below[-1])), len(BIN_EDGES) - 2)
+    place = min(int(np.searchsorted(below, share * below[-1])), len(counts) - 1)
     if not (place and counts[place] > 0):
         return 0.0
     low, high = BIN_EDGES[place : place + 2]
@@ -56,9 +57,9 @@ def resolution(operand: Operand) -> float:
     """
     steps, rng = [], np.random.default_rng(0)
     for batch in operand.batches():
-        size = batch.stored.size
-        places = np.unravel_index(rng.choice(size, min(size, RESOLUTION_SAMPLE), False), batch.stored.shape)
-        if len(values := np.sort(batch.stored[places][batch.weights[places] > 0]) * np.float64(batch.scale)):
+        places = stratified_places(batch.stored.size, min(batch.stored.size, RESOLUTION_SAMPLE), rng)
+        places = places.compress(take_flat(batch.weights, places) > 0)
+        if len(values := np.sort(take_flat(batch.stored, places)) * np.float64(batch.scale)):
             distances = np.abs(values - values[len(values) // 2])
             steps.append(distances.min(where=distances > 0, initial=np.inf))
     step = min(operand.collectives.collected([float(f"{min(steps, default=np.inf):.3g}")]))

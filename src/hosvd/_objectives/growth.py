@@ -15,6 +15,7 @@ import numpy as np
 from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
+from hosvd._linalg.deferred import computed, deferred, kept
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
@@ -351,7 +352,7 @@ class Growth:
 def _residuals(model: Components | None, batch: Batch) -> Array:
     if model is None:
         return batch.values
-    return np.asarray((batch.values - batch.predicted(CPValues(*model))) * (batch.weights > 0))
+    return computed(kept(batch.weights, deferred(batch.values) - batch.predicted(CPValues(*model))))
 
 
 def _residual_vectors(operand: WeightedOperand, model: Components | None, count: int) -> Iterator[Array]:
@@ -359,15 +360,18 @@ def _residual_vectors(operand: WeightedOperand, model: Components | None, count:
 
     With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
     """
-
     residuals = functools.partial(_residuals, model)
 
     def evened(mode: int, norms: Array, batch: Batch) -> tuple[Array, Array]:
-        return residuals(batch) / norms[batch.points[mode]], batch.weights
+        return computed(deferred(residuals(batch)) / batch.by_slice(norms, mode)), batch.weights
 
+    squares = [np.zeros(size) for size in operand.shape]
+    for batch in operand.batches():
+        terms = computed(abs(deferred(residuals(batch)) * batch.weights)) ** 2
+        for mode, sums in enumerate(squares):
+            sums += batch.slice_sums(terms, mode, len(sums))
     for mode, size in enumerate(operand.shape):
-        squares = (b.slice_sums(np.abs(residuals(b) * b.weights) ** 2, mode, size) for b in operand.batches())
-        norms, width = np.sqrt(sum(squares)), min(count, size, math.prod(operand.shape) // size)
+        norms, width = np.sqrt(squares[mode]), min(count, size, math.prod(operand.shape) // size)
         even = operand.changed(functools.partial(evened, mode, np.where(norms, norms, 1))).zero_filled()
         vectors = even.subspace(mode, width, accuracy=START_ACCURACY).vectors
         del even

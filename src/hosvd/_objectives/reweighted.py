@@ -14,6 +14,7 @@ import numpy as np
 
 from hosvd._core.losses import BINS
 from hosvd._fit.objective import Iterate
+from hosvd._objectives.abundance import enough_of
 from hosvd._objectives.alternating import Step, alternate
 from hosvd._objectives.base import CPObjective, Fit, Residuals
 from hosvd._objectives.components import Components
@@ -139,16 +140,24 @@ class Reweighted(CPObjective):
         """
         if not self.loss.additive:
             return model
-        final = self.after(model, is_growing=False)
-        now, weights, observed = final.measured(model).residuals, model.weights, self.operand.observed
-        price = self.unknowns(1) * math.log(observed)
+        final, (weights, factors) = self.after(model, is_growing=False), model
+        unit, observed = final.measured(model).residuals.unit, self.operand.observed
+        # A sample is enough to show that most components gain far more.
+        sample = copy.copy(final)
+        sample.operand = enough_of(self.operand, len(weights))
+        judges = [final] if sample.operand is self.operand else [sample, final]
+        losses = [judge._sums(model, unit).loss for judge in judges]
         for column, weight in enumerate(model.weights):
-            squares = (weight / now.unit) ** 2 * observed / math.prod(self.operand.shape)
-            fewer = np.where(np.arange(len(weights)) == column, 0, weights)
-            gain = final._sums(Components(fewer, model.factors), now.unit).loss - now.loss
-            if fewer.any() and gain <= min(price, squares / 2):
-                weights, now = fewer, now._replace(loss=now.loss + gain)
-        return Components(weights, model.factors)
+            squares = (weight / unit) ** 2 * observed / math.prod(self.operand.shape)
+            least_gain = min(self.unknowns(1) * math.log(observed), squares / 2)
+            fewer, found = np.where(np.arange(len(weights)) == column, 0, weights), []
+            for judge, loss in zip(judges, losses, strict=True):
+                found.append(judge._sums(Components(fewer, factors), unit).loss)
+                if not (fewer.any() and found[-1] - loss <= least_gain):
+                    break
+            else:
+                weights, losses = fewer, found
+        return Components(weights, factors)
 
     def _check_range(self) -> None:
         """Refuse data with nothing between its few largest entries and others that are too small to be fitted."""

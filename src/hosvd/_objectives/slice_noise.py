@@ -48,8 +48,9 @@ class SliceNoise:
         return any(levels is not None for levels in self.levels)
 
     def _divided(self, array: Array, batch: Batch, power: int) -> Array:
-        pairs = zip(self.levels, batch.points, strict=True)
-        inverses = [(own**-power)[at] for own, at in pairs if own is not None]
+        inverses = [
+            batch.by_slice(own**-power, mode) for mode, own in enumerate(self.levels) if own is not None
+        ]
         return computed(math.prod(inverses, start=deferred(array)))
 
     @functools.cached_property

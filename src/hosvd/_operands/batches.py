@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from hosvd._arrays.entries import take_rows
 from hosvd._arrays.regions import Region
 from hosvd._core.slices import slice_moments
 from hosvd._linalg.deferred import deferred, reduced
@@ -109,6 +110,11 @@ class Batch(ABC):
     @abstractmethod
     def points(self) -> Sequence[Array]:
         """Each mode's indices, as arrays that broadcast to the shape of the values."""
+
+    def by_slice(self, numbers: Array, mode: int) -> Array:
+        """Each entry's own of the `numbers` for a mode's slices, in an array that broadcasts to the values."""
+        indices = self.points[mode]
+        return take_rows(numbers, indices.reshape(-1)).reshape(indices.shape)
 
     @abstractmethod
     def predicted(self, model: LowRank) -> Array:

@@ -92,7 +92,7 @@ def _listed(tile: Tile, summary: Summary, scale: float) -> ListedOperand | None:
         return None
     check_fits(f"the list of observed entries of {tile.name}", [int(size)], np.uint8, "fit a part of it")
     blocks = tile.placed(whole(tile.shape), tile.dtype).weighted_blocks("listing")
-    entries = entries_of_blocks(blocks, lambda _, weights: weights.nonzero())
+    entries = entries_of_blocks(blocks, np.flatnonzero)
     return ListedOperand.of(*entries, tile.shape, tile.dtype, scale)
 
 

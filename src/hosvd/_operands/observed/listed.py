@@ -4,10 +4,11 @@ import copy
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from hosvd._arrays.entries import Entries, renumber, take_rows
+from hosvd._arrays.entries import Entries, renumber, stratified_places, take_rows
 from hosvd._core import observed as kernel
 from hosvd._core.design import fill_rows
 from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN, SPARSE_SLAB_BLOCK
@@ -31,9 +32,7 @@ class SliceRuns:
     """
 
     def __init__(self, entries: Entries, mode: int) -> None:
-        self.entries = entries.sorted_by([mode])
-        keys, size = self.entries.coords[:, mode], entries.sizes[mode]
-        self.bounds = np.append(np.searchsorted(keys, np.arange(size, dtype=keys.dtype)), len(keys))
+        self.entries, self.bounds = entries.sliced(mode)
         pieces = np.maximum(1, -(-np.diff(self.bounds) // LONGEST_RUN))
         self.first_runs = np.append(0, np.cumsum(pieces))  # of each slice
         within = np.arange(self.first_runs[-1]) - self.first_runs[:-1].repeat(pieces)
@@ -62,6 +61,7 @@ class ListedOperand(WeightedOperand):
         self.entries, self.shape, self.dtype, self.scale = entries, entries.sizes, dtype, scale
         self.stored, self._parts = len(entries.coords), 1 + (dtype.kind == "c")
         self.has_weights = entries.values.shape[1] > self._parts
+        self._unweighted = np.broadcast_to(True, self.stored)
         self._slices: dict[int, SliceRuns] = {}
         self._packed: FactorCache[kernel.PackedRows] = FactorCache()
 
@@ -111,9 +111,9 @@ class ListedOperand(WeightedOperand):
             records[:, : self._parts].view(np.result_type(self.dtype, float))[:, 0],
             self._roots(records),
         )
-        points = list(entries.coords[run].T)
+        points: Any = entries.coords[run].T
         if isinstance(roots, float):
-            return ListedBatch(values, np.broadcast_to(True, len(values)), points)
+            return ListedBatch(values, self._unweighted[: len(values)], points)
         roots = deferred(roots)  # A weight of 0 has a value of 0.
         return ListedBatch(
             computed(deferred(values) / np.maximum(roots, 1e-300)), computed(roots * roots), points
@@ -206,11 +206,7 @@ class ListedOperand(WeightedOperand):
         return changed
 
     def _drawn(self, count: int) -> "ListedOperand":
-        # One entry from each run of equal length, so that any order of the entries is sampled evenly.
-        places = (deferred(np.random.default_rng(0).random(count)) + np.arange(count, dtype=float)) * (
-            self.stored / count
-        )
-        chosen = computed(np.minimum(places, self.stored - 1)).astype(np.intp)
+        chosen = stratified_places(self.stored, count, np.random.default_rng(0))
         coords, records = (take_rows(part, chosen) for part in self.entries[:2])
         return ListedOperand(Entries(coords, records, self.shape), self.dtype, self.scale)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from hosvd._arrays.entries import stratified_places, take_flat
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
 from hosvd._core import product
@@ -41,6 +42,7 @@ class MaskedOperand(WeightedOperand):
         self.shape, self.dtype, self.stored = values.shape, values.dtype, values.size
         self.has_weights = weights.dtype != bool
         self._axes = memory_order(values)
+        self._back = np.argsort(self._axes).tolist()
         self._moments: FactorCache[Array] = FactorCache()
 
     def _entrywise(self, formula: Callable[..., Array], *arrays: Array, out: Array | None = None) -> Array:
@@ -60,7 +62,9 @@ class MaskedOperand(WeightedOperand):
     def squared_norm(self) -> float:
         if not self.has_weights:
             return sum_of_squares(self.values, self.scale)
-        return sum(batch.squared_error(0.0) for batch in self.batches())
+        if self.dtype.kind == "c":  # Only real arithmetic is deferred, and needs no temporary arrays.
+            return sum(batch.squared_error(0.0) for batch in self.batches())
+        return BlockBatch(self.values, self.weights, whole(self.shape), scale=self.scale).squared_error(0.0)
 
     @functools.cached_property
     def observed(self) -> int:
@@ -137,18 +141,13 @@ class MaskedOperand(WeightedOperand):
 
     @functools.cached_property
     def _listed_gaps(self) -> ListedOperand:
-        points = [self._gaps[axis] for axis in np.argsort(self._axes)]
+        points = [self._gaps[axis] for axis in self._back]
         return ListedOperand.of(points, np.zeros(len(points[0])), None, self.shape, self.dtype, 1.0)
 
     def residual(self, model: LowRank | None = None) -> DenseOperand:
         if model is None:
             return self._weighted_values
-        dense = (
-            model.transposed(self._axes)
-            .dense()
-            .astype(self.dtype, copy=False)
-            .transpose(np.argsort(self._axes))
-        )
+        dense = model.transposed(self._axes).dense().astype(self.dtype, copy=False).transpose(self._back)
         arrays = self.values, dense, self.weights
         return DenseOperand(self._entrywise(lambda x, m, w: (x * self.scale - m) * w, *arrays, out=dense))
 
@@ -167,7 +166,7 @@ class MaskedOperand(WeightedOperand):
             squares = sum_of_squares(predicted)
         else:
             return self._weighted_values
-        return DenseOperand(array.transpose(np.argsort(self._axes)), 1.0, self.squared_norm + squares)
+        return DenseOperand(array.transpose(self._back), 1.0, self.squared_norm + squares)
 
     @functools.cached_property
     def _scaled_copy(self) -> Array:
@@ -183,9 +182,8 @@ class MaskedOperand(WeightedOperand):
         return np.unravel_index(np.flatnonzero(~self._seen), self._seen.shape)
 
     def batches(self) -> Iterator[BlockBatch]:
-        back = np.argsort(self._axes)
         for cuts in blocks(self.values.transpose(self._axes).shape, self._batch_entries):
-            block = tuple(cuts[place] for place in back)
+            block = tuple(cuts[place] for place in self._back)
             yield BlockBatch(self.values[block], self.weights[block], block, scale=self.scale)
 
     def changed(self, change: Change) -> "MaskedOperand":
@@ -267,11 +265,9 @@ def sample_of_blocks(
     """About `count` of an operand's observed entries, drawn in one pass over its `parts`."""
     rng = np.random.default_rng(0)
 
-    def drawn(values: Array, weights: Array) -> tuple[Array, ...]:
-        tries = rng.binomial(values.size, count / operand.observed)
-        places = np.unravel_index(np.sort(rng.choice(values.size, tries, False, shuffle=False)), values.shape)
-        seen = np.flatnonzero(weights[places])
-        return tuple(index[seen] for index in places)
+    def drawn(weights: Array) -> Array:
+        places = stratified_places(weights.size, rng.binomial(weights.size, count / operand.observed), rng)
+        return places.compress(take_flat(weights, places) > 0)
 
     entries = entries_of_blocks(((region, (part.values, part.weights)) for region, part in parts), drawn)
     return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)

@@ -14,28 +14,30 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Bases
 
 
-def _pack(
-    factors: Sequence[Array], points: Sequence[Array], coords: Array, weights: Array | None = None
-) -> list[Packed]:
-    """The factors, or only the rows needed if those are fewer. `coords` gets each point's rows in them.
-
-    Any `weights` go into the shortest factor.
-    """
-    packed, shortest = [], min(range(len(factors)), key=lambda mode: len(factors[mode]))
+def _needed_rows(factors: Sequence[Array], points: Sequence[Array], coords: Array) -> list[Array]:
+    """The factors, or only the rows needed if those are fewer. `coords` gets each point's rows in them."""
+    rows = []
     for column, (factor, positions) in enumerate(zip(factors, points, strict=True)):
         few = len(positions) < len(factor)
         computed(np.arange(len(positions)) if few else deferred(positions), coords[:, column])
-        rows = factor[positions] if few else factor
-        if weights is not None and column == shortest:
-            rows = rows * weights.astype(rows.dtype)
-        packed.append(Packed(rows, None, False, thread_count()))
-    return packed
+        rows.append(factor[positions] if few else factor)
+    return rows
+
+
+def _packed(rows: Array) -> Packed:
+    return Packed(rows, None, False, thread_count())
 
 
 def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array]) -> Array:
     """A CP model's entries at `points`, which holds one array of indices for each mode."""
-    coords = np.empty((len(points[0]), len(points)), np.int32)
-    return model_values(coords, _pack(factors, points, coords, weights), None, thread_count())
+    factors, shortest = list(factors), min(range(len(factors)), key=lambda mode: len(factors[mode]))
+    is_table = isinstance(points, np.ndarray) and points.dtype == np.int32 and points.flags.f_contiguous
+    if is_table and max(map(len, factors)) <= len(points[0]):  # as the kernel reads them
+        coords = np.transpose(points)
+    else:
+        factors = _needed_rows(factors, points, coords := np.empty((len(points[0]), len(points)), np.int32))
+    factors[shortest] = factors[shortest] * weights.astype(factors[shortest].dtype)
+    return model_values(coords, list(map(_packed, factors)), None, thread_count())
 
 
 def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array:
@@ -59,7 +61,9 @@ def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array
 
     coords = np.empty((count, len(given) + 1), np.int32)
     keys = renumber(np.ravel_multi_index([points[m] for m in shared], sizes), math.prod(sizes), coords[:, 0])
-    packed = _pack(list(given.values()), [points[mode] for mode in given], coords[:, 1:])
+    packed = list(
+        map(_packed, _needed_rows(list(given.values()), [points[mode] for mode in given], coords[:, 1:]))
+    )
     # Each point's position in the result is carried through the sort as its value; doubles hold it exactly.
     groups = Entries(coords, np.arange(count, dtype=float), (len(keys),)).sorted_by([0]).grouped([0])
     coords, places, _ = groups.entries
@@ -70,7 +74,7 @@ def tucker_values(core: Array, factors: Bases, points: Sequence[Array]) -> Array
         slabs = core[np.unravel_index(chosen, sizes)] if lead is None else matmul(lead[chosen], unfolded)
         within = slice(*groups.starts[[first, first + len(chosen)]])
         coords[within, 0] -= first
-        lines = Packed(slabs.reshape(-1, core.shape[-1]), None, False, thread_count())
+        lines = _packed(slabs.reshape(-1, core.shape[-1]))
         values[places[within].astype(np.intp)] = model_values(coords[within], packed, lines, thread_count())
     return values
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
-import scipy
 
 from hosvd._arrays.entries import canonical_entries
 from hosvd._core.tuning import SMALL_PROJECTION
@@ -42,8 +41,7 @@ class SparseOperand(CompleteOperand):
     @classmethod
     def of(cls, points: Sequence[Array], values: Array, shape: Shape, dtype: DType | None = None) -> Self:
         """The operand for values that need no scaling. Those at the same point add up."""
-        x = scipy.sparse.coo_array((values, tuple(points)), shape=shape)
-        entries, occupied = canonical_entries(x, np.iscomplexobj(values), "x")
+        entries, occupied = canonical_entries(points, values, shape, np.iscomplexobj(values))
         return cls(SparseTensor(entries, occupied, shape), dtype or entries.values.dtype, 1.0)
 
     @property
