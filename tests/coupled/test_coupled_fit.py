@@ -237,3 +237,20 @@ def test_the_studies_of_one_tensor_refuse_it_by_name(rng):
         with pytest.raises(TypeError, match=r"must be a CP.*Coupled"):
             study(subject, blocks[0])
     assert hosvd.influence(model.blocks[0], blocks[0]).leverage.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("seed", range(3))
+def test_spare_components_of_an_exact_block_do_not_spoil_subjects_that_it_lacks(seed, noise, tmp_path):
+    rng = np.random.default_rng(seed)
+    subjects, *others, loadings = (rng.exponential(size=(size, 2)) for size in (20, 9, 8, 7))
+    x, table = np.einsum("ir,jr,kr->ijk", subjects, *others), subjects @ loadings.T
+    table += noise * table.std() * rng.standard_normal(table.shape)
+    seen = (rng.random(x.shape) < 0.6) & (np.arange(20) % 5 > 0)[:, None, None]
+    model = hosvd.CoupledCPD(4).fit([x, table], [("s", "a", "b"), ("s", "c")], mask=[seen, None])
+    model.save(tmp_path / "model.npz")
+    block = hosvd.load(tmp_path / "model.npz").blocks[0]
+    assert block.rank == 4
+    assert np.count_nonzero(block.weights) == 2
+    assert np.abs(block.to_dense() - x)[::5].max() < (1e-8 + 10 * noise) * x.max()
+    assert np.isfinite(block.project(x[:2], 0)).all()

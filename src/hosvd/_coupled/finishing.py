@@ -4,14 +4,33 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hosvd._core.columns import split_phases
-from hosvd._coupled.objective import CoupledObjective, Fit
+from hosvd._coupled.objective import CoupledObjective, Coupling, Fit
 from hosvd._coupled.terms import CoupledTerm
 from hosvd._cp.model import CP
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.components import with_unit_columns
+from hosvd._objectives.prior import RowPrior
 from hosvd._runtime.typing import Array
+
+
+def at_rank(fit: Fit, rank: int) -> Fit:
+    """With constant components of no weight added, if the fit has dropped some."""
+    (weights, factors), learnt = fit.state, fit.learnt
+    if not (missing := rank - weights.shape[1]):
+        return fit
+    columns = [(0, 0), (0, missing)]
+    factors = [np.pad(factor, columns, constant_values=len(factor) ** -0.5) for factor in factors]
+    priors = {
+        number: RowPrior(
+            np.pad(mean, (0, missing)), block_diag(covariance, np.eye(missing) / len(factors[number]))
+        )
+        for number, (mean, covariance) in learnt.priors.items()
+    }
+    learnt = learnt._replace(priors=priors, variances=[np.pad(each, columns) for each in learnt.variances])
+    return fit._replace(state=Coupling(np.pad(weights, columns), factors), learnt=learnt)
 
 
 def block_models(objective: CoupledObjective, fit: Fit, *, converged: bool) -> list[CP]:

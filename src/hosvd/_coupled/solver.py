@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._coupled.finishing import block_models
+from hosvd._coupled.finishing import at_rank, block_models
 from hosvd._coupled.joining import JoinedBlock, joined, one_for_each
 from hosvd._coupled.model import CoupledCP
 from hosvd._coupled.objective import CoupledObjective
@@ -169,7 +169,7 @@ class CoupledCPD(IterativeSolver):
             monitor = self._monitor(rule, rng, *_problem(found, block_weights))
             monitor.note(1.0)  # This opens the progress bar, since the first start may take a while.
             starts = CoupledStarts(objective, self.rank, rng)
-            best = minimise(starts.objective, starts.entrants(self.starts), monitor)
+            best = at_rank(minimise(starts.objective, starts.entrants(self.starts), monitor), self.rank)
             monitor.warn_unless_done()
             model = CoupledCP(
                 tuple(block_models(objective, best, converged=monitor.converged)),
