@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from hosvd._coupled.alone import independent_share, own_model
 from hosvd._coupled.objective import CoupledObjective, Coupling, Fit
+from hosvd._coupled.terms import CoupledTerm, TermMisfit
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
-from hosvd._objectives.components import Components, live_components, with_unit_columns
+from hosvd._objectives.abundance import is_scarce
+from hosvd._objectives.components import Components, live_components, own_parts, with_unit_columns
 from hosvd._objectives.constraints import is_mostly_negative
 from hosvd._objectives.grown_starts import EXACT_SLACK, NEARLY_EXACT
+from hosvd._objectives.loss_options import is_squares
+from hosvd._objectives.prior import plain_noise
 from hosvd._objectives.updates import Positive, Update
 from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.typing import Array
@@ -61,7 +66,28 @@ class CoupledStarts(Starts[Coupling]):
         order = sorted(
             range(len(operands)), key=lambda k: (len(operands[k].shape) < 3, -operands[k].observed)
         )
-        return [functools.partial(self._led_by, k) for k in order], False
+        starts: list[Start[Coupling]] = [functools.partial(self._led_by, k) for k in order]
+        if count or not self._needs_every_component(order[0]):
+            return starts, False
+        models = dict(self._models)
+        first = starts[0]()
+        is_enough = all(map(self._is_nearly_alone, self.objective.terms, models.values(), first.residuals))
+        return [lambda: first, *starts[1:]][: 1 if is_enough else None], is_enough
+
+    def _needs_every_component(self, k: int) -> bool:
+        """Whether a block is a tensor whose own model no start could spare a component of."""
+        term, model = self.objective.terms[k], self._models.get(k)
+        if model is None or len(term.operand.shape) < 3 or is_scarce(term.operand, self.rank):
+            return False
+        distance = term.misfit(model).squares * math.prod(term.operand.shape) / term.operand.observed
+        least = max(distance, NEARLY_EXACT**2 * term.total_squares)
+        return bool(own_parts(model.factors, model.weights).min() ** 2 > least)
+
+    def _is_nearly_alone(self, term: CoupledTerm, own: Components, coupled: TermMisfit) -> bool:
+        """Whether a block loses no more by the coupling than its `own` model gained by fitting noise."""
+        observed = term.operand.observed
+        noise = plain_noise(term.misfit(own).squares, term.objective.unknowns(self.rank), observed)
+        return is_squares(term.loss) and coupled.squares <= noise * observed
 
     def random(self) -> Start[Coupling]:
         return lambda: self._begun(self._warmed(self._drawn()))
@@ -83,7 +109,7 @@ class CoupledStarts(Starts[Coupling]):
         if not (now.learnt and min(errors) < NEARLY_EXACT and rank) or has_penalties:
             return
         # The noisiest block sets the least noise of the others, so what a component gains there by chance counts fully.
-        noisiest = objective.terms[np.argmax(errors)].operand
+        noisiest = objective.terms[errors.index(max(errors))].operand
         is_exact = now.error <= negligible_error(objective.dtype)
         slack = EXACT_SLACK if is_exact else sum(noisiest.shape) / noisiest.observed
         fewer.rank, fewer._models = rank, {}
