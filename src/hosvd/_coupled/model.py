@@ -1,6 +1,5 @@
 """The result of a coupled fit."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -100,14 +99,10 @@ class CoupledCP(Fitted):
     @property
     def factors(self) -> Mapping[Hashable, Array]:
         """Each name's factor, with a row for each of its labels and a column for each component."""
-        pairs = zip(self.modes, self.blocks, strict=True)
-        return MappingProxyType(
-            {
-                name: factor
-                for names, block in pairs
-                for name, factor in zip(names, block.factors, strict=True)
-            }
-        )
+        factors: dict[Hashable, Array] = {}
+        for names, block in zip(self.modes, self.blocks, strict=True):
+            factors.update(zip(names, block.factors, strict=True))
+        return MappingProxyType(factors)
 
     @property
     def weights(self) -> Array:
@@ -189,31 +184,29 @@ class CoupledCP(Fitted):
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Each block is stored as a CP model is, but for its factors and labels, which are stored once."""
+        fields, arrays = super()._contents()
         factors, blocks = self.factors, []
-        arrays = {f"factor_{number}": factor for number, factor in enumerate(factors.values())}
+        arrays |= {f"factor_{number}": factor for number, factor in enumerate(factors.values())}
         for k, (block, names) in enumerate(zip(self.blocks, self.modes, strict=True)):
-            own = block._labelled(None)._to_archive()
-            blocks.append({**own.fields, "factors": [list(factors).index(name) for name in names]})
-            arrays |= {
-                f"block{k}_{name}": array for name, array in own.arrays.items() if "factor_" not in name
-            }
-        return {"blocks": blocks}, arrays
+            own_fields, own = block._labelled(None)._contents()
+            blocks.append(own_fields | {"factors": [list(factors).index(name) for name in names]})
+            arrays |= {f"block{k}_{name}": array for name, array in own.items() if "factor_" not in name}
+        return fields | {"blocks": blocks}, arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
-        names, blocks, modes = Modes.from_json(archive.fields["labels"]).dims, [], []
+        arguments, stored = super()._arguments(archive), archive.arrays
+        blocks, modes = [], []
         for k, fields in enumerate(archive.fields["blocks"]):
-            found = ((re.fullmatch(f"block{k}_(.*)", name), array) for name, array in archive.arrays.items())
-            arrays = {match[1]: array for match, array in found if match}
-            arrays |= {
-                f"factor_{mode}": archive.arrays[f"factor_{n}"] for mode, n in enumerate(fields["factors"])
-            }
+            prefix = f"block{k}_"
+            arrays = {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}
+            arrays |= {f"factor_{mode}": stored[f"factor_{n}"] for mode, n in enumerate(fields["factors"])}
             check_contents(own := Archive(CP._kind, fields, arrays))
             blocks.append(CP._from_archive(own))
-            modes.append([names[number] for number in fields["factors"]])
+            modes.append([arguments["_modes"].dims[number] for number in fields["factors"]])
         if any(name.startswith(f"block{len(blocks)}_") for name in archive.arrays):
             raise ValueError("its header and its contents disagree on the blocks")
-        return {"blocks": blocks, "modes": modes}
+        return arguments | {"blocks": blocks, "modes": modes}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.blocks, self.modes), {k: v for k, v in vars(self).items() if k != "blocks"}

@@ -134,16 +134,16 @@ class CP(Model):
         return loss.inverse_link if has_link(loss := as_loss(self.loss)) else None
 
     def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
-        return NewRows(self._values(), mode, new, mode in self.nonnegative, shrinkage).solve(
-            as_loss(self.loss)
-        )
+        problem = NewRows(self._values(), mode, new, mode in self.nonnegative, shrinkage)
+        return problem.solve(as_loss(self.loss))
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        arrays = {"weights": self.weights} | {f"factor_{mode}": f for mode, f in enumerate(self.factors)}
-        fields = {"order": len(self.factors), "nonnegative": self.nonnegative, "loss": loss_name(self.loss)}
-        return fields | (
-            {"link": self._inverse_link is not None} if isinstance(self.loss, Loss) else {}
-        ), arrays
+        fields, arrays = super()._contents()
+        fields |= {"order": len(self.factors), "nonnegative": self.nonnegative, "loss": loss_name(self.loss)}
+        if isinstance(self.loss, Loss):
+            fields["link"] = self._inverse_link is not None
+        arrays |= {f"factor_{mode}": factor for mode, factor in enumerate(self.factors)}
+        return fields, arrays | {"weights": self.weights}
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -151,7 +151,7 @@ class CP(Model):
         if "link" in fields:  # which only a user's loss has
             loss = (MissingLossWithLink if fields["link"] else MissingLoss)(loss)
         factors = [arrays[f"factor_{mode}"] for mode in range(fields["order"])]
-        return {
+        return super()._arguments(archive) | {
             "weights": arrays["weights"],
             "factors": factors,
             "loss": loss,

@@ -282,17 +282,15 @@ class Model(Fitted, Sequence[Any]):
                 self, new, position_of("mode", mode, self._modes, len(self.shape)), mask, entry_weights
             )
 
-    def _to_archive(self) -> Archive:
-        kept, shrinkage = super()._to_archive(), self.shrinkage
-        fields = {**kept.fields, "shrinkage": shrinkage is not None}
-        return Archive(kept.kind, fields, {**kept.arrays, **(shrinkage._arrays() if shrinkage else {})})
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        fields, arrays = super()._contents()
+        fields["shrinkage"] = self.shrinkage is not None
+        return fields, arrays | (self.shrinkage._arrays() if self.shrinkage else {})
 
     @classmethod
-    def _all_arguments(cls, archive: Archive) -> dict[str, Any]:
-        arguments = super()._all_arguments(archive)
-        if archive.fields["shrinkage"]:
-            arguments["shrinkage"] = Shrinkage._from_arrays(archive.arrays, len(arguments["factors"]))
-        return arguments
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        shrinkage = Shrinkage._from_arrays(archive.arrays) if archive.fields["shrinkage"] else None
+        return super()._arguments(archive) | {"shrinkage": shrinkage}
 
     def _summary(self) -> str:
         return (

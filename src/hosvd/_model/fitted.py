@@ -44,32 +44,24 @@ class Fitted(Saveable, WithModes):
     def _summary(self) -> str:
         """The sizes and the error, for `repr`."""
 
-    @abstractmethod
-    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The fields and arrays that a file needs besides those of every model."""
-
-    @classmethod
-    @abstractmethod
-    def _arguments(cls, archive: Archive) -> dict[str, Any]:
-        """The constructor's arguments for what `_contents` stored."""
-
     @property
     def n_iter(self) -> int:
         """The number of iterations that the fit took."""
         return len(self.history)
 
-    def _to_archive(self) -> Archive:
-        fields, arrays = self._contents()
-        fields |= {"converged": bool(self.converged)}
-        arrays |= {name: np.array(getattr(self, name)) for name in ("relative_error", "history", "objective")}
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The fields and arrays of a file. Each subclass adds its own."""
+        fields: dict[str, Any] = {"converged": bool(self.converged)}
+        arrays = {name: np.array(getattr(self, name)) for name in ("relative_error", "history", "objective")}
         if self._modes is not None:
             fields["labels"] = [labels.to_json() for labels in self._modes]
-        return Archive(self._kind, fields, arrays)
+        return fields, arrays
 
     @classmethod
-    def _all_arguments(cls, archive: Archive) -> dict[str, Any]:
+    def _arguments(cls, archive: Archive) -> dict[str, Any]:
+        """The constructor's arguments for what `_contents` stored."""
         fields, arrays = archive.fields, archive.arrays
-        return cls._arguments(archive) | {
+        return {
             "objective": float(arrays["objective"]),
             "relative_error": float(arrays["relative_error"]),
             "converged": fields["converged"],
@@ -77,9 +69,12 @@ class Fitted(Saveable, WithModes):
             "_modes": Modes.from_json(fields["labels"]) if "labels" in fields else None,
         }
 
+    def _to_archive(self) -> Archive:
+        return Archive(self._kind, *self._contents())
+
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        return cls(**cls._all_arguments(archive))
+        return cls(**cls._arguments(archive))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The labels go beside the archive, since pickle takes classes that a model file does not.

@@ -9,12 +9,13 @@ from hosvd._arrays.dense import as_array, read_only
 from hosvd._objectives.prior import RowPrior
 from hosvd._runtime.typing import Array
 
-STORED = (
-    "prior_mean",
-    "prior_covariance",
-    "variances",
-    "slice_noise",
-)  # what a model file calls the arrays of each mode
+# The attributes that have an array for each mode, and what a model file calls those.
+STORED = {
+    "means": "prior_mean",
+    "covariances": "prior_covariance",
+    "variances": "variances",
+    "slice_noise": "slice_noise",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +62,7 @@ class Shrinkage:
 
     def __post_init__(self) -> None:
         self.__dict__.update(slice_noise=self.slice_noise or (np.empty(0),) * len(self.means))
-        for name in "means", "covariances", "variances", "slice_noise":
+        for name in STORED:
             self.__dict__[name] = tuple(read_only(as_array(array, name)) for array in getattr(self, name))
 
     def __repr__(self) -> str:
@@ -110,17 +111,17 @@ class Shrinkage:
                 raise ValueError(f"shrinkage does not fit a factor of shape {factor.shape}")
 
     def _arrays(self) -> dict[str, Array]:
-        parts = zip(STORED, (self.means, self.covariances, self.variances, self.slice_noise), strict=True)
-        arrays = {f"{name}_{mode}": array for name, part in parts for mode, array in enumerate(part)}
-        arrays = {
-            name: array for name, array in arrays.items() if array.size or not name.startswith(STORED[-1])
+        """A file has no `slice_noise` for a mode whose slices are alike."""
+        return {"noise": np.array(self.noise)} | {
+            f"{stem}_{mode}": array
+            for name, stem in STORED.items()
+            for mode, array in enumerate(getattr(self, name))
+            if array.size or name != "slice_noise"
         }
-        return {"noise": np.array(self.noise)} | arrays
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, Array], order: int) -> "Shrinkage":
-        means, covariances, variances = (
-            tuple(arrays[f"{name}_{m}"] for m in range(order)) for name in STORED[:-1]
-        )
-        levels = tuple(arrays.get(f"{STORED[-1]}_{mode}", np.empty(0)) for mode in range(order))
-        return cls(float(arrays["noise"]), means, covariances, variances, levels)
+    def _from_arrays(cls, arrays: Mapping[str, Array]) -> "Shrinkage":
+        modes = range(sum(name.startswith(STORED["means"]) for name in arrays))
+        arrays = {f"slice_noise_{mode}": np.empty(0) for mode in modes} | dict(arrays)
+        parts = {name: tuple(arrays[f"{stem}_{mode}"] for mode in modes) for name, stem in STORED.items()}
+        return cls(float(arrays["noise"]), **parts)

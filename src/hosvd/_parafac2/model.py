@@ -1,6 +1,7 @@
 """The PARAFAC2 model."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -86,27 +87,21 @@ class PARAFAC2Model(Fitted):
     def __post_init__(self) -> None:
         amounts, profiles, loadings = self.factors
         lengths, stack = np.array(list(map(len, profiles))), np.concatenate(profiles)
-        weights, *factors = map(
-            read_only, as_model_arrays([self.weights, amounts, stack, loadings], "factors")
-        )
-        if (
-            {f.shape[1:] for f in factors} != {weights.shape}
-            or weights.ndim != 1
-            or len(amounts) != len(lengths)
-        ):
+        arrays = as_model_arrays([self.weights, amounts, stack, loadings], "factors")
+        weights, *factors = map(read_only, arrays)
+        widths = {factor.shape[1:] for factor in factors}
+        if widths != {weights.shape} or weights.ndim != 1 or len(amounts) != len(lengths):
             raise ValueError(
                 "a PARAFAC2 model needs a row of amounts for each profile, and a column in all factors for each "
                 f"weight, got {len(lengths)} profiles, weights of shape {weights.shape} and factors of shapes "
                 f"{[factor.shape for factor in factors]}"
             )
-        if any(map(np.iscomplexobj, (weights, *factors))):
+        if np.iscomplexobj(weights):
             raise ValueError("a PARAFAC2 model must be real")
         if self._modes is not None and self._modes.shape != tuple(map(len, factors)):
             raise ValueError(f"labels of shape {self._modes.shape} do not fit the model")
         self._set(weights=weights, factors=(factors[0], split_rows(factors[1], lengths), factors[2]))
-        self._set(
-            nonnegative=tuple(check_mode("a mode in nonnegative", mode, 3) for mode in self.nonnegative)
-        )
+        self._set(nonnegative=tuple(check_mode("a mode in nonnegative", m, 3) for m in self.nonnegative))
         self._set(_stacked=factors, _lengths=lengths)
         super().__post_init__()
 
@@ -165,6 +160,8 @@ class PARAFAC2Model(Fitted):
             If the result would not fit in memory.
         """
         amounts, profiles, loadings = self.factors
+        if index is not None:
+            index = operator.index(index)
         rows = self._rows() if index is None else profiles[index] * amounts[index]
         check_fits("the slices", (len(rows), len(loadings)), self.dtype, "ask for one at a time")
         with thread_scope(threads):
@@ -312,12 +309,10 @@ class PARAFAC2Model(Fitted):
                 raise ValueError(
                     f"new has {stack.data.shape[1]} columns, but the model has {len(self.factors[2])}"
                 )
-            weights, (mixing, loadings) = with_unit_columns(
-                self._aligned().factors[1:], np.dtype(float), self.weights
-            )
-            sized = new_amounts(
-                Slices.of(stack, self.rank, "new"), mixing, loadings, frozenset(self.nonnegative)
-            )
+            held = self._aligned().factors[1:]
+            weights, (mixing, loadings) = with_unit_columns(held, np.dtype(float), self.weights)
+            slices = Slices.of(stack, self.rank, "new")
+            sized = new_amounts(slices, mixing, loadings, frozenset(self.nonnegative))
         amounts = np.divide(sized, weights, out=np.zeros_like(sized), where=weights > 0).astype(self.dtype)
         return amounts if modes is None else factor_frame(amounts, modes[0])
 
@@ -329,8 +324,10 @@ class PARAFAC2Model(Fitted):
         return f"{len(self._lengths)} x {rows} x {len(self.factors[2])}"
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        arrays = {f"factor_{mode}": factor for mode, factor in enumerate(self._stacked)}
-        return {"nonnegative": self.nonnegative}, arrays | {"weights": self.weights, "lengths": self._lengths}
+        fields, arrays = super()._contents()
+        arrays |= {f"factor_{mode}": factor for mode, factor in enumerate(self._stacked)}
+        arrays |= {"weights": self.weights, "lengths": self._lengths}
+        return fields | {"nonnegative": self.nonnegative}, arrays
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -338,7 +335,7 @@ class PARAFAC2Model(Fitted):
         if arrays["lengths"].sum() != len(arrays["factor_1"]) or (arrays["lengths"] < 0).any():
             raise ValueError("the lengths of its slices do not add up")
         factors = arrays["factor_0"], split_rows(arrays["factor_1"], arrays["lengths"]), arrays["factor_2"]
-        return {
+        return super()._arguments(archive) | {
             "weights": arrays["weights"],
             "factors": factors,
             "nonnegative": archive.fields["nonnegative"],

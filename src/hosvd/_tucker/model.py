@@ -1,34 +1,32 @@
 """The Tucker model."""
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hosvd._archive import Archive
 from hosvd._arrays.dense import as_array, as_model_arrays, is_ready, read_only
-from hosvd._arrays.scaling import finite_norm
 from hosvd._fit.loop import minimise
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
 from hosvd._fit.stopping import StoppingRule
 from hosvd._labels.factors import align_with_core
-from hosvd._linalg.products import in_double, mode_product, row_gram, unfold
+from hosvd._linalg.products import mode_product, row_gram
 from hosvd._model.base import Model
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._model.solver import IterativeSolver
-from hosvd._objectives.alternating import solve_factor
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
-from hosvd._runtime.convergence import negligible_error, warn_convergence
+from hosvd._runtime.convergence import warn_convergence
 from hosvd._runtime.options import check_mode, check_number
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Bases, DType, Shape
+from hosvd._tucker.new_rows import best_rows
 from hosvd._tucker.projections import Projection
 from hosvd._tucker.ranks import Rank, check_rank, core_shape, rank_by_position, rank_per_mode, trimmed_shape
 
@@ -134,6 +132,9 @@ class Tucker(Model):
             singular_values=tuple(read_only(as_array(s, "singular_values")) for s in self.singular_values),
             whole_modes=tuple(check_mode("a mode in whole_modes", m, core.ndim) for m in self.whole_modes),
         )
+        for mode in self.whole_modes:
+            if len(factors[mode]) != core.shape[mode] or (factors[mode].diagonal() != 1).any():
+                raise ValueError(f"mode {mode} is among whole_modes, so its factor must be the identity")
         if not are_plain:
             self._take_labels(given[1:])
         super().__post_init__()
@@ -202,23 +203,22 @@ class Tucker(Model):
             raise TypeError("truncate needs a rank, a max_error or both")
         with thread_scope(threads):
             model = self._as_hosvd()
-        if max_error is not None:
-            self._check_reachable(check_number("max_error", max_error, below=1), model.relative_error)
-        if rank is not None:
-            ranks = rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank)
-            if self.nonnegative:
-                return self if core_shape(self.rank, ranks) == self.rank else model._refitted(ranks, threads)
-            model = model._cut(ranks, threads)
-        if max_error is None:
-            return model
-        if model.relative_error > max_error:
-            warn_convergence(
-                f"max_error={max_error:g} is not met: at rank {model.rank} the relative error is "
-                f"{model.relative_error:.3g}. Raise rank, or leave it out"
-            )
-            model._set(converged=False)
-            return model
-        return model._cut(model._ranks_for(max_error, threads), threads)
+            if max_error is not None:
+                self._check_reachable(check_number("max_error", max_error, below=1), model.relative_error)
+            if rank is not None:
+                ranks = rank_per_mode(rank_by_position(check_rank(rank), self._modes), self.rank)
+                if self.nonnegative:
+                    return self if core_shape(self.rank, ranks) == self.rank else model._refitted(ranks)
+                model = model._cut(ranks)
+            if max_error is None:
+                return model
+            if model.relative_error > max_error:
+                warn_convergence(
+                    f"max_error={max_error:g} is not met: at rank {model.rank} the relative error is "
+                    f"{model.relative_error:.3g}. Raise rank, or leave it out"
+                )
+                return replace(model, converged=False)
+            return model._cut(model._ranks_for(max_error))
 
     def _as_hosvd(self) -> "Tucker":
         """The model itself if its factors are orthonormal, and otherwise the same tensor in such factors."""
@@ -236,22 +236,21 @@ class Tucker(Model):
             _modes=self._modes,
         )
 
-    def _refitted(self, ranks: Sequence[int | None], threads: int | None) -> "Tucker":
+    def _refitted(self, ranks: Sequence[int | None]) -> "Tucker":
         """The nearest non-negative model to this one, which is a HOSVD."""
         from hosvd._tucker.nonnegative_starts import NonnegativeStarts
         from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, normal_form
 
-        with thread_scope(threads):
-            whole, bases = DenseOperand.scaled(self.core, "core"), self._bases()
-            subspaces = [
-                basis[:, :rank] if basis is not None else whole.subspace(mode, rank).vectors if rank else None
-                for mode, (basis, rank) in enumerate(zip(bases, ranks, strict=True))
-            ]
-            starts = NonnegativeStarts(CompleteSweeps(whole, bases), subspaces, np.random.default_rng(0))
-            rule = StoppingRule.default(self.dtype, False, 1, 1)
-            with progress_scope(False):
-                monitor = Monitor("truncate", IterativeSolver.max_iter, rule)
-                core, factors, _ = normal_form(minimise(starts.objective, starts.entrants(None), monitor))
+        whole, bases = DenseOperand.scaled(self.core, "core"), self._bases()
+        subspaces = [
+            basis[:, :rank] if basis is not None else whole.subspace(mode, rank).vectors if rank else None
+            for mode, (basis, rank) in enumerate(zip(bases, ranks, strict=True))
+        ]
+        starts = NonnegativeStarts(CompleteSweeps(whole, bases), subspaces, np.random.default_rng(0))
+        rule = StoppingRule.default(self.dtype, False, 1, 1)
+        with progress_scope(False):
+            monitor = Monitor("truncate", IterativeSolver.max_iter, rule)
+            core, factors, _ = normal_form(minimise(starts.objective, starts.entrants(None), monitor))
         fields = {"masked": self.masked, "converged": monitor.converged, "_modes": self._modes}
         return self._of_operand(whole, core.astype(self.dtype), factors, (), nonnegative=True, **fields)
 
@@ -268,34 +267,30 @@ class Tucker(Model):
                 "fit the data again"
             )
 
-    def _ranks_for(self, max_error: float, threads: int | None) -> Shape:
+    def _ranks_for(self, max_error: float) -> Shape:
         """The core holds 1 - error^2 of the data's squared norm, and what is cut from it adds to the squared error."""
         # This leaves room for rounding.
         aim = max(max_error * (1 - 1e-6) - 16 * float(np.finfo(self.dtype).eps), 0)
-        with thread_scope(threads):
-            core = DenseOperand.scaled(self.core, "core")
-            share = (aim**2 - self.relative_error**2) / (1 - self.relative_error**2)
-            sizes = {mode: size for mode, size in enumerate(self.shape) if mode not in self.whole_modes}
-            return trimmed_shape(self.core * core.scale, sizes, share * core.squared_norm)
+        core = DenseOperand.scaled(self.core, "core")
+        share = (aim**2 - self.relative_error**2) / (1 - self.relative_error**2)
+        sizes = {mode: size for mode, size in enumerate(self.shape) if mode not in self.whole_modes}
+        return trimmed_shape(self.core * core.scale, sizes, share * core.squared_norm)
 
-    def _cut(self, ranks: Sequence[int | None], threads: int | None) -> "Tucker":
+    def _cut(self, ranks: Sequence[int | None]) -> "Tucker":
         core, bases = self.core, self._bases()
-        with thread_scope(threads):
-            whole = DenseOperand.scaled(core, "core")
-            for mode in self.whole_modes:
-                if (width := ranks[mode]) is not None and width < core.shape[mode]:
-                    bases[mode] = basis = whole.subspace(mode, width).vectors
-                    core = mode_product(core, basis.conj(), mode)
-            corner = core[tuple(map(slice, ranks))].copy()
-            bases = [
-                None if b is None else b[:, :width].copy() for b, width in zip(bases, ranks, strict=True)
-            ]
-            # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the squared norm.
-            inner = [
-                bases[mode] if mode in self.whole_modes else np.eye(*sizes, dtype=self.dtype)
-                for mode, sizes in enumerate(zip(self.rank, corner.shape, strict=True))
-            ]
-            cut = whole.relative(whole.tucker_distance(corner * whole.scale, inner))
+        whole = DenseOperand.scaled(core, "core")
+        for mode in self.whole_modes:
+            if (width := ranks[mode]) is not None and width < core.shape[mode]:
+                bases[mode] = basis = whole.subspace(mode, width).vectors
+                core = mode_product(core, basis.conj(), mode)
+        corner = core[tuple(map(slice, ranks))].copy()
+        bases = [None if b is None else b[:, :width].copy() for b, width in zip(bases, ranks, strict=True)]
+        # What is cut is orthogonal to the old residual, and the old core holds 1 - error^2 of the squared norm.
+        inner = [
+            bases[mode] if mode in self.whole_modes else np.eye(*sizes, dtype=self.dtype)
+            for mode, sizes in enumerate(zip(self.rank, corner.shape, strict=True))
+        ]
+        cut = whole.relative(whole.tucker_distance(corner * whole.scale, inner))
         error = math.hypot(self.relative_error, cut * math.sqrt(max(0, 1 - self.relative_error**2)))
         return type(self)(
             **_core_and_factors(corner, bases),
@@ -320,60 +315,22 @@ class Tucker(Model):
         return TuckerValues(self.core, self._bases())
 
     def _rows_for(self, new: Operand, mode: int, shrinkage: Shrinkage | None) -> Array:
-        norm = finite_norm(self.core, "core") or 1.0
-        if self.nonnegative:
-            return self._nonnegative_rows(new, mode, shrinkage, norm)
-        core = in_double(self.core / norm).astype(np.result_type(new.dtype, float))
-        bases: list[Array | None] = [None] * core.ndim
-        for other, factor in enumerate(self._bases()):
-            if other != mode and factor is not None:  # those of a model built by hand need not be orthonormal
-                basis, triangle = np.linalg.qr(factor.astype(core.dtype))
-                bases[other], core = basis.astype(new.dtype), mode_product(core, triangle.T, other)
-        # The core's unfolding is U S V. Solving for coefficients of the orthonormal V keeps the equations well
-        # conditioned. Directions that are mere rounding, in the model's own precision, explain nothing.
-        u, s, v = np.linalg.svd(unfold(core, mode), full_matrices=False)
-        kept = max(1, int(np.count_nonzero(s > negligible_error(self.dtype) * s[0])))
-        whitened = np.moveaxis(v[:kept].reshape(kept, *np.delete(core.shape, mode)), 0, mode)
-        to_coefficients = u[:, :kept] * s[:kept] * (new.scale * norm)
-        prior = shrinkage._prior(mode) if shrinkage and s[0] else None
-        parts = []
-        for rows in new.row_blocks(mode, kept):
-            equations = new.tucker_equations(whitened.astype(new.dtype), bases, mode, rows)
-            if prior and shrinkage:
-                equations += prior.transformed(to_coefficients).equations(shrinkage._variance(new.scale))
-            parts.append(equations.solve())
-        sizes = np.where(s > 0, s * (new.scale * norm), np.inf)[:kept]
-        return np.asarray(np.concatenate(parts) / sizes @ u[:, :kept].T.conj(), new.dtype)
-
-    def _nonnegative_rows(self, new: Operand, mode: int, shrinkage: Shrinkage | None, norm: float) -> Array:
-        """They are solved for a core of length 1, and so come out `size` times too large."""
-        from hosvd._tucker.nonnegative_sweeps import NONNEGATIVE
-
-        width, size = self.rank[mode], norm * new.scale
-        NONNEGATIVE.check((new.shape[mode], width), new.dtype, mode)
-        others = [
-            None if m == mode or f is None else f.astype(new.dtype) for m, f in enumerate(self._bases())
-        ]
-        equations_of = functools.partial(
-            new.tucker_equations, (self.core / norm).astype(new.dtype), others, mode
-        )
-        prior = None
-        if shrinkage and (known := shrinkage._prior(mode)):
-            prior = known.transformed(size * np.eye(width)).equations(shrinkage._variance(new.scale))
-        start = np.zeros((new.shape[mode], width))
-        solved = solve_factor(new, mode, equations_of, NONNEGATIVE, start, np.ones(width), 0, prior)
-        return np.asarray(solved.rows / size, new.dtype)
+        prior = shrinkage._prior(mode) if shrinkage else None
+        noise = shrinkage._variance(new.scale) if shrinkage else 0.0
+        return best_rows(new, self._values(), mode, prior, noise, self.nonnegative)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        arrays = {"core": self.core}
-        arrays |= {f"factor_{mode}": basis for mode, basis in enumerate(self._bases()) if basis is not None}
-        arrays |= {f"singular_values_{mode}": values for mode, values in enumerate(self.singular_values)}
-        fields = {
+        fields, arrays = super()._contents()
+        fields |= {
             "whole_modes": self.whole_modes,
             "masked": self.masked,
             "spectra": len(self.singular_values),
         }
-        return fields | ({"nonnegative": True} if self.nonnegative else {}), arrays
+        if self.nonnegative:
+            fields["nonnegative"] = True
+        arrays |= {f"factor_{mode}": basis for mode, basis in enumerate(self._bases()) if basis is not None}
+        arrays |= {f"singular_values_{mode}": values for mode, values in enumerate(self.singular_values)}
+        return fields, arrays | {"core": self.core}
 
     @classmethod
     def _arguments(cls, archive: Archive) -> dict[str, Any]:
@@ -382,7 +339,12 @@ class Tucker(Model):
         bases = [None if m in fields["whole_modes"] else arrays[f"factor_{m}"] for m in range(core.ndim)]
         spectra = [arrays[f"singular_values_{mode}"] for mode in range(fields["spectra"])]
         flags = {"masked": fields["masked"], "nonnegative": fields.get("nonnegative", False)}
-        return _core_and_factors(core, bases) | {"singular_values": spectra} | flags
+        return (
+            super()._arguments(archive)
+            | _core_and_factors(core, bases)
+            | {"singular_values": spectra}
+            | flags
+        )
 
 
 def _core_and_factors(core: Array, bases: Bases) -> dict[str, Any]:

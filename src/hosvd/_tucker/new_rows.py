@@ -1,23 +1,60 @@
-"""A user's Tucker model as one of data that has gained slices since."""
+"""The factor rows of new slices: for `project`, and for a start whose data has gained slices since."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from hosvd._arrays.scaling import finite_norm
 from hosvd._labels.factors import growing_modes, new_rows, padded
+from hosvd._linalg.products import unfold
 from hosvd._objectives.prior import RowPrior
+from hosvd._objectives.updates import Update
 from hosvd._operands.base import Operand
-from hosvd._runtime.typing import Array, Bases
+from hosvd._operands.low_rank import TuckerValues
+from hosvd._runtime.convergence import negligible_error
+from hosvd._runtime.typing import Array
 from hosvd._tucker.projections import with_bases
-from hosvd._tucker.starts import Pair
 
 NOISE_ROUNDS = 3  # With gaps, each finds the rows under the noise that the last one left.
+
+
+Pair: TypeAlias = tuple[Array, tuple[Array, ...]]
+
+
+def best_rows(
+    operand: Operand, model: TuckerValues, mode: int, prior: RowPrior | None, noise: float, nonnegative: bool
+) -> Array:
+    """Every slice's row for the rest of the model. `noise` is a variance on the operand's scale, for the `prior`."""
+    Update(nonnegative=nonnegative).check((operand.shape[mode], model.core.shape[mode]), operand.dtype, mode)
+    norm, double = finite_norm(model.core, "core") or 1.0, np.result_type(operand.dtype, float)
+    others = [None if m == mode or f is None else f.astype(double) for m, f in enumerate(model.bases)]
+    core, bases, _ = with_bases(model.core.shape, model.core.astype(double) / norm, others)
+    bases = [None if basis is None else basis.astype(operand.dtype) for basis in bases]
+    directions, sizes = np.eye(core.shape[mode]), np.ones(core.shape[mode])
+    if not nonnegative:
+        # The core's unfolding is U S V. Solving for coefficients of the orthonormal V keeps the equations well
+        # conditioned. Directions that are mere rounding, in the model's own precision, explain nothing.
+        u, s, v = np.linalg.svd(unfold(core, mode), full_matrices=False)
+        kept = np.count_nonzero(s > negligible_error(model.core.dtype) * s[0])
+        if not kept:
+            return np.zeros((operand.shape[mode], core.shape[mode]), operand.dtype)
+        directions, sizes = u[:, :kept], s[:kept]
+        core = np.moveaxis(v[:kept].reshape(kept, *np.delete(core.shape, mode)), 0, mode)
+    sizes, parts = sizes * (operand.scale * norm), []
+    for rows in operand.row_blocks(mode, len(sizes)):
+        equations = operand.tucker_equations(core.astype(operand.dtype), bases, mode, rows)
+        if prior:
+            equations += prior.transformed(directions * sizes).equations(noise)
+        parts.append(equations.solve_nonnegative() if nonnegative else equations.solve())
+    return np.asarray(np.concatenate(parts) / sizes @ directions.T.conj(), operand.dtype)
 
 
 def with_new_rows(operand: Operand, ranks: Sequence[int | None], init: Pair) -> Pair:
     """The model with the rows that it lacks found by projection, and non-negative ones if it has no others.
 
     Until its turn, a mode has zeros there, which leave those slices out of the least squares of the other modes.
+    With gaps, new rows are drawn towards the known ones.
     """
     core, factors = init[0], padded(init[1], operand.shape)
     modes, are_new = growing_modes(factors), list(map(new_rows, factors))
@@ -35,27 +72,11 @@ def with_new_rows(operand: Operand, ranks: Sequence[int | None], init: Pair) -> 
     noise = operand.squared_norm / operand.observed
     for remaining in reversed(range(NOISE_ROUNDS if operand.has_gaps_or_weights else 1)):
         for mode in modes:
-            is_new = are_new[mode]
-            rows = _rows(operand, scaled, factors, mode, factors[mode][~is_new], noise, is_nonnegative)
-            factors[mode] = np.where(is_new[:, None], rows, factors[mode]).astype(operand.dtype)
+            known, prior = factors[mode][~are_new[mode]], None
+            if operand.has_gaps_or_weights and len(known):
+                prior = RowPrior.of_known(known, np.ones(len(known)), operand.epsilon)
+            rows = best_rows(operand, TuckerValues(core, factors), mode, prior, noise, is_nonnegative)
+            factors[mode] = np.where(are_new[mode][:, None], rows, factors[mode])
         if remaining:
             noise = operand.tucker_distance(scaled, factors) / operand.observed
     return core, tuple(factors)
-
-
-def _rows(
-    operand: Operand, core: Array, factors: Bases, mode: int, known: Array, noise: float, is_nonnegative: bool
-) -> Array:
-    """Every slice's row for the other factors. With gaps, it is drawn towards the `known` rows."""
-    others = [None if each == mode else factor for each, factor in enumerate(factors)]
-    core, bases, _ = with_bases(core.shape, core, others)
-    parts = []
-    has_prior = operand.has_gaps_or_weights and len(known)
-    prior = (
-        RowPrior.of_known(known, np.ones(len(known)), operand.epsilon).equations(noise) if has_prior else None
-    )
-    for rows in operand.row_blocks(mode, core.shape[mode]):
-        equations = operand.tucker_equations(core, bases, mode, rows)
-        equations = equations if prior is None else equations + prior
-        parts.append(equations.solve_nonnegative() if is_nonnegative else equations.solve())
-    return np.concatenate(parts)

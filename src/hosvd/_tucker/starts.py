@@ -25,6 +25,7 @@ from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.completion_starts import CompletionStarts
 from hosvd._tucker.iteration import Fit, OrthogonalIteration
 from hosvd._tucker.model import Tucker
+from hosvd._tucker.new_rows import Pair
 from hosvd._tucker.projections import Projection, mode_subspace, tied_at_cut, with_bases
 from hosvd._tucker.ranks import core_shape
 
@@ -37,8 +38,6 @@ STARTS_ENTRIES = 10**7
 # symmetric and one-hot tensors are left within three; each sweep more is spent on every fit of hard data.
 NUDGE_ANGLE = 0.1
 NUDGE_SWEEPS = 5
-
-Pair = tuple[Array, tuple[Array, ...]]
 
 
 def freeze_init(init: Any) -> str | Pair | None:
