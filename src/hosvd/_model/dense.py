@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES, RANGE_ATTRIBUTES, Decoder
 from hosvd._arrays.files import check_not_input
-from hosvd._arrays.lazy import release
+from hosvd._arrays.lazy import Dense, LazyArray, release
 from hosvd._arrays.libraries import chunk_shape
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import block_limit
@@ -99,15 +99,15 @@ def dense_values(
     with thread_scope(threads):
         if out is None:
             return _selected(values, index)
-        selection = _BlockWriter(values, index, units)
+        selection = _selection(values, index, units)
         if isinstance(out, str | os.PathLike):
             check_not_input(out, values)  # A model's arrays may be memory maps.
             with new_array(out, selection.shape, values.dtype, has_gaps=has_gaps) as array:
-                selection.write(array)
+                _write(selection, array)
         else:
             _check_out(out, selection.shape, values.dtype)
             with writing_scope():
-                selection.write(out)
+                _write(selection, out)
     return out
 
 
@@ -129,41 +129,38 @@ def _picks(shape: Shape, rows: Sequence[slice | Array]) -> list[range | Array]:
     return [range(n)[row] if isinstance(row, slice) else row for n, row in zip(shape, rows, strict=True)]
 
 
-class _BlockWriter:
-    """Writes the result of an index. One of integers and slices is made block by block, any other at once."""
+def _selection(values: Values, index: Any, units: Shape | None) -> Dense:
+    """The result of an index. One of integers and slices is made as its blocks are read, and any other at once."""
+    rows, rest = select(index, values.shape)
+    if not all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest):
+        return _selected(values, index)
+    picks = _picks(values.shape, rows)
+    kept = {mode: pick for mode, pick in enumerate(picks) if isinstance(pick, range)}
 
-    def __init__(self, values: Values, index: Any, units: Shape | None) -> None:
-        self.values, (rows, rest) = values, select(index, values.shape)
-        is_basic = all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest)
-        self.whole = None if is_basic else _selected(values, index)
-        self.picks = _picks(values.shape, rows)
-        kept = {mode: pick for mode, pick in enumerate(self.picks) if isinstance(pick, range)}
-        self.shape = tuple(map(len, kept.values())) if self.whole is None else self.whole.shape
-        self.units = units and tuple(max(1, units[mode] // abs(pick.step)) for mode, pick in kept.items())
+    def read(region: Region) -> Array:
+        items: list[Any] = [pick if mode in kept else int(pick[0]) for mode, pick in enumerate(picks)]
+        for (mode, pick), cut in zip(kept.items(), region, strict=True):
+            run = pick[cut]
+            # A range that runs down to 0 stops at -1, which a slice would read as the last index.
+            items[mode] = slice(run.start, None if run.stop < 0 else run.stop, run.step)
+        return _selected(values, tuple(items))
 
-    def write(self, out: Any) -> None:
-        if self.whole is not None or not self.shape:
-            out[()] = _as_stored(self._block(()) if self.whole is None else self.whole, out)
-            return
-        if not math.prod(self.shape):
-            return
-        chunks = chunk_shape(out) or (1,) * len(self.shape)
-        order = memory_order(out) if isinstance(out, np.ndarray) else range(len(self.shape))
-        limit = block_limit(math.prod(self.shape), self.values.dtype)
-        steps = self.units or block_shape(self.shape, (), limit, chunks, order)
-        for region in track(cover(whole(self.shape), steps), "writing", "block"):
-            stopping_point()
-            out[region] = _as_stored(self._block(region), out)
-            release(out)
+    chunks = units and tuple(max(1, units[mode] // abs(pick.step)) for mode, pick in kept.items())
+    return LazyArray(tuple(map(len, kept.values())), values.dtype, read, chunks)
 
-    def _block(self, region: Region) -> Array:
-        cuts = iter(region)
-        picks = [pick[next(cuts)] if isinstance(pick, range) else int(pick[0]) for pick in self.picks]
-        # A range that runs down to 0 stops at -1, which a slice would read as the last index.
-        index = (
-            p if isinstance(p, int) else slice(p.start, None if p.stop < 0 else p.stop, p.step) for p in picks
-        )
-        return _selected(self.values, tuple(index))
+
+def _write(selection: Dense, out: Any) -> None:
+    """Blocks are the selection's own chunks if it has any, and otherwise suit `out`."""
+    if not math.prod(shape := selection.shape):
+        return
+    chunks = chunk_shape(out) or (1,) * len(shape)
+    order = memory_order(out) if isinstance(out, np.ndarray) else range(len(shape))
+    limit = block_limit(math.prod(shape), selection.dtype)
+    steps = chunk_shape(selection) or block_shape(shape, (), limit, chunks, order)
+    for region in track(cover(whole(shape), steps), "writing", "block"):
+        stopping_point()
+        out[region] = _as_stored(selection[region], out)
+        release(out)
 
 
 def _attributes(out: Any) -> Mapping[str, Any]:
@@ -212,9 +209,8 @@ def _check_out(out: Any, shape: Shape, dtype: DType) -> None:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the values have shape {shape}")
     attributes = _attributes(out)
     packing = [name for name, plain in UNPACKED.items() if np.any(attributes.get(name, plain) != plain)]
-    packing += ["_Unsigned"] * (
-        "true" in str(attributes.get("_Unsigned")).lower() and np.dtype(out.dtype).kind == "i"
-    )
+    if "true" in str(attributes.get("_Unsigned")).lower() and np.dtype(out.dtype).kind == "i":
+        packing.append("_Unsigned")
     if packing:
         raise ValueError(
             f"out is packed: its readers would apply {' and '.join(packing)} to the values, and get others. "

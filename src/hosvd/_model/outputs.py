@@ -15,7 +15,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hosvd._arrays.regions import whole
 from hosvd._runtime.files import atomic_write, replacing
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array, DType, PathLike, Shape
@@ -46,7 +45,7 @@ class _NpyArray:
         self.file, self.shape, self.dtype, self.place = file, shape, dtype, 0
 
     def __setitem__(self, region: tuple[slice, ...], block: Array) -> None:
-        region, block = region or whole(self.shape), np.asarray(block, self.dtype, order="C")
+        block = np.asarray(block, self.dtype, order="C")
         # The block is contiguous in the file from the last mode that it cuts.
         cut = max((mode for mode, size in enumerate(self.shape) if block.shape[mode] < size), default=0)
         strides = [math.prod(self.shape[mode + 1 :]) * self.dtype.itemsize for mode in range(len(self.shape))]
