@@ -211,3 +211,15 @@ def test_numbered_categories_keep_their_type(table):
     assert isinstance(model.labels["wavelength"], pd.CategoricalIndex)
     for same in table, table.astype(str):
         np.testing.assert_allclose(model.predict(same), table["v"])
+
+
+@pytest.mark.parametrize("absent", ["zero", "missing"])
+def test_values_in_half_precision(absent):
+    data = from_table(RATINGS.astype({"stars": np.float16}), ["user", "film"], "stars", absent=absent)
+    assert data.dtype == np.float32
+    assert getattr(data.data, "entries", data.data).sum() == 11
+
+
+def test_a_numbered_heading_that_is_lacking_is_not_taken_for_a_position():
+    with pytest.raises(ValueError, match="has no column 0"):
+        from_table(RATINGS.set_axis([1, 2, 3], axis=1), [0, 1], 2, absent="zero")

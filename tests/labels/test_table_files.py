@@ -340,3 +340,19 @@ def test_numbered_folders_of_parquet_go_by_size(tmp_path):
     pd.DataFrame({"a": [10, 2, 1], "b": 0, "v": [3, 2, 1]}).to_parquet(tmp_path / "t", partition_cols=["a"])
     data = from_table(tmp_path / "t", ["a", "b"], "v")
     assert (data.labels["a"].tolist(), data.data.ravel().tolist()) == ([1, 2, 10], [1, 2, 3])
+
+
+def test_a_separator_after_the_header_alone(read):
+    assert read(f"a,b,v,\n{ENTRIES}").data.entries.data.tolist() == [1, 2, 5, 6]
+
+
+def test_a_header_that_is_longer_than_every_row_is_refused(read):
+    with pytest.raises(ValueError, match="line 2: 5 cells in a table of 6"):
+        read("a,depth (m, approx),b,v,sd\nx,7,3,1,0\n")
+
+
+@pytest.mark.parametrize("writer", ["t.csv", "t.xlsx", "t.parquet"])
+def test_a_value_whose_heading_is_a_year(writer, tmp_path):
+    table, path = TABLE.rename(columns={"v": "2024"}), tmp_path / writer
+    {".csv": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}[path.suffix](path)
+    np.testing.assert_array_equal(from_table(path, MODES, 2024).data.ravel(), TABLE["v"])

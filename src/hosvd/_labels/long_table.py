@@ -143,19 +143,17 @@ def from_table(
     found = without_units(read_table(table, wanted, Format(separator, encoding, quoted, sheet)), names, value)
     coded, complete = found.coded(names, typed=True, decimal=decimal)
     rows = np.flatnonzero(complete)
-    labels, coords = zip(
-        *(
-            mode_labels(found, name, codes[rows], values, decimal, dense=absent is None)
-            for name, (codes, values) in zip(names, coded, strict=True)
-        ),
-        strict=True,
-    )
-    del coded
+    labels, coords = [], []
+    for name in names:
+        codes, cells = coded.pop(0)
+        own, positions = mode_labels(found, name, codes[rows], cells, decimal, dense=absent is None)
+        labels.append(own)
+        coords.append(positions)
     entries = _TableEntries(found, rows, Modes(labels), coords)
     if value is None:
         return entries.counts(absent)
     numbers = as_numbers(found.frame[value].iloc[rows], decimal, found.separator, entries.where)
-    indexed = found.unit == "position" and not is_instance(table, "polars", "DataFrame", "LazyFrame")
+    indexed = not found.is_file and not is_instance(table, "polars", "DataFrame", "LazyFrame")
     return entries.values(numbers, value, absent, indexed=indexed)
 
 
@@ -163,9 +161,7 @@ def _checked_names(modes: Iterable[Hashable], value: Hashable | None) -> list[Ha
     if not isinstance(modes, Iterable) or isinstance(modes, str | set):
         raise TypeError(f"modes must be a list of column names, such as ['user', 'film'], got {modes!r}")
     names = list(modes)
-    if not all(isinstance(name, Hashable) and name is not None for name in names) or not isinstance(
-        value, Hashable
-    ):
+    if not all(isinstance(name, Hashable) for name in [*names, value]) or any(name is None for name in names):
         raise TypeError(
             f"each of modes, and value, must be the name of one column, got {modes!r} and {value!r}"
         )
@@ -235,17 +231,13 @@ class _TableEntries:
 
     def _summed(self, values: Array) -> coo_array:
         """The entries in C order, with repeats added up."""
-        modes, rows = (
-            range(len(self.coords)),
-            np.arange(len(values), dtype=float),
-        )  # the rows' places ride along
+        modes = range(len(self.coords))
+        rows = np.arange(len(values), dtype=float)  # These are sorted in place of the values.
         coords = np.stack(self.coords, 1, dtype=np.int32)
         groups = Entries(coords, rows, self.modes.shape).sorted_by(modes).grouped(modes)
         order, firsts = groups.entries.values.astype(np.intp), groups.starts[:-1]
-        sums = np.add.reduceat(values[order], firsts, dtype=np.result_type(values, float)).astype(
-            values.dtype
-        )
-        return coo_array((sums, tuple(map(groups.keys, modes))), shape=self.modes.shape)
+        sums = np.add.reduceat(values[order], firsts, dtype=np.result_type(values, float))
+        return coo_array((sums.astype(values.dtype), tuple(map(groups.keys, modes))), shape=self.modes.shape)
 
     def _check_none_absent(self, coords: Sequence[Array]) -> None:
         """`coords` are distinct and in C order, so the first that is out of step shows an absent entry."""

@@ -34,7 +34,7 @@ class Points:
     def index(self) -> "pd.Index[Any]":
         """That of the table or, for a file, the positions of its rows."""
         frame = self.table.frame
-        return frame.index if self.table.unit == "position" else pd.RangeIndex(len(frame))
+        return pd.RangeIndex(len(frame)) if self.table.is_file else frame.index
 
     def _column(self, labels: Labels) -> "pd.Series[Any]":
         names = _columns(labels)

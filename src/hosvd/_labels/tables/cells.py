@@ -126,8 +126,11 @@ def as_numbers(
     that in just the countries where "1.250" is a whole number.
     """
     if column.dtype.kind in "biufc":
-        single = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fc"
-        return column.to_numpy() if single else column.to_numpy(float, na_value=np.nan)
+        is_floating = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fc"
+        dtype = (
+            np.result_type(column.to_numpy(), np.float32) if is_floating else float
+        )  # SciPy has no float16.
+        return column.to_numpy(dtype, na_value=np.nan)
     if column.dtype.kind != "O":
         raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")
     cells = column.to_numpy(object, na_value=np.nan)

@@ -34,7 +34,7 @@ class Wanted:
 
     @property
     def by_position(self) -> bool:
-        return self.everything or any(isinstance(column, int) for column in self.required.values())
+        return self.everything or {type(column) for column in self.required.values()} == {int}
 
 
 class Row(NamedTuple):

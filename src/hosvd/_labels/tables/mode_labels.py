@@ -30,7 +30,7 @@ def mode_labels(
     used = np.flatnonzero(np.bincount(codes, minlength=len(cells)))
     cells, dtype = cells[used], cast(Any, table.frame[name].dtype)
     # The reader makes all text of a file categorical, and marks as ordered what the file held as categories.
-    if categorical := isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or table.unit == "position"):
+    if categorical := isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not table.is_file):
         every = dtype.categories.to_flat_index()
         rowless = every[~every.isin(cells) & [str(label).strip() != "" for label in every]]
         if dense and len(rowless):

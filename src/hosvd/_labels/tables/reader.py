@@ -56,9 +56,13 @@ class Table:
     separator: str = ""
     top: Sequence[str] = ()
 
+    @property
+    def is_file(self) -> bool:
+        return self.unit != "position"
+
     def places(self, rows: Sequence[int] | Array) -> str:
         """The first few of these rows, for a message."""
-        numbers = rows[:5] if self.unit == "position" else self.frame.index[rows[:5]]
+        numbers = self.frame.index[rows[:5]] if self.is_file else rows[:5]
         return f"{self.unit} {', '.join(map(str, numbers))}{', ...' if len(rows) > 5 else ''}"
 
     def where(self, row: int) -> str:
@@ -72,7 +76,7 @@ class Table:
         `typed` says that a file's labels will be read as numbers or dates, among which "NA" is a missing one.
         """
         coded = [factorize(mode, self.frame[mode]) for mode in modes]
-        if typed and self.unit != "position":
+        if typed and self.is_file:
             coded = [
                 (np.where(np.isin(c, missing_marks(labels, decimal)), UNKNOWN, c), labels)
                 for c, labels in coded
@@ -126,7 +130,8 @@ def _columns_of(frame: pd.DataFrame, wanted: Wanted, name: str, unit: str) -> Ta
         return Table(
             name, whole.set_axis(range(len(headings)), axis=1), len(headings), unit, top=list(map(str, whole))
         )
-    if wanted.by_position and not set(wanted.required.values()) <= set(headings):
+    # Numbers are headings if the table has any of them, and only otherwise positions.
+    if wanted.by_position and set(wanted.required.values()).isdisjoint(headings):
         headings = [None] * len(levels) + list(range(frame.shape[1]))
     positions, absent = locate(wanted, headings, name)
     if absent:

@@ -71,9 +71,13 @@ class DelimitedText:
 
     def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
         """The wanted columns as text, indexed by line."""
-        (lines, lengths), positions = self._checked_lines(layout, wanted), layout.positions
+        lines, lengths = self._checked_lines(layout, wanted)
+        positions = layout.positions
         if not lines.any():
             return pd.DataFrame(columns=list(positions), dtype=object)
+        # If no row reaches the last heading, an unquoted separator may have split an earlier one.
+        if any(layout.header.cells[lengths.max() :]):
+            raise self._misfit(lines[lines > 0][0], lengths[lines > 0][0], layout)
         stream = self._lines(layout.header.number)
         with failing_as(f"{self.name} cannot be read as a table"):
             frame = pd.read_csv(
@@ -84,7 +88,7 @@ class DelimitedText:
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 na_filter=False,
-                names=range(layout.width),
+                names=range(min(layout.width, lengths.max())),
                 index_col=False,
                 usecols=list(positions.values()),
                 dtype=object,
@@ -106,22 +110,20 @@ class DelimitedText:
         at, split_numbers, row_numbers = layout.positions.get(wanted.value), 0, set[str]()
         try:
             for cells in rows:
-                last_line, filler = skipped + rows.line_num, False
-                if heading and heading in "".join(cells).casefold():
-                    texts, place = list(map(clean_text, cells)), f"{self.name}, line {line}"
-                    filler = heading in map(str.casefold, texts) and repeats_header(
-                        texts, layout, wanted, place
-                    )
+                last_line, text = skipped + rows.line_num, "".join(cells)
+                # Nearly every row begins with a letter or digit, so that it is no filler.
+                filler = not text[:1].isalnum() and is_filler(text)
+                if heading and heading in text.casefold():
+                    texts = list(map(clean_text, cells))
+                    if heading in map(str.casefold, texts):
+                        filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
-                # Nearly every row is whole, and begins with a letter or digit, so that it is no filler.
-                filler = filler or (not (cells and cells[0][:1].isalnum()) and is_filler("".join(cells)))
                 if len(cells) > width and not filler:
                     if not is_filler("".join(cells[width:])):
                         raise self._misfit(line, len(cells), layout)
-                    split_numbers += at is not None and bool(
-                        SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2]))
-                    )
+                    if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
+                        split_numbers += 1
                     row_numbers.update(filter(str.isdigit, cells[:1]))
                 lines.append(0 if filler else line)
                 lengths.append(0 if filler else len(cells))

@@ -19,7 +19,7 @@ def without_units(table: Table, modes: Sequence[Any], value: Any) -> Table:
     an entry, because it has a number for its value or rows are counted, the table is refused.
     """
     frame = table.frame
-    if table.unit == "position" or len(frame) < 3:
+    if not table.is_file or len(frame) < 3:
         return table
     first, rest = frame.iloc[0], frame.iloc[1:]
     if not all(isinstance(first[mode], str) and not (rest[mode] == first[mode]).any() for mode in modes):
