@@ -170,3 +170,11 @@ def test_it_repeats_and_shows_progress_only_if_asked(rng, capsys):
 def test_the_cause_is_named(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call()
+
+
+def test_the_result_keeps_its_labels_as_an_input(rng):
+    x = xarray.DataArray(low_rank(rng, (5, 5), 2), {"site": list("abcde"), "day": range(10, 15)})
+    model = hosvd.CPD(2).fit(impute(x))
+    assert model.dims == x.dims
+    rows = model.project(impute(x[:, ::-1].T), "site")
+    np.testing.assert_allclose(rows, model.to_frame("site"), atol=1e-8)

@@ -99,3 +99,12 @@ def test_the_cause_is_named(x, call, cause):
 def test_a_frame_of_nullable_columns_keeps_its_gaps():
     frame = pd.DataFrame({"a": [1, None, 3], "b": [0.5, 1.5, None]}).convert_dtypes()
     np.testing.assert_array_equal(Scaler(0).fit_transform(frame), [[-1, -0.5], [np.nan, 0.5], [1, np.nan]])
+
+
+def test_predictions_find_their_rows_after_sorting(x):
+    scaler = Scaler("sample", "assay").fit(x := x.fillna(7))
+    table = x.to_dataframe("v").reset_index()
+    predicted = hosvd.HOSVD().fit(scaler.transform(x)).predict(table).sort_values()
+    pd.testing.assert_series_equal(
+        scaler.inverse_transform(predicted, table=table).sort_index(), table["v"], check_names=False
+    )

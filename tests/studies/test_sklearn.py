@@ -76,3 +76,11 @@ def test_parameters(study):
 def test_scikit_learn_is_imported_on_first_use():
     code = "import sys, hosvd; assert 'sklearn' not in sys.modules; hosvd.sklearn.TensorFeatures"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_scaler_may_be_the_last_step(study):
+    pipeline = make_pipeline(hosvd.Scaler(0, 1), TensorFeatures(hosvd.CPD(2)))
+    with pytest.raises((NotFittedError, ValueError), match="fitted"):
+        pipeline[:-1].transform(study[0])
+    scaled = pipeline.fit(study[0])[:-1].transform(study[0])
+    np.testing.assert_array_equal(scaled, hosvd.Scaler(0, 1).fit_transform(study[0]))

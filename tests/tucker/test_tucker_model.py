@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from oracles import hilbert, normal, orthonormality, random_cp, relative
@@ -81,3 +83,9 @@ def test_an_error_that_truncating_cannot_meet():
     with pytest.warns(ConvergenceWarning, match="not met"):
         assert not model.truncate(1, max_error=0.01).converged
     assert model.converged
+
+
+def test_another_factor_for_a_whole_mode_is_not_ignored(rng):
+    model = HOSVD((None, 2)).fit(normal(rng, (3, 4)))
+    with pytest.raises(ValueError, match="must be the identity"):
+        dataclasses.replace(model, factors=(normal(rng, (3, 3)), model.factors[1]))

@@ -68,12 +68,8 @@ def joined(blocks: Any, modes: Any, masks: Any, weights: Any) -> tuple[list[Join
                 f"nothing of block {k} is observed: its mask hides all of it, or every weight is 0. A mask is true "
                 "where a value is known"
             )
-        pairs = zip(numbers, places, strict=True)
-        found.append(
-            JoinedBlock(
-                operand, numbers, tuple(None if len(p) == len(whole[n]) else np.sort(p) for n, p in pairs)
-            )
-        )
+        rows = (None if len(p) == len(whole[n]) else np.sort(p) for n, p in zip(numbers, places, strict=True))
+        found.append(JoinedBlock(operand, numbers, tuple(rows)))
     return found, whole
 
 

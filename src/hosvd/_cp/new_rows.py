@@ -84,14 +84,12 @@ class NewRows:
         rows = self._least_squares(update) if loss.additive else np.tile(typical, (len(factors[mode]), 1))
         weights, (factors[mode],) = with_unit_columns([rows], self.new.dtype)
         now = objective.measured(Components(weights, factors))
+        tol = max(ROW_TOL, 100 * self.new.epsilon)
         for _ in range(MOST_STEPS):
             before, now = rows, objective.sweep(now)
             rows = now.state.factors[mode] * now.state.weights
-            tol = max(ROW_TOL, 100 * self.new.epsilon)
-            if np.all(
-                np.linalg.norm(rows - before, axis=1)
-                <= tol * np.linalg.norm(rows, axis=1) + tol**2 * weights.max()
-            ):
+            moves, lengths = np.linalg.norm([rows - before, rows], axis=2)
+            if np.all(moves <= tol * lengths + tol**2 * weights.max()):
                 return rows
         warn_convergence(
             f"the new rows still moved after {MOST_STEPS} steps, as they do if components are nearly alike"

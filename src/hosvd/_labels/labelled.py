@@ -131,6 +131,8 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
         return x._array, x._modes
     if is_instance(x, "hosvd", "Compressed"):
         return x._unlabelled(), x._modes
+    if is_instance(x, "hosvd", "Imputed"):
+        return np.asarray(x), x._modes
     if is_instance(x, "xarray", "DataArray", "Variable"):
         return split_data_array(x)
     if is_instance(x, "xarray", "Dataset"):

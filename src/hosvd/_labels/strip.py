@@ -10,6 +10,7 @@ from hosvd._arrays.dense import as_dense, ragged_hint
 from hosvd._arrays.lazy import LazyArray, in_memory
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.tensor import as_data
+from hosvd._arrays.weights import as_mask, as_weights
 from hosvd._labels.entry_weights import for_entries, is_for_entries
 from hosvd._labels.labelled import split_labels
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
@@ -153,18 +154,12 @@ def _rearranged_companion(
     """A mask or weights in the layout of `own`, moved as the data is. Weights may have to be broadcast to it."""
     if array is None or _moves_nothing(axes, rows):
         return array
-    shape = (array := as_dense(array, what)).shape
-    if shape == own.shape:
-        return _rearranged(array, axes, rows, what)
-    full = (1,) * (len(own) - len(shape)) + shape
-    if (
-        what == "mask"
-        or len(full) > len(own)
-        or any(n not in (1, m) for n, m in zip(full, own.shape, strict=True))
-    ):
-        raise ValueError(f"{what} has shape {shape}, but the data has shape {own.shape}")
-    rows = [taken if full[axis] > 1 else None for axis, taken in zip(axes, rows, strict=True)]
-    return _rearranged(_loaded(array, what).reshape(full), axes, rows, what)
+    array = as_dense(array, what)
+    (as_mask if what == "mask" else as_weights)(array, own.shape)  # These refuse a shape that does not fit.
+    if array.shape != own.shape:
+        array = np.expand_dims(_loaded(array, what), tuple(range(len(own) - len(array.shape))))
+        rows = [taken if array.shape[axis] > 1 else None for axis, taken in zip(axes, rows, strict=True)]
+    return _rearranged(array, axes, rows, what)
 
 
 def _moves_nothing(axes: Sequence[int], rows: Sequence[Array | None]) -> bool:

@@ -52,9 +52,8 @@ class Samples:
         counting = ~np.isnan(self.values) & (True if self.weights is None else self.weights > 0)
         if self.coords is None:
             return np.asarray(counting.any(other_modes(len(self.shape), self.mode)))
-        return (np.bincount(self.coords[self.mode], counting, self.shape[self.mode]) > 0) | (
-            not self.observed
-        )
+        counts = np.bincount(self.coords[self.mode], counting, self.shape[self.mode])
+        return (counts > 0) | (not self.observed)
 
     def fit(self, solver: CPD, rows: Array) -> CP:
         """The solver's model of these samples, which may repeat. Its modes have their names, but no labels."""
@@ -82,9 +81,9 @@ class Samples:
         """
         count = self.shape[self.mode]
         if self.coords is None or self.observed:
-            weights = rng.standard_exponential(self.values.shape) * (
-                1 if self.weights is None else self.weights
-            )
+            weights = rng.standard_exponential(self.values.shape)
+            if self.weights is not None:
+                weights *= self.weights
             weights[np.isnan(self.values)] = 0
             data = self.values if self.coords is None else self._listed(self.values, self.coords, count)
             return np.asarray(model.project(data, self.mode, entry_weights=weights))
@@ -92,9 +91,8 @@ class Samples:
         factors[self.mode] = model.project(self._listed(self.values, self.coords, count), self.mode)
         fitted = CP(model.weights, tuple(factors), loss=model.loss).to_dense(self.coords)
         values = np.where(rng.random(len(fitted)) < 0.5, fitted, 2 * self.values - fitted)
-        values = (
-            values if self.values.min(initial=0) < 0 or np.iscomplexobj(values) else np.maximum(values, 0)
-        )
+        if not np.iscomplexobj(values) and self.values.min(initial=0) >= 0:
+            values = np.maximum(values, 0)
         return np.asarray(model.project(self._listed(values, self.coords, count), self.mode))
 
     def _listed(self, values: Array, coords: Any, count: int) -> Any:

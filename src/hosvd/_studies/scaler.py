@@ -10,7 +10,7 @@ from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import other_modes
 from hosvd._cp.options import freeze_modes
 from hosvd._labels.labelled import Labelled, split_labels
-from hosvd._labels.labels import UNKNOWN
+from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels
 from hosvd._labels.modes import Modes, positions_of
 from hosvd._labels.strip import modes_of_data
@@ -162,7 +162,7 @@ class Scaler:
             As `transform` does, or if `table` has an unknown label or another number of rows.
         """
         if table is not None:
-            means, scales = self._for_rows(table, len(x))
+            means, scales = self._for_rows(table, x)
             return x * scales + means
         if isinstance(x, Model):
             dense = x.to_dense()
@@ -219,16 +219,16 @@ class Scaler:
             each.squeeze(lacking).transpose(np.argsort([a for a in axes if a is not None])) for each in found
         ]
 
-    def _for_rows(self, table: Any, count: int) -> list[Array]:
-        """The mean and the scale for each row of a table of labels."""
+    def _for_rows(self, table: Any, values: Any) -> list[Array]:
+        """The mean and the scale for each of `values`, from its row in a table of labels."""
         from hosvd._labels.points import Points
 
         self._check_fitted()
         if self._modes is None:
             raise refuse_labels("table", "the scaler", "the whole tensor")
         points = Points(table, Modes(self._modes[mode] for mode in self._bound))
-        if len(points.index) != count:
-            raise ValueError(f"table has {len(points.index)} rows, but there are {count} values")
+        if len(points.index) != len(values):
+            raise ValueError(f"table has {len(points.index)} rows, but there are {len(values)} values")
         for labels, codes in zip(points.modes, points.codes, strict=True):
             if (codes == UNKNOWN).any():
                 place = points.table.where(int(np.argmax(codes == UNKNOWN)))
@@ -237,10 +237,15 @@ class Scaler:
                 )
         codes_of = dict(zip(self._bound, points.codes, strict=True))
         index = tuple(codes_of.get(mode, 0) for mode in range(len(self._shape)))
-        return [np.broadcast_to(each, self._shape)[index] for each in (self.means, self.scales)]
+        found = [np.broadcast_to(each, self._shape)[index] for each in (self.means, self.scales)]
+        if self._bound and is_instance(values, "pandas", "Series") and values.index.isin(points.index).all():
+            # The table or its predictions may have been sorted since.
+            rows = match_rows(Labels("row", values.index), Labels("row", points.index), "table", "x")
+            return found if rows is None else [each[rows] for each in found]
+        return found
 
     def _check_fitted(self) -> None:
-        if not hasattr(self, "means"):
+        if not self.__sklearn_is_fitted__():
             raise ValueError("this Scaler has not been fitted: call fit first")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -255,6 +260,16 @@ class Scaler:
     def set_output(self, *, transform: Any = None) -> Self:
         """Does nothing: a tensor stays a tensor in a pipeline whose later steps give frames."""
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        """A pipeline asks its last step for these, as ``pipeline[:-1]`` does."""
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        inputs = InputTags(three_d_array=True, allow_nan=True)
+        return Tags(None, TargetTags(required=False), TransformerTags(), input_tags=inputs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means")
 
     def __repr__(self) -> str:
         return f"Scaler(center={self.center!r}, scale={self.scale!r})"
