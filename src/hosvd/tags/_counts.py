@@ -4,30 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
-from hosvd._labels.labels import UNKNOWN
+from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._recency import Rate, Recent
 from hosvd.tags._taggings import Taggings, enlarged, padded, ranges
 
 # How much a method needs: each label's total, also each label's count of each tag, or also the taggings themselves.
 Detail: TypeAlias = Literal["totals", "pairs", "taggings"]
-
-
-class NotCountedError(ValueError):
-    """Taggings cannot be taken out of counts that never held them. `codes` has their labels, by mode."""
-
-    def __init__(self, codes: Mapping[int, int], problem: str) -> None:
-        super().__init__(problem)
-        self.codes = codes
-
-
-def _refuse_negative(modes: Sequence[int], coords: Sequence[Array], left: Array) -> None:
-    if (left < 0).any():
-        first = int(np.argmax(left < 0))
-        codes = {mode: int(labels[first]) for mode, labels in zip(modes, coords, strict=True)}
-        raise NotCountedError(codes, f"the rows have {-left[first]:.0f} more than the model counted")
 
 
 def _rows_of(matrix: csr_array, codes: Array) -> csr_array:
@@ -37,14 +22,6 @@ def _rows_of(matrix: csr_array, codes: Array) -> csr_array:
     entries = ranges(starts, lengths)
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     return csr_array((matrix.data[entries], matrix.indices[entries], indptr), (len(codes), matrix.shape[1]))
-
-
-def _positive(arrays: Mapping[str, Array], name: str, size: int) -> Array:
-    """An array of a model file, checked to hold `size` positive numbers."""
-    array = arrays[name]
-    if array.shape != (size,) or not (np.isfinite(array) & (array > 0)).all():
-        raise ValueError(f"{name} must hold {size} positive numbers")
-    return array
 
 
 class TagCounts:
@@ -63,7 +40,9 @@ class TagCounts:
         taggings: Taggings | None,
         recent: Sequence[Recent] = (),
     ) -> None:
-        self.totals, self.tag_counts, self.taggings = totals, tag_counts, taggings
+        self.totals = totals
+        self.tag_counts = tag_counts
+        self.taggings = taggings
         self.recent = recent
         self.shape: Shape = tuple(map(len, totals))
         self.context_modes = range(len(totals) - 1)
@@ -78,40 +57,50 @@ class TagCounts:
         kept = Taggings(taggings.coords, taggings.counts, taggings.shape) if detail == "taggings" else None
         return cls(taggings.totals, tag_counts, kept, recent)
 
-    def added(self, new: Taggings) -> "TagCounts":
-        """These counts plus those of `new`, whose modes may have further labels at their ends."""
-        more = TagCounts.of(new, self.detail, [recent.rate for recent in self.recent])
+    def _plus(self, change: Taggings, sign: int) -> "TagCounts":
+        """The sum or difference of the plain counts. The modes of `change` may have further labels at their ends."""
         totals = [
-            padded(old, len(extra)) + extra for old, extra in zip(self.totals, more.totals, strict=True)
+            padded(old, len(new)) + sign * new for old, new in zip(self.totals, change.totals, strict=True)
         ]
-        pairs = zip(self.tag_counts, more.tag_counts, strict=True)
-        recent = [old.added(extra) for old, extra in zip(self.recent, more.recent, strict=True)]
-        tag_counts = [enlarged(old, extra.shape) + extra for old, extra in pairs]
-        return TagCounts(totals, tag_counts, self.taggings and self.taggings.plus(new), recent)
+        tag_counts = []
+        for mode, old in enumerate(self.tag_counts):
+            new = change.pairs(mode, self.tag_mode)
+            tag_counts.append(enlarged(old, new.shape) + sign * new)
+        return TagCounts(totals, tag_counts, self.taggings and self.taggings.plus(change, sign))
 
-    def without(self, gone: Taggings) -> "TagCounts":
-        """These counts less those of `gone`, which has their shape. Labels that are left with none still have rows."""
-        less = TagCounts.of(gone, self.detail, [recent.rate for recent in self.recent])
-        totals = [old - taken for old, taken in zip(self.totals, less.totals, strict=True)]
-        tag_counts = [old - taken for old, taken in zip(self.tag_counts, less.tag_counts, strict=True)]
-        taggings = self.taggings
-        if taggings is not None:
-            taggings = taggings.plus(gone, -1)
-            _refuse_negative(range(len(totals)), list(taggings.coords), taggings.counts)
-            taggings = taggings.select(taggings.counts > 0)
-        for mode, matrix in enumerate(tag_counts):
-            _refuse_negative((mode, self.tag_mode), matrix.tocoo().coords, matrix.data)
-        for mode, left in enumerate(totals):
-            _refuse_negative([mode], [np.arange(len(left))], left)
+    def added(self, new: Taggings) -> "TagCounts":
+        counts = self._plus(new, 1)
+        counts.recent = [old.added(Recent.of(new, mode, old.rate)) for mode, old in enumerate(self.recent)]
+        return counts
+
+    def without(self, gone: Taggings, labels: Sequence[Labels]) -> "TagCounts":
+        """These counts less those of `gone`, if they can have held them. Labels left with none still have rows."""
+
+        def refusal(codes: Mapping[int, int], problem: str) -> ValueError:
+            which = (f"{labels[m].name} {labels[m].values.tolist()[code]!r}" for m, code in codes.items())
+            return ValueError(f"cannot forget the taggings of {' and '.join(which)}: {problem}")
+
+        def refuse_negative(modes: Sequence[int], table: coo_array) -> None:
+            if (table.data < 0).any():
+                first = np.argmax(table.data < 0)
+                codes = {mode: own[first] for mode, own in zip(modes, table.coords, strict=True)}
+                raise refusal(codes, f"the rows have {-table.data[first]:.0f} more than the model counted")
+
+        left = self._plus(gone, -1)
+        if left.taggings is not None:
+            refuse_negative(range(len(labels)), left.taggings.tensor)
+        for mode, matrix in enumerate(left.tag_counts):
+            refuse_negative([mode, self.tag_mode], matrix.tocoo())
+        for mode, totals in enumerate(left.totals):
+            refuse_negative([mode], coo_array(totals))
+        taken = [Recent.of(gone, mode, old.rate) for mode, old in enumerate(self.recent)]
         # Only the first mode has exact times, though another unit of dates may round them otherwise.
-        if self.recent:
+        if taken:
             latest = self.recent[0].latest
-            if (late := less.recent[0].latest > latest + 1e-12 * np.abs(latest)).any():
-                raise NotCountedError(
-                    {0: int(late.argmax())}, "a row is later than the latest that was counted"
-                )
-        recent = list(map(Recent.without, self.recent, less.recent, tag_counts))
-        return TagCounts(totals, tag_counts, taggings, recent)
+            if (late := taken[0].latest > latest + 1e-12 * np.abs(latest)).any():
+                raise refusal({0: int(late.argmax())}, "a row is later than the latest that was counted")
+        left.recent = list(map(Recent.without, self.recent, taken, left.tag_counts))
+        return left
 
     def of_labels(self, kept: Sequence[Array]) -> "TagCounts":
         """The counts of the labels that `kept` marks in each mode. The others must have none."""
@@ -134,7 +123,7 @@ class TagCounts:
 
     def require(self, detail: Detail) -> None:
         """Refuse a model file that lacks what its method needs."""
-        if self.detail not in (detail, "taggings"):
+        if detail != "totals" and self.detail not in (detail, "taggings"):
             raise ValueError(f"its method needs the {detail}")
 
     def pairs(self, rows: int, columns: int) -> csr_array:
@@ -166,61 +155,3 @@ class TagCounts:
     def recent_profiles(self, queries: Array) -> list[csr_array]:
         """The same for the recent counts, if there are any."""
         return [_rows_of(recent.counts, queries[:, mode]) for mode, recent in enumerate(self.recent)]
-
-    def to_arrays(self) -> dict[str, Array]:
-        """The arrays of a model file."""
-        arrays = self._plain_arrays()
-        for mode, recent in enumerate(self.recent):
-            arrays[f"rate{mode}"], arrays[f"latest{mode}"] = np.array(recent.rate), recent.latest
-            arrays[f"recent{mode}"] = recent.counts.data
-        return arrays
-
-    def _plain_arrays(self) -> dict[str, Array]:
-        """Only the most detailed counts, from which the others follow."""
-        if self.taggings is not None:
-            return {"coords": self.taggings.coords, "counts": self.taggings.counts}
-        if not self.tag_counts:
-            return {f"totals{mode}": totals for mode, totals in enumerate(self.totals)}
-        arrays = {}
-        for mode, matrix in enumerate(self.tag_counts):
-            arrays[f"tag_starts{mode}"], arrays[f"tags{mode}"] = matrix.indptr, matrix.indices
-            arrays[f"tag_counts{mode}"] = matrix.data
-        return arrays
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "TagCounts":
-        counts = cls._from_plain_arrays(arrays, shape)
-        if "rate0" in arrays:
-            counts.recent = [_stored_recent(arrays, m, counts.tag_counts[m]) for m in counts.context_modes]
-        return counts
-
-    @classmethod
-    def _from_plain_arrays(cls, arrays: Mapping[str, Array], shape: Shape) -> "TagCounts":
-        if "coords" in arrays:
-            return cls.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
-        if "totals0" in arrays:
-            return cls(
-                [_positive(arrays, f"totals{mode}", size) for mode, size in enumerate(shape)], [], None
-            )
-        matrices = [_stored_matrix(arrays, mode, (size, shape[-1])) for mode, size in enumerate(shape[:-1])]
-        totals = [matrix @ np.ones(shape[-1]) for matrix in matrices]
-        return cls([*totals, np.ones(shape[0]) @ matrices[0]], matrices, None)
-
-
-def _stored_matrix(arrays: Mapping[str, Array], mode: int, shape: tuple[int, int]) -> csr_array:
-    """A mode's tag counts from a file. They are checked in full, since kernels do not check their indices."""
-    starts, tags = arrays[f"tag_starts{mode}"], arrays[f"tags{mode}"]
-    counts = _positive(arrays, f"tag_counts{mode}", len(tags)).astype(np.float32)
-    matrix = csr_array((counts, tags, starts), shape)
-    matrix.check_format()
-    if matrix.nnz != len(tags) or not np.diff(starts).all() or not matrix.has_canonical_format:
-        raise ValueError(f"tags{mode} must list each label's tags once, in order")
-    return matrix
-
-
-def _stored_recent(arrays: Mapping[str, Array], mode: int, plain: csr_array) -> Recent:
-    rate, latest = Rate(*arrays[f"rate{mode}"].tolist()), arrays[f"latest{mode}"]
-    if latest.shape != plain.shape[:1] or not np.isfinite([*rate, latest.sum()]).all() or rate.half_life <= 0:
-        raise ValueError(f"rate{mode} must have a positive half-life, and latest{mode} a time for each label")
-    weights = _positive(arrays, f"recent{mode}", plain.nnz).astype(np.float32)
-    return Recent(rate, latest, csr_array((weights, plain.indices, plain.indptr), plain.shape))

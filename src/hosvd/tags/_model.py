@@ -16,8 +16,7 @@ from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, File, Seed, Shape
-from hosvd.tags._contents import describe_contents, from_archive, to_archive
-from hosvd.tags._counts import NotCountedError
+from hosvd.tags._contents import describe_contents, from_arrays, to_arrays
 from hosvd.tags._growth import extended
 from hosvd.tags._queries import (
     Queries,
@@ -31,8 +30,9 @@ from hosvd.tags._rankings import best_labels, ranking_table, top_k
 from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
-from hosvd.tags._spelling import Tags
-from hosvd.tags._taggings import FrameOrPath, Taggings, encode
+from hosvd.tags._scorers.methods import METHODS
+from hosvd.tags._spelling import Tags, labels_class
+from hosvd.tags._taggings import FrameOrPath, Taggings, encode, item_mode
 from hosvd.tags._times import Clock
 
 # A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
@@ -341,7 +341,9 @@ class TagModel:
             return self
         new, labels = self._encode(taggings)
         with thread_scope(self._threads), progress_scope(progress):
-            return replace(self, _labels=labels, _scorer=self._scorer.updated(new, generator))
+            counts = self._scorer.counts.added(new)
+            scorer = self._scorer.updated(counts, self._scorer.learn_more(new, counts, generator))
+        return replace(self, _labels=labels, _scorer=scorer)
 
     def forget(self, rows: FrameOrPath) -> "TagModel":
         """A model without these taggings, and without each label that then has none. This one stays as it is.
@@ -386,14 +388,15 @@ class TagModel:
             if len(met) > len(known):
                 unknown = met.values[len(known) :].tolist()[0]
                 raise ValueError(f"cannot forget these rows: {known.describe_unknown(unknown)}")
-        try:
-            with thread_scope(self._threads):
-                scorer, kept = self._scorer.without(gone)
-        except NotCountedError as error:
-            which = (
-                f"{labels[m].name} {labels[m].values.tolist()[code]!r}" for m, code in error.codes.items()
+        counts = self._scorer.counts.without(gone, labels)
+        kept = [totals > 0 for totals in counts.totals]
+        if not kept[0].any():
+            raise ValueError(
+                "these are all of the model's taggings, and it cannot be empty: delete it instead"
             )
-            raise ValueError(f"cannot forget the taggings of {' and '.join(which)}: {error}") from None
+        with thread_scope(self._threads):
+            learnt = {**self._scorer.learnt, **self._scorer.unlearn(gone, kept)}
+            scorer = type(self._scorer)(counts.of_labels(kept), learnt, self._scorer.item_mode)
         left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
         return replace(self, _labels=left, _scorer=scorer)
 
@@ -434,12 +437,26 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        archive = to_archive(self.method, self.modes, self._labels, self._scorer, self._clock)
-        write_archive(path, archive, private=True)
+        fields: dict[str, Any] = {"method": self.method, "modes": self.modes}
+        fields["labels"] = [labels.to_json() for labels in self._labels]
+        if self._clock:
+            fields |= {"time": self._clock.column, "dates": self._clock.dates}
+        arrays = {**to_arrays(self._scorer.counts), **self._scorer.learnt}
+        write_archive(path, Archive("tags", fields, arrays), private=True)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        return cls(*from_archive(archive))
+        fields = archive.fields
+        labels = [labels_class(stored["name"]).from_json(stored) for stored in fields["labels"]]
+        counts = from_arrays(archive.arrays, tuple(map(len, labels)))
+        if ("time" in fields) != bool(counts.recent):
+            raise ValueError("its header and its contents disagree on time")
+        counted = to_arrays(counts)
+        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
+        with thread_scope():
+            scorer = METHODS[fields["method"]](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
+        clock = Clock(fields["time"], fields["dates"]) if counts.recent else None
+        return cls(fields["method"], tuple(fields["modes"]), labels, scorer, clock)
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)

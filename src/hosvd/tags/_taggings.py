@@ -68,7 +68,8 @@ class Taggings:
     def __init__(self, coords: Array, counts: Array, shape: Shape, times: Array = NO_TIMES) -> None:
         self.coords = np.ascontiguousarray(coords, np.int32)
         self.counts = np.ascontiguousarray(counts, np.float32)
-        self.shape, self.times = shape, times
+        self.shape = shape
+        self.times = times
         self.context_modes = range(len(shape) - 1)
         self.tag_mode = len(shape) - 1
         self._pairs: dict[tuple[int, int], csr_array] = {}
@@ -99,12 +100,16 @@ class Taggings:
 
     def plus(self, other: "Taggings", sign: int = 1) -> "Taggings":
         """The sum or difference of the counts, without times. `other` may have further labels."""
-        coords, counts = np.hstack([self.coords, other.coords]), np.append(self.counts, sign * other.counts)
-        return Taggings.count(list(coords), other.shape, counts)
+        coords = np.hstack([self.coords, other.coords])
+        return Taggings.count(list(coords), other.shape, np.append(self.counts, sign * other.counts))
 
     def select(self, keep: Array) -> "Taggings":
         times = self.times[np.repeat(keep, self.repeats)] if len(self.times) else self.times
         return Taggings(self.coords[:, keep], self.counts[keep], self.shape, times)
+
+    @property
+    def tensor(self) -> coo_array:
+        return coo_array((self.counts, tuple(self.coords)), shape=self.shape)
 
     @cached_property
     def repeats(self) -> Array:

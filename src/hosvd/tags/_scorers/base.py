@@ -40,8 +40,7 @@ class Scorer(ABC):
     least_detail: ClassVar[Detail] = "totals"
 
     def __init__(self, counts: TagCounts, learnt: Mapping[str, Array], item_mode: int) -> None:
-        if self.least_detail != "totals":
-            counts.require(self.least_detail)
+        counts.require(self.least_detail)
         self.counts = counts
         self.learnt = learnt
         self.item_mode = item_mode
@@ -52,39 +51,24 @@ class Scorer(ABC):
         return cls.least_detail
 
     @staticmethod
-    @abstractmethod
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         """Fit the method, and return by name the arrays that the constructor needs."""
+        return {}
 
-    @abstractmethod
     def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """The learnt arrays that change with `new` taggings, whose modes may have further labels at their ends.
 
         `counts` include the new taggings. This scorer stays as it is.
         """
+        return {}
 
-    def updated(self, new: Taggings, rng: np.random.Generator) -> Self:
-        """A scorer that also knows the `new` taggings."""
-        counts = self.counts.added(new)
-        return self._successor(counts, {**self.learnt, **self.learn_more(new, counts, rng)})
-
-    @abstractmethod
     def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
         """The learnt arrays that change without the taggings `gone`, with rows only for the labels marked as `kept`."""
+        return {}
 
-    def without(self, gone: Taggings) -> tuple[Self, list[Array]]:
-        """A scorer without these taggings, and for each mode which labels it keeps: those that still have some."""
-        counts = self.counts.without(gone)
-        kept = [totals > 0 for totals in counts.totals]
-        if not kept[0].any():
-            raise ValueError(
-                "these are all of the model's taggings, and it cannot be empty: delete it instead"
-            )
-        learnt = {**self.learnt, **self.unlearn(gone, kept)}
-        return type(self)(counts.of_labels(kept), learnt, self.item_mode), kept
-
-    def _successor(self, counts: TagCounts, learnt: Mapping[str, Array]) -> Self:
-        return type(self)(counts, learnt, self.item_mode)
+    def updated(self, counts: TagCounts, changes: Mapping[str, Array]) -> Self:
+        """The scorer of `counts` to which taggings were added, given the `changes` from `learn_more`."""
+        return type(self)(counts, {**self.learnt, **changes}, self.item_mode)
 
     @abstractmethod
     def tag_scores(self, queries: Array) -> Array:

@@ -1,12 +1,13 @@
 """Baseline methods: counting, the SVD of item × tag counts, and the plain HOSVD of the taggings."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
 
 from hosvd._labels.labels import UNKNOWN
+from hosvd._linalg.products import unfold
+from hosvd._operands.convert import as_complete_operand
 from hosvd._runtime.typing import Array
 from hosvd._tucker.hosvd import HOSVD
 from hosvd.tags._counts import TagCounts
@@ -21,8 +22,6 @@ SVD_RANK = 64
 HOSVD_RANK = 64
 # With more than three modes, the HOSVD's default rank is lowered to keep its core to about this size.
 HOSVD_CORE_ENTRIES = 2**20
-# The numbers held at once while new taggings are projected onto the HOSVD.
-BLOCK_ENTRIES = 2**20
 # The weight of overall popularity. It only has to order labels whose counts are equal, so it was never tuned.
 TIE_BREAK = 1e-4
 
@@ -30,17 +29,8 @@ TIE_BREAK = 1e-4
 class Popular(Scorer):
     """Recommends by the sum of the user's and the item's tag counts, each over its largest. Searches literally."""
 
-    takes_time, least_detail = True, "pairs"
-
-    @staticmethod
-    def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
-        return {}
-
-    def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
-        return {}
-
-    def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
-        return {}
+    takes_time = True
+    least_detail = "pairs"
 
     def tag_scores(self, queries: Array) -> Array:
         overall = (TIE_BREAK * over_max(self.counts.totals[-1])).astype(np.float32)
@@ -143,20 +133,22 @@ class PlainHOSVD(Scorer):
     def learn(taggings: Taggings, item_mode: int, options: ScorerOptions) -> dict[str, Array]:
         order = len(taggings.shape)
         rank = options.ranks or min(HOSVD_RANK, round(HOSVD_CORE_ENTRIES ** (1 / order)))
-        tensor = coo_array((taggings.counts, tuple(taggings.coords)), shape=taggings.shape)
-        core, factors = HOSVD(rank).fit(tensor)
+        core, factors = HOSVD(rank).fit(taggings.tensor)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
     def learn_more(self, new: Taggings, counts: TagCounts, rng: np.random.Generator) -> dict[str, Array]:
         """Give each new label its row of a factor, and add the projection of the new taggings to the core."""
         factors = [padded(factor, size) for factor, size in zip(self.factors, new.shape, strict=True)]
         for mode, known in enumerate(self.counts.shape):
-            unfolding = np.moveaxis(self.core, mode, 0).reshape(self.core.shape[mode], -1)
-            theirs, products = new.select(new.coords[mode] >= known), np.zeros_like(factors[mode][known:])
-            for labels, rows in _projected(theirs, factors, mode):
-                np.add.at(products, labels - known, rows @ unfolding.T)
+            if known == new.shape[mode]:
+                continue
+            theirs = new.select(new.coords[mode] >= known)
+            operand = as_complete_operand(theirs.tensor)
+            others = [None if other == mode else factor for other, factor in enumerate(factors)]
+            products = operand.unscale(operand.times_core(self.core, others, mode)[known:])
             squares = np.bincount(theirs.coords[mode] - known, theirs.counts**2, len(products))
-            factors[mode][known:] = _folded_in(products, np.sum(unfolding**2, axis=1), squares)
+            rows = _folded_in(products, self._singular_values(mode) ** 2, squares)
+            factors[mode] = np.concatenate([self.factors[mode], rows], dtype=self.factors[mode].dtype)
         core = self.core + _core_of(new, factors)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
@@ -185,8 +177,10 @@ class PlainHOSVD(Scorer):
         return np.asarray(self.factors[mode] @ partial)
 
     def similarities(self, mode: int, code: int) -> Array:
-        values = np.linalg.norm(np.moveaxis(self.core, mode, 0).reshape(self.core.shape[mode], -1), axis=1)
-        return cosines(self.factors[mode] * values, code)
+        return cosines(self.factors[mode] * self._singular_values(mode), code)
+
+    def _singular_values(self, mode: int) -> Array:
+        return np.asarray(np.linalg.norm(unfold(self.core, mode), axis=1))
 
 
 def _folded_in(products: Array, squared_values: Array, squared_norms: Array) -> Array:
@@ -199,18 +193,5 @@ def _folded_in(products: Array, squared_values: Array, squared_norms: Array) -> 
 
 def _core_of(taggings: Taggings, factors: Sequence[Array]) -> Array:
     """The taggings, projected onto all the factors."""
-    core = np.zeros([factor.shape[1] for factor in factors], factors[0].dtype)
-    for labels, rows in _projected(taggings, factors, 0):
-        core += (factors[0][labels].T @ rows).reshape(core.shape)
-    return core
-
-
-def _projected(taggings: Taggings, factors: Sequence[Array], mode: int) -> Iterator[tuple[Array, Array]]:
-    """By blocks, the taggings' labels in `mode`, and each count times the Kronecker product of the other rows."""
-    others = [other for other in range(len(factors)) if other != mode]
-    size = max(BLOCK_ENTRIES // math.prod(factors[other].shape[1] for other in others), 1)
-    for first in range(0, len(taggings.counts), size):
-        coords, rows = taggings.coords[:, first : first + size], taggings.counts[first : first + size, None]
-        for other in others:
-            rows = (rows[:, :, None] * factors[other][coords[other], None]).reshape(len(rows), -1)
-        yield coords[mode], rows
+    operand = as_complete_operand(taggings.tensor)
+    return operand.unscale(operand.project(factors))

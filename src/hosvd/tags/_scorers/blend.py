@@ -89,13 +89,13 @@ class Blend(Scorer):
         # Even fixed weights are saved, so that a saved model outlives a change of their defaults.
         self.learnt = {**learnt, "weights": self.weights}
 
-    def _successor(self, counts: TagCounts, learnt: Mapping[str, Array]) -> Self:
-        return type(self)(counts, learnt, self.item_mode, self.features)
+    def updated(self, counts: TagCounts, changes: Mapping[str, Array]) -> Self:
+        return type(self)(counts, {**self.learnt, **changes}, self.item_mode, self.features)
 
     def _space(self, mode: int) -> LatentSpace:
         values = self.array(f"values{mode}")
         basis = self.array(f"basis{mode}", self.counts.shape[mode], len(values))
-        return LatentSpace.of(self.counts.totals[mode], basis, values)
+        return LatentSpace(basis, values, self.counts.totals[mode])
 
     @classmethod
     def detail(cls, options: ScorerOptions) -> Detail:

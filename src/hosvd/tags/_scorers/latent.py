@@ -79,16 +79,12 @@ class LatentSpace:
     """The leading left singular vectors of one mode's unfolding of the bordered tensor.
 
     `basis` has the shape (labels, rank). `values` are the singular values, scaled so that the mean square of
-    all of them, kept or not, is 1. `damping` is the factor by which each label's row was multiplied.
+    all of them, kept or not, is 1. `totals` are the labels' numbers of taggings.
     """
 
     basis: Array
     values: Array
-    damping: Array
-
-    @classmethod
-    def of(cls, totals: Array, basis: Array, values: Array) -> "LatentSpace":
-        return cls(basis, values, _damping(totals))
+    totals: Array
 
     @staticmethod
     def learn(taggings: Taggings, mode: int, partner: int, rank: int) -> tuple[Array, Array]:
@@ -104,7 +100,8 @@ class LatentSpace:
         A row a of the unfolding A has the entries a Aᵀ U Σ⁻² in the basis U (Nyström's method). Of A only the
         counts with the partner are at hand, so they stand for all of it.
         """
-        known, rows, columns = len(self.basis), _damping(totals), _damping(partner_totals)
+        known = len(self.basis)
+        rows, columns = _damping(totals), _damping(partner_totals)
         # The entries are √count, damped as in `bordered_tensor`, and scaled so that the mean square of their singular
         # values is 1, as that of `values` is.
         mean_square = np.square(rows, dtype=float) @ (pairs @ columns**2) / len(totals)
@@ -127,4 +124,5 @@ class LatentSpace:
         """
         squares = self.values**2
         kept = squares / (squares + max(squares.min(), 1))
-        return np.asarray(((profiles * self.damping) @ self.basis * kept) @ self.basis.T / self.damping)
+        damping = _damping(self.totals)
+        return np.asarray(((profiles * damping) @ self.basis * kept) @ self.basis.T / damping)

@@ -5,6 +5,7 @@ with the tag's factors for this mode. Training is stochastic gradient descent th
 above the others. It uses a sampled softmax, where the paper compares with one sampled tag at a time.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -54,90 +55,48 @@ UPDATE_PASSES, UPDATE_RATE = 10, 0.02
 STEPS_PER_CALL = 2**16
 
 
-class Parameters(NamedTuple):
-    """One model. The context modes' factors are stacked in one table, and each tag's factors lie side by side."""
+class Member(NamedTuple):
+    """One model while it is trained. Its first three arrays are laid out as those of `PITF`.
+
+    Its negatives come from a `pool` of sampled tags. `log_expected` has, for each tag, the log of how often a window
+    of the pool is expected to hold it.
+    """
 
     context_factors: Array
     tag_factors: Array
     bias: Array
-
-
-class Negatives(NamedTuple):
-    """A `pool` of sampled tags, and for each tag the log of how often a window of the pool is expected to hold it."""
-
     pool: Array
     log_expected: Array
-
-    @classmethod
-    def draw(cls, frequency: Array, windows: int, rng: np.random.Generator) -> "Negatives":
-        """Draw tags in proportion to the square root of their frequency, which is positive.
-
-        Common tags are the hardest to rank below the true ones, but rare tags must be drawn sometimes too.
-        """
-        chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
-        pool = rng.choice(len(chance), NEGATIVES * windows, p=chance)
-        return cls(pool.astype(np.int32), np.log(NEGATIVES * chance).astype(np.float32))
-
-    def among(self, tags: Array) -> "Negatives":
-        """With each tag renumbered as its position in `tags`."""
-        positions = np.empty(len(self.log_expected), np.int32)
-        positions[tags] = np.arange(len(tags))
-        return Negatives(positions[self.pool], self.log_expected[tags])
+    rng: np.random.Generator
 
 
-def _random_factors(rows: int, columns: int, rng: np.random.Generator) -> Array:
+def _negatives(frequency: Array, windows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A member's `pool` and `log_expected`, with tags drawn in proportion to the square root of their frequency.
+
+    Common tags are the hardest to rank below the true ones, but rare tags must be drawn sometimes too.
+    """
+    chance = np.sqrt(frequency) / np.sqrt(frequency).sum()
+    pool = rng.choice(len(chance), NEGATIVES * windows, p=chance)
+    return pool.astype(np.int32), np.log(NEGATIVES * chance).astype(np.float32)
+
+
+def _random_factors(shape: Shape, rng: np.random.Generator) -> Array:
     """Their memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
-    spare = np.empty(rows * columns + 16, np.float32)
-    factors = spare[-spare.ctypes.data % 64 // 4 :][: rows * columns].reshape(rows, columns)
+    spare = np.empty(math.prod(shape) + 16, np.float32)
+    factors = spare[-spare.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
     rng.standard_normal(dtype=np.float32, out=factors)
     factors *= START_SCALE
     return factors
 
 
-def _random_start(shape: Shape, rank: int, bias: Array, rng: np.random.Generator) -> Parameters:
-    context_factors = _random_factors(sum(shape[:-1]), rank, rng)
-    return Parameters(context_factors, _random_factors(shape[-1], (len(shape) - 1) * rank, rng), bias)
+def _random_start(shape: Shape, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A member's `context_factors` and `tag_factors`."""
+    *context, tags = shape
+    return _random_factors((sum(context), rank), rng), _random_factors((tags, len(context), rank), rng)
 
 
 def _log_shares(frequency: Array) -> Array:
     return np.asarray(np.log(frequency / frequency.sum()), np.float32)
-
-
-class PITFTrainer:
-    """The parameters and the random state of one model while it is trained on `taggings`."""
-
-    def __init__(
-        self, taggings: Taggings, start: Parameters, negatives: Negatives, rng: np.random.Generator
-    ) -> None:
-        self.rng = rng
-        self.tags = taggings.coords[-1]
-        self.parameters = start
-        self.pool, self.log_expected = negatives
-        self.waiting = np.empty(0, np.int64)
-
-    def train(self, rows: Array, starts: Array, steps: int, rate: float) -> None:
-        """Take up to `steps` gradient steps, on the next posts of an order that is shuffled for each pass.
-
-        Post i has the rows `rows[i]` of the context factors, and the tags `starts[i]:starts[i + 1]`.
-        """
-        if not len(self.waiting):
-            self.waiting = self.rng.permutation(len(rows))
-        posts, self.waiting = self.waiting[:steps], self.waiting[steps:]
-        lengths = starts[posts + 1] - starts[posts]
-        pitf_steps(
-            rows[posts],
-            np.concatenate([[0], np.cumsum(lengths)]),
-            self.tags[ranges(starts[posts], lengths)],
-            self.pool,
-            (self.rng.integers(len(self.pool)) + SLIDE * np.arange(len(posts)))
-            % (len(self.pool) - NEGATIVES),
-            NEGATIVES,
-            self.log_expected,
-            *self.parameters,
-            rate,
-            BIAS_RATE * rate,
-            PENALTY,
-        )
 
 
 def _first_rows(shape: Shape) -> Array:
@@ -158,35 +117,57 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
     windows = max(min(tags, len(taggings.counts)), FEWEST_WINDOWS)
     members = []
     for generator in _generators(rng):
-        start = _random_start(taggings.shape, rank, _log_shares(frequency), generator)
-        start.context_factors[~seen] = 0
-        members.append(PITFTrainer(taggings, start, Negatives.draw(frequency, windows, generator), generator))
+        start = _random_start(taggings.shape, rank, generator)
+        member = Member(*start, _log_shares(frequency), *_negatives(frequency, windows, generator), generator)
+        member.context_factors[~seen] = 0
+        members.append(member)
     _train(members, taggings, MOST_PASSES, RATE)
-    return _averaged([member.parameters for member in members])
+    return _averaged(members)
 
 
-def _train(members: Sequence[PITFTrainer], taggings: Taggings, most_passes: int, first_rate: float) -> None:
-    modes, rank = len(taggings.context_modes), members[0].parameters.context_factors.shape[1]
-    first_rows = _first_rows(taggings.shape)
+def _train(members: Sequence[Member], taggings: Taggings, most_passes: int, first_rate: float) -> None:
+    """Each member takes a gradient step on each post, in an order that is shuffled for each pass."""
+    # Post i has the rows `rows[i]` of the context factors, and the entries `starts[i]:starts[i + 1]` of the taggings.
     lengths = np.diff(taggings.post_starts)
     starts = np.flatnonzero(ranges(np.zeros_like(lengths), lengths) % POSITIVES == 0)
-    rows = np.ascontiguousarray(taggings.coords[:-1, starts].T + first_rows[:-1])
+    rows = np.ascontiguousarray(taggings.coords[:-1, starts].T + _first_rows(taggings.shape)[:-1])
     starts = np.append(starts, len(taggings.counts))
 
+    def descend(member: Member, posts: Array, rate: float) -> None:
+        lengths = starts[posts + 1] - starts[posts]
+        windows = member.rng.integers(len(member.pool)) + SLIDE * np.arange(len(posts))
+        pitf_steps(
+            rows[posts],
+            np.concatenate([[0], np.cumsum(lengths)]),
+            taggings.coords[-1][ranges(starts[posts], lengths)],
+            member.pool,
+            windows % (len(member.pool) - NEGATIVES),
+            NEGATIVES,
+            member.log_expected,
+            member.context_factors,
+            member.tag_factors.reshape(len(member.bias), -1),
+            member.bias,
+            rate,
+            BIAS_RATE * rate,
+            PENALTY,
+        )
+
+    _, modes, rank = members[0].tag_factors.shape
     steps = max(STEPS_PER_CALL * RANK // max(rank, RANK), 1)
-    calls = int(np.clip(STEPS // len(rows), FEWEST_PASSES, most_passes)) * -(-len(rows) // steps)
+    firsts = list(range(0, len(rows), steps)) * int(np.clip(STEPS // len(rows), FEWEST_PASSES, most_passes))
     work = 3 * min(steps, len(rows)) * NEGATIVES * modes * rank
-    for call in track(range(calls), "PITF"):
-        rate = first_rate * (1 - call / calls)
-        side_by_side(work, [partial(member.train, rows, starts, steps, rate) for member in members])
+    for call, first in enumerate(track(firsts, "PITF")):
+        if first == 0:
+            orders = [member.rng.permutation(len(rows)) for member in members]
+        rate = first_rate * (1 - call / len(firsts))
+        batches = [order[first : first + steps] for order in orders]
+        side_by_side(work, [partial(descend, *pair, rate) for pair in zip(members, batches, strict=True)])
 
 
-def _averaged(members: Sequence[Parameters]) -> dict[str, Array]:
-    tags, rank = len(members[0].bias), members[0].context_factors.shape[1]
-    by_mode = [member.tag_factors.reshape(tags, -1, rank) for member in members]
+def _averaged(members: Sequence[Member]) -> dict[str, Array]:
     return {
         "context_factors": np.hstack([member.context_factors for member in members]) / MEMBERS,
-        "tag_factors": np.concatenate(by_mode, axis=2),
+        "tag_factors": np.concatenate([member.tag_factors for member in members], axis=2),
         "bias": np.mean([member.bias for member in members], axis=0),
     }
 
@@ -213,30 +194,27 @@ class PITF(Scorer):
 
         Training works on a small model, of just the labels in the new taggings and the sampled negatives.
         """
-        frequency, generators = counts.totals[-1] + 0.5, _generators(rng)
+        frequency = counts.totals[-1] + 0.5
+        generators = _generators(rng)
         windows = max(min(len(frequency), len(new.counts)), FEWEST_UPDATE_WINDOWS)
-        drawn = [Negatives.draw(frequency, windows, generator) for generator in generators]
-        tags = np.flatnonzero(np.bincount(np.concatenate([new.coords[-1], *(each.pool for each in drawn)])))
+        drawn = [_negatives(frequency, windows, generator) for generator in generators]
+        tags = np.flatnonzero(np.bincount(np.concatenate([new.coords[-1], *(pool for pool, _ in drawn)])))
         labels = [*map(np.unique, new.coords[:-1]), tags]
         coords = np.array([np.searchsorted(*pair) for pair in zip(labels, new.coords, strict=True)])
         small = Taggings(coords, new.counts, tuple(map(len, labels)))
-        rank, bias = self.tag_factors.shape[-1] // MEMBERS, _log_shares(frequency)[tags]
-        starts = [_random_start(small.shape, rank, bias.copy(), generator) for generator in generators]
-
-        def train(taggings: Taggings, passes: int, rate: float) -> None:
-            members = []
-            for member, (start, negatives, generator) in enumerate(
-                zip(starts, drawn, generators, strict=True)
-            ):
-                self._restore(member, start, labels)
-                members.append(PITFTrainer(taggings, start, negatives.among(tags), generator))
-            _train(members, taggings, passes, rate)
+        members = []
+        for (pool, log_expected), generator in zip(drawn, generators, strict=True):
+            start = _random_start(small.shape, self.tag_factors.shape[-1] // MEMBERS, generator)
+            negatives = np.searchsorted(tags, pool).astype(np.int32), log_expected[tags]
+            members.append(Member(*start, _log_shares(frequency)[tags], *negatives, generator))
 
         # The first stage moves the known labels' factors too far for so few posts, so the second restores them.
         if (has_new_label := (self.counts.shape <= new.coords.T).any(axis=1)).any():
-            train(small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
-        train(small, UPDATE_PASSES, UPDATE_RATE)
-        return self._with_rows(_averaged(starts), labels, counts.shape)
+            self._restore(members, labels)
+            _train(members, small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
+        self._restore(members, labels)
+        _train(members, small, UPDATE_PASSES, UPDATE_RATE)
+        return self._with_rows(_averaged(members), labels, counts.shape)
 
     def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
         table = self.learnt["context_factors"][np.concatenate(kept[:-1])]
@@ -246,17 +224,17 @@ class PITF(Scorer):
             "bias": self.bias[kept[-1]],
         }
 
-    def _restore(self, member: int, into: Parameters, labels: Sequence[Array]) -> None:
-        """Copy the known rows of one averaged model into a small one, which has each mode's sorted `labels`."""
-        _, modes, width = self.tag_factors.shape
-        rank = width // MEMBERS
-        columns = slice(member * rank, (member + 1) * rank)
+    def _restore(self, members: Sequence[Member], labels: Sequence[Array]) -> None:
+        """Copy this model's rows into the members of a small one, which has each mode's sorted `labels`."""
         *context, tags = (codes[codes < size] for codes, size in zip(labels, self.counts.shape, strict=True))
         first_rows = _first_rows(tuple(map(len, labels)))
-        for first, factors, codes in zip(first_rows, self.context_factors, context, strict=False):
-            into.context_factors[first : first + len(codes)] = MEMBERS * factors[codes, columns]
-        into.tag_factors.reshape(-1, modes, rank)[: len(tags)] = self.tag_factors[tags, :, columns]
-        into.bias[: len(tags)] = self.bias[tags]
+        rank = self.tag_factors.shape[-1] // MEMBERS
+        for place, member in enumerate(members):
+            columns = slice(place * rank, (place + 1) * rank)
+            for first, factors, codes in zip(first_rows, self.context_factors, context, strict=False):
+                member.context_factors[first : first + len(codes)] = MEMBERS * factors[codes, columns]
+            member.tag_factors[: len(tags)] = self.tag_factors[tags, :, columns]
+            member.bias[: len(tags)] = self.bias[tags]
 
     def _with_rows(
         self, small: Mapping[str, Array], labels: Sequence[Array], shape: Shape
