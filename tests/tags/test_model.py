@@ -204,3 +204,10 @@ def test_a_misnamed_column_of_queries_is_reported(fitted):
         found = model.recommend(queries)
     assert caught[0].filename == __file__
     assert found.equals(model.recommend({"user": "u1"}))
+
+
+@pytest.mark.parametrize("levels", [["user"], ["user", "item"], ["id", "item"]])
+def test_the_index_of_queries_counts_as_it_does_in_a_fit(fitted, genres, levels):
+    queries = genres[["user", "item"]][::100].assign(id=7)
+    found = fitted["popular"].recommend(queries.set_index(levels))
+    pd.testing.assert_frame_equal(found, fitted["popular"].recommend(queries))

@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import hosvd
-from hosvd.tags import TagRecommender
+from hosvd.tags import LabelWarning, TagRecommender
 
 MODES = ["user", "item", "tag"]
 # A new user with a new word for old items, and old users with old words for a new item, all of genre 1.
@@ -96,7 +96,7 @@ def test_labels_keep_their_type_and_spelling(tmp_path):
     assert model.update(pd.DataFrame({"user": ["7"], "item": "x", "tag": "noir"})).labels["item"][
         -3:
     ].tolist() == [2**60 + 1, 3, "x"]
-    assert model.update(pd.DataFrame(columns=MODES)) is model
+    assert model.update(pd.DataFrame(columns=MODES)) is model.update([]) is model
 
 
 def test_ids_that_pandas_wrote_as_floats_are_known(tmp_path):
@@ -104,6 +104,36 @@ def test_ids_that_pandas_wrote_as_floats_are_known(tmp_path):
     (tmp_path / "t.csv").write_text("user,item,tag\n7.0,1.0,t\n9.0,1.0,t\n")
     labels = model.update(tmp_path / "t.csv").labels
     assert (labels["user"].tolist(), labels["item"].tolist()) == (["7", "8", "9"], ["1", "x", "1.0"])
+
+
+@pytest.mark.parametrize(
+    ("known", "cells", "new"),
+    [
+        (1.5, ["1.50", "3.50"], 3.5),
+        (1, ["1.00", "3.00"], 3),
+        ("1.0", ["1", "3"], "3.0"),
+        (pd.Timestamp("2024-01-13"), ["2024/01/13", "2024/01/14"], pd.Timestamp("2024-01-14")),
+    ],
+)
+def test_a_known_label_in_another_form_is_not_added_again(known, cells, new, tmp_path):
+    model = TagRecommender("popular").fit(pd.DataFrame({"user": "ada", "item": [known], "tag": "t"}))
+    pd.DataFrame({"user": "ada", "item": cells, "tag": "t"}).to_csv(tmp_path / "t.csv", index=False)
+    updated = model.update(tmp_path / "t.csv")
+    assert updated.labels["item"].tolist() == [known, new]
+    assert updated.forget(tmp_path / "t.csv").labels["item"].tolist() == [known]
+
+
+@pytest.mark.parametrize("others", [0, 1], ids=["alone", "beside a row with a time"])
+def test_new_rows_without_a_time_count_as_the_oldest(others):
+    log = pd.DataFrame({"user": "ada", "item": range(3), "tag": "jazz", "when": [0, 90, 100]})
+    rows = pd.DataFrame(
+        [("ada", 5, "folk", None)] * 3 + [("bo", 5, "pop", 200)] * others, columns=log.columns
+    )
+    with pytest.warns(LabelWarning, match="count as the oldest"):
+        model = TagRecommender("popular", time="when").fit(log).update(rows)
+    assert model.recommend({"user": "ada"})["tag"][0] == "jazz"
+    with pytest.warns(LabelWarning, match="count as the oldest"):
+        assert model.forget(rows).shape == (1, 3, 1)
 
 
 def test_an_update_trains_only_the_factors_of_its_labels(fitted, tmp_path):

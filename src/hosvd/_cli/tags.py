@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, Parser, given, words
+from hosvd._cli.arguments import Commands, Options, Parser, given, with_options, words
 from hosvd._cli.info import describe_model
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary, report, write_table
 from hosvd._load import load
@@ -229,8 +229,8 @@ def _change(options: Options, adjective: str, change: "Callable[[TagModel, pd.Da
     os.stat(options.model)  # a mistyped name should leave no lock file
     with _locked(output):
         old = _open_model(options.model)
-        options.modes, options.time, options.keep_case = old.modes, old.time, not old._folds_case
-        taggings = _read(options, output)
+        # Whether letter case matters is up to the labels that the model has.
+        taggings = _read(with_options(options, modes=old.modes, time=old.time, keep_case=True), output)
         with thread_scope(options.threads):
             new = change(old, taggings)
         new.save(output)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.labels import UNKNOWN, Labels
+from hosvd._labels.tables.reader import as_frame
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
@@ -31,7 +32,7 @@ from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
 from hosvd.tags._scorers.methods import METHODS
-from hosvd.tags._spelling import Tags, labels_class
+from hosvd.tags._spelling import labels_class
 from hosvd.tags._taggings import FrameOrPath, Taggings, encode, item_mode
 from hosvd.tags._times import Clock
 
@@ -337,9 +338,9 @@ class TagModel:
         ['folk']
         """
         generator = make_generator(rng)
-        if isinstance(taggings, pd.DataFrame) and not len(taggings):
+        if not len(table := self._table(taggings)):
             return self
-        new, labels = self._encode(taggings)
+        new, labels = self._encode(table)
         with thread_scope(self._threads), progress_scope(progress):
             counts = self._scorer.counts.added(new)
             scorer = self._scorer.updated(counts, self._scorer.learn_more(new, counts, generator))
@@ -379,11 +380,9 @@ class TagModel:
         >>> TagRecommender().fit(log).forget(log[log["user"] == "bo"]).labels["tag"].tolist()
         ['jazz']
         """
-        if isinstance(rows, pd.DataFrame) and not len(rows):
+        if not len(table := self._table(rows)):
             return self
-        # A row without a time got that of the oldest in its batch, which is no longer known.
-        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
-        gone, labels = self._encode(rows, oldest)
+        gone, labels = self._encode(table)
         for known, met in zip(self._labels, labels, strict=True):
             if len(met) > len(known):
                 unknown = met.values[len(known) :].tolist()[0]
@@ -400,12 +399,16 @@ class TagModel:
         left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
         return replace(self, _labels=left, _scorer=scorer)
 
-    def _encode(self, rows: FrameOrPath, oldest: float | None = None) -> tuple[Taggings, Sequence[Labels]]:
-        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
-        names = [labels.name for labels in self._labels]
+    def _table(self, rows: FrameOrPath) -> pd.DataFrame:
         if isinstance(rows, str | os.PathLike):
-            rows = read_taggings(rows, modes=names, time=self.time, fold_case=self._folds_case)
-        taggings, met, clock = encode(rows, names, self.time, oldest)
+            # Whether letter case matters is up to the labels that the model has.
+            return read_taggings(rows, modes=self.modes, time=self.time, fold_case=False)
+        return as_frame(rows)
+
+    def _encode(self, rows: pd.DataFrame) -> tuple[Taggings, Sequence[Labels]]:
+        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
+        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
+        taggings, met, clock = encode(rows, [labels.name for labels in self._labels], self.time, oldest)
         if clock and self._clock and clock.dates != self._clock.dates:
             kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
             raise ValueError(
@@ -413,10 +416,6 @@ class TagModel:
             )
         labels, codes = zip(*map(extended, self._labels, met, taggings.totals), strict=True)
         return taggings.recoded(codes, tuple(map(len, labels))), labels
-
-    @property
-    def _folds_case(self) -> bool:
-        return any(isinstance(labels, Tags) and labels.ignore_case for labels in self._labels)
 
     def save(self, path: File) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.

@@ -1,6 +1,5 @@
 """Queries as users give them, turned into codes."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,8 +8,9 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from hosvd._labels.labels import UNKNOWN, Labels, LabelWarning
-from hosvd._labels.tables.columns import find_column, plain
+from hosvd._labels.tables.columns import find_column, matching_columns, plain
 from hosvd._labels.tables.reader import as_frame
+from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
@@ -36,7 +36,11 @@ def as_list(value: Any, labels: Labels) -> list[object]:
 
 def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
     if isinstance(queries, pd.DataFrame) or is_instance(queries, "polars", "DataFrame", "LazyFrame"):
-        return as_frame(queries)
+        frame = as_frame(queries)
+        # As in a table of taggings, a named level of the index counts as a column.
+        levels = [level for level in frame.index.names if level not in frame.columns]
+        wanted = [levels[at] for mode in labels for at in matching_columns(mode.name, levels)]
+        return frame.reset_index(level=wanted) if wanted else frame
     if isinstance(queries, Mapping | pd.Series):
         batches = {key: list(value) for key, value in queries.items() if is_batch(value, *labels)}
         # Beside single labels, a flat list of tags belongs to the one query.
@@ -73,7 +77,7 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, c
         # unrelated columns, so it only gets a warning, unless it has none of the modes.
         if isinstance(queries, Mapping | pd.Series | list | tuple) or set(positions) == {None}:
             raise ValueError(message)
-        warnings.warn(f"{message}: answering without {absent}", LabelWarning, stacklevel=3)
+        warn_caller(f"{message}: answering without {absent}", LabelWarning)
     codes = np.full((len(frame), len(positions)), UNKNOWN, np.int32)
     for mode, position in enumerate(positions):
         if position is not None:
@@ -86,7 +90,8 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, c
 def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
     """A boolean matrix with a row for each entry, which is a tag or a list of them."""
     rows = [known_codes(tags, as_list(entry, tags)) for entry in entries]
-    indptr, indices = np.cumsum([0, *map(len, rows)]), np.concatenate([np.empty(0, np.int32), *rows])
+    indptr = np.cumsum([0, *map(len, rows)])
+    indices = np.concatenate([np.empty(0, np.int32), *rows])
     return csr_array((np.ones(len(indices), bool), indices, indptr), (len(rows), len(tags)))
 
 
@@ -103,7 +108,7 @@ def encode_search(tags: object, labels: Labels) -> Array:
     if not len(codes):
         raise ValueError(unknown or f"tags must hold at least one {printable(labels.name)}")
     if unknown:
-        warnings.warn(f"{unknown}: searching for the rest", LabelWarning, stacklevel=3)
+        warn_caller(f"{unknown}: searching for the rest", LabelWarning)
     return codes
 
 

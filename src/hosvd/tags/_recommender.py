@@ -120,7 +120,7 @@ class TagRecommender:
         check_time(self.time, tuple(self.modes))
         if self.time is not None and not METHODS[self.method].takes_time:
             raise ValueError(f"time does not apply to the method {self.method!r}: use 'blend' or 'popular'")
-        if taken := {"rank", "score"} & set(self.modes) | {"query"} & {self.target}:
+        if taken := ({"rank", "score"} & set(self.modes)) | ({"query"} & {self.target}):
             raise ValueError(f"results have their own column {taken.pop()!r}: rename that mode")
         if isinstance(self.rank, Iterable) and not isinstance(self.rank, str):
             ranks = tuple(check_count("rank", rank) for rank in self.rank)
@@ -131,9 +131,10 @@ class TagRecommender:
             object.__setattr__(self, "rank", ranks)
         elif self.rank is not None:
             object.__setattr__(self, "rank", check_count("rank", self.rank))
-        if isinstance(self.parts, str) or not isinstance(self.parts, Iterable) or not self.parts:
+        is_list = isinstance(self.parts, Iterable) and not isinstance(self.parts, str)
+        if not is_list or not (parts := tuple(self.parts)):
             raise ValueError(f"parts must be a list of one or more of {PARTS}, got {self.parts!r}")
-        object.__setattr__(self, "parts", tuple(self.parts))
+        object.__setattr__(self, "parts", parts)
         for part in self.parts:
             check_choice("each of parts", part, PARTS)
         make_generator(self.rng)
@@ -174,7 +175,8 @@ class TagRecommender:
             ranks = [self.rank[self.modes.index(mode)] for mode in modes]
         else:
             ranks = None if self.rank is None else [self.rank] * len(modes)
-        method, items = METHODS[self.method], item_mode(modes[:-1])
+        method = METHODS[self.method]
+        items = item_mode(modes[:-1])
         rng = make_generator(self.rng)
         options = ScorerOptions(ranks, self.parts, rng, learn_rates(coded, rng) if clock else ())
         with thread_scope(self.threads), progress_scope(self.progress):

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,7 +76,8 @@ def refuse_lists(tags: "pd.Series[Any]", name: str) -> None:
 def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
     """Tags that differ only in letter case, under their commonest spelling. In a tie, lower case wins."""
     codes, distinct = pd.factorize(tags)
-    spellings, uses = distinct.tolist(), np.bincount(codes[codes >= 0]).tolist()
+    spellings = distinct.tolist()
+    uses = np.bincount(codes[codes >= 0]).tolist()
     texts = [code for code, tag in enumerate(spellings) if isinstance(tag, str)]
     ranked = sorted(texts, key=lambda code: (uses[code], spellings[code]))
     best = {spellings[code].casefold(): code for code in ranked}
@@ -88,24 +88,14 @@ def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name).mask(codes < 0)
 
 
-def _with_folded(known: dict[str, int], tags: Iterable[tuple[int, object]]) -> dict[str, int] | None:
-    """`known` and the codes of further `tags`, by their case-folded text; or None if two have the same."""
-    texts = [(tag.casefold(), code) for code, tag in tags if isinstance(tag, str)]
-    codes = known | dict(texts)
-    return codes if len(codes) == len(known) + len(texts) else None
-
-
 class Tags(Labels):
     """Labels that are found in any letter case, unless some of them differ only in that."""
 
     @cached_property
     def _by_folded(self) -> dict[str, int] | None:
-        return _with_folded({}, enumerate(self.values.tolist()))
-
-    def followed_by(self, more: "pd.Index[Any]") -> Self:
-        tags, known = super().followed_by(more), self._by_folded
-        tags._by_folded = None if known is None else _with_folded(known, enumerate(more.tolist(), len(self)))
-        return tags
+        texts = {tag: code for code, tag in enumerate(self.values.tolist()) if isinstance(tag, str)}
+        codes = {tag.casefold(): code for tag, code in texts.items()}
+        return codes if len(codes) == len(texts) else None
 
     @property
     def ignore_case(self) -> bool:

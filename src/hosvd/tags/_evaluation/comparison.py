@@ -109,8 +109,10 @@ def evaluate(
     k = default_k if k is None else check_count("k", k, maximum=10_000)
     core, splits = check_count("core", core), check_count("splits", splits)
     check_flag("progress", progress)
-    recommenders = _recommenders(methods, TagRecommender(modes=modes, target=target, time=time))
-    ordered, generator = target_last(modes, target), make_generator(rng)
+    default = TagRecommender(modes=modes, target=target, time=time)
+    recommenders = _recommenders(methods, default)
+    ordered = target_last(default.modes, target)
+    generator = make_generator(rng)
     counts = post_core(encode(taggings, ordered, time)[0], core)
 
     outcomes: dict[str, list[pd.DataFrame]] = {name: [] for name in recommenders}
