@@ -33,6 +33,13 @@ def test_a_tensor_and_a_table(run, x, table, file):
     assert run("reconstruct m -o back.npy").failed_with("several blocks")
 
 
+def test_a_heading_may_belong_to_one_table(run, table):
+    pd.read_csv("means.csv").rename(columns={"kind": "Sold as"}).to_csv("other.csv", index=False)
+    blocks = "-b means.csv site,kind mean -b other.csv site,use mean --absent missing -r 1 --starts 1"
+    assert run(f"coupled {blocks} --column 'use=Sold as'").summary["block 1"] == "site (8), use (9)"
+    assert run(f"coupled {blocks} --column 'usage=Sold as'").failed_with("which no block has")
+
+
 def test_its_options_reach_the_solver(run, x):
     options = "--nonnegative i --loss squares,huber --block-weights 1,1e-2 --no-shrink --starts 1 --tol 1e-2"
     assert not run(f"coupled -b x.npy i,j,k -b x.npy i,m,n -r 1 {options} -o m").status

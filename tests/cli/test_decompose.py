@@ -160,3 +160,20 @@ def test_a_command_starts_from_yesterdays_model_and_replaces_it(run, x, command,
     assert model.shape == x.shape
     assert model.history[0] < 1e-7
     assert run(f"{other} x.npy -r 2 --init model.npz").failed_with("--init needs a")
+
+
+@pytest.mark.filterwarnings("default::hosvd.ConvergenceWarning")
+@pytest.mark.parametrize("command", ["cp --method als", "tucker --nonnegative"])
+def test_a_fit_that_was_stopped_goes_on_though_it_replaced_its_start(run, x, command):
+    run(f"{command} x.npy -r 2 --max-iter 1 -o model.npz")
+    np.save("next.npy", x**2)
+    line = f"{command} next.npy -r 2 --init model.npz -o model.npz --checkpoint fit.npz"
+    stopped = run(f"{line} --max-iter 2").summary
+    assert stopped["iterations"] == "2, not converged"
+    assert run(f"{line} --tol 1e-3").status == 0
+    assert hosvd.load("model.npz").history[0] < float(stopped["relative error"])
+
+
+def test_infinity_is_not_taken_for_a_gap(run, x):
+    np.save("inf.npy", np.where(x == x.max(), np.inf, x))
+    assert run("cp inf.npy -r 1 --missing").failed_with("replace it")

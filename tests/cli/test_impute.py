@@ -16,6 +16,16 @@ def test_an_array_and_its_bounds(run, x):
     np.testing.assert_array_equal([np.load("low.npy"), np.load("high.npy")], expected.interval(0.8))
 
 
+def test_a_store_is_replaced_unless_it_holds_the_input(run, x):
+    pytest.importorskip("zarr")
+    for shift in 0, 1:
+        np.save("whole.npy", x[0] + shift)
+        assert run("impute whole.npy -o filled.zarr").status == 0
+    np.testing.assert_array_equal(hosvd.read_tensor("filled.zarr"), x[0] + 1)
+    np.save("filled.zarr/x.npy", x)
+    assert run("impute filled.zarr/x.npy -o filled.zarr").failed_with("it holds 'x.npy'")
+
+
 def test_labels_reach_a_table_and_netcdf(run, x):
     coords = {
         "site": list("abcdefgh"),
@@ -30,6 +40,7 @@ def test_labels_reach_a_table_and_netcdf(run, x):
     assert list(table) == [*coords, "salt", "salt_low", "salt_high", "salt_observed"]
     np.testing.assert_allclose(table["salt"], x.ravel(), atol=1e-3)
     assert run("impute in.nc --variable salt -o out.nc").status == 0
+    assert run("cp out.nc --variable salt -r 1 --categorical depth --plot p.svg").status == 0
     found = xarray.load_dataset("out.nc")
     xarray.testing.assert_allclose(found["salt"], holed.copy(data=x), atol=1e-3)
     assert found["salt_low"].attrs == {"units": "g/kg"}

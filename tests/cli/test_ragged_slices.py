@@ -49,3 +49,4 @@ def test_gaps_and_bad_input(run, slices):
     assert run("parafac2 r1.npy bad.npy -r 1").failed_with("'bad.npy' has nan at index (0, 0)")
     assert run("parafac2 r1.npy -r 1").failed_with("one matrix")
     assert run("parafac2 r1.npy r2.npy -r 1 -o r2.npy").failed_with("also uses that file")
+    assert run("parafac2 r1.npy r2.npy r1.npy -r 1").failed_with("given twice")

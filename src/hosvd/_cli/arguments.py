@@ -5,13 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from hosvd._arrays.files import check_not_input
-from hosvd._arrays.lazy import LazyArray
-from hosvd._cli.steps import in_order_of_steps
-from hosvd._io.reading import read_tensor
-
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = argparse.Namespace
 Parser: TypeAlias = argparse.ArgumentParser
@@ -133,25 +126,7 @@ def with_options(options: Options, **changes: Any) -> Options:
     return Options(**vars(options) | changes)
 
 
-def input_files(options: Options) -> list[str]:
-    return [options.file, *getattr(options, "steps", ())]
-
-
-def read_input(options: Options) -> Any:
-    files, names = in_order_of_steps(input_files(options)), options.variable or [None]
-    x = read_tensor(
-        files if len(files) > 1 else files[0],
-        index_base=options.index_base,
-        shape=options.shape,
-        variable=names if len(names) > 1 else names[0],
-        dtype=options.dtype,
-    )
-    # Only now is it known whether links lead to other files than those that were named.
-    for output in filter(None, (getattr(options, name, None) for name in ("output", "plot", "checkpoint"))):
-        check_not_input(output, x)
-    return x
-
-
-def not_nan(x: Any) -> LazyArray:
-    """The mask of an array whose gaps are NaN, worked out as it is read, so that one on disk can stay there."""
-    return LazyArray(x.shape, np.dtype(bool), lambda region: ~np.isnan(x[region]))
+def refuse(options: Options, where: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} cannot be used {where}")

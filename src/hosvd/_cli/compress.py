@@ -14,9 +14,10 @@ import hosvd
 from hosvd._arrays.conventions import netcdf_fill
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, input_files, not_nan, read_input
+from hosvd._cli.arguments import Commands, Options
 from hosvd._cli.compressed import describe_compressed
 from hosvd._cli.info import describe_tensor
+from hosvd._cli.inputs import input_files, mask_of, read_input
 from hosvd._cli.output import check_outputs, print_summary
 from hosvd._compress.compressor import spool_for
 from hosvd._compress.description import is_within, path_of
@@ -170,7 +171,7 @@ def _compress_array(options: Options) -> Any:
             options.output,
             **{option: named.get("") for option, named in bounds.items()},
             standardize=standardize,
-            mask=not_nan(x) if options.missing else None,
+            mask=mask_of(x, options),
             threads=options.threads,
             progress=options.progress,
         )
@@ -181,10 +182,7 @@ def _compress_array(options: Options) -> Any:
 
 def reconstruct(options: Options) -> None:
     """Write out compressed data, or the tensor of a model, block by block."""
-    if not Path(options.output).is_dir():  # a Zarr array is a folder
-        check_outputs([options.output], [options.file])
-    elif Path(options.file).resolve().is_relative_to(Path(options.output).resolve()):
-        raise ValueError(f"cannot write {options.output!r}: it holds {options.file!r}; choose another name")
+    check_outputs([options.output], [options.file], stores=True)
     source: Any = hosvd.load(options.file)
     if options.variable is not None:
         fields = source._described().fields if hasattr(source, "_described") else {}

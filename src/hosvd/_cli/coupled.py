@@ -5,7 +5,7 @@ from typing import Any
 import hosvd
 from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options, words
-from hosvd._cli.decompose import DENSE, TABLE_OPTIONS, is_table, mask_of, observed_entries, read_data
+from hosvd._cli.inputs import DENSE, TABLE_OPTIONS, is_table, mask_of, observed_entries, read_data
 from hosvd.distributed._comm.communicator import Communicator
 
 
@@ -47,11 +47,14 @@ def coupled(options: Options) -> None:
     settings = fitting.solver_settings(options, "nonnegative", "starts")
     loss = losses[0] if len(losses) == 1 else losses
     solver = hosvd.CoupledCPD(options.rank, loss=loss, shrink=not options.no_shrink, **settings)
-    files = fitting.FitFiles(options, [block[0] for block in options.block])
+    files = [block[0] for block in options.block]
     modes = [words(block[1]) for block in options.block]
     names = list(dict.fromkeys(name for own in modes for name in own))
-    files.check()
-    files.check_factors(names, len(names))
+    fitting.check_files(options, files)
+    fitting.check_factors(options, files, names, len(names))
+    headed = [*names, *(value for block in options.block for value in block[2:])]
+    if stray := [name for name, _ in options.column if name not in headed]:
+        raise ValueError(f"--column names {stray[0]!r}, which no block has")
     blocks = [_read(options, *block) for block in options.block]
     masks = [mask_of(x, options) for x in blocks]
     model, duration = fitting.timed_fit(
@@ -66,7 +69,8 @@ def _read(options: Options, file: str, modes: str, value: str | None = None) -> 
     unset = dict.fromkeys(["modes", "value", "variable", "index_base", "shape", "dtype", "missing"])
     own = arguments.with_options(options, **unset, file=file, steps=[])
     if is_table(file):
-        return read_data(arguments.with_options(own, modes=words(modes), value=value))
+        columns = [(name, heading) for name, heading in options.column if name in (*words(modes), value)]
+        return read_data(arguments.with_options(own, modes=words(modes), value=value, column=columns))
     own = arguments.with_options(own, **dict.fromkeys(TABLE_OPTIONS), variable=value and [value], absent=None)
     x = read_data(own)
     if options.absent == "missing" and not isinstance(x, DENSE):

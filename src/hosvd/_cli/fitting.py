@@ -1,8 +1,9 @@
 """What the commands that fit a model share: their options, the checks before the fit, and the outputs after it."""
 
+import cmath
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from hosvd import plot
 from hosvd._arrays.scaling import NotFiniteError
@@ -45,25 +46,25 @@ def solver_settings(options: Options, *names: str) -> dict[str, Any]:
     return given(rng=getattr(options, "seed", None), **{name: getattr(options, name) for name in names})
 
 
-class FitFiles(NamedTuple):
-    """The files that a command reads, and through its `options` those that it writes."""
+def check_files(options: Options, inputs: Sequence[str]) -> None:
+    check_plot(options.plot)
+    check_outputs([options.output, options.plot, options.checkpoint], inputs)
 
-    options: Options
-    inputs: Sequence[str]
 
-    @property
-    def outputs(self) -> list[str | None]:
-        return [self.options.output, self.options.plot, self.options.checkpoint]
-
-    def check(self) -> None:
-        check_plot(self.options.plot)
-        check_outputs(self.outputs, self.inputs)
-
-    def check_factors(self, dims: Sequence[Hashable] | None, order: int, *, is_cp: bool = True) -> None:
-        """Their names follow the modes, which may be known only once the data is read."""
-        if (folder := self.options.factors) is not None:
-            files = factor_files(folder, dims, order, is_cp=is_cp)
-            check_factor_files(folder, files, [*self.inputs, *self.outputs])
+def check_factors(
+    options: Options,
+    inputs: Sequence[str],
+    dims: Sequence[Hashable] | None,
+    order: int,
+    *,
+    is_cp: bool = True,
+) -> None:
+    """The names of their files follow the modes, which may be known only once the data is read."""
+    if options.factors is not None:
+        files = factor_files(options.factors, dims, order, is_cp=is_cp)
+        check_factor_files(
+            options.factors, files, [*inputs, options.output, options.plot, options.checkpoint]
+        )
 
 
 def timed_fit(fit: Callable[[], Any], locate: Callable[[NotFiniteError], tuple[str, Any]]) -> tuple[Any, str]:
@@ -73,7 +74,8 @@ def timed_fit(fit: Callable[[], Any], locate: Callable[[NotFiniteError], tuple[s
         return fit(), f"{time.perf_counter() - start:.3g} s"
     except NotFiniteError as error:
         name, index = locate(error)
-        remedy = "if NaN marks missing values, use --missing (which tucker takes with --hooi)"
+        if_gap = "if NaN marks missing values, use --missing (which tucker takes with --hooi)"
+        remedy = if_gap if cmath.isnan(error.value) else "replace it"
         raise ValueError(f"{name} has {error.value} at index {index}: {remedy}") from error
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import hosvd
 from hosvd._arrays.regions import whole
 from hosvd._cli import arguments
-from hosvd._cli.arguments import Commands, Options, input_files
-from hosvd._cli.decompose import read_data
+from hosvd._cli.arguments import Commands, Options
 from hosvd._cli.info import describe_tensor
+from hosvd._cli.inputs import input_files, read_data
 from hosvd._cli.output import check_outputs, print_summary, write_table
 from hosvd._compress.writing import write_netcdf
 from hosvd._model.outputs import new_array
@@ -48,7 +48,7 @@ def add_commands(commands: Commands) -> None:
 def impute(options: Options) -> None:
     """Fill the gaps of a tensor or a table, with an interval for each filled value."""
     check_number("--level", options.level, below=1)
-    check_outputs([options.output, options.low, options.high], input_files(options))
+    check_outputs([options.output, options.low, options.high], input_files(options), stores=True)
     suffix = Path(options.output).suffix.lower()
     arrays = [None if suffix in LABELLED else options.output, options.low, options.high]
     if stray := [path for path in arrays if path and Path(path).suffix.lower() not in ARRAYS]:

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from hosvd._archive import is_archive
-from hosvd._cli.arguments import Commands, Options, add_command, add_tensor_options, read_input
+from hosvd._cli.arguments import Commands, Options, add_command, add_tensor_options
 from hosvd._cli.compressed import describe_compressed
+from hosvd._cli.inputs import read_input
 from hosvd._cli.output import print_summary
 from hosvd._compress.array import Compressed
 from hosvd._compress.dataset import CompressedDataset

@@ -30,21 +30,29 @@ def print_summary(rows: Mapping[str, object]) -> None:
         print(printable(f"{name + ':':{width}}{value}"))
 
 
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
-    """Refuse before the work what would fail after it, or would replace another of the command's files."""
+def check_outputs(
+    outputs: Iterable[str | None], inputs: Iterable[str | None], *, stores: bool = False
+) -> None:
+    """Refuse before the work what would fail after it, or would replace another of the command's files.
+
+    With `stores`, an output may be a Zarr store, which is a folder.
+    """
     taken = {Path(path).resolve() for path in inputs if path}
     for path in outputs:
         if path is None or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir()):
-            continue
+            continue  # a pipe or a device
         target = Path(path).resolve()
-        # An input may be a folder, as a Zarr store is.
+        if target.is_dir() and not (stores and Path(path).suffix.lower() == ".zarr"):
+            raise ValueError(f"cannot write {path!r}: it is a folder")
+        if held := [other for other in taken if target in other.parents]:
+            raise ValueError(f"cannot write {path!r}: it holds {held[0].name!r}; choose another name")
+        # An input may be a folder too.
         if target in taken or (
             target.exists() and any(o.exists() and (target.samefile(o) or o in target.parents) for o in taken)
         ):
             raise ValueError(f"cannot write {path!r}: this command also uses that file; choose another name")
-        if target.is_dir() or not os.access(target.parent, os.W_OK):
-            cause = "it is a folder" if target.is_dir() else "its folder does not exist or is read-only"
-            raise ValueError(f"cannot write {path!r}: {cause}")
+        if not os.access(target.parent, os.W_OK):
+            raise ValueError(f"cannot write {path!r}: its folder does not exist or is read-only")
         check_not_read_only(path)
         taken.add(target)
 

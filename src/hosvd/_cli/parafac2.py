@@ -1,11 +1,12 @@
 """`hosvd parafac2`."""
 
+from collections import Counter
 from typing import Any
 
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli import arguments, fitting
-from hosvd._cli.arguments import Commands, Options, input_files
-from hosvd._cli.decompose import mask_of, read_data
+from hosvd._cli.arguments import Commands, Options
+from hosvd._cli.inputs import input_files, mask_of, read_data
 from hosvd._cli.steps import in_order_of_steps
 from hosvd._parafac2.solver import PARAFAC2
 from hosvd._parafac2.stack import stacked
@@ -26,14 +27,15 @@ def add_commands(commands: Commands) -> None:
 def parafac2(options: Options) -> None:
     """Fit a PARAFAC2 model, to slices whose rows shift or differ in number."""
     solver = PARAFAC2(options.rank, **fitting.solver_settings(options, "starts", "nonnegative"))
-    files = fitting.FitFiles(options, input_files(options))
-    files.check()
+    files = input_files(options)
+    if repeated := [file for file, count in Counter(files).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is given twice, but each slice goes by the name of its file")
+    fitting.check_files(options, files)
     x, mask = _read(options)
-    if (
-        options.factors is not None
-    ):  # Only that needs the modes before the fit, and finding them copies the data.
+    # Only --factors needs the modes before the fit, and finding them copies the data.
+    if options.factors is not None:
         modes = stacked(x, mask, None, "x").modes
-        files.check_factors(modes.dims if modes else None, 3)
+        fitting.check_factors(options, files, modes.dims if modes else None, 3)
 
     def locate(error: NotFiniteError) -> tuple[str, Any]:
         if options.steps:
