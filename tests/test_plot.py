@@ -120,3 +120,17 @@ def test_the_halves_are_paired_and_turned_to_match():
 def test_the_wrong_kind_of_thing_is_refused(draw):
     with pytest.raises(TypeError, match="must"):
         draw(hosvd.HOSVD(2).fit(X))
+
+
+@pytest.mark.parametrize("kind", ["date32", "timestamp[us, tz=UTC]"])
+def test_arrows_dates_are_a_scale_in_a_subfigure(kind):
+    pytest.importorskip("pyarrow")
+    days = pd.date_range("2024-01-01", periods=9, tz="UTC")
+    labels = pd.Index(days.date if kind == "date32" else days, dtype=f"{kind}[pyarrow]")
+    model = hosvd.HOSVD(1).fit(
+        hosvd.Labelled(X.real[0].T @ X.real[:, :, 0].T, {"a": range(7), "day": labels})
+    )
+    figure = pyplot.figure()
+    assert plot.factors(model, axes=figure.subfigures(2)[0].subplots(2)) is figure
+    np.testing.assert_array_equal(figure.axes[1].lines[0].get_xdata(), days.tz_localize(None))
+    assert len(curves(figure)) == 2

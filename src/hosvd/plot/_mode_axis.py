@@ -29,7 +29,8 @@ class ModeAxis:
     """
 
     def __init__(self, title: str, labels: Labels | None, size: int, categorical: bool) -> None:
-        self.title, self.places = title, np.arange(size)
+        self.title = title
+        self.places = np.arange(size)
         self.values = self.places if labels is None or labels.positional else labels.values
         scale = None if categorical else _scale(self.values)
         self.is_scale = scale is not None
@@ -91,9 +92,9 @@ class ModeAxis:
             panel.set_xscale("log")
         elif self.places.min() == 0 and _is_geometric(doses := self.places[self.places > 0]):
             # The control stands about one decade to the left of the lowest dose.
-            decade = 10 ** np.floor(np.log10(doses.min()))
+            decade = 10 ** np.floor(np.log10(float(doses.min())))
             panel.set_xscale("symlog", linthresh=decade)
-            panel.set_xlim(-0.3 * decade, 2 * doses.max())
+            panel.set_xlim(-0.3 * decade, 2.0 * doses.max())
         else:
             whole = self.places.dtype.kind in "iu"
             panel.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
@@ -113,6 +114,8 @@ def mode_axes(
 
 def _scale(values: Any) -> tuple[Array, str] | None:
     """The labels as numbers or dates, with their unit if they were durations; or None if they are categories."""
+    if values.dtype.kind in "Mm" and hasattr(values.dtype, "pyarrow_dtype"):
+        values = values.astype(object).infer_objects()
     if hasattr(values, "to_timestamp"):  # periods
         values = values.to_timestamp()
     if getattr(values, "tz", None) is not None:

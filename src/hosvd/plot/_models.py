@@ -1,5 +1,6 @@
 """Plots of one model: its spectra, its factors and its convergence."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -131,11 +132,14 @@ def factors(
         return _tucker_factors(model, mode_axes(model._modes, model.shape, names, categorical), axes)
     if isinstance(model, PARAFAC2Model):
         return _parafac2_factors(model, names, categorical, axes)
-    found, model = (model, model.model) if isinstance(model, Bootstrap) else (None, model)
+    found = model if isinstance(model, Bootstrap) else None
+    model = found.model if found else model
     if isinstance(model, CoupledCP):
-        weights, matrices, title = model.weights.T, list(model.factors.values()), "weight in each block"
+        weights, matrices = model.weights.T, list(model.factors.values())
+        title = "weight in each block"
     else:
-        (weights, matrices), title = check_pair(model, "model"), "weight"
+        weights, matrices = check_pair(model, "model")
+        title = "weight"
     bottoms = mode_axes(modes_of_model(model), tuple(map(len, matrices)), names, categorical)
     figure, panels = make_panels(len(matrices), axes)
     for mode, (panel, bottom, matrix) in enumerate(zip(panels, bottoms, matrices, strict=True)):
@@ -145,7 +149,6 @@ def factors(
             bottom.draw_intervals(panel, low.real, high.real)
             if np.iscomplexobj(low):
                 bottom.draw_intervals(panel, low.imag, high.imag)
-        bottom.label(panel)
     component_legend(panels[-1], len(weights), title, beside=axes is None)
     return figure
 
@@ -158,7 +161,6 @@ def _tucker_factors(model: Tucker, bottoms: Sequence[ModeAxis], axes: Any) -> "F
     for panel, mode in zip(panels, drawn, strict=True):
         sizes = column_lengths(unfold(model.core, mode).T)
         _draw_columns(panel, bottoms[mode], model.factors[mode], sizes)
-        bottoms[mode].label(panel)
         component_legend(panel, len(sizes), "norm", beside=axes is None)
     if axes is None:
         figure.set_figwidth(figure.get_figwidth() + LEGEND_INCHES * len(drawn))
@@ -168,13 +170,14 @@ def _tucker_factors(model: Tucker, bottoms: Sequence[ModeAxis], axes: Any) -> "F
 def _parafac2_factors(
     model: PARAFAC2Model, names: Sequence[str] | None, categorical: Any, axes: Any
 ) -> "Figure":
-    (amounts, profiles, loadings), modes = model.factors, model._modes
+    amounts, profiles, loadings = model.factors
+    modes = model._modes
     bottoms = mode_axes(modes, tuple(map(len, model._stacked)), names, categorical)
     figure, panels = make_panels(3, axes)
     for mode, matrix in (0, amounts), (2, loadings):
         _draw_columns(panels[mode], bottoms[mode], matrix, model.weights)
-        bottoms[mode].label(panels[mode])
-    shown, ends = range(0, len(profiles), -(-len(profiles) // MOST_PROFILES)), model._lengths.cumsum()
+    shown = range(0, len(profiles), math.ceil(len(profiles) / MOST_PROFILES))
+    ends = model._lengths.cumsum()
     title = mode_names(names, modes, 3)[1]
     labels = [modes[1].take(slice(ends[k] - len(profiles[k]), ends[k])) if modes else None for k in shown]
     rows = [ModeAxis(title, own, len(profiles[k]), False) for k, own in zip(shown, labels, strict=True)]
@@ -195,6 +198,7 @@ def _draw_columns(panel: Any, bottom: ModeAxis, matrix: Array, sizes: Array) -> 
         bottom.draw(panel, column.real, component, len(sizes), label=f"{component}: {text}")
         if np.iscomplexobj(column):
             bottom.draw(panel, column.imag, component, len(sizes), second=True)
+    bottom.label(panel)
 
 
 def convergence(model: Fitted, *, ax: Any = None) -> "Figure":

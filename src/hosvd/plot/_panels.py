@@ -27,7 +27,7 @@ def make_panels(count: int, axes: Any = None) -> tuple["Figure", list[Any]]:
         raise ValueError(f"this plot needs {count} axes, got {len(panels)}")
     for panel in panels:
         panel.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
-    return panels[0].figure, panels
+    return panels[0].figure.figure, panels  # the whole figure, also of axes in a subfigure
 
 
 def component_legend(panel: Any, rank: int, title: str, *, beside: bool) -> None:
