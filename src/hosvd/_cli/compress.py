@@ -100,7 +100,8 @@ def compress(options: Options) -> None:
     if options.standardize is not None and not options.max_error:
         options.refuse("--standardize says what --max-error is relative to: give that too")
     check_outputs([options.output], input_files(options))
-    start, names = time.perf_counter(), [name.removeprefix("/") for name in options.variable or ()]
+    start = time.perf_counter()
+    names = [name.removeprefix("/") for name in options.variable or ()]
     # Steps are stacked, and so are variables that are to be standardised by their position or as the mode "variable".
     is_stacked = options.steps or isinstance(options.standardize, int) or options.standardize == "variable"
     is_array = is_stacked or options.dtype or options.shape or stat.S_ISFIFO(os.stat(options.file).st_mode)

@@ -47,7 +47,8 @@ def _slice_errors(field: Compressed) -> dict[str, object]:
     labels = (
         list(field.labels.values())[field.standardized] if field.labels else range(len(field.slice_errors))
     )
-    names, rows = list(map(str, labels)), dict[str, object]()
+    names = list(map(str, labels))
+    rows: dict[str, object] = {}
     for index in np.sort(np.argsort(-field.slice_errors, kind="stable")[:SHOWN_SLICES]):
         name = f"{names[index]} ({index})" if names.count(names[index]) > 1 else names[index]
         rows[f"error of {'slice ' * name.isdecimal()}{name}"] = f"{field.slice_errors[index]:.3g}"

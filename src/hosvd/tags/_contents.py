@@ -75,7 +75,8 @@ def _stored_recent(arrays: Mapping[str, Array], mode: int, plain: csr_array) -> 
 
 def describe_contents(labels: Sequence[Labels], scorer: Scorer) -> str:
     """What a model holds about the labels of its first mode, in words."""
-    counts, (user, *others, target) = scorer.counts, (str(mode.name) for mode in labels)
+    counts = scorer.counts
+    user, *others, target = (str(mode.name) for mode in labels)
     if counts.taggings is not None or (counts.tag_counts and not others):
         return f"every tagging: each {user}'s label, with every {' and '.join([*others, target])}"
     facts = ["label", f"count of each {target}" if counts.tag_counts else "number of taggings"]

@@ -33,8 +33,7 @@ def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
     if not len(lost):
         return known, codes
     if isinstance(known, Tags) and known.ignore_case:
-        repeats = uses[lost].astype(int)
-        fresh = folded(fresh.repeat(repeats.tolist()).reset_index(drop=True)).iloc[np.cumsum(repeats) - 1]
+        fresh = folded(fresh, uses[lost])
     places, distinct = pd.factorize(fresh)
     codes[lost] = len(known) + places
     return known.followed_by(distinct), codes

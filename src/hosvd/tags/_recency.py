@@ -97,7 +97,8 @@ def learn_rates(taggings: Taggings, rng: np.random.Generator) -> list[Rate]:
     held = posts[places == 0]
     rest, truth = taggings.without_posts(held), taggings.tags_of_posts(held)
     lengths = np.diff(truth.indptr)
-    labels, weights = np.repeat(taggings.posts[held], lengths, axis=0), np.repeat(1 / lengths, lengths)
+    labels = np.repeat(taggings.posts[held], lengths, axis=0)
+    weights = np.repeat(1 / lengths, lengths)
 
     def chances(counts: csr_array, mode: int) -> Array:
         totals = counts.sum(axis=1)[labels[:, mode]]

@@ -73,11 +73,14 @@ def refuse_lists(tags: "pd.Series[Any]", name: str) -> None:
             )
 
 
-def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Tags that differ only in letter case, under their commonest spelling. In a tie, lower case wins."""
+def folded(tags: "pd.Series[Any]", counts: Array | None = None) -> "pd.Series[Any]":
+    """Tags that differ only in letter case, under their commonest spelling. In a tie, lower case wins.
+
+    Each row counts once, unless it has `counts`. No tag may be missing.
+    """
     codes, distinct = pd.factorize(tags)
     spellings = distinct.tolist()
-    uses = np.bincount(codes[codes >= 0]).tolist()
+    uses = np.bincount(codes, counts).tolist()
     texts = [code for code, tag in enumerate(spellings) if isinstance(tag, str)]
     ranked = sorted(texts, key=lambda code: (uses[code], spellings[code]))
     best = {spellings[code].casefold(): code for code in ranked}
@@ -85,7 +88,7 @@ def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
         return tags
     chosen = np.arange(len(spellings))
     chosen[texts] = [best[spellings[code].casefold()] for code in texts]
-    return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name).mask(codes < 0)
+    return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name)
 
 
 class Tags(Labels):
@@ -106,12 +109,6 @@ class Tags(Labels):
         if code == UNKNOWN and isinstance(label, str) and self._by_folded:
             return self._by_folded.get(clean_text(label).casefold(), UNKNOWN)
         return code
-
-    def find(self, wanted: "pd.Index[Any]") -> Array:
-        codes = super().find(wanted)
-        lost = codes == UNKNOWN
-        codes[lost] = [self.code(label) for label in wanted[lost].tolist()]
-        return codes
 
 
 def labels_class(mode: str) -> type[Labels]:

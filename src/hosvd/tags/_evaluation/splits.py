@@ -45,12 +45,7 @@ class RecommendSplit:
     """
 
     def __init__(
-        self,
-        taggings: Taggings,
-        modes: Sequence[str],
-        k: int,
-        rng: np.random.Generator,
-        time: str | None = None,
+        self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator, time: str | None
     ) -> None:
         posts, places = taggings.draw_posts(rng)
         held = posts[places == 0]
@@ -70,7 +65,8 @@ class RecommendSplit:
         rows = found["query"].to_numpy()
         hits = np.zeros((len(self.queries), self.k))
         hits[rows, found["rank"] - 1] = self.truth[rows, found[model.target].to_numpy()]
-        hits, lengths = hits.cumsum(axis=1), np.arange(1, self.k + 1)
+        hits = hits.cumsum(axis=1)
+        lengths = np.arange(1, self.k + 1)
         return pd.DataFrame(
             {
                 "k": np.tile(lengths, len(hits)),
@@ -92,12 +88,7 @@ class SearchSplit:
     """Hides some item-tag pairs of the commonest tags, whoever gave them. The task is to find those items."""
 
     def __init__(
-        self,
-        taggings: Taggings,
-        modes: Sequence[str],
-        k: int,
-        rng: np.random.Generator,
-        time: str | None = None,
+        self, taggings: Taggings, modes: Sequence[str], k: int, rng: np.random.Generator, time: str | None
     ) -> None:
         mode = item_mode(modes[:-1])
         self.k, self.of = k, modes[mode]

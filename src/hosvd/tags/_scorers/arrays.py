@@ -19,7 +19,8 @@ NEGLIGIBLE_LENGTH = 1e-5
 
 def by_blocks(work: Callable[[slice], tuple[Array, ...]], count: int, floats_per_query: int) -> list[Array]:
     """Call `work` on slices of `count` queries, one on each thread at a time, and concatenate each of its outputs."""
-    size, threads = int(np.clip(BLOCK_SCORES // floats_per_query, 1, BLOCK_QUERIES)), thread_count()
+    size = int(np.clip(BLOCK_SCORES // floats_per_query, 1, BLOCK_QUERIES))
+    threads = thread_count()
     calls = [partial(work, slice(first, first + size)) for first in range(0, count, size)]
     results = []
     for first in track(range(0, len(calls), threads), "scores"):
