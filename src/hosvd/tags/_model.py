@@ -10,14 +10,14 @@ import pandas as pd
 
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.labels import UNKNOWN, Labels
+from hosvd._labels.tables.reader import as_frame
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, File, Seed, Shape
-from hosvd.tags._contents import describe_contents, from_archive, to_archive
-from hosvd.tags._counts import NotCountedError
+from hosvd.tags._contents import describe_contents, from_arrays, to_arrays
 from hosvd.tags._growth import extended
 from hosvd.tags._queries import (
     Queries,
@@ -31,8 +31,9 @@ from hosvd.tags._rankings import best_labels, ranking_table, top_k
 from hosvd.tags._reading import read_taggings
 from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
-from hosvd.tags._spelling import Tags
-from hosvd.tags._taggings import FrameOrPath, Taggings, encode
+from hosvd.tags._scorers.methods import METHODS
+from hosvd.tags._spelling import labels_class
+from hosvd.tags._taggings import FrameOrPath, Taggings, encode, item_mode
 from hosvd.tags._times import Clock
 
 # A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
@@ -337,11 +338,13 @@ class TagModel:
         ['folk']
         """
         generator = make_generator(rng)
-        if isinstance(taggings, pd.DataFrame) and not len(taggings):
+        if not len(table := self._table(taggings)):
             return self
-        new, labels = self._encode(taggings)
+        new, labels = self._encode(table)
         with thread_scope(self._threads), progress_scope(progress):
-            return replace(self, _labels=labels, _scorer=self._scorer.updated(new, generator))
+            counts = self._scorer.counts.added(new)
+            scorer = self._scorer.updated(counts, self._scorer.learn_more(new, counts, generator))
+        return replace(self, _labels=labels, _scorer=scorer)
 
     def forget(self, rows: FrameOrPath) -> "TagModel":
         """A model without these taggings, and without each label that then has none. This one stays as it is.
@@ -377,32 +380,35 @@ class TagModel:
         >>> TagRecommender().fit(log).forget(log[log["user"] == "bo"]).labels["tag"].tolist()
         ['jazz']
         """
-        if isinstance(rows, pd.DataFrame) and not len(rows):
+        if not len(table := self._table(rows)):
             return self
-        # A row without a time got that of the oldest in its batch, which is no longer known.
-        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
-        gone, labels = self._encode(rows, oldest)
+        gone, labels = self._encode(table)
         for known, met in zip(self._labels, labels, strict=True):
             if len(met) > len(known):
                 unknown = met.values[len(known) :].tolist()[0]
                 raise ValueError(f"cannot forget these rows: {known.describe_unknown(unknown)}")
-        try:
-            with thread_scope(self._threads):
-                scorer, kept = self._scorer.without(gone)
-        except NotCountedError as error:
-            which = (
-                f"{labels[m].name} {labels[m].values.tolist()[code]!r}" for m, code in error.codes.items()
+        counts = self._scorer.counts.without(gone, labels)
+        kept = [totals > 0 for totals in counts.totals]
+        if not kept[0].any():
+            raise ValueError(
+                "these are all of the model's taggings, and it cannot be empty: delete it instead"
             )
-            raise ValueError(f"cannot forget the taggings of {' and '.join(which)}: {error}") from None
+        with thread_scope(self._threads):
+            learnt = {**self._scorer.learnt, **self._scorer.unlearn(gone, kept)}
+            scorer = type(self._scorer)(counts.of_labels(kept), learnt, self._scorer.item_mode)
         left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
         return replace(self, _labels=left, _scorer=scorer)
 
-    def _encode(self, rows: FrameOrPath, oldest: float | None = None) -> tuple[Taggings, Sequence[Labels]]:
-        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
-        names = [labels.name for labels in self._labels]
+    def _table(self, rows: FrameOrPath) -> pd.DataFrame:
         if isinstance(rows, str | os.PathLike):
-            rows = read_taggings(rows, modes=names, time=self.time, fold_case=self._folds_case)
-        taggings, met, clock = encode(rows, names, self.time, oldest)
+            # Whether letter case matters is up to the labels that the model has.
+            return read_taggings(rows, modes=self.modes, time=self.time, fold_case=False)
+        return as_frame(rows)
+
+    def _encode(self, rows: pd.DataFrame) -> tuple[Taggings, Sequence[Labels]]:
+        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
+        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
+        taggings, met, clock = encode(rows, [labels.name for labels in self._labels], self.time, oldest)
         if clock and self._clock and clock.dates != self._clock.dates:
             kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
             raise ValueError(
@@ -410,10 +416,6 @@ class TagModel:
             )
         labels, codes = zip(*map(extended, self._labels, met, taggings.totals), strict=True)
         return taggings.recoded(codes, tuple(map(len, labels))), labels
-
-    @property
-    def _folds_case(self) -> bool:
-        return any(isinstance(labels, Tags) and labels.ignore_case for labels in self._labels)
 
     def save(self, path: File) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.
@@ -434,12 +436,26 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        archive = to_archive(self.method, self.modes, self._labels, self._scorer, self._clock)
-        write_archive(path, archive, private=True)
+        fields: dict[str, Any] = {"method": self.method, "modes": self.modes}
+        fields["labels"] = [labels.to_json() for labels in self._labels]
+        if self._clock:
+            fields |= {"time": self._clock.column, "dates": self._clock.dates}
+        arrays = {**to_arrays(self._scorer.counts), **self._scorer.learnt}
+        write_archive(path, Archive("tags", fields, arrays), private=True)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        return cls(*from_archive(archive))
+        fields = archive.fields
+        labels = [labels_class(stored["name"]).from_json(stored) for stored in fields["labels"]]
+        counts = from_arrays(archive.arrays, tuple(map(len, labels)))
+        if ("time" in fields) != bool(counts.recent):
+            raise ValueError("its header and its contents disagree on time")
+        counted = to_arrays(counts)
+        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
+        with thread_scope():
+            scorer = METHODS[fields["method"]](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
+        clock = Clock(fields["time"], fields["dates"]) if counts.recent else None
+        return cls(fields["method"], tuple(fields["modes"]), labels, scorer, clock)
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)

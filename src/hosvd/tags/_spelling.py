@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,10 +73,14 @@ def refuse_lists(tags: "pd.Series[Any]", name: str) -> None:
             )
 
 
-def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Tags that differ only in letter case, under their commonest spelling. In a tie, lower case wins."""
+def folded(tags: "pd.Series[Any]", counts: Array | None = None) -> "pd.Series[Any]":
+    """Tags that differ only in letter case, under their commonest spelling. In a tie, lower case wins.
+
+    Each row counts once, unless it has `counts`. No tag may be missing.
+    """
     codes, distinct = pd.factorize(tags)
-    spellings, uses = distinct.tolist(), np.bincount(codes[codes >= 0]).tolist()
+    spellings = distinct.tolist()
+    uses = np.bincount(codes, counts).tolist()
     texts = [code for code, tag in enumerate(spellings) if isinstance(tag, str)]
     ranked = sorted(texts, key=lambda code: (uses[code], spellings[code]))
     best = {spellings[code].casefold(): code for code in ranked}
@@ -85,14 +88,7 @@ def folded(tags: "pd.Series[Any]") -> "pd.Series[Any]":
         return tags
     chosen = np.arange(len(spellings))
     chosen[texts] = [best[spellings[code].casefold()] for code in texts]
-    return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name).mask(codes < 0)
-
-
-def _with_folded(known: dict[str, int], tags: Iterable[tuple[int, object]]) -> dict[str, int] | None:
-    """`known` and the codes of further `tags`, by their case-folded text; or None if two have the same."""
-    texts = [(tag.casefold(), code) for code, tag in tags if isinstance(tag, str)]
-    codes = known | dict(texts)
-    return codes if len(codes) == len(known) + len(texts) else None
+    return pd.Series(distinct.take(chosen)[codes], tags.index, name=tags.name)
 
 
 class Tags(Labels):
@@ -100,12 +96,9 @@ class Tags(Labels):
 
     @cached_property
     def _by_folded(self) -> dict[str, int] | None:
-        return _with_folded({}, enumerate(self.values.tolist()))
-
-    def followed_by(self, more: "pd.Index[Any]") -> Self:
-        tags, known = super().followed_by(more), self._by_folded
-        tags._by_folded = None if known is None else _with_folded(known, enumerate(more.tolist(), len(self)))
-        return tags
+        texts = {tag: code for code, tag in enumerate(self.values.tolist()) if isinstance(tag, str)}
+        codes = {tag.casefold(): code for tag, code in texts.items()}
+        return codes if len(codes) == len(texts) else None
 
     @property
     def ignore_case(self) -> bool:
@@ -116,12 +109,6 @@ class Tags(Labels):
         if code == UNKNOWN and isinstance(label, str) and self._by_folded:
             return self._by_folded.get(clean_text(label).casefold(), UNKNOWN)
         return code
-
-    def find(self, wanted: "pd.Index[Any]") -> Array:
-        codes = super().find(wanted)
-        lost = codes == UNKNOWN
-        codes[lost] = [self.code(label) for label in wanted[lost].tolist()]
-        return codes
 
 
 def labels_class(mode: str) -> type[Labels]:
