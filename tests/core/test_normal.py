@@ -78,3 +78,19 @@ def test_normalise(dtype, rng):
     matrix = before.copy()
     assert relative(normalise(matrix), np.linalg.norm(before, axis=0)) < tolerance(dtype)
     assert relative(matrix, before / np.linalg.norm(before, axis=0)) < tolerance(dtype)
+
+
+@pytest.mark.parametrize("per_row", [False, True])
+def test_the_equations_for_scales_give_the_expected_error_of_scaled_columns(per_row, dtype, rng):
+    count, rank = 20_000, 4
+    design = normal(rng, (count if per_row else 1, rank, 5), np.result_type(dtype, float))
+    psi, rows = normal(rng, (2, count, rank), dtype)
+    whole = NormalEquations(design @ design.conj().mT, psi, rng.random((len(design), rank)))
+    scales, variances = rng.random(rank), rng.random((count, rank))
+    with thread_scope(3):
+        found = whole.for_scales(rows, variances)
+    scaled = rows * scales
+    squares = np.sum(np.abs(scaled[:, None] @ design) ** 2) - 2 * np.vdot(scaled, psi).real
+    spread = np.sum(whole.variance * np.abs(scaled) ** 2 + whole.curvature() * variances * scales**2)
+    assert found.value(scales) == pytest.approx(squares)
+    assert found.variance[0] @ scales**2 == pytest.approx(spread)

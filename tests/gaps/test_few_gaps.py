@@ -58,3 +58,14 @@ def test_spare_components_of_exact_data_do_not_live_on_in_a_missing_corner(seed)
     seen = rows + columns < 15
     x = with_noise(rng, truth, 1e-5 * (seed % 2))
     assert relative(CPD(4, rng=seed).fit(x, seen).to_dense()[~seen], truth[~seen]) < 1e-3
+
+
+@pytest.mark.parametrize("loss", ["squares", "huber"])
+def test_a_mask_counts_only_by_its_truth_whatever_its_bytes_and_layout(loss, rng):
+    """Image libraries store true as 255."""
+    x, seen = with_noise(rng, random_cp(rng, (9, 8, 7), 2)[0], 0.1), rng.random((9, 8, 7)) < 0.8
+    other = np.asfortranarray(seen * np.uint8(255)).view(bool)
+    first, second = (CPD(2, loss=loss, starts=1).fit(x, mask) for mask in (seen, other))
+    assert np.array_equal(first.to_dense(), second.to_dense())
+    assert other.view(np.uint8).max() == 255
+    assert other.flags.writeable
