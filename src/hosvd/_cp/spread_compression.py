@@ -51,8 +51,9 @@ def dominant_bases(operand: CompleteOperand, ranks: list[int], components: int) 
     model = with_unit_columns(random, operand.dtype)
     bases: list[Array] = []
     for _ in range(MOST_SWEEPS):
-        model, squares = swept(operand, model)
-        unfoldings, before = narrow_unfoldings(*model), bases
+        model, squares, *_ = alternate(operand, Constraints.none(len(ranks)), [model], [0.0], {})[0]
+        unfoldings = narrow_unfoldings(model.weights, operand.collectives.gathered(model.factors))
+        before = bases
         bases = [thin_svd(matrix).u for matrix in unfoldings]
         if before:
             moved = max(

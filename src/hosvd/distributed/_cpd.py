@@ -16,16 +16,15 @@ from hosvd._labels.modes import Mode, check_mode_or_name, position_of
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.low_rank import CPValues
-from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.convergence import Callback, asks_to_stop
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, check_flag, make_generator
 from hosvd._runtime.typing import Seed
-from hosvd.distributed._clusters.central import CentralUnit, NetworkFit
-from hosvd.distributed._clusters.local_nodes import LocalNodes
+from hosvd.distributed._clusters.central import CentralUnit
 from hosvd.distributed._clusters.partition import Slab, adopt_blocks, freeze_grid, partition, placed_by_blocks
-from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._comm.session import checking_options, session
-from hosvd.distributed._consensus.averaging import EXACT, Consensus, Method, check_protocol
+from hosvd.distributed._consensus.averaging import Consensus, Method, check_protocol
 from hosvd.distributed._consensus.graphs import TOPOLOGIES, check_adjacency
 from hosvd.distributed._consensus.lossy_links import check_drop
 from hosvd.distributed._consensus.plan import CommunicationPlan, plan_communication
@@ -256,11 +255,16 @@ class DistributedCPD(IterativeSolver):
         with session(self, self.comm) as comm:
             is_complex = comm.broadcast(self._central()._is_complex)
             tensor = open_input(comm, x, mask, entry_weights, complex_values=is_complex)
-            central = None if comm.process else self._for_tensor(tensor)
+            central = comm.broadcast(None if comm.process else self._for_tensor(tensor))
+            central = central._with(callback=_on_all_processes(comm, self.callback))
+            operand: SpreadOperand
             if self._network_options():
-                model, operand = self._fit_by_network(central, tensor)
+                slabs, plans = comm.broadcast(None if comm.process else self._plan(tensor))
+                unit = CentralUnit(central, tensor, slabs, plans, polish=self.polish, drop=self.drop)
+                model, operand = unit.fit(), unit.operand
             else:
-                model, operand = fit_in_step(comm.broadcast(central)._with(callback=self.callback), tensor)
+                model, operand = fit_in_step(central, tensor)
+            model = comm.broadcast(model)
             if model.shrinkage is None and model._inverse_link is None:
                 warn_of_runaway(
                     operand, CPValues(model.weights * operand.scale, model.factors), model.factors
@@ -278,36 +282,6 @@ class DistributedCPD(IterativeSolver):
             )
         rng = make_generator(None) if self.rng is None else self.rng
         return self._central()._by_position(tensor.modes)._with(rng=rng, callback=None)
-
-    def _fit_by_network(
-        self, central: CPD | None, tensor: InputTensor
-    ) -> tuple[DistributedCP, SpreadOperand]:
-        """`central` has the options of the root, and is None on the other processes."""
-        comm = tensor.comm
-        slabs, plans = comm.broadcast(central and self._plan(tensor))
-        # The losses have a stream of their own, so that `drop` does not change the starts.
-        seed = comm.broadcast(central and int(copy.deepcopy(make_generator(central.rng)).integers(2**63)))
-        pool = WorkerPool(comm, LocalNodes(tensor, slabs, plans, self.callback, self.drop, seed))
-        comm.stage = "coordination"
-
-        def on_root() -> NetworkFit:
-            assert central is not None
-            exact = all(
-                each.error <= EXACT and (each.resends or not self.drop)
-                for plan in plans
-                for each in plan.schedules
-            )
-            return CentralUnit(central, pool, slabs, plans, polish=self.polish, exact_averages=exact).fit()
-
-        model, monitor, lower_error = pool.run_on_root(on_root)
-        if lower_error is None:
-            monitor.warn_unless_done()
-        else:
-            warn_convergence(
-                f"DistributedCPD came to rest in a poor minimum, with a relative error of {model.relative_error:.3g} "
-                f'where other components reach {lower_error:.3g}: raise starts, or use method="auto"'
-            )
-        return model, pool.state.whole
 
     def _plan(self, tensor: InputTensor) -> tuple[list[Slab], list[CommunicationPlan]]:
         """Each cluster's slab and communication plan. The root computes them and broadcasts them."""
@@ -340,3 +314,10 @@ class DistributedCPD(IterativeSolver):
             for grid in {slab.grid for slab in slabs}
         }
         return slabs, [plans[slab.grid] for slab in slabs]
+
+
+def _on_all_processes(comm: Communicator, callback: Callback | None) -> Callback | None:
+    """A callback that stops all processes if that of any asks to. None if no process has one, which saves messages."""
+    if not comm.all_reduce(callback is not None, max):
+        return None
+    return lambda iteration, error: comm.all_reduce(asks_to_stop(callback, iteration, error), max)

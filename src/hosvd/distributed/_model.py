@@ -142,7 +142,8 @@ class Report:
         """The messages of each stage: "start", "consensus", "control", "stitching" and "polish".
 
         On several processes there are also "input", which includes any cutting of the tensor anew, and
-        "coordination", by which process 0 directs a network and hands out the model.
+        "coordination", by which process 0 hands out the model, and the processes of a network keep in step. That
+        includes the sums and broadcasts that they carry for their nodes.
         """
         return combined_traffic([*(cluster.traffic for cluster in self.clusters), self.between_processes])
 

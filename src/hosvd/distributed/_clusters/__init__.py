@@ -5,6 +5,9 @@ other modes, the *shared modes*, into a grid of *blocks*, one for each *node* of
 *cluster head* (the paper's master node): it takes the cluster's decisions and talks to the *central unit*,
 which joins the clusters' models into one.
 
-Nodes are the members of the algorithm's network, not processes. A process may run any number of nodes, and
-the central unit runs on the root process.
+Nodes are the members of the algorithm's network, not processes. A process may run any number of nodes. All processes
+run the fit in step, and each follows the decisions of the heads and of the central unit.
+
+The rounds of consensus travel along the nodes' links. Sums and broadcasts are exact on any route, so they are counted
+along a cluster's spanning tree, but carried by the processes' own collective operations.
 """

@@ -26,7 +26,7 @@ from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
-from hosvd._runtime.typing import Array, DType, Shape
+from hosvd._runtime.typing import Array, Shape
 
 
 class NodeBlocks(ABC):
@@ -140,31 +140,19 @@ class WeightedBlocks(NodeBlocks):
     """Blocks with gaps or weights."""
 
     def terms(self, factors: list[Array], mode: int) -> Array:
-        nodes, _, rank = factors[mode].shape
-        return self.row_terms(factors, mode).reshape(nodes, -1, rank)
-
-    def row_terms(self, factors: list[Array], mode: int, variances: Sequence[Array] = ()) -> Array:
-        """For each node and row: Γ, then Ψ, then what any `variances` of the factors add to the diagonal of Γ."""
         nodes, rows, rank = factors[mode].shape
-        terms = np.zeros((nodes, rows, rank + 1 + bool(variances), rank), factors[mode].dtype)
+        terms = np.zeros((nodes, rows, rank + 1, rank), factors[mode].dtype)
         for node, operand in enumerate(self.operands):
             if operand.observed:
-                spreads = [stack[node, : operand.shape[m]] for m, stack in enumerate(variances)]
-                found = operand.normal_equations(self.of_node(factors, node), mode, variances=spreads or None)
-                parts = [found.grams, found.rhs[:, None], *([found.variance[:, None]] if variances else [])]
-                terms[node, : len(found.rhs)] = np.concatenate(parts, axis=1)
-        return terms
+                equations = operand.normal_equations(self.of_node(factors, node), mode)
+                terms[node, : operand.shape[mode], :rank] = equations.grams
+                terms[node, : operand.shape[mode], rank] = equations.rhs
+        return terms.reshape(nodes, -1, rank)
 
     def term_rows(self, rows: Array, rank: int) -> Array:
         return (rank + 1) * rows
 
     def equations(self, terms: Array) -> NormalEquations:
         rank = terms.shape[1]
-        return row_equations(terms.reshape(-1, rank + 1, rank), self.dtype)
-
-
-def row_equations(terms: Array, dtype: DType) -> NormalEquations:
-    """The equations in one node's `row_terms`, or in a sum of such, for data of this type."""
-    rank = terms.shape[2]
-    variance = terms[:, -1].real.copy() if terms.shape[1] > rank + 1 else None
-    return NormalEquations(terms[:, :rank].copy(), terms[:, rank].astype(dtype), variance)
+        by_row = terms.reshape(-1, rank + 1, rank)
+        return NormalEquations(by_row[:, :rank].copy(), by_row[:, rank].astype(self.dtype))

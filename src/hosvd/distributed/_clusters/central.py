@@ -1,12 +1,13 @@
 """The central unit: it starts the clusters, stitches and repairs their models, and runs the polish."""
 
+import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
+from hosvd._arrays.regions import other_modes
 from hosvd._cp.fit import CPFit
 from hosvd._cp.solver import CPD
 from hosvd._fit.loop import better_restart, minimise, raced
@@ -17,18 +18,20 @@ from hosvd._fit.starts import Entrants
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._operands.convert import check_observed
+from hosvd._runtime.convergence import warn_convergence
+from hosvd._runtime.options import make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters import stitching
-from hosvd.distributed._clusters.cluster import Cluster, SweepOptions, SweepStatus
-from hosvd.distributed._clusters.local_nodes import LocalNodes, ask_heads
-from hosvd.distributed._clusters.operand import network_operand
+from hosvd.distributed._clusters.consensus_als import ClusterRun, ConsensusALS
+from hosvd.distributed._clusters.local_nodes import local_nodes
+from hosvd.distributed._clusters.operand import Tally, network_operand
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._clusters.stitching import Average, Estimate
-from hosvd.distributed._comm.pool import WorkerPool
-from hosvd.distributed._consensus.network import STAGES
+from hosvd.distributed._consensus.averaging import EXACT
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report
+from hosvd.distributed._sharding.tensor import InputTensor
 
 # The constants below are round numbers that were never tuned.
 
@@ -58,62 +61,71 @@ SAME_MINIMUM = 0.95
 # unequal norms and the averaging of factors make up some tens of percent.
 DISAGREEMENT = 2
 
-# A model, the monitor of its last stage and, if it lies in a poor minimum, a lower error that was found elsewhere.
-NetworkFit: TypeAlias = tuple[DistributedCP, Monitor, float | None]
-
 
 class CentralUnit:
-    """One distributed CP fit, as the root process runs it. It reaches the nodes only through `pool`.
+    """A CP fit by a network, which all processes run in step.
 
     `solver` has the options that the fit shares with `CPD`. The start and the polish are ordinary ALS on the whole
-    tensor, with the nodes computing the normal equations.
+    tensor, with the nodes computing the normal equations. Messages are lost with the probability `drop`.
     """
 
     def __init__(
         self,
         solver: CPD,
-        pool: WorkerPool[LocalNodes],
+        tensor: InputTensor,
         slabs: Sequence[Slab],
         plans: Sequence[CommunicationPlan],
         *,
         polish: bool,
-        exact_averages: bool,
+        drop: float,
     ) -> None:
-        self.solver, self.pool, self.slabs, self.plans = solver, pool, slabs, plans
-        self.operand, self.auto = network_operand(pool), solver.method == "auto"
+        self.solver, self.comm, self.slabs, self.plans = solver, tensor.comm, slabs, plans
+        self.auto, self.mode = solver.method == "auto", slabs[0].mode
+        self.shared_modes = list(other_modes(len(tensor.shape), self.mode))
+        # The losses have a stream of their own, so that `drop` does not change the starts.
+        seed = int(copy.deepcopy(make_generator(solver.rng)).integers(2**63))
+        clusters, owned = local_nodes(tensor, slabs, plans, drop, seed)
+        self.tally = Tally(clusters.values())
+        self.operand = network_operand(owned, self.tally)
         check_observed(self.operand)
+        self.comm.stage = "coordination"
         # Clusters can only go on from a checkpoint of the same slabs, so those are part of the fit's name.
-        self.central = CPFit(solver, self.operand, repr(([slab.cuts for slab in slabs], polish)))
+        name = repr(([slab.cuts for slab in slabs], polish))
+        self.central = CPFit(solver._with(callback=None), self.operand, name)
         self.constraints, self.objective = self.central.constraints, self.central.objective
         self.rule, self.checkpoint = self.central.monitor.rule, self.central.monitor.checkpoint
-        self.checkpoint.marks()  # Later, that pass over the data would cost the nodes their factors.
-        self.mode = slabs[0].mode
-        self.shared_modes = [mode for mode in range(len(self.operand.shape)) if mode != self.mode]
+        self.clusters = ConsensusALS(self.comm, clusters, self.mode, self.constraints.nonnegative)
+        schedules = [schedule for plan in plans for schedule in plan.schedules]
+        exact_averages = all(each.error <= EXACT and (each.resends or not drop) for each in schedules)
         # One cluster with exact averages already runs ALS on the whole tensor, so it needs no polish.
         self.is_plain_als = len(slabs) == 1 and exact_averages and not self.objective.shrinks
         self.polishes = polish and not self.is_plain_als
-        finest = TOL_AFTER_START if self.auto else TOL_BEFORE_POLISH
-        rule = (
-            replace(self.rule, tol=max(self.rule.tol, finest))
-            if self.polishes and self.rule.tol
-            else self.rule
-        )
-        self.options = SweepOptions(solver.max_iter, rule, self.auto, self.constraints.nonnegative)
+        self.cluster_rule = self.rule
+        if self.polishes and self.rule.tol:
+            finest = TOL_AFTER_START if self.auto else TOL_BEFORE_POLISH
+            self.cluster_rule = replace(self.rule, tol=max(self.rule.tol, finest))
+        self.runs: list[ClusterRun] = []
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
         self.repairs: list[str | None] = [None] * len(slabs)
         self.weights = np.full(len(slabs), 1 / len(slabs))
         self.refitted: set[int] = set()  # clusters whose rows in the stitched model were solved for anew
 
-    def fit(self) -> NetworkFit:
+    def fit(self) -> DistributedCP:
         """A start, consensus ALS in the clusters, their stitching and repair, and any polish."""
         count = self.solver.starts if self.auto else int(self.solver.init != "random")
         entrants = Entrants([]) if count == 0 else _entrants(self.central, count)
         fit, monitor = self._polished(entrants) if self.polishes else self._unpolished(entrants)
         lower_error = self._lower_error(fit) if monitor.converged and not self.auto else None
         monitor.conclude(fit.error, monitor.converged and lower_error is None)
-        model = self.central.model(fit, DistributedCP, monitor, report=self._report())
-        return model, monitor, lower_error
+        if lower_error is None:
+            monitor.warn_unless_done()
+        else:
+            warn_convergence(
+                f"DistributedCPD came to rest in a poor minimum, with a relative error of {fit.error:.3g} "
+                f'where other components reach {lower_error:.3g}: raise starts, or use method="auto"'
+            )
+        return self.central.model(fit, DistributedCP, monitor, report=self._report())
 
     def _polished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
         """A cluster may be led away from the best model of the whole tensor, so a start that differs competes too."""
@@ -122,10 +134,12 @@ class CentralUnit:
         else:
             start = self._start(entrants)
             models = [self._by_clusters(start, self._quiet_monitor())]
-            models += [] if start is None or _same_minimum(start.state, models[0]) else [start.state]
+            if start is not None and not self._same_minimum(start.state, models[0]):
+                models.append(start.state)
             progress = models, self.errors, self.converged, self.repairs, self.weights
             self.checkpoint.hold("stitching", progress)
-        self.operand.stage, monitor = "polish", self._final_monitor()
+        self.tally.stage = "polish"
+        monitor = self._final_monitor()
         entrants = entrants._replace(starts=list(map(self.objective.start, models)))
         return minimise(self.objective, entrants, monitor), monitor
 
@@ -137,10 +151,10 @@ class CentralUnit:
             run = Run(self.objective, self.objective.start(start.state), self.rule)
             start = run.until_converged(min(SETTLING_SWEEPS, self.solver.max_iter))
             if run.has_converged():
-                self.options = self.options._replace(rule=replace(self.rule, tol=TOL_AFTER_START))
+                self.cluster_rule = replace(self.rule, tol=TOL_AFTER_START)
         model = self._by_clusters(start, monitor)
         error = claimed = monitor.history[-1]
-        self.operand.stage = "stitching"
+        self.tally.stage = "stitching"
         if not self.is_plain_als or self.objective.has_few_digits(error):
             error = self.objective.error_of(model)
         fit = Iterate(model, error, error)
@@ -172,20 +186,16 @@ class CentralUnit:
             best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, most))
             if not fit.objective.shrinks:
                 if not (run.has_converged() and (rival := better_restart(run, entrants))):
-                    return best
+                    return best._replace(state=fit.objective.whole(best.state))
                 best = rival.best
             return minimise(fit.objective, entrants._replace(starts=[lambda: best]), monitor)
 
     def _by_clusters(self, start: Fit | None, monitor: Monitor) -> Components:
         """Consensus ALS from a common `start` or from random ones, then the stitching."""
-        common = start and start.state
-        self.pool.map_reduce(LocalNodes.turn_to, "slabs")
+        common = start and self.objective.whole(start.state)
         if saved := self.checkpoint.recalled("clusters"):
             found, self.errors, self.converged = saved
-            for index, factors in found.items():
-                factors[self.mode] = np.pad(factors[self.mode], [(self.slabs[index].rows.start, 0), (0, 0)])
-                by_mode = dict(enumerate(factors))
-                ask_heads(self.pool, Cluster.begin, by_mode, self.options, "start", of=[index])
+            self.runs = [self._run(index, factors) for index, factors in enumerate(found)]
         else:
             self._begin(common)
         for _ in self._sweeps([index for index, done in enumerate(self.converged) if not done], monitor):
@@ -196,7 +206,7 @@ class CentralUnit:
         return self._stitch(common, restart=not monitor.cancelled)
 
     def _save_clusters(self) -> None:
-        self.checkpoint.hold("clusters", (self._factors(), self.errors, self.converged))
+        self.checkpoint.hold("clusters", (self.clusters.factors(self.runs), self.errors, self.converged))
         self.checkpoint.write()
 
     def _lower_error(self, fit: Fit) -> float | None:
@@ -207,11 +217,11 @@ class CentralUnit:
         rounding = self.operand.epsilon**0.5
         if fit.error <= rounding:
             return None
-        self.operand.stage = "start"
+        self.tally.stage = "start"
         solver = self.solver._with(method="auto", shrink=False, init=None, checkpoint=None)
         default = CPFit(solver, self.operand)
         rival = self._settled(default, Entrants(_entrants(default, None).starts[:1])).state
-        error = math.inf if _same_minimum(rival, fit.state) else self.objective.error_of(rival)
+        error = math.inf if self._same_minimum(rival, fit.state) else self.objective.error_of(rival)
         return error if fit.error > STALLED_RATIO * error + rounding else None
 
     def _clusters_converged(self) -> bool:
@@ -228,50 +238,55 @@ class CentralUnit:
 
     def _final_monitor(self) -> Monitor:
         """That of the last stage, which alone calls the user's callback."""
-
-        def callback(iteration: int, error: float) -> bool:
-            return any(self.pool.map_reduce(LocalNodes.call_back, iteration, error))
-
         if not self.checkpoint.is_catching_up:
             self.checkpoint.history.clear()  # of the search for a start
-        return Monitor("DistributedCPD", self.solver.max_iter, self.rule, callback, self.checkpoint)
+        return Monitor(
+            "DistributedCPD", self.solver.max_iter, self.rule, self.solver.callback, self.checkpoint
+        )
 
-    def _for_nodes(self, model: Components) -> dict[int, Array]:
-        """The factors by mode, with the weights in that of the slab mode."""
-        return dict(enumerate(model.factors)) | {self.mode: model.factors[self.mode] * model.weights}
+    def _run(self, index: int, factors: Sequence[Array], stage: str = "start") -> ClusterRun:
+        """A new run of a cluster, from factors of its slab."""
+        return ClusterRun(index, self.clusters.hand_out(index, factors, stage), self.cluster_rule, self.auto)
 
     def _begin(self, common: Components | None) -> None:
         """Send the clusters their starts. With method="als" there may be several, which each cluster races."""
-        count = 1 if self.auto else self.solver.starts or 1
-        if common is not None:
-            ask_heads(self.pool, Cluster.enter, self._for_nodes(common), self.options)
-        for index in range(len(self.slabs)):
-            for _ in range(count - (common is not None)):
-                drawn = self._for_nodes(self.central.starts.drawn())
-                ask_heads(self.pool, Cluster.enter, drawn, self.options, of=[index])
+        count, fields = 1 if self.auto else self.solver.starts or 1, []
+        for index, slab in enumerate(self.slabs):
+            models = [] if common is None else [common]
+            models += [self.central.starts.drawn() for _ in range(len(models), count)]
+            field = []
+            for weights, factors in models:
+                shared = [factors[mode] for mode in self.shared_modes]
+                field.append(self._run(index, self._factors(shared, factors[self.mode][slab.rows] * weights)))
+            fields.append(field)
         # As in a central fit, the race counts for at most half of `max_iter`.
-        self.errors = list(ask_heads(self.pool, Cluster.race, self.solver.max_iter // 2).values())
+        self.runs = self.clusters.race(fields, self.solver.max_iter // 2)
+        self.errors = [list(run.objectives) for run in self.runs]
 
-    def _sweeps(self, running: Collection[int], monitor: Monitor) -> Iterator[None]:
-        """Yield between sweeps of the `running` clusters, until their heads or the `monitor` have stopped all."""
+    def _sweeps(self, indices: Collection[int], monitor: Monitor) -> Iterator[None]:
+        """Yield between sweeps of these clusters, until their heads or the `monitor` have stopped all."""
+        running = [self.runs[index] for index in indices]
         for _ in monitor:
-            answers: dict[int, SweepStatus] = ask_heads(self.pool, Cluster.sweep, of=running)
-            for index, status in answers.items():
-                self.errors[index].append(status.error)
-                self.converged[index] = status.converged
+            self.clusters.sweep(running)
+            for run in running:
+                self.errors[run.index].append(run.error)
+                self.converged[run.index] = run.has_converged(len(run.objectives))
             monitor.record(float(np.sqrt(np.mean([errors[-1] ** 2 for errors in self.errors]))))
-            running = {index for index, status in answers.items() if not status.stopped}
+            running = [run for run in running if not self._has_stopped(run)]
             if not running:
                 return
             yield
 
-    def _factors(self) -> dict[int, list[Array]]:
-        """Fetch every cluster's current model."""
-        return ask_heads(self.pool, Cluster.estimate)
+    def _has_stopped(self, run: ClusterRun) -> bool:
+        has_failed = run.has_stalled or not math.isfinite(run.error)
+        return self.converged[run.index] or has_failed or len(run.objectives) >= self.solver.max_iter
 
     def _estimates(self) -> list[Estimate]:
-        found = self._factors().items()
-        return [Estimate.of(own, self.mode, self.slabs[i].rows, self.errors[i][-1]) for i, own in found]
+        """The clusters' models, which only the root gets."""
+        return [
+            Estimate.of(factors, self.mode, self.slabs[index].rows, self.errors[index][-1])
+            for index, factors in enumerate(self.clusters.factors(self.runs))
+        ]
 
     def _stitch(self, start: Components | None, *, restart: bool) -> Components:
         """Join the clusters' models into one model of the whole tensor.
@@ -281,33 +296,42 @@ class CentralUnit:
         `restart`, such clusters may then run again from the averages, and the best model seen is returned.
         """
         if len(self.slabs) == 1:
-            shared, own, _, _ = self._estimates()[0]
-            return self._components(shared, own)
-        common = None if start is None else [start.factors[mode] for mode in self.shared_modes]
+            alone = [self._components(estimate.shared, estimate.own) for estimate in self._estimates()]
+            return self.comm.broadcast(alone)[0]
+        shared = None if start is None else [start.factors[mode] for mode in self.shared_modes]
         # With method="auto" the start came from the whole tensor, so a restart has nothing better to offer.
         restarts = RESTARTS if restart and not self.auto and self.rule.tol else 0
-        best = np.inf
+        best = math.inf
         while True:
-            average = stitching.average(self._estimates(), common)
-            given = dict(zip(self.shared_modes, average.shared, strict=True))
-            refits = ask_heads(self.pool, Cluster.refit, given)
-            reasons = {index: self._repair_reason(average, index, *refit) for index, refit in refits.items()}
-            reasons = {index: reason for index, reason in reasons.items() if reason}
+            estimates = self._estimates()
+            average = stitching.average(estimates, shared) if estimates else None
+            shared = self.comm.broadcast(average and average.shared)
+            refits = self.clusters.refit(dict(zip(self.shared_modes, shared, strict=True)))
+            joined, weights, reasons = self.comm.broadcast(average and self._joined(average, refits))
             for index, reason in reasons.items():
                 self.repairs[index] = self.repairs[index] or reason
-            reached = float(np.linalg.norm([error for _, error in refits.values()]))
-            gain, best = 1 - reached / best, min(best, reached) or 1e-300
+            reached = math.hypot(*(error for _, error in refits))
+            has_gained = reached < (1 - RESTART_GAIN) * best
             if reached <= best:
-                parts = [
-                    refits[i][0] if i in reasons else each.own for i, each in enumerate(average.estimates)
-                ]
-                fit = self._components(average.shared, stitching.merge(parts, [s.rows for s in self.slabs]))
-                self.weights, self.refitted = average.weights.mean(1), set(reasons)
-            if not (reasons and restarts and gain > RESTART_GAIN):
-                return fit
-            restarts, common = restarts - 1, average.shared
-            ask_heads(self.pool, Cluster.begin, given, self.options, "stitching", of=set(reasons))
-            list(self._sweeps(set(reasons), self._quiet_monitor()))
+                best, model = reached, joined
+                self.weights, self.refitted = weights, set(reasons)
+            if not (reasons and restarts and has_gained):
+                return model
+            restarts -= 1
+            for index in reasons:
+                self.runs[index] = self._run(index, self._factors(shared, refits[index][0]), "stitching")
+            list(self._sweeps(reasons, self._quiet_monitor()))
+
+    def _joined(
+        self, average: Average, refits: Sequence[tuple[Array, float]]
+    ) -> tuple[Components, Array, dict[int, str]]:
+        """The stitched model, each cluster's weight in it, and by index the reasons for any repairs."""
+        parts, reasons = [estimate.own for estimate in average.estimates], {}
+        for index, (refit, error) in enumerate(refits):
+            if reason := self._repair_reason(average, index, refit, error):
+                parts[index], reasons[index] = refit, reason
+        own = stitching.merge(parts, [slab.rows for slab in self.slabs])
+        return self._components(average.shared, own), average.weights.mean(1), reasons
 
     def _repair_reason(self, average: Average, index: int, refit: Array, error: float) -> str | None:
         """Why a cluster needs repair, as in `ClusterReport.repair`, or None if it does not.
@@ -322,15 +346,21 @@ class CentralUnit:
         moved = np.linalg.norm(estimate.own - refit) > (error / 2 + rounding) * np.linalg.norm(refit)
         return "unidentified" if moved or average.gaps[index].max() > DIFFERENT_COMPONENT else None
 
+    def _factors(self, shared: list[Array], own: Array) -> list[Array]:
+        return [*shared[: self.mode], own, *shared[self.mode :]]
+
     def _components(self, shared: list[Array], own: Array) -> Components:
-        factors = [*shared[: self.mode], own, *shared[self.mode :]]
+        factors = self._factors(shared, own)
         feasible = [self.constraints.updates[mode].nearest(factor) for mode, factor in enumerate(factors)]
         return with_unit_columns(feasible, self.operand.dtype)
 
+    def _same_minimum(self, first: Components, second: Components) -> bool:
+        """Whether each component of the `first` model has its like in the `second`."""
+        likeness = np.abs(congruences(first.factors, second.factors)).max(1).min()
+        return self.operand.collectives.agreed(bool(likeness > SAME_MINIMUM))
+
     def _report(self) -> Report:
-        traffic = np.zeros((len(self.slabs), len(STAGES), 3), np.int64)
-        for index, counts in self.pool.map_reduce(LocalNodes.traffic):
-            traffic[index] += counts
+        traffic = self.clusters.traffic()
         clusters = tuple(
             ClusterReport(
                 range(slab.rows.start, slab.rows.stop),
@@ -339,7 +369,7 @@ class CentralUnit:
                 bool(self.converged[index]),
                 float(self.weights[index]),
                 self.repairs[index],
-                dict(zip(STAGES, traffic[index], strict=True)),
+                traffic[index],
             )
             for index, slab in enumerate(self.slabs)
         )
@@ -351,8 +381,3 @@ def _entrants(fit: CPFit, count: int | None) -> Entrants[Components]:
     """The search for a start is not the last stage, and shows no progress."""
     with progress_scope(False):
         return fit.entrants(count)
-
-
-def _same_minimum(first: Components, second: Components) -> bool:
-    """Whether each component of the `first` model has its like in the `second`."""
-    return bool(np.abs(congruences(first.factors, second.factors)).max(1).min() > SAME_MINIMUM)

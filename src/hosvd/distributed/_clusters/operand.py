@@ -1,124 +1,100 @@
-"""The operands through which the central unit runs ordinary CP code on the nodes' blocks."""
+"""The whole tensor for a network's start and polish: a spread operand that also counts the nodes' messages."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.subspace import Accuracy
-from hosvd._linalg.triangle import Subspace
-from hosvd._operands.base import ALL_ROWS, CompleteOperand, Factors, Operand
+from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.cache import FactorCache
-from hosvd._operands.dense.operand import DenseOperand
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
-from hosvd.distributed._clusters.blocks import row_equations
 from hosvd.distributed._clusters.cluster import Cluster
-from hosvd.distributed._clusters.local_nodes import Coverage, LocalNodes, ask_heads, sum_heads
-from hosvd.distributed._comm.communicator import Task
-from hosvd.distributed._comm.pool import WorkerPool
+from hosvd.distributed._consensus.network import NUMBER_BYTES
+from hosvd.distributed._spread.local import LocalOperands
+from hosvd.distributed._spread.operands import SpreadComplete, SpreadOperand, SpreadWeighted
 
 
-def network_operand(pool: WorkerPool[LocalNodes]) -> "NetworkOperand":
-    return (NetworkWeighted if pool.state.whole.has_gaps_or_weights else NetworkComplete)(pool, "owned")
+@dataclass
+class Tally:
+    """Counts, under `stage`, what the central unit sends to the nodes of these `clusters`, and the sums that return."""
+
+    clusters: Collection[Cluster]
+    stage: str = "start"
+
+    def rows(self, mode: int, row_bytes: int) -> None:
+        """Each link carries the mode's rows of the nodes below it. In the slab mode, those are the owned slices."""
+        for cluster in self.clusters:
+            owned = cluster.slab.owned
+            rows = owned.stop - owned.start if mode == cluster.slab.mode else cluster.subtree_sizes[mode]
+            cluster.network.count_with_central_unit(self.stage, rows * row_bytes)
+
+    def total(self, size: int) -> None:
+        """Each link carries a sum of so many bytes."""
+        for cluster in self.clusters:
+            cluster.network.count_with_central_unit(self.stage, size)
 
 
-class NetworkOperand(Operand):
-    """The whole tensor. The nodes compute its equations, cores and distances, and add them up along their links.
+def network_operand(parts: LocalOperands, tally: Tally) -> "NetworkOperand":
+    """Slabs overlap, so the `parts` must be the slices that each cluster owns."""
+    return (NetworkWeighted if parts.have_gaps else NetworkComplete)(parts, tally)
 
-    Slabs overlap, so here each cluster uses only the slices that it owns, and every slice counts once. Messages are
-    counted under `stage`.
-    """
 
-    is_spread, has_batches = True, False
+class NetworkOperand(SpreadOperand):
+    """The central unit sees only sums over the nodes' blocks, which are in double precision."""
 
-    def __init__(self, pool: WorkerPool[LocalNodes], view: Coverage) -> None:
-        self.pool, self.view, self.stage = pool, view, "start"
-        whole = self._whole = pool.state.views[view]
-        self.shape, self.dtype, self.scale, self.stored = whole.shape, whole.dtype, whole.scale, whole.stored
-        self.has_unlisted_zeros = whole.has_unlisted_zeros
-        self._sent: FactorCache[Array] = FactorCache()
+    has_batches = False
 
-    @property
-    def squared_norm(self) -> float:
-        return self._whole.squared_norm
+    def __init__(self, parts: LocalOperands, tally: Tally) -> None:
+        super().__init__(parts)
+        self.tally = tally
+        self._number_bytes = np.result_type(self.dtype, float).itemsize
+        self._sent: FactorCache[None] = FactorCache()
 
-    @property
-    def observed(self) -> int:
-        return self._whole.observed
+    def _count_new(self, arrays: Sequence[Array]) -> None:
+        """Count those that the nodes lack, of the factors and then of any variances."""
 
-    def _by_processes(self, method: str, *arguments: Any) -> Any:
-        """Call a method of the `SpreadOperand` on all processes, whose messages do not follow the nodes' links."""
-        return self.pool.map_reduce(LocalNodes.call_whole, self.view, method, *arguments)[0]
+        def count(place: int, array: Array) -> None:
+            self.tally.rows(place % len(self.shape), array[0].nbytes)
 
-    def _changed(self, arrays: Sequence[Array]) -> Mapping[int, Array]:
-        """Turn the nodes to this operand. Return the arrays that they lack, by place, and record those as sent."""
-        if self.pool.state.view != self.view:
-            self.pool.map_reduce(LocalNodes.turn_to, self.view)
-            self._sent = FactorCache()
-        changed: dict[int, Array] = {}
         for place in range(len(arrays)):
-            self._sent.derived(arrays, place, functools.partial(changed.setdefault, place))
-        return changed
-
-    def _rows(self, task: Callable[..., Task[Any]], mode: int, *arguments: Any) -> Array:
-        """Clusters hold different rows of the slab mode, and terms of the same rows of any other mode."""
-        if mode == self.pool.state.mode:
-            return np.concatenate(list(ask_heads(self.pool, task, mode, *arguments, self.stage).values()))
-        return sum_heads(self.pool, task, mode, *arguments, self.stage)
-
-    def sweep_work(self, rank: int) -> float:
-        return float(self._by_processes("sweep_work", rank))
+            self._sent.derived(arrays, place, functools.partial(count, place))
 
     def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
-        changed = self._changed([*factors[:-1], factors[-1] * weights])
-        return float(sum_heads(self.pool, Cluster.distance, changed, self.stage)[0])
+        self._count_new([*factors[:-1], factors[-1] * weights])
+        self.tally.total(NUMBER_BYTES)
+        return super().cp_distance(weights, factors)
 
 
-class NetworkComplete(NetworkOperand, CompleteOperand):
+class NetworkComplete(NetworkOperand, SpreadComplete):
     def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
-        return self._rows(Cluster.mttkrp, mode, self._changed(factors)).astype(self.dtype, copy=False)
+        self._count_new(factors)
+        self.tally.rows(mode, factors[0].shape[1] * self._number_bytes)
+        return super().mttkrp(factors, mode)
 
     def project(self, factors: Bases) -> Array:
-        bases = [
-            np.eye(size, dtype=self.dtype) if f is None else f
-            for size, f in zip(self.shape, factors, strict=True)
-        ]
-        return sum_heads(self.pool, Cluster.project, self._changed(bases), self.stage).astype(self.dtype)
-
-    def projected(self, factors: Bases) -> DenseOperand:
-        return DenseOperand(self.project(factors))
-
-    def subspace(
-        self, mode: int, rank: int, tail: float | None = None, accuracy: Accuracy = "all"
-    ) -> Subspace:
-        """The exact one, which only `init="svd"` asks for. Entries move between processes if the mode is cut."""
-        found: Subspace = self._by_processes("subspace", mode, rank, tail, accuracy)
-        return found
+        core = super().project(factors)
+        for mode, basis in enumerate(factors):
+            if basis is not None:
+                self.tally.rows(mode, basis[0].nbytes)
+        self.tally.total(math.prod(core.shape) * self._number_bytes)
+        return core
 
 
-class NetworkWeighted(NetworkOperand, WeightedOperand):
-    def row_blocks(self, mode: int, rank: int) -> list[slice]:
-        """One message carries all of a node's rows."""
-        return [ALL_ROWS]
-
+class NetworkWeighted(NetworkOperand, SpreadWeighted):
     def normal_equations(
         self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
-        changed = self._changed([*factors, *(variances or ())])
-        return row_equations(self._rows(Cluster.row_terms, mode, changed, bool(variances))[rows], self.dtype)
-
-    def slice_weights(self, mode: int) -> Array:
-        assert isinstance(self._whole, WeightedOperand)
-        return self._whole.slice_weights(mode)
+        rank = factors[0].shape[1]
+        if rows == self.row_blocks(mode, rank)[0]:  # One message carries all of a node's rows.
+            self._count_new([*factors, *(variances or ())])
+            self.tally.rows(mode, rank * (rank + 1 + bool(variances)) * self._number_bytes)
+        return super().normal_equations(factors, mode, rows, variances)
 
     def zero_filled(self) -> NetworkComplete:
-        self.pool.map_reduce(LocalNodes.fill_gaps)
-        return NetworkComplete(self.pool, "zero-filled")
+        return NetworkComplete(self._mapped(lambda _, part: part.residual(), have_gaps=False), self.tally)
 
-    def _for_other_fits(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError("a network fits only CP models, by least squares")
-
-    residual = batches = changed = _for_other_fits
+    def _drawn(self, count: int) -> None:
+        return None

@@ -53,21 +53,9 @@ class Slab:
     def grid(self) -> Shape:
         return tuple(len(cuts) for mode, cuts in enumerate(self.cuts) if mode != self.mode)
 
-    def regions(self, *, owned: bool = False) -> list[Region]:
-        """Each node's block, in C order of the grid. With `owned`, only the block's owned slices."""
-        rows = [self.owned if owned else self.rows]
-        return list(itertools.product(*self.cuts[: self.mode], rows, *self.cuts[self.mode + 1 :]))
-
-
-def node_distribution(
-    slabs: Sequence[Slab], shape: Shape, process_count: int, *, owned: bool = False
-) -> Distribution:
-    """The distribution in which each process holds its nodes' blocks or, with `owned`, their owned slices."""
-    regions: list[list[Region]] = [[] for _ in range(process_count)]
-    for slab in slabs:
-        for process, region in zip(slab.processes, slab.regions(owned=owned), strict=True):
-            regions[process].append(region)
-    return Distribution(regions, shape)
+    def regions(self) -> list[Region]:
+        """Each node's block, in C order of the grid."""
+        return list(itertools.product(*self.cuts))
 
 
 def freeze_grid(grid: Any, clusters: int | None) -> Grids:
@@ -159,12 +147,6 @@ def placed_by_blocks(slabs: list[Slab], blocks: Distribution) -> list[Slab]:
     return placed if all(min(slab.processes) >= 0 for slab in placed) else slabs
 
 
-def can_interleave(slabs: Sequence[Slab]) -> bool:
-    """`Communicator.interleave` requires that no two processes share more than one cluster."""
-    teams = [set(slab.processes) for slab in slabs if len(set(slab.processes)) > 1]
-    return all(len(a & b) < 2 for a, b in itertools.combinations(teams, 2))
-
-
 def _check_grid_suits(grid: Shape, sizes: Shape, mode: int) -> None:
     if len(grid) != len(sizes):
         raise ValueError(
@@ -202,10 +184,7 @@ def _default_grid(sizes: Shape, clusters: int, process_count: int) -> Shape:
 
 
 def _assign_processes(entries: Sequence[int], process_count: int) -> list[int]:
-    """The process of each node, given its block's `entries`: consecutive nodes, in about equal total sizes.
-
-    Two processes then share at most one cluster, so that all can run at once.
-    """
+    """The process of each node, given its block's `entries`: consecutive nodes, in about equal total sizes."""
     if len(entries) <= process_count:
         return list(range(len(entries)))
     middles = np.cumsum(entries) - np.array(entries) / 2

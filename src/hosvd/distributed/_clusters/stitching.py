@@ -17,7 +17,6 @@ import scipy.linalg
 
 from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
-from hosvd.distributed._consensus.network import rows_within
 
 # These are round numbers, never tuned. Where a comment names a gain, that was measured by removing the
 # heuristic, on the paper's experiment at 20 dB and on variants with silent or collinear sources.
@@ -190,9 +189,8 @@ def align(estimate: Estimate, reference: list[Array], previous: Estimate | None)
     the `previous` cluster, which is already aligned, help to settle ties.
     """
     scores = np.abs(congruences(reference, estimate.shared))
-    if previous is not None and previous.rows.stop > estimate.rows.start:
-        common = slice(estimate.rows.start, previous.rows.stop)
-        rows = [each.own[rows_within(common, each.rows)] for each in (previous, estimate)]
+    if previous is not None and (overlap := previous.rows.stop - estimate.rows.start) > 0:
+        rows = [previous.own[-overlap:], estimate.own[:overlap]]
         left, right = with_unit_columns(rows, rows[0].dtype).factors
         scores *= 1 - OVERLAP_WEIGHT + OVERLAP_WEIGHT * np.abs(left.T.conj() @ right)
     order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]

@@ -2,8 +2,9 @@
 
 import operator
 import pickle
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Collection, Generator, Mapping
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -52,12 +53,12 @@ class Communicator:
     def _children(self) -> range:
         return range(2 * self.process + 1, min(2 * self.process + 3, self.size))
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: Result | None) -> Result:
         """Return the root's `value` on every process. It travels down a binary tree."""
         if self.process:
             value = self.exchange({}, [self._parent])[self._parent]
         self.exchange(dict.fromkeys(self._children, value), ())
-        return value
+        return cast(Result, value)
 
     def reduce(self, value: Any, add: Callable[[Any, Any], Any] = operator.iadd) -> Any:
         """Return, on the root, the sum of all processes' values: arrays are added, lists concatenated.
@@ -114,29 +115,28 @@ class Communicator:
             received[source] = self.exchange({to: message_for(to)}, [source])[source]
         return [received[process] for process in range(self.size)]
 
-    def interleave(self, tasks: Iterable[Task[Result]]) -> list[Result]:
+    def interleave(self, tasks: Mapping[int, Task[Result]]) -> dict[int, Result]:
         """Run tasks in lockstep, with one `transfer` for all of them in each step, and return their results.
 
-        Running them one after another would leave the peers of the later ones idle. Messages are told apart
-        by their sender alone, so no two tasks may talk to the same process. Tasks count their own messages.
+        Running them one after another would leave the peers of the later ones idle. A task talks to those with the
+        same key on other processes, and counts its own messages.
         """
-        running = dict(enumerate(tasks))
         results = {}
-        received: Any = None
-        while running:
-            outgoing: dict[int, Any] = {}
-            sources: list[int] = []
-            for index, task in list(running.items()):
+        inboxes: dict[int, Any] = dict.fromkeys(tasks)
+        while inboxes:
+            outgoing: dict[int, dict[int, Any]] = defaultdict(dict)
+            sources = {}
+            for key, inbox in inboxes.items():
                 try:
-                    sends, expected = task.send(received)
+                    sends, sources[key] = tasks[key].send(inbox)
                 except StopIteration as stop:
-                    results[index] = stop.value
-                    del running[index]
+                    results[key] = stop.value
                 else:
-                    outgoing |= sends
-                    sources += expected
-            received = self.transfer(outgoing, sources)
-        return [results[index] for index in sorted(results)]
+                    for peer, value in sends.items():
+                        outgoing[peer][key] = value
+            received = self.transfer(outgoing, {peer for peers in sources.values() for peer in peers})
+            inboxes = {key: {peer: received[peer][key] for peer in peers} for key, peers in sources.items()}
+        return results
 
 
 def message_bytes(value: Any) -> int:

@@ -1,7 +1,7 @@
 """The manager-worker pattern by which a serial solver runs on data that is spread over processes."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from hosvd.distributed._comm.communicator import Communicator, Result
 
@@ -25,11 +25,12 @@ class WorkerPool(Generic[State]):
         Meanwhile the other processes wait here and serve the root's calls of `map_reduce`.
         """
         if self.comm.process == 0:
-            result: Result = solve()
+            result = solve()
             self.comm.broadcast((None, result))
             return result
         while True:
-            function, payload = self.comm.broadcast(None)
+            call: tuple[Any, Any] = self.comm.broadcast(None)
+            function, payload = call
             if function is None:
                 result = payload
                 return result

@@ -207,9 +207,9 @@ class Consensus:
     def _count_resending(self) -> None:
         self.rounds = self.messages = 0
         for matrix, _ in self._schedule:
-            copies, receipts = self._losses.until_received(len(messages_of(matrix)[0]))
-            self.rounds += 2 * int(copies.max())
-            self.messages += int(copies.sum() + receipts.sum())
+            rounds, messages, _ = self._losses.cost(np.zeros_like(messages_of(matrix)[0]))
+            self.rounds += rounds
+            self.messages += messages
 
     def average(self, values: ArrayLike) -> Array:
         """Run the rounds of one average.

@@ -45,13 +45,22 @@ class LossyLinks:
         """Whether each of so many messages arrives."""
         return self.rng.random(count) >= self.drop
 
-    def until_received(self, count: int) -> tuple[Array, Array]:
-        """For each of so many messages, the copies and the receipts that are sent until one receipt arrives.
+    def cost(self, sizes: Array) -> tuple[int, int, int]:
+        """The rounds, messages and bytes that it takes until messages of these sizes have all been received.
 
-        Every copy that arrives is answered, so a lost receipt costs another copy, which the receiver discards.
+        A message is sent until a receipt arrives. Every copy that arrives is answered, so a lost receipt costs another
+        copy, which the receiver discards.
         """
-        receipts = self.rng.geometric(1 - self.drop, count)
-        return receipts + self.rng.negative_binomial(receipts, 1 - self.drop), receipts
+        if not self.drop:
+            return 1, len(sizes), int(sizes.sum())
+        receipts = self.rng.geometric(1 - self.drop, len(sizes))
+        copies = receipts + self.rng.negative_binomial(receipts, 1 - self.drop)
+        answers = int(receipts.sum())
+        return (
+            2 * int(copies.max()),
+            int(copies.sum()) + answers,
+            int(copies @ sizes) + RECEIPT_BYTES * answers,
+        )
 
 
 class RunningSums:

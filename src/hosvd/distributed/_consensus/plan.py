@@ -38,12 +38,13 @@ class ConsensusSchedule(NamedTuple):
 class CommunicationPlan(NamedTuple):
     """A schedule for each mode, and the tree along which a cluster broadcasts and reduces.
 
-    `levels[k]` lists the tree's edges (parent, child) whose parent lies k links below node 0, the cluster
-    head.
+    Each node but node 0, the cluster head, has one of the `parents`. `levels[k]` lists the nodes that lie k links below
+    the head.
     """
 
     schedules: list[ConsensusSchedule]
-    levels: list[list[tuple[int, int]]]
+    parents: Array
+    levels: list[Array]
 
 
 def plan_communication(
@@ -82,7 +83,11 @@ def plan_communication(
         protocols = [consensus(group) for group in groups]
         error = max(protocol.error for protocol in protocols)
         schedules.append(ConsensusSchedule(_rounds(groups, protocols), slots, error, protocols[0]._resends))
-    return CommunicationPlan(schedules, _levels(links))
+    depths, parents = scipy.sparse.csgraph.shortest_path(
+        scipy.sparse.csr_array(links), indices=0, unweighted=True, return_predecessors=True
+    )
+    levels = [np.flatnonzero(depths == depth) for depth in np.unique(depths)]
+    return CommunicationPlan(schedules, parents, levels)
 
 
 def _rounds(groups: list[Array], protocols: list[Consensus]) -> Rounds:
@@ -108,18 +113,3 @@ def _rounds(groups: list[Array], protocols: list[Consensus]) -> Rounds:
             steps[sizes_of_steps] = np.repeat(sizes_of_steps, sizes)[places]
         rounds.append((matrices[key], steps[sizes_of_steps]))
     return rounds
-
-
-def _levels(links: Array) -> list[list[tuple[int, int]]]:
-    """The edges of a breadth-first spanning tree from node 0, grouped by depth."""
-    order, parents = (
-        found.tolist() for found in scipy.sparse.csgraph.breadth_first_order(scipy.sparse.csr_array(links), 0)
-    )
-    depths = {0: 0}
-    levels: list[list[tuple[int, int]]] = []
-    for node in order[1:]:
-        depths[node] = depths[parents[node]] + 1
-        if depths[node] > len(levels):
-            levels.append([])
-        levels[-1].append((parents[node], node))
-    return levels

@@ -22,8 +22,7 @@ class SpreadCollectives(Collectives):
         return [item for own in self.comm.all_gather(items) for item in own]
 
     def agreed(self, value: Value) -> Value:
-        root: Value = self.comm.broadcast(value)
-        return root
+        return self.comm.broadcast(value)
 
     def begin_stage(self, name: str) -> None:
         self.comm.stage = name
@@ -41,8 +40,6 @@ class OwnedRowCollectives(SpreadCollectives):
         return self.owners[mode].shared(own.astype(self.dtype, copy=False))
 
     def normalise(self, rows: Array, mode: int) -> Array:
-        if self.comm.size == 1:
-            return super().normalise(rows, mode)
         own = super().normalise(rows[self.owners[mode].own].copy(), mode)
         lengths: Array = np.sqrt(self.comm.all_reduce(own**2))
         rows /= np.where(lengths, lengths, np.inf).astype(rows.real.dtype)

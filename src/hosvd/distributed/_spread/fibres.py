@@ -50,8 +50,7 @@ class SharedRows(Rows):
         return self.comm.all_sum(term)
 
     def agreed(self, value: Value) -> Value:
-        agreed: Value = self.comm.broadcast(value)
-        return agreed
+        return self.comm.broadcast(value)
 
     def joined(self, part: Array) -> Array:
         return np.concatenate(self.comm.all_gather(part))

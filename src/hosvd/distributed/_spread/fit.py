@@ -7,8 +7,6 @@ from hosvd._cp.solver import CPD
 from hosvd._fit.monitor import Monitor
 from hosvd._objectives.loss_options import as_loss, check_suits
 from hosvd._operands.convert import check_observed
-from hosvd._runtime.convergence import Callback, asks_to_stop
-from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traffic
 from hosvd.distributed._sharding.tensor import InputTensor
@@ -19,24 +17,16 @@ from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
 def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, SpreadOperand]:
     """The model that `solver` would fit to the whole tensor, and the operand for that tensor.
 
-    The solver's options refer to modes by position, and are the same on all processes but for the callback.
+    The solver's options refer to modes by position, and are the same on all processes.
     """
     comm, operand = tensor.comm, spread_operand(local_operands(tensor, tensor.own_pieces()))
     check_observed(operand)
     check_suits(as_loss(solver.loss), operand)
-    fit = CPFit(solver._with(callback=_on_all_processes(comm, solver.callback)), operand, "DistributedCPD")
+    fit = CPFit(solver, operand, "DistributedCPD")
     best = fit.run()
     comm.stage = "coordination"
     fit.monitor.warn_unless_done()
-    model = fit.model(best, DistributedCP, report=_report(operand, fit.monitor))
-    return operand.collectives.agreed(model), operand
-
-
-def _on_all_processes(comm: Communicator, callback: Callback | None) -> Callback | None:
-    """A callback that stops all processes if that of any asks to. None if no process has one, which saves messages."""
-    if not comm.all_reduce(callback is not None, max):
-        return None
-    return lambda iteration, error: comm.all_reduce(asks_to_stop(callback, iteration, error), max)
+    return fit.model(best, DistributedCP, report=_report(operand, fit.monitor)), operand
 
 
 def _report(operand: SpreadOperand, monitor: Monitor) -> Report:

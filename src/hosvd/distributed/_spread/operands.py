@@ -41,7 +41,8 @@ class SpreadOperand(Operand):
     is_spread = True
 
     def __init__(self, parts: LocalOperands) -> None:
-        self.parts, self.comm, self.collectives = parts, parts.comm, SpreadCollectives(parts.comm)
+        self.parts, self.comm = parts, parts.comm
+        self.collectives = SpreadCollectives(parts.comm)
         self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
         self.own = parts.own
         self.regions = self.comm.all_gather([region for region, _ in self.own])
@@ -99,7 +100,8 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
 
     def __init__(self, parts: LocalOperands) -> None:
         super().__init__(parts)
-        self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
+        if self.comm.size > 1:
+            self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
         self.has_unlisted_zeros = parts.are_listed
 
     def weighted(self) -> "SpreadWeighted":

@@ -54,17 +54,16 @@ class RowOwners:
         turn = (own.start - comm.process * self.length) // step
         blocks = {process: self.block(process, turn, step) for process in range(comm.size)}
         outgoing = {
-            process: terms_for(block) for process, block in blocks.items() if self._meets(comm.process, block)
+            process: _merged(terms_for(block))
+            for process, block in blocks.items()
+            if process != comm.process and self._meets(comm.process, block)
         }
         sources = [process for process in range(comm.size) if self._meets(process, own)]
-        kept = {comm.process: outgoing.pop(comm.process, [])}
-        received = {
-            **comm.exchange(outgoing, [source for source in sources if source != comm.process]),
-            **kept,
-        }
+        kept = terms_for(own)
+        received = comm.exchange(outgoing, [source for source in sources if source != comm.process])
         totals = [np.zeros((max(0, own.stop - own.start), *array.shape[1:]), array.dtype) for array in like]
         for source in sources:
-            for rows, arrays in received[source]:
+            for rows, arrays in kept if source == comm.process else received[source]:
                 for total, array in zip(totals, arrays, strict=True):
                     total[rows] += array
         return totals
@@ -72,9 +71,7 @@ class RowOwners:
     def shared(self, own: Array) -> Array:
         """A factor with this process's `own` rows, the rows that its parts meet, and zeros in the others."""
         comm = self.comm
-        others = [process for process in range(self.comm.size) if process != self.comm.process]
-        if not others:
-            return own
+        others = [process for process in range(comm.size) if process != comm.process]
         outgoing = {
             process: [own[rows.start - self.own.start : rows.stop - self.own.start] for rows in needed]
             for process in others
@@ -96,6 +93,17 @@ class RowOwners:
 
     def _meets(self, process: int, block: slice) -> bool:
         return any(common(cut, block) for cut in self.held[process])
+
+
+def _merged(terms: Sequence[RowTerms]) -> list[RowTerms]:
+    """The terms, with those for the same run of rows added up, as a process with several parts has them."""
+    runs: dict[tuple[int, int], Sequence[Array]] = {}
+    for rows, arrays in terms:
+        if isinstance(rows, slice):
+            known = runs.get((rows.start, rows.stop))
+            runs[rows.start, rows.stop] = arrays if known is None else list(map(np.add, known, arrays))
+    listed = [each for each in terms if not isinstance(each.rows, slice)]
+    return [RowTerms(slice(*ends), arrays) for ends, arrays in runs.items()] + listed
 
 
 def terms_within(
