@@ -108,6 +108,17 @@ def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
         np.testing.assert_allclose(np.abs(model.core), np.diag(model.singular_values[0][:4]), atol=0.02)
 
 
+@pytest.mark.parametrize(
+    "options", [{"rank": 1}, {"rank": (2, 1)}, {"rank": (1, 3)}, {"max_error": 0.3}], ids=str
+)
+def test_the_sequential_hosvd_of_a_matrix_at_rank_1(options, rng):
+    x = np.outer(rng.random(8), rng.random(13)) + 0.01 * rng.random((8, 13))
+    (model, _), _ = on_grid(DistributedHOSVD(sequential=True, **options), x, (1, 2))
+    central = HOSVD(sequential=True, **options).fit(x)
+    np.testing.assert_allclose(np.abs(model.core), np.abs(central.core), atol=1e-6)
+    assert relative(model.to_dense(), central.to_dense()) < 1e-3
+
+
 @UNCONVERGED
 @pytest.mark.parametrize("kind", [np.array, coo_array, observed])
 @pytest.mark.parametrize("counts", [(4, 8), pytest.param((8, 64), marks=pytest.mark.slow)])

@@ -86,9 +86,10 @@ def sequential_in_place(
         for mode in waiting:
             spectra[mode] = values[mode] if is_exact else values[mode][: core.shape[mode]]
     if is_matrix(whole.shape, ranks):
-        core, inner, _ = truncated_svd(
-            DenseOperand(core), [rank and size for rank, size in zip(ranks, core.shape, strict=True)]
-        )
+        # The core is made diagonal. At rank 1 it has shrunk to a vector, which the HOSVD turns along one axis.
+        diagonalise = truncated_svd if is_matrix(core.shape, ranks) else sequential_hosvd
+        sizes = [rank and size for rank, size in zip(ranks, core.shape, strict=True)]
+        core, inner, _ = diagonalise(DenseOperand(core), sizes)
         bases = composed(bases, inner)
     return Projection(*_with_fixed_signs(core, bases), spectra)
 
