@@ -209,6 +209,36 @@ def test_zeros_and_ties(x):
         assert model.relative_error == pytest.approx(central(2).fit(x).relative_error)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda x: (x, SEEN, None),
+        lambda x: (x, None, SEEN * WEIGHTS),
+        lambda x: (np.ma.array(x, mask=~SEEN), None, None),
+    ],
+    ids=["mask", "weights", "masked array"],
+)
+def test_the_gaps_may_hold_other_values_on_each_process(given):
+    solver = DistributedCPD(2, init=START, max_iter=2, tol=0)
+    (model, _), _ = wire.run(2, lambda process: fit(solver, *given(np.where(SEEN, X, 9.0 * process))))
+    assert relative(model.to_dense(), fit(solver, *given(X)).to_dense()) < 1e-8
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "als", "init": "random", "polish": False}], ids=str)
+def test_a_network_stays_in_step_on_processes_that_round_differently(options, monkeypatch, rng):
+    def blurred(exact):
+        return lambda *arguments: (
+            (found := exact(*arguments)) * (1 + 4e-16 * rng.standard_normal(found.shape))
+        )
+
+    monkeypatch.setattr(np, "sqrt", blurred(np.sqrt))
+    monkeypatch.setattr(np, "vecdot", blurred(np.vecdot))
+    x = random_cp(rng, (8, 9, 20), 2)[0]  # exact, so that decisions near the end hang on the last bits
+    models, _ = wire.run(3, lambda _: DistributedCPD(2, clusters=2, starts=2, **options).fit(x))
+    assert all(np.array_equal(model.factors[0], models[0].factors[0]) for model in models)
+    assert relative(models[0].to_dense(), x) < 1e-6
+
+
 SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
 
 
@@ -223,6 +253,8 @@ SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
         (lambda process: (X, SEEN if process else None, None), "must pass its mask"),
         (lambda process: (coo_array(X) if process else X, None, None), "dense on process 0 but sparse"),
         (lambda process: (coo_array(X * (SEEN ^ bool(process))), None, None), "other values on process 1"),
+        (lambda process: (np.where(SEEN, X + process, np.nan), SEEN, None), "other values on process 1"),
+        (lambda process: (X, SEEN ^ bool(process), None), "other values on process 1"),
         (lambda _: ([LocalBlock(X, (0, 0, 0), X.shape)], SEEN, None), "mask must be a list"),
         (lambda process: ([LocalBlock(X, (0, 0, 0), X.shape)] * 2 * process, None, None), "overlap"),
     ],

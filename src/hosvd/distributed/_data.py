@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hosvd._arrays.dense import check_shape
-from hosvd._arrays.lazy import Dense, release
+from hosvd._arrays.lazy import release
 from hosvd._arrays.regions import Region, volume, whole
 from hosvd._arrays.tensor import Tensor, as_tensor
 from hosvd._arrays.tiles import Tile
@@ -174,9 +174,9 @@ def _examine(x: Any, mask: Any, weights: Any) -> tuple[Tensor, InputDescription]
     piece = as_tensor(data, mask, weights)
     shape, region = _locate(x, piece.shape) if isinstance(x, LocalBlock) else (piece.shape, None)
     check_shape(shape, "x")
-    sample = (
-        None if region else _sample(piece.data) if isinstance(piece, Tile) else _fingerprint(piece.entries)
-    )
+    sample = None
+    if region is None:
+        sample = _sample(piece) if isinstance(piece, Tile) else _fingerprint(piece.entries)
     given = {"a mask": mask is not None, "entry_weights": weights is not None}
     given["masked values"] = np.ma.isMaskedArray(data)
     gaps = next((what for what in given if given[what]), None)
@@ -196,14 +196,20 @@ def _fingerprint(entries: Any) -> Array:
     return points
 
 
-def _sample(data: Dense) -> Array | None:
-    """Entries at positions that depend only on the shape. None for a store that would decode chunks for them."""
-    if not isinstance(data, np.ndarray):
-        return None
-    places = np.random.default_rng(0).integers(data.shape, size=(SAMPLE, data.ndim))
-    sample: Array = np.asarray(data)[tuple(places.T)]
-    release(data)
-    return sample
+def _sample(tile: Tile) -> Array | None:
+    """Entries at positions that depend only on the shape, with zeros for gaps, which may hold anything.
+
+    None for a store that would decode chunks for them.
+    """
+    places = tuple(np.random.default_rng(0).integers(tile.shape, size=(SAMPLE, len(tile.shape))).T)
+    samples = []
+    for array in tile.data, tile.mask, tile.weights:
+        if isinstance(array, np.ndarray):
+            samples.append(np.ma.filled(array[places], 0))
+            release(array)
+        elif array is not None:
+            return None
+    return np.where(np.all([sample != 0 for sample in samples], 0), samples[0], 0)
 
 
 def _differ(first: Array | None, second: Array | None) -> bool:
