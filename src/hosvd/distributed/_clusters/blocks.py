@@ -2,7 +2,7 @@
 
 A node's normal equations for a factor A are A Γ = Ψ, in the paper's notation: Γ is the Hadamard product of
 the other factors' Gram matrices, and Ψ is the MTTKRP of the block. Its *terms* are Γ with Ψ stacked below, so
-that one message carries both. With gaps each row has a Γ of its own, and the terms are those of one row after another.
+that one message carries both. With gaps each row has a Γ of its own, and all of those are stacked above Ψ.
 
 The nodes of a cluster that run in one process are handled together. A mode's factors have the shape (nodes,
 rows, rank), and its terms (nodes, `term_rows`, rank). Both are in double precision, and padded with zero rows
@@ -11,7 +11,6 @@ to the size of the largest block.
 
 import functools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,52 +20,71 @@ from hosvd._arrays.regions import whole
 from hosvd._core import nodes as kernel
 from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._linalg.equations import NormalEquations, ridge
-from hosvd._linalg.products import row_gram
-from hosvd._operands.base import CompleteOperand, Operand
+from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
 
-class NodeBlocks(ABC):
-    """The blocks of several nodes, as `operands`."""
+def blocks_for(operands: Sequence[Operand], padded: Shape) -> "NodeBlocks":
+    """The implementation that suits these blocks, of up to the shape `padded`."""
+    if isinstance(operands[0], DenseOperand) and math.prod(padded) <= SMALL_NODE_BLOCK:
+        return SmallBlocks(operands, padded)
+    return NodeBlocks(operands)
+
+
+class NodeBlocks:
+    """The blocks of several nodes, as `operands`. Each stays in place, and shares work between modes as it can."""
 
     def __init__(self, operands: Sequence[Operand]) -> None:
         self.operands: Sequence[Any] = operands
-        self.dtype = operands[0].dtype
+        self.dtype, self.have_gaps = operands[0].dtype, operands[0].has_gaps_or_weights
         self._unstacked: FactorCache[list[Array]] = FactorCache()
 
-    @abstractmethod
     def terms(self, factors: list[Array], mode: int) -> Array:
         """Each node's terms of the normal equations for this mode."""
+        nodes, rows, rank = factors[mode].shape
+        terms = np.zeros((nodes, self.term_rows(rows, rank), rank), factors[mode].dtype)
+        for node, operand in enumerate(self.operands):
+            if operand.observed:
+                equations = operand.normal_equations(self._of_node(factors, node), mode)
+                grams, rhs = self._parts(terms[node])
+                grams[: len(equations.grams)] = equations.grams
+                rhs[: len(equations.rhs)] = equations.rhs
+        return terms
 
-    def term_rows(self, rows: Array, rank: int) -> Array:
-        """The rows of the terms for so many `rows` of a factor."""
-        return rank + rows
+    def term_rows(self, rows: Any, rank: int) -> Any:
+        """The rows of the terms for so many `rows` of a factor, which may be an array of such numbers."""
+        return rows + rank * (rows if self.have_gaps else 1)
+
+    def _parts(self, terms: Array) -> tuple[Array, Array]:
+        """Views of the Γs and of Ψ in one node's terms."""
+        rank = terms.shape[1]
+        count = len(terms) // (rank + 1) if self.have_gaps else 1
+        return terms[: count * rank].reshape(count, rank, rank), terms[count * rank :]
 
     def equations(self, terms: Array) -> NormalEquations:
         """Those that one node's terms stand for."""
-        rank = terms.shape[1]
-        return NormalEquations(terms[None, :rank], terms[rank:].astype(self.dtype, copy=False))
+        grams, rhs = self._parts(terms)
+        return NormalEquations(grams, rhs.astype(self.dtype, copy=False))
 
     def solve(self, terms: Array) -> Array:
         """Each node's solution A of A Γ = Ψ."""
         return np.array([self.equations(own).solve() for own in terms], terms.dtype)
 
-    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
-        """The squared distance from each node's block to its model.
+    def distances(self, factors: list[Array], terms: Array, mode: int) -> Array:
+        """The squared distance from each node's block to its model, given its own `terms` for a mode of that model."""
+        ones, distances = np.ones(terms.shape[2], self.dtype), np.empty(len(terms))
+        for node, operand in enumerate(self.operands):
+            # |X|² - 2 <X, model> + |model|² needs no pass over the block. It is used unless half of its digits cancel.
+            scales = self.equations(terms[node]).for_scales(factors[mode][node])
+            distances[node] = operand.squared_norm + scales.value(ones)
+            if distances[node] < operand.epsilon**0.5 * (operand.squared_norm + np.abs(scales.grams).sum()):
+                distances[node] = operand.cp_distance(ones, self._of_node(factors, node))
+        return distances
 
-        `after_sweep` promises that the latest call of `terms` was for the last mode, and that only that
-        mode's factor has changed since, so those terms may be reused.
-        """
-        return np.array([self._distance(factors, node) for node in range(len(self.operands))])
-
-    def _distance(self, factors: list[Array], node: int) -> float:
-        weights = np.ones(factors[0].shape[2], self.dtype)
-        return float(self.operands[node].cp_distance(weights, self.of_node(factors, node)))
-
-    def of_node(self, factors: list[Array], node: int) -> list[Array]:
+    def _of_node(self, factors: list[Array], node: int) -> list[Array]:
         """A node's factors, without padding and in the type of its block."""
 
         def unstack(mode: int, stack: Array) -> list[Array]:
@@ -77,13 +95,6 @@ class NodeBlocks(ABC):
         return [
             self._unstacked.derived(factors, mode, functools.partial(unstack, mode))[node] for mode in modes
         ]
-
-
-def blocks_for(operands: Sequence[Operand], padded: Shape) -> NodeBlocks:
-    """The implementation that suits these blocks, of up to the shape `padded`."""
-    if isinstance(operands[0], DenseOperand) and math.prod(padded) <= SMALL_NODE_BLOCK:
-        return SmallBlocks(operands, padded)
-    return (LargeBlocks if isinstance(operands[0], CompleteOperand) else WeightedBlocks)(operands)
 
 
 class SmallBlocks(NodeBlocks):
@@ -103,56 +114,5 @@ class SmallBlocks(NodeBlocks):
     def solve(self, terms: Array) -> Array:
         return kernel.solve(terms, ridge(terms.shape[2], terms.dtype), thread_count())
 
-    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
+    def distances(self, factors: list[Array], terms: Array, mode: int) -> Array:
         return kernel.distances(self.stack, factors, thread_count())
-
-
-class LargeBlocks(NodeBlocks):
-    """Leaves each dense or sparse block in place. A dense one's dimension tree shares work between modes."""
-
-    def terms(self, factors: list[Array], mode: int) -> Array:
-        nodes, rows, rank = factors[mode].shape
-        terms = np.zeros((nodes, rank + rows, rank), factors[mode].dtype)
-        for node, operand in enumerate(self.operands):
-            equations = operand.normal_equations(self.of_node(factors, node), mode)
-            terms[node, :rank] = equations.grams[0]
-            terms[node, rank : rank + operand.shape[mode]] = equations.rhs
-        self._last_terms = terms
-        return terms
-
-    def distances(self, factors: list[Array], *, after_sweep: bool = False) -> Array:
-        if not after_sweep:
-            return super().distances(factors)
-        rank, distances = factors[0].shape[2], np.empty(len(self.operands))
-        for node, (operand, terms, rows) in enumerate(
-            zip(self.operands, self._last_terms, factors[-1], strict=True)
-        ):
-            # |X|² - 2 <X, model> + |model|² needs no pass over the block. It is used unless half of its
-            # digits cancel.
-            products = (terms[:rank] * row_gram(rows.T)).real
-            distances[node] = operand.squared_norm - 2 * np.vdot(rows, terms[rank:]).real + products.sum()
-            if distances[node] <= operand.epsilon**0.5 * (operand.squared_norm + np.abs(products).sum()):
-                distances[node] = self._distance(factors, node)
-        return distances
-
-
-class WeightedBlocks(NodeBlocks):
-    """Blocks with gaps or weights."""
-
-    def terms(self, factors: list[Array], mode: int) -> Array:
-        nodes, rows, rank = factors[mode].shape
-        terms = np.zeros((nodes, rows, rank + 1, rank), factors[mode].dtype)
-        for node, operand in enumerate(self.operands):
-            if operand.observed:
-                equations = operand.normal_equations(self.of_node(factors, node), mode)
-                terms[node, : operand.shape[mode], :rank] = equations.grams
-                terms[node, : operand.shape[mode], rank] = equations.rhs
-        return terms.reshape(nodes, -1, rank)
-
-    def term_rows(self, rows: Array, rank: int) -> Array:
-        return (rank + 1) * rows
-
-    def equations(self, terms: Array) -> NormalEquations:
-        rank = terms.shape[1]
-        by_row = terms.reshape(-1, rank + 1, rank)
-        return NormalEquations(by_row[:, :rank].copy(), by_row[:, rank].astype(self.dtype))

@@ -71,7 +71,8 @@ class Cluster:
             for mode, stack in enumerate(stacks)
             if mode != self.slab.mode
         ]
-        measures = np.column_stack([self.blocks.distances(stacks, after_sweep=True), *squares]).sum(0)
+        distances = self.blocks.distances(stacks, terms, len(stacks) - 1)
+        measures = np.column_stack([distances, *squares]).sum(0)
         self.network.count_with_head("control", measures.nbytes)
         # The head answers with its verdict, the momentum, and a scale for each of those columns.
         self.network.count_with_head("control", measures.nbytes + NUMBER_BYTES)
@@ -83,15 +84,15 @@ class Cluster:
         other = next(iter(given.values()))
         zeros = np.zeros((len(other), self.padded[mode], other.shape[2]), other.dtype)
         stacks = [given.get(each, zeros) for each in range(len(self.shape))]
-        terms = self.blocks.terms(stacks, mode).sum(0, keepdims=True)
+        terms = self.blocks.terms(stacks, mode)
         solution = yield from self.network.at_head(
-            terms, lambda total: self._solved(total, zeros[:1], is_nonnegative)
+            terms.sum(0, keepdims=True), lambda total: self._solved(total, zeros[:1], is_nonnegative)
         )
         stacks[mode] = solution.repeat(len(zeros), 0)
-        self.network.count_with_head("stitching", terms.nbytes)
+        self.network.count_with_head("stitching", terms[0].nbytes)
         self.network.count_with_central_unit("stitching", solution.nbytes)
         self.network.count_with_central_unit("stitching", NUMBER_BYTES)
-        return solution[0], float(self.blocks.distances(stacks).sum())
+        return solution[0], float(self.blocks.distances(stacks, terms, mode).sum())
 
     def _solved(self, terms: Array, before: Array, is_nonnegative: bool) -> Array:
         """Each node's rows for its `terms`. Non-negative ones are sought from those that it had `before`."""
