@@ -109,13 +109,16 @@ def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"rank": 1}, {"rank": (2, 1)}, {"rank": (1, 3)}, {"max_error": 0.3}], ids=str
+    "options",
+    [{"rank": 1}, {"rank": (2, 1)}, {"rank": (1, 3)}, {"rank": (8, 2)}, {"max_error": 0.3}],
+    ids=str,
 )
-def test_the_sequential_hosvd_of_a_matrix_at_rank_1(options, rng):
-    x = np.outer(rng.random(8), rng.random(13)) + 0.01 * rng.random((8, 13))
+def test_the_sequential_hosvd_of_a_matrix_has_the_ranks_of_one_process(options, dtype, rng):
+    x = (normal(rng, (8, 3), dtype) * [1, 0.1, 0.01] @ normal(rng, (3, 13), dtype)).astype(dtype)
     (model, _), _ = on_grid(DistributedHOSVD(sequential=True, **options), x, (1, 2))
     central = HOSVD(sequential=True, **options).fit(x)
-    np.testing.assert_allclose(np.abs(model.core), np.abs(central.core), atol=1e-6)
+    np.testing.assert_allclose(np.abs(model.core), np.abs(central.core), atol=1e-4)
+    assert model.dtype == dtype
     assert relative(model.to_dense(), central.to_dense()) < 1e-3
 
 

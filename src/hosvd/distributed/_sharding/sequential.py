@@ -28,10 +28,10 @@ from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.projections import (
     Projection,
     is_matrix,
+    matrix_modes,
     mode_subspace,
     projection_distance,
     sequential_hosvd,
-    truncated_svd,
 )
 
 # The constants below are round numbers.
@@ -86,10 +86,7 @@ def sequential_in_place(
         for mode in waiting:
             spectra[mode] = values[mode] if is_exact else values[mode][: core.shape[mode]]
     if is_matrix(whole.shape, ranks):
-        # The core is made diagonal. At rank 1 it has shrunk to a vector, which the HOSVD turns along one axis.
-        diagonalise = truncated_svd if is_matrix(core.shape, ranks) else sequential_hosvd
-        sizes = [rank and size for rank, size in zip(ranks, core.shape, strict=True)]
-        core, inner, _ = diagonalise(DenseOperand(core), sizes)
+        core, inner = _diagonalised(core, *matrix_modes(whole.shape, ranks))
         bases = composed(bases, inner)
     return Projection(*_with_fixed_signs(core, bases), spectra)
 
@@ -98,6 +95,16 @@ def _has_local_gram(operand: BlockedOperand, mode: int) -> bool:
     """Whether the mode's Gram matrix is a sum over the blocks as they lie, and is smaller than the tensor."""
     size = operand.shape[mode]
     return operand.store.spans_freely([mode]) and size < LONG_MODE and size * size <= math.prod(operand.shape)
+
+
+def _diagonalised(core: Array, first: int, second: int) -> tuple[Array, Bases]:
+    """The core of a matrix with these two modes as a diagonal one of the same shape, and the bases that turn it so."""
+    matrix = unfold(core, first)
+    left, values, right, _ = thin_svd(matrix)
+    rotations = {first: complete(left, len(matrix)), second: complete(right, matrix.shape[1]).conj()}
+    diagonal = np.zeros((core.shape[min(first, second)], core.shape[max(first, second)]), core.dtype)
+    np.fill_diagonal(diagonal, values)
+    return diagonal.reshape(core.shape), [rotations.get(mode) for mode in range(core.ndim)]
 
 
 def _with_fixed_signs(core: Array, bases: Bases) -> tuple[Array, list[Array | None]]:
