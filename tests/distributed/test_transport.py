@@ -57,6 +57,15 @@ def test_nor_does_it_for_sparse_data_or_gaps(kind, network):
     assert wire.entries_sent(X * SEEN, messages) == 0
 
 
+@UNCONVERGED
+def test_a_process_adds_up_its_nodes_terms_before_it_sends_them():
+    def bytes_between_processes(grid):
+        solver = DistributedCPD(3, clusters=2, grid=grid, method="als", init="random", tol=0, max_iter=3)
+        return wire.run(2, lambda _: solver.fit(X))[0][0].report.traffic["coordination"].bytes
+
+    assert bytes_between_processes((6, 6)) < 1.5 * bytes_between_processes((1, 2))
+
+
 @pytest.mark.parametrize(
     "options", [{"clusters": 2, "mode": 2, "grid": (1, 1)}, {"init": "svd", "method": "als"}]
 )

@@ -145,7 +145,8 @@ class CentralUnit:
 
     def _unpolished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
         """The stitched model, or a default start that is better."""
-        start, monitor = self._start(entrants), self._final_monitor()
+        start = self._start(entrants)
+        monitor = self._final_monitor()
         if start is not None and self.auto and self.solver.tol is None and not self.objective.shrinks:
             # A start that has converged leaves the clusters as little to find as a polish would.
             run = Run(self.objective, self.objective.start(start.state), self.rule)
@@ -250,7 +251,8 @@ class CentralUnit:
 
     def _begin(self, common: Components | None) -> None:
         """Send the clusters their starts. With method="als" there may be several, which each cluster races."""
-        count, fields = 1 if self.auto else self.solver.starts or 1, []
+        count = 1 if self.auto else self.solver.starts or 1
+        fields = []
         for index, slab in enumerate(self.slabs):
             models = [] if common is None else [common]
             models += [self.central.starts.drawn() for _ in range(len(models), count)]
@@ -326,7 +328,8 @@ class CentralUnit:
         self, average: Average, refits: Sequence[tuple[Array, float]]
     ) -> tuple[Components, Array, dict[int, str]]:
         """The stitched model, each cluster's weight in it, and by index the reasons for any repairs."""
-        parts, reasons = [estimate.own for estimate in average.estimates], {}
+        parts = [estimate.own for estimate in average.estimates]
+        reasons = {}
         for index, (refit, error) in enumerate(refits):
             if reason := self._repair_reason(average, index, refit, error):
                 parts[index], reasons[index] = refit, reason

@@ -53,7 +53,8 @@ class Estimate(NamedTuple):
     def of(cls, factors: Sequence[Array], mode: int, rows: slice, error: float) -> "Estimate":
         """Normalise a cluster's factors. A model that is not finite becomes zero, with a relative error of 1."""
         if not (np.isfinite(error) and all(np.isfinite(factor).all() for factor in factors)):
-            factors, error = [np.zeros_like(factor) for factor in factors], 1.0
+            factors = [np.zeros_like(factor) for factor in factors]
+            error = 1.0
         lengths, shared = with_unit_columns([*factors[:mode], *factors[mode + 1 :]], factors[0].dtype)
         return cls(shared, factors[mode] * lengths, rows, error)
 
@@ -116,7 +117,8 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
-    strengths, gaps = np.array([_strengths(estimate) for estimate in aligned]), _gaps(aligned, reference)
+    strengths = np.array([_strengths(estimate) for estimate in aligned])
+    gaps = _gaps(aligned, reference)
     noises = np.array([[estimate.error**2] for estimate in aligned])
     stacks = [np.array(factors) for factors in zip(*(estimate.shared for estimate in aligned), strict=True)]
 

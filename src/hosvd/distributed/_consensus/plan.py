@@ -77,7 +77,8 @@ def plan_communication(
     schedules = []
     for places in np.indices((*grid[:mode], 1, *grid[mode:])).reshape(len(grid) + 1, count):
         # A group is the nodes with one position along this mode. They hold the same rows of its factor.
-        groups, slots = [all_nodes[places == place] for place in range(places.max() + 1)], None
+        groups = [all_nodes[places == place] for place in range(places.max() + 1)]
+        slots = None
         if use_links and any(unreachable(links[np.ix_(group, group)]) is not None for group in groups):
             groups, slots = [all_nodes], places
         protocols = [consensus(group) for group in groups]

@@ -58,7 +58,8 @@ def sequential_in_place(
     bases: list[Array | None] = [None] * len(ranks)
     spectra = [np.empty(0)] * len(ranks)
     while (mode := next((m for m in waiting if _has_local_gram(operand, m)), None)) is not None:
-        rank, truncated = ranks[mode], sum(ranks[m] is not None for m in waiting)
+        rank = ranks[mode]
+        truncated = sum(ranks[m] is not None for m in waiting)
         tail = None if allowance is None or rank is None else allowance / truncated
         columns = math.prod(operand.shape) // (operand.shape[mode] * processes)
         buckets = SKETCH_BUCKETS_PER_VECTOR[1] * (2 * min(rank or 0, operand.shape[mode]) + SPARE_VECTORS)
@@ -72,7 +73,8 @@ def sequential_in_place(
             allowance -= min(tail, left_out)
 
     left = [rank if mode in waiting else None for mode, rank in enumerate(ranks)]
-    count, working = sum(rank is not None for rank in left), [None] * len(ranks)
+    count = sum(rank is not None for rank in left)
+    working = [None] * len(ranks)
     if count == 0 or (count == 1 and CONTRACTION * math.prod(operand.shape) <= whole.stored):
         core, outer, outside = operand.project(working), list[Array | None](working), 0.0
     else:
@@ -97,7 +99,7 @@ def _has_local_gram(operand: BlockedOperand, mode: int) -> bool:
     return operand.store.spans_freely([mode]) and size < LONG_MODE and size * size <= math.prod(operand.shape)
 
 
-def _diagonalised(core: Array, first: int, second: int) -> tuple[Array, Bases]:
+def _diagonalised(core: Array, first: int, second: int) -> tuple[Array, list[Array | None]]:
     """The core of a matrix with these two modes as a diagonal one of the same shape, and the bases that turn it so."""
     matrix = unfold(core, first)
     left, values, right, _ = thin_svd(matrix)
@@ -119,7 +121,8 @@ def _working_core(
 
     With an `allowance` for that distance, the bases begin narrow and are widened only until it is met.
     """
-    rng, most = np.random.default_rng(0), max(rank or 0 for rank in ranks)
+    rng = np.random.default_rng(0)
+    most = max(rank or 0 for rank in ranks)
     bases: list[Array | None] = [None] * len(ranks)
     trial = most if allowance is None else FIRST_TRIAL_RANK
     while True:

@@ -23,7 +23,8 @@ from hosvd.distributed._sharding.distribution import Distribution
 
 def joined(region: Region, pieces: Sequence[Any]) -> Any:
     """One piece from several that are loaded: tiles that cover the `region`, or lists of entries in it."""
-    first, places = pieces[0], [within(piece.region, region) for piece in pieces]
+    first = pieces[0]
+    places = [within(piece.region, region) for piece in pieces]
     if len(pieces) == 1:
         return first
     if isinstance(first, EntryList):

@@ -31,7 +31,8 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Spread
 
 def _report(operand: SpreadOperand, monitor: Monitor) -> Report:
     """The processes appear as one cluster that holds the whole tensor. Their messages are counted by the transport."""
-    shape, regions = operand.shape, [region for own in operand.regions for region in own]
+    shape = operand.shape
+    regions = [region for own in operand.regions for region in own]
     mode = int(np.argmax(shape))
     grid = tuple(len({region[m].start for region in regions}) for m in range(len(shape)) if m != mode)
     nothing = dict.fromkeys(STAGES, Traffic(0, 0, 0))

@@ -162,7 +162,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         self._observed: int = self._total(lambda _, part: part.observed)
         self._slice_weights, self._occupied = [], []
         for mode, size in enumerate(self.shape):
-            total, sums = np.zeros(size), [part.slice_weights(mode) for _, part in self.own]
+            total = np.zeros(size)
+            sums = [part.slice_weights(mode) for _, part in self.own]
             for (region, _), own in zip(self.own, sums, strict=True):
                 total[region[mode]] += own
             self._slice_weights.append(self.comm.all_reduce(total))
@@ -206,7 +207,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
 
         @functools.cache
         def arrays_of(place: int, start: int, stop: int) -> list[Array]:
-            part, spread = self.own[place].operand, spreads[place] if spreads else None
+            part = self.own[place].operand
+            spread = spreads[place] if spreads else None
             found = part.normal_equations(own[place], mode, slice(start, stop), spread)
             return [found.grams, found.rhs, *([found.variance] if uncertain else [])]
 
@@ -215,7 +217,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
             for place, ((region, _), occupied) in enumerate(zip(self.own, self._occupied[mode], strict=True)):
                 if len(occupied) and (shared := common(block, region[mode])):
                     # With one turn, one call serves all owners, and lets the part reuse its contractions.
-                    cut, corner = region[mode] if step == owners.length else shared, region[mode].start
+                    cut = region[mode] if step == owners.length else shared
+                    corner = region[mode].start
                     arrays = arrays_of(place, cut.start - corner, cut.stop - corner)
                     terms += terms_within(block, cut, arrays, occupied - (cut.start - corner))
             return terms
