@@ -57,6 +57,15 @@ def test_nor_does_it_for_sparse_data_or_gaps(kind, network):
     assert wire.entries_sent(X * SEEN, messages) == 0
 
 
+@UNCONVERGED
+def test_a_process_adds_up_its_nodes_terms_before_it_sends_them():
+    def bytes_between_processes(grid):
+        solver = DistributedCPD(3, clusters=2, grid=grid, method="als", init="random", tol=0, max_iter=3)
+        return wire.run(2, lambda _: solver.fit(X))[0][0].report.traffic["coordination"].bytes
+
+    assert bytes_between_processes((6, 6)) < 1.5 * bytes_between_processes((1, 2))
+
+
 @pytest.mark.parametrize(
     "options", [{"clusters": 2, "mode": 2, "grid": (1, 1)}, {"init": "svd", "method": "als"}]
 )
@@ -106,6 +115,20 @@ def test_the_sequential_hosvd_in_place_on_hard_data(x, options):
         np.testing.assert_allclose(factor.T.conj() @ factor, np.eye(factor.shape[1]), atol=1e-5)
     if x.ndim == 2:
         np.testing.assert_allclose(np.abs(model.core), np.diag(model.singular_values[0][:4]), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"rank": 1}, {"rank": (2, 1)}, {"rank": (1, 3)}, {"rank": (8, 2)}, {"max_error": 0.3}],
+    ids=str,
+)
+def test_the_sequential_hosvd_of_a_matrix_has_the_ranks_of_one_process(options, dtype, rng):
+    x = (normal(rng, (8, 3), dtype) * [1, 0.1, 0.01] @ normal(rng, (3, 13), dtype)).astype(dtype)
+    (model, _), _ = on_grid(DistributedHOSVD(sequential=True, **options), x, (1, 2))
+    central = HOSVD(sequential=True, **options).fit(x)
+    np.testing.assert_allclose(np.abs(model.core), np.abs(central.core), atol=1e-4)
+    assert model.dtype == dtype
+    assert relative(model.to_dense(), central.to_dense()) < 1e-3
 
 
 @UNCONVERGED

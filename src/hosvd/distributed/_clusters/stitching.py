@@ -17,7 +17,6 @@ import scipy.linalg
 
 from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
-from hosvd.distributed._consensus.network import rows_within
 
 # These are round numbers, never tuned. Where a comment names a gain, that was measured by removing the
 # heuristic, on the paper's experiment at 20 dB and on variants with silent or collinear sources.
@@ -54,7 +53,8 @@ class Estimate(NamedTuple):
     def of(cls, factors: Sequence[Array], mode: int, rows: slice, error: float) -> "Estimate":
         """Normalise a cluster's factors. A model that is not finite becomes zero, with a relative error of 1."""
         if not (np.isfinite(error) and all(np.isfinite(factor).all() for factor in factors)):
-            factors, error = [np.zeros_like(factor) for factor in factors], 1.0
+            factors = [np.zeros_like(factor) for factor in factors]
+            error = 1.0
         lengths, shared = with_unit_columns([*factors[:mode], *factors[mode + 1 :]], factors[0].dtype)
         return cls(shared, factors[mode] * lengths, rows, error)
 
@@ -117,7 +117,8 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
-    strengths, gaps = np.array([_strengths(estimate) for estimate in aligned]), _gaps(aligned, reference)
+    strengths = np.array([_strengths(estimate) for estimate in aligned])
+    gaps = _gaps(aligned, reference)
     noises = np.array([[estimate.error**2] for estimate in aligned])
     stacks = [np.array(factors) for factors in zip(*(estimate.shared for estimate in aligned), strict=True)]
 
@@ -190,9 +191,8 @@ def align(estimate: Estimate, reference: list[Array], previous: Estimate | None)
     the `previous` cluster, which is already aligned, help to settle ties.
     """
     scores = np.abs(congruences(reference, estimate.shared))
-    if previous is not None and previous.rows.stop > estimate.rows.start:
-        common = slice(estimate.rows.start, previous.rows.stop)
-        rows = [each.own[rows_within(common, each.rows)] for each in (previous, estimate)]
+    if previous is not None and (overlap := previous.rows.stop - estimate.rows.start) > 0:
+        rows = [previous.own[-overlap:], estimate.own[:overlap]]
         left, right = with_unit_columns(rows, rows[0].dtype).factors
         scores *= 1 - OVERLAP_WEIGHT + OVERLAP_WEIGHT * np.abs(left.T.conj() @ right)
     order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]

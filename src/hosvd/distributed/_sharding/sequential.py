@@ -28,10 +28,10 @@ from hosvd._runtime.typing import Array, Bases
 from hosvd._tucker.projections import (
     Projection,
     is_matrix,
+    matrix_modes,
     mode_subspace,
     projection_distance,
     sequential_hosvd,
-    truncated_svd,
 )
 
 # The constants below are round numbers.
@@ -58,7 +58,8 @@ def sequential_in_place(
     bases: list[Array | None] = [None] * len(ranks)
     spectra = [np.empty(0)] * len(ranks)
     while (mode := next((m for m in waiting if _has_local_gram(operand, m)), None)) is not None:
-        rank, truncated = ranks[mode], sum(ranks[m] is not None for m in waiting)
+        rank = ranks[mode]
+        truncated = sum(ranks[m] is not None for m in waiting)
         tail = None if allowance is None or rank is None else allowance / truncated
         columns = math.prod(operand.shape) // (operand.shape[mode] * processes)
         buckets = SKETCH_BUCKETS_PER_VECTOR[1] * (2 * min(rank or 0, operand.shape[mode]) + SPARE_VECTORS)
@@ -72,7 +73,8 @@ def sequential_in_place(
             allowance -= min(tail, left_out)
 
     left = [rank if mode in waiting else None for mode, rank in enumerate(ranks)]
-    count, working = sum(rank is not None for rank in left), [None] * len(ranks)
+    count = sum(rank is not None for rank in left)
+    working = [None] * len(ranks)
     if count == 0 or (count == 1 and CONTRACTION * math.prod(operand.shape) <= whole.stored):
         core, outer, outside = operand.project(working), list[Array | None](working), 0.0
     else:
@@ -86,9 +88,7 @@ def sequential_in_place(
         for mode in waiting:
             spectra[mode] = values[mode] if is_exact else values[mode][: core.shape[mode]]
     if is_matrix(whole.shape, ranks):
-        core, inner, _ = truncated_svd(
-            DenseOperand(core), [rank and size for rank, size in zip(ranks, core.shape, strict=True)]
-        )
+        core, inner = _diagonalised(core, *matrix_modes(whole.shape, ranks))
         bases = composed(bases, inner)
     return Projection(*_with_fixed_signs(core, bases), spectra)
 
@@ -97,6 +97,16 @@ def _has_local_gram(operand: BlockedOperand, mode: int) -> bool:
     """Whether the mode's Gram matrix is a sum over the blocks as they lie, and is smaller than the tensor."""
     size = operand.shape[mode]
     return operand.store.spans_freely([mode]) and size < LONG_MODE and size * size <= math.prod(operand.shape)
+
+
+def _diagonalised(core: Array, first: int, second: int) -> tuple[Array, list[Array | None]]:
+    """The core of a matrix with these two modes as a diagonal one of the same shape, and the bases that turn it so."""
+    matrix = unfold(core, first)
+    left, values, right, _ = thin_svd(matrix)
+    rotations = {first: complete(left, len(matrix)), second: complete(right, matrix.shape[1]).conj()}
+    diagonal = np.zeros((core.shape[min(first, second)], core.shape[max(first, second)]), core.dtype)
+    np.fill_diagonal(diagonal, values)
+    return diagonal.reshape(core.shape), [rotations.get(mode) for mode in range(core.ndim)]
 
 
 def _with_fixed_signs(core: Array, bases: Bases) -> tuple[Array, list[Array | None]]:
@@ -111,7 +121,8 @@ def _working_core(
 
     With an `allowance` for that distance, the bases begin narrow and are widened only until it is met.
     """
-    rng, most = np.random.default_rng(0), max(rank or 0 for rank in ranks)
+    rng = np.random.default_rng(0)
+    most = max(rank or 0 for rank in ranks)
     bases: list[Array | None] = [None] * len(ranks)
     trial = most if allowance is None else FIRST_TRIAL_RANK
     while True:

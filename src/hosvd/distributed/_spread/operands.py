@@ -41,7 +41,8 @@ class SpreadOperand(Operand):
     is_spread = True
 
     def __init__(self, parts: LocalOperands) -> None:
-        self.parts, self.comm, self.collectives = parts, parts.comm, SpreadCollectives(parts.comm)
+        self.parts, self.comm = parts, parts.comm
+        self.collectives = SpreadCollectives(parts.comm)
         self.shape, self.dtype, self.scale = parts.shape, parts.dtype, parts.scale
         self.own = parts.own
         self.regions = self.comm.all_gather([region for region, _ in self.own])
@@ -99,7 +100,8 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
 
     def __init__(self, parts: LocalOperands) -> None:
         super().__init__(parts)
-        self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
+        if self.comm.size > 1:
+            self.collectives = OwnedRowCollectives(self.comm, self.owners, self.dtype)
         self.has_unlisted_zeros = parts.are_listed
 
     def weighted(self) -> "SpreadWeighted":
@@ -160,7 +162,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         self._observed: int = self._total(lambda _, part: part.observed)
         self._slice_weights, self._occupied = [], []
         for mode, size in enumerate(self.shape):
-            total, sums = np.zeros(size), [part.slice_weights(mode) for _, part in self.own]
+            total = np.zeros(size)
+            sums = [part.slice_weights(mode) for _, part in self.own]
             for (region, _), own in zip(self.own, sums, strict=True):
                 total[region[mode]] += own
             self._slice_weights.append(self.comm.all_reduce(total))
@@ -204,7 +207,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
 
         @functools.cache
         def arrays_of(place: int, start: int, stop: int) -> list[Array]:
-            part, spread = self.own[place].operand, spreads[place] if spreads else None
+            part = self.own[place].operand
+            spread = spreads[place] if spreads else None
             found = part.normal_equations(own[place], mode, slice(start, stop), spread)
             return [found.grams, found.rhs, *([found.variance] if uncertain else [])]
 
@@ -213,7 +217,8 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
             for place, ((region, _), occupied) in enumerate(zip(self.own, self._occupied[mode], strict=True)):
                 if len(occupied) and (shared := common(block, region[mode])):
                     # With one turn, one call serves all owners, and lets the part reuse its contractions.
-                    cut, corner = region[mode] if step == owners.length else shared, region[mode].start
+                    cut = region[mode] if step == owners.length else shared
+                    corner = region[mode].start
                     arrays = arrays_of(place, cut.start - corner, cut.stop - corner)
                     terms += terms_within(block, cut, arrays, occupied - (cut.start - corner))
             return terms
