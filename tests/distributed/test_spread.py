@@ -255,6 +255,7 @@ SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
         (lambda process: (coo_array(X * (SEEN ^ bool(process))), None, None), "other values on process 1"),
         (lambda process: (np.where(SEEN, X + process, np.nan), SEEN, None), "other values on process 1"),
         (lambda process: (X, SEEN ^ bool(process), None), "other values on process 1"),
+        (lambda process: (None, SEEN, None) if process else (X, None, None), "process 1 passes a mask"),
         (lambda _: ([LocalBlock(X, (0, 0, 0), X.shape)], SEEN, None), "mask must be a list"),
         (lambda process: ([LocalBlock(X, (0, 0, 0), X.shape)] * 2 * process, None, None), "overlap"),
     ],

@@ -37,10 +37,6 @@ class Monitor:
             yield len(self.history) + 1
         self._bar = None
 
-    def __getstate__(self) -> dict[str, object]:
-        """A monitor that is sent to another process has done its work, and leaves the user's function behind."""
-        return vars(self) | {"_callback": None, "_bar": None, "checkpoint": None}
-
     def note(self, error: float) -> bool:
         """Count a round of the search for a start, with the least error so far. Returns whether to stop.
 

@@ -87,7 +87,9 @@ def open_input(
     `complex_values` makes the working type complex even if the data is real.
     """
     examined = [_examine(*given) for given in _listed(x, mask, weights)]
-    described = comm.all_gather([description for _, description in examined])
+    has_stray_gaps = x is None and (mask is not None or weights is not None)
+    gathered = comm.all_gather(([description for _, description in examined], has_stray_gaps))
+    described, strays = zip(*gathered, strict=True)
     inputs = [(process, given) for process, own in enumerate(described) for given in own]
     if not inputs:
         raise TypeError(
@@ -123,6 +125,10 @@ def open_input(
         [(p, given.region or whole(first.shape), given.modes) for p, given in inputs], first.shape
     )
     gaps = next((given.gaps for _, given in inputs if given.gaps), None)
+    if any(strays) and not gaps:
+        raise ValueError(
+            f"process {strays.index(True)} passes a mask or weights but no x: pass them where the data is passed"
+        )
     return InputTensor(
         comm, first.shape, dtype, first.chunks, pieces, distribution, held, blocks, modes, first.kind, gaps
     )
