@@ -87,7 +87,8 @@ def encode_model(target: Target, is_beaten: Callable[[float], bool]) -> tuple[Co
         return None
     if gaps is not None:
         refill(array, gaps, chosen)
-    quantiser = transformed(array, chosen)
+    # Only a residual needs the values again.
+    quantiser = transformed(array, chosen, overwrite=tolerance.reach == math.inf)
     step, bits = tolerance.best_step(quantiser.estimate, ALL_STEPS)
     if is_beaten(bits / STILL_PROMISING):
         return None

@@ -17,11 +17,12 @@ TRUNCATION = 1 / 5
 TRUSTED_ROUNDINGS = 1000  # a difference of squared norms is used only if it is this many times their rounding
 
 
-def transformed(array: Array, chosen: Plan, coarseness: float = 1.0) -> Quantiser:
+def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrite: bool = False) -> Quantiser:
     """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first."""
     core, fitted, left_out = _in_fitted_bases(array, chosen, TRUNCATION**2 * chosen.squares * coarseness)
     panels = chosen.panels(array.shape)
-    core, bases = np.ascontiguousarray(folded(core, panels)), list[Basis]()
+    core = np.ascontiguousarray(folded(core, panels))
+    bases: list[Basis] = []
     for basis, kind, count in zip(fitted, chosen.kinds, panels, strict=True):
         if count > 1:
             bases.append(None)  # the mode of the panels is left whole
@@ -29,7 +30,7 @@ def transformed(array: Array, chosen: Plan, coarseness: float = 1.0) -> Quantise
             bases.append(basis)
         else:
             cosines = Cosines(core.shape[len(bases)], kind)
-            core = cosines.transformed(core, len(bases), overwrite=not np.may_share_memory(core, array))
+            core = cosines.transformed(core, len(bases), overwrite=overwrite or not np.may_share_memory(core, array))
             bases.append(cosines)
     return Quantiser(core, bases, left_out)
 
