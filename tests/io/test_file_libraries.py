@@ -79,6 +79,38 @@ def test_classic_netcdf_is_read_whole_or_not_at_all(format, tmp_path):
         read_tensor("cut.nc")
 
 
+@pytest.mark.parametrize("format", CLASSIC)
+@pytest.mark.parametrize("with_records", [0, 1, 3])
+@pytest.mark.parametrize("records", [0, 1, 4])
+def test_classic_netcdf_of_any_layout(format, with_records, records, rng):
+    """Slices of odd sizes are padded in a record, unless it holds just one."""
+    types = ["i1", "i2", "i4", "f4", "f8", *(["u1", "u2", "u4", "i8", "u8"] * format.endswith("DATA"))]
+    written = {}
+    with new_netcdf(format) as file:
+        file.createVariable("scalar", "i2", ()).note = "a\0b"
+        for place, dtype in enumerate(types):
+            dims, shape = (("t", "y"), (records, 5)) if place < with_records else (("x", "y"), (6, 5))
+            variable = file.createVariable(f"é{dtype}", dtype, dims)
+            variable.sizes = np.ones(3, dtype)
+            variable[: shape[0]] = written[variable.name] = rng.integers(100, size=shape).astype(dtype)
+    for name, values in written.items():
+        for index in ..., np.s_[1:, ::-2]:
+            np.testing.assert_array_equal(
+                read_tensor("x.nc", variable=name)[index], values[index], strict=True
+            )
+
+
+def test_a_cut_is_seen_in_classic_netcdf_with_room_after_its_header(tmp_path):
+    with new_netcdf("NETCDF3_CLASSIC") as file:
+        file.history = "x" * 500
+        file.createVariable("u", "f4", ("t", "y", "x"))[:] = X
+        del file.history
+    np.testing.assert_array_equal(read_tensor("x.nc"), X)
+    (tmp_path / "cut.nc").write_bytes((tmp_path / "x.nc").read_bytes()[:-8])
+    with pytest.raises(ValueError, match="cut off"):
+        read_tensor("cut.nc")
+
+
 @pytest.mark.parametrize(
     ("dtype", "attributes", "valid"),
     [

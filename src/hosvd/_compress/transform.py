@@ -30,7 +30,9 @@ def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrit
             bases.append(basis)
         else:
             cosines = Cosines(core.shape[len(bases)], kind)
-            core = cosines.transformed(core, len(bases), overwrite=overwrite or not np.may_share_memory(core, array))
+            core = cosines.transformed(
+                core, len(bases), overwrite=overwrite or not np.may_share_memory(core, array)
+            )
             bases.append(cosines)
     return Quantiser(core, bases, left_out)
 

@@ -1,7 +1,6 @@
 """netCDF files of every format, through netCDF4. A file is open only while it is read."""
 
 import functools
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from hosvd._arrays.libraries import netcdf_array, read_stored_numbers
 from hosvd._arrays.regions import Region
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
+from hosvd._io.simulation.classic import mapped_variables
 from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, coordinates_of, file_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike
@@ -42,8 +42,10 @@ def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
         with damage_reported(path, NETCDF.kind):
             file.set_auto_maskandscale(False)
             file.set_auto_chartostring(False)
-            stored = netcdf_array(variables[name], (absolute,))
-            stored = replace(stored, read=functools.partial(_read, absolute, name))
+            read = functools.partial(
+                _read_classic if file.disk_format == "NETCDF3" else _read, absolute, name
+            )
+            stored = replace(netcdf_array(variables[name], (absolute,)), read=read)
             described = find(name)
             assert described is not None
             coordinates = coordinates_of(name, described, find)
@@ -76,6 +78,11 @@ def _read(path: str, name: str, region: Region) -> Any:
         return read_stored_numbers(file[name], region)
 
 
+def _read_classic(path: str, name: str, region: Region) -> Any:
+    values = mapped_variables(path)[name][region]
+    return values.astype(values.dtype.newbyteorder("="))
+
+
 def variables_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield from ((prefix + name, variable) for name, variable in group.variables.items())
     for name, inner in group.groups.items():
@@ -83,24 +90,5 @@ def variables_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def check_complete(path: PathLike, file: Any) -> None:
-    if file.disk_format == "NETCDF3" and (size := os.path.getsize(path)) < (least := _least_size(file)):
-        raise ValueError(f"it has {size:,} bytes, and its variables take {least:,}")
-
-
-def _least_size(file: Any) -> int:
-    """The bytes of a classic file's header and values. The library reads zeros past the end of one that was cut off."""
-    count = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4  # the bytes of a length
-    offset = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
-
-    def listed(value: Any) -> int:
-        size = len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes
-        return count + 4 * math.ceil(size / 4)
-
-    def attributes(owner: Any) -> int:
-        return 4 + count + sum(listed(name) + 4 + listed(value) for name, value in vars(owner).items())
-
-    size = 12 + 3 * count + sum(listed(name) + count for name in file.dimensions) + attributes(file)
-    for name, variable in file.variables.items():
-        size += listed(name) + (variable.ndim + 2) * count + attributes(variable) + 4 + offset
-        size += math.prod(variable.shape) * variable.dtype.itemsize
-    return size
+    if file.disk_format == "NETCDF3":
+        mapped_variables(path)
