@@ -9,7 +9,8 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.registry import register_codec
 
 from hosvd._compress.budget import Bounds
-from hosvd._compress.chunks import check_chunk, decode_chunk, encode_chunk
+from hosvd._compress.chunks import decode_chunk, encode_chunk
+from hosvd._compress.grid import TYPES
 
 __all__ = ["TuckerCodec"]
 
@@ -68,7 +69,8 @@ class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
         return {"name": NAME, "configuration": given}
 
     def evolve_from_array_spec(self, array_spec: Any) -> Self:
-        check_chunk(_dtype(array_spec))
+        if (dtype := _dtype(array_spec)).name not in TYPES:
+            raise TypeError(f"TuckerCodec compresses numbers, got an array of type {dtype}")
         return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:

@@ -31,6 +31,8 @@ NETCDF_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
+# What xarray raises for times in units that it does not know, such as months. Those stay numbers.
+UNKNOWN_TIMES = ValueError, OverflowError, TypeError, ImportError
 COMPLEX_FIELDS = ("r", "i"), ("re", "im"), ("real", "imag")
 
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.regions import Region, other_modes
+from hosvd._arrays.regions import Region, other_modes, whole
 from hosvd._compress.source import SourceBlock, Totals
 from hosvd._compress.standard import known_counts
 from hosvd._compress.values import SAFETY, Packing, ValueSet
 from hosvd._core.tuning import CODING_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.deferred import deferred, is_deferrable, reduced
-from hosvd._linalg.products import sum_of_squares
 from hosvd._runtime.options import check_number
 from hosvd._runtime.typing import Array, DType
 
@@ -65,7 +64,8 @@ class ErrorBudget:
     """
 
     def __init__(self, totals: Totals, bounds: Bounds) -> None:
-        self.bounds, self.standard = bounds, totals.moments.standard() if totals.moments else None
+        self.bounds = bounds
+        self.standard = totals.moments.standard() if totals.moments else None
         self.unit = totals.norm / math.sqrt(max(totals.known, 1)) or 1.0
         if totals.moments and self.standard:
             self.counts, deviations = totals.moments.counts, self.standard.deviations / self.unit
@@ -86,11 +86,9 @@ class ErrorBudget:
         return block.region[self.standard.mode] if self.standard else slice(None)
 
     def norms(self, block: SourceBlock) -> Array:
-        counts = (
-            known_counts(block.values, block.gaps, self.standard.mode) if self.standard else [block.known]
-        )
-        norms: Array = self.sizes[:, self.rows(block)] @ counts
-        return norms
+        if not self.standard:
+            return self.sizes[:, 0] * block.known
+        return self.sizes[:, self.rows(block)] @ known_counts(block.values, block.gaps, self.standard.mode)
 
     def allowed(self, block: SourceBlock) -> Array:
         """A part's share of each sum."""
@@ -136,18 +134,18 @@ class Target:
         if self.gaps is not None:
             # Any known value will do, since it changes neither the range nor the set of values.
             self.values = np.where(self.gaps, self.values.flat[self.gaps.argmin()], self.values)
-        packing = Packing() if block.values.dtype.kind in "biu" and dtype.kind == "f" else packing
-        pieces = (self.values[cut] for cut in blocks(self.values.shape, CODING_BLOCK))
-        is_packed = (
-            packing is not None and dtype.kind == "f" and (not self.known or all(map(packing.fits, pieces)))
-        )
-        self.value_set = ValueSet.of(self.values, packing if is_packed else None)
+        pieces = list(blocks(self.values.shape, CODING_BLOCK))
+        if dtype.kind != "f":
+            packing = None
+        elif block.values.dtype.kind in "biu":
+            packing = Packing()
+        if packing and self.known and not all(packing.fits(self.values[cut]) for cut in pieces):
+            packing = None
+        self.value_set = ValueSet.of(self.values, packing)
         self.standard = budget.standard and budget.standard.part(block.region)
         # Pieces keep temporary arrays small. Deferred arithmetic makes none, and takes the whole.
-        self.is_deferred = (
-            dtype.kind == "f" and is_deferrable(self.values) and not (self.standard or is_packed)
-        )
-        self.cuts = list(blocks(self.values.shape, self.values.size if self.is_deferred else CODING_BLOCK))
+        self.is_deferred = dtype.kind == "f" and is_deferrable(self.values) and not (self.standard or packing)
+        self.cuts = [whole(self.values.shape)] if self.is_deferred else pieces
         self.allowed, self.weights = budget.allowed(block), budget.weights[:, budget.rows(block)]
         self.largest, self.error, self.reach = budget.bounds.largest, 0.0, 0.0
         if math.isfinite(self.value_set.peak) and self.largest:
@@ -175,19 +173,18 @@ class Target:
             own = self.standard and self.standard.part(cut)
             with np.errstate(over="ignore", invalid="ignore"):
                 restored = self.value_set.nearest(own.undone(rebuilt(cut)) if own else rebuilt(cut))
-                difference = _difference(restored, self.values[cut])
+                difference = np.abs(_difference(restored, self.values[cut]))
                 if self.gaps is not None:
                     difference *= ~deferred(self.gaps[cut])
-                if self.is_deferred:
-                    scaled = difference.astype(float) / self.unit
-                    most, total = reduced((np.maximum, np.abs(difference)), (np.add, scaled * scaled))
-                    return Errors(np.array([total]), float(most))
-                largest = max(largest, float(difference.max()), -float(difference.min()))
-                if own:
-                    scaled = difference / own.along(own.units, difference.ndim)
-                    squares[cut[own.mode]] += np.square(scaled).sum(other_modes(difference.ndim, own.mode))
-                else:
-                    squares += _squared_norm(difference, self.unit)
+                scaled = difference.astype(float)
+                scaled /= own.along(own.units, scaled.ndim) if own else self.unit
+                scaled *= scaled
+                most, total = reduced((np.maximum, difference), (np.add, scaled))
+            largest = max(largest, float(most))
+            if own:
+                squares[cut[own.mode]] += scaled.sum(other_modes(scaled.ndim, own.mode))
+            else:
+                squares += total
         return Errors(squares, largest)
 
     def used(self, errors: Errors) -> float:
@@ -210,12 +207,8 @@ def largest_step(
     for trial in range(1, MOST_TRIALS + 1):
         used = min(max(used_at(step), 1e-6), 1e6)
         low, high = (step, high) if used <= 1 else (low, step)
-        if (
-            1 - tolerance <= used <= 1
-            or high < low * (1 + tolerance / 2)
-            or low == most
-            or (low and trial >= trials)
-        ):
+        is_near = 1 - tolerance <= used <= 1 or high < low * (1 + tolerance / 2)
+        if is_near or low == most or (low and trial >= trials):
             break
         if previous:
             slope = min(max(math.log(used / previous[1]) / math.log(step / previous[0]), 0.25), 8)
@@ -229,15 +222,8 @@ def largest_step(
 
 
 def _difference(first: Array, second: Array) -> Array:
-    """A real array with the magnitudes of the differences, which lose no digits even between large integers."""
+    """The differences but for their signs, which lose no digits even between large integers."""
     if first.dtype.kind in "iu" and first.itemsize == 8:
         return (np.maximum(first, second) - np.minimum(first, second)).view(np.uint64).astype(float)
     difference: Array = first.astype(np.result_type(first, second, np.float32), copy=False) - second
-    return np.abs(difference) if difference.dtype.kind == "c" else difference
-
-
-def _squared_norm(array: Array, unit: float) -> float:
-    """That of `array / unit`."""
-    if 1e-100 < unit < 1e100:
-        return sum_of_squares(array) / unit**2
-    return sum_of_squares(array.astype(float) / unit)
+    return difference

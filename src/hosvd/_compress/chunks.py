@@ -15,8 +15,8 @@ import numpy as np
 from hosvd._archive import FORMAT_VERSION
 from hosvd._arrays.regions import whole
 from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
-from hosvd._compress.grid import TYPES
-from hosvd._compress.part import CodedPart, encode_part, stored_size
+from hosvd._compress.grid import GridContents
+from hosvd._compress.part import encode_part
 from hosvd._compress.source import SourceBlock, Totals
 from hosvd._core.tuning import LARGEST_PART
 from hosvd._runtime.spool import ByteRange, Spool
@@ -27,11 +27,6 @@ LONGEST_HEADER = 1 << 20
 # The least or greatest value is taken for a fill value if no other is within this many times the bound.
 APART = 4
 MOSTLY = 0.9  # a slice has been rounded before if this share of its values are multiples of the step
-
-
-def check_chunk(dtype: DType) -> None:
-    if dtype.name not in TYPES:
-        raise TypeError(f"TuckerCodec compresses numbers, got an array of type {dtype}")
 
 
 def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
@@ -54,22 +49,17 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
         parts = [encode_part(target, Spool(), may_model=not is_growing)[0]]
         if exact.any():
             parts.append(encode_part(_target(values[exact], None, None), Spool())[0])
-    header = zlib.compress(
-        json.dumps({"version": FORMAT_VERSION, "parts": [p.layout for p in parts]}).encode()
-    )
-    return b"".join([header, *(part.content.read() for part in parts)])
+    header = json.dumps({"version": FORMAT_VERSION, "parts": [part.layout for part in parts]})
+    return b"".join([zlib.compress(header.encode()), *(part.content.read() for part in parts)])
 
 
 def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> Array:
     inflater = zlib.decompressobj()
     try:
         header = json.loads(inflater.decompress(content, LONGEST_HEADER))
-        rest, parts = ByteRange.of(inflater.unused_data), list[CodedPart]()
         is_known = header["version"] <= FORMAT_VERSION
-        for layout in header["parts"] if is_known else ():
-            parts.append(
-                CodedPart(layout, rest.within(sum(part.content.size for part in parts), stored_size(layout)))
-            )
+        contents = GridContents([ByteRange.of(inflater.unused_data)])
+        parts = list(map(contents.take_part, header["parts"])) if is_known else []
     except (zlib.error, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"a chunk was not written by TuckerCodec, or is damaged ({error})") from error
     if not is_known:
@@ -78,24 +68,16 @@ def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> Array:
         decoded = parts[0].decoded(shape or (1,), dtype, None)
         values = decoded._replace(gaps=None).block(whole(shape or (1,)))
         if decoded.gaps is not None:
-            values[decoded.gaps] = (
-                parts[-1].decoded((int(decoded.gaps.sum()),), dtype, None).block([slice(None)])
-            )
+            exact = parts[-1].decoded((int(decoded.gaps.sum()),), dtype, None)
+            values[decoded.gaps] = exact.block([slice(None)])
     return values.reshape(shape)
 
 
 def _target(values: Array, gaps: Array | None, bounds: Bounds | None) -> Target:
-    gaps = gaps if gaps is not None and gaps.any() else None
-    block = SourceBlock(
-        whole(values.shape), values if gaps is None else np.where(gaps, values.dtype.type(0), values), gaps
-    )
+    block = SourceBlock.of(whole(values.shape), values, gaps)
     # No bound is relative, so the norm only sets the unit in which errors are summed.
-    norm = (
-        0.0
-        if bounds is None
-        else min(float(np.abs(block.values.astype(np.result_type(values, np.float32))).max()), 1e290)
-    )
-    budget = ErrorBudget(Totals(norm, block.known, None), bounds or EXACT)
+    peak = float(np.abs(block.values.astype(np.result_type(values, np.float32))).max()) if bounds else 0.0
+    budget = ErrorBudget(Totals(min(peak, 1e290), block.known, None), bounds or EXACT)
     return Target(block, budget, values.dtype, None)
 
 

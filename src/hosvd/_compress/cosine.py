@@ -38,14 +38,12 @@ def cosine_basis(size: int, block: int, dtype: DType) -> Array:
     places = np.arange(overlap := size // count // 2)
     angles = np.pi / 4 * (1 + (places[:, None] + 0.5) / max(overlap, 1))
     after, before = edges[1:-1, None] + places, edges[1:-1, None] - 1 - places
-    rows[after], rows[before] = (
-        np.sin(angles) * rows[after] + np.cos(angles) * rows[before],
-        np.sin(angles) * rows[before] - np.cos(angles) * rows[after],
-    )
+    later, earlier = rows[after], rows[before]
+    rows[after] = np.sin(angles) * later + np.cos(angles) * earlier
+    rows[before] = np.sin(angles) * earlier - np.cos(angles) * later
     for start, stop in itertools.pairwise(edges):
-        rows[start:stop] = _with_constant_first(
-            scipy.fft.dct(rows[start:stop], 2 if stop == size else 4, axis=0, norm="ortho")
-        )
+        kind = 2 if stop == size else 4
+        rows[start:stop] = _with_constant_first(scipy.fft.dct(rows[start:stop], kind, axis=0, norm="ortho"))
     frequencies = np.arange(size) - np.repeat(edges[:-1], np.diff(edges))
     rows = rows[np.argsort(frequencies, kind="stable")]
     # The blocks' means are alike, so they are transformed once more.
@@ -124,10 +122,8 @@ class FoldedValues(NamedTuple):
 
     def block(self, rows: Sequence[slice | Array]) -> Array:
         """The entries at these rows of each mode, as a new array."""
-        if all(
-            isinstance(row, slice) and row.indices(n) == (0, n, 1)
-            for row, n in zip(rows, self.shape, strict=True)
-        ):
+        pairs = zip(rows, self.shape, strict=True)
+        if all(isinstance(row, slice) and row.indices(size) == (0, size, 1) for row, size in pairs):
             return self.dense()
         needed: list[slice | Array] = []
         wanted: list[slice | Array] = []
@@ -139,9 +135,9 @@ class FoldedValues(NamedTuple):
                 wanted.append(slice(None))
                 sizes.append(len(indices))
                 continue
-            (panels, outer), (places, inner) = (
-                np.unique(half, return_inverse=True) for half in np.divmod(indices, -(-size // count))
-            )
+            width = -(-size // count)
+            panels, outer = np.unique(indices // width, return_inverse=True)
+            places, inner = np.unique(indices % width, return_inverse=True)
             needed += [as_slice(panels), as_slice(places)]
             wanted.append(as_slice(outer * len(places) + inner))
             sizes.append(len(panels) * len(places))

@@ -66,14 +66,14 @@ class DescribedVariable(NamedTuple):
 
     @classmethod
     def from_record(cls, fields: Mapping[str, Any], contents: GridContents) -> "DescribedVariable":
-        name, dims, attrs, encoding = (
-            _from_json(fields[key]) for key in ("name", "dims", "attrs", "encoding")
-        )
+        name, dims = _from_json(fields["name"]), _from_json(fields["dims"])
+        attrs, encoding = dict(_from_json(fields["attrs"])), dict(_from_json(fields["encoding"]))
         shape = tuple(fields["shape"])
         values: Any = None
         if "grid" in fields:
-            values = PartGrid.from_record(fields["grid"], contents)
-            if values.shape != (shape or (1,)) or values.dtype != numeric_dtype(np.dtype(fields["dtype"])):
+            values, dtype = PartGrid.from_record(fields["grid"], contents), np.dtype(fields["dtype"])
+            # A grid counts dates and durations in their unit.
+            if values.shape != (shape or (1,)) or values.dtype != (np.int64 if dtype.kind in "mM" else dtype):
                 raise ValueError(f"the values of {name!r} do not fit its shape and type")
         elif "items" in fields:
             values = _array_of(list(map(_from_json, fields["items"])), fields["dtype"], shape)
@@ -81,16 +81,14 @@ class DescribedVariable(NamedTuple):
             values = decode_index(fields["index"])
         if len(dims) != len(shape) or (fields["role"] == "field" and "grid" not in fields):
             raise ValueError(f"the description of {name!r} contradicts itself")
-        return cls(
-            name, fields["role"], tuple(dims), shape, fields["dtype"], dict(attrs), dict(encoding), values
-        )
+        return cls(name, fields["role"], tuple(dims), shape, fields["dtype"], attrs, encoding, values)
 
 
 class Description(NamedTuple):
     """The root group, and the others by their paths.
 
-    With `has_raw_times`, times are kept as the numbers that their file had, and are decoded for the reader. With
-    `has_raw_values`, the same holds for the fill values and packing of all variables but the fields.
+    With `has_raw_times`, times are kept as the numbers that their file had, and are decoded for the reader if xarray
+    knows their units. With `has_raw_values`, so are the fill values and packing of all variables but the fields.
     """
 
     variables: Sequence[DescribedVariable]
@@ -186,11 +184,6 @@ def is_ragged(variable: Any) -> bool:
     )
 
 
-def numeric_dtype(dtype: DType) -> DType:
-    """The type in which a grid holds a variable's values: dates and durations are counted in their unit."""
-    return np.dtype(np.int64) if dtype.kind in "mM" else dtype
-
-
 def kept_encoding(encoding: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in encoding.items() if key in KEPT_ENCODING}
 
@@ -213,9 +206,10 @@ def storage_of(x: Any) -> tuple[Packing | None, int | None]:
 
 
 def _declared_packing(attributes: Mapping[str, Any]) -> Packing:
-    given = attributes.get("scale_factor"), attributes.get("add_offset")
+    scale, offset = attributes.get("scale_factor"), attributes.get("add_offset")
     return Packing(
-        *(plain if n is None else float(np.ravel(n)[0]) for n, plain in zip(given, Packing(), strict=True))
+        1.0 if scale is None else float(np.ravel(scale)[0]),
+        0.0 if offset is None else float(np.ravel(offset)[0]),
     )
 
 
@@ -255,9 +249,8 @@ def described_field(
     if not is_safe:
         stale = {*FILL_ATTRIBUTES, *(RANGE_ATTRIBUTES if packing != Packing() else ())}
         attrs = {key: value for key, value in attrs.items() if key not in stale}
-        encoding = {
-            key: value for key, value in encoding.items() if key not in {*stale, *PACKING_ATTRIBUTES, "dtype"}
-        }
+        stale |= {*PACKING_ATTRIBUTES, "dtype"}
+        encoding = {key: value for key, value in encoding.items() if key not in stale}
     return DescribedVariable(
         name, "field", tuple(dims), grid.shape, dtype_name(grid.dtype), attrs, encoding, grid
     )
@@ -278,9 +271,8 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.char in "gG":  # long double has no portable form
             value = value.astype(complex if value.dtype.kind == "c" else float)
-        items = list(
-            map(_to_json, np.ravel(value.astype(np.int64) if value.dtype.kind in "mM" else value).tolist())
-        )
+        plain = value.astype(np.int64) if value.dtype.kind in "mM" else value
+        items = list(map(_to_json, np.ravel(plain).tolist()))
         shape = list(value.shape) if isinstance(value, np.ndarray) else None
         return {"dtype": dtype_name(value.dtype), "shape": shape, "items": items}
     if isinstance(value, Mapping):

@@ -66,7 +66,8 @@ class PartGrid:
     ) -> Self:
         """Without `bounds`, every bit is kept, and infinities are allowed."""
         totals = Totals(0.0, math.prod(source.shape), None) if bounds is None else source.totals(standardize)
-        budget, dtype, parts = ErrorBudget(totals, bounds or EXACT), source.returned_dtype(totals), []
+        budget = ErrorBudget(totals, bounds or EXACT)
+        dtype = source.returned_dtype(totals)
         is_strict = min(budget.bounds[1:]) < math.inf or budget.bounds.relative < 1e-12
         if totals.has_long_integers and (totals.moments or (dtype.kind == "f" and is_strict)):
             purpose = "standardize" if totals.moments else "have gaps"
@@ -77,6 +78,7 @@ class PartGrid:
         check_fits(
             "compressing a part of x", source.part_shape, float, "pass it as an array on disk", copies=5
         )
+        parts = []
         with source.blocks("compressing") as blocks:
             for block in blocks:
                 part, errors = encode_part(Target(block, budget, dtype, packing), spool)
@@ -110,9 +112,8 @@ class PartGrid:
                     slice(place * step, min((place + 1) * step, size))
                     for place, step, size in zip(cell, self.part_shape, self.shape, strict=True)
                 )
-                decoded = self.parts[number].decoded(
-                    extent(region), self.dtype, self.standard and self.standard.part(region)
-                )
+                standard = self.standard and self.standard.part(region)
+                decoded = self.parts[number].decoded(extent(region), self.dtype, standard)
                 while kept and sum(part.nbytes for part in (decoded, *kept.values())) > DECODED_BYTES:
                     del kept[next(iter(kept))]
             kept[id(self), number] = decoded
@@ -166,14 +167,13 @@ class PartGrid:
         if not shape or min(shape + part_shape) < 1 or math.prod(part_shape) > LARGEST_PART:
             raise ValueError(f"it cannot have the shape {shape} in parts of {part_shape}")
         dtype = np.dtype(fields["dtype"])
-        parts = [CodedPart(layout, contents.take(stored_size(layout))) for layout in fields["parts"]]
+        parts = list(map(contents.take_part, fields["parts"]))
         # Format 2 lacks the RMS error.
         errors = {name: fields[name] for name in ERRORS if name in fields or name != "rms_error"}
         standard, slice_errors = None, None
         if "standardized" in fields:
-            standard, slice_errors = _standard(
-                fields["standardized"], contents.arrays.pop(contents.next_slices()), shape, dtype
-            )
+            slices = contents.arrays.pop(contents.next_slices())
+            standard, slice_errors = _standard(fields["standardized"], slices, shape, dtype)
         itemsize = fields.get("itemsize", dtype.itemsize)
         grid = cls(parts, shape, part_shape, dtype, itemsize, errors, standard, slice_errors, contents.cache)
         if math.prod(grid.counts) != len(parts):
@@ -196,9 +196,10 @@ class GridContents:
         """The name of the next array of standardised slices."""
         return f"slices{next(self._slices) or ''}"
 
-    def take(self, size: int) -> ByteRange:
-        self._taken += size
-        return self.coded[0].within(self._taken - size, size)
+    def take_part(self, layout: dict[str, Any]) -> CodedPart:
+        content = self.coded[0].within(self._taken, stored_size(layout))
+        self._taken += content.size
+        return CodedPart(layout, content)
 
     def check_all_taken(self) -> None:
         if self.arrays or self._taken != self.coded[0].size:

@@ -60,9 +60,7 @@ def ordinals(values: Array) -> tuple[Array, Coded]:
 
     Those of floats are their bits, without the low ones that all lack and the magnitudes below the smallest.
     """
-    wide = np.dtype(
-        np.int32 if values.itemsize < 4 or values.dtype.name in ("int32", "float32") else np.int64
-    )
+    wide = np.int32 if values.itemsize < 4 or values.dtype.name in ("int32", "float32") else np.int64
     if values.dtype == np.uint64:
         return (values ^ 2**63).view(wide), Coded({}, [])
     if values.dtype.kind != "f":
@@ -89,7 +87,8 @@ def exact_values(numbers: Array, layout: dict[str, Any], streams: Iterator[Strea
         return numbers.astype(np.int64).view(dtype) ^ 2**63
     if dtype.kind != "f":
         return numbers.astype(dtype)
-    (unused, skipped), bits = layout["ordinals"], numbers.astype(f"i{dtype.itemsize}", copy=False)
+    unused, skipped = layout["ordinals"]
+    bits = numbers.astype(f"i{dtype.itemsize}", copy=False)
     signs = bits >> 8 * dtype.itemsize - 1
     bits ^= signs
     bits += (bits > 0) * bits.dtype.type(skipped)

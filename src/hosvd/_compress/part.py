@@ -47,7 +47,7 @@ from hosvd._compress.gaps import decode_gaps, encode_gaps, inflate_gaps
 from hosvd._compress.modelling import Modelled, check_model, decode_model, encode_model
 from hosvd._compress.rounding import Rounded, decode_rounded
 from hosvd._compress.standard import Standard
-from hosvd._compress.streams import decode_raw, encode_raw, split_streams
+from hosvd._compress.streams import Coded, decode_raw, encode_raw, split_streams
 from hosvd._compress.values import Packing, ValueSet
 from hosvd._model.indexing import taken
 from hosvd._runtime.spool import ByteRange, Spool
@@ -70,11 +70,9 @@ class CodedPart(NamedTuple):
 
     def _completed(self, shape: Shape) -> dict[str, Any]:
         """The layout, with what format 2 left unsaid."""
-        return (
-            {"panels": [1] * len(shape), "centre": 0.0} | self.layout
-            if _is_of_format_2(self.layout)
-            else self.layout
-        )
+        if _is_of_format_2(self.layout):
+            return {"panels": [1] * len(shape), "centre": 0.0} | self.layout
+        return self.layout
 
     def decoded(self, shape: Shape, dtype: DType, standard: Standard | None) -> "DecodedPart":
         try:
@@ -117,12 +115,14 @@ def stored_size(layout: dict[str, Any]) -> int:
 def encode_part(target: Target, spool: Spool, *, may_model: bool = True) -> tuple[CodedPart, Errors | None]:
     """The smallest form of a part that is within its bounds, and its errors if it has any."""
     rounded = Rounded(target)
-    model = (
-        encode_model(target, rounded.may_need_less) if may_model and not rounded.may_need_less(1) else None
-    )
-    forms = [] if model and not rounded.may_need_less(8 * model[0].nbytes) else [rounded.encoded()]
-    forms += [model] if model else []
-    coded, errors = min(forms, key=lambda form: form[0].nbytes)
+    best: tuple[Coded, Errors | None] | None = None
+    if may_model and not rounded.may_need_less(1):
+        best = encode_model(target, rounded.may_need_less)
+    if best is None:
+        best = rounded.encoded()
+    elif rounded.may_need_less(8 * best[0].nbytes):
+        best = min(rounded.encoded(), best, key=lambda form: form[0].nbytes)
+    coded, errors = best
     if coded.nbytes >= target.values.nbytes:
         coded, errors = encode_raw(target.values), None
     layout, streams, value_set = dict(coded.layout), coded.streams, target.value_set
@@ -142,9 +142,8 @@ def _value_set(layout: dict[str, Any], dtype: DType) -> ValueSet:
     widest = ValueSet.of_type(dtype)
     low, high = layout.get("range", (widest.low, widest.high))
     packing = Packing(*layout["packing"]) if "packing" in layout else None
-    if not widest.low <= low <= high <= widest.high or (
-        packing and not (dtype.kind == "f" and packing.scale)
-    ):
+    may_be_packed = packing is None or (dtype.kind == "f" and packing.scale)
+    if not (widest.low <= low <= high <= widest.high and may_be_packed):
         raise ValueError("its range or its packing does not fit its type")
     return ValueSet(dtype, low, high, packing)
 

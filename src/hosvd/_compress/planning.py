@@ -13,7 +13,6 @@ import numpy as np
 from hosvd._compress.budget import largest_step
 from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, folded, panel_count
 from hosvd._compress.quantising import DEAD_ZONE, WORTH_A_COLUMN, cheaper_columns, estimate_rows
-from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, mode_product, row_gram
 from hosvd._runtime.typing import Array, Shape
@@ -21,9 +20,8 @@ from hosvd._runtime.typing import Array, Shape
 WHOLE, FITTED = 0, -1  # in a plan. Any other number is the block of a cosine basis.
 USUAL_BLOCK, OTHER_BLOCKS = 16, (8, 32, LONGEST_PANEL)
 SAMPLE_SHARE, SAMPLE_FIBRES = 24, (32, 512)  # a sample has one fibre in 24, but within these numbers
-MATRIX_SHARE = (
-    4  # for the shorter side of a matrix, since a rank shows only in a sample of twice as many fibres
-)
+# For the shorter side of a matrix, since a rank shows only in a sample of twice as many fibres.
+MATRIX_SHARE = 4
 ERROR_PER_BIT = 0.13  # in squared steps. It is ln(2) / 6 for fine steps, and a little more for coarse ones.
 # A sample shows fewer directions than the array has, so a fitted factor costs about this many times its estimate.
 FACTOR_MARKUP = 2
@@ -51,12 +49,10 @@ class Tolerance(NamedTuple):
     def residual_bits(self, squares: float) -> float:
         """The entropy of Gaussian errors with this sum of squares, once they are rounded to within the reach."""
         deviation = math.sqrt(squares / self.size) / (2 * self.reach)
-        if not 0.05 < deviation < 1:
-            return (
-                self.size * math.log2(2 * math.pi * math.e * (deviation**2 + 1 / 12)) / 2
-                if deviation >= 1
-                else 0.0
-            )
+        if deviation <= 0.05:
+            return 0.0
+        if deviation >= 1:
+            return self.size * math.log2(2 * math.pi * math.e * (deviation**2 + 1 / 12)) / 2
         tails = [math.erfc((level + 0.5) / deviation / math.sqrt(2)) for level in range(6)]
         chances = [1 - tails[0], *2 * [(tails[level] - tails[level + 1]) / 2 for level in range(5)]]
         return -self.size * sum(chance * math.log2(chance) for chance in chances if chance)
@@ -76,16 +72,13 @@ class Tolerance(NamedTuple):
                     best, least = step, bits + residual
                 if residual >= least or not bits:
                     break
-        if self.squares < math.inf:
+        # Errors within the reach have about a third of its square, which may meet the other bound too.
+        if self.size * self.reach**2 / 3 > self.squares:
             guess = math.sqrt(12 * self.squares / self.size)
-            # Errors within the reach have about a third of its square, which may meet the other bound too.
-            if self.size * self.reach**2 / 3 > self.squares:
-                best = (
-                    largest_step(lambda step: estimate(step)[1] / self.squares, guess, best, STEP_PRECISION)
-                    or guess
-                )
-                bits, squares = estimate(best)
-                least = bits + self.residual_bits(squares)
+            found = largest_step(lambda step: estimate(step)[1] / self.squares, guess, best, STEP_PRECISION)
+            best = found or guess
+            bits, squares = estimate(best)
+            least = bits + self.residual_bits(squares)
         return best, least
 
 
@@ -200,13 +193,7 @@ def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
         panel = array[(slice(None),) * mode + (slice(start, start + width),)]
         slices.append(mode_product(panel, basis[:, frequencies[starts == start]], mode))
         weights.append(np.diff(edges)[starts == start])
-    if panels == 1:
-        return slices[0], weights[0]
-    joined = np.empty_like(slices[0], shape=(*array.shape[:mode], count, *array.shape[mode + 1 :]))
-    places = np.split(joined, np.cumsum([len(each) for each in weights[:-1]], dtype=int), mode)
-    for piece, place in zip(slices, places, strict=True):
-        computed(deferred(piece), place)
-    return joined, np.concatenate(weights)
+    return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
 
 
 def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]:
@@ -230,10 +217,9 @@ def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]
     kept = max(1, count // 4) if is_unknown else kept
     bits, errors = estimate_rows(np.ascontiguousarray(core[:, :kept]), step)
     # A basis suits the sample to which it is fitted better than the rest, by half a nat for each of its parameters.
-    flattery = (
-        kept * (size - kept / 2) / (2 * math.log(2)) * (bits @ (sample.weights - 1)) / max(bits.sum(), 1)
-    )
-    costs = np.array([bits @ sample.weights + flattery, errors @ sample.weights])
+    parameters = kept * (size - kept / 2)
+    optimism = parameters / (2 * math.log(2)) * (bits @ (sample.weights - 1)) / max(bits.sum(), 1)
+    costs = np.array([bits @ sample.weights + optimism, errors @ sample.weights])
     price = cheaper_columns(basis[:, :kept], np.sqrt(strengths[:kept]))[2]
     if not is_unknown:
         return costs + np.array([0, squares[kept:].clip(0).sum()]), price, size

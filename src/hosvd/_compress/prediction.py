@@ -87,26 +87,21 @@ class Integers:
         numbers = _arranged(numbers, self.axes)
         # This may wrap round, and is then right as an unsigned number.
         np.subtract(deferred(numbers), self.first, out=numbers)
-        unsigned = numbers.view(f"u{numbers.itemsize}")
         self.words = []
         for shift, top in _words(self.top):
-            levels = (
-                unsigned >> shift & 2 ** top.bit_length() - 1 if self.top >> WORD_BITS else numbers
-            ).astype(np.int32, copy=False)
+            levels = numbers
+            if self.top >> WORD_BITS:
+                levels = (numbers.view(f"u{numbers.itemsize}") >> shift) & (2 ** top.bit_length() - 1)
+            levels = levels.astype(np.int32, copy=False)
             # The gaps get values like those that the final predictor will give them.
             if self.gaps is not None:
-                weights = _difference_weights(levels.ndim, 2**levels.ndim - 1)
-                prediction.to_residuals(
-                    levels,
-                    self.gaps,
-                    _offsets(levels.ndim),
-                    weights,
-                    0,
-                    top,
-                    _bands(levels.shape),
-                    thread_count(),
-                )
+                self._residuals(levels, top, _difference_weights(levels.ndim, 2**levels.ndim - 1), 0)
             self.words.append((levels, top))
+
+    def _residuals(self, levels: Array, top: int, weights: Array, shift: int) -> Array:
+        """This also puts the predictions in the gaps of `levels`."""
+        offsets, bands = _offsets(levels.ndim), _bands(levels.shape)
+        return prediction.to_residuals(levels, self.gaps, offsets, weights, shift, top, bands, thread_count())
 
     @functools.cached_property
     def differences(self) -> list[Predictor]:
@@ -143,17 +138,13 @@ class Integers:
     def encoded(self) -> Coded:
         streams, bands = [], 1
         for (levels, top), (weights, shift, _) in zip(self.words, self.predictors, strict=True):
-            bands, offsets = _bands(levels.shape), _offsets(levels.ndim)
-            residuals = prediction.to_residuals(
-                np.asarray(levels), self.gaps, offsets, weights, shift, top, bands, thread_count()
-            )
+            bands = _bands(levels.shape)
+            residuals = self._residuals(np.asarray(levels), top, weights, shift)
             streams.append(Stream.of(weights.astype(float), WEIGHT_MEMORY))
             streams.append(Stream.of(residuals.view(np.uint32), RESIDUAL_MEMORY, self.gaps))
         shifts = [predictor.shift for predictor in self.predictors]
-        return Coded(
-            {"axes": self.axes, "first": self.first, "top": self.top, "shifts": shifts, "bands": bands},
-            streams,
-        )
+        layout = {"axes": self.axes, "first": self.first, "top": self.top, "shifts": shifts, "bands": bands}
+        return Coded(layout, streams)
 
 
 def decode_integers(
@@ -263,9 +254,8 @@ class _Sample:
         for axis, row in enumerate(rows):
             moved = (row + 1 + offsets[is_new_row, axis, None]).clip(0, inner[axis])
             bases = (bases + moved) * levels.shape[axis + 1]
-        columns = (columns * max(width - RUN, 1) // inner[-1])[:, None] + np.arange(
-            1 - reach, RUN + reach + 1
-        )
+        firsts = columns * max(width - RUN, 1) // inner[-1]
+        columns = firsts[:, None] + np.arange(1 - reach, RUN + reach + 1)
         places = bases[:, :, None] + columns.clip(0, width - 1)
         windows = np.lib.stride_tricks.sliding_window_view(levels.take(places), RUN, 2)
         values = windows[np.cumsum(is_new_row) - 1, :, offsets[:, -1] + reach].reshape(len(offsets), -1)
@@ -279,9 +269,8 @@ class _Sample:
 
     def residuals(self, weights: Array) -> Array:
         guesses = weights[..., self.taps].astype(self.changes.dtype) @ self.changes[:-1]
-        residuals: Array = (
-            self.changes[-1] - guesses.clip(-self.reference, self.top - self.reference)
-        ) * self.counts
+        guesses = guesses.clip(-self.reference, self.top - self.reference)
+        residuals: Array = (self.changes[-1] - guesses) * self.counts
         return residuals
 
     def bits(self, residuals: Array) -> Array:
@@ -300,9 +289,8 @@ class _Sample:
         for _ in range(REWEIGHTINGS):
             sizes = np.abs(residuals).reshape(-1, RUN)
             usual = sizes.mean(1, keepdims=True) + LEAST_SIZE
-            gram = row_gram(
-                self.changes * (self.counts / np.sqrt(usual * (sizes + LEAST_SIZE * usual)).ravel())
-            )
+            units = np.sqrt(usual * (sizes + LEAST_SIZE * usual)).ravel()
+            gram = row_gram(self.changes * (self.counts / units))
             residuals = self.residuals(_least_squares(gram, self.order, 0))
         # A weight needs some more bits than the prediction gains, but most sums must stay within 31 bits.
         gain = np.abs(self.changes[:, ::RUN]).mean() / (np.abs(residuals).mean() + LEAST_SIZE)

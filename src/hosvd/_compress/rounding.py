@@ -33,9 +33,8 @@ class Rounded:
         self.gaps = None if target.gaps is None else np.broadcast_to(target.gaps, self.reals.shape)
         self.sample = numbering.scattered_sample(self.reals)
         self.table = numbering.few_values(self.reals, self.sample)
-        self.origin = (
-            target.value_set.packing.offset if target.value_set.packing and not target.standard else 0.0
-        )
+        packing = target.value_set.packing
+        self.origin = packing.offset if packing and not target.standard else 0.0
         # Rounding errs by a twelfth of the squared step, but not in gaps or at values of 0. The aim is a little lower.
         inexact = max(int(np.count_nonzero(self.sample)), 1) / len(self.sample) * max(target.known, 1)
         inexact *= self.reals.size / target.values.size
@@ -73,10 +72,8 @@ class Rounded:
         """Round to multiples of `step` or, if that is 0, keep every bit."""
         self.step, target = step, self.target
         if step:
-            self.integers, self.numbering = (
-                self._on_lattice(step),
-                Coded({"lattice": [step, self.origin]}, []),
-            )
+            self.integers = self._on_lattice(step)
+            self.numbering = Coded({"lattice": [step, self.origin]}, [])
             return
         if self.table is not None:
             numbers, self.numbering = numbering.places_in_table(self.reals, self.table)
@@ -146,21 +143,20 @@ def decode_rounded(
 ) -> Array:
     dtype, is_complex = value_set.dtype, value_set.dtype.kind == "c"
     real_shape = (2, *shape) if is_complex else shape
-    numbers = decode_integers(
-        layout, streams, real_shape, None if gaps is None else np.broadcast_to(gaps, real_shape)
-    )
+    real_gaps = None if gaps is None else np.broadcast_to(gaps, real_shape)
+    numbers = decode_integers(layout, streams, real_shape, real_gaps)
     if "lattice" not in layout and "packed" not in layout:
-        reals = numbering.exact_values(
-            numbers, layout, streams, np.finfo(dtype).dtype if is_complex else dtype
-        )
+        real_dtype = np.finfo(dtype).dtype if is_complex else dtype
+        reals = numbering.exact_values(numbers, layout, streams, real_dtype)
         return numbering.joined_complex(reals) if is_complex else reals
-    (step, origin), values = layout.get("lattice") or layout["packing"], np.empty(shape, dtype)
+    step, origin = layout.get("lattice") or layout["packing"]
+    values = np.empty(shape, dtype)
     for cut in blocks(shape, CODING_BLOCK):
         block = numbers[(slice(None),) * is_complex + cut] * float(step)
         block = numbering.joined_complex(block) if is_complex else block
         if origin:
             block += origin
-        values[cut] = value_set.nearest(
-            standard.part(cut).undone(block) if standard and "lattice" in layout else block
-        )
+        if standard and "lattice" in layout:
+            block = standard.part(cut).undone(block)
+        values[cut] = value_set.nearest(block)
     return values

@@ -16,12 +16,7 @@ from hosvd._arrays.summary import Summary
 from hosvd._arrays.tiles import Tile
 from hosvd._arrays.weights import as_mask
 from hosvd._compress.standard import Moments
-from hosvd._core.tuning import (
-    LARGEST_PART,
-    LARGEST_STORED_PART,
-    LONG_READ,
-    SCAN_BLOCK,
-)
+from hosvd._core.tuning import LARGEST_PART, LARGEST_STORED_PART, LONG_READ, SCAN_BLOCK
 from hosvd._linalg.blocks import blocks
 from hosvd._runtime.typing import Array, DType, Shape
 
@@ -35,6 +30,12 @@ class SourceBlock(NamedTuple):
     region: Region
     values: Array
     gaps: Array | None
+
+    @classmethod
+    def of(cls, region: Region, values: Array, gaps: Array | None) -> "SourceBlock":
+        if gaps is None or not gaps.any():
+            return cls(region, values, None)
+        return cls(region, np.where(gaps, values.dtype.type(0), values), gaps)
 
     @property
     def known(self) -> int:
@@ -66,13 +67,13 @@ class LongIntegersError(ValueError):
 
 class Source:
     def __init__(self, x: Any, mask: Any, *, nan_is_gap: bool = False, entry_bound: float = 0) -> None:
-        x, self.nan_is_gap = as_dense(x, "x"), nan_is_gap
+        x = as_dense(x, "x")
+        self.nan_is_gap = nan_is_gap
         self.shape: Shape = x.shape
         check_shape(self.shape if len(self.shape) != 1 else (1, *self.shape), "x")
-        dtype = x.dtype
-        working = working_dtype(dtype, "x")
+        working = working_dtype(x.dtype, "x")
         # Long double has no portable form in a file.
-        dtype = working if dtype.char in "gG" else dtype.newbyteorder("=")
+        dtype = working if x.dtype.char in "gG" else x.dtype.newbyteorder("=")
         self.tile = Tile.of(x, dtype, mask=as_mask(mask, self.shape))
         stored_part = LARGEST_STORED_PART * (1 if entry_bound < math.inf else GROWTH_WITHOUT_RESIDUAL)
         self.part_shape = _part_shape(self.tile, stored_part if is_stored(x) else LARGEST_PART)
@@ -93,9 +94,7 @@ class Source:
         values, gaps = self.tile.read_masked(region)
         if self.nan_is_gap and values.dtype.kind in "fc" and (nan := np.isnan(values)).any():
             gaps = nan if gaps is None else gaps | nan
-        return SourceBlock(
-            region, values if gaps is None else np.where(gaps, values.dtype.type(0), values), gaps
-        )
+        return SourceBlock.of(region, values, gaps)
 
     def totals(self, mode: int | None) -> Totals:
         """A pass that also refuses known values that are not finite."""
@@ -114,9 +113,8 @@ class Source:
                     if values.dtype.kind in "iu" and values.itemsize == 8:
                         are_long |= max(int(values.max()), -int(values.min())) > 2**53
                     if moments:
-                        first = region[moments.mode].start
                         gaps = None if block.gaps is None else block.gaps[cut]
-                        moments.add(slice(first, first + values.shape[moments.mode]), values, gaps)
+                        moments.add(region[moments.mode], values, gaps)
         if (norm := Summary.pooled(summaries).norm) > np.finfo(float).max / 4:
             raise ValueError("the norm of x overflows float64, and so would its model: scale it down")
         return Totals(norm, known, moments, are_long)

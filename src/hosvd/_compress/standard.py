@@ -59,9 +59,8 @@ class Moments:
 
     def add(self, rows: slice, block: Array, gaps: Array | None) -> None:
         """Count a block that holds these `rows` of the mode."""
-        values = (
-            np.moveaxis(block, self.mode, 0).astype(self.means.dtype, "C").reshape(block.shape[self.mode], -1)
-        )
+        values = np.moveaxis(block, self.mode, 0).astype(self.means.dtype, "C")
+        values = values.reshape(len(values), -1)
         known = True if gaps is None else ~np.moveaxis(gaps, self.mode, 0).reshape(values.shape)
         counts = known_counts(block, gaps, self.mode)
         self.lows[rows] = np.minimum(self.lows[rows], values.real.min(1, initial=np.inf, where=known))

@@ -77,10 +77,8 @@ class ValueSet(NamedTuple):
             return (math.floor(min(max(bound - rounding, 0) / spacing, 2**60)) + 0.5) * spacing
         # The true value is one of the candidates, so rounding at most doubles the distance from it.
         # The share that is given up changes only in large jumps, so that other parts of an array get the same reach.
-        share = next(
-            (share for share in SHARES_FOR_ROUNDING if (share - SAFETY / 2) * bound >= rounding), 0.5 + SAFETY
-        )
-        return bound * (1 - share)
+        enough = [share for share in SHARES_FOR_ROUNDING if (share - SAFETY / 2) * bound >= rounding]
+        return bound * (1 - min(enough, default=0.5 + SAFETY))
 
     def nearest(self, block: Array) -> Array:
         """The values nearest to a floating `block`, which is overwritten."""
@@ -89,14 +87,12 @@ class ValueSet(NamedTuple):
             return real.nearest(as_reals(np.ascontiguousarray(block))).view(self.dtype)
         if self.packing:
             block = self.packing.nearest(block, self.dtype)
-        if self.dtype.kind == "f":
-            most = float(np.finfo(block.dtype).max)
-            block = block.astype(np.result_type(block, self.dtype), copy=False)
-            return block.clip(max(self.low, -most), min(self.high, most), out=block).astype(
-                self.dtype, copy=False
-            )
-        # As floats, the ends of a range of 64-bit integers may lie outside it, and even outside the type.
+        most = float(np.finfo(block.dtype).max)
         block = block.astype(np.result_type(block, self.dtype), copy=False)
+        if self.dtype.kind == "f":
+            block = block.clip(max(self.low, -most), min(self.high, most), out=block)
+            return block.astype(self.dtype, copy=False)
+        # As floats, the ends of a range of 64-bit integers may lie outside it, and even outside the type.
         most = float(np.iinfo(self.dtype).max) * (1 - 2**-53) if self.dtype.itemsize == 8 else math.inf
         block.clip(min(float(self.low), most), min(float(self.high), most), out=block)
         result = np.rint(block, out=block).astype(self.dtype)

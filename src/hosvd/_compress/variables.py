@@ -1,9 +1,7 @@
 """Compressing xarray's objects variable by variable: which are rounded, and how the others are kept."""
 
 import math
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +16,6 @@ from hosvd._compress.description import (
     Description,
     described_field,
     dtype_name,
-    is_ragged,
     kept_encoding,
     labels_as_coordinates,
     path_of,
@@ -125,25 +122,10 @@ def describe_groups(
             _sharing(cache, variables),
             dict(dataset.attrs),
             kept_encoding(dataset.encoding),
-            has_raw_times=bool(default_fill) and _has_known_times(dataset),
+            has_raw_times=bool(default_fill),
             has_raw_values=bool(default_fill),
         )
     return described.pop("")._replace(groups=described)
-
-
-def _has_known_times(dataset: Any) -> bool:
-    """Times in units that xarray does not know, such as months, stay numbers for every reader."""
-    import xarray
-
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(ValueError, OverflowError, TypeError, ImportError),
-    ):
-        xarray.decode_cf(
-            dataset.drop_vars([name for name in dataset if is_ragged(dataset[name])]), concat_characters=False
-        )
-        return True
-    return False
 
 
 def describe_array(x: Any, modes: Modes | None, grid: PartGrid, spool: Spool) -> Description:

@@ -61,12 +61,9 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
             sizes = {dim: min(parts[dim], size) for dim, size in variable.sizes.items()}
             variable.data = variable.chunk(sizes, name=str(name)).data
             if is_zarr:
-                variable.encoding["chunks"] = _zarr_chunks(
-                    tuple(sizes.values()), variable.shape, variable.dtype.itemsize
-                )
-        if "_Unsigned" in variable.encoding and all(
-            variable.encoding.get(key) is None for key in FILL_ATTRIBUTES
-        ):
+                variable.encoding["chunks"] = _zarr_chunks(variable, tuple(sizes.values()))
+        has_mark = any(variable.encoding.get(key) is not None for key in FILL_ATTRIBUTES)
+        if "_Unsigned" in variable.encoding and not has_mark:
             _keep_signedness(variable)
         if "char_dim_name" in variable.encoding and name not in dataset.indexes and not is_zarr:
             _keep_width(variable)
@@ -98,26 +95,25 @@ def _keep_width(variable: Any) -> None:
 def _mark_gaps(variable: Any, may_have_gaps: bool) -> None:
     """xarray would add a fill value to all floats, and refuses two marks that differ."""
     encoding = variable.encoding
-    marks = [encoding.get(key) for key in FILL_ATTRIBUTES]
-    if marks[1] is not None and (
-        np.size(marks[1]) > 1
-        or (marks[0] is not None and not np.array_equal(marks[0], marks[1], equal_nan=True))
-    ):
+    fill, missing = encoding.get("_FillValue"), encoding.get("missing_value")
+    if missing is None:
+        if "_FillValue" not in variable.attrs and not may_have_gaps:
+            encoding.setdefault("_FillValue", None)
+    elif np.size(missing) > 1 or (fill is not None and not np.array_equal(fill, missing, equal_nan=True)):
         variable.attrs["missing_value"] = encoding.pop("missing_value")
-        encoding.setdefault("_FillValue", np.ravel(marks[1])[0])
-    elif "_FillValue" not in variable.attrs and (marks[1] is not None or not may_have_gaps):
+        encoding.setdefault("_FillValue", np.ravel(missing)[0])
+    elif "_FillValue" not in variable.attrs:
         encoding.setdefault("_FillValue", None)
 
 
-def _zarr_chunks(part_shape: Shape, shape: Shape, itemsize: int) -> Shape:
+def _zarr_chunks(variable: Any, part_shape: Shape) -> Shape:
     """Smaller than a part along the first modes, and never across two parts."""
     chunks = list(part_shape)
     for mode, step in enumerate(part_shape):
-        most = max(1, ZARR_CHUNK_BYTES * step // (math.prod(chunks) * itemsize))
-        if most < step:
-            chunks[mode] = (
-                most if step == shape[mode] else next(n for n in range(most, 0, -1) if step % n == 0)
-            )
+        most = max(1, ZARR_CHUNK_BYTES * step // (math.prod(chunks) * variable.dtype.itemsize))
+        chunks[mode] = min(most, step)
+        while step < variable.shape[mode] and step % chunks[mode]:
+            chunks[mode] -= 1
     return tuple(chunks)
 
 
@@ -200,9 +196,8 @@ def _add_netcdf_group(file: Path, path: str, dataset: Any) -> None:
 
 def _write_zarr(groups: Mapping[str, Any], path: PathLike) -> None:
     if Path(path).exists():
-        _check_no_others(
-            path, _zarr_names(Path(path), groups) if Path(path).is_dir() else [Path(path).name], groups
-        )
+        names = _zarr_names(Path(path), groups) if Path(path).is_dir() else [Path(path).name]
+        _check_no_others(path, names, groups)
     failures = WriteFailures()
     with replacing(path, folder=True) as partial, failures.raised():
         for group, dataset in groups.items():

@@ -5,12 +5,14 @@ This module imports xarray, so it is itself imported only when it is needed.
 
 import functools
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import xarray
 from xarray.core import indexing
 
+from hosvd._arrays.conventions import UNKNOWN_TIMES
 from hosvd._compress.description import DescribedVariable, Description, is_ragged
 from hosvd._compress.grid import PartGrid
 from hosvd._runtime.optional import is_instance
@@ -48,9 +50,8 @@ def _read_grid(grid: PartGrid, dtype: str, key: tuple[Any, ...]) -> Any:
     ]
     with thread_scope():
         block = grid.block(rows) if all(sizes) else np.empty(sizes, grid.dtype)
-    return block.view(dtype).squeeze(
-        tuple(m for m, item in enumerate(key) if isinstance(item, int | np.integer))
-    )
+    dropped = tuple(mode for mode, item in enumerate(key) if isinstance(item, int | np.integer))
+    return block.view(dtype).squeeze(dropped)
 
 
 def _as_variable(described: DescribedVariable) -> Any:
@@ -100,9 +101,10 @@ def as_read(description: Description) -> Any:
         return xarray.DataTree.from_dict(
             {f"/{path}": as_read(group) for path, group in description.tree.items()}
         )
-    if description.has_raw_times or description.has_raw_values:
-        return decoded(description, decode_times=description.has_raw_times)
-    return as_dataset(description)
+    if description.has_raw_times:
+        with suppress(*UNKNOWN_TIMES):
+            return decoded(description)
+    return decoded(description, decode_times=False) if description.has_raw_values else as_dataset(description)
 
 
 def decoded(description: Description, drop_variables: Any = None, **options: Any) -> Any:
@@ -110,18 +112,18 @@ def decoded(description: Description, drop_variables: Any = None, **options: Any
     dataset = as_dataset(description).drop_vars(drop_variables or [], errors="ignore")
     raw = {each.name: description.has_raw_values and each.role != "field" for each in description.variables}
     masks: Any = dict.fromkeys(dataset.variables, False) | raw
-    ragged = {name: each.variable for name, each in dataset.data_vars.items() if is_ragged(each)}
+    # xarray cannot decode ragged arrays or the types of pandas, and turns a stacked dimension into tuples.
+    stacked = {name for name, index in dataset.indexes.items() if index.nlevels > 1}
+    apart = [
+        name
+        for name, each in dataset.variables.items()
+        if name in stacked or not isinstance(each.dtype, np.dtype) or is_ragged(each)
+    ]
     result = xarray.decode_cf(
-        dataset.drop_vars(ragged), concat_characters=False, mask_and_scale=masks, **options
+        dataset.drop_vars(apart), concat_characters=False, mask_and_scale=masks, **options
     )
-    result = result.assign(ragged)
-    # xarray turns a stacked dimension into tuples.
-    stacked = [name for name, index in dataset.indexes.items() if index.nlevels > 1]
-    return (
-        result.drop_vars(stacked).assign_coords({name: dataset[name] for name in stacked})
-        if stacked
-        else result
-    )
+    result = result.assign_coords({name: dataset.coords[name] for name in apart if name in dataset.coords})
+    return result.assign({name: dataset.variables[name] for name in apart if name in dataset.data_vars})
 
 
 def as_data_array(description: Description) -> Any:

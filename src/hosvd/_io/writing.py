@@ -11,8 +11,9 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hosvd._arrays.coordinates import as_coordinates
-from hosvd._arrays.dense import as_array, check_shape, working_dtype
+from hosvd._arrays.dense import as_array, as_dense, check_shape, working_dtype
 from hosvd._arrays.files import check_not_input
+from hosvd._arrays.lazy import in_memory
 from hosvd._arrays.observed import Observed
 from hosvd._cp.model import CP
 from hosvd._io import binary, entries, toolbox
@@ -93,8 +94,9 @@ def write_tensor(path: PathLike, x: Any, *, format: str | None = None) -> None:
     x = strip_labels(x).x
     tensor = x.entries if isinstance(x, Observed) else as_coordinates(x, "x")
     if tensor is None:
-        are_integers = isinstance(x, np.ndarray) and x.dtype.kind in "biu" and not np.ma.is_masked(x)
-        tensor = np.asarray(x) if are_integers and format not in TEXT_FORMATS else as_array(x, "x")
+        dense = in_memory(as_dense(x, "x"), "x")
+        are_integers = dense.dtype.kind in "biu" and not np.ma.is_masked(dense)
+        tensor = np.asarray(dense) if are_integers and format not in TEXT_FORMATS else as_array(dense, "x")
     elif format == "npy":
         raise ValueError("x is sparse, and a .npy file is dense: write .npz or .tns, or pass a dense array")
     check_shape(tensor.shape, "x")

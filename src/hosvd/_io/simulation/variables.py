@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, Decoder
+from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, UNKNOWN_TIMES, Decoder
 from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region
 from hosvd._io.binary import damage_reported, no_such_array
@@ -104,13 +104,13 @@ def _read(path: PathLike, kind: str, array: LazyArray, region: Region) -> Array:
 
 
 def _decoded(name: str, coordinate: Variable, format: FileFormat) -> Any:
-    """A coordinate as xarray reads it. Times in units that it does not know, such as months, stay numbers."""
+    """A coordinate as xarray reads it."""
     xarray = require("xarray", f"the coordinate {name!r} of {format.kind}", format.extra)
     raw = xarray.Variable(coordinate.dims, np.asarray(coordinate.stored[...]), coordinate.attributes)
     raw = raw.copy(data=raw.values.astype(object)) if raw.dtype.kind == "T" else raw
     with warnings.catch_warnings(action="ignore"):
         for decode_times in True, False:
-            with suppress(ValueError, OverflowError, TypeError, ImportError):
+            with suppress(*UNKNOWN_TIMES):
                 options = {"decode_times": decode_times, "decode_timedelta": False, "decode_coords": False}
                 return xarray.decode_cf(xarray.Dataset({name: raw}), **options).variables[name].compute()
     return raw
