@@ -184,3 +184,33 @@ def test_records_and_a_long_double_attribute_are_saved(tmp_path):
     )
     hosvd.compress(data, tmp_path / "c.npz", max_error=0)
     assert hosvd.load(tmp_path / "c.npz").to_xarray().identical(data)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020", periods=20, tz="Europe/Oslo"),
+        pd.period_range("2020", periods=20, freq="M"),
+        pd.interval_range(0, 20),
+        pd.CategoricalIndex(list("ab") * 10),
+    ],
+)
+def test_the_engine_gives_back_the_types_of_pandas(index, waves, tmp_path):
+    data = xarray.Dataset({"u": (("t", "y", "x"), waves), "v": ("y", index.array)}, {"y": index})
+    hosvd.compress(data, tmp_path / "c.npz", max_error=0)
+    assert_identical(xarray.load_dataset(tmp_path / "c.npz", engine="hosvd"), data)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension names")
+def test_a_field_may_have_a_dimension_twice(rng):
+    kernel = rng.random((70, 70))
+    field = hosvd.compress(xarray.Dataset({"kernel": (("level", "level"), kernel)}), max_error=0)["kernel"]
+    np.testing.assert_array_equal(field, kernel)
+
+
+def test_a_small_classic_file_of_the_same_variables_is_replaced(tmp_path):
+    data = xarray.Dataset({"u": (("y", "x"), np.eye(2))}, attrs={"title": "x" * 5000})
+    for attrs in {}, data.attrs:
+        data.drop_attrs().assign_attrs(attrs).to_netcdf(tmp_path / "x.nc", format="NETCDF3_CLASSIC")
+        hosvd.compress(data, max_error=0).to_dense(out=tmp_path / "x.nc")
+        assert_identical(xarray.load_dataset(tmp_path / "x.nc"), data)

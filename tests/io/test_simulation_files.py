@@ -210,8 +210,12 @@ def test_damaged_and_unsafe_files_are_refused_by_name(tmp_path):
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("u", data=X, compression="gzip")
         file.create_dataset("outside", (2, 2), "u1", external=[("other.raw", 0, 4)])
-    with pytest.raises(ValueError, match="lie in other files"):
-        read_tensor("x.h5", variable="outside")
+        layout = h5py.VirtualLayout((2, 2), "u1")
+        layout[:] = h5py.VirtualSource(file["outside"])
+        file.create_virtual_dataset("virtual", layout)
+    for name in "outside", "virtual":
+        with pytest.raises(ValueError, match="lie in other files"):
+            read_tensor("x.h5", variable=name)
     (tmp_path / "cut.h5").write_bytes((tmp_path / "x.h5").read_bytes()[:-40])
     with pytest.raises(ValueError, match=r"cannot read 'cut\.h5' as an HDF5 file"):
         read_tensor("cut.h5")

@@ -186,3 +186,12 @@ def test_no_observation_is_invented_to_keep_a_shape(tmp_path):
     with pytest.raises(ValueError, match="pass for an observation"):
         hosvd.write_tensor(tmp_path / "x.tns", x, format="frostt")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz"])
+def test_integers_keep_their_type_wherever_they_lie(name, tmp_path):
+    x = 2**60 + np.arange(12).reshape(3, 4)
+    np.save(tmp_path / "step.npy", x[0])
+    steps = hosvd.read_tensor([tmp_path / "step.npy"] * 3)
+    for given_as, values in (hosvd.compress(x, max_error=0), x), (steps, x[[0, 0, 0]]), (x.tolist(), x):
+        np.testing.assert_array_equal(round_trip(tmp_path / name, given_as), values, strict=True)

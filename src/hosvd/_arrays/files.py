@@ -92,10 +92,8 @@ def virtual_sources(dataset: Any) -> list[tuple[str, str]]:
     own, sources = dataset.file.filename, []
     for _, name, inner, _ in dataset.virtual_sources() if dataset.is_virtual else ():
         folder = os.path.dirname(own)
-        places = (
-            [own]
-            if name == "."
-            else [os.path.join(folder, name), name, os.path.join(folder, Path(name).name)]
-        )
+        places = [os.path.join(folder, name), name, os.path.join(folder, Path(name).name)]
+        if name == ".":
+            places = [own]
         sources.append((next(filter(os.path.exists, places), places[0]), inner))
     return list(dict.fromkeys(sources))

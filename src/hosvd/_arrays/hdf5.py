@@ -93,12 +93,8 @@ def _can_be_mapped(dataset: Any) -> bool:
     file, dtype = dataset.file, dataset.dtype
     is_plain_file = file.mode == "r" and file.driver == "sec2" and not file.userblock_size
     is_plain = not dataset.external and not dataset.is_virtual and not _filters(dataset)
-    return (
-        is_plain_file
-        and is_plain
-        and dtype.kind in "iuf"
-        and dataset.id.get_type() == h5py.h5t.py_create(dtype)
-    )
+    has_plain_type = dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(dtype)
+    return is_plain_file and is_plain and has_plain_type
 
 
 def _breaks(dataset: Any) -> list[int]:

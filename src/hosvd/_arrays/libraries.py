@@ -2,6 +2,9 @@
 
 import functools
 import numbers
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,7 @@ from hosvd._arrays.hdf5 import hdf5_array, hdf5_fill
 from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region
 from hosvd._runtime.optional import is_instance, require
-from hosvd._runtime.typing import Shape
+from hosvd._runtime.typing import PathLike, Shape
 
 
 def as_lazy(x: Any) -> LazyArray | None:
@@ -64,9 +67,8 @@ def chunk_shape(x: Any) -> Shape | None:
     if not isinstance(chunks, tuple | list) or not chunks:
         return None
     sizes = [max(size, default=1) if isinstance(size, tuple) else size for size in chunks]
-    return (
-        tuple(max(1, int(n)) for n in sizes) if all(isinstance(n, numbers.Integral) for n in sizes) else None
-    )
+    are_known = all(isinstance(size, numbers.Integral) for size in sizes)
+    return tuple(max(1, int(size)) for size in sizes) if are_known else None
 
 
 def zarr_attributes(array: Any) -> dict[str, Any]:
@@ -82,6 +84,25 @@ def zarr_attributes(array: Any) -> dict[str, Any]:
     elif fill is not None and (np.isnan(fill) or (fill != 0 and "_ARRAY_DIMENSIONS" in attributes)):
         attributes.setdefault("_FillValue", fill)
     return attributes
+
+
+@contextmanager
+def opened_netcdf(path: PathLike) -> Iterator[Any]:
+    """The netCDF library is not thread-safe. Its lock is xarray's, since the user may be reading through that too.
+
+    The file is given as a memory map. That is faster, takes no lock on the file, and shares no state with a handle that
+    the user has open, which crashes the library if the file holds text.
+    """
+    netcdf4 = require("netCDF4", "a netCDF file", "netcdf")
+    absolute = os.path.abspath(path)  # A relative name might be taken for a URL.
+    with require("xarray.backends.locks", "a netCDF file", "netcdf").NETCDFC_LOCK:
+        try:
+            file = netcdf4.Dataset(absolute, memory=np.memmap(path, np.uint8, "r").data)
+        except PermissionError:
+            # The library reads a classic header in pages, and so past the end of a small map.
+            file = netcdf4.Dataset(absolute)
+        with file:
+            yield file
 
 
 def netcdf_array(variable: Any, files: tuple[str, ...]) -> LazyArray:

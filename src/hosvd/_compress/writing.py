@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES
+from hosvd._arrays.libraries import opened_netcdf
 from hosvd._compress.description import Description, is_ragged, path_of
 from hosvd._model.outputs import WriteFailures, check_room, would_lose, zarr_store
 from hosvd._runtime.files import replacing
@@ -143,10 +144,7 @@ def write_netcdf(groups: Mapping[str, Any], path: PathLike) -> None:
             )
         if Path(path).stat().st_size:
             try:
-                # As a memory map, the file shares nothing with a handle that the user has open, which may crash HDF5.
-                with require("netCDF4", "a netCDF file").Dataset(
-                    "old", memory=np.memmap(path, np.uint8, "r")
-                ) as old:
+                with opened_netcdf(path) as old:
                     names = _netcdf_names(old)
             except (OSError, ValueError) as error:
                 raise would_lose(path, "it exists and is not netCDF, so its contents") from error

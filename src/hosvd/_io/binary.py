@@ -1,6 +1,5 @@
 """`.npy`, `.npz` and raw binary files, and the errors that all binary readers share."""
 
-import io
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -19,8 +18,8 @@ from hosvd._runtime.typing import Array, DType, PathLike
 LISTED_NAMES = 20
 
 
-class DamageError(ValueError):
-    """A file cannot be read, and the message names it."""
+class FileError(ValueError):
+    """The message names the file and the cause, so `damage_reported` passes it on."""
 
 
 @contextmanager
@@ -28,31 +27,24 @@ def damage_reported(path: PathLike, kind: str) -> Iterator[None]:
     """Other libraries' readers raise errors of a dozen types on a damaged file."""
     try:
         yield
-    except (TooLargeError, ImportError, DamageError):
+    except (TooLargeError, ImportError, FileError):
         raise
     except Exception as error:
-        raise DamageError(
+        raise FileError(
             f"cannot read {os.fspath(path)!r} as {kind}: it is cut off, damaged or holds no numbers ({error})"
         ) from error
 
 
-class BoundedFile(io.BufferedReader):
-    """For SciPy's readers, which ask for as many bytes as a header claims. Python would allocate them all."""
-
-    def __init__(self, path: PathLike) -> None:
-        super().__init__(io.FileIO(path))
-        self.size = os.fstat(self.fileno()).st_size
-
-    def read(self, count: int | None = -1, /) -> bytes:
-        return super().read(count and min(count, self.size))
-
-
-def no_such_array(path: PathLike, variable: str | None, names: Sequence[str], note: str = "") -> ValueError:
+def no_such_array(path: PathLike, variable: str | None, names: Sequence[str], note: str = "") -> FileError:
     if not names:
-        return ValueError(f"{os.fspath(path)!r} holds no numeric array{note}")
-    return ValueError(
+        return FileError(f"{os.fspath(path)!r} holds no numeric array{note}")
+    return FileError(
         f"variable must name one of the arrays in {os.fspath(path)!r} ({listed(names)}), got {variable!r}{note}"
     )
+
+
+def nameless(path: PathLike, variable: str | None) -> FileError:
+    return FileError(f"{os.fspath(path)!r} holds one array without a name, and no variable {variable!r}")
 
 
 def listed(names: Sequence[str]) -> str:
@@ -85,21 +77,16 @@ def read_raw(path: PathLike, shape: Sequence[int], dtype: DType) -> Array:
 
 
 def read_npz(path: PathLike, variable: str | None) -> Any:
-    with open(path, "rb") as file:
-        with damage_reported(path, "a .npz file"):
-            members = ZipFile(file)
-            names = [name.removesuffix(".npy") for name in members.namelist() if name.endswith(".npy")]
-            if {"format", "shape", "data"} <= set(names):
-                return numeric(read_sparse(path, members))
+    with damage_reported(path, "a .npz file"), ZipFile(path) as members:
+        names = [name.removesuffix(".npy") for name in members.namelist() if name.endswith(".npy")]
+        if {"format", "shape", "data"} <= set(names):
+            return numeric(read_sparse(path, members))
         if HEADER in names and variable is None:
-            raise ValueError(
-                f"{os.fspath(path)!r} holds a saved model, not a tensor: open it with hosvd.load"
-            )
+            raise FileError(f"{os.fspath(path)!r} holds a saved model, not a tensor: open it with hosvd.load")
         name = names[0] if variable is None and len(names) == 1 else variable
         if name not in names:
             raise no_such_array(path, variable, names, "" if names else ": if it is a zipped file, unpack it")
-        with damage_reported(path, "a .npz file"):
-            x = numeric(read_member(members, f"{name}.npy"))
+        x = numeric(read_member(members, f"{name}.npy"))
     if len(names) > 1:
         note_origin(x, path)
     return x

@@ -16,7 +16,7 @@ from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
 from hosvd._io.matlab.reading import read_mat
 from hosvd._io.parts import read_on_processes
-from hosvd._io.simulation.hdf5 import has_user_block, read_hdf5
+from hosvd._io.simulation.hdf5 import has_user_block, holds_netcdf, read_hdf5
 from hosvd._io.simulation.netcdf import read_netcdf
 from hosvd._io.simulation.steps import BY_POSITION, as_step, stack
 from hosvd._io.simulation.zarr import is_zarr, read_zarr
@@ -181,9 +181,8 @@ class _Reader(NamedTuple):
             raise ValueError(f"variable must name each array once, got {variable!r}")
         parts = [self._replace(needs_names=True).variables(path, name, is_step=is_step) for name in variable]
         labels = Labels.from_json({"name": "variable", "dtype": "object", "values": list(variable)})
-        return stack(
-            zip([f"{name!r} in {os.fspath(path)!r}" for name in variable], parts, strict=True), labels
-        )
+        titles = [f"{name!r} in {os.fspath(path)!r}" for name in variable]
+        return stack(zip(titles, parts, strict=True), labels)
 
     def array(self, path: PathLike, variable: str | None) -> Any:
         name = repr(os.fspath(path))
@@ -213,9 +212,7 @@ class _Reader(NamedTuple):
             case "octave":
                 raise ValueError(f"{os.fspath(path)!r} is in Octave's own text format: save it with -v7")
         if self.needs_names:
-            raise ValueError(
-                f"{os.fspath(path)!r} holds one array without a name, and no variable {variable!r}"
-            )
+            raise binary.nameless(path, variable)
         if self.raw is not None:
             return binary.read_raw(path, self.shape or (), self.raw)
         if kind == "npy":
@@ -232,10 +229,11 @@ def kind_of(path: PathLike) -> str:
         return "zarr"
     with open(path, "rb") as file:
         start = file.read(32)
-    if signed := [kind for kind, signature in SIGNATURES.items() if start.startswith(signature)]:
-        return signed[0]
-    if has_user_block(path):
-        return "hdf5"
+    kind = next((kind for kind, signature in SIGNATURES.items() if start.startswith(signature)), None)
+    if kind == "hdf5" or (kind is None and has_user_block(path)):
+        return "netcdf" if holds_netcdf(path) else "hdf5"
+    if kind is not None:
+        return kind
     return "matlab" if Path(path).suffix.lower() == ".mat" else "text"  # Its version 4 has no signature.
 
 

@@ -1,5 +1,6 @@
 """The variables of a `.mat` file, through SciPy or, where that cannot read them, mat-io. They are read on demand."""
 
+import io
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 import scipy
 
-from hosvd._io.binary import BoundedFile
 from hosvd._io.matlab.values import NUMBERS, Value, as_class, as_value
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import PathLike, Shape
@@ -18,6 +18,17 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 NUMBER_CLASSES = ("double", "single", "logical", *INTEGERS)
 # In the header of versions 5 to 7: where the file says that its classdef objects lie, and its order of bytes.
 OBJECTS_AT, BYTE_ORDER = slice(116, 124), slice(126, 128)
+
+
+class BoundedFile(io.BufferedReader):
+    """For SciPy's readers, which ask for as many bytes as a header claims. Python would allocate them all."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__(io.FileIO(path))
+        self.size = os.fstat(self.fileno()).st_size
+
+    def read(self, count: int | None = -1, /) -> bytes:
+        return super().read(count and min(count, self.size))
 
 
 class SciPy:

@@ -32,12 +32,10 @@ def read_mat(path: PathLike, variable: str | None) -> Any:
         variables = read_variables(library, path, variable and STEP.split(variable)[0])
         found = unasked(variables) if variable is None else named(variables, variable)
         if found is None:
-            survey = search(variables if variable is None else read_variables(library, path))
-        else:
-            name, tensor = found
-            x = tensor.read()
-    if found is None:
-        raise not_found(path, variable, survey)
+            everything = variables if variable is None else read_variables(library, path)
+            raise not_found(path, variable, search(everything))
+        name, tensor = found
+        x = tensor.read()
     if x.shape != tensor.shape:
         warnings.warn(
             f"the dataset {name!r} in {os.fspath(path)!r} excludes some slices, so {x.shape} of {tensor.shape} "
@@ -48,10 +46,10 @@ def read_mat(path: PathLike, variable: str | None) -> Any:
 
 
 def follow(variables: Mapping[str, Value], path: str) -> Value | None:
-    parts, value = variables, None
-    for step in STEP.split(path):
-        if (value := (parts if value is None else value.parts).get(step)) is None:
-            return None
+    name, *steps = STEP.split(path)
+    value = variables.get(name)
+    for step in steps:
+        value = value and value.parts.get(step)
     return value
 
 

@@ -3,7 +3,7 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,13 +11,13 @@ import numpy as np
 
 from hosvd._arrays.conventions import holds_numbers
 from hosvd._arrays.files import files_of
-from hosvd._arrays.hdf5 import dataset_reader, is_netcdf
-from hosvd._arrays.libraries import chunk_shape
+from hosvd._arrays.hdf5 import dataset_reader
+from hosvd._arrays.libraries import chunk_shape, opened_netcdf
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.hdf5 import HDF5, attributes_of, check_sources, dimensions_of, open_hdf5
-from hosvd._io.simulation.netcdf import NETCDF, check_complete, opened_netcdf, variables_of
-from hosvd._io.simulation.variables import FileFormat
-from hosvd._io.simulation.zarr import ZARR, described_array
+from hosvd._io.simulation.netcdf import NETCDF, checked_variables, is_ragged
+from hosvd._io.simulation.variables import FileFormat, Variable
+from hosvd._io.simulation.zarr import ZARR, described_array, members_of
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike
 
@@ -27,11 +27,7 @@ AS_STORED = {"mask_and_scale": False, "decode_times": False, "decode_timedelta":
 
 def format_of(path: PathLike, kind: str) -> FileFormat | None:
     """That of a file which may have several variables."""
-    if kind == "hdf5":
-        require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
-        with damage_reported(path, HDF5.kind), open_hdf5(path) as file:
-            return NETCDF if is_netcdf(file) else HDF5
-    return {"netcdf": NETCDF, "zarr": ZARR}.get(kind)
+    return {"hdf5": HDF5, "netcdf": NETCDF, "zarr": ZARR}.get(kind)
 
 
 @contextmanager
@@ -64,14 +60,8 @@ def _open_groups(xarray: Any, path: str, stack: ExitStack, **options: Any) -> di
 
 
 def _netcdf_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
-    ragged_type = require("netCDF4", NETCDF.kind, NETCDF.extra).VLType
     with opened_netcdf(path) as file:
-        check_complete(path, file)
-        ragged = [
-            name
-            for name, each in variables_of(file)
-            if isinstance(each.datatype, ragged_type) and each.dtype is not str
-        ]
+        ragged = [name for name, each in checked_variables(path, file).items() if is_ragged(each)]
     groups = _open_groups(xarray, path, stack, engine="netcdf4")
     for group, name in map(posixpath.split, ragged):  # xarray declares the type of the arrays that they hold
         groups[group].variables[name].load()
@@ -82,16 +72,12 @@ def _netcdf_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
 
 
 def _zarr_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
-    zarr = require("zarr", ZARR.kind, ZARR.extra)
-    if isinstance(zarr.open(path, mode="r"), zarr.Array):
+    stored_groups, stored_arrays = members_of(path)
+    if not stored_groups:
         return {}
-    members = dict(zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None))
-    arrays = {name: described_array(each) for name, each in members.items() if isinstance(each, zarr.Array)}
+    arrays = {name: described_array(each) for name, each in stored_arrays.items()}
     if not all(all(array.dims) for array in arrays.values()):  # which xarray needs
-        attributes = {name: dict(each.attrs) for name, each in members.items() if name not in arrays}
-        attributes[""] = dict(zarr.open_group(path, mode="r", use_consolidated=False).attrs)
-        readers = {name: (array.stored.__getitem__, *array) for name, array in arrays.items()}
-        return _assembled(xarray, attributes, readers)
+        return _assembled(xarray, {name: dict(each.attrs) for name, each in stored_groups.items()}, arrays)
     groups = _open_groups(xarray, path, stack, engine="zarr", consolidated=False)
     for name, array in arrays.items():
         if "_FillValue" not in array.attributes:  # xarray takes any fill value of Zarr 2 for one, even 0
@@ -115,41 +101,38 @@ def _hdf5_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
                 item.visit_links(lambda inner, name=name: links.append(f"{name}/{inner}"))
         elif isinstance(item, h5py.Dataset) and item.shape is not None and item not in seen:
             seen.add(item)
-            if item.external:
-                raise ValueError(f"{name!r} lies in other files of raw bytes, which are not followed")
             check_sources(item)
             marks, dims = attributes_of(item), dimensions_of(item)[0]
             if item.dtype.kind in "fc" and np.isnan(item.fillvalue):
                 marks.setdefault("_FillValue", item.fillvalue)
             if item.is_scale and item.ndim == 1:
                 dims = [posixpath.basename(name)]
-            is_text = h5py.check_string_dtype(item.dtype) and item.dtype.kind == "O"
-            read = item.asstr(errors="replace").__getitem__ if is_text else item.__getitem__
             dataset_reader(item)  # which loads any filter that it needs
-            arrays[name] = read, item, dims, marks
+            arrays[name] = Variable(item, dims, marks)
     return _assembled(xarray, attributes, arrays)
 
 
-def _assembled(
-    xarray: Any, attributes: dict[str, Any], arrays: dict[str, tuple[Callable[[Any], Any], Any, Any, Any]]
-) -> dict[str, Any]:
-    """Datasets from each group's attributes, and each array's reader, object, dimensions and attributes."""
+def _assembled(xarray: Any, attributes: dict[str, Any], arrays: dict[str, Variable]) -> dict[str, Any]:
+    """Datasets from each group's attributes, and the arrays by their paths."""
     from hosvd._compress.xarray import on_demand
 
     if len(arrays) < 2 and not any(attributes.values()):
         return {}
     variables: dict[str, dict[str, Any]] = {group: {} for group in sorted(attributes)}
     sizes: dict[tuple[str, str], int] = {}
-    for path, (read, array, names, attrs) in arrays.items():
-        (group, name), dims = posixpath.split(path), list[str]()
+    for path, (array, names, attrs) in arrays.items():
+        group, name = posixpath.split(path)
+        dims: list[str] = []
         for mode, size in enumerate(array.shape):
             dim = names[mode] or f"dim_{mode}"
             while dim in dims or sizes.setdefault((group, dim), size) != size:
                 dim += f"_{size}"
             dims.append(dim)
-        values = on_demand(array.shape, array.dtype, read) if dims else np.asarray(read(()))
+        # h5py marks the type of text, which it would otherwise give as bytes.
+        is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
+        source = array.asstr(errors="replace") if is_text else array
+        values = on_demand(array.shape, array.dtype, source.__getitem__) if dims else np.asarray(source[()])
         chunks = dict(zip(dims, chunk_shape(array) or (), strict=False))
-        variables[group][name] = xarray.Variable(
-            dims, values, attrs, {"preferred_chunks": chunks, "source": files_of(array)}
-        )
+        encoding = {"preferred_chunks": chunks, "source": files_of(array)}
+        variables[group][name] = xarray.Variable(dims, values, attrs, encoding)
     return {group: xarray.Dataset(own, attrs=attributes[group]) for group, own in variables.items()}

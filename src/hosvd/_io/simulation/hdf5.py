@@ -13,9 +13,8 @@ from hosvd._arrays.conventions import holds_numbers
 from hosvd._arrays.files import files_of, virtual_sources
 from hosvd._arrays.hdf5 import dataset_reader, hdf5_array, hdf5_fill, is_netcdf
 from hosvd._arrays.regions import Region, whole
-from hosvd._io.binary import damage_reported
+from hosvd._io.binary import FileError, damage_reported
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.netcdf import read_netcdf
 from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, file_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import PathLike, Shape
@@ -35,32 +34,26 @@ def has_user_block(path: PathLike) -> bool:
     return False
 
 
-def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
-    require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
+def holds_netcdf(path: PathLike) -> bool:
     with damage_reported(path, HDF5.kind), open_hdf5(path) as file:
-        shapes = None if is_netcdf(file) else _shapes(file, variable)
-    if shapes is None:
-        return read_netcdf(path, variable)
-    name, absolute = chosen_name(path, variable, shapes), os.path.abspath(path)
+        return is_netcdf(file)
+
+
+def read_hdf5(path: PathLike, variable: str | None) -> FileArray:
+    absolute = os.path.abspath(path)
     with damage_reported(path, HDF5.kind), open_hdf5(absolute) as file:
+        name = chosen_name(path, variable, _shapes(file, variable))
         dataset = file[name]
-        if not dataset.external:
-            check_sources(dataset)
-            stored = hdf5_array(dataset, (absolute, *(f for f in files_of(dataset) if f != absolute)))
-            stored = replace(stored, read=functools.partial(_read, absolute, name))
-            dims, scales = dimensions_of(dataset)
-            described = Variable(dataset, dims, attributes_of(dataset))
-            return file_array(path, HDF5, name, stored, described, scales, hdf5_fill(dataset))
-    # Such a dataset can name any file on the reader's machine, whose bytes would then be in our output.
-    raise ValueError(
-        f"the values of {name!r} in {os.fspath(path)!r} lie in other files of raw bytes, which are not followed: "
-        "open it with h5py, and pass the dataset"
-    )
+        check_sources(dataset)
+        stored = hdf5_array(dataset, tuple(dict.fromkeys([absolute, *files_of(dataset)])))
+        stored = replace(stored, read=functools.partial(_read, absolute, name))
+        dims, scales = dimensions_of(dataset)
+        described = Variable(dataset, dims, attributes_of(dataset))
+        return file_array(path, HDF5, name, stored, described, scales, hdf5_fill(dataset))
 
 
 def open_hdf5(path: PathLike) -> Any:
-    import h5py
-
+    h5py = require("h5py", "an HDF5 or netCDF-4 file", HDF5.extra)
     try:
         return h5py.File(path, "r", locking=False)
     except OSError:
@@ -92,12 +85,21 @@ def _shapes(file: Any, variable: str | None) -> dict[str, Shape]:
 
 
 def check_sources(dataset: Any) -> None:
-    """HDF5 gives fill values, and no error, for a part of a virtual dataset that it cannot find."""
+    """Refuse a dataset whose values lie where they should not be read, or cannot be."""
+    if (
+        dataset.external
+    ):  # which can name any file on the reader's machine, whose bytes would be in our output
+        raise FileError(
+            f"the values of {dataset.name!r} in {dataset.file.filename!r} lie in other files of raw bytes, which "
+            "are not followed: open it with h5py, and pass the dataset"
+        )
+    # HDF5 gives fill values, and no error, for a part of a virtual dataset that it cannot find.
     for source, name in virtual_sources(dataset):
         if "%b" not in source + name:  # which stands for as many sources as there are
             with open_hdf5(source) as file:
                 if name not in file:
                     raise ValueError(f"a part of it should be {name!r} in {source!r}")
+                check_sources(file[name])
 
 
 def dimensions_of(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
@@ -112,9 +114,8 @@ def dimensions_of(dataset: Any) -> tuple[list[str | None], dict[str, Variable]]:
             if h5py.check_string_dtype(scale.dtype):
                 scales[dim] = Variable(scale.asstr(errors="replace"), [dim], attributes_of(scale))
             elif scale.dtype.kind in "biuf":
-                scales[dim] = Variable(
-                    np.array(dataset_reader(scale)(whole(scale.shape))), [dim], attributes_of(scale)
-                )
+                values = np.array(dataset_reader(scale)(whole(scale.shape)))
+                scales[dim] = Variable(values, [dim], attributes_of(scale))
     return dims, scales
 
 

@@ -3,9 +3,10 @@
 import functools
 import posixpath
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,22 +53,17 @@ def chosen_name(path: PathLike, variable: str | None, shapes: Mapping[str, Shape
 
 
 def coordinates_of(
-    name: str, variable: Variable, find: Callable[[str], Variable | None]
+    name: str, arrays: Mapping[str, Any], describe: Callable[[Any], Variable]
 ) -> dict[str, Variable]:
-    """The variables that are named like its dimensions or in its attribute `coordinates`, in its group or one above."""
-    found = {}
+    """The arrays that are named like its dimensions or in its attribute `coordinates`, in its group or one above."""
+    variable, found = describe(arrays[name]), {}
     for wanted in *filter(None, variable.dims), *str(variable.attributes.get("coordinates", "")).split():
-        paths = (
-            posixpath.normpath(posixpath.join(group, wanted)).lstrip("/") for group in _groups_above(name)
-        )
-        if coordinate := next(filter(None, (find(path) for path in paths if path != name)), None):
-            found[posixpath.basename(wanted)] = coordinate
+        for group in PurePosixPath(name).parents:
+            path = posixpath.normpath(group / wanted).lstrip("/")
+            if path != name and path in arrays:
+                found[posixpath.basename(wanted)] = describe(arrays[path])
+                break
     return found
-
-
-def _groups_above(name: str) -> Iterator[str]:
-    while name:
-        yield (name := posixpath.dirname(name))
 
 
 def file_array(
@@ -84,10 +80,10 @@ def file_array(
     array = Decoder.of(stored.dtype, attributes, default_fill).applied(stored)
     array = replace(array, read=functools.partial(_read, path, format.kind, array))
     modes, coords = None, {}
-    if all(dims) and len(set(dims)) == len(dims) == len(stored.shape):
+    if _has_names(variable) and len(dims) == len(stored.shape):
         sizes = dict(zip(dims, stored.shape, strict=True))
         for key, coordinate in coordinates.items():
-            if len(coordinate.dims) <= 2 and len(set(coordinate.dims)) == len(coordinate.dims):
+            if _has_names(coordinate) and len(coordinate.dims) <= 2:
                 decoded = _decoded(key, coordinate, format)
                 if decoded.sizes.items() <= sizes.items():
                     coords[key] = decoded
@@ -96,6 +92,10 @@ def file_array(
     encoding = {key: value for key, value in attributes.items() if key in APPLIED_ATTRIBUTES}
     encoding["dtype"] = stored.dtype.newbyteorder("=")
     return FileArray(array, modes, posixpath.basename(name) or None, coords, attrs, encoding)
+
+
+def _has_names(variable: Variable) -> bool:
+    return all(variable.dims) and len(set(variable.dims)) == len(variable.dims)
 
 
 def _read(path: PathLike, kind: str, array: LazyArray, region: Region) -> Array:
