@@ -80,3 +80,34 @@ def test_refusals(waves, tmp_path):
         chunk.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             stored[:]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bound"), [("f4", 0.01), ("f4", 1e-3), ("f4", 1e-5), ("f2", 0.6), ("c8", 0.01)]
+)
+def test_the_bound_holds_while_the_values_of_a_growing_chunk_rise(dtype, bound, rng):
+    x = (2.0 ** np.arange(12)[:, None] * (1 + rng.random((12, 2000)) / 100)).astype(dtype)
+    codec = TuckerCodec(max_abs_error=bound)
+    stored = zarr.create_array({}, shape=(0, 2000), chunks=x.shape, dtype=dtype, serializer=codec)
+    for step in x:
+        stored.append(step[None])
+    assert np.abs(stored[:] - x).max() <= bound
+
+
+STARTS = {
+    "from rest": lambda x, t: x * t,
+    "from almost nothing": lambda x, t: (2 + x) * 1e-3 * 1e3 ** (t == 0.75),
+    "against a rising limit": lambda x, t: np.minimum(x, 0.017 + t),
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("steps", [1, 2])
+def test_the_bound_holds_if_the_first_steps_are_flat(start, steps):
+    t, a, b = np.ogrid[0:0.75:4j, 0:6:70j, 0:6:80j]
+    x = STARTS[start](np.sin(a + np.cos(b + 4 * t)), t)
+    codec = TuckerCodec(max_abs_error=0.01)
+    stored = zarr.create_array({}, shape=(0, 70, 80), chunks=x.shape, dtype=x.dtype, serializer=codec)
+    for first in range(0, 4, steps):
+        stored.append(x[first : first + steps])
+    assert np.abs(stored[:] - x).max() <= 0.01

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._archive import FORMAT_VERSION
-from hosvd._arrays.regions import whole
+from hosvd._arrays.regions import other_modes, whole
 from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
 from hosvd._compress.grid import GridContents
 from hosvd._compress.part import encode_part
@@ -26,6 +26,8 @@ from hosvd._runtime.typing import Array, DType, Shape
 LONGEST_HEADER = 1 << 20
 # The least or greatest value is taken for a fill value if no other is within this many times the bound.
 APART = 4
+ROUNDING_SHARE = 2**-7  # of the bound, which a growing chunk leaves for the rounding to its type
+FEW_VALUES = 4  # in a slice, all of which may be its least or greatest by chance
 MOSTLY = 0.9  # a slice has been rounded before if this share of its values are multiples of the step
 
 
@@ -38,13 +40,22 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
     values, entry_bound = np.atleast_1d(values), min(bounds.largest, bounds.rms)
     with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
-        unwritten = _unwritten(is_fill)
+        unwritten = _last_slices(is_fill)
         # Zarr's default fill value is 0, so a zero marks a gap only where nothing has been written.
         exact = ~np.isfinite(values) | (is_fill if fill else unwritten)
         exact |= _far_extremes(values, ~exact, APART * entry_bound)
         target = _target(values, exact, Bounds(largest=entry_bound))
-        is_growing = unwritten.any() or _has_rounded_slice(target)
-        if not is_growing and bounds.rms < math.inf:
+        reach = _fixed_reach(target)
+        # These cannot show whether they were rounded before: 0 is a multiple of any step, and the ends of the range
+        # are not multiples once they have been clipped.
+        is_end = (values == target.value_set.low) | (values == target.value_set.high)
+        is_ambiguous = exact | is_end | (values == 0)
+        is_growing = unwritten.any() or _has_rounded_slice(target, ~is_ambiguous, 2 * reach)
+        if is_growing:
+            target.reach = reach
+        else:
+            # So first slices that hold nothing else may be from an earlier write, and must not be changed again.
+            exact |= np.flip(_last_slices(np.flip(is_ambiguous)))
             target = _target(values, exact, bounds)
         parts = [encode_part(target, Spool(), may_model=not is_growing)[0]]
         if exact.any():
@@ -81,15 +92,15 @@ def _target(values: Array, gaps: Array | None, bounds: Bounds | None) -> Target:
     return Target(block, budget, values.dtype, None)
 
 
-def _unwritten(is_fill: Array) -> Array:
-    """The slices at the end of any mode that hold nothing but the fill value."""
-    unwritten = np.zeros(is_fill.shape, bool)
-    for mode in range(is_fill.ndim):
-        slices = np.moveaxis(is_fill, mode, 0)
+def _last_slices(flags: Array) -> Array:
+    """The slices at the end of any mode in which all flags are set."""
+    found = np.zeros(flags.shape, bool)
+    for mode in range(flags.ndim):
+        slices = np.moveaxis(flags, mode, 0)
         if slices[-1].all():
-            written = np.flatnonzero(~slices.all(tuple(range(1, slices.ndim))))
-            np.moveaxis(unwritten, mode, 0)[written.max(initial=-1) + 1 :] = True
-    return unwritten
+            others = np.flatnonzero(~slices.all(tuple(range(1, slices.ndim))))
+            np.moveaxis(found, mode, 0)[others.max(initial=-1) + 1 :] = True
+    return found
 
 
 def _far_extremes(values: Array, known: Array, distance: float) -> Array:
@@ -103,15 +114,30 @@ def _far_extremes(values: Array, known: Array, distance: float) -> Array:
     return found
 
 
-def _has_rounded_slice(target: Target) -> bool:
-    """Whether the first slice of some mode seems to come from an earlier write of this chunk."""
-    step, value_set = 2 * target.reach, target.value_set
-    for mode in range(target.values.ndim if step else 0):
-        first = np.atleast_1d(target.values.take(0, mode))
-        first = first if target.gaps is None else first[~np.atleast_1d(target.gaps.take(0, mode))]
-        # 0 is a multiple of any step, and the ends of the range are not multiples once they have been clipped.
-        first = first[(first != 0) & (first != value_set.low) & (first != value_set.high)]
-        rounded = value_set.nearest(np.rint(first.astype(np.result_type(first, float)) / step) * step)
-        if first.size and np.mean(rounded == first) > MOSTLY:
+def _fixed_reach(target: Target) -> float:
+    """Half the step for a growing chunk.
+
+    The target's own reach falls as larger floats arrive, which round more coarsely. This one at most halves, so the
+    values that were rounded before are still multiples of the step.
+    """
+    dtype = target.values.dtype
+    if dtype.kind not in "fc":
+        return target.reach
+    reach = (1 - ROUNDING_SHARE) * target.largest / math.sqrt(2 if dtype.kind == "c" else 1)
+    return reach if reach <= target.reach else reach / 2
+
+
+def _has_rounded_slice(target: Target, shows: Array, step: float) -> bool:
+    """Whether, along some mode, the first slice with entries that `shows` marks seems to be from an earlier write."""
+    if not step or not shows.any():
+        return False
+    for mode in range(shows.ndim):
+        place = [shows.any(other_modes(shows.ndim, mode)).argmax()]
+        first = target.values.take(place, mode)[shows.take(place, mode)]
+        rounded = target.value_set.nearest(np.rint(first.astype(np.result_type(first, float)) / step) * step)
+        is_rounded = rounded == first
+        if first.size > FEW_VALUES:  # The ends of the range at the time of that write were clipped too.
+            is_rounded |= (first == first.min()) | (first == first.max())
+        if np.mean(is_rounded) > MOSTLY:
             return True
     return False

@@ -10,7 +10,6 @@ from hosvd._runtime.typing import Array, DType
 
 # Bounds are tightened by this fraction, so that the rounding of a division or a subtraction cannot break them.
 SAFETY = 2**-10
-SHARES_FOR_ROUNDING = 2**-9, 2**-6, 2**-4, 2**-2
 
 
 class Packing(NamedTuple):
@@ -76,9 +75,7 @@ class ValueSet(NamedTuple):
             rounding *= 0 if self.grid == Packing() and self.peak < 2**24 else 4
             return (math.floor(min(max(bound - rounding, 0) / spacing, 2**60)) + 0.5) * spacing
         # The true value is one of the candidates, so rounding at most doubles the distance from it.
-        # The share that is given up changes only in large jumps, so that other parts of an array get the same reach.
-        enough = [share for share in SHARES_FOR_ROUNDING if (share - SAFETY / 2) * bound >= rounding]
-        return bound * (1 - min(enough, default=0.5 + SAFETY))
+        return max(bound * (1 - SAFETY) - rounding, bound * (0.5 - SAFETY))
 
     def nearest(self, block: Array) -> Array:
         """The values nearest to a floating `block`, which is overwritten."""
