@@ -245,7 +245,7 @@ def described_field(
         # xarray would do the arithmetic in the integers of such attributes.
         is_safe &= all(np.asarray(encoding.get(key, 0.0)).dtype.kind == "f" for key in PACKING_ATTRIBUTES[:2])
     elif "_Unsigned" not in encoding:
-        is_safe &= np.can_cast(grid.dtype, stored) and packing == Packing()
+        is_safe &= np.can_cast(grid.dtype, stored) and stored.char not in "gG" and packing == Packing()
     if not is_safe:
         stale = {*FILL_ATTRIBUTES, *(RANGE_ATTRIBUTES if packing != Packing() else ())}
         attrs = {key: value for key, value in attrs.items() if key not in stale}

@@ -20,6 +20,7 @@ from hosvd._runtime.typing import PathLike, Shape
 
 NETCDF_SUFFIXES, ZARR_SUFFIX = (".nc", ".nc4"), ".zarr"
 ZARR_CHUNK_BYTES = 8 << 20  # a reader of Zarr decodes whole chunks, so they are smaller than our parts
+NETCDF_TYPES = {"bool": "int8", "float16": "float32"}  # for those that it lacks
 ZARR_GROUP_FILES = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
 
 
@@ -55,6 +56,8 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     }
     for name, variable in dataset.variables.items():
         _mark_gaps(variable, not is_complete.get(name))
+        if not is_zarr:
+            _use_netcdf_types(variable)
         parts = variable.encoding.pop("preferred_chunks", None)
         # xarray chooses the units of times from all their values, and cannot chunk two dimensions of one name.
         is_plain = variable.dtype.kind in "biufc" and 0 < len(set(variable.dims)) == variable.ndim
@@ -68,7 +71,23 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
             _keep_signedness(variable)
         if "char_dim_name" in variable.encoding and name not in dataset.indexes and not is_zarr:
             _keep_width(variable)
+    if not is_zarr:
+        dataset.attrs = _netcdf_attributes(dataset.attrs)
     return dataset
+
+
+def _use_netcdf_types(variable: Any) -> None:
+    variable.attrs = _netcdf_attributes(variable.attrs)
+    if variable.encoding.get("dtype", variable.dtype) == np.float16:
+        variable.encoding["dtype"] = NETCDF_TYPES["float16"]
+
+
+def _netcdf_attributes(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    converted = dict(attrs)
+    for key, value in attrs.items():
+        if isinstance(value, bool | np.generic | np.ndarray) and np.asarray(value).dtype.name in NETCDF_TYPES:
+            converted[key] = np.asarray(value, NETCDF_TYPES[np.asarray(value).dtype.name])[()]
+    return converted
 
 
 def _keep_signedness(variable: Any) -> None:

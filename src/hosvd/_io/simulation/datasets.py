@@ -3,8 +3,10 @@
 import functools
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -93,13 +95,17 @@ def _hdf5_groups(xarray: Any, path: str, stack: ExitStack) -> dict[str, Any]:
     file.visit_links(links.append)
     attributes, arrays, seen = {"": attributes_of(file)}, {}, set()
     for name in links:
-        item = file[name]
+        link = file.get(name, getlink=True)
+        # A soft link to nothing loses no data, but a missing file does.
+        item = file.get(name) if isinstance(link, h5py.SoftLink) else file[name]
         if isinstance(item, h5py.Group):
             attributes[name] = attributes_of(item)
-            if isinstance(file.get(name, getlink=True), h5py.ExternalLink) and item not in seen:
+            if isinstance(link, h5py.ExternalLink) and item not in seen:
                 seen.add(item)
                 item.visit_links(lambda inner, name=name: links.append(f"{name}/{inner}"))
         elif isinstance(item, h5py.Dataset) and item.shape is not None and item not in seen:
+            if h5py.check_ref_dtype(item.dtype):  # References mean nothing outside their file.
+                continue
             seen.add(item)
             check_sources(item)
             marks, dims = attributes_of(item), dimensions_of(item)[0]
@@ -119,14 +125,18 @@ def _assembled(xarray: Any, attributes: dict[str, Any], arrays: dict[str, Variab
     if len(arrays) < 2 and not any(attributes.values()):
         return {}
     variables: dict[str, dict[str, Any]] = {group: {} for group in sorted(attributes)}
-    sizes: dict[tuple[str, str], int] = {}
-    for path, (array, names, attrs) in arrays.items():
+    sizes: dict[PurePosixPath, dict[str, int]] = defaultdict(dict)
+    for path in sorted(arrays, key=lambda path: path.count("/")):
+        array, names, attrs = arrays[path]
         group, name = posixpath.split(path)
+        # A group inherits the dimensions of those above it, so a name must have one size in all of them.
+        lineage = [sizes[above] for above in PurePosixPath(path).parents]
         dims: list[str] = []
         for mode, size in enumerate(array.shape):
             dim = names[mode] or f"dim_{mode}"
-            while dim in dims or sizes.setdefault((group, dim), size) != size:
+            while dim in dims or any(own.get(dim, size) != size for own in lineage):
                 dim += f"_{size}"
+            lineage[0][dim] = size
             dims.append(dim)
         # h5py marks the type of text, which it would otherwise give as bytes.
         is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)

@@ -125,8 +125,10 @@ def attributes_of(dataset: Any) -> dict[str, Any]:
     for name in dataset.attrs.keys() - SCALE_ATTRIBUTES:
         with suppress(TypeError, OSError):  # h5py lacks some of HDF5's types
             value = dataset.attrs[name]
-            if isinstance(value, bytes):
-                found[name] = value.decode(errors="replace")
-            elif np.asarray(np.ravel(value).tolist()).dtype.kind in "biufcSU":
+            items = np.asarray(np.asarray(value).tolist())
+            if items.dtype.kind in "SU":
+                text = np.char.decode(items, errors="replace") if items.dtype.kind == "S" else items
+                found[name] = text.tolist()
+            elif items.dtype.kind in "biufc":
                 found[name] = value
     return dict(sorted(found.items()))
