@@ -251,6 +251,12 @@ def test_steps_are_aligned_by_their_coordinates():
     assert set(x.coords) == {"step", "site", "x", "depth", "height"}
 
 
+def test_a_time_labels_the_steps_whatever_else_varies():
+    for step, day in enumerate(DAYS):
+        xarray.DataArray(X[step], {"altitude": 2.0 + step, "valid": day}, ("y", "x")).to_netcdf(f"{step}.nc")
+    assert read_tensor([f"{step}.nc" for step in range(4)]).labels["step"].equals(DAYS)
+
+
 def test_steps_may_differ_in_their_times_but_not_in_their_grid():
     data = field()
     data[:2].to_netcdf("0.nc"), data[2:].to_netcdf("1.nc")

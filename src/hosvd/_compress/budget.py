@@ -86,9 +86,11 @@ class ErrorBudget:
         return block.region[self.standard.mode] if self.standard else slice(None)
 
     def norms(self, block: SourceBlock) -> Array:
-        if not self.standard:
-            return self.sizes[:, 0] * block.known
-        return self.sizes[:, self.rows(block)] @ known_counts(block.values, block.gaps, self.standard.mode)
+        counts = np.array([block.known])
+        if self.standard:
+            counts = known_counts(block.values, block.gaps, self.standard.mode)
+        norms: Array = self.sizes[:, self.rows(block)] @ counts
+        return norms
 
     def allowed(self, block: SourceBlock) -> Array:
         """A part's share of each sum."""

@@ -37,7 +37,8 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
         raise ValueError(
             f"a chunk may have up to {LARGEST_PART:,} entries, got {values.shape}: choose smaller chunks"
         )
-    values, entry_bound = np.atleast_1d(values), min(bounds.largest, bounds.rms)
+    values = np.atleast_1d(values)
+    entry_bound = min(bounds.largest, bounds.rms)
     with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
         unwritten = _last_slices(is_fill)
@@ -129,8 +130,8 @@ def _fixed_reach(target: Target) -> float:
 
 def _has_rounded_slice(target: Target, shows: Array, step: float) -> bool:
     """Whether, along some mode, the first slice with entries that `shows` marks seems to be from an earlier write."""
-    if not step or not shows.any():
-        return False
+    if not step or not shows.any():  # Nothing tells, but a model would not help such values either.
+        return True
     for mode in range(shows.ndim):
         place = [shows.any(other_modes(shows.ndim, mode)).argmax()]
         first = target.values.take(place, mode)[shows.take(place, mode)]

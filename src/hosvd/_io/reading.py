@@ -177,7 +177,7 @@ class _Reader(NamedTuple):
                         f"{os.fspath(path)!r} is in {units!r}, but {other!r} is in {first!r}. {BY_POSITION}"
                     )
             return as_step(path, functools.partial(self.array, os.path.abspath(path), variable), x)
-        if not variable or len(set(variable)) < len(variable):
+        if not 0 < len(set(variable)) == len(variable):
             raise ValueError(f"variable must name each array once, got {variable!r}")
         parts = [self._replace(needs_names=True).variables(path, name, is_step=is_step) for name in variable]
         labels = Labels.from_json({"name": "variable", "dtype": "object", "values": list(variable)})

@@ -67,7 +67,8 @@ def stack(parts: Iterable[tuple[str, Any]], labels: Labels) -> FileArray:
         labels = labels.renamed(labels.name + "_")
     varying = [key for key in singles[0] if key not in coords and all(key in own for own in singles)]
     if varying and labels.positional:
-        values = [own[varying[0]] for own in singles]
+        times = [key for key in varying if _is_time(key, singles[0][key].set_dims(key).to_index())]
+        values = [own[(times or varying)[0]] for own in singles]
         coords[labels.name] = type(values[0]).concat(values, labels.name)
         labels = Labels(labels.name, coords[labels.name].to_index())
     array = lazy.stack(arrays, files_of(arrays))
@@ -112,9 +113,12 @@ def _aligned(name: str, part: FileArray, other: str, reference: FileArray) -> Fi
 
 def _may_differ(labels: Labels) -> bool:
     """Steps are expected to differ in their times, and in any mode that has just one index."""
-    name = str(labels.name).lower()
-    is_time = name == "t" or "time" in name or any(hasattr(label, "year") for label in labels.values[:1])
-    return is_time or len(labels) == 1
+    return _is_time(labels.name, labels.values) or len(labels) == 1
+
+
+def _is_time(name: Hashable, values: Any) -> bool:
+    name = str(name).lower()
+    return name == "t" or "time" in name or any(hasattr(value, "year") for value in values[:1])
 
 
 def _in_common(first: FileArray, second: FileArray) -> FileArray:
