@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES
+from hosvd._arrays.libraries import opened_netcdf
 from hosvd._compress.description import Description, is_ragged, path_of
 from hosvd._model.outputs import WriteFailures, check_room, would_lose, zarr_store
 from hosvd._runtime.files import replacing
@@ -19,6 +20,7 @@ from hosvd._runtime.typing import PathLike, Shape
 
 NETCDF_SUFFIXES, ZARR_SUFFIX = (".nc", ".nc4"), ".zarr"
 ZARR_CHUNK_BYTES = 8 << 20  # a reader of Zarr decodes whole chunks, so they are smaller than our parts
+NETCDF_TYPES = {"bool": "int8", "float16": "float32"}  # for those that it lacks
 ZARR_GROUP_FILES = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
 
 
@@ -54,6 +56,8 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     }
     for name, variable in dataset.variables.items():
         _mark_gaps(variable, not is_complete.get(name))
+        if not is_zarr:
+            _use_netcdf_types(variable)
         parts = variable.encoding.pop("preferred_chunks", None)
         # xarray chooses the units of times from all their values, and cannot chunk two dimensions of one name.
         is_plain = variable.dtype.kind in "biufc" and 0 < len(set(variable.dims)) == variable.ndim
@@ -61,16 +65,29 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
             sizes = {dim: min(parts[dim], size) for dim, size in variable.sizes.items()}
             variable.data = variable.chunk(sizes, name=str(name)).data
             if is_zarr:
-                variable.encoding["chunks"] = _zarr_chunks(
-                    tuple(sizes.values()), variable.shape, variable.dtype.itemsize
-                )
-        if "_Unsigned" in variable.encoding and all(
-            variable.encoding.get(key) is None for key in FILL_ATTRIBUTES
-        ):
+                variable.encoding["chunks"] = _zarr_chunks(variable, tuple(sizes.values()))
+        has_mark = any(variable.encoding.get(key) is not None for key in FILL_ATTRIBUTES)
+        if "_Unsigned" in variable.encoding and not has_mark:
             _keep_signedness(variable)
         if "char_dim_name" in variable.encoding and name not in dataset.indexes and not is_zarr:
             _keep_width(variable)
+    if not is_zarr:
+        dataset.attrs = _netcdf_attributes(dataset.attrs)
     return dataset
+
+
+def _use_netcdf_types(variable: Any) -> None:
+    variable.attrs = _netcdf_attributes(variable.attrs)
+    if variable.encoding.get("dtype", variable.dtype) == np.float16:
+        variable.encoding["dtype"] = NETCDF_TYPES["float16"]
+
+
+def _netcdf_attributes(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    converted = dict(attrs)
+    for key, value in attrs.items():
+        if isinstance(value, bool | np.generic | np.ndarray) and np.asarray(value).dtype.name in NETCDF_TYPES:
+            converted[key] = np.asarray(value, NETCDF_TYPES[np.asarray(value).dtype.name])[()]
+    return converted
 
 
 def _keep_signedness(variable: Any) -> None:
@@ -98,26 +115,25 @@ def _keep_width(variable: Any) -> None:
 def _mark_gaps(variable: Any, may_have_gaps: bool) -> None:
     """xarray would add a fill value to all floats, and refuses two marks that differ."""
     encoding = variable.encoding
-    marks = [encoding.get(key) for key in FILL_ATTRIBUTES]
-    if marks[1] is not None and (
-        np.size(marks[1]) > 1
-        or (marks[0] is not None and not np.array_equal(marks[0], marks[1], equal_nan=True))
-    ):
+    fill, missing = encoding.get("_FillValue"), encoding.get("missing_value")
+    if missing is None:
+        if "_FillValue" not in variable.attrs and not may_have_gaps:
+            encoding.setdefault("_FillValue", None)
+    elif np.size(missing) > 1 or (fill is not None and not np.array_equal(fill, missing, equal_nan=True)):
         variable.attrs["missing_value"] = encoding.pop("missing_value")
-        encoding.setdefault("_FillValue", np.ravel(marks[1])[0])
-    elif "_FillValue" not in variable.attrs and (marks[1] is not None or not may_have_gaps):
+        encoding.setdefault("_FillValue", np.ravel(missing)[0])
+    elif "_FillValue" not in variable.attrs:
         encoding.setdefault("_FillValue", None)
 
 
-def _zarr_chunks(part_shape: Shape, shape: Shape, itemsize: int) -> Shape:
+def _zarr_chunks(variable: Any, part_shape: Shape) -> Shape:
     """Smaller than a part along the first modes, and never across two parts."""
     chunks = list(part_shape)
     for mode, step in enumerate(part_shape):
-        most = max(1, ZARR_CHUNK_BYTES * step // (math.prod(chunks) * itemsize))
-        if most < step:
-            chunks[mode] = (
-                most if step == shape[mode] else next(n for n in range(most, 0, -1) if step % n == 0)
-            )
+        most = max(1, ZARR_CHUNK_BYTES * step // (math.prod(chunks) * variable.dtype.itemsize))
+        chunks[mode] = min(most, step)
+        while step < variable.shape[mode] and step % chunks[mode]:
+            chunks[mode] -= 1
     return tuple(chunks)
 
 
@@ -147,10 +163,7 @@ def write_netcdf(groups: Mapping[str, Any], path: PathLike) -> None:
             )
         if Path(path).stat().st_size:
             try:
-                # As a memory map, the file shares nothing with a handle that the user has open, which may crash HDF5.
-                with require("netCDF4", "a netCDF file").Dataset(
-                    "old", memory=np.memmap(path, np.uint8, "r")
-                ) as old:
+                with opened_netcdf(path) as old:
                     names = _netcdf_names(old)
             except (OSError, ValueError) as error:
                 raise would_lose(path, "it exists and is not netCDF, so its contents") from error
@@ -200,9 +213,8 @@ def _add_netcdf_group(file: Path, path: str, dataset: Any) -> None:
 
 def _write_zarr(groups: Mapping[str, Any], path: PathLike) -> None:
     if Path(path).exists():
-        _check_no_others(
-            path, _zarr_names(Path(path), groups) if Path(path).is_dir() else [Path(path).name], groups
-        )
+        names = _zarr_names(Path(path), groups) if Path(path).is_dir() else [Path(path).name]
+        _check_no_others(path, names, groups)
     failures = WriteFailures()
     with replacing(path, folder=True) as partial, failures.raised():
         for group, dataset in groups.items():
