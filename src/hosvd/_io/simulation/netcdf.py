@@ -11,7 +11,7 @@ from hosvd._arrays.libraries import netcdf_array, opened_netcdf, read_stored_num
 from hosvd._arrays.regions import Region
 from hosvd._io.binary import damage_reported
 from hosvd._io.simulation.array import FileArray
-from hosvd._io.simulation.classic import mapped_variables
+from hosvd._io.simulation.classic import check_complete
 from hosvd._io.simulation.variables import FileFormat, Variable, chosen_name, coordinates_of, file_array
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import PathLike
@@ -31,7 +31,7 @@ def read_netcdf(path: PathLike, variable: str | None) -> FileArray:
             if each.shape and holds_numbers(each.dtype) and not is_ragged(each)
         }
         name = chosen_name(path, variable, shapes)
-        read = functools.partial(_read_classic if file.disk_format == "NETCDF3" else _read, absolute, name)
+        read = functools.partial(_read, absolute, name)
         stored = replace(netcdf_array(variables[name], (absolute,)), read=read)
         coordinates = coordinates_of(name, variables, _described)
         default_fill = netcdf_fill(stored.dtype)
@@ -51,15 +51,10 @@ def _read(path: str, name: str, region: Region) -> Any:
         return read_stored_numbers(file[name], region)
 
 
-def _read_classic(path: str, name: str, region: Region) -> Any:
-    values = mapped_variables(path)[name][region]
-    return values.astype(values.dtype.newbyteorder("="))
-
-
 def checked_variables(path: PathLike, file: Any) -> dict[str, Any]:
     """Those of an open file by their paths. A classic file that has been cut off is refused."""
     if file.disk_format == "NETCDF3":
-        mapped_variables(path)
+        check_complete(path, list(file.variables.values()))
     return dict(_variables_of(file, ""))
 
 
