@@ -20,6 +20,7 @@ from hosvd._objectives.prior import RowPrior
 from hosvd._objectives.shrinkage import first_posterior
 from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
+from hosvd._operands.observed.base import WeightedOperand
 from hosvd.losses import Loss
 
 Fit: TypeAlias = Iterate[Components]
@@ -126,6 +127,10 @@ class CPObjective(Objective[Components]):
     def _first(self, start: Components) -> Fit:
         """As much of `measured` as the first sweep needs."""
         return self.measured(start)
+
+    def working(self, now: Fit) -> WeightedOperand:
+        """The weighted least-squares problem that stands in for the loss at this iterate."""
+        return self.operand.weighted()
 
     def filling(self, now: Fit) -> Fit:
         """The iterate as one whose sweeps fill the gaps, if that is quicker."""

@@ -19,7 +19,7 @@ from hosvd._linalg.deferred import computed, deferred, kept
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.loss_options import is_squares
@@ -86,9 +86,33 @@ class Growth:
             return self._keeping_noise(revised(self._adopted(given)))
         centred = self._centred() if self._slice_levels and not is_scarce(self._whole, self.rank) else None
         stage = self._grown(revised(self._adopted(centred)) if centred else self._level, revised)
+        stage = self._completed(stage, revised)
         if learns_noise and is_scarce(self._whole, self.rank) and (rival := self._standardised()):
             stage = rival if self._whole.collectives.agreed(rival.evidence() < stage.evidence()) else stage
         return self._keeping_noise(stage)
+
+    def _completed(self, stage: Stage, revised: Callable[[Stage], Stage]) -> Stage:
+        """A start on a sample, in which the residual's singular vectors have replaced components that do little.
+
+        Sweeps on all the data would find a missing component too, but they take long over it, and cost far more.
+        """
+        operand, first = stage.objective.operand, stage
+        is_sample = operand.observed < self._whole.observed
+        for _ in range(self.rank if is_sample and not stage.objective.constraints.fixed else 0):
+            objective, fit, noise = stage
+            (weights, factors), distance = fit.state, fit.residuals.noise * math.prod(operand.shape)
+            parts = own_parts(factors, weights)
+            if operand.collectives.agreed(parts.min() ** 2 > distance):
+                break
+            kept = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
+            new = self._along_residual(objective.working(fit), fit.state, 1)
+            start = _joined(Components(weights[kept], [factor[:, kept] for factor in factors]), new)
+            fit = settled(objective, objective.measured(start), start.weights)
+            goal = stage.fit.objective * (1 - STAGE_TOL - objective.unknowns(1) / operand.observed)
+            if not operand.collectives.agreed(fit.objective < goal):
+                break
+            stage = Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
+        return stage if stage is first else self._relearnt(stage, revised)
 
     def _standardised(self) -> Stage | None:
         """A start that is grown on slices of one size, if some are much larger, and then learns their noise.
@@ -310,19 +334,20 @@ class Growth:
     def _new(self, objective: CPObjective, found: Components | None, count: int) -> Components:
         """Components to add to those `found`: singular vectors of the residual at their turn, and otherwise random.
 
-        Those would make a spread tensor trade entries, and follow outliers or the noise of few observations.
+        Those would follow outliers, or the noise of few observations.
         """
-        new, operand = self._drawn(count), objective.operand.weighted()
-        if (
-            self._turn != (found is not None)
-            or operand.is_spread
-            or self._fits_noise
-            or not is_squares(objective.loss)
-        ):
+        operand = objective.operand.weighted()
+        if self._turn != (found is not None) or self._fits_noise or not is_squares(objective.loss):
+            return self._drawn(count)
+        return self._along_residual(operand, found, count)
+
+    def _along_residual(self, operand: WeightedOperand, found: Components | None, count: int) -> Components:
+        new = self._drawn(count)
+        if operand.is_spread:  # Singular vectors would make the processes trade entries.
             return new
         for factor, vectors in zip(new.factors, _residual_vectors(operand, found, count), strict=True):
             factor[:, : vectors.shape[1]] = vectors
-        return objective.constraints.impose(with_unit_columns(new.factors, operand.dtype, new.weights))
+        return self._objective.constraints.impose(with_unit_columns(new.factors, operand.dtype, new.weights))
 
     def _drawn(self, count: int) -> Components:
         """New components, without weight."""

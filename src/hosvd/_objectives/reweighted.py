@@ -109,7 +109,6 @@ class Reweighted(CPObjective):
         return self.scaled(root_dispersion * self.operand.scale).squares_per_loss
 
     def working(self, now: Fit) -> WeightedOperand:
-        """The weighted least-squares problem that stands in for the loss at this iterate."""
         return self.operand.changed(
             functools.partial(self.scaled(now.residuals.unit).working, CPValues(*now.state))
         )
