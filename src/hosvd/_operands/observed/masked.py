@@ -76,10 +76,11 @@ class MaskedOperand(WeightedOperand):
         return DenseOperand(self.weights if is_ready else self._entrywise(lambda same: same, self.weights))
 
     def weight_sums(self, factors: Factors, mode: int) -> Array:
-        tensor = self._weight_tensor
-        return tensor.mttkrp(
-            [f.astype(np.result_type(f, self.dtype), copy=False) for f in factors], mode
-        ).real
+        alike = [factor.astype(np.result_type(factor, self.dtype), copy=False) for factor in factors]
+        return self._weight_mttkrp(alike, mode).real
+
+    def _weight_mttkrp(self, factors: Factors, mode: int) -> Array:
+        return self._weight_tensor.mttkrp(factors, mode)
 
     def _drawn(self, count: int) -> WeightedOperand | None:
         """Only a sample that makes a sweep several times cheaper is worth its poorer start."""
@@ -113,8 +114,7 @@ class MaskedOperand(WeightedOperand):
             return self._moments.of_all(sources, compute, other) if width <= step else compute()
 
         runs = [slice(start, start + step) for start in range(0, width, step)]
-        mttkrp = self._weight_tensor.mttkrp
-        sums = np.hstack([mttkrp([moments(m, run) for m in range(order)], mode) for run in runs])
+        sums = np.hstack([self._weight_mttkrp([moments(m, run) for m in range(order)], mode) for run in runs])
         equations = NormalEquations(
             _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
         )

@@ -1,7 +1,7 @@
 """Sets of a tensor's cells that are spread evenly, and over which a CP model is summed without visiting them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,8 @@ from hosvd._linalg.products import in_double, row_gram
 from hosvd._runtime.typing import Array, Shape
 
 FOLDS = 5
+STEPS = np.arange(FOLDS)
+SUMS, DIFFERENCES = (STEPS[:, None] + STEPS) % FOLDS, (STEPS[:, None] - STEPS) % FOLDS
 
 
 @dataclass(frozen=True)
@@ -57,28 +59,24 @@ class Cells:
 
     def row_sums(self, factors: Sequence[Array], mode: int) -> Array:
         """For each slice along `mode`, the sum over its cells in the set of the other factors' rows' product."""
-        sums: Array = self._by_group(factors, mode, lambda rows: rows.sum(0))[self.groups[mode]]
-        return sums
+        others = (m for m in range(len(factors)) if m != mode)
+        sums: Array = self._by_group(
+            (self.groups[m] == STEPS[:, None]) @ in_double(factors[m]) for m in others
+        )
+        return sums.take(self.groups[mode], 0)
 
     def grams(self, factors: Sequence[Array], mode: int) -> Array:
         """The Gram matrix of those products of rows. There is one for each group, whose slices all share it."""
-        return self._by_group(factors, mode, lambda rows: row_gram(rows.T))
+        others = (m for m in range(len(factors)) if m != mode)
+        return self._by_group(
+            np.array([row_gram(factors[m][self.groups[m] == group].T) for group in STEPS]) for m in others
+        )
 
-    def _by_group(self, factors: Sequence[Array], mode: int, total: Callable[[Array], Array]) -> Array:
-        """A sum of products over a block of cells is the product of each mode's `total` over its rows in the block.
+    def _by_group(self, totals: Iterable[Array]) -> Array:
+        """A sum of products over a block of cells is the product of the modes' `totals` over their rows in the block.
 
-        Groups add up modulo FOLDS, so the blocks are collected by a cyclic convolution of the modes' totals.
+        Groups add up modulo FOLDS, so the blocks are collected by a cyclic convolution of those totals.
         """
-        steps = np.arange(FOLDS)
-
-        def totals(other: int) -> Array:
-            factor = in_double(factors[other])
-            parts = [factor[self.groups[other] == group] for group in steps]
-            return np.array([total(rows if len(rows) else 0 * factor[:1]) for rows in parts])
-
-        def convolved(first: Array, second: Array) -> Array:
-            sums: Array = (first[(steps[:, None] - steps) % FOLDS] * second).sum(1)
-            return sums
-
-        others = functools.reduce(convolved, (totals(m) for m in range(len(factors)) if m != mode))
-        return np.tensordot(self.folds[(steps[:, None] + steps) % FOLDS], others, 1)
+        others = functools.reduce(lambda first, second: (first.take(DIFFERENCES, 0) * second).sum(1), totals)
+        sums: Array = self.folds[SUMS] @ others.reshape(FOLDS, -1)
+        return sums.reshape(others.shape)

@@ -44,8 +44,12 @@ class DenseCellsOperand(MaskedOperand):
     def slice_weights(self, mode: int) -> Array:
         return self.cells.slice_sizes(mode)
 
-    def weight_sums(self, factors: Factors, mode: int) -> Array:
+    def _weight_mttkrp(self, factors: Factors, mode: int) -> Array:
         return self.cells.row_sums(factors, mode).conj()
+
+    @property
+    def can_be_filled(self) -> bool:
+        return False  # Exact sweeps cost no more.
 
 
 class SparseCellsOperand(Operand):
