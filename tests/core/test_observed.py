@@ -17,7 +17,7 @@ def test_normal_equations(isa, kind, rank, order, weighted, rng):
     variances = {mode: rng.random((6, rank)) for mode in factors}
     values, roots = normal(rng, (400, 1), kind), rng.random((400, 1)) if weighted else np.ones((400, 1))
     records = np.hstack([(values * roots).view(float), roots[:, :weighted]])
-    packed = {mode: observed.PackedRows(factors[mode], variances[mode], 1) for mode in factors}
+    packed = {mode: observed.PackedRows(factors[mode], variances[mode], 1, 2) for mode in factors}
     found = observed.normal_equations(coords, records, starts, packed, 3)
 
     rows = np.prod([factor[coords[:, mode]] for mode, factor in factors.items()], 0)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from oracles import random_cp, relative, with_noise
+from scipy.sparse import coo_array
 
-from hosvd import CPD
+from hosvd import CP, CPD, Observed
 
 SHAPE = 30, 28, 26
 
@@ -69,3 +70,17 @@ def test_a_mask_counts_only_by_its_truth_whatever_its_bytes_and_layout(loss, rng
     assert np.array_equal(first.to_dense(), second.to_dense())
     assert other.view(np.uint8).max() == 255
     assert other.flags.writeable
+
+
+@pytest.mark.filterwarnings("ignore:.*max_iter")
+@pytest.mark.parametrize(
+    ("loss", "seed"),
+    [("squares", 0), ("squares", 1), ("squares", 2), ("huber", 0), ("huber", 1), ("huber", 2)],
+)
+def test_a_start_on_a_sample_of_plentiful_data_has_every_component(loss, seed):
+    """Sweeps on all the data take dozens of iterations to find one that is missing, if they ever do."""
+    rng, shape = np.random.default_rng(seed), (150, 150, 150)
+    truth = CP(np.ones(10), [rng.standard_normal((size, 10)) for size in shape])
+    points = tuple(rng.integers(150, size=(3, 130_000)))
+    x = Observed(coo_array((with_noise(rng, truth.to_dense(points), 0.1), points), shape=shape))
+    assert CPD(10, loss=loss, starts=1, max_iter=12).fit(x).relative_error < 0.11

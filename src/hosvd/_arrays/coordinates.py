@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import scipy
 
+from hosvd._core.entries import count_outside
 from hosvd._runtime.optional import is_instance
+from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
 
 MOST_SLICES = 2**31 - 1  # the kernels count them in 32 bits
@@ -42,9 +44,8 @@ def with_unit_mode(x: "scipy.sparse.coo_array", mode: int) -> "scipy.sparse.coo_
 def check_coordinates(points: Sequence[Array], shape: Shape, name: str) -> None:
     """The kernels trust the coordinates, and a sparse array's may have been changed since it checked them."""
     for mode, (positions, size) in enumerate(zip(points, shape, strict=True)):
-        # Without its sign, a negative number is above all the others of its type.
-        unsigned = positions.view(positions.dtype.str.replace("i", "u"))
-        if len(positions) and int(unsigned.max()) > min(size - 1, np.iinfo(positions.dtype).max):
+        usual = np.require(positions, np.int32 if positions.dtype == np.int32 else np.int64, "A")
+        if count_outside(usual, size, thread_count()):
             raise ValueError(
                 f"{name} has coordinates outside range({size}) in mode {mode}: correct its shape"
             )

@@ -1,7 +1,7 @@
 """Ordering and moving the entries of a sparse tensor: rows of 32-bit coordinates, each with a few doubles."""
 
 from cython.parallel cimport prange
-from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from hosvd._core.machine cimport team
@@ -21,6 +21,10 @@ cdef extern from * nogil:
     #endif
     """
     void prefetch_for_writing(const void* address)
+
+ctypedef fused integer:
+    int32_t
+    int64_t
 
 cdef Py_ssize_t SERIAL_ENTRIES = tuning.SORT_SERIAL_ENTRIES
 
@@ -185,6 +189,15 @@ def split_fibres(const int32_t[:, ::1] coords, values, const int8_t[::1] heads, 
             for entry in range(size * piece // threads, size * (piece + 1) // threads):
                 sums[0, entry] += sums[k, entry]
     return np.array(sums[0]), kept_coords, kept_values
+
+
+def count_outside(const integer[:] indices, int64_t size, int threads):
+    """How many of the indices are not in range(size)."""
+    cdef Py_ssize_t count = indices.shape[0], outside = 0, i
+    threads = threads if count > SERIAL_ENTRIES else 1
+    for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
+        outside += <uint64_t>indices[i] >= <uint64_t>size
+    return outside
 
 
 cdef inline void copy_row(char* to, const char* source, Py_ssize_t length) noexcept nogil:

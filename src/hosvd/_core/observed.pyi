@@ -3,7 +3,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 class PackedRows:
-    def __init__(self, factor: NDArray[Any], variances: NDArray[Any] | None, spare: int) -> None: ...
+    def __init__(
+        self, factor: NDArray[Any], variances: NDArray[Any] | None, spare: int, threads: int
+    ) -> None: ...
 
 def normal_equations(
     coords: NDArray[Any],

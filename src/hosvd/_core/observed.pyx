@@ -37,6 +37,7 @@ cdef extern from "loops/observed.h" nogil:
 
     const observed_loops* observed_select(int isa, size_t real_bytes)
 
+cdef Py_ssize_t PACKING_ENTRIES = tuning.PACKING_SERIAL_ENTRIES
 cdef Py_ssize_t SERIAL_WORK = tuning.SPARSE_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.OBSERVED_BATCH_WORK
 
@@ -48,20 +49,26 @@ cdef class PackedRows:
     cdef const double* rows
     cdef Py_ssize_t rank, width, parts, uncertain
 
-    def __init__(self, factor, variances, Py_ssize_t spare):
+    def __init__(self, factor, variances, Py_ssize_t spare, int threads):
         """Each plane of a row has room for `spare` more numbers."""
         check_floating(factor)
         self.rank, self.parts, self.uncertain = factor.shape[1], 1 + (factor.dtype.kind == "c"), variances is not None
         self.width = round_up(self.rank + spare, observed_select(active_isa(), 8).lanes)
         planes = [factor.real, factor.imag] if self.parts == 2 else [factor]
         planes += [variances] if self.uncertain else []
-        size = len(factor) * len(planes) * self.width
-        self.memory = (np.empty if self.width == self.rank else np.zeros)(size + 8)
-        cdef char* first = data_of(self.memory)
-        self.rows = <const double*>cache_aligned(first)
-        rows = self.memory[self.rows - <const double*>first:][:size].reshape(len(factor), len(planes), self.width)
-        for place, plane in enumerate(planes):
-            rows[:, place, :self.rank] = plane
+        cdef Py_ssize_t count = len(factor), pitch = len(planes) * self.width, place, i, r
+        cdef const double[:, :] plane
+        self.memory = np.empty(count * pitch + 8)
+        cdef double* rows = <double*>cache_aligned(data_of(self.memory))
+        self.rows = rows
+        threads = threads if count * pitch > PACKING_ENTRIES else 1
+        for place in range(len(planes)):
+            plane = np.asarray(planes[place], float)
+            if plane.shape[0] != count or plane.shape[1] != self.rank:
+                raise ValueError("the factor and its variances differ in shape")
+            for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
+                for r in range(self.width):
+                    rows[i * pitch + place * self.width + r] = plane[i, r] if r < self.rank else 0
 
 
 cdef int describe(observed_job* job, const int32_t[:, ::1] coords, const double[:, ::1] records,

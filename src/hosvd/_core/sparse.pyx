@@ -54,6 +54,7 @@ cdef extern from "loops/sparse.h" nogil:
 
     const sparse_loops* sparse_select(int isa, size_t real_bytes)
 
+cdef Py_ssize_t PACKING_ENTRIES = tuning.PACKING_SERIAL_ENTRIES
 cdef Py_ssize_t SERIAL_WORK = tuning.SPARSE_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.SPARSE_BATCH_WORK
 cdef Py_ssize_t ENTRY_WORK = tuning.SPARSE_ENTRY_WORK
@@ -101,7 +102,7 @@ cdef class Packed:
             return
         self.memory = aligned_empty(count, self.stride // self.parts, self.dtype)
         self.rows = rows_of(self.memory)
-        threads = threads if count * self.stride > SERIAL_WORK else 1
+        threads = threads if count * self.stride > PACKING_ENTRIES else 1
         for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
             self.loops.pack(source + (i if every else chosen[i]) * length, self.rank, self.parts, conjugate,
                             self.rows + i * self.stride * self.real_bytes)

@@ -25,6 +25,7 @@ MATVEC_THREAD_BYTES = 1 << 19  # each thread's share of the matrix in a product 
 SOLVE_SERIAL_WORK = 50_000  # multiplications in solving the normal equations of many rows
 LOSS_SERIAL_ENTRIES = 8192  # entries at which a loss is evaluated
 SPARSE_SERIAL_WORK = 200_000  # multiplications of a sum over sparse or observed entries
+PACKING_SERIAL_ENTRIES = 20_000  # of a factor that is copied for such a sum
 SORT_SERIAL_ENTRIES = 20_000  # each thread's share of the entries that are sorted or compared
 ENTRYWISE_SERIAL_ENTRIES = 1 << 17  # below this, recording a formula costs more than it saves
 NODES_SERIAL_WORK = 100_000  # multiplications of one step of all the nodes of a cluster

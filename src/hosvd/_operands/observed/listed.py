@@ -149,7 +149,7 @@ class ListedOperand(WeightedOperand):
         for other in (m for m in range(len(factors)) if m != mode):
             factor, variance = factors[other], variances[other] if variances else None
             sources = [factor] if variance is None else [factor, variance]
-            pack = functools.partial(kernel.PackedRows, factor, variance, 1)
+            pack = functools.partial(kernel.PackedRows, factor, variance, 1, thread_count())
             packed[other] = self._packed.of_all(sources, pack, other)
         slices = self.slices(mode)
         sums = kernel.normal_equations(*slices.entries[:2], slices.runs(rows), packed, thread_count())
@@ -174,7 +174,7 @@ class ListedOperand(WeightedOperand):
             )
             places, packed = (
                 np.arange(len(coords), dtype=np.int32)[:, None],
-                {0: kernel.PackedRows(matrix, None, 1)},
+                {0: kernel.PackedRows(matrix, None, 1, thread_count())},
             )
             starts = runs[first : last + 1] - runs[first]
             parts.append(kernel.normal_equations(places, records, starts, packed, thread_count())[:2])
