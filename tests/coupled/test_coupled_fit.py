@@ -254,3 +254,15 @@ def test_spare_components_of_an_exact_block_do_not_spoil_subjects_that_it_lacks(
     assert np.count_nonzero(block.weights) == 2
     assert np.abs(block.to_dense() - x)[::5].max() < (1e-8 + 10 * noise) * x.max()
     assert np.isfinite(block.project(x[:2], 0)).all()
+
+
+@pytest.mark.parametrize("seed", [3, 8])
+def test_a_small_noisy_table_is_no_reason_to_drop_a_component(seed):
+    rng = np.random.default_rng(seed)
+    a, b, c, d, e = (rng.standard_normal((size, 3)) for size in (20, 9, 8, 6, 1))
+    clean = cp_dense(np.array([1, 1, 0.2]), [a, b, c])
+    blocks = [clean + 0.3 * rng.standard_normal(clean.shape), a[:, :2] @ d[:, :2].T]
+    blocks.append(a @ e.T + 2 * rng.standard_normal((20, 1)))
+    model = CoupledCPD(3).fit(blocks, [("i", "j", "k"), ("i", "l"), ("i", "m")])
+    assert np.all(model.blocks[0].weights)
+    assert model.blocks[1].relative_error < 0.01

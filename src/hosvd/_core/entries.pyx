@@ -67,7 +67,7 @@ cdef void move_piece(const int32_t* coords, const double* values, Py_ssize_t ord
 def sort(const int32_t[:, ::1] coords, values, Py_ssize_t column, Py_ssize_t size, int threads):
     """Copies of the entries in stable order of one column, whose keys lie in range(size), by counting.
 
-    With them comes the place at which each key begins, and then their number.
+    With them comes the place at which each key begins, followed by the number of entries.
     """
     cdef Py_ssize_t count = coords.shape[0], order = coords.shape[1], piece, key, place, run
     if values.dtype != np.float64 and values.dtype != np.complex128:

@@ -1,4 +1,4 @@
-"""Sums that a kernel's tasks make apart. Their number grows with the threads, so those also clear them and add them."""
+"""Clearing and adding the partial sums of a kernel's tasks. Both are threaded, since more threads make more sums."""
 
 from cython cimport floating
 from cython.parallel cimport prange

@@ -42,7 +42,7 @@ class CoupledCPD(IterativeSolver):
     Parameters
     ----------
     rank : int
-        The number of components, counting those that only some blocks have.
+        The number of components, counting those that only some blocks have. A spare one may end with weights of 0.
     nonnegative : bool, name or sequence of names
         True, or the names whose factors must be non-negative.
     penalties : dict of name to penalty, optional
@@ -55,7 +55,7 @@ class CoupledCPD(IterativeSolver):
         A lone block, or blocks with `block_weights`, are shrunk only where `CPD` would be, or if one lacks some labels.
     starts : int, optional
         How many starts to try. Up to half are made from one block's own CP model each, and the others are random. By
-        default from 3 to 8, to suit the size of the problem.
+        default one if a tensor settles all the components, and otherwise from 3 to 8, to suit the size of the problem.
     rng : int, numpy.random.Generator or None
         The seed of the random starts; None draws a fresh one.
     max_iter, tol, callback, checkpoint, checkpoint_seconds, threads, progress

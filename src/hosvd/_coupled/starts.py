@@ -28,7 +28,7 @@ from hosvd._runtime.typing import Array
 # Priors and noise that were learnt from random factors would keep a block unexplained. So a start first takes up to so
 # many sweeps in which all blocks count alike, to this tolerance.
 WARM_SWEEPS, WARM_TOL = 30, 1e-3
-SIMPLER_SWEEPS = 150  # Blocks that share few rows take about 100 to become exact.
+SIMPLER_SWEEPS, SIMPLER_TOL = 150, 1e-5  # Blocks that share few rows take about 100 sweeps to become exact.
 
 
 @dataclass
@@ -71,11 +71,11 @@ class CoupledStarts(Starts[Coupling]):
             return starts, False
         models = dict(self._models)
         first = starts[0]()
-        is_enough = all(map(self._is_nearly_alone, self.objective.terms, models.values(), first.residuals))
+        is_enough = all(map(self._fits_as_if_alone, self.objective.terms, models.values(), first.residuals))
         return [lambda: first, *starts[1:]][: 1 if is_enough else None], is_enough
 
     def _needs_every_component(self, k: int) -> bool:
-        """Whether a block is a tensor whose own model no start could spare a component of."""
+        """Whether a block is a tensor, and each component of its own model explains more than that model leaves."""
         term, model = self.objective.terms[k], self._models.get(k)
         if model is None or len(term.operand.shape) < 3 or is_scarce(term.operand, self.rank):
             return False
@@ -83,7 +83,7 @@ class CoupledStarts(Starts[Coupling]):
         least = max(distance, NEARLY_EXACT**2 * term.total_squares)
         return bool(own_parts(model.factors, model.weights).min() ** 2 > least)
 
-    def _is_nearly_alone(self, term: CoupledTerm, own: Components, coupled: TermMisfit) -> bool:
+    def _fits_as_if_alone(self, term: CoupledTerm, own: Components, coupled: TermMisfit) -> bool:
         """Whether a block loses no more by the coupling than its `own` model gained by fitting noise."""
         observed = term.operand.observed
         noise = plain_noise(term.misfit(own).squares, term.objective.unknowns(self.rank), observed)
@@ -101,19 +101,22 @@ class CoupledStarts(Starts[Coupling]):
         """A fresh fit with a component fewer, if some block is nearly exact.
 
         Hardly anything is then shrunk. A spare component lives on as a mixture of the others, and the rows that only
-        a table has are no longer determined. Of 150 problems, 24 failed without this restart, and 3 with it.
+        a table has are no longer determined. Of 150 problems, 24 failed without this restart, and 7 with it.
         """
-        objective, errors = self.objective, [misfit.error for misfit in now.residuals]
-        fewer, rank = copy.copy(self), now.state.weights.shape[1] - 1
+        objective, errors = self.objective, np.array([misfit.error for misfit in now.residuals])
+        rank = now.state.weights.shape[1] - 1
         has_penalties = any(type(update) not in (Update, Positive) for update in objective.updates)
-        if not (now.learnt and min(errors) < NEARLY_EXACT and rank) or has_penalties:
+        if not (now.learnt and errors.min() < NEARLY_EXACT and rank) or has_penalties:
             return
-        # The noisiest block sets the least noise of the others, so what a component gains there by chance counts fully.
-        noisiest = objective.terms[errors.index(max(errors))].operand
-        is_exact = now.error <= negligible_error(objective.dtype)
-        slack = EXACT_SLACK if is_exact else sum(noisiest.shape) / noisiest.observed
+        fewer = copy.copy(self)
         fewer.rank, fewer._models = rank, {}
-        yield Restart(fewer.guesses(1)[0][0], SIMPLER_SWEEPS, slack)
+        rule = StoppingRule(SIMPLER_TOL, objective.dtype, True)
+        rival = Run(objective, fewer.guesses(1)[0][0], rule).until_converged(SIMPLER_SWEEPS)
+        # Each block may lose what one component gains by chance. An exact one is only as exact as the others let it be.
+        by_chance = np.array([sum(term.operand.shape) / term.operand.observed for term in objective.terms])
+        least = max(EXACT_SLACK * negligible_error(objective.dtype), NEARLY_EXACT * errors.max())
+        if np.all([misfit.error for misfit in rival.residuals] <= errors * (1 + by_chance) + least):
+            yield Restart(lambda: rival._replace(objective=math.inf), sweeps=1, slack=math.inf)
 
     def _drawn(self) -> Coupling:
         objective = self.objective

@@ -104,9 +104,9 @@ class Growth:
             parts = own_parts(factors, weights)
             if operand.collectives.agreed(parts.min() ** 2 > distance):
                 break
-            kept = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
+            others = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
             new = self._along_residual(objective.working(fit), fit.state, 1)
-            start = _joined(Components(weights[kept], [factor[:, kept] for factor in factors]), new)
+            start = _joined(Components(weights[others], [factor[:, others] for factor in factors]), new)
             fit = settled(objective, objective.measured(start), start.weights)
             goal = stage.fit.objective * (1 - STAGE_TOL - objective.unknowns(1) / operand.observed)
             if not operand.collectives.agreed(fit.objective < goal):
@@ -334,7 +334,7 @@ class Growth:
     def _new(self, objective: CPObjective, found: Components | None, count: int) -> Components:
         """Components to add to those `found`: singular vectors of the residual at their turn, and otherwise random.
 
-        Those would follow outliers, or the noise of few observations.
+        Singular vectors would follow outliers, or the noise of few observations.
         """
         operand = objective.operand.weighted()
         if self._turn != (found is not None) or self._fits_noise or not is_squares(objective.loss):

@@ -14,18 +14,21 @@ def check_complete(path: PathLike, variables: Sequence[Any]) -> None:
     """`variables` are those that the library found in the file, in their order."""
     with open(path, "rb") as file:
         starts = _starts(file)
-    has_records = [any(dimension.isunlimited() for dimension in each.get_dims()) for each in variables]
     sizes = [
-        math.prod(each.shape[own:]) * each.dtype.itemsize
-        for each, own in zip(variables, has_records, strict=True)
+        math.prod(len(d) for d in each.get_dims() if not d.isunlimited()) * each.dtype.itemsize
+        for each in variables
     ]
     # A record holds a slice of each variable that has records. Those are padded, unless there is just one.
-    slices = [size for size, own in zip(sizes, has_records, strict=True) if own]
+    slices = [size for size, each in zip(sizes, variables, strict=True) if _has_records(each)]
     record_bytes = slices[0] if len(slices) == 1 else sum(size + -size % 4 for size in slices)
-    for variable, start, size, own in zip(variables, starts, sizes, has_records, strict=True):
-        end = start + size + (variable.shape[0] - 1 if own else 0) * record_bytes
+    for variable, start, size in zip(variables, starts, sizes, strict=True):
+        end = start + size + (variable.shape[0] - 1 if _has_records(variable) else 0) * record_bytes
         if variable.size and end > (length := os.path.getsize(path)):
             raise ValueError(f"it has {length:,} bytes, and {variable.name!r} ends after {end:,}")
+
+
+def _has_records(variable: Any) -> bool:
+    return any(dimension.isunlimited() for dimension in variable.get_dims())
 
 
 def _starts(file: BinaryIO) -> list[int]:

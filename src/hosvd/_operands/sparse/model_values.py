@@ -31,8 +31,9 @@ def _packed(rows: Array) -> Packed:
 def cp_values(weights: Array, factors: Sequence[Array], points: Sequence[Array]) -> Array:
     """A CP model's entries at `points`, which holds one array of indices for each mode."""
     factors, shortest = list(factors), min(range(len(factors)), key=lambda mode: len(factors[mode]))
-    is_table = isinstance(points, np.ndarray) and points.dtype == np.int32 and points.flags.f_contiguous
-    if is_table and max(map(len, factors)) <= len(points[0]):  # as the kernel reads them
+    # The kernel reads one row of coordinates for each point, which is how a list of entries holds them already.
+    are_rows = isinstance(points, np.ndarray) and points.dtype == np.int32 and points.flags.f_contiguous
+    if are_rows and max(map(len, factors)) <= len(points[0]):
         coords = np.transpose(points)
     else:
         factors = _needed_rows(factors, points, coords := np.empty((len(points[0]), len(points)), np.int32))
