@@ -45,6 +45,7 @@ def openmp(folder):
     assert machine.openmp_version()
     assert any(pool["user_api"] == "openmp" for pool in threadpoolctl.threadpool_info())
     if sys.platform == "linux":  # where a process can count its threads
+        machine.fix_teams_above(2)  # A team that shrinks on crowded cores ends its spare threads.
         before = len(os.listdir("/proc/self/task"))
         hosvd.svd(rng.standard_normal((300, 300)), precondition=False, threads=3)
         assert len(os.listdir("/proc/self/task")) >= before + 2
