@@ -102,6 +102,12 @@ def stratified_places(size: int, count: int, rng: np.random.Generator) -> Array:
     return computed(np.minimum(places, size - 1), np.empty(count, np.int64))
 
 
+def observed_places(weights: Array, tries: int, rng: np.random.Generator) -> Array:
+    """Of so many `stratified_places` in C order, those whose weight is positive."""
+    places = stratified_places(weights.size, tries, rng)
+    return places.compress(take_flat(weights, places) > 0)
+
+
 def put_rows(out: Array, indices: Array, rows: Array) -> None:
     """out[indices] = rows, for indices that are not negative, and repeat only where the rows do."""
     if _suits_threads(rows, out, indices):

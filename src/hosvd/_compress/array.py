@@ -56,9 +56,8 @@ class Compressed(Saveable, WithModes):
         """The one field of a description, with the labels that its coordinates give."""
         (field,) = description.fields.values()
         array = cls(field.values, None, description)
-        if len(set(field.dims)) < len(
-            field.dims
-        ):  # as in a matrix of covariances. Labels need distinct names.
+        # Labels need distinct names, which a matrix of covariances may lack.
+        if len(set(field.dims)) < len(field.dims):
             return array
         return replace(array, _modes=split_labels(array.to_xarray())[1])
 

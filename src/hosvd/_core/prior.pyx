@@ -5,6 +5,7 @@ from libc.math cimport log, sqrt
 
 from hosvd._core.machine cimport team
 from hosvd._core.normal cimport cholesky, conjugate, inverse_root, number, piece_count, real_part
+from hosvd._core.partial cimport added
 from hosvd._core.strided cimport data_of
 
 import numpy as np
@@ -51,22 +52,21 @@ def learn(number[:, ::1] rows, double[:, ::1] variances, const double[::1] total
         raise ValueError("no row has an observation")
     cdef Py_ssize_t pieces = piece_count(size * rank * (rank + 16), size // rank)
     cdef Py_ssize_t area = (rank + 3) * rank
-    memory = np.zeros((pieces + 1, rank + 3, rank), np.float64 if number is double else np.complex128)
-    lengths = np.empty(rank)
-    cdef number* covariance = <number*>data_of(memory)
+    partial_sums = np.zeros((pieces, rank + 3, rank), np.float64 if number is double else np.complex128)
+    cdef number* sums = <number*>data_of(partial_sums)
+    threads = min(threads, pieces)
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
+        for i in range(size * piece // pieces, size * (piece + 1) // pieces):
+            if totals[i] > 0:
+                add_moments(&rows[i, 0], &variances[i, 0], &rows[first, 0], rank, sums + piece * area)
+    moments, lengths = added(partial_sums, threads), np.empty(rank)
+    triangle = np.empty((rank, rank), moments.dtype)
+    cdef number* covariance = <number*>data_of(moments)
     cdef number* mean = covariance + rank * rank
-    cdef number* lower = covariance + area
+    cdef number* lower = <number*>data_of(triangle)
     cdef double* length = <double*>data_of(lengths)
     cdef double pseudo = pseudo_rows(count, rank), divergence = 0
-    threads = min(threads, pieces)
     with nogil:
-        for piece in prange(pieces, num_threads=team(threads), schedule="dynamic"):
-            for i in range(size * piece // pieces, size * (piece + 1) // pieces):
-                if totals[i] > 0:
-                    add_moments(&rows[i, 0], &variances[i, 0], &rows[first, 0], rank, covariance + piece * area)
-        for piece in range(1, pieces):
-            for i in range(area):
-                covariance[i] = covariance[i] + covariance[piece * area + i]
         for r in range(rank):
             for s in range(r + 1):
                 covariance[r * rank + s] = covariance[r * rank + s] - conjugate(mean[r]) * mean[s] / <double>count
@@ -86,8 +86,7 @@ def learn(number[:, ::1] rows, double[:, ::1] variances, const double[::1] total
             for r in range(rank):
                 rows[i, r] = rows[i, r] / length[r] if totals[i] > 0 or not fills_unseen else mean[r]
                 variances[i, r] /= length[r] * length[r]
-    found = memory[0, :rank + 1].copy()
-    return lengths, found[rank], found[:rank], divergence
+    return lengths, moments[rank], moments[:rank], divergence
 
 
 def equations(const number[::1] mean, const number[:, ::1] covariance, double noise, Py_ssize_t count):

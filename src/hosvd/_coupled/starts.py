@@ -71,8 +71,9 @@ class CoupledStarts(Starts[Coupling]):
             return starts, False
         models = dict(self._models)
         first = starts[0]()
-        is_enough = all(map(self._fits_as_if_alone, self.objective.terms, models.values(), first.residuals))
-        return [lambda: first, *starts[1:]][: 1 if is_enough else None], is_enough
+        if all(map(self._fits_as_if_alone, self.objective.terms, models.values(), first.residuals)):
+            return [lambda: first], True
+        return [lambda: first, *starts[1:]], False
 
     def _needs_every_component(self, k: int) -> bool:
         """Whether a block is a tensor, and each component of its own model explains more than that model leaves."""

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from hosvd._arrays.entries import stratified_places, take_flat
+from hosvd._arrays.entries import observed_places, take_flat
 from hosvd._core.losses import BIN_EDGES
 from hosvd._linalg.deferred import deferred, reduced
 from hosvd._operands.base import Operand
@@ -57,8 +57,7 @@ def resolution(operand: Operand) -> float:
     """
     steps, rng = [], np.random.default_rng(0)
     for batch in operand.batches():
-        places = stratified_places(batch.stored.size, min(batch.stored.size, RESOLUTION_SAMPLE), rng)
-        places = places.compress(take_flat(batch.weights, places) > 0)
+        places = observed_places(batch.weights, min(batch.stored.size, RESOLUTION_SAMPLE), rng)
         if len(values := np.sort(take_flat(batch.stored, places)) * np.float64(batch.scale)):
             distances = np.abs(values - values[len(values) // 2])
             steps.append(distances.min(where=distances > 0, initial=np.inf))

@@ -7,7 +7,7 @@ are held by a ridge that fades, on the scale of what is still unexplained; and t
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +15,13 @@ import numpy as np
 from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
-from hosvd._linalg.deferred import computed, deferred, kept
-from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.loss_options import is_squares
+from hosvd._objectives.residuals import residual_vectors, residuals_of
 from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
 from hosvd._objectives.stages import STAGE_SWEEPS, STAGE_TOL, Stage, settled
 from hosvd._objectives.updates import Update
@@ -195,7 +194,7 @@ class Growth:
         """
         if (levels := self._slice_levels) is None:
             return None
-        centred = self._noise.operand.changed(lambda batch: (_residuals(levels, batch), batch.weights))
+        centred = self._noise.operand.changed(lambda batch: (residuals_of(levels, batch), batch.weights))
         return _joined(levels, self._on(centred, self.rank - 1, self._turn).another())
 
     def _tempered(self) -> Components:
@@ -207,11 +206,8 @@ class Growth:
         objective, data = self._objective, self._objective.operand.weighted()
 
         def roots(batch: Batch) -> tuple[Array, Array]:
-            weights = (
-                batch.weights
-                if batch.weights.dtype == bool or not data.has_weights
-                else np.sign(batch.weights)
-            )
+            are_alike = batch.weights.dtype == bool or not data.has_weights
+            weights = batch.weights if are_alike else np.sign(batch.weights)
             return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, weights
 
         other = self._on(data.changed(roots), self.rank, self._turn // 4)
@@ -345,7 +341,7 @@ class Growth:
         new = self._drawn(count)
         if operand.is_spread:  # Singular vectors would make the processes trade entries.
             return new
-        for factor, vectors in zip(new.factors, _residual_vectors(operand, found, count), strict=True):
+        for factor, vectors in zip(new.factors, residual_vectors(operand, found, count), strict=True):
             factor[:, : vectors.shape[1]] = vectors
         return self._objective.constraints.impose(with_unit_columns(new.factors, operand.dtype, new.weights))
 
@@ -372,35 +368,6 @@ class Growth:
             objective = replace(stage.objective, operand=noise.rescaled)
             fit = objective.measured(with_unit_columns(factors, objective.operand.dtype, fit.state.weights))
         return Stage(objective, fit, noise)
-
-
-def _residuals(model: Components | None, batch: Batch) -> Array:
-    if model is None:
-        return batch.values
-    return computed(kept(batch.weights, deferred(batch.values) - batch.predicted(CPValues(*model))))
-
-
-def _residual_vectors(operand: WeightedOperand, model: Components | None, count: int) -> Iterator[Array]:
-    """Up to `count` leading singular vectors of each mode, which show a signal in fewer observations than sweeps need.
-
-    With gaps, the diagonal of an unfolding's Gram matrix is far too large. Slices of one norm make it harmless.
-    """
-    residuals = functools.partial(_residuals, model)
-
-    def evened(mode: int, norms: Array, batch: Batch) -> tuple[Array, Array]:
-        return computed(deferred(residuals(batch)) / batch.by_slice(norms, mode)), batch.weights
-
-    squares = [np.zeros(size) for size in operand.shape]
-    for batch in operand.batches():
-        terms = computed(abs(deferred(residuals(batch)) * batch.weights)) ** 2
-        for mode, sums in enumerate(squares):
-            sums += batch.slice_sums(terms, mode, len(sums))
-    for mode, size in enumerate(operand.shape):
-        norms, width = np.sqrt(squares[mode]), min(count, size, math.prod(operand.shape) // size)
-        even = operand.changed(functools.partial(evened, mode, np.where(norms, norms, 1))).zero_filled()
-        vectors = even.subspace(mode, width, accuracy=START_ACCURACY).vectors
-        del even
-        yield vectors * norms[:, None]
 
 
 def _joined(first: Components, second: Components) -> Components:

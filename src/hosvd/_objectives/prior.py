@@ -47,10 +47,7 @@ class RowPrior(NamedTuple):
         pseudo-rows depends on those rows, and the derivative of that dependence draws them a little more to the mean.
         """
         dtype = np.promote_types(np.promote_types(self.mean.dtype, self.covariance.dtype), float)
-        mean, covariance = (
-            np.ascontiguousarray(self.mean, dtype),
-            np.ascontiguousarray(self.covariance, dtype),
-        )
+        mean, covariance = (np.ascontiguousarray(each, dtype) for each in self)
         return NormalEquations(*kernel.equations(mean, covariance, noise, count))
 
 
@@ -73,10 +70,8 @@ def learnt_rows(rows: Array, variances: Array, totals: Array, *, fills_unseen: b
     A row whose slice has `totals` of 0 was never observed. It tells nothing of the prior, and with `fills_unseen`
     becomes its mean.
     """
-    rows, variances = (
-        np.array(rows, np.promote_types(rows.dtype, float), order="C"),
-        np.array(variances, order="C"),
-    )
+    rows = np.array(rows, np.promote_types(rows.dtype, float), order="C")
+    variances = np.array(variances, order="C")
     lengths, *prior, divergence = kernel.learn(
         rows, variances, in_double(totals), fills_unseen, thread_count()
     )

@@ -49,7 +49,7 @@ class SliceNoise:
 
     def _divided(self, array: Array, batch: Batch, power: int) -> Array:
         inverses = [
-            batch.by_slice(own**-power, mode) for mode, own in enumerate(self.levels) if own is not None
+            batch.per_entry(own**-power, mode) for mode, own in enumerate(self.levels) if own is not None
         ]
         return computed(math.prod(inverses, start=deferred(array)))
 

@@ -111,7 +111,7 @@ class Batch(ABC):
     def points(self) -> Sequence[Array]:
         """Each mode's indices, as arrays that broadcast to the shape of the values."""
 
-    def by_slice(self, numbers: Array, mode: int) -> Array:
+    def per_entry(self, numbers: Array, mode: int) -> Array:
         """Each entry's own of the `numbers` for a mode's slices, in an array that broadcasts to the values."""
         indices = self.points[mode]
         return take_rows(numbers, indices.reshape(-1)).reshape(indices.shape)

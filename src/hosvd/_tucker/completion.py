@@ -125,10 +125,8 @@ class Completion(Objective[Projection]):
             core = mode_product(core, turn.conj().astype(core.dtype), mode)
             if learnt:
                 weights = operand.all_slice_weights[mode]
-                change, found = (
-                    scipy.linalg.solve_triangular(triangle, turn),
-                    learnt_rows(rows, variances, weights),
-                )
+                change = scipy.linalg.solve_triangular(triangle, turn)
+                found = learnt_rows(rows, variances, weights)
                 divergence += found.divergence
                 learnt.priors[mode] = found.prior.transformed(found.lengths[:, None] * change)
                 mean_variance = weights @ variances * (len(rows) / operand.observed)
@@ -227,8 +225,7 @@ def extrapolated(now: Projection, before: Projection, momentum: float) -> Projec
     core, bases = before.core, list(now.bases)
     for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
         if new is not None and old is not None:
-            left, _, right = np.linalg.svd(old.T.conj() @ new)
-            turn = left @ right
+            turn = scipy.linalg.polar(old.T.conj() @ new)[0]
             core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
     return Projection(now.core + momentum * (now.core - core), bases, [])
 

@@ -86,9 +86,8 @@ def _shapes(file: Any, variable: str | None) -> dict[str, Shape]:
 
 def check_sources(dataset: Any) -> None:
     """Refuse a dataset whose values lie where they should not be read, or cannot be."""
-    if (
-        dataset.external
-    ):  # which can name any file on the reader's machine, whose bytes would be in our output
+    # External storage can name any file on the reader's machine, whose bytes would then be in our output.
+    if dataset.external:
         raise FileError(
             f"the values of {dataset.name!r} in {dataset.file.filename!r} lie in other files of raw bytes, which "
             "are not followed: open it with h5py, and pass the dataset"

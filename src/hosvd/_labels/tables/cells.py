@@ -127,9 +127,8 @@ def as_numbers(
     """
     if column.dtype.kind in "biufc":
         is_floating = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fc"
-        dtype = (
-            np.result_type(column.to_numpy(), np.float32) if is_floating else float
-        )  # SciPy has no float16.
+        # SciPy has no float16.
+        dtype = np.result_type(column.to_numpy(), np.float32) if is_floating else float
         return column.to_numpy(dtype, na_value=np.nan)
     if column.dtype.kind != "O":
         raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from hosvd._arrays.entries import stratified_places, take_flat
+from hosvd._arrays.entries import observed_places
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
 from hosvd._core import product
@@ -266,8 +266,7 @@ def sample_of_blocks(
     rng = np.random.default_rng(0)
 
     def drawn(weights: Array) -> Array:
-        places = stratified_places(weights.size, rng.binomial(weights.size, count / operand.observed), rng)
-        return places.compress(take_flat(weights, places) > 0)
+        return observed_places(weights, rng.binomial(weights.size, count / operand.observed), rng)
 
     entries = entries_of_blocks(((region, (part.values, part.weights)) for region, part in parts), drawn)
     return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)
