@@ -33,6 +33,12 @@ class Entries(NamedTuple):
         coords, values, starts = kernel.sort(self.coords, self.values, mode, self.sizes[mode], thread_count())
         return Groups(Entries(coords, values, self.sizes), starts)
 
+    def sorting_places(self, mode: int) -> Array:
+        """The place that each of the entries `sliced` by this mode has among these."""
+        count = len(self.coords)
+        places = self._replace(values=np.arange(count, dtype=float)).sliced(mode).entries.values
+        return computed(deferred(places), np.empty(count, np.int32 if count < 2**31 else np.int64))
+
     def steps(self, modes: Sequence[int]) -> Array:
         """The sign of the step in these modes from each entry to the next, between two ones."""
         return kernel.steps(self.coords, modes, thread_count())

@@ -4,7 +4,7 @@ from cython.parallel cimport prange
 from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from hosvd._core.machine cimport team
+from hosvd._core.machine cimport task_count, team
 from hosvd._core.strided cimport data_of
 
 import numpy as np
@@ -15,11 +15,14 @@ from hosvd._core import tuning
 cdef extern from * nogil:
     """
     #ifdef __GNUC__
+    #define prefetch_for_reading(p) __builtin_prefetch(p, 0, 3)
     #define prefetch_for_writing(p) __builtin_prefetch(p, 1, 2)
     #else
+    #define prefetch_for_reading(p) ((void)(p))
     #define prefetch_for_writing(p) ((void)(p))
     #endif
     """
+    void prefetch_for_reading(const void* address)
     void prefetch_for_writing(const void* address)
 
 ctypedef fused integer:
@@ -27,6 +30,7 @@ ctypedef fused integer:
     int64_t
 
 cdef Py_ssize_t SERIAL_ENTRIES = tuning.SORT_SERIAL_ENTRIES
+cdef Py_ssize_t ROWS_AHEAD = tuning.GATHER_ROWS_AHEAD
 
 
 cdef void count_keys(const int32_t* keys, Py_ssize_t order, Py_ssize_t start, Py_ssize_t stop,
@@ -200,43 +204,58 @@ def count_outside(const integer[:] indices, int64_t size, int threads):
     return outside
 
 
-cdef inline void copy_row(char* to, const char* source, Py_ssize_t length) noexcept nogil:
-    if length == 1:  # Flags are mostly set already, and threads that only read do not fight over them.
-        if to[0] != source[0]:
-            to[0] = source[0]
-    elif length == 4:
-        memcpy(to, source, 4)
-    elif length == 8:
-        memcpy(to, source, 8)
-    else:
-        memcpy(to, source, length)
+cdef struct RowMove:
+    const char* source
+    char* out
+    Py_ssize_t source_pitch, pitch, size
+    bint scatter
 
 
-def move_rows(source, out, indices, bint scatter, int threads):
+cdef inline Py_ssize_t copy_rows(RowMove move, Py_ssize_t length, const integer[:] indices, Py_ssize_t start,
+                                 Py_ssize_t stop) noexcept nogil:
+    """Returns how many of the indices lie outside the `size`."""
+    cdef Py_ssize_t outside = 0, i, index
+    for i in range(start, stop):
+        index = indices[i]
+        if not 0 <= index < move.size:
+            outside += 1
+        elif not move.scatter:
+            if length > 4 and i + ROWS_AHEAD < stop:  # Shorter rows mostly come from a small table.
+                prefetch_for_reading(move.source + indices[i + ROWS_AHEAD] * move.source_pitch)
+            memcpy(move.out + i * move.pitch, move.source + index * move.source_pitch, length)
+        # Flags are mostly set already, and threads that only read do not fight over them.
+        elif length > 1 or move.out[index * move.pitch] != move.source[i * move.source_pitch]:
+            memcpy(move.out + index * move.pitch, move.source + i * move.source_pitch, length)
+    return outside
+
+
+cdef Py_ssize_t copy_piece(RowMove move, Py_ssize_t length, const integer[:] indices, Py_ssize_t start,
+                           Py_ssize_t stop) noexcept nogil:
+    """The usual lengths are passed as constants, so that the compiler makes each copy one instruction."""
+    if length == 1:
+        return copy_rows(move, 1, indices, start, stop)
+    if length == 4:
+        return copy_rows(move, 4, indices, start, stop)
+    if length == 8:
+        return copy_rows(move, 8, indices, start, stop)
+    if length == 16:
+        return copy_rows(move, 16, indices, start, stop)
+    return copy_rows(move, length, indices, start, stop)
+
+
+def move_rows(source, out, const integer[:] indices, bint scatter, int threads):
     """out[:] = source[indices] or, with `scatter`, out[indices] = source, for vectors or rows that are contiguous.
 
-    The indices are aligned integers of 32 or 64 bits. Where they repeat in a scatter, so must the rows.
+    The indices are aligned. Where they repeat in a scatter, so must the rows.
     """
     listed, indexed = (source, out) if scatter else (out, source)
-    if (source.dtype != out.dtype or source.shape[1:] != out.shape[1:] or indices.shape != listed.shape[:1]
-            or indices.dtype not in (np.int32, np.int64)
+    cdef Py_ssize_t count = indices.shape[0], length = listed[:1].nbytes, outside = 0, piece
+    if (source.dtype != out.dtype or source.shape[1:] != out.shape[1:] or count != len(listed)
             or not (source[:1].flags.c_contiguous and out[:1].flags.carray)):
         raise ValueError(f"cannot move rows of {source.dtype} {source.shape} to {out.dtype} {out.shape}")
-    cdef Py_ssize_t count = len(indices), size = len(indexed), length = listed[:1].nbytes, outside = 0, i, index
-    cdef Py_ssize_t source_pitch = source.strides[0], pitch = out.strides[0], index_pitch = indices.strides[0]
-    cdef const char* first = data_of(source)
-    cdef const char* places = data_of(indices)
-    cdef const char* place
-    cdef char* to = data_of(out)
-    cdef bint wide = indices.itemsize == 8
-    for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
-        place = places + i * index_pitch
-        index = (<const int64_t*>place)[0] if wide else (<const int32_t*>place)[0]
-        if not 0 <= index < size:
-            outside += 1
-        elif scatter:
-            copy_row(to + index * pitch, first + i * source_pitch, length)
-        else:
-            copy_row(to + i * pitch, first + index * source_pitch, length)
+    cdef RowMove move = RowMove(data_of(source), data_of(out), source.strides[0], out.strides[0], len(indexed), scatter)
+    cdef Py_ssize_t pieces = task_count(<double>count / SERIAL_ENTRIES, threads)
+    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
+        outside += copy_piece(move, length, indices, count * piece // pieces, count * (piece + 1) // pieces)
     if outside:
-        raise IndexError(f"{outside} indices lie outside range({size})")
+        raise IndexError(f"{outside} indices lie outside range({move.size})")

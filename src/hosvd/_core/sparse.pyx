@@ -100,8 +100,8 @@ cdef class Packed:
         if every and self.parts == 1 and self.stride == self.rank and <size_t>source % 64 == 0:
             self.memory, self.rows = matrix, <char*>source
             return
-        self.memory = aligned_empty(count, self.stride // self.parts, self.dtype)
-        self.rows = rows_of(self.memory)
+        self.memory = np.empty(count * self.stride * self.real_bytes + 64, np.uint8)
+        self.rows = cache_aligned(data_of(self.memory))
         threads = threads if count * self.stride > PACKING_ENTRIES else 1
         for i in prange(count, nogil=True, num_threads=team(threads), schedule="static"):
             self.loops.pack(source + (i if every else chosen[i]) * length, self.rank, self.parts, conjugate,

@@ -205,6 +205,7 @@ SKETCH_BUCKETS_PER_VECTOR = 16, 128
 # ---- Sparse tensors ----
 
 SPARSE_ENTRY_WORK = 16  # what fetching one entry costs, counted in multiplications
+GATHER_ROWS_AHEAD = 32  # by which a copy of scattered rows prefetches them
 SPARSE_TASKS_PER_THREAD = 8  # more tasks even out the threads' work, but split more groups between two tasks
 # Entries of a projection formed at a time, and read again while still in the cache.
 SPARSE_ROW_BLOCK = 1 << 19

@@ -38,6 +38,11 @@ class SliceRuns:
         within = np.arange(self.first_runs[-1]) - self.first_runs[:-1].repeat(pieces)
         self.starts = np.append(self.bounds[:-1].repeat(pieces) + within * LONGEST_RUN, self.bounds[-1])
 
+    def with_records(self, records: Array) -> "SliceRuns":
+        other = copy.copy(self)
+        other.entries = self.entries._replace(values=records)
+        return other
+
     def runs(self, rows: slice) -> Array:
         start, stop, _ = rows.indices(len(self.bounds) - 1)
         return self.starts[self.first_runs[start] : self.first_runs[stop] + 1]
@@ -190,20 +195,28 @@ class ListedOperand(WeightedOperand):
         return SparseOperand.of(points, values, self.shape, self.dtype)
 
     def changed(self, change: Change) -> "ListedOperand":
-        """Each sorted copy is changed as it stands, which saves sorting again."""
-        copies = {}
-        for mode in range(len(self.shape)):
-            copies[mode] = copy.copy(self.slices(mode))
-            entries, records = copies[mode].entries, self.entries.values[:0]
-            for run in self._runs():
-                values, weights = change(batch := self._batch(entries, run))
-                has_weights = self.has_weights or weights is not batch.weights
-                records = records if run.start else np.empty((self.stored, self._parts + has_weights))
-                _write_records(records[run], self._parts, deferred(values), weights if has_weights else None)
-            copies[mode].entries = entries._replace(values=records)
-        changed = ListedOperand(copies[0].entries, self.dtype, self.scale)
-        changed._slices = copies
+        """The first sorted copy is changed, and its new records are moved to their places in the others."""
+        moves = self._moves
+        entries, records = next(iter(self._slices.values())).entries, self.entries.values[:0]
+        for run in self._runs():
+            values, weights = change(batch := self._batch(entries, run))
+            has_weights = self.has_weights or weights is not batch.weights
+            records = records if run.start else np.empty((self.stored, self._parts + has_weights))
+            _write_records(records[run], self._parts, deferred(values), weights if has_weights else None)
+        changed = ListedOperand(entries._replace(values=records), self.dtype, self.scale)
+        changed._moves = moves
+        for mode, slices in self._slices.items():
+            records = take_rows(records, moves[mode]) if mode in moves else records
+            changed._slices[mode] = slices.with_records(records)
         return changed
+
+    @functools.cached_property
+    def _moves(self) -> dict[int, Array]:
+        """For each sorted copy but the first, the places of its entries in the one before, which it was sorted from."""
+        for mode in range(len(self.shape)):
+            self.slices(mode)
+        pairs = itertools.pairwise(self._slices)
+        return {mode: self._slices[before].entries.sorting_places(mode) for before, mode in pairs}
 
     def _drawn(self, count: int) -> "ListedOperand":
         chosen = stratified_places(self.stored, count, np.random.default_rng(0))
