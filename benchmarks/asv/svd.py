@@ -9,12 +9,13 @@ from .common import THREADS, Benchmark, at_most, error_at_most, normal, unit
 
 class SVD(Benchmark):
     param_names = ("matrix",)
-    params = (["real", "complex", "graded", "not preconditioned"],)
+    params = (["real", "complex", "graded", "tall and graded", "not preconditioned"],)
 
     def setup(self, matrix):
-        self.a = normal((384, 384), np.complex128 if matrix == "complex" else np.float64)
-        if matrix == "graded":
-            self.a *= np.logspace(0, -12, 384)
+        shape = (200_000, 6) if "tall" in matrix else (384, 384)
+        self.a = normal(shape, np.complex128 if matrix == "complex" else np.float64)
+        if "graded" in matrix:
+            self.a *= np.logspace(0, -12, shape[1])
         self.options = {"precondition": matrix != "not preconditioned", "threads": THREADS}
 
     def time_svd(self, matrix):
@@ -30,5 +31,5 @@ class SVD(Benchmark):
     def track_sweeps(self, matrix):
         from hosvd._linalg.svd import thin_svd  # the public call does not report them
 
-        limit = {"real": 5, "complex": 5, "graded": 9, "not preconditioned": 16}[matrix]
+        limit = {"real": 5, "complex": 5, "not preconditioned": 16}.get(matrix, 9)
         return at_most(thin_svd(self.a, precondition=self.options["precondition"]).sweeps, limit)

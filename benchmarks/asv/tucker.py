@@ -17,6 +17,7 @@ CASES = {
     "classical, float32": ((200, 200, 200), np.float32, 1e-1, {"rank": 10}),
     "exact low rank": ((200, 200, 200), np.float64, 0, {"rank": 10}),
     "complex64, order 4": ((48, 48, 48, 48), np.complex64, 1e-2, {"rank": 10}),
+    "wide slices": ((900, 900, 30), np.float64, 1e-2, {"rank": 10}),
     "long mode": ((3000, 50, 50), np.float64, 1e-2, {"rank": 10}),
     "error 1e-10": ((150, 150, 150), np.float64, 1e-11, {"max_error": 1e-10}),
 }

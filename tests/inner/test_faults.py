@@ -31,9 +31,9 @@ def test_processes_that_share_a_krylov_basis_may_solve_differently(fall, monkeyp
     """Another processor may give eigenvectors other signs. The steep fall makes the small values be measured again."""
     exact = krylov.eigenpairs
 
-    def eigenpairs(matrix):
-        values, vectors = exact(matrix)
-        return values, vectors * np.random.default_rng().choice([-1, 1], len(values))
+    def eigenpairs(*arguments):
+        values, vectors = exact(*arguments)
+        return values, vectors * np.random.default_rng().choice([-1, 1], vectors.shape[1])
 
     monkeypatch.setattr(krylov, "eigenpairs", eigenpairs)
     factors = [normal(rng, (size, 6)) * (rng.random((size, 6)) < 0.3) for size in (300, 12, 10)]

@@ -8,7 +8,7 @@ from oracles import normal, orthonormality, relative, tolerance
 from hosvd import HOSVD
 from hosvd._core.leading import leading_eigenpairs
 from hosvd._linalg.bases import complete
-from hosvd._linalg.eigen import eigenpairs, eigenvalues
+from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.householder import pivoted_qr, qr
 from hosvd._linalg.svd import thin_svd
 from hosvd._linalg.triangle import pivoted_cholesky
@@ -20,7 +20,10 @@ def check_eigenpairs(matrix):
     values, vectors = eigenpairs(matrix)
     expected = np.linalg.eigvalsh(matrix)[::-1]
     assert relative(values, expected) < 1e-14
-    assert relative(eigenvalues(matrix), expected) < 1e-14
+    for count in 0, 3:
+        same, few = eigenpairs(matrix, count)
+        assert np.array_equal(same, values)
+        np.testing.assert_allclose(few, vectors[:, :count], atol=1e-14)
     assert orthonormality(vectors) < 2e-14
     assert relative(vectors * values @ vectors.T.conj(), matrix) < 2e-14
     assert np.array_equal(matrix, before)
@@ -47,7 +50,7 @@ def test_a_matrix_beyond_the_caches_is_cut_into_more_strips_than_threads(size, k
     for _ in range(2):  # reflected on both sides, which keeps the eigenvalues
         matrix = (matrix - 2 * units @ (units.T.conj() @ matrix)).T.conj()
     with thread_scope(2):
-        assert relative(eigenvalues(np.ascontiguousarray(matrix)), values) < 1e-14
+        assert relative(eigenpairs(np.ascontiguousarray(matrix), 0)[0], values) < 1e-14
 
 
 def tridiagonal(diagonal, off_diagonal):

@@ -64,7 +64,7 @@ def test_subnormal_entries():
 
 @pytest.mark.parametrize("decades", [0.5, 2.5, 6, 30, 250])
 @pytest.mark.parametrize("graded", ["columns", "rows"])
-@pytest.mark.parametrize("shape", [(90, 60), (60, 60)])
+@pytest.mark.parametrize("shape", [(90, 60), (60, 60), (170, 160)])
 def test_small_values_of_graded_matrices_keep_their_digits(shape, graded, decades, rng):
     a = normal(rng, shape) + 20 * np.eye(*shape)
     a *= rng.permutation(np.logspace(0, -decades, shape[1]))
@@ -73,8 +73,10 @@ def test_small_values_of_graded_matrices_keep_their_digits(shape, graded, decade
     np.testing.assert_allclose(found, values * work[0] / work[1], rtol=1e-12)
 
 
-def test_a_tall_matrix_with_graded_rows(rng):
-    a = normal(rng, (80, 40)) * rng.permutation(np.logspace(0, -40, 80))[:, None]
+@pytest.mark.parametrize(("shape", "large"), [((80, 40), 80), ((50_000, 4), 6)])
+def test_a_tall_matrix_with_graded_rows(shape, large, rng):
+    sizes = np.append(np.logspace(0, -40, large), np.full(shape[0] - large, 1e-40))
+    a = normal(rng, shape) * rng.permutation(sizes)[:, None]
     values, _, _, work, _, _ = lapack.dgejsv(a, joba=2)
     np.testing.assert_allclose(check(a), values * work[0] / work[1], rtol=1e-10)
 

@@ -68,6 +68,16 @@ def test_the_whole_spectrum_is_exact_however_wide(decades, size, others, kind, r
     assert np.abs(HOSVD(3).fit(x).singular_values[0] - spectrum(x, 0)).max() < 1e-11
 
 
+@pytest.mark.parametrize(("size", "kind"), [(170, float), (170, complex), (650, float)])
+@pytest.mark.parametrize("floor", [1e-2, 1e-6, 1e-9, 0])
+def test_a_large_mode_of_low_rank_above_a_floor_of_noise(size, kind, floor, rng):
+    values = np.append(np.ones(5), floor * np.linspace(1, 0.5, size - 5))
+    x = with_spectrum(rng, size, (size // 10, 20), values, kind)
+    model = HOSVD({0: 8}).fit(x)
+    assert np.abs(model.singular_values[0] - values).max() < 1e-11
+    assert abs(relative(model.to_dense(), x) - np.linalg.norm(values[8:]) / np.linalg.norm(x)) < 1e-13
+
+
 @pytest.mark.parametrize("kind", ["f4", "c8"])
 def test_a_long_mode_meets_the_smallest_error_in_single_precision(kind, rng):
     model = HOSVD(max_error=1e-5).fit(287 + normal(rng, (2000, 12, 12), kind))

@@ -146,7 +146,8 @@ DECODED_BYTES = 256 << 20
 # ---- Factorisations ----
 
 JACOBI_BLOCK_BYTES = 1 << 18  # of a block of columns; the two that meet stay in the second-level cache
-JACOBI_FEW_COLUMNS = 16  # up to this many columns, more sweeps cost less than preconditioning by eigenvectors
+# Up to this many graded columns, more sweeps cost less than preconditioning them in bands; measured from 20 to 800.
+JACOBI_FEW_COLUMNS = 150
 # Columns that are reduced one by one before the rest of the matrix is updated, and reflectors that are applied at
 # once. Wider ones make the threaded products more efficient, but add to the work on single vectors.
 PANEL_COLUMNS = 32

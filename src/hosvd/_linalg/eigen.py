@@ -27,31 +27,26 @@ class _Block(NamedTuple):
 
 
 def eigenpairs(
-    matrix: Array, single_vectors: bool = False, single_values: bool = False
+    matrix: Array, count: int | None = None, *, single_vectors: bool = False, single_values: bool = False
 ) -> tuple[Array, Array]:
-    """Eigenvalues, descending, and eigenvectors as columns. Both are in double precision unless less will do.
+    """All eigenvalues, descending, and the leading `count` eigenvectors (by default all) as columns.
 
     With `single_vectors`, the vectors may be formed in single precision, which is little worse than rounding them to
     it. With `single_values` so may the tridiagonal matrix, which perturbs `matrix` by a rounding of its largest value.
+    Otherwise both are in double precision.
     """
     double = np.result_type(matrix, np.float64)
     if len(matrix) <= LAPACK_EIGEN_ORDER:
         values, vectors = np.linalg.eigh(matrix.astype(double, copy=False))
-        return values[::-1], vectors[:, ::-1]
+        return values[::-1], vectors[:, ::-1][:, :count]
     single = np.dtype(np.complex64 if double.kind == "c" else np.float32)
     reflectors, bands = _tridiagonalize(matrix, single if single_values else double)
     dtype: DType = single if single_vectors or single_values else double
-    values, vectors, _ = _divide_and_conquer(bands, np.finfo(dtype).dtype, whole_vectors=True)
-    order = np.argsort(-values, kind="stable")
-    vectors = vectors[order].astype(dtype, copy=False)
-    Reflectors(*(part.astype(dtype, copy=False) for part in reflectors)).apply(vectors[:, 1:])
-    return values[order], vectors.T
-
-
-def eigenvalues(matrix: Array) -> Array:
-    """The eigenvalues alone, descending."""
-    bands = _tridiagonalize(matrix, np.result_type(matrix, np.float64))[1]
-    return -np.sort(-_divide_and_conquer(bands, bands.dtype, whole_vectors=False).values)
+    values, vectors, _ = _divide_and_conquer(bands, np.finfo(dtype).dtype, count)
+    vectors = vectors.astype(dtype, copy=False)
+    if len(vectors):
+        Reflectors(*(part.astype(dtype, copy=False) for part in reflectors)).apply(vectors[:, 1:])
+    return values, vectors.T
 
 
 def columns_in_double(matrix: Array) -> Array:
@@ -74,14 +69,14 @@ def _tridiagonalize(matrix: Array, dtype: DType) -> tuple[Reflectors, Array]:
     return Reflectors(columns[:-1, 1:], scales[:-1]), bands
 
 
-def _divide_and_conquer(bands: Array, dtype: DType, whole_vectors: bool) -> _Block:
+def _divide_and_conquer(bands: Array, dtype: DType, count: int | None) -> _Block:
     """T is block diagonal but for a term of rank one at each cut. Solve the blocks, then join them two by two.
 
-    The vectors are formed in the real `dtype`, and only if `whole_vectors`. Overwrites `bands`.
+    The values descend, and the leading `count` vectors are formed in the real `dtype`. Overwrites `bands`.
     """
     size = bands.shape[1]
-    count = 1 << ((size - 1) // TRIDIAGONAL_LEAF).bit_length()
-    cuts = np.arange(count + 1) * size // count
+    leaf_count = 1 << ((size - 1) // TRIDIAGONAL_LEAF).bit_length()
+    cuts = np.arange(leaf_count + 1) * size // leaf_count
     couplings = [float(bands[1, cut - 1]) for cut in cuts[1:-1]]
     for cut, coupling in zip(cuts[1:-1], couplings, strict=True):
         bands[0, cut - 1 : cut + 1] -= abs(coupling)
@@ -90,23 +85,27 @@ def _divide_and_conquer(bands: Array, dtype: DType, whole_vectors: bool) -> _Blo
         _Block(bands[0, cuts[i] : cuts[i + 1]], vectors.astype(dtype), vectors[:, [0, -1]])
         for i, vectors in enumerate(leaves)
     ]
-    while couplings:
+    while len(couplings) > 1:
         pairs = zip(blocks[::2], blocks[1::2], couplings[::2], strict=True)
-        blocks, couplings = [_join(*pair, whole_vectors) for pair in pairs], couplings[1::2]
-    return blocks[0]
+        blocks, couplings = [_join(*pair) for pair in pairs], couplings[1::2]
+    return _join(blocks[0], blocks[1], couplings[0], leading=slice(count))
 
 
-def _join(upper: _Block, lower: _Block, coupling: float, whole_vectors: bool) -> _Block:
-    """In the basis of both blocks' eigenvectors, the joint matrix is diagonal plus 2 |coupling| z z^T."""
+def _join(upper: _Block, lower: _Block, coupling: float, leading: slice | None = None) -> _Block:
+    """In the basis of both blocks' eigenvectors, the joint matrix is diagonal plus 2 |coupling| z z^T.
+
+    With `leading`, the values are put in descending order, and only those vectors are formed.
+    """
     z = np.concatenate([upper.ends[:, 1], math.copysign(1, coupling) * lower.ends[:, 0]]) * 0.5**0.5
     poles = np.concatenate([upper.values, lower.values])
     values, mixing = secular.merge(poles, z, 2 * abs(coupling), thread_count())
+    if leading is not None:
+        order = np.argsort(-values, kind="stable")
+        values, mixing = values[order], mixing[order[leading]]
     first, second = upper.vectors, lower.vectors
     ends = np.stack(
         [mixing[:, : len(upper.ends)] @ upper.ends[:, 0], mixing[:, len(upper.ends) :] @ lower.ends[:, 1]], 1
     )
-    if not whole_vectors:
-        return _Block(values, ends, ends)
     # The pages of `np.zeros` would each fault twice, as the products read them before they write them.
     vectors, mixing = np.full(mixing.shape, 0, first.dtype), mixing.astype(first.dtype, copy=False)
     add_matmul(vectors[:, : len(first)], mixing[:, : len(first)], first)

@@ -150,7 +150,7 @@ def _lanczos(
 def _ritz_pairs(projected: Array, count: int) -> tuple[Array, Array]:
     """At least `count` eigenvalues and their vectors."""
     found = few_eigenpairs(np.ascontiguousarray(projected), count)
-    return found if found and len(found[0]) >= count else eigenpairs(projected)
+    return found if found and len(found[0]) >= count else eigenpairs(projected, count)
 
 
 def _has_converged(

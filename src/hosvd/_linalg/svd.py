@@ -8,6 +8,7 @@ import numpy as np
 from hosvd._core import gram, jacobi
 from hosvd._core.tuning import JACOBI_FEW_COLUMNS, LAPACK_EIGEN_ORDER
 from hosvd._linalg.bases import complete
+from hosvd._linalg.deferred import computed, deferred, reduced
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.householder import pivoted_qr, qr
 from hosvd._linalg.products import matmul, row_gram
@@ -65,7 +66,7 @@ def thin_svd(a: Array, *, vectors: bool = True, precondition: bool = True) -> SV
 
 
 def _preconditioned(a: Array, vectors: bool) -> SVDFactors:
-    column_sizes = _magnitudes(a).max(0)
+    (column_sizes,) = reduced((np.maximum, _magnitudes(a)), by_column=True)
     exponent = math.frexp(column_sizes.max())[1]
     limit = np.finfo(a.dtype).maxexp
     if column_sizes.min() > column_sizes.max() / EVEN_SCALING and abs(exponent) < limit // 4:
@@ -76,10 +77,26 @@ def _preconditioned(a: Array, vectors: bool) -> SVDFactors:
     # Scale up freely, but down only as far as QR needs, which keeps the smallest entries from underflowing.
     shift = -exponent if exponent < 0 else min(0, limit - 4 - a.size.bit_length() // 2 - exponent)
     shift = min(shift, limit - 1)
-    row_order = np.argsort(-_magnitudes(a).max(1), kind="stable")
-    u, s, v, sweeps = _through_triangle(np.multiply(a[row_order], 2.0**shift, order="F"), vectors)
+    columns = computed(deferred(a.T) * 2.0**shift, np.empty(a.T.shape, a.dtype))
+    places, rows = _largest_rows_first(a)
+    columns[:, places] = columns[:, rows]
+    u, s, v, sweeps = _through_triangle(columns.T, vectors)
+    if vectors:
+        u[rows] = u[places]
     with np.errstate(over="ignore"):
-        return SVDFactors(u[np.argsort(row_order)] if vectors else u, np.ldexp(s, -shift), v, sweeps)
+        return SVDFactors(u, np.ldexp(s, -shift), v, sweeps)
+
+
+def _largest_rows_first(a: Array) -> tuple[Array, Array]:
+    """Places, and the rows to move there, so that the leading square holds the largest rows in descending order.
+
+    Householder's QR treats all the rows below that square alike, so their order does not matter.
+    """
+    sizes, square = -_row_sizes(a), np.arange(a.shape[1])
+    largest = np.argpartition(sizes, square[-1])[: len(square)]
+    largest = largest[np.argsort(sizes[largest], kind="stable")]
+    displaced = np.delete(square, largest[largest < len(square)])
+    return np.append(square, largest[largest >= len(square)]), np.append(largest, displaced)
 
 
 def _gram_eigenvectors(a: Array) -> Array | None:
@@ -105,9 +122,13 @@ def _is_nearly_flat(a: Array) -> bool:
 
 
 def _magnitudes(a: Array) -> Array:
-    """Within a factor of 2 of the absolute values, and never overflowing."""
-    magnitudes: Array = np.abs(a) if a.dtype.kind == "f" else np.maximum(np.abs(a.real), np.abs(a.imag))
-    return magnitudes
+    """Within a factor of 2 of the absolute values, and never overflowing. They may be deferred."""
+    reals = abs(deferred(a.real))
+    return reals if a.dtype.kind == "f" else np.maximum(reals, abs(deferred(a.imag)))
+
+
+def _row_sizes(a: Array) -> Array:
+    return np.asarray(reduced((np.maximum, _magnitudes(a.T)), by_column=True)[0])
 
 
 def _through_triangle(a: Array, vectors: bool) -> SVDFactors:
@@ -119,12 +140,17 @@ def _through_triangle(a: Array, vectors: bool) -> SVDFactors:
     q, r, pivots = pivoted_qr(a.T)
     p, t = qr(r)
     rotation = np.eye(len(t), len(t) if vectors else 0, dtype=a.dtype)
-    if len(t) > JACOBI_FEW_COLUMNS:
-        _rotate_bands(t, rotation)
-    x, s, y, sweeps = hestenes(t, rotation)
+    x, s, y, sweeps = graded_hestenes(t, rotation)
     if not vectors:
         return SVDFactors(y, s, y, sweeps)
     return SVDFactors(q.times(x), s, p.times(y.conj()).conj()[np.argsort(pivots)], sweeps)
+
+
+def graded_hestenes(columns: Array, rotation: Array | None = None) -> SVDFactors:
+    """`hestenes` for the triangle of a pivoted factorisation, whose rows fall in length. Overwrites its arguments."""
+    if len(columns) > JACOBI_FEW_COLUMNS:
+        _rotate_bands(columns, columns[:, :0] if rotation is None else rotation)
+    return hestenes(columns, rotation)
 
 
 def _rotate_bands(columns: Array, rotation: Array) -> None:
@@ -134,7 +160,7 @@ def _rotate_bands(columns: Array, rotation: Array) -> None:
     """
     width = BAND_BITS[columns.real.itemsize]
     for offset in 0, width // 2:
-        sizes = _magnitudes(columns).max(1)
+        sizes = _row_sizes(columns)
         exponents = np.frexp(sizes)[1]
         bands = np.where(sizes > 0, (exponents[sizes.argmax()] - exponents + offset) // width, -1)
         for band in np.unique(bands[bands >= 0]):

@@ -9,7 +9,6 @@ import numpy as np
 from hosvd._core.leading import leading_eigenpairs
 from hosvd._core.panels import cholesky_panel
 from hosvd._core.tuning import (
-    JACOBI_FEW_COLUMNS,
     LEADING_EIGEN_ENTRIES,
     LEADING_EIGEN_ORDER,
     PANEL_COLUMNS,
@@ -21,12 +20,11 @@ from hosvd._linalg.eigen import columns_in_double, eigenpairs
 from hosvd._linalg.products import (
     adjoint_matmul,
     matmul,
-    row_gram,
     subtract_matmul,
     subtract_upper,
     sum_of_squares,
 )
-from hosvd._linalg.svd import hestenes
+from hosvd._linalg.svd import graded_hestenes
 from hosvd._linalg.unfolding import Matrix, Unfolding
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.threads import thread_count
@@ -84,10 +82,21 @@ def pivoted_cholesky(gram: Array, noise: float, most: int = sys.maxsize) -> Arra
 
 def gram_spectrum(gram: Array) -> Subspace:
     """All of A's singular values, and the vectors of those that are not zero, from A A^H."""
-    columns = pivoted_cholesky(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
-    if len(columns) > JACOBI_FEW_COLUMNS:
-        columns = matmul(eigenpairs(row_gram(columns))[1].T.conj(), columns)
-    return _spectrum(columns)
+    return _spectrum(_triangle(gram))
+
+
+def _triangle(gram: Array) -> Array:
+    return pivoted_cholesky(gram, 2 * EPSILON * max(gram.diagonal().real.tolist()))
+
+
+def _reaches(columns: Array, count: int, floor: float) -> bool:
+    """Whether so many singular values seem to reach this fraction of the largest.
+
+    The lengths of a pivoted Cholesky factor's `columns` follow those values.
+    """
+    return len(columns) >= count and sum_of_squares(columns[count - 1]) >= floor**2 * sum_of_squares(
+        columns[0]
+    )
 
 
 def _plain_spectrum(gram: Array, kept: int) -> Subspace:
@@ -98,7 +107,7 @@ def _plain_spectrum(gram: Array, kept: int) -> Subspace:
     if found := few_eigenpairs(gram, kept):
         squares, vectors = found
     else:
-        squares, vectors = eigenpairs(gram)
+        squares, vectors = eigenpairs(gram, kept)
         rank = np.count_nonzero(squares > EIGENVALUE_FLOOR * squares[:1])
         squares, vectors = squares[:rank], vectors[:, :rank]
     return Subspace(vectors, with_zeros(np.sqrt(squares), len(gram)))
@@ -119,7 +128,7 @@ def _suits_one_call(gram: Array, kept: int) -> bool:
 
 
 def _spectrum(columns: Array) -> Subspace:
-    vectors, values, _, _ = hestenes(columns)
+    vectors, values, _, _ = graded_hestenes(columns)
     return Subspace(vectors, with_zeros(values, len(vectors)))
 
 
@@ -139,14 +148,17 @@ def whole_spectrum(matrix: Matrix, trusted: int | None, tail: float | None, kept
             _in_single_precision(matrix, min(exact, side), kept) if isinstance(matrix, Unfolding) else None
         )
         return found or _plain_spectrum(matrix.gram(), kept)
-    gram = matrix.gram()
-    if _suits_one_call(gram, kept):
+    # With the value after the cut resolved too, rounding is small beside what the cut leaves out.
+    gram, needed = matrix.gram(), min(kept + 1, side) if trusted else side
+    columns = None if _suits_one_call(gram, kept) else _triangle(gram)
+    if columns is None or (2 * len(columns) > side and _reaches(columns, needed, GRAM_FLOOR)):
         first = _plain_spectrum(gram, kept)
-        # With the value after the cut resolved too, rounding is small beside what the cut leaves out.
-        if _resolves(first.values, trusted and kept + 1):
+        if _resolves(first.values, needed):
             return first
-    first = gram_spectrum(gram)
-    del gram
+    columns = _triangle(gram) if columns is None else columns
+    # At a low rank, the triangle is the smaller problem.
+    first = _spectrum(columns) if 2 * len(columns) <= side else _plain_spectrum(gram, side)
+    del gram, columns
     if _resolves(first.values, trusted):
         return first
     if found := _of_exact_rank(matrix, first, tail, kept):
@@ -189,10 +201,8 @@ def _in_single_precision(matrix: Unfolding, trusted: int, kept: int) -> Subspace
     if columns < SINGLE_GRAM_WIDTH * rows or rows * rows * columns < 2 * SINGLE_GRAM_WORK:
         return None
     needed = min(trusted + 1, rows)
-    # A few columns usually show a spectrum that falls too far, before a pass is wasted on it. The lengths of a
-    # pivoted Cholesky factor's columns follow the singular values.
-    factor = pivoted_cholesky(matrix.sample(3 * needed).gram(), 0, needed)
-    if len(factor) < needed or sum_of_squares(factor[-1]) < SINGLE_FLOOR**2 * sum_of_squares(factor[0]):
+    # A few columns usually show a spectrum that falls too far, before a pass is wasted on it.
+    if not _reaches(pivoted_cholesky(matrix.sample(3 * needed).gram(), 0, needed), needed, SINGLE_FLOOR):
         return None
     gram, heaviest = matrix.single_gram()
     if not np.isfinite(gram).all() or heaviest < np.finfo(matrix.dtype).tiny ** 0.5:  # overflow or underflow

@@ -26,7 +26,7 @@ from hosvd._tucker.completion_starts import CompletionStarts
 from hosvd._tucker.iteration import Fit, OrthogonalIteration
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.new_rows import Pair
-from hosvd._tucker.projections import Projection, mode_subspace, tied_at_cut, with_bases
+from hosvd._tucker.projections import Projection, is_matrix, mode_subspace, tied_at_cut, with_bases
 from hosvd._tucker.ranks import core_shape
 
 # Where singular values tie at the cut, the HOSVD is an arbitrary start, and such tensors have many local minima.
@@ -109,8 +109,12 @@ class CompleteStarts(Starts[Projection]):
         return None
 
     def restarts(self, now: Fit) -> Iterator[Restart[Projection]]:
-        """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle."""
-        if not self._is_strict_minimum(now):
+        """Sweeps keep any symmetry that the data and the start share, and so may come to rest at a saddle.
+
+        A matrix's own SVD is the best model (Eckart and Young).
+        """
+        is_svd = is_matrix(self.operand.shape, self.ranks) and not (self.is_random or self.is_given)
+        if not (is_svd or self._is_strict_minimum(now)):
             yield Restart(
                 self.of([None if b is None else self._nudged(b) for b in now.state.bases]), NUDGE_SWEEPS
             )

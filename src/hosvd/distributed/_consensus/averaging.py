@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from hosvd._arrays.dense import as_array, read_only
-from hosvd._linalg.eigen import eigenvalues
+from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import in_double
 from hosvd._runtime.options import check_choice, check_count, check_number, make_generator
 from hosvd._runtime.threads import thread_scope
@@ -254,7 +254,7 @@ def _laplacian(weights: Array) -> Any:
 def _spectrum(laplacian: Any) -> Array:
     """The eigenvalues but for the one that is 0, ascending."""
     with thread_scope():
-        return eigenvalues(laplacian.toarray())[::-1][1:]
+        return eigenpairs(laplacian.toarray(), 0)[0][::-1][1:]
 
 
 def _distinct(spectrum: Array) -> Array:
