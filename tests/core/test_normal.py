@@ -32,6 +32,21 @@ def test_regular_systems(per_row, threads, dtype, rng):
     assert max(map(relative, found.T, expected.T)) < tolerance(dtype)
 
 
+@pytest.mark.parametrize("rank", [1, 2, 5, 16, 33, 70])
+@pytest.mark.parametrize("count", [2, 11])
+def test_a_row_is_solved_alike_beside_any_others(count, rank, isa, rng):
+    design, variance = normal(rng, (count, rank, 2 * rank)), rng.random((count, rank))
+    design[1::3, 0] = variance[1::3, 0] = 0  # These rows are singular.
+    gamma = design @ design.mT
+    whole = gamma + variance[:, None] * np.eye(rank)
+    psi = (normal(rng, (count, 1, rank)) @ whole)[:, 0]
+    found = NormalEquations(gamma, psi, variance).solve()
+    assert relative((found[:, None] @ whole)[:, 0], psi) < 1e-13
+    assert np.array_equal(
+        NormalEquations(gamma[::-1].copy(), psi[::-1], variance[::-1].copy()).solve(), found[::-1]
+    )
+
+
 @pytest.mark.parametrize("per_row", [False, True])
 def test_singular_systems_get_a_short_solution(per_row, dtype, rng):
     design = normal(rng, (7, 3), dtype)

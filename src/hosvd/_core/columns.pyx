@@ -26,7 +26,7 @@ cdef inline double magnitude(const real* z, Py_ssize_t parts) noexcept nogil:
     return fabs(z[0]) if parts == 1 else hypot(z[0], z[1])
 
 
-cdef Py_ssize_t piece_count(const Matrix* a) noexcept nogil:
+cdef Py_ssize_t pieces_of(const Matrix* a) noexcept nogil:
     """The runs of rows that threads share. They follow from the shape alone, and so do the results."""
     cdef Py_ssize_t size = a.rows.size * a.columns.size
     return ceil_div(size, max(PIECE_ENTRIES, 64 * a.columns.size)) if size > SERIAL_ENTRIES else 1
@@ -75,7 +75,7 @@ def split_phases(matrix, int threads=1):
     cdef Matrix a
     view_matrix(&a, matrix, 1)
     turned, phases = np.empty(matrix.shape, matrix.dtype), np.zeros(a.columns.size, matrix.dtype)
-    cdef Py_ssize_t pieces = piece_count(&a)
+    cdef Py_ssize_t pieces = pieces_of(&a)
     sizes, threads = np.zeros(pieces * a.columns.size), min(threads, pieces)
     cdef char* out = data_of(turned)
     cdef char* found = data_of(phases)
@@ -116,7 +116,7 @@ def normalise(matrix, int threads=1):
     """
     cdef Matrix a
     view_matrix(&a, matrix, 1)
-    cdef Py_ssize_t n = a.columns.size, pieces = piece_count(&a)
+    cdef Py_ssize_t n = a.columns.size, pieces = pieces_of(&a)
     if not matrix.flags.carray:
         raise ValueError("normalise needs a writeable, C-ordered matrix")
     found, threads = np.zeros(n + pieces * n * a.parts), min(threads, pieces)

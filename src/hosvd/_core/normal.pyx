@@ -3,19 +3,31 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
+from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy
 
-from hosvd._core.machine cimport team
+from hosvd._core.machine cimport active_isa, team
 from hosvd._core.partial cimport added
-from hosvd._core.strided cimport data_of
+from hosvd._core.strided cimport cache_aligned, data_of, round_up
 
 import numpy as np
 
 from hosvd._core import tuning
 
 
+cdef extern from "loops/normal.h" nogil:
+    enum:
+        SPARE_ROWS
+
+    struct normal_loops:
+        ptrdiff_t lanes
+        unsigned (*solve)(const double*, const double*, ptrdiff_t, ptrdiff_t, double, double*, double*) noexcept nogil
+
+    const normal_loops* normal_select(int isa, size_t real_bytes)
+
 cdef Py_ssize_t SERIAL_WORK = tuning.SOLVE_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.SOLVE_BATCH_WORK
+cdef Py_ssize_t RANK_PER_LANE = tuning.SOLVE_RANK_PER_LANE
 
 
 cdef void hadamard_except(const number* grams, Py_ssize_t count, Py_ssize_t size, Py_ssize_t skip,
@@ -136,6 +148,20 @@ cdef void solve_row(const number* gamma, const double* diagonal, Py_ssize_t rank
     substitute(scratch, rank, row)
 
 
+cdef void solve_group(const normal_loops* loops, const number* gammas, const double* diagonals, Py_ssize_t count,
+                      Py_ssize_t rank, double ridge, number* rows, number* scratch) noexcept nogil:
+    """With `loops`, the rows are solved side by side. Without, or where that proves singular, they go one by one."""
+    cdef unsigned unsolved = ~0U
+    cdef Py_ssize_t i
+    if number is double:
+        if loops:
+            unsolved = loops.solve(gammas, diagonals, count, rank, ridge, rows, scratch)
+    for i in range(count):
+        if unsolved >> i & 1:
+            solve_row(gammas + i * rank * rank, diagonals + i * rank if diagonals else NULL, rank, ridge,
+                      rows + i * rank, scratch)
+
+
 def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonals, number[:, ::1] rows, double ridge,
                    int threads):
     """Overwrite each row of Psi with its solution for its own Gamma, to which `diagonals` are added if given."""
@@ -145,12 +171,17 @@ def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonal
             or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
         raise ValueError(f"the normal equations do not fit {count} rows of {rank} unknowns")
     threads = 1 if count * work < SERIAL_WORK else threads
-    cdef number[:, ::1] scratch = np.empty((threads, 2 * rank * rank + 8), np.asarray(rows).dtype)
+    cdef const normal_loops* loops = normal_select(active_isa(), 8)
+    if number is not double or rank > RANK_PER_LANE * loops.lanes:
+        loops = NULL
+    cdef Py_ssize_t lanes = loops.lanes if loops else 1, size = round_up((rank + SPARE_ROWS) * rank * max(lanes, 2), 8)
+    memory = np.empty(threads * size + 8, np.float64 if number is double else np.complex128)
+    cdef number* scratch = <number*>cache_aligned(data_of(memory))
     while start < count:
-        stop = min(count, start + BATCH_WORK // work + threads)
-        for i in prange(start, stop, nogil=True, num_threads=team(threads), schedule="guided"):
-            solve_row(&gammas[i, 0, 0], NULL if plain else &diagonals[i, 0], rank, ridge, &rows[i, 0],
-                      &scratch[threadid(), 0])
+        stop = min(count, start + round_up(BATCH_WORK // work + 1, threads * lanes))
+        for i in prange(start, stop, lanes, nogil=True, num_threads=team(threads), schedule="guided"):
+            solve_group(loops, &gammas[i, 0, 0], NULL if plain else &diagonals[i, 0], min(lanes, stop - i), rank, ridge,
+                        &rows[i, 0], scratch + threadid() * size)
         PyErr_CheckSignals()
         start = stop
 

@@ -229,6 +229,9 @@ LISTED_GAPS = 0.05
 # Taking a gap out of a Tucker model's equations costs about this many multiplications, and Python's calls cost as much
 # as so many gaps.
 GAP_WORK, FEWEST_GAPS = 2500, 2000
+# Rows are solved side by side up to this rank for each lane of a vector. On AVX2 that was three times as fast up to
+# rank 30 and no faster at 400; with two lanes it was slower at rank 64.
+SOLVE_RANK_PER_LANE = 16
 ROW_GRAM_ENTRIES = 1 << 20  # of the rows' Gram matrices that exist at a time; more would leave the cache
 PAIR_ENTRIES = 1 << 21  # of products of pairs of factor columns, and of their contraction with the weights
 LONGEST_RUN = 1 << 14  # listed entries of one slice that a thread sums; shorter runs take more Gram matrices

@@ -101,7 +101,7 @@ class Growth:
             objective, fit, noise = stage
             (weights, factors), distance = fit.state, fit.residuals.noise * math.prod(operand.shape)
             parts = own_parts(factors, weights)
-            if operand.collectives.agreed(parts.min() ** 2 > distance):
+            if operand.collectives.agreed(parts.min() ** 2 > distance) or self.note(1.0):
                 break
             others = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
             new = self._along_residual(objective.working(fit), fit.state, 1)
