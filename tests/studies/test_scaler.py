@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray
+from scipy.sparse import coo_array
 
 import hosvd
 from hosvd import Scaler
@@ -108,3 +109,23 @@ def test_predictions_find_their_rows_after_sorting(x):
     pd.testing.assert_series_equal(
         scaler.inverse_transform(predicted, table=table).sort_index(), table["v"], check_names=False
     )
+
+
+@pytest.mark.parametrize(("center", "scale"), [(0, 1), ([0, 2], 1), (2, None), (None, [1, 2])])
+def test_listed_entries_are_scaled_as_the_array_is(x, dtype, center, scale):
+    x = x.values.astype(dtype)
+    x[:, 2, 1] = x[:, 4] = np.nan
+    coords = np.nonzero(~np.isnan(x))
+    listed = hosvd.Observed(coo_array((x[coords], coords), shape=x.shape))
+    scaler, expected = Scaler(center, scale).fit(listed), Scaler(center, scale).fit(x)
+    np.testing.assert_allclose(scaler.means, expected.means)
+    np.testing.assert_allclose(scaler.scales, expected.scales)
+    found = scaler.transform(listed).entries
+    np.testing.assert_allclose(found.data, expected.transform(x)[coords], rtol=1e-6, strict=True)
+    np.testing.assert_array_equal(listed.entries.data, x[coords])
+
+
+def test_memory_follows_the_entries_and_repeats_count():
+    entries = coo_array(([1, 1, 4, 9], ([0, 0, 5, 5], [1, 1, 1, 2], [3, 3, 7, 7])), shape=(10**9, 3, 10**9))
+    scaled = Scaler([0, 2], 1).fit_transform(hosvd.Observed(entries))
+    np.testing.assert_allclose(scaled.entries.data, np.array([-1, -1, 2, 0]) / 2**0.5)

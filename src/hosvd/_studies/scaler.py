@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import other_modes
 from hosvd._cp.options import freeze_modes
-from hosvd._labels.labelled import Labelled, split_labels
+from hosvd._labels.labelled import Labelled
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.matching import match_axes, match_rows, refuse_labels
 from hosvd._labels.modes import Modes, positions_of
@@ -17,7 +17,7 @@ from hosvd._labels.strip import modes_of_data
 from hosvd._model.base import Model
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array
-from hosvd._studies.arrays import mean_of_seen, with_nan_gaps
+from hosvd._studies.arrays import Seen, mean_of_seen, places_in
 
 
 class Scaler:
@@ -38,7 +38,7 @@ class Scaler:
     ----------
     means, scales : ndarray
         After `fit`, what is subtracted and then divided by. They broadcast to the data. Where nothing was observed,
-        the mean is that of the slice, and the scale is 1.
+        the mean is that of the slice, and the scale is 1. Each repeat in an `Observed` counts as an observation.
 
     See Also
     --------
@@ -84,32 +84,34 @@ class Scaler:
         TypeError, ValueError
             If `x` is sparse, has an infinite value or none at all, or lacks a mode; or if no mode was given.
         """
-        values, modes = with_nan_gaps(x, mask)
-        if getattr(y, "shape", None) == values.shape and np.asarray(y).dtype == bool:
+        seen, modes = Seen.of(x, mask)
+        values, order = seen.values, len(seen.shape)
+        if getattr(y, "shape", None) == seen.shape and np.asarray(y).dtype == bool:
             raise TypeError("give the mask by name, as mask=")
         across, within = (
-            tuple(positions_of(name, () if given is None else freeze_modes(name, given), modes, values.ndim))
+            tuple(positions_of(name, () if given is None else freeze_modes(name, given), modes, order))
             for name, given in self.get_params().items()
         )
         if not across and not within:
             raise ValueError("give the mode to center across, the mode to scale within, or both")
         if np.isnan(values).all():
             raise ValueError("x has no observed value")
-        rest, ones = other_modes(values.ndim, *within), np.ones((1,) * values.ndim)
+        rest, ones = other_modes(order, *within), np.ones((1,) * order)
         means, scales = 0 * ones, ones
         if across:
-            means = mean_of_seen(values, across, np.nan)
+            means = seen.mean(values, across, np.nan)
             means = np.where(np.isnan(means), mean_of_seen(means, rest, 0), means)
         if within:
             # In units of each slice's largest value, squares stay in range, and rounding has a known size.
-            largest = np.fmax.reduce(np.abs(values), rest, keepdims=True, initial=np.finfo(values.dtype).tiny)
-            centred = _standardised(values.astype(np.result_type(values, float), copy=False), means, largest)
+            largest = np.maximum(seen.reduced(np.fmax, np.abs(values), rest), np.finfo(values.dtype).tiny)
+            double = values.astype(np.result_type(values, float), copy=False)
+            centred = _standardised(double, seen.beside(means), seen.beside(largest))
             centred = np.abs(centred) if np.iscomplexobj(centred) else centred
-            sizes = np.sqrt(mean_of_seen(np.square(centred, out=centred), rest, 0))
+            sizes = np.sqrt(seen.mean(np.square(centred, out=centred), rest, 0))
             rounding = np.finfo(values.dtype).eps + np.finfo(float).eps * values.size / means.size
             scales = np.where(sizes > rounding, sizes * largest, 1)
-        self.means, self.scales, self._modes, self._shape = means, scales, modes, values.shape
-        varying = {*within, *(other_modes(values.ndim, *across) if across else ())}
+        self.means, self.scales, self._modes, self._shape = means, scales, modes, seen.shape
+        varying = {*within, *(other_modes(order, *across) if across else ())}
         self._bound = sorted(varying)  # New data may have other indices in the rest.
         return self
 
@@ -173,17 +175,13 @@ class Scaler:
 
     def _applied(self, x: Any, mask: Any, formula: Any) -> Any:
         self._check_fitted()
-        values, modes = with_nan_gaps(x, mask)
-        means, scales = self._aligned(values.shape, modes and modes_of_data(x))
-        dtype = np.result_type(values, means.dtype.kind == "c" and np.complex64)
-        data, double = split_labels(x)[0], np.result_type(dtype, float)
-        if isinstance(data, Observed):
-            coords = data.entries.coords
-            at_entries = (np.broadcast_to(each, values.shape)[coords] for each in (means, scales))
-            entries = formula(data.entries.data.astype(double), *at_entries).astype(dtype)
-            result: Any = Observed(coo_array((entries, coords), shape=values.shape))
-        else:
-            result = formula(values.astype(double, copy=False), means, scales).astype(dtype, copy=False)
+        seen, modes = Seen.of(x, mask)
+        means, scales = map(seen.beside, self._aligned(seen.shape, modes and modes_of_data(x)))
+        dtype = np.result_type(seen.values, means.dtype.kind == "c" and np.complex64)
+        double = seen.values.astype(np.result_type(dtype, float), copy=False)
+        result = formula(double, means, scales).astype(dtype, copy=False)
+        if seen.coords is not None:
+            result = Observed(coo_array((result, seen.coords), shape=seen.shape))
         if is_instance(x, "xarray", "DataArray"):
             return type(x)(result, x.coords, x.dims, x.name)  # Its attributes, such as units, no longer hold.
         if is_instance(x, "pandas", "DataFrame", "Series"):
@@ -237,7 +235,7 @@ class Scaler:
                 )
         codes_of = dict(zip(self._bound, points.codes, strict=True))
         index = tuple(codes_of.get(mode, 0) for mode in range(len(self._shape)))
-        found = [np.broadcast_to(each, self._shape)[index] for each in (self.means, self.scales)]
+        found = [each.take(places_in(each.shape, index)) for each in (self.means, self.scales)]
         if self._bound and is_instance(values, "pandas", "Series") and values.index.isin(points.index).all():
             # The table or its predictions may have been sorted since.
             rows = match_rows(Labels("row", values.index), Labels("row", points.index), "table", "x")
