@@ -259,3 +259,30 @@ def test_bad_containers_are_refused(x):
         Labelled(np.eye(2), {"a": None, "b": [1, 2, 3]})
     with pytest.raises(ValueError, match="a name of its own"):
         CPD(1).fit(pd.DataFrame(np.eye(2)).rename_axis(index="dim_1"))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.jsonl", "t.xlsx"])
+def test_labels_that_differ_in_spaces_or_accents_stay_apart_in_a_file(name, tmp_path):
+    sites = ["a", "a ", " a", "\xe9", "e\u0301"]
+    table = pd.DataFrame({"site": sites * 2, "year": np.repeat([1, 2], 5), "v": np.arange(10.0)})
+    writers = {
+        "t.csv": table.to_csv,
+        "t.parquet": table.to_parquet,
+        "t.jsonl": lambda path: table.to_json(path, orient="records", lines=True),
+        "t.xlsx": table.to_excel,
+    }
+    writers[name](tmp_path / name)
+    model = HOSVD().fit(hosvd.from_table(table, ["site", "year"], "v"))
+    np.testing.assert_allclose(model.predict(tmp_path / name), table["v"], atol=1e-12)
+    with pytest.raises(ValueError, match="has no site 'a  '"):
+        model.predict({"site": "a  ", "year": 1})
+
+
+@pytest.mark.parametrize(("own", "asked"), [(np.float32, float), (float, np.float32), (np.float32, str)])
+def test_floating_labels_are_found_in_any_precision(own, asked):
+    waves = np.array([0.1, 0.7], own)
+    pairs = pd.MultiIndex.from_arrays([["a", "b"], waves], names=["site", "depth"])
+    model = HOSVD().fit(Labelled([[1, 2], [3, 4]], {"wave": waves, "place": pairs}))
+    row = {"wave": asked(0.7), "site": "a", "depth": asked(0.1)}
+    for table in row, [row]:
+        np.testing.assert_allclose(model.predict(table), [3])

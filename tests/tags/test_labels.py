@@ -148,3 +148,22 @@ def test_a_damaged_model_is_refused(fitted, name, tmp_path):
     )
     with pytest.raises(ValueError, match="damaged tags model"):
         hosvd.load(tmp_path / "m.npz")
+
+
+@pytest.mark.parametrize(("own", "asked"), [(np.float32, float), (float, np.float32), (np.float32, str)])
+def test_floating_labels_are_found_in_any_precision(own, asked):
+    numbers = np.array([0.1, 0.7], own)
+    model = TagRecommender("popular").fit(pd.DataFrame(dict.fromkeys(["user", "item", "tag"], numbers)))
+    first, second = map(asked, (0.1, 0.7))
+    assert model.similar("item", first)["item"].tolist() == [numbers[1]]
+    assert model.search(second, k=1)["item"].tolist() == [numbers[1]]
+    assert model.search(second, exclude=second)["item"].tolist() == [numbers[0]]
+    for query, exclude in ({"user": second}, None), ({"tag": first}, None), ({}, first):
+        assert model.recommend(query, k=1, exclude=exclude)["tag"].tolist() == [numbers[1]]
+
+
+def test_labels_that_differ_in_spaces_stay_apart_in_a_file(tmp_path):
+    log = pd.DataFrame({"user": ["a", "a ", " a"], "item": "x", "tag": "jazz"})
+    log[1:].to_csv(tmp_path / "t.csv")
+    model = TagRecommender("popular").fit(log)
+    assert model.forget(tmp_path / "t.csv").labels["user"].tolist() == ["a"]

@@ -116,7 +116,7 @@ def _add_model_and_query(parser: Parser, k: int) -> None:
     )
 
 
-def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
+def _read(options: Options, *outputs: str | None, verbatim: bool = False) -> "pd.DataFrame":
     from hosvd.tags import read_taggings
     from hosvd.tags._reading import DEFAULT_MODES
 
@@ -132,6 +132,7 @@ def _read(options: Options, *outputs: str | None) -> "pd.DataFrame":
         name_columns={mode: _headings_or_positions(text) for mode, text in options.name_columns},
         split=options.split,
         fold_case=not options.keep_case,
+        verbatim=verbatim,
         **arguments.table_format(options),
     )
 
@@ -230,7 +231,8 @@ def _change(options: Options, adjective: str, change: "Callable[[TagModel, pd.Da
     with _locked(output):
         old = _open_model(options.model)
         # Whether letter case matters is up to the labels that the model has.
-        taggings = _read(with_options(options, modes=old.modes, time=old.time, keep_case=True), output)
+        settings = with_options(options, modes=old.modes, time=old.time, keep_case=True)
+        taggings = _read(settings, output, verbatim=old._verbatim)
         with thread_scope(options.threads):
             new = change(old, taggings)
         new.save(output)
@@ -252,7 +254,8 @@ def recommend(options: Options) -> None:
     queries: Any = fixed
     if options.queries is not None:
         modes = [labels.name for labels in model._labels]
-        columns, format = arguments.table_columns(options), Format(**arguments.table_format(options))
+        columns = arguments.table_columns(options)
+        format = Format(**arguments.table_format(options), verbatim=model._verbatim)
         queries = read_queries(options.queries, modes, columns, format, fixed, options.split)
         _report_unknown(queries.drop(columns=list(fixed)), model)
     with thread_scope(options.threads):

@@ -48,8 +48,14 @@ def spellings(label: Any) -> Iterator[str]:
             yield label.astimezone(datetime.UTC).isoformat()
 
 
-def _by_spelling(codes: dict[object, int]) -> dict[str, int]:
-    return {text: code for label, code in codes.items() for text in spellings(label)}
+def _by_spelling(codes: dict[object, int], earlier: dict[str, int]) -> dict[str, int]:
+    """A text that would serve for several labels finds none."""
+    found = earlier.copy()
+    for label, code in codes.items():
+        for text in spellings(label):
+            if found.setdefault(text, code) != code:
+                found[text] = UNKNOWN
+    return found
 
 
 def uncategorised(labels: Any) -> "pd.Index[Any]":
@@ -152,7 +158,7 @@ class Labels:
         joined = pd.concat([pd.Series(values, dtype=values.dtype) for values in parts])
         labels = type(self)(self.name, pd.Index(joined, dtype=joined.dtype, tupleize_cols=False))
         added = dict(zip(labels.values[len(self) :].tolist(), range(len(self), len(labels)), strict=True))
-        labels._exact, labels._spelled = self._exact | added, self._spelled | _by_spelling(added)
+        labels._exact, labels._spelled = self._exact | added, _by_spelling(added, self._spelled)
         return labels
 
     def index(self) -> "pd.Index[Any]":
@@ -168,7 +174,23 @@ class Labels:
 
     @cached_property
     def _spelled(self) -> dict[str, int]:
-        return _by_spelling(self._exact)
+        return _by_spelling(self._exact, {})
+
+    @cached_property
+    def _ascending(self) -> tuple[Array, Array, Array]:
+        """The codes of the finite numbers in order of size, those numbers, and each one's distance from the nearest."""
+        values = uncategorised(self.values).to_numpy(float, na_value=np.nan)
+        codes = np.flatnonzero(np.isfinite(values))
+        codes = codes[np.argsort(values[codes])]
+        gaps = np.diff(values[codes], prepend=-np.inf, append=np.inf)
+        return codes, values[codes], np.minimum(gaps[:-1], gaps[1:])
+
+    @property
+    def have_twins(self) -> bool:
+        """Whether some labels are spelled the same, as "a" and "a " are. Cleaning a file's cells would merge them."""
+        if levels := getattr(self.values, "levels", ()):
+            return any(Labels(self.name, level).have_twins for level in levels)
+        return self.values.dtype.kind in "OU" and UNKNOWN in self._spelled.values()
 
     @cached_property
     def are_compound(self) -> bool:
@@ -176,7 +198,13 @@ class Labels:
         return any(isinstance(label, tuple | frozenset) for label in self._exact)
 
     def code(self, label: Any) -> int:
-        """The code of the label itself, or else of one that is spelled the same: 52 and "52 " find "52"."""
+        """The code of one label, by the rules of `find`."""
+        import pandas as pd
+
+        code = self._same(label)
+        return int(self.find(pd.Index([label], tupleize_cols=False))[0]) if code == UNKNOWN else code
+
+    def _same(self, label: Any) -> int:
         import pandas as pd
 
         if pd.api.types.is_scalar(label) and pd.isna(label):
@@ -189,21 +217,63 @@ class Labels:
         except TypeError as error:
             raise TypeError(f"each {printable(self.name)} must be one label, got {label!r}") from error
         if isinstance(label, np.datetime64):
-            return self.code(pd.Timestamp(label))
+            return self._same(pd.Timestamp(label))
         return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
 
     def find(self, wanted: "pd.Index[Any]") -> Array:
-        """The code of each of `wanted`, by the rule of `code`. Floating labels may also differ by rounding."""
+        """The code of each of `wanted`, or else of a label that is spelled the same or differs only by rounding.
+
+        So 52 and "52 " find "52", and 0.1 finds the float32 that is nearest to it.
+        """
         own, wanted = uncategorised(self.values), uncategorised(wanted)
         if own.dtype == wanted.dtype and own.dtype != object and own.is_unique:
             codes = own.get_indexer_for(wanted).astype(np.int32)
             if own.dtype.kind in "OU" and (lost := codes == UNKNOWN).any():  # Text has other spellings.
-                codes[lost] = list(map(self.code, wanted[lost].tolist()))
+                codes[lost] = list(map(self._same, wanted[lost].tolist()))
         else:
-            codes = np.fromiter(map(self.code, wanted.tolist()), np.int32, len(wanted))
-        if own.dtype.kind in "iuf" and wanted.dtype.kind in "iuf" and (lost := codes == UNKNOWN).any():
-            codes[lost] = _within_rounding(own, wanted[lost])
+            codes = np.fromiter(map(self._same, wanted.tolist()), np.int32, len(wanted))
+        if (lost := codes == UNKNOWN).any():
+            if own.nlevels > 1:
+                codes[lost] = self._by_levels(wanted[lost].tolist())
+            elif own.dtype.kind in "iuf":
+                codes[lost] = self._within_rounding(wanted[lost])
         return codes
+
+    def _by_levels(self, wanted: list[Any]) -> Array:
+        """For a MultiIndex: each part of a tuple is looked for in its level."""
+        import pandas as pd
+
+        own = cast(pd.MultiIndex, self.values)
+        blank = (None,) * own.nlevels
+        tuples = [each if isinstance(each, tuple) and len(each) == own.nlevels else blank for each in wanted]
+        levels = zip(own.levels, zip(*tuples, strict=True), strict=True)
+        found = [Labels(self.name, level).codes(pd.Series(parts, dtype=object)) for level, parts in levels]
+        code_of = {key: code for code, key in enumerate(zip(*own.codes, strict=True)) if UNKNOWN not in key}
+        return np.array([code_of.get(key, UNKNOWN) for key in zip(*found, strict=True)])
+
+    def _within_rounding(self, wanted: "pd.Index[Any]") -> Array:
+        """For each number, or text that spells one, the code of a label that differs from it only by rounding."""
+        import pandas as pd
+
+        codes, values, spacings = self._ascending
+        given: Any = pd.to_numeric(wanted.to_flat_index().infer_objects(), errors="coerce")
+        if not len(codes) or given.dtype.kind not in "iuf":
+            return np.full(len(wanted), UNKNOWN)
+        dtypes: list[Any] = [uncategorised(self.values).dtype, given.dtype]
+        single = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
+        numbers = given.to_numpy(float, na_value=np.nan)
+        nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
+        tolerance = np.minimum(
+            (np.finfo(np.float32).eps if single else ROUNDING) * max(-values[0], values[-1]),
+            FRACTION_OF_SPACING * spacings[nearest],
+        )
+        # Whole numbers are ids or counts, which are exact however large they are.
+        whole = (numbers == np.round(numbers)) & (values[nearest] == np.round(values[nearest]))
+        with np.errstate(over="ignore"):  # In a tuple or a list, a float32 has lost its type.
+            close = (np.abs(numbers - values[nearest]) <= tolerance) | (
+                numbers == np.float32(values[nearest])
+            )
+        return np.where(close & ~whole, codes[nearest], UNKNOWN)
 
     def codes(self, column: "pd.Series[Any]") -> Array:
         """The code of each row's label."""
@@ -229,23 +299,3 @@ class Labels:
         labels = cls(name, decode_index(stored))
         labels._stored = stored
         return labels
-
-
-def _within_rounding(known: "pd.Index[Any]", wanted: "pd.Index[Any]") -> Array:
-    """For each wanted number, the position of the known one that differs from it only by rounding, or UNKNOWN."""
-    single = any(index.dtype.kind == "f" and index.dtype.itemsize < 8 for index in (known, wanted))  # type: ignore[union-attr]
-    values, numbers = (index.to_numpy(float, na_value=np.nan) for index in (known, wanted))
-    order = np.flatnonzero(np.isfinite(values))
-    if not len(order):
-        return np.full(len(wanted), UNKNOWN)
-    order = order[np.argsort(values[order])]
-    values = values[order]
-    nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    tolerance = np.minimum(
-        (np.finfo(np.float32).eps if single else ROUNDING) * np.abs(values).max(),
-        FRACTION_OF_SPACING * np.minimum(gaps[:-1], gaps[1:])[nearest],
-    )
-    # Whole numbers are ids or counts, which are exact however large they are.
-    whole = (numbers == np.round(numbers)) & (values[nearest] == np.round(values[nearest]))
-    return np.where(~whole & (np.abs(numbers - values[nearest]) <= tolerance), order[nearest], UNKNOWN)

@@ -1,5 +1,6 @@
 """The rows of a table as coordinates in a labelled tensor."""
 
+import os
 import re
 from typing import Any
 
@@ -11,7 +12,7 @@ from hosvd._labels.matching import some
 from hosvd._labels.modes import Modes
 from hosvd._labels.tables.cells import clean_text, typed_labels
 from hosvd._labels.tables.columns import Wanted
-from hosvd._labels.tables.reader import Table, read_table
+from hosvd._labels.tables.reader import Format, Table, read_table
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
@@ -26,7 +27,10 @@ class Points:
         names = [name for labels in modes for name in _columns(labels)]
         if isinstance(source, pd.Series) and source.index.nlevels == 1 and names[0] in source.index:
             source = source.to_dict()  # It is one row of a table.
-        self.table: Table = read_table(source, Wanted({name: name for name in names}))
+        verbatim = isinstance(source, str | os.PathLike) and any(labels.have_twins for labels in modes)
+        self.table: Table = read_table(
+            source, Wanted({name: name for name in names}), Format(verbatim=verbatim)
+        )
         self.modes = modes
         self.codes = [self._codes(labels) for labels in modes]
 

@@ -399,10 +399,17 @@ class TagModel:
         left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
         return replace(self, _labels=left, _scorer=scorer)
 
+    @property
+    def _verbatim(self) -> bool:
+        """Whether the labels of a file must be read as they are."""
+        return any(labels.have_twins for labels in self._labels)
+
     def _table(self, rows: FrameOrPath) -> pd.DataFrame:
         if isinstance(rows, str | os.PathLike):
             # Whether letter case matters is up to the labels that the model has.
-            return read_taggings(rows, modes=self.modes, time=self.time, fold_case=False)
+            return read_taggings(
+                rows, modes=self.modes, time=self.time, fold_case=False, verbatim=self._verbatim
+            )
         return as_frame(rows)
 
     def _encode(self, rows: pd.DataFrame) -> tuple[Taggings, Sequence[Labels]]:

@@ -1,6 +1,6 @@
 """Queries as users give them, turned into codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -89,13 +89,13 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, c
 
 def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
     """A boolean matrix with a row for each entry, which is a tag or a list of them."""
-    rows = [known_codes(tags, as_list(entry, tags)) for entry in entries]
-    indptr = np.cumsum([0, *map(len, rows)])
-    indices = np.concatenate([np.empty(0, np.int32), *rows])
-    return csr_array((np.ones(len(indices), bool), indices, indptr), (len(rows), len(tags)))
+    lists = [as_list(entry, tags) for entry in entries]
+    codes = tags.codes(pd.Series([tag for each in lists for tag in each], dtype=object))
+    rows, known = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), int)), codes != UNKNOWN
+    return csr_array((known[known], (rows[known], codes[known])), (len(lists), len(tags)))
 
 
-def known_codes(labels: Labels, wanted: Iterable[object]) -> Array:
+def known_codes(labels: Labels, wanted: list[object]) -> Array:
     codes = np.unique(np.fromiter(map(labels.code, wanted), np.int32))
     return np.asarray(codes[codes != UNKNOWN])
 

@@ -1,6 +1,7 @@
 """Reading tables of taggings from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -40,6 +41,7 @@ def read_taggings(
     name_columns: Mapping[str, Choice] | None = None,
     split: str | Literal[False] | None = None,
     fold_case: bool = True,
+    verbatim: bool = False,
     separator: str | None = None,
     encoding: str | None = None,
     quoted: bool = True,
@@ -73,6 +75,9 @@ def read_taggings(
         the default, but it refuses a file whose cells are plainly lists.
     fold_case : bool
         Give the labels of the mode "tag" that differ only in letter case their commonest spelling.
+    verbatim : bool
+        Keep the spaces around labels, and their accents as they are stored. `update` and `forget` read files so if
+        the model has labels that differ only in those.
     separator : str, optional
         One character. By default it is found among comma, tab, semicolon, bar and space. It also holds for the files in
         `names`, unless another suits them better.
@@ -138,12 +143,13 @@ def read_taggings(
     if not (split is None or split is False or (isinstance(split, str) and split)):
         raise ValueError(f"split must be what separates tags, such as ',', or False, got {split!r}")
     check_flag("fold_case", fold_case)
+    format = Format(separator, encoding, quoted, sheet, verbatim=check_flag("verbatim", verbatim))
     given = [name for name in columns if name != time] if isinstance(columns, Mapping) else []
     required = check_modes(modes) if modes is not None else tuple(given or DEFAULT_MODES)
     optional = [mode for mode in DEFAULT_MODES if modes is None and mode not in required]
     check_time(time, (*required, *optional))
     headings = headings_of(required if time is None else [*required, time], columns)
-    table = read_file(path, Wanted(headings, optional, time), Format(separator, encoding, quoted, sheet))
+    table = read_file(path, Wanted(headings, optional, time), format)
     found = [name for name in table.frame if name != time]
     if TAG in found:
         table = one_tag_per_row(table, split or None)
@@ -157,7 +163,7 @@ def read_taggings(
     frame = as_text(table.frame.loc[complete, found])
     if TAG in found and split is None:
         refuse_lists(frame[TAG], table.name)
-    names_format = Format(separator, encoding, quoted, or_unicode=True)
+    names_format = replace(format, sheet=None, or_unicode=True)
     for mode, source in (names or {}).items():
         if mode not in frame:
             raise ValueError(f"names is given for {mode!r}, which is not one of the modes {list(frame)}")

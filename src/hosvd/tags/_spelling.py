@@ -104,8 +104,8 @@ class Tags(Labels):
     def ignore_case(self) -> bool:
         return self._by_folded is not None
 
-    def code(self, label: Any) -> int:
-        code = super().code(label)
+    def _same(self, label: Any) -> int:
+        code = super()._same(label)
         if code == UNKNOWN and isinstance(label, str) and self._by_folded:
             return self._by_folded.get(clean_text(label).casefold(), UNKNOWN)
         return code

@@ -40,8 +40,8 @@ def clean_text(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
-def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """A file's column with its texts cleaned, and with those that stand for no label as missing values.
+def clean_labels(column: "pd.Series[Any]", verbatim: bool = False) -> "pd.Series[Any]":
+    """A file's column with its texts cleaned unless `verbatim`. Those that stand for no label become missing values.
 
     Text comes back as a categorical column, so that later steps need not look at every cell again. It is `ordered`
     only if the file itself had categories, whose order then counts.
@@ -54,7 +54,9 @@ def clean_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     except (TypeError, NotImplementedError):
         # The cells hold lists. `factorize` will say so when the labels are coded.
         return column
-    cleaned = [clean_text(cell) if isinstance(cell, str) else cell for cell in cells.tolist()]
+    cleaned = [
+        clean_text(cell) if isinstance(cell, str) and not verbatim else cell for cell in cells.tolist()
+    ]
     cleaned = [None if cell in ("", DATABASE_NULL) else cell for cell in cleaned]
     merged, labels = pd.factorize(pd.Series(cleaned, dtype=object))
     coded = pd.Categorical.from_codes(np.append(merged, -1)[codes], labels, ordered=is_categorical)

@@ -25,13 +25,17 @@ from hosvd._runtime.typing import Array, PathLike
 
 @dataclass(frozen=True)
 class Format:
-    """What the user says of a file. With `or_unicode`, `encoding` holds only if the file is not in Unicode."""
+    """What is known of a file. With `or_unicode`, `encoding` holds only if the file is not in Unicode.
+
+    `verbatim` labels keep their spaces and accents as they are, for a model that tells labels apart by those.
+    """
 
     separator: str | None = None
     encoding: str | None = None
     quoted: bool = True
     sheet: str | None = None
     or_unicode: bool = False
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         check_flag("quoted", self.quoted)
@@ -155,7 +159,8 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
         table = Table(file.name, frame, layout.width, "row", top=layout.header.cells)
     else:
-        text = DelimitedText(file.name, file.text(format.encoding, format.or_unicode), format.quoted)
+        content = file.text(format.encoding, format.or_unicode)
+        text = DelimitedText(file.name, content, format.quoted, format.verbatim)
         # The `csv` module refuses a long cell, such as a geometry, by a limit that the whole process shares.
         limit = csv.field_size_limit(2**31 - 1)
         try:
@@ -165,7 +170,7 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
         table = Table(file.name, frame, layout.width, "line", layout.header.separator, layout.header.cells)
     frame = table.frame.copy(deep=False)
     for name in (name for name in list(frame) if name != wanted.value):
-        frame[name] = clean_labels(frame[name])
+        frame[name] = clean_labels(frame[name], format.verbatim)
     return replace(table, frame=frame)
 
 

@@ -33,8 +33,8 @@ SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 class DelimitedText:
     """The text of a table. `name` is its path as messages show it."""
 
-    def __init__(self, name: str, text: str, quoted: bool) -> None:
-        self.name, self.content = name, text.encode(errors="replace")
+    def __init__(self, name: str, text: str, quoted: bool, verbatim: bool) -> None:
+        self.name, self.content, self.verbatim = name, text.encode(errors="replace"), verbatim
         self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
 
     def _lines(self, skipped: int = 0, end: int | None = None) -> io.TextIOWrapper:
@@ -43,12 +43,14 @@ class DelimitedText:
             stream.readline()
         return stream
 
+    def _dialect(self, separator: str) -> dict[str, Any]:
+        skips = separator == " " or not self.verbatim
+        return {"delimiter": separator, "quoting": self.quoting, "skipinitialspace": skips}
+
     def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
         if separator == " ":  # Spaces at the end of a line are no cell.
             lines = (line.rstrip(" \r\n") + "\n" for line in lines)
-        return csv.reader(
-            lines, delimiter=separator, quoting=self.quoting, skipinitialspace=True, strict=strict
-        )
+        return csv.reader(lines, strict=strict, **self._dialect(separator))
 
     def layout(self, wanted: Wanted, separator: str | None) -> Layout:
         """The header is the line that has the wanted headings, and the separator is the one that sets them apart."""
@@ -82,10 +84,8 @@ class DelimitedText:
         with failing_as(f"{self.name} cannot be read as a table"):
             frame = pd.read_csv(
                 stream,
-                sep=layout.header.separator,
+                **self._dialect(layout.header.separator),
                 engine="c" if layout.header.separator.isascii() else "python",
-                quoting=self.quoting,
-                skipinitialspace=True,
                 skip_blank_lines=False,
                 na_filter=False,
                 names=range(min(layout.width, lengths.max())),
