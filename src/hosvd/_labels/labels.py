@@ -3,7 +3,7 @@
 import datetime
 import difflib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -46,6 +46,10 @@ def spellings(label: Any) -> Iterator[str]:
         if label.tzinfo is not None:
             # In the hour that is repeated when clocks go back, Python holds no time equal to one of another zone.
             yield label.astimezone(datetime.UTC).isoformat()
+    elif isinstance(label, datetime.date):  # A workbook has no dates without a time.
+        yield f"{label} 00:00:00"
+    elif isinstance(label, bool):  # as polars and R write it
+        yield from (str(label).lower(), str(label).upper())
 
 
 def _by_spelling(codes: dict[object, int], earlier: dict[str, int]) -> dict[str, int]:
@@ -56,6 +60,15 @@ def _by_spelling(codes: dict[object, int], earlier: dict[str, int]) -> dict[str,
             if found.setdefault(text, code) != code:
                 found[text] = UNKNOWN
     return found
+
+
+def _as_printed(numbers: Array) -> Array:
+    """Those of the numbers that float32 rounds to, as it prints them: 0.10000000149011612 becomes 0.1."""
+    with np.errstate(over="ignore"):
+        singles = numbers.astype(np.float32)
+    printed, exact = numbers.copy(), singles == numbers
+    printed[exact] = singles[exact].astype(str)
+    return printed
 
 
 def uncategorised(labels: Any) -> "pd.Index[Any]":
@@ -233,23 +246,25 @@ class Labels:
         else:
             codes = np.fromiter(map(self._same, wanted.tolist()), np.int32, len(wanted))
         if (lost := codes == UNKNOWN).any():
-            if own.nlevels > 1:
-                codes[lost] = self._by_levels(wanted[lost].tolist())
+            if own.nlevels > 1 and own.nlevels == wanted.nlevels:
+                parts = wanted[lost].to_frame(index=False, name=list(range(own.nlevels)))
+                codes[lost] = self.codes_by_level([part for _, part in parts.items()])
             elif own.dtype.kind in "iuf":
                 codes[lost] = self._within_rounding(wanted[lost])
         return codes
 
-    def _by_levels(self, wanted: list[Any]) -> Array:
-        """For a MultiIndex: each part of a tuple is looked for in its level."""
+    def codes_by_level(self, columns: Sequence["pd.Series[Any]"]) -> Array:
+        """For a MultiIndex: the code of each row of its levels' columns. A repeated label gives its first code."""
         import pandas as pd
 
-        own = cast(pd.MultiIndex, self.values)
-        blank = (None,) * own.nlevels
-        tuples = [each if isinstance(each, tuple) and len(each) == own.nlevels else blank for each in wanted]
-        levels = zip(own.levels, zip(*tuples, strict=True), strict=True)
-        found = [Labels(self.name, level).codes(pd.Series(parts, dtype=object)) for level, parts in levels]
-        code_of = {key: code for code, key in enumerate(zip(*own.codes, strict=True)) if UNKNOWN not in key}
-        return np.array([code_of.get(key, UNKNOWN) for key in zip(*found, strict=True)])
+        own, parts = cast(pd.MultiIndex, self.values), []
+        for level, column in zip(own.levels, columns, strict=True):
+            codes = Labels(self.name, level).codes(column)
+            # A level codes a missing label as UNKNOWN too, so one that is only unknown gets a code past the last.
+            parts.append(np.where((codes == UNKNOWN) & column.notna().to_numpy(), len(level), codes))
+        firsts = np.flatnonzero(~own.duplicated())
+        known = pd.MultiIndex.from_arrays([codes[firsts] for codes in own.codes])
+        return np.append(firsts, UNKNOWN)[known.get_indexer_for(pd.MultiIndex.from_arrays(parts))]
 
     def _within_rounding(self, wanted: "pd.Index[Any]") -> Array:
         """For each number, or text that spells one, the code of a label that differs from it only by rounding."""
@@ -259,21 +274,23 @@ class Labels:
         given: Any = pd.to_numeric(wanted.to_flat_index().infer_objects(), errors="coerce")
         if not len(codes) or given.dtype.kind not in "iuf":
             return np.full(len(wanted), UNKNOWN)
-        dtypes: list[Any] = [uncategorised(self.values).dtype, given.dtype]
-        single = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
+        is_single, given_single = (
+            each.dtype.kind == "f" and each.dtype.itemsize < 8 for each in (uncategorised(self.values), given)
+        )
         numbers = given.to_numpy(float, na_value=np.nan)
         nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
         tolerance = np.minimum(
-            (np.finfo(np.float32).eps if single else ROUNDING) * max(-values[0], values[-1]),
+            (np.finfo(np.float32).eps if is_single or given_single else ROUNDING)
+            * max(-values[0], values[-1]),
             FRACTION_OF_SPACING * spacings[nearest],
         )
-        # Whole numbers are ids or counts, which are exact however large they are.
-        whole = (numbers == np.round(numbers)) & (values[nearest] == np.round(values[nearest]))
-        with np.errstate(over="ignore"):  # In a tuple or a list, a float32 has lost its type.
-            close = (np.abs(numbers - values[nearest]) <= tolerance) | (
-                numbers == np.float32(values[nearest])
-            )
-        return np.where(close & ~whole, codes[nearest], UNKNOWN)
+        near = values[nearest]
+        close = np.abs(numbers - near) <= tolerance
+        # In a tuple or a list, a float32 has lost its type, but it still prints as the number that it was made from.
+        printed = _as_printed(numbers) == _as_printed(near)
+        # Whole numbers are ids or counts, which are exact however large they are, unless float32 has rounded them.
+        whole = (numbers == np.round(numbers)) & (near == np.round(near))
+        return np.where(np.where(whole, printed & is_single, close | printed), codes[nearest], UNKNOWN)
 
     def codes(self, column: "pd.Series[Any]") -> Array:
         """The code of each row's label."""

@@ -40,12 +40,14 @@ class Points:
         frame = self.table.frame
         return pd.RangeIndex(len(frame)) if self.table.is_file else frame.index
 
-    def _column(self, labels: Labels) -> "pd.Series[Any]":
-        names = _columns(labels)
-        if len(names) == 1:
-            return self._typed(names[0], labels.values)
-        levels = [self._typed(name, labels.values.get_level_values(name)) for name in names]
-        return pd.Series(list(zip(*levels, strict=True)), dtype=object)
+    def _levels(self, labels: Labels) -> list["pd.Series[Any]"]:
+        names, own = _columns(labels), labels.values
+        return [self._typed(name, own.get_level_values(name) if len(names) > 1 else own) for name in names]
+
+    def _column(self, labels: Labels, rows: Array) -> "pd.Series[Any]":
+        """The labels in these rows, as the table has them."""
+        levels = [level.iloc[rows] for level in self._levels(labels)]
+        return levels[0] if len(levels) == 1 else pd.Series(list(zip(*levels, strict=True)), dtype=object)
 
     def _typed(self, name: Any, known: "pd.Index[Any]") -> "pd.Series[Any]":
         """A column whose texts are numbers or dates if the known labels are such, as in a table read from a file."""
@@ -64,15 +66,16 @@ class Points:
         return pd.Series(pd.Categorical.from_codes(np.append(merged, UNKNOWN)[codes], pd.Index(labels)))
 
     def _codes(self, labels: Labels) -> Array:
-        column = self._column(labels)
-        codes = labels.codes(column)
-        self._check_numbers_are_new(labels, column, np.flatnonzero(codes == UNKNOWN))
+        levels = self._levels(labels)
+        codes = labels.codes(levels[0]) if len(levels) == 1 else labels.codes_by_level(levels)
+        self._check_numbers_are_new(labels, levels[0], np.flatnonzero(codes == UNKNOWN))
         if not labels.values.is_unique:
             ambiguous = np.append(labels.values.duplicated(keep=False), False)[codes]
             if ambiguous.any():
                 row = int(ambiguous.argmax())
+                label = _label(self._column(labels, np.array([row])), 0)
                 raise ValueError(
-                    f"{self.table.where(row)}: the model has the {printable(labels.name)} {_label(column, row)!r} "
+                    f"{self.table.where(row)}: the model has the {printable(labels.name)} {label!r} "
                     "more than once, so it is unclear which is meant: use to_dense, which goes by position"
                 )
         return codes
@@ -91,7 +94,7 @@ class Points:
 
     def unknown_label(self, mode: int) -> ValueError:
         labels, unknown = self.modes[mode], np.flatnonzero(self.codes[mode] == UNKNOWN)
-        label = _label(self._column(labels), unknown[0])
+        label = _label(self._column(labels, unknown[:1]), 0)
         return ValueError(
             f"{self.table.where(unknown[0])}: {labels.describe_unknown(label)}, and no typical one to stand in, "
             "which only a fit with gaps and shrinkage learns. Leave out the rows whose label is not in "
@@ -104,7 +107,7 @@ class Points:
         One name or id alone, of the model's type, is how a user asks for a newcomer.
         """
         labels, unknown = self.modes[mode], self.codes[mode] == UNKNOWN
-        own, new = uncategorised(labels.values), factorize(labels.name, self._column(labels)[unknown])[1]
+        own, new = uncategorised(labels.values), factorize(labels.name, self._column(labels, unknown))[1]
         if not len(new):
             return
         is_newcomer = len(new) == 1 and _kind(new) == _kind(own) and own.dtype.kind not in "fMm"
