@@ -113,10 +113,10 @@ class DelimitedText:
                 last_line, text = skipped + rows.line_num, "".join(cells)
                 # Nearly every row begins with a letter or digit, so that it is no filler.
                 filler = not text[:1].isalnum() and is_filler(text)
-                if heading and heading in text.casefold():
+                # Labels often contain their heading, as "user52" does, so it must be a whole cell.
+                if heading and heading in text.casefold() and heading in [c.strip().casefold() for c in cells]:
                     texts = list(map(clean_text, cells))
-                    if heading in map(str.casefold, texts):
-                        filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
+                    filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
                 if len(cells) > width and not filler:
