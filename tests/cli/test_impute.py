@@ -46,6 +46,21 @@ def test_labels_reach_a_table_and_netcdf(run, x):
     assert found["salt_low"].attrs == {"units": "g/kg"}
 
 
+DAYS = pd.date_range("2024-01-01", periods=2)
+
+
+@pytest.mark.parametrize("days", [DAYS.date, DAYS.tz_localize("UTC").tz_convert("Europe/Rome")])
+def test_outputs_have_the_labels_and_the_name_of_the_input(run, days):
+    table = pd.DataFrame({"day": days.repeat(2), "depth": np.float32([0.1, 0.7] * 2), "salt": 1.0})
+    table[:3].to_parquet("in.parquet")
+    assert run("impute in.parquet --modes day,depth --value salt -o out.nc").status == 0
+    xarray.load_dataset("out.nc")["salt"].to_netcdf("salt.nc")
+    assert run("impute salt.nc -o out.csv").status == 0
+    lines = Path("out.csv").read_text().splitlines()
+    assert lines[0].startswith('"day","depth","salt",')
+    assert lines[1].startswith('"2024-01-01",0.1,1.0,')
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

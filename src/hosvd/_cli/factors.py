@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hosvd._cli.output import check_outputs, csv_text
+from hosvd._cli.output import cells, check_outputs, csv_text
 from hosvd._coupled.model import CoupledCP
 from hosvd._cp.model import CP
 from hosvd._parafac2.model import PARAFAC2Model
@@ -81,8 +81,8 @@ def _tables(model: CP | CoupledCP | Tucker | PARAFAC2Model) -> Iterator[str]:
         if isinstance(factor, tuple):
             yield _profiles(factor, names[:2], labels)
             continue
-        cells = _cells(labels[name]) if labels else range(len(factor))
-        rows = ([label, *row.tolist()] for label, row in zip(cells, factor, strict=True))
+        own = cells(labels[name]) if labels else range(len(factor))
+        rows = ([label, *row.tolist()] for label, row in zip(own, factor, strict=True))
         yield csv_text([name, *(f"component{r}" for r in range(factor.shape[1]))], rows)
     if isinstance(model, CP | PARAFAC2Model):
         yield csv_text(["component", "weight"], enumerate(model.weights.tolist()))
@@ -96,16 +96,11 @@ def _tables(model: CP | CoupledCP | Tucker | PARAFAC2Model) -> Iterator[str]:
 
 def _profiles(profiles: Sequence[Array], names: Sequence[Hashable], labels: dict[Hashable, Any]) -> str:
     """Those of all slices, each row with the labels of its slice and of itself."""
-    slices = _cells(labels[names[0]]) if labels else range(len(profiles))
-    own = iter(_cells(labels[names[1]]) if labels else ())
+    slices = cells(labels[names[0]]) if labels else range(len(profiles))
+    own = iter(cells(labels[names[1]]) if labels else ())
     rows = (
         [label, next(own, place), *row]
         for label, profile in zip(slices, profiles, strict=True)
         for place, row in enumerate(profile.tolist())
     )
     return csv_text([*names, *(f"component{r}" for r in range(profiles[0].shape[1]))], rows)
-
-
-def _cells(labels: Any) -> Any:
-    """Dates are written without a time of day if none of them has one."""
-    return (labels.astype(str) if labels.dtype.kind == "M" else labels).tolist()

@@ -74,18 +74,22 @@ def impute(options: Options) -> None:
                 array = stack.enter_context(new_array(path, filled.shape, filled.dtype, has_gaps=False))
                 array[whole(filled.shape)] = values
         if suffix in LABELLED:
-            _write_labelled(filled, options, suffix)
+            _write_labelled(filled, getattr(x, "name", None), options, suffix)
     gaps = f"{np.count_nonzero(~filled.observed):,} of {filled.observed.size:,} entries"
     rows = {"filled": gaps, "held-out error": f"{filled.held_out_error:.4g}", "time": f"{seconds:.3g} s"}
     print_summary(describe_tensor(filled) | rows)
 
 
-def _write_labelled(filled: hosvd.Imputed, options: Options, suffix: str) -> None:
-    """The values keep the name of their column or variable."""
-    variables = options.variable or []
-    name = options.value or (Path(variables[0]).name if len(variables) == 1 else "value")
+def _write_labelled(filled: hosvd.Imputed, variable: str | None, options: Options, suffix: str) -> None:
+    """The values keep the name of their column or `variable`."""
+    name = options.value or Path(variable or "value").name
     names = {"value": name} | {each: f"{name}_{each}" for each in ("low", "high", "observed")}
     if suffix == ".csv":
         write_table(filled.to_frame(options.level).rename(columns=names).reset_index(), options.output)
         return
-    write_netcdf({"": filled.to_xarray(options.level).rename(names)}, options.output)
+    dataset = filled.to_xarray(options.level).rename(names)
+    # netCDF has only dates with a time of day, which it takes for UTC.
+    for dim, index in dict(dataset.indexes).items():
+        if index.inferred_type == "date" or getattr(index, "tz", None):
+            dataset[dim] = require("pandas", "dates").to_datetime(index, utc=True).tz_convert(None)
+    write_netcdf({"": dataset}, options.output)

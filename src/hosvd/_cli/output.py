@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hosvd._runtime.files import atomic_write, check_not_read_only
 from hosvd._runtime.optional import require
 from hosvd._runtime.signals import stoppable
@@ -103,6 +105,13 @@ def _inert(cell: object) -> object:
     return "'" + text if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
 
 
+def cells(column: Any) -> Any:
+    """Those of an Index or a Series. Dates have no time of day if none has one, and a float32 only its own digits."""
+    if column.dtype == np.float32:
+        return column.to_numpy().astype(str).astype(float).tolist()
+    return (column.astype(str) if column.dtype.kind == "M" else column).tolist()
+
+
 def csv_text(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     """CSV in which all text is in quotes, so that "007" can be told from a number."""
     text = io.StringIO()
@@ -118,7 +127,9 @@ def write_table(table: "pd.DataFrame", path: str | None) -> None:
         shown = table.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else printable(cell))
         print(shown.rename(columns=printable).to_string(index=False) if len(table) else "no results")
         return
-    content = csv_text(table.columns, table.itertuples(index=False)).encode()
+    content = csv_text(
+        table.columns, zip(*(cells(column) for _, column in table.items()), strict=True)
+    ).encode()
     if path is None:
         rest = memoryview(content)
         with stoppable():
