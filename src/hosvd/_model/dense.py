@@ -15,7 +15,7 @@ from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import block_limit
 from hosvd._core.tuning import BLOCK_PER_ENTRY, FEW_VALUES_WORK
 from hosvd._linalg.products import matmul, memory_order
-from hosvd._model.indexing import Index, select
+from hosvd._model.indexing import Index, picks_of, select
 from hosvd._model.outputs import new_array
 from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._runtime.memory import check_fits
@@ -118,15 +118,11 @@ def _selected(values: Values, index: Any) -> Array:
         found = values.at([positions.ravel() for positions in points]) if found is None else found
         return found.reshape(points[0].shape)
     rows, rest = checked.block()
-    sizes = list(map(len, _picks(values.shape, rows)))
+    sizes = list(map(len, picks_of(values.shape, rows)))
     remedy = "ask for a slice, as in to_dense(np.s_[0]), or write it to a file with to_dense(out=...)"
     check_fits("the dense tensor", sizes, values.dtype, remedy)
     result: Array = (values.block(rows) if all(sizes) else np.zeros(sizes, values.dtype))[rest]
     return result
-
-
-def _picks(shape: Shape, rows: Sequence[slice | Array]) -> list[range | Array]:
-    return [range(n)[row] if isinstance(row, slice) else row for n, row in zip(shape, rows, strict=True)]
 
 
 def _selection(values: Values, index: Any, units: Shape | None) -> Dense:
@@ -134,7 +130,7 @@ def _selection(values: Values, index: Any, units: Shape | None) -> Dense:
     rows, rest = select(index, values.shape)
     if not all(isinstance(item, slice | np.integer) or item is Ellipsis for item in rest):
         return _selected(values, index)
-    picks = _picks(values.shape, rows)
+    picks = picks_of(values.shape, rows)
     kept = {mode: pick for mode, pick in enumerate(picks) if isinstance(pick, range)}
 
     def read(region: Region) -> Array:

@@ -107,6 +107,10 @@ def select(index: Any, shape: Shape) -> tuple[list[slice | Array], tuple[Any, ..
     return Index.of(index, shape).block()
 
 
+def picks_of(shape: Shape, rows: Sequence[slice | Array]) -> list[range | Array]:
+    return [range(n)[row] if isinstance(row, slice) else row for n, row in zip(shape, rows, strict=True)]
+
+
 def is_one_entry(index: Any, shape: Shape) -> bool:
     """Whether the index is an integer within bounds for each mode."""
     if type(index) is not tuple or len(index) != len(shape):

@@ -9,7 +9,7 @@ import numpy as np
 
 from hosvd._arrays.lazy import LazyArray, detached
 from hosvd._labels.modes import Modes, WithModes
-from hosvd._model.indexing import select
+from hosvd._model.indexing import picks_of, select
 from hosvd._runtime.typing import Array, DType, Shape
 
 
@@ -88,9 +88,7 @@ class FileArray(WithModes):
 
     def __getitem__(self, index: Any) -> Any:
         rows, rest = select(index, self.shape)
-        picks = [
-            range(n)[row] if isinstance(row, slice) else row for n, row in zip(self.shape, rows, strict=True)
-        ]
+        picks = picks_of(self.shape, rows)
         if not all(map(len, picks)):
             return np.zeros(list(map(len, picks)), self.dtype)[rest]
         return detached(self._array.take(picks)[rest])
