@@ -223,3 +223,10 @@ def test_values_in_half_precision(absent):
 def test_a_numbered_heading_that_is_lacking_is_not_taken_for_a_position():
     with pytest.raises(ValueError, match="has no column 0"):
         from_table(RATINGS.set_axis([1, 2, 3], axis=1), [0, 1], 2, absent="zero")
+
+
+def test_the_columns_of_a_polars_matrix_go_by_name(rng):
+    frame = polars().DataFrame(rng.random((5, 3)), ["a", "b", "c"], orient="row")
+    model, scaler = hosvd.HOSVD(2).fit(frame), hosvd.Scaler(0, 1).fit(frame)
+    np.testing.assert_allclose(model.project(frame["c", "a", "b"]), model.project(frame))
+    assert scaler.transform(frame["c", "a"]).equals(scaler.transform(frame)["c", "a"])

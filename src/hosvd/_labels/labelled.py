@@ -1,4 +1,4 @@
-"""Our own labelled tensor, and those of xarray and pandas taken apart into data and labels."""
+"""Our own labelled tensor, and those of xarray, pandas and polars taken apart into data and labels."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -140,6 +140,8 @@ def split_labels(x: Any) -> tuple[Any, Modes | None]:
             f"a Dataset holds several arrays, {list(x.data_vars)}: pick one by its name, or stack them with "
             "to_dataarray()"
         )
+    if is_instance(x, "polars", "DataFrame"):
+        x = require("pandas", "a polars frame").DataFrame(x.to_numpy(), columns=x.columns, copy=False)
     if is_instance(x, "pandas", "DataFrame", "Series"):
         modes = Modes(map(_axis_labels, x.axes))
         # Both axes of a matrix of correlations or distances have the same name.

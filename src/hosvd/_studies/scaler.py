@@ -186,6 +186,8 @@ class Scaler:
             return type(x)(result, x.coords, x.dims, x.name)  # Its attributes, such as units, no longer hold.
         if is_instance(x, "pandas", "DataFrame", "Series"):
             return type(x)(result, *x.axes)
+        if is_instance(x, "polars", "DataFrame"):
+            return type(x)(result, x.columns, orient="row")
         if modes is not None:
             return Labelled._of(result, modes, getattr(x, "_rows", None))
         return np.ma.masked_invalid(result) if np.ma.isMaskedArray(x) else result
