@@ -215,7 +215,11 @@ class Labels:
         import pandas as pd
 
         code = self._same(label)
-        return int(self.find(pd.Index([label], tupleize_cols=False))[0]) if code == UNKNOWN else code
+        return (
+            int(self.find(pd.Index([label], dtype=object, tupleize_cols=False))[0])
+            if code == UNKNOWN
+            else code
+        )
 
     def _same(self, label: Any) -> int:
         import pandas as pd
@@ -271,12 +275,11 @@ class Labels:
         import pandas as pd
 
         codes, values, spacings = self._ascending
-        given: Any = pd.to_numeric(wanted.to_flat_index().infer_objects(), errors="coerce")
+        given: Any = pd.to_numeric(pd.Series(wanted.to_flat_index()).infer_objects(), errors="coerce")
         if not len(codes) or given.dtype.kind not in "iuf":
             return np.full(len(wanted), UNKNOWN)
-        is_single, given_single = (
-            each.dtype.kind == "f" and each.dtype.itemsize < 8 for each in (uncategorised(self.values), given)
-        )
+        dtypes: list[Any] = [uncategorised(self.values).dtype, given.dtype]
+        is_single, given_single = (dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
         numbers = given.to_numpy(float, na_value=np.nan)
         nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
         tolerance = np.minimum(

@@ -96,7 +96,7 @@ def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
 
 
 def known_codes(labels: Labels, wanted: list[object]) -> Array:
-    codes = np.unique(np.fromiter(map(labels.code, wanted), np.int32))
+    codes = np.unique(labels.codes(pd.Series(wanted, dtype=object)) if wanted else np.empty(0, np.int32))
     return np.asarray(codes[codes != UNKNOWN])
 
 

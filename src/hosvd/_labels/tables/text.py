@@ -82,7 +82,7 @@ class DelimitedText:
             raise self._misfit(lines[lines > 0][0], lengths[lines > 0][0], layout)
         stream = self._lines(layout.header.number)
         with failing_as(f"{self.name} cannot be read as a table"):
-            frame = pd.read_csv(
+            frame: pd.DataFrame = pd.read_csv(
                 stream,
                 **self._dialect(layout.header.separator),
                 engine="c" if layout.header.separator.isascii() else "python",
@@ -114,7 +114,11 @@ class DelimitedText:
                 # Nearly every row begins with a letter or digit, so that it is no filler.
                 filler = not text[:1].isalnum() and is_filler(text)
                 # Labels often contain their heading, as "user52" does, so it must be a whole cell.
-                if heading and heading in text.casefold() and heading in [c.strip().casefold() for c in cells]:
+                if (
+                    heading
+                    and heading in text.casefold()
+                    and heading in [c.strip().casefold() for c in cells]
+                ):
                     texts = list(map(clean_text, cells))
                     filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
                 if last_line > line and _holds_whole_rows(cells, layout):
