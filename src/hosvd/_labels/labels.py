@@ -3,7 +3,7 @@
 import datetime
 import difflib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -46,10 +46,29 @@ def spellings(label: Any) -> Iterator[str]:
         if label.tzinfo is not None:
             # In the hour that is repeated when clocks go back, Python holds no time equal to one of another zone.
             yield label.astimezone(datetime.UTC).isoformat()
+    elif isinstance(label, datetime.date):  # A workbook has no dates without a time.
+        yield f"{label} 00:00:00"
+    elif isinstance(label, bool):  # as polars and R write it
+        yield from (str(label).lower(), str(label).upper())
 
 
-def _by_spelling(codes: dict[object, int]) -> dict[str, int]:
-    return {text: code for label, code in codes.items() for text in spellings(label)}
+def _by_spelling(codes: dict[object, int], earlier: dict[str, int]) -> dict[str, int]:
+    """A text that would serve for several labels finds none."""
+    found = earlier.copy()
+    for label, code in codes.items():
+        for text in spellings(label):
+            if found.setdefault(text, code) != code:
+                found[text] = UNKNOWN
+    return found
+
+
+def _as_printed(numbers: Array) -> Array:
+    """Those of the numbers that float32 rounds to, as it prints them: 0.10000000149011612 becomes 0.1."""
+    with np.errstate(over="ignore"):
+        singles = numbers.astype(np.float32)
+    printed, exact = numbers.copy(), singles == numbers
+    printed[exact] = singles[exact].astype(str)
+    return printed
 
 
 def uncategorised(labels: Any) -> "pd.Index[Any]":
@@ -152,7 +171,7 @@ class Labels:
         joined = pd.concat([pd.Series(values, dtype=values.dtype) for values in parts])
         labels = type(self)(self.name, pd.Index(joined, dtype=joined.dtype, tupleize_cols=False))
         added = dict(zip(labels.values[len(self) :].tolist(), range(len(self), len(labels)), strict=True))
-        labels._exact, labels._spelled = self._exact | added, self._spelled | _by_spelling(added)
+        labels._exact, labels._spelled = self._exact | added, _by_spelling(added, self._spelled)
         return labels
 
     def index(self) -> "pd.Index[Any]":
@@ -168,7 +187,23 @@ class Labels:
 
     @cached_property
     def _spelled(self) -> dict[str, int]:
-        return _by_spelling(self._exact)
+        return _by_spelling(self._exact, {})
+
+    @cached_property
+    def _ascending(self) -> tuple[Array, Array, Array]:
+        """The codes of the finite numbers in order of size, those numbers, and each one's distance from the nearest."""
+        values = uncategorised(self.values).to_numpy(float, na_value=np.nan)
+        codes = np.flatnonzero(np.isfinite(values))
+        codes = codes[np.argsort(values[codes])]
+        gaps = np.diff(values[codes], prepend=-np.inf, append=np.inf)
+        return codes, values[codes], np.minimum(gaps[:-1], gaps[1:])
+
+    @property
+    def have_twins(self) -> bool:
+        """Whether some labels are spelled the same, as "a" and "a " are. Cleaning a file's cells would merge them."""
+        if levels := getattr(self.values, "levels", ()):
+            return any(Labels(self.name, level).have_twins for level in levels)
+        return self.values.dtype.kind in "OU" and UNKNOWN in self._spelled.values()
 
     @cached_property
     def are_compound(self) -> bool:
@@ -176,7 +211,17 @@ class Labels:
         return any(isinstance(label, tuple | frozenset) for label in self._exact)
 
     def code(self, label: Any) -> int:
-        """The code of the label itself, or else of one that is spelled the same: 52 and "52 " find "52"."""
+        """The code of one label, by the rules of `find`."""
+        import pandas as pd
+
+        code = self._same(label)
+        return (
+            int(self.find(pd.Index([label], dtype=object, tupleize_cols=False))[0])
+            if code == UNKNOWN
+            else code
+        )
+
+    def _same(self, label: Any) -> int:
         import pandas as pd
 
         if pd.api.types.is_scalar(label) and pd.isna(label):
@@ -189,21 +234,66 @@ class Labels:
         except TypeError as error:
             raise TypeError(f"each {printable(self.name)} must be one label, got {label!r}") from error
         if isinstance(label, np.datetime64):
-            return self.code(pd.Timestamp(label))
+            return self._same(pd.Timestamp(label))
         return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
 
     def find(self, wanted: "pd.Index[Any]") -> Array:
-        """The code of each of `wanted`, by the rule of `code`. Floating labels may also differ by rounding."""
+        """The code of each of `wanted`, or else of a label that is spelled the same or differs only by rounding.
+
+        So 52 and "52 " find "52", and 0.1 finds the float32 that is nearest to it.
+        """
         own, wanted = uncategorised(self.values), uncategorised(wanted)
         if own.dtype == wanted.dtype and own.dtype != object and own.is_unique:
             codes = own.get_indexer_for(wanted).astype(np.int32)
             if own.dtype.kind in "OU" and (lost := codes == UNKNOWN).any():  # Text has other spellings.
-                codes[lost] = list(map(self.code, wanted[lost].tolist()))
+                codes[lost] = list(map(self._same, wanted[lost].tolist()))
         else:
-            codes = np.fromiter(map(self.code, wanted.tolist()), np.int32, len(wanted))
-        if own.dtype.kind in "iuf" and wanted.dtype.kind in "iuf" and (lost := codes == UNKNOWN).any():
-            codes[lost] = _within_rounding(own, wanted[lost])
+            codes = np.fromiter(map(self._same, wanted.tolist()), np.int32, len(wanted))
+        if (lost := codes == UNKNOWN).any():
+            if own.nlevels > 1 and own.nlevels == wanted.nlevels:
+                parts = wanted[lost].to_frame(index=False, name=list(range(own.nlevels)))
+                codes[lost] = self.codes_by_level([part for _, part in parts.items()])
+            elif own.dtype.kind in "iuf":
+                codes[lost] = self._within_rounding(wanted[lost])
         return codes
+
+    def codes_by_level(self, columns: Sequence["pd.Series[Any]"]) -> Array:
+        """For a MultiIndex: the code of each row of its levels' columns. A repeated label gives its first code."""
+        import pandas as pd
+
+        own, parts = cast(pd.MultiIndex, self.values), []
+        for level, column in zip(own.levels, columns, strict=True):
+            codes = Labels(self.name, level).codes(column)
+            # A level codes a missing label as UNKNOWN too, so one that is only unknown gets a code past the last.
+            parts.append(np.where((codes == UNKNOWN) & column.notna().to_numpy(), len(level), codes))
+        firsts = np.flatnonzero(~own.duplicated())
+        known = pd.MultiIndex.from_arrays([codes[firsts] for codes in own.codes])
+        return np.append(firsts, UNKNOWN)[known.get_indexer_for(pd.MultiIndex.from_arrays(parts))]
+
+    def _within_rounding(self, wanted: "pd.Index[Any]") -> Array:
+        """For each number, or text that spells one, the code of a label that differs from it only by rounding."""
+        import pandas as pd
+
+        codes, values, spacings = self._ascending
+        given: Any = pd.to_numeric(pd.Series(wanted.to_flat_index()).infer_objects(), errors="coerce")
+        if not len(codes) or given.dtype.kind not in "iuf":
+            return np.full(len(wanted), UNKNOWN)
+        dtypes: list[Any] = [uncategorised(self.values).dtype, given.dtype]
+        is_single, given_single = (dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
+        numbers = given.to_numpy(float, na_value=np.nan)
+        nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
+        tolerance = np.minimum(
+            (np.finfo(np.float32).eps if is_single or given_single else ROUNDING)
+            * max(-values[0], values[-1]),
+            FRACTION_OF_SPACING * spacings[nearest],
+        )
+        near = values[nearest]
+        close = np.abs(numbers - near) <= tolerance
+        # In a tuple or a list, a float32 has lost its type, but it still prints as the number that it was made from.
+        printed = _as_printed(numbers) == _as_printed(near)
+        # Whole numbers are ids or counts, which are exact however large they are, unless float32 has rounded them.
+        whole = (numbers == np.round(numbers)) & (near == np.round(near))
+        return np.where(np.where(whole, printed & is_single, close | printed), codes[nearest], UNKNOWN)
 
     def codes(self, column: "pd.Series[Any]") -> Array:
         """The code of each row's label."""
@@ -229,23 +319,3 @@ class Labels:
         labels = cls(name, decode_index(stored))
         labels._stored = stored
         return labels
-
-
-def _within_rounding(known: "pd.Index[Any]", wanted: "pd.Index[Any]") -> Array:
-    """For each wanted number, the position of the known one that differs from it only by rounding, or UNKNOWN."""
-    single = any(index.dtype.kind == "f" and index.dtype.itemsize < 8 for index in (known, wanted))  # type: ignore[union-attr]
-    values, numbers = (index.to_numpy(float, na_value=np.nan) for index in (known, wanted))
-    order = np.flatnonzero(np.isfinite(values))
-    if not len(order):
-        return np.full(len(wanted), UNKNOWN)
-    order = order[np.argsort(values[order])]
-    values = values[order]
-    nearest = np.searchsorted(values[:-1] / 2 + values[1:] / 2, numbers)
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    tolerance = np.minimum(
-        (np.finfo(np.float32).eps if single else ROUNDING) * np.abs(values).max(),
-        FRACTION_OF_SPACING * np.minimum(gaps[:-1], gaps[1:])[nearest],
-    )
-    # Whole numbers are ids or counts, which are exact however large they are.
-    whole = (numbers == np.round(numbers)) & (values[nearest] == np.round(values[nearest]))
-    return np.where(~whole & (np.abs(numbers - values[nearest]) <= tolerance), order[nearest], UNKNOWN)

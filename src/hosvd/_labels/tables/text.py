@@ -33,8 +33,8 @@ SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 class DelimitedText:
     """The text of a table. `name` is its path as messages show it."""
 
-    def __init__(self, name: str, text: str, quoted: bool) -> None:
-        self.name, self.content = name, text.encode(errors="replace")
+    def __init__(self, name: str, text: str, quoted: bool, verbatim: bool) -> None:
+        self.name, self.content, self.verbatim = name, text.encode(errors="replace"), verbatim
         self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
 
     def _lines(self, skipped: int = 0, end: int | None = None) -> io.TextIOWrapper:
@@ -43,12 +43,14 @@ class DelimitedText:
             stream.readline()
         return stream
 
+    def _dialect(self, separator: str) -> dict[str, Any]:
+        skips = separator == " " or not self.verbatim
+        return {"delimiter": separator, "quoting": self.quoting, "skipinitialspace": skips}
+
     def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
         if separator == " ":  # Spaces at the end of a line are no cell.
             lines = (line.rstrip(" \r\n") + "\n" for line in lines)
-        return csv.reader(
-            lines, delimiter=separator, quoting=self.quoting, skipinitialspace=True, strict=strict
-        )
+        return csv.reader(lines, strict=strict, **self._dialect(separator))
 
     def layout(self, wanted: Wanted, separator: str | None) -> Layout:
         """The header is the line that has the wanted headings, and the separator is the one that sets them apart."""
@@ -80,12 +82,10 @@ class DelimitedText:
             raise self._misfit(lines[lines > 0][0], lengths[lines > 0][0], layout)
         stream = self._lines(layout.header.number)
         with failing_as(f"{self.name} cannot be read as a table"):
-            frame = pd.read_csv(
+            frame: pd.DataFrame = pd.read_csv(
                 stream,
-                sep=layout.header.separator,
+                **self._dialect(layout.header.separator),
                 engine="c" if layout.header.separator.isascii() else "python",
-                quoting=self.quoting,
-                skipinitialspace=True,
                 skip_blank_lines=False,
                 na_filter=False,
                 names=range(min(layout.width, lengths.max())),
@@ -113,10 +113,14 @@ class DelimitedText:
                 last_line, text = skipped + rows.line_num, "".join(cells)
                 # Nearly every row begins with a letter or digit, so that it is no filler.
                 filler = not text[:1].isalnum() and is_filler(text)
-                if heading and heading in text.casefold():
+                # Labels often contain their heading, as "user52" does, so it must be a whole cell.
+                if (
+                    heading
+                    and heading in text.casefold()
+                    and heading in [c.strip().casefold() for c in cells]
+                ):
                     texts = list(map(clean_text, cells))
-                    if heading in map(str.casefold, texts):
-                        filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
+                    filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
                 if last_line > line and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
                 if len(cells) > width and not filler:
