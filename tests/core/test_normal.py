@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 from oracles import normal, relative, tolerance
@@ -41,6 +43,14 @@ def test_a_row_is_solved_alike_beside_any_others(count, rank, isa, rng):
     whole = gamma + variance[:, None] * np.eye(rank)
     psi = (normal(rng, (count, 1, rank)) @ whole)[:, 0]
     found = NormalEquations(gamma, psi, variance).solve()
+    prior = NormalEquations(row_gram(design[0])[None], psi[:1])
+    lazy, formed = (
+        join(NormalEquations(gamma, psi, variance), prior)
+        for join in (NormalEquations.with_prior, operator.add)
+    )
+    assert np.array_equal(lazy.solve(), formed.solve())
+    assert np.array_equal(lazy.curvature(), formed.curvature())
+    assert np.array_equal(lazy.grams, formed.grams)
     assert relative((found[:, None] @ whole)[:, 0], psi) < 1e-13
     assert np.array_equal(
         NormalEquations(gamma[::-1].copy(), psi[::-1], variance[::-1].copy()).solve(), found[::-1]

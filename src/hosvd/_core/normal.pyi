@@ -5,7 +5,12 @@ from numpy.typing import NDArray
 def condition(gamma: NDArray[Any]) -> float: ...
 def root_of_inverse(gamma: NDArray[Any], ridge: float) -> NDArray[Any]: ...
 def solve_each_row(
-    gammas: NDArray[Any], diagonals: NDArray[Any] | None, rows: NDArray[Any], ridge: float, threads: int
+    gammas: NDArray[Any],
+    shared: NDArray[Any],
+    diagonals: NDArray[Any] | None,
+    rows: NDArray[Any],
+    ridge: float,
+    threads: int,
 ) -> None: ...
 def sums_for_scales(
     gammas: NDArray[Any],

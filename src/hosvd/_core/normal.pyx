@@ -4,7 +4,6 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
-from libc.string cimport memcpy
 
 from hosvd._core.machine cimport active_isa, team
 from hosvd._core.partial cimport added
@@ -21,7 +20,8 @@ cdef extern from "loops/normal.h" nogil:
 
     struct normal_loops:
         ptrdiff_t lanes
-        unsigned (*solve)(const double*, const double*, ptrdiff_t, ptrdiff_t, double, double*, double*) noexcept nogil
+        unsigned (*solve)(const double*, const double*, const double*, ptrdiff_t, ptrdiff_t, double, double*,
+                          double*) noexcept nogil
 
     const normal_loops* normal_select(int isa, size_t real_bytes)
 
@@ -136,38 +136,31 @@ cdef void substitute(const number* lower, Py_ssize_t rank, number* row) noexcept
             row[k] = row[k] - known * lower[i * rank + k]
 
 
-cdef void solve_row(const number* gamma, const double* diagonal, Py_ssize_t rank, double ridge, number* row,
-                    number* scratch) noexcept nogil:
-    cdef Py_ssize_t r
-    if diagonal != NULL:
-        memcpy(scratch + rank * rank, gamma, rank * rank * sizeof(number))
-        for r in range(rank):
-            scratch[rank * rank + r * (rank + 1)] = gamma[r * (rank + 1)] + diagonal[r]
-        gamma = scratch + rank * rank
-    cholesky(gamma, rank, ridge, scratch)
-    substitute(scratch, rank, row)
-
-
-cdef void solve_group(const normal_loops* loops, const number* gammas, const double* diagonals, Py_ssize_t count,
-                      Py_ssize_t rank, double ridge, number* rows, number* scratch) noexcept nogil:
+cdef void solve_group(const normal_loops* loops, const number* gammas, const number* shared, const double* diagonals,
+                      Py_ssize_t count, Py_ssize_t rank, double ridge, number* rows, number* scratch) noexcept nogil:
     """With `loops`, the rows are solved side by side. Without, or where that proves singular, they go one by one."""
     cdef unsigned unsolved = ~0U
-    cdef Py_ssize_t i
+    cdef number* whole = scratch + rank * rank
+    cdef Py_ssize_t i, k
     if number is double:
         if loops:
-            unsolved = loops.solve(gammas, diagonals, count, rank, ridge, rows, scratch)
+            unsolved = loops.solve(gammas, shared, diagonals, count, rank, ridge, rows, scratch)
     for i in range(count):
         if unsolved >> i & 1:
-            solve_row(gammas + i * rank * rank, diagonals + i * rank if diagonals else NULL, rank, ridge,
-                      rows + i * rank, scratch)
+            for k in range(rank * rank):
+                whole[k] = gammas[i * rank * rank + k] + shared[k]
+            for k in range(rank if diagonals else 0):
+                whole[k * (rank + 1)] = whole[k * (rank + 1)] + diagonals[i * rank + k]
+            cholesky(whole, rank, ridge, scratch)
+            substitute(scratch, rank, rows + i * rank)
 
 
-def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonals, number[:, ::1] rows, double ridge,
-                   int threads):
-    """Overwrite each row of Psi with its solution for its own Gamma, to which `diagonals` are added if given."""
+def solve_each_row(const number[:, :, ::1] gammas, const number[:, ::1] shared, const double[:, ::1] diagonals,
+                   number[:, ::1] rows, double ridge, int threads):
+    """Overwrite each row of Psi with its solution for its own Gamma plus `shared`, and plus `diagonals` if given."""
     cdef Py_ssize_t count = rows.shape[0], rank = rows.shape[1], work = rank * rank * (rank + 16), start = 0, stop, i
     cdef bint plain = diagonals is None
-    if (gammas.shape[0] != count or not rank == gammas.shape[1] == gammas.shape[2]
+    if (gammas.shape[0] != count or not rank == gammas.shape[1] == gammas.shape[2] == shared.shape[0] == shared.shape[1]
             or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
         raise ValueError(f"the normal equations do not fit {count} rows of {rank} unknowns")
     threads = 1 if count * work < SERIAL_WORK else threads
@@ -180,8 +173,8 @@ def solve_each_row(const number[:, :, ::1] gammas, const double[:, ::1] diagonal
     while start < count:
         stop = min(count, start + round_up(BATCH_WORK // work + 1, threads * lanes))
         for i in prange(start, stop, lanes, nogil=True, num_threads=team(threads), schedule="guided"):
-            solve_group(loops, &gammas[i, 0, 0], NULL if plain else &diagonals[i, 0], min(lanes, stop - i), rank, ridge,
-                        &rows[i, 0], scratch + threadid() * size)
+            solve_group(loops, &gammas[i, 0, 0], &shared[0, 0], NULL if plain else &diagonals[i, 0],
+                        min(lanes, stop - i), rank, ridge, &rows[i, 0], scratch + threadid() * size)
         PyErr_CheckSignals()
         start = stop
 

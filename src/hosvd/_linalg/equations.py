@@ -43,6 +43,10 @@ class NormalEquations:
             functools.reduce(np.add, variances) if variances else None,
         )
 
+    def with_prior(self, prior: "NormalEquations") -> "NormalEquations":
+        """The sum with equations that all rows share, and that have no variance. Neither may be changed afterwards."""
+        return _WithPrior(self, prior) if len(self.grams) > 1 else self + prior
+
     @classmethod
     def stacked(cls, blocks: Sequence["NormalEquations"]) -> "NormalEquations":
         """The equations of all rows, from those of consecutive blocks of them."""
@@ -90,14 +94,17 @@ class NormalEquations:
 
     def solve(self) -> Array:
         """The best rows. Where a Gamma is singular, a tiny ridge gives nearly the solution of least norm."""
-        least = ridge(self.rhs.shape[1], self.rhs.dtype)
         if len(self.grams) > 1:
-            rows = np.array(self.rhs, self.grams.dtype, order="C")
-            normal.solve_each_row(self.grams, self.variance, rows, least, thread_count())
-            return rows
+            return self._solved_by_row(self.grams, np.zeros_like(self.grams[0]))
+        least = ridge(self.rhs.shape[1], self.rhs.dtype)
         # Two triangles in turn are nearly as stable as substitution, which their product would not be.
         root = normal.root_of_inverse(self._expected_grams()[0], least).astype(self.rhs.dtype, copy=False)
         return matmul(matmul(self.rhs, root.T.conj()), root)
+
+    def _solved_by_row(self, own: Array, shared: Array) -> Array:
+        rows, least = np.array(self.rhs, own.dtype, order="C"), ridge(self.rhs.shape[1], self.rhs.dtype)
+        normal.solve_each_row(own, shared, self.variance, rows, least, thread_count())
+        return rows
 
     def solve_nonnegative(self, start: Array | None = None) -> Array:
         """The best non-negative rows. A `start` near them only saves time."""
@@ -128,3 +135,22 @@ class NormalEquations:
     def value(self, row: Array) -> float:
         """For equations of a single row: the squared error of this `row`, less that of zeros."""
         return float((row @ self.grams[0] @ row.conj()).real - 2 * np.vdot(row, self.rhs[0]).real)
+
+
+class _WithPrior(NormalEquations):
+    """A sum whose Gram matrices are formed only on demand. For rows with few entries, that costs a third of a sweep."""
+
+    def __init__(self, data: NormalEquations, prior: NormalEquations) -> None:
+        self.rhs, self.variance = data.rhs + prior.rhs, data.variance
+        self._own, self._shared = data.grams, np.ascontiguousarray(prior.grams[0], data.grams.dtype)
+
+    @functools.cached_property
+    def grams(self) -> Array:  # type: ignore[override]
+        return computed(deferred(self._own) + self._shared)
+
+    def curvature(self) -> Array:
+        diagonals: Array = self._own.diagonal(0, 1, 2).real + self._shared.diagonal().real
+        return diagonals if self.variance is None else diagonals + self.variance
+
+    def solve(self) -> Array:
+        return self._solved_by_row(self._own, self._shared)

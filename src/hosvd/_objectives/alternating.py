@@ -72,7 +72,7 @@ def solve_factor(
     collectives, rank = operand.collectives, len(weights)
     # A process whose rows have run out still takes part in making the equations of the others.
     asked = ((rows, equations_of(rows)) for rows in operand.row_blocks(mode, rank))
-    blocks: Iterable[tuple[slice, NormalEquations]] = (block for block in asked if len(block[1].rhs))
+    blocks: Iterable[tuple[slice, NormalEquations]] = filter(lambda block: len(block[1].rhs), asked)
     if update.couples_rows:  # Then every process solves all rows.
         if not isinstance(operand, CompleteOperand):
             shape, remedy = (len(previous), rank, rank), "choose a smaller rank"
@@ -81,7 +81,7 @@ def solve_factor(
         collectives = Collectives()
     solutions, curvatures, cost, scales = [], [], 0.0, None
     for rows, data in blocks:
-        equations = data if prior is None else data + prior
+        equations = data if prior is None else data.with_prior(prior)
         solutions.append(update.solve(equations, previous[rows], weights, noise))
         cost += update.cost(solutions[-1], equations, noise)
         if with_curvature:
@@ -92,6 +92,7 @@ def solve_factor(
             block = data.for_scales(solutions[-1], variances)
             block = block if with_curvature else block.merged()
             scales = block if scales is None else scales + block
+        del data, equations  # The next rows then take the same memory, and not fresh pages.
     return Solved(
         collectives.joined(solutions, mode, rank),
         collectives.total(cost) if update.adapts else cost,

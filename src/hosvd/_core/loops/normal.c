@@ -24,16 +24,19 @@ INLINE void eliminate(double *a, ptrdiff_t rank, ptrdiff_t j, const double *mult
 
 /* Gamma = L D L^T. Psi is one more row below Gamma, so that it is substituted in L on the way. A row holds L D until
  * its own column is reached, and L from then on. */
-static unsigned solve(const double *gammas, const double *diagonals, ptrdiff_t count, ptrdiff_t rank, double least,
-                      double *rows, double *scratch) {
+static unsigned solve(const double *gammas, const double *shared, const double *diagonals, ptrdiff_t count,
+                      ptrdiff_t rank, double least, double *rows, double *scratch) {
     const ptrdiff_t pitch = rank * LANES;
     double *a = scratch, *psi = a + rank * pitch, *inverses = psi + HEIGHT * pitch, *multipliers = inverses + pitch;
     ptrdiff_t own[LANES]; /* spare lanes repeat the last row */
     UNROLL for (int lane = 0; lane < LANES; lane++) own[lane] = MIN(lane, count - 1) * rank;
     for (ptrdiff_t j = 0; j < rank; j++) {
-        for (ptrdiff_t i = j; i < rank; i++)
-            UNROLL for (int lane = 0; lane < LANES; lane++)
-                a[i * pitch + j * LANES + lane] = gammas[(own[lane] + j) * rank + i];
+        for (ptrdiff_t i = j; i < rank; i++) {
+            const double common = shared[j * rank + i];
+            double entries[LANES];
+            UNROLL for (int lane = 0; lane < LANES; lane++) entries[lane] = gammas[(own[lane] + j) * rank + i] + common;
+            vstore(a + i * pitch + j * LANES, vload(entries));
+        }
         UNROLL for (int lane = 0; lane < LANES; lane++) {
             psi[j * LANES + lane] = rows[own[lane] + j];
             if (diagonals) a[j * pitch + j * LANES + lane] += diagonals[own[lane] + j];
