@@ -1,6 +1,7 @@
 """Lists of observed entries, weights, and masks on arrays on disk."""
 
 import tracemalloc
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -9,7 +10,7 @@ import sparse
 from oracles import random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
-from hosvd import CPD, HOOI, HOSVD, DistributedCPD, Observed, core_consistency, rank_scan
+from hosvd import CPD, HOOI, HOSVD, DistributedCPD, NonnegativeTucker, Observed, core_consistency, rank_scan
 
 X = random_cp(np.random.default_rng(0), (12, 11, 10), 2, noise=0.2)[0]
 SEEN = np.random.default_rng(1).random(X.shape) < 0.5
@@ -153,3 +154,26 @@ def test_an_array_on_disk_and_its_mask_stay_there(solver, tmp_path, rng, block_b
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("shrink", [True, False])
+@pytest.mark.parametrize(
+    "solver",
+    [CPD(2), HOOI(2), HOOI((2, 2, None)), NonnegativeTucker(2)],
+    ids=["CP", "HOOI", "whole mode", "non-negative"],
+)
+def test_unused_ids_change_no_prediction(solver, shrink):
+    x = np.abs(X) * np.where(np.arange(11) == 3, 50 if shrink else 1, 1)[:, None]  # with noise of its own
+    solver, steps = replace(solver, shrink=shrink, starts=1), (1000, 7, 1)
+    ids = [indices * step for indices, step in zip(SEEN.nonzero(), steps, strict=True)]
+    model = solver.fit(Observed(coo_array((x[SEEN], ids), shape=np.multiply(x.shape, steps))))
+    closed = solver.fit(listed(x, SEEN))
+    assert relative(model.to_dense(np.s_[::1000, ::7]), closed.to_dense()) < 1e-10
+    assert relative(np.linalg.norm(model.factors[0], axis=0), np.ones(2)) < 1e-10
+    assert (
+        relative(model.factors[0][1] + 1, 1 + (model.shrinkage.means[0] if shrink else np.zeros(2))) < 1e-10
+    )
+    new, seen = x[:1], SEEN[:1] & (np.arange(10) < 2)
+    wide, seen_wide = (np.kron(each, np.eye(7, 1, dtype=bool)) for each in (new, seen))
+    rows = model.project(wide, 0, mask=seen_wide) @ np.linalg.pinv(model.factors[0][::1000])
+    assert relative(rows, closed.project(new, 0, mask=seen) @ np.linalg.pinv(closed.factors[0])) < 1e-2

@@ -1,42 +1,27 @@
 """From the last iterate of a fit to the arrays of a model in normal form."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from hosvd._model.empty_slices import Occupied
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, column_lengths, normal_form, padded_to, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.prior import RowPrior
 from hosvd._operands.base import Operand
-from hosvd._runtime.typing import Array, Shape
 
 
-def spread_rows(known: Array, occupied: Array, size: int, other: Array | float) -> Array:
-    """A matrix of `size` rows, with the `known` ones at the `occupied` indices and `other` elsewhere."""
-    rows = np.full((size, known.shape[1]), other, known.dtype)
-    rows[occupied] = known
-    return rows
-
-
-def with_empty_slices(fit: Fit, occupied: Sequence[Array], shape: Shape) -> Fit:
-    """Extend a fit of the `occupied` slices to the whole shape.
-
-    Each other row is its mode's typical one or, without shrinkage, zero.
-    """
-    factors, learnt = list(fit.state.factors), fit.learnt
-    variances, levels = (list(learnt.variances), list(learnt.levels)) if learnt else ([], [])
-    for mode, (rows, size) in enumerate(zip(occupied, shape, strict=True)):
-        factors[mode] = spread_rows(factors[mode], rows, size, learnt.priors[mode].mean if learnt else 0)
-        if variances:
-            variances[mode] = spread_rows(
-                variances[mode], rows, size, learnt.priors[mode].covariance.diagonal().real
-            )
-        if levels and levels[mode] is not None:
-            levels[mode] = spread_rows(levels[mode][:, None], rows, size, 1)[:, 0]
-    learnt = learnt and learnt._replace(variances=variances, levels=levels)
+def with_empty_slices(fit: Fit, occupied: Occupied) -> Fit:
+    """A row that was never observed is as uncertain as its prior."""
+    factors, learnt = occupied.extended(fit.state.factors, fit.learnt)
+    if learnt:
+        variances = [
+            occupied.spread(mode, own, learnt.priors[mode].covariance.diagonal().real)
+            for mode, own in enumerate(learnt.variances)
+        ]
+        learnt = learnt._replace(variances=variances)
     return fit._replace(state=Components(fit.state.weights, factors), learnt=learnt)
 
 

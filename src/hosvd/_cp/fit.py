@@ -16,6 +16,7 @@ from hosvd._fit.monitor import Monitor
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import TIGHT_TOL, StoppingRule
 from hosvd._labels.factors import padded
+from hosvd._model.empty_slices import Occupied
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._objectives.base import Fit
 from hosvd._objectives.choice import objective_for
@@ -26,28 +27,18 @@ from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import make_generator
-from hosvd._runtime.typing import Array
 
 if TYPE_CHECKING:
     from hosvd._cp.solver import CPD
 
 AnyCP = TypeVar("AnyCP", bound=CP)
 
-# Empty slices are taken out of a tensor with at least this many slices in all. In a smaller one they cost little, and
-# keeping them gives a sparse tensor the same random starts as its dense equivalent.
-MANY_SLICES = 10_000
 
-
-def without_empty_slices(solver: "CPD", operand: Operand) -> tuple[Operand, list[Array] | None]:
-    """The operand without its empty slices, and each mode's indices that remain; or the operand and None.
-
-    They are taken out only if most slices are empty, and no option refers to rows by their position.
-    """
+def without_empty_slices(solver: "CPD", operand: Operand) -> tuple[Operand, Occupied | None]:
+    """They stay if an option refers to rows by their position."""
     is_positional = isinstance(solver.init, tuple) or solver.fixed or solver.penalties
-    occupied = None if is_positional or sum(operand.shape) < MANY_SLICES else operand.occupied
-    if occupied and 0 < 2 * sum(map(len, occupied)) <= sum(operand.shape):
-        return operand.closed_up(), occupied
-    return operand, None
+    occupied = None if is_positional else Occupied.of(operand)
+    return operand.closed_up() if occupied else operand, occupied
 
 
 class CPFit:
@@ -119,7 +110,7 @@ class CPFit:
     def model(self, fit: Fit, kind: type[AnyCP], monitor: Monitor | None = None, **fields: Any) -> AnyCP:
         """The model of the user's data. `monitor` is that of the last stage, if that had one of its own."""
         whole, monitor = self.whole, monitor or self.monitor
-        fit = with_empty_slices(fit, self.occupied, whole.shape) if self.occupied else fit
+        fit = with_empty_slices(fit, self.occupied) if self.occupied else fit
         (weights, factors), shrinkage = finished(whole, fit, self.constraints, self.solver.rank)
         dtype = whole.dtype if np.iscomplexobj(weights) else np.finfo(whole.dtype).dtype
         return kind(

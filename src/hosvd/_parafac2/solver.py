@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from hosvd._arrays.scaling import unit_scale
-from hosvd._cp.finishing import spread_rows
 from hosvd._cp.options import resolve_constraints
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import warn_of_cancellation
 from hosvd._labels.modes import Mode, Modes
+from hosvd._model.empty_slices import spread_rows
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.solver import IterativeSolver
 from hosvd._objectives.constraints import Constraints

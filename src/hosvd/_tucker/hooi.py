@@ -5,15 +5,17 @@ from typing import Any
 
 from hosvd._fit.loop import minimise
 from hosvd._fit.stopping import StoppingRule
+from hosvd._model.empty_slices import Occupied
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.options import make_generator
+from hosvd._tucker.completion import orthonormalised
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.ranks import count_unknowns
-from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver
+from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver, with_empty_slices
 from hosvd._tucker.starts import objective_and_entrants
 
 
@@ -82,7 +84,7 @@ class HOOI(TuckerSolver):
     True
     """
 
-    def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker:
+    def _fit(self, operand: Operand, ranks: list[int | None], init: Any, occupied: Occupied | None) -> Tucker:
         shrinks, rule = self.shrink and operand.has_gaps_or_weights, StoppingRule(TIGHT_TOL, operand.dtype)
         if shrinks:
             unknowns = count_unknowns(operand.shape, ranks)
@@ -90,8 +92,10 @@ class HOOI(TuckerSolver):
         rng = make_generator(self.rng)
         monitor = self._monitor(rule, rng, operand)
         problem, entrants = objective_and_entrants(operand, ranks, init, self.starts, shrinks, rng, monitor)
-        (core, bases, spectra), error, objective, learnt, _ = minimise(problem, entrants, monitor)
+        best = minimise(problem, entrants, monitor)
         monitor.warn_unless_done()
+        best = orthonormalised(with_empty_slices(best, occupied)) if occupied else best
+        (core, bases, spectra), error, objective, learnt, _ = best
         if not shrinks:
             warn_of_runaway(operand, TuckerValues(core, bases), bases)
         spectra = [s if s.size else DenseOperand(core).subspace(m, 0).values for m, s in enumerate(spectra)]

@@ -12,6 +12,7 @@ from hosvd._fit.monitor import Monitor
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.products import expand, sum_of_squares
+from hosvd._model.empty_slices import Occupied
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
 from hosvd._operands.base import Operand
@@ -26,7 +27,7 @@ from hosvd._tucker.nonnegative_starts import NonnegativeStarts
 from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, WeightedSweeps, normal_form
 from hosvd._tucker.projections import LARGEST_CORE, rough_hosvd
 from hosvd._tucker.ranks import core_shape, count_unknowns, largest_ranks
-from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver
+from hosvd._tucker.solver import TIGHT_TOL, TuckerSolver, with_empty_slices
 from hosvd._tucker.starts import checked_start
 
 # Non-negative factors do not quite lie in the leading subspaces, so a compressed copy has so many times the ranks.
@@ -100,7 +101,7 @@ class NonnegativeTucker(TuckerSolver):
     True
     """
 
-    def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker:
+    def _fit(self, operand: Operand, ranks: list[int | None], init: Any, occupied: Occupied | None) -> Tucker:
         if operand.dtype.kind == "c":
             raise ValueError("NonnegativeTucker needs real data and a real init: use HOOI for complex ones")
         shrinks = self.shrink and operand.has_gaps_or_weights
@@ -114,6 +115,7 @@ class NonnegativeTucker(TuckerSolver):
         )
         best = minimise(*self._entrants(objective, ranks, init, rng, monitor), monitor)
         monitor.warn_unless_done()
+        best = with_empty_slices(best, occupied) if occupied else best
         core, factors, priors = normal_form(best)
         core = core.astype(operand.dtype)
         if not shrinks:

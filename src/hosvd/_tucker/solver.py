@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hosvd._fit.objective import Iterate
 from hosvd._labels.strip import strip_labels
+from hosvd._model.empty_slices import Occupied
 from hosvd._model.solver import IterativeSolver
 from hosvd._operands.base import Operand
 from hosvd._operands.convert import as_operand, check_observed
@@ -94,7 +96,27 @@ class TuckerSolver(IterativeSolver, ABC):
             ranks = rank_per_mode(rank, largest_ranks(operand.shape))
             check_model_fits(operand, ranks)
             init = with_new_rows(operand, ranks, init) if isinstance(init, tuple) else init
-            return self._fit(operand, ranks, init)._labelled(modes)
+            occupied = None if isinstance(init, tuple) else _occupied(operand, ranks)
+            return self._fit(operand.closed_up() if occupied else operand, ranks, init, occupied)._labelled(
+                modes
+            )
 
     @abstractmethod
-    def _fit(self, operand: Operand, ranks: list[int | None], init: Any) -> Tucker: ...
+    def _fit(self, operand: Operand, ranks: list[int | None], init: Any, occupied: Occupied | None) -> Tucker:
+        """The operand has only the `occupied` slices, if those are given."""
+
+
+def _occupied(operand: Operand, ranks: list[int | None]) -> Occupied | None:
+    """Those of observed entries, if they can hold the ranks. A mode that is left whole must keep all of its slices."""
+    if not (operand.has_gaps_or_weights and (occupied := Occupied.of(operand))):
+        return None
+    shape = tuple(map(len, occupied.indices))
+    modes = zip(ranks, largest_ranks(shape), shape, operand.shape, strict=True)
+    return (
+        occupied if all(rank <= most if rank else left == size for rank, most, left, size in modes) else None
+    )
+
+
+def with_empty_slices(fit: Iterate[Any], occupied: Occupied) -> Iterate[Any]:
+    bases, learnt = occupied.extended(fit.state.bases, fit.learnt)
+    return fit._replace(state=fit.state._replace(bases=bases), learnt=learnt)

@@ -269,7 +269,7 @@ def _cross_validated(
     degenerate, loss = [cancelling_pair(model) is not None for model in models], as_loss(solvers[0].loss)
     operand, occupied = without_empty_slices(solvers[0], whole)
     if occupied:
-        models = [CP(model.weights, tuple(rows_of(model.factors, occupied))) for model in models]
+        models = [CP(model.weights, tuple(rows_of(model.factors, occupied.indices))) for model in models]
     subsets = subsets_of(operand)
     with progress_scope(False):
         # For each model and mode, the correlation of the residuals at neighbouring indices.

@@ -6,9 +6,9 @@ import numpy as np
 
 from hosvd._arrays.entries import Entries
 from hosvd._arrays.tiles import Tile
-from hosvd._cp.finishing import spread_rows
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.triangle import Subspace
+from hosvd._model.empty_slices import spread_rows
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand, projected_shape, rows_of_bases
 from hosvd._operands.blocked.stores import projected_region
