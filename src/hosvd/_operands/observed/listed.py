@@ -187,8 +187,13 @@ class ListedOperand(WeightedOperand):
             *(slices.by_slice(np.concatenate(sums), rows) for sums in zip(*parts, strict=True))
         )
 
+    @functools.cached_property
+    def _in_c_order(self) -> Entries:
+        """A sparse tensor is in this order, so the residuals of a fit need not each be sorted."""
+        return self.entries.sorted_by(range(len(self.shape)))
+
     def residual(self, model: LowRank | None = None) -> SparseOperand:
-        batch = self._batch(self.entries)
+        batch = self._batch(self._in_c_order)
         values = batch.values - batch.predicted(model) if model else batch.values
         points, values = batch.points, values * batch.weights
         del batch  # Sorting takes memory enough.
