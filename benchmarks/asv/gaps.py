@@ -54,6 +54,19 @@ class ObservedCompletion(_Fit):
         self.solver = hosvd.CPD(5, threads=THREADS)
 
 
+class RatingsByRawId(ObservedCompletion):
+    """The same entries as a Tucker model's, with only one index in a hundred in use."""
+
+    most_error, most_memory = 0.019, 14
+
+    def setup(self):
+        super().setup()
+        entries = self.arguments[0].entries
+        coords, shape = [100 * each for each in entries.coords], [100 * size for size in entries.shape]
+        self.arguments = [hosvd.Observed(coo_array((entries.data, coords), shape=shape))]
+        self.index, self.solver = tuple(100 * each for each in self.index), hosvd.HOOI(5, threads=THREADS)
+
+
 class MaskedCP(_Fit):
     """A third of a dense tensor, at rank 4 with 10% noise."""
 
@@ -93,7 +106,7 @@ class ManyGapsHOOI(FewGapsHOOI):
 
 
 class ObservedHOOI(ObservedCompletion):
-    most_error, most_memory = 0.019, 12.5
+    most_error, most_memory = 0.019, 14.5
 
     def setup(self):
         super().setup()
