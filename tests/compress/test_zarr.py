@@ -111,3 +111,18 @@ def test_the_bound_holds_if_the_first_steps_are_flat(start, steps):
     for first in range(0, 4, steps):
         stored.append(x[first : first + steps])
     assert np.abs(stored[:] - x).max() <= 0.01
+
+
+@pytest.mark.parametrize(("width", "dtype"), [((), "f8"), ((), "f4"), ((3,), "f8"), ((40,), "c16")])
+def test_the_bound_holds_if_the_first_write_left_no_multiple_in_its_first_slice(width, dtype):
+    """It clipped them to its range, which later values widen."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        phases = np.add.outer(np.linspace(0, 6, 300), np.sort(rng.random(width or 1)).reshape(width) / 100)
+        x = (rng.random() + np.cos(phases / 2) + 2 * np.sin(phases / 2) ** 4).astype(dtype)
+        x += 1j * np.sin(phases) if dtype == "c16" else 0
+        codec = TuckerCodec(max_abs_error=0.05)
+        stored = zarr.create_array({}, shape=(0, *width), chunks=x.shape, dtype=dtype, serializer=codec)
+        for piece in np.split(x, [rng.integers(2, 200)]):
+            stored.append(piece)
+        assert np.abs(stored[:] - x).max() <= 0.05

@@ -2,7 +2,7 @@
 
 Zarr decodes and encodes a whole chunk whenever a write meets it. So that errors do not pile up while an array grows, a
 chunk that is filled in several writes has no model: its values are rounded to multiples of a fixed step, which changes
-them only the first time.
+them only the first time. The write that completes it is told from that of a whole chunk by those multiples.
 """
 
 import json
@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from hosvd._archive import FORMAT_VERSION
-from hosvd._arrays.regions import other_modes, whole
+from hosvd._arrays.regions import whole
 from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
 from hosvd._compress.grid import GridContents
 from hosvd._compress.part import encode_part
 from hosvd._compress.source import SourceBlock, Totals
+from hosvd._compress.values import ValueSet, as_reals
 from hosvd._core.tuning import LARGEST_PART
 from hosvd._runtime.spool import ByteRange, Spool
 from hosvd._runtime.threads import thread_scope
@@ -27,8 +28,10 @@ LONGEST_HEADER = 1 << 20
 # The least or greatest value is taken for a fill value if no other is within this many times the bound.
 APART = 4
 ROUNDING_SHARE = 2**-7  # of the bound, which a growing chunk leaves for the rounding to its type
-FEW_VALUES = 4  # in a slice, all of which may be its least or greatest by chance
-MOSTLY = 0.9  # a slice has been rounded before if this share of its values are multiples of the step
+# A write leaves at most this many numbers that are not multiples of its step: the two ends of the range to which it
+# clipped, and the two extremes that it kept exactly.
+UNROUNDED = 4
+FEW_MULTIPLES = 16  # so many entries may be multiples of the step by chance, and are cheap to keep exactly
 
 
 def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
@@ -47,16 +50,18 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
         exact |= _far_extremes(values, ~exact, APART * entry_bound)
         target = _target(values, exact, Bounds(largest=entry_bound))
         reach = _fixed_reach(target)
-        # These cannot show whether they were rounded before: 0 is a multiple of any step, and the ends of the range
-        # are not multiples once they have been clipped.
-        is_end = (values == target.value_set.low) | (values == target.value_set.high)
-        is_ambiguous = exact | is_end | (values == 0)
-        is_growing = unwritten.any() or _has_rounded_slice(target, ~is_ambiguous, 2 * reach)
+        is_growing = unwritten.any() or not reach
+        if not is_growing:
+            earlier = _possibly_rounded(target, exact, 2 * reach)
+            # Flat data is often 0 or at an end of its range, so those values are no sign of an earlier write.
+            is_flat = (
+                exact | (values == 0) | (values == target.value_set.low) | (values == target.value_set.high)
+            )
+            is_growing = earlier.all() or np.count_nonzero(earlier & ~is_flat) > FEW_MULTIPLES
         if is_growing:
             target.reach = reach
         else:
-            # So first slices that hold nothing else may be from an earlier write, and must not be changed again.
-            exact |= np.flip(_last_slices(np.flip(is_ambiguous)))
+            exact |= earlier
             target = _target(values, exact, bounds)
         parts = [encode_part(target, Spool(), may_model=not is_growing)[0]]
         if exact.any():
@@ -128,17 +133,25 @@ def _fixed_reach(target: Target) -> float:
     return reach if reach <= target.reach else reach / 2
 
 
-def _has_rounded_slice(target: Target, shows: Array, step: float) -> bool:
-    """Whether, along some mode, the first slice with entries that `shows` marks seems to be from an earlier write."""
-    if not step or not shows.any():  # Nothing tells, but a model would not help such values either.
-        return True
-    for mode in range(shows.ndim):
-        place = [shows.any(other_modes(shows.ndim, mode)).argmax()]
-        first = target.values.take(place, mode)[shows.take(place, mode)]
-        rounded = target.value_set.nearest(np.rint(first.astype(np.result_type(first, float)) / step) * step)
-        is_rounded = rounded == first
-        if first.size > FEW_VALUES:  # The ends of the range at the time of that write were clipped too.
-            is_rounded |= (first == first.min()) | (first == first.max())
-        if np.mean(is_rounded) > MOSTLY:
-            return True
-    return False
+def _possibly_rounded(target: Target, exact: Array, step: float) -> Array:
+    """The first slices of any mode that an earlier write could have left as they are."""
+    found = np.zeros(exact.shape, bool)
+    for mode, size in enumerate(exact.shape):
+        slices, known = np.moveaxis(target.values, mode, 0), ~np.moveaxis(exact, mode, 0)
+        count = 1  # The first slice of new data usually shows that it is new.
+        while (end := _rounded_count(slices[:count], known[:count], target.value_set, step)) == count < size:
+            count *= 4
+        np.moveaxis(found, mode, 0)[:end] = True
+    return found
+
+
+def _rounded_count(slices: Array, known: Array, value_set: ValueSet, step: float) -> int:
+    """How many of the first slices hold only multiples of `step`, but for UNROUNDED other numbers."""
+    given = np.ascontiguousarray(slices)[..., None]
+    rounded = value_set.nearest(np.rint(given.astype(np.result_type(given, float)) / step) * step)
+    is_other = (as_reals(rounded) != as_reals(given)) & known[..., None]
+    others, places = as_reals(given)[is_other], np.flatnonzero(is_other)
+    for _ in range(UNROUNDED):
+        is_new = others != others[:1]
+        others, places = others[is_new], places[is_new]
+    return int(places[0]) // is_other[0].size if len(places) else len(slices)
