@@ -30,6 +30,7 @@ SHORT_ROW = 32  # the kernels work row by row, and are slow on rows with fewer e
 BAND_SLICES, BAND_ENTRIES, MOST_BANDS = 48, 1 << 19, 16
 # The sample is runs of entries along the last axis: one entry in SAMPLE_SHARE, but within these numbers of runs.
 RUN, SAMPLE_SHARE, SAMPLE_RUNS = 16, 48, (96, 512)
+SHORT_AXIS = 4  # up to this length, the first slice along any axis gets a sample of its own
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no period of the data
 REWEIGHTINGS = 2
 LEAST_SIZE = 0.3  # of a residual for its weight in the fit: about the rounding that it has anyway
@@ -53,7 +54,7 @@ class Unrounded:
         self.values, self.rounded = values, rounded
         self.shape, self.ndim, self.size = values.shape, values.ndim, values.size
 
-    def __getitem__(self, index: int) -> "Unrounded":
+    def __getitem__(self, index: Any) -> "Unrounded":
         return Unrounded(self.values[index], self.rounded)
 
     def take(self, places: Array) -> Array:
@@ -123,17 +124,16 @@ class Integers:
     def bits(self, *, fitted: bool) -> float:
         """An estimate with the best differences or, at several times the effort, with the best of all predictors."""
         later = sum(predictor.bits for predictor in (self.predictors if fitted else self.differences))
-        count = self.words[0][0].shape[0] if self.words else 1
-        return self._first_slice_bits + later * (count - 1) / count
+        first, share = self._first_slices
+        return first + later * share
 
     @functools.cached_property
-    def _first_slice_bits(self) -> float:
-        """A sample leaves out the first slice, which may be much of the array, or hold all that is new in it."""
-        gaps = None if self.gaps is None else self.gaps[0]
-        samples = (
-            _Sample(levels[0], gaps, top, corners_only=True) for levels, top in self.words if levels.ndim > 1
-        )
-        return sum(sample.differences()[0].bits for sample in samples)
+    def _first_slices(self) -> tuple[float, float]:
+        """The bits of the slices that a sample leaves out, and the share of the entries that lie outside them."""
+        found = [
+            _first_slice_bits(levels, self.gaps, top, with_first_axis=True) for levels, top in self.words
+        ]
+        return sum(bits for bits, _ in found), found[0][1] if found else 1.0
 
     def encoded(self) -> Coded:
         streams, bands = [], 1
@@ -145,6 +145,22 @@ class Integers:
         shifts = [predictor.shift for predictor in self.predictors]
         layout = {"axes": self.axes, "first": self.first, "top": self.top, "shifts": shifts, "bands": bands}
         return Coded(layout, streams)
+
+
+def _first_slice_bits(
+    levels: Any, gaps: Array | None, top: int, *, with_first_axis: bool
+) -> tuple[float, float]:
+    """As `Integers._first_slices`. A first slice may be much of the array, or hold all that is new in it."""
+    bits, share = 0.0, 1.0
+    for axis, size in enumerate(levels.shape if levels.ndim > 1 else ()):
+        if size <= SHORT_AXIS or (axis == 0 and with_first_axis):
+            first = (slice(None),) * axis + (0,)
+            own, own_gaps = levels[first], None if gaps is None else gaps[first]
+            inner, rest = _first_slice_bits(own, own_gaps, top, with_first_axis=False)
+            later = _Sample(own, own_gaps, top, corners_only=True).differences()[0].bits
+            bits += share * (inner + later * rest)
+            share *= 1 - 1 / size
+    return bits, share
 
 
 def decode_integers(
