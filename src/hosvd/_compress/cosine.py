@@ -19,7 +19,7 @@ import scipy
 
 from hosvd._arrays.dense import read_only
 from hosvd._core.banded import Banded
-from hosvd._linalg.products import expand
+from hosvd._linalg.products import mode_product
 from hosvd._model.indexing import taken
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.threads import thread_count
@@ -27,6 +27,7 @@ from hosvd._runtime.typing import Array, DType, Shape
 
 # A basis is held as a matrix. So a longer mode is folded into two: panels, and the places within a panel.
 LONGEST_PANEL = 256
+FEW_FIBRES = 64  # `Banded` takes room for about this many, however few the array has
 
 
 @functools.lru_cache(maxsize=64)
@@ -147,8 +148,6 @@ class FoldedValues(NamedTuple):
     def dense(self, *, consume: bool = False) -> Array:
         """All entries, as a new array or, if the model may be consumed, perhaps in the place of its core."""
         core, bases = self.model
-        if np.iscomplexobj(core):
-            core = expand(core, [None if mode in self.cosines else basis for mode, basis in enumerate(bases)])
         core = np.require(core, requirements=["C", "W"])
         growth = {
             mode: len(basis) / core.shape[mode] for mode, basis in enumerate(bases) if basis is not None
@@ -157,7 +156,9 @@ class FoldedValues(NamedTuple):
             overwrite = consume or not np.may_share_memory(core, self.model.core)
             if mode in self.cosines:
                 core = self.cosines[mode].expanded(core, mode, overwrite=overwrite)
-            elif not np.iscomplexobj(core):
+            elif np.iscomplexobj(core) or core.size < FEW_FIBRES * core.shape[mode]:
+                core = np.ascontiguousarray(mode_product(core, np.asarray(bases[mode]).T, mode))
+            else:
                 core = _real_product(Banded(np.asarray(bases[mode])), core, mode, overwrite)
         padded = core.reshape(
             [size + -size % count for size, count in zip(self.shape, self.panels, strict=True)]
