@@ -1,6 +1,7 @@
 """The promises of `compress`: its error, its bytes and its types."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -232,3 +233,39 @@ def test_only_a_bound_on_each_entry_needs_small_parts_on_disk(waves, tmp_path, s
     sizes(LARGEST_STORED_PART=3000)
     np.save(tmp_path / "x.npy", waves)
     assert bool(hosvd.compress(hosvd.read_tensor(tmp_path / "x.npy"), **{bound: 0.01}).chunks) == is_cut
+
+
+@pytest.mark.parametrize("mode", [0, 1, 3, "complex"])
+def test_a_slice_of_zeros_in_a_short_mode_costs_little(mode):
+    t, a, b = np.ogrid[0:3:84j, 0:6:80j, 0:6:80j]
+    x = np.sin(a + t + np.cos(b + 2 * t))
+    both = x + 0j if mode == "complex" else np.stack([x, 0 * x], mode)
+    alone, together = (hosvd.compress(each, max_abs_error=0.01).compressed_bytes for each in (x, both))
+    assert together < 3 * alone
+
+
+def test_a_long_vector_takes_a_few_times_its_size_in_memory():
+    t = np.linspace(0, 6, 200_000)
+    x = np.sin(t + np.cos(3 * t))
+    hosvd.compress(x[:5000], max_abs_error=0.01)  # imports what it needs
+    tracemalloc.start()
+    try:
+        np.asarray(hosvd.compress(x, max_abs_error=0.01, threads=1))
+        assert tracemalloc.get_traced_memory()[1] < 12 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("rank", [3, 40])
+def test_a_large_matrix_of_low_rank_needs_no_more_bytes_for_noise_below_the_bound(rank, rng):
+    x = rng.standard_normal((560, rank)) @ rng.standard_normal((rank, 600))
+    noisy = x + 3e-3 * rng.standard_normal(x.shape)
+    clean, field = (hosvd.compress(each, max_rms_error=0.01) for each in (x, noisy))
+    assert np.sqrt(np.mean((field - noisy) ** 2)) <= 0.01
+    assert field.compressed_bytes < 1.05 * clean.compressed_bytes
+
+
+def test_a_file_gives_the_very_values_that_were_checked(tmp_path):
+    x = np.multiply.outer(*(np.random.default_rng(0).random(size, np.float32) for size in (337, 10)))
+    field = hosvd.compress(x, tmp_path / "x.npz", max_error=2e-4)
+    assert np.array_equal(field, hosvd.load(tmp_path / "x.npz"))

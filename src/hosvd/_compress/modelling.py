@@ -99,7 +99,9 @@ def encode_model(target: Target, is_beaten: Callable[[float], bool]) -> tuple[Co
         if is_beaten(8 * (best[0].nbytes - left)):
             break
         fineness /= REFINEMENT
-        finer = _checked(target, centred, transformed(array, chosen, fineness**2), panels, fineness * step)
+        if (below_plan := fineness * max(step / chosen.step, 1)) < 1:
+            quantiser = transformed(array, chosen, below_plan**2)
+        finer = _checked(target, centred, quantiser, panels, fineness * step)
         if finer is None or finer[0].nbytes >= best[0].nbytes:
             break
         best = finer
@@ -182,7 +184,8 @@ def _checked(
 
     def used_at(step: float) -> float:
         nonlocal best
-        levels = rounded(step)[0]._replace(step=step / scale).astype(precision)
+        # One of NumPy's floats would raise the precision, unlike the step that a reader finds in a file.
+        levels = rounded(step)[0]._replace(step=float(step / scale)).astype(precision)
         model = Modelled(levels.values(array.shape, panels), centre, wide)
         dense, residual = model.values.dense(consume=True), None
         if width < math.inf:

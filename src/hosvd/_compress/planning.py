@@ -83,10 +83,11 @@ class Tolerance(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Each mode's kind of basis and the most columns to fit, a step, and estimated bits and squared error."""
+    """Each mode's kind of basis, a step, and estimated bits and squared error."""
 
     kinds: list[int]
-    ranks: list[int]
+    ranks: list[int]  # the most columns to fit
+    seen_ranks: list[int]  # those that are worth their bits in the sample
     step: float
     bits: float
     squares: float
@@ -123,13 +124,14 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
     usual = {mode: sample.in_cosines(USUAL_BLOCK) for mode, sample in samples.items()}
 
     def estimate(step: float) -> tuple[float, float]:
-        bits, squares = sum(sample.estimate(step) for sample in usual.values()) * np.full(2, 1 / len(usual))
+        bits, squares = np.mean([sample.estimate(step) for sample in usual.values()], 0).tolist()
         return bits, squares
 
     step, total = tolerance.best_step(estimate, FINE_STEPS)
     bits, squares = estimate(step)
     rate = np.array([1, 1 / (ERROR_PER_BIT * step**2)])
     kinds, ranks, core_bits, offers = [WHOLE] * array.ndim, list(array.shape), bits, []
+    seen_ranks = list(array.shape)
     for mode, sample in samples.items():
         size, base = array.shape[mode], usual[mode].estimate(step)
         costs = {USUAL_BLOCK: base, WHOLE: sample.estimate(step)}
@@ -139,7 +141,7 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
                 costs[block] = sample.in_cosines(block).estimate(step)
         kinds[mode] = min(costs, key=lambda kind: float(costs[kind] @ rate))
         core_bits *= _share(costs[kinds[mode]], base, rate)
-        core, factor, signals = _fitted_costs(sample, step)
+        core, factor, seen_ranks[mode], signals = _fitted_costs(sample, step)
         # With only a bound on each entry, the residual takes noise as cheaply as the core would.
         ranks[mode] = signals if tolerance.squares == math.inf else size
         offers.append((_share(core, costs[kinds[mode]], rate), float(factor @ [1, 1 / ERROR_PER_BIT]), mode))
@@ -149,7 +151,7 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
         is_narrow = share < LOW_RANK_SHARE and FACTOR_MARKUP * price < bits
         if is_narrow or FACTOR_MARKUP * price < (1 - share) * core_bits:
             kinds[mode], core_bits, factor_bits = FITTED, share * core_bits, factor_bits + price
-    return Plan(kinds, ranks, step, total - bits + core_bits + factor_bits, squares, is_low_rank)
+    return Plan(kinds, ranks, seen_ranks, step, total - bits + core_bits + factor_bits, squares, is_low_rank)
 
 
 def _share(cost: Array, base: Array, rate: Array) -> float:
@@ -196,10 +198,10 @@ def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
     return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
 
 
-def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]:
+def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int, int]:
     """The bits and squared error of the core with a fitted factor, and those of the factor in its own steps.
 
-    Last comes a bound on the number of directions that stand out from noise.
+    Then come the number of directions that are worth a column, and a bound on those that stand out from noise.
     """
     (count, size), dtype = sample.rows.shape, sample.rows.dtype
     weighted = sample.rows * np.sqrt(sample.weights).astype(sample.rows.real.dtype)[:, None]
@@ -222,10 +224,10 @@ def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int]
     costs = np.array([bits @ sample.weights + optimism, errors @ sample.weights])
     price = cheaper_columns(basis[:, :kept], np.sqrt(strengths[:kept]))[2]
     if not is_unknown:
-        return costs + np.array([0, squares[kept:].clip(0).sum()]), price, size
+        return costs + np.array([0, squares[kept:].clip(0).sum()]), price, kept, size
     # The sample shows only the first directions. What they leave is taken for noise, which no further one concentrates.
     rest, fibres = sample.rows - matmul(core[:, :kept], basis[:, :kept].T), sample.weights.sum()
     costs += _FibreSample(rest * NOISE_MARKUP, sample.weights).estimate(step) * (1 - kept / size)
     signals = int(np.count_nonzero(squares > ABOVE_NOISE * squares[kept - 1]))
     price = price + np.array([WEAK_COLUMN_BITS * size * (min(size, fibres) - kept), 0])
-    return costs, price, max(signals, 1) if 2 * signals < kept else size
+    return costs, price, size, max(signals, 1) if 2 * signals < kept else size

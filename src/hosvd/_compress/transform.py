@@ -1,10 +1,12 @@
 """An array in the bases of its plan."""
 
+import functools
+
 import numpy as np
 
 from hosvd._compress.cosine import Cosines, folded
 from hosvd._compress.planning import FITTED, WHOLE, Plan
-from hosvd._compress.quantising import Basis, Quantiser
+from hosvd._compress.quantising import WORTH_A_COLUMN, Basis, Quantiser
 from hosvd._linalg.products import sum_of_squares
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.dense.operand import DenseOperand
@@ -15,11 +17,12 @@ from hosvd._tucker.ranks import largest_ranks
 # A fitted basis may leave out this fraction of the error. Rounding then removes far more, and chooses better what.
 TRUNCATION = 1 / 5
 TRUSTED_ROUNDINGS = 1000  # a difference of squared norms is used only if it is this many times their rounding
+COSTLY_RANK = 512  # from which a mode's whole spectrum takes longer than all the rest
 
 
 def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrite: bool = False) -> Quantiser:
     """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first."""
-    core, fitted, left_out = _in_fitted_bases(array, chosen, TRUNCATION**2 * chosen.squares * coarseness)
+    core, fitted, left_out = _in_fitted_bases(array, chosen, coarseness)
     panels = chosen.panels(array.shape)
     core = np.ascontiguousarray(folded(core, panels))
     bases: list[Basis] = []
@@ -37,7 +40,9 @@ def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrit
     return Quantiser(core, bases, left_out)
 
 
-def _in_fitted_bases(array: Array, chosen: Plan, tail: float) -> tuple[Array, list[Array | None], float]:
+def _in_fitted_bases(
+    array: Array, chosen: Plan, coarseness: float
+) -> tuple[Array, list[Array | None], float]:
     """The sequential HOSVD of the modes that are to be fitted, and the squared error that it leaves."""
     if FITTED not in chosen.kinds:
         return array, [None] * array.ndim, 0.0
@@ -45,9 +50,25 @@ def _in_fitted_bases(array: Array, chosen: Plan, tail: float) -> tuple[Array, li
     ranks, operand = [min(most) if kind == FITTED else None for kind, *most in limits], DenseOperand(array)
     # A short mode is cheap to fit, and leaves less for a long one to work on.
     modes = sorted((mode for mode, rank in enumerate(ranks) if rank), key=array.shape.__getitem__)
+    tail = TRUNCATION**2 * chosen.squares * coarseness
     # Where the plan has cut the noise off, no rank within its limit would meet the tail.
     allowance = None if any(chosen.ranks[mode] < array.shape[mode] for mode in modes) else tail
-    core, bases, spectra = sequential_hosvd(operand, ranks, allowance, "kept", modes, sketching=Sketching())
+    # Noise that is too weak for any column may still exceed the tail, which would take a long mode's whole spectrum. So
+    # such a mode first gets only some more columns than its sample showed.
+    seen = chosen.seen_ranks
+    caps = {
+        mode: 2 * seen[mode] + 8 for mode in modes if (ranks[mode] or 0) > max(COSTLY_RANK, 8 * seen[mode])
+    }
+    hosvd = functools.partial(
+        sequential_hosvd, operand, allowance=allowance, accuracy="kept", modes=modes, sketching=Sketching()
+    )
+    core, bases, spectra = hosvd([caps.get(mode, rank) for mode, rank in enumerate(ranks)])
+    least = WORTH_A_COLUMN * chosen.step**2 * coarseness
+    if any(
+        core.shape[mode] == cap and spectra[mode][cap - 1] ** 2 > least * array.shape[mode]
+        for mode, cap in caps.items()
+    ):
+        core, bases, spectra = hosvd(ranks)
     left_out = operand.squared_norm - sum_of_squares(core)
     if left_out < TRUSTED_ROUNDINGS * float(np.finfo(core.dtype).eps) * operand.squared_norm:
         # A sketched mode does not give the values that it left out, so it is taken to have used its share of the tail.
