@@ -252,3 +252,16 @@ def test_many_coded_bytes_stay_on_disk_and_are_checked_as_they_are_read(rng, tmp
     np.testing.assert_array_equal(damaged[0], x[0])
     with pytest.raises(ValueError, match="checksum"):
         damaged[-1]
+
+
+def test_a_few_entries_of_a_long_mode_take_little_memory(sizes):
+    sizes(LARGEST_PART=100_000)
+    x = np.sin(np.arange(300_000) / 5000)
+    field = hosvd.compress(x, max_rms_error=1e-3)
+    whole = np.asarray(field)
+    tracemalloc.start()
+    try:
+        assert np.allclose(field[99_990:100_010:3], whole[99_990:100_010:3])
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
+    finally:
+        tracemalloc.stop()

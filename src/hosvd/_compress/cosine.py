@@ -130,7 +130,7 @@ class FoldedValues(NamedTuple):
         wanted: list[slice | Array] = []
         sizes = []
         for row, size, count in zip(rows, self.shape, self.panels, strict=True):
-            indices = np.arange(size)[row]
+            indices = as_indices(row, size)
             if count == 1:
                 needed.append(row)
                 wanted.append(slice(None))
@@ -172,6 +172,10 @@ class FoldedValues(NamedTuple):
             for indices, size, count in zip(points, self.shape, self.panels, strict=True)
         )
         return self.model.at(list(itertools.chain(*halves)))
+
+
+def as_indices(row: slice | Array, size: int) -> Array:
+    return np.arange(*row.indices(size)) if isinstance(row, slice) else row % size
 
 
 def as_slice(indices: Array) -> slice | Array:

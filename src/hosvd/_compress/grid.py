@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from hosvd._arrays.regions import cover, extent, whole
 from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
-from hosvd._compress.cosine import as_slice
+from hosvd._compress.cosine import as_indices, as_slice
 from hosvd._compress.part import CodedPart, DecodedPart, encode_part, stored_size
 from hosvd._compress.source import LongIntegersError, Source, Totals
 from hosvd._compress.standard import Standard
@@ -122,13 +122,11 @@ class PartGrid:
     def block(self, rows: Sequence[slice | Array]) -> Array:
         if len(self.parts) == 1:
             return self._decoded([0] * len(rows)).block(rows)
-        wanted = [np.arange(size)[row] for size, row in zip(self.shape, rows, strict=True)]
-        pieces = [
-            tuple(zip(*runs, strict=True)) for runs in itertools.product(*map(_runs, wanted, self.part_shape))
-        ]
+        runs = list(map(_runs, rows, self.shape, self.part_shape))
+        pieces = [tuple(zip(*each, strict=True)) for each in itertools.product(*runs)]
         if len(pieces) == 1:
             return self._decoded(pieces[0][0]).block(pieces[0][2])
-        block = np.empty([len(indices) for indices in wanted], self.dtype)
+        block = np.empty([own[-1][1].stop for own in runs], self.dtype)
         for cell, places, own in pieces:
             block[places] = self._decoded(cell).block(own)
         return block
@@ -206,11 +204,13 @@ class GridContents:
             raise ValueError("its header does not account for all its contents")
 
 
-def _runs(indices: Array, step: int) -> Iterator[tuple[int, slice, slice | Array]]:
+def _runs(row: slice | Array, size: int, step: int) -> list[tuple[int, slice, slice | Array]]:
     """Each run of indices within one part: that part's place along the mode, the run, and its indices in the part."""
-    cells, own = np.divmod(indices, step)
-    for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(cells)) + 1).tolist(), len(indices)]):
-        yield int(cells[start]), slice(start, stop), as_slice(own[start:stop])
+    if isinstance(row, slice) and row.indices(size) == (0, size, 1):
+        return [(at // step, slice(at, min(at + step, size)), slice(None)) for at in range(0, size, step)]
+    cells, own = np.divmod(as_indices(row, size), step)
+    ends = itertools.pairwise([0, *(np.flatnonzero(np.diff(cells)) + 1).tolist(), len(own)])
+    return [(int(cells[start]), slice(start, stop), as_slice(own[start:stop])) for start, stop in ends]
 
 
 def _standard(mode: int, slices: Array, shape: Shape, dtype: DType) -> tuple[Standard, Array]:
