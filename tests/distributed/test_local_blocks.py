@@ -76,3 +76,12 @@ def test_blocks_stay_where_two_processes_share_every_cluster():
     (model, _), messages = wire.run(2, job)
     assert sum(len(each.packed) for each in messages if each.stage == "input") < X.nbytes / 8
     assert relative(model.to_dense(), CPD(2).fit(X).to_dense()) < 1e-3
+
+
+@pytest.mark.parametrize("mode", [0, 2])
+def test_the_sequential_hosvd_of_a_few_long_fibres_sends_about_their_size(mode, rng):
+    x = np.moveaxis(np.einsum("ir,jr,kr->ijk", *(rng.random((size, 3)) for size in (5000, 4, 4))), 0, mode)
+    solver = DistributedHOSVD(max_error=1e-3, sequential=True)
+    models, messages = wire.run(3, lambda _: solver.fit(x))
+    assert np.linalg.norm(models[0].to_dense() - x) <= 1e-3 * np.linalg.norm(x)
+    assert sum(len(message.packed) for message in messages) < 3 * x.nbytes

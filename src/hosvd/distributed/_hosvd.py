@@ -164,12 +164,14 @@ def _slabs(tensor: InputTensor, sequential: bool) -> Distribution:
     """One slab for each process, along the longest mode that has at least one storage chunk for each.
 
     The `sequential` form truncates the mode that is cut last. So it cuts the last mode, and keeps the order of `HOSVD`,
-    unless a process would then read more than SHORT_RUN_PENALTY times its share of a file.
+    unless a process would then read more than SHORT_RUN_PENALTY times its share of a file. A mode that is longer than
+    all others together comes last anyway, so that one is cut.
     """
     shape, process_count, full = tensor.shape, tensor.comm.size, whole(tensor.shape)
     lengths = [*shape[:-1], shape[-1] / SHORT_RUN_PENALTY]
     run = shape[-1] // process_count * tensor.dtype.itemsize
-    if sequential and min(process_count, PAGE_BYTES / max(run, 1)) <= SHORT_RUN_PENALTY:
+    is_tall = max(shape) ** 2 > math.prod(shape)
+    if sequential and not is_tall and min(process_count, PAGE_BYTES / max(run, 1)) <= SHORT_RUN_PENALTY:
         lengths[-1] = math.inf
     mode = max(range(len(shape)), key=lambda m: (shape[m] >= process_count * tensor.chunks[m], lengths[m]))
     cuts = even_cuts(shape[mode], process_count)

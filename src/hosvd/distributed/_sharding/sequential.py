@@ -75,7 +75,10 @@ def sequential_in_place(
     left = [rank if mode in waiting else None for mode, rank in enumerate(ranks)]
     count = sum(rank is not None for rank in left)
     working = [None] * len(ranks)
-    if count == 0 or (count == 1 and CONTRACTION * math.prod(operand.shape) <= whole.stored):
+    entries = math.prod(operand.shape)
+    # A few long fibres are no larger than a working basis for them would be.
+    is_thin = operand is not whole and entries <= (FIRST_TRIAL_RANK + SPARE) * max(operand.shape)
+    if count == 0 or (count == 1 and (is_thin or CONTRACTION * entries <= whole.stored)):
         core, outer, outside = operand.project(working), list[Array | None](working), 0.0
     else:
         core, outer, outside = _working_core(operand, left, allowance)
