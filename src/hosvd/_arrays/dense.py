@@ -59,7 +59,8 @@ def as_dense(x: Any, name: str) -> Dense:
     if not isinstance(x, np.ndarray) and (lazy := as_lazy(x)) is not None:
         return lazy
     try:
-        array = _stacked(x, name) if isinstance(x, list | tuple) else x if is_stored(x) else _as_numpy(x)
+        is_kept = is_stored(x) or (np.ma.isMaskedArray(x) and np.ma.is_masked(x))
+        array = _stacked(x, name) if isinstance(x, list | tuple) else x if is_kept else np.asarray(x)
         if isinstance(array, np.ndarray) and array.dtype == object and array.ndim:
             array = array.astype(complex if any(map(np.iscomplexobj, array.flat)) else float)
     except (TypeError, ValueError) as error:
@@ -70,10 +71,6 @@ def as_dense(x: Any, name: str) -> Dense:
         raise TypeError(f"{name} must be an array of numbers, got {type(x).__name__}")
     working_dtype(array.dtype, name)
     return array
-
-
-def _as_numpy(x: Any) -> Array:
-    return x if np.ma.is_masked(x) and np.ma.isMaskedArray(x) else np.asarray(x)
 
 
 def _stacked(items: Sequence[Any], name: str) -> Dense:

@@ -30,14 +30,14 @@ def check_not_input(path: PathLike, *inputs: Any) -> None:
     if not target.exists():
         return
     for source in map(Path, files_of(inputs)):
-        if source.exists() and (_is_within(source.resolve(), target) or _is_within(target, source)):
+        if source.exists() and (_lies_under(source.resolve(), target) or _lies_under(target, source)):
             raise ValueError(
                 f"cannot write {os.fspath(path)!r}: the input is read from there, and would be lost; "
                 "choose another name"
             )
 
 
-def _is_within(inner: Path, outer: Path) -> bool:
+def _lies_under(inner: Path, outer: Path) -> bool:
     return any(map(outer.samefile, (inner, *inner.parents)))
 
 

@@ -83,15 +83,12 @@ class EntryList:
     def summary(self) -> Summary:
         size = volume(self.region)
         if self.kind == "sparse":
-            return Summary.of(self.non_zeros[0].values, None, self.name, self._locate)._replace(
-                size=size, observed=size
-            )
-        return Summary.of(*self.observations[1:], self.name, self._locate)._replace(size=size)
+            summary = Summary.of(self.region, self.non_zeros[0].values, None, self.name, self._locate)
+            return summary._replace(size=size, observed=size)
+        return Summary.of(self.region, *self.observations[1:], self.name, self._locate)._replace(size=size)
 
     def _locate(self, place: tuple[int, ...]) -> tuple[int, ...]:
         if self.kind == "sparse":
             entries, occupied = self.non_zeros
-            index = [rows[k] for rows, k in zip(occupied, entries.coords[place], strict=True)]
-        else:
-            index = [indices[place] for indices in self.observations[0]]
-        return tuple(int(cut.start + at) for cut, at in zip(self.region, index, strict=True))
+            return tuple(rows[k] for rows, k in zip(occupied, entries.coords[place], strict=True))
+        return tuple(indices[place] for indices in self.observations[0])

@@ -29,9 +29,14 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(
-        cls, values: Array, weights: Array | None, name: str, locate: Callable[[Index], Index]
+        cls,
+        region: Region,
+        values: Array,
+        weights: Array | None,
+        name: str,
+        locate: Callable[[Index], Index] = tuple,
     ) -> "Summary":
-        """That of floats which are zero where their weight is. `locate` turns their indices into the tensor's."""
+        """That of floats which are zero where their weight is. `locate` turns their indices into the region's."""
         summary = cls(values.size, values.size if weights is None else int(np.count_nonzero(weights)))
         if not summary.observed:
             return summary
@@ -49,14 +54,8 @@ class Summary(NamedTuple):
         try:
             return summary._replace(norm=finite_norm(values, name) * growth)
         except NotFiniteError as error:
-            return summary._replace(error=NotFiniteError(name, error.value, locate(error.index)))
-
-    @classmethod
-    def of_block(cls, region: Region, values: Array, weights: Array | None, name: str) -> "Summary":
-        def locate(index: Index) -> Index:
-            return tuple(cut.start + at for cut, at in zip(region, index, strict=True))
-
-        return cls.of(values, weights, name, locate)
+            index = tuple(int(cut.start + at) for cut, at in zip(region, locate(error.index), strict=True))
+            return summary._replace(error=NotFiniteError(name, error.value, index))
 
     @classmethod
     def pooled(cls, summaries: Iterable["Summary"]) -> "Summary":

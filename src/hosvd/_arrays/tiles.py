@@ -212,7 +212,7 @@ class Tile:
         for region, block in blocks:
             if tuple(cut.start for cut in region) > first_bad:
                 break
-            found.append(Summary.of_block(region, *block, self.name))
+            found.append(Summary.of(region, *block, self.name))
             first_bad = min(first_bad, found[-1].error.index) if found[-1].error else first_bad
             del block  # before the next is read
         return Summary.pooled(found)

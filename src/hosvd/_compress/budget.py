@@ -42,7 +42,7 @@ class Bounds(NamedTuple):
         )
 
 
-EXACT = Bounds(largest=0)
+LOSSLESS = Bounds(largest=0)
 
 
 class Errors(NamedTuple):

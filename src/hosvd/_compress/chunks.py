@@ -14,7 +14,7 @@ import numpy as np
 
 from hosvd._archive import FORMAT_VERSION
 from hosvd._arrays.regions import whole
-from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
+from hosvd._compress.budget import LOSSLESS, Bounds, ErrorBudget, Target
 from hosvd._compress.grid import GridContents
 from hosvd._compress.part import encode_part
 from hosvd._compress.source import SourceBlock, Totals
@@ -94,7 +94,7 @@ def _target(values: Array, gaps: Array | None, bounds: Bounds | None) -> Target:
     block = SourceBlock.of(whole(values.shape), values, gaps)
     # No bound is relative, so the norm only sets the unit in which errors are summed.
     peak = float(np.abs(block.values.astype(np.result_type(values, np.float32))).max()) if bounds else 0.0
-    budget = ErrorBudget(Totals(min(peak, 1e290), block.known, None), bounds or EXACT)
+    budget = ErrorBudget(Totals(min(peak, 1e290), block.known, None), bounds or LOSSLESS)
     return Target(block, budget, values.dtype, None)
 
 

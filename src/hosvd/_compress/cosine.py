@@ -102,7 +102,7 @@ def folded_shape(shape: Shape, panels: Sequence[int]) -> Shape:
     return tuple(n for size, count in pairs for n in ((count, -(-size // count)) if count > 1 else (size,)))
 
 
-def folded(array: Array, panels: Sequence[int]) -> Array:
+def in_panels(array: Array, panels: Sequence[int]) -> Array:
     """Each mode of several panels as two modes, padded with its last slice."""
     padding = [(0, -size % count) for size, count in zip(array.shape, panels, strict=True)]
     padded = np.pad(array, padding, "edge") if any(after for _, after in padding) else array

@@ -177,7 +177,7 @@ def check_attributes(x: Any) -> None:
         _to_json([x.attrs, *(each.attrs for each in getattr(x, "variables", x.coords).values())])
 
 
-def is_ragged(variable: Any) -> bool:
+def holds_arrays(variable: Any) -> bool:
     """Whether its entries are arrays, which xarray can neither decode nor write."""
     return bool(
         variable.dtype == object and variable.size and isinstance(variable.values.flat[0], np.ndarray)

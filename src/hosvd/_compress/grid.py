@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hosvd._arrays.regions import cover, extent, whole
-from hosvd._compress.budget import EXACT, Bounds, ErrorBudget, Target
+from hosvd._compress.budget import LOSSLESS, Bounds, ErrorBudget, Target
 from hosvd._compress.cosine import as_indices, as_slice
 from hosvd._compress.part import CodedPart, DecodedPart, encode_part, stored_size
 from hosvd._compress.source import LongIntegersError, Source, Totals
@@ -66,7 +66,7 @@ class PartGrid:
     ) -> Self:
         """Without `bounds`, every bit is kept, and infinities are allowed."""
         totals = Totals(0.0, math.prod(source.shape), None) if bounds is None else source.totals(standardize)
-        budget = ErrorBudget(totals, bounds or EXACT)
+        budget = ErrorBudget(totals, bounds or LOSSLESS)
         dtype = source.returned_dtype(totals)
         is_strict = min(budget.bounds[1:]) < math.inf or budget.bounds.relative < 1e-12
         if totals.has_long_integers and (totals.moments or (dtype.kind == "f" and is_strict)):

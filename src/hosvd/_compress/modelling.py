@@ -55,7 +55,7 @@ class Modelled(NamedTuple):
     centre: float
     dtype: DType
 
-    def shifted(self, block: Array) -> Array:
+    def with_centre(self, block: Array) -> Array:
         """Add the centre to a new array of the model's values."""
         block = block.astype(self.dtype, copy=False)
         if self.centre:
@@ -137,7 +137,7 @@ def _centred(target: Target) -> _Centred | None:
     else:
         return None
     if not target.standard:  # adding the centre rounds once more
-        slack += 2 * float(np.finfo(_wide_dtype(dtype, value_set.dtype)).eps) * value_set.peak
+        slack += 2 * float(np.finfo(np.result_type(dtype, value_set.dtype)).eps) * value_set.peak
     if slack > target.reach / 2:
         return None
     scale = math.ldexp(1, -math.frexp(norm)[1])
@@ -161,11 +161,6 @@ def _working_array(target: Target, centre: float, dtype: DType) -> Array:
     return array
 
 
-def _wide_dtype(working: DType, returned: DType) -> DType:
-    """The type in which a model's values are shifted by its centre."""
-    return np.result_type(working, returned)
-
-
 def _checked(
     target: Target, centred: _Centred, quantiser: Quantiser, panels: list[int], step: float
 ) -> tuple[Coded, Errors] | None:
@@ -177,7 +172,7 @@ def _checked(
     # Slices of a model agree only to its precision, which should be the data's. One with a residual is rebuilt whole.
     width, own = 2 * tolerance.reach / scale, working_dtype(target.values.dtype, "x")
     precision = array.dtype if width < math.inf else np.result_type(array, own)
-    wide = _wide_dtype(precision, target.values.dtype)
+    wide = np.result_type(precision, target.values.dtype)
     best: tuple[Quantised, Array | None, Errors] | None = None
 
     rounded = functools.lru_cache(1)(quantiser.at)
@@ -191,7 +186,7 @@ def _checked(
         if width < math.inf:
             residual = _residual(array, dense, scale, width, target.gaps)
         rebuilt = dense.reshape(target.values.shape)
-        errors = target.errors(lambda cut: model.shifted(deferred(rebuilt[cut])))
+        errors = target.errors(lambda cut: model.with_centre(deferred(rebuilt[cut])))
         if (used := target.used(errors)) <= 1:
             best = levels, residual, errors
         return used
@@ -226,24 +221,22 @@ def _residual(array: Array, dense: Array, scale: float, width: float, gaps: Arra
     return residual
 
 
-def check_model(layout: dict[str, Any], shape: Shape) -> None:
+def check_model(layout: dict[str, Any], shape: Shape) -> Shape:
     """Whatever a file says, decoding a part must take no more memory than a part of this shape could need."""
-    shape, panels = _with_two_modes(shape), layout["panels"]
+    shape = (
+        shape if len(shape) > 1 else (1, *shape)
+    )  # The model of a vector is that of a matrix with one row.
+    panels = layout["panels"]
     are_panels = len(panels) == len(shape) and all(
         count in (1, panel_count(size)) for count, size in zip(panels, shape, strict=True)
     )
     if not (layout["bits"] in (32, 64) and are_panels and fits_shape(layout, folded_shape(shape, panels))):
         raise ValueError(f"the layout of a part does not fit its shape {shape}")
-
-
-def _with_two_modes(shape: Shape) -> Shape:
-    """The model of a vector is that of a matrix with one row."""
-    return shape if len(shape) > 1 else (1, *shape)
+    return shape
 
 
 def decode_model(layout: dict[str, Any], streams: Iterator[Stream], shape: Shape, dtype: DType) -> Modelled:
-    check_model(layout, shape)
-    shape, panels = _with_two_modes(shape), layout["panels"]
+    shape, panels = check_model(layout, shape), layout["panels"]
     working = np.result_type(f"f{layout['bits'] // 8}", np.complex64 if dtype.kind == "c" else np.float32)
     levels = Quantised.decoded(layout, streams, folded_shape(shape, panels), working)
     values = levels.values(shape, panels)
@@ -252,4 +245,4 @@ def decode_model(layout: dict[str, Any], streams: Iterator[Stream], shape: Shape
         dense *= layout["residual"]
         dense += values.dense(consume=True)
         values = FoldedValues(TuckerValues(dense, [None] * len(shape)), shape, [1] * len(shape))
-    return Modelled(values, layout["centre"], _wide_dtype(working, dtype))
+    return Modelled(values, layout["centre"], np.result_type(working, dtype))

@@ -166,7 +166,7 @@ class DecodedPart(NamedTuple):
         if isinstance(self.values, Modelled):
             model = self.values.values
             block = model.block(rows) if len(rows) > 1 else model.block([slice(None), *rows])[0]
-            block = self._restored(self.values.shifted(block), self.standard and self.standard.part(rows))
+            block = self._restored(self.values.with_centre(block), self.standard and self.standard.part(rows))
         else:
             block = taken(self.values, rows).copy()
         if self.gaps is not None:
@@ -178,7 +178,7 @@ class DecodedPart(NamedTuple):
         if isinstance(self.values, Modelled):
             found = self.values.values.at(points if len(points) > 1 else [0 * points[0], *points])
             standard = self.standard and self.standard.part(points)._replace(mode=0)
-            found = self._restored(self.values.shifted(found), standard)
+            found = self._restored(self.values.with_centre(found), standard)
         else:
             found = self.values[tuple(points)]
         if self.gaps is not None:

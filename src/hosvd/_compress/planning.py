@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hosvd._compress.budget import largest_step
-from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, folded, panel_count
+from hosvd._compress.cosine import LONGEST_PANEL, cosine_basis, in_panels, panel_count
 from hosvd._compress.quantising import DEAD_ZONE, WORTH_A_COLUMN, cheaper_columns, estimate_rows
 from hosvd._linalg.eigen import eigenpairs
 from hosvd._linalg.products import matmul, mode_product, row_gram
@@ -109,7 +109,7 @@ class _FibreSample(NamedTuple):
 
     def in_cosines(self, block: int) -> "_FibreSample":
         count = panel_count(self.rows.shape[1])
-        panels = folded(self.rows, (1, count)).reshape(count * len(self.rows), -1)
+        panels = in_panels(self.rows, (1, count)).reshape(count * len(self.rows), -1)
         basis = cosine_basis(panels.shape[1], block, panels.dtype)
         return _FibreSample(matmul(panels, basis), np.repeat(self.weights, count))
 

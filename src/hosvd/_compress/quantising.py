@@ -41,7 +41,7 @@ MEMORY = 3  # of the coder. This is part of the file format.
 EXPONENTS_PER_OCTAVE = 4  # of the columns' weights. This is part of the file format.
 # In a layout, a mode is left whole, or has a stored factor, plain or after a cosine transform. A digit d stands for
 # cosines in blocks of 2^d.
-WHOLE, PLAIN, TRANSFORMED, BLOCK_DIGITS = "w", "p", "c", "12345678"
+NO_FACTOR, PLAIN, TRANSFORMED, BLOCK_DIGITS = "w", "p", "c", "12345678"
 
 
 class QuantisedFactor(NamedTuple):
@@ -118,14 +118,14 @@ class Quantised(NamedTuple):
                 levels = next(streams).numbers((rank, size), dtype, MEMORY)
                 factors.append(QuantisedFactor(levels, own, letter == TRANSFORMED))
             else:
-                factors.append(None if letter == WHOLE else Cosines(size, 2 ** int(letter)))
+                factors.append(None if letter == NO_FACTOR else Cosines(size, 2 ** int(letter)))
         return cls(layout["step"], core, tuple(layout["axes"]), factors)
 
 
 def _letter(factor: QuantisedFactor | Cosines | None) -> str:
     if isinstance(factor, Cosines):
         return str(factor.block.bit_length() - 1)
-    return WHOLE if factor is None else TRANSFORMED if factor.is_transformed else PLAIN
+    return NO_FACTOR if factor is None else TRANSFORMED if factor.is_transformed else PLAIN
 
 
 def fits_shape(layout: dict[str, Any], shape: Shape) -> bool:
@@ -136,7 +136,9 @@ def fits_shape(layout: dict[str, Any], shape: Shape) -> bool:
         if letter in (PLAIN, TRANSFORMED):
             return 0 < rank <= min(size, math.prod(shape) // size)
         return (
-            rank == size if letter == WHOLE else letter in BLOCK_DIGITS and 0 < rank <= size <= LONGEST_PANEL
+            rank == size
+            if letter == NO_FACTOR
+            else letter in BLOCK_DIGITS and 0 < rank <= size <= LONGEST_PANEL
         )
 
     return (

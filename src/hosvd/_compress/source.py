@@ -107,7 +107,7 @@ class Source:
                 is_ready = block.values.dtype == working and not moments  # Then no piece is copied.
                 for cut in blocks(block.values.shape, block.values.size if is_ready else SCAN_BLOCK):
                     values, region = block.values[cut], shifted(cut, block.region)
-                    summaries.append(Summary.of_block(region, values.astype(working, copy=False), None, "x"))
+                    summaries.append(Summary.of(region, values.astype(working, copy=False), None, "x"))
                     if error := summaries[-1].error:
                         raise GapError(*error.args)
                     if values.dtype.kind in "iu" and values.itemsize == 8:

@@ -28,10 +28,6 @@ class Stream(NamedTuple):
     version: int = FORMAT_VERSION
 
     @classmethod
-    def plain(cls, content: bytes) -> "Stream":
-        return cls(content, [len(content)])
-
-    @classmethod
     def of(cls, numbers: Array, memory: int, gaps: Array | None = None) -> "Stream":
         """Entropy-coded whole numbers. The coder expects each to be like the 2^`memory` before it along each axis."""
         wanted = max(1, min(numbers.size // SHORT_SEGMENT, FEW_SEGMENTS), numbers.size // LONG_SEGMENT)
@@ -68,7 +64,8 @@ def split_streams(content: bytes | memoryview, sizes: list[list[int]], version: 
 def encode_raw(values: Array) -> Coded:
     """The first bytes of all entries, then the second bytes, and so on."""
     little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    return Coded({}, [Stream.plain(little.reshape(-1, 1).view(np.uint8).T.tobytes())])
+    content = little.reshape(-1, 1).view(np.uint8).T.tobytes()
+    return Coded({}, [Stream(content, [len(content)])])
 
 
 def decode_raw(stream: Stream, count: int, dtype: DType) -> Array:

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from hosvd._compress.cosine import Cosines, folded
+from hosvd._compress.cosine import Cosines, in_panels
 from hosvd._compress.planning import FITTED, WHOLE, Plan
 from hosvd._compress.quantising import WORTH_A_COLUMN, Basis, Quantiser
 from hosvd._linalg.products import sum_of_squares
@@ -24,7 +24,7 @@ def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrit
     """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first."""
     core, fitted, left_out = _in_fitted_bases(array, chosen, coarseness)
     panels = chosen.panels(array.shape)
-    core = np.ascontiguousarray(folded(core, panels))
+    core = np.ascontiguousarray(in_panels(core, panels))
     bases: list[Basis] = []
     for basis, kind, count in zip(fitted, chosen.kinds, panels, strict=True):
         if count > 1:

@@ -10,7 +10,7 @@ import numpy as np
 from hosvd._arrays.conventions import FILL_ATTRIBUTES, PACKING_ATTRIBUTES, Decoder, holds_numbers
 from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.libraries import xarray_values
-from hosvd._compress.budget import EXACT, Bounds
+from hosvd._compress.budget import LOSSLESS, Bounds
 from hosvd._compress.description import (
     DescribedVariable,
     Description,
@@ -95,7 +95,7 @@ def _bounds_by_field(groups: Mapping[str, Any], given: Mapping[str, Any]) -> dic
             for option, value in given.items()
         }
         is_exact = variable.size < SMALL_VARIABLE or all(value is None for value in own.values())
-        bounds[name] = EXACT if is_exact else Bounds.checked(**own)
+        bounds[name] = LOSSLESS if is_exact else Bounds.checked(**own)
     return bounds
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hosvd._arrays.conventions import FILL_ATTRIBUTES
 from hosvd._arrays.libraries import opened_netcdf
-from hosvd._compress.description import Description, is_ragged, path_of
+from hosvd._compress.description import Description, holds_arrays, path_of
 from hosvd._model.outputs import WriteFailures, check_room, would_lose, zarr_store
 from hosvd._runtime.files import replacing
 from hosvd._runtime.optional import require
@@ -57,7 +57,9 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     for name, variable in dataset.variables.items():
         _mark_gaps(variable, not is_complete.get(name))
         if not is_zarr:
-            _use_netcdf_types(variable)
+            variable.attrs = _netcdf_attributes(variable.attrs)
+            if variable.encoding.get("dtype", variable.dtype) == np.float16:
+                variable.encoding["dtype"] = NETCDF_TYPES["float16"]
         parts = variable.encoding.pop("preferred_chunks", None)
         # xarray chooses the units of times from all their values, and cannot chunk two dimensions of one name.
         is_plain = variable.dtype.kind in "biufc" and 0 < len(set(variable.dims)) == variable.ndim
@@ -74,12 +76,6 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     if not is_zarr:
         dataset.attrs = _netcdf_attributes(dataset.attrs)
     return dataset
-
-
-def _use_netcdf_types(variable: Any) -> None:
-    variable.attrs = _netcdf_attributes(variable.attrs)
-    if variable.encoding.get("dtype", variable.dtype) == np.float16:
-        variable.encoding["dtype"] = NETCDF_TYPES["float16"]
 
 
 def _netcdf_attributes(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -191,7 +187,7 @@ def _add_netcdf_group(file: Path, path: str, dataset: Any) -> None:
         for name, each in dataset.data_vars.items()
         if getattr(each.dtype, "names", None)
         or (each.dtype == "S1" and "char_dim_name" not in each.encoding and "original_shape" in each.encoding)
-        or is_ragged(each)
+        or holds_arrays(each)
     }
     rest, mode = dataset.drop_vars(others), "a" if path else "w"
     options = {"engine": "netcdf4", "unlimited_dims": unlimited & set(rest.dims), "auto_complex": True}

@@ -13,7 +13,7 @@ import xarray
 from xarray.core import indexing
 
 from hosvd._arrays.conventions import UNKNOWN_TIMES
-from hosvd._compress.description import DescribedVariable, Description, is_ragged
+from hosvd._compress.description import DescribedVariable, Description, holds_arrays
 from hosvd._compress.grid import PartGrid
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.signals import stopping_point
@@ -117,7 +117,7 @@ def decoded(description: Description, drop_variables: Any = None, **options: Any
     apart = [
         name
         for name, each in dataset.variables.items()
-        if name in stacked or not isinstance(each.dtype, np.dtype) or is_ragged(each)
+        if name in stacked or not isinstance(each.dtype, np.dtype) or holds_arrays(each)
     ]
     result = xarray.decode_cf(
         dataset.drop_vars(apart), concat_characters=False, mask_and_scale=masks, **options

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
 from hosvd._arrays.regions import even_cuts, whole
+from hosvd._arrays.tiles import Tile
 from hosvd._linalg.sketch import Sketching
 from hosvd._operands.base import CompleteOperand
 from hosvd._operands.blocked.operand import BlockedOperand
@@ -126,7 +127,8 @@ class DistributedHOSVD(HOSVD):
     def _fit_dense(self, tensor: InputTensor) -> Tucker:
         comm = tensor.comm
         distribution = (tensor.blocks and tensor.distribution) or _slabs(tensor, self.sequential)
-        summary = tensor.summary(tiles := tensor.tiles(distribution))
+        tiles = cast(list[Tile], tensor.pieces_in(distribution))
+        summary = tensor.summary(tiles)
         _check_complete(None if summary.is_complete else "has masked values")
         scale = summary.scale(tensor.dtype, "x")
         pool = WorkerPool(comm, Shard(comm, distribution, tiles, tensor.dtype))

@@ -23,8 +23,8 @@ from hosvd._linalg.products import memory_order
 from hosvd._linalg.sketch import Sketching, plan_sketch
 from hosvd._linalg.subspace import is_long
 from hosvd._operands.base import CompleteOperand
-from hosvd._operands.blocked.operand import BlockedOperand
-from hosvd._operands.blocked.scratch import NoRoomError, Scratch
+from hosvd._operands.blocked.operand import BlockedOperand, projected_shape
+from hosvd._operands.blocked.scratch import NoRoomError, in_scratch_file
 from hosvd._operands.blocked.stores import Pass, projected_region
 from hosvd._operands.blocked.streamed import StreamedStore
 from hosvd._operands.dense.operand import DenseOperand
@@ -128,7 +128,7 @@ class OutOfCoreOperand(BlockedOperand):
         return super().projected(factors)
 
     def _truncated(self, mode: int, basis: Array, bases: Bases) -> _Truncation:
-        shape = (*self.shape[:mode], basis.shape[1], *self.shape[mode + 1 :])
+        shape = projected_shape(self.shape, bases)
         distances = []
 
         def projected(region: Region, array: Array) -> tuple[Region, Array]:
@@ -140,10 +140,8 @@ class OutOfCoreOperand(BlockedOperand):
         with closing(self.store.blocks("projecting", [mode])) as blocks:
             pieces = itertools.starmap(projected, blocks)
             if math.prod(shape) > 2 * self.store.limit:
-                tile = Tile.of(Scratch(shape, self.dtype, pieces).array())
-                return _Truncation(
-                    mode, basis, OutOfCoreOperand(StreamedStore(tile), 1.0, True), sum(distances)
-                )
+                store = StreamedStore(Tile.of(in_scratch_file(shape, self.dtype, pieces)))
+                return _Truncation(mode, basis, OutOfCoreOperand(store, 1.0, True), sum(distances))
             projection = np.empty(shape, self.dtype)
             for region, piece in pieces:
                 projection[region] = piece

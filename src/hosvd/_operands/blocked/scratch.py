@@ -17,42 +17,35 @@ class NoRoomError(Exception):
     """The folder for temporary files cannot take the array."""
 
 
-class Scratch:
-    """Holds blocks that cover a shape, one after another. The file has no name, and ends with this object."""
+def in_scratch_file(shape: Shape, dtype: DType, blocks: Iterable[tuple[Region, Array]]) -> LazyArray:
+    """The array that these blocks cover. Its file holds one after another, has no name, and ends with the array."""
+    try:
+        # Others need the disk too.
+        if 2 * math.prod(shape) * dtype.itemsize > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise NoRoomError
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise NoRoomError from error
+    offsets: list[tuple[Region, int]] = []
 
-    def __init__(self, shape: Shape, dtype: DType, blocks: Iterable[tuple[Region, Array]]) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.offsets: list[tuple[Region, int]] = []
-        try:
-            # Others need the disk too.
-            if 2 * math.prod(shape) * dtype.itemsize > shutil.disk_usage(tempfile.gettempdir()).free:
-                raise NoRoomError
-            self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise NoRoomError from error
-        weakref.finalize(self, self.file.close)
-        for region, block in blocks:
-            self._append(region, np.ascontiguousarray(block, dtype))
-            del block
-
-    def _append(self, region: Region, block: Array) -> None:
-        self.offsets.append((region, self.file.tell()))
-        rest = block.reshape(-1).view(np.uint8).data
-        try:
-            while rest:
-                rest = rest[self.file.write(rest) :]
-        except OSError as error:
-            self.file.close()
-            raise NoRoomError from error
-
-    def array(self) -> LazyArray:
-        return LazyArray(self.shape, self.dtype, self._read)
-
-    def _read(self, region: Region) -> Array:
-        result = np.empty(extent(region), self.dtype)
-        for held, offset in self.offsets:
+    def read(region: Region) -> Array:
+        result = np.empty(extent(region), dtype)
+        for held, offset in offsets:
             if common := intersection(held, region):
                 # Each map ends at once, so that its pages do not pile up as this process's memory.
-                stored = np.memmap(self.file, self.dtype, "r", offset, extent(held))
+                stored = np.memmap(file, dtype, "r", offset, extent(held))
                 result[within(common, region)] = stored[within(common, held)]
         return result
+
+    weakref.finalize(read, file.close)
+    for region, block in blocks:
+        offsets.append((region, file.tell()))
+        rest = np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.close()
+            raise NoRoomError from error
+        del block, rest  # before the next is read
+    return LazyArray(shape, dtype, read)

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from hosvd._arrays.lazy import LazyArray
 from hosvd._arrays.regions import Region
 from hosvd._arrays.tiles import Tile
-from hosvd._operands.blocked.scratch import NoRoomError, Scratch
+from hosvd._operands.blocked.scratch import NoRoomError, in_scratch_file
 from hosvd._operands.blocked.stores import Pass
 from hosvd._runtime.typing import Array
 
@@ -56,5 +56,4 @@ class StreamedStore:
         if self._may_copy:
             self._may_copy = False
             with suppress(NoRoomError), closing(self.blocks("copying")) as blocks:
-                copy = Scratch(self.shape, self.dtype, blocks)
-                self.tile = Tile.of(copy.array(), name=self.tile.name)
+                self.tile = Tile.of(in_scratch_file(self.shape, self.dtype, blocks), name=self.tile.name)

@@ -10,7 +10,6 @@ to the size of the largest block.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,20 +17,11 @@ import numpy as np
 
 from hosvd._arrays.regions import whole
 from hosvd._core import nodes as kernel
-from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._linalg.equations import NormalEquations, ridge
 from hosvd._operands.base import Operand
 from hosvd._operands.cache import FactorCache
-from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, Shape
-
-
-def blocks_for(operands: Sequence[Operand], padded: Shape) -> "NodeBlocks":
-    """The implementation that suits these blocks, of up to the shape `padded`."""
-    if isinstance(operands[0], DenseOperand) and math.prod(padded) <= SMALL_NODE_BLOCK:
-        return SmallBlocks(operands, padded)
-    return NodeBlocks(operands)
 
 
 class NodeBlocks:
@@ -100,9 +90,9 @@ class NodeBlocks:
 class SmallBlocks(NodeBlocks):
     """Copies dense blocks into one array, so that a single call of a kernel serves all nodes."""
 
-    def __init__(self, operands: Sequence[Operand], padded: Shape) -> None:
+    def __init__(self, operands: Sequence[Operand], padded_shape: Shape) -> None:
         super().__init__(operands)
-        stack = np.zeros((len(operands), *padded), np.result_type(self.dtype, float))
+        stack = np.zeros((len(operands), *padded_shape), np.result_type(self.dtype, float))
         for node, operand in enumerate(self.operands):
             stack[node][whole(operand.shape)] = operand.array
         stack *= operands[0].scale

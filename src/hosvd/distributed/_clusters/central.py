@@ -25,7 +25,7 @@ from hosvd._runtime.typing import Array
 from hosvd.distributed._clusters import stitching
 from hosvd.distributed._clusters.consensus_als import ClusterRun, ConsensusALS
 from hosvd.distributed._clusters.local_nodes import local_nodes
-from hosvd.distributed._clusters.operand import Tally, network_operand
+from hosvd.distributed._clusters.operand import NetworkComplete, NetworkWeighted, Tally
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._clusters.stitching import Average, Estimate
 from hosvd.distributed._consensus.averaging import EXACT
@@ -86,7 +86,7 @@ class CentralUnit:
         seed = int(copy.deepcopy(make_generator(solver.rng)).integers(2**63))
         clusters, owned = local_nodes(tensor, slabs, plans, drop, seed)
         self.tally = Tally(clusters.values())
-        self.operand = network_operand(owned, self.tally)
+        self.operand = (NetworkWeighted if owned.have_gaps else NetworkComplete)(owned, self.tally)
         check_observed(self.operand)
         self.comm.stage = "coordination"
         # Clusters can only go on from a checkpoint of the same slabs, so those are part of the fit's name.
@@ -309,7 +309,7 @@ class CentralUnit:
             average = stitching.average(estimates, shared) if estimates else None
             shared = self.comm.broadcast(average and average.shared)
             refits = self.clusters.refit(dict(zip(self.shared_modes, shared, strict=True)))
-            joined, weights, reasons = self.comm.broadcast(average and self._joined(average, refits))
+            joined, weights, reasons = self.comm.broadcast(average and self._repaired(average, refits))
             for index, reason in reasons.items():
                 self.repairs[index] = self.repairs[index] or reason
             reached = math.hypot(*(error for _, error in refits))
@@ -324,7 +324,7 @@ class CentralUnit:
                 self.runs[index] = self._run(index, self._factors(shared, refits[index][0]), "stitching")
             list(self._sweeps(reasons, self._quiet_monitor()))
 
-    def _joined(
+    def _repaired(
         self, average: Average, refits: Sequence[tuple[Array, float]]
     ) -> tuple[Components, Array, dict[int, str]]:
         """The stitched model, each cluster's weight in it, and by index the reasons for any repairs."""

@@ -1,13 +1,16 @@
 """The arithmetic of consensus ALS in one cluster, for those of its nodes that run in this process."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from hosvd._arrays.regions import extent, within
+from hosvd._core.tuning import SMALL_NODE_BLOCK
 from hosvd._operands.base import Operand
+from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.typing import Array
-from hosvd.distributed._clusters.blocks import blocks_for
+from hosvd.distributed._clusters.blocks import NodeBlocks, SmallBlocks
 from hosvd.distributed._clusters.partition import Slab
 from hosvd.distributed._comm.communicator import Task
 from hosvd.distributed._consensus.network import NUMBER_BYTES, Network
@@ -32,15 +35,16 @@ class Cluster:
         # Both are indexed [mode][node], over all of the cluster's nodes.
         self.sizes = np.array(list(map(extent, regions))).T
         self.subtree_sizes = [network.subtree_sizes(rows) for rows in zip(*regions, strict=True)]
-        self.padded = tuple(self.sizes.max(1).tolist())
-        self.blocks = blocks_for(operands, self.padded)
+        self.padded_shape = tuple(self.sizes.max(1).tolist())
+        are_small = isinstance(operands[0], DenseOperand) and math.prod(self.padded_shape) <= SMALL_NODE_BLOCK
+        self.blocks = SmallBlocks(operands, self.padded_shape) if are_small else NodeBlocks(operands)
 
     def received(self, factors: Mapping[int, Array], stage: str) -> dict[int, Array]:
         """By mode, the stacks for these factors from the central unit."""
         stacks = {}
         for mode, factor in factors.items():
             self.network.count_with_central_unit(stage, self.subtree_sizes[mode] * factor[0].nbytes)
-            shape = len(self.regions), self.padded[mode], factor.shape[1]
+            shape = len(self.regions), self.padded_shape[mode], factor.shape[1]
             stacks[mode] = np.zeros(shape, np.result_type(factor, float))
             for rows, region in zip(stacks[mode], self.regions, strict=True):
                 rows[: extent(region)[mode]] = factor[region[mode]]
@@ -82,7 +86,7 @@ class Cluster:
         """The least-squares slab factor for these shared factors, and this process's term of its squared distance."""
         mode, given = self.slab.mode, self.received(shared, "stitching")
         other = next(iter(given.values()))
-        zeros = np.zeros((len(other), self.padded[mode], other.shape[2]), other.dtype)
+        zeros = np.zeros((len(other), self.padded_shape[mode], other.shape[2]), other.dtype)
         stacks = [given.get(each, zeros) for each in range(len(self.shape))]
         terms = self.blocks.terms(stacks, mode)
         solution = yield from self.network.at_head(

@@ -37,13 +37,11 @@ class Tally:
             cluster.network.count_with_central_unit(self.stage, size)
 
 
-def network_operand(parts: LocalOperands, tally: Tally) -> "NetworkOperand":
-    """Slabs overlap, so the `parts` must be the slices that each cluster owns."""
-    return (NetworkWeighted if parts.have_gaps else NetworkComplete)(parts, tally)
-
-
 class NetworkOperand(SpreadOperand):
-    """The central unit sees only sums over the nodes' blocks, which are in double precision."""
+    """The central unit sees only sums over the nodes' blocks, which are in double precision.
+
+    Slabs overlap, so the `parts` must be the slices that each cluster owns.
+    """
 
     has_batches = False
 

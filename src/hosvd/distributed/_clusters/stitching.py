@@ -83,7 +83,7 @@ class ModelSample:
         count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
         runs = np.array_split(np.arange(len(estimates)), count)
         chosen = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
-        self.atoms = _joined([estimate.shared for estimate in chosen])
+        self.atoms = _side_by_side([estimate.shared for estimate in chosen])
         self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in chosen))
 
     def overlaps(self, atoms: list[Array]) -> Array:
@@ -97,7 +97,7 @@ class ModelSample:
         return float(np.vdot(overlaps, _inverse(congruences(atoms, atoms)) @ overlaps).real)
 
 
-def _joined(sets: Sequence[list[Array]]) -> list[Array]:
+def _side_by_side(sets: Sequence[list[Array]]) -> list[Array]:
     return [np.hstack(factors) for factors in zip(*sets, strict=True)]
 
 
@@ -112,7 +112,7 @@ def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> 
     Of the averages for the `GAP_PENALTIES`, the one that captures most of the clusters' models is returned.
     """
     sample = ModelSample(estimates)
-    candidates = _joined([sample.atoms, start]) if start else sample.atoms
+    candidates = _side_by_side([sample.atoms, start]) if start else sample.atoms
     reference = choose_reference(sample, candidates, estimates[0].own.shape[1], 1 if start else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:

@@ -62,15 +62,15 @@ def _own_placement() -> Placement:
 def _plain_options(solver: Solver) -> dict[str, Any]:
     """The options that all processes must agree on. Arrays are left out, since only the root's are used."""
 
-    def plain(value: Any) -> Any:
+    def comparable(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
+            return {key: comparable(item) for key, item in value.items()}
         if isinstance(value, tuple):
-            return tuple(map(plain, value))
+            return tuple(map(comparable, value))
         return value if value is None or isinstance(value, str | numbers.Number) else ...
 
     names = [field.name for field in dataclasses.fields(solver) if field.name not in (*PER_PROCESS, "init")]
-    return {"solver": type(solver).__name__} | {name: plain(getattr(solver, name)) for name in names}
+    return {"solver": type(solver).__name__} | {name: comparable(getattr(solver, name)) for name in names}
 
 
 def open_communicator(mpi_comm: Any) -> AbstractContextManager[Communicator]:

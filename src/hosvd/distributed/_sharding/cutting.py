@@ -8,6 +8,7 @@ import numpy as np
 
 from hosvd._arrays.regions import Region, even_cuts, extent, volume, whole
 from hosvd._runtime.typing import Array, Shape
+from hosvd.distributed._comm.communicator import Communicator
 
 # These are round numbers, never tuned.
 
@@ -41,12 +42,15 @@ def grid_regions(shape: Shape, process_count: int) -> list[list[Region]]:
     return blocks + [[] for _ in range(process_count - len(blocks))]
 
 
-def sampled(points: Sequence[Array], total: int, process_count: int) -> Array:
-    """This process's share of a sample of `total` entries, with a row of coordinates for each."""
-    count = len(points[0])
-    share = -(-count * (SAMPLE + SAMPLE_PER_PROCESS * process_count) // max(total, 1))
-    chosen = np.random.default_rng(0).integers(count, size=share) if share < count else np.arange(count)
-    return np.column_stack([indices[chosen] for indices in points]).astype(np.int64)
+def even_boxes(comm: Communicator, points: Sequence[Array] | None, shape: Shape) -> "Bisection":
+    """The same on every process: boxes with about equally many of the `points` of all, by a sample of those."""
+    count, samples = 0 if points is None else len(points[0]), []
+    share = -(-count * (SAMPLE + SAMPLE_PER_PROCESS * comm.size) // max(comm.all_reduce(count), 1))
+    if points is not None:
+        chosen = np.random.default_rng(0).integers(count, size=share) if share < count else np.arange(count)
+        samples.append(np.column_stack([indices[chosen] for indices in points]).astype(np.int64))
+    samples, processes = comm.reduce(samples), range(comm.size)
+    return comm.broadcast(None if comm.process else Bisection.of(np.vstack(samples), whole(shape), processes))
 
 
 class Bisection(NamedTuple):
@@ -58,15 +62,11 @@ class Bisection(NamedTuple):
     halves: tuple["Bisection", ...] = ()
 
     @classmethod
-    def of(cls, sample: Array, shape: Shape, process_count: int) -> "Bisection":
+    def of(cls, sample: Array, region: Region, processes: range) -> "Bisection":
         """Boxes that hold about equally many of the entries in `sample`.
 
         Each half is cut for itself. A regular grid would leave boxes empty wherever the modes' indices are correlated.
         """
-        return cls._bisected(sample, whole(shape), range(process_count))
-
-    @classmethod
-    def _bisected(cls, sample: Array, region: Region, processes: range) -> "Bisection":
         if len(processes) == 1 or len(sample) < 2 or volume(region) == 1:
             return cls(region, processes)
         count, sizes, choices = len(processes) // 2, extent(region), []
@@ -85,8 +85,7 @@ class Bisection(NamedTuple):
             (~below, slice(at, region[mode].stop), processes[count:]),
         )
         halves = [
-            cls._bisected(sample[side], (*region[:mode], cut, *region[mode + 1 :]), own)
-            for side, cut, own in sides
+            cls.of(sample[side], (*region[:mode], cut, *region[mode + 1 :]), own) for side, cut, own in sides
         ]
         return cls(region, processes, mode, tuple(halves))
 

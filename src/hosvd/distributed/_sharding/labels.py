@@ -24,12 +24,12 @@ def joined_modes(pieces: Sequence[tuple[int, Region, Modes | None]], shape: Shap
                 f"{process}: give all the same names, in the same order"
             )
     return Modes(
-        _joined([(process, region[mode], modes[mode]) for process, region, modes in labelled], size)
+        _end_to_end([(process, region[mode], modes[mode]) for process, region, modes in labelled], size)
         for mode, size in enumerate(shape)
     )
 
 
-def _joined(parts: Sequence[tuple[int, slice, Labels]], size: int) -> Labels:
+def _end_to_end(parts: Sequence[tuple[int, slice, Labels]], size: int) -> Labels:
     ordered = sorted(parts, key=lambda part: part[1].start)
     joined = ordered[0][2]
     if all(labels.positional for _, _, labels in parts):

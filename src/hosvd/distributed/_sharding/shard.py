@@ -7,7 +7,6 @@ from typing import Any
 
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import Tile, block_limit
-from hosvd._core.tuning import BLOCK_PER_SUM, SMALLEST_BLOCK
 from hosvd._operands.blocked.stores import Pass
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array, DType
@@ -20,16 +19,8 @@ class Shard:
     """One process's part of the tensor. Over all processes, the `tiles` hold each entry exactly once."""
 
     def __init__(
-        self,
-        comm: Communicator,
-        distribution: Distribution,
-        tiles: Sequence[Tile],
-        dtype: DType,
-        *,
-        in_memory: bool = False,
+        self, comm: Communicator, distribution: Distribution, tiles: Sequence[Tile], dtype: DType
     ) -> None:
-        """`in_memory` says that the tiles of all processes are known to be there."""
-        self.in_memory = in_memory
         self.comm, self.distribution, self.tiles, self.dtype = comm, distribution, tiles, dtype
         self.limit = block_limit(math.prod(distribution.shape) // comm.size, dtype)
 
@@ -48,9 +39,6 @@ class Shard:
         """
         shape, chunks, size = self.distribution.shape, self.distribution.chunks, self.comm.size
         limit = min(self.limit, math.prod(shape) // (2 * size) + 1)  # so that every process gets a block
-        if self.in_memory:  # from a disk, large reads are faster
-            small = max(SMALLEST_BLOCK // self.dtype.itemsize, BLOCK_PER_SUM * math.prod(job.shape))
-            limit = min(limit, small)
         regions = cover(whole(shape), block_shape(shape, job.spanned, limit, chunks, range(len(shape))))
         for first in track(range(0, len(regions), size), job.title, "block"):
             wanted = Distribution([regions[index : index + 1] for index in range(first, first + size)], shape)

@@ -17,11 +17,11 @@ from hosvd._labels.modes import Modes
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
-from hosvd.distributed._sharding.cutting import Bisection, grid_regions, sampled
+from hosvd.distributed._sharding.cutting import even_boxes, grid_regions
 from hosvd.distributed._sharding.distribution import Distribution
 
 
-def joined(region: Region, pieces: Sequence[Any]) -> Any:
+def _assembled(region: Region, pieces: Sequence[Any]) -> Any:
     """One piece from several that are loaded: tiles that cover the `region`, or lists of entries in it."""
     first = pieces[0]
     places = [within(piece.region, region) for piece in pieces]
@@ -80,27 +80,18 @@ class InputTensor:
     kind: str
     gaps: str | None
 
-    def tiles(self, wanted: Distribution) -> list[Tile]:
-        """This process's regions of `wanted`. Those that other processes hold are received into memory."""
-        own = wanted.regions[self.comm.process]
-        held = cast(Sequence[Tile], self.pieces)
-        if self.distribution is None:
-            return [held[0].part(region) for region in own]
-        self.check_room(
-            region for region in own if not any(intersection(region, tile.region) == region for tile in held)
-        )
-        return self.distribution.redistribute(self.comm, held, wanted, self.dtype)
-
     def loaded(self, pieces: Sequence[Tensor]) -> list[Tensor]:
         if self.kind == "dense":
-            self.check_room(tile.region for tile in cast(Sequence[Tile], pieces) if not tile.is_addressable)
+            self._check_memory(
+                tile.region for tile in cast(Sequence[Tile], pieces) if not tile.is_addressable
+            )
         return [piece.loaded() for piece in pieces]
 
     def summary(self, pieces: Sequence[Tensor]) -> Summary:
         """That of the pieces of all processes, which must call this together."""
         return Summary.pooled(self.comm.all_reduce([piece.summary() for piece in pieces]))
 
-    def check_room(self, regions: Iterable[Region]) -> None:
+    def _check_memory(self, regions: Iterable[Region]) -> None:
         remedy = "use more processes, or let CPD or HOSVD stream it from a file"
         check_fits("one process's shard of x", [sum(map(volume, regions))], self.dtype, remedy)
 
@@ -111,15 +102,10 @@ class InputTensor:
             return self.pieces
         if self.kind == "dense":
             return self.pieces_in(Distribution(grid_regions(self.shape, comm.size), self.shape))
-        # The first process that has the whole list places the cuts.
+        # Only the first process that has the whole list offers a sample of it.
         holder = 0 if self.distribution is None else list(map(bool, self.distribution.regions)).index(True)
-        boxes = None
-        if comm.process == holder:
-            entries = cast(EntryList, self.pieces[0]).entries
-            boxes = Bisection.of(sampled(entries.coords, entries.nnz, comm.size), self.shape, comm.size)
-        boxes = comm.all_gather(boxes)[holder]
-        assert boxes is not None
-        return self.pieces_in(Distribution(boxes.regions(), self.shape))
+        points = cast(EntryList, self.pieces[0]).entries.coords if comm.process == holder else None
+        return self.pieces_in(Distribution(even_boxes(comm, points, self.shape).regions(), self.shape))
 
     def pieces_in(self, wanted: Distribution) -> Sequence[Tensor]:
         """This process's regions of `wanted`, with their masks and weights. All processes must call this together."""
@@ -129,7 +115,9 @@ class InputTensor:
         if self.blocks and list(map(sorted, self.blocks.regions)) == list(map(sorted, wanted.regions)):
             return [next(piece for piece in self.held if piece.region == region) for region in own]
         if self.kind == "dense" and not self.gaps:
-            return self.tiles(wanted)
+            tiles = cast(Sequence[Tile], self.pieces)
+            self._check_memory(r for r in own if not any(intersection(r, tile.region) == r for tile in tiles))
+            return self.distribution.redistribute(self.comm, tiles, wanted, self.dtype)
         overlaps = [(piece, *overlap) for piece in self.pieces for overlap in wanted.overlaps(piece.region)]
 
         def share_of(process: int) -> list[tuple[int, Tensor]]:
@@ -140,20 +128,16 @@ class InputTensor:
         received: list[list[Tensor]] = [[] for _ in own]
         for index, piece in itertools.chain(*self.comm.all_to_all(share_of)):
             received[index].append(piece)
-        return list(map(joined, own, received))
+        return list(map(_assembled, own, received))
 
 
 def regrouped(comm: Communicator, entries: coo_array) -> EntryList | None:
     """This process's box of a sparse tensor, of which each process has passed some `entries` from anywhere."""
-    total = comm.all_reduce(len(entries.data))
-    sample = comm.reduce([sampled(entries.coords, total, comm.size)])
-    boxes = comm.broadcast(
-        None if comm.process else Bisection.of(np.vstack(sample), entries.shape, comm.size)
-    )
+    boxes = even_boxes(comm, entries.coords, entries.shape)
     shares = {process: (box, places) for process, box, places in boxes.split(entries.coords)}
     piece = EntryList(entries, "sparse", whole(entries.shape), entries.dtype)
     parts = comm.all_to_all(lambda process: piece.chosen(*shares[process]) if process in shares else None)
     if comm.process not in shares:
         return None
-    box: EntryList = joined(shares[comm.process][0], [part for part in parts if part is not None])
+    box: EntryList = _assembled(shares[comm.process][0], [part for part in parts if part is not None])
     return box

@@ -11,7 +11,7 @@ from hosvd.distributed._consensus.network import STAGES
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report, Traffic
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.local import local_operands
-from hosvd.distributed._spread.operands import SpreadOperand, spread_operand
+from hosvd.distributed._spread.operands import SpreadComplete, SpreadOperand, SpreadWeighted
 
 
 def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, SpreadOperand]:
@@ -19,7 +19,8 @@ def fit_in_step(solver: CPD, tensor: InputTensor) -> tuple[DistributedCP, Spread
 
     The solver's options refer to modes by position, and are the same on all processes.
     """
-    comm, operand = tensor.comm, spread_operand(local_operands(tensor, tensor.own_pieces()))
+    comm, parts = tensor.comm, local_operands(tensor, tensor.own_pieces())
+    operand = SpreadWeighted(parts) if parts.have_gaps else SpreadComplete(parts)
     check_observed(operand)
     check_suits(as_loss(solver.loss), operand)
     fit = CPFit(solver, operand, "DistributedCPD")

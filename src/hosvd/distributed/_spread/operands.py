@@ -31,10 +31,6 @@ from hosvd.distributed._spread.rows import RowOwners, RowTerms, common, terms_wi
 from hosvd.distributed._spread.whole import projection_term, run_on_whole
 
 
-def spread_operand(parts: LocalOperands) -> "SpreadOperand":
-    return SpreadWeighted(parts) if parts.have_gaps else SpreadComplete(parts)
-
-
 class SpreadOperand(Operand):
     """What complete data and data with gaps have in common. Its equations are those of this process's own rows."""
 

@@ -40,7 +40,7 @@ def run_on_whole(parts: LocalOperands, solve: Callable[[CompleteOperand], Result
         squares = comm.all_reduce(sum(part.squared_norm for _, part in own))
         return fibres.run_on_root(lambda: solve(WholeSparse(fibres, squares)))
     tiles = [Tile(part.array, region, region, parts.dtype) for region, part in own]
-    pool = WorkerPool(comm, Shard(comm, distribution, tiles, parts.dtype, in_memory=True))
+    pool = WorkerPool(comm, Shard(comm, distribution, tiles, parts.dtype))
     return pool.run_on_root(lambda: solve(BlockedOperand(ShardedStore(pool), parts.scale)))
 
 
