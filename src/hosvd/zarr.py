@@ -22,8 +22,8 @@ class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
     """A Zarr 3 serializer that compresses each chunk as `hosvd.compress` does.
 
     Zarr finds it wherever `hosvd` is installed, so a reader needs no import. NaN, infinities and fill values come back
-    exactly. The bounds also hold for chunks that are filled by appending. Writing over a part of a full chunk rounds
-    the rest of that chunk again, which can add the same error once more.
+    exactly. The bounds also hold for chunks that are filled by appending, or by slices of the first mode in any order.
+    Any other write to a part of a chunk may round the rest again, which can add the same error once more.
 
     Parameters
     ----------

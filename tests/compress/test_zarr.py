@@ -126,3 +126,15 @@ def test_the_bound_holds_if_the_first_write_left_no_multiple_in_its_first_slice(
         for piece in np.split(x, [rng.integers(2, 200)]):
             stored.append(piece)
         assert np.abs(stored[:] - x).max() <= 0.05
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+@pytest.mark.parametrize("order", [range(11, -1, -1), [11, 3, 0, 7, 1, 10, 5, 2, 9, 4, 8, 6]])
+def test_the_bound_holds_in_whatever_order_the_steps_are_written(waves, order, fill):
+    codec = TuckerCodec(max_abs_error=0.01)
+    stored = zarr.create_array(
+        {}, shape=waves.shape, chunks=waves.shape, dtype=waves.dtype, fill_value=fill, serializer=codec
+    )
+    for step in order:
+        stored[step] = waves[step]
+    assert np.abs(stored[:] - waves).max() <= 0.01

@@ -44,7 +44,7 @@ def encode_chunk(values: Array, fill: Any, bounds: Bounds) -> bytes:
     entry_bound = min(bounds.largest, bounds.rms)
     with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
-        unwritten = _last_slices(is_fill)
+        unwritten = _blank_slices(is_fill)
         # Zarr's default fill value is 0, so a zero marks a gap only where nothing has been written.
         exact = ~np.isfinite(values) | (is_fill if fill else unwritten)
         exact |= _far_extremes(values, ~exact, APART * entry_bound)
@@ -98,10 +98,11 @@ def _target(values: Array, gaps: Array | None, bounds: Bounds | None) -> Target:
     return Target(block, budget, values.dtype, None)
 
 
-def _last_slices(flags: Array) -> Array:
-    """The slices at the end of any mode in which all flags are set."""
+def _blank_slices(flags: Array) -> Array:
+    """The slices in which all flags are set: any of the first mode, and those at the end of the others."""
     found = np.zeros(flags.shape, bool)
-    for mode in range(flags.ndim):
+    found[flags.all(tuple(range(1, flags.ndim)))] = True
+    for mode in range(1, flags.ndim):
         slices = np.moveaxis(flags, mode, 0)
         if slices[-1].all():
             others = np.flatnonzero(~slices.all(tuple(range(1, slices.ndim))))
@@ -134,14 +135,14 @@ def _fixed_reach(target: Target) -> float:
 
 
 def _possibly_rounded(target: Target, exact: Array, step: float) -> Array:
-    """The first slices of any mode that an earlier write could have left as they are."""
-    found = np.zeros(exact.shape, bool)
-    for mode, size in enumerate(exact.shape):
-        slices, known = np.moveaxis(target.values, mode, 0), ~np.moveaxis(exact, mode, 0)
+    """The first slices of any mode, and the last of the first mode, that an earlier write could have left so."""
+    arrays = target.values, ~exact, (found := np.zeros(exact.shape, bool))
+    for mode, direction in [(0, -1), *((mode, 1) for mode in range(exact.ndim))]:
+        slices, known, marks = (np.moveaxis(array, mode, 0)[::direction] for array in arrays)
         count = 1  # The first slice of new data usually shows that it is new.
-        while (end := _rounded_count(slices[:count], known[:count], target.value_set, step)) == count < size:
+        while (end := _rounded_count(slices[:count], known[:count], target.value_set, step)) == count:
             count *= 4
-        np.moveaxis(found, mode, 0)[:end] = True
+        marks[:end] = True
     return found
 
 
