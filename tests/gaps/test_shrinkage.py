@@ -154,3 +154,16 @@ def test_traffic(solver, data):
     seen = (x > 0) & (np.random.default_rng(1).random(x.shape) < 0.05)
     test = (x > 0) & ~seen
     assert relative(solver.fit(x, seen).to_dense()[test], x[test]) < 0.24
+
+
+@pytest.mark.parametrize("kind", ["gaps", "complex", "weights", "huber"])
+def test_overlapping_peaks_are_parted_as_well_as_from_the_truth(kind):
+    rng, shape = np.random.default_rng(0), (40, 35, 30)
+    peaks = [np.exp(-0.5 * ((np.linspace(0, 1, n)[:, None] - rng.random(5)) / 0.15) ** 2) for n in shape]
+    peaks[0] = peaks[0] * np.exp(1j * rng.random(5)) if kind == "complex" else peaks[0]
+    truth = np.einsum("ir,jr,kr->ijk", *peaks)
+    x, draws = truth + 0.01 * truth.std() * normal(rng, shape, truth.dtype), rng.random(shape)
+    given = {"weights": {"entry_weights": 0.5 + draws}, "huber": {}}.get(kind, {"mask": draws < 0.6})
+    loss = "huber" if kind == "huber" else "squares"
+    found, best = (CPD(5, loss=loss, init=init).fit(x, **given) for init in (None, (np.ones(5), peaks)))
+    assert relative(found.to_dense(), truth) < 1.2 * relative(best.to_dense(), truth)

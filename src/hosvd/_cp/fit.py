@@ -100,7 +100,7 @@ class CPFit:
                 return entrants
             return entrants._replace(
                 restarts=lambda now: itertools.chain(
-                    entrants.restarts(now), direct.refilled(grown.objective, now)
+                    entrants.restarts(now), direct.recombinations(grown.objective, now)
                 )
             )
         first = direct.drawn() if solver.init == "random" and not objective.shrinks else first

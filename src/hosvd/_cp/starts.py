@@ -9,6 +9,7 @@ import numpy as np
 
 from hosvd._cp.compression import core_ranks, search_core, singular_vectors
 from hosvd._cp.core_search import WorkLimit, iteration_work
+from hosvd._cp.recombination import recombined
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import MOST_STARTS, Restart, Starts, affordable_starts
@@ -18,7 +19,6 @@ from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, is_promising, own_parts, with_unit_columns
 from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.base import CompleteOperand
-from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.convergence import Note, negligible_error
 
 # On a complete, dense tensor the starts share each pass, and as many enter as have so many columns together. Up to
@@ -34,8 +34,8 @@ GUIDE_SHARE = 0.2  # of that work, for a core that only suggests starts, because
 # The components of a random start are all alike, and priors learnt from them would keep them so. So it
 # first takes up to so many sweeps without priors, to this tolerance.
 PLAIN_SWEEPS, PLAIN_TOL = 60, 1e-4
-# With this share of an array observed, a minimum of the filled array shows in so many sweeps whether it is better.
-NEARLY_ALL, POLISH_SWEEPS = 0.9, 8
+ALIKE_SHARE = 0.8  # Components are alike if one has less than this share of its norm as a part of its own.
+POLISH_SWEEPS = 8  # within which a minimum of a core shows on the data whether it is better
 
 
 @dataclass
@@ -184,21 +184,21 @@ class DirectStarts(Starts[Components]):
             )
             yield from (Restart(self.objective.start(minimum)) for minimum in minima[:1])
 
-    def refilled(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
-        """A few gaps are filled from the fit, so that the search of a core can look for a lower minimum."""
-        operand = objective.operand.weighted()
-        has_few_gaps = operand.can_be_filled and operand.observed >= NEARLY_ALL * operand.stored
-        is_plain = is_squares(objective.loss) and self.constraints.are_absent
-        if not (has_few_gaps and is_plain and now.error > operand.epsilon**0.5):
+    def recombinations(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
+        """For a grown fit whose components are alike, a search within the span of its factors."""
+        operand, model = objective.operand, objective.whole(now.state)
+        # Multiplicative updates have no residuals, and so no weighted problem that stands in for them.
+        if self.constraints.fixed or not now.residuals or now.error <= operand.epsilon**0.5:
             return
-        filled = operand.filled(CPValues(*now.state))
-        whole = replace(self, objective=replace(objective, operand=filled, shrinks=False))
-        if whole._core_helps:
-            limit = WorkLimit(whole._search_work, whole._search_work)
-            minima, _ = search_core(
-                whole.operand, self.rank, self.rng, None, None, limit, _unheard, Checkpoint()
-            )
-            yield from (Restart(objective.start(minimum), POLISH_SWEEPS) for minimum in minima[:1])
+        work = max(SEARCH_WORK, SEARCH_SWEEPS * operand.observed * self.rank)
+        shape = [min(size, self.rank) for size in operand.shape]
+        if LEAST_ITERATIONS * iteration_work(shape, self.rank) > work:
+            return
+        is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
+        if operand.collectives.agreed(is_alike) and (
+            found := recombined(objective.working(now), model, self.rank, self.rng, WorkLimit(work, work))
+        ):
+            yield Restart(objective.start(found), POLISH_SWEEPS)
 
 
 def _unheard(error: float) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from hosvd._linalg.equations import NormalEquations
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.cache import FactorCache
+from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._clusters.cluster import Cluster
 from hosvd.distributed._consensus.network import NUMBER_BYTES
@@ -91,8 +92,9 @@ class NetworkWeighted(NetworkOperand, SpreadWeighted):
             self.tally.rows(mode, rank * (rank + 1 + bool(variances)) * self._number_bytes)
         return super().normal_equations(factors, mode, rows, variances)
 
-    def zero_filled(self) -> NetworkComplete:
-        return NetworkComplete(self._mapped(lambda _, part: part.residual(), have_gaps=False), self.tally)
+    def residual(self, model: LowRank | None = None) -> NetworkComplete:
+        self._count_new(model[1] if isinstance(model, CPValues) else [])
+        return NetworkComplete(super().residual(model).parts, self.tally)
 
     def _drawn(self, count: int) -> None:
         return None

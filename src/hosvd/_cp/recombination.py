@@ -1,0 +1,53 @@
+"""A way out of a swamp for a fit with gaps or weights: the best model within the span of its present factors.
+
+Where components are alike, as overlapping spectra are, sweeps find the subspaces of the factors long before they part
+the components, and may crawl for ever. The search of a core parts them at once, but needs a complete tensor.
+"""
+
+import math
+
+import numpy as np
+
+from hosvd._cp.compression import search_core
+from hosvd._cp.core_search import WorkLimit
+from hosvd._fit.checkpoint import Checkpoint
+from hosvd._linalg.products import in_double, matmul
+from hosvd._linalg.svd import thin_svd
+from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._operands.dense.operand import DenseOperand
+from hosvd._operands.low_rank import CPValues
+from hosvd._operands.observed.base import WeightedOperand
+from hosvd._runtime.typing import Array
+
+
+def recombined(
+    operand: WeightedOperand, model: Components, rank: int, rng: np.random.Generator, limit: WorkLimit
+) -> Components | None:
+    """The lowest minimum on a core in the span of the `model`, if there is any.
+
+    The core is the model's own plus a Newton step towards the data. That step is exact if an entry's chance of being
+    observed, times its weight, is a product of one number for each of its slices.
+    """
+    spans = [
+        _span(*pair, operand.epsilon) for pair in zip(model.factors, operand.all_slice_weights, strict=True)
+    ]
+    bases, coordinates = zip(*operand.collectives.agreed(spans), strict=True)
+    if not all(map(len, coordinates)):
+        return None
+    slope = operand.residual(CPValues(*model)).project(bases)
+    density = operand.all_slice_weights[0].sum() / math.prod(operand.shape)
+    core = CPValues(model.weights, coordinates).dense() + slope / float(density)
+    minima, _ = search_core(DenseOperand(core), rank, rng, None, None, limit, lambda _: False, Checkpoint())
+    minima, rng.bit_generator.state = operand.collectives.agreed((minima[:1], rng.bit_generator.state))
+    if not minima:
+        return None
+    factors = [matmul(basis, rows) for basis, rows in zip(bases, minima[0].factors, strict=True)]
+    return with_unit_columns(factors, operand.dtype, minima[0].weights)
+
+
+def _span(factor: Array, slice_weights: Array, epsilon: float) -> tuple[Array, Array]:
+    """A basis of the factor's columns that is orthonormal under the weights of the slices, and their coordinates."""
+    _, values, right, _ = thin_svd(in_double(factor) * np.sqrt(slice_weights / slice_weights.mean())[:, None])
+    right, values = right[:, live := values > epsilon**0.5 * values[0]], values[live]
+    basis, coordinates = matmul(in_double(factor), right / values), (right.conj() * values).T
+    return basis.astype(factor.dtype), coordinates.astype(factor.dtype, order="C")
