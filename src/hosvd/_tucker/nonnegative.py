@@ -9,18 +9,21 @@ import numpy as np
 
 from hosvd._fit.loop import fitted_start, minimise
 from hosvd._fit.monitor import Monitor
+from hosvd._fit.run import Run
 from hosvd._fit.starts import Entrants
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.products import expand, sum_of_squares
 from hosvd._model.runaway import warn_of_runaway
 from hosvd._model.shrinkage import Shrinkage
+from hosvd._objectives.slice_noise import SliceNoise
 from hosvd._operands.base import Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import TuckerValues
 from hosvd._runtime.options import make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.typing import Array, Bases
-from hosvd._tucker.completion_starts import CompletionStarts
+from hosvd._tucker.completion import orthonormalised
+from hosvd._tucker.completion_starts import EXACT, ROUGH_SWEEPS, ROUGH_TOL, CompletionStarts
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.nonnegative_starts import NonnegativeStarts
 from hosvd._tucker.nonnegative_sweeps import CompleteSweeps, WeightedSweeps, normal_form
@@ -147,7 +150,7 @@ class NonnegativeTucker(TuckerSolver):
 
         If they compete on a compressed copy, only the fit of that copy goes on to the data.
         """
-        operand, given = objective.operand, None
+        operand, given, core = objective.operand, None, None
         count, rough = self.starts or (None if init in (None, "svd") else 1), objective
         if isinstance(init, tuple):
             subspaces: Bases = checked_start(operand, ranks, *init).bases
@@ -155,16 +158,35 @@ class NonnegativeTucker(TuckerSolver):
                 given = _as_start(operand, ranks, *init)
         elif isinstance(objective, WeightedSweeps):
             grown = CompletionStarts(objective.operand, ranks, objective.shrinks, rng, monitor, None, count)
-            objective = rough = WeightedSweeps(grown.noise.rescaled, objective.shrinks, grown.noise)
-            subspaces = grown.first.bases
+            (core, subspaces), noise = _completed(grown)
+            objective = rough = WeightedSweeps(noise.rescaled, objective.shrinks, noise)
         else:
             rough, subspaces = _compressed(objective, ranks)
-        starts = NonnegativeStarts(rough, subspaces, rng, takes_guess=given is None and init != "random")
+        starts = NonnegativeStarts(rough, subspaces, rng, given is None and init != "random", core)
         entrants = starts.entrants(count, given and functools.partial(starts.begun, given))
         if rough is objective:
             return objective, entrants
         found = fitted_start(rough, entrants, monitor.rule, self.max_iter, monitor)
         return objective, Entrants([lambda: objective.begin(found)])
+
+
+def _completed(starts: CompletionStarts) -> tuple[TuckerValues, SliceNoise]:
+    """A rough signed fit of data with gaps, as an HOSVD of the rescaled data; and the slices' noise that rescales it.
+
+    If that fit is exact, what passed for noise was the misfit of its start. Non-negative sweeps are too slow to become
+    exact, and would neglect the slices that it weighs down. So slices count by what the leading component leaves.
+    """
+    objective, noise, (start, *_) = starts.objective, starts.noise, starts.guesses(1)[0]
+    run = Run(objective, start, StoppingRule(ROUGH_TOL, objective.operand.dtype, True))
+    fit = orthonormalised(run.until_converged(ROUGH_SWEEPS)._replace(learnt=None))
+    if noise and fit.error <= EXACT:
+        core, bases = fit.state.core, noise.restored(fit.state.bases)
+        widths = [None if basis is None else 1 for basis in bases]
+        columns = [None if basis is None else basis[:, :1].copy() for basis in bases]
+        even, modes = SliceNoise.even(starts.operand), [mode for mode, width in enumerate(widths) if width]
+        noise = even.revised(TuckerValues(core[tuple(map(slice, widths))], columns), modes) or even
+        fit = orthonormalised(fit._replace(state=fit.state._replace(bases=noise.restored(bases, power=-1))))
+    return TuckerValues(*fit.state[:2]), noise
 
 
 def _compressed(objective: CompleteSweeps, ranks: list[int | None]) -> tuple[CompleteSweeps, Bases]:
