@@ -16,14 +16,14 @@ from hosvd._cp.solver import CPD
 from hosvd._fit.loop import fitted_start
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective
-from hosvd._fit.run import Run, Start
+from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.equations import ridge
 from hosvd._linalg.products import in_double
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._parafac2.signs import prevailing, with_better_signs
+from hosvd._parafac2.signs import prevailing, signed_amounts
 from hosvd._parafac2.slices import Slices
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
@@ -35,9 +35,9 @@ COMPLETION_TOL = 1e-3  # The sweeps on the data correct what this leaves.
 # A sweep is so many steps as take this many multiplications, up to MOST_STEPS, since fewer would be lost in its call.
 SWEEP_WORK, MOST_STEPS = 300_000, 10
 # A fit whose squared error is this many times that of the stack's SVD, beyond rounding, may be in a poor minimum. It
-# tries starts with any signs, in so many rounds of so many sweeps. That halves the failures where amounts have both.
+# tries starts with any signs, which take shape in so many sweeps.
 MISFIT, RESOLUTION = 1.15, 1e-12
-SIGN_ROUNDS, ROUND_SWEEPS = 5, 8
+SIGN_ROUNDS = 20
 
 
 def _in_basis(operand: Operand, rank: int, rng: np.random.Generator) -> tuple[Array, Array, float]:
@@ -109,8 +109,8 @@ class CoreObjective(Objective[Array]):
 class CoreStarts(Starts[Array]):
     """All begin with equal amounts and orthogonal profiles, and turn the leading singular vectors in some way."""
 
-    def __init__(self, core: CoreObjective, rule: StoppingRule, rng: np.random.Generator) -> None:
-        self.core, self.rule, self.rng = core, rule, rng
+    def __init__(self, core: CoreObjective, rng: np.random.Generator) -> None:
+        self.core, self.rng = core, rng
         self.spare = self.affordable  # the starts with any signs that may yet be tried
 
     def _turned(self, turn: Array) -> Start[Array]:
@@ -129,29 +129,22 @@ class CoreStarts(Starts[Array]):
     def affordable(self) -> int:
         return max(affordable_starts(self.core.step_work), 1)
 
-    def _with_better_signs(self, now: Iterate[Array], *, at_a_price: bool) -> Array | None:
-        core = self.core
-        amounts, mixing, loadings = core.factors(now.state)
-        targets = core.roots[..., : core.size].reshape(-1, core.size) @ loadings
-        bounds = core.size * np.arange(core.count + 1)
-        noise = now.error**2 * core.squared_norm / core.observed
-        found = with_better_signs(targets, bounds, loadings.T @ loadings, amounts, mixing, noise * at_a_price)
-        return None if found is None else np.concatenate([found, mixing, loadings])
-
     def _with_any_signs(self) -> Iterate[Array]:
-        """A start with random signs, which its slices choose anew several times while it takes shape."""
-        core, state = self.core, self.random()().state
-        state[: core.count] *= self.rng.choice([-1, 1], (core.count, core.rank))
-        for left in reversed(range(SIGN_ROUNDS)):
-            now = Run(core, core.start(state), self.rule).until_converged(ROUND_SWEEPS)
-            found = self._with_better_signs(now, at_a_price=not left)
-            state = now.state if found is None else found
-        return core.start(state)()
+        """A start whose signs are read from the slices before each sweep, so that none holds the loadings in place.
+
+        Its loadings are a random root of the stack's cross-product, as the true ones nearly are where signs cancel.
+        """
+        core, rank = self.core, self.core.rank
+        turn = np.linalg.qr(self.rng.standard_normal((rank, rank))).Q
+        loadings = np.eye(core.size, rank) * np.linalg.norm(core.roots[..., :rank], axis=(0, 1)) @ turn
+        for _ in range(SIGN_ROUNDS):
+            rows = core.roots[..., : core.size] @ np.linalg.pinv(loadings).T
+            now = core.sweep(core.start(*signed_amounts(rows.mT @ rows, self.rng), loadings)())
+            loadings = now.state[-core.size :]
+        return now._replace(objective=math.inf)
 
     def restarts(self, now: Iterate[Array]) -> Iterator[Restart[Array]]:
         core = self.core
-        if (found := self._with_better_signs(now, at_a_price=True)) is not None:
-            yield Restart(core.start(found))
         while self.spare and now.error**2 > MISFIT * core.least_error**2 + RESOLUTION:
             self.spare -= 1
             yield Restart(self._with_any_signs)
@@ -161,6 +154,6 @@ def searched(
     core: CoreObjective, count: int | None, rule: StoppingRule, rng: np.random.Generator, outer: Monitor
 ) -> tuple[Array | None, Array, Array]:
     """The amounts, if the core has all slices; H; and C."""
-    state = fitted_start(core, CoreStarts(core, rule, rng).entrants(count), rule, MOST_SWEEPS, outer)
+    state = fitted_start(core, CoreStarts(core, rng).entrants(count), rule, MOST_SWEEPS, outer)
     amounts, mixing, loadings = core.factors(state)
     return amounts if core.is_whole else None, mixing, core.basis @ loadings

@@ -35,6 +35,22 @@ def slice_signs(amounts: Array) -> Array:
     return upright(amounts.T)[:, None]
 
 
+def signed_amounts(products: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The amounts and H, from each slice's estimate of D_k H^T H D_k.
+
+    Its diagonal gives their sizes. Its other entries times those of one chosen slice have the signs of an outer
+    product, whose leading eigenvector says which amounts differ in sign from that slice's. The choice is random, so
+    that no slice misleads for long, and favours those that have much of every component.
+    """
+    sizes = np.sqrt(np.einsum("krr->kr", products))
+    chosen = products[np.argmax(np.log(sizes + 1e-300).sum(1) + rng.gumbel(size=len(sizes)))]
+    agreement = products * chosen * (1 - np.eye(len(chosen)))
+    signs = np.where(np.linalg.eigh(agreement).eigenvectors[..., -1] < 0, -1.0, 1.0)
+    cross = np.einsum("krs,kr,ks->rs", products, signs, signs) / np.maximum(sizes.T @ sizes, 1e-300)
+    values, vectors = np.linalg.eigh(cross)
+    return sizes * signs, (vectors * np.sqrt(np.abs(values))).T
+
+
 def _are_mixed(amounts: Array) -> Array:
     return np.asarray((amounts < 0).any(1) & (amounts > 0).any(1))
 
