@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hosvd._coupled.alone import independent_share, own_model
+from hosvd._coupled.alone import chance_gain, independent_share, own_model, with_one_fewer
 from hosvd._coupled.objective import CoupledObjective, Coupling, Fit
-from hosvd._coupled.terms import CoupledTerm, TermMisfit
+from hosvd._coupled.terms import CoupledTerm, TermMisfit, slice_totals
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
@@ -18,16 +18,16 @@ from hosvd._linalg.bases import random_normal
 from hosvd._objectives.abundance import is_scarce
 from hosvd._objectives.components import Components, live_components, own_parts, with_unit_columns
 from hosvd._objectives.constraints import is_mostly_negative
-from hosvd._objectives.grown_starts import EXACT_SLACK, NEARLY_EXACT
+from hosvd._objectives.grown_starts import NEARLY_EXACT
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.prior import plain_noise
 from hosvd._objectives.updates import Positive, Update
-from hosvd._runtime.convergence import negligible_error
 from hosvd._runtime.typing import Array
 
 # Priors and noise that were learnt from random factors would keep a block unexplained. So a start first takes up to so
-# many sweeps in which all blocks count alike, to this tolerance.
+# many sweeps in which the blocks' weights are fixed, to this tolerance.
 WARM_SWEEPS, WARM_TOL = 30, 1e-3
+FOLLOWING_WEIGHT = 1e-4  # of the blocks that are fitted to a leading one, which they then hardly move
 SIMPLER_SWEEPS, SIMPLER_TOL = 150, 1e-5  # Blocks that share few rows take about 100 sweeps to become exact.
 
 
@@ -52,20 +52,16 @@ class CoupledStarts(Starts[Coupling]):
         plain = [
             each if isinstance(each, Positive) else Update(nonnegative=each.nonnegative) for each in given
         ]
-        self._warming = replace(
-            self.objective,
-            updates=plain,
-            block_weights=1 / self.objective.totals,
-            shrinks=False,
-            has_ridge=True,
-        )
+        self._warming = replace(self.objective, updates=plain, shrinks=False, has_ridge=True)
 
-    def guesses(self, count: int | None) -> tuple[list[Start[Coupling]], bool]:
+    @property
+    def _order(self) -> list[int]:
         """Blocks with many modes and entries come first, since their models are the most likely to be unique."""
         operands = [term.operand for term in self.objective.terms]
-        order = sorted(
-            range(len(operands)), key=lambda k: (len(operands[k].shape) < 3, -operands[k].observed)
-        )
+        return sorted(range(len(operands)), key=lambda k: (len(operands[k].shape) < 3, -operands[k].observed))
+
+    def guesses(self, count: int | None) -> tuple[list[Start[Coupling]], bool]:
+        order = self._order
         starts: list[Start[Coupling]] = [functools.partial(self._led_by, k) for k in order]
         if count or not self._needs_every_component(order[0]):
             return starts, False
@@ -99,24 +95,25 @@ class CoupledStarts(Starts[Coupling]):
         return max(3, affordable_starts(sum(term.objective.sweep_work(self.rank) for term in terms)))
 
     def restarts(self, now: Fit) -> Iterator[Restart[Coupling]]:
-        """A fresh fit with a component fewer, if some block is nearly exact.
+        """A fit with a component fewer, if some block is nearly exact.
 
         Hardly anything is then shrunk. A spare component lives on as a mixture of the others, and the rows that only
-        a table has are no longer determined. Of 150 problems, 24 failed without this restart, and 7 with it.
+        a table has are no longer determined.
         """
         objective, errors = self.objective, np.array([misfit.error for misfit in now.residuals])
         rank = now.state.weights.shape[1] - 1
         has_penalties = any(type(update) not in (Update, Positive) for update in objective.updates)
         if not (now.learnt and errors.min() < NEARLY_EXACT and rank) or has_penalties:
             return
-        fewer = copy.copy(self)
-        fewer.rank, fewer._models = rank, {}
+        fewer, k = copy.copy(self), self._order[0]
+        leading = with_one_fewer(objective.terms[k], objective.model_of(now.state, k), self.rng)
+        fewer.rank, fewer._models = rank, {k: leading}
         rule = StoppingRule(SIMPLER_TOL, objective.dtype, True)
-        rival = Run(objective, fewer.guesses(1)[0][0], rule).until_converged(SIMPLER_SWEEPS)
-        # Each block may lose what one component gains by chance. An exact one is only as exact as the others let it be.
-        by_chance = np.array([sum(term.operand.shape) / term.operand.observed for term in objective.terms])
-        least = max(EXACT_SLACK * negligible_error(objective.dtype), NEARLY_EXACT * errors.max())
-        if np.all([misfit.error for misfit in rival.residuals] <= errors * (1 + by_chance) + least):
+        rival = Run(objective, lambda: fewer._led_by(k), rule).until_converged(SIMPLER_SWEEPS)
+        # Each block may lose what one component gains by chance, and an exact one half of its digits.
+        losses = [new.squares - old.squares for new, old in zip(rival.residuals, now.residuals, strict=True)]
+        by_chance = objective.noises(now.residuals) * [chance_gain(term) for term in objective.terms]
+        if np.all(losses <= by_chance + objective.terms[0].operand.epsilon * objective.totals):
             yield Restart(lambda: rival._replace(objective=math.inf), sweeps=1, slack=math.inf)
 
     def _drawn(self) -> Coupling:
@@ -149,16 +146,19 @@ class CoupledStarts(Starts[Coupling]):
         if max(map(term.block.factors.count, term.block.factors)) == 1:
             weights[k] = np.where(live, found, weights[k] * 1e-3)
         others = [number for number in range(len(factors)) if number not in term.block.factors]
-        return self._begun(self._warmed(Coupling(weights, factors), others))
+        # Rows that this block lacks come from the others, whose misfit there would otherwise pass for their noise.
+        pairs = zip(*term.block[1:], slice_totals(term.operand), strict=True)
+        lacking = {number for number, rows, totals in pairs if rows is not None or not totals.all()}
+        shares = np.where(np.arange(len(weights)) == k, 1, FOLLOWING_WEIGHT)
+        return self._begun(self._warmed(Coupling(weights, factors), others + sorted(lacking), shares))
 
-    def _warmed(self, start: Coupling, free: list[int] | None = None) -> Coupling:
-        """The first sweep finds only the weights."""
-        weighing, warming = replace(self._warming, free=()), replace(self._warming, free=free)
-        run = Run(
-            warming,
-            lambda: weighing.sweep(weighing.begin(start)),
-            StoppingRule(WARM_TOL, warming.dtype, True),
-        )
+    def _warmed(
+        self, start: Coupling, free: list[int] | None = None, shares: Array | float = 1.0
+    ) -> Coupling:
+        """The blocks count by their `shares`. The first sweep finds only the weights."""
+        warming = replace(self._warming, free=free, block_weights=shares / self.objective.totals)
+        weighing, rule = replace(warming, free=()), StoppingRule(WARM_TOL, warming.dtype, True)
+        run = Run(warming, lambda: weighing.sweep(weighing.begin(start)), rule)
         return run.until_converged(WARM_SWEEPS).state
 
     def _begun(self, start: Coupling) -> Fit:
