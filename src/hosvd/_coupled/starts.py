@@ -106,8 +106,11 @@ class CoupledStarts(Starts[Coupling]):
         if not (now.learnt and errors.min() < NEARLY_EXACT and rank) or has_penalties:
             return
         fewer, k = copy.copy(self), self._order[0]
-        leading = with_one_fewer(objective.terms[k], objective.model_of(now.state, k), self.rng)
-        fewer.rank, fewer._models = rank, {k: leading}
+        term, fewer.rank, fewer._models = objective.terms[k], rank, {}
+        # A core knows nothing of signs, and may outgrow a sparse block. Such a block is fitted afresh.
+        is_free = not any(objective.updates[number].nonnegative for number in term.block.factors)
+        if is_free and math.prod(min(size, rank + 1) for size in term.operand.shape) <= term.operand.stored:
+            fewer._models[k] = with_one_fewer(term, objective.model_of(now.state, k), self.rng)
         rule = StoppingRule(SIMPLER_TOL, objective.dtype, True)
         rival = Run(objective, lambda: fewer._led_by(k), rule).until_converged(SIMPLER_SWEEPS)
         # Each block may lose what one component gains by chance, and an exact one half of its digits.
