@@ -11,6 +11,21 @@ def test_default_fits_are_near_the_oracle(family):
     assert verdict.is_good, verdict
 
 
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        pytest.param("coupled", 413, id="a spare component that is a mixture of the others"),
+        pytest.param("coupled", 228, id="an exact table with subjects of its own"),
+        pytest.param("coupled", 217, id="a spare component that fits a small table's noise"),
+        pytest.param("non-negative Tucker", 52, id="data far from zero"),
+        pytest.param("non-negative Tucker", 179, id="misfit that passes for the slices' noise"),
+    ],
+)
+def test_hard_problems_are_solved(family, seed):
+    (verdict,) = verdicts(family, [seed])
+    assert verdict.is_good, verdict
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nearly_all_are(family):

@@ -256,6 +256,15 @@ def test_spare_components_of_an_exact_block_do_not_spoil_subjects_that_it_lacks(
     assert np.isfinite(block.project(x[:2], 0)).all()
 
 
+def test_a_nonnegative_fit_drops_its_spare_components_too():
+    rng = np.random.default_rng(1)
+    factors = [rng.exponential(size=(size, 2)) for size in (20, 9, 8)]
+    x, table = cp_dense(np.ones(2), factors), factors[0] @ rng.random((2, 7))
+    seen = (rng.random(x.shape) < 0.6) & (np.arange(20) % 5 > 0)[:, None, None]
+    model = CoupledCPD(4, nonnegative=True).fit([x, table], [("s", "a", "b"), ("s", "c")], mask=[seen, None])
+    assert relative(model.to_dense()[0], x) < 1e-6
+
+
 @pytest.mark.parametrize("seed", [3, 8])
 def test_a_small_noisy_table_is_no_reason_to_drop_a_component(seed):
     rng = np.random.default_rng(seed)

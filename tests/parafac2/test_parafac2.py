@@ -89,6 +89,14 @@ def test_amounts_of_both_signs_are_found_where_they_do(count, rng):
     assert relative(model.project(slices), model.factors[0]) < 1e-4
 
 
+def test_many_amounts_of_a_slice_may_differ_in_sign():
+    errors = []
+    for rng in map(np.random.default_rng, range(6)):
+        slices, *_ = planted(rng, [12] * 30, rank=5, overlap=0.5, signs=rng.choice([-1, 1], (30, 5)))
+        errors.append(PARAFAC2(5).fit(slices).relative_error)
+    assert max(errors) < 1e-6
+
+
 @pytest.mark.parametrize("modes", [True, [0], [1], [2], [0, 2], [1, 2]], ids=str)
 def test_any_modes_may_be_nonnegative(modes, rng):
     slices, amounts, loadings = peaks(rng)
