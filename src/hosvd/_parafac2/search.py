@@ -23,7 +23,7 @@ from hosvd._linalg.equations import ridge
 from hosvd._linalg.products import in_double
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._parafac2.signs import prevailing, signed_amounts
+from hosvd._parafac2.signs import prevailing, signed_amounts, with_better_signs
 from hosvd._parafac2.slices import Slices
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
@@ -145,6 +145,15 @@ class CoreStarts(Starts[Array]):
 
     def restarts(self, now: Iterate[Array]) -> Iterator[Restart[Array]]:
         core = self.core
+        amounts, mixing, loadings = core.factors(now.state)
+        targets = core.roots[..., : core.size].reshape(-1, core.size) @ loadings
+        bounds, noise = (
+            core.size * np.arange(core.count + 1),
+            now.error**2 * core.squared_norm / core.observed,
+        )
+        found = with_better_signs(targets, bounds, loadings.T @ loadings, amounts, mixing, noise)
+        if found is not None:
+            yield Restart(core.start(found, mixing, loadings))
         while self.spare and now.error**2 > MISFIT * core.least_error**2 + RESOLUTION:
             self.spare -= 1
             yield Restart(self._with_any_signs)

@@ -77,7 +77,9 @@ class NonnegativeStarts(Starts[TuckerValues]):
         if self.core is None:
             return self.begun(TuckerValues(np.zeros(shape), factors))
         pairs = zip(factors, self.subspaces, strict=True)
-        changes = [None if new is None else np.linalg.pinv(in_double(new)) @ old for new, old in pairs]
+        changes = [
+            None if new is None or old is None else np.linalg.pinv(in_double(new)) @ old for new, old in pairs
+        ]
         return self.begun(TuckerValues(np.maximum(expand(in_double(self.core), changes), 0), factors))
 
     def guesses(self, count: int | None) -> tuple[list[Start[TuckerValues]], bool]:
