@@ -149,11 +149,13 @@ class CoupledStarts(Starts[Coupling]):
         if max(map(term.block.factors.count, term.block.factors)) == 1:
             weights[k] = np.where(live, found, weights[k] * 1e-3)
         others = [number for number in range(len(factors)) if number not in term.block.factors]
+        start = self._warmed(Coupling(weights, factors), others)
         # Rows that this block lacks come from the others, whose misfit there would otherwise pass for their noise.
+        # They wait until now, since random factors would lead them astray.
         pairs = zip(*term.block[1:], slice_totals(term.operand), strict=True)
         lacking = {number for number, rows, totals in pairs if rows is not None or not totals.all()}
         shares = np.where(np.arange(len(weights)) == k, 1, FOLLOWING_WEIGHT)
-        return self._begun(self._warmed(Coupling(weights, factors), others + sorted(lacking), shares))
+        return self._begun(self._warmed(start, sorted(lacking) + others, shares) if lacking else start)
 
     def _warmed(
         self, start: Coupling, free: list[int] | None = None, shares: Array | float = 1.0
