@@ -11,13 +11,17 @@ import numpy as np
 from hosvd._cp.compression import search_core
 from hosvd._cp.core_search import WorkLimit
 from hosvd._fit.checkpoint import Checkpoint
-from hosvd._linalg.products import in_double, matmul
+from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._linalg.svd import thin_svd
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array
+
+# A minimum may leave this share of the model's squared distance from the core. Where data is far from the rank, all
+# minima leave most of it, and changing between them costs many sweeps for little gain.
+WORTHWHILE_SHARE = 0.75
 
 
 def recombined(
@@ -34,11 +38,15 @@ def recombined(
     bases, coordinates = zip(*operand.collectives.agreed(spans), strict=True)
     if not all(map(len, coordinates)):
         return None
-    slope = operand.residual(CPValues(*model)).project(bases)
-    density = operand.all_slice_weights[0].sum() / math.prod(operand.shape)
-    core = CPValues(model.weights, coordinates).dense() + slope / float(density)
-    minima, _ = search_core(DenseOperand(core), rank, rng, None, None, limit, lambda _: False, Checkpoint())
-    minima, rng.bit_generator.state = operand.collectives.agreed((minima[:1], rng.bit_generator.state))
+    density = float(operand.all_slice_weights[0].sum() / math.prod(operand.shape))
+    step = operand.residual(CPValues(*model)).project(bases) / density
+    core = DenseOperand(CPValues(model.weights, coordinates).dense() + step)
+    minima, _ = search_core(core, rank, rng, None, None, limit, lambda _: False, Checkpoint())
+    goal = WORTHWHILE_SHARE * sum_of_squares(step)
+    minima = [
+        each for each in minima[:1] if core.cp_distance(each.weights.astype(core.dtype), each.factors) < goal
+    ]
+    minima, rng.bit_generator.state = operand.collectives.agreed((minima, rng.bit_generator.state))
     if not minima:
         return None
     factors = [matmul(basis, rows) for basis, rows in zip(bases, minima[0].factors, strict=True)]

@@ -196,7 +196,7 @@ class DirectStarts(Starts[Components]):
             return
         is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
         if operand.collectives.agreed(is_alike) and (
-            found := recombined(objective.working(now), model, self.rank, self.rng, WorkLimit(work, work))
+            found := recombined(objective.working(now), model, self.rank, self.rng, WorkLimit(0, work))
         ):
             yield Restart(objective.start(found), POLISH_SWEEPS)
 
