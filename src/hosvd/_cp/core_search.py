@@ -40,10 +40,14 @@ _new_progress = functools.cache(gauss_newton.new_progress)
 
 
 class WorkLimit(NamedTuple):
-    """The multiplications that a search may spend: the `usual` number, or up to `most` while that seems to pay."""
+    """The multiplications that a search may spend: the `usual` number, or up to `most` while that seems to pay.
+
+    A descent takes at most so many `iterations`.
+    """
 
     usual: float
     most: float
+    iterations: int = MAX_ITERATIONS
 
 
 class Minimum(NamedTuple):
@@ -143,11 +147,11 @@ class CoreSearch:
         stacks = np.ascontiguousarray(stacks)
         progress = _new_progress(len(stacks), damping).copy()
         cost = iteration_work(self.core.shape, self.rank)
-        stride = int(min(MAX_ITERATIONS, max(1, GAUSS_NEWTON_BATCH_WORK // cost)))
+        stride = int(min(self.limit.iterations, max(1, GAUSS_NEWTON_BATCH_WORK // cost)))
         split, ends = even_split(self.core.shape), [0, *itertools.accumulate(self.core.shape)]
         factors = [[stack[first:stop] for first, stop in itertools.pairwise(ends)] for stack in stacks]
         work, minima, options = self.work, self.minima, (stride, INNER_STEPS, TOLERANCE, thread_count())
-        for _ in range(0, MAX_ITERATIONS, stride):
+        for _ in range(0, self.limit.iterations, stride):
             gauss_newton.advance(self.core, split, stacks, progress, *options)
             reached = list(map(Minimum, progress["distance"].tolist(), factors))
             self.minima = sorted(minima + reached, key=lambda minimum: minimum.distance)

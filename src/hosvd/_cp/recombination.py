@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hosvd._cp.compression import search_core
-from hosvd._cp.core_search import WorkLimit
+from hosvd._cp.core_search import BATCH, WorkLimit
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._linalg.svd import thin_svd
@@ -22,12 +22,15 @@ from hosvd._runtime.typing import Array
 # A minimum may leave this share of the model's squared distance from the core. Where data is far from the rank, all
 # minima leave most of it, and changing between them costs many sweeps for little gain.
 WORTHWHILE_SHARE = 0.75
+# A core that has the rank is soon fitted. Of 70 problems of overlapping peaks, 8 stayed in a swamp with descents of 30
+# iterations, and one with 60. On real data, whole descents took a quarter of the fit's time.
+ITERATIONS = 60
 
 
 def recombined(
-    operand: WeightedOperand, model: Components, rank: int, rng: np.random.Generator, limit: WorkLimit
+    operand: WeightedOperand, model: Components, rank: int, rng: np.random.Generator, work: float
 ) -> Components | None:
-    """The lowest minimum on a core in the span of the `model`, if there is any.
+    """A much lower minimum on a core in the span of the `model`, if so many multiplications find one.
 
     The core is the model's own plus a Newton step towards the data. That step is exact if an entry's chance of being
     observed, times its weight, is a product of one number for each of its slices.
@@ -41,16 +44,17 @@ def recombined(
     density = float(operand.all_slice_weights[0].sum() / math.prod(operand.shape))
     step = operand.residual(CPValues(*model)).project(bases) / density
     core = DenseOperand(CPValues(model.weights, coordinates).dense() + step)
-    minima, _ = search_core(core, rank, rng, None, None, limit, lambda _: False, Checkpoint())
+    limit = WorkLimit(work, work, ITERATIONS)
+    minima, _ = search_core(core, rank, rng, None, 1 + BATCH, limit, lambda _: False, Checkpoint())
     goal = WORTHWHILE_SHARE * sum_of_squares(step)
-    minima = [
-        each for each in minima[:1] if core.cp_distance(each.weights.astype(core.dtype), each.factors) < goal
-    ]
-    minima, rng.bit_generator.state = operand.collectives.agreed((minima, rng.bit_generator.state))
-    if not minima:
+    is_lower = minima and core.cp_distance(minima[0].weights.astype(core.dtype), minima[0].factors) < goal
+    best, rng.bit_generator.state = operand.collectives.agreed(
+        (minima[0] if is_lower else None, rng.bit_generator.state)
+    )
+    if best is None:
         return None
-    factors = [matmul(basis, rows) for basis, rows in zip(bases, minima[0].factors, strict=True)]
-    return with_unit_columns(factors, operand.dtype, minima[0].weights)
+    factors = [matmul(basis, rows) for basis, rows in zip(bases, best.factors, strict=True)]
+    return with_unit_columns(factors, operand.dtype, best.weights)
 
 
 def _span(factor: Array, slice_weights: Array, epsilon: float) -> tuple[Array, Array]:

@@ -187,7 +187,7 @@ class DirectStarts(Starts[Components]):
     def recombinations(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
         """For a grown fit whose components are alike, a search within the span of its factors."""
         operand, model = objective.operand, objective.whole(now.state)
-        # Multiplicative updates have no residuals, and so no weighted problem that stands in for them.
+        # Multiplicative updates keep no residuals, and have no weighted problem that stands in for them.
         if self.constraints.fixed or not now.residuals or now.error <= operand.epsilon**0.5:
             return
         work = max(SEARCH_WORK, SEARCH_SWEEPS * operand.observed * self.rank)
@@ -196,7 +196,7 @@ class DirectStarts(Starts[Components]):
             return
         is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
         if operand.collectives.agreed(is_alike) and (
-            found := recombined(objective.working(now), model, self.rank, self.rng, WorkLimit(0, work))
+            found := recombined(objective.working(now), model, self.rank, self.rng, work)
         ):
             yield Restart(objective.start(found), POLISH_SWEEPS)
 
