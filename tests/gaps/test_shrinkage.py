@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import wire
 from oracles import cp_dense, normal, random_cp, random_tucker, relative, with_noise
 from scipy.sparse import coo_array
 
@@ -156,7 +157,7 @@ def test_traffic(solver, data):
     assert relative(solver.fit(x, seen).to_dense()[test], x[test]) < 0.24
 
 
-@pytest.mark.parametrize("kind", ["gaps", "complex", "weights", "huber"])
+@pytest.mark.parametrize("kind", ["gaps", "complex", "weights", "huber", "one start", "MPI"])
 def test_overlapping_peaks_are_parted_as_well_as_from_the_truth(kind):
     rng, shape = np.random.default_rng(0), (40, 35, 30)
     peaks = [np.exp(-0.5 * ((np.linspace(0, 1, n)[:, None] - rng.random(5)) / 0.15) ** 2) for n in shape]
@@ -165,5 +166,9 @@ def test_overlapping_peaks_are_parted_as_well_as_from_the_truth(kind):
     x, draws = truth + 0.01 * truth.std() * normal(rng, shape, truth.dtype), rng.random(shape)
     given = {"weights": {"entry_weights": 0.5 + draws}, "huber": {}}.get(kind, {"mask": draws < 0.6})
     loss = "huber" if kind == "huber" else "squares"
-    found, best = (CPD(5, loss=loss, init=init).fit(x, **given) for init in (None, (np.ones(5), peaks)))
+    best = CPD(5, loss=loss, init=(np.ones(5), peaks)).fit(x, **given)
+    if kind == "MPI":
+        (found, *_), _ = wire.run(2, lambda _: hosvd.DistributedCPD(5).fit(x, **given))
+    else:
+        found = CPD(5, loss=loss, starts=1 if kind == "one start" else None).fit(x, **given)
     assert relative(found.to_dense(), truth) < 1.2 * relative(best.to_dense(), truth)

@@ -96,7 +96,7 @@ class CPFit:
             )
             self.objective = grown.objective
             entrants = grown.entrants(count, given and grown.objective.start(grown.first))
-            if count:
+            if is_given:
                 return entrants
             return entrants._replace(
                 restarts=lambda now: itertools.chain(

@@ -192,7 +192,8 @@ class DirectStarts(Starts[Components]):
             return
         work = max(SEARCH_WORK, SEARCH_SWEEPS * operand.observed * self.rank)
         shape = [min(size, self.rank) for size in operand.shape]
-        if LEAST_ITERATIONS * iteration_work(shape, self.rank) > work:
+        is_matrix = sum(size > 1 for size in shape) < 3  # whose sweeps need not part its components
+        if is_matrix or LEAST_ITERATIONS * iteration_work(shape, self.rank) > work:
             return
         is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
         if operand.collectives.agreed(is_alike) and (
