@@ -101,15 +101,13 @@ cdef bint is_optimal(const double* gamma, const double* psi, const double* x, Wo
 
 
 cdef void solve_row(const double* gamma, const double* psi, double* x, bint new_gamma, Work* work) noexcept nogil:
-    cdef Py_ssize_t turn, _pass, r
-    cdef bint arrived, is_inside = True
-    for r in range(work.rank):
-        is_inside &= x[r] > 0
+    cdef Py_ssize_t _round, _pass
+    cdef bint arrived
     if new_gamma:
         work.factored_count = -1
     find_slope(gamma, psi, x, work)
-    for turn in range(3 * work.rank):  # Lawson and Hanson's bound, which only rounding can reach
-        for _pass in range(0 if is_inside and not turn else DESCENT_PASSES):  # A start without zeros mostly stays so.
+    for _round in range(3 * work.rank):  # Lawson and Hanson's bound, which only rounding can reach
+        for _pass in range(DESCENT_PASSES):
             descend(gamma, x, work)
         arrived = False
         while not arrived:

@@ -13,28 +13,30 @@ from hosvd._cp.core_search import BATCH, WorkLimit
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._linalg.svd import thin_svd
+from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
-from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array
 
 # A minimum may leave this share of the model's squared distance from the core. Where data is far from the rank, all
-# minima leave most of it, and changing between them costs many sweeps for little gain.
-WORTHWHILE_SHARE = 0.75
+# minima leave most of it. Under another loss than squares, changing between those doubled the time for a gain of 1%.
+MOST_LEFT, MOST_LEFT_BY_LOSS = 0.95, 0.75
 # A core that has the rank is soon fitted. Of 70 problems of overlapping peaks, 8 stayed in a swamp with descents of 30
 # iterations, and one with 60. On real data, whole descents took a quarter of the fit's time.
 ITERATIONS = 60
 
 
 def recombined(
-    operand: WeightedOperand, model: Components, rank: int, rng: np.random.Generator, work: float
+    objective: CPObjective, now: Fit, rank: int, rng: np.random.Generator, work: float
 ) -> Components | None:
-    """A much lower minimum on a core in the span of the `model`, if so many multiplications find one.
+    """A lower minimum on a core in the span of the present model, if so many multiplications find one.
 
     The core is the model's own plus a Newton step towards the data. That step is exact if an entry's chance of being
     observed, times its weight, is a product of one number for each of its slices.
     """
+    operand, model = objective.working(now), objective.whole(now.state)
     spans = [
         _span(*pair, operand.epsilon) for pair in zip(model.factors, operand.all_slice_weights, strict=True)
     ]
@@ -46,7 +48,7 @@ def recombined(
     core = DenseOperand(CPValues(model.weights, coordinates).dense() + step)
     limit = WorkLimit(work, work, ITERATIONS)
     minima, _ = search_core(core, rank, rng, None, 1 + BATCH, limit, lambda _: False, Checkpoint())
-    goal = WORTHWHILE_SHARE * sum_of_squares(step)
+    goal = (MOST_LEFT if is_squares(objective.loss) else MOST_LEFT_BY_LOSS) * sum_of_squares(step)
     is_lower = minima and core.cp_distance(minima[0].weights.astype(core.dtype), minima[0].factors) < goal
     best, rng.bit_generator.state = operand.collectives.agreed(
         (minima[0] if is_lower else None, rng.bit_generator.state)

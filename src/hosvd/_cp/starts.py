@@ -197,7 +197,7 @@ class DirectStarts(Starts[Components]):
             return
         is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
         if operand.collectives.agreed(is_alike) and (
-            found := recombined(objective.working(now), model, self.rank, self.rng, work)
+            found := recombined(objective, now, self.rank, self.rng, work)
         ):
             yield Restart(objective.start(found), POLISH_SWEEPS)
 
