@@ -22,7 +22,7 @@ from hosvd._runtime.typing import Array
 
 # A minimum may leave this share of the model's squared distance from the core. Where data is far from the rank, all
 # minima leave most of it. Under another loss than squares, changing between those doubled the time for a gain of 1%.
-MOST_LEFT, MOST_LEFT_BY_LOSS = 0.95, 0.75
+LEFTOVER, REWEIGHTED_LEFTOVER = 0.95, 0.75
 # A core that has the rank is soon fitted. Of 70 problems of overlapping peaks, 8 stayed in a swamp with descents of 30
 # iterations, and one with 60. On real data, whole descents took a quarter of the fit's time.
 ITERATIONS = 60
@@ -48,7 +48,7 @@ def recombined(
     core = DenseOperand(CPValues(model.weights, coordinates).dense() + step)
     limit = WorkLimit(work, work, ITERATIONS)
     minima, _ = search_core(core, rank, rng, None, 1 + BATCH, limit, lambda _: False, Checkpoint())
-    goal = (MOST_LEFT if is_squares(objective.loss) else MOST_LEFT_BY_LOSS) * sum_of_squares(step)
+    goal = (LEFTOVER if is_squares(objective.loss) else REWEIGHTED_LEFTOVER) * sum_of_squares(step)
     is_lower = minima and core.cp_distance(minima[0].weights.astype(core.dtype), minima[0].factors) < goal
     best, rng.bit_generator.state = operand.collectives.agreed(
         (minima[0] if is_lower else None, rng.bit_generator.state)

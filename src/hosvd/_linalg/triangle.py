@@ -94,9 +94,9 @@ def _reaches(columns: Array, count: int, floor: float) -> bool:
 
     The lengths of a pivoted Cholesky factor's `columns` follow those values.
     """
-    return len(columns) >= count and sum_of_squares(columns[count - 1]) >= floor**2 * sum_of_squares(
-        columns[0]
-    )
+    if len(columns) < count:
+        return False
+    return sum_of_squares(columns[count - 1]) >= floor**2 * sum_of_squares(columns[0])
 
 
 def _plain_spectrum(gram: Array, kept: int) -> Subspace:
@@ -150,6 +150,7 @@ def whole_spectrum(matrix: Matrix, trusted: int | None, tail: float | None, kept
         return found or _plain_spectrum(matrix.gram(), kept)
     # With the value after the cut resolved too, rounding is small beside what the cut leaves out.
     gram, needed = matrix.gram(), min(kept + 1, side) if trusted else side
+    # Where the eigenproblem is costly, a Cholesky factor first shows whether it would be wasted.
     columns = None if _suits_one_call(gram, kept) else _triangle(gram)
     if columns is None or (2 * len(columns) > side and _reaches(columns, needed, GRAM_FLOOR)):
         first = _plain_spectrum(gram, kept)
