@@ -14,12 +14,13 @@ from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, matmul, sum_of_squares
 from hosvd._linalg.svd import thin_svd
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, with_unit_columns
+from hosvd._objectives.components import Components, own_parts, with_unit_columns
 from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._operands.low_rank import CPValues
 from hosvd._runtime.typing import Array
 
+ALIKE_SHARE = 0.8  # Components are alike if one has less than this share of its norm as a part of its own.
 # A minimum may leave this share of the model's squared distance from the core. Where data is far from the rank, all
 # minima leave most of it. Under another loss than squares, changing between those doubled the time for a gain of 1%.
 LEFTOVER, REWEIGHTED_LEFTOVER = 0.95, 0.75
@@ -31,12 +32,16 @@ ITERATIONS = 60
 def recombined(
     objective: CPObjective, now: Fit, rank: int, rng: np.random.Generator, work: float
 ) -> Components | None:
-    """A lower minimum on a core in the span of the present model, if so many multiplications find one.
+    """If components are alike: a lower minimum on a core in their span, if so many multiplications find one.
 
     The core is the model's own plus a Newton step towards the data. That step is exact if an entry's chance of being
     observed, times its weight, is a product of one number for each of its slices.
     """
-    operand, model = objective.working(now), objective.whole(now.state)
+    model = objective.whole(now.state)
+    are_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
+    if not objective.operand.collectives.agreed(are_alike):
+        return None
+    operand = objective.working(now)
     spans = [
         _span(*pair, operand.epsilon) for pair in zip(model.factors, operand.all_slice_weights, strict=True)
     ]

@@ -34,7 +34,6 @@ GUIDE_SHARE = 0.2  # of that work, for a core that only suggests starts, because
 # The components of a random start are all alike, and priors learnt from them would keep them so. So it
 # first takes up to so many sweeps without priors, to this tolerance.
 PLAIN_SWEEPS, PLAIN_TOL = 60, 1e-4
-ALIKE_SHARE = 0.8  # Components are alike if one has less than this share of its norm as a part of its own.
 POLISH_SWEEPS = 8  # within which a minimum of a core shows on the data whether it is better
 
 
@@ -185,8 +184,8 @@ class DirectStarts(Starts[Components]):
             yield from (Restart(self.objective.start(minimum)) for minimum in minima[:1])
 
     def recombinations(self, objective: CPObjective, now: Fit) -> Iterator[Restart[Components]]:
-        """For a grown fit whose components are alike, a search within the span of its factors."""
-        operand, model = objective.operand, objective.whole(now.state)
+        """For a grown fit, a search within the span of its factors, if that is cheap."""
+        operand = objective.operand
         # Multiplicative updates keep no residuals, and have no weighted problem that stands in for them.
         if self.constraints.fixed or not now.residuals or now.error <= operand.epsilon**0.5:
             return
@@ -195,10 +194,7 @@ class DirectStarts(Starts[Components]):
         is_matrix = sum(size > 1 for size in shape) < 3  # whose sweeps need not part its components
         if is_matrix or LEAST_ITERATIONS * iteration_work(shape, self.rank) > work:
             return
-        is_alike = (own_parts(model.factors, model.weights) < ALIKE_SHARE * model.weights).any()
-        if operand.collectives.agreed(is_alike) and (
-            found := recombined(objective, now, self.rank, self.rng, work)
-        ):
+        if found := recombined(objective, now, self.rank, self.rng, work):
             yield Restart(objective.start(found), POLISH_SWEEPS)
 
 

@@ -97,9 +97,8 @@ class TuckerSolver(IterativeSolver, ABC):
             check_model_fits(operand, ranks)
             init = with_new_rows(operand, ranks, init) if isinstance(init, tuple) else init
             occupied = None if isinstance(init, tuple) else _occupied(operand, ranks)
-            return self._fit(operand.closed_up() if occupied else operand, ranks, init, occupied)._labelled(
-                modes
-            )
+            operand = operand.closed_up() if occupied else operand
+            return self._fit(operand, ranks, init, occupied)._labelled(modes)
 
     @abstractmethod
     def _fit(self, operand: Operand, ranks: list[int | None], init: Any, occupied: Occupied | None) -> Tucker:
@@ -112,9 +111,8 @@ def _occupied(operand: Operand, ranks: list[int | None]) -> Occupied | None:
         return None
     shape = tuple(map(len, occupied.indices))
     modes = zip(ranks, largest_ranks(shape), shape, operand.shape, strict=True)
-    return (
-        occupied if all(rank <= most if rank else left == size for rank, most, left, size in modes) else None
-    )
+    holds_ranks = all(rank <= most if rank else left == size for rank, most, left, size in modes)
+    return occupied if holds_ranks else None
 
 
 def with_empty_slices(fit: Iterate[Any], occupied: Occupied) -> Iterate[Any]:

@@ -124,30 +124,8 @@ static void add_products(const double *batch, ptrdiff_t count, ptrdiff_t n, ptrd
     if (top < used) tile_row(3, batch, top, count, n, sums, add);
 }
 
-/* The Gram matrix from the lower triangle of the sums, and the right-hand side from the row below it. */
-INLINE void write_real(const double *restrict sums, ptrdiff_t rank, ptrdiff_t n, double *restrict gram,
-                       double *restrict rhs) {
-    for (ptrdiff_t r = 0; r < rank; r++) {
-        for (ptrdiff_t s = 0; s <= r; s++) gram[r * rank + s] = gram[s * rank + r] = sums[r * n + s];
-        rhs[r] = sums[rank * n + r];
-    }
-}
-
-/* Complex rows u + i v count as real ones (u, v), and their Hermitian product is (u.u + v.v) + i (v.u - u.v). */
-INLINE void write_complex(const double *sums, ptrdiff_t rank, ptrdiff_t width, double *gram, double *rhs) {
-    const ptrdiff_t n = 2 * width;
-    for (ptrdiff_t r = 0; r <= rank; r++) {
-        double *row = r < rank ? gram + 2 * r * rank : rhs;
-        for (ptrdiff_t s = 0; s < MIN(r + 1, rank); s++) {
-            row[2 * s] = sums[r * n + s] + sums[(width + r) * n + width + s];
-            row[2 * s + 1] = sums[(width + r) * n + s] - sums[(width + s) * n + r];
-            if (r == rank || r == s) continue;
-            gram[2 * (s * rank + r)] = row[2 * s], gram[2 * (s * rank + r) + 1] = -row[2 * s + 1];
-        }
-    }
-}
-
-/* Each entry's value goes in the column after its k, so one product gives the Gram matrix and the right-hand side. */
+/* Each entry's value goes in the column after its k, so one product gives the Gram matrix and the right-hand side.
+ * Complex rows u + i v count as real ones (u, v), and their Hermitian product is (u.u + v.v) + i (v.u - u.v). */
 static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *scratch, double *gram, double *rhs,
                              double *variance) {
     const ptrdiff_t parts = job->parts, rank = job->rank, width = job->width, n = parts * width;
@@ -167,8 +145,16 @@ static void normal_equations(Job job, ptrdiff_t start, ptrdiff_t stop, double *s
         first += count;
     } while (first < stop);
     memcpy(variance, variances, rank * sizeof(double));
-    if (parts == 1) write_real(sums, rank, n, gram, rhs);
-    else write_complex(sums, rank, width, gram, rhs);
+    for (ptrdiff_t r = 0; r <= rank; r++) {
+        double *row = r < rank ? gram + r * rank * parts : rhs;
+        for (ptrdiff_t s = 0; s < MIN(r + 1, rank); s++) {
+            row[s * parts] = sums[r * n + s] + (parts == 2 ? sums[(width + r) * n + width + s] : 0);
+            if (parts == 2) row[2 * s + 1] = sums[(width + r) * n + s] - sums[(width + s) * n + r];
+            if (r == rank || r == s) continue;
+            gram[(s * rank + r) * parts] = row[s * parts];
+            if (parts == 2) gram[2 * (s * rank + r) + 1] = -row[2 * s + 1];
+        }
+    }
 }
 
 DEFINE_LOOPS(observed) = {
