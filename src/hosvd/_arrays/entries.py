@@ -103,9 +103,12 @@ def take_flat(array: Array, places: Array) -> Array:
 
 
 def stratified_places(size: int, count: int, rng: np.random.Generator) -> Array:
-    """A random place in each of `count` equal runs of range(size), which samples entries in any order evenly."""
-    places = (deferred(rng.random(count)) + np.arange(count, dtype=float)) * (size / max(count, 1))
-    return computed(np.minimum(places, size - 1), np.empty(count, np.int64))
+    """A random place in each of up to `count` like runs of range(size), which samples entries in any order evenly."""
+    count = min(count, size)
+    runs, length = deferred(np.arange(count, dtype=float)), size / max(count, 1)
+    first, stop = np.rint(runs * length), np.rint((runs + 1) * length)
+    places = np.minimum(first + (stop - first) * rng.random(count), stop - 1)
+    return computed(places, np.empty(count, np.int64))
 
 
 def observed_places(weights: Array, tries: int, rng: np.random.Generator) -> Array:

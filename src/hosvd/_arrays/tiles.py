@@ -256,6 +256,7 @@ def entries_of_blocks(
         places = choose(weights)
         pairs = zip(np.unravel_index(places, values.shape), region, strict=True)
         points = [np.add(indices, cut.start, dtype=np.int32) for indices, cut in pairs]
-        parts.append((*points, take_flat(values, places), take_flat(weights, places)))
+        own_weights = np.empty(0, bool) if weights.dtype == bool else take_flat(weights, places)
+        parts.append((*points, take_flat(values, places), own_weights))
     *points, values, weights = map(np.concatenate, zip(*parts, strict=True))
     return tuple(points), values, None if weights.dtype == bool else weights

@@ -3,9 +3,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 BINS: int
-BIN_EDGES: NDArray[Any]
 
 def evaluate(name: str, x: NDArray[Any], m: NDArray[Any], threads: int) -> NDArray[Any]: ...
+def quantile(counts: NDArray[Any], share: float) -> float: ...
 def linearise(
     loss: str | NDArray[Any],
     x: NDArray[Any],

@@ -41,7 +41,6 @@ cdef enum:
     FIRST_BIN = 4 * (1023 - 384)
     HISTOGRAM_BINS = 4 * 512
 BINS = HISTOGRAM_BINS
-BIN_EDGES = (FIRST_BIN + np.arange(BINS + 1, dtype=np.int64) << DROPPED_BITS).view(float)
 
 cdef dict KINDS = {"squares": LOSS_SQUARES, "huber": LOSS_HUBER, "poisson": LOSS_POISSON, "bernoulli": LOSS_BERNOULLI,
                    "gamma": LOSS_GAMMA}
@@ -116,3 +115,26 @@ def linearise(loss, const double[::1] x, double scale, const double[::1] m, cons
                         first, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
     totals = added(partial_sums, threads)
     return totals[:3], rows if working else totals[16:].reshape(-1, 2)
+
+
+cdef double lower_edge(Py_ssize_t place) noexcept:
+    cdef uint64_t bits = <uint64_t>(FIRST_BIN + place) << DROPPED_BITS
+    cdef double edge = 0
+    memcpy(&edge, &bits, sizeof(double))
+    return edge
+
+
+def quantile(const double[:] counts, double share):
+    """That of one column of a histogram, interpolated within its bin. The first bin holds what counts as zero."""
+    cdef double total = 0, below = 0
+    cdef Py_ssize_t place
+    for place in range(counts.shape[0]):
+        total += counts[place]
+    for place in range(counts.shape[0]):
+        below += counts[place]
+        if below >= share * total:
+            if place == 0:
+                break
+            above = min((below - share * total) / counts[place], 1)
+            return lower_edge(place + 1) - (lower_edge(place + 1) - lower_edge(place)) * above
+    return 0.0

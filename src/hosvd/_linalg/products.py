@@ -28,7 +28,7 @@ def column_sums(matrix: Array) -> Array:
 
 def unfold(tensor: Array, mode: int) -> Array:
     """The matrix with a row for each index of `mode`; usually a copy, so it is for small tensors."""
-    return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)
+    return tensor.transpose(mode, *range(mode), *range(mode + 1, tensor.ndim)).reshape(tensor.shape[mode], -1)
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from hosvd._arrays.entries import observed_places, take_flat
-from hosvd._core.losses import BIN_EDGES
+from hosvd._core.losses import quantile
 from hosvd._linalg.deferred import deferred, reduced
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import CPValues
@@ -22,20 +22,10 @@ def deviation(histogram: Array, share: float, is_complex: bool) -> float:
     alone would collapse on a blank ground, which any model fits, and take every peak for an outlier. Histograms add up
     over blocks and processes, so a median needs no sample, and does not depend on their order.
     """
-    square = max(_quantile(counts, share) for counts in histogram.T)
+    square = max(quantile(counts, share) for counts in histogram.T)
     return math.sqrt(
         square / (-math.log(1 - share) if is_complex else NormalDist().inv_cdf((1 + share) / 2) ** 2)
     )
-
-
-def _quantile(counts: Array, share: float) -> float:
-    """Interpolated within its bin. The first bin holds what counts as zero."""
-    below = np.cumsum(counts)
-    place = min(int(np.searchsorted(below, share * below[-1])), len(counts) - 1)
-    if not (place and counts[place] > 0):
-        return 0.0
-    low, high = BIN_EDGES[place : place + 2]
-    return float(high - (high - low) * min(max((below[place] - share * below[-1]) / counts[place], 0), 1))
 
 
 def signal_size(operand: Operand, model: CPValues) -> float:
@@ -57,7 +47,7 @@ def resolution(operand: Operand) -> float:
     """
     steps, rng = [], np.random.default_rng(0)
     for batch in operand.batches():
-        places = observed_places(batch.weights, min(batch.stored.size, RESOLUTION_SAMPLE), rng)
+        places = observed_places(batch.weights, RESOLUTION_SAMPLE, rng)
         if len(values := np.sort(take_flat(batch.stored, places)) * np.float64(batch.scale)):
             distances = np.abs(values - values[len(values) // 2])
             steps.append(distances.min(where=distances > 0, initial=np.inf))

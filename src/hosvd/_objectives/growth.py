@@ -194,7 +194,7 @@ class Growth:
         """
         if (levels := self._slice_levels) is None:
             return None
-        centred = self._noise.operand.changed(lambda batch: (residuals_of(levels, batch), batch.weights))
+        centred = self._noise.operand.changed(lambda batch: (residuals_of(CPValues(*levels), batch), batch.weights))
         return _joined(levels, self._on(centred, self.rank - 1, self._turn).another())
 
     def _tempered(self) -> Components:
@@ -341,7 +341,8 @@ class Growth:
         new = self._drawn(count)
         if operand.is_spread:  # Singular vectors would make the processes trade entries.
             return new
-        for factor, vectors in zip(new.factors, residual_vectors(operand, found, count), strict=True):
+        model = CPValues(*found) if found else CPValues.zeros(operand.shape, operand.dtype)
+        for factor, vectors in zip(new.factors, residual_vectors(operand, model, count), strict=True):
             factor[:, : vectors.shape[1]] = vectors
         return self._objective.constraints.impose(with_unit_columns(new.factors, operand.dtype, new.weights))
 

@@ -65,8 +65,9 @@ def operand_of(tensor: Tensor, summary: Summary, scale: float, *, keep_dense: bo
     if isinstance(tensor, EntryList):
         return _of_entries(tensor, summary, scale)
     tile = tensor.normalised(summary)
+    is_whole = summary.size == volume(tile.region)
     if summary.is_complete:
-        known = summary.squared_norm(scale) if summary.size == volume(tile.region) else None
+        known = summary.squared_norm(scale) if is_whole else None
         if tile.is_streamed:
             return BlockedOperand(StreamedStore(tile), scale, squared_norm=known)
         return DenseOperand(tile.read(tile.region), scale, known)
@@ -77,7 +78,7 @@ def operand_of(tensor: Tensor, summary: Summary, scale: float, *, keep_dense: bo
     # The data, its copy with zeros, the weights, and up to three arrays that a residual takes.
     remedy = "pass it as a memory map or another array on disk"
     check_fits(f"a fit of {tile.name} with gaps", tile.shape, tile.dtype, remedy, copies=6)
-    return MaskedOperand(*tile.read_weighted(tile.region), scale)
+    return MaskedOperand(*tile.read_weighted(tile.region), scale, summary.observed if is_whole else None)
 
 
 def is_mostly_gaps(summary: Summary) -> bool:

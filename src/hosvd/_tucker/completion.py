@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from hosvd._core.columns import split_phases
 from hosvd._fit.objective import Iterate, Objective
@@ -125,7 +124,7 @@ class Completion(Objective[Projection]):
             core = mode_product(core, turn.conj().astype(core.dtype), mode)
             if learnt:
                 weights = operand.all_slice_weights[mode]
-                change = scipy.linalg.solve_triangular(triangle, turn)
+                change = np.linalg.solve(triangle, turn)
                 found = learnt_rows(rows, variances, weights)
                 divergence += found.divergence
                 learnt.priors[mode] = found.prior.transformed(found.lengths[:, None] * change)
@@ -225,7 +224,8 @@ def extrapolated(now: Projection, before: Projection, momentum: float) -> Projec
     core, bases = before.core, list(now.bases)
     for mode, (new, old) in enumerate(zip(now.bases, before.bases, strict=True)):
         if new is not None and old is not None:
-            turn = scipy.linalg.polar(old.T.conj() @ new)[0]
+            left, _, right = np.linalg.svd(old.T.conj() @ new)
+            turn = left @ right
             core, bases[mode] = mode_product(core, turn.conj(), mode), new + momentum * (new - old @ turn)
     return Projection(now.core + momentum * (now.core - core), bases, [])
 

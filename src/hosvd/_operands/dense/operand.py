@@ -47,7 +47,7 @@ class DenseOperand(UnfoldableOperand):
     def weighted(self) -> WeightedOperand:
         from hosvd._operands.observed.masked import MaskedOperand  # which is built on this class
 
-        return MaskedOperand(self.array, np.broadcast_to(True, self.shape), self.scale)
+        return MaskedOperand(self.array, np.broadcast_to(True, self.shape), self.scale, self.stored)
 
     def _unfolding(self, mode: int) -> Unfolding:
         return Unfolding.of(self.array, mode, self.scale)

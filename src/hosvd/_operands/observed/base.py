@@ -62,7 +62,7 @@ class WeightedOperand(Operand):
         raise self._lacks("sweeps that fill the gaps")
 
     def sample(self, count: int) -> "WeightedOperand":
-        """About this many of the observed entries, at the same scale, if that makes a sweep cheaper."""
+        """This many of the observed entries or a few more, at the same scale, if that makes a sweep cheaper."""
         if 2 * count <= self.observed and count not in self._samples and (drawn := self._drawn(count)):
             self._samples[count] = drawn
         return self._samples.get(count, self)

@@ -5,6 +5,7 @@ so the dense kernels make them too.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -36,11 +37,11 @@ FILLED_FRACTION = 0.5
 
 
 class MaskedOperand(WeightedOperand):
-    def __init__(self, values: Array, weights: Array, scale: float) -> None:
+    def __init__(self, values: Array, weights: Array, scale: float, observed: int | None = None) -> None:
         """`values` are zero in the gaps, and not yet scaled. `weights` are boolean, or of the values' precision."""
         self.values, self.weights, self.scale = values, weights, scale
         self.shape, self.dtype, self.stored = values.shape, values.dtype, values.size
-        self.has_weights = weights.dtype != bool
+        self.has_weights, self._observed = weights.dtype != bool, observed
         self._axes = memory_order(values)
         self._back = np.argsort(self._axes).tolist()
         self._moments: FactorCache[Array] = FactorCache()
@@ -66,9 +67,11 @@ class MaskedOperand(WeightedOperand):
             return sum(batch.squared_error(0.0) for batch in self.batches())
         return BlockBatch(self.values, self.weights, whole(self.shape), scale=self.scale).squared_error(0.0)
 
-    @functools.cached_property
+    @property
     def observed(self) -> int:
-        return int(np.count_nonzero(self.weights))
+        if self._observed is None:
+            self._observed = int(np.count_nonzero(self.weights))
+        return self._observed
 
     @functools.cached_property
     def _weight_tensor(self) -> DenseOperand:
@@ -262,11 +265,12 @@ def _moments(factors: Factors, variances: Factors | None, mode: int, run: slice)
 def sample_of_blocks(
     operand: WeightedOperand, parts: Iterable[tuple[Region, MaskedOperand]], count: int
 ) -> ListedOperand:
-    """About `count` of an operand's observed entries, drawn in one pass over its `parts`."""
-    rng = np.random.default_rng(0)
+    """Just over `count` of an operand's observed entries, drawn in one pass over its `parts`."""
+    # Tries that fall into gaps are lost, so they aim four standard deviations too high.
+    rng, share = np.random.default_rng(0), (count + 4 * math.sqrt(count)) / operand.observed
 
     def drawn(weights: Array) -> Array:
-        return observed_places(weights, rng.binomial(weights.size, count / operand.observed), rng)
+        return observed_places(weights, math.ceil(share * weights.size), rng)
 
     entries = entries_of_blocks(((region, (part.values, part.weights)) for region, part in parts), drawn)
     return ListedOperand.of(*entries, operand.shape, operand.dtype, operand.scale)
