@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from hosvd._cp.core_search import MARGIN, CoreSearch, Minimum, Searched, WorkLimit
+from hosvd._cp.core_search import CoreSearch, Minimum, Searched, WorkLimit
 from hosvd._cp.spread_compression import SPARE, compress_in_place, dominant_bases, swept
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
 from hosvd._linalg.subspace import START_ACCURACY
-from hosvd._objectives.components import Components, own_parts, with_unit_columns
+from hosvd._objectives.components import MARGIN, Components, own_parts, with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._operands.dense.operand import DenseOperand
 from hosvd._runtime.convergence import Note

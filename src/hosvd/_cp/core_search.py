@@ -15,7 +15,7 @@ from hosvd._cp.algebraic import algebraic_start
 from hosvd._fit.starts import AGREEMENT
 from hosvd._linalg.bases import random_normal
 from hosvd._linalg.products import even_split
-from hosvd._objectives.components import is_promising, own_parts
+from hosvd._objectives.components import MARGIN, is_promising, own_parts
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
@@ -29,8 +29,6 @@ TOLERANCE = 1e-7
 FIRST_DAMPING = {"given": 1e-4, "random": 1e-1}
 BATCH = 4  # starts run side by side; fixed, so that the number of threads does not change the search
 MOST_CORE_STARTS = 32
-# How many times the weakest component must exceed what is not fitted, to be safe from being displaced.
-MARGIN = 2
 # Minima that lie closer together than this share of the whole squared error show that little is to be gained.
 WORTHWHILE_SPREAD = 0.01
 

@@ -13,6 +13,8 @@ from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array, DType
 
 MISSING_COMPONENTS = 3  # the most that a poor minimum is taken to lack
+# How many times the weakest component must exceed what is not fitted, to be safe from being displaced.
+MARGIN = 2
 
 
 class Components(NamedTuple):

@@ -17,7 +17,7 @@ from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, own_parts, with_unit_columns
+from hosvd._objectives.components import MARGIN, Components, own_parts, with_unit_columns
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.loss_options import is_squares
@@ -101,7 +101,7 @@ class Growth:
             objective, fit, noise = stage
             (weights, factors), distance = fit.state, fit.residuals.noise * math.prod(operand.shape)
             parts = own_parts(factors, weights)
-            if operand.collectives.agreed(parts.min() ** 2 > distance) or self.note(1.0):
+            if operand.collectives.agreed(parts.min() > MARGIN * math.sqrt(distance)) or self.note(1.0):
                 break
             others = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
             new = self._along_residual(objective.working(fit), fit.state, 1)
