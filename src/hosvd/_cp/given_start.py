@@ -45,8 +45,9 @@ def _projected(objective: CPObjective, start: Components, mode: int, is_known: A
         prior = RowPrior.of_known(start.factors[mode], is_known, operand.epsilon)
         priors[mode] = prior.transformed(np.diag(np.maximum(weights, operand.epsilon * weights.max())))
     alone = Constraints({mode: constraints.updates[mode]}, {}, constraints.nonnegative & {mode})
+    # Rows that are still far off must not pass for outliers.
     rows_only = replace(
-        objective,
+        objective.after(start, is_growing=True),
         constraints=alone,
         shrinks=False,
         priors=priors,

@@ -12,7 +12,7 @@ from hosvd._cp.core_search import WorkLimit, iteration_work
 from hosvd._cp.recombination import recombined
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._fit.run import Run, Start
-from hosvd._fit.starts import MOST_STARTS, Restart, Starts, affordable_starts
+from hosvd._fit.starts import MOST_STARTS, STARTS_WORK, Restart, Starts, affordable_starts
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._objectives.base import CPObjective, Fit
@@ -107,7 +107,9 @@ class DirectStarts(Starts[Components]):
     @property
     def affordable(self) -> int:
         if self._shares_passes:
-            return min(self.together, MOST_STARTS)
+            # Each start still solves its own rows, and all of those may take as long as the pass does.
+            work = STARTS_WORK + self.operand.sweep_work(self.rank)
+            return min(self.together, MOST_STARTS, max(2, int(work / self.operand.rows_work(self.rank))))
         difficulty = 4 if self.objective.loss.sparse else 1  # Counts have many minima.
         return max(2, affordable_starts(self.objective.sweep_work(self.rank), difficulty))
 

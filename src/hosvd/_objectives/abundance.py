@@ -9,6 +9,7 @@ from hosvd._runtime.typing import Shape
 
 SCARCE, PLENTIFUL = 2, 4  # times the `ample_observations`
 LEAST_SAMPLE = 50_000
+SPARE_OBSERVATIONS = 24  # for each unknown, which is what makes other data plentiful
 
 
 def ample_observations(shape: Shape, rank: int) -> int:
@@ -19,14 +20,25 @@ def ample_observations(shape: Shape, rank: int) -> int:
     return rank * max(6 * sum(shape), 3 * math.isqrt(math.prod(shape)))
 
 
+def abundance(operand: Operand, rank: int) -> float:
+    """The observations as a multiple of the ample ones.
+
+    The rows of a tall table are found by projection however short they are. So it is also enough if the observations
+    that the longest mode's rows leave over are many for each unknown of the other modes.
+    """
+    shape, longest = operand.shape, max(operand.shape)
+    spare = (operand.observed - rank * longest) / (SPARE_OBSERVATIONS * rank * (sum(shape) - longest))
+    return max(operand.observed / ample_observations(shape, rank), spare)
+
+
 def is_scarce(operand: Operand, rank: int) -> bool:
     """Whether many starts end in a poor minimum."""
-    return operand.observed < SCARCE * ample_observations(operand.shape, rank)
+    return abundance(operand, rank) < SCARCE
 
 
 def is_plentiful(operand: Operand, rank: int) -> bool:
     """Whether one start is about as good as several."""
-    return operand.observed >= PLENTIFUL * ample_observations(operand.shape, rank)
+    return abundance(operand, rank) >= PLENTIFUL
 
 
 def enough_of(operand: WeightedOperand, rank: int) -> WeightedOperand:

@@ -119,7 +119,7 @@ class GrownStarts(Starts[Components]):
         live = operand.collectives.agreed(np.flatnonzero(live_components(weights, operand.dtype)))
         if len(live) < 2 or self._is_given or objective.constraints.fixed or not operand.has_batches:
             return
-        slack = EXACT_SLACK if now.error <= negligible_error(operand.dtype) else 0
+        slack = EXACT_SLACK if now.error <= EXACT_SLACK * negligible_error(operand.dtype) else 0
         seen = (weights**2 * observed_squares(operand, factors))[live]
         kept = np.delete(live, operand.collectives.agreed(seen.argmin()))
         yield Restart(

@@ -7,7 +7,7 @@ are held by a ridge that fades, on the scale of what is still unexplained; and t
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +22,7 @@ from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.residuals import residual_vectors, residuals_of
-from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise
+from hosvd._objectives.slice_noise import EVEN_RATIO, SliceNoise, residual_inflations
 from hosvd._objectives.stages import STAGE_SWEEPS, STAGE_TOL, Stage, settled
 from hosvd._objectives.updates import Update
 from hosvd._operands.batches import Batch
@@ -79,18 +79,17 @@ class Growth:
 
     def first(self, given: Components | None, learns_noise: bool) -> tuple[Components, SliceNoise]:
         """A start that is grown or `given`, and the slices' noise. Later starts are grown under that noise too."""
-        revised = self._revised if learns_noise else lambda stage: stage
         if given is not None:
             self._slice_levels = None
-            return self._keeping_noise(revised(self._adopted(given)))
+            return self._keeping_noise(self._adopted(given, learns_noise=learns_noise))
         centred = self._centred() if self._slice_levels and not is_scarce(self._whole, self.rank) else None
-        stage = self._grown(revised(self._adopted(centred)) if centred else self._level, revised)
-        stage = self._completed(stage, revised)
+        stage = self._adopted(centred, learns_noise=learns_noise) if centred else self._level
+        stage = self._completed(self._grown(stage, learns_noise=learns_noise), learns_noise=learns_noise)
         if learns_noise and is_scarce(self._whole, self.rank) and (rival := self._standardised()):
             stage = rival if self._whole.collectives.agreed(rival.evidence() < stage.evidence()) else stage
         return self._keeping_noise(stage)
 
-    def _completed(self, stage: Stage, revised: Callable[[Stage], Stage]) -> Stage:
+    def _completed(self, stage: Stage, *, learns_noise: bool) -> Stage:
         """A start on a sample, in which the residual's singular vectors have replaced components that do little.
 
         Sweeps on all the data would find a missing component too, but they take long over it, and cost far more.
@@ -111,7 +110,7 @@ class Growth:
             if not operand.collectives.agreed(fit.objective < goal):
                 break
             stage = Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
-        return stage if stage is first else self._relearnt(stage, revised)
+        return self._relearnt(stage) if learns_noise and stage is not first else stage
 
     def _standardised(self) -> Stage | None:
         """A start that is grown on slices of one size, if some are much larger, and then learns their noise.
@@ -126,16 +125,16 @@ class Growth:
         stage = self._revised(stage, tolerated=1)
         if not any(own is not None and own.max() > EVEN_RATIO for own in stage.noise.levels):
             return None
-        return self._relearnt(self._grown(stage, lambda stage: stage), self._revised)
+        return self._relearnt(self._grown(stage, learns_noise=False))
 
-    def _relearnt(self, stage: Stage, revised: Callable[[Stage], Stage]) -> Stage:
+    def _relearnt(self, stage: Stage) -> Stage:
         """The fit under the noise that its residuals show, settled again for as long as that changes."""
-        objective, fit, noise = revised(stage)
+        objective, fit, noise = self._revised(stage)
         for _ in range(MOST_REVISIONS):
             if noise is stage.noise:
                 break
             stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
-            objective, fit, noise = revised(stage)
+            objective, fit, noise = self._revised(stage)
         return Stage(objective, fit, noise)
 
     def _keeping_noise(self, stage: Stage) -> tuple[Components, SliceNoise]:
@@ -179,7 +178,7 @@ class Growth:
             if noise and self._turn % 2:
                 stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
             stage = self._revised(stage, tolerated=1)
-        return self._grown(stage, lambda stage: stage).model
+        return self._grown(stage, learns_noise=False).model
 
     def _on(self, operand: WeightedOperand, rank: int, turn: int) -> "Growth":
         objective = replace(self._objective, operand=operand)
@@ -194,7 +193,9 @@ class Growth:
         """
         if (levels := self._slice_levels) is None:
             return None
-        centred = self._noise.operand.changed(lambda batch: (residuals_of(CPValues(*levels), batch), batch.weights))
+        centred = self._noise.operand.changed(
+            lambda batch: (residuals_of(CPValues(*levels), batch), batch.weights)
+        )
         return _joined(levels, self._on(centred, self.rank - 1, self._turn).another())
 
     def _tempered(self) -> Components:
@@ -211,7 +212,7 @@ class Growth:
             return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, weights
 
         other = self._on(data.changed(roots), self.rank, self._turn // 4)
-        model = other._grown(other._level, lambda stage: stage).model
+        model = other._grown(other._level, learns_noise=False).model
         return Stage(objective, objective.sweep(objective.measured(model)), self._noise).model
 
     @functools.cached_property
@@ -284,10 +285,10 @@ class Growth:
         )
         return Stage(objective, fit._replace(state=model), self._noise)
 
-    def _grown(self, stage: Stage, revised: Callable[[Stage], Stage]) -> Stage:
+    def _grown(self, stage: Stage, *, learns_noise: bool) -> Stage:
         objective, fit, noise = stage
         if objective.constraints.fixed:  # Then the components are given, and none is the level.
-            return revised(self._adopted(self._drawn(self.rank)))
+            return self._adopted(self._drawn(self.rank), learns_noise=learns_noise)
         operand, fit = objective.operand, objective.opened(fit, self._turn)
         is_faint = fit.state.weights[0] ** 2 < FAINT_LEVEL * fit.residuals.noise * math.prod(operand.shape)
         if operand.collectives.agreed(is_faint) and not objective.loss.nonnegative:
@@ -296,8 +297,8 @@ class Growth:
             stage = Stage(objective, settled(objective, fit, fit.state.weights), noise)
             rank = len(fit.state.weights)
             # Among outliers, the misfit of a rough model would pass for the noise of the slices that it misses.
-            may_revise = rank == self.rank or not self._is_robust
-            objective, fit, noise = self._relearnt(stage, revised) if may_revise else stage
+            may_revise = learns_noise and (rank == self.rank or not self._is_robust)
+            objective, fit, noise = self._relearnt(stage) if may_revise else stage
             is_stopped = self.note(fit.error if objective.operand is self._whole else 1.0)
             is_done = is_stopped or fit.error <= negligible_error(operand.dtype)
             wider = self.rank if is_done else self._next_rank(rank)
@@ -314,7 +315,7 @@ class Growth:
         """
         return min(self.rank, max(1, 2 * rank)) if self._is_robust or self._fits_noise else self.rank
 
-    def _adopted(self, model: Components) -> Stage:
+    def _adopted(self, model: Components, *, learns_noise: bool) -> Stage:
         """A model that is no better than the level gives only the directions of its components."""
         objective, level, _ = self._level
         fit, rank = objective.measured(model) if model.weights.any() else level, len(model.weights)
@@ -325,7 +326,12 @@ class Growth:
                 objective.opened(objective.measured(Components(weights, model.factors))),
                 np.zeros(rank),
             )
-        return Stage(objective, fit, self._noise)
+        stage = Stage(objective, fit, self._noise)
+        if not learns_noise:
+            return stage
+        # Its residuals show roughly under what noise it was fitted, and only then can its leverages be told.
+        stage = self._revised(stage, knows_leverage=False)
+        return self._revised(stage) if stage.noise else stage
 
     def _new(self, objective: CPObjective, found: Components | None, count: int) -> Components:
         """Components to add to those `found`: singular vectors of the residual at their turn, and otherwise random.
@@ -355,13 +361,26 @@ class Growth:
         start = Components(np.zeros(count), with_unit_columns(factors, operand.dtype).factors)
         return self._objective.constraints.impose(start)
 
-    def _revised(self, stage: Stage, tolerated: float = EVEN_RATIO) -> Stage:
+    def _revised(self, stage: Stage, tolerated: float = EVEN_RATIO, *, knows_leverage: bool = True) -> Stage:
         """The same fit, of the data as its residuals say to rescale it. Those of an exact fit say nothing."""
         objective, fit, noise = stage
-        for _ in range(MOST_REVISIONS if self.scalable and fit.error > objective.operand.epsilon**0.5 else 0):
+        if not (self.scalable and fit.error > objective.operand.epsilon**0.5):
+            return stage
+        density = objective.operand.observed / math.prod(objective.operand.shape)
+        inflations = (
+            residual_inflations(CPValues(*fit.state), fit.residuals.noise, density) if knows_leverage else ()
+        )
+        for _ in range(MOST_REVISIONS):
             floor = ROBUST_FLOOR * fit.residuals.unit if self._is_robust else None
             is_rough = len(fit.state.weights) < self.rank and tolerated > 1
-            revised = noise.revised(CPValues(*fit.state), self.scalable, tolerated, floor, is_rough=is_rough)
+            revised = noise.revised(
+                CPValues(*fit.state),
+                self.scalable,
+                tolerated,
+                floor,
+                is_rough=is_rough,
+                inflations=inflations,
+            )
             if revised is None:
                 break
             factors, noise = revised.restored(noise.restored(fit.state.factors), power=-1), revised

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from hosvd._linalg.deferred import computed, deferred
+from hosvd._linalg.products import row_gram
 from hosvd._operands.batches import Batch
 from hosvd._operands.cache import FactorCache
-from hosvd._operands.low_rank import LowRank
+from hosvd._operands.low_rank import CPValues, LowRank
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array
 
@@ -30,6 +31,7 @@ STANDARD_ERRORS = 3  # by which a slice's estimate must differ besides
 # size is taken to be at least this fraction of the median among slices with more signal than noise.
 LEAST_RELATIVE_NOISE = 0.01
 WIDEST_RATIO = 1e12
+MOST_INFLATION = 10  # Leverages near 1 are too rough to trust further. The next revision goes on from there.
 WORTHWHILE_CHANGE = 1.3  # the factor by which some level must change for the data to be rescaled
 
 
@@ -97,6 +99,7 @@ class SliceNoise:
         floor: float | None = None,
         *,
         is_rough: bool = False,
+        inflations: Sequence[Array] = (),
     ) -> "SliceNoise | None":
         """New levels for the one of these `modes` that needs them most, or None if none does.
 
@@ -114,6 +117,8 @@ class SliceNoise:
             rows = operand.collectives.total(rows).T
             if floor is not None:
                 rows[1] = rows[0] * floor**2 * np.exp(rows[1] / np.maximum(rows[0], 1))
+            if inflations:
+                rows[1] *= inflations[mode] ** 2
             new = _levels(rows, old, max(model[0].shape), tolerated, is_rough)
             changes = np.abs(np.log(new / old))
             if changes.max() > math.log(WORTHWHILE_CHANGE) and changes.mean() > largest:
@@ -121,6 +126,28 @@ class SliceNoise:
                 best, largest = levels, changes.mean()
         best = operand.collectives.agreed(best)
         return None if best is None else SliceNoise(self.operand, best)
+
+
+def residual_inflations(model: CPValues, noise: float, density: float) -> list[Array]:
+    """For each slice, by what factor a residual would grow if its entry were left out of the other modes' rows.
+
+    Short rows follow a slice that has much weight, which then seems to have no noise, and would get ever more.
+    The factor is 1 / (1 - h) for the entry's leverage h, here as if the gaps were spread evenly. The columns have
+    length 1, and each row has the prior that the weights imply.
+    """
+    (weights, factors), order = model, range(len(model.factors))
+    grams, shape = [row_gram(factor.T) for factor in factors], [len(factor) for factor in factors]
+    sizes, inflations = np.outer(weights, weights), [np.ones(size) for size in shape]
+    for solved in order:
+        gram = math.prod(grams[m] for m in order if m != solved) * sizes
+        inverse = np.linalg.inv(density * gram + noise * shape[solved] * np.eye(len(gram))) * sizes
+        for mode in (m for m in order if m != solved):
+            rest = math.prod(
+                (grams[m] / shape[m] for m in order if m not in (solved, mode)), start=inverse.conj()
+            )
+            spread = np.vecdot(factors[mode] @ rest, factors[mode]).real
+            inflations[mode] += spread / np.maximum(1 - density * spread, 1e-12)
+    return [np.minimum(each, MOST_INFLATION) for each in inflations]
 
 
 def _times(numbers: Array, rows: Array) -> Array:
@@ -142,6 +169,10 @@ def _levels(sums: Array, old: Array, rank: int, tolerated: float, is_rough: bool
     deviations -= np.median(deviations)
     if is_rough and deviations.max() < math.log(DWARFING_RATIO):
         deviations = np.minimum(deviations, 0)
+    if np.abs(deviations).mean() > math.log(
+        tolerated
+    ):  # Then there is no common level to tolerate misses of.
+        tolerated = 1
     # The non-negative garrotte: small deviations count as none, and large ones nearly in full.
     threshold = math.log(tolerated) + STANDARD_ERRORS / np.sqrt(2 * freedom)
     deviations -= deviations * (threshold / np.maximum(np.abs(deviations), threshold)) ** 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
-from hosvd._objectives.abundance import ample_observations, is_scarce
+from hosvd._objectives.abundance import abundance, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import Components, with_unit_columns
 from hosvd._objectives.prior import LEAST_VARIANCE, RowPrior
@@ -69,7 +69,7 @@ def settled(objective: CPObjective, fit: Fit, weights: Array) -> Fit:
             {m: RowPrior(0 * squares, np.diag(squares / (ridge * n))) for m, n in sizes}
         )
 
-    is_short = operand.observed < ample_observations(operand.shape, len(weights))
+    is_short = abundance(operand, len(weights)) < 1
     has_new = operand.collectives.agreed((weights**2 < share).any())
     fit, ridge = quickened(objective, fit), FIRST_RIDGE
     while has_new and ridge > LAST_RIDGE:

@@ -95,6 +95,10 @@ class Operand(ABC):
         """About how long a sweep of CP-ALS takes, in multiplications at the speed of a dense product."""
         return self.stored * rank
 
+    def rows_work(self, rank: int) -> float:
+        """The same for solving each row of every factor by itself, as weights and non-negativity require."""
+        return sum(self.shape) * (rank + 4) ** 2 * (rank + 100)
+
     @property
     def shares_passes(self) -> bool:
         """Whether one pass serves several models with little more work than one, as in a dense product."""

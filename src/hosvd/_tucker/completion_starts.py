@@ -8,6 +8,7 @@ import numpy as np
 
 from hosvd._fit.loop import fitted_start
 from hosvd._fit.monitor import Monitor
+from hosvd._fit.objective import Iterate
 from hosvd._fit.run import Run, Start
 from hosvd._fit.starts import Restart, Starts
 from hosvd._fit.stopping import StoppingRule
@@ -151,13 +152,29 @@ class CompletionStarts(Starts[Projection]):
         """
         if self._is_cleared or not now.error <= EXACT:
             return None
-        self._is_cleared, operand = True, self.objective.operand
+        self._is_cleared, (start, sizes) = True, self.by_size(now)
+        operand = sizes.rescaled
         least = max(CLEARING_NOISE**2 * operand.squared_norm / operand.observed, LEAST_VARIANCE)
-        cleared = _settled(Completion(operand, True, least_noise=least), now.state, CLEARING_TOL)
+        cleared = _settled(Completion(operand, True, least_noise=least), start, CLEARING_TOL)
         live = [max(1, int(np.sum(values**2 > least))) for values in cleared.state.spectra]
-        cleared = _settled(self.objective, _resized(cleared.state, live), ROUGH_TOL)
+        cleared = _settled(
+            self.objective, _moved(_resized(cleared.state, live), sizes, self.noise), ROUGH_TOL
+        )
         is_as_exact = cleared.error <= 2 * now.error + negligible_error(operand.dtype)
         return self.objective.begin(_resized(cleared.state, now.state.core.shape)) if is_as_exact else None
+
+    def by_size(self, exact: Fit) -> tuple[Projection, SliceNoise]:
+        """What passed for noise in an exact fit was the misfit of its start, and may hide a part of the data.
+
+        So slices are rescaled by what the leading component leaves of them instead. The fit is given on that scale.
+        """
+        if not self.noise:
+            return exact.state, self.noise
+        model = orthonormalised(exact._replace(learnt=None)).state
+        core, bases, _ = _resized(model, [1] * len(self.ranks))
+        even = SliceNoise.even(self.operand)
+        sizes = even.revised(TuckerValues(core, self.noise.restored(bases)), self._modes) or even
+        return _moved(model, self.noise, sizes), sizes
 
     def guesses(self, count: int | None) -> tuple[list[Start[Projection]], bool]:
         return [] if self._is_given else [lambda: self._begun(self.first)], False
@@ -184,6 +201,12 @@ def _settled(objective: Completion, start: Projection, tol: float) -> Fit:
     rule = StoppingRule(tol, objective.operand.dtype, True)
     best = Run(objective, lambda: objective.begin(start), rule).until_converged(ROUGH_SWEEPS)
     return orthonormalised(best._replace(learnt=None))
+
+
+def _moved(model: Projection, old: SliceNoise, new: SliceNoise) -> Projection:
+    """The HOSVD of a model of data that is rescaled by the `old` noise, for that data rescaled by the `new`."""
+    bases = new.restored(old.restored(model.bases), power=-1)
+    return orthonormalised(Iterate(Projection(model.core, bases, []), 1.0, 1.0)).state
 
 
 def _resized(model: Projection, widths: Sequence[int]) -> Projection:

@@ -175,20 +175,14 @@ class NonnegativeTucker(TuckerSolver):
 def _completed(starts: CompletionStarts) -> tuple[TuckerValues, SliceNoise]:
     """A rough signed fit of data with gaps, as an HOSVD of the rescaled data; and the slices' noise that rescales it.
 
-    If that fit is exact, what passed for noise was the misfit of its start. Non-negative sweeps are too slow to become
-    exact, and would neglect the slices that it weighs down. So slices count by what the leading component leaves.
+    If that fit is exact, slices count by their size. Non-negative sweeps are too slow to become exact, and would
+    neglect the slices that false noise weighs down.
     """
     objective, noise, (start, *_) = starts.objective, starts.noise, starts.guesses(1)[0]
     run = Run(objective, start, StoppingRule(ROUGH_TOL, objective.operand.dtype, True))
     fit = orthonormalised(run.until_converged(ROUGH_SWEEPS)._replace(learnt=None))
-    if noise and fit.error <= EXACT:
-        core, bases = fit.state.core, noise.restored(fit.state.bases)
-        widths = [None if basis is None else 1 for basis in bases]
-        columns = [None if basis is None else basis[:, :1].copy() for basis in bases]
-        even, modes = SliceNoise.even(starts.operand), [mode for mode, width in enumerate(widths) if width]
-        noise = even.revised(TuckerValues(core[tuple(map(slice, widths))], columns), modes) or even
-        fit = orthonormalised(fit._replace(state=fit.state._replace(bases=noise.restored(bases, power=-1))))
-    return TuckerValues(*fit.state[:2]), noise
+    model, noise = starts.by_size(fit) if fit.error <= EXACT else (fit.state, noise)
+    return TuckerValues(*model[:2]), noise
 
 
 def _compressed(objective: CompleteSweeps, ranks: list[int | None]) -> tuple[CompleteSweeps, Bases]:

@@ -14,7 +14,7 @@ from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._fit.starts import affordable_starts
-from hosvd._objectives.abundance import ample_observations, is_plentiful
+from hosvd._objectives.abundance import abundance, is_plentiful
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, live_components
 from hosvd._objectives.constraints import Constraints
@@ -169,9 +169,7 @@ class CrossValidation:
 def _for_folds(solver: CPD, operand: Operand, training: Operand) -> CPD:
     """The solver with fewer starts, if it would try many only because they are cheap and not because data is scarce."""
     rank = solver.rank
-    if solver.method != "auto" or (
-        operand.has_gaps_or_weights and operand.observed < ample_observations(operand.shape, rank)
-    ):
+    if solver.method != "auto" or (operand.has_gaps_or_weights and abundance(operand, rank) < 1):
         return solver
     if training.has_gaps_or_weights and training.observed >= ENOUGH_HELD_OUT and is_plentiful(training, rank):
         return replace(solver, starts=1)

@@ -77,7 +77,7 @@ class WeightedOperand(Operand):
     def sweep_work(self, rank: int) -> float:
         """Each entry adds to a triangle, each row is solved by itself, and each mode takes some 0.2 ms of Python."""
         per_entry = self.stored * (rank + 10) * (rank + 1) / 2 * self.entry_cost
-        return per_entry + sum(self.shape) * (rank + 4) ** 2 * (rank + 100) + 5e6 * len(self.shape)
+        return per_entry + self.rows_work(rank) + 5e6 * len(self.shape)
 
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
         size, step = self.shape[mode], max(1, ROW_GRAM_ENTRIES // rank**2)

@@ -122,8 +122,8 @@ class MaskedOperand(WeightedOperand):
             _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
         )
         if variances is not None:
-            terms = sums[:, pairs:].real.reshape(-1, order, rank)
-            equations.variance = np.delete(terms, mode, 1).sum(1, float)
+            terms = np.hsplit(sums[:, pairs:].real, order)
+            equations.variance = sum(terms[:mode] + terms[mode + 1 :], start=np.zeros((len(sums), rank)))
         return equations
 
     def tucker_equations(
