@@ -9,7 +9,7 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.registry import register_codec
 
 from hosvd._compress.budget import Bounds
-from hosvd._compress.chunks import decode_chunk, encode_chunk
+from hosvd._compress.chunks import Stored, decode_chunk, encode_chunk
 from hosvd._compress.grid import TYPES
 
 __all__ = ["TuckerCodec"]
@@ -17,13 +17,21 @@ __all__ = ["TuckerCodec"]
 NAME = "hosvd.tucker"
 
 
+class _Decoded(np.ndarray):
+    """A chunk's values. To write a part of it, Zarr changes a copy of them and encodes that, which keeps `stored`."""
+
+    stored: Stored | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.stored = getattr(source, "stored", None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
     """A Zarr 3 serializer that compresses each chunk as `hosvd.compress` does.
 
     Zarr finds it wherever `hosvd` is installed, so a reader needs no import. NaN, infinities and fill values come back
-    exactly. The bounds also hold for chunks that are filled by appending, or by slices of the first mode in any order.
-    Any other write to a part of a chunk may round the rest again, which can add the same error once more.
+    exactly. The bounds hold however a chunk is written, but one that is written in several pieces takes more bytes.
 
     Parameters
     ----------
@@ -77,15 +85,18 @@ class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
         raise NotImplementedError("the size of a compressed chunk depends on its values")
 
     async def _encode_single(self, chunk_array: Any, chunk_spec: Any) -> Any:
-        values = np.asarray(chunk_array.as_numpy_array(), _dtype(chunk_spec))
-        content = await asyncio.to_thread(encode_chunk, values, chunk_spec.fill_value, self._bounds())
+        given = chunk_array.as_numpy_array()
+        values, stored = np.asarray(given, _dtype(chunk_spec)), getattr(given, "stored", None)
+        content = await asyncio.to_thread(encode_chunk, values, stored, chunk_spec.fill_value, self._bounds())
         return chunk_spec.prototype.buffer.from_bytes(content)
 
     async def _decode_single(self, chunk_bytes: Any, chunk_spec: Any) -> Any:
-        values = await asyncio.to_thread(
-            decode_chunk, chunk_bytes.to_bytes(), chunk_spec.shape, _dtype(chunk_spec)
+        values, stored = await asyncio.to_thread(
+            decode_chunk, chunk_bytes.to_bytes(), chunk_spec.shape or (1,), _dtype(chunk_spec)
         )
-        return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
+        decoded = values.reshape(chunk_spec.shape).view(_Decoded)
+        decoded.stored = stored
+        return chunk_spec.prototype.nd_buffer.from_numpy_array(decoded)
 
 
 def _dtype(spec: Any) -> Any:

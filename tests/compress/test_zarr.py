@@ -138,3 +138,52 @@ def test_the_bound_holds_in_whatever_order_the_steps_are_written(waves, order, f
     for step in order:
         stored[step] = waves[step]
     assert np.abs(stored[:] - waves).max() <= 0.01
+
+
+def random_piece(rng, shape):
+    """A box, a slice or scattered entries."""
+    kind = rng.integers(3)
+    if kind == 0:
+        return tuple(slice(*np.sort(rng.choice(size + 1, 2, replace=False))) for size in shape)
+    if kind == 1:
+        mode = rng.integers(len(shape))
+        return (slice(None),) * mode + (int(rng.integers(shape[mode])),)
+    return rng.random(shape) < rng.choice([0.01, 0.5, 0.99])
+
+
+@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 700), marks=pytest.mark.slow)])
+def test_the_bounds_hold_whatever_pieces_are_written_and_written_over(waves, seeds):
+    layouts = {}, {"shards": waves.shape}, {"filters": zarr.codecs.TransposeCodec(order=(2, 0, 1))}
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        dtype = np.dtype(rng.choice(["f2", "f4", "f8", "c8", "i2", "i8"]))
+        name, bound = rng.choice(["max_abs_error", "max_rms_error"]), 10 ** rng.uniform(-3, 1.5)
+        stored = zarr.create_array(
+            {},
+            shape=waves.shape,
+            chunks=waves.shape,
+            dtype=dtype,
+            fill_value=rng.choice([0, -999]),
+            serializer=TuckerCodec(**{name: bound}),
+            **layouts[seed % 3],
+        )
+        x = stored[:]
+        for piece in [...] * rng.integers(2) + [random_piece(rng, x.shape) for _ in range(6)]:
+            new = 10 ** rng.uniform(0, 2) * waves + rng.choice([0, 0, 2000, 2**55 if dtype == "i8" else 0])
+            stored[piece] = x[piece] = (new + 1j * new[::-1] if dtype.kind == "c" else new).astype(dtype)[
+                piece
+            ]
+            errors = np.abs(stored[:].astype(np.result_type(dtype, np.int64)) - x)
+            assert (errors.max() if "abs" in name else np.sqrt(np.mean(errors**2))) <= bound, seed
+
+
+@pytest.mark.parametrize("bound", [{"max_abs_error": 0.02}, {"max_rms_error": 0.02}])
+def test_a_small_write_leaves_the_rest_of_a_chunk_as_it_was(waves, bound, tmp_path):
+    zarr.create_array(tmp_path, data=waves, serializer=TuckerCodec(**bound), compressors=None)
+    stored = zarr.open_array(tmp_path)
+    before, first_size = stored[:], size(tmp_path)
+    for value in range(10):
+        stored[3, 4, value] = value
+    assert type(stored[:]) is np.ndarray
+    assert np.count_nonzero(stored[:] != before) == 10
+    assert size(tmp_path) < first_size + 800

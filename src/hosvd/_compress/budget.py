@@ -175,7 +175,7 @@ class Target:
             own = self.standard and self.standard.part(cut)
             with np.errstate(over="ignore", invalid="ignore"):
                 restored = self.value_set.nearest(own.undone(rebuilt(cut)) if own else rebuilt(cut))
-                difference = np.abs(_difference(restored, self.values[cut]))
+                difference = distances(restored, self.values[cut])
                 if self.gaps is not None:
                     difference *= ~deferred(self.gaps[cut])
                 scaled = difference.astype(float)
@@ -223,9 +223,9 @@ def largest_step(
     return low
 
 
-def _difference(first: Array, second: Array) -> Array:
-    """The differences but for their signs, which lose no digits even between large integers."""
+def distances(first: Array, second: Array) -> Array:
+    """Absolute differences, which lose no digits even between large integers."""
     if first.dtype.kind in "iu" and first.itemsize == 8:
         return (np.maximum(first, second) - np.minimum(first, second)).view(np.uint64).astype(float)
-    difference: Array = first.astype(np.result_type(first, second, np.float32), copy=False) - second
-    return difference
+    result: Array = np.abs(first.astype(np.result_type(first, second, np.float32), copy=False) - second)
+    return result

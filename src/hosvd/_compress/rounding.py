@@ -57,7 +57,7 @@ class Rounded:
             if not self._is_worth_rounding(step):
                 return 1.0
             found[step] = target.errors(
-                lambda cut: _multiples(target.working(cut), origin, step) * step + origin
+                lambda cut: multiples(target.working(cut), origin, step) * step + origin
             )
             return target.used(found[step])
 
@@ -115,17 +115,17 @@ class Rounded:
         if target.is_deferred and self.gaps is None:
             ends = np.array([target.value_set.low, target.value_set.high])
             if found := Integers.unrounded(
-                target.values, lambda x: _multiples(x.astype(float), origin, step), ends
+                target.values, lambda x: multiples(x.astype(float), origin, step), ends
             ):
                 return found
         numbers = np.empty(self.reals.shape, np.int32 if self._working_peak < 2**29 * step else np.int64)
         for cut in target.cuts:
             place = (slice(None),) * (numbers.ndim - len(cut)) + cut
-            computed(numbering.split_complex(_multiples(target.working(cut), origin, step)), numbers[place])
+            computed(numbering.split_complex(multiples(target.working(cut), origin, step)), numbers[place])
         return Integers(numbers, self.gaps)
 
 
-def _multiples(values: Array, origin: float, step: float) -> Array:
+def multiples(values: Array, origin: float, step: float) -> Array:
     """The nearest multiples of `step`, in place of the `values`."""
     if origin:
         values -= origin
