@@ -269,3 +269,9 @@ def test_a_file_gives_the_very_values_that_were_checked(tmp_path):
     x = np.multiply.outer(*(np.random.default_rng(0).random(size, np.float32) for size in (337, 10)))
     field = hosvd.compress(x, tmp_path / "x.npz", max_error=2e-4)
     assert np.array_equal(field, hosvd.load(tmp_path / "x.npz"))
+
+
+def test_repeated_slices_cost_little_more_than_one(rng):
+    x = np.cumsum(np.cumsum(rng.standard_normal((100, 120)), 0), 1)
+    one, all_of_them = (hosvd.compress(each, max_abs_error=0.1) for each in (x, np.stack([x] * 30)))
+    assert all_of_them.compressed_bytes < 1.5 * one.compressed_bytes

@@ -93,15 +93,13 @@ def encode_model(target: Target, is_beaten: Callable[[float], bool]) -> tuple[Co
     if is_beaten(bits / STILL_PROMISING):
         return None
     panels, expected = chosen.panels(array.shape), tolerance.residual_bits(quantiser.estimate(step)[1]) / 8
-    best, fineness = _checked(target, centred, quantiser, panels, step), 1.0
+    best = _checked(target, centred, quantiser, panels, step)
     # The step suits errors that are alike everywhere. Where they gather in a few places, a finer one leaves less over.
     while best and (left := _residual_bytes(best[0])) > 2 * expected + LARGE_RESIDUAL * best[0].nbytes:
         if is_beaten(8 * (best[0].nbytes - left)):
             break
-        fineness /= REFINEMENT
-        if (below_plan := fineness * max(step / chosen.step, 1)) < 1:
-            quantiser = transformed(array, chosen, below_plan**2)
-        finer = _checked(target, centred, quantiser, panels, fineness * step)
+        step /= REFINEMENT
+        finer = _checked(target, centred, quantiser, panels, step)
         if finer is None or finer[0].nbytes >= best[0].nbytes:
             break
         best = finer

@@ -30,9 +30,8 @@ SHORT_ROW = 32  # the kernels work row by row, and are slow on rows with fewer e
 BAND_SLICES, BAND_ENTRIES, MOST_BANDS = 48, 1 << 19, 16
 # The sample is runs of entries along the last axis: one entry in SAMPLE_SHARE, but within these numbers of runs.
 RUN, SAMPLE_SHARE, SAMPLE_RUNS = 16, 48, (96, 512)
-SHORT_AXIS = 4  # up to this length, the first slice along any axis gets a sample of its own
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no period of the data
-REWEIGHTINGS = 2
+REWEIGHTINGS = 4
 LEAST_SIZE = 0.3  # of a residual for its weight in the fit: about the rounding that it has anyway
 SPARE_BITS = 7
 PRIOR_PRECISION = 10  # a fitted weight is expected to have a variance of 0.1
@@ -53,9 +52,6 @@ class Unrounded:
     def __init__(self, values: Array, rounded: Callable[[Array], Array]) -> None:
         self.values, self.rounded = values, rounded
         self.shape, self.ndim, self.size = values.shape, values.ndim, values.size
-
-    def __getitem__(self, index: Any) -> "Unrounded":
-        return Unrounded(self.values[index], self.rounded)
 
     def take(self, places: Array) -> Array:
         return self.rounded(self.values.take(places)).astype(np.int32)
@@ -108,14 +104,14 @@ class Integers:
     def differences(self) -> list[Predictor]:
         """For each word, the best differences, which are quick to find."""
         return [
-            _Sample(levels, self.gaps, top, corners_only=True).differences()[0] for levels, top in self.words
+            _Sample(levels, self.gaps, top, corners_only=True).differences() for levels, top in self.words
         ]
 
     @functools.cached_property
     def predictors(self) -> list[Predictor]:
         """For each word, fitted weights if those are better still."""
         return [
-            min(plain, _Sample(levels, self.gaps, top).fitted(), key=lambda predictor: predictor.bits)
+            min(plain, _Sample(levels, self.gaps, top).fitted(plain), key=lambda predictor: predictor.bits)
             if plain.bits > 4 * _weight_bits(levels.ndim)
             else plain
             for (levels, top), plain in zip(self.words, self.differences, strict=True)
@@ -123,17 +119,7 @@ class Integers:
 
     def bits(self, *, fitted: bool) -> float:
         """An estimate with the best differences or, at several times the effort, with the best of all predictors."""
-        later = sum(predictor.bits for predictor in (self.predictors if fitted else self.differences))
-        first, share = self._first_slices
-        return first + later * share
-
-    @functools.cached_property
-    def _first_slices(self) -> tuple[float, float]:
-        """The bits of the slices that a sample leaves out, and the share of the entries that lie outside them."""
-        found = [
-            _first_slice_bits(levels, self.gaps, top, with_first_axis=True) for levels, top in self.words
-        ]
-        return sum(bits for bits, _ in found), found[0][1] if found else 1.0
+        return sum(predictor.bits for predictor in (self.predictors if fitted else self.differences))
 
     def encoded(self) -> Coded:
         streams, bands = [], 1
@@ -145,22 +131,6 @@ class Integers:
         shifts = [predictor.shift for predictor in self.predictors]
         layout = {"axes": self.axes, "first": self.first, "top": self.top, "shifts": shifts, "bands": bands}
         return Coded(layout, streams)
-
-
-def _first_slice_bits(
-    levels: Any, gaps: Array | None, top: int, *, with_first_axis: bool
-) -> tuple[float, float]:
-    """As `Integers._first_slices`. A first slice may be much of the array, or hold all that is new in it."""
-    bits, share = 0.0, 1.0
-    for axis, size in enumerate(levels.shape if levels.ndim > 1 else ()):
-        if size <= SHORT_AXIS or (axis == 0 and with_first_axis):
-            first = (slice(None),) * axis + (0,)
-            own, own_gaps = levels[first], None if gaps is None else gaps[first]
-            inner, rest = _first_slice_bits(own, own_gaps, top, with_first_axis=False)
-            later = _Sample(own, own_gaps, top, corners_only=True).differences()[0].bits
-            bits += share * (inner + later * rest)
-            share *= 1 - 1 / size
-    return bits, share
 
 
 def decode_integers(
@@ -251,7 +221,7 @@ def _weight_bits(order: int) -> int:
 
 
 class _Sample:
-    """Runs of entries, spread evenly over those that are not the first along any axis.
+    """Runs of entries, spread evenly over the rows. A first slice may be much of an array, or all that is new in it.
 
     `changes` has a row for each neighbour and a last one for the entries themselves, all less the entry just before.
     """
@@ -261,16 +231,18 @@ class _Sample:
         self.taps = _differences(self.order).any(0) | (not corners_only)
         offsets = np.vstack([_offsets(self.order)[self.taps], np.zeros(self.order, int)])
         runs = min(max(levels.size // (SAMPLE_SHARE * RUN), SAMPLE_RUNS[0]), SAMPLE_RUNS[1])
-        inner, width = [size - 1 for size in levels.shape], levels.shape[-1]
-        starts = (np.arange(runs) + np.arange(runs) ** 2 * GOLDEN % 1) * (math.prod(inner) / runs)
-        *rows, columns = np.unravel_index(starts.astype(np.intp), inner)
+        width = levels.shape[-1]
+        starts = (np.arange(runs) + np.arange(runs) ** 2 * GOLDEN % 1) * (levels.size / runs)
+        *rows, columns = np.unravel_index(starts.astype(np.intp), levels.shape)
+        # For each run, the set of axes along which it is the first.
+        self.borders = sum(((row == 0) << axis for axis, row in enumerate(rows)), np.zeros(runs, np.intp))
         # Neighbours in one row share a window, which is read once.
         is_new_row = np.append(True, np.diff(offsets[:, :-1], axis=0).any(1))
         bases = np.zeros((np.count_nonzero(is_new_row), runs), np.intp)
         for axis, row in enumerate(rows):
-            moved = (row + 1 + offsets[is_new_row, axis, None]).clip(0, inner[axis])
+            moved = (row + offsets[is_new_row, axis, None]).clip(0, levels.shape[axis] - 1)
             bases = (bases + moved) * levels.shape[axis + 1]
-        firsts = columns * max(width - RUN, 1) // inner[-1]
+        firsts = columns * max(width - RUN, 1) // width
         columns = firsts[:, None] + np.arange(1 - reach, RUN + reach + 1)
         places = bases[:, :, None] + columns.clip(0, width - 1)
         windows = np.lib.stride_tricks.sliding_window_view(levels.take(places), RUN, 2)
@@ -289,24 +261,29 @@ class _Sample:
         residuals: Array = (self.changes[-1] - guesses) * self.counts
         return residuals
 
-    def bits(self, residuals: Array) -> Array:
-        bits: Array = quantiser.estimate(residuals, 1.0, 0.5, 1)[0] * self.scale
+    def bits(self, residuals: Array, choices: Array) -> Array:
+        """For each row of `choices`, which says for each run which row of the `residuals` it takes."""
+        runs = residuals.reshape(len(residuals), -1, RUN)[choices, np.arange(len(self.borders))]
+        bits: Array = quantiser.estimate(runs.reshape(len(choices), -1), 1.0, 0.5, 1)[0] * self.scale
         return bits
 
-    def differences(self) -> tuple[Predictor, Array]:
-        """The best set of axes to take differences along, and its residuals."""
-        tried = self.residuals(_differences(self.order)[1:])
-        best = int(np.argmin(bits := self.bits(tried)))
-        return Predictor(_difference_weights(self.order, best + 1), 0, float(bits[best])), tried[best]
+    def differences(self) -> Predictor:
+        """Along the best set of axes."""
+        sets = np.arange(1, 2**self.order)[:, None]
+        bits = self.bits(self.residuals(_differences(self.order)), sets & ~self.borders)
+        return Predictor(_difference_weights(self.order, int(bits.argmin()) + 1), 0, float(bits.min()))
 
-    def fitted(self) -> Predictor:
+    def fitted(self, start: Predictor) -> Predictor:
         """By reweighted least squares: the bits of a residual grow as its logarithm, so it counts in its own units."""
-        residuals = self.differences()[1]
+        residuals, is_inner = (
+            self.residuals(start.weights[0]),
+            self.counts & np.repeat(self.borders == 0, RUN),
+        )
         for _ in range(REWEIGHTINGS):
             sizes = np.abs(residuals).reshape(-1, RUN)
             usual = sizes.mean(1, keepdims=True) + LEAST_SIZE
             units = np.sqrt(usual * (sizes + LEAST_SIZE * usual)).ravel()
-            gram = row_gram(self.changes * (self.counts / units))
+            gram = row_gram(self.changes * (is_inner / units))
             residuals = self.residuals(_least_squares(gram, self.order, 0))
         # A weight needs some more bits than the prediction gains, but most sums must stay within 31 bits.
         gain = np.abs(self.changes[:, ::RUN]).mean() / (np.abs(residuals).mean() + LEAST_SIZE)
@@ -314,7 +291,7 @@ class _Sample:
         shift = max(0, min(SPARE_BITS + int(gain).bit_length(), WORD_BITS - 1 - int(spread).bit_length()))
         fitted = np.array([_least_squares(gram, self.order, borders) for borders in range(2**self.order)])
         weights = np.rint(fitted * 2**shift).clip(-(2**30), 2**30).astype(np.int32)
-        bits = float(self.bits(self.residuals(weights[:1] / 2**shift))[0])
+        bits = float(self.bits(self.residuals(weights / 2**shift), self.borders[None])[0])
         return Predictor(weights, shift, bits + _weight_bits(self.order))
 
 
