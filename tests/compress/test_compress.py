@@ -275,3 +275,28 @@ def test_repeated_slices_cost_little_more_than_one(rng):
     x = np.cumsum(np.cumsum(rng.standard_normal((100, 120)), 0), 1)
     one, all_of_them = (hosvd.compress(each, max_abs_error=0.1) for each in (x, np.stack([x] * 30)))
     assert all_of_them.compressed_bytes < 1.5 * one.compressed_bytes
+
+
+@pytest.mark.parametrize("shape", [(2,) * 19, (3,) * 11, (1, 2) * 16])
+@pytest.mark.parametrize("bound", ["max_error", "max_abs_error"])
+def test_many_short_modes_share_the_modes_of_a_small_model(shape, bound, first_layout, tmp_path):
+    x = np.sin(np.linspace(0, 9, np.prod(shape)) ** 1.5).reshape(shape)
+    made = hosvd.compress(x, tmp_path / "x.npz", **{bound: 0.01})
+    assert len(first_layout(made)["panels"]) == 10
+    assert made.compressed_bytes < 1000
+    field = hosvd.load(tmp_path / "x.npz")
+    assert (true_error(field, x) if bound == "max_error" else np.abs(field - x).max()) <= 0.01
+    np.testing.assert_array_equal(field[0, 1, ..., 1], np.asarray(field)[0, 1, ..., 1])
+
+
+def test_a_low_rank_is_checked_without_room_for_a_whole_copy(rng, sizes):
+    sizes(DEFERRED_BLOCK=200_000)
+    x = hosvd.CP(np.ones(3), rng.standard_normal((3, 150, 3))).to_dense()
+    hosvd.compress(x[:20], max_error=1e-3)  # imports what it needs
+    tracemalloc.start()
+    try:
+        field = hosvd.compress(x, max_error=1e-3, threads=1)
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes
+    finally:
+        tracemalloc.stop()
+    assert true_error(field, x) == pytest.approx(field.relative_error, rel=1e-6)

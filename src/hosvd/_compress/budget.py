@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hosvd._arrays.regions import Region, other_modes, whole
+from hosvd._arrays.regions import Region, other_modes
 from hosvd._compress.source import SourceBlock, Totals
 from hosvd._compress.standard import known_counts
 from hosvd._compress.values import SAFETY, Packing, ValueSet
@@ -20,6 +20,7 @@ from hosvd._runtime.typing import Array, DType
 # differently.
 MARGIN = 1e-3
 MOST_TRIALS = 16
+DEFERRED_BLOCK = 1 << 21
 
 
 class Bounds(NamedTuple):
@@ -145,9 +146,9 @@ class Target:
             packing = None
         self.value_set = ValueSet.of(self.values, packing)
         self.standard = budget.standard and budget.standard.part(block.region)
-        # Pieces keep temporary arrays small. Deferred arithmetic makes none, and takes the whole.
+        # Pieces keep temporary arrays small. Deferred arithmetic makes few, and needs more for its threads.
         self.is_deferred = dtype.kind == "f" and is_deferrable(self.values) and not (self.standard or packing)
-        self.cuts = [whole(self.values.shape)] if self.is_deferred else pieces
+        self.cuts = list(blocks(self.values.shape, DEFERRED_BLOCK)) if self.is_deferred else pieces
         self.allowed, self.weights = budget.allowed(block), budget.weights[:, budget.rows(block)]
         self.largest, self.error, self.reach = budget.bounds.largest, 0.0, 0.0
         if math.isfinite(self.value_set.peak) and self.largest:

@@ -34,6 +34,7 @@ AIM, PRECISION, TOLERANCE, TRIALS = 0.995, 0.015, 0.06, 3
 PROMISING, PROMISING_WITH_GAPS, STILL_PROMISING = 1.15, 2.0, 1.05
 # A residual with this share of the bytes asks for a step this much finer.
 LARGE_RESIDUAL, REFINEMENT = 0.4, 2.5
+MOST_MODES = 10  # A sample has two slices of every other mode, so its fibres double with each one.
 RESIDUAL_MEMORY = 3  # of the coder. This is part of the file format.
 
 
@@ -146,7 +147,9 @@ def _centred(target: Target) -> _Centred | None:
     # The errors in the gaps do not count, and are about as large as the others.
     squares = min(target.error * scale, 1e100) ** 2 * target.values.size / target.known
     tolerance = Tolerance(squares if squares < 1e100 else math.inf, (target.reach - slack) * scale, size)
-    return _Centred(np.atleast_2d(array), centre, scale, tolerance)
+    return _Centred(
+        array.reshape(_model_shape(array.shape, min(array.ndim, MOST_MODES))), centre, scale, tolerance
+    )
 
 
 def _working_array(target: Target, centre: float, dtype: DType) -> Array:
@@ -180,11 +183,15 @@ def _checked(
         # One of NumPy's floats would raise the precision, unlike the step that a reader finds in a file.
         levels = rounded(step)[0]._replace(step=float(step / scale)).astype(precision)
         model = Modelled(levels.values(array.shape, panels), centre, wide)
-        dense, residual = model.values.dense(consume=True), None
-        if width < math.inf:
-            residual = _residual(array, dense, scale, width, target.gaps)
-        rebuilt = dense.reshape(target.values.shape)
-        errors = target.errors(lambda cut: model.with_centre(deferred(rebuilt[cut])))
+        residual, is_small = None, levels.core.size <= target.values[target.cuts[0]].size
+        # A small core is expanded a cut at a time, which needs no room for the whole.
+        rebuilt: Callable[[Any], Array] = model.values.block
+        if width < math.inf or not is_small or array.shape != target.values.shape:
+            dense = model.values.dense(consume=True)
+            if width < math.inf:
+                residual = _residual(array, dense, scale, width, target.gaps)
+            rebuilt = dense.reshape(target.values.shape).__getitem__
+        errors = target.errors(lambda cut: model.with_centre(deferred(rebuilt(cut))))
         if (used := target.used(errors)) <= 1:
             best = levels, residual, errors
         return used
@@ -219,12 +226,19 @@ def _residual(array: Array, dense: Array, scale: float, width: float, gaps: Arra
     return residual
 
 
+def _model_shape(shape: Shape, order: int) -> Shape:
+    """A vector is a matrix with one row. Beyond `order` modes, the two neighbours with the fewest entries merge."""
+    sizes = list(shape) if len(shape) > 1 else [1, *shape]
+    while len(sizes) > max(order, 2):
+        mode = min(range(len(sizes) - 1), key=lambda mode: sizes[mode] * sizes[mode + 1])
+        sizes[mode : mode + 2] = [sizes[mode] * sizes[mode + 1]]
+    return tuple(sizes)
+
+
 def check_model(layout: dict[str, Any], shape: Shape) -> Shape:
     """Whatever a file says, decoding a part must take no more memory than a part of this shape could need."""
-    shape = (
-        shape if len(shape) > 1 else (1, *shape)
-    )  # The model of a vector is that of a matrix with one row.
     panels = layout["panels"]
+    shape = _model_shape(shape, len(panels))
     are_panels = len(panels) == len(shape) and all(
         count in (1, panel_count(size)) for count, size in zip(panels, shape, strict=True)
     )
@@ -234,13 +248,15 @@ def check_model(layout: dict[str, Any], shape: Shape) -> Shape:
 
 
 def decode_model(layout: dict[str, Any], streams: Iterator[Stream], shape: Shape, dtype: DType) -> Modelled:
-    shape, panels = check_model(layout, shape), layout["panels"]
+    own, panels = check_model(layout, shape), layout["panels"]
     working = np.result_type(f"f{layout['bits'] // 8}", np.complex64 if dtype.kind == "c" else np.float32)
-    levels = Quantised.decoded(layout, streams, folded_shape(shape, panels), working)
-    values = levels.values(shape, panels)
-    if "residual" in layout:
-        dense = next(streams).numbers(shape, working, RESIDUAL_MEMORY)
-        dense *= layout["residual"]
-        dense += values.dense(consume=True)
-        values = FoldedValues(TuckerValues(dense, [None] * len(shape)), shape, [1] * len(shape))
+    levels = Quantised.decoded(layout, streams, folded_shape(own, panels), working)
+    values = levels.values(own, panels)
+    if "residual" in layout or len(own) < len(shape):
+        dense = values.dense(consume=True)
+        if "residual" in layout:
+            residual = next(streams).numbers(own, working, RESIDUAL_MEMORY)
+            dense += np.multiply(residual, layout["residual"], out=residual)
+        dense = np.atleast_2d(dense.reshape(shape))
+        values = FoldedValues(TuckerValues(dense, [None] * dense.ndim), dense.shape, [1] * dense.ndim)
     return Modelled(values, layout["centre"], np.result_type(working, dtype))

@@ -12,7 +12,8 @@ range, packing
 step, bits, centre
     A model: the core's step, the precision in which it is rebuilt, and what is added to it.
 panels
-    A mode of several panels is padded, and folded into two modes.
+    A mode of several panels is padded, and folded into two modes. If there are fewer counts than modes, the model is
+    that of the part with some short modes merged.
 core, axes, factors
     The core's shape as it is coded, and the mode of each axis. For each mode, `w` is left whole, `p` has a plain
     factor, `c` one after a DCT-II, and a digit d cosines in blocks of 2^d.

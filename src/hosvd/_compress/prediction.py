@@ -31,6 +31,7 @@ BAND_SLICES, BAND_ENTRIES, MOST_BANDS = 48, 1 << 19, 16
 # The sample is runs of entries along the last axis: one entry in SAMPLE_SHARE, but within these numbers of runs.
 RUN, SAMPLE_SHARE, SAMPLE_RUNS = 16, 48, (96, 512)
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no period of the data
+UNSEEN_BITS = 8  # are added to a sample's, since it may just have missed a rare change
 REWEIGHTINGS = 4
 LEAST_SIZE = 0.3  # of a residual for its weight in the fit: about the rounding that it has anyway
 SPARE_BITS = 7
@@ -232,18 +233,19 @@ class _Sample:
         offsets = np.vstack([_offsets(self.order)[self.taps], np.zeros(self.order, int)])
         runs = min(max(levels.size // (SAMPLE_SHARE * RUN), SAMPLE_RUNS[0]), SAMPLE_RUNS[1])
         width = levels.shape[-1]
-        starts = (np.arange(runs) + np.arange(runs) ** 2 * GOLDEN % 1) * (levels.size / runs)
-        *rows, columns = np.unravel_index(starts.astype(np.intp), levels.shape)
-        # For each run, the set of axes along which it is the first.
-        self.borders = sum(((row == 0) << axis for axis, row in enumerate(rows)), np.zeros(runs, np.intp))
+        slots = *levels.shape[:-1], -(-width // RUN)
+        starts = (np.arange(runs) + np.arange(runs) ** 2 * GOLDEN % 1) * (math.prod(slots) / runs)
+        *rows, firsts = np.unravel_index(starts.astype(np.intp), slots)
+        columns = RUN * firsts[:, None] + np.arange(-reach, RUN + reach)
+        # For each entry, the set of axes along which it is the first.
+        indices = *(row[:, None] for row in rows), columns[:, reach:-reach]
+        self.borders = np.ravel(sum((index == 0) << axis for axis, index in enumerate(indices)))
         # Neighbours in one row share a window, which is read once.
         is_new_row = np.append(True, np.diff(offsets[:, :-1], axis=0).any(1))
         bases = np.zeros((np.count_nonzero(is_new_row), runs), np.intp)
         for axis, row in enumerate(rows):
             moved = (row + offsets[is_new_row, axis, None]).clip(0, levels.shape[axis] - 1)
             bases = (bases + moved) * levels.shape[axis + 1]
-        firsts = columns * max(width - RUN, 1) // width
-        columns = firsts[:, None] + np.arange(1 - reach, RUN + reach + 1)
         places = bases[:, :, None] + columns.clip(0, width - 1)
         windows = np.lib.stride_tricks.sliding_window_view(levels.take(places), RUN, 2)
         values = windows[np.cumsum(is_new_row) - 1, :, offsets[:, -1] + reach].reshape(len(offsets), -1)
@@ -262,9 +264,9 @@ class _Sample:
         return residuals
 
     def bits(self, residuals: Array, choices: Array) -> Array:
-        """For each row of `choices`, which says for each run which row of the `residuals` it takes."""
-        runs = residuals.reshape(len(residuals), -1, RUN)[choices, np.arange(len(self.borders))]
-        bits: Array = quantiser.estimate(runs.reshape(len(choices), -1), 1.0, 0.5, 1)[0] * self.scale
+        """For each row of `choices`, which says for each entry which row of the `residuals` it takes."""
+        chosen = np.take_along_axis(residuals, choices, 0)
+        bits: Array = (quantiser.estimate(chosen, 1.0, 0.5, 1)[0] + UNSEEN_BITS) * self.scale
         return bits
 
     def differences(self) -> Predictor:
@@ -277,7 +279,7 @@ class _Sample:
         """By reweighted least squares: the bits of a residual grow as its logarithm, so it counts in its own units."""
         residuals, is_inner = (
             self.residuals(start.weights[0]),
-            self.counts & np.repeat(self.borders == 0, RUN),
+            self.counts & (self.borders == 0),
         )
         for _ in range(REWEIGHTINGS):
             sizes = np.abs(residuals).reshape(-1, RUN)
