@@ -9,7 +9,7 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.registry import register_codec
 
 from hosvd._compress.budget import Bounds
-from hosvd._compress.chunks import Stored, decode_chunk, encode_chunk
+from hosvd._compress.chunks import Base, decode_chunk, encode_chunk
 from hosvd._compress.grid import TYPES
 
 __all__ = ["TuckerCodec"]
@@ -18,12 +18,12 @@ NAME = "hosvd.tucker"
 
 
 class _Decoded(np.ndarray):
-    """A chunk's values. To write a part of it, Zarr changes a copy of them and encodes that, which keeps `stored`."""
+    """A chunk's values. To write a part of it, Zarr changes and encodes a copy of them, which keeps the base."""
 
-    stored: Stored | None
+    chunk_base: Base | None
 
     def __array_finalize__(self, source: Any) -> None:
-        self.stored = getattr(source, "stored", None)
+        self.chunk_base = getattr(source, "chunk_base", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
 
     Zarr finds it wherever `hosvd` is installed, so a reader needs no import. NaN, infinities and fill values come back
     exactly. The bounds hold however a chunk is written, but one that is written in several pieces takes more bytes.
+    Use no filter but a transposition with it, and no compressor around a whole shard, or errors can add up.
 
     Parameters
     ----------
@@ -86,16 +87,16 @@ class TuckerCodec(ArrayBytesCodec):  # type: ignore[misc, unused-ignore]
 
     async def _encode_single(self, chunk_array: Any, chunk_spec: Any) -> Any:
         given = chunk_array.as_numpy_array()
-        values, stored = np.asarray(given, _dtype(chunk_spec)), getattr(given, "stored", None)
-        content = await asyncio.to_thread(encode_chunk, values, stored, chunk_spec.fill_value, self._bounds())
+        values, base = np.asarray(given, _dtype(chunk_spec)), getattr(given, "chunk_base", None)
+        content = await asyncio.to_thread(encode_chunk, values, base, chunk_spec.fill_value, self._bounds())
         return chunk_spec.prototype.buffer.from_bytes(content)
 
     async def _decode_single(self, chunk_bytes: Any, chunk_spec: Any) -> Any:
-        values, stored = await asyncio.to_thread(
+        values, base = await asyncio.to_thread(
             decode_chunk, chunk_bytes.to_bytes(), chunk_spec.shape or (1,), _dtype(chunk_spec)
         )
         decoded = values.reshape(chunk_spec.shape).view(_Decoded)
-        decoded.stored = stored
+        decoded.chunk_base = base
         return chunk_spec.prototype.nd_buffer.from_numpy_array(decoded)
 
 

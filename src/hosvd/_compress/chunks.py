@@ -37,41 +37,39 @@ ROUNDING_SHARE = 2**-7  # of the bound, which the lattice leaves for the roundin
 
 
 class Base(NamedTuple):
-    """The bytes of a chunk's base, its values, and which of those were rounded."""
+    """The bytes of a chunk's base, its values, and which of those were rounded. A later write must know these."""
 
     content: bytes
     values: Array
     is_rounded: Array
 
 
-class Stored(NamedTuple):
-    """What a later write must know of a chunk. One whose entries are all in its patch has no base."""
-
-    base: Base | None
+NO_BASE = Base(b"", np.array(np.nan), np.array(False))  # of a chunk that is all patch. No entry equals NaN.
 
 
-def encode_chunk(values: Array, stored: Stored | None, fill: Any, bounds: Bounds) -> bytes:
-    """Zarr works on several chunks at once, so each gets one thread."""
+def encode_chunk(values: Array, base: Base | None, fill: Any, bounds: Bounds) -> bytes:
+    """There is no `base` for a new chunk. Zarr works on several chunks at once, so each gets one thread."""
     if values.size > LARGEST_PART:
         raise ValueError(
             f"a chunk may have up to {LARGEST_PART:,} entries, got {values.shape}: choose smaller chunks"
         )
     values = np.atleast_1d(values)
-    entry_bound, base = min(bounds.largest, bounds.rms), stored and stored.base
+    entry_bound, is_new, base = min(bounds.largest, bounds.rms), base is None, base or NO_BASE
     with thread_scope(1), np.errstate(over="ignore", invalid="ignore"):
         is_fill = np.isnan(values) if np.isnan(fill) else values == fill
         unwritten = _blank_slices(is_fill)
         # Zarr's default fill value is 0, so a zero marks a gap only where nothing has been written.
         exact = ~np.isfinite(values) | (is_fill if fill else unwritten)
         exact |= _far_extremes(values, ~exact, APART * entry_bound)
-        kept = values == base.values if base else np.zeros(values.shape, bool)
+        kept = values == base.values
         # A base for less than half of a chunk would gain less than the patch loses without those neighbours.
-        is_patch = stored is not None or 2 * int(np.count_nonzero(unwritten)) > values.size
+        is_patch = not is_new or 2 * int(np.count_nonzero(unwritten)) > values.size
         if is_patch:
             # The entries that are left of the base may hold all the squared error that it was allowed.
-            if base and bounds.rms < math.inf and kept.any():
+            if bounds.rms < math.inf and kept.any():
                 exact |= base.is_rounded
-            reach = _lattice_reach(values.dtype, entry_bound)
+            share = 1 - ROUNDING_SHARE if values.dtype.kind in "fc" else 1
+            reach = ValueSet(values.dtype, 0, 0).reach(share * entry_bound)  # whatever the values are
             exact |= kept | ~(_lattice_errors(values, 2 * reach) <= entry_bound)
             target = _target(values, exact, Bounds(largest=entry_bound))
             target.reach = reach
@@ -82,11 +80,11 @@ def encode_chunk(values: Array, stored: Stored | None, fill: Any, bounds: Bounds
             parts.append(encode_part(_target(values[exact], kept[exact], None), Spool())[0])
     fields = {"version": FORMAT_VERSION, "parts": [part.layout for part in parts]}
     header = json.dumps(fields | {"is_patch": True} if is_patch else fields)
-    rest = base.content if base and kept.any() else b""
+    rest = base.content if kept.any() else b""
     return b"".join([zlib.compress(header.encode()), *(part.content.read() for part in parts), rest])
 
 
-def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> tuple[Array, Stored]:
+def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> tuple[Array, Base]:
     inflater = zlib.decompressobj()
     try:
         header = json.loads(inflater.decompress(content, LONGEST_HEADER))
@@ -97,7 +95,7 @@ def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> tuple[Array, Sto
         raise ValueError(f"a chunk was not written by TuckerCodec, or is damaged ({error})") from error
     if not is_known:
         raise ValueError(f"a chunk has format version {header['version']}: upgrade hosvd")
-    stored = Stored(None)
+    base = NO_BASE
     with thread_scope(1):
         decoded = parts[0].decoded(shape, dtype, None)
         values, gaps = decoded._replace(gaps=None).block(whole(shape)), decoded.gaps
@@ -106,12 +104,12 @@ def decode_chunk(content: bytes, shape: Shape, dtype: DType) -> tuple[Array, Sto
             own = exact._replace(gaps=None).block([slice(None)])
             if exact.gaps is not None:
                 rest = inflater.unused_data[sum(part.content.size for part in parts) :]
-                beneath, stored = decode_chunk(rest, shape, dtype)
+                beneath, base = decode_chunk(rest, shape, dtype)
                 np.copyto(own, beneath[gaps], where=exact.gaps)
             values[gaps] = own
     if not header.get("is_patch"):
-        stored = Stored(Base(content, values, np.broadcast_to(True, shape) if gaps is None else ~gaps))
-    return read_only(values), stored
+        base = Base(content, values, np.array(True) if gaps is None else ~gaps)
+    return read_only(values), base
 
 
 def _target(values: Array, gaps: Array, bounds: Bounds | None) -> Target:
@@ -142,11 +140,6 @@ def _far_extremes(values: Array, known: Array, distance: float) -> Array:
             if np.count_nonzero((kept >= low) & (kept <= high)) == np.count_nonzero(kept == extreme):
                 found |= values == extreme
     return found
-
-
-def _lattice_reach(dtype: DType, bound: float) -> float:
-    """Half the lattice's step, which must not depend on the values."""
-    return ValueSet(dtype, 0, 0).reach(bound * (1 - ROUNDING_SHARE) if dtype.kind in "fc" else bound)
 
 
 def _lattice_errors(values: Array, step: float) -> Array:

@@ -107,11 +107,13 @@ class _FibreSample(NamedTuple):
     rows: Array
     weights: Array
 
-    def in_cosines(self, block: int) -> "_FibreSample":
+    def in_panels(self) -> "_FibreSample":
         count = panel_count(self.rows.shape[1])
         panels = in_panels(self.rows, (1, count)).reshape(count * len(self.rows), -1)
-        basis = cosine_basis(panels.shape[1], block, panels.dtype)
-        return _FibreSample(matmul(panels, basis), np.repeat(self.weights, count))
+        return _FibreSample(panels, np.repeat(self.weights, count))
+
+    def in_cosines(self, block: int) -> "_FibreSample":
+        return self._replace(rows=matmul(self.rows, cosine_basis(self.rows.shape[1], block, self.rows.dtype)))
 
     def estimate(self, step: float) -> Array:
         """The whole array's bits and squared error."""
@@ -121,7 +123,8 @@ class _FibreSample(NamedTuple):
 
 def plan(array: Array, tolerance: Tolerance) -> Plan:
     samples = {mode: _fibres(array, mode) for mode, size in enumerate(array.shape) if size > 1}
-    usual = {mode: sample.in_cosines(USUAL_BLOCK) for mode, sample in samples.items()}
+    folded = {mode: sample.in_panels() for mode, sample in samples.items()}
+    usual = {mode: sample.in_cosines(USUAL_BLOCK) for mode, sample in folded.items()}
 
     def estimate(step: float) -> tuple[float, float]:
         bits, squares = np.mean([sample.estimate(step) for sample in usual.values()], 0).tolist()
@@ -138,7 +141,7 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
         for block in OTHER_BLOCKS:
             # A mode that is too short to be cut into such blocks would get the same basis again.
             if 2 * size >= 3 * (USUAL_BLOCK if block == LONGEST_PANEL else block):
-                costs[block] = sample.in_cosines(block).estimate(step)
+                costs[block] = folded[mode].in_cosines(block).estimate(step)
         kinds[mode] = min(costs, key=lambda kind: float(costs[kind] @ rate))
         core_bits *= _share(costs[kinds[mode]], base, rate)
         core, factor, seen_ranks[mode], signals = _fitted_costs(sample, step)
