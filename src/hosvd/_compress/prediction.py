@@ -32,7 +32,7 @@ BAND_SLICES, BAND_ENTRIES, MOST_BANDS = 48, 1 << 19, 16
 RUN, SAMPLE_SHARE, SAMPLE_RUNS = 16, 48, (96, 512)
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no period of the data
 UNSEEN_BITS = 8  # are added to a sample's, since it may just have missed a rare change
-REWEIGHTINGS = 4
+REWEIGHTINGS = 2
 LEAST_SIZE = 0.3  # of a residual for its weight in the fit: about the rounding that it has anyway
 SPARE_BITS = 7
 PRIOR_PRECISION = 10  # a fitted weight is expected to have a variance of 0.1
@@ -277,10 +277,7 @@ class _Sample:
 
     def fitted(self, start: Predictor) -> Predictor:
         """By reweighted least squares: the bits of a residual grow as its logarithm, so it counts in its own units."""
-        residuals, is_inner = (
-            self.residuals(start.weights[0]),
-            self.counts & (self.borders == 0),
-        )
+        residuals, is_inner = self.residuals(start.weights[0]), self.counts & (self.borders == 0)
         for _ in range(REWEIGHTINGS):
             sizes = np.abs(residuals).reshape(-1, RUN)
             usual = sizes.mean(1, keepdims=True) + LEAST_SIZE
