@@ -15,6 +15,7 @@ from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate
 from hosvd._fit.run import Run
 from hosvd._fit.starts import Entrants
+from hosvd._fit.stopping import StoppingRule
 from hosvd._objectives.base import Fit
 from hosvd._objectives.components import Components, congruences, with_unit_columns
 from hosvd._operands.convert import check_observed
@@ -27,7 +28,7 @@ from hosvd.distributed._clusters.consensus_als import ClusterRun, ConsensusALS
 from hosvd.distributed._clusters.local_nodes import local_nodes
 from hosvd.distributed._clusters.operand import NetworkComplete, NetworkWeighted, Tally
 from hosvd.distributed._clusters.partition import Slab
-from hosvd.distributed._clusters.stitching import Average, Estimate
+from hosvd.distributed._clusters.stitching import STALLED_RATIO, Estimate
 from hosvd.distributed._consensus.averaging import EXACT
 from hosvd.distributed._consensus.plan import CommunicationPlan
 from hosvd.distributed._model import ClusterReport, DistributedCP, Report
@@ -35,27 +36,20 @@ from hosvd.distributed._sharding.tensor import InputTensor
 
 # The constants below are round numbers that were never tuned.
 
-# The finest `tol` of the clusters when a polish follows. Lower costs consensus sweeps whose accuracy the
-# polish would reach anyway; higher leaves more sweeps to the polish.
-TOL_BEFORE_POLISH = 1e-4
-# The same after the default start, which has already crossed any plateau. What a cluster gains from there is mostly
-# the noise of its own slab, which the stitching averages out again.
+# The finest `tol` of a stage that another follows. Lower costs sweeps whose accuracy the next stage would reach anyway;
+# higher leaves more sweeps to it.
+EARLY_TOL = 1e-4
+# That of the clusters after the default start, which has already crossed any plateau. What a cluster gains from there
+# is mostly the noise of its own slab, which the stitching averages out again.
 TOL_AFTER_START = 1e-3
-# With method="auto", the start gets up to this many sweeps on the whole tensor, each of which sends a small part of
-# what a sweep by consensus does.
+# With method="auto", the start gets up to this many sweeps on the whole tensor. A start that is taken to convergence
+# costs up to five times the messages where the rank is too high.
 SETTLING_SWEEPS = 8
 # With method="als", the clusters in need of repair are restarted from the averaged factors up to RESTARTS
 # times, for as long as that lowers the error by the share RESTART_GAIN. Each restart costs a cluster's fit.
 RESTARTS = 3
 RESTART_GAIN = 0.01
-# A cluster or a fit has stalled if its error is this many times what other factors reach on the same data. Nearer
-# to 1, those that merely stopped a little early would be reported too.
-STALLED_RATIO = 1.01
-# The squared sine (about 8 degrees) beyond which a cluster's component is not the averaged one. Lower takes
-# noise for a wrong component; higher lets wrong components into the stitched model.
-DIFFERENT_COMPONENT = 0.02
-# The congruence above which the components of two models count as the same. Higher makes the polish race
-# more pairs; lower may polish the worse model.
+# The congruence above which the components of two models count as the same.
 SAME_MINIMUM = 0.95
 # How many times the clusters' own error the joined model may have and still count as converged. Slabs of
 # unequal norms and the averaging of factors make up some tens of percent.
@@ -88,6 +82,7 @@ class CentralUnit:
         self.tally = Tally(clusters.values())
         self.operand = (NetworkWeighted if owned.have_gaps else NetworkComplete)(owned, self.tally)
         check_observed(self.operand)
+        self.rounding = self.operand.epsilon**0.5  # a relative error that may be nothing else
         self.comm.stage = "coordination"
         # Clusters can only go on from a checkpoint of the same slabs, so those are part of the fit's name.
         name = repr(([slab.cuts for slab in slabs], polish))
@@ -102,8 +97,7 @@ class CentralUnit:
         self.polishes = polish and not self.is_plain_als
         self.cluster_rule = self.rule
         if self.polishes and self.rule.tol:
-            finest = TOL_AFTER_START if self.auto else TOL_BEFORE_POLISH
-            self.cluster_rule = replace(self.rule, tol=max(self.rule.tol, finest))
+            self.cluster_rule = self._coarsened(TOL_AFTER_START if self.auto else EARLY_TOL)
         self.runs: list[ClusterRun] = []
         self.errors: list[list[float]] = [[] for _ in slabs]
         self.converged = [False] * len(slabs)
@@ -128,19 +122,16 @@ class CentralUnit:
         return self.central.model(fit, DistributedCP, monitor, report=self._report())
 
     def _polished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
-        """A cluster may be led away from the best model of the whole tensor, so a start that differs competes too."""
         if saved := self.checkpoint.recalled("stitching"):
-            models, self.errors, self.converged, self.repairs, self.weights = saved
+            model, self.errors, self.converged, self.repairs, self.weights = saved
         else:
-            start = self._start(entrants)
-            models = [self._by_clusters(start, self._quiet_monitor())]
-            if start is not None and not self._same_minimum(start.state, models[0]):
-                models.append(start.state)
-            progress = models, self.errors, self.converged, self.repairs, self.weights
-            self.checkpoint.hold("stitching", progress)
+            model = self._by_clusters(self._start(entrants), self._quiet_monitor())
+            self.checkpoint.hold(
+                "stitching", (model, self.errors, self.converged, self.repairs, self.weights)
+            )
         self.tally.stage = "polish"
         monitor = self._final_monitor()
-        entrants = entrants._replace(starts=list(map(self.objective.start, models)))
+        entrants = entrants._replace(starts=[self.objective.start(model)])
         return minimise(self.objective, entrants, monitor), monitor
 
     def _unpolished(self, entrants: Entrants[Components]) -> tuple[Fit, Monitor]:
@@ -152,7 +143,7 @@ class CentralUnit:
             run = Run(self.objective, self.objective.start(start.state), self.rule)
             start = run.until_converged(min(SETTLING_SWEEPS, self.solver.max_iter))
             if run.has_converged():
-                self.cluster_rule = replace(self.rule, tol=TOL_AFTER_START)
+                self.cluster_rule = self._coarsened(TOL_AFTER_START)
         model = self._by_clusters(start, monitor)
         error = claimed = monitor.history[-1]
         self.tally.stage = "stitching"
@@ -165,7 +156,7 @@ class CentralUnit:
             fit = min(fit, self.objective.finished(start), key=lambda each: each.objective)
         # The clusters' errors are those of their nodes' own copies of the factors. If inexact averages left
         # those far apart, the joined model is much worse, and nothing has converged. With gaps they may overfit.
-        agree = self.objective.shrinks or fit.error <= DISAGREEMENT * claimed + self.operand.epsilon**0.5
+        agree = self.objective.shrinks or fit.error <= DISAGREEMENT * claimed + self.rounding
         monitor.converged = self._clusters_converged() and agree
         return fit, monitor
 
@@ -180,8 +171,7 @@ class CentralUnit:
     def _settled(self, fit: CPFit, entrants: Entrants[Components]) -> Fit:
         """The best start after a few sweeps. Restarts and shrinkage need all rows, so they cannot wait for clusters."""
         checkpoint, most = fit.monitor.checkpoint, self.solver.max_iter
-        rule = replace(self.rule, tol=max(self.rule.tol, TOL_BEFORE_POLISH))
-        monitor = Monitor("start", most, rule, None, checkpoint, "race")
+        monitor = Monitor("start", most, self._coarsened(EARLY_TOL), None, checkpoint, "race")
         with progress_scope(False):
             run = raced(fit.objective, entrants, monitor).leader
             best = run.until_converged(len(run.objectives) + min(SETTLING_SWEEPS, most))
@@ -191,20 +181,22 @@ class CentralUnit:
                 best = rival.best
             return minimise(fit.objective, entrants._replace(starts=[lambda: best]), monitor)
 
+    def _coarsened(self, tol: float) -> StoppingRule:
+        return replace(self.rule, tol=max(self.rule.tol, tol))
+
     def _by_clusters(self, start: Fit | None, monitor: Monitor) -> Components:
         """Consensus ALS from a common `start` or from random ones, then the stitching."""
-        common = start and self.objective.whole(start.state)
         if saved := self.checkpoint.recalled("clusters"):
             found, self.errors, self.converged = saved
             self.runs = [self._run(index, factors) for index, factors in enumerate(found)]
         else:
-            self._begin(common)
+            self._begin(start and self.objective.whole(start.state))
         for _ in self._sweeps([index for index, done in enumerate(self.converged) if not done], monitor):
             if self.checkpoint.is_due():
                 self._save_clusters()
         if self.checkpoint.path and not all(self.converged):
             self._save_clusters()
-        return self._stitch(common, restart=not monitor.cancelled)
+        return self._stitch(began_alike=start is not None, restart=not monitor.cancelled)
 
     def _save_clusters(self) -> None:
         self.checkpoint.hold("clusters", (self.clusters.factors(self.runs), self.errors, self.converged))
@@ -215,15 +207,15 @@ class CentralUnit:
 
         Plain ALS comes to rest in a poor minimum just as in the best one, so only a better model tells them apart.
         """
-        rounding = self.operand.epsilon**0.5
-        if fit.error <= rounding:
+        if fit.error <= self.rounding:
             return None
         self.tally.stage = "start"
         solver = self.solver._with(method="auto", shrink=False, init=None, checkpoint=None)
         default = CPFit(solver, self.operand)
         rival = self._settled(default, Entrants(_entrants(default, None).starts[:1])).state
-        error = math.inf if self._same_minimum(rival, fit.state) else self.objective.error_of(rival)
-        return error if fit.error > STALLED_RATIO * error + rounding else None
+        likeness = np.abs(congruences(rival.factors, fit.state.factors)).max(1).min()
+        error = math.inf if self.comm.broadcast(likeness > SAME_MINIMUM) else self.objective.error_of(rival)
+        return error if fit.error > STALLED_RATIO * error + self.rounding else None
 
     def _clusters_converged(self) -> bool:
         """Whether the stitched model counts as converged.
@@ -290,7 +282,7 @@ class CentralUnit:
             for index, factors in enumerate(self.clusters.factors(self.runs))
         ]
 
-    def _stitch(self, start: Components | None, *, restart: bool) -> Components:
+    def _stitch(self, *, began_alike: bool, restart: bool) -> Components:
         """Join the clusters' models into one model of the whole tensor.
 
         The shared factors are averaged, and each cluster solves for its rows of the slab mode's factor with
@@ -300,22 +292,23 @@ class CentralUnit:
         if len(self.slabs) == 1:
             alone = [self._components(estimate.shared, estimate.own) for estimate in self._estimates()]
             return self.comm.broadcast(alone)[0]
-        shared = None if start is None else [start.factors[mode] for mode in self.shared_modes]
         # With method="auto" the start came from the whole tensor, so a restart has nothing better to offer.
         restarts = RESTARTS if restart and not self.auto and self.rule.tol else 0
         best = math.inf
         while True:
             estimates = self._estimates()
-            average = stitching.average(estimates, shared) if estimates else None
+            average = stitching.average(estimates, began_alike=began_alike) if estimates else None
             shared = self.comm.broadcast(average and average.shared)
             refits = self.clusters.refit(dict(zip(self.shared_modes, shared, strict=True)))
-            joined, weights, reasons = self.comm.broadcast(average and self._repaired(average, refits))
+            own, weights, reasons = self.comm.broadcast(
+                average and stitching.repaired(average, refits, self.rounding)
+            )
             for index, reason in reasons.items():
                 self.repairs[index] = self.repairs[index] or reason
             reached = math.hypot(*(error for _, error in refits))
             has_gained = reached < (1 - RESTART_GAIN) * best
             if reached <= best:
-                best, model = reached, joined
+                best, model = reached, self._components(shared, own)
                 self.weights, self.refitted = weights, set(reasons)
             if not (reasons and restarts and has_gained):
                 return model
@@ -324,31 +317,6 @@ class CentralUnit:
                 self.runs[index] = self._run(index, self._factors(shared, refits[index][0]), "stitching")
             list(self._sweeps(reasons, self._quiet_monitor()))
 
-    def _repaired(
-        self, average: Average, refits: Sequence[tuple[Array, float]]
-    ) -> tuple[Components, Array, dict[int, str]]:
-        """The stitched model, each cluster's weight in it, and by index the reasons for any repairs."""
-        parts = [estimate.own for estimate in average.estimates]
-        reasons = {}
-        for index, (refit, error) in enumerate(refits):
-            if reason := self._repair_reason(average, index, refit, error):
-                parts[index], reasons[index] = refit, reason
-        own = stitching.merge(parts, [slab.rows for slab in self.slabs])
-        return self._components(average.shared, own), average.weights.mean(1), reasons
-
-    def _repair_reason(self, average: Average, index: int, refit: Array, error: float) -> str | None:
-        """Why a cluster needs repair, as in `ClusterReport.repair`, or None if it does not.
-
-        `refit` is the least-squares factor of its slab for the averaged shared factors, and `error` is the
-        relative error of that model on the slab.
-        """
-        estimate, rounding = average.estimates[index], self.operand.epsilon**0.5
-        if estimate.error > STALLED_RATIO * error + rounding:
-            return "stalled"
-        # Noise of relative size `error` explains a difference between the two factors of about that size.
-        moved = np.linalg.norm(estimate.own - refit) > (error / 2 + rounding) * np.linalg.norm(refit)
-        return "unidentified" if moved or average.gaps[index].max() > DIFFERENT_COMPONENT else None
-
     def _factors(self, shared: list[Array], own: Array) -> list[Array]:
         return [*shared[: self.mode], own, *shared[self.mode :]]
 
@@ -356,11 +324,6 @@ class CentralUnit:
         factors = self._factors(shared, own)
         feasible = [self.constraints.updates[mode].nearest(factor) for mode, factor in enumerate(factors)]
         return with_unit_columns(feasible, self.operand.dtype)
-
-    def _same_minimum(self, first: Components, second: Components) -> bool:
-        """Whether each component of the `first` model has its like in the `second`."""
-        likeness = np.abs(congruences(first.factors, second.factors)).max(1).min()
-        return self.operand.collectives.agreed(bool(likeness > SAME_MINIMUM))
 
     def _report(self) -> Report:
         traffic = self.clusters.traffic()

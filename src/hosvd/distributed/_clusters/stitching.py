@@ -5,7 +5,7 @@ one cut into slabs. Every slice of a CP model is a linear combination of its ato
 the same atoms. A set of atoms is stored as its factor matrices, one for each shared mode.
 
 `average` chooses a reference set of atoms, aligns every cluster with it, and averages their shared factors.
-`merge` joins their rows of the remaining factor.
+`repaired` joins their rows of the remaining factor.
 """
 
 from collections.abc import Sequence
@@ -23,9 +23,6 @@ from hosvd._runtime.typing import Array
 
 # The most atoms among which the reference is chosen. More would sample more clusters, at a quadratic cost.
 MOST_ATOMS = 600
-# The most passes of swaps that improve a reference. With none, silent sources are lost from random starts;
-# passes after the first gain little.
-MOST_PASSES = 4
 # The number of clusters' models from which the swaps start, if the clusters had no common start. With one
 # instead of four, the mean error was nearly three times as large where every source is silent in half the slices.
 TRIES = 4
@@ -38,6 +35,12 @@ LEAST_SINE = 1e-2
 # Candidates for how much a cluster's disagreement with the reference lowers its weight. From random starts,
 # 1 alone doubled the median error on collinear sources, and 1e4 alone raised the usual error by a fifth.
 GAP_PENALTIES = (1, 1e2, 1e4, 1e8)
+# A cluster or a fit has stalled if its error is this many times what other factors reach on the same data. Nearer
+# to 1, those that merely stopped a little early would be reported too.
+STALLED_RATIO = 1.01
+# The squared sine (about 8 degrees) beyond which a cluster's component is not the averaged one. Lower takes
+# noise for a wrong component; higher lets wrong components into the stitched model.
+DIFFERENT_COMPONENT = 0.02
 ROUNDING = 1e-14  # relative differences below this are taken for rounding errors
 
 
@@ -83,7 +86,7 @@ class ModelSample:
         count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
         runs = np.array_split(np.arange(len(estimates)), count)
         chosen = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
-        self.atoms = _side_by_side([estimate.shared for estimate in chosen])
+        self.atoms = list(map(np.hstack, zip(*(estimate.shared for estimate in chosen), strict=True)))
         self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in chosen))
 
     def overlaps(self, atoms: list[Array]) -> Array:
@@ -93,27 +96,53 @@ class ModelSample:
 
     def captured(self, atoms: list[Array]) -> float:
         """The squared norm of the models' slices after projection on the span of these atoms."""
-        overlaps = self.overlaps(atoms)
-        return float(np.vdot(overlaps, _inverse(congruences(atoms, atoms)) @ overlaps).real)
+        return _captured(congruences(atoms, atoms), self.overlaps(atoms))
+
+    def best_atoms(self, rank: int, tries: int) -> list[Array]:
+        """Choose `rank` of the models' atoms, whose span captures as much of the models as possible.
+
+        No single cluster need have all the right atoms: it may have stalled, or a source may be silent in its
+        slab. So this is a local search, which starts from each of the best `tries` clusters' atoms and swaps one
+        atom at a time.
+        """
+        cosines, overlaps = congruences(self.atoms, self.atoms), self.overlaps(self.atoms)
+
+        def captured(atoms: list[int]) -> float:
+            return _captured(cosines[np.ix_(atoms, atoms)], overlaps[atoms])
+
+        def improved(chosen: list[int]) -> list[int]:
+            best = captured(chosen)
+            for place in range(rank):
+                others = chosen[:place] + chosen[place + 1 :]
+                # A candidate adds only what its part orthogonal to the other chosen atoms captures.
+                inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
+                outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
+                gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
+                trial = [*others[:place], int(gains.argmax()), *others[place:]]
+                if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
+                    chosen, best = trial, reached
+            return chosen
+
+        sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
+        chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
+        return [factor[:, chosen] for factor in self.atoms]
 
 
-def _side_by_side(sets: Sequence[list[Array]]) -> list[Array]:
-    return [np.hstack(factors) for factors in zip(*sets, strict=True)]
+def _captured(cosines: Array, overlaps: Array) -> float:
+    return float(np.vdot(overlaps, _inverse(cosines) @ overlaps).real)
 
 
 def _inverse(cosines: Array) -> Array:
     return np.linalg.pinv(cosines, 100 * ROUNDING, hermitian=True)
 
 
-def average(estimates: Sequence[Estimate], start: list[Array] | None = None) -> Average:
+def average(estimates: Sequence[Estimate], *, began_alike: bool = False) -> Average:
     """Align the clusters' models, and take a weighted average of their shared factors.
 
-    `start` holds the shared factors from which all clusters began, if any; its atoms may enter the reference.
     Of the averages for the `GAP_PENALTIES`, the one that captures most of the clusters' models is returned.
     """
     sample = ModelSample(estimates)
-    candidates = _side_by_side([sample.atoms, start]) if start else sample.atoms
-    reference = choose_reference(sample, candidates, estimates[0].own.shape[1], 1 if start else TRIES)
+    reference = sample.best_atoms(estimates[0].own.shape[1], 1 if began_alike else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
@@ -150,40 +179,6 @@ def _gaps(estimates: Sequence[Estimate], shared: list[Array]) -> Array:
     return gaps
 
 
-def choose_reference(sample: ModelSample, candidates: list[Array], rank: int, tries: int) -> list[Array]:
-    """Choose `rank` of the `candidates` whose span captures as much of the sampled models as possible.
-
-    No single cluster need have all the right atoms: it may have stalled, or a source may be silent in its
-    slab. So this is a local search, which starts from each of the best `tries` clusters' atoms and swaps one
-    atom at a time.
-    """
-    cosines, overlaps = congruences(candidates, candidates), sample.overlaps(candidates)
-
-    def captured(atoms: list[int]) -> float:
-        return float(np.vdot(overlaps[atoms], _inverse(cosines[np.ix_(atoms, atoms)]) @ overlaps[atoms]).real)
-
-    def improved(chosen: list[int]) -> list[int]:
-        best = captured(chosen)
-        for _ in range(MOST_PASSES):
-            before = best
-            for place in range(rank):
-                others = chosen[:place] + chosen[place + 1 :]
-                # A candidate adds only what its part orthogonal to the other chosen atoms captures.
-                inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
-                outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
-                gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
-                trial = [*others[:place], int(gains.argmax()), *others[place:]]
-                if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
-                    chosen, best = trial, reached
-            if best == before:
-                break
-        return chosen
-
-    sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
-    chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
-    return [factor[:, chosen] for factor in candidates]
-
-
 def align(estimate: Estimate, reference: list[Array], previous: Estimate | None) -> Estimate:
     """The same model, with its components permuted and their phases turned to match the `reference`.
 
@@ -203,6 +198,26 @@ def align(estimate: Estimate, reference: list[Array], previous: Estimate | None)
         shared.append(factor[:, order] * phases.conj())
         own = own * phases
     return estimate._replace(shared=shared, own=own)
+
+
+def repaired(
+    average: Average, refits: Sequence[tuple[Array, float]], rounding: float
+) -> tuple[Array, Array, dict[int, str]]:
+    """The slab mode's factor, each cluster's weight, and by index the reasons for repairs, as `ClusterReport` has them.
+
+    A cluster's refit is the least-squares factor of its slab for the averaged shared factors, and the relative error of
+    that model. It replaces the cluster's own factor in a repair.
+    """
+    parts, reasons = [], {}
+    for index, (estimate, (refit, error)) in enumerate(zip(average.estimates, refits, strict=True)):
+        # Noise of relative size `error` explains a difference between the two factors of about that size.
+        has_moved = np.linalg.norm(estimate.own - refit) > (error / 2 + rounding) * np.linalg.norm(refit)
+        if estimate.error > STALLED_RATIO * error + rounding:
+            reasons[index] = "stalled"
+        elif has_moved or average.gaps[index].max() > DIFFERENT_COMPONENT:
+            reasons[index] = "unidentified"
+        parts.append(refit if index in reasons else estimate.own)
+    return merge(parts, [each.rows for each in average.estimates]), average.weights.mean(1), reasons
 
 
 def merge(parts: Sequence[Array], rows: Sequence[slice]) -> Array:
