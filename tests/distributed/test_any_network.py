@@ -3,6 +3,7 @@
 import networkx as nx
 import numpy as np
 import pytest
+import wire
 from oracles import cp_dense, normal, random_cp, relative, with_noise
 
 from hosvd import CPD, ConvergenceWarning, DistributedCPD, factor_match_score
@@ -28,6 +29,20 @@ def test_any_connected_graph_gives_the_iterates_of_central_als(links, drop, rng)
         "tol": 0,
     }
     model = DistributedCPD(2, grid=(3, 4), topology=links, drop=drop, **options).fit(x)
+    assert relative(model.to_dense(), CPD(2, **options).fit(x).to_dense()) < 1e-8
+
+
+@UNCONVERGED
+def test_so_does_one_on_which_finite_time_consensus_gives_way_to_an_iteration(rng):
+    links, x = nx.to_numpy_array(nx.barabasi_albert_graph(60, 2, seed=0)), normal(rng, (6, 10, 14), float)
+    assert Consensus(links).method == "chebyshev"
+    options = {
+        "method": "als",
+        "init": (None, [normal(rng, (n, 2), float) for n in x.shape]),
+        "max_iter": 3,
+        "tol": 0,
+    }
+    (model, _), _ = wire.run(2, lambda _: DistributedCPD(2, grid=(6, 10), topology=links, **options).fit(x))
     assert relative(model.to_dense(), CPD(2, **options).fit(x).to_dense()) < 1e-8
 
 

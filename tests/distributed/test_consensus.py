@@ -55,7 +55,8 @@ def test_finite_time_takes_a_round_for_each_distinct_eigenvalue(topology, grid, 
         (nx.barabasi_albert_graph(60, 2, seed=0), 120),
         (nx.grid_2d_graph(9, 11), 200),
         (nx.barbell_graph(40, 20), 4000),
-        (nx.path_graph(500), 15_000),
+        (nx.path_graph(500), 5000),
+        (nx.lollipop_graph(150, 150), 20_000),
     ],
 )
 def test_finite_time_gives_way_to_an_iteration_where_rounding_spoils_it(graph, most_rounds, rng):

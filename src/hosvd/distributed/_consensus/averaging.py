@@ -1,7 +1,7 @@
 """Average consensus: every node learns the mean of all nodes' values, by messages to its neighbours only."""
 
+import bisect
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -32,21 +32,25 @@ EXACT = 1e-11
 # errors; too high makes the average inexact, which is then detected.
 SAME_EIGENVALUE = 1e-10
 MOST_ROUNDS = 100_000  # an average that needs more is refused
-# A cycle of m Chebyshev steps magnifies rounding errors about m² times, but short cycles converge more slowly.
-LONGEST_CYCLE = 128
-# Each cycle ends with a tail, TAIL_DIVISOR times shorter, that damps those errors. They lie at the larger
-# eigenvalues, so it covers only the range from the largest down to 1 / TAIL_CONDITION of it.
-TAIL_DIVISOR, TAIL_CONDITION = 6, 50
 
 
 class Round(NamedTuple):
-    """One round of messages, x <- x - step * (matrix @ x), where x has a row for each node.
+    """One round of messages, which takes step * (matrix @ x) from x, and `momentum` times what the last round took.
 
-    The sparse `matrix` has an entry (i, j) off its diagonal for each message from node j to node i.
+    x has a row for each node. The sparse `matrix` has an entry (i, j) off its diagonal for each message from node j to
+    node i. The two coefficients are numbers, or columns with one for each node.
     """
 
     matrix: Any
-    step: float
+    step: Any
+    momentum: Any = None
+
+    def change(self, product: Array, last: Array | None) -> Array:
+        """What the round takes from x, given the `product` of its matrix with x, which is overwritten."""
+        product *= self.step
+        if self.momentum is not None:
+            product += self.momentum * last
+        return product
 
 
 def check_protocol(method: object, rounds: object, tol: object, names: tuple[str, str]) -> None:
@@ -172,18 +176,30 @@ class Consensus:
             if self.error <= max(EXACT, tol):
                 return
             self.method = "chebyshev"
-            rate, cycle = _chebyshev(laplacian, spectrum, tol)
-        elif self.method == "metropolis":
-            rate, cycle = _metropolis(self.adjacency)
-        else:
-            rate, cycle = _best_constant(laplacian, spectrum)
-        cycles = rounds or math.ceil(math.log(tol) / math.log(max(rate, 1e-300)))
-        if cycles * len(cycle) > MOST_ROUNDS:
+        low, high, growth = float(spectrum[0]), float(spectrum[-1]), 0.0
+        # The best weight that is equal on all links. A round shrinks the deviation from the mean by the factor `rate`.
+        first = later = Round(laplacian, 2 / (low + high))
+        rate = (high - low) / (high + low)
+        if self.method == "metropolis":
+            degrees = self.adjacency.sum(1)
+            first = later = Round(_laplacian(self.adjacency / (1 + np.maximum.outer(degrees, degrees))), 1.0)
+            rate = float(np.abs(1 - _spectrum(first.matrix)).max())
+        elif self.method == "chebyshev":
+            # Its three-term recurrence, with the coefficients to which that tends.
+            rate = (high**0.5 - low**0.5) / (high**0.5 + low**0.5)
+            later = Round(laplacian, first.step * (1 + rate**2), rate**2)
+            growth = (1 - rate**2) / (1 + rate**2)
+
+        def error(count: int) -> float:
+            return rate**count * (1 + growth * count)
+
+        count = rounds or 1 + bisect.bisect_left(range(1, 2**62), True, key=lambda count: error(count) <= tol)
+        if count > MOST_ROUNDS:
             raise ValueError(
-                f"consensus on this graph would take {cycles * len(cycle):,} rounds to reach a tolerance of "
-                f"{tol:g}: add links, or loosen it"
+                f"consensus on this graph would take {count:,} rounds to reach a tolerance of {tol:g}: add links, "
+                "or loosen it"
             )
-        self._schedule, self.error = cycle * cycles, rate**cycles
+        self._schedule, self.error = [first] + [later] * (count - 1), error(count)
 
     def _measured_error(self, run: Callable[[Array], Array]) -> float:
         """The error of the schedule on a few random vectors, which includes the effect of rounding."""
@@ -192,8 +208,10 @@ class Consensus:
             return float(np.abs(run(probes) - probes.mean(0)).max())
 
     def _run(self, values: Array) -> Array:
-        for matrix, step in self._schedule:
-            values = values - step * (matrix @ values)
+        change = None
+        for each in self._schedule:
+            change = each.change(each.matrix @ values, change)
+            values = values - change
         return values
 
     def _run_without_resending(self, losses: LossyLinks, values: Array) -> Array:
@@ -206,8 +224,8 @@ class Consensus:
 
     def _count_resending(self) -> None:
         self.rounds = self.messages = 0
-        for matrix, _ in self._schedule:
-            rounds, messages, _ = self._losses.cost(np.zeros_like(messages_of(matrix)[0]))
+        for each in self._schedule:
+            rounds, messages, _ = self._losses.cost(np.zeros_like(messages_of(each.matrix)[0]))
             self.rounds += rounds
             self.messages += messages
 
@@ -273,39 +291,6 @@ def _leja_order(values: Array) -> list[float]:
             ordered.append(float(values[scores.argmax()]))
             scores = scores + np.log(np.abs(values - ordered[-1]))
     return ordered
-
-
-def _metropolis(links: Array) -> tuple[float, list[Round]]:
-    """The convergence factor of a round with Metropolis weights, 1 / (1 + the larger degree), and that round."""
-    degrees = links.sum(1)
-    laplacian = _laplacian(links / (1 + np.maximum.outer(degrees, degrees)))
-    return float(np.abs(1 - _spectrum(laplacian)).max()), [Round(laplacian, 1.0)]
-
-
-def _best_constant(laplacian: Any, spectrum: Array) -> tuple[float, list[Round]]:
-    """The convergence factor of a round with the best weight that is equal on all links, and that round."""
-    step = 2 / float(spectrum[0] + spectrum[-1])
-    return step * float(spectrum[-1]) - 1, [Round(laplacian, step)]
-
-
-def _chebyshev(laplacian: Any, spectrum: Array, tol: float) -> tuple[float, list[Round]]:
-    """The convergence factor of one cycle of Chebyshev's iteration, and its rounds.
-
-    The steps are the reciprocals of the m roots of Chebyshev's polynomial on the range of the spectrum. They
-    shrink the deviation from the mean by the factor 1 / cosh(m * decay).
-    """
-    low, high = spectrum[0], spectrum[-1]
-    decay = math.acosh((high + low) / (high - low))
-    # cosh overflows a little above 700.
-    cycles = math.ceil(-math.log(tol) / math.log(math.cosh(min(LONGEST_CYCLE * decay, 700))))
-    length = math.ceil(math.acosh(tol ** (-1 / cycles)) / decay)
-    roots = _chebyshev_roots(low, high, length)
-    roots += _chebyshev_roots(max(low, high / TAIL_CONDITION), high, length // TAIL_DIVISOR)
-    return 1 / math.cosh(length * decay), [Round(laplacian, 1 / root) for root in roots]
-
-
-def _chebyshev_roots(low: float, high: float, count: int) -> list[float]:
-    return _leja_order(low + (high - low) * np.cos(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2)
 
 
 def _tree_rounds(count: int) -> list[Round]:

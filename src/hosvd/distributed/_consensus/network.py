@@ -7,8 +7,9 @@ import numpy as np
 
 from hosvd._runtime.typing import Array
 from hosvd.distributed._comm.communicator import Task
+from hosvd.distributed._consensus.averaging import Round
 from hosvd.distributed._consensus.lossy_links import LossyLinks, RunningSums, messages_of
-from hosvd.distributed._consensus.plan import CommunicationPlan, Rounds
+from hosvd.distributed._consensus.plan import CommunicationPlan
 
 STAGES = ("start", "consensus", "control", "stitching", "polish")
 NUMBER_BYTES = 8
@@ -124,16 +125,17 @@ class Network:
         terms = values.view(terms.dtype).reshape(terms.shape)
         return terms if slots is None else terms[place]
 
-    def _run(self, values: Array, rounds: Rounds, sizes: Array) -> Task[Array]:
-        for matrix, steps in rounds:
-            links = self._links_of(matrix)
-            change = links.matrix @ (yield from self._heard(links, values))
-            change *= steps[self.nodes, None]
-            values = np.subtract(values, change, out=change)
+    def _run(self, values: Array, rounds: list[Round], sizes: Array) -> Task[Array]:
+        change = None
+        for matrix, steps, momenta in rounds:
+            links, own = self._links_of(matrix), self.nodes
+            local = Round(links.matrix, steps[own], None if momenta is None else momenta[own])
+            change = local.change(local.matrix @ (yield from self._heard(links, values)), change)
+            values = values - change
             self.traffic["consensus"] += self.losses.cost(sizes[links.targets])
         return values
 
-    def _run_without_resending(self, values: Array, rounds: Rounds, sizes: Array) -> Task[Array]:
+    def _run_without_resending(self, values: Array, rounds: list[Round], sizes: Array) -> Task[Array]:
         """Rounds with Metropolis weights, which are all alike, on links that lose messages."""
         links = self._links_of(rounds[0][0])
         sums = RunningSums(values, links.receivers, links.senders, -links.entries, 1 - links.diagonal)

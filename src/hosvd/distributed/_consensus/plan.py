@@ -1,26 +1,25 @@
 """Who sends to whom in a cluster: the consensus rounds of each mode, and a spanning tree below its head."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 import scipy.sparse
 
 from hosvd._runtime.typing import Array, Shape
-from hosvd.distributed._consensus.averaging import Consensus
+from hosvd.distributed._consensus.averaging import Consensus, Round
 from hosvd.distributed._consensus.graphs import adjacency, unreachable
-
-Rounds: TypeAlias = list[tuple[scipy.sparse.csr_array, Array]]
 
 
 class ConsensusSchedule(NamedTuple):
     """The rounds that average one mode's normal equations, in all groups of nodes at once.
 
-    A group is the nodes that hold the same rows of the mode's factor. Each round is a pair (matrix, steps)
-    over all of the cluster's nodes, which stands for x <- x - steps * (matrix @ x). `error` is as in
-    `Consensus`.
+    A group is the nodes that hold the same rows of the mode's factor. Each round is over all of the
+    cluster's nodes. `error` is as in `Consensus`.
 
     `slots` is None unless some group is not connected by its own links. The whole cluster then averages longer
     messages with one slot for each group, so that other nodes relay a group's values. Node n fills and reads slot
@@ -29,7 +28,7 @@ class ConsensusSchedule(NamedTuple):
     `resends` says whether a lost message is sent again, or made up for by later ones.
     """
 
-    rounds: Rounds
+    rounds: list[Round]
     slots: Array | None
     error: float
     resends: bool
@@ -91,26 +90,24 @@ def plan_communication(
     return CommunicationPlan(schedules, parents, levels)
 
 
-def _rounds(groups: list[Array], protocols: list[Consensus]) -> Rounds:
+def _rounds(groups: list[Array], protocols: list[Consensus]) -> list[Round]:
     """Merge the groups' rounds into rounds of the whole cluster. A group that needs fewer idles in the last ones.
 
-    Equal rounds share one matrix object, since an iteration may repeat a round thousands of times.
+    Equal rounds share their arrays, since an iteration may repeat a round thousands of times.
     """
-    places = np.argsort(np.concatenate(groups))
-    sizes = [len(group) for group in groups]
-    idle = [(scipy.sparse.csr_array((size, size)), 0.0) for size in sizes]
-    matrices, steps = {}, {}
-    rounds = []
-    for index in range(max(len(consensus._schedule) for consensus in protocols)):
-        parts = [
-            c._schedule[index] if index < len(c._schedule) else rest
-            for c, rest in zip(protocols, idle, strict=True)
-        ]
-        blocks, sizes_of_steps = zip(*parts, strict=True)
+    places, sizes = np.argsort(np.concatenate(groups)), list(map(len, groups))
+    idle = [itertools.repeat(Round(scipy.sparse.csr_array((size, size)), 0.0)) for size in sizes]
+    schedules = [itertools.chain(each._schedule, rest) for each, rest in zip(protocols, idle, strict=True)]
+    matrices, rounds = {}, []
+
+    @functools.cache
+    def by_node(numbers: tuple[float | None, ...]) -> Array | None:
+        return np.repeat([each or 0 for each in numbers], sizes)[places, None] if any(numbers) else None
+
+    for _ in range(max(each.rounds for each in protocols)):
+        blocks, steps, momenta = zip(*map(next, schedules), strict=True)
         if (key := tuple(map(id, blocks))) not in matrices:
             matrices[key] = scipy.sparse.block_diag(blocks, "csr")[places][:, places]
             matrices[key].eliminate_zeros()
-        if sizes_of_steps not in steps:
-            steps[sizes_of_steps] = np.repeat(sizes_of_steps, sizes)[places]
-        rounds.append((matrices[key], steps[sizes_of_steps]))
+        rounds.append(Round(matrices[key], by_node(steps), by_node(momenta)))
     return rounds
