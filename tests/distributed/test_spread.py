@@ -239,6 +239,20 @@ def test_a_network_stays_in_step_on_processes_that_round_differently(options, mo
     assert relative(models[0].to_dense(), x) < 1e-6
 
 
+def test_gaps_and_weights_travel_in_small_messages(sizes, rng):
+    sizes(MESSAGE_BYTES=4000)
+    x, weights = rng.random((2, 20, 20, 20))
+    seen, solver = rng.random(x.shape) < 0.7, DistributedCPD(2, method="als", init="random", max_iter=1)
+    _, messages = wire.run(2, lambda process: solver.fit(None) if process else fit(solver, x, seen, weights))
+    assert max(len(each.packed) for each in messages if each.stage == "input") < 10_000
+
+
+def test_complex_weights_are_refused_before_they_travel():
+    solver = DistributedCPD(2)
+    with pytest.raises(TypeError, match="entry_weights must be real"):
+        wire.run(2, lambda process: solver.fit(None) if process else fit(solver, X, None, 1j * WEIGHTS))
+
+
 SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
 
 

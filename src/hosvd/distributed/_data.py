@@ -76,7 +76,7 @@ class InputDescription(NamedTuple):
     sample: Array | None
     modes: Modes | None
     kind: str
-    gaps: str | None
+    gaps: list[str]
 
 
 def open_input(
@@ -124,7 +124,7 @@ def open_input(
     modes = joined_modes(
         [(p, given.region or whole(first.shape), given.modes) for p, given in inputs], first.shape
     )
-    gaps = next((given.gaps for _, given in inputs if given.gaps), None)
+    gaps = sorted({way for _, given in inputs for way in given.gaps})
     if any(strays) and not gaps:
         raise ValueError(
             f"process {strays.index(True)} passes a mask or weights but no x: pass them where the data is passed"
@@ -163,8 +163,9 @@ def _check_alike(
             f"x is {first.kind} on process {holder} but {given.kind} on process {process}: make all pieces of one kind"
         )
     if compare_values and given.gaps != first.gaps:
+        ways = [" and ".join(each.gaps) or "no gaps" for each in (first, given)]
         raise ValueError(
-            f"x has {first.gaps or 'no gaps'} on process {holder} but {given.gaps or 'no gaps'} on process {process}: "
+            f"x has {ways[0]} on process {holder} but {ways[1]} on process {process}: "
             "a process that passes the whole tensor must pass its mask and weights too"
         )
     if compare_values and _differ(first.sample, given.sample):
@@ -185,7 +186,7 @@ def _examine(x: Any, mask: Any, weights: Any) -> tuple[Tensor, InputDescription]
         sample = _sample(piece) if isinstance(piece, Tile) else _fingerprint(piece.entries)
     given = {"a mask": mask is not None, "entry_weights": weights is not None}
     given["masked values"] = np.ma.isMaskedArray(data)
-    gaps = next((what for what in given if given[what]), None)
+    gaps = [way for way in given if given[way]]
     return piece, InputDescription(shape, piece.dtype, region, piece.chunks, sample, modes, piece.kind, gaps)
 
 

@@ -13,12 +13,11 @@ from hosvd._tucker.hosvd import HOSVD
 from hosvd._tucker.model import Tucker
 from hosvd._tucker.projections import Projection
 from hosvd._tucker.ranks import rank_by_position
-from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._comm.session import checking_options, session
 from hosvd.distributed._data import open_input
 from hosvd.distributed._sharding.distribution import Distribution
 from hosvd.distributed._sharding.sequential import sequential_in_place
-from hosvd.distributed._sharding.shard import Shard, ShardedStore
+from hosvd.distributed._sharding.shard import ShardedStore
 from hosvd.distributed._sharding.tensor import InputTensor
 from hosvd.distributed._spread.local import local_operands
 from hosvd.distributed._spread.whole import run_on_whole
@@ -118,29 +117,26 @@ class DistributedHOSVD(HOSVD):
         with session(self, self.comm) as comm:
             tensor = open_input(comm, x)
             solver = self._with(rank=rank_by_position(self.rank, tensor.modes))
-            _check_complete(
-                "is Observed" if tensor.kind == "Observed" else tensor.gaps and f"has {tensor.gaps}"
-            )
+            if tensor.kind == "Observed" or tensor.gaps:
+                raise _incomplete("has masked values" if tensor.gaps else "is Observed")
             model = solver._fit_sparse(tensor) if tensor.kind == "sparse" else solver._fit_dense(tensor)
         return self._warn_unless_met(model)._labelled(tensor.modes)
 
     def _fit_dense(self, tensor: InputTensor) -> Tucker:
-        comm = tensor.comm
         distribution = (tensor.blocks and tensor.distribution) or _slabs(tensor, self.sequential)
         tiles = cast(list[Tile], tensor.pieces_in(distribution))
         summary = tensor.summary(tiles)
-        _check_complete(None if summary.is_complete else "has masked values")
+        if not summary.is_complete:  # A lazy array shows its gaps only now.
+            raise _incomplete("has masked values")
         scale = summary.scale(tensor.dtype, "x")
-        pool = WorkerPool(comm, Shard(comm, distribution, tiles, tensor.dtype))
-        squares = summary.squared_norm(scale)
-        return pool.run_on_root(
-            lambda: self._fit(BlockedOperand(ShardedStore(pool), scale, squared_norm=squares))
-        )
+        store = ShardedStore(tensor.comm, distribution, tiles, tensor.dtype)
+        operand = BlockedOperand(store, scale, squared_norm=summary.squared_norm(scale))
+        return store.pool.run_on_root(lambda: self._fit(operand))
 
     def _fit_sparse(self, tensor: InputTensor) -> Tucker:
         parts = local_operands(tensor, tensor.own_pieces())
         if tensor.comm.size == len(parts.own) == 1:
-            return self._fit(parts.own[0].operand)
+            return self._fit(parts.own[0][1])
         return run_on_whole(parts, self._fit)
 
     def _hosvd(
@@ -152,14 +148,13 @@ class DistributedHOSVD(HOSVD):
     ) -> Projection:
         if self.sequential and self.method != "exact":  # Sparse input has been refused by now.
             blocked = cast(BlockedOperand, operand)
-            if (processes := cast(ShardedStore, blocked.store).pool.comm.size) > 1:
+            if (processes := cast(ShardedStore, blocked.store).comm.size) > 1:
                 return sequential_in_place(blocked, processes, ranks, allowance, sketching)
         return super()._hosvd(operand, ranks, allowance, sketching)
 
 
-def _check_complete(fault: str | None) -> None:
-    if fault:
-        raise ValueError(f"x {fault}, and the HOSVD cannot leave entries out: use HOOI or DistributedCPD")
+def _incomplete(fault: str) -> ValueError:
+    return ValueError(f"x {fault}, and the HOSVD cannot leave entries out: use HOOI or DistributedCPD")
 
 
 def _slabs(tensor: InputTensor, sequential: bool) -> Distribution:

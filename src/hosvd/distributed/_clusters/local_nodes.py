@@ -32,7 +32,7 @@ def local_nodes(
                 owned.append((*region[: slab.mode], slab.owned, *region[slab.mode + 1 :]))
     pieces = tensor.loaded(tensor.pieces_in(Distribution(regions, tensor.shape)))
     blocks = local_operands(tensor, pieces)
-    operands = (part.operand for part in blocks.own)
+    operands = (operand for _, operand in blocks.own)
     clusters = {}
     for index, (slab, plan) in enumerate(zip(slabs, plans, strict=True)):
         if process in slab.processes:

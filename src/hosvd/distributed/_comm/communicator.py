@@ -6,10 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numpy as np
-
-from hosvd._runtime.typing import Array
-
 Result = TypeVar("Result")
 
 # A generator that pauses whenever it must communicate. It yields the arguments of `Communicator.transfer`,
@@ -29,6 +25,7 @@ class Communicator:
 
     def __init__(self, process: int = 0, size: int = 1) -> None:
         self.process, self.size = process, size
+        self._parent, self._children = (process - 1) // 2, range(size)[2 * process + 1 : 2 * process + 3]
         self.stage = "input"
         self.traffic: dict[str, list[int]] = {}
 
@@ -44,14 +41,6 @@ class Communicator:
             counts[1] += len(outgoing)
             counts[2] += sum(map(message_bytes, outgoing.values()))
         return self.transfer(outgoing, sources)
-
-    @property
-    def _parent(self) -> int:
-        return (self.process - 1) // 2
-
-    @property
-    def _children(self) -> range:
-        return range(2 * self.process + 1, min(2 * self.process + 3, self.size))
 
     def broadcast(self, value: Result | None) -> Result:
         """Return the root's `value` on every process. It travels down a binary tree."""
@@ -75,25 +64,6 @@ class Communicator:
     def all_reduce(self, value: Any, add: Callable[[Any, Any], Any] = operator.iadd) -> Any:
         """The result of `reduce`, with the same bits on every process."""
         return self.broadcast(self.reduce(value, add))
-
-    def all_sum(self, array: Array) -> Array:
-        """The sum of equally large arrays, with the same bits on every process. Each receives under twice that size.
-
-        The array is cut into a run for each process. The rounds of `all_gather`, taken backwards, add up each run on
-        its process, and taken forwards they hand out the sums.
-        """
-        process, size = self.process, self.size
-        runs = np.roll(np.resize(array, (size, -(-array.size // size))), -process, 0)
-        shifts = [1 << power for power in range((size - 1).bit_length())]
-        rounds = [
-            (shift, min(shift, size - shift), (process + shift) % size, (process - shift) % size)
-            for shift in shifts
-        ]
-        for shift, count, ahead, behind in reversed(rounds):
-            runs[:count] += self.exchange({ahead: runs[shift : shift + count]}, [behind])[behind]
-        for shift, count, ahead, behind in rounds:
-            runs[shift : shift + count] = self.exchange({behind: runs[:count]}, [ahead])[ahead]
-        return np.roll(runs, process, 0).ravel()[: array.size].reshape(array.shape)
 
     def all_gather(self, value: Result) -> list[Result]:
         """Return the list of all processes' values on every process.

@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from hosvd._arrays.lazy import release
-from hosvd._arrays.regions import Region, block_shape, cover, extent, within
+from hosvd._arrays.regions import Region, block_shape, cover, extent, volume, within
 from hosvd._arrays.tiles import Tile
 from hosvd._core.tuning import MESSAGE_BYTES
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 
@@ -24,6 +25,11 @@ def own_ranges(ranges: Iterable[tuple[int, int]]) -> dict[tuple[int, int], slice
         return {ends: slice(*ends) for ends in ordered}
     borders = [ordered[0][0], *((a[1] + b[0]) // 2 for a, b in pairs), ordered[-1][1]]
     return dict(zip(ordered, map(slice, borders, borders[1:]), strict=True))
+
+
+def check_room(regions: Iterable[Region], dtype: DType) -> None:
+    remedy = "use more processes, or let CPD or HOSVD stream it from a file"
+    check_fits("one process's shard of x", [sum(map(volume, regions))], dtype, remedy)
 
 
 class Distribution:
@@ -80,15 +86,19 @@ class Distribution:
         for own, tile in enumerate(held):
             for process, other, part in wanted.overlaps(tile.region):
                 sends[process].append((own, other, part))
-        tiles = []
-        for own, region in enumerate(wanted.regions[comm.process]):
+        tiles = {}
+        for own, region in enumerate(regions := wanted.regions[comm.process]):
             parts = list(self.overlaps(region))
             if len(parts) == 1 and parts[0][0] == comm.process:
-                tiles.append(held[parts[0][1]].part(region))
+                tiles[own] = held[parts[0][1]].part(region)
                 continue
-            tiles.append(Tile(np.empty(extent(region), dtype), region, region, dtype))
             for process, other, part in parts:
                 receives[process].append((other, own, part))
+        new = {own: region for own, region in enumerate(regions) if own not in tiles}
+        check_room(new.values(), dtype)
+        tiles |= {
+            own: Tile(np.empty(extent(region), dtype), region, region, dtype) for own, region in new.items()
+        }
 
         def pieces(parts: list[tuple[int, int, Region]]) -> Iterator[tuple[int, int, Region]]:
             for source, target, part in sorted(parts, key=lambda item: item[:2]):
@@ -122,4 +132,4 @@ class Distribution:
                     release(held[source].data)
                 if receive:
                     put(receive[1], receive[2], received[origin])
-        return tiles
+        return [tiles[own] for own in range(len(regions))]

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from hosvd._arrays.regions import Region, block_shape, cover, whole
 from hosvd._arrays.tiles import Tile, block_limit
@@ -15,16 +14,30 @@ from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.distribution import Distribution
 
 
-class Shard:
-    """One process's part of the tensor. Over all processes, the `tiles` hold each entry exactly once."""
+class ShardedStore:
+    """The `Store` of a tensor whose entries the `tiles` of all processes hold exactly once.
+
+    The root asks for sums, within `pool.run_on_root`.
+    """
 
     def __init__(
         self, comm: Communicator, distribution: Distribution, tiles: Sequence[Tile], dtype: DType
     ) -> None:
         self.comm, self.distribution, self.tiles, self.dtype = comm, distribution, tiles, dtype
-        self.limit = block_limit(math.prod(distribution.shape) // comm.size, dtype)
+        self.shape = distribution.shape
+        self.limit = block_limit(math.prod(self.shape) // comm.size, dtype)
 
-    def compute(self, job: Pass) -> Array:
+    @property
+    def pool(self) -> "WorkerPool[ShardedStore]":
+        return WorkerPool(self.comm, self)
+
+    def total(self, job: Pass) -> Array:
+        return self.pool.map_reduce(ShardedStore._term, job)
+
+    def spans_freely(self, modes: Sequence[int]) -> bool:
+        return self.distribution.spans(modes)
+
+    def _term(self, job: Pass) -> Array:
         """This process's term of the sum that `job` describes. All processes must call this together."""
         if not self.distribution.spans(list(job.spanned)):
             return job(self._assembled_blocks(job))
@@ -37,26 +50,10 @@ class Shard:
         The tensor is cut anew into such blocks. In each round, every process assembles one of them from the
         processes that hold its parts.
         """
-        shape, chunks, size = self.distribution.shape, self.distribution.chunks, self.comm.size
+        shape, chunks, size = self.shape, self.distribution.chunks, self.comm.size
         limit = min(self.limit, math.prod(shape) // (2 * size) + 1)  # so that every process gets a block
         regions = cover(whole(shape), block_shape(shape, job.spanned, limit, chunks, range(len(shape))))
         for first in track(range(0, len(regions), size), job.title, "block"):
             wanted = Distribution([regions[index : index + 1] for index in range(first, first + size)], shape)
             for tile in self.distribution.redistribute(self.comm, self.tiles, wanted, self.dtype):
                 yield tile.region, tile.read(tile.region)
-
-
-class ShardedStore:
-    """The `Store` through which the root sums a job over the shards of all processes."""
-
-    def __init__(self, pool: WorkerPool[Any]) -> None:
-        shard: Shard = pool.state
-        self.pool, self.shape = pool, shard.distribution.shape
-        self.dtype, self.limit = shard.dtype, shard.limit
-
-    def total(self, job: Pass) -> Array:
-        total: Array = self.pool.map_reduce(Shard.compute, job)
-        return total
-
-    def spans_freely(self, modes: Sequence[int]) -> bool:
-        return bool(self.pool.state.distribution.spans(modes))

@@ -1,62 +1,50 @@
 """The input tensor, from which each process takes the regions that it will work on."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from scipy.sparse import coo_array, get_index_dtype
 
 from hosvd._arrays.listed import EntryList
-from hosvd._arrays.regions import Region, extent, intersection, volume, whole, within
+from hosvd._arrays.regions import Region, extent, whole
 from hosvd._arrays.summary import Summary
 from hosvd._arrays.tensor import Tensor
 from hosvd._arrays.tiles import Tile
+from hosvd._arrays.weights import check_weights
 from hosvd._labels.modes import Modes
-from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import DType, Shape
 from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.cutting import even_boxes, grid_regions
-from hosvd.distributed._sharding.distribution import Distribution
+from hosvd.distributed._sharding.distribution import Distribution, check_room
 
 
-def _assembled(region: Region, pieces: Sequence[Any]) -> Any:
-    """One piece from several that are loaded: tiles that cover the `region`, or lists of entries in it."""
-    first = pieces[0]
-    places = [within(piece.region, region) for piece in pieces]
-    if len(pieces) == 1:
-        return first
-    if isinstance(first, EntryList):
-        lists = [piece.entries for piece in pieces]
-        points = tuple(
-            np.concatenate(
-                [
-                    np.add(each.coords[mode], place[mode].start, dtype=get_index_dtype(maxval=size))
-                    for each, place in zip(lists, places, strict=True)
-                ]
-            )
-            for mode, size in enumerate(extent(region))
+def _joined(region: Region, lists: Sequence[EntryList]) -> EntryList:
+    """One list of the entries of several that lie in the `region`. Those without weights count as having ones."""
+    if len(lists) == 1:
+        return lists[0]
+    points = []
+    for mode, cut in enumerate(region):
+        dtype = get_index_dtype(maxval=cut.stop - cut.start)
+        moved = [
+            np.add(each.entries.coords[mode], each.region[mode].start - cut.start, dtype=dtype)
+            for each in lists
+        ]
+        points.append(np.concatenate(moved))
+    weights = None
+    if any(each.weights is not None for each in lists):
+        weights = np.concatenate(
+            [np.ones(each.entries.nnz) if each.weights is None else each.weights for each in lists]
         )
-        weights = None
-        if any(piece.weights is not None for piece in pieces):
-            weights = np.concatenate(
-                [np.ones(p.entries.nnz) if p.weights is None else p.weights for p in pieces]
-            )
-        entries = coo_array((np.concatenate([each.data for each in lists]), points), shape=extent(region))
-        return replace(first, entries=entries, region=region, weights=weights)
-
-    def filled(name: str) -> Any:
-        """A piece without a mask or weights counts as having ones."""
-        arrays = [getattr(piece, name) for piece in pieces]
-        if not (dtypes := {array.dtype for array in arrays if array is not None}):
-            return None
-        total = np.ma.empty(extent(region), np.result_type(*dtypes))
-        for place, array in zip(places, arrays, strict=True):
-            total[place] = 1 if array is None else array
-        return total
-
-    return Tile(filled("data"), region, region, first.dtype, mask=filled("mask"), weights=filled("weights"))
+    values = np.concatenate([each.entries.data for each in lists])
+    return replace(
+        lists[0],
+        entries=coo_array((values, tuple(points)), shape=extent(region)),
+        region=region,
+        weights=weights,
+    )
 
 
 @dataclass(frozen=True)
@@ -65,7 +53,7 @@ class InputTensor:
 
     `pieces` are what this process can read. `distribution` says which process has which part, and is None if every
     process can read the whole tensor. `LocalBlock`s may overlap: `held` and `blocks` are the same for them as they were
-    given. `gaps` names the argument by which any process gave gaps or weights.
+    given. `gaps` names the ways in which any process gave gaps or weights.
     """
 
     comm: Communicator
@@ -78,22 +66,17 @@ class InputTensor:
     blocks: Distribution | None
     modes: Modes | None
     kind: str
-    gaps: str | None
+    gaps: Sequence[str]
 
     def loaded(self, pieces: Sequence[Tensor]) -> list[Tensor]:
         if self.kind == "dense":
-            self._check_memory(
-                tile.region for tile in cast(Sequence[Tile], pieces) if not tile.is_addressable
-            )
+            tiles = cast(Sequence[Tile], pieces)
+            check_room([tile.region for tile in tiles if not tile.is_addressable], self.dtype)
         return [piece.loaded() for piece in pieces]
 
     def summary(self, pieces: Sequence[Tensor]) -> Summary:
         """That of the pieces of all processes, which must call this together."""
         return Summary.pooled(self.comm.all_reduce([piece.summary() for piece in pieces]))
-
-    def _check_memory(self, regions: Iterable[Region]) -> None:
-        remedy = "use more processes, or let CPD or HOSVD stream it from a file"
-        check_fits("one process's shard of x", [sum(map(volume, regions))], self.dtype, remedy)
 
     def own_pieces(self) -> Sequence[Tensor]:
         """This process's share of a cover of the tensor. Entries move only if one process was given all of them."""
@@ -113,22 +96,36 @@ class InputTensor:
         if self.distribution is None:
             return [self.pieces[0].part(region) for region in own]
         if self.blocks and list(map(sorted, self.blocks.regions)) == list(map(sorted, wanted.regions)):
-            return [next(piece for piece in self.held if piece.region == region) for region in own]
-        if self.kind == "dense" and not self.gaps:
-            tiles = cast(Sequence[Tile], self.pieces)
-            self._check_memory(r for r in own if not any(intersection(r, tile.region) == r for tile in tiles))
-            return self.distribution.redistribute(self.comm, tiles, wanted, self.dtype)
-        overlaps = [(piece, *overlap) for piece in self.pieces for overlap in wanted.overlaps(piece.region)]
+            held = {
+                repr(piece.region): piece for piece in self.held
+            }  # Slices have no hash before Python 3.12.
+            return [held[repr(region)] for region in own]
+        if self.kind == "dense":
+            return self._tiles_in(self.distribution, wanted)
+        lists = cast(Sequence[EntryList], self.pieces)
+        overlaps = [(piece, *overlap) for piece in lists for overlap in wanted.overlaps(piece.region)]
 
-        def share_of(process: int) -> list[tuple[int, Tensor]]:
-            return [
-                (index, piece.part(part).loaded()) for piece, to, index, part in overlaps if to == process
-            ]
+        def share_of(process: int) -> list[tuple[int, EntryList]]:
+            return [(index, piece.part(part)) for piece, to, index, part in overlaps if to == process]
 
-        received: list[list[Tensor]] = [[] for _ in own]
+        received: list[list[EntryList]] = [[] for _ in own]
         for index, piece in itertools.chain(*self.comm.all_to_all(share_of)):
             received[index].append(piece)
-        return list(map(_assembled, own, received))
+        return list(map(_joined, own, received))
+
+    def _tiles_in(self, present: Distribution, wanted: Distribution) -> list[Tile]:
+        """A mask travels as the gaps of the data, and weights as a tensor of their own."""
+        held = cast(Sequence[Tile], self.pieces)
+        tiles = present.redistribute(self.comm, held, wanted, self.dtype)
+        if "entry_weights" not in self.gaps:
+            return tiles
+        double, weights = np.dtype(float), []
+        for tile in held:
+            array = np.broadcast_to(1.0, extent(tile.frame)) if tile.weights is None else tile.weights
+            check_weights(np.empty(0, array.dtype))  # Their type is lost on the way.
+            weights.append(Tile(array, tile.frame, tile.region, double))
+        pairs = zip(tiles, present.redistribute(self.comm, weights, wanted, double), strict=True)
+        return [replace(tile, weights=moved.data) for tile, moved in pairs]
 
 
 def regrouped(comm: Communicator, entries: coo_array) -> EntryList | None:
@@ -137,7 +134,4 @@ def regrouped(comm: Communicator, entries: coo_array) -> EntryList | None:
     shares = {process: (box, places) for process, box, places in boxes.split(entries.coords)}
     piece = EntryList(entries, "sparse", whole(entries.shape), entries.dtype)
     parts = comm.all_to_all(lambda process: piece.chosen(*shares[process]) if process in shares else None)
-    if comm.process not in shares:
-        return None
-    box: EntryList = _assembled(shares[comm.process][0], [part for part in parts if part is not None])
-    return box
+    return _joined(shares[comm.process][0], list(filter(None, parts))) if comm.process in shares else None

@@ -47,7 +47,8 @@ class SharedRows(Rows):
         self.own = self.runs[comm.process]
 
     def summed(self, term: Array) -> Array:
-        return self.comm.all_sum(term)
+        total: Array = self.comm.all_reduce(term.copy())
+        return total
 
     def agreed(self, value: Value) -> Value:
         return self.comm.broadcast(value)

@@ -11,25 +11,19 @@ from hosvd.distributed._comm.communicator import Communicator
 from hosvd.distributed._sharding.tensor import InputTensor
 
 
-class LocalOperand(NamedTuple):
-    """The operand for one region of the tensor, whose indices count from that region's corner."""
-
-    region: Region
-    operand: Any  # an `Operand`, of the kind that `LocalOperands` describes
-
-
 class LocalOperands(NamedTuple):
     """This process's parts of a tensor. Those of all processes cover it, and only a network's slabs overlap.
 
-    `are_listed` says that the parts store a list of entries and not an array, and `have_gaps` that they are weighted
-    operands. `known_squares` is the whole tensor's squared norm, if that was found on the way.
+    `own` pairs each region with its operand, whose indices count from the region's corner. `are_listed` says that those
+    store a list of entries and not an array, and `have_gaps` that they are weighted. `known_squares` is the whole
+    tensor's squared norm, if that was found on the way.
     """
 
     comm: Communicator
     shape: Shape
     dtype: DType
     scale: float
-    own: Sequence[LocalOperand]
+    own: Sequence[tuple[Region, Any]]
     are_listed: bool
     have_gaps: bool
     known_squares: float | None = None
@@ -46,7 +40,7 @@ def local_operands(
     summary = tensor.summary(pieces)
     own_scale = summary.scale(tensor.dtype, "x")
     scale = scale or own_scale
-    own = [LocalOperand(piece.region, operand_of(piece, summary, scale)) for piece in pieces]
+    own = [(piece.region, operand_of(piece, summary, scale)) for piece in pieces]
     are_listed = tensor.kind != "dense" or is_mostly_gaps(summary)
     have_gaps = tensor.kind == "Observed" or not summary.is_complete
     squares = None if are_listed or have_gaps else summary.squared_norm(scale)

@@ -9,7 +9,7 @@ Every method that is not said to be local is collective: all processes must call
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from hosvd._core.tuning import ROW_GRAM_ENTRIES
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.subspace import Accuracy
 from hosvd._linalg.triangle import Subspace
-from hosvd._operands.base import ALL_ROWS, CompleteOperand, Operand
+from hosvd._operands.base import ALL_ROWS, CompleteOperand, Factors, Operand
 from hosvd._operands.batches import Batch, Change, moved_change
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
@@ -26,7 +26,7 @@ from hosvd._operands.low_rank import LowRank, rows_of
 from hosvd._operands.observed.base import WeightedOperand
 from hosvd._runtime.typing import Array, Bases
 from hosvd.distributed._spread.collectives import OwnedRowCollectives, SpreadCollectives
-from hosvd.distributed._spread.local import LocalOperand, LocalOperands
+from hosvd.distributed._spread.local import LocalOperands
 from hosvd.distributed._spread.rows import RowOwners, RowTerms, common, terms_within
 from hosvd.distributed._spread.whole import projection_term, run_on_whole
 
@@ -55,9 +55,7 @@ class SpreadOperand(Operand):
         """The sum of `term(region, operand)` over the parts of all processes."""
         return self.comm.all_reduce(sum(term(*part) for part in self.own))
 
-    def _of_parts(
-        self, factors: Sequence[Array], cache: FactorCache[list[Array]] | None = None
-    ) -> list[list[Array]]:
+    def _of_parts(self, factors: Factors, cache: FactorCache[list[Array]] | None = None) -> list[list[Array]]:
         """Each part's rows of the factors. An unchanged factor gives the same views, so the parts' caches know them."""
 
         def cut(mode: int, factor: Array) -> list[Array]:
@@ -76,7 +74,7 @@ class SpreadOperand(Operand):
             self._work[rank] = self._total(lambda _, part: part.sweep_work(rank))
         return self._work[rank]
 
-    def cp_distance(self, weights: Array, factors: Sequence[Array]) -> float:
+    def cp_distance(self, weights: Array, factors: Factors) -> float:
         return float(self._total(lambda region, part: part.cp_distance(weights, rows_of(factors, region))))
 
     # No Tucker model is fitted in step. `WeightedOperand` would give only this process's term, where this refuses.
@@ -87,7 +85,7 @@ class SpreadOperand(Operand):
         return (batch.moved(region) for region, part in self.own for batch in part.batches())
 
     def _mapped(self, change: Callable[[Any, Any], Operand], **changes: Any) -> LocalOperands:
-        own = [LocalOperand(region, change(region, part)) for region, part in self.own]
+        own = [(region, change(region, part)) for region, part in self.own]
         return self.parts._replace(own=own, known_squares=None, **changes)
 
 
@@ -104,26 +102,22 @@ class SpreadComplete(SpreadOperand, CompleteOperand):
         return SpreadWeighted(self._mapped(lambda _, part: part.weighted(), have_gaps=True, are_listed=False))
 
     def _gram(self, mode: int, factor: Array) -> Array:
-        own = super()._gram(mode, factor[self.owners[mode].own])
-        upper = np.triu_indices(len(own))
-        gram = np.zeros_like(own)
-        gram[upper] = self.comm.all_sum(own[upper])
-        gram += np.triu(gram, 1).T.conj()
+        """It is Hermitian, so only one triangle travels."""
+        gram = super()._gram(mode, factor[self.owners[mode].own])
+        lower = np.tri(len(gram), dtype=bool)
+        gram[lower] = total = self.comm.all_reduce(gram[lower])
+        gram.T[lower] = total.conj()
         return gram
 
     def row_blocks(self, mode: int, rank: int) -> list[slice]:
         return [self.owners[mode].own]
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         return super().normal_equations(factors, mode)
 
-    def mttkrp(self, factors: Sequence[Array], mode: int) -> Array:
+    def mttkrp(self, factors: Factors, mode: int) -> Array:
         """Only this process's own rows of it."""
         products = [
             (region[mode], [part.mttkrp(own, mode)], part.occupied[mode] if self.parts.are_listed else None)
@@ -174,7 +168,7 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         weights: Array = self._slice_weights[mode]
         return weights
 
-    def weight_sums(self, factors: Sequence[Array], mode: int) -> Array:
+    def weight_sums(self, factors: Factors, mode: int) -> Array:
         sums = np.zeros(factors[mode].shape)
         for (region, part), own in zip(self.own, self._of_parts(factors), strict=True):
             sums[region[mode]] += part.weight_sums(own, mode)
@@ -190,11 +184,7 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
         return self.owners[mode].own_blocks(self._step(mode, rank))
 
     def normal_equations(
-        self,
-        factors: Sequence[Array],
-        mode: int,
-        rows: slice = ALL_ROWS,
-        variances: Sequence[Array] | None = None,
+        self, factors: Factors, mode: int, rows: slice = ALL_ROWS, variances: Factors | None = None
     ) -> NormalEquations:
         """`rows` must be one of the `row_blocks`."""
         own, rank, uncertain = self._of_parts(factors), factors[0].shape[1], bool(variances)
@@ -203,7 +193,7 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
 
         @functools.cache
         def arrays_of(place: int, start: int, stop: int) -> list[Array]:
-            part = self.own[place].operand
+            part = self.own[place][1]
             spread = spreads[place] if spreads else None
             found = part.normal_equations(own[place], mode, slice(start, stop), spread)
             return [found.grams, found.rhs, *([found.variance] if uncertain else [])]

@@ -22,7 +22,7 @@ from hosvd._runtime.typing import Array, Bases, DType, Shape
 from hosvd.distributed._comm.communicator import Result
 from hosvd.distributed._comm.pool import WorkerPool
 from hosvd.distributed._sharding.distribution import Distribution
-from hosvd.distributed._sharding.shard import Shard, ShardedStore
+from hosvd.distributed._sharding.shard import ShardedStore
 from hosvd.distributed._spread.fibres import Fibres
 from hosvd.distributed._spread.local import LocalOperands
 
@@ -40,8 +40,8 @@ def run_on_whole(parts: LocalOperands, solve: Callable[[CompleteOperand], Result
         squares = comm.all_reduce(sum(part.squared_norm for _, part in own))
         return fibres.run_on_root(lambda: solve(WholeSparse(fibres, squares)))
     tiles = [Tile(part.array, region, region, parts.dtype) for region, part in own]
-    pool = WorkerPool(comm, Shard(comm, distribution, tiles, parts.dtype))
-    return pool.run_on_root(lambda: solve(BlockedOperand(ShardedStore(pool), parts.scale)))
+    store = ShardedStore(comm, distribution, tiles, parts.dtype)
+    return store.pool.run_on_root(lambda: solve(BlockedOperand(store, parts.scale)))
 
 
 def projection_term(parts: LocalOperands, bases: Bases, dtype: DType) -> Array:
