@@ -211,3 +211,11 @@ def test_the_index_of_queries_counts_as_it_does_in_a_fit(fitted, genres, levels)
     queries = genres[["user", "item"]][::100].assign(id=7)
     found = fitted["popular"].recommend(queries.set_index(levels))
     pd.testing.assert_frame_equal(found, fitted["popular"].recommend(queries))
+
+
+def test_a_search_for_many_tags_takes_them_in_blocks(fitted, sizes):
+    model = fitted["blend"]
+    at_once = model.search(model.labels["tag"], k=120).set_index("item")["score"]
+    sizes(BLOCK_SCORES=3 * 120)
+    in_blocks = model.search(model.labels["tag"], k=120).set_index("item")["score"]
+    np.testing.assert_allclose(in_blocks[at_once.index], at_once, rtol=1e-5)

@@ -1,19 +1,45 @@
-"""What a model's file holds of the taggings: its counts as arrays, and what these tell about users."""
+"""A model's file: its labels, counts and learnt arrays, and what these tell about users."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from hosvd._archive import Archive
 from hosvd._labels.labels import Labels
 from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._counts import TagCounts
 from hosvd.tags._recency import Rate, Recent
 from hosvd.tags._scorers.base import Scorer
-from hosvd.tags._taggings import Taggings
+from hosvd.tags._scorers.methods import METHODS
+from hosvd.tags._spelling import labels_class
+from hosvd.tags._taggings import Taggings, item_mode
+from hosvd.tags._times import Clock
 
 
-def to_arrays(counts: TagCounts) -> dict[str, Array]:
+def to_archive(
+    fields: dict[str, Any], labels: Sequence[Labels], scorer: Scorer, clock: Clock | None
+) -> Archive:
+    fields = fields | {"labels": [mode.to_json() for mode in labels]}
+    if clock:
+        fields |= {"time": clock.column, "dates": clock.dates}
+    return Archive("tags", fields, {**_to_arrays(scorer.counts), **scorer.learnt})
+
+
+def from_archive(archive: Archive) -> tuple[list[Labels], Scorer, Clock | None]:
+    fields = archive.fields
+    labels = [labels_class(stored["name"]).from_json(stored) for stored in fields["labels"]]
+    counts = _from_arrays(archive.arrays, tuple(map(len, labels)))
+    if ("time" in fields) != bool(counts.recent):
+        raise ValueError("its header and its contents disagree on time")
+    counted = _to_arrays(counts)
+    learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
+    scorer = METHODS[fields["method"]](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
+    return labels, scorer, Clock(fields["time"], fields["dates"]) if counts.recent else None
+
+
+def _to_arrays(counts: TagCounts) -> dict[str, Array]:
     """The recent counts, and the most detailed of the plain ones, from which the others follow."""
     arrays = {}
     if counts.taggings is not None:
@@ -32,15 +58,15 @@ def to_arrays(counts: TagCounts) -> dict[str, Array]:
     return arrays
 
 
-def from_arrays(arrays: Mapping[str, Array], shape: Shape) -> TagCounts:
+def _from_arrays(arrays: Mapping[str, Array], shape: Shape) -> TagCounts:
     if "coords" in arrays:
         counts = TagCounts.of(Taggings.count(list(arrays["coords"]), shape, arrays["counts"]), "taggings")
     elif "totals0" in arrays:
-        counts = TagCounts([_positive(arrays, f"totals{m}", size) for m, size in enumerate(shape)], [], None)
+        counts = TagCounts([_positive(arrays, f"totals{m}", size) for m, size in enumerate(shape)], [])
     else:
         matrices = [_stored_matrix(arrays, mode, (size, shape[-1])) for mode, size in enumerate(shape[:-1])]
         totals = [matrix @ np.ones(shape[-1]) for matrix in matrices]
-        counts = TagCounts([*totals, np.ones(shape[0]) @ matrices[0]], matrices, None)
+        counts = TagCounts([*totals, np.ones(shape[0]) @ matrices[0]], matrices)
     if "rate0" in arrays:
         counts.recent = [_stored_recent(arrays, m, counts.tag_counts[m]) for m in counts.context_modes]
     return counts

@@ -1,6 +1,7 @@
 """What a model keeps of the taggings that it was fitted on."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ def _rows_of(matrix: csr_array, codes: Array) -> csr_array:
     return csr_array((matrix.data[entries], matrix.indices[entries], indptr), (len(codes), matrix.shape[1]))
 
 
+@dataclass(eq=False)
 class TagCounts:
     """The counts that a method answers from. The last mode holds the tags.
 
@@ -33,20 +35,15 @@ class TagCounts:
     taggings had times, each context mode also has its `recent` counts.
     """
 
-    def __init__(
-        self,
-        totals: Sequence[Array],
-        tag_counts: Sequence[csr_array],
-        taggings: Taggings | None,
-        recent: Sequence[Recent] = (),
-    ) -> None:
-        self.totals = totals
-        self.tag_counts = tag_counts
-        self.taggings = taggings
-        self.recent = recent
-        self.shape: Shape = tuple(map(len, totals))
-        self.context_modes = range(len(totals) - 1)
-        self.tag_mode = len(totals) - 1
+    totals: Sequence[Array]
+    tag_counts: Sequence[csr_array]
+    taggings: Taggings | None = None
+    recent: Sequence[Recent] = ()
+
+    def __post_init__(self) -> None:
+        self.shape: Shape = tuple(map(len, self.totals))
+        self.tag_mode = len(self.shape) - 1
+        self.context_modes = range(self.tag_mode)
         self._by_tag: dict[int, csr_array] = {}
 
     @classmethod
@@ -93,6 +90,10 @@ class TagCounts:
             refuse_negative([mode, self.tag_mode], matrix.tocoo())
         for mode, totals in enumerate(left.totals):
             refuse_negative([mode], coo_array(totals))
+        if not left.totals[0].any():
+            raise ValueError(
+                "these are all of the model's taggings, and it cannot be empty: delete it instead"
+            )
         taken = [Recent.of(gone, mode, old.rate) for mode, old in enumerate(self.recent)]
         # Only the first mode has exact times, though another unit of dates may round them otherwise.
         if taken:
@@ -117,13 +118,9 @@ class TagCounts:
             totals, [cut(matrix, m) for m, matrix in enumerate(self.tag_counts)], taggings, recent
         )
 
-    @property
-    def detail(self) -> Detail:
-        return "taggings" if self.taggings is not None else "pairs" if self.tag_counts else "totals"
-
     def require(self, detail: Detail) -> None:
         """Refuse a model file that lacks what its method needs."""
-        if detail != "totals" and self.detail not in (detail, "taggings"):
+        if not {"totals": self.totals, "pairs": self.tag_counts, "taggings": self.taggings}[detail]:
             raise ValueError(f"its method needs the {detail}")
 
     def pairs(self, rows: int, columns: int) -> csr_array:

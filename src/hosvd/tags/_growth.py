@@ -1,6 +1,7 @@
 """Adding the labels of new taggings to those that a model has."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +11,42 @@ import pandas as pd
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.tables.cells import spelled, typed_labels
 from hosvd._runtime.typing import Array
+from hosvd.tags._counts import TagCounts
 from hosvd.tags._spelling import Tags, folded
+from hosvd.tags._taggings import Taggings, encode
+from hosvd.tags._times import Clock
 
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 
 
-def extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
+def encode_more(
+    rows: pd.DataFrame, known: Sequence[Labels], clock: Clock | None, counts: TagCounts
+) -> tuple[Taggings, Sequence[Labels]]:
+    """The rows in the codes of a model's `known` labels, and those labels followed by any new ones."""
+    oldest = min((each.distant_past for each in counts.recent), default=None)
+    taggings, met, given = encode(rows, [labels.name for labels in known], clock and clock.column, oldest)
+    if given and given != clock:
+        kinds = ("dates", "numbers") if given.dates else ("numbers", "dates")
+        raise ValueError(
+            f"{given.column!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
+        )
+    labels, codes = zip(*map(_extended, known, met, taggings.totals), strict=True)
+    return taggings.recoded(codes, tuple(map(len, labels))), labels
+
+
+def encode_known(
+    rows: pd.DataFrame, known: Sequence[Labels], clock: Clock | None, counts: TagCounts
+) -> Taggings:
+    """The same for rows that are to be forgotten, which can have no new labels."""
+    taggings, labels = encode_more(rows, known, clock, counts)
+    for old, met in zip(known, labels, strict=True):
+        if unknown := met.values[len(old) :].tolist():
+            raise ValueError(f"cannot forget these rows: {old.describe_unknown(unknown[0])}")
+    return taggings
+
+
+def _extended(known: Labels, met: Labels, uses: Array) -> tuple[Labels, Array]:
     """The `known` labels followed by those of `met` that they lack, and the code of each of `met` among these.
 
     `uses` counts the taggings of each of `met`. A known label is recognised as it is in a query.

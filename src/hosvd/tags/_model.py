@@ -11,33 +11,19 @@ import pandas as pd
 from hosvd._archive import Archive, write_archive
 from hosvd._labels.labels import UNKNOWN, Labels
 from hosvd._labels.tables.reader import as_frame
-from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_choice, check_count, make_generator
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.text import printable
 from hosvd._runtime.threads import thread_scope
-from hosvd._runtime.typing import Array, File, Seed, Shape
-from hosvd.tags._contents import describe_contents, from_arrays, to_arrays
-from hosvd.tags._growth import extended
-from hosvd.tags._queries import (
-    Queries,
-    as_list,
-    encode_exclusions,
-    encode_queries,
-    encode_search,
-    known_codes,
-)
-from hosvd.tags._rankings import best_labels, ranking_table, top_k
+from hosvd._runtime.typing import File, Seed, Shape
+from hosvd.tags._contents import describe_contents, from_archive, to_archive
+from hosvd.tags._growth import encode_known, encode_more
+from hosvd.tags._queries import Queries, encode_context, encode_queries, encode_search, known_codes
+from hosvd.tags._rankings import best_labels, best_tags
 from hosvd.tags._reading import read_taggings
-from hosvd.tags._scorers.arrays import by_blocks
 from hosvd.tags._scorers.base import Scorer
-from hosvd.tags._scorers.methods import METHODS
-from hosvd.tags._spelling import labels_class
-from hosvd.tags._taggings import FrameOrPath, Taggings, encode, item_mode
+from hosvd.tags._taggings import FrameOrPath
 from hosvd.tags._times import Clock
-
-# A rough figure for the memory of one row of results while it is built, to refuse a batch that cannot fit.
-BYTES_PER_RESULT = 80
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,26 +158,9 @@ class TagModel:
         search : The items for given tags.
         """
         k = min(check_count("k", k), len(self._labels[-1]))
-        codes, typed = encode_queries(queries, self._labels)
-        never, excluded = encode_exclusions(exclude, self._labels[-1], len(codes))
-        excluded = excluded + typed
-        check_fits(
-            "the result", (len(codes), k), f"V{BYTES_PER_RESULT}", "lower k, or ask in several batches"
-        )
-
-        def answer(block: slice) -> tuple[Array, Array, Array, Array]:
-            scores = self._scorer.tag_scores(codes[block])
-            scores[:, never] = -np.inf
-            scores[excluded[block].nonzero()] = -np.inf
-            rows, places, tags = top_k(scores, k)
-            return rows + block.start, places, tags, scores[rows, tags]
-
+        codes, never, excluded = encode_queries(queries, exclude, self._labels)
         with thread_scope(self._threads), progress_scope(progress):
-            answers = by_blocks(answer, len(codes), self._scorer.floats_per_query())
-        rows, *ranking = answers or [np.empty(0, np.int64)] * 4
-        result = ranking_table(self._labels[-1], *ranking)
-        result.insert(0, "query", rows)
-        return result
+            return best_tags(self._scorer, self._labels[-1], codes, k, never, excluded)
 
     def search(
         self,
@@ -242,18 +211,12 @@ class TagModel:
         names = [labels.name for labels in self._labels[:-1]]
         of = names[self._scorer.item_mode] if of is None else of
         check_choice("of", of, names)
-        if context is not None and not isinstance(context, Mapping):
-            raise TypeError(f"context must be a dict such as {{'user': 'ada'}}, got {context!r}")
-        given = {}
-        for name, label in (context or {}).items():
-            check_choice("a mode in context", name, [other for other in names if other != of])
-            if (code := self._labels[names.index(name)].code(label)) != UNKNOWN:
-                given[names.index(name)] = code
-        mode, codes = names.index(of), encode_search(tags, self._labels[-1])
+        mode, given = names.index(of), encode_context(context, self._labels[:-1], of)
+        codes = encode_search(tags, self._labels[-1])
         with thread_scope(self._threads):
             scores = self._scorer.search_scores(codes, mode, given)
         labels = self._labels[mode]
-        return best_labels(labels, scores, k, known_codes(labels, as_list(exclude, labels)))
+        return best_labels(labels, scores, k, known_codes(labels, exclude))
 
     def similar(self, mode: str, label: object, k: int = 10) -> pd.DataFrame:
         """The other labels of a mode that are most like this one.
@@ -340,7 +303,7 @@ class TagModel:
         generator = make_generator(rng)
         if not len(table := self._table(taggings)):
             return self
-        new, labels = self._encode(table)
+        new, labels = encode_more(table, self._labels, self._clock, self._scorer.counts)
         with thread_scope(self._threads), progress_scope(progress):
             counts = self._scorer.counts.added(new)
             scorer = self._scorer.updated(counts, self._scorer.learn_more(new, counts, generator))
@@ -382,21 +345,13 @@ class TagModel:
         """
         if not len(table := self._table(rows)):
             return self
-        gone, labels = self._encode(table)
-        for known, met in zip(self._labels, labels, strict=True):
-            if len(met) > len(known):
-                unknown = met.values[len(known) :].tolist()[0]
-                raise ValueError(f"cannot forget these rows: {known.describe_unknown(unknown)}")
-        counts = self._scorer.counts.without(gone, labels)
+        gone = encode_known(table, self._labels, self._clock, self._scorer.counts)
+        counts = self._scorer.counts.without(gone, self._labels)
         kept = [totals > 0 for totals in counts.totals]
-        if not kept[0].any():
-            raise ValueError(
-                "these are all of the model's taggings, and it cannot be empty: delete it instead"
-            )
         with thread_scope(self._threads):
             learnt = {**self._scorer.learnt, **self._scorer.unlearn(gone, kept)}
             scorer = type(self._scorer)(counts.of_labels(kept), learnt, self._scorer.item_mode)
-        left = [type(old)(old.name, old.values[marks]) for old, marks in zip(labels, kept, strict=True)]
+        left = [type(old)(old.name, old.values[marks]) for old, marks in zip(self._labels, kept, strict=True)]
         return replace(self, _labels=left, _scorer=scorer)
 
     @property
@@ -405,24 +360,10 @@ class TagModel:
         return any(labels.have_twins for labels in self._labels)
 
     def _table(self, rows: FrameOrPath) -> pd.DataFrame:
-        if isinstance(rows, str | os.PathLike):
-            # Whether letter case matters is up to the labels that the model has.
-            return read_taggings(
-                rows, modes=self.modes, time=self.time, fold_case=False, verbatim=self._verbatim
-            )
-        return as_frame(rows)
-
-    def _encode(self, rows: pd.DataFrame) -> tuple[Taggings, Sequence[Labels]]:
-        """The rows in the codes of this model's labels, and these labels followed by any new ones."""
-        oldest = min((recent.distant_past for recent in self._scorer.counts.recent), default=None)
-        taggings, met, clock = encode(rows, [labels.name for labels in self._labels], self.time, oldest)
-        if clock and self._clock and clock.dates != self._clock.dates:
-            kinds = ("dates", "numbers") if clock.dates else ("numbers", "dates")
-            raise ValueError(
-                f"{self.time!r} holds {kinds[0]}, but the model was fitted on {kinds[1]}: convert it"
-            )
-        labels, codes = zip(*map(extended, self._labels, met, taggings.totals), strict=True)
-        return taggings.recoded(codes, tuple(map(len, labels))), labels
+        """Whether letter case matters in a file is up to the labels that the model has."""
+        if not isinstance(rows, str | os.PathLike):
+            return as_frame(rows)
+        return read_taggings(rows, modes=self.modes, time=self.time, fold_case=False, verbatim=self._verbatim)
 
     def save(self, path: File) -> None:
         """Write the model to a pickle-free file. `holds` says what it tells about users.
@@ -443,26 +384,13 @@ class TagModel:
         --------
         hosvd.load : Opens the file.
         """
-        fields: dict[str, Any] = {"method": self.method, "modes": self.modes}
-        fields["labels"] = [labels.to_json() for labels in self._labels]
-        if self._clock:
-            fields |= {"time": self._clock.column, "dates": self._clock.dates}
-        arrays = {**to_arrays(self._scorer.counts), **self._scorer.learnt}
-        write_archive(path, Archive("tags", fields, arrays), private=True)
+        fields = {"method": self.method, "modes": self.modes}
+        write_archive(path, to_archive(fields, self._labels, self._scorer, self._clock), private=True)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "TagModel":
-        fields = archive.fields
-        labels = [labels_class(stored["name"]).from_json(stored) for stored in fields["labels"]]
-        counts = from_arrays(archive.arrays, tuple(map(len, labels)))
-        if ("time" in fields) != bool(counts.recent):
-            raise ValueError("its header and its contents disagree on time")
-        counted = to_arrays(counts)
-        learnt = {name: array for name, array in archive.arrays.items() if name not in counted}
         with thread_scope():
-            scorer = METHODS[fields["method"]](counts, learnt, item_mode([mode.name for mode in labels[:-1]]))
-        clock = Clock(fields["time"], fields["dates"]) if counts.recent else None
-        return cls(fields["method"], tuple(fields["modes"]), labels, scorer, clock)
+            return cls(archive.fields["method"], tuple(archive.fields["modes"]), *from_archive(archive))
 
     def _position(self, mode: str) -> int:
         return [labels.name for labels in self._labels].index(mode)

@@ -12,6 +12,7 @@ from hosvd._labels.tables.columns import find_column, matching_columns, plain
 from hosvd._labels.tables.reader import as_frame
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import is_instance
+from hosvd._runtime.options import check_choice
 from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
@@ -25,7 +26,7 @@ def is_batch(value: object, *modes: Labels) -> bool:
     return pd.api.types.is_list_like(value)
 
 
-def as_list(value: Any, labels: Labels) -> list[object]:
+def _as_list(value: Any, labels: Labels) -> list[object]:
     """One label or several, as a list."""
     if isinstance(value, pd.DataFrame | Mapping):
         raise TypeError(
@@ -63,8 +64,13 @@ def _as_frame(queries: Queries, labels: Sequence[Labels]) -> pd.DataFrame:
     )
 
 
-def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, csr_array]:
-    """The queries' codes, of shape (queries, context modes), and a (queries, tags) mask of the tags that they have."""
+def encode_queries(
+    queries: Queries, exclude: object, labels: Sequence[Labels]
+) -> tuple[Array, Array, csr_array]:
+    """The queries' codes, of shape (queries, context modes), and the tags that are not to be recommended.
+
+    Those are the codes of the ones excluded from all queries, and a (queries, tags) mask of each query's own.
+    """
     frame = _as_frame(queries, labels)
     *positions, tags = (find_column(mode.name, list(frame.columns), "queries") for mode in labels)
     foreign = [key for position, key in enumerate(frame.columns) if position not in (*positions, tags)]
@@ -82,27 +88,37 @@ def encode_queries(queries: Queries, labels: Sequence[Labels]) -> tuple[Array, c
     for mode, position in enumerate(positions):
         if position is not None:
             codes[:, mode] = labels[mode].codes(frame.iloc[:, position])
-    if tags is None:
-        return codes, csr_array((len(frame), len(labels[-1])), dtype=bool)
-    return codes, _mask(frame.iloc[:, tags].tolist(), labels[-1])
+    own = csr_array((len(frame), len(labels[-1])), dtype=bool)
+    if tags is not None:
+        own = _mask(frame.iloc[:, tags].tolist(), labels[-1])
+    excluded = [] if exclude is None else _as_list(exclude, labels[-1])
+    if any(is_batch(entry, labels[-1]) for entry in excluded):
+        if len(excluded) != len(frame):
+            raise ValueError(
+                f"exclude must be a list of tags, or {len(frame)} such lists, one for each query; got {len(excluded)}"
+            )
+        own, excluded = own + _mask(excluded, labels[-1]), []
+    return codes, known_codes(labels[-1], excluded), own
 
 
 def _mask(entries: Sequence[object], tags: Labels) -> csr_array:
     """A boolean matrix with a row for each entry, which is a tag or a list of them."""
-    lists = [as_list(entry, tags) for entry in entries]
+    lists = [_as_list(entry, tags) for entry in entries]
     codes = tags.codes(pd.Series([tag for each in lists for tag in each], dtype=object))
     rows, known = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), int)), codes != UNKNOWN
     return csr_array((known[known], (rows[known], codes[known])), (len(lists), len(tags)))
 
 
-def known_codes(labels: Labels, wanted: list[object]) -> Array:
+def known_codes(labels: Labels, given: object) -> Array:
+    """Those of one label or several."""
+    wanted = [] if given is None else _as_list(given, labels)
     codes = np.unique(labels.codes(pd.Series(wanted, dtype=object)) if wanted else np.empty(0, np.int32))
     return np.asarray(codes[codes != UNKNOWN])
 
 
 def encode_search(tags: object, labels: Labels) -> Array:
     """The codes of the known tags among those of a search, of which there must be some."""
-    wanted = as_list(tags, labels)
+    wanted = _as_list(tags, labels)
     unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
     codes = known_codes(labels, wanted)
     if not len(codes):
@@ -112,13 +128,12 @@ def encode_search(tags: object, labels: Labels) -> Array:
     return codes
 
 
-def encode_exclusions(exclude: object, tags: Labels, count: int) -> tuple[Array, csr_array]:
-    """The codes of the tags excluded from all queries, and a (queries, tags) mask of those excluded from each."""
-    entries = [] if exclude is None else as_list(exclude, tags)
-    if not any(is_batch(entry, tags) for entry in entries):
-        return known_codes(tags, entries), csr_array((count, len(tags)), dtype=bool)
-    if len(entries) != count:
-        raise ValueError(
-            f"exclude must be a list of tags, or {count} such lists, one for each query; got {len(entries)}"
-        )
-    return known_codes(tags, []), _mask(entries, tags)
+def encode_context(context: object, labels: Sequence[Labels], of: str) -> dict[int, int]:
+    """By mode, the codes of the known labels in the context of a search for the mode `of`."""
+    if context is not None and not isinstance(context, Mapping):
+        raise TypeError(f"context must be a dict such as {{'user': 'ada'}}, got {context!r}")
+    others, codes = {each.name: mode for mode, each in enumerate(labels) if each.name != of}, {}
+    for name, label in (context or {}).items():
+        check_choice("a mode in context", name, list(others))
+        codes[others[name]] = labels[others[name]].code(label)
+    return {mode: code for mode, code in codes.items() if code != UNKNOWN}

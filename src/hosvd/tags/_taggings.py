@@ -107,6 +107,12 @@ class Taggings:
         times = self.times[np.repeat(keep, self.repeats)] if len(self.times) else self.times
         return Taggings(self.coords[:, keep], self.counts[keep], self.shape, times)
 
+    def closed_up(self, more_tags: Sequence[Array] = ()) -> tuple["Taggings", list[Array]]:
+        """The taggings among just the labels that they use and `more_tags`, and each mode's codes of those labels."""
+        labels = list(map(np.unique, [*self.coords[:-1], np.concatenate([self.coords[-1], *more_tags])]))
+        coords = np.array(list(map(np.searchsorted, labels, self.coords)))
+        return Taggings(coords, self.counts, tuple(map(len, labels))), labels
+
     @property
     def tensor(self) -> coo_array:
         return coo_array((self.counts, tuple(self.coords)), shape=self.shape)

@@ -40,10 +40,9 @@ def with_data(matrix: csr_array, data: Array) -> csr_array:
 
 def over_row_max(matrix: csr_array) -> csr_array:
     """Divide each row of a sparse matrix by its largest entry."""
-    rows = row_indices(matrix)
-    largest = np.full(matrix.shape[0], np.finfo(np.float32).tiny, matrix.dtype)
-    np.maximum.at(largest, rows, matrix.data)
-    return with_data(matrix, matrix.data / largest[rows])
+    filled = np.flatnonzero(lengths := np.diff(matrix.indptr))
+    largest = np.maximum(np.maximum.reduceat(matrix.data, matrix.indptr[filled]), np.finfo(np.float32).tiny)
+    return with_data(matrix, matrix.data / largest.repeat(lengths[filled]))
 
 
 def over_max(values: Array) -> Array:

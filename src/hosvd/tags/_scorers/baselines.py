@@ -142,13 +142,12 @@ class PlainHOSVD(Scorer):
         for mode, known in enumerate(self.counts.shape):
             if known == new.shape[mode]:
                 continue
-            theirs = new.select(new.coords[mode] >= known)
+            theirs, labels = new.select(new.coords[mode] >= known).closed_up()
             operand = as_complete_operand(theirs.tensor)
-            others = [None if other == mode else factor for other, factor in enumerate(factors)]
-            products = operand.unscale(operand.times_core(self.core, others, mode)[known:])
-            squares = np.bincount(theirs.coords[mode] - known, theirs.counts**2, len(products))
-            rows = _folded_in(products, self._singular_values(mode) ** 2, squares)
-            factors[mode] = np.concatenate([self.factors[mode], rows], dtype=self.factors[mode].dtype)
+            others = [None if m == mode else factor[labels[m]] for m, factor in enumerate(factors)]
+            products = operand.unscale(operand.times_core(self.core, others, mode))
+            squares = np.bincount(theirs.coords[mode], theirs.counts**2)
+            factors[mode][known:] = _folded_in(products, self._singular_values(mode) ** 2, squares)
         core = self.core + _core_of(new, factors)
         return {"core": core, **{f"factor{mode}": factor for mode, factor in enumerate(factors)}}
 
@@ -193,5 +192,8 @@ def _folded_in(products: Array, squared_values: Array, squared_norms: Array) -> 
 
 def _core_of(taggings: Taggings, factors: Sequence[Array]) -> Array:
     """The taggings, projected onto all the factors."""
-    operand = as_complete_operand(taggings.tensor)
-    return operand.unscale(operand.project(factors))
+    small, labels = taggings.closed_up()
+    operand = as_complete_operand(small.tensor)
+    return operand.unscale(
+        operand.project([factor[own] for factor, own in zip(factors, labels, strict=True)])
+    )

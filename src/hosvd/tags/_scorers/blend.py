@@ -12,7 +12,7 @@ from hosvd._labels.labels import UNKNOWN
 from hosvd._runtime.progress import track
 from hosvd._runtime.typing import Array
 from hosvd.tags._counts import Detail, TagCounts
-from hosvd.tags._scorers.arrays import over_max, sparse_cosines
+from hosvd.tags._scorers.arrays import by_blocks, over_max, sparse_cosines
 from hosvd.tags._scorers.base import SMOOTHING, Scorer, ScorerOptions, partner_mode
 from hosvd.tags._scorers.features import Features
 from hosvd.tags._scorers.latent import LatentSpace
@@ -153,10 +153,14 @@ class Blend(Scorer):
     def search_scores(self, tags: Array, mode: int, context: Mapping[int, int]) -> Array:
         """The geometric mean of a label's matches with each tag, so that a result must suit them all."""
         counts, space = self.counts, self.spaces[mode]
-        literal = np.sqrt(counts.profiles(counts.tag_mode, tags, mode).toarray())
-        # A rare tag may lie outside the latent space, so its literal counts are mixed with the smoothed ones.
-        matches = (over_max(space.smooth(literal)) + over_max(literal)) / 2
-        scores = np.exp(np.log(matches + SMOOTHING).mean(axis=0))
+
+        def log_matches(block: slice) -> tuple[Array]:
+            literal = np.sqrt(counts.profiles(counts.tag_mode, tags[block], mode).toarray())
+            # A rare tag may lie outside the latent space, so its literal counts are mixed with the smoothed ones.
+            matches = (over_max(space.smooth(literal)) + over_max(literal)) / 2
+            return (np.log(matches + SMOOTHING).sum(axis=0, keepdims=True),)
+
+        scores = np.exp(by_blocks(log_matches, len(tags), counts.shape[mode])[0].sum(axis=0) / len(tags))
         for other, code in context.items():
             # The affinity is a result's similarity to what the context (say, a user) has tagged. It uses unit
             # vectors, since their lengths would favour popular results for every user.

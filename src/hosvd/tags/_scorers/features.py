@@ -139,7 +139,8 @@ class FeatureValues:
         scores = weights[1] * self.logits
         scores += weights[0] * self.overall
         for weight, feature in zip(weights[2:], self.sparse, strict=True):
-            scores[row_indices(feature), feature.indices] += weight * feature.data
+            places = row_indices(feature) * scores.shape[1] + feature.indices
+            np.add.at(scores.reshape(-1), places, weight * feature.data)
         return np.asarray(scores)
 
     def at(self, tags: Array) -> Array:

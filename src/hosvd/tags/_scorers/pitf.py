@@ -5,7 +5,6 @@ with the tag's factors for this mode. Training is stochastic gradient descent th
 above the others. It uses a sampled softmax, where the paper compares with one sampled tag at a time.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from hosvd._core.ranking import pitf_steps
+from hosvd._core.sparse import aligned_empty
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.progress import track
 from hosvd._runtime.tasks import side_by_side
@@ -21,7 +21,7 @@ from hosvd._runtime.typing import Array, Shape
 from hosvd.tags._counts import TagCounts
 from hosvd.tags._scorers.arrays import cosines, rows_or
 from hosvd.tags._scorers.base import Scorer, ScorerOptions
-from hosvd.tags._taggings import Taggings, padded, ranges
+from hosvd.tags._taggings import Taggings, ranges
 
 # The default number of factors of one model. Time and memory grow in proportion to it.
 RANK = 64
@@ -81,18 +81,14 @@ def _negatives(frequency: Array, windows: int, rng: np.random.Generator) -> tupl
 
 
 def _random_factors(shape: Shape, rng: np.random.Generator) -> Array:
-    """Their memory starts on a 64-byte cache line, so that no SIMD load straddles two lines."""
-    spare = np.empty(math.prod(shape) + 16, np.float32)
-    factors = spare[-spare.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
-    rng.standard_normal(dtype=np.float32, out=factors)
-    factors *= START_SCALE
-    return factors
+    return START_SCALE * rng.standard_normal(shape, np.float32)
 
 
-def _random_start(shape: Shape, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A member's `context_factors` and `tag_factors`."""
-    *context, tags = shape
-    return _random_factors((sum(context), rank), rng), _random_factors((tags, len(context), rank), rng)
+def _aligned(factors: Array) -> Array:
+    """A copy that starts on a cache line, so that no SIMD load straddles two lines."""
+    copy = aligned_empty(1, factors.size, np.float32).reshape(factors.shape)
+    copy[:] = factors
+    return copy
 
 
 def _log_shares(frequency: Array) -> Array:
@@ -117,16 +113,17 @@ def train_pitf(taggings: Taggings, rank: int, rng: np.random.Generator) -> dict[
     windows = max(min(tags, len(taggings.counts)), FEWEST_WINDOWS)
     members = []
     for generator in _generators(rng):
-        start = _random_start(taggings.shape, rank, generator)
-        member = Member(*start, _log_shares(frequency), *_negatives(frequency, windows, generator), generator)
-        member.context_factors[~seen] = 0
-        members.append(member)
-    _train(members, taggings, MOST_PASSES, RATE)
-    return _averaged(members)
+        context = _aligned(_random_factors((len(seen), rank), generator))
+        context[~seen] = 0
+        start = context, _aligned(_random_factors((tags, modes, rank), generator)), _log_shares(frequency)
+        members.append(Member(*start, *_negatives(frequency, windows, generator), generator))
+    return _named(*_trained(members, taggings, MOST_PASSES, RATE))
 
 
-def _train(members: Sequence[Member], taggings: Taggings, most_passes: int, first_rate: float) -> None:
-    """Each member takes a gradient step on each post, in an order that is shuffled for each pass."""
+def _trained(
+    members: Sequence[Member], taggings: Taggings, most_passes: int, first_rate: float
+) -> tuple[Array, Array, Array]:
+    """The arrays of the members' mean, once each has taken a gradient step on each post in each shuffled pass."""
     # Post i has the rows `rows[i]` of the context factors, and the entries `starts[i]:starts[i + 1]` of the taggings.
     lengths = np.diff(taggings.post_starts)
     starts = np.flatnonzero(ranges(np.zeros_like(lengths), lengths) % POSITIVES == 0)
@@ -162,14 +159,15 @@ def _train(members: Sequence[Member], taggings: Taggings, most_passes: int, firs
         rate = first_rate * (1 - call / len(firsts))
         batches = [order[first : first + steps] for order in orders]
         side_by_side(work, [partial(descend, *pair, rate) for pair in zip(members, batches, strict=True)])
+    return (
+        np.hstack([member.context_factors for member in members]) / MEMBERS,
+        np.concatenate([member.tag_factors for member in members], axis=2),
+        np.mean([member.bias for member in members], axis=0),
+    )
 
 
-def _averaged(members: Sequence[Member]) -> dict[str, Array]:
-    return {
-        "context_factors": np.hstack([member.context_factors for member in members]) / MEMBERS,
-        "tag_factors": np.concatenate([member.tag_factors for member in members], axis=2),
-        "bias": np.mean([member.bias for member in members], axis=0),
-    }
+def _named(context_factors: Array, tag_factors: Array, bias: Array) -> dict[str, Array]:
+    return {"context_factors": context_factors, "tag_factors": tag_factors, "bias": bias}
 
 
 class PITF(Scorer):
@@ -195,60 +193,47 @@ class PITF(Scorer):
         Training works on a small model, of just the labels in the new taggings and the sampled negatives.
         """
         frequency = counts.totals[-1] + 0.5
-        generators = _generators(rng)
         windows = max(min(len(frequency), len(new.counts)), FEWEST_UPDATE_WINDOWS)
-        drawn = [_negatives(frequency, windows, generator) for generator in generators]
-        tags = np.flatnonzero(np.bincount(np.concatenate([new.coords[-1], *(pool for pool, _ in drawn)])))
-        labels = [*map(np.unique, new.coords[:-1]), tags]
-        coords = np.array([np.searchsorted(*pair) for pair in zip(labels, new.coords, strict=True)])
-        small = Taggings(coords, new.counts, tuple(map(len, labels)))
-        members = []
-        for (pool, log_expected), generator in zip(drawn, generators, strict=True):
-            start = _random_start(small.shape, self.tag_factors.shape[-1] // MEMBERS, generator)
-            negatives = np.searchsorted(tags, pool).astype(np.int32), log_expected[tags]
-            members.append(Member(*start, _log_shares(frequency)[tags], *negatives, generator))
+        drawn = [(*_negatives(frequency, windows, each), each) for each in _generators(rng)]
+        small, (*labels, tags) = new.closed_up([pool for pool, _, _ in drawn])
+        rows = np.concatenate(list(map(np.add, labels, _first_rows(counts.shape))))
+        table, tag_factors, bias = self._grown(counts.shape, frequency, rng)
 
-        # The first stage moves the known labels' factors too far for so few posts, so the second restores them.
+        def trained(taggings: Taggings, passes: int, rate: float) -> tuple[Array, Array, Array]:
+            members = []
+            for (pool, log_expected, generator), context, own in zip(
+                drawn, np.split(table[rows], MEMBERS, 1), np.split(tag_factors[tags], MEMBERS, 2), strict=True
+            ):
+                negatives = np.searchsorted(tags, pool).astype(np.int32), log_expected[tags]
+                members.append(
+                    Member(_aligned(MEMBERS * context), _aligned(own), bias[tags], *negatives, generator)
+                )
+            return _trained(members, taggings, passes, rate)
+
+        # A full training moves the known labels' factors too far for so few posts, so only the new labels keep theirs.
         if (has_new_label := (self.counts.shape <= new.coords.T).any(axis=1)).any():
-            self._restore(members, labels)
-            _train(members, small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
-        self._restore(members, labels)
-        _train(members, small, UPDATE_PASSES, UPDATE_RATE)
-        return self._with_rows(_averaged(members), labels, counts.shape)
+            context, own, biases = trained(small.select(np.asarray(has_new_label)), MOST_PASSES, RATE)
+            new_rows, known = (
+                np.concatenate(list(map(np.greater_equal, labels, self.counts.shape))),
+                len(self.bias),
+            )
+            table[rows[new_rows]] = context[new_rows]
+            tag_factors[known:], bias[known:] = own[tags >= known], biases[tags >= known]
+        table[rows], tag_factors[tags], bias[tags] = trained(small, UPDATE_PASSES, UPDATE_RATE)
+        return _named(table, tag_factors, bias)
+
+    def _grown(self, shape: Shape, frequency: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Copies of the arrays with rows for new labels. Those of new tags are random, which breaks the symmetry."""
+        parts = []
+        for factors, size in zip(self.context_factors, shape, strict=False):
+            parts += [factors, np.zeros((size - len(factors), factors.shape[1]), np.float32)]
+        more = _random_factors((shape[-1] - len(self.bias), *self.tag_factors.shape[1:]), rng)
+        bias = np.append(self.bias, _log_shares(frequency)[len(self.bias) :])
+        return np.concatenate(parts), np.concatenate([self.tag_factors, more]), bias
 
     def unlearn(self, gone: Taggings, kept: Sequence[Array]) -> dict[str, Array]:
         table = self.learnt["context_factors"][np.concatenate(kept[:-1])]
-        return {
-            "context_factors": table,
-            "tag_factors": self.tag_factors[kept[-1]],
-            "bias": self.bias[kept[-1]],
-        }
-
-    def _restore(self, members: Sequence[Member], labels: Sequence[Array]) -> None:
-        """Copy this model's rows into the members of a small one, which has each mode's sorted `labels`."""
-        *context, tags = (codes[codes < size] for codes, size in zip(labels, self.counts.shape, strict=True))
-        first_rows = _first_rows(tuple(map(len, labels)))
-        rank = self.tag_factors.shape[-1] // MEMBERS
-        for place, member in enumerate(members):
-            columns = slice(place * rank, (place + 1) * rank)
-            for first, factors, codes in zip(first_rows, self.context_factors, context, strict=False):
-                member.context_factors[first : first + len(codes)] = MEMBERS * factors[codes, columns]
-            member.tag_factors[: len(tags)] = self.tag_factors[tags, :, columns]
-            member.bias[: len(tags)] = self.bias[tags]
-
-    def _with_rows(
-        self, small: Mapping[str, Array], labels: Sequence[Array], shape: Shape
-    ) -> dict[str, Array]:
-        """This model's arrays, grown to `shape`, with the rows of `labels` taken from a `small` model."""
-        first_rows = _first_rows(shape)
-        table = np.empty((first_rows[-1], self.tag_factors.shape[-1]), np.float32)
-        for first, factors in zip(first_rows, self.context_factors, strict=False):
-            table[first : first + len(factors)] = factors
-        rows = np.concatenate([first + codes for first, codes in zip(first_rows, labels[:-1], strict=False)])
-        table[rows] = small["context_factors"]
-        tag_factors, bias = padded(self.tag_factors, shape[-1]), padded(self.bias, shape[-1])
-        tag_factors[labels[-1]], bias[labels[-1]] = small["tag_factors"], small["bias"]
-        return {"context_factors": table, "tag_factors": tag_factors, "bias": bias}
+        return _named(table, self.tag_factors[kept[-1]], self.bias[kept[-1]])
 
     def logits(self, queries: Array) -> Array:
         """Scores of shape (queries, tags), before the softmax. An unknown label adds nothing."""
