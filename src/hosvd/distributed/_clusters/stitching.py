@@ -18,7 +18,7 @@ import scipy.linalg
 from hosvd._objectives.components import congruences, with_unit_columns
 from hosvd._runtime.typing import Array
 
-# These are round numbers, never tuned. Where a comment names a gain, that was measured by removing the
+# These are round numbers. Where a comment names a gain, that was measured by removing the
 # heuristic, on the paper's experiment at 20 dB and on variants with silent or collinear sources.
 
 # The most atoms among which the reference is chosen. More would sample more clusters, at a quadratic cost.
@@ -32,9 +32,9 @@ OVERLAP_WEIGHT = 0.1
 # The sine between a candidate atom and the span of the chosen ones is raised to this. Otherwise a near
 # duplicate would seem to add much, as a ratio of two rounding errors.
 LEAST_SINE = 1e-2
-# Candidates for how much a cluster's disagreement with the reference lowers its weight. From random starts,
-# 1 alone doubled the median error on collinear sources, and 1e4 alone raised the usual error by a fifth.
-GAP_PENALTIES = (1, 1e2, 1e4, 1e8)
+# How much a cluster's disagreement with the reference lowers its weight. From random starts, 1 doubled the median
+# error on collinear sources, and 1000 raised the usual error by a tenth. From 30 to 100 it hardly matters.
+GAP_PENALTY = 50
 # A cluster or a fit has stalled if its error is this many times what other factors reach on the same data. Nearer
 # to 1, those that merely stopped a little early would be reported too.
 STALLED_RATIO = 1.01
@@ -75,61 +75,41 @@ class Average(NamedTuple):
     gaps: Array
 
 
-class ModelSample:
-    """The models of some clusters, which stand in for the data when a set of atoms is scored.
+def _reference(estimates: Sequence[Estimate], tries: int) -> list[Array]:
+    """Choose as many of the clusters' atoms as each has, whose span captures as much of their models as possible.
 
-    The clusters are split into consecutive runs, and the one with the least error in each run is taken. Only
-    the triangle of the QR factorisation of its own factor is needed, since that preserves norms.
+    No single cluster need have all the right atoms: it may have stalled, or a source may be silent in its slab. So this
+    is a local search, which starts from each of the best `tries` clusters' atoms and swaps one atom at a time.
     """
+    rank = estimates[0].own.shape[1]
+    # Of many clusters, the one with the least error stands for each run of neighbours.
+    runs = np.array_split(np.arange(len(estimates)), min(len(estimates), max(2, MOST_ATOMS // rank)))
+    sample = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
+    atoms = list(map(np.hstack, zip(*(estimate.shared for estimate in sample), strict=True)))
+    cosines = congruences(atoms, atoms)
+    # The atoms' inner products with the models' slices, compressed by QR factorisations, which preserve norms.
+    overlaps = cosines @ scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in sample))
 
-    def __init__(self, estimates: Sequence[Estimate]) -> None:
-        count = min(len(estimates), max(2, MOST_ATOMS // estimates[0].own.shape[1]))
-        runs = np.array_split(np.arange(len(estimates)), count)
-        chosen = [min((estimates[index] for index in run), key=lambda each: each.error) for run in runs]
-        self.atoms = list(map(np.hstack, zip(*(estimate.shared for estimate in chosen), strict=True)))
-        self._triangles = scipy.linalg.block_diag(*(np.linalg.qr(estimate.own).R.T for estimate in chosen))
+    def captured(chosen: list[int]) -> float:
+        own = overlaps[chosen]
+        return float(np.vdot(own, _inverse(cosines[np.ix_(chosen, chosen)]) @ own).real)
 
-    def overlaps(self, atoms: list[Array]) -> Array:
-        """The inner products of each atom with the models' slices, as compressed by the QR factorisations."""
-        products: Array = congruences(atoms, self.atoms) @ self._triangles
-        return products
+    def improved(chosen: list[int]) -> list[int]:
+        best = captured(chosen)
+        for place in range(rank):
+            others = chosen[:place] + chosen[place + 1 :]
+            # A candidate adds only what its part orthogonal to the other chosen atoms captures.
+            inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
+            outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
+            gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
+            trial = [*others[:place], int(gains.argmax()), *others[place:]]
+            if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
+                chosen, best = trial, reached
+        return chosen
 
-    def captured(self, atoms: list[Array]) -> float:
-        """The squared norm of the models' slices after projection on the span of these atoms."""
-        return _captured(congruences(atoms, atoms), self.overlaps(atoms))
-
-    def best_atoms(self, rank: int, tries: int) -> list[Array]:
-        """Choose `rank` of the models' atoms, whose span captures as much of the models as possible.
-
-        No single cluster need have all the right atoms: it may have stalled, or a source may be silent in its
-        slab. So this is a local search, which starts from each of the best `tries` clusters' atoms and swaps one
-        atom at a time.
-        """
-        cosines, overlaps = congruences(self.atoms, self.atoms), self.overlaps(self.atoms)
-
-        def captured(atoms: list[int]) -> float:
-            return _captured(cosines[np.ix_(atoms, atoms)], overlaps[atoms])
-
-        def improved(chosen: list[int]) -> list[int]:
-            best = captured(chosen)
-            for place in range(rank):
-                others = chosen[:place] + chosen[place + 1 :]
-                # A candidate adds only what its part orthogonal to the other chosen atoms captures.
-                inside = cosines[:, others] @ _inverse(cosines[np.ix_(others, others)])
-                outside = np.maximum(1 - np.vecdot(cosines[:, others], inside).real, LEAST_SINE**2)
-                gains = np.linalg.norm(overlaps - inside @ overlaps[others], axis=1) ** 2 / outside
-                trial = [*others[:place], int(gains.argmax()), *others[place:]]
-                if (reached := captured(trial)) > best * (1 + 10 * ROUNDING):
-                    chosen, best = trial, reached
-            return chosen
-
-        sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
-        chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
-        return [factor[:, chosen] for factor in self.atoms]
-
-
-def _captured(cosines: Array, overlaps: Array) -> float:
-    return float(np.vdot(overlaps, _inverse(cosines) @ overlaps).real)
+    sets = [list(range(first, first + rank)) for first in range(0, len(cosines), rank)]
+    chosen = max(map(improved, sorted(sets, key=captured, reverse=True)[:tries]), key=captured)
+    return [factor[:, chosen] for factor in atoms]
 
 
 def _inverse(cosines: Array) -> Array:
@@ -137,31 +117,21 @@ def _inverse(cosines: Array) -> Array:
 
 
 def average(estimates: Sequence[Estimate], *, began_alike: bool = False) -> Average:
-    """Align the clusters' models, and take a weighted average of their shared factors.
-
-    Of the averages for the `GAP_PENALTIES`, the one that captures most of the clusters' models is returned.
-    """
-    sample = ModelSample(estimates)
-    reference = sample.best_atoms(estimates[0].own.shape[1], 1 if began_alike else TRIES)
+    """Align the clusters' models, and take a weighted average of their shared factors."""
+    reference = _reference(estimates, 1 if began_alike else TRIES)
     aligned: list[Estimate] = []
     for estimate in estimates:
         aligned.append(align(estimate, reference, aligned[-1] if aligned else None))
+    # Inverse-variance weights. An atom's variance is taken as the slab's NMSE over the atom's strength.
+    # A cluster that fits well can still hold a wrong atom, so its gap to the reference is added to that.
     strengths = np.array([_strengths(estimate) for estimate in aligned])
-    gaps = _gaps(aligned, reference)
     noises = np.array([[estimate.error**2] for estimate in aligned])
-    stacks = [np.array(factors) for factors in zip(*(estimate.shared for estimate in aligned), strict=True)]
-
-    def weighted(penalty: float) -> tuple[list[Array], Array]:
-        # Inverse-variance weights. An atom's variance is taken as the slab's NMSE over the atom's strength.
-        # A cluster that fits well can still hold a wrong atom, so its gap to the reference is added to that.
-        weights = strengths / (noises + strengths * (penalty * gaps + ROUNDING) + 1e-300) + 1e-300
-        weights /= weights.sum(0)
-        means = [np.einsum("qir,qr->ir", stack, weights) for stack in stacks]
-        return with_unit_columns(means, means[0].dtype).factors, weights
-
-    trials = [weighted(penalty) for penalty in GAP_PENALTIES]
-    scores = np.array([sample.captured(shared) for shared, _ in trials])
-    shared, weights = trials[int(np.argmax(scores >= scores.max() * (1 - ROUNDING)))]
+    penalties = GAP_PENALTY * _gaps(aligned, reference) + ROUNDING
+    weights = strengths / (noises + strengths * penalties + 1e-300) + 1e-300
+    weights /= weights.sum(0)
+    stacks = zip(*(estimate.shared for estimate in aligned), strict=True)
+    means = [np.einsum("qir,qr->ir", stack, weights) for stack in stacks]
+    shared = with_unit_columns(means, means[0].dtype).factors
     return Average(shared, aligned, weights, _gaps(aligned, shared))
 
 
