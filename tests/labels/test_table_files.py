@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from hosvd import LabelWarning, from_table
+from hosvd import CPD, LabelWarning, from_table
 from hosvd.tags import read_taggings
 
 MODES = ["well", "nm"]
@@ -38,7 +38,7 @@ WRITERS = {
 @pytest.fixture
 def read(tmp_path):
     def read(text, name="t.csv", **options):
-        (tmp_path / name).write_text(text, "utf-8")
+        (tmp_path / name).write_text(text, "utf-8", newline="")
         return from_table(tmp_path / name, ["a", "b"], "v", absent="missing", **options)
 
     return read
@@ -356,3 +356,53 @@ def test_a_value_whose_heading_is_a_year(writer, tmp_path):
     table, path = TABLE.rename(columns={"v": "2024"}), tmp_path / writer
     {".csv": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}[path.suffix](path)
     np.testing.assert_array_equal(from_table(path, MODES, 2024).data.ravel(), TABLE["v"])
+
+
+@pytest.mark.parametrize("length", [1, 30, 10**6])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_odd_lines_among_plain_ones_keep_their_numbers(read, sizes, length, end):
+    sizes(BLOCK_LENGTH=length)
+    plain = ["x,1,1", '"y,z",2,2'] * 5
+    lines = [
+        "İl,b,v",
+        *plain,
+        '"two',
+        'lines",3,4',
+        ",,",
+        *plain,
+        "İl,b,v",
+        *plain,
+        ' "y,z",4,8,',
+        ",5,1",
+        *plain,
+    ]
+    with pytest.warns(LabelWarning, match=r"1 of 43 rows .*\(line 37\)"):
+        data = read(end.join(lines), columns={"a": "İl"})
+    assert data.labels["a"].tolist()[1:] == ["x", "y,z"]
+    assert data.data.entries.toarray().tolist() == [[0, 0, 4, 0], [20, 0, 0, 0], [0, 40, 0, 8]]
+
+
+def test_values_keep_every_digit(read):
+    values = np.random.default_rng(0).standard_normal(200) * 10.0 ** np.arange(-300, 300, 3)
+    for mark in ".,":
+        cells = [repr(value).replace(".", mark) for value in values.tolist()]
+        np.testing.assert_array_equal(read(with_values([*cells, "-nan"])).data.entries.data, values)
+
+
+def test_a_byte_order_mark_within_a_line_is_part_of_a_label(read):
+    data = read('\ufeffa,\ufeffb,v\nx,p,1\nx,\ufeffp,2\nx,p\ufeffq,3\n"\ufeffx",pq,4\n')
+    assert data.labels["a"].tolist() == ["x", "\ufeffx"]
+    assert data.labels["b"].tolist() == ["p", "pq", "p\ufeffq", "\ufeffp"]
+
+
+def test_a_byte_order_mark_before_a_row_is_never_dropped_silently(read):
+    with pytest.warns(LabelWarning, match="line 3: a byte order mark"):
+        assert read("a,b,v\nx,p,1\n\ufeffx,q,2\n").labels["a"].tolist() == ["x"]
+    assert read('{"a": 1, "b": 1, "v": 1}\n\ufeff{"a": 2, "b": 1, "v": 1}\n', "t.jsonl").shape == (2, 1)
+
+
+def test_a_model_that_tells_labels_apart_by_a_byte_order_mark(tmp_path):
+    frame = pd.DataFrame({"a": ["\ufeffx", "x"], "b": 0, "v": [1.0, 2.0]})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    model = CPD(1).fit(from_table(frame, ["a", "b"], "v"))
+    np.testing.assert_allclose(model.predict(tmp_path / "t.csv"), [1, 2])

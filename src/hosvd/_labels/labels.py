@@ -31,7 +31,7 @@ class LabelWarning(UserWarning):
 
 def spellings(label: Any) -> Iterator[str]:
     """The texts by which a label may be known. pandas turns 52 into 52.0 in any column that has a gap."""
-    yield unicodedata.normalize("NFC", str(label).strip())
+    yield unicodedata.normalize("NFC", str(label).strip().lstrip("\ufeff"))
     whole = isinstance(label, float | np.floating) and float(label).is_integer()
     if whole or (isinstance(label, int | np.integer) and not isinstance(label, bool | np.timedelta64)):
         yield str(int(label))

@@ -152,7 +152,7 @@ def from_table(
     entries = _TableEntries(found, rows, Modes(labels), coords)
     if value is None:
         return entries.counts(absent)
-    numbers = as_numbers(found.frame[value].iloc[rows], decimal, found.separator, entries.where)
+    numbers = as_numbers(found.frame[value][complete], decimal, found.separator, entries.where)
     indexed = not found.is_file and not is_instance(table, "polars", "DataFrame", "LazyFrame")
     return entries.values(numbers, value, absent, indexed=indexed)
 

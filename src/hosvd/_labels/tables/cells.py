@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +14,9 @@ from hosvd._runtime.text import printable
 from hosvd._runtime.typing import Array
 
 DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
-MISSING_VALUES = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", DATABASE_NULL.lower()])
+MISSING_VALUES = frozenset(
+    ["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", DATABASE_NULL.lower()]
+)
 # What R, pandas, databases and spreadsheets write for a gap in a column of numbers.
 MISSING_MARKS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#REF!")
 
@@ -132,49 +133,54 @@ def as_numbers(
         # SciPy has no float16.
         dtype = np.result_type(column.to_numpy(), np.float32) if is_floating else float
         return column.to_numpy(dtype, na_value=np.nan)
-    if column.dtype.kind != "O":
+    if column.dtype.kind not in "OU":
         raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")
-    cells = column.to_numpy(object, na_value=np.nan)
-    # Python would read "1_2" as 12.
-    if (decimal == "." or (decimal is None and separator != ";")) and "_" not in "".join(map(str, cells)):
-        # This fails if some cell has a comma, or is empty, or is no number.
-        with suppress(TypeError, ValueError, OverflowError):
-            return cells.astype(float)
-    numbers, is_text = np.empty(len(cells)), np.fromiter((isinstance(cell, str) for cell in cells), bool)
-    for row in np.flatnonzero(~is_text).tolist():
-        try:
-            numbers[row] = (cell := cells[row])
-        except (TypeError, ValueError, OverflowError):
-            raise ValueError(f"{where(row)}: the {printable(column.name)} {cell!r} is not a number") from None
-    rows = np.flatnonzero(is_text)
-    codes, distinct = pd.factorize(cells[rows])
-    texts = [text.strip() for text in distinct]
+    numbers, is_text = np.full(len(column), np.nan), column.notna().to_numpy(copy=True)
+    if not isinstance(column.dtype, pd.StringDtype):
+        for row, cell in enumerate(column.to_numpy(object, na_value=np.nan).tolist()):
+            try:
+                if not isinstance(cell, str):
+                    numbers[row], is_text[row] = cell, False
+            except (TypeError, ValueError, OverflowError):
+                raise ValueError(
+                    f"{where(row)}: the {printable(column.name)} {cell!r} is not a number"
+                ) from None
+        column = column.astype(object).where(is_text).astype("string")
+    texts = column.reset_index(drop=True)[is_text].str.strip()
 
-    def quoted(code: int) -> str:
-        return f"{where(rows[np.argmax(codes == code)])}: the {printable(column.name)} {texts[code][:80]!r}"
+    def quoted(place: int) -> str:
+        return f"{where(texts.index[place])}: the {printable(column.name)} {texts.iloc[place][:80]!r}"
 
-    if decimal is None and separator != ";" and not any("," in text or text.count(".") > 1 for text in texts):
+    if decimal is None and separator != ";" and not texts.str.contains(r",|\..*\.").any():
         decimal = "."
-    numbers[rows] = _parsed(texts, decimal, quoted)[codes]
+    numbers[is_text] = _parsed(texts, decimal, quoted)
     return numbers
 
 
-def _parsed(texts: list[str], decimal: str | None, quoted: Callable[[int], str]) -> Array:
+def _parsed(texts: "pd.Series[str]", decimal: str | None, quoted: Callable[[int], str]) -> Array:
     """The numbers, by the one decimal mark that suits them all. `quoted` words a text and its place."""
     readings, misfits = [], []
     for mark in decimal or ".,":
-        numbers = np.full(len(texts), np.nan)
-        for place, text in enumerate(texts):
+        # pandas converts those in the usual form all at once.
+        usual = texts.str.fullmatch(rf"-?[0-9]*[{mark}]?[0-9]+([eE][-+]?[0-9]+)?").to_numpy(bool)
+        codes, others = pd.factorize(texts[~usual])
+        found = np.full(len(others), np.nan)
+        for code, text in enumerate(others):
             if NUMBER[mark].fullmatch(text):
-                numbers[place] = float(text.translate(TO_PYTHON[mark]))
+                found[code] = float(text.translate(TO_PYTHON[mark]))
             elif text.lower() not in MISSING_VALUES:
-                misfits.append((place, mark))
+                misfits.append((int(np.flatnonzero(~usual)[np.argmax(codes == code)]), mark))
                 break
         else:
+            numbers = np.empty(len(texts))
+            numbers[usual], numbers[~usual] = (
+                texts[usual].str.replace(",", ".").astype("Float64"),
+                found[codes],
+            )
             readings.append(numbers)
     if not readings:
         place, mark = max(misfits)
-        other = NUMBER["," if mark == "." else "."].fullmatch(texts[place])
+        other = NUMBER["," if mark == "." else "."].fullmatch(texts.iloc[place])
         cause = f"does not have the decimal mark {mark!r} of the column" if other else "is not a number"
         raise ValueError(f"{quoted(place)} {cause}")
     if len(differing := np.flatnonzero((readings[0] < readings[-1]) | (readings[0] > readings[-1]))):

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hosvd._labels.tables.cells import clean_text
 from hosvd._runtime.options import check_count
 
 # The header is looked for in this many rows that hold anything, which bounds the time spent on a file that is no
@@ -12,7 +13,7 @@ from hosvd._runtime.options import check_count
 HEAD_ROWS = 100
 
 # What only sets the words of a heading apart. Signs, units and whatever stands between two digits mean something.
-SPACING = r"""[\s_#:;,?!*@"'`()\[\]]"""
+SPACING = r"""[\s\ufeff_#:;,?!*@"'`()\[\]]"""
 DECORATION = re.compile(rf"(?<!\d){SPACING}|{SPACING}(?!\d)|\.(?!\d)|(?<=[^\W\d])-(?=[^\W\d])")
 
 
@@ -117,7 +118,7 @@ def locate(wanted: Wanted, headings: Sequence[object], table: str) -> tuple[dict
 def repeats_header(cells: Sequence[str], layout: Layout, wanted: Wanted, place: str) -> bool:
     """Whether a row is the header again, as in tables that were joined. It is refused if its columns differ."""
     headings = dict(zip(layout.positions, layout.headings, strict=True))
-    found = {name: cells[at] if at < len(cells) else "" for name, at in layout.positions.items()}
+    found = {name: clean_text(cells[at]) if at < len(cells) else "" for name, at in layout.positions.items()}
     same_labels = all(found[name] == headings[name] for name in found if name != wanted.value)
     if all(plain(found[name]) == plain(headings[name]) for name in found):
         return same_labels

@@ -70,7 +70,7 @@ class TableFile(NamedTuple):
         return cls(name, Path(last).suffix, content)
 
     def text(self, encoding: str | None, or_unicode: bool) -> str:
-        """The text, without byte order marks and NUL padding.
+        """The text, without its byte order mark and any NUL padding.
 
         With `or_unicode`, a given `encoding` is used only if the file is not in a Unicode encoding.
         """
@@ -101,7 +101,7 @@ class TableFile(NamedTuple):
                 "is garbled, give encoding (--encoding), such as 'cp1250' for Central European text",
                 UnicodeWarning,
             )
-        return text.replace("\ufeff", "").replace("\0", "")
+        return text.lstrip("\ufeff").replace("\0", "")
 
     def _check_not_mixed(self) -> None:
         """Bytes of a code page seldom form valid UTF-8. If most do, any code page would garble them."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from hosvd._runtime.typing import Array
 
 # However large they are, labels that differ by this much are two. Times in seconds since 1970 need such a limit.
 LARGEST_ROUNDING = 1e-9
-HOURS = re.compile(r"^(\d+):(\d\d)(?::(\d\d)\.?(\d*))?( ?[-–] ?[\d:]+)?$")
+WHOLE_NUMBER = re.compile(r"(?<![\d.,])\d+")  # Decimals are in order as text.
 
 
 def mode_labels(
@@ -107,7 +108,10 @@ def _without_rounding(labels: "pd.Index[Any]") -> "pd.Index[Any]":
 
 
 def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
-    """Texts go by size if all are numbers, and by time if all are times. Labels that do not compare go as text."""
+    """Texts go by size if all are numbers, by time if all are times, and in natural order if all begin with a digit.
+
+    Labels that do not compare go as text.
+    """
     try:
         order = labels.argsort()
     except TypeError:
@@ -116,11 +120,14 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
     if labels.inferred_type != "string":
         return order
     texts = [label.strip() for label in labels[order].tolist()]
-    # Hours, also beyond 24 and at the start of a range, go as numbers: "8:30:15-9:00" as 8.3015.
-    numbers = [HOURS.sub(r"\1.\2\3\4", text) if ":" in text else text.replace(",", ".") for text in texts]
-    if not np.isnan(sizes := pd.to_numeric(numbers, errors="coerce").astype(float)).any():
-        return order[np.argsort(sizes, kind="stable")]
+    with suppress(ValueError):
+        sizes = np.fromiter((float(text.replace(",", ".")) for text in texts), float)
+        if not np.isnan(sizes).any() and "_" not in "".join(texts):  # Python would read "1_2" as 12.
+            return order[np.argsort(sizes, kind="stable")]
     readings = date_readings(texts, partly=True)
+    if not readings and all(text[:1].isdecimal() for text in texts):
+        padded = [WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text) for text in texts]
+        return order[sorted(range(len(padded)), key=padded.__getitem__)]
     orders = {tuple(dates.argsort(kind="stable")) for dates in readings}
     if len(orders) > 1 or (len(readings) > 1 and table.separator):
         warn_caller(

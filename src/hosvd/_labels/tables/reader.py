@@ -150,28 +150,32 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
     """The wanted columns of a file. The ending of its name tells the format, and is by default delimited text."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected the path of a file, got {type(path).__name__}")
+    table = _read_cells(path, wanted, format)  # The file's content is freed before the labels are coded.
+    for name in (name for name in list(table.frame) if name != wanted.value):
+        table.frame[name] = clean_labels(table.frame[name], format.verbatim)
+    return table
+
+
+def _read_cells(path: PathLike, wanted: Wanted, format: Format) -> Table:
     file = TableFile.read(path)
     if file.suffix in (".parquet", ".pq"):
-        table = _columns_of(_read_parquet(file, path), wanted, file.name, "row")
-    elif file.suffix in (".jsonl", ".ndjson", ".json"):
-        table = _read_json_lines(file.text(format.encoding, format.or_unicode), wanted, file.name)
-    elif file.suffix in workbook.SUFFIXES:
+        return _columns_of(_read_parquet(file, path), wanted, file.name, "row")
+    if file.suffix in (".jsonl", ".ndjson", ".json"):
+        return _read_json_lines(file.text(format.encoding, format.or_unicode), wanted, file.name)
+    if file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
-        table = Table(file.name, frame, layout.width, "row", top=layout.header.cells)
-    else:
-        content = file.text(format.encoding, format.or_unicode)
-        text = DelimitedText(file.name, content, format.quoted, format.verbatim)
-        # The `csv` module refuses a long cell, such as a geometry, by a limit that the whole process shares.
-        limit = csv.field_size_limit(2**31 - 1)
-        try:
-            frame = text.read(layout := text.layout(wanted, format.separator), wanted)
-        finally:
-            csv.field_size_limit(limit)
-        table = Table(file.name, frame, layout.width, "line", layout.header.separator, layout.header.cells)
-    frame = table.frame.copy(deep=False)
-    for name in (name for name in list(frame) if name != wanted.value):
-        frame[name] = clean_labels(frame[name], format.verbatim)
-    return replace(table, frame=frame)
+        return Table(file.name, frame, layout.width, "row", top=layout.header.cells)
+    text = DelimitedText(
+        file.name, file.text(format.encoding, format.or_unicode), format.quoted, format.verbatim
+    )
+    del file  # The text has its own copy.
+    # The `csv` module refuses a long cell, such as a geometry, by a limit that the whole process shares.
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        frame = text.read(layout := text.layout(wanted, format.separator), wanted)
+    finally:
+        csv.field_size_limit(limit)
+    return Table(text.name, frame, layout.width, "line", layout.header.separator, layout.header.cells)
 
 
 def _read_parquet(file: TableFile, path: PathLike) -> pd.DataFrame:
@@ -194,6 +198,7 @@ def _read_parquet(file: TableFile, path: PathLike) -> pd.DataFrame:
 def _read_json_lines(text: str, wanted: Wanted, name: str) -> Table:
     records: dict[int, Any] = {}
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        line = line.lstrip("\ufeff")  # Each of several joined files may have a byte order mark.
         with failing_as(f"{name}, line {number}: JSON Lines must have one object on each line"):
             if line.strip() and not isinstance(records.setdefault(number, json.loads(line)), dict):
                 raise ValueError("it has another value")

@@ -3,15 +3,15 @@
 import csv
 import io
 import re
-from array import array
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from hosvd._labels.labels import LabelWarning
 from hosvd._labels.tables.cells import clean_text
 from hosvd._labels.tables.columns import (
     HEAD_ROWS,
@@ -22,35 +22,56 @@ from hosvd._labels.tables.columns import (
     layout_by_position,
     repeats_header,
 )
-from hosvd._labels.tables.files import failing_as
+from hosvd._runtime.convergence import warn_caller
+from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array
 
 SEPARATORS = ",\t;| "
 HEAD_LENGTH = 2_000_000  # The header is looked for in this many bytes.
+BLOCK_LENGTH = 1 << 20  # An irregular line slows the reading of this many characters around it.
+LINE_END, LEADING_MARK = re.compile(r"\r\n?|\n"), re.compile(r"(?<=[\r\n])\ufeff+")
+BLANK = r'\x00-\x20\x85\pZ"'  # For RE2: what may surround a cell's text.
 SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 
 
+class Block(NamedTuple):
+    """Some rows: their wanted cells as arrays of pyarrow, the line on which each starts, and its number of cells."""
+
+    columns: list[Any]
+    lines: Array
+    lengths: Array
+    next_line: int
+
+
 class DelimitedText:
-    """The text of a table. `name` is its path as messages show it."""
+    """The text of a table. `name` is its path as messages show it.
+
+    The `csv` module says what a row is. pyarrow is ten times as fast, but counts no lines, takes no rows of uneven
+    length and reads past stray quotation marks. So it gets only the blocks of lines in which none of that matters.
+    """
 
     def __init__(self, name: str, text: str, quoted: bool, verbatim: bool) -> None:
-        self.name, self.content, self.verbatim = name, text.encode(errors="replace"), verbatim
-        self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        self.name, self.content = name, _without_marks(text, name, verbatim).encode(errors="replace")
+        self.quoted, self.verbatim = quoted, verbatim
+        self.arrow, self.arrow_csv, self.compute = (
+            require(f"pyarrow{part}", "reading delimited text") for part in ("", ".csv", ".compute")
+        )
+        # Among the rows with blank cells past the last column: values with digits after them, and leading numbers.
+        self.split_numbers, self.row_numbers = 0, set[str]()
 
-    def _lines(self, skipped: int = 0, end: int | None = None) -> io.TextIOWrapper:
-        stream = io.TextIOWrapper(io.BytesIO(self.content[:end]), "utf-8", "replace", newline="")
-        for _ in range(skipped):
-            stream.readline()
-        return stream
-
-    def _dialect(self, separator: str) -> dict[str, Any]:
-        skips = separator == " " or not self.verbatim
-        return {"delimiter": separator, "quoting": self.quoting, "skipinitialspace": skips}
+    def _lines(self, end: int | None = None) -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(self.content[:end]), "utf-8", "replace", newline="")
 
     def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
         if separator == " ":  # Spaces at the end of a line are no cell.
             lines = (line.rstrip(" \r\n") + "\n" for line in lines)
-        return csv.reader(lines, strict=strict, **self._dialect(separator))
+        return csv.reader(
+            lines,
+            delimiter=separator,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=separator == " " or not self.verbatim,
+            strict=strict,
+        )
 
     def layout(self, wanted: Wanted, separator: str | None) -> Layout:
         """The header is the line that has the wanted headings, and the separator is the one that sets them apart."""
@@ -73,78 +94,128 @@ class DelimitedText:
 
     def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
         """The wanted columns as text, indexed by line."""
-        lines, lengths = self._checked_lines(layout, wanted)
-        positions = layout.positions
-        if not lines.any():
-            return pd.DataFrame(columns=list(positions), dtype=object)
-        # If no row reaches the last heading, an unquoted separator may have split an earlier one.
-        if any(layout.header.cells[lengths.max() :]):
-            raise self._misfit(lines[lines > 0][0], lengths[lines > 0][0], layout)
-        stream = self._lines(layout.header.number)
-        with failing_as(f"{self.name} cannot be read as a table"):
-            frame: pd.DataFrame = pd.read_csv(
-                stream,
-                **self._dialect(layout.header.separator),
-                engine="c" if layout.header.separator.isascii() else "python",
-                skip_blank_lines=False,
-                na_filter=False,
-                names=range(min(layout.width, lengths.max())),
-                index_col=False,
-                usecols=list(positions.values()),
-                dtype=object,
-            )
-            frame = frame[list(positions.values())].set_axis(list(positions), axis=1).set_axis(lines)
-        frame = frame[lines > 0]
-        self._check_short_rows(frame, lengths[lines > 0], layout, wanted)
+        stream, line, blocks = self._lines(), layout.header.number + 1, []
+        for _ in range(layout.header.number):
+            stream.readline()
+        while text := stream.read(BLOCK_LENGTH) + stream.readline():
+            block = self._at_once(text, line, layout) or self._row_by_row(text, stream, line, layout, wanted)
+            blocks.append(block)
+            line = block.next_line
+        if not any(len(block.lines) for block in blocks):
+            return pd.DataFrame(columns=list(layout.positions), dtype=object)
+        columns, lines, lengths, _ = zip(*blocks, strict=True)
+        texts = (
+            pd.array(self.arrow.chunked_array(parts), "string[pyarrow]")
+            for parts in zip(*columns, strict=True)
+        )
+        frame = pd.DataFrame(dict(zip(layout.positions, texts, strict=True)), np.concatenate(lines))
+        for check in self._check_longest_rows, self._check_short_rows:
+            check(frame, np.concatenate(lengths), layout, wanted)
         return frame
 
-    def _checked_lines(self, layout: Layout, wanted: Wanted) -> tuple[Array, Array]:
-        """The line on which each row starts, or 0 for a row that is only filler, and the number of its cells.
+    def _finds(self, pattern: str, text: str) -> bool:
+        """By pyarrow's RE2, which needs only one pass."""
+        lines = self.arrow.scalar(text.removesuffix("\n") + "\n")
+        return bool(self.compute.match_substring_regex(lines, pattern).as_py())
 
-        pandas counts no lines, drops surplus cells and reads past stray quotation marks. So the rows are checked first.
-        """
-        skipped, separator, width = layout.header.number, layout.header.separator, layout.width
-        rows = self._rows(self._lines(skipped), separator, strict=True)
-        lines, lengths, line = array("q"), array("i"), skipped + 1
-        heading = layout.headings[0].casefold() if layout.headings else None
-        at, split_numbers, row_numbers = layout.positions.get(wanted.value), 0, set[str]()
+    def _may_repeat_header(self, text: str, layout: Layout) -> bool:
+        """Labels often contain their heading, as "user52" does, so it must be a whole cell."""
+        edge, heading = (
+            rf"[{re.escape(layout.header.separator)}\r\n]",
+            re.escape("".join(layout.headings[:1])),
+        )
+        return bool(heading) and self._finds(f"(?:^|{edge})[{BLANK}]*(?i:{heading})[{BLANK}]*{edge}", text)
+
+    def _at_once(self, text: str, line: int, layout: Layout) -> Block | None:
+        """The rows of `text`, if each line is a full row of data, and any quotation marks enclose whole cells."""
+        mark = re.escape(separator := layout.header.separator)
+        repeat = "+" if separator == " " else "*"
+        cell = rf'(?:[^{mark}\r\n"]{repeat}|"(?:[^\r\n"]|"")*")' if self.quoted else rf"[^{mark}\r\n]{repeat}"
+        if (
+            not separator.isascii()
+            or text.startswith("\ufeff")  # which pyarrow would drop
+            or self._finds(rf"(?:^|\n)[-+|:,;{mark}{BLANK}]*\n", text)  # which may be filler
+            or self._may_repeat_header(text, layout)
+            or not self._finds(rf"^(?:{cell}(?:{mark}{cell})*\r?\n)*$", text)
+        ):
+            return None
+        names, used = list(map(str, range(layout.width))), list(map(str, layout.positions.values()))
         try:
-            for cells in rows:
-                last_line, text = skipped + rows.line_num, "".join(cells)
-                # Nearly every row begins with a letter or digit, so that it is no filler.
-                filler = not text[:1].isalnum() and is_filler(text)
-                # Labels often contain their heading, as "user52" does, so it must be a whole cell.
-                if (
-                    heading
-                    and heading in text.casefold()
-                    and heading in [c.strip().casefold() for c in cells]
-                ):
-                    texts = list(map(clean_text, cells))
-                    filler = repeats_header(texts, layout, wanted, f"{self.name}, line {line}")
-                if last_line > line and _holds_whole_rows(cells, layout):
+            table = self.arrow_csv.read_csv(
+                self.arrow.py_buffer(content := text.encode()),
+                self.arrow_csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(content) + 1
+                ),
+                self.arrow_csv.ParseOptions(delimiter=separator, quote_char=self.quoted and '"'),
+                self.arrow_csv.ConvertOptions(
+                    include_columns=used, column_types=dict.fromkeys(used, "large_string")
+                ),
+            )
+        except self.arrow.ArrowInvalid:  # Some row has another length.
+            return None
+        columns, end = [column.combine_chunks() for column in table.columns], line + len(table)
+        return Block(columns, np.arange(line, end), np.full(len(table), layout.width, np.int32), end)
+
+    def _row_by_row(self, text: str, rest: Iterable[str], line: int, layout: Layout, wanted: Wanted) -> Block:
+        """The rows of data that start in `text`, whose first `line` has this number. The last may end in the `rest`."""
+        own, first, width = io.StringIO(text, newline="").readlines(), line, layout.width
+        rows = self._rows(chain(own, rest), layout.header.separator, strict=True)
+        heading = self._may_repeat_header(text, layout) and layout.headings[0].casefold()
+        positions, kept, lines, lengths = list(layout.positions.values()), list[str](), [], []
+        try:
+            while rows.line_num < len(own):
+                cells, next_line = next(rows), first + rows.line_num
+                if next_line > line + 1 and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
-                if len(cells) > width and not filler:
-                    if not is_filler("".join(cells[width:])):
-                        raise self._misfit(line, len(cells), layout)
-                    if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
-                        split_numbers += 1
-                    row_numbers.update(filter(str.isdigit, cells[:1]))
-                lines.append(0 if filler else line)
-                lengths.append(0 if filler else len(cells))
-                line = last_line + 1
+                is_data = not is_filler("".join(cells))
+                if heading and heading in [cell.strip().casefold() for cell in cells]:
+                    is_data = not repeats_header(cells, layout, wanted, f"{self.name}, line {line}")
+                if is_data:
+                    lines.append(line)
+                    lengths.append(len(cells))
+                    if len(cells) > width:
+                        self._note_overlong(cells, line, layout, wanted)
+                    elif len(cells) < width:
+                        cells += [""] * (width - len(cells))
+                    for position in positions:
+                        kept.append(cells[position])
+                line = next_line
         except csv.Error as error:
             raise ValueError(
                 f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
-        # Blank cells past the last column come from the writer if rows need that column, or are all equally long.
-        # Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it.
-        longest, count = max(lengths, default=0), np.count_nonzero(lines)
-        last_is_needed = not wanted.everything and width - 1 in layout.positions.values()
-        split = not last_is_needed and (lengths.count(longest) < count or split_numbers == count)
-        if longest > width and (split or (len(row_numbers) == count > 1 and not wanted.by_position)):
-            raise self._misfit(lines[lengths.index(longest)], longest, layout)
-        return np.asarray(lines), np.asarray(lengths)
+        columns = [
+            self.arrow.array(kept[at :: len(positions)], "large_string") for at in range(len(positions))
+        ]
+        return Block(columns, np.array(lines, int), np.array(lengths, np.int32), line)
+
+    def _note_overlong(self, cells: list[str], line: int, layout: Layout, wanted: Wanted) -> None:
+        if not is_filler("".join(cells[layout.width :])):
+            raise self._misfit(line, len(cells), layout)
+        at, separator = layout.positions.get(wanted.value), layout.header.separator
+        self.split_numbers += at is not None and bool(
+            SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2]))
+        )
+        if cells[0].isdigit():
+            self.row_numbers.add(cells[0])
+
+    def _check_longest_rows(
+        self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted
+    ) -> None:
+        """Blank cells past the last column come from the writer if rows need that column, or are all equally long.
+
+        Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it. If no row
+        reaches the last heading, it may have split an earlier heading.
+        """
+        longest, count = lengths.max(), len(lengths)
+        if any(layout.header.cells[longest:]):
+            raise self._misfit(frame.index[0], lengths[0], layout)
+        last_is_needed = not wanted.everything and layout.width - 1 in layout.positions.values()
+        split = not last_is_needed and (lengths.min() < longest or self.split_numbers == count)
+        numbered = len(self.row_numbers) == count > 1
+        if longest > layout.width and (split or (numbered and not wanted.by_position)):
+            raise self._misfit(frame.index[int(lengths.argmax())], longest, layout)
 
     def _check_short_rows(self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted) -> None:
         """Some writers drop the blank cells at a row's end. But if another is lacking, those after it have moved up.
@@ -156,16 +227,19 @@ class DelimitedText:
         if not (suspect := lengths < layout.width).any() or (wanted.everything and not spaced):
             return
         if not spaced:
-            labels, whole = frame.loc[:, frame.columns != wanted.value], ~suspect
+            labels, whole = (
+                frame.loc[:, frame.columns != wanted.value].apply(lambda cells: cells.str.strip()),
+                ~suspect,
+            )
             short = labels[suspect]
             numbers = [
-                short[name].str.match(r"[-+]?\.?\d") & ~short[name].isin(labels[name][whole])
+                short[name].str.match(r"[-+]?\.?\d") & ~short[name].isin(labels[name][whole].unique())
                 for name in short
             ]
-            moved = np.any(numbers, axis=0) & (2 * whole.sum() >= len(whole))
+            moved = np.array(numbers, bool).any(axis=0) & (2 * whole.sum() >= len(whole))
             if wanted.adds_up and wanted.value is not None:
                 moved |= lengths[suspect] <= layout.positions[wanted.value]
-            suspect[~whole] = moved & (short != "").all(axis=1)
+            suspect[~whole] = moved & (short != "").to_numpy(bool).all(axis=1)
         if suspect.any():
             raise self._misfit(frame.index[suspect][0], lengths[suspect][0], layout)
 
@@ -179,6 +253,22 @@ class DelimitedText:
         return ValueError(
             f"{self.name}, line {line}: {count} cells in a table of {layout.width} columns; {remedy}"
         )
+
+
+def _without_marks(text: str, name: str, verbatim: bool) -> str:
+    """Files that were joined leave byte order marks at the starts of lines. Anywhere else, one is part of a label."""
+    if "\ufeff" not in text:
+        return text
+    first = LINE_END.split(text.lstrip("\r\n"), maxsplit=1)[0]
+    text = re.sub(rf'(?<=[\r\n])\ufeff+(?={re.escape(first)}|"|[\r\n]|$)', "", text)
+    if verbatim or not (found := LEADING_MARK.search(text)):
+        return text
+    warn_caller(
+        f"{name}, line {len(LINE_END.findall(text, 0, found.start())) + 1}: a byte order mark at the start of a line "
+        "is taken for that of a joined file, and dropped. If it is part of the label, put that in quotation marks",
+        LabelWarning,
+    )
+    return LEADING_MARK.sub("", text)
 
 
 def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str | None = None) -> str:

@@ -21,14 +21,14 @@ def without_units(table: Table, modes: Sequence[Any], value: Any) -> Table:
     frame = table.frame
     if not table.is_file or len(frame) < 3:
         return table
-    first, rest = frame.iloc[0], frame.iloc[1:]
+    first, rest = {name: cells.iloc[0] for name, cells in frame.items()}, frame.iloc[1:]
     if not all(isinstance(first[mode], str) and not (rest[mode] == first[mode]).any() for mode in modes):
         return table
     scales = [mode for mode in modes if _is_scale(rest[mode].dropna().unique().tolist())]
     has_unit = value is not None and _is_word(first[value])
     if not (scales or has_unit) or not all(_is_word(first[mode]) for mode in scales):
         return table
-    shown = f"{table.where(0)}: {[str(cell)[:40] for cell in first]}"
+    shown = f"{table.where(0)}: {[str(cell)[:40] for cell in first.values()]}"
     if value is None or not (has_unit or _is_blank(first[value])):
         raise ValueError(
             f"{shown} seems to be a row of units: delete it or, if it is data, move it further down"
