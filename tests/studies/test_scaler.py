@@ -129,3 +129,29 @@ def test_memory_follows_the_entries_and_repeats_count():
     entries = coo_array(([1, 1, 4, 9], ([0, 0, 5, 5], [1, 1, 1, 2], [3, 3, 7, 7])), shape=(10**9, 3, 10**9))
     scaled = Scaler([0, 2], 1).fit_transform(hosvd.Observed(entries))
     np.testing.assert_allclose(scaled.entries.data, np.array([-1, -1, 2, 0]) / 2**0.5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("gap", [1.0, np.nan])
+def test_values_near_the_largest_number(listed, gap):
+    small = np.array([[1.7, 1], [1.7, 2], [1.6, 3], [-1.7, gap]])
+    x = small * [1e308, 1e-300]
+    seen = np.nonzero(~np.isnan(x))
+    given = hosvd.Observed(coo_array((x[seen], seen))) if listed else x
+    scaler = Scaler(0, 1).fit(given)
+    scaled = scaler.transform(given)
+    for found, expected in (scaled, Scaler(0, 1).fit_transform(small)), (scaler.inverse_transform(scaled), x):
+        np.testing.assert_allclose(found.entries.data if listed else found[seen], expected[seen], 1e-12)
+    with pytest.raises(ValueError, match="too large"):
+        Scaler(0).fit_transform(given)
+
+
+def test_a_slice_that_is_far_smaller_than_its_mean():
+    np.testing.assert_allclose(Scaler(1, 1).fit_transform([[1e-200, 2], [1e-200, 2]]), [[-1, 1], [-1, 1]])
+
+
+def test_too_many_means_of_an_observed_are_refused():
+    entries = coo_array(([1, 2], ([0, 5], [1, 1], [3, 7])), shape=(10**9, 3, 10**9))
+    with pytest.raises(MemoryError, match="center across more modes"):
+        Scaler(1).fit(hosvd.Observed(entries))

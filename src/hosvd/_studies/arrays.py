@@ -12,6 +12,7 @@ from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Shape
 
 REMEDY = "fit a model to it, such as CPD(8)"
+MOST_TERMS = 2.0**64  # A sum stays in range if its terms are divided by this.
 
 
 class Seen(NamedTuple):
@@ -63,12 +64,21 @@ class Seen(NamedTuple):
 
     def mean(self, values: Array, axes: tuple[int, ...], empty: float) -> Array:
         """As `reduced`. It is `empty` where all are NaN."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums, counts = self._sums(values, axes)
+            means: Array = np.divide(sums, counts, np.full_like(sums, empty), where=counts > 0)
+            if (overflowed := ~np.isfinite(sums)).any():
+                means[overflowed] = (self._sums(values / MOST_TERMS, axes)[0] / counts * MOST_TERMS)[
+                    overflowed
+                ]
+        return means
+
+    def _sums(self, values: Array, axes: tuple[int, ...]) -> tuple[Array, Any]:
+        """Those of the values that are not NaN, and the numbers of their terms."""
         seen = ~np.isnan(values)
         if self.coords is None and seen.all():
-            return np.asarray(values.mean(axes, np.result_type(values, float), keepdims=True))
-        sums, counts = (self.reduced(np.add, each, axes) for each in (np.where(seen, values, 0), seen))
-        means: Array = np.divide(sums, counts, np.full_like(sums, empty), where=counts > 0)
-        return means
+            return (sums := self.reduced(np.add, values, axes)), values.size // sums.size
+        return self.reduced(np.add, np.where(seen, values, 0), axes), self.reduced(np.add, seen, axes)
 
 
 def places_in(shape: Shape, coords: tuple[Any, ...]) -> Array:

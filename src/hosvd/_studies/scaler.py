@@ -1,5 +1,7 @@
 """Centring across modes and scaling within them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,18 @@ from hosvd._model.base import Model
 from hosvd._runtime.optional import is_instance
 from hosvd._runtime.typing import Array
 from hosvd._studies.arrays import Seen, mean_of_seen, places_in
+
+# With a mean beyond this, a centred value may overflow although the scaled one does not. Half of it never does.
+HUGE_MEAN = 1e290
+
+
+@contextmanager
+def _in_range() -> Iterator[None]:
+    try:
+        with np.errstate(over="raise"):
+            yield
+    except FloatingPointError:
+        raise ValueError("the result is too large for the type of x: give x in larger units") from None
 
 
 class Scaler:
@@ -62,6 +76,7 @@ class Scaler:
     def __init__(self, center: Any = None, scale: Any = None) -> None:
         self.center, self.scale = center, scale
 
+    @_in_range()
     def fit(self, x: Any, y: Any = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn the means and scales from the observed entries.
 
@@ -102,8 +117,9 @@ class Scaler:
             means = seen.mean(values, across, np.nan)
             means = np.where(np.isnan(means), mean_of_seen(means, rest, 0), means)
         if within:
-            # In units of each slice's largest value, squares stay in range, and rounding has a known size.
+            # In units of each slice's largest value or mean, squares stay in range, and rounding has a known size.
             largest = np.maximum(seen.reduced(np.fmax, np.abs(values), rest), np.finfo(values.dtype).tiny)
+            largest = np.maximum(largest, np.abs(means).max(rest, keepdims=True))
             double = values.astype(np.result_type(values, float), copy=False)
             centred = _standardised(double, seen.beside(means), seen.beside(largest))
             centred = np.abs(centred) if np.iscomplexobj(centred) else centred
@@ -165,7 +181,7 @@ class Scaler:
         """
         if table is not None:
             means, scales = self._for_rows(table, x)
-            return x * scales + means
+            return _restored(x * np.ones_like(means), means, scales)
         if isinstance(x, Model):
             dense = x.to_dense()
             return np.asarray(
@@ -173,6 +189,7 @@ class Scaler:
             )
         return self._applied(x, None, _restored)
 
+    @_in_range()
     def _applied(self, x: Any, mask: Any, formula: Any) -> Any:
         self._check_fitted()
         seen, modes = Seen.of(x, mask)
@@ -277,12 +294,16 @@ class Scaler:
 
 def _standardised(values: Array, means: Array, scales: Array) -> Array:
     """In place, like `_restored`, since fresh memory takes longer than the arithmetic."""
+    if np.abs(means).max(initial=0) > HUGE_MEAN:
+        values, means, scales = values / 2, means / 2, scales / 2
     values -= means
     values /= scales
     return values
 
 
 def _restored(values: Array, means: Array, scales: Array) -> Array:
+    if np.abs(means).max(initial=0) > HUGE_MEAN:
+        return (values * (scales / 2) + means / 2) * 2
     values *= scales
     values += means
     return values
