@@ -41,6 +41,11 @@ def clean_text(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
+def is_filler(text: str) -> bool:
+    """Whether a row's text is blank or a rule of dashes, such as databases and Markdown put below a header."""
+    return not text.strip() or ("---" in text and not text.strip("-+|:,; \t\r\n"))
+
+
 def clean_labels(column: "pd.Series[Any]", verbatim: bool = False) -> "pd.Series[Any]":
     """A file's column with its texts cleaned unless `verbatim`. Those that stand for no label become missing values.
 
@@ -136,7 +141,7 @@ def as_numbers(
     if column.dtype.kind not in "OU":
         raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")
     numbers, is_text = np.full(len(column), np.nan), column.notna().to_numpy(copy=True)
-    if not isinstance(column.dtype, pd.StringDtype):
+    if pd.api.types.infer_dtype(column) != "string":
         for row, cell in enumerate(column.to_numpy(object, na_value=np.nan).tolist()):
             try:
                 if not isinstance(cell, str):
@@ -145,8 +150,7 @@ def as_numbers(
                 raise ValueError(
                     f"{where(row)}: the {printable(column.name)} {cell!r} is not a number"
                 ) from None
-        column = column.astype(object).where(is_text).astype("string")
-    texts = column.reset_index(drop=True)[is_text].str.strip()
+    texts = column.reset_index(drop=True)[is_text].astype("string").str.strip()
 
     def quoted(place: int) -> str:
         return f"{where(texts.index[place])}: the {printable(column.name)} {texts.iloc[place][:80]!r}"
@@ -166,7 +170,7 @@ def _parsed(texts: "pd.Series[str]", decimal: str | None, quoted: Callable[[int]
         codes, others = pd.factorize(texts[~usual])
         found = np.full(len(others), np.nan)
         for code, text in enumerate(others):
-            if NUMBER[mark].fullmatch(text):
+            if NUMBER[mark].fullmatch(text := text.translate(FULL_WIDTH)):
                 found[code] = float(text.translate(TO_PYTHON[mark]))
             elif text.lower() not in MISSING_VALUES:
                 misfits.append((int(np.flatnonzero(~usual)[np.argmax(codes == code)]), mark))

@@ -139,10 +139,16 @@ def _distinct(positions: dict[Any, int], table: str) -> dict[Any, int]:
 
 def likeness(row: Row, wanted: Wanted) -> tuple[int, ...]:
     """How much a row looks like the header. The first item says whether it has all required headings."""
-    required = [bool(matching_columns(heading, row.cells)) for heading in wanted.required.values()]
-    matches = sum(required) + sum(bool(matching_columns(name, row.cells)) for name in wanted.optional)
+    cells, names = set(map(plain, row.cells)), map(plain, [*wanted.required.values(), *wanted.optional])
+    found = [name in cells or name + "id" in cells for name in names]
     # A title may contain the header's words too, so a line that is split by spaces ranks lower.
-    return all(required), matches > 0, row.separator != " ", len(row.cells) > 1, matches
+    return (
+        all(found[: len(wanted.required)]),
+        any(found),
+        row.separator != " ",
+        len(row.cells) > 1,
+        sum(found),
+    )
 
 
 def layout_by_header(rows: Iterable[Row], wanted: Wanted, table: str, unit: str) -> Layout:

@@ -16,7 +16,6 @@ from hosvd._labels.tables import workbook
 from hosvd._labels.tables.cells import clean_labels, missing_marks, typed_labels
 from hosvd._labels.tables.columns import Wanted, locate
 from hosvd._labels.tables.files import TableFile, failing_as
-from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import is_instance, require
 from hosvd._runtime.options import check_flag
@@ -165,6 +164,9 @@ def _read_cells(path: PathLike, wanted: Wanted, format: Format) -> Table:
     if file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
         return Table(file.name, frame, layout.width, "row", top=layout.header.cells)
+    require("pyarrow", "reading delimited text")
+    from hosvd._labels.tables.text import DelimitedText
+
     text = DelimitedText(
         file.name, file.text(format.encoding, format.or_unicode), format.quoted, format.verbatim
     )
@@ -197,11 +199,15 @@ def _read_parquet(file: TableFile, path: PathLike) -> pd.DataFrame:
 
 def _read_json_lines(text: str, wanted: Wanted, name: str) -> Table:
     records: dict[int, Any] = {}
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        line = line.lstrip("\ufeff")  # Each of several joined files may have a byte order mark.
-        with failing_as(f"{name}, line {number}: JSON Lines must have one object on each line"):
-            if line.strip() and not isinstance(records.setdefault(number, json.loads(line)), dict):
+    try:
+        for number, line in enumerate(io.StringIO(text, newline=None), 1):
+            line = line.lstrip("\ufeff").strip()  # Each of several joined files may have a byte order mark.
+            if line and not isinstance(records.setdefault(number, json.loads(line)), dict):
                 raise ValueError("it has another value")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{name}, line {number}: JSON Lines must have one object on each line: {error}"
+        ) from error
     # As objects, since a gap would turn a column of long integers into inexact floats.
     table = _columns_of(pd.DataFrame(list(records.values()), dtype=object), wanted, name, "line")
     return replace(table, frame=table.frame.set_axis(list(records)))

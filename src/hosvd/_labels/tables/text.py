@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow import csv as pa_csv
 
 from hosvd._labels.labels import LabelWarning
-from hosvd._labels.tables.cells import clean_text
+from hosvd._labels.tables.cells import clean_text, is_filler
 from hosvd._labels.tables.columns import (
     HEAD_ROWS,
     Layout,
@@ -23,7 +26,6 @@ from hosvd._labels.tables.columns import (
     repeats_header,
 )
 from hosvd._runtime.convergence import warn_caller
-from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array
 
 SEPARATORS = ",\t;| "
@@ -53,9 +55,6 @@ class DelimitedText:
     def __init__(self, name: str, text: str, quoted: bool, verbatim: bool) -> None:
         self.name, self.content = name, _without_marks(text, name, verbatim).encode(errors="replace")
         self.quoted, self.verbatim = quoted, verbatim
-        self.arrow, self.arrow_csv, self.compute = (
-            require(f"pyarrow{part}", "reading delimited text") for part in ("", ".csv", ".compute")
-        )
         # Among the rows with blank cells past the last column: values with digits after them, and leading numbers.
         self.split_numbers, self.row_numbers = 0, set[str]()
 
@@ -104,27 +103,11 @@ class DelimitedText:
         if not any(len(block.lines) for block in blocks):
             return pd.DataFrame(columns=list(layout.positions), dtype=object)
         columns, lines, lengths, _ = zip(*blocks, strict=True)
-        texts = (
-            pd.array(self.arrow.chunked_array(parts), "string[pyarrow]")
-            for parts in zip(*columns, strict=True)
-        )
+        texts = (pd.array(pa.chunked_array(parts), "string[pyarrow]") for parts in zip(*columns, strict=True))
         frame = pd.DataFrame(dict(zip(layout.positions, texts, strict=True)), np.concatenate(lines))
         for check in self._check_longest_rows, self._check_short_rows:
             check(frame, np.concatenate(lengths), layout, wanted)
         return frame
-
-    def _finds(self, pattern: str, text: str) -> bool:
-        """By pyarrow's RE2, which needs only one pass."""
-        lines = self.arrow.scalar(text.removesuffix("\n") + "\n")
-        return bool(self.compute.match_substring_regex(lines, pattern).as_py())
-
-    def _may_repeat_header(self, text: str, layout: Layout) -> bool:
-        """Labels often contain their heading, as "user52" does, so it must be a whole cell."""
-        edge, heading = (
-            rf"[{re.escape(layout.header.separator)}\r\n]",
-            re.escape("".join(layout.headings[:1])),
-        )
-        return bool(heading) and self._finds(f"(?:^|{edge})[{BLANK}]*(?i:{heading})[{BLANK}]*{edge}", text)
 
     def _at_once(self, text: str, line: int, layout: Layout) -> Block | None:
         """The rows of `text`, if each line is a full row of data, and any quotation marks enclose whole cells."""
@@ -134,24 +117,20 @@ class DelimitedText:
         if (
             not separator.isascii()
             or text.startswith("\ufeff")  # which pyarrow would drop
-            or self._finds(rf"(?:^|\n)[-+|:,;{mark}{BLANK}]*\n", text)  # which may be filler
-            or self._may_repeat_header(text, layout)
-            or not self._finds(rf"^(?:{cell}(?:{mark}{cell})*\r?\n)*$", text)
+            or _finds(rf"(?:^|\n)[-+|:,;{mark}{BLANK}]*\n", text)  # which may be filler
+            or _may_repeat_header(text, layout)
+            or not _finds(rf"^(?:{cell}(?:{mark}{cell})*\r?\n)*$", text)
         ):
             return None
         names, used = list(map(str, range(layout.width))), list(map(str, layout.positions.values()))
         try:
-            table = self.arrow_csv.read_csv(
-                self.arrow.py_buffer(content := text.encode()),
-                self.arrow_csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(content) + 1
-                ),
-                self.arrow_csv.ParseOptions(delimiter=separator, quote_char=self.quoted and '"'),
-                self.arrow_csv.ConvertOptions(
-                    include_columns=used, column_types=dict.fromkeys(used, "large_string")
-                ),
+            table = pa_csv.read_csv(
+                pa.py_buffer(content := text.encode()),
+                pa_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+                pa_csv.ParseOptions(delimiter=separator, quote_char=self.quoted and '"'),
+                pa_csv.ConvertOptions(include_columns=used, column_types=dict.fromkeys(used, "large_string")),
             )
-        except self.arrow.ArrowInvalid:  # Some row has another length.
+        except pa.ArrowInvalid:  # Some row has another length.
             return None
         columns, end = [column.combine_chunks() for column in table.columns], line + len(table)
         return Block(columns, np.arange(line, end), np.full(len(table), layout.width, np.int32), end)
@@ -160,7 +139,7 @@ class DelimitedText:
         """The rows of data that start in `text`, whose first `line` has this number. The last may end in the `rest`."""
         own, first, width = io.StringIO(text, newline="").readlines(), line, layout.width
         rows = self._rows(chain(own, rest), layout.header.separator, strict=True)
-        heading = self._may_repeat_header(text, layout) and layout.headings[0].casefold()
+        heading = _may_repeat_header(text, layout) and layout.headings[0].casefold()
         positions, kept, lines, lengths = list(layout.positions.values()), list[str](), [], []
         try:
             while rows.line_num < len(own):
@@ -185,9 +164,7 @@ class DelimitedText:
                 f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
                 "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
-        columns = [
-            self.arrow.array(kept[at :: len(positions)], "large_string") for at in range(len(positions))
-        ]
+        columns = [pa.array(kept[at :: len(positions)], "large_string") for at in range(len(positions))]
         return Block(columns, np.array(lines, int), np.array(lengths, np.int32), line)
 
     def _note_overlong(self, cells: list[str], line: int, layout: Layout, wanted: Wanted) -> None:
@@ -255,6 +232,17 @@ class DelimitedText:
         )
 
 
+def _finds(pattern: str, text: str) -> bool:
+    """By pyarrow's RE2, which needs only one pass."""
+    return bool(compute.match_substring_regex(text.removesuffix("\n") + "\n", pattern).as_py())
+
+
+def _may_repeat_header(text: str, layout: Layout) -> bool:
+    """Labels often contain their heading, as "user52" does, so it must be a whole cell."""
+    edge, heading = rf"[{re.escape(layout.header.separator)}\r\n]", re.escape("".join(layout.headings[:1]))
+    return bool(heading) and _finds(f"(?:^|{edge})[{BLANK}]*(?i:{heading})[{BLANK}]*{edge}", text)
+
+
 def _without_marks(text: str, name: str, verbatim: bool) -> str:
     """Files that were joined leave byte order marks at the starts of lines. Anywhere else, one is part of a label."""
     if "\ufeff" not in text:
@@ -285,11 +273,6 @@ def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str 
         return width > 1, likely, width >= least_width, widths[width], mark == favourite, mark != ","
 
     return max(marks, key=regularity)
-
-
-def is_filler(text: str) -> bool:
-    """Whether a row's text is blank or a rule of dashes, such as databases and Markdown put below a header."""
-    return not text.strip() or ("---" in text and not text.strip("-+|:,; \t\r\n"))
 
 
 def _holds_whole_rows(cells: list[str], layout: Layout) -> bool:

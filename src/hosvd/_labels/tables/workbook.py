@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from hosvd._labels.tables.cells import clean_text
+from hosvd._labels.tables.cells import clean_text, is_filler
 from hosvd._labels.tables.columns import (
     HEAD_ROWS,
     Layout,
@@ -21,7 +21,6 @@ from hosvd._labels.tables.columns import (
     repeats_header,
 )
 from hosvd._labels.tables.files import TableFile, failing_as
-from hosvd._labels.tables.text import is_filler
 from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
 
