@@ -5,6 +5,7 @@ from typing import Any
 import hosvd
 from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options, words
+from hosvd._cli.factors import check_factors
 from hosvd._cli.inputs import DENSE, TABLE_OPTIONS, is_table, mask_of, observed_entries, read_data
 from hosvd.distributed._comm.communicator import Communicator
 
@@ -51,7 +52,7 @@ def coupled(options: Options) -> None:
     modes = [words(block[1]) for block in options.block]
     names = list(dict.fromkeys(name for own in modes for name in own))
     fitting.check_files(options, files)
-    fitting.check_factors(options, files, names, len(names))
+    check_factors(options, files, names, len(names))
     headed = [*names, *(value for block in options.block for value in block[2:])]
     if stray := [name for name, _ in options.column if name not in headed]:
         raise ValueError(f"--column names {stray[0]!r}, which no block has")

@@ -10,6 +10,7 @@ import numpy as np
 import hosvd
 from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options, Parser, given, refuse, words
+from hosvd._cli.factors import check_factors
 from hosvd._cli.inputs import input_files, mask_of, read_data
 from hosvd._cli.launcher import add_launcher_options, share_of_host
 from hosvd._io.parts import is_plain_frostt
@@ -123,7 +124,7 @@ def _run(solver: Any, options: Options) -> None:
         if comm.process == 0 and x is not None:
             dims, order = getattr(x, "dims", None), len(x.shape)
             _categorical(options, dims, order)
-            fitting.check_factors(options, input_files(options), dims, order, is_cp=kind is hosvd.CP)
+            check_factors(options, input_files(options), dims, order, is_cp=kind is hosvd.CP)
         # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
         if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:
             x = read_data(options)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hosvd._cli.arguments import Options
 from hosvd._cli.output import cells, check_outputs, csv_text
 from hosvd._coupled.model import CoupledCP
 from hosvd._cp.model import CP
@@ -33,9 +34,20 @@ def factor_files(folder: str, dims: Sequence[Hashable] | None, order: int, *, is
     return [str(Path(folder, f"{stem}.csv")) for stem in [*stems, "weights" if is_cp else "core"]]
 
 
-def check_factor_files(folder: str, files: Sequence[str], others: Sequence[str | None]) -> None:
+def check_factors(
+    options: Options,
+    inputs: Sequence[str],
+    dims: Sequence[Hashable] | None,
+    order: int,
+    *,
+    is_cp: bool = True,
+) -> None:
     """Refuse before the work a folder that cannot be made or would mix two models, or a file that is in use."""
+    if (folder := options.factors) is None:
+        return
+    others = [*inputs, options.output, options.plot, options.checkpoint]
     if Path(folder).is_dir():
+        files = factor_files(folder, dims, order, is_cp=is_cp)
         check_outputs(files, others)
         found = {path for path in Path(folder).iterdir() if FACTOR_FILE.fullmatch(path.name)}
         used = {Path(path).resolve() for path in [*files, *others] if path}

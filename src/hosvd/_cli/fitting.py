@@ -2,14 +2,14 @@
 
 import cmath
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hosvd import plot
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli import arguments
 from hosvd._cli.arguments import Options, Parser, given
-from hosvd._cli.factors import check_factor_files, factor_files, factors_written
+from hosvd._cli.factors import factors_written
 from hosvd._cli.info import describe_model
 from hosvd._cli.output import check_outputs, check_plot, plot_written, print_summary
 from hosvd._tucker.model import Tucker
@@ -49,22 +49,6 @@ def solver_settings(options: Options, *names: str) -> dict[str, Any]:
 def check_files(options: Options, inputs: Sequence[str]) -> None:
     check_plot(options.plot)
     check_outputs([options.output, options.plot, options.checkpoint], inputs)
-
-
-def check_factors(
-    options: Options,
-    inputs: Sequence[str],
-    dims: Sequence[Hashable] | None,
-    order: int,
-    *,
-    is_cp: bool = True,
-) -> None:
-    """The names of their files follow the modes, which may be known only once the data is read."""
-    if options.factors is not None:
-        files = factor_files(options.factors, dims, order, is_cp=is_cp)
-        check_factor_files(
-            options.factors, files, [*inputs, options.output, options.plot, options.checkpoint]
-        )
 
 
 def timed_fit(fit: Callable[[], Any], locate: Callable[[NotFiniteError], tuple[str, Any]]) -> tuple[Any, str]:

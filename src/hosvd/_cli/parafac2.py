@@ -6,6 +6,7 @@ from typing import Any
 from hosvd._arrays.scaling import NotFiniteError
 from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options
+from hosvd._cli.factors import check_factors
 from hosvd._cli.inputs import input_files, mask_of, read_data
 from hosvd._cli.steps import in_order_of_steps
 from hosvd._parafac2.solver import PARAFAC2
@@ -35,7 +36,7 @@ def parafac2(options: Options) -> None:
     # Only --factors needs the modes before the fit, and finding them copies the data.
     if options.factors is not None:
         modes = stacked(x, mask, None, "x").modes
-        fitting.check_factors(options, files, modes.dims if modes else None, 3)
+        check_factors(options, files, modes.dims if modes else None, 3)
 
     def locate(error: NotFiniteError) -> tuple[str, Any]:
         if options.steps:

@@ -5,10 +5,9 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO, TextIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TextIO, TypeVar
 
 import numpy as np
 
@@ -30,17 +29,11 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-@dataclass(frozen=True)
-class Lines:
+class Lines(NamedTuple):
     """Consecutive lines, and the number of the first."""
 
     first: int
     lines: list[str]
-
-    def numbered_fields(self) -> Iterator[tuple[int, list[str]]]:
-        for number, line in enumerate(self.lines, self.first):
-            if fields := line.split():
-                yield number, fields
 
 
 def parse_values(lines: list[str]) -> Array:
@@ -158,11 +151,9 @@ class TextFile:
         for block in blocks:
             part = self.parse(block, parse_values, why_not_numbers)
             if filled + len(part) > count:
-                for line, fields in block.numbered_fields():
-                    if (filled := filled + len(fields)) > count:
-                        raise self.error(
-                            line, f"there are more values than the {count} that the header gives"
-                        )
+                fitting = np.cumsum([len(line.split()) for line in block.lines]) <= count - filled
+                line = block.first + int(fitting.sum())
+                raise self.error(line, f"there are more values than the {count} that the header gives")
             values = values.astype(np.result_type(values, part), copy=False)
             # The header may be wrong, so memory follows what the file holds.
             if filled + len(part) > len(values):

@@ -65,9 +65,8 @@ def _by_labels(x: Labelled, index: Any) -> Array:
         )
     found = given.get_indexer_for(wanted)
     if (lacking := found == UNKNOWN).any():
-        point = {mode: int(x.data.entries.coords[mode][lacking.argmax()]) for mode in modes}
-        example = ", ".join(f"{x.dims[mode]}={x._modes[mode].values[at]}" for mode, at in point.items())
+        example = Modes(x._modes[mode] for mode in modes).describe_point(wanted[int(lacking.argmax())])
         raise ValueError(
-            f"entry_weights lacks {lacking.sum()} of the {len(found)} entries, such as {printable(example)}"
+            f"entry_weights lacks {lacking.sum()} of the {len(found)} entries, such as {example}"
         )
     return known[found]

@@ -214,12 +214,9 @@ class Labels:
         """The code of one label, by the rules of `find`."""
         import pandas as pd
 
-        code = self._same(label)
-        return (
-            int(self.find(pd.Index([label], dtype=object, tupleize_cols=False))[0])
-            if code == UNKNOWN
-            else code
-        )
+        if (code := self._same(label)) != UNKNOWN:
+            return code
+        return int(self.find(pd.Index([label], dtype=object, tupleize_cols=False))[0])
 
     def _same(self, label: Any) -> int:
         import pandas as pd

@@ -224,7 +224,7 @@ class _TableEntries:
         places = np.ravel_multi_index(self.coords, self.modes.shape)
         first, second = np.flatnonzero(places == np.bincount(places).argmax())[:2]
         raise ValueError(
-            f"{self.table.name} has {self._describe([c[first] for c in self.coords])} more than once "
+            f"{self.table.name} has {self.modes.describe_point([c[first] for c in self.coords])} more than once "
             f"({self.table.places(self.rows[[first, second]])}): add the column that tells them apart to modes, or "
             f"pass {ZERO} to add repeats up, or {MISSING} to keep each as an observation"
         )
@@ -251,9 +251,10 @@ class _TableEntries:
             expected.insert(0, positions)
         differs = np.logical_or.reduce([a != b[:-1] for a, b in zip(coords, expected, strict=True)])
         first = np.append(differs, True).argmax()
+        example = self.modes.describe_point([positions[first] for positions in expected])
         raise ValueError(
             f"{self.table.name} has no row for {cells - count:,} of the {cells:,} combinations of labels, such as "
-            f"{self._describe([positions[first] for positions in expected])}. Say what absent rows stand for: "
+            f"{example}. Say what absent rows stand for: "
             f"{ZERO} as for counts, or {MISSING} if their values are unknown{self._odd_label()}"
         )
 
@@ -268,9 +269,3 @@ class _TableEntries:
                 label = str(labels.values[positions[entry]])
                 return f". Or is the {printable(labels.name)} {label!r} a slip ({place})?"
         return ""
-
-    def _describe(self, point: Sequence[int]) -> str:
-        return ", ".join(
-            printable(f"{labels.name}={labels.values[at]}")
-            for labels, at in zip(self.modes, point, strict=True)
-        )

@@ -56,6 +56,10 @@ class Modes(tuple[Labels, ...]):
     def describe(self) -> str:
         return ", ".join(f"{printable(labels.name)}: {len(labels)}" for labels in self)
 
+    def describe_point(self, point: Iterable[Any]) -> str:
+        pairs = zip(self, point, strict=True)
+        return printable(", ".join(f"{labels.name}={labels.values[at]}" for labels, at in pairs))
+
 
 class WithModes:
     """A base of whatever keeps the `Modes` of its data."""

@@ -32,7 +32,8 @@ class Points:
             source, Wanted({name: name for name in names}), Format(verbatim=verbatim)
         )
         self.modes = modes
-        self.codes = [self._codes(labels) for labels in modes]
+        self._levels = [[self._typed(name, labels) for name in _columns(labels)] for labels in modes]
+        self.codes = [self._codes(mode) for mode in range(len(modes))]
 
     @property
     def index(self) -> "pd.Index[Any]":
@@ -40,19 +41,20 @@ class Points:
         frame = self.table.frame
         return pd.RangeIndex(len(frame)) if self.table.is_file else frame.index
 
-    def _levels(self, labels: Labels) -> list["pd.Series[Any]"]:
-        names, own = _columns(labels), labels.values
-        return [self._typed(name, own.get_level_values(name) if len(names) > 1 else own) for name in names]
-
-    def _column(self, labels: Labels, rows: Array) -> "pd.Series[Any]":
+    def _column(self, mode: int, rows: Array) -> "pd.Series[Any]":
         """The labels in these rows, as the table has them."""
-        levels = [level.iloc[rows] for level in self._levels(labels)]
+        levels = [level.iloc[rows] for level in self._levels[mode]]
         return levels[0] if len(levels) == 1 else pd.Series(list(zip(*levels, strict=True)), dtype=object)
 
-    def _typed(self, name: Any, known: "pd.Index[Any]") -> "pd.Series[Any]":
+    def _label(self, mode: int, row: int) -> object:
+        return self._column(mode, np.array([row])).tolist()[0]
+
+    def _typed(self, name: Any, labels: Labels) -> "pd.Series[Any]":
         """A column whose texts are numbers or dates if the known labels are such, as in a table read from a file."""
         column: pd.Series[Any] = self.table.frame[name]
-        known = uncategorised(known)
+        known = uncategorised(
+            labels.values.get_level_values(name) if len(_columns(labels)) > 1 else labels.values
+        )
         if known.dtype.kind not in "iufM" or column.dtype.kind != "O":
             return column
         codes, distinct = factorize(name, column)
@@ -62,31 +64,32 @@ class Points:
         typed = typed_labels(distinct)
         if typed.dtype.kind == "O" and known.dtype.kind != "M":
             return pd.Series(np.array([*map(_as_number, distinct.tolist()), None], object)[codes])
-        merged, labels = typed.factorize()
-        return pd.Series(pd.Categorical.from_codes(np.append(merged, UNKNOWN)[codes], pd.Index(labels)))
+        merged, values = typed.factorize()
+        return pd.Series(pd.Categorical.from_codes(np.append(merged, UNKNOWN)[codes], pd.Index(values)))
 
-    def _codes(self, labels: Labels) -> Array:
-        levels = self._levels(labels)
+    def _codes(self, mode: int) -> Array:
+        labels, levels = self.modes[mode], self._levels[mode]
         codes = labels.codes(levels[0]) if len(levels) == 1 else labels.codes_by_level(levels)
-        self._check_numbers_are_new(labels, levels[0], np.flatnonzero(codes == UNKNOWN))
+        self._check_numbers_are_new(mode, np.flatnonzero(codes == UNKNOWN))
         if not labels.values.is_unique:
             ambiguous = np.append(labels.values.duplicated(keep=False), False)[codes]
             if ambiguous.any():
                 row = int(ambiguous.argmax())
-                label = _label(self._column(labels, np.array([row])), 0)
+                label = self._label(mode, row)
                 raise ValueError(
                     f"{self.table.where(row)}: the model has the {printable(labels.name)} {label!r} "
                     "more than once, so it is unclear which is meant: use to_dense, which goes by position"
                 )
         return codes
 
-    def _check_numbers_are_new(self, labels: Labels, column: "pd.Series[Any]", unknown: Array) -> None:
+    def _check_numbers_are_new(self, mode: int, unknown: Array) -> None:
         """pandas reads the label "007" as 7, which must not pass for one that the model has never seen."""
+        labels = self.modes[mode]
         if not len(unknown) or uncategorised(labels.values).inferred_type != "string":
             return
         texts = {_as_number(text): text for text in labels.values.tolist()}
-        if (spoilt := column.iloc[unknown].isin(list(texts)).to_numpy()).any():
-            label = _label(column, row := int(unknown[spoilt.argmax()]))
+        if (spoilt := self._column(mode, unknown).isin(list(texts)).to_numpy()).any():
+            label = self._label(mode, row := int(unknown[spoilt.argmax()]))
             raise ValueError(
                 f"{self.table.where(row)}: the {printable(labels.name)} is the number {label}, but the model's is "
                 f"the text {texts[label]!r}: read that column as text (dtype=str), or pass the file's path"
@@ -94,7 +97,7 @@ class Points:
 
     def unknown_label(self, mode: int) -> ValueError:
         labels, unknown = self.modes[mode], np.flatnonzero(self.codes[mode] == UNKNOWN)
-        label = _label(self._column(labels, unknown[:1]), 0)
+        label = self._label(mode, unknown[0])
         return ValueError(
             f"{self.table.where(unknown[0])}: {labels.describe_unknown(label)}, and no typical one to stand in, "
             "which only a fit with gaps and shrinkage learns. Leave out the rows whose label is not in "
@@ -107,7 +110,7 @@ class Points:
         One name or id alone, of the model's type, is how a user asks for a newcomer.
         """
         labels, unknown = self.modes[mode], self.codes[mode] == UNKNOWN
-        own, new = uncategorised(labels.values), factorize(labels.name, self._column(labels, unknown))[1]
+        own, new = uncategorised(labels.values), factorize(labels.name, self._column(mode, unknown))[1]
         if not len(new):
             return
         is_newcomer = len(new) == 1 and _kind(new) == _kind(own) and own.dtype.kind not in "fMm"
@@ -139,10 +142,6 @@ def _as_number(label: object) -> object:
     if not isinstance(label, str) or not PADDED_NUMBER.fullmatch(label):
         return label
     return int(label) if label.lstrip("+-").isdigit() else float(label)
-
-
-def _label(column: "pd.Series[Any]", row: int) -> object:
-    return column.iloc[row : row + 1].tolist()[0]
 
 
 def _kind(labels: "pd.Index[Any]") -> tuple[str, bool]:

@@ -5,11 +5,9 @@ in UTC. A categorical index has its `categories`, and codes for values. A MultiI
 `levels`. A single label of a type that JSON lacks is a list of the type's name and its parts.
 """
 
-import datetime
-import decimal
 import importlib
-import uuid
 from collections.abc import Callable
+from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,26 +28,21 @@ def _library(name: str) -> Any:
 class StoredType(NamedTuple):
     """A type of label that JSON lacks: its package and class, and how to split one into parts and rebuild it.
 
-    `rebuild` gets the package, and then the parts.
+    `rebuild` gets the class, and then the parts.
     """
 
     package: str
     name: str
     split: Callable[[Any], tuple[Any, ...]]
-    rebuild: Callable[..., object]
+    rebuild: Callable[..., object] = call
 
 
 def _iso(label: Any) -> tuple[str]:
     return (label.isoformat(),)
 
 
-def _text(label: Any) -> tuple[str]:
-    return (str(label),)
-
-
-def _calendar_date(label: Any) -> tuple[Any, ...]:
-    time = label.hour, label.minute, label.second, label.microsecond
-    return label.calendar, label.has_year_zero, label.year, label.month, label.day, *time
+def _from_iso(kind: Any, text: str) -> object:
+    return kind.fromisoformat(text)
 
 
 # By their names in a model file. The first match is used, so subclasses come first.
@@ -57,32 +50,25 @@ TYPES = {
     "tuple": StoredType("builtins", "tuple", tuple, lambda _, *parts: parts),
     "frozenset": StoredType("builtins", "frozenset", tuple, lambda _, *parts: frozenset(parts)),
     "bytes": StoredType("builtins", "bytes", lambda b: (b.hex(),), lambda _, text: bytes.fromhex(text)),
-    "complex": StoredType("builtins", "complex", lambda z: (z.real, z.imag), lambda _, *z: complex(*z)),
-    "decimal": StoredType("decimal", "Decimal", _text, lambda _, text: decimal.Decimal(text)),
-    "uuid": StoredType("uuid", "UUID", _text, lambda _, text: uuid.UUID(text)),
-    "timestamp": StoredType("pandas", "Timestamp", _iso, lambda pd, text: pd.Timestamp(text)),
-    "datetime": StoredType("datetime", "datetime", _iso, lambda _, t: datetime.datetime.fromisoformat(t)),
-    "date": StoredType("datetime", "date", _iso, lambda _, text: datetime.date.fromisoformat(text)),
-    "time": StoredType("datetime", "time", _iso, lambda _, text: datetime.time.fromisoformat(text)),
-    "timedelta": StoredType("pandas", "Timedelta", _iso, lambda pd, text: pd.Timedelta(text)),
-    "duration": StoredType(
-        "datetime",
-        "timedelta",
-        lambda span: (span.days, span.seconds, span.microseconds),
-        lambda _, *parts: datetime.timedelta(*parts),
-    ),
-    "period": StoredType(
-        "pandas", "Period", lambda p: (p.start_time, p.freqstr), lambda pd, *p: pd.Period(*p)
-    ),
-    "interval": StoredType(
-        "pandas", "Interval", lambda i: (i.left, i.right, i.closed), lambda pd, *parts: pd.Interval(*parts)
-    ),
+    "complex": StoredType("builtins", "complex", attrgetter("real", "imag")),
+    "decimal": StoredType("decimal", "Decimal", lambda label: (str(label),)),
+    "uuid": StoredType("uuid", "UUID", lambda label: (str(label),)),
+    "timestamp": StoredType("pandas", "Timestamp", _iso),
+    "datetime": StoredType("datetime", "datetime", _iso, _from_iso),
+    "date": StoredType("datetime", "date", _iso, _from_iso),
+    "time": StoredType("datetime", "time", _iso, _from_iso),
+    "timedelta": StoredType("pandas", "Timedelta", _iso),
+    "duration": StoredType("datetime", "timedelta", attrgetter("days", "seconds", "microseconds")),
+    "period": StoredType("pandas", "Period", attrgetter("start_time", "freqstr")),
+    "interval": StoredType("pandas", "Interval", attrgetter("left", "right", "closed")),
     # The dates of climate models, whose years may have 360 or always 365 days.
     "cftime": StoredType(
         "cftime",
         "datetime",
-        _calendar_date,
-        lambda cftime, calendar, zero, *parts: cftime.datetime(*parts, calendar=calendar, has_year_zero=zero),
+        attrgetter(
+            "calendar", "has_year_zero", "year", "month", "day", "hour", "minute", "second", "microsecond"
+        ),
+        lambda kind, calendar, zero, *parts: kind(*parts, calendar=calendar, has_year_zero=zero),
     ),
 }
 
@@ -114,7 +100,7 @@ def decode_label(stored: object) -> Any:
     kind, parts = TYPES[stored[0]], tuple(map(decode_label, stored[1:]))
     if (library := _library(kind.package)) is None:
         return parts[0] if len(parts) == 1 else parts
-    return kind.rebuild(library, *parts)
+    return kind.rebuild(getattr(library, kind.name), *parts)
 
 
 def encode_index(index: "pd.Index[Any]") -> dict[str, Any]:

@@ -105,8 +105,8 @@ class DelimitedText:
         columns, lines, lengths, _ = zip(*blocks, strict=True)
         texts = (pd.array(pa.chunked_array(parts), "string[pyarrow]") for parts in zip(*columns, strict=True))
         frame = pd.DataFrame(dict(zip(layout.positions, texts, strict=True)), np.concatenate(lines))
-        for check in self._check_longest_rows, self._check_short_rows:
-            check(frame, np.concatenate(lengths), layout, wanted)
+        self._check_long_rows(frame, counts := np.concatenate(lengths), layout, wanted)
+        self._check_short_rows(frame, counts, layout, wanted)
         return frame
 
     def _at_once(self, text: str, line: int, layout: Layout) -> Block | None:
@@ -125,7 +125,7 @@ class DelimitedText:
         names, used = list(map(str, range(layout.width))), list(map(str, layout.positions.values()))
         try:
             table = pa_csv.read_csv(
-                pa.py_buffer(content := text.encode()),
+                content := pa.scalar(text).as_buffer(),
                 pa_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
                 pa_csv.ParseOptions(delimiter=separator, quote_char=self.quoted and '"'),
                 pa_csv.ConvertOptions(include_columns=used, column_types=dict.fromkeys(used, "large_string")),
@@ -171,15 +171,12 @@ class DelimitedText:
         if not is_filler("".join(cells[layout.width :])):
             raise self._misfit(line, len(cells), layout)
         at, separator = layout.positions.get(wanted.value), layout.header.separator
-        self.split_numbers += at is not None and bool(
-            SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2]))
-        )
+        if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
+            self.split_numbers += 1
         if cells[0].isdigit():
             self.row_numbers.add(cells[0])
 
-    def _check_longest_rows(
-        self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted
-    ) -> None:
+    def _check_long_rows(self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted) -> None:
         """Blank cells past the last column come from the writer if rows need that column, or are all equally long.
 
         Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it. If no row
@@ -204,10 +201,9 @@ class DelimitedText:
         if not (suspect := lengths < layout.width).any() or (wanted.everything and not spaced):
             return
         if not spaced:
-            labels, whole = (
-                frame.loc[:, frame.columns != wanted.value].apply(lambda cells: cells.str.strip()),
-                ~suspect,
-            )
+            labels, whole = frame.loc[:, frame.columns != wanted.value], ~suspect
+            if not self.verbatim:  # Only `csv` skips the spaces before a cell.
+                labels = labels.apply(lambda cells: cells.str.lstrip())
             short = labels[suspect]
             numbers = [
                 short[name].str.match(r"[-+]?\.?\d") & ~short[name].isin(labels[name][whole].unique())
@@ -239,7 +235,8 @@ def _finds(pattern: str, text: str) -> bool:
 
 def _may_repeat_header(text: str, layout: Layout) -> bool:
     """Labels often contain their heading, as "user52" does, so it must be a whole cell."""
-    edge, heading = rf"[{re.escape(layout.header.separator)}\r\n]", re.escape("".join(layout.headings[:1]))
+    edge = rf"[{re.escape(layout.header.separator)}\r\n]"
+    heading = re.escape("".join(layout.headings[:1])).replace('"', '"+')  # A quoted cell doubles its marks.
     return bool(heading) and _finds(f"(?:^|{edge})[{BLANK}]*(?i:{heading})[{BLANK}]*{edge}", text)
 
 
