@@ -359,10 +359,8 @@ def test_a_value_whose_heading_is_a_year(writer, tmp_path):
     np.testing.assert_array_equal(from_table(path, MODES, 2024).data.ravel(), TABLE["v"])
 
 
-@pytest.mark.parametrize("length", [1, 30, 10**6])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_odd_lines_among_plain_ones_keep_their_numbers(read, sizes, length, end):
-    sizes(BLOCK_LENGTH=length)
+def test_odd_lines_among_plain_ones_keep_their_numbers(read, end):
     plain = ["x,1,1", '"y,z",2,2'] * 5
     lines = [
         "İl,b,v",

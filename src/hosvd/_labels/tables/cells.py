@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -41,6 +42,10 @@ def clean_text(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
+def _half_width(text: str) -> str:
+    return text if text.isascii() else text.translate(FULL_WIDTH)
+
+
 def is_filler(text: str) -> bool:
     """Whether a row's text is blank or a rule of dashes, such as databases and Markdown put below a header."""
     return not text.strip() or ("---" in text and not text.strip("-+|:,; \t\r\n"))
@@ -60,13 +65,15 @@ def clean_labels(column: "pd.Series[Any]", verbatim: bool = False) -> "pd.Series
     except (TypeError, NotImplementedError):
         # The cells hold lists. `factorize` will say so when the labels are coded.
         return column
-    cleaned = [
-        clean_text(cell) if isinstance(cell, str) and not verbatim else cell for cell in cells.tolist()
-    ]
+    return pd.Series(coded_labels(codes, cells.tolist(), verbatim, ordered=is_categorical), column.index)
+
+
+def coded_labels(codes: Any, cells: Iterable[Any], verbatim: bool, *, ordered: bool = False) -> Any:
+    """As `clean_labels`, from a column's distinct cells and the code of each row."""
+    cleaned = [clean_text(cell) if isinstance(cell, str) and not verbatim else cell for cell in cells]
     cleaned = [None if cell in ("", DATABASE_NULL) else cell for cell in cleaned]
     merged, labels = pd.factorize(pd.Series(cleaned, dtype=object))
-    coded = pd.Categorical.from_codes(np.append(merged, -1)[codes], labels, ordered=is_categorical)
-    return pd.Series(coded, column.index)
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], labels, ordered=ordered)
 
 
 def spelled(label: object) -> str:
@@ -80,7 +87,7 @@ def typed_labels(texts: "pd.Index[Any]", decimal: str | None = None) -> "pd.Inde
     Otherwise they stay text, as they do if one is "007" or "1e3", or if "1.1" and "1.10" are among them. Several
     texts may give the same label, as "320" and "320.0" do.
     """
-    cells = [cell if cell.isascii() else cell.translate(FULL_WIDTH) for cell in texts.tolist()]
+    cells = list(map(_half_width, texts.tolist()))
     if decimal and all(map(NUMBER[decimal].fullmatch, cells)):
         cells = [cell.translate(TO_PYTHON[decimal]) for cell in cells]
     typed: pd.Index[Any] | None = None
@@ -90,7 +97,7 @@ def typed_labels(texts: "pd.Index[Any]", decimal: str | None = None) -> "pd.Inde
         typed = _decimal_labels(cells)
     elif len(readings := date_readings(cells)) == 1:
         typed = readings[0]
-    return typed if typed is not None else pd.Index(texts.tolist())
+    return typed if typed is not None else texts.infer_objects()
 
 
 def missing_marks(labels: "pd.Index[Any]", decimal: str | None = None) -> Array:
@@ -140,51 +147,47 @@ def as_numbers(
         return column.to_numpy(dtype, na_value=np.nan)
     if column.dtype.kind not in "OU":
         raise TypeError(f"the column {column.name!r} must hold numbers, got {column.dtype}")
-    numbers, is_text = np.full(len(column), np.nan), column.notna().to_numpy(copy=True)
-    if pd.api.types.infer_dtype(column) != "string":
-        for row, cell in enumerate(column.to_numpy(object, na_value=np.nan).tolist()):
-            try:
-                if not isinstance(cell, str):
-                    numbers[row], is_text[row] = cell, False
-            except (TypeError, ValueError, OverflowError):
-                raise ValueError(
-                    f"{where(row)}: the {printable(column.name)} {cell!r} is not a number"
-                ) from None
-    texts = column.reset_index(drop=True)[is_text].astype("string").str.strip()
+    cells = column.to_numpy(object, na_value=np.nan)
+    # Python would read "1_2" as 12.
+    if (decimal == "." or (decimal is None and separator != ";")) and "_" not in "".join(map(str, cells)):
+        # This fails if some cell has a comma, or is empty, or is no number.
+        with suppress(TypeError, ValueError, OverflowError):
+            return cells.astype(float)
+    numbers, is_text = np.empty(len(cells)), np.fromiter((isinstance(cell, str) for cell in cells), bool)
+    for row in np.flatnonzero(~is_text).tolist():
+        try:
+            numbers[row] = (cell := cells[row])
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(f"{where(row)}: the {printable(column.name)} {cell!r} is not a number") from None
+    rows = np.flatnonzero(is_text)
+    codes, distinct = pd.factorize(cells[rows])
+    texts = [_half_width(text.strip()) for text in distinct]
 
-    def quoted(place: int) -> str:
-        return f"{where(texts.index[place])}: the {printable(column.name)} {texts.iloc[place][:80]!r}"
+    def quoted(code: int) -> str:
+        return f"{where(rows[np.argmax(codes == code)])}: the {printable(column.name)} {texts[code][:80]!r}"
 
-    if decimal is None and separator != ";" and not texts.str.contains(r",|\..*\.").any():
+    if decimal is None and separator != ";" and not any("," in text or text.count(".") > 1 for text in texts):
         decimal = "."
-    numbers[is_text] = _parsed(texts, decimal, quoted)
+    numbers[rows] = _parsed(texts, decimal, quoted)[codes]
     return numbers
 
 
-def _parsed(texts: "pd.Series[str]", decimal: str | None, quoted: Callable[[int], str]) -> Array:
+def _parsed(texts: list[str], decimal: str | None, quoted: Callable[[int], str]) -> Array:
     """The numbers, by the one decimal mark that suits them all. `quoted` words a text and its place."""
     readings, misfits = [], []
     for mark in decimal or ".,":
-        # pandas converts those in the usual form all at once.
-        usual = texts.str.fullmatch(rf"-?[0-9]*[{mark}]?[0-9]+([eE][-+]?[0-9]+)?").to_numpy(bool)
-        codes, others = pd.factorize(texts[~usual])
-        found = np.full(len(others), np.nan)
-        for code, text in enumerate(others):
-            if NUMBER[mark].fullmatch(text := text.translate(FULL_WIDTH)):
-                found[code] = float(text.translate(TO_PYTHON[mark]))
+        numbers = np.full(len(texts), np.nan)
+        for place, text in enumerate(texts):
+            if NUMBER[mark].fullmatch(text):
+                numbers[place] = float(text.translate(TO_PYTHON[mark]))
             elif text.lower() not in MISSING_VALUES:
-                misfits.append((int(np.flatnonzero(~usual)[np.argmax(codes == code)]), mark))
+                misfits.append((place, mark))
                 break
         else:
-            numbers = np.empty(len(texts))
-            numbers[usual], numbers[~usual] = (
-                texts[usual].str.replace(",", ".").astype("Float64"),
-                found[codes],
-            )
             readings.append(numbers)
     if not readings:
         place, mark = max(misfits)
-        other = NUMBER["," if mark == "." else "."].fullmatch(texts.iloc[place])
+        other = NUMBER["," if mark == "." else "."].fullmatch(texts[place])
         cause = f"does not have the decimal mark {mark!r} of the column" if other else "is not a number"
         raise ValueError(f"{quoted(place)} {cause}")
     if len(differing := np.flatnonzero((readings[0] < readings[-1]) | (readings[0] > readings[-1]))):

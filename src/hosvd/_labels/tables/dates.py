@@ -25,10 +25,6 @@ def date_readings(cells: Sequence[str], *, partly: bool = False) -> list[pd.Date
     With `partly`, the cells may lack a century or more, as "1/13/24", "Jan-24" and "8 PM" do. What they lack is made
     up, so such readings give only their order.
     """
-    if len(cells) > 1 and not date_readings(
-        cells[:1], partly=partly
-    ):  # Most columns fail here, and so quickly.
-        return []
     cells = [UNKNOWN_TO_PANDAS.sub("", cell) for cell in cells] if partly else cells
     first = DATE_CLOCK_ZONE.sub(r"\1", cells[0][:80]) if cells else ""
     readings = _readings(cells, _formats(first))
@@ -54,7 +50,7 @@ def _readings(cells: Sequence[str], formats: Iterable[str], *completion: str) ->
     # The names of months and days may be short or long, and "May" does not show which.
     for format in {each for f in formats for each in (f, f.replace("%b", "%B"), f.replace("%a", "%A"))}:
         with suppress(ValueError, re.error):
-            _moments(cells[:1], format, *completion)  # Most formats fail at once.
+            _moments(cells[:1], format, *completion)  # Most formats fail here, and so quickly.
             if not any(map((moments := _moments(cells, format, *completion)).equals, readings)):
                 readings.append(moments)
     return readings
@@ -65,9 +61,9 @@ def _moments(cells: Sequence[str], format: str, more: str = "", its_format: str 
     days = pd.to_datetime([f"{date};{more}" for date, _, _ in parts], format=f"{format};{its_format}")
     if "" in (zones := {zone for *_, zone in parts}) and len(zones) > 1:
         raise ValueError("only some times have a zone")
-    if not format and zones != {""}:
+    if not format and any(zone.startswith("-") for zone in zones):
         raise ValueError("10:00-11:00 is a range, and no time with a zone")
-    codes, times = pd.Index([f"1970-01-01 {clock or '0:00'}{zone}" for _, clock, zone in parts]).factorize()
+    codes, times = pd.Index([f"1970-01-01 {clock or '0:00'} {zone}" for _, clock, zone in parts]).factorize()
     moments = days + (pd.to_datetime(times, format="mixed", utc=True) - pd.Timestamp(0, tz="UTC"))[codes]
     # Offsets that differ, as they do across a change to summer time, have no zone in common but UTC.
     return moments.tz_localize("UTC").tz_convert(pd.Timestamp(str(times[0])).tz if len(zones) == 1 else "UTC")

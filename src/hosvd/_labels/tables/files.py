@@ -1,6 +1,7 @@
 """A table's file as bytes, and as text."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from zipfile import ZipFile
 
 from pandas.io.common import get_handle, infer_compression
 
+from hosvd._labels.labels import LabelWarning
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import require
 from hosvd._runtime.text import printable
@@ -18,6 +20,7 @@ UNICODE_FORMS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-
 # The code pages that may be guessed. Other Latin ones are left out, because a few accented letters are not
 # enough to tell them from cp1252.
 CODE_PAGES = ("cp1252", "cp1251", "cp932", "cp949", "gb18030")
+LEADING_MARK = r"\ufeff(?<=[\r\n].)\ufeff*"  # A pattern is found quickly if it begins with a plain character.
 
 
 @contextmanager
@@ -29,6 +32,21 @@ def failing_as(problem: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ValueError(f"{problem}: {printable(str(error).strip() or type(error).__name__)}") from error
+
+
+def without_marks(text: str, name: str, verbatim: bool) -> str:
+    """Files that were joined leave byte order marks at the starts of lines. Anywhere else, one is part of a label."""
+    top = re.escape(next(re.finditer(r"[^\r\n]+|$", text))[0])
+    text = re.sub(rf'{LEADING_MARK}(?={top}|["\r\n]|$)', "", text)  # These cannot belong to a label.
+    if verbatim or not (found := re.search(LEADING_MARK, text)):
+        return text
+    line = len(text[: found.end()].encode(errors="replace").splitlines())
+    warn_caller(
+        f"{name}, line {line}: a byte order mark at the start of a line is taken for that of a joined file, and "
+        "dropped. If it is part of the label, put that in quotation marks",
+        LabelWarning,
+    )
+    return re.sub(LEADING_MARK, "", text)
 
 
 def _only_member(archive: ZipFile) -> str:

@@ -18,7 +18,7 @@ from hosvd._runtime.typing import Array
 
 # However large they are, labels that differ by this much are two. Times in seconds since 1970 need such a limit.
 LARGEST_ROUNDING = 1e-9
-WHOLE_NUMBER = re.compile(r"(?<![\d.,])\d+")  # Decimals are in order as text.
+DIGITS = re.compile(r"0*(\d+)(?:[.,](\d+))?")
 
 
 def mode_labels(
@@ -119,15 +119,21 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
     if labels.inferred_type != "string":
         return order
+    first = labels[order[0]].strip()
+    if not (is_time := date_readings([first], partly=True)) and not re.match(r"\W*\d", first):
+        return order
     texts = [label.strip() for label in labels[order].tolist()]
     with suppress(ValueError):
         sizes = np.fromiter((float(text.replace(",", ".")) for text in texts), float)
         if not np.isnan(sizes).any() and "_" not in "".join(texts):  # Python would read "1_2" as 12.
             return order[np.argsort(sizes, kind="stable")]
-    readings = date_readings(texts, partly=True)
+    readings = date_readings(texts, partly=True) if is_time else []
     if not readings and all(text[:1].isdecimal() for text in texts):
-        padded = [WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text) for text in texts]
-        return order[sorted(range(len(padded)), key=padded.__getitem__)]
+        for place, text in enumerate(
+            texts
+        ):  # A number goes by the length of its whole part, then by its digits.
+            texts[place] = DIGITS.sub(lambda n: f"{chr(len(n[1]))}{n[1]}{n[2] or ''}\0", text)
+        return order[np.argsort(np.array(texts, object), kind="stable")]
     orders = {tuple(dates.argsort(kind="stable")) for dates in readings}
     if len(orders) > 1 or (len(readings) > 1 and table.separator):
         warn_caller(

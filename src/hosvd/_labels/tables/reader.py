@@ -16,6 +16,7 @@ from hosvd._labels.tables import workbook
 from hosvd._labels.tables.cells import clean_labels, missing_marks, typed_labels
 from hosvd._labels.tables.columns import Wanted, locate
 from hosvd._labels.tables.files import TableFile, failing_as
+from hosvd._labels.tables.text import DelimitedText
 from hosvd._runtime.convergence import warn_caller
 from hosvd._runtime.optional import is_instance, require
 from hosvd._runtime.options import check_flag
@@ -149,32 +150,31 @@ def read_file(path: PathLike, wanted: Wanted, format: Format) -> Table:
     """The wanted columns of a file. The ending of its name tells the format, and is by default delimited text."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected the path of a file, got {type(path).__name__}")
-    table = _read_cells(path, wanted, format)  # The file's content is freed before the labels are coded.
-    for name in (name for name in list(table.frame) if name != wanted.value):
-        table.frame[name] = clean_labels(table.frame[name], format.verbatim)
-    return table
-
-
-def _read_cells(path: PathLike, wanted: Wanted, format: Format) -> Table:
     file = TableFile.read(path)
     if file.suffix in (".parquet", ".pq"):
-        return _columns_of(_read_parquet(file, path), wanted, file.name, "row")
-    if file.suffix in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(file.text(format.encoding, format.or_unicode), wanted, file.name)
-    if file.suffix in workbook.SUFFIXES:
+        table = _columns_of(_read_parquet(file, path), wanted, file.name, "row")
+    elif file.suffix in (".jsonl", ".ndjson", ".json"):
+        table = _read_json_lines(file.text(format.encoding, format.or_unicode), wanted, file.name)
+    elif file.suffix in workbook.SUFFIXES:
         frame, layout = workbook.read_workbook(file, wanted, format.sheet)
-        return Table(file.name, frame, layout.width, "row", top=layout.header.cells)
-    require("pyarrow", "reading delimited text")
-    from hosvd._labels.tables.text import DelimitedText
+        table = Table(file.name, frame, layout.width, "row", top=layout.header.cells)
+    else:
+        text = DelimitedText(
+            file.name, file.text(format.encoding, format.or_unicode), format.quoted, format.verbatim
+        )
+        del file  # The text has its own copy.
+        return _read_delimited(text, wanted, format.separator)
+    frame = table.frame.copy(deep=False)
+    for name in (name for name in list(frame) if name != wanted.value):
+        frame[name] = clean_labels(frame[name], format.verbatim)
+    return replace(table, frame=frame)
 
-    text = DelimitedText(
-        file.name, file.text(format.encoding, format.or_unicode), format.quoted, format.verbatim
-    )
-    del file  # The text has its own copy.
+
+def _read_delimited(text: DelimitedText, wanted: Wanted, separator: str | None) -> Table:
     # The `csv` module refuses a long cell, such as a geometry, by a limit that the whole process shares.
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        frame = text.read(layout := text.layout(wanted, format.separator), wanted)
+        frame = text.read(layout := text.layout(wanted, separator), wanted)
     finally:
         csv.field_size_limit(limit)
     return Table(text.name, frame, layout.width, "line", layout.header.separator, layout.header.cells)

@@ -3,19 +3,16 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import compute
-from pyarrow import csv as pa_csv
 
-from hosvd._labels.labels import LabelWarning
-from hosvd._labels.tables.cells import clean_text, is_filler
+from hosvd._labels.tables.cells import clean_text, coded_labels, is_filler
 from hosvd._labels.tables.columns import (
     HEAD_ROWS,
     Layout,
@@ -25,38 +22,22 @@ from hosvd._labels.tables.columns import (
     layout_by_position,
     repeats_header,
 )
-from hosvd._runtime.convergence import warn_caller
+from hosvd._labels.tables.files import without_marks
 from hosvd._runtime.typing import Array
 
 SEPARATORS = ",\t;| "
 HEAD_LENGTH = 2_000_000  # The header is looked for in this many bytes.
-BLOCK_LENGTH = 1 << 20  # An irregular line slows the reading of this many characters around it.
-LINE_END, LEADING_MARK = re.compile(r"\r\n?|\n"), re.compile(r"(?<=[\r\n])\ufeff+")
-BLANK = r'\x00-\x20\x85\pZ"'  # For RE2: what may surround a cell's text.
+BLOCK_ROWS = 200  # So many rows stay in cache, and are freed before the garbage collector looks at them.
 SPLIT_NUMBER = re.compile(r"[-+−]?[\d.]+,\d+([eE][-+]?\d+)?")
 
 
-class Block(NamedTuple):
-    """Some rows: their wanted cells as arrays of pyarrow, the line on which each starts, and its number of cells."""
-
-    columns: list[Any]
-    lines: Array
-    lengths: Array
-    next_line: int
-
-
 class DelimitedText:
-    """The text of a table. `name` is its path as messages show it.
-
-    The `csv` module says what a row is. pyarrow is ten times as fast, but counts no lines, takes no rows of uneven
-    length and reads past stray quotation marks. So it gets only the blocks of lines in which none of that matters.
-    """
+    """The text of a table. `name` is its path as messages show it."""
 
     def __init__(self, name: str, text: str, quoted: bool, verbatim: bool) -> None:
-        self.name, self.content = name, _without_marks(text, name, verbatim).encode(errors="replace")
-        self.quoted, self.verbatim = quoted, verbatim
-        # Among the rows with blank cells past the last column: values with digits after them, and leading numbers.
-        self.split_numbers, self.row_numbers = 0, set[str]()
+        self.name, self.content = name, without_marks(text, name, verbatim).encode(errors="replace")
+        self.quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        self.verbatim = verbatim
 
     def _lines(self, end: int | None = None) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.content[:end]), "utf-8", "replace", newline="")
@@ -64,12 +45,9 @@ class DelimitedText:
     def _rows(self, lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
         if separator == " ":  # Spaces at the end of a line are no cell.
             lines = (line.rstrip(" \r\n") + "\n" for line in lines)
+        skips = separator == " " or not self.verbatim
         return csv.reader(
-            lines,
-            delimiter=separator,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=separator == " " or not self.verbatim,
-            strict=strict,
+            lines, delimiter=separator, quoting=self.quoting, skipinitialspace=skips, strict=strict
         )
 
     def layout(self, wanted: Wanted, separator: str | None) -> Layout:
@@ -92,104 +70,78 @@ class DelimitedText:
         return layout_by_header(rows, wanted, self.name, "line")
 
     def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
-        """The wanted columns as text, indexed by line."""
-        stream, line, blocks = self._lines(), layout.header.number + 1, []
-        for _ in range(layout.header.number):
-            stream.readline()
-        while text := stream.read(BLOCK_LENGTH) + stream.readline():
-            block = self._at_once(text, line, layout) or self._row_by_row(text, stream, line, layout, wanted)
-            blocks.append(block)
-            line = block.next_line
-        if not any(len(block.lines) for block in blocks):
-            return pd.DataFrame(columns=list(layout.positions), dtype=object)
-        columns, lines, lengths, _ = zip(*blocks, strict=True)
-        texts = (pd.array(pa.chunked_array(parts), "string[pyarrow]") for parts in zip(*columns, strict=True))
-        frame = pd.DataFrame(dict(zip(layout.positions, texts, strict=True)), np.concatenate(lines))
-        self._check_long_rows(frame, counts := np.concatenate(lengths), layout, wanted)
-        self._check_short_rows(frame, counts, layout, wanted)
+        """The wanted columns, indexed by line. Labels are coded as they come, so that each is held only once."""
+        positions, lengths = dict(layout.positions), list[int]()
+        value_at, values = positions.pop(wanted.value, None), list[str]()
+        labels = [(at, defaultdict[str, int](count().__next__), list[int]()) for at in positions.values()]
+        rows = self._data_rows(layout, wanted, lengths)
+        while block := list(islice(rows, BLOCK_ROWS)):
+            for at, code_of, codes in labels:
+                codes += map(code_of.__getitem__, map(itemgetter(at), block))
+            if value_at is not None:  # Joined, they take little memory. No cell has a NUL.
+                values.append("\0".join(map(itemgetter(value_at), block)))
+        starts = np.flatnonzero(counts := np.fromiter(lengths, np.int32))
+        frame = pd.DataFrame(index=starts + layout.header.number + 1)
+        for name in positions:
+            _, code_of, codes = labels.pop(0)
+            frame[name] = coded_labels(np.fromiter(codes, np.int32), code_of, self.verbatim)
+        if value_at is not None:
+            cells = "\0".join(values).split("\0") if values else []
+            frame[wanted.value] = pd.Series(cells, frame.index, object)
+        self._check_short_rows(frame, counts[starts], layout, wanted)
         return frame
 
-    def _at_once(self, text: str, line: int, layout: Layout) -> Block | None:
-        """The rows of `text`, if each line is a full row of data, and any quotation marks enclose whole cells."""
-        mark = re.escape(separator := layout.header.separator)
-        repeat = "+" if separator == " " else "*"
-        cell = rf'(?:[^{mark}\r\n"]{repeat}|"(?:[^\r\n"]|"")*")' if self.quoted else rf"[^{mark}\r\n]{repeat}"
-        if (
-            not separator.isascii()
-            or text.startswith("\ufeff")  # which pyarrow would drop
-            or _finds(rf"(?:^|\n)[-+|:,;{mark}{BLANK}]*\n", text)  # which may be filler
-            or _may_repeat_header(text, layout)
-            or not _finds(rf"^(?:{cell}(?:{mark}{cell})*\r?\n)*$", text)
-        ):
-            return None
-        names, used = list(map(str, range(layout.width))), list(map(str, layout.positions.values()))
+    def _data_rows(self, layout: Layout, wanted: Wanted, lengths: list[int]) -> Iterator[list[str]]:
+        """The rows of data, padded. For each line, `lengths` gains that of the row starting there, or else 0."""
+        first, separator, width = layout.header.number + 1, layout.header.separator, layout.width
+        rows = self._rows(islice(self._lines(), first - 1, None), separator, strict=True)
+        heading = self._repeated_heading(layout)
+        at, split_numbers, row_numbers = layout.positions.get(wanted.value), 0, set[str]()
         try:
-            table = pa_csv.read_csv(
-                content := pa.scalar(text).as_buffer(),
-                pa_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-                pa_csv.ParseOptions(delimiter=separator, quote_char=self.quoted and '"'),
-                pa_csv.ConvertOptions(include_columns=used, column_types=dict.fromkeys(used, "large_string")),
-            )
-        except pa.ArrowInvalid:  # Some row has another length.
-            return None
-        columns, end = [column.combine_chunks() for column in table.columns], line + len(table)
-        return Block(columns, np.arange(line, end), np.full(len(table), layout.width, np.int32), end)
-
-    def _row_by_row(self, text: str, rest: Iterable[str], line: int, layout: Layout, wanted: Wanted) -> Block:
-        """The rows of data that start in `text`, whose first `line` has this number. The last may end in the `rest`."""
-        own, first, width = io.StringIO(text, newline="").readlines(), line, layout.width
-        rows = self._rows(chain(own, rest), layout.header.separator, strict=True)
-        heading = _may_repeat_header(text, layout) and layout.headings[0].casefold()
-        positions, kept, lines, lengths = list(layout.positions.values()), list[str](), [], []
-        try:
-            while rows.line_num < len(own):
-                cells, next_line = next(rows), first + rows.line_num
-                if next_line > line + 1 and _holds_whole_rows(cells, layout):
+            for cells in rows:
+                length, more = len(cells), rows.line_num - len(lengths) - 1
+                if more and _holds_whole_rows(cells, layout):
                     raise csv.Error("it encloses lines that are whole rows")
-                is_data = not is_filler("".join(cells))
-                if heading and heading in [cell.strip().casefold() for cell in cells]:
-                    is_data = not repeats_header(cells, layout, wanted, f"{self.name}, line {line}")
-                if is_data:
-                    lines.append(line)
-                    lengths.append(len(cells))
-                    if len(cells) > width:
-                        self._note_overlong(cells, line, layout, wanted)
-                    elif len(cells) < width:
-                        cells += [""] * (width - len(cells))
-                    for position in positions:
-                        kept.append(cells[position])
-                line = next_line
+                if not (cells and cells[0].isalnum()) and is_filler("".join(cells)):
+                    length = 0
+                elif (
+                    heading
+                    and heading in "".join(cells).casefold()
+                    and heading in [cell.strip().casefold() for cell in cells]
+                ):
+                    place = f"{self.name}, line {first + len(lengths)}"
+                    length = 0 if repeats_header(cells, layout, wanted, place) else length
+                if length > width:
+                    if not is_filler("".join(cells[width:])):
+                        raise self._misfit(first + len(lengths), length, layout)
+                    if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
+                        split_numbers += 1
+                    row_numbers.update(filter(str.isdigit, cells[:1]))
+                lengths.append(length)
+                if more:
+                    lengths += [0] * more
+                if length:
+                    yield cells if length >= width else cells + [""] * (width - length)
         except csv.Error as error:
             raise ValueError(
-                f"{self.name}, line {line}: a quotation mark is not closed where its cell ends ({error}); "
-                "if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
+                f"{self.name}, line {first + len(lengths)}: a quotation mark is not closed where its cell ends "
+                f"({error}); if quotation marks are part of the labels, read the file with quoted=False (--unquoted)"
             ) from error
-        columns = [pa.array(kept[at :: len(positions)], "large_string") for at in range(len(positions))]
-        return Block(columns, np.array(lines, int), np.array(lengths, np.int32), line)
+        # Blank cells past the last column come from the writer if rows need that column, or are all equally long.
+        # Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it.
+        # If no row reaches the last heading, it may have split an earlier heading.
+        longest, total = max(lengths, default=0), len(lengths) - lengths.count(0)
+        last_is_needed = not wanted.everything and width - 1 in layout.positions.values()
+        split = not last_is_needed and (lengths.count(longest) < total or split_numbers == total)
+        numbered = len(row_numbers) == total > 1 and not wanted.by_position
+        if (longest > width and (split or numbered)) or (total and any(layout.header.cells[longest:])):
+            raise self._misfit(first + lengths.index(longest), longest, layout)
 
-    def _note_overlong(self, cells: list[str], line: int, layout: Layout, wanted: Wanted) -> None:
-        if not is_filler("".join(cells[layout.width :])):
-            raise self._misfit(line, len(cells), layout)
-        at, separator = layout.positions.get(wanted.value), layout.header.separator
-        if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
-            self.split_numbers += 1
-        if cells[0].isdigit():
-            self.row_numbers.add(cells[0])
-
-    def _check_long_rows(self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted) -> None:
-        """Blank cells past the last column come from the writer if rows need that column, or are all equally long.
-
-        Otherwise an unquoted separator may have split a cell, as it has if every value has digits after it. If no row
-        reaches the last heading, it may have split an earlier heading.
-        """
-        longest, count = lengths.max(), len(lengths)
-        if any(layout.header.cells[longest:]):
-            raise self._misfit(frame.index[0], lengths[0], layout)
-        last_is_needed = not wanted.everything and layout.width - 1 in layout.positions.values()
-        split = not last_is_needed and (lengths.min() < longest or self.split_numbers == count)
-        numbered = len(self.row_numbers) == count > 1
-        if longest > layout.width and (split or (numbered and not wanted.by_position)):
-            raise self._misfit(frame.index[int(lengths.argmax())], longest, layout)
+    def _repeated_heading(self, layout: Layout) -> str:
+        """The first heading, unless it occurs just once, which spares a search in each row. "user52" does not count."""
+        heading = "".join(layout.headings[:1])
+        found = re.finditer(re.escape(heading.encode().lower()) + rb"(?!\w)", self.content.lower())
+        return "" if len(list(islice(found, 2))) == 1 else heading.casefold()
 
     def _check_short_rows(self, frame: pd.DataFrame, lengths: Array, layout: Layout, wanted: Wanted) -> None:
         """Some writers drop the blank cells at a row's end. But if another is lacking, those after it have moved up.
@@ -202,17 +154,15 @@ class DelimitedText:
             return
         if not spaced:
             labels, whole = frame.loc[:, frame.columns != wanted.value], ~suspect
-            if not self.verbatim:  # Only `csv` skips the spaces before a cell.
-                labels = labels.apply(lambda cells: cells.str.lstrip())
-            short = labels[suspect]
+            short = labels[suspect].astype(object).fillna("")
             numbers = [
                 short[name].str.match(r"[-+]?\.?\d") & ~short[name].isin(labels[name][whole].unique())
                 for name in short
             ]
-            moved = np.array(numbers, bool).any(axis=0) & (2 * whole.sum() >= len(whole))
+            moved = np.any(numbers, axis=0) & (2 * whole.sum() >= len(whole))
             if wanted.adds_up and wanted.value is not None:
                 moved |= lengths[suspect] <= layout.positions[wanted.value]
-            suspect[~whole] = moved & (short != "").to_numpy(bool).all(axis=1)
+            suspect[~whole] = moved & (short != "").all(axis=1)
         if suspect.any():
             raise self._misfit(frame.index[suspect][0], lengths[suspect][0], layout)
 
@@ -226,34 +176,6 @@ class DelimitedText:
         return ValueError(
             f"{self.name}, line {line}: {count} cells in a table of {layout.width} columns; {remedy}"
         )
-
-
-def _finds(pattern: str, text: str) -> bool:
-    """By pyarrow's RE2, which needs only one pass."""
-    return bool(compute.match_substring_regex(text.removesuffix("\n") + "\n", pattern).as_py())
-
-
-def _may_repeat_header(text: str, layout: Layout) -> bool:
-    """Labels often contain their heading, as "user52" does, so it must be a whole cell."""
-    edge = rf"[{re.escape(layout.header.separator)}\r\n]"
-    heading = re.escape("".join(layout.headings[:1])).replace('"', '"+')  # A quoted cell doubles its marks.
-    return bool(heading) and _finds(f"(?:^|{edge})[{BLANK}]*(?i:{heading})[{BLANK}]*{edge}", text)
-
-
-def _without_marks(text: str, name: str, verbatim: bool) -> str:
-    """Files that were joined leave byte order marks at the starts of lines. Anywhere else, one is part of a label."""
-    if "\ufeff" not in text:
-        return text
-    first = LINE_END.split(text.lstrip("\r\n"), maxsplit=1)[0]
-    text = re.sub(rf'(?<=[\r\n])\ufeff+(?={re.escape(first)}|"|[\r\n]|$)', "", text)
-    if verbatim or not (found := LEADING_MARK.search(text)):
-        return text
-    warn_caller(
-        f"{name}, line {len(LINE_END.findall(text, 0, found.start())) + 1}: a byte order mark at the start of a line "
-        "is taken for that of a joined file, and dropped. If it is part of the label, put that in quotation marks",
-        LabelWarning,
-    )
-    return LEADING_MARK.sub("", text)
 
 
 def _most_regular(rows: list[Row], least_width: int, marks: str, favourite: str | None = None) -> str:
