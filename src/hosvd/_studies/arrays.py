@@ -68,9 +68,8 @@ class Seen(NamedTuple):
             sums, counts = self._sums(values, axes)
             means: Array = np.divide(sums, counts, np.full_like(sums, empty), where=counts > 0)
             if (overflowed := ~np.isfinite(sums)).any():
-                means[overflowed] = (self._sums(values / MOST_TERMS, axes)[0] / counts * MOST_TERMS)[
-                    overflowed
-                ]
+                small = self._sums(values / MOST_TERMS, axes)[0] / counts
+                means[overflowed] = small[overflowed] * MOST_TERMS
         return means
 
     def _sums(self, values: Array, axes: tuple[int, ...]) -> tuple[Array, Any]:

@@ -181,7 +181,8 @@ class Scaler:
         """
         if table is not None:
             means, scales = self._for_rows(table, x)
-            return _restored(x * np.ones_like(means), means, scales)
+            with _in_range():
+                return _restored(x * np.ones_like(means), means, scales)
         if isinstance(x, Model):
             dense = x.to_dense()
             return np.asarray(
