@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -37,6 +37,28 @@ def read_on_processes(
         return read() if is_on_disk and not is_root else x
 
 
+class _FileSection(io.RawIOBase):
+    def __init__(self, path: PathLike, start: int, stop: int) -> None:
+        self.file, self.left = io.FileIO(path), stop - start
+        self.file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.file.readinto(memoryview(buffer)[: self.left]) or 0
+        self.left -= count
+        return count
+
+    def close(self) -> None:
+        self.file.close()
+        super().close()
+
+
+def _text_between(path: PathLike, start: int, stop: int) -> TextIO:
+    return io.TextIOWrapper(io.BufferedReader(_FileSection(path, start, stop)), "utf-8-sig", "replace")
+
+
 class TextPart(TextFile):
     """The lines that begin in one of `count` equal runs of a file's bytes. Errors give a line's number in the file."""
 
@@ -47,16 +69,13 @@ class TextPart(TextFile):
             for at in size * index // count, size * (index + 1) // count:
                 file.seek(max(at - 1, 0))
                 bounds.append(at and at - 1 + len(file.readline()))
-            self.path, self.start = path, file.seek(bounds[0])
-            content = file.read(bounds[1] - bounds[0])
-        self.open = lambda: io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace")
+        self.path, (self.start, stop) = path, bounds
+        self.open = lambda: _text_between(path, self.start, stop)
         self.rewind()
 
     def error(self, line: int, problem: str) -> ValueError:
-        with open(self.path, "rb") as file:
-            while file.tell() < self.start:
-                line += len(file.readline().splitlines())
-        return super().error(line, problem)
+        with _text_between(self.path, 0, self.start) as before:
+            return super().error(line + sum(1 for _ in before), problem)
 
 
 def is_plain_frostt(path: PathLike) -> bool:
