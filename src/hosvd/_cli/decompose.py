@@ -5,16 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import hosvd
 from hosvd._cli import arguments, fitting
 from hosvd._cli.arguments import Commands, Options, Parser, given, refuse, words
 from hosvd._cli.factors import check_factors
 from hosvd._cli.inputs import input_files, mask_of, read_data
 from hosvd._cli.launcher import add_launcher_options, share_of_host
-from hosvd._io.parts import is_plain_frostt
-from hosvd._io.simulation.array import FileArray
+from hosvd._io.parts import read_share
 from hosvd._objectives.loss_options import BUILT_IN
 from hosvd.distributed._comm.session import open_communicator
 
@@ -109,25 +106,18 @@ def _settings(options: Options, *names: str) -> dict[str, Any]:
 
 def _run(solver: Any, options: Options) -> None:
     kind = hosvd.CP if isinstance(solver, hosvd.CPD | hosvd.DistributedCPD) else hosvd.Tucker
-    x, in_parts = None, False
     with open_communicator(options.comm) as comm:  # an error on one process ends all
         if comm.process == 0:
             fitting.check_files(options, input_files(options))
             if options.init is not None:  # Only the root's is used. The output may replace it.
                 solver = replace(solver, init=_first_model(options.init, kind))
-            is_one_text = options.modes is None and not options.steps and options.dtype is None
-            in_parts = comm.size > 1 and is_one_text and is_plain_frostt(options.file)
-        if comm.broadcast(in_parts):
-            x = read_data(options, comm)
-        elif comm.process == 0:
-            x = read_data(options)
+        is_one_text = options.modes is None and not options.steps and options.dtype is None
+        text = options.file if comm.size > 1 and is_one_text else None
+        x = read_share(comm, lambda: read_data(options), text, lambda: read_data(options, comm))
         if comm.process == 0 and x is not None:
             dims, order = getattr(x, "dims", None), len(x.shape)
             _categorical(options, dims, order)
             check_factors(options, input_files(options), dims, order, is_cp=kind is hosvd.CP)
-        # Each process takes its own blocks of data that stays on disk. Of anything else, the root sends them.
-        if comm.broadcast(isinstance(x, np.memmap | FileArray)) and comm.process:
-            x = read_data(options)
     model, duration = fitting.timed_fit(
         lambda: solver.fit(x, **given(mask=mask_of(x, options))),
         lambda error: (repr(options.file), error.index),

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from hosvd._cli.arguments import Options
-from hosvd._cli.output import cells, check_outputs, csv_text
+from hosvd._cli.output import cells, check_outputs, csv_text, written
 from hosvd._coupled.model import CoupledCP
 from hosvd._cp.model import CP
 from hosvd._parafac2.model import PARAFAC2Model
-from hosvd._runtime.files import atomic_write
 from hosvd._runtime.signals import writing_scope
 from hosvd._runtime.typing import Array
 from hosvd._tucker.model import Tucker
@@ -64,7 +63,7 @@ def check_factors(
 
 @contextmanager
 def factors_written(folder: str | None, model: CP | CoupledCP | Tucker | PARAFAC2Model) -> Iterator[None]:
-    """Write every file first, and put them in place last: a failure leaves all outputs as they were."""
+    """Each file as by `written`, in a folder that is made if need be."""
     if folder is None:
         yield
         return
@@ -74,9 +73,7 @@ def factors_written(folder: str | None, model: CP | CoupledCP | Tucker | PARAFAC
             Path(folder).mkdir()
             stack.callback(_remove_if_empty, folder)
         for path, text in zip(files, _tables(model), strict=True):
-            file = stack.enter_context(atomic_write(path))
-            file.write(text.encode())
-            file.flush()  # A full disk must show before any output is replaced.
+            stack.enter_context(written(path, text.encode()))
         yield
 
 

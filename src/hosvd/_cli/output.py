@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,16 +85,18 @@ def _image(path: str, draw: Callable[[Any], object], panels: int) -> bytes:
 
 
 @contextmanager
-def plot_written(path: str | None, draw: Callable[[Any], object], panels: int = 1) -> Iterator[None]:
-    """Draw on new axes first, and put the file in place last: a failure leaves all outputs as they were."""
-    if path is None:
-        yield
-        return
-    image = _image(path, draw, panels)
+def written(path: str, content: bytes) -> Iterator[None]:
+    """Write the file first, and put it in place last: a failure leaves all outputs as they were."""
     with atomic_write(path) as file:
-        file.write(image)
-        file.flush()  # a full disk must show before the other outputs are replaced
+        file.write(content)
+        file.flush()  # A full disk must show before any output is replaced.
         yield
+
+
+def plot_written(
+    path: str | None, draw: Callable[[Any], object], panels: int = 1
+) -> AbstractContextManager[None]:
+    return nullcontext() if path is None else written(path, _image(path, draw, panels))
 
 
 def _inert(cell: object) -> object:

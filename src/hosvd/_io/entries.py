@@ -19,6 +19,7 @@ from hosvd._io.text import (
     write_rows,
 )
 from hosvd._runtime.typing import Array, Shape
+from hosvd.distributed._comm.communicator import Communicator
 
 MAX_ORDER = 64  # NumPy's and SciPy's
 MAX_SIZE = 2**63 - 1
@@ -100,25 +101,23 @@ class EntryLines:
         coords = np.column_stack([indices[:SAMPLE] for indices in self.indices])
         return ending == "\t" or len(np.unique(coords, axis=0)) < len(coords)
 
-    def to_array(self, bases: int | Sequence[int], shape: Shape | None) -> coo_array:
+    def to_array(self, bases: int | Sequence[int], shape: Shape) -> coo_array:
         order = len(self.indices)
         bases = [bases] * order if isinstance(bases, int) else bases
         for name, given in (("index_base", bases), ("shape", shape)):
-            if given is not None and len(given) != order:
+            if len(given) != order:
                 raise ValueError(f"{name}={tuple(given)} does not fit the {order} modes of {self.text.name}")
-        sizes = []
         for mode, (indices, base) in enumerate(zip(self.indices, bases, strict=True)):
             indices -= base
-            sizes.append(shape[mode] if shape else min(int(indices.max()) + 1, MAX_SIZE))
-            if (outside := (indices < 0) | (indices >= sizes[mode])).any():
+            if (outside := (indices < 0) | (indices >= shape[mode])).any():
                 position = int(outside.argmax())
                 raise self.error(
                     position,
                     f"index {int(indices[position]) + base} in column {mode + 1} is outside "
-                    f"{base}..{sizes[mode] - 1 + base}, counting from {base}: "
+                    f"{base}..{shape[mode] - 1 + base}, counting from {base}: "
                     "mend the line, or pass the right index_base",
                 )
-        return coo_array((self.values, tuple(self.indices)), shape=tuple(sizes))
+        return coo_array((self.values, tuple(self.indices)), shape=shape)
 
 
 def write_entries(file: BinaryIO, indices: Sequence[Array], values: Array) -> None:
@@ -126,17 +125,14 @@ def write_entries(file: BinaryIO, indices: Sequence[Array], values: Array) -> No
 
 
 def read_frostt(
-    text: TextFile, first: list[str], index_base: int | Sequence[int] | None, shape: Shape | None
+    comm: Communicator,
+    text: TextFile,
+    first: list[str],
+    part: TextFile,
+    index_base: int | Sequence[int] | None,
+    shape: Shape | None,
 ) -> coo_array:
-    """`first` holds the fields of the line just read, the first that has any."""
-    entries = frostt_lines(text, first, text, check_values=shape is None)
-    if index_base is None:  # SPLATT's rule
-        index_base = [0 if has_zero else 1 for has_zero in entries.modes_with_zero()]
-    return entries.to_array(index_base, shape)
-
-
-def frostt_lines(text: TextFile, first: list[str], part: TextFile, *, check_values: bool) -> EntryLines:
-    """The entries in `part`, which is all or some of `text`. `check_values` refuses lines that may lack a value."""
+    """The entries in this process's `part` of `text`, whose line just read is the `first` with any fields."""
     line, order = text.line, len(first) - 1
     try:
         parse_values(first)
@@ -151,13 +147,19 @@ def frostt_lines(text: TextFile, first: list[str], part: TextFile, *, check_valu
     ending = text.latest.removesuffix("\n")[-1] if ends_in_digits else ""
     part.rewind()
     entries = EntryLines.read(part, order, f"on line {line}")
-    if check_values and entries.may_lack_values(ending):
+    if shape is None and not comm.process and entries.may_lack_values(ending):
         raise text.error(
             line,
             f"the line ends in an empty field, so these may be {order + 1} indices with blank values: fill "
             "those in or, if the last number is the value, pass shape or remove the blanks after it",
         )
-    return entries
+    found = np.array([entries.modes_with_zero(), [indices.max(initial=0) for indices in entries.indices]])
+    has_zero, largest = comm.all_reduce(found, np.maximum)
+    bases = (1 - has_zero).tolist() if index_base is None else index_base  # SPLATT's rule
+    if shape is None:
+        reached = zip(largest.tolist(), np.resize(bases, order).tolist(), strict=True)
+        shape = tuple(min(top - base + 1, MAX_SIZE) for top, base in reached)
+    return entries.to_array(bases, shape)
 
 
 def ends_in_empty_slices(x: coo_array) -> bool:

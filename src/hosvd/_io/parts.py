@@ -9,50 +9,39 @@ from typing import Any, TextIO
 import numpy as np
 from scipy.sparse import coo_array
 
-from hosvd._io.entries import MAX_SIZE, frostt_lines
+from hosvd._io.entries import read_frostt
 from hosvd._io.simulation.array import FileArray
 from hosvd._io.text import TextFile
 from hosvd._runtime.typing import PathLike, Shape
 from hosvd.distributed._comm.communicator import Communicator
-from hosvd.distributed._comm.session import check_communicator, open_communicator
 from hosvd.distributed._data import LocalBlock
 from hosvd.distributed._sharding.tensor import regrouped
 
 
-def read_on_processes(
-    mpi_comm: Any,
-    read: Callable[[], Any],
-    text: PathLike | None,
-    index_base: int | Sequence[int] | None,
-    shape: Shape | None,
+def read_share(
+    comm: Communicator, read: Callable[[], Any], text: PathLike | None, read_box: Callable[[], Any]
 ) -> Any:
-    """This process's share of the tensor that `read` gives whole. `text` is its file, if that may be FROSTT's."""
-    check_communicator(mpi_comm)
-    with open_communicator(mpi_comm) as comm:
-        is_root = comm.process == 0
-        if text is not None and comm.broadcast(is_root and is_plain_frostt(text)):
-            return own_box(comm, read_part(comm, text, index_base, shape))
-        x = read() if is_root else None
-        is_on_disk = comm.broadcast(isinstance(x, np.memmap | FileArray))
-        return read() if is_on_disk and not is_root else x
+    """This process's share of the tensor that `read` gives whole. All processes must call this together.
+
+    If the file `text` is plain FROSTT, that is what `read_box` gives. Each process opens data that stays on disk.
+    Any other data is the root's alone.
+    """
+    is_root = comm.process == 0
+    if comm.broadcast(is_root and text is not None and is_plain_frostt(text)):
+        return read_box()
+    x = read() if is_root else None
+    is_on_disk = comm.broadcast(isinstance(x, np.memmap | FileArray))
+    return read() if is_on_disk and not is_root else x
 
 
-class _FileSection(io.RawIOBase):
+class _FileSection(io.FileIO):
     def __init__(self, path: PathLike, start: int, stop: int) -> None:
-        self.file, self.left = io.FileIO(path), stop - start
-        self.file.seek(start)
+        super().__init__(path)
+        self.seek(start)
+        self.stop = stop
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self.file.readinto(memoryview(buffer)[: self.left]) or 0
-        self.left -= count
-        return count
-
-    def close(self) -> None:
-        self.file.close()
-        super().close()
+    def readinto(self, buffer: Any) -> int | None:
+        return super().readinto(memoryview(buffer)[: self.stop - self.tell()])
 
 
 def _text_between(path: PathLike, start: int, stop: int) -> TextIO:
@@ -103,14 +92,7 @@ def read_part(
         closing(TextFile(path, zipped=False)) as text,
         closing(TextPart(path, comm.process, comm.size)) as part,
     ):
-        lines = frostt_lines(
-            text, text.next_fields("its first entry"), part, check_values=shape is None and not comm.process
-        )
-        found = np.array([lines.modes_with_zero(), [indices.max(initial=0) for indices in lines.indices]])
-        has_zero, largest = comm.all_reduce(found, np.maximum)
-        bases = (1 - has_zero).tolist() if index_base is None else index_base
-        reached = zip(largest.tolist(), np.resize(bases, len(largest)).tolist(), strict=True)
-        return lines.to_array(bases, shape or tuple(min(top - base + 1, MAX_SIZE) for top, base in reached))
+        return read_frostt(comm, text, text.next_fields("its first entry"), part, index_base, shape)
 
 
 def own_box(comm: Communicator, entries: coo_array) -> LocalBlock | None:

@@ -15,7 +15,7 @@ from hosvd._arrays.files import note_origin
 from hosvd._io import binary, toolbox
 from hosvd._io.entries import MAX_SIZE, read_frostt
 from hosvd._io.matlab.reading import read_mat
-from hosvd._io.parts import read_on_processes
+from hosvd._io.parts import own_box, read_part, read_share
 from hosvd._io.simulation.hdf5 import has_user_block, holds_netcdf, read_hdf5
 from hosvd._io.simulation.netcdf import read_netcdf
 from hosvd._io.simulation.steps import BY_POSITION, as_step, stack
@@ -24,6 +24,8 @@ from hosvd._io.text import TextFile
 from hosvd._labels.labels import Labels
 from hosvd._runtime.options import check_count
 from hosvd._runtime.typing import DType, PathLike, Shape
+from hosvd.distributed._comm.communicator import Communicator
+from hosvd.distributed._comm.session import check_communicator, open_communicator
 
 # How a file of each kind begins.
 SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
@@ -142,8 +144,10 @@ def read_tensor(
     read = functools.partial(_Reader(bases, sizes, raw, {}).files, path, variable)
     if comm is None:
         return read()
-    text = path if isinstance(path, str | os.PathLike) and raw is None else None
-    return read_on_processes(comm, read, text, bases, sizes)
+    check_communicator(comm)
+    text: Any = path if isinstance(path, str | os.PathLike) and raw is None else None
+    with open_communicator(comm) as own:
+        return read_share(own, read, text, lambda: own_box(own, read_part(own, text, bases, sizes)))
 
 
 class _Reader(NamedTuple):
@@ -221,7 +225,7 @@ class _Reader(NamedTuple):
             first = text.next_fields("its first entry")
             if first[0].lower() in toolbox.KINDS:
                 return toolbox.read_toolbox(text, first, self.index_base)
-            return read_frostt(text, first, self.index_base, self.shape)
+            return read_frostt(Communicator(), text, first, text, self.index_base, self.shape)
 
 
 def kind_of(path: PathLike) -> str:

@@ -8,10 +8,11 @@ from typing import BinaryIO
 import numpy as np
 from scipy.sparse import coo_array
 
+from hosvd._cp.checks import check_pair
 from hosvd._cp.model import CP
 from hosvd._io.entries import MAX_ORDER, MAX_SIZE, EntryLines, write_entries
-from hosvd._io.models import as_cp
 from hosvd._io.text import Lines, TextFile, quoted, write_rows
+from hosvd._objectives.components import normal_form, with_unit_columns
 from hosvd._runtime.typing import Array, Shape
 
 DECLARED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
@@ -31,7 +32,10 @@ def read_toolbox(
         return read_sptensor(text, DECLARED_BASES.get(flags) if index_base is None else index_base)
     if kind == "ktensor":
         return read_ktensor(text)
-    return read_dense(text) if kind == "tensor" else read_matrix(text)
+    if kind in MATRIX_KINDS:
+        return read_matrix(text)
+    shape = read_shape(text)
+    return text.values(text.blocks(), math.prod(shape)).reshape(shape, order="F")
 
 
 def read_integers(text: TextFile, what: str, count: int, low: int = 1, high: int = MAX_SIZE) -> Shape:
@@ -46,11 +50,6 @@ def read_integers(text: TextFile, what: str, count: int, low: int = 1, high: int
 def read_shape(text: TextFile) -> Shape:
     (order,) = read_integers(text, "the number of modes", 1, high=MAX_ORDER)
     return read_integers(text, "the sizes", order)
-
-
-def read_dense(text: TextFile) -> Array:
-    shape = read_shape(text)
-    return text.values(text.blocks(), math.prod(shape)).reshape(shape, order="F")
 
 
 def closing_spaces(line: str) -> int:
@@ -114,6 +113,17 @@ def read_ktensor(text: TextFile) -> CP:
     if any(map(str.split, text.lines())):
         raise text.error(text.line, f"there are more factors than the {len(shape)} that the header gives")
     return as_cp(weights, factors, text.name)
+
+
+def as_cp(weights: Array, factors: Sequence[Array], name: str) -> CP:
+    """The same tensor in our normal form, with unit columns and descending weights."""
+    weights, factors = check_pair((weights, factors), name)
+    with np.errstate(all="ignore"):
+        components = with_unit_columns(factors, np.result_type(weights, *factors), weights)
+    if not np.isfinite(components.weights).all():
+        raise ValueError(f"a component of {name} is too large for double precision: scale it down")
+    weights, factors = normal_form(components, range(len(factors)))
+    return CP(weights, tuple(factors))
 
 
 def write_header(file: BinaryIO, kind: str, shape: Shape, *counts: int) -> None:

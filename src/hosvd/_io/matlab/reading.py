@@ -45,28 +45,20 @@ def read_mat(path: PathLike, variable: str | None) -> Any:
     return x
 
 
-def follow(variables: Mapping[str, Value], path: str) -> Value | None:
+def named(variables: Mapping[str, Value], path: str) -> tuple[str, UnreadTensor] | None:
+    """The tensor at a path or, if that is a struct or a cell array, the only likely one in it."""
     name, *steps = STEP.split(path)
     value = variables.get(name)
     for step in steps:
         value = value and value.parts.get(step)
-    return value
-
-
-def named(variables: Mapping[str, Value], path: str) -> tuple[str, UnreadTensor] | None:
-    """The tensor at a path or, if that is a struct or a cell array, the only likely one in it."""
-    if (value := follow(variables, path)) is None:
+    if value is None:
         return None
-    if (tensor := as_unread_tensor(value)) is not None:
-        return path, tensor
-    return unasked({path: value})
+    return (path, tensor) if (tensor := as_unread_tensor(value)) else unasked({path: value})
 
 
 def unasked(variables: Mapping[str, Value]) -> tuple[str, UnreadTensor] | None:
-    for candidates in likely(variables):
-        if candidates:
-            return candidates[0] if len(candidates) == 1 else None
-    return None
+    candidates = next(filter(None, likely(variables)), [])
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def likely(variables: Mapping[str, Value]) -> Iterator[list[tuple[str, UnreadTensor]]]:

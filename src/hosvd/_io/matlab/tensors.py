@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, issparse
 
 from hosvd._cp.model import CP
 from hosvd._io.matlab.values import NUMBERS, Value
-from hosvd._io.models import as_cp
+from hosvd._io.toolbox import as_cp
 from hosvd._runtime.typing import Array, Shape
 
 # Nothing in a file bears out the number of rows of a sparse matrix. So a sparse field of a Toolbox object is made dense

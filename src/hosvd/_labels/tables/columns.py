@@ -141,14 +141,9 @@ def likeness(row: Row, wanted: Wanted) -> tuple[int, ...]:
     """How much a row looks like the header. The first item says whether it has all required headings."""
     cells, names = set(map(plain, row.cells)), map(plain, [*wanted.required.values(), *wanted.optional])
     found = [name in cells or name + "id" in cells for name in names]
+    has_required = all(found[: len(wanted.required)])
     # A title may contain the header's words too, so a line that is split by spaces ranks lower.
-    return (
-        all(found[: len(wanted.required)]),
-        any(found),
-        row.separator != " ",
-        len(row.cells) > 1,
-        sum(found),
-    )
+    return has_required, any(found), row.separator != " ", len(row.cells) > 1, sum(found)
 
 
 def layout_by_header(rows: Iterable[Row], wanted: Wanted, table: str, unit: str) -> Layout:
