@@ -1,6 +1,8 @@
 """Formats, numbers and labels of table files. The forms of delimited text are in tags/test_reader.py."""
 
 import csv
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -405,3 +407,25 @@ def test_a_model_that_tells_labels_apart_by_a_byte_order_mark(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     model = CPD(1).fit(from_table(frame, ["a", "b"], "v"))
     np.testing.assert_allclose(model.predict(tmp_path / "t.csv"), [1, 2])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("header", ["a,b,v", '"a","b","v"'])
+def test_joined_files_with_byte_order_marks_need_no_warning(read, header):
+    data = read(f"\ufeff{header}\r\nx,p,1\r\n\ufeff{header}\r\ny,p,2\r\n")
+    assert data.labels["a"].tolist() == ["x", "y"]
+
+
+def test_delimited_text_needs_no_pyarrow(tmp_path):
+    (path := tmp_path / "t.csv").write_text('a;b;v\nx;1;1,5\n"y;z";1;2\n')
+    code = (
+        "import sys; sys.modules['pyarrow'] = None; import hosvd; "
+        "assert hosvd.from_table(sys.argv[1], ['a', 'b'], 'v').data.tolist() == [[1.5], [2]]"
+    )
+    assert subprocess.run([sys.executable, "-c", code, path], check=False).returncode == 0
+
+
+def test_the_frame_of_the_caller_keeps_its_columns():
+    table = TABLE.copy()
+    from_table(table, MODES, "v")
+    pd.testing.assert_frame_equal(table, TABLE)

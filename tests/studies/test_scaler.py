@@ -155,3 +155,9 @@ def test_too_many_means_of_an_observed_are_refused():
     entries = coo_array(([1, 2], ([0, 5], [1, 1], [3, 7])), shape=(10**9, 3, 10**9))
     with pytest.raises(MemoryError, match="center across more modes"):
         Scaler(1).fit(hosvd.Observed(entries))
+
+
+def test_a_restored_prediction_that_is_too_large_is_refused():
+    scaler = Scaler(scale="b").fit(hosvd.Labelled([[1e300], [2e300]], {"a": [1, 2], "b": ["x"]}))
+    with pytest.raises(ValueError, match="too large"):
+        scaler.inverse_transform(np.array([1e10]), table={"a": [1], "b": ["x"]})

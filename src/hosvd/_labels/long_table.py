@@ -143,6 +143,11 @@ def from_table(
     found = without_units(read_table(table, wanted, Format(separator, encoding, quoted, sheet)), names, value)
     coded, complete = found.coded(names, typed=True, decimal=decimal)
     rows = np.flatnonzero(complete)
+    if value is not None:
+        numbers = as_numbers(
+            found.frame[value][complete], decimal, found.separator, lambda at: found.where(rows[at])
+        )
+        del found.frame[value]  # Its texts are freed before the labels are sorted.
     labels, coords = [], []
     for name in names:
         codes, cells = coded.pop(0)
@@ -152,7 +157,6 @@ def from_table(
     entries = _TableEntries(found, rows, Modes(labels), coords)
     if value is None:
         return entries.counts(absent)
-    numbers = as_numbers(found.frame[value][complete], decimal, found.separator, entries.where)
     indexed = not found.is_file and not is_instance(table, "polars", "DataFrame", "LazyFrame")
     return entries.values(numbers, value, absent, indexed=indexed)
 

@@ -123,9 +123,9 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
     if not (is_time := date_readings([first], partly=True)) and not re.match(r"\W*\d", first):
         return order
     texts = [label.strip() for label in labels[order].tolist()]
-    with suppress(ValueError):
-        sizes = np.fromiter((float(text.replace(",", ".")) for text in texts), float)
-        if not np.isnan(sizes).any() and "_" not in "".join(texts):  # Python would read "1_2" as 12.
+    if "_" not in "".join(texts):  # Python would read "1_2" as 12.
+        with suppress(ValueError):
+            sizes = np.fromiter((float(text.replace(",", ".")) for text in texts), float)
             return order[np.argsort(sizes, kind="stable")]
     readings = date_readings(texts, partly=True) if is_time else []
     if not readings and all(text[:1].isdecimal() for text in texts):

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from operator import itemgetter
 from typing import Any
 
@@ -86,8 +86,10 @@ class DelimitedText:
             _, code_of, codes = labels.pop(0)
             frame[name] = coded_labels(np.fromiter(codes, np.int32), code_of, self.verbatim)
         if value_at is not None:
-            cells = "\0".join(values).split("\0") if values else []
-            frame[wanted.value] = pd.Series(cells, frame.index, object)
+            cells = chain.from_iterable(joined.split("\0") for joined in values)
+            frame[wanted.value] = pd.Series(
+                np.fromiter(cells, object, len(frame)), frame.index, object, copy=False
+            )
         self._check_short_rows(frame, counts[starts], layout, wanted)
         return frame
 
