@@ -114,11 +114,12 @@ class DelimitedText:
                     place = f"{self.name}, line {first + len(lengths)}"
                     length = 0 if repeats_header(cells, layout, wanted, place) else length
                 if length > width:
-                    if not is_filler("".join(cells[width:])):
+                    if (rest := "".join(cells[width:])) and not is_filler(rest):
                         raise self._misfit(first + len(lengths), length, layout)
                     if at is not None and SPLIT_NUMBER.fullmatch(separator.join(cells[at : at + 2])):
                         split_numbers += 1
-                    row_numbers.update(filter(str.isdigit, cells[:1]))
+                    if cells[0].isdigit():
+                        row_numbers.add(cells[0])
                 lengths.append(length)
                 if more:
                     lengths += [0] * more
