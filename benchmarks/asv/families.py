@@ -134,6 +134,34 @@ def table(rng):
     )
 
 
+def tall(rng):
+    """Many samples of a few variables in their own units, as a matrix or over a few times."""
+    others = rng.integers(10, 40, 1) if rng.random() < 0.5 else rng.integers(5, 9, 2)
+    shape, rank, spare = (
+        (int(rng.choice([200, 1000])), *others.tolist()),
+        int(rng.integers(1, 4)),
+        int(rng.integers(3)),
+    )
+    factors = [rng.standard_normal((size, rank)) for size in shape]
+    factors[0] = factors[0] / dense(factors).std()
+    factors = [np.column_stack([factor, np.ones(len(factor))]) for factor in factors]
+    units = 10 ** rng.uniform(-2, 2, shape[1])
+    factors[1][:, -1] = 10 ** rng.uniform(0, 2, shape[1])
+    factors[1] *= units[:, None]
+    clean, seen = dense(factors), rng.random(shape) < rng.choice([0.7, 0.95])
+    units = np.broadcast_to(units.reshape(-1, *[1] * (len(shape) - 2)), shape)
+    x = clean + rng.choice([0.03, 0.1, 0.3]) * units * rng.standard_normal(shape)
+    solver = hosvd.HOOI if rng.random() < 0.3 else hosvd.CPD
+    oracle = hosvd.CPD(rank + 1, method="als", init=(None, factors), max_iter=10)
+    return Problem(
+        f"{solver.__name__}, {shape}, rank {rank + 1} + {spare}, {seen.mean():.0%} seen",
+        lambda: solver(rank + 1 + spare).fit(x, seen).to_dense()[~seen],
+        lambda: oracle.fit(x, seen, entry_weights=units**-2).to_dense()[~seen],
+        clean[~seen],
+        units[~seen],
+    )
+
+
 def likelihood(rng, loss):
     """Counts, zeros and ones, or values with noise in proportion, judged by their means."""
     style, factors = planted(rng, ["signed"] if loss == "bernoulli" else ["skewed", "bands"], (2, 5))
@@ -246,6 +274,7 @@ FAMILIES = {
     "PARAFAC2": lambda rng: shifting(rng, nonnegative=False),
     "non-negative PARAFAC2": lambda rng: shifting(rng, nonnegative=True),
     "tables": table,
+    "tall": tall,
     "Poisson": lambda rng: likelihood(rng, "poisson"),
     "Bernoulli": lambda rng: likelihood(rng, "bernoulli"),
     "gamma": lambda rng: likelihood(rng, "gamma"),

@@ -46,6 +46,26 @@ def test_variables_in_their_own_units(rng, tmp_path):
     assert relative(rows, model.factors[1]) < 0.01
 
 
+@pytest.mark.parametrize(
+    "solver", [CPD(3), CPD(4), HOOI(3), CPD(3, loss="huber")], ids=["CPD", "spare", "HOOI", "Huber"]
+)
+def test_a_tall_table_in_its_own_units_is_filled_as_well_as_in_one_unit(solver, rng):
+    clean, units = signal(rng, (400, 16), 2) + rng.uniform(1, 30, 16), 10 ** rng.uniform(-2, 2, 16)
+    x, seen = clean + 0.2 * normal(rng, clean.shape), rng.random(clean.shape) < 0.85
+    even, own = solver.fit(x, seen).to_dense(), solver.fit(x * units, seen).to_dense() / units
+    assert np.std((own - clean)[~seen]) < 1.3 * np.std((even - clean)[~seen])
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "limit"), [("wine", 3, 0.85), ("breast_cancer", 3, 0.7), ("breast_cancer", 7, 0.55)]
+)
+def test_real_tables_in_their_own_units(name, rank, limit, rng):
+    """The error is in deviations of each variable, so its mean would give 1."""
+    x = getattr(pytest.importorskip("sklearn.datasets"), f"load_{name}")().data
+    seen = rng.random(x.shape) < 0.8
+    assert np.std(((CPD(rank).fit(x, seen).to_dense() - x) / x.std(0))[~seen]) < limit
+
+
 @pytest.mark.parametrize("way", ["weights", "gamma"])
 def test_peaks_keep_their_height_under_noise_in_proportion(way, rng):
     means = 0.1 + cp_dense([30, 20], [bands(rng, size, 2) for size in (30, 36, 20)])
@@ -172,6 +192,21 @@ def test_spare_components_do_not_hide_the_noise_of_a_large_variable(seed):
     seen = rng.random(shape) < 0.033
     found = CPD(4).fit(units * (clean + 0.3 * normal(rng, shape)), seen).to_dense()
     assert np.sqrt(np.mean((found / units - clean) ** 2)) < 0.35
+
+
+@pytest.mark.parametrize("seed", [4, 9, 26])
+def test_spare_tucker_ranks_of_exact_data_far_from_zero_stay_out_of_missing_fibres(seed):
+    rng, shape = np.random.default_rng(seed), (24, 30, 28)
+    clean = signal(rng, shape, 1) + 1000
+    seen = np.broadcast_to(rng.random((24, 30, 1)) < 0.5, shape)
+    assert np.abs(HOOI(3).fit(clean, seen).to_dense() - clean).max() < 1e-3
+
+
+@pytest.mark.parametrize("seed", [21, 35, 43])
+def test_spare_components_leave_a_missing_corner_when_a_fit_rests_just_above_rounding(seed):
+    rng, shape = np.random.default_rng(seed), (16, 21, 11, 9)
+    clean, (rows, columns) = signal(rng, shape, 3), np.indices(shape)[:2]
+    assert np.abs(CPD(5).fit(clean, rows / 16 + columns / 21 < 1.3).to_dense() - clean).max() < 1e-3
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -75,7 +75,7 @@ def test_a_mask_counts_only_by_its_truth_whatever_its_bytes_and_layout(loss, rng
 @pytest.mark.filterwarnings("ignore:.*max_iter")
 @pytest.mark.parametrize(
     ("loss", "seed"),
-    [("squares", 0), ("squares", 1), ("squares", 2), ("huber", 0), ("huber", 1), ("huber", 2)],
+    [("squares", 0), ("squares", 1), ("squares", 2), *(("huber", seed) for seed in (0, 1, 2, 4))],
 )
 def test_a_start_on_a_sample_of_plentiful_data_has_every_component(loss, seed):
     """Sweeps on all the data take dozens of iterations to find one that is missing, if they ever do."""

@@ -21,6 +21,8 @@ from hosvd._core import gram
 from hosvd._cp.core_search import CoreSearch
 from hosvd._cp.starts import SEARCH_WORK
 from hosvd._linalg.unfolding import Unfolding
+from hosvd._objectives.squares import SquaredError
+from hosvd._operands.convert import as_operand
 from hosvd._operands.dense.operand import DenseOperand
 
 pytestmark = pytest.mark.filterwarnings("ignore:components .* cancel each other")
@@ -141,3 +143,20 @@ def test_starts_that_compete_share_their_passes(rng, monkeypatch):
     CPD(3, nonnegative=True, starts=8).fit(x)
     assert widths[0] == 8 * 3
     assert widths[-1] == 3
+
+
+@pytest.mark.parametrize("size", range(100, 106))
+def test_a_sample_has_distinct_entries_and_no_fewer_than_are_asked_for(size, rng):
+    """One that fell short would be taken for scarce data, whose starts take six times the sweeps."""
+    x = 1.0 + np.arange(size * 900).reshape(size, 30, 30)
+    sample = as_operand(x, rng.random(x.shape) < 0.6).sample(3000)
+    values = np.concatenate([batch.values for batch in sample.batches()])
+    assert 3000 <= len(np.unique(values)) == len(values) < 3500
+
+
+def test_a_tall_table_is_not_searched_as_scarce_data_is(rng, monkeypatch):
+    sweeps, sweep = [], SquaredError.sweep
+    monkeypatch.setattr(SquaredError, "sweep", lambda *given: sweeps.append(0) or sweep(*given))
+    x = with_noise(rng, random_cp(rng, (30_000, 5, 4), 3)[0], 0.1)
+    assert CPD(3).fit(x, rng.random(x.shape) < 0.8).relative_error < 0.1
+    assert len(sweeps) < 100

@@ -116,7 +116,8 @@ class Growth:
         """A start that is grown on slices of one size, if some are much larger, and then learns their noise.
 
         In scarce data a large slice can draw components that fit its noise, which its residuals then never show.
-        Of 130 such problems with variables in their own units, 10 failed without this rival, and 6 with it.
+        Over 200 such problems with variables in their own units, the error was 3% higher without this rival, and in
+        five of them about twice as high.
         """
         if self._fits_noise or not is_squares(self._objective.loss):
             return None
