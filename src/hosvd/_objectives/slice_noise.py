@@ -24,7 +24,7 @@ from hosvd._runtime.typing import Array
 # with the signal, and weighing by all of it would neglect the largest slices: on metro traffic that cost a quarter.
 EVEN_RATIO = 3.0
 # A large slice that is weighed down before it has had the chance of a component never gets one: on metro traffic that
-# made the error in the gaps a fifth larger. So a rough model does it only if some slice is this many times the median.
+# made the error in the gaps a fifth larger. So a rough model finds noise only in a slice this many times the median.
 DWARFING_RATIO = 12.0
 STANDARD_ERRORS = 3  # by which a slice's estimate must differ besides
 # A slice that the model could fit exactly, such as a constant one, would take all the weight. So its ratio of noise to
@@ -168,10 +168,9 @@ def _levels(sums: Array, old: Array, rank: int, tolerated: float, is_rough: bool
     deviations = np.log(np.maximum(variances, variances.max() / WIDEST_RATIO**2)) / 2 + np.log(old[known])
     deviations -= np.median(deviations)
     if is_rough and deviations.max() < math.log(DWARFING_RATIO):
-        deviations = np.minimum(deviations, 0)
-    if np.abs(deviations).mean() > math.log(
-        tolerated
-    ):  # Then there is no common level to tolerate misses of.
+        return levels
+    # If the typical slice is beyond what is tolerated, there is no common level to draw the others to.
+    if np.abs(deviations).mean() > math.log(tolerated):
         tolerated = 1
     # The non-negative garrotte: small deviations count as none, and large ones nearly in full.
     threshold = math.log(tolerated) + STANDARD_ERRORS / np.sqrt(2 * freedom)
