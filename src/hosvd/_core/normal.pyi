@@ -6,12 +6,13 @@ def condition(gamma: NDArray[Any]) -> float: ...
 def root_of_inverse(gamma: NDArray[Any], ridge: float) -> NDArray[Any]: ...
 def solve_each_row(
     gammas: NDArray[Any],
-    shared: NDArray[Any],
+    psi: NDArray[Any],
     diagonals: NDArray[Any] | None,
-    rows: NDArray[Any],
+    shared: NDArray[Any],
+    shared_psi: NDArray[Any],
     ridge: float,
     threads: int,
-) -> None: ...
+) -> NDArray[Any]: ...
 def sums_for_scales(
     gammas: NDArray[Any],
     psi: NDArray[Any],

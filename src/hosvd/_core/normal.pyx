@@ -155,13 +155,14 @@ cdef void solve_group(const normal_loops* loops, const number* gammas, const num
             substitute(scratch, rank, rows + i * rank)
 
 
-def solve_each_row(const number[:, :, ::1] gammas, const number[:, ::1] shared, const double[:, ::1] diagonals,
-                   number[:, ::1] rows, double ridge, int threads):
-    """Overwrite each row of Psi with its solution for its own Gamma plus `shared`, and plus `diagonals` if given."""
-    cdef Py_ssize_t count = rows.shape[0], rank = rows.shape[1], work = rank * rank * (rank + 16), start = 0, stop, i
+def solve_each_row(const number[:, :, ::1] gammas, const number[:, :] psi, const double[:, ::1] diagonals,
+                   const number[:, ::1] shared, const number[::1] shared_psi, double ridge, int threads):
+    """Each row's solution for its own equations plus the shared ones, and plus `diagonals` if given."""
+    cdef Py_ssize_t count = psi.shape[0], rank = psi.shape[1], work = rank * rank * (rank + 16), start = 0, stop
+    cdef Py_ssize_t i, j, k
     cdef bint plain = diagonals is None
     if (gammas.shape[0] != count or not rank == gammas.shape[1] == gammas.shape[2] == shared.shape[0] == shared.shape[1]
-            or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
+            or shared_psi.shape[0] != rank or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
         raise ValueError(f"the normal equations do not fit {count} rows of {rank} unknowns")
     threads = 1 if count * work < SERIAL_WORK else threads
     cdef const normal_loops* loops = normal_select(active_isa(), 8)
@@ -170,13 +171,19 @@ def solve_each_row(const number[:, :, ::1] gammas, const number[:, ::1] shared, 
     cdef Py_ssize_t lanes = loops.lanes if loops else 1, size = round_up((rank + SPARE_ROWS) * rank * max(lanes, 2), 8)
     memory = np.empty(threads * size + 8, np.float64 if number is double else np.complex128)
     cdef number* scratch = <number*>cache_aligned(data_of(memory))
+    result = np.empty((count, rank), memory.dtype)
+    cdef number[:, ::1] rows = result
     while start < count:
         stop = min(count, start + round_up(BATCH_WORK // work + 1, threads * lanes))
         for i in prange(start, stop, lanes, nogil=True, num_threads=team(threads), schedule="guided"):
+            for j in range(i, min(i + lanes, stop)):
+                for k in range(rank):
+                    rows[j, k] = psi[j, k] + shared_psi[k]
             solve_group(loops, &gammas[i, 0, 0], &shared[0, 0], NULL if plain else &diagonals[i, 0],
                         min(lanes, stop - i), rank, ridge, &rows[i, 0], scratch + threadid() * size)
         PyErr_CheckSignals()
         start = stop
+    return result
 
 
 cdef void add_row(const number* gamma, const number* psi, const number* row, Py_ssize_t rank, bint is_shared,

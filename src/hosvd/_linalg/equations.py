@@ -95,16 +95,19 @@ class NormalEquations:
     def solve(self) -> Array:
         """The best rows. Where a Gamma is singular, a tiny ridge gives nearly the solution of least norm."""
         if len(self.grams) > 1:
-            return self._solved_by_row(self.grams, np.zeros_like(self.grams[0]))
+            return self._solved_by_row(
+                NormalEquations(np.zeros_like(self.grams[:1]), np.zeros_like(self.rhs[:1]))
+            )
         least = ridge(self.rhs.shape[1], self.rhs.dtype)
         # Two triangles in turn are nearly as stable as substitution, which their product would not be.
         root = normal.root_of_inverse(self._expected_grams()[0], least).astype(self.rhs.dtype, copy=False)
         return matmul(matmul(self.rhs, root.T.conj()), root)
 
-    def _solved_by_row(self, own: Array, shared: Array) -> Array:
-        rows, least = np.array(self.rhs, own.dtype, order="C"), ridge(self.rhs.shape[1], self.rhs.dtype)
-        normal.solve_each_row(own, shared, self.variance, rows, least, thread_count())
-        return rows
+    def _solved_by_row(self, shared: "NormalEquations") -> Array:
+        dtype, least = self.grams.dtype, ridge(self.rhs.shape[1], np.result_type(self.rhs, shared.rhs))
+        gram, rhs = (np.ascontiguousarray(part[0], dtype) for part in (shared.grams, shared.rhs))
+        own = self.grams, self.rhs.astype(dtype, copy=False), self.variance
+        return normal.solve_each_row(*own, gram, rhs, least, thread_count())
 
     def solve_nonnegative(self, start: Array | None = None) -> Array:
         """The best non-negative rows. A `start` near them only saves time."""
@@ -138,19 +141,22 @@ class NormalEquations:
 
 
 class _WithPrior(NormalEquations):
-    """A sum whose Gram matrices are formed only on demand. For rows with few entries, that costs a third of a sweep."""
+    """A sum that is formed only on demand. For rows with few entries, that costs a third of a sweep."""
 
     def __init__(self, data: NormalEquations, prior: NormalEquations) -> None:
-        self.rhs, self.variance = data.rhs + prior.rhs, data.variance
-        self._own, self._shared = data.grams, np.ascontiguousarray(prior.grams[0], data.grams.dtype)
+        self._data, self._prior, self.variance = data, prior, data.variance
 
     @functools.cached_property
     def grams(self) -> Array:  # type: ignore[override]
-        return computed(deferred(self._own) + self._shared)
+        return computed(deferred(self._data.grams) + self._prior.grams[0])
+
+    @functools.cached_property
+    def rhs(self) -> Array:  # type: ignore[override]
+        return np.asarray(self._data.rhs + self._prior.rhs)
 
     def curvature(self) -> Array:
-        diagonals: Array = self._own.diagonal(0, 1, 2).real + self._shared.diagonal().real
+        diagonals: Array = self._data.grams.diagonal(0, 1, 2).real + self._prior.curvature()
         return diagonals if self.variance is None else diagonals + self.variance
 
     def solve(self) -> Array:
-        return self._solved_by_row(self._own, self._shared)
+        return self._data._solved_by_row(self._prior)

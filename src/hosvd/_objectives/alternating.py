@@ -85,8 +85,10 @@ def solve_factor(
         solutions.append(update.solve(equations, previous[rows], weights, noise))
         cost += update.cost(solutions[-1], equations, noise)
         if with_curvature:
-            curvature = equations.curvature() - filled_share * data.grams.diagonal(0, 1, 2).real
-            curvatures.append(curvature.repeat(len(equations.rhs), 0) if len(curvature) == 1 else curvature)
+            curvature = equations.curvature()
+            if filled_share:
+                curvature -= filled_share * data.grams.diagonal(0, 1, 2).real
+            curvatures.append(curvature.repeat(len(data.rhs), 0) if len(curvature) == 1 else curvature)
         if with_scales:
             variances = (1 - filled_share) * noise / curvatures[-1] if with_curvature else None
             block = data.for_scales(solutions[-1], variances)
