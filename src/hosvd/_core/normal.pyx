@@ -162,7 +162,8 @@ def solve_each_row(const number[:, :, ::1] gammas, const number[:, :] psi, const
     cdef Py_ssize_t i, j, k
     cdef bint plain = diagonals is None
     if (gammas.shape[0] != count or not rank == gammas.shape[1] == gammas.shape[2] == shared.shape[0] == shared.shape[1]
-            or shared_psi.shape[0] != rank or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
+            or shared_psi.shape[0] != rank
+            or not plain and (diagonals.shape[0] != count or diagonals.shape[1] != rank)):
         raise ValueError(f"the normal equations do not fit {count} rows of {rank} unknowns")
     threads = 1 if count * work < SERIAL_WORK else threads
     cdef const normal_loops* loops = normal_select(active_isa(), 8)
