@@ -1,4 +1,4 @@
-"""Whole default fits with gaps and of counts, with results checked: gaps.py [masks] [completion] [poisson]."""
+"""Whole default fits with gaps and of counts, with results checked: gaps.py [masks] [tall] [completion] [poisson]."""
 
 import sys
 import time
@@ -71,6 +71,26 @@ def masks():
         compare(f"{name} of Indian Pines, 30% missing", seconds(ours, 2), {"TensorLy": peer})
 
 
+def tall():
+    """Many samples of a few variables, with a fifth missing. The peer gets them in one unit, and we in their own."""
+    import tensorly
+    from tensorly.decomposition import parafac
+
+    header("Work", "hosvd", "Peer", "Ratio")
+    for shape in (100_000, 30), (100_000, 6, 5):
+        rng = np.random.default_rng(0)
+        clean = hosvd.CP(np.ones(3), [normal((size, 3), seed=size) for size in shape]).to_dense()
+        x, seen = clean + NOISE * rng.standard_normal(shape), rng.random(shape) < 0.8
+        units = 10 ** rng.uniform(-2, 2, shape[-1])
+        began = time.perf_counter()
+        theirs = parafac(x * seen, 3, mask=seen, init="random", random_state=0)
+        peer, ours = time.perf_counter() - began, partial(hosvd.CPD(3).fit, x * units, seen)
+        found = ours().to_dense() / units, tensorly.cp_to_tensor(theirs)
+        errors = [np.linalg.norm((values - clean)[~seen]) for values in found]
+        assert errors[0] < 1.1 * errors[1]
+        compare(f"CP of {' × '.join(map(str, shape))}", seconds(ours, 2), {"TensorLy": peer})
+
+
 def log_likelihood(model, x):
     weights, factors = model
     total = weights @ np.prod([factor.sum(0) for factor in factors], 0)
@@ -95,6 +115,6 @@ def poisson():
 
 
 if __name__ == "__main__":
-    groups = {"masks": masks, "completion": completion, "poisson": poisson}
+    groups = {"masks": masks, "tall": tall, "completion": completion, "poisson": poisson}
     for group in sys.argv[1:] or groups:
         groups[group]()

@@ -96,3 +96,12 @@ def test_what_cannot_be_matched_is_refused():
     with pytest.raises(ValueError, match="ranks must be equal"):
         HOOI(3, init=HOOI(2).fit(X[:, :15])).fit(X)
     assert relative(CPD(3, init=old, fixed=[0, 2]).fit(X).factors[0], old.factors[0]) < 1e-12
+
+
+def test_new_short_slices_with_spikes_are_not_taken_for_outliers_themselves():
+    rng = np.random.default_rng(0)
+    clean = np.einsum("ir,jr,kr->ijk", *(rng.exponential(size=(size, 4)) for size in (1500, 8, 5)))
+    clean /= clean.std()
+    x, seen = clean + 30 * (rng.random(clean.shape) < 0.01), rng.random(clean.shape) < 0.8
+    earlier = CPD(4, loss="huber").fit(x[:300], seen[:300])
+    assert np.abs(CPD(4, loss="huber", init=earlier).fit(x, seen).to_dense() - clean).max() < 0.5

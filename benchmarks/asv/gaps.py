@@ -88,6 +88,19 @@ class MaskedHOOI(MaskedCP):
         self.solver = hosvd.HOOI(4, threads=THREADS)
 
 
+class TallTable(_Fit):
+    """30,000 samples of 20 variables with a fifth missing, at rank 3 with 10% noise."""
+
+    most_error, most_memory = 0.073, 22
+
+    def setup(self):
+        shape = 30_000, 5, 4
+        x, seen = low_rank(shape, 3, 0.1), np.random.default_rng(0).random(shape) < 0.8
+        self.arguments, self.size = [x, seen], x.nbytes
+        self.index, self.truth = ~seen, low_rank(shape, 3, 0)[~seen]
+        self.solver = hosvd.CPD(3, threads=THREADS)
+
+
 class FewGapsHOOI(_Fit):
     """All but a thousandth of a million entries, at rank 12 with 10% noise."""
 

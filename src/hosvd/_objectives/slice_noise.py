@@ -14,6 +14,7 @@ import numpy as np
 
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.products import row_gram
+from hosvd._objectives.prior import LEAST_VARIANCE
 from hosvd._operands.batches import Batch
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.low_rank import CPValues, LowRank
@@ -140,7 +141,8 @@ def residual_inflations(model: CPValues, noise: float, density: float) -> list[A
     sizes, inflations = np.outer(weights, weights), [np.ones(size) for size in shape]
     for solved in order:
         gram = math.prod(grams[m] for m in order if m != solved) * sizes
-        inverse = np.linalg.inv(density * gram + noise * shape[solved] * np.eye(len(gram))) * sizes
+        prior = noise * shape[solved] + 1e-13 * gram.diagonal().real + LEAST_VARIANCE
+        inverse = np.linalg.inv(density * gram + np.diag(prior)) * sizes
         for mode in (m for m in order if m != solved):
             rest = math.prod(
                 (grams[m] / shape[m] for m in order if m not in (solved, mode)), start=inverse.conj()

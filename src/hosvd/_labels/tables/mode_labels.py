@@ -129,11 +129,9 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
             return order[np.argsort(sizes, kind="stable")]
     readings = date_readings(texts, partly=True) if is_time else []
     if not readings and all(text[:1].isdecimal() for text in texts):
-        for place, text in enumerate(
-            texts
-        ):  # A number goes by the length of its whole part, then by its digits.
-            texts[place] = DIGITS.sub(lambda n: f"{chr(len(n[1]))}{n[1]}{n[2] or ''}\0", text)
-        return order[np.argsort(np.array(texts, object), kind="stable")]
+        # A number goes by the length of its whole part, then by its digits.
+        natural = [DIGITS.sub(lambda n: f"{chr(len(n[1]))}{n[1]}{n[2] or ''}\0", text) for text in texts]
+        return order[np.argsort(np.array(natural, object), kind="stable")]
     orders = {tuple(dates.argsort(kind="stable")) for dates in readings}
     if len(orders) > 1 or (len(readings) > 1 and table.separator):
         warn_caller(
