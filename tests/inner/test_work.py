@@ -154,6 +154,11 @@ def test_a_sample_has_distinct_entries_and_no_fewer_than_are_asked_for(size, rng
     assert 3000 <= len(np.unique(values)) == len(values) < 3500
 
 
+def test_a_matrix_in_its_own_units_does_not_crawl_through_mixtures_that_fit_alike(rng):
+    x = with_noise(rng, random_cp(rng, (20_000, 30), 3)[0], 0.05) * 10 ** rng.uniform(-2, 2, 30)
+    assert CPD(3).fit(x, rng.random(x.shape) < 0.8).n_iter < 30
+
+
 def test_a_tall_table_is_not_searched_as_scarce_data_is(rng, monkeypatch):
     sweeps, sweep = [], SquaredError.sweep
     monkeypatch.setattr(SquaredError, "sweep", lambda *given: sweeps.append(0) or sweep(*given))

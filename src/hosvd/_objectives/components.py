@@ -69,6 +69,14 @@ def normal_form(components: Components, signed: Collection[int], *, sort: bool =
     return Components(weights[order], factors)
 
 
+def singular_form(matrix: Components) -> Components:
+    """The same matrix as its singular values and vectors."""
+    (left, first), (right, second) = map(np.linalg.qr, matrix.factors)
+    u, values, vh = np.linalg.svd(in_double(first) * matrix.weights @ second.T, full_matrices=False)
+    factors = [matmul(basis, turn.astype(basis.dtype)) for basis, turn in ((left, u), (right, vh.T))]
+    return padded_to(Components(values, factors), len(matrix.weights))
+
+
 def normalised(solution: Array, previous: Array, to_unit: Callable[[Array], Array]) -> tuple[Array, Array]:
     """The lengths of a solution's columns, and the solution itself, which `to_unit` scales in place.
 

@@ -11,7 +11,15 @@ from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart, Starts
 from hosvd._objectives.abundance import affordable_grown_starts, is_plentiful, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, is_promising, live_components, own_parts, padded_to
+from hosvd._objectives.components import (
+    Components,
+    is_promising,
+    live_components,
+    own_parts,
+    padded_to,
+    singular_form,
+    with_unit_columns,
+)
 from hosvd._objectives.filling import observed_squares
 from hosvd._objectives.growth import Growth
 from hosvd._objectives.stages import quickened
@@ -69,7 +77,16 @@ class GrownStarts(Starts[Components]):
         return [] if self._is_given else [lambda: self._begun(self.first)], False
 
     def _begun(self, model: Components) -> Fit:
-        return quickened(self.objective, self.objective.start(model)())
+        """Any mixture of a matrix's components fits alike, and shrinkage would crawl towards its singular form."""
+        objective, operand = self.objective, self.objective.operand
+        now = objective.start(model)()
+        is_free_matrix = len(operand.shape) == 2 and objective.constraints.are_absent
+        if is_free_matrix and objective.shrinks and operand.collectives.agreed(now.error > NEARLY_EXACT):
+            weights, factors = operand.collectives.agreed(
+                singular_form(self.growth.rescaled(objective.whole(model)))
+            )
+            now = objective.begin(with_unit_columns(self.noise.restored(factors), operand.dtype, weights))
+        return quickened(objective, now)
 
     def random(self) -> Start[Components]:
         return lambda: self._begun(self.growth.another())
