@@ -105,7 +105,7 @@ def compress(options: Options) -> None:
     # Steps are stacked, and so are variables that are to be standardised by their position or as the mode "variable".
     is_stacked = options.steps or isinstance(options.standardize, int) or options.standardize == "variable"
     is_array = is_stacked or options.dtype or options.shape or stat.S_ISFIFO(os.stat(options.file).st_mode)
-    format = None if is_array else format_of(options.file, kind_of(options.file))
+    format = None if is_array else format_of(kind_of(options.file))
     # Plain HDF5 names no dimensions, so its chosen arrays are read as `read_tensor` reads them.
     format = None if names and format == HDF5 else format
     content = None

@@ -27,7 +27,7 @@ DIGITS = "least_significant_digit"
 AS_STORED = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": False}
 
 
-def format_of(path: PathLike, kind: str) -> FileFormat | None:
+def format_of(kind: str) -> FileFormat | None:
     """That of a file which may have several variables."""
     return {"hdf5": HDF5, "netcdf": NETCDF, "zarr": ZARR}.get(kind)
 
