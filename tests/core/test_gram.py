@@ -37,8 +37,23 @@ def test_every_cut_into_slices_and_panels_repeats_exactly(shape, threads, dtype,
             assert 0.5 < heaviest / (128 * squared_norm / shape[1]) < 1.3
 
 
+@pytest.mark.parametrize("shape", [(1, 9001), (2, 8209), (3, 5, 1801), (4, 907, 11), (7, 6, 6, 6, 7, 7)], ids=str)
+def test_a_few_rows_with_many_columns(shape, dtype, isa, rng):
+    x = normal(rng, shape, dtype)
+    matrix = x.reshape(len(x), -1).astype(np.result_type(dtype, float))
+    exact = matrix @ matrix.conj().T
+    for layout, threads in zip(layouts(x), (1, 2, 3, 2), strict=True):
+        found = gram.gram(layout, 1, 1.0, threads)
+        assert relative(found, exact) < 1e-14
+        assert np.array_equal(found, found.conj().T)
+        if x.real.itemsize == 4:
+            found, squared_norm, _ = gram.single_gram(layout, 1, 1.0, threads)
+            assert relative(found, exact) < 1e-6
+            assert squared_norm == pytest.approx(np.trace(exact).real, rel=1e-7)
+
+
 def test_a_sum_longer_than_one_batch(rng):
-    x = normal(rng, (3, 700_001))
+    x = normal(rng, (9, 300_001))
     assert relative(gram.gram(x, 1, 1.0, 2), x @ x.T) < 1e-14
     assert gram.sum_of_squares(x, 1.0, 3) == pytest.approx(np.sum(x**2), rel=1e-14)
 

@@ -12,6 +12,7 @@ from hosvd._core import tuning
 
 cdef Py_ssize_t SERIAL_ENTRIES = tuning.ENTRYWISE_SERIAL_ENTRIES
 cdef Py_ssize_t PIECE_ENTRIES = tuning.ENTRYWISE_CHUNK * tuning.ENTRYWISE_TASK_CHUNKS
+cdef Py_ssize_t SPAN = tuning.COLUMNS_SPAN
 
 ctypedef fused real:
     float
@@ -88,25 +89,31 @@ def split_phases(matrix, int threads=1):
     return turned, phases
 
 
-cdef void normalise_columns(real* a, Py_ssize_t rows, Py_ssize_t n, Py_ssize_t parts, Py_ssize_t pieces,
-                            double* lengths, double* per_real, int threads) noexcept nogil:
-    """`per_real` has a row of zeros for each piece."""
-    cdef Py_ssize_t width = n * parts, piece, i, j
+cdef void normalise_columns(real* a, Py_ssize_t size, Py_ssize_t n, Py_ssize_t parts, Py_ssize_t span,
+                            Py_ssize_t pieces, double* lengths, double* per_real, int threads) noexcept nogil:
+    """The `size` reals go in spans of whole rows, so that a few columns still make long loops.
+
+    `per_real` has a span of zeros for each piece.
+    """
+    cdef Py_ssize_t spans = ceil_div(size, span), piece, i, j
     for piece in prange(pieces, num_threads=team(threads), schedule="static"):
-        for i in range(rows * piece // pieces, rows * (piece + 1) // pieces):
-            for j in range(width):
-                per_real[piece * width + j] += <double>a[i * width + j] * a[i * width + j]
+        for i in range(spans * piece // pieces, spans * (piece + 1) // pieces):
+            for j in range(min(span, size - i * span)):
+                per_real[piece * span + j] += <double>a[i * span + j] * a[i * span + j]
     for piece in range(1, pieces):
-        for j in range(width):
-            per_real[j] += per_real[piece * width + j]
+        for j in range(span):
+            per_real[j] += per_real[piece * span + j]
+    for j in range(span):
+        lengths[j // parts % n] += per_real[j]
     for j in range(n):
-        lengths[j] = sqrt(per_real[j] if parts == 1 else per_real[2 * j] + per_real[2 * j + 1])
+        lengths[j] = sqrt(lengths[j])
         if lengths[j] < 1e-30:  # its square is past the range of single precision
             lengths[j] = 0
-        per_real[j * parts] = per_real[(j + 1) * parts - 1] = 1 / lengths[j] if lengths[j] else 0
-    for i in prange(rows, num_threads=team(threads), schedule="static"):
-        for j in range(width):
-            a[i * width + j] = <real>(a[i * width + j] * per_real[j])
+    for j in range(span):
+        per_real[j] = 1 / lengths[j // parts % n] if lengths[j // parts % n] else 0
+    for i in prange(spans, num_threads=team(threads), schedule="static"):
+        for j in range(min(span, size - i * span)):
+            a[i * span + j] = <real>(a[i * span + j] * per_real[j])
 
 
 def normalise(matrix, int threads=1):
@@ -119,11 +126,15 @@ def normalise(matrix, int threads=1):
     cdef Py_ssize_t n = a.columns.size, pieces = pieces_of(&a)
     if not matrix.flags.carray:
         raise ValueError("normalise needs a writeable, C-ordered matrix")
-    found, threads = np.zeros(n + pieces * n * a.parts), min(threads, pieces)
+    if not n:
+        return np.zeros(0)
+    cdef Py_ssize_t width = n * a.parts, size = a.rows.size * width
+    cdef Py_ssize_t span = width * max(1, min(SPAN // width, a.rows.size // SPAN))
+    found, threads = np.zeros(n + pieces * span), min(threads, pieces)
     cdef double* lengths = <double*>data_of(found)
     with nogil:
         if a.real_bytes == 4:
-            normalise_columns(<float*>a.data, a.rows.size, n, a.parts, pieces, lengths, lengths + n, threads)
+            normalise_columns(<float*>a.data, size, n, a.parts, span, pieces, lengths, lengths + n, threads)
         else:
-            normalise_columns(<double*>a.data, a.rows.size, n, a.parts, pieces, lengths, lengths + n, threads)
+            normalise_columns(<double*>a.data, size, n, a.parts, span, pieces, lengths, lengths + n, threads)
     return found[:n]

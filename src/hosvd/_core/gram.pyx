@@ -17,6 +17,7 @@ from hosvd._core.strided cimport (
     ceil_div,
     data_of,
     fill_offsets,
+    inner_stride,
     offset_of,
     round_up,
     rows_are_inner,
@@ -63,6 +64,8 @@ cdef Py_ssize_t LEAST_SLICE = tuning.GRAM_LEAST_SLICE
 cdef Py_ssize_t LEAST_PANEL = tuning.GRAM_LEAST_PANEL
 cdef Py_ssize_t TASKS_PER_THREAD = tuning.TASKS_PER_THREAD
 cdef Py_ssize_t TWIN_BYTES = tuning.GRAM_TWIN_BLOCK_BYTES
+cdef Py_ssize_t FOLDED_ROWS = tuning.GRAM_FOLDED_ROWS
+cdef Py_ssize_t FOLDED_COLUMNS = tuning.GRAM_FOLDED_COLUMNS
 cdef Py_ssize_t NORM_CHUNK = tuning.NORM_CHUNK
 cdef Py_ssize_t NORM_SERIAL_ENTRIES = tuning.NORM_SERIAL_ENTRIES
 cdef Py_ssize_t NORM_BATCH_ENTRIES = tuning.NORM_BATCH_ENTRIES
@@ -198,7 +201,7 @@ cdef void mirror_row(Py_ssize_t i, Py_ssize_t size, Py_ssize_t parts, double* gr
 
 def gram(array, int row_axes, double scale, int threads):
     """B B^H for B = scale * array, whose first `row_axes` axes index the rows."""
-    return summed_products(array, row_axes, scale, False, threads)[0]
+    return folded_products(array, row_axes, scale, False, threads)[0]
 
 
 def single_gram(array, int row_axes, double scale, int threads):
@@ -206,7 +209,30 @@ def single_gram(array, int row_axes, double scale, int threads):
 
     Also returns the squared norm of B, and a bound on that of any block of columns that was summed in single precision.
     """
-    return summed_products(array, row_axes, scale, True, threads)
+    return folded_products(array, row_axes, scale, True, threads)
+
+
+cdef tuple folded_products(array, int row_axes, double scale, bint single, int threads):
+    """Few rows would leave most of a tile empty. So the columns are dealt into several folds, which are stacked as
+    further rows. The sum of the folds' own Gram matrices, which lie on the diagonal, is that of the whole.
+    """
+    cdef Matrix a
+    view_matrix(&a, array, row_axes)
+    cdef Py_ssize_t size = a.rows.size, folds = FOLDED_ROWS // max(size * a.parts, 1)
+    if folds < 3 or a.columns.size < FOLDED_COLUMNS:
+        return summed_products(array, row_axes, scale, single, threads)
+    axis = row_axes + int(np.argmax(array.shape[row_axes:]))
+    folds = min(folds, array.shape[axis])
+    length = array.shape[axis] // folds
+    head, rest = np.split(array, [folds * length], axis)
+    # Runs of memory stay whole: folds take turns if they would continue the rows, and otherwise follow each other.
+    cdef bint take_turns = rows_are_inner(&a) and abs(array.strides[axis]) == inner_stride(&a.columns)
+    head = head.reshape(head.shape[:axis] + ((length, folds) if take_turns else (folds, length)) + head.shape[axis + 1:])
+    stacked, total, heaviest = summed_products(np.moveaxis(head, axis + take_turns, 0), row_axes + 1, scale, single,
+                                               threads)
+    result, rest_total, rest_heaviest = folded_products(rest, row_axes, scale, single, threads)
+    result += stacked.reshape(folds, size, folds, size).trace(axis1=0, axis2=2)
+    return result, total + rest_total, max(heaviest, rest_heaviest)
 
 
 cdef void cut_work(Plan* plan, Py_ssize_t batch, int threads) noexcept nogil:

@@ -131,6 +131,8 @@ GRAM_LEAST_PANEL = 240
 # A packed block of up to this many bytes has a twin, which is filled while the first is multiplied. Two larger ones
 # crowd the second-level cache: at order 1000 they were 5% slower than one.
 GRAM_TWIN_BLOCK_BYTES = 320 << 10
+# A few real rows are stacked up to this many, which fill the tiles on every processor, if there are so many columns.
+GRAM_FOLDED_ROWS, GRAM_FOLDED_COLUMNS = 24, 8192
 # Single-precision data is multiplied in single precision only if the Gram matrix takes this many multiplications, and
 # the unfolding is this many times as wide as it is high. Otherwise testing its spectrum costs more than is saved.
 SINGLE_GRAM_WORK = 50_000_000
@@ -167,6 +169,7 @@ CACHED_ENTRIES = 1 << 17
 ROTATED_BLOCK = 1 << 19  # entries converted or rotated at a time; enough to hide the cost of the Python calls
 ENTRYWISE_CHUNK = 512  # entries on which all the steps of a formula are taken, in the first-level cache
 ENTRYWISE_TASK_CHUNKS = 32  # which is also the longest chain of additions in a sum
+COLUMNS_SPAN = 64  # reals of a tall matrix's rows that are taken together when its columns are scaled
 SCAN_BLOCK = 1 << 18  # entries searched for NaN at a time, which bounds the temporary arrays
 # Rows that are summed together, one vector at a time, from the first-level cache.
 KHATRI_RAO_RUN_BYTES = 1 << 14
@@ -178,6 +181,10 @@ PROJECTION_SLABS = 8
 # tensor. An entry of an intermediate result is written, read back and perhaps paged in, so it costs several units.
 INTERMEDIATE_COST = 4
 MULTIPLICATIONS_PER_READ = 24
+# The cost model by which a Tucker model is split into two halves (_linalg/halves.py), in multiplications. An entry of a
+# half costs so many, and a product is no quicker for having fewer rows or columns than this.
+HALF_ENTRY_COST, NARROWEST_PRODUCT = 64, 16
+THIN_HALVES = 64  # the terms that cost about as much as transposing the result instead
 # Up to this many entries, HOOI gives a projection to LAPACK, whose one call then takes the least time.
 TINY_PROJECTION = 512
 # A contraction may take an eighth of the tensor's memory, or this many entries if that is more.

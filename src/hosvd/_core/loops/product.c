@@ -18,33 +18,35 @@ INLINE ptrdiff_t panel_width(ptrdiff_t remaining) {
     return (vectors == 4 ? 2 : vectors > 3 ? 3 : vectors) * LANES;
 }
 
-static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
-                 ptrdiff_t parts, double scale, int conjugate, void *packed) {
-    const real factor = (real)scale, turn = conjugate ? -factor : factor;
-    const ptrdiff_t reals = columns * parts;
-    real *restrict out = packed;
+/* The next vector of a row of b, which has `count` reals left. */
+INLINE vec gathered(const char *b, ptrdiff_t stride, ptrdiff_t count, const int parts) {
+    if (stride == parts * (ptrdiff_t)sizeof(real))
+        return count >= LANES ? vload((const real *)b) : vload_first((const real *)b, count);
+    real lanes[LANES];
+    UNROLL for (int j = 0; j < LANES; j++) lanes[j] = j < count ? ((const real *)(b + j / parts * stride))[j % parts] : 0;
+    return vload(lanes);
+}
+
+INLINE void pack_typed(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t reals,
+                       const int parts, vec factor, vec turn, real *restrict out) {
     for (ptrdiff_t first = 0, width; first < reals; first += width) {
         width = panel_width(reals - first);
-        const ptrdiff_t count = reals - first < width ? reals - first : width;
-        for (ptrdiff_t p = 0; p < k; p++, out += parts * width) {
-            const char *row = b + p * row_stride + first / parts * column_stride;
-            ptrdiff_t j = 0;
-            vstore(out + width - LANES, vzero());
-            if (parts == 2) {
-                vstore(out + 2 * width - LANES, vzero());
-                for (; j < count; j += 2, row += column_stride) {
-                    const real re = ((const real *)row)[0], im = ((const real *)row)[1];
-                    out[j] = factor * re, out[j + 1] = factor * im;
-                    out[width + j] = -turn * im, out[width + j + 1] = turn * re;
-                }
-                continue;
+        for (ptrdiff_t p = 0; p < k; p++, out += parts * width)
+            for (ptrdiff_t j = 0; j < width; j += LANES) {
+                const char *from = b + p * row_stride + (first + j) / parts * column_stride;
+                const vec entries = gathered(from, column_stride, reals - first - j, parts);
+                vstore(out + j, vmul(factor, entries));
+                if (parts == 2) vstore(out + width + j, vmul(turn, vswap(entries)));
             }
-            if (column_stride == sizeof(real))
-                for (; j + LANES <= count; j += LANES)
-                    vstore(out + j, vmul(vsplat(factor), vload((const real *)row + j)));
-            for (; j < count; j++) out[j] = factor * *(const real *)(row + j * column_stride);
-        }
     }
+}
+
+static void pack(const char *b, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t k, ptrdiff_t columns,
+                 ptrdiff_t parts, double scale, int conjugate, void *packed) {
+    real turn[LANES];
+    for (int j = 0; j < LANES; j++) turn[j] = (real)(j % 2 != !!conjugate ? scale : -scale);
+    if (parts == 1) pack_typed(b, row_stride, column_stride, k, columns, 1, vsplat((real)scale), vzero(), packed);
+    else pack_typed(b, row_stride, column_stride, k, 2 * columns, 2, vsplat((real)scale), vload(turn), packed);
 }
 
 INLINE void add_term(const int vectors, const char *const *row, ptrdiff_t offset, const real *b, vec sum[8][3]) {
@@ -102,8 +104,31 @@ INLINE void tiles(const int vectors, const char *a, const ptrdiff_t *rows, ptrdi
     }
 }
 
+enum { FEW_TERMS = 8 };
+
+/* A tile of so few terms would take longer to set up than to compute. So b stays in registers, and rows go singly. */
+INLINE void single_rows(const int k, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
+                        const real *b, ptrdiff_t width, real *c) {
+    for (ptrdiff_t j = 0; j < width; j += LANES) {
+        const char *column[FEW_TERMS];
+        vec right[FEW_TERMS];
+        UNROLL for (int p = 0; p < k; p++) column[p] = a + sums[p], right[p] = vload(b + p * width + j);
+        for (ptrdiff_t i = 0; i < m; i++) {
+            vec sum = vzero();
+            UNROLL for (int p = 0; p < k; p++) sum = vfma(vsplat(*(const real *)(column[p] + rows[i])), right[p], sum);
+            vstore(c + i * width + j, sum);
+        }
+    }
+}
+
 static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums, ptrdiff_t k,
                      ptrdiff_t step, ptrdiff_t ahead, const void *packed, ptrdiff_t width, void *c, int add) {
+    if (!add && width <= 2 * LANES)
+        UNROLL for (int terms = 1; terms <= FEW_TERMS; terms++)
+            if (k == terms) {
+                single_rows(terms, a, rows, m, sums, packed, width, c);
+                return;
+            }
     for (ptrdiff_t p = 0; p < k; p += step, add = 1)
         for (ptrdiff_t i = 0; i < m; i += ROW_GROUP) {
             const ptrdiff_t terms = MIN(k - p, step), count = MIN(m - i, ROW_GROUP);
@@ -192,7 +217,13 @@ static void multiply_long_rows(const char *a, const ptrdiff_t *rows, ptrdiff_t m
 
 static void store(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride,
                   int add) {
-    for (ptrdiff_t i = 0; i < m; i++) {
+    ptrdiff_t i = 0;
+    /* Where rows follow each other, a row's last vector may run over into later ones, which then overwrite it. */
+    if (!add && stride == count * (ptrdiff_t)sizeof(real))
+        for (const ptrdiff_t inner = m - (width - 1) / count; i < inner; i++)
+            for (ptrdiff_t j = 0; j < width; j += LANES)
+                vstore((real *)out + i * count + j, vload((const real *)c + i * width + j));
+    for (; i < m; i++) {
         const real *restrict from = (const real *)c + i * width;
         real *restrict to = (real *)(out + i * stride);
         ptrdiff_t j = 0;

@@ -4,6 +4,7 @@
  * and on `vec`, which holds LANES reals, and ends with `DEFINE_LOOPS(name) = {.field = ...};`.
  *
  *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
+ *   vload_first(p, count)    reads only so many reals, from 1 to LANES; the other lanes are zero
  *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
  *   vaccumulate(s, a, b) = s + a b, for the sums of a register tile
  *   vswap(v)   exchanges neighbouring lanes: (re, im) becomes (im, re)
@@ -148,6 +149,19 @@ INLINE real vsum(vec v) {
     return lanes[0];
 }
 #endif
+
+INLINE vec vload_first(const real *p, ptrdiff_t count) {
+#if defined(__AVX512F__)
+    return INTRINSIC(maskz_loadu)((1 << count) - 1, p);
+#elif defined(__AVX2__)
+    const __m256i words = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return INTRINSIC(maskload)(p, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count * (HOSVD_BITS / 32)), words));
+#else
+    real lanes[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i < count ? p[i] : 0;
+    return vload(lanes);
+#endif
+}
 
 /* A tile fills every register. Left to choose among the three forms of the instruction, GCC moves sums about, loads
  * operands twice, and spills once a tile is unrolled. Unless the instructions must stay in order, clang loads operands
