@@ -89,3 +89,23 @@ def test_another_factor_for_a_whole_mode_is_not_ignored(rng):
     model = HOSVD((None, 2)).fit(normal(rng, (3, 4)))
     with pytest.raises(ValueError, match="must be the identity"):
         dataclasses.replace(model, factors=(normal(rng, (3, 3)), model.factors[1]))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_values_and_errors_do_not_depend_on_which_modes_are_short_or_whole(seed, dtype):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([2, 3, 5, 90], rng.integers(3, 6), p=[0.25, 0.25, 0.2, 0.3])
+    shape[3:] = np.minimum(shape[3:], 5)
+    shape = rng.permutation(shape)
+    ranks = [None if rng.random() < 0.3 else int(rng.integers(1, 4)) for _ in shape]
+    ranks[1] = 2
+    x = np.asarray(normal(rng, shape, dtype), order=rng.choice(["C", "F"]))
+    model = HOSVD(ranks, sequential=seed % 2 == 1).fit(x)
+    exact, tolerance = model.core, 100 * float(np.finfo(dtype).eps)
+    for factor in model.factors:
+        exact = np.tensordot(exact, factor, (0, 1))
+    assert model.to_dense().flags.c_contiguous
+    assert relative(model.to_dense(), exact) < tolerance
+    assert relative(model.to_dense(np.s_[1:2, ..., :1]), exact[1:2, ..., :1]) < tolerance
+    assert model.relative_error == pytest.approx(relative(exact, x), abs=tolerance)
+    assert HOSVD(ranks).fit(np.asarray(exact, order="F")).relative_error < tolerance

@@ -14,7 +14,7 @@ from hosvd._core.tuning import GAUSS_NEWTON_BATCH_WORK
 from hosvd._cp.algebraic import algebraic_start
 from hosvd._fit.starts import AGREEMENT
 from hosvd._linalg.bases import random_normal
-from hosvd._linalg.products import even_split
+from hosvd._linalg.halves import even_split
 from hosvd._objectives.components import MARGIN, is_promising, own_parts
 from hosvd._runtime.convergence import Note
 from hosvd._runtime.threads import thread_count

@@ -1,7 +1,6 @@
 """Threaded products of matrices and tensors, in any layout and without copies of the large operand."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -115,14 +114,3 @@ def khatri_rao(factors: Sequence[Array]) -> Array:
         else:
             result = (result[:, None] * factor).reshape(-1, factor.shape[1])
     return result
-
-
-def even_split(shape: Sequence[int]) -> int:
-    """How many leading modes to take as rows, for an unfolding that is near to square, and rather tall than wide."""
-    return min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + 2 * math.prod(shape[k:]))
-
-
-def khatri_rao_halves(weights: Array, factors: Sequence[Array]) -> tuple[int, Array, Array]:
-    """The split of the modes, and the two smallest matrices, whose product unfolds a CP model."""
-    split = even_split([len(factor) for factor in factors])
-    return split, khatri_rao([factors[0] * weights, *factors[1:split]]), khatri_rao(factors[split:]).T

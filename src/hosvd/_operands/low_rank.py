@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hosvd._linalg.products import expand, khatri_rao_halves, matmul
+from hosvd._linalg.halves import expanded_shape, has_thin_halves, khatri_rao_halves, tucker_halves
+from hosvd._linalg.products import expand, matmul
 from hosvd._operands.sparse.model_values import cp_values, tucker_values
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
@@ -67,12 +68,12 @@ class TuckerValues(NamedTuple):
         return TuckerValues(core, bases)
 
     def halves(self) -> tuple[int, Array, Array]:
-        *others, last = self.bases
-        left = expand(self.core, [*others, None])
-        return len(others), left, np.eye(left.shape[-1], dtype=left.dtype) if last is None else last.T
+        return tucker_halves(self.core, self.bases)
 
     def dense(self) -> Array:
-        return np.require(expand(self.core, self.bases), requirements=["C", "W"])
+        if not has_thin_halves(self.core, self.bases):
+            return np.require(expand(self.core, self.bases), requirements=["C", "W"])
+        return matmul(*self.halves()[1:]).reshape(expanded_shape(self.core, self.bases))
 
     def transposed(self, axes: Sequence[int]) -> "TuckerValues":
         return TuckerValues(self.core.transpose(axes), [self.bases[axis] for axis in axes])

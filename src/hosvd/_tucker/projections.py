@@ -136,10 +136,12 @@ def sequential_hosvd(
 ) -> Projection:
     """Truncates the `modes` one after another; by default, in the order that suits the operand.
 
-    The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next.
+    The squared error is exactly the sum of the tails, so what one mode leaves unused goes to the next. A mode that is
+    only rotated changes nothing for the others, so its product waits until the tensor is small.
     """
     order = len(ranks)
     bases: list[Array | None] = [None] * order
+    rotations: list[Array | None] = [None] * order
     spectra, remaining = [np.empty(0)] * order, sum(rank is not None for rank in ranks)
     for mode in track(modes or operand.truncation_order(ranks), "HOSVD", "mode"):
         rank = ranks[mode]
@@ -147,10 +149,13 @@ def sequential_hosvd(
         (vectors, spectra[mode]), left_out = mode_subspace(operand, mode, rank, tail, accuracy, sketching)
         if rank is not None:
             bases[mode], remaining = vectors, remaining - 1
-            operand = operand.projected([vectors if m == mode else None for m in range(order)])
+            if vectors.shape[1] == len(vectors):
+                rotations[mode] = vectors
+            else:
+                operand = operand.projected([vectors if m == mode else None for m in range(order)])
         if allowance is not None and tail is not None:
             allowance -= min(tail, left_out)
-    return Projection(operand.project([None] * order), bases, spectra)
+    return Projection(operand.project(rotations), bases, spectra)
 
 
 def rough_hosvd(operand: CompleteOperand, ranks: Sequence[int | None], accurate: int) -> Projection:

@@ -9,7 +9,8 @@ import numpy as np
 from hosvd._arrays.scaling import finite_norm, scaled_squared_norm, unit_scale
 from hosvd._core import product
 from hosvd._core.tuning import PROJECTION_SLABS, SMALL_INTERMEDIATE
-from hosvd._linalg.products import expand, khatri_rao_halves, memory_order, mode_product, sum_of_squares
+from hosvd._linalg.halves import has_thin_halves, khatri_rao_halves, tucker_halves
+from hosvd._linalg.products import memory_order, mode_product, sum_of_squares
 from hosvd._linalg.sketch import Sketched, Sketching
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import UnfoldableOperand
@@ -98,16 +99,15 @@ class DenseOperand(UnfoldableOperand):
         return self._tree.mttkrp(factors, mode)
 
     def tucker_distance(self, core: Array, factors: Bases, seen: Array | None = None) -> float:
-        # All modes but one are expanded in memory, so the one that grows most is left for last.
-        order = memory_order(self.array)
-        last = max(reversed(order), key=lambda mode: self.shape[mode] / core.shape[mode])
-        factor = factors[last]
-        if factor is None:
-            gap = self.array * self.scale - expand(core, factors)
+        if all(factor is None for factor in factors):
+            gap = self.array * self.scale - core
             return sum_of_squares(gap if seen is None else gap * seen)
-        axes = [axis for axis in order if axis != last] + [last]
-        left = expand(core, [None if mode == last else f for mode, f in enumerate(factors)])
-        return self._distance(seen, axes, len(axes) - 1, left.transpose(axes), factor.T)
+        axes = memory_order(self.array)
+        if not has_thin_halves(core.transpose(axes), [factors[axis] for axis in axes]):
+            axes.sort(key=lambda axis: factors[axis] is not None)
+        return self._distance(
+            seen, axes, *tucker_halves(core.transpose(axes), [factors[axis] for axis in axes])
+        )
 
     def cp_distance(self, weights: Array, factors: Sequence[Array], seen: Array | None = None) -> float:
         axes = memory_order(self.array)
