@@ -156,10 +156,11 @@ class BuildCore(build_ext):
 
 def extension(name: str, sources: list[str]) -> Extension:
     own_loops = LOOPS.glob(f"{name}.[ch]")
+    shared_loops = (LOOPS / header for header in ("isa.h", "simd.h", "elimination.h"))
     return Extension(
         f"hosvd._core.{name}",
         sources,
-        depends=[path.as_posix() for path in (*own_loops, LOOPS / "isa.h", LOOPS / "simd.h")],
+        depends=[path.as_posix() for path in (*own_loops, *shared_loops)],
         include_dirs=[CORE.as_posix()],
         define_macros=[
             ("CYTHON_CCOMPLEX", "0"),

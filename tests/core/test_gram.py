@@ -37,7 +37,9 @@ def test_every_cut_into_slices_and_panels_repeats_exactly(shape, threads, dtype,
             assert 0.5 < heaviest / (128 * squared_norm / shape[1]) < 1.3
 
 
-@pytest.mark.parametrize("shape", [(1, 9001), (2, 8209), (3, 5, 1801), (4, 907, 11), (7, 6, 6, 6, 7, 7)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 9001), (2, 8209), (3, 5, 1801), (4, 907, 11), (7, 6, 6, 6, 7, 7)], ids=str
+)
 def test_a_few_rows_with_many_columns(shape, dtype, isa, rng):
     x = normal(rng, shape, dtype)
     matrix = x.reshape(len(x), -1).astype(np.result_type(dtype, float))

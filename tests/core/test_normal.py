@@ -88,6 +88,24 @@ def test_nonnegative_amounts_of_overlapping_peaks(count, per_row, rng):
         assert count > 12 or relative(found, expected) < 1e-6
 
 
+@pytest.mark.parametrize("per_row", [False, True])
+@pytest.mark.parametrize(("rank", "length"), [(1, 3), (3, 9), (7, 2), (12, 30), (25, 12), (40, 90)])
+def test_nonnegative_rows_are_optimal_whatever_their_neighbours(rank, length, per_row, isa, rng):
+    count = 21
+    designs = rng.random((count if per_row else 1, rank, length)) ** 3 * np.logspace(-3, 3, rank)[:, None]
+    designs[::2, rank // 2] *= rank == 1
+    data = normal(rng, (count, length)) + rng.random((count, 1)) * 3
+    gammas, psi = designs @ designs.mT, (designs @ data[..., None])[..., 0]
+    start = rng.random(psi.shape) * (rng.random(psi.shape) < 0.5)
+    found = NormalEquations(gammas, psi).solve_nonnegative(start)
+    assert found.min() >= 0
+    for i, design in enumerate(np.broadcast_to(designs, (count, rank, length))):
+        least = nnls(design.T, data[i], maxiter=10_000)[1]
+        assert np.linalg.norm(found[i] @ design - data[i]) <= least + 1e-6
+        alone = NormalEquations(gammas[i * per_row][None], psi[i][None]).solve_nonnegative(start[i][None])
+        assert np.array_equal(alone[0], found[i])
+
+
 def test_phases(dtype, rng):
     matrix = normal(rng, (4, 9), dtype).T
     matrix[:, 1], matrix[:2, 2] = 0, [-10, 10.0001]

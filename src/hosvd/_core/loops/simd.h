@@ -5,7 +5,8 @@
  *
  *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
  *   vload_first(p, count)    reads only so many reals, from 1 to LANES; the other lanes are zero
- *   vadd vsub vmul vmax (a, b)   vfma(a, b, c) = a b + c
+ *   vadd vsub vmul vdiv vmax (a, b)   vfma(a, b, c) = a b + c
+ *   vwhere(t, a, b)   a in the lanes where t is positive, and b in the others
  *   vaccumulate(s, a, b) = s + a b, for the sums of a register tile
  *   vswap(v)   exchanges neighbouring lanes: (re, im) becomes (im, re)
  *   vsum(v)    the sum of the lanes
@@ -60,6 +61,7 @@ typedef double real;
 #define vadd INTRINSIC(add)
 #define vsub INTRINSIC(sub)
 #define vmul INTRINSIC(mul)
+#define vdiv INTRINSIC(div)
 #define vmax INTRINSIC(max)
 #if defined(__AVX512F__)
 #define PREFIX _mm512_
@@ -68,6 +70,7 @@ typedef double real;
 typedef BY_PRECISION(__m512, __m512d) vec;
 #define vfma INTRINSIC(fmadd)
 #define vswap(v) INTRINSIC(permute)(v, BY_PRECISION(0xb1, 0x55))
+#define vwhere(t, a, b) INTRINSIC(mask_blend)(JOIN(INTRINSIC(cmp), _mask)(t, vzero(), _CMP_GT_OQ), b, a)
 #elif defined(__AVX2__)
 #define PREFIX _mm256_
 #define VECTOR_BYTES 32
@@ -75,6 +78,7 @@ typedef BY_PRECISION(__m512, __m512d) vec;
 typedef BY_PRECISION(__m256, __m256d) vec;
 #define vfma INTRINSIC(fmadd)
 #define vswap(v) INTRINSIC(permute)(v, BY_PRECISION(0xb1, 0x5))
+#define vwhere(t, a, b) INTRINSIC(blendv)(b, a, INTRINSIC(cmp)(t, vzero(), _CMP_GT_OQ))
 #else
 #define PREFIX _mm_
 #define VECTOR_BYTES 16
@@ -82,6 +86,10 @@ typedef BY_PRECISION(__m256, __m256d) vec;
 typedef BY_PRECISION(__m128, __m128d) vec;
 #define vfma(a, b, c) vadd(vmul(a, b), c)
 #define vswap(v) INTRINSIC(shuffle)(v, v, BY_PRECISION(0xb1, 0x1))
+INLINE vec vwhere(vec t, vec a, vec b) {
+    const vec mask = INTRINSIC(cmpgt)(t, vzero());
+    return INTRINSIC(or)(INTRINSIC(and)(mask, a), INTRINSIC(andnot)(mask, b));
+}
 #endif
 
 #elif defined(__aarch64__) || defined(_M_ARM64)
@@ -103,6 +111,8 @@ typedef BY_PRECISION(float32x4_t, float64x2_t) vec;
 #define vadd INTRINSIC(vaddq)
 #define vsub INTRINSIC(vsubq)
 #define vmul INTRINSIC(vmulq)
+#define vdiv INTRINSIC(vdivq)
+#define vwhere(t, a, b) INTRINSIC(vbslq)(INTRINSIC(vcgtzq)(t), a, b)
 #define vmax INTRINSIC(vmaxq)
 #define vfma(a, b, c) INTRINSIC(vfmaq)(c, a, b)
 #define vswap(v) BY_PRECISION(vrev64q_f32(v), vextq_f64(v, v, 1))
@@ -120,6 +130,8 @@ INLINE void vstore(real *p, vec v) { p[0] = v.a, p[1] = v.b; }
 INLINE vec vadd(vec x, vec y) { return vpair(x.a + y.a, x.b + y.b); }
 INLINE vec vsub(vec x, vec y) { return vpair(x.a - y.a, x.b - y.b); }
 INLINE vec vmul(vec x, vec y) { return vpair(x.a * y.a, x.b * y.b); }
+INLINE vec vdiv(vec x, vec y) { return vpair(x.a / y.a, x.b / y.b); }
+INLINE vec vwhere(vec t, vec x, vec y) { return vpair(t.a > 0 ? x.a : y.a, t.b > 0 ? x.b : y.b); }
 INLINE vec vmax(vec x, vec y) { return vpair(x.a > y.a ? x.a : y.a, x.b > y.b ? x.b : y.b); }
 INLINE vec vfma(vec x, vec y, vec z) { return vadd(vmul(x, y), z); }
 INLINE vec vswap(vec v) { return vpair(v.b, v.a); }
