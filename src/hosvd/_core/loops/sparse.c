@@ -137,17 +137,17 @@ static void hadamard_sums(Job job, Task task) {
     }
 }
 
-INLINE void shares_by_order(Job job, Task task, const ptrdiff_t others) {
-    const ptrdiff_t stride = job->factors[0].stride, order = job->order, last = job->entries - 1;
+/* With a constant number of `vectors`, the terms and their sums are local, and stay in registers. */
+INLINE void shares(Job job, Task task, const ptrdiff_t others, const ptrdiff_t vectors, real *term, real *sum) {
+    const ptrdiff_t stride = vectors * LANES, order = job->order, last = job->entries - 1, stop = task->stop;
     const double *values = job->values;
-    real *term = task->scratch, *sum = term + stride;
     const real *rows[MAX_FACTORS], *row[MAX_FACTORS];
     const int32_t *keys[MAX_FACTORS];
     for (ptrdiff_t f = 0; f < others; f++) rows[f] = job->factors[f].rows, keys[f] = job->coords + job->factors[f].column;
-    for (ptrdiff_t group = task->group, entry = task->start; entry < task->stop; group++) {
+    for (ptrdiff_t group = task->group, entry = task->start; entry < stop; group++) {
         const real *own = row_at(job, others, entry);
         for (ptrdiff_t j = 0; j < stride; j += LANES) vstore(sum + j, vzero());
-        for (const ptrdiff_t end = MIN(job->starts[group + 1], task->stop); entry < end; entry++) {
+        for (const ptrdiff_t end = MIN(job->starts[group + 1], stop); entry < end; entry++) {
             for (ptrdiff_t f = 0; f < others; f++) {
                 const real *coming = rows[f] + keys[f][MIN(entry + 12, last) * order] * stride;
                 for (ptrdiff_t j = 0; j < stride; j += LINE) prefetch(coming + j);
@@ -157,18 +157,30 @@ INLINE void shares_by_order(Job job, Task task, const ptrdiff_t others) {
             for (ptrdiff_t j = 0; j < stride; j += LANES) {
                 vec product = vload(own + j);
                 for (ptrdiff_t f = 0; f < others; f++) product = vmul(product, vload(row[f] + j));
-                vstore(term + j, product), rate = vadd(rate, product);
+                vstore(term + j, product), rate = j ? vadd(rate, product) : product;
             }
             /* A rate of zero has a product of zeros, so any finite ratio serves. */
-            add_multiple(sum, (real)(values[entry] / (vsum(rate) + BY_PRECISION(1e-30, 1e-200))), 0, term, stride, 1, 1);
+            const vec ratio = vsplat((real)(values[entry] / (vsum(rate) + BY_PRECISION(1e-30, 1e-200))));
+            for (ptrdiff_t j = 0; j < stride; j += LANES) vstore(sum + j, vfma(ratio, vload(term + j), vload(sum + j)));
         }
-        unpack(sum, job->width, 1, destination(job, task, group));
+        real *spill = task->scratch;
+        for (ptrdiff_t j = 0; j < stride; j += LANES) vstore(spill + j, vload(sum + j));
+        unpack(spill, job->width, 1, destination(job, task, group));
     }
 }
 
 static void share_sums(Job job, Task task) {
-    if (job->factor_count == 3) shares_by_order(job, task, 2);
-    else shares_by_order(job, task, job->factor_count - 1);
+    const ptrdiff_t stride = job->factors[0].stride, others = job->factor_count - 1;
+    UNROLL for (int vectors = 1; vectors <= 4; vectors++)
+        if (stride == vectors * LANES) {
+            real term[4 * LANES], sum[4 * LANES];
+            if (others == 2) shares(job, task, 2, vectors, term, sum);
+            else shares(job, task, others, vectors, term, sum);
+            return;
+        }
+    real *term = task->scratch;
+    if (others == 2) shares(job, task, 2, stride / LANES, term, term + stride);
+    else shares(job, task, others, stride / LANES, term, term + stride);
 }
 
 /* The Kronecker product of an entry's rows in all factors but the last; imaginary parts lie `height` further on. */
@@ -286,8 +298,8 @@ INLINE void store_value(Job job, ptrdiff_t entry, const real *row, ptrdiff_t fir
     UNROLL for (int p = 0; p < parts; p++) ((real *)job->out)[entry * parts + p] = vsum(sum[p]);
 }
 
-INLINE void real_cp_values(Job job, Task task, const ptrdiff_t factors) {
-    const ptrdiff_t stride = job->factors[0].stride, last = job->entries - 1, stop = task->stop;
+INLINE void real_cp_values(Job job, Task task, const ptrdiff_t factors, const ptrdiff_t stride) {
+    const ptrdiff_t last = job->entries - 1, stop = task->stop;
     const int32_t *coords = job->coords;
     const real *rows[MAX_FACTORS], *row[MAX_FACTORS];
     for (ptrdiff_t f = 0; f < factors; f++) rows[f] = job->factors[f].rows;
@@ -307,15 +319,23 @@ INLINE void real_cp_values(Job job, Task task, const ptrdiff_t factors) {
     }
 }
 
+INLINE void cp_values_by_order(Job job, Task task, const ptrdiff_t stride) {
+    if (job->factor_count == 3) real_cp_values(job, task, 3, stride);
+    else if (job->factor_count == 4) real_cp_values(job, task, 4, stride);
+    else real_cp_values(job, task, job->factor_count, stride);
+}
+
 static void cp_values(Job job, Task task) {
+    const ptrdiff_t stride = job->factors[0].stride;
     if (job->parts == 2)
         for (ptrdiff_t entry = task->start; entry < task->stop; entry++) {
             prefetch_rows(job, entry + 8);
             store_value(job, entry, row_at(job, 0, entry), 1, 2);
         }
-    else if (job->factor_count == 3) real_cp_values(job, task, 3);
-    else if (job->factor_count == 4) real_cp_values(job, task, 4);
-    else real_cp_values(job, task, job->factor_count);
+    else if (stride == LANES) cp_values_by_order(job, task, LANES);
+    else if (stride == 2 * LANES) cp_values_by_order(job, task, 2 * LANES);
+    else if (stride == 4 * LANES) cp_values_by_order(job, task, 4 * LANES);
+    else cp_values_by_order(job, task, stride);
 }
 
 /* to = the sum over i < rank of row[i] times line i of `from`, on `vectors` vectors. `to` may be `from`. */
