@@ -160,3 +160,43 @@ def test_integers_with_gaps_that_floats_would_round_are_refused():
     with pytest.raises(ValueError, match=r"beyond 2\*\*53, too long to have gaps"):
         hosvd.compress(x, max_abs_error=1)
     assert hosvd.compress(x, max_error=1e-6)[0] == pytest.approx(2**60, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((300, 200), "f8"), ((300, 200), "i4"), ((500, 400), "f4"), ((500, 400), "c16")]
+)
+def test_noise_in_a_matrix_of_low_rank_costs_only_its_entropy(rng, shape, dtype):
+    signal = rng.standard_normal((shape[0], 4)) @ rng.standard_normal((4, shape[1]))
+    noise = rng.standard_normal((*shape, 2)) @ [1, 1j if dtype == "c16" else 0]
+    x = 1000 * signal + 100 * (noise if dtype == "c16" else noise.real)
+    x = x.astype(dtype)
+    field, stricter = hosvd.compress(x, max_rms_error=10), hosvd.compress(x, max_abs_error=10)
+    assert np.sqrt(np.mean(np.abs(field.to_dense() - x) ** 2)) <= 10
+    assert field.compressed_bytes < 0.9 * stricter.compressed_bytes
+    both = hosvd.compress(x, max_abs_error=10, max_rms_error=10)
+    assert both.compressed_bytes <= 1.01 * stricter.compressed_bytes
+
+
+@pytest.mark.parametrize("scale", [1e-42, 1e-29, 1, 1e36])
+def test_the_error_of_a_large_array_in_single_precision_is_measured_at_any_scale(rng, scale):
+    x = (smooth(rng, (64, 64, 64)) * scale).astype(np.float32)
+    field = hosvd.compress(x, max_error=0.05)
+    error = np.linalg.norm(field.to_dense().astype(float) - x) / np.linalg.norm(x.astype(float))
+    assert error <= 0.05
+    assert field.relative_error == pytest.approx(error, rel=1e-4)
+
+
+@pytest.mark.parametrize("order", [33, 64])
+@pytest.mark.parametrize("hidden", [0, 0.1])
+@pytest.mark.parametrize("bound", [0, 0.05])
+def test_as_many_modes_as_numpy_allows(rng, order, hidden, bound):
+    x = smooth(rng, (9, 10, 11)).reshape(9, *[1] * (order - 3), 10, 11)
+    known = rng.random(x.shape) >= hidden
+    hosvd.compress(x, file := io.BytesIO(), mask=known, max_abs_error=bound)
+    back = hosvd.load(io.BytesIO(file.getvalue())).to_dense()
+    np.testing.assert_allclose(back.squeeze(), np.where(known, x, np.nan).squeeze(), rtol=0, atol=bound)
+
+
+def test_complex_numbers_need_a_mode_to_spare():
+    with pytest.raises(ValueError, match="64 modes: squeeze it"):
+        hosvd.compress(np.ones([1] * 64, complex), max_error=0.1)

@@ -136,7 +136,7 @@ class Target:
         self.values = block.values.astype(dtype, copy=False)
         if self.gaps is not None:
             # Any known value will do, since it changes neither the range nor the set of values.
-            self.values = np.where(self.gaps, self.values.flat[self.gaps.argmin()], self.values)
+            self.values = np.where(self.gaps, self.values.item(self.gaps.argmin()), self.values)
         pieces = list(blocks(self.values.shape, CODING_BLOCK))
         if dtype.kind != "f":
             packing = None
@@ -179,7 +179,10 @@ class Target:
                 difference = distances(restored, self.values[cut])
                 if self.gaps is not None:
                     difference *= ~deferred(self.gaps[cut])
-                scaled = difference.astype(float)
+                # Single precision is four times as quick, and in these units an error that counts is within its range.
+                scaled = difference.astype(
+                    difference.dtype if self.is_deferred and self.unit > 1e-30 else float
+                )
                 scaled /= own.along(own.units, scaled.ndim) if own else self.unit
                 scaled *= scaled
                 most, total = reduced((np.maximum, difference), (np.add, scaled))

@@ -28,7 +28,7 @@ def complete_if_low_rank(array: Array, gaps: Array, tolerance: Tolerance) -> Non
     """
     hidden = float(np.mean(gaps))
     left_out = max(COARSE_ERROR**2, hidden ** (2 / 3)) * sum_of_squares(array - array.mean())
-    wanted = min(tolerance.squares, tolerance.size * tolerance.reach**2 / 3)
+    wanted = tolerance.size * tolerance.even_reach**2 / 3
     if left_out <= wanted or not plan(array, Tolerance(left_out, math.inf, tolerance.size)).is_low_rank:
         return
     for _ in range(MOST_COMPLETIONS):

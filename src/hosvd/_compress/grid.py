@@ -104,8 +104,12 @@ class PartGrid:
     def coded_bytes(self) -> int:
         return sum(part.content.size for part in self.parts)
 
+    def _number(self, cell: Sequence[Any]) -> Any:
+        """The place in `parts` of one cell or of many. NumPy's own function takes only 63 modes."""
+        return sum(place * math.prod(self.counts[mode + 1 :]) for mode, place in enumerate(cell))
+
     def _decoded(self, cell: Sequence[int]) -> DecodedPart:
-        number, kept = int(np.ravel_multi_index(tuple(cell), self.counts)), self.cache.parts
+        number, kept = self._number(cell), self.cache.parts
         with self.cache.lock:
             if (decoded := kept.pop((id(self), number), None)) is None:
                 region = tuple(
@@ -133,9 +137,10 @@ class PartGrid:
 
     def at(self, points: Sequence[Array]) -> Array:
         cells, own = zip(*map(np.divmod, points, self.part_shape), strict=True)
-        numbers, found = np.ravel_multi_index(cells, self.counts), np.empty(len(points[0]), self.dtype)
+        numbers, found = self._number(cells), np.empty(len(points[0]), self.dtype)
         for number in np.unique(numbers).tolist():
-            chosen, cell = numbers == number, np.array(np.unravel_index(number, self.counts)).tolist()
+            chosen = np.flatnonzero(numbers == number)
+            cell = [int(places[chosen[0]]) for places in cells]
             found[chosen] = self._decoded(cell).at([indices[chosen] for indices in own])
         return found
 

@@ -12,7 +12,7 @@ from hosvd._arrays.scaling import finite_norm
 from hosvd._compress.budget import Errors, Target, largest_step
 from hosvd._compress.cosine import FoldedValues, folded_shape, panel_count
 from hosvd._compress.filling import are_scattered, complete_if_low_rank, refill, smooth_fill
-from hosvd._compress.planning import ALL_STEPS, LARGEST_STEP, Tolerance, plan
+from hosvd._compress.planning import ALL_STEPS, LARGEST_STEP, Plan, Tolerance, plan
 from hosvd._compress.quantising import Quantised, Quantiser, fits_shape
 from hosvd._compress.streams import Coded, Stream
 from hosvd._compress.transform import transformed
@@ -34,6 +34,7 @@ AIM, PRECISION, TOLERANCE, TRIALS = 0.995, 0.015, 0.06, 3
 PROMISING, PROMISING_WITH_GAPS, STILL_PROMISING = 1.15, 2.0, 1.05
 # A residual with this share of the bytes asks for a step this much finer.
 LARGE_RESIDUAL, REFINEMENT = 0.4, 2.5
+COSTLY_NOISE = 0.05  # of the bits, from which a residual is tried in place of factors that hold noise
 MOST_MODES = 10  # A sample has two slices of every other mode, so its fibres double with each one.
 RESIDUAL_MEMORY = 3  # of the coder. This is part of the file format.
 
@@ -88,19 +89,35 @@ def encode_model(target: Target, is_beaten: Callable[[float], bool]) -> tuple[Co
         return None
     if gaps is not None:
         refill(array, gaps, chosen)
-    # Only a residual needs the values again.
+    # Noise is cheaper in a residual than in further columns, each of which costs a long mode's length.
+    even, forms = Tolerance(math.inf, tolerance.even_reach, tolerance.size), []
+    if even.reach == tolerance.reach or chosen.noise_bits > COSTLY_NOISE * chosen.bits:
+        forms.append(_in_bases(target, centred, chosen, even, is_beaten))
+    if tolerance.squares < math.inf and (even.reach < tolerance.reach or not any(forms)):
+        forms.append(
+            _in_bases(target, centred, chosen._replace(ranks=list(array.shape)), tolerance, is_beaten)
+        )
+    return min(filter(None, forms), key=lambda form: form[0].nbytes, default=None)
+
+
+def _in_bases(
+    target: Target, centred: _Centred, chosen: Plan, tolerance: Tolerance, is_beaten: Callable[[float], bool]
+) -> tuple[Coded, Errors] | None:
+    """The model in the bases of a plan, for a `tolerance` that may be stricter than the part's own."""
+    array = centred.array
     quantiser = transformed(array, chosen, overwrite=tolerance.reach == math.inf)
     step, bits = tolerance.best_step(quantiser.estimate, ALL_STEPS)
     if is_beaten(bits / STILL_PROMISING):
         return None
     panels, expected = chosen.panels(array.shape), tolerance.residual_bits(quantiser.estimate(step)[1]) / 8
-    best = _checked(target, centred, quantiser, panels, step)
+    checked = functools.partial(_checked, target, centred, tolerance, quantiser, panels)
+    best = checked(step)
     # The step suits errors that are alike everywhere. Where they gather in a few places, a finer one leaves less over.
     while best and (left := _residual_bytes(best[0])) > 2 * expected + LARGE_RESIDUAL * best[0].nbytes:
         if is_beaten(8 * (best[0].nbytes - left)):
             break
         step /= REFINEMENT
-        finer = _checked(target, centred, quantiser, panels, step)
+        finer = checked(step)
         if finer is None or finer[0].nbytes >= best[0].nbytes:
             break
         best = finer
@@ -163,47 +180,57 @@ def _working_array(target: Target, centre: float, dtype: DType) -> Array:
 
 
 def _checked(
-    target: Target, centred: _Centred, quantiser: Quantiser, panels: list[int], step: float
+    target: Target,
+    centred: _Centred,
+    tolerance: Tolerance,
+    quantiser: Quantiser,
+    panels: list[int],
+    first: float,
 ) -> tuple[Coded, Errors] | None:
-    """The coarsest levels, from about this step, whose true error proves to be within the bounds.
+    """The coarsest levels, from about the `first` step, whose true error proves to be within the bounds.
 
     A predicted error knows nothing of gaps, of the data's range, or of rounding to the data's type.
     """
-    array, centre, scale, tolerance = centred
+    array, centre, scale, loosest = centred
     # Slices of a model agree only to its precision, which should be the data's. One with a residual is rebuilt whole.
-    width, own = 2 * tolerance.reach / scale, working_dtype(target.values.dtype, "x")
-    precision = array.dtype if width < math.inf else np.result_type(array, own)
+    has_residual, own = tolerance.reach < math.inf, working_dtype(target.values.dtype, "x")
+    precision = array.dtype if has_residual else np.result_type(array, own)
     wide = np.result_type(precision, target.values.dtype)
-    best: tuple[Quantised, Array | None, Errors] | None = None
+    best: tuple[Quantised, Array | None, float, Errors] | None = None
 
     rounded = functools.lru_cache(1)(quantiser.at)
 
     def used_at(step: float) -> float:
         nonlocal best
+        # A residual that serves a bound on the sum of squares grows and shrinks with the step.
+        width = 2 * tolerance.reach / scale * (step / first if tolerance.reach < loosest.reach else 1)
         # One of NumPy's floats would raise the precision, unlike the step that a reader finds in a file.
         levels = rounded(step)[0]._replace(step=float(step / scale)).astype(precision)
         model = Modelled(levels.values(array.shape, panels), centre, wide)
         residual, is_small = None, levels.core.size <= target.values[target.cuts[0]].size
         # A small core is expanded a cut at a time, which needs no room for the whole.
         rebuilt: Callable[[Any], Array] = model.values.block
-        if width < math.inf or not is_small or array.shape != target.values.shape:
+        if has_residual or not is_small or array.shape != target.values.shape:
             dense = model.values.dense(consume=True)
-            if width < math.inf:
+            if has_residual:
                 residual = _residual(array, dense, scale, width, target.gaps)
             rebuilt = dense.reshape(target.values.shape).__getitem__
         errors = target.errors(lambda cut: model.with_centre(deferred(rebuilt(cut))))
         if (used := target.used(errors)) <= 1:
-            best = levels, residual, errors
+            best = levels, residual, width, errors
         return used
 
-    most = min(step, LARGEST_STEP) if tolerance.reach < math.inf else LARGEST_STEP
+    step, most = (
+        first,
+        min(first * loosest.reach / tolerance.reach, LARGEST_STEP) if has_residual else LARGEST_STEP,
+    )
     if tolerance.squares < math.inf:
         aim = AIM * tolerance.squares
         step = largest_step(lambda step: rounded(step)[1] / aim, step, most, PRECISION) or step
     largest_step(used_at, step, most, TOLERANCE, TRIALS)
     if best is None:
         return None
-    levels, residual, errors = best
+    levels, residual, width, errors = best
     layout, streams = levels.encoded()
     layout |= {"panels": panels, "centre": centre}
     if residual is not None and (precision != own or residual.any()):

@@ -29,6 +29,7 @@ def joined_complex(parts: Array) -> Array:
 
 def scattered_sample(values: Array) -> Array:
     places = np.random.default_rng(0).integers(values.size, size=min(values.size, SAMPLE_SIZE))
+    values = np.atleast_1d(values.squeeze())  # NumPy takes at most 63 arrays as an index.
     sample: Array = values[np.unravel_index(places, values.shape)]
     return sample
 

@@ -54,6 +54,9 @@ from hosvd._model.indexing import taken
 from hosvd._runtime.spool import ByteRange, Spool
 from hosvd._runtime.typing import Array, DType, Shape
 
+# Under a bound on sums alone, the estimate without a model runs low. That form is coded too if it promises this share.
+WORTH_CODING = 0.96
+
 
 class CodedPart(NamedTuple):
     """A part's streams, and the layout that this module's docstring describes."""
@@ -121,7 +124,7 @@ def encode_part(target: Target, spool: Spool, *, may_model: bool = True) -> tupl
         best = encode_model(target, rounded.may_need_less)
     if best is None:
         best = rounded.encoded()
-    elif rounded.may_need_less(8 * best[0].nbytes):
+    elif rounded.may_need_less(8 * best[0].nbytes * (WORTH_CODING if target.reach == math.inf else 1)):
         best = min(rounded.encoded(), best, key=lambda form: form[0].nbytes)
     coded, errors = best
     if coded.nbytes >= target.values.nbytes:

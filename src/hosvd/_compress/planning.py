@@ -4,6 +4,7 @@ A mode's sample is some fibres along it, taken after a cosine transform of all o
 adds to the others' work. Choices are compared by bits plus squared error, at the rate at which rounding trades the two.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from hosvd._runtime.typing import Array, Shape
 
 WHOLE, FITTED = 0, -1  # in a plan. Any other number is the block of a cosine basis.
 USUAL_BLOCK, OTHER_BLOCKS = 16, (8, 32, LONGEST_PANEL)
+LONG_BLOCK_MARKUP = (
+    0.005  # A whole panel as one block takes twice the time, and must save this share of the bits.
+)
 SAMPLE_SHARE, SAMPLE_FIBRES = 24, (32, 512)  # a sample has one fibre in 24, but within these numbers
 # For the shorter side of a matrix, since a rank shows only in a sample of twice as many fibres.
 MATRIX_SHARE = 4
@@ -28,6 +32,9 @@ FACTOR_MARKUP = 2
 # A mode has a low rank if its factor leaves less than this share of the bits. It is then fitted whatever the other
 # modes gain, since a smaller core needs more bits for each entry than the shares suggest.
 LOW_RANK_SHARE = 0.35
+HIGH_FREQUENCIES = (
+    1 / 8
+)  # A mode's upper half is left out if it holds less than this share of the squared error.
 NOISE_MARKUP = 2  # a quarter of a sample's directions take up more than their share of its noise
 ABOVE_NOISE = 4  # the eigenvalues of noise are within this factor of their upper quartile
 WEAK_COLUMN_BITS = 2  # for each entry of a factor's column that holds only noise
@@ -45,6 +52,11 @@ class Tolerance(NamedTuple):
     squares: float
     reach: float
     size: int
+
+    @property
+    def even_reach(self) -> float:
+        """The reach that meets both bounds, since errors that are spread evenly have a third of its square."""
+        return min(self.reach, math.sqrt(3 * self.squares / self.size))
 
     def residual_bits(self, squares: float) -> float:
         """The entropy of Gaussian errors with this sum of squares, once they are rounded to within the reach."""
@@ -72,8 +84,7 @@ class Tolerance(NamedTuple):
                     best, least = step, bits + residual
                 if residual >= least or not bits:
                     break
-        # Errors within the reach have about a third of its square, which may meet the other bound too.
-        if self.size * self.reach**2 / 3 > self.squares:
+        if self.even_reach < self.reach:
             guess = math.sqrt(12 * self.squares / self.size)
             found = largest_step(lambda step: estimate(step)[1] / self.squares, guess, best, STEP_PRECISION)
             best = found or guess
@@ -86,12 +97,13 @@ class Plan(NamedTuple):
     """Each mode's kind of basis, a step, and estimated bits and squared error."""
 
     kinds: list[int]
-    ranks: list[int]  # the most columns to fit
+    ranks: list[int]  # the most columns to fit, which leaves any noise to a residual
     seen_ranks: list[int]  # those that are worth their bits in the sample
     step: float
     bits: float
     squares: float
     is_low_rank: bool
+    noise_bits: float  # those of factors that take every direction, as they must to hold noise
 
     def panels(self, shape: Shape) -> list[int]:
         """Only a mode with a basis of cosines is folded."""
@@ -122,7 +134,11 @@ class _FibreSample(NamedTuple):
 
 
 def plan(array: Array, tolerance: Tolerance) -> Plan:
-    samples = {mode: _fibres(array, mode) for mode, size in enumerate(array.shape) if size > 1}
+    # The first cut of each sample reads the whole array, and most modes ask for the same one.
+    first_cut = functools.cache(functools.partial(_some_cosines, array))
+    samples = {
+        mode: _fibres(array.shape, mode, first_cut) for mode, size in enumerate(array.shape) if size > 1
+    }
     folded = {mode: sample.in_panels() for mode, sample in samples.items()}
     usual = {mode: sample.in_cosines(USUAL_BLOCK) for mode, sample in folded.items()}
 
@@ -142,19 +158,21 @@ def plan(array: Array, tolerance: Tolerance) -> Plan:
             # A mode that is too short to be cut into such blocks would get the same basis again.
             if 2 * size >= 3 * (USUAL_BLOCK if block == LONGEST_PANEL else block):
                 costs[block] = folded[mode].in_cosines(block).estimate(step)
-        kinds[mode] = min(costs, key=lambda kind: float(costs[kind] @ rate))
+        markups = {kind: LONG_BLOCK_MARKUP * (kind == LONGEST_PANEL) for kind in costs}
+        kinds[mode] = min(costs, key=lambda kind: _share(costs[kind], base, rate) + markups[kind])
         core_bits *= _share(costs[kinds[mode]], base, rate)
-        core, factor, seen_ranks[mode], signals = _fitted_costs(sample, step)
-        # With only a bound on each entry, the residual takes noise as cheaply as the core would.
-        ranks[mode] = signals if tolerance.squares == math.inf else size
+        core, factor, seen_ranks[mode], ranks[mode] = _fitted_costs(sample, step, HIGH_FREQUENCIES * squares)
         offers.append((_share(core, costs[kinds[mode]], rate), float(factor @ [1, 1 / ERROR_PER_BIT]), mode))
     # Each fitted factor shrinks the core, which leaves the next one less to gain.
-    factor_bits, is_low_rank = 0.0, math.prod(min(share, 1) for share, _, _ in offers) < LOW_RANK_SHARE
+    factor_bits = noise_bits = 0.0
+    is_low_rank = math.prod(min(share, 1) for share, _, _ in offers) < LOW_RANK_SHARE
     for share, price, mode in sorted(offers, key=lambda offer: offer[0] * core_bits + offer[1]):
         is_narrow = share < LOW_RANK_SHARE and FACTOR_MARKUP * price < bits
         if is_narrow or FACTOR_MARKUP * price < (1 - share) * core_bits:
             kinds[mode], core_bits, factor_bits = FITTED, share * core_bits, factor_bits + price
-    return Plan(kinds, ranks, seen_ranks, step, total - bits + core_bits + factor_bits, squares, is_low_rank)
+            noise_bits += price * (seen_ranks[mode] == array.shape[mode])
+    total += core_bits + factor_bits - bits
+    return Plan(kinds, ranks, seen_ranks, step, total, squares, is_low_rank, noise_bits)
 
 
 def _share(cost: Array, base: Array, rate: Array) -> float:
@@ -162,19 +180,22 @@ def _share(cost: Array, base: Array, rate: Array) -> float:
     return float(max(base[0] + (cost - base) @ rate, cost[0] / 2) / base[0]) if base[0] else 1.0
 
 
-def _fibres(array: Array, mode: int) -> _FibreSample:
-    others = sorted((other for other in range(array.ndim) if other != mode), key=array.shape.__getitem__)
-    is_short_side = array.ndim == 2 and mode == np.argmin(array.shape)
-    share = MATRIX_SHARE if is_short_side else SAMPLE_SHARE
-    wanted = min(max(array.size // array.shape[mode] / share, SAMPLE_FIBRES[0]), SAMPLE_FIBRES[1])
+def _fibres(shape: Shape, mode: int, cut: Callable[[int, int], tuple[Array, Array]]) -> _FibreSample:
+    """`cut` gives `_some_cosines` of the array."""
+    others = sorted((other for other in range(len(shape)) if other != mode), key=shape.__getitem__)
+    share = MATRIX_SHARE if len(shape) == 2 and mode == np.argmin(shape) else SAMPLE_SHARE
+    wanted = min(max(math.prod(shape) // shape[mode] / share, SAMPLE_FIBRES[0]), SAMPLE_FIBRES[1])
     counts = {}
     for place, other in enumerate(others):  # what a short mode cannot take goes to the longer ones
-        counts[other] = min(array.shape[other], max(2, round(wanted ** (1 / (len(others) - place)))))
+        counts[other] = min(shape[other], max(2, round(wanted ** (1 / (len(others) - place)))))
         wanted /= counts[other]
-    weights = np.ones([1] * array.ndim)
+    weights = np.ones([1] * len(shape))
     for other in reversed(others):
-        array, own = _some_cosines(array, other, counts[other])
-        weights = weights * own.reshape(-1, *[1] * (array.ndim - other - 1))
+        array, own = cut(other, counts[other])
+        cut, weights = (
+            functools.partial(_some_cosines, array),
+            weights * own.reshape(-1, *[1] * (len(shape) - other - 1)),
+        )
     rows = np.ascontiguousarray(np.moveaxis(array, mode, -1))
     return _FibreSample(rows.reshape(-1, rows.shape[-1]), np.moveaxis(weights, mode, -1).ravel())
 
@@ -201,14 +222,25 @@ def _some_cosines(array: Array, mode: int, count: int) -> tuple[Array, Array]:
     return np.concatenate(slices, mode) if panels > 1 else slices[0], np.concatenate(weights)
 
 
-def _fitted_costs(sample: _FibreSample, step: float) -> tuple[Array, Array, int, int]:
+def _directions(gram: Array, negligible: float) -> tuple[Array, Array]:
+    """The eigenpairs or, in a quarter of the time, those of the low frequencies if the rest is `negligible`."""
+    if negligible:
+        low = cosine_basis(len(gram), LONGEST_PANEL, np.dtype(float))[:, : -(-len(gram) // 2)]
+        if (tail := (np.trace(gram) - np.trace(half := low.T @ gram @ low)).real) < negligible:
+            squares, vectors = eigenpairs(half)
+            return np.append(squares, np.full(len(gram) // 2, tail / (len(gram) // 2))), low @ vectors
+    return eigenpairs(gram)
+
+
+def _fitted_costs(sample: _FibreSample, step: float, negligible: float) -> tuple[Array, Array, int, int]:
     """The bits and squared error of the core with a fitted factor, and those of the factor in its own steps.
 
     Then come the number of directions that are worth a column, and a bound on those that stand out from noise.
     """
     (count, size), dtype = sample.rows.shape, sample.rows.dtype
     weighted = sample.rows * np.sqrt(sample.weights).astype(sample.rows.real.dtype)[:, None]
-    squares, vectors = eigenpairs(row_gram(weighted.T if size <= count else weighted))
+    gram = row_gram(weighted.T if size <= count else weighted)
+    squares, vectors = _directions(gram, negligible if size <= min(count, LONGEST_PANEL) else 0)
     rank = max(1, int(np.count_nonzero(squares > WORTH_A_COLUMN * size * step**2)))
     basis = vectors[:, :rank].astype(dtype)
     if size > count:

@@ -72,6 +72,8 @@ class Source:
         self.shape: Shape = x.shape
         check_shape(self.shape if len(self.shape) != 1 else (1, *self.shape), "x")
         working = working_dtype(x.dtype, "x")
+        if working.kind == "c" and len(self.shape) == 64:
+            raise ValueError("x is complex, which takes up one of NumPy's 64 modes: squeeze it")
         # Long double has no portable form in a file.
         dtype = working if x.dtype.char in "gG" else x.dtype.newbyteorder("=")
         self.tile = Tile.of(x, dtype, mask=as_mask(mask, self.shape))

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from hosvd._compress.cosine import Cosines, in_panels
-from hosvd._compress.planning import FITTED, WHOLE, Plan
+from hosvd._compress.planning import FITTED, HIGH_FREQUENCIES, WHOLE, Plan
 from hosvd._compress.quantising import WORTH_A_COLUMN, Basis, Quantiser
 from hosvd._linalg.products import sum_of_squares
 from hosvd._linalg.sketch import Sketching
@@ -21,7 +21,10 @@ COSTLY_RANK = 512  # from which a mode's whole spectrum takes longer than all th
 
 
 def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrite: bool = False) -> Quantiser:
-    """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first."""
+    """The core and the bases, for `coarseness` times the planned squared error. Fitted bases come first.
+
+    `overwrite` says that no residual will follow, so the array is not needed again and the step is about final.
+    """
     core, fitted, left_out = _in_fitted_bases(array, chosen, coarseness)
     panels = chosen.panels(array.shape)
     core = np.ascontiguousarray(in_panels(core, panels))
@@ -36,6 +39,10 @@ def transformed(array: Array, chosen: Plan, coarseness: float = 1.0, *, overwrit
             core = cosines.transformed(
                 core, len(bases), overwrite=overwrite or not np.may_share_memory(core, array)
             )
+            # Under a loose bound the high frequencies all round to 0. Without them the other modes have half the work.
+            low, high = np.array_split(core, 2, len(bases))
+            if overwrite and (tail := sum_of_squares(high)) < HIGH_FREQUENCIES * (chosen.squares - left_out):
+                core, left_out = np.ascontiguousarray(low), left_out + tail
             bases.append(cosines)
     return Quantiser(core, bases, left_out)
 
