@@ -167,3 +167,21 @@ def test_labels_that_differ_in_spaces_stay_apart_in_a_file(tmp_path):
     log[1:].to_csv(tmp_path / "t.csv")
     model = TagRecommender("popular").fit(log)
     assert model.forget(tmp_path / "t.csv").labels["user"].tolist() == ["a"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "category", object])
+def test_a_float32_is_found_by_the_number_that_it_prints_as(dtype):
+    items = pd.Series(np.float32([0.1, 0.2, 1234.567])).astype(dtype)
+    model = TagRecommender().fit(pd.DataFrame({"user": "ada", "item": items, "tag": "jazz"}))
+    mixed = model.update(pd.DataFrame({"user": ["ada"], "item": "x", "tag": "jazz"}))
+    for each in model, mixed:
+        for label in 0.1, 1234.567:
+            assert_frame_equal(each.similar("item", label), each.similar("item", float(np.float32(label))))
+
+
+def test_a_slip_at_either_end_is_traced_among_many_labels(rng):
+    words = ["".join(letters) for letters in rng.choice(list("abcdefghij"), (2000, 9))]
+    model = TagRecommender("popular").fit(pd.DataFrame({"user": "ada", "item": 1, "tag": words}))
+    for slip in "z" + words[7][1:], words[7][:-1] + "z":
+        with pytest.raises(ValueError, match=f"the closest: '{words[7]}'"):
+            model.search(slip)

@@ -1,5 +1,6 @@
 """The labels of one mode, and the integer codes that stand for them."""
 
+import bisect
 import datetime
 import difflib
 import unicodedata
@@ -23,6 +24,7 @@ UNKNOWN = -1
 # They must also be much closer to each other than to any other label, by the second fraction.
 ROUNDING = 1e-12
 FRACTION_OF_SPACING = 1e-2
+NEIGHBOURS = 50  # on each side in the alphabet, among which a misspelt label is sought
 
 
 class LabelWarning(UserWarning):
@@ -36,6 +38,8 @@ def spellings(label: Any) -> Iterator[str]:
     if whole or (isinstance(label, int | np.integer) and not isinstance(label, bool | np.timedelta64)):
         yield str(int(label))
         yield f"{int(label)}.0"
+    elif isinstance(label, float) and abs(label) < 2**24 and float(single := np.float32(label)) == label:
+        yield str(single)  # Among labels of other types, a float32 has lost its own.
     elif isinstance(label, datetime.datetime):
         for separator in "T ":
             yield (text := label.isoformat(separator))
@@ -198,6 +202,12 @@ class Labels:
         gaps = np.diff(values[codes], prepend=-np.inf, append=np.inf)
         return codes, values[codes], np.minimum(gaps[:-1], gaps[1:])
 
+    @cached_property
+    def _alphabetical(self) -> tuple[dict[str, object], list[str], list[str]]:
+        """The labels by their texts in lower case; and those texts sorted, as they are and spelled backwards."""
+        by_folded = {str(known).casefold(): known for known in self._exact}
+        return by_folded, sorted(by_folded), sorted(text[::-1] for text in by_folded)
+
     @property
     def have_twins(self) -> bool:
         """Whether some labels are spelled the same, as "a" and "a " are. Cleaning a file's cells would merge them."""
@@ -298,8 +308,13 @@ class Labels:
         return np.append(self.find(distinct), np.int32(UNKNOWN))[positions]
 
     def describe_unknown(self, label: object) -> str:
-        by_folded = {str(known).casefold(): known for known in self._exact}
-        close = difflib.get_close_matches(str(label).casefold(), by_folded)
+        (by_folded, forwards, backwards), text = self._alphabetical, str(label).casefold()
+        # A slip leaves the beginning or the end of a label as it was, so the label is near in one of two orders.
+        places = bisect.bisect(forwards, text), bisect.bisect(backwards, text[::-1])
+        ahead, behind = (slice(max(place - NEIGHBOURS, 0), place + NEIGHBOURS) for place in places)
+        close = difflib.get_close_matches(
+            text, {*forwards[ahead], *(each[::-1] for each in backwards[behind])}
+        )
         hint = f" (the closest: {', '.join(repr(by_folded[text]) for text in close)})" if close else ""
         return f"the model has no {printable(self.name)} {label!r}{hint}"
 

@@ -119,13 +119,15 @@ def known_codes(labels: Labels, given: object) -> Array:
 def encode_search(tags: object, labels: Labels) -> Array:
     """The codes of the known tags among those of a search, of which there must be some."""
     wanted = _as_list(tags, labels)
-    unknown = "; ".join([labels.describe_unknown(tag) for tag in wanted if labels.code(tag) == UNKNOWN])
-    codes = known_codes(labels, wanted)
-    if not len(codes):
+    codes = [labels.code(tag) for tag in wanted]
+    unknown = "; ".join(
+        labels.describe_unknown(tag) for tag, code in zip(wanted, codes, strict=True) if code == UNKNOWN
+    )
+    if not (known := sorted(set(codes) - {UNKNOWN})):
         raise ValueError(unknown or f"tags must hold at least one {printable(labels.name)}")
     if unknown:
         warn_caller(f"{unknown}: searching for the rest", LabelWarning)
-    return codes
+    return np.array(known, np.int32)
 
 
 def encode_context(context: object, labels: Sequence[Labels], of: str) -> dict[int, int]:
