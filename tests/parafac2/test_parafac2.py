@@ -97,6 +97,16 @@ def test_many_amounts_of_a_slice_may_differ_in_sign():
     assert sum(error < 1e-6 for error in errors) >= 5  # The search does not find every minimum.
 
 
+@pytest.mark.parametrize(("count", "rank", "noise"), [(6, 3, 0), (10, 4, 0), (20, 4, 0.3), (10, 3, 0.3)])
+def test_signs_are_found_in_few_slices_and_in_much_noise(count, rank, noise):
+    for rng in map(np.random.default_rng, range(8)):
+        signs = rng.choice([-1, 1], (count, rank))
+        slices, amounts, loadings = planted(rng, [25] * count, 20, rank, noise=noise, signs=signs)
+        found = PARAFAC2(rank).fit(slices).factors
+        score = hosvd.factor_match_score((None, [abs(found[0]), found[2]]), (None, [abs(amounts), loadings]))
+        assert score > 1 - noise / 10 - 1e-6
+
+
 @pytest.mark.parametrize("modes", [True, [0], [1], [2], [0, 2], [1, 2]], ids=str)
 def test_any_modes_may_be_nonnegative(modes, rng):
     slices, amounts, loadings = peaks(rng)

@@ -4,12 +4,13 @@ The loadings lie almost within the span of the stack's leading singular vectors 
 cross-product, so the root of V^T X_k^T X_k V stands for it, whatever its length.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from hosvd._core.parafac2 import polar_factors, sweep_core
+from hosvd._core.parafac2 import grouped_grams, polar_factors, sweep_core
 from hosvd._cp.fit import CPFit
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
@@ -23,7 +24,7 @@ from hosvd._linalg.equations import ridge
 from hosvd._linalg.products import in_double
 from hosvd._linalg.subspace import START_ACCURACY
 from hosvd._operands.base import CompleteOperand, Operand
-from hosvd._parafac2.signs import prevailing, signed_amounts, with_better_signs
+from hosvd._parafac2.signs import prevailing, with_any_signs
 from hosvd._parafac2.slices import Slices
 from hosvd._runtime.progress import progress_scope
 from hosvd._runtime.threads import thread_count
@@ -31,13 +32,14 @@ from hosvd._runtime.typing import Array
 
 MOST_SLICES = 500  # in the core. H and C are shared, so these say nearly as much of them as any number would.
 MOST_SWEEPS = 1000
+# Below this squared error, runs of so many sweeps follow unchecked, until one moves the state by less than as much.
+BLIND, BLIND_SWEEPS = 1e-10, (10, 40, 160, 640, 2560)
 COMPLETION_TOL = 1e-3  # The sweeps on the data correct what this leaves.
 # A sweep is so many steps as take this many multiplications, up to MOST_STEPS, since fewer would be lost in its call.
-SWEEP_WORK, MOST_STEPS = 300_000, 10
-# A fit whose squared error is this many times that of the stack's SVD, beyond rounding, may be in a poor minimum. It
-# tries starts with any signs, which take shape in so many sweeps.
-MISFIT, RESOLUTION = 1.15, 1e-12
-SIGN_ROUNDS = 20
+SWEEP_WORK, MOST_STEPS = 400_000, 20
+# A fit may have the wrong signs if this share of its squared error is more than the stack's SVD, noise and rounding
+# account for. Free signs gain a little on any data that is not quite of this model, so they must explain most of it.
+MISFIT, RESOLUTION, EXPLAINED = 0.005, 1e-12, 0.75
 
 
 def _in_basis(operand: Operand, rank: int, rng: np.random.Generator) -> tuple[Array, Array, float]:
@@ -73,11 +75,10 @@ class CoreObjective(Objective[Array]):
         _, roots = polar_factors(
             rows[slices.by_row(chosen)], bounds, ones, np.eye(size), None, thread_count()
         )
-        self.roots = np.zeros((self.count, size, size + -size % 8))
-        self.roots[..., :size] = roots
+        self.roots, self.grams = roots, grouped_grams(roots)
         self.squared_norm = float(np.vdot(roots, roots)) + left_out
         self.least_error = self._relative(left_out + float(np.vdot(roots[..., rank:], roots[..., rank:])))
-        self.step_work = self.count * rank * (2 * size * size + 20 * rank * (size + 8))
+        self.step_work = self.grams.size // size**2 * rank * (2 * size * size + 20 * rank * (size + 8))
         self.steps = min(1 + SWEEP_WORK // self.step_work, MOST_STEPS)
 
     @property
@@ -87,20 +88,23 @@ class CoreObjective(Objective[Array]):
     def _relative(self, squares: float) -> float:
         return math.sqrt(max(squares, 0) / self.squared_norm) if self.squared_norm else 0.0
 
-    def sweep(self, now: Iterate[Array]) -> Iterate[Array]:
-        state = now.state.copy()
-        value = sweep_core(self.roots, state, self.steps, ridge(self.rank, state.dtype), thread_count())
+    def sweep(self, now: Iterate[Array], count: int = 1) -> Iterate[Array]:
+        state, steps = now.state.copy(), count * self.steps
+        value = sweep_core(self.grams, state, steps, False, ridge(self.rank, state.dtype), thread_count())
         error = self._relative(self.squared_norm + value)
         return Iterate(state, error, error)
+
+    def finished(self, best: Iterate[Array]) -> Iterate[Array]:
+        """Rounding hides the gains of a nearly exact fit, but not its moves, which cost far less on the core."""
+        for count in BLIND_SWEEPS if best.error**2 < BLIND else ():
+            before, best = best.state, self.sweep(best, count)
+            if np.linalg.norm(best.state - before) < BLIND * np.linalg.norm(before):
+                break
+        return best
 
     def extrapolated(self, now: Array, before: Array, momentum: float) -> Array:
         ahead: Array = now + momentum * (now - before)
         return ahead
-
-    def factors(self, state: Array) -> tuple[Array, Array, Array]:
-        """With the amounts' prevailing signs positive."""
-        signs = prevailing(state[: self.count])
-        return state[: self.count] * signs, state[self.count : -self.size] * signs, state[-self.size :]
 
     def start(self, *factors: Array) -> Start[Array]:
         return lambda: Iterate(np.concatenate(factors), 1.0, math.inf)
@@ -110,8 +114,7 @@ class CoreStarts(Starts[Array]):
     """All begin with equal amounts and orthogonal profiles, and turn the leading singular vectors in some way."""
 
     def __init__(self, core: CoreObjective, rng: np.random.Generator) -> None:
-        self.core, self.rng = core, rng
-        self.spare = self.affordable  # the starts with any signs that may yet be tried
+        self.core, self.rng, self.has_sought_signs = core, rng, False
 
     def _turned(self, turn: Array) -> Start[Array]:
         core = self.core
@@ -129,34 +132,17 @@ class CoreStarts(Starts[Array]):
     def affordable(self) -> int:
         return max(affordable_starts(self.core.step_work), 1)
 
-    def _with_any_signs(self) -> Iterate[Array]:
-        """A start whose signs are read from the slices before each sweep, so that none holds the loadings in place.
-
-        Its loadings are a random root of the stack's cross-product, as the true ones nearly are where signs cancel.
-        """
-        core, rank = self.core, self.core.rank
-        turn = np.linalg.qr(self.rng.standard_normal((rank, rank))).Q
-        loadings = np.eye(core.size, rank) * np.linalg.norm(core.roots[..., :rank], axis=(0, 1)) @ turn
-        for _ in range(SIGN_ROUNDS):
-            rows = core.roots[..., : core.size] @ np.linalg.pinv(loadings).T
-            now = core.sweep(core.start(*signed_amounts(rows.mT @ rows, self.rng), loadings)())
-            loadings = now.state[-core.size :]
-        return now._replace(objective=math.inf)
-
     def restarts(self, now: Iterate[Array]) -> Iterator[Restart[Array]]:
-        core = self.core
-        amounts, mixing, loadings = core.factors(now.state)
-        targets = core.roots[..., : core.size].reshape(-1, core.size) @ loadings
-        bounds, noise = (
-            core.size * np.arange(core.count + 1),
-            now.error**2 * core.squared_norm / core.observed,
-        )
-        found = with_better_signs(targets, bounds, loadings.T @ loadings, amounts, mixing, noise)
-        if found is not None:
-            yield Restart(core.start(found, mixing, loadings))
-        while self.spare and now.error**2 > MISFIT * core.least_error**2 + RESOLUTION:
-            self.spare -= 1
-            yield Restart(self._with_any_signs)
+        core, rank = self.core, self.core.rank
+        # The SVD has this many more unknowns for each observation, with which it fits noise.
+        by_chance = core.count * math.comb(rank, 2) / core.observed
+        misfit = 1 - ((1 + by_chance) * core.least_error**2 + RESOLUTION) / max(now.error**2, RESOLUTION)
+        if misfit > MISFIT + by_chance and rank > 1 and not self.has_sought_signs:
+            self.has_sought_signs, loadings = True, now.state[-core.size :]
+            rng = copy.deepcopy(self.rng)  # A resumed fit may skip this, and must draw the same afterwards.
+            state = with_any_signs(core.roots[..., :rank], loadings[:rank], math.sqrt(misfit), rng)
+            start = core.start(state, np.zeros_like(loadings[rank:]))
+            yield Restart(start, slack=math.sqrt(1 - EXPLAINED * misfit) - 1)
 
 
 def searched(
@@ -164,5 +150,6 @@ def searched(
 ) -> tuple[Array | None, Array, Array]:
     """The amounts, if the core has all slices; H; and C."""
     state = fitted_start(core, CoreStarts(core, rng).entrants(count), rule, MOST_SWEEPS, outer)
-    amounts, mixing, loadings = core.factors(state)
-    return amounts if core.is_whole else None, mixing, core.basis @ loadings
+    amounts, mixing, loadings = np.split(state, [core.count, -core.size])
+    signs = prevailing(amounts)
+    return amounts * signs if core.is_whole else None, mixing * signs, core.basis @ loadings

@@ -63,9 +63,9 @@ class PARAFAC2(IterativeSolver):
     -----
     A sweep is that of the direct fit of Kiers, ten Berge and Bro, with momentum. Long slices, or very wide ones, are
     first replaced by small triangular matrices with the same best model. The starts compete on a compressed copy of
-    at most 500 slices. Once a fit is at rest, each slice tries other signs for its amounts, since sweeps seldom
-    change those. Non-negative profiles come from the method of multipliers. Time and memory grow in proportion to the
-    number of slices.
+    at most 500 slices. Sweeps seldom change the signs of the amounts. So a poor fit is followed by many short ones
+    with free signs, and at the end each slice tries other signs. Non-negative profiles come from the method of
+    multipliers. Time and memory grow in proportion to the number of slices.
 
     References
     ----------

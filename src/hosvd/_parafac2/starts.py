@@ -42,7 +42,7 @@ def start_at(objective: PARAFAC2Objective, amounts: Array | None, mixing: Array,
     if amounts is None or objective.constraints.unsigned:
         amounts = np.sqrt(slices.summed(rows * rows)) / np.maximum(column_lengths(mixing), 1e-100)
         if _may_turn(objective):
-            found = with_better_signs(targets, slices.bounds, gram, amounts, mixing, noise)
+            found = with_better_signs(targets, slices.bounds, gram, amounts, mixing, noise, may_lose=True)
             amounts = amounts if found is None else found
     return objective.begin(updates[0].nearest(amounts), mixing, loadings, targets, noise)
 
@@ -61,7 +61,15 @@ def other_signs(
     signs = prevailing(parts.amounts) if 1 in objective.constraints.updates else 1
     bound, mixing = objective.row_equations(parts)[1], parts.mixing * signs
     targets, sized = in_double(bound.rhs), parts.amounts * (parts.weights * signs)
-    amounts = with_better_signs(targets, objective.slices.bounds, bound.grams[0], sized, mixing, noise)
+    amounts = with_better_signs(
+        targets,
+        objective.slices.bounds,
+        bound.grams[0],
+        sized,
+        mixing,
+        noise,
+        may_lose=sign_slack.for_each > 0,
+    )
     if amounts is not None:
         start = functools.partial(objective.begin, amounts, mixing, parts.loadings, targets, noise)
         yield Restart(start, slack=sign_slack.slack(sized, amounts))
