@@ -69,6 +69,16 @@ def test_intervals_hold_the_truth_as_often_as_promised(rng):
     np.testing.assert_allclose(np.mean(inside, 0), 0.8, atol=0.09)
 
 
+def test_scores_from_few_entries_are_covered(rng):
+    inside = []
+    for _ in range(4):
+        x, truth = planted(rng, shape=(150, 3, 3))
+        found = bootstrap(CPD(2, fixed={1: truth.factors[1], 2: truth.factors[2]}), x, resamples=40)
+        scores, (low, high) = truth.factors[0] / found.model.weights, found.interval(0, 0.9)
+        inside.append(np.mean((low <= scores) & (scores <= high)))
+    assert 0.83 < np.mean(inside) < 0.95
+
+
 def test_copies_of_a_sample_are_no_new_evidence_if_grouped(rng):
     x, _ = planted(rng)
     single = widths(bootstrap(CPD(2), x, resamples=60), 1)

@@ -76,12 +76,13 @@ class Samples:
     def redrawn_scores(self, model: CP, rng: np.random.Generator) -> Array:
         """Every sample's row in `model`, off by as much as the sample's own noise may have put it.
 
-        Entries get random weights of mean and variance 1, as if they were drawn again. The zeros of a sparse tensor
-        cannot be weighted, so there each stored entry's residual is doubled or removed instead.
+        Entries are drawn again, by Poisson weights. Weights that are never 0 would hardly move a sample of few entries,
+        which follows them whatever their weight. The zeros of a sparse tensor cannot be weighted, so there each stored
+        entry's residual is doubled or removed instead.
         """
         count = self.shape[self.mode]
         if self.coords is None or self.observed:
-            weights = rng.standard_exponential(self.values.shape)
+            weights = rng.poisson(1, self.values.shape).astype(float)
             if self.weights is not None:
                 weights *= self.weights
             weights[np.isnan(self.values)] = 0
