@@ -7,10 +7,12 @@ import numpy as np
 
 from hosvd._labels.labelled import Labelled, split_labels
 from hosvd._linalg.products import unfold
+from hosvd._objectives.components import column_lengths
 from hosvd._parafac2.solver import PARAFAC2
 from hosvd._runtime.optional import require
 from hosvd._runtime.typing import Array
 from hosvd._studies.arrays import with_nan_gaps
+from hosvd._tucker.hosvd import HOSVD
 
 require("sklearn", "hosvd.sklearn", "sklearn")
 
@@ -61,9 +63,11 @@ class TensorFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             raise TypeError(f"solver must be one such as hosvd.CPD(3), got {self.solver!r}")
         solver: Any = self.solver
         x, seen = _with_mask(X, solver)
+        if isinstance(solver, HOSVD) and not _is_complete(seen):
+            raise ValueError("X has gaps, which HOSVD cannot leave out: use HOOI, or fill them in")
         self.model_ = solver.fit(x) if _is_complete(seen) else solver.fit(x, mask=seen)
         core = getattr(self.model_, "core", None)
-        self._sizes = np.abs(self.model_.weights) if core is None else np.linalg.norm(unfold(core, 0), axis=1)
+        self._sizes = np.abs(self.model_.weights) if core is None else column_lengths(unfold(core, 0).T)
         self._n_features_out = len(self._sizes)
         self.n_features_in_ = self.model_.shape[2 if isinstance(solver, PARAFAC2) else 1]
         return self

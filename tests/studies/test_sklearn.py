@@ -35,8 +35,9 @@ def test_scores_do_not_depend_on_the_other_samples(study, solver):
     np.testing.assert_allclose(clone(features).fit_transform(x[:20]), scores[:20])
 
 
-def test_scores_are_those_of_a_pca(study):
-    x = study[0].reshape(30, -1)
+@pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
+def test_scores_are_those_of_a_pca(study, unit):
+    x = unit * study[0].reshape(30, -1)
     left, values, _ = np.linalg.svd(x)
     np.testing.assert_allclose(
         abs(TensorFeatures(hosvd.HOSVD(2)).fit_transform(x)), abs(left[:, :2] * values[:2])
@@ -71,6 +72,8 @@ def test_parameters(study):
         features.set_params(solver__rank=1).fit(study[0]).transform(study[0][0])
     with pytest.raises(TypeError, match="solver must be"):
         TensorFeatures(3).fit(study[0])
+    with pytest.raises(ValueError, match="use HOOI"):
+        TensorFeatures(hosvd.HOSVD(1)).fit([[1, 2], [3, np.nan]])
 
 
 def test_scikit_learn_is_imported_on_first_use():
