@@ -42,6 +42,14 @@ def test_cancelling_components_are_marked(rng):
     assert "degenerate" in str(scan)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_matrix_gets_its_singular_vectors(seed):
+    x = random_cp(np.random.default_rng(seed), (30, 20), 3, noise=0.05)[0]
+    scan = rank_scan(x, [2, 3], folds=1)
+    assert (scan.suggested_rank, scan.degenerate.any()) == (3, False)
+    np.testing.assert_allclose(scan.models[3].weights, np.linalg.svd(x)[1][:3])
+
+
 def test_fibres_are_held_out_where_noise_or_gaps_follow_them(rng):
     x = random_cp(rng, (10, 20, 8), 1)[0]
     noise = 0.1 * x.std() * rng.standard_normal(x.shape)

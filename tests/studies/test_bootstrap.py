@@ -79,6 +79,17 @@ def test_scores_from_few_entries_are_covered(rng):
     assert 0.83 < np.mean(inside) < 0.95
 
 
+def test_the_principal_axes_of_a_matrix_are_covered(rng):
+    inside = []
+    for _ in range(12):
+        axes = np.linalg.qr(rng.standard_normal((10, 2))).Q
+        scores = rng.standard_normal((100, 2)) * [8, 4]
+        found = bootstrap(CPD(2), scores @ axes.T + 0.2 * rng.standard_normal((100, 10)), resamples=30)
+        truth, (low, high) = factor_match(found.model, (None, [scores, axes])).aligned, found.interval(1, 0.9)
+        inside.append(np.mean((low <= truth.factors[1]) & (truth.factors[1] <= high)))
+    assert np.mean(inside) > 0.8
+
+
 def test_copies_of_a_sample_are_no_new_evidence_if_grouped(rng):
     x, _ = planted(rng)
     single = widths(bootstrap(CPD(2), x, resamples=60), 1)

@@ -8,11 +8,12 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from hosvd._cp.diagnostics.match import factor_match
+from hosvd._cp.diagnostics.match import factor_match, long_modes
 from hosvd._cp.diagnostics.split_half import group_codes
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._labels.modes import Mode, position_of
+from hosvd._objectives.loss_options import as_loss
 from hosvd._runtime.convergence import ConvergenceWarning, warn_convergence
 from hosvd._runtime.memory import check_fits
 from hosvd._runtime.options import check_count, check_number, make_generator
@@ -169,7 +170,8 @@ def bootstrap(
 
     Notes
     -----
-    With few samples, the percentiles are taken further out, as with Student's t.
+    With few samples, the percentiles are taken further out, as with Student's t. A matrix without constraints is
+    refitted from the solver's own start, since nothing but that chooses among the mixtures of its components.
 
     References
     ----------
@@ -202,12 +204,18 @@ def bootstrap(
     refitter = solver._with(
         starts=1, threads=1, progress=False, callback=None, checkpoint=None, fixed=tuple(fixed)
     )
+    # Any mixture of a matrix's components fits alike, so a refit would keep the model's, whatever samples were drawn.
+    is_pinned = (
+        held or solver.nonnegative or as_loss(solver.loss).nonnegative or isinstance(solver.init, tuple)
+    )
+    starts_anew = len(long_modes(samples.shape)) <= 2 and not is_pinned
 
     def refit(seed: np.random.Generator) -> tuple[list[Array], Array, bool]:
         counts = np.bincount(seed.choice(drawn_from, len(drawn_from)), minlength=codes.max() + 1)
         rows = np.repeat(np.arange(len(codes)), counts[codes])
         start = [factor[rows] if n == samples.mode else factor for n, factor in enumerate(model.factors)]
-        found = samples.fit(replace(refitter, init=(model.weights, start), rng=seed), rows)
+        init = solver.init if starts_anew else (model.weights, start)
+        found = samples.fit(replace(refitter, init=init, rng=seed), rows)
         scores = start[samples.mode] if samples.mode in held else samples.redrawn_scores(found, seed)
         whole = [scores if n == samples.mode else factor for n, factor in enumerate(found.factors)]
         match = factor_match(tuple(model), (found.weights, whole), skip=samples.mode)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from hosvd._cp.checks import check_components
-from hosvd._cp.diagnostics.match import recurrence
+from hosvd._cp.diagnostics.match import long_modes, recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._fit.starts import affordable_starts
@@ -183,14 +183,13 @@ def _for_folds(solver: CPD, operand: Operand, training: Operand) -> CPD:
 def _recurrence_scores(model: CP, fit: CP) -> Array:
     """How well each component of `model` recurs in `fit`.
 
-    The components of a matrix can be mixed at will, and only the spaces that they span are determined. There the
-    scores are the cosines of the principal angles between those spaces, multiplied over the two modes.
+    Of a matrix, only the spaces that the components span are determined. There the scores are the cosines of
+    the principal angles between those spaces, multiplied over the two modes.
     """
-    long_modes = [mode for mode, size in enumerate(model.shape) if size > 1]
-    if len(long_modes) > 2:
+    if len(modes := long_modes(model.shape)) > 2:
         return recurrence(model, fit).scores
     scores = np.ones(model.rank)
-    for mode in long_modes:
+    for mode in modes:
         first, second = (orth(m.factors[mode] * live_components(m.weights, m.dtype)) for m in (model, fit))
         cosines = np.linalg.svd(first.T.conj() @ second, compute_uv=False)
         scores *= np.pad(np.minimum(cosines, 1), (0, model.rank - len(cosines)))

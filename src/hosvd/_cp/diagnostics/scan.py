@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.consistency import consistency_with
 from hosvd._cp.diagnostics.held_out import CrossValidation, as_fitted, fibre_mode, misfit_of, values_of
-from hosvd._cp.diagnostics.match import factor_match_score
+from hosvd._cp.diagnostics.match import factor_match_score, long_modes
 from hosvd._cp.diagnostics.suggestion import Candidate, minor_share, suggested_rank
 from hosvd._cp.fit import without_empty_slices
 from hosvd._cp.model import CP
@@ -25,7 +25,7 @@ from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import rows_of
 from hosvd._operands.subsets.cells import FOLDS
 from hosvd._operands.subsets.convert import subsets_of
-from hosvd._runtime.convergence import ConvergenceWarning
+from hosvd._runtime.convergence import ConvergenceWarning, negligible_error
 from hosvd._runtime.optional import require
 from hosvd._runtime.options import check_count, check_flag, make_generator
 from hosvd._runtime.progress import progress_scope, track
@@ -33,6 +33,7 @@ from hosvd._runtime.threads import thread_scope
 from hosvd._runtime.typing import Array, Seed
 
 LARGEST_CORE = 100_000  # entries, of a core that is built for its consistency although the data has fewer
+TIE = 1e-9  # Objectives that differ by less than this fraction may do so by rounding.
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +58,8 @@ class RankScan:
         `factor_match`. A component without weight scores 0. The components of a matrix are not unique, so there
         the spaces that they span are compared.
     degenerate : ndarray of bool, of shape (n,)
-        Whether two components of the best fit largely cancel each other, as `CPD.fit` would have warned.
+        Whether two components of the best fit largely cancel each other, as `CPD.fit` would have warned. It is false
+        for a matrix.
     core_consistency : ndarray of shape (n,)
         The best fit's `core_consistency`. Outliers are weighed down in it as they were in the fit. It is NaN where
         the core, of rank^d entries, would be larger than the data and than 100,000.
@@ -242,7 +244,9 @@ def _best_fit(solver: CPD, operand: Operand, starts: int) -> tuple[CP, float]:
     lone = dataclasses.replace(solver, init="random", starts=1)
     with progress_scope(False):
         fits = [each._fit(operand) for each in [solver] + [lone] * (starts - 1)]
-    best, *others = sorted(fits, key=lambda fit: fit.objective)
+    # A tie goes to the solver's own fit, which of a matrix is the SVD and not some mixture of its components.
+    margin = TIE * fits[0].objective + negligible_error(operand.dtype)
+    best, *others = sorted(fits, key=lambda fit: fit.objective - margin * (fit is fits[0]))
     return best, float(np.median([factor_match_score(best, other) for other in others]))
 
 
@@ -266,8 +270,10 @@ def _cross_validated(
     rng: np.random.Generator,
 ) -> tuple[int | None, list[Candidate], int | None]:
     """The mode of the fibres that were held out, how each rank fared, and the one to suggest."""
-    degenerate, loss = [cancelling_pair(model) is not None for model in models], as_loss(solvers[0].loss)
-    operand, occupied = without_empty_slices(solvers[0], whole)
+    loss, (operand, occupied) = as_loss(solvers[0].loss), without_empty_slices(solvers[0], whole)
+    # At any rank, a matrix has a consistent core, and mixtures of its components that cancel. Neither is evidence.
+    has_evidence = len(long_modes(operand.shape)) > 2
+    degenerate = [has_evidence and cancelling_pair(model) is not None for model in models]
     if occupied:
         models = [CP(model.weights, tuple(rows_of(model.factors, occupied.indices))) for model in models]
     subsets = subsets_of(operand)
@@ -279,8 +285,7 @@ def _cross_validated(
         along = fibre_mode(subsets, correlations[-1])
         validation = CrossValidation.of(subsets, along, misfit_of(loss, subsets, models), folds, rng)
     losses, stabilities = validation.run(solvers, models)
-    # The core of a matrix is consistent at any rank, which is no evidence.
-    evidence = consistencies if sum(size > 1 for size in operand.shape) > 2 else [np.nan] * len(models)
+    evidence = consistencies if has_evidence else [np.nan] * len(models)
     columns = [model.rank for model in models], losses, stabilities, degenerate, map(max, correlations)
     candidates = [Candidate(*row) for row in zip(*columns, evidence, strict=True)]
     # The model of one component says what a minor gain is. A scan of one rank has none to judge.
