@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import xarray
 from scipy.sparse import coo_array
+from tensorly import datasets
 
 import hosvd
 from hosvd import impute
@@ -52,6 +53,17 @@ def test_intervals_cover_small_and_large_counts_alike(rng, pattern):
     assert filled.held_out_error == pytest.approx(rms((values - x)[gaps]) / rms(x[gaps]), rel=0.4)
     for part in rates < np.quantile(rates, 0.3), rates > np.quantile(rates, 0.7):
         assert 0.72 < covered(filled, x, 0.8)[gaps & part].mean() < 0.9
+
+
+def test_intervals_cover_a_vector_of_noise(rng):
+    x, seen = rng.standard_normal(3000), rng.random(3000) < 0.8
+    assert 0.85 < covered(impute(x, seen), x, 0.9)[~seen].mean() < 0.95
+
+
+def test_intervals_cover_where_fibres_are_long():
+    x = datasets.load_covid19_serology().tensor
+    gaps = np.random.default_rng(1).random(x.shape) < 0.2
+    assert 0.87 < covered(impute(x, ~gaps), x, 0.9)[gaps].mean() < 0.93
 
 
 def test_held_out_entries_do_not_leak_into_the_means_of_short_slices(rng):

@@ -83,7 +83,7 @@ def fill(x: Array, rng: np.random.Generator) -> Filling:
     chosen = [(weight, each) for weight, each in zip(weights, members, strict=True) if weight]
     blocks = sum(trial.blocks.max() + 1 for trial in trials)
     short = [mode for mode, size in enumerate(x.shape) if BLOCKS_FOR_A_SLICE * size <= blocks]
-    kriging, step, tried = _tried(x, units, trials, chosen, emphasis, short)
+    kriging, step, tried, spreads = _tried(x, units, trials, chosen, emphasis, short)
 
     last_first = [each for _, each in chosen[::-1]]  # The last are the slowest.
     rank = int(np.max(last_first[0].fits[0].model.rank))
@@ -91,9 +91,7 @@ def fill(x: Array, rng: np.random.Generator) -> Filling:
     guess = Guess(x, observed, units, chosen, refits[::-1])
     final = guess.outcome(step * guess.correction(*kriging) if step else 0, ~observed, short)
     # The refits may leave smaller residuals than the trials' fits without erring any less in the gaps.
-    ratio = np.median(np.concatenate([guess.spread[trial.held] for trial in trials]) / tried.spreads)
-    final = final._replace(spreads=final.spreads / ratio)
-    return _calibrated(final, tried, x, trials)
+    return _calibrated(final._replace(spreads=spreads), tried, x, trials)
 
 
 def _tried(
@@ -103,8 +101,11 @@ def _tried(
     chosen: Sequence[tuple[float, Member]],
     emphasis: Array,
     modes: Sequence[int],
-) -> tuple[tuple[float, float], float, Outcome]:
-    """The best of `KRIGINGS`, the share of its correction to take, and the outcome for the held-out entries."""
+) -> tuple[tuple[float, float], float, Outcome, Array]:
+    """The best of `KRIGINGS`, the share of its correction to take, and the outcome for the held-out entries.
+
+    Last come the spreads in the real gaps, which a trial knows just as well as it knows those of its own.
+    """
     guesses = [
         Guess(x, trial.seen, units, chosen, [each.fits[n] for _, each in chosen])
         for n, trial in enumerate(trials)
@@ -125,7 +126,8 @@ def _tried(
         guess.outcome(step * correction, trial.held, modes)
         for guess, correction, trial in zip(guesses, corrections, trials, strict=True)
     )
-    return kriging, step, Outcome(*map(np.hstack, zip(*outcomes, strict=True)))
+    spreads = np.mean([guess.spread[np.isnan(x)] for guess in guesses], 0)
+    return kriging, step, Outcome(*map(np.hstack, zip(*outcomes, strict=True))), spreads
 
 
 def _emphasis(x: Array, units: View, trials: Sequence[Trial], members: Sequence[Member]) -> Array:
