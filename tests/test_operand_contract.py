@@ -233,7 +233,8 @@ def test_residuals_and_changes(case, kind, rng):
 
     def change(batch):
         misses = batch.values - batch.predicted(model)
-        return misses * (batch.weights > 0), batch.weights / (1 + np.abs(misses) + batch.points[0])
+        weights = batch.weights / (1 + np.abs(misses) + batch.points[0])
+        return misses * (batch.weights > 0) / batch.scale, weights
 
     assert_equations(
         operand.changed(change).normal_equations(factors, 1),

@@ -227,7 +227,8 @@ cdef tuple folded_products(array, int row_axes, double scale, bint single, int t
     head, rest = np.split(array, [folds * length], axis)
     # Runs of memory stay whole: folds take turns if they would continue the rows, and otherwise follow each other.
     cdef bint take_turns = rows_are_inner(&a) and abs(array.strides[axis]) == inner_stride(&a.columns)
-    head = head.reshape(head.shape[:axis] + ((length, folds) if take_turns else (folds, length)) + head.shape[axis + 1:])
+    split = (length, folds) if take_turns else (folds, length)
+    head = head.reshape(head.shape[:axis] + split + head.shape[axis + 1:])
     stacked, total, heaviest = summed_products(np.moveaxis(head, axis + take_turns, 0), row_axes + 1, scale, single,
                                                threads)
     result, rest_total, rest_heaviest = folded_products(rest, row_axes, scale, single, threads)

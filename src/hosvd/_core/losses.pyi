@@ -6,15 +6,19 @@ BINS: int
 
 def evaluate(name: str, x: NDArray[Any], m: NDArray[Any], threads: int) -> NDArray[Any]: ...
 def quantile(counts: NDArray[Any], share: float) -> float: ...
-def linearise(
-    loss: str | NDArray[Any],
-    x: NDArray[Any],
-    scale: float,
-    m: NDArray[Any],
-    w: NDArray[Any],
-    additive: bool,
-    unit: float,
-    usual_curvature: float,
-    working: bool,
-    threads: int,
-) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+class Comparison:
+    def __init__(
+        self,
+        loss: str | NDArray[Any],
+        x: NDArray[Any],
+        scale: float,
+        m: NDArray[Any],
+        w: NDArray[Any],
+        additive: bool,
+        unit: float,
+        usual_curvature: float,
+        threads: int,
+    ) -> None: ...
+    def linearise(self, values: NDArray[Any] | None, weights: NDArray[Any]) -> None: ...
+    def sums(self) -> tuple[NDArray[Any], NDArray[Any]]: ...

@@ -1,11 +1,12 @@
 """The built-in losses entry by entry, and the linearisation of any loss. loops/losses.h describes both."""
 
+cimport cython
 from cython.parallel cimport prange
-from libc.math cimport fabs
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from hosvd._core.flat cimport FlatArray, read, room_for, view_flat, write
 from hosvd._core.machine cimport active_isa, task_count, team
 from hosvd._core.partial cimport added, cleared
 
@@ -17,29 +18,28 @@ from hosvd._core import tuning
 cdef extern from "loops/losses.h" nogil:
     enum:
         LOSS_SQUARES, LOSS_HUBER, LOSS_POISSON, LOSS_BERNOULLI, LOSS_GAMMA, LOSS_GIVEN, LOSS_RUN
+        DROPPED_BITS, FIRST_BIN, HISTOGRAM_BINS
 
-    struct linearisation:
-        int kind, additive
-        double unit, usual_curvature
+    struct scaled_loss:
+        int kind, additive, has_weights
+        double unit, usual_curvature, scale
         ptrdiff_t stride
+
+    struct loss_run:
+        ptrdiff_t count
+        const double* x
+        const double* m
+        const double* w
+        const double* given
 
     struct losses_loops:
         void (*evaluate)(int, ptrdiff_t, const double*, const double*, double*, ptrdiff_t) noexcept nogil
-        void (*linearise)(const linearisation*, ptrdiff_t, const double*, const double*, const double*, const double*,
-                          double*, double*) noexcept nogil
+        void (*linearise)(const scaled_loss*, const loss_run*, double*, double*) noexcept nogil
+        void (*measure)(const scaled_loss*, const loss_run*, double*, double*) noexcept nogil
 
     const losses_loops* losses_select(int isa, size_t real_bytes)
 
-ctypedef fused weight:
-    double
-    uint8_t
-
-# The bits of a positive double rise with it, and its leading ones name one of four bins to each doubling. The bins span
-# 2^-384 to 2^128, far beyond the squared errors that matter in data of norm 1. The two at the ends take the rest.
-cdef enum:
-    DROPPED_BITS = 50
-    FIRST_BIN = 4 * (1023 - 384)
-    HISTOGRAM_BINS = 4 * 512
+BINS = 4 * 512
 BINS = HISTOGRAM_BINS
 
 cdef dict KINDS = {"squares": LOSS_SQUARES, "huber": LOSS_HUBER, "poisson": LOSS_POISSON, "bernoulli": LOSS_BERNOULLI,
@@ -62,59 +62,76 @@ def evaluate(str name, const double[::1] x, const double[::1] m, int threads):
     return result
 
 
-cdef void linearise_piece(const losses_loops* loops, const linearisation* job, const double[::1] x, double scale,
-                          const double[::1] m, const weight[:] w, const double* given, Py_ssize_t first,
-                          Py_ssize_t stop, double* working, double* sums, double* bins) noexcept nogil:
-    cdef double values[LOSS_RUN]
-    cdef double weights[LOSS_RUN]
-    cdef double out[3 * LOSS_RUN]
-    cdef Py_ssize_t count, i
-    cdef uint64_t bits = 0
-    while first < stop:
-        count = min(<Py_ssize_t>LOSS_RUN, stop - first)
-        for i in range(count):
-            values[i] = scale * x[first + i]
-        for i in range(count):
-            weights[i] = w[first + i]
-        loops.linearise(job, count, values, &m[first], weights, given + first if given else NULL, out, sums)
-        for i in range(2 if working else 0):
-            memcpy(working + i * job.stride + first, out + i * LOSS_RUN, count * sizeof(double))
-        for i in range(count if bins else 0):
-            memcpy(&bits, out + 2 * LOSS_RUN + i, sizeof(double))
-            bits = min(max(bits >> DROPPED_BITS, <uint64_t>FIRST_BIN) - FIRST_BIN, <uint64_t>HISTOGRAM_BINS - 1)
-            bins[2 * bits] += weights[i] > 0
-            bins[2 * bits + 1] += fabs(m[first + i]) * (weights[i] > 0)
-        first += count
+@cython.final
+cdef class Comparison:
+    """Data, which is `scale` times x, and a model m, under a loss and the weights w. All are taken in C order.
 
-
-def linearise(loss, const double[::1] x, double scale, const double[::1] m, const weight[:] w, bint additive,
-              double unit, double usual_curvature, bint working, int threads):
-    """Compare scale * x with m. `loss` names a built-in one, or is the three rows that `evaluate` gives for another.
-
-    Returns the sums of the loss, of the distance and of the squared errors. With them come the `working` values and
-    weights as two rows; or else, for an additive loss, a histogram of the squared errors, with a column that counts
-    them, and one that sums the model's sizes.
+    `loss` names a built-in one, or is the three rows that `evaluate` gives for another.
     """
-    cdef const losses_loops* loops = losses_select(active_isa(), 8)
-    cdef Py_ssize_t size = x.shape[0], piece
-    cdef const double[:, ::1] given = None if isinstance(loss, str) else loss
-    if m.shape[0] != size or w.shape[0] != size or given is not None and (given.shape[0], given.shape[1]) != (3, size):
-        raise ValueError("the data, the model, the weights and the terms of the loss differ in length")
-    cdef linearisation job = linearisation(KINDS[loss] if given is None else LOSS_GIVEN, additive, unit,
-                                           usual_curvature, size)
-    cdef bint counts = additive and not working
-    threads = max(1, min(threads, size // SERIAL_ENTRIES))
-    cdef Py_ssize_t pieces = task_count(size / (16.0 * SERIAL_ENTRIES), threads)
-    rows = np.empty((2, size if working else 0))
-    partial_sums = cleared((pieces, 16 + 2 * HISTOGRAM_BINS * counts), threads)
-    cdef double[:, ::1] out = rows, sums = partial_sums
-    cdef const double* terms = &given[0, 0] if size and given is not None else NULL
-    cdef double* first = &out[0, 0] if size and working else NULL
-    for piece in prange(pieces, nogil=True, num_threads=team(threads), schedule="dynamic"):
-        linearise_piece(loops, &job, x, scale, m, w, terms, size * piece // pieces, size * (piece + 1) // pieces,
-                        first, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
-    totals = added(partial_sums, threads)
-    return totals[:3], rows if working else totals[16:].reshape(-1, 2)
+
+    cdef const losses_loops* loops
+    cdef scaled_loss loss
+    cdef FlatArray arrays[3]
+    cdef const double[:, ::1] given
+    cdef tuple shape, owners
+    cdef Py_ssize_t size, pieces
+    cdef int threads
+
+    def __init__(self, loss, x, double scale, m, w, bint additive, double unit, double usual_curvature, int threads):
+        self.loops, self.shape, self.size, self.owners = losses_select(active_isa(), 8), x.shape, x.size, (x, m, w)
+        for place, array in enumerate(self.owners):
+            view_flat(&self.arrays[place], array, self.shape, range(x.ndim))
+        self.given = None if isinstance(loss, str) else loss
+        if self.given is not None and loss.shape != (3, self.size):
+            raise ValueError("the data and the terms of the loss differ in length")
+        self.loss = scaled_loss(KINDS[loss] if self.given is None else LOSS_GIVEN, additive, w.dtype != bool, unit,
+                                usual_curvature, scale, self.size)
+        self.threads = max(1, min(threads, self.size // SERIAL_ENTRIES))
+        self.pieces = task_count(self.size / (16.0 * SERIAL_ENTRIES), self.threads)
+
+    cdef void run_piece(self, Py_ssize_t piece, const FlatArray* values, const FlatArray* weights, double* sums,
+                        double* bins) noexcept nogil:
+        cdef Py_ssize_t first = self.size * piece // self.pieces, stop = self.size * (piece + 1) // self.pieces
+        cdef double buffers[5][LOSS_RUN]
+        cdef loss_run run
+        while first < stop:
+            run.count = min(<Py_ssize_t>LOSS_RUN, stop - first)
+            run.x = read(&self.arrays[0], first, &buffers[0][0], run.count)
+            run.m = read(&self.arrays[1], first, &buffers[1][0], run.count)
+            run.w = read(&self.arrays[2], first, &buffers[2][0], run.count)
+            run.given = &self.given[0, first] if self.loss.kind == LOSS_GIVEN else NULL
+            if sums:
+                self.loops.measure(&self.loss, &run, sums, bins)
+            else:
+                new_values = room_for(values, first, &buffers[3][0]) if values else &buffers[3][0]
+                new_weights = room_for(weights, first, &buffers[4][0])
+                self.loops.linearise(&self.loss, &run, new_values, new_weights)
+                write(weights, first, new_weights, run.count)
+                if values:
+                    write(values, first, new_values, run.count)
+            first += run.count
+
+    def linearise(self, values, weights):
+        """Write the working values, on the scale of x, unless those are None; and their weights."""
+        cdef FlatArray out[2]
+        cdef Py_ssize_t piece
+        for place, array in enumerate((values, weights)):
+            if array is not None:
+                view_flat(&out[place], array, self.shape, range(len(self.shape)))
+        cdef FlatArray* wanted = NULL if values is None else &out[0]
+        for piece in prange(self.pieces, nogil=True, num_threads=team(self.threads), schedule="dynamic"):
+            self.run_piece(piece, wanted, &out[1], NULL, NULL)
+
+    def sums(self):
+        """Those of the loss, of the distance and of the squared errors, and the histogram of an additive loss."""
+        cdef bint counts = self.loss.additive
+        cdef Py_ssize_t piece
+        partial_sums = cleared((self.pieces, 16 + 2 * HISTOGRAM_BINS * counts), self.threads)
+        cdef double[:, ::1] sums = partial_sums
+        for piece in prange(self.pieces, nogil=True, num_threads=team(self.threads), schedule="dynamic"):
+            self.run_piece(piece, NULL, NULL, &sums[piece, 0], &sums[piece, 16] if counts else NULL)
+        totals = added(partial_sums, self.threads)
+        return totals[:3], totals[16:].reshape(-1, 2)
 
 
 cdef double lower_edge(Py_ssize_t place) noexcept:

@@ -2,8 +2,9 @@
 
 from cython.parallel cimport prange
 from libc.math cimport log1p
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t
 
+from hosvd._core.flat cimport FlatArray, read, view_flat
 from hosvd._core.machine cimport team
 from hosvd._core.partial cimport added, cleared
 
@@ -14,10 +15,6 @@ cdef enum:
     MAX_MODES = 64
     RUN = 256
     TERMS = 4
-
-ctypedef fused weight:
-    double
-    uint8_t
 
 cdef struct Mode:  # entry e lies in slice indices[e], or without indices in slice e // inner % size
     const char* indices
@@ -44,37 +41,42 @@ cdef void add_run(const Mode* mode, Py_ssize_t first, Py_ssize_t count, const do
         index, stop = index + 1 if index + 1 < mode.size else 0, stop + mode.inner
 
 
-cdef void add_piece(const double[:] x, double scale, const double[:] m, const weight[:] w, double floor,
-                    const Mode* modes, Py_ssize_t order, Py_ssize_t first, Py_ssize_t stop,
-                    double* sums) noexcept nogil:
+cdef void add_piece(const FlatArray* arrays, double scale, double floor, const Mode* modes, Py_ssize_t order,
+                    Py_ssize_t first, Py_ssize_t stop, double* sums) noexcept nogil:
     cdef double terms[RUN * TERMS]
+    cdef double buffers[3][RUN]
     cdef double size, gap
     cdef Py_ssize_t count, e
     while first < stop:
         count = min(<Py_ssize_t>RUN, stop - first)
+        x = read(&arrays[0], first, &buffers[0][0], count)
+        m = read(&arrays[1], first, &buffers[1][0], count)
+        w = read(&arrays[2], first, &buffers[2][0], count)
         for e in range(count):
-            size, gap = w[first + e], scale * x[first + e] - m[first + e]
+            size, gap = w[e], scale * x[e] - m[e]
             terms[e * TERMS] = size > 0
             terms[e * TERMS + 1] = log1p(size * gap * gap / (floor * floor)) if floor else size * gap * gap
-            terms[e * TERMS + 2] = size * m[first + e] * m[first + e]
-            terms[e * TERMS + 3] = x[first + e] != 0
+            terms[e * TERMS + 2] = size * m[e] * m[e]
+            terms[e * TERMS + 3] = x[e] != 0
         for e in range(order):
             add_run(modes + e, first, count, terms, sums + modes[e].offset * TERMS)
         first += count
 
 
-def slice_moments(const double[:] x, double scale, const double[:] m, const weight[:] w, double floor, list slices,
-                  int threads):
+def slice_moments(x, double scale, m, w, double floor, list slices, int threads):
     """For each slice: the observed entries, the sums of w (scale x - m)^2 and of w m^2, and the non-zeros.
 
     With a `floor`, the second is of log(1 + that / floor^2). `slices` has for each mode its size, and either the
     entries' indices, which the caller vouches for, or the number of consecutive entries that share one.
     """
     cdef Mode modes[MAX_MODES]
-    cdef Py_ssize_t count = x.shape[0], order = len(slices), total = 0, piece, k
+    cdef Py_ssize_t count = w.size, order = len(slices), total = 0, piece, k
     cdef const int32_t[:] indices
-    if m.shape[0] != count or w.shape[0] != count or order > MAX_MODES:
-        raise ValueError("the data, the model and the weights differ in length")
+    cdef FlatArray arrays[3]
+    if order > MAX_MODES:
+        raise ValueError(f"there can be at most {MAX_MODES} modes")
+    for k, array in enumerate((x, m, w)):
+        view_flat(&arrays[k], array, w.shape, range(w.ndim))
     for k, (size, places) in enumerate(slices):
         modes[k] = Mode(NULL, 0, places if isinstance(places, int) else 1, size, total)
         if count and not isinstance(places, int):
@@ -85,7 +87,7 @@ def slice_moments(const double[:] x, double scale, const double[:] m, const weig
     result = cleared((threads, total, TERMS), threads)
     cdef double[:, :, ::1] sums = result
     for piece in prange(threads if total else 0, nogil=True, num_threads=team(threads), schedule="static"):
-        add_piece(x, scale, m, w, floor, modes, order, count * piece // threads, count * (piece + 1) // threads,
+        add_piece(arrays, scale, floor, modes, order, count * piece // threads, count * (piece + 1) // threads,
                   &sums[piece, 0, 0])
     result = added(result, threads)
     return [result[modes[k].offset:modes[k].offset + modes[k].size] for k in range(order)]

@@ -63,7 +63,9 @@ def tucker_halves(core: Array, bases: Bases) -> tuple[int, Array, Array]:
     bases = [basis if done is None else None for basis, done in zip(bases, shrinking, strict=True)]
 
     def joined(modes: range) -> Array:
-        matrices = [np.eye(core.shape[m], dtype=core.dtype) if bases[m] is None else bases[m] for m in modes]
+        matrices = [
+            np.eye(core.shape[m], dtype=core.dtype) if (own := bases[m]) is None else own for m in modes
+        ]
         return functools.reduce(_kronecker, matrices or [np.ones((1, 1), core.dtype)])
 
     if terms == math.prod(core.shape[split:]):

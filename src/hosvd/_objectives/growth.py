@@ -15,6 +15,7 @@ import numpy as np
 from hosvd._fit.run import Run
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
+from hosvd._linalg.deferred import computed
 from hosvd._objectives.abundance import enough_of, is_scarce
 from hosvd._objectives.base import CPObjective, Fit
 from hosvd._objectives.components import MARGIN, Components, own_parts, with_unit_columns
@@ -195,7 +196,7 @@ class Growth:
         if (levels := self._slice_levels) is None:
             return None
         centred = self._noise.operand.changed(
-            lambda batch: (residuals_of(CPValues(*levels), batch), batch.weights)
+            lambda batch: (computed(residuals_of(CPValues(*levels), batch)), batch.weights)
         )
         return _joined(levels, self._on(centred, self.rank - 1, self._turn).another())
 
@@ -210,7 +211,7 @@ class Growth:
         def roots(batch: Batch) -> tuple[Array, Array]:
             are_alike = batch.weights.dtype == bool or not data.has_weights
             weights = batch.weights if are_alike else np.sign(batch.weights)
-            return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING, weights
+            return np.sign(batch.values) * np.abs(batch.values) ** TEMPERING / batch.scale, weights
 
         other = self._on(data.changed(roots), self.rank, self._turn // 4)
         model = other._grown(other._level, learns_noise=False).model

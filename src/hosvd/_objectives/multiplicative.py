@@ -121,9 +121,7 @@ class Multiplicative(CPObjective):
         rows = computed(deferred(factors[mode]) * weights)
         (values, entry_weights), rates = self.counts.listed(mode), self.counts.rates(rows, factors, mode)
         if type(self.loss) is Poisson:
-            listed_loss = self._scaled.linearised(Flat(values, 1.0, rates, entry_weights), working=False)[0][
-                0
-            ]
+            listed_loss = self._scaled.comparison(Flat(values, 1.0, rates, entry_weights)).sums()[0][0]
         else:
             losses = self.loss.value(values / scale, np.maximum(rates, LEAST_ENTRY**2 * values) / scale)
             listed_loss = np.sum(entry_weights * losses)

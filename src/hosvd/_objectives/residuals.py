@@ -16,7 +16,9 @@ from hosvd._runtime.typing import Array
 
 
 def residuals_of(model: CPValues, batch: Batch) -> Array:
-    return computed(kept(batch.weights, deferred(batch.values) - batch.predicted(model)))
+    """On the scale of the `stored` values, and as a formula that is yet to be `computed`."""
+    values = deferred(batch.stored).astype(np.result_type(batch.stored, float), copy=False)
+    return kept(batch.weights, values - deferred(batch.predicted(model)) / batch.scale)
 
 
 def residual_vectors(operand: WeightedOperand, model: CPValues, count: int) -> Iterator[Array]:
@@ -26,11 +28,11 @@ def residual_vectors(operand: WeightedOperand, model: CPValues, count: int) -> I
     """
 
     def evened(mode: int, norms: Array, batch: Batch) -> tuple[Array, Array]:
-        return computed(deferred(residuals_of(model, batch)) / batch.per_entry(norms, mode)), batch.weights
+        return computed(residuals_of(model, batch) / batch.per_entry(norms, mode)), batch.weights
 
     moments = {mode: np.zeros((size, 4)) for mode, size in enumerate(operand.shape)}
     for batch in operand.batches():
-        squared = replace(batch, weights=batch.weights**2) if operand.has_weights else batch
+        squared = replace(batch, weights=batch.weights * batch.weights) if operand.has_weights else batch
         squared.add_slice_moments(moments, batch.predicted(model))
     for mode, size in enumerate(operand.shape):
         norms, width = np.sqrt(moments[mode][:, 1]), min(count, size, math.prod(operand.shape) // size)

@@ -246,6 +246,8 @@ class Reweighted(CPObjective):
         """With a link, the error on the data's scale takes a pass of its own, which most sweeps can do without."""
         if not has_link(self.loss):
             return super().reported_error(now)
+        if built_in_name(self.loss):
+            return self.operand.relative(self._sums(now.state, self.operand.scale).squares)
         operand, model, squares = self.operand, CPValues(*now.state), 0.0
         with np.errstate(over="ignore", invalid="ignore"):
             for batch in operand.batches():

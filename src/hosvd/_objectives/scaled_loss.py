@@ -70,12 +70,16 @@ class ScaledLoss:
 
     def working(self, model: CPValues, batch: Batch) -> tuple[Array, Array]:
         """Near the model, the loss is a constant plus the squared error from these values under these weights."""
-        predicted = batch.predicted(model)
-        values, weights = map(batch.unflattened, self.linearised(batch.flat(predicted), working=True)[1])
+        predicted, room = batch.modelled(model), batch.room or (lambda _: np.empty_like(batch.stored, float))
+        comparison, weights = self.comparison(batch.flat(predicted)), room(1)
+        if built_in_name(self.loss) and self.loss.additive:  # Their steps lead to the data.
+            comparison.linearise(None, weights.transpose(batch.axes))
+            return batch.stored, weights
+        values = np.empty_like(weights, float) if np.iscomplexobj(predicted) else room(0)
+        comparison.linearise(values.transpose(batch.axes), weights.transpose(batch.axes))
         if np.iscomplexobj(predicted):  # The step is along the residual.
-            values = (weights > 0) * (
-                predicted + np.sign(batch.values - predicted) * (values - np.abs(predicted))
-            )
+            values = predicted + np.sign(batch.values - predicted) * (values - np.abs(predicted))
+            values *= (weights > 0) / batch.scale
         return values, weights
 
     def sums(self, model: CPValues, batch: Batch) -> tuple[Array, Array]:
@@ -83,12 +87,12 @@ class ScaledLoss:
 
         With those comes, for an additive loss, a histogram for `deviation`.
         """
-        return self.linearised(batch.flat(batch.predicted(model)), working=False)
+        return self.comparison(batch.flat(batch.modelled(model))).sums()
 
-    def linearised(self, flat: Flat, *, working: bool) -> tuple[Array, Array]:
-        loss = built_in_name(self.loss) or self._terms(flat.x * flat.scale, flat.m, flat.w.astype(float))
-        options = self.loss.additive, self.unit, self.usual_curvature, working
-        return kernel.linearise(loss, *flat, *options, thread_count())
+    def comparison(self, flat: Flat) -> kernel.Comparison:
+        loss = built_in_name(self.loss) or self._terms(flat)
+        options = self.loss.additive, self.unit, self.usual_curvature
+        return kernel.Comparison(loss, *flat, *options, thread_count())
 
     def _arguments(self, values: Array, predicted: Array, weights: Array) -> tuple[Array, Array]:
         if not self.loss.additive:
@@ -96,8 +100,10 @@ class ScaledLoss:
         residuals = (values - predicted) * (np.sqrt(weights, dtype=float) / self.unit)
         return np.abs(residuals) if np.iscomplexobj(residuals) else residuals, np.zeros(residuals.shape)
 
-    def _terms(self, values: Array, predicted: Array, weights: Array) -> Array:
+    def _terms(self, flat: Flat) -> Array:
         """The values, gradients and curvatures of a user's loss, which is shown no gap."""
+        values = np.multiply(flat.x, flat.scale, dtype=float).ravel()
+        predicted, weights = (np.ascontiguousarray(each, float).ravel() for each in (flat.m, flat.w))
         seen, terms = slice(None) if weights.all() else weights > 0, np.zeros((3, len(values)))
         x, m = self._arguments(values[seen], predicted[seen], weights[seen])
         m = np.maximum(m, LEAST_MODEL * x) if self.loss.nonnegative else m

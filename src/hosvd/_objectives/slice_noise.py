@@ -61,12 +61,12 @@ class SliceNoise:
         """The data with even noise."""
         if not self:
             return self.operand
-        return self.operand.changed(lambda batch: (self._divided(batch.values, batch, 1), batch.weights))
+        return self.operand.changed(lambda batch: (self._divided(batch.stored, batch, 1), batch.weights))
 
     @functools.cached_property
     def weighed(self) -> WeightedOperand:
         """The data with weights that make up for the noise."""
-        return self.operand.changed(lambda batch: (batch.values, self._divided(batch.weights, batch, 2)))
+        return self.operand.changed(lambda batch: (batch.stored, self._divided(batch.weights, batch, 2)))
 
     @functools.cached_property
     def _evened(self) -> FactorCache[Array]:

@@ -13,14 +13,17 @@ from hosvd._arrays.entries import take_rows
 from hosvd._arrays.regions import Region
 from hosvd._core.slices import slice_moments
 from hosvd._linalg.deferred import deferred, reduced
-from hosvd._linalg.products import in_double, memory_order
+from hosvd._linalg.products import memory_order
 from hosvd._operands.low_rank import LowRank
 from hosvd._runtime.threads import thread_count
 from hosvd._runtime.typing import Array
 
 
 class Flat(NamedTuple):
-    """Data, a model and weights as the kernels take them: real, and in one order. The data is `scale` times `x`."""
+    """Data, a model and weights as the kernels take them: real, and in the order of the memory.
+
+    The data is `scale` times `x`.
+    """
 
     x: Array
     scale: float
@@ -32,58 +35,48 @@ class Flat(NamedTuple):
 class Batch(ABC):
     """The `stored` values times `scale` are the operand's. The `weights` have their shape.
 
-    A gap has a weight of 0, or false, and a value of 0.
+    A gap has a weight of 0, or false, and a value of 0. A `Change` saves a copy if it writes its values to `room(0)`
+    or its weights to `room(1)`.
     """
 
     stored: Array
     weights: Array
     scale: float = field(default=1.0, kw_only=True)
+    room: Callable[[int], Array] | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def values(self) -> Array:
         """On the operand's scale, and in double precision."""
-        return self._in_memory_order(self.stored, self.scale).transpose(self._back)
+        return self._in_double(self.stored, self.scale)
 
     @functools.cached_property
-    def _axes(self) -> list[int]:
+    def axes(self) -> list[int]:
+        """In the order of the memory, from the slowest."""
         return memory_order(self.stored)
 
     @functools.cached_property
     def _back(self) -> list[int]:
-        return [self._axes.index(axis) for axis in range(self.stored.ndim)]
+        return [self.axes.index(axis) for axis in range(self.stored.ndim)]
 
-    def _in_memory_order(self, array: Array, scale: float = 1.0) -> Array:
-        array, dtype = array.transpose(self._axes), np.result_type(array, float)
-        if scale == 1 and array.dtype == dtype and array.flags.c_contiguous:
+    def _in_double(self, array: Array, scale: float = 1.0) -> Array:
+        dtype = np.result_type(array, float)
+        if scale == 1 and array.dtype == dtype and array.transpose(self.axes).flags.c_contiguous:
             return array
-        return np.ascontiguousarray(deferred(array).astype(dtype, copy=False) * scale)
+        formula = deferred(array.transpose(self.axes)).astype(dtype, copy=False) * scale
+        return np.ascontiguousarray(formula).transpose(self._back)
 
     def flat(self, predicted: Array) -> Flat:
         """Complex entries give real ones that have the sizes of their model and of their residual."""
         x, scale = self.stored, self.scale
         if np.iscomplexobj(x):
             x, scale, predicted = np.abs(predicted) + np.abs(self.values - predicted), 1.0, np.abs(predicted)
-        return Flat(
-            self._in_memory_order(x).ravel(),
-            scale,
-            self._in_memory_order(predicted).ravel(),
-            self._flat_weights,
-        )
-
-    @property
-    def _flat_weights(self) -> Array:
-        is_binary, weights = self.weights.dtype == bool, self.weights
-        return (
-            weights.transpose(self._axes).view(np.uint8) if is_binary else self._in_memory_order(weights)
-        ).reshape(-1)
-
-    def unflattened(self, entries: Array) -> Array:
-        return entries.reshape(self.stored.transpose(self._axes).shape).transpose(self._back)
+        x, m, w = (each.transpose(self.axes) for each in (x, predicted, self.weights))
+        return Flat(x, scale, m, w)
 
     def squared_error(self, predicted: Array | float) -> float:
-        stored, weights = (each.transpose(self._axes) for each in (self.stored, self.weights))
+        stored, weights = (each.transpose(self.axes) for each in (self.stored, self.weights))
         values = deferred(stored).astype(np.result_type(stored, float), copy=False) * self.scale
-        gaps = abs(values - (predicted if isinstance(predicted, float) else predicted.transpose(self._axes)))
+        gaps = abs(values - (predicted if isinstance(predicted, float) else predicted.transpose(self.axes)))
         return float(reduced((np.add, gaps * gaps * weights))[0])
 
     def add_slice_moments(
@@ -91,12 +84,11 @@ class Batch(ABC):
     ) -> None:
         """Add to each slice's row of `sums`, for some modes, what `slice_moments` gives. The default model is all 1."""
         if predicted is None:
-            ones = np.broadcast_to(1.0, self.stored.size)
-            flat = Flat(ones, 1.0, ones, self._flat_weights)
+            flat = Flat(np.ones(()), 1.0, np.ones(()), self.weights.transpose(self.axes))
         else:
             flat = self.flat(predicted)
             if np.iscomplexobj(self.stored):
-                flat.x[self.stored.transpose(self._axes).ravel() == 0] = 0
+                flat.x[self.stored.transpose(self.axes) == 0] = 0
         rows = [self._slices(mode, each) for mode, each in sums.items()]
         found = slice_moments(*flat, floor, [(len(own), places) for own, places in rows], thread_count())
         for (own, _), moments in zip(rows, found, strict=True):
@@ -116,9 +108,13 @@ class Batch(ABC):
         indices = self.points[mode]
         return take_rows(numbers, indices.reshape(-1)).reshape(indices.shape)
 
-    @abstractmethod
     def predicted(self, model: LowRank) -> Array:
         """A model's values at these entries, in double precision."""
+        return self._in_double(self.modelled(model))
+
+    @abstractmethod
+    def modelled(self, model: LowRank) -> Array:
+        """The same in the model's own precision."""
 
     @abstractmethod
     def slice_sums(self, terms: Array, mode: int, size: int) -> Array:
@@ -141,12 +137,11 @@ class BlockBatch(Batch):
     def points(self) -> Sequence[Array]:
         return np.ix_(*(np.arange(cut.start, cut.stop, dtype=np.int32) for cut in self.region))
 
-    def predicted(self, model: LowRank) -> Array:
-        dense = model.part(self.region).transposed(self._axes).dense()
-        return self._in_memory_order(dense.transpose(self._back)).transpose(self._back)
+    def modelled(self, model: LowRank) -> Array:
+        return model.part(self.region).transposed(self.axes).dense().transpose(self._back)
 
     def _slices(self, mode: int, rows: Array) -> tuple[Array, int]:
-        faster = self._axes[self._axes.index(mode) + 1 :]
+        faster = self.axes[self.axes.index(mode) + 1 :]
         return rows[self.region[mode]], math.prod(self.stored.shape[axis] for axis in faster)
 
     def slice_sums(self, terms: Array, mode: int, size: int) -> Array:
@@ -169,8 +164,8 @@ class ListedBatch(Batch):
     def points(self) -> Sequence[Array]:
         return self.indices
 
-    def predicted(self, model: LowRank) -> Array:
-        return in_double(model.at(self.indices)) if len(self.stored) else self.values
+    def modelled(self, model: LowRank) -> Array:
+        return model.at(self.indices) if len(self.stored) else self.values
 
     def _slices(self, mode: int, rows: Array) -> tuple[Array, Array]:
         return rows, self.indices[mode].astype(np.int32, copy=False)
@@ -182,7 +177,8 @@ class ListedBatch(Batch):
         return replace(self, indices=[each + by.start for each, by in zip(self.indices, frame, strict=True)])
 
 
-# Gives new values and weights for the entries of a batch. It may be called for an entry any number of times.
+# Gives new `stored` values and weights for the entries of a batch. Either may be the batch's own, and is then not
+# copied. It may be called for an entry any number of times.
 Change: TypeAlias = Callable[[Batch], tuple[Array, Array]]
 
 

@@ -7,6 +7,7 @@ so the dense kernels make them too.
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,6 +82,15 @@ class MaskedOperand(WeightedOperand):
     def weight_sums(self, factors: Factors, mode: int) -> Array:
         alike = [factor.astype(np.result_type(factor, self.dtype), copy=False) for factor in factors]
         return self._weight_mttkrp(alike, mode).real
+
+    def slice_weights(self, mode: int) -> Array:
+        if not self.has_weights:  # A mask need not be converted for this.
+            return super().slice_weights(mode)
+        return self.weight_sums(self._ones, mode)[:, 0].astype(float)
+
+    @functools.cached_property
+    def _ones(self) -> list[Array]:
+        return [np.ones((size, 1), self.dtype) for size in self.shape]
 
     def _weight_mttkrp(self, factors: Factors, mode: int) -> Array:
         return self._weight_tensor.mttkrp(factors, mode)
@@ -190,14 +200,16 @@ class MaskedOperand(WeightedOperand):
             yield BlockBatch(self.values[block], self.weights[block], block, scale=self.scale)
 
     def changed(self, change: Change) -> "MaskedOperand":
-        values, weights = np.empty_like(self.values), self.weights
+        arrays, dtypes = [self.values, self.weights], (self.dtype, self.values.real.dtype)
+        fresh = functools.cache(lambda part: np.empty_like(self.values, dtypes[part]))
         for batch in self.batches():
-            scaled, new = change(batch)
-            self._entrywise(lambda x: x * (1 / self.scale), scaled, out=values[batch.region])
-            if new is not batch.weights:
-                weights = np.empty_like(values, values.real.dtype) if weights is self.weights else weights
-                self._entrywise(lambda same: same, new, out=weights[batch.region])
-        return MaskedOperand(values, weights, self.scale)
+            room = functools.cache(functools.partial(lambda region, part: fresh(part)[region], batch.region))
+            for part, new in enumerate(change(replace(batch, room=room))):
+                if new is not (batch.stored, batch.weights)[part]:
+                    arrays[part] = fresh(part)
+                    if new is not room(part):
+                        self._entrywise(lambda same: same, new, out=room(part))
+        return MaskedOperand(arrays[0], arrays[1], self.scale)
 
     def cp_distance(self, weights: Array, factors: Factors) -> float:
         if not self.has_weights:

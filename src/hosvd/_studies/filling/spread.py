@@ -53,7 +53,8 @@ def support(seen: Array, entries: Array) -> list[Array]:
     """For each mode, how many values are known in the entries' fibres: 0, 1, 2 or 3, and so on up to 16 or more.
 
     Shares would not do: all long fibres have about the same one, and a lower one in a trial, which would then say
-    little about the groups of the real gaps. One more kind of group says whether all of one of an entry's slices is unknown.
+    little about the groups of the real gaps. One more kind of group says whether all of one of an entry's slices is
+    unknown.
     """
     groups = [np.digitize(seen.sum(mode, keepdims=True), [1, 2, 4, 8, 16]) for mode in range(seen.ndim)]
     return [np.broadcast_to(codes, seen.shape)[entries] for codes in (*groups, in_empty_slice(seen))]
