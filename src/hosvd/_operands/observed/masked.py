@@ -14,12 +14,12 @@ import numpy as np
 from hosvd._arrays.entries import observed_places
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
-from hosvd._core import product
+from hosvd._core import pairs, product
 from hosvd._core.tuning import CACHED_ENTRIES, FEWEST_GAPS, GAP_WORK, LISTED_GAPS, PAIR_ENTRIES
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
-from hosvd._linalg.products import expand, memory_order, sum_of_squares
+from hosvd._linalg.products import expand, in_double, memory_order, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
 from hosvd._operands.base import ALL_ROWS, Factors
 from hosvd._operands.batches import BlockBatch, Change
@@ -45,7 +45,7 @@ class MaskedOperand(WeightedOperand):
         self.has_weights, self._observed = weights.dtype != bool, observed
         self._axes = memory_order(values)
         self._back = np.argsort(self._axes).tolist()
-        self._moments: FactorCache[Array] = FactorCache()
+        self._columns: FactorCache[Array] = FactorCache()
 
     def _entrywise(self, formula: Callable[..., Array], *arrays: Array, out: Array | None = None) -> Array:
         """A formula of arrays with the data's axes, computed in the order of its memory."""
@@ -113,28 +113,32 @@ class MaskedOperand(WeightedOperand):
             return self._rows_only(mode, rows).normal_equations(factors, mode, ALL_ROWS, variances)
         order, rank = len(factors), factors[0].shape[1]
         factors = self._weighted_values.in_needed_precision(factors, mode)
-        pairs = rank * (rank + 1) // 2
-        width = pairs + (0 if variances is None else order * rank)
+        width = rank * (rank + 1) // 2 + (0 if variances is None else order * rank)
         # The MTTKRP's work arrays have `height` rows of `width` numbers. If that is too much memory, the columns
         # are summed `step` at a time.
         height = max(self.shape) + self.stored // max(self.shape)
-        step = max(8, max(PAIR_ENTRIES, self.stored // 2) // height)
+        step, threads = max(8, max(PAIR_ENTRIES, self.stored // 2) // height), thread_count()
 
-        def moments(other: int, run: slice) -> Array:
-            compute = functools.partial(_moments, factors, variances, other, run)
+        def columns(other: int, first: int) -> Array:
+            factor, spread = factors[other], variances[other] if variances else None
+
+            def compute() -> Array:
+                own = in_double(factor), None if spread is None else in_double(spread)
+                found = pairs.columns(*own, other, first, min(first + step, width), threads)
+                return found.astype(factor.dtype, copy=False)
+
             # The cache returns the same array for an unchanged factor, so the MTTKRP can reuse its contractions.
-            sources = [factors[other], variances[other]] if variances else [factors[other]]
-            return self._moments.of_all(sources, compute, other) if width <= step else compute()
+            sources = [factor] if spread is None else [factor, spread]
+            return self._columns.of_all(sources, compute, other) if width <= step else compute()
 
-        runs = [slice(start, start + step) for start in range(0, width, step)]
-        sums = np.hstack([self._weight_mttkrp([moments(m, run) for m in range(order)], mode) for run in runs])
-        equations = NormalEquations(
-            _from_upper(sums[:, :pairs], rank), self._weighted_values.mttkrp(factors, mode)
+        runs = [
+            self._weight_mttkrp([columns(other, first) for other in range(order)], mode)
+            for first in range(0, width, step)
+        ]
+        grams, variance = pairs.unpacked(
+            in_double(np.hstack(runs) if runs[1:] else runs[0]), rank, mode, threads
         )
-        if variances is not None:
-            terms = np.hsplit(sums[:, pairs:].real, order)
-            equations.variance = sum(terms[:mode] + terms[mode + 1 :], start=np.zeros((len(sums), rank)))
-        return equations
+        return NormalEquations(grams, self._weighted_values.mttkrp(factors, mode), variance)
 
     def tucker_equations(
         self, core: Array, bases: Bases, mode: int, rows: slice = ALL_ROWS
@@ -222,23 +226,6 @@ class MaskedOperand(WeightedOperand):
         return super().tucker_distance(core, factors)
 
 
-@functools.lru_cache(maxsize=16)
-def _column_pairs(rank: int) -> tuple[Array, Array, Array]:
-    """The rows and columns of a matrix's upper triangle in C order, and each entry's place in that list."""
-    first, second = np.triu_indices(rank)
-    places = np.empty((rank, rank), np.intp)
-    places[second, first] = places[first, second] = np.arange(len(first))
-    return first, second, places
-
-
-def _from_upper(upper: Array, rank: int) -> Array:
-    """Hermitian matrices in double precision, from rows that hold their upper triangles."""
-    grams = upper.take(_column_pairs(rank)[2], axis=1).astype(np.result_type(upper, float), copy=False)
-    if grams.dtype.kind == "c":
-        grams.imag *= np.where(np.tri(rank, dtype=bool), -1, 1)
-    return grams
-
-
 def _weighted_grams(weights: Array, core: Array, bases: Bases, mode: int) -> Array:
     """For each slice along a mode, the weighted sums of the products of all pairs of the design's columns.
 
@@ -250,28 +237,12 @@ def _weighted_grams(weights: Array, core: Array, bases: Bases, mode: int) -> Arr
     following = np.moveaxis(np.lib.stride_tricks.sliding_window_view(design, rank, 0), -1, 1)
     sums = np.zeros((len(weights), shifts * rank), np.result_type(design, float))
     for block in blocks(design.shape[1:], max(64, 2 * CACHED_ENTRIES * thread_count() // (shifts * rank))):
-        pairs = computed(deferred(following[:, :, *block]) * design[:rank, *block].conj())
-        sums += Unfolding(weights[:, *block], 1).times(pairs.reshape(shifts * rank, -1).T)
+        products = computed(deferred(following[:, :, *block]) * design[:rank, *block].conj())
+        sums += Unfolding(weights[:, *block], 1).times(products.reshape(shifts * rank, -1).T)
     first, grams = np.arange(rank), np.empty((len(weights), rank, rank), sums.dtype)
     second, sums = (first + first[:shifts, None]) % rank, sums.reshape(-1, shifts, rank)
     grams[:, first, second], grams[:, second, first] = sums.conj(), sums
     return grams
-
-
-def _moments(factors: Factors, variances: Factors | None, mode: int, run: slice) -> Array:
-    """A run of the columns that a mode brings to the MTTKRP: the products of pairs, then those for variances.
-
-    The variance of a product of independent numbers is a sum with a term for each: the squared means of those
-    before it, times its own variance, times the second moments of those after it. Nothing in that sum cancels.
-    """
-    factor = factors[mode]
-    first, second, _ = _column_pairs(factor.shape[1])
-    columns = [factor.take(first[run], 1).conj() * factor.take(second[run], 1)]
-    if variances is not None and run.stop > len(first):
-        squares, own = np.abs(factor) ** 2, variances[mode]
-        terms = np.hstack([squares + own] * mode + [own] + [squares] * (len(factors) - mode - 1))
-        columns.append(terms[:, max(0, run.start - len(first)) : run.stop - len(first)])
-    return np.hstack(columns, dtype=factor.dtype)
 
 
 def sample_of_blocks(
