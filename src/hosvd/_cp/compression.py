@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hosvd._cp.core_search import CoreSearch, Minimum, Searched, WorkLimit
+from hosvd._cp.core_search import CoreSearch, Minimum, Searched, WorkLimit, is_isolated
 from hosvd._cp.spread_compression import SPARE, compress_in_place, dominant_bases, swept
 from hosvd._fit.checkpoint import Checkpoint
 from hosvd._linalg.products import in_double, khatri_rao, matmul, sum_of_squares
@@ -81,8 +81,9 @@ def search_core(
     """The minima on the core that may prove best on the data, best first. An exact one may have a lower rank.
 
     Also says whether the search is conclusive: whether nothing that the core leaves out could displace a
-    component of the best minimum, which is worth a sweep to settle if it `must_conclude`. `limit` and `note`, which
-    gets relative errors, are as for `CoreSearch`.
+    component of the best minimum, which is worth a sweep to settle if it `must_conclude`. A search that need not is a
+    short one, so its minimum must also be isolated. `limit` and `note`, which gets relative errors, are as for
+    `CoreSearch`.
     """
     ranks = core_ranks(operand, rank)
     if ranks is None or not operand.squared_norm:
@@ -128,6 +129,7 @@ def search_core(
         for values, width in zip(spectra, widths, strict=True)
     )
     is_conclusive = outside <= noise or MARGIN * outside <= own_parts(minima[0].factors, norm).min()
+    is_conclusive = is_conclusive and (must_conclude or is_isolated(minima[0]))
     # On unlike processors, rounding may have led the search to other minima, and drawn other random numbers.
     found_starts, is_conclusive, rng.bit_generator.state = operand.collectives.agreed(
         (found_starts, is_conclusive, rng.bit_generator.state)

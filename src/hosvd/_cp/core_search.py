@@ -107,7 +107,7 @@ class CoreSearch:
             if start is not None:
                 self._descend(np.concatenate(start)[None].astype(self.core.dtype), FIRST_DAMPING["given"])
             self.agreement = 2 * AGREEMENT if start is None else AGREEMENT  # Random starts alone need more.
-            if start and not first and not self._is_settled(starts) and _is_isolated(self.minima[0]):
+            if start and not first and not self._is_settled(starts) and is_isolated(self.minima[0]):
                 self.agreement = 1
             keep(Searched(self.minima, self.work, self.agreement))
         while len(self.minima) < (starts or MOST_CORE_STARTS) and not self._is_settled(starts):
@@ -168,7 +168,7 @@ class CoreSearch:
         return not is_promising(own_parts(best.factors), best.distance)
 
 
-def _is_isolated(minimum: Minimum) -> bool:
+def is_isolated(minimum: Minimum) -> bool:
     """Whether the misfit is too small for any other components to do as well.
 
     Its norm must be well below each component's `own_parts`. Components that nearly coincide can be rearranged at

@@ -16,7 +16,15 @@ from hosvd._fit.starts import MOST_STARTS, STARTS_WORK, Restart, Starts, afforda
 from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.bases import random_normal
 from hosvd._objectives.base import CPObjective, Fit
-from hosvd._objectives.components import Components, is_promising, own_parts, with_unit_columns
+from hosvd._objectives.components import (
+    MARGIN,
+    Components,
+    congruences,
+    is_promising,
+    long_modes,
+    own_parts,
+    with_unit_columns,
+)
 from hosvd._objectives.loss_options import is_squares
 from hosvd._operands.base import CompleteOperand
 from hosvd._runtime.convergence import Note, negligible_error
@@ -61,18 +69,33 @@ class DirectStarts(Starts[Components]):
 
     def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
         minima: list[Components] = []
-        is_conclusive = False
+        are_enough = False
         if self._core_helps and (self._is_compressible or not self.is_given or count != 1):
             minima, is_conclusive = self._search_core(count)
+            if self._is_compressible:
+                are_enough = bool(minima) and (is_conclusive or bool(count))
+            elif is_conclusive and not (count or self.is_given):
+                are_enough = self._is_nearly_allowed(minima[0])
         if not minima and not self.is_given:
             if self.first is not None:
                 minima = [self.first]
             elif self._is_plain or (is_squares(self.objective.loss) and not self.objective.accelerated):
                 minima = [self.svd()]
-            return list(map(self.objective.start, minima)), False
-        return list(map(self.objective.start, minima)), self._is_compressible and bool(minima) and (
-            is_conclusive or bool(count)
-        )
+        if self._is_compressible and minima and len(long_modes(self.operand.shape)) <= 2:
+            minima, are_enough = (
+                minima[:1],
+                True,
+            )  # All minima of a matrix are alike (Baldi and Hornik, 1989).
+        return list(map(self.objective.start, minima)), are_enough
+
+    def _is_nearly_allowed(self, free: Components) -> bool:
+        """Whether the constraints move the best free model too little for another minimum to do better."""
+        if not self._is_plain or len(self.constraints.unpenalised) < len(self.operand.shape):
+            return False
+        cosines = np.abs(congruences(free.factors, self.constraints.impose(free).factors).diagonal())
+        moves = free.weights * np.sqrt(np.maximum(1 - cosines**2, 0))
+        is_near = MARGIN * np.linalg.norm(moves) < own_parts(free.factors, free.weights).min()
+        return bool(self.operand.collectives.agreed(is_near))
 
     def random(self) -> Start[Components]:
         start, objective = self.drawn(), self.objective
@@ -193,7 +216,7 @@ class DirectStarts(Starts[Components]):
             return
         work = max(SEARCH_WORK, SEARCH_SWEEPS * operand.observed * self.rank)
         shape = [min(size, self.rank) for size in operand.shape]
-        is_matrix = sum(size > 1 for size in shape) < 3  # whose sweeps need not part its components
+        is_matrix = len(long_modes(shape)) <= 2  # whose sweeps need not part its components
         if is_matrix or LEAST_ITERATIONS * iteration_work(shape, self.rank) > work:
             return
         if found := recombined(objective, now, self.rank, self.rng, work):

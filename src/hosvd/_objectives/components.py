@@ -24,6 +24,11 @@ class Components(NamedTuple):
     factors: list[Array]
 
 
+def long_modes(shape: Sequence[int]) -> list[int]:
+    """With at most two, a tensor is a matrix, whose components can be mixed at will."""
+    return [mode for mode, size in enumerate(shape) if size > 1]
+
+
 def padded_to(model: Components, rank: int) -> Components:
     """With components of no weight added, if a fit has needed fewer."""
     if not (missing := rank - len(model.weights)):

@@ -8,11 +8,12 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from hosvd._cp.diagnostics.match import factor_match, long_modes
+from hosvd._cp.diagnostics.match import factor_match
 from hosvd._cp.diagnostics.split_half import group_codes
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._labels.modes import Mode, position_of
+from hosvd._objectives.components import long_modes
 from hosvd._objectives.loss_options import as_loss
 from hosvd._runtime.convergence import ConvergenceWarning, warn_convergence
 from hosvd._runtime.memory import check_fits

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.linalg import orth
 
 from hosvd._cp.checks import check_components
-from hosvd._cp.diagnostics.match import long_modes, recurrence
+from hosvd._cp.diagnostics.match import recurrence
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._fit.starts import affordable_starts
 from hosvd._objectives.abundance import abundance, is_plentiful
 from hosvd._objectives.base import Fit
-from hosvd._objectives.components import Components, live_components
+from hosvd._objectives.components import Components, live_components, long_modes
 from hosvd._objectives.constraints import Constraints
 from hosvd._objectives.loss_options import is_squares
 from hosvd._objectives.reweighted import Reweighted

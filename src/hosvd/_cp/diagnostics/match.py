@@ -13,7 +13,7 @@ from hosvd._labels.factors import align_factors, modes_of_model
 from hosvd._labels.modes import Modes, position_of
 from hosvd._objectives.components import Components, congruences, live_components, with_unit_columns
 from hosvd._runtime.options import check_flag
-from hosvd._runtime.typing import Array, Shape
+from hosvd._runtime.typing import Array
 
 
 class _Matching(NamedTuple):
@@ -184,11 +184,6 @@ def recurrence(first: CP, second: CP, skipped: Collection[int] = ()) -> FactorMa
     live = np.outer(live_components(left.weights, first.dtype), live_components(right.weights, second.dtype))
     compared = _Compared(left, right, skipped, second._modes, second.loss)
     return _best_pairs(_cosines(compared) * live, compared)
-
-
-def long_modes(shape: Shape) -> list[int]:
-    """With at most two, a tensor is a matrix, whose components can be mixed at will."""
-    return [mode for mode, size in enumerate(shape) if size > 1]
 
 
 def _cosines(compared: _Compared) -> Array:

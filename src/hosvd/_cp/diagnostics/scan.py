@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 from hosvd._cp.checks import check_components
 from hosvd._cp.diagnostics.consistency import consistency_with
 from hosvd._cp.diagnostics.held_out import CrossValidation, as_fitted, fibre_mode, misfit_of, values_of
-from hosvd._cp.diagnostics.match import factor_match_score, long_modes
+from hosvd._cp.diagnostics.match import factor_match_score
 from hosvd._cp.diagnostics.suggestion import Candidate, minor_share, suggested_rank
 from hosvd._cp.fit import without_empty_slices
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._cp.warnings import cancelling_pair
 from hosvd._labels.strip import strip_labels
+from hosvd._objectives.components import long_modes
 from hosvd._objectives.loss_options import as_loss, is_squares
 from hosvd._operands.base import Operand
 from hosvd._operands.low_rank import rows_of
