@@ -18,10 +18,6 @@ from hosvd._core.strided cimport MAX_AXES, Matrix, round_up, set_matrix
 
 import numpy as np
 
-from hosvd._core import tuning
-
-
-cdef Py_ssize_t TINY_PRODUCT = tuning.TINY_PRODUCT
 
 cdef enum:
     # A start has converged after this many iterations in a row that promise no gain. One is too few, since a step that
@@ -66,35 +62,26 @@ cdef void multiply(const number* a, bint flip_a, bint conjugate_a, const number*
                    Py_ssize_t k, Py_ssize_t n, double scale, number* out, bint add, Work* work) noexcept nogil:
     """out (+)= scale * a @ b, for m x k and k x n matrices, each stored transposed if flipped."""
     cdef Matrix left, right
-    cdef Py_ssize_t i, j, p, parts = 1 if number is double else 2
-    cdef number entry
-    if flip_b or m * k * n > TINY_PRODUCT:
-        set_matrix(&left, a, m, k, parts, 8, flip_a)
-        set_matrix(&right, b, k, n, parts, 8, flip_b)
-        multiply_serial(&left, &right, scale, conjugate_a, out, add, work.product)
-        return
-    for i in range(m):
-        for j in range(n):
-            entry = 0
-            for p in range(k):
-                if conjugate_a:
-                    entry = entry + conjugate(a[p * m + i if flip_a else i * k + p]) * b[p * n + j]
-                else:
-                    entry = entry + a[p * m + i if flip_a else i * k + p] * b[p * n + j]
-            out[i * n + j] = out[i * n + j] + scale * entry if add else scale * entry
+    cdef Py_ssize_t parts = 1 if number is double else 2
+    set_matrix(&left, a, m, k, parts, 8, flip_a)
+    set_matrix(&right, b, k, n, parts, 8, flip_b)
+    multiply_serial(&left, &right, scale, conjugate_a, out, add, work.product)
 
 
 cdef double inner(const number* a, const number* b, Py_ssize_t count) noexcept nogil:
-    """Re(a^H b)."""
+    """Re(a^H b), in eight sums that need not wait for each other."""
     cdef const double* x = <const double*>a
     cdef const double* y = <const double*>b
-    cdef double even = 0, odd = 0
-    cdef Py_ssize_t i
+    cdef double[8] sums = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef double rest = 0
+    cdef Py_ssize_t i, j
     count *= 1 if number is double else 2
-    for i in range(0, count - 1, 2):
-        even += x[i] * y[i]
-        odd += x[i + 1] * y[i + 1]
-    return even + odd + (x[count - 1] * y[count - 1] if count % 2 else 0)
+    for i in range(0, count - 7, 8):
+        for j in range(8):
+            sums[j] += x[i + j] * y[i + j]
+    for i in range(count - count % 8, count):
+        rest += x[i] * y[i]
+    return rest + ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
 
 
 cdef void combine(number* out, const number* a, double scale, const number* b, Py_ssize_t count) noexcept nogil:

@@ -43,6 +43,8 @@ cdef extern from "loops/product.h" nogil:
                          ptrdiff_t, const void*, ptrdiff_t, void*, int) noexcept nogil
         void (*multiply_long_rows)(const char*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, const void*, ptrdiff_t, void*,
                                    int) noexcept nogil
+        void (*multiply_small)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, const void*, ptrdiff_t, double,
+                               void*, int) noexcept nogil
         void (*store)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, char*, ptrdiff_t, int) noexcept nogil
         double (*distance)(const void*, ptrdiff_t, ptrdiff_t, ptrdiff_t, double, const char*,
                            const ptrdiff_t*, ptrdiff_t, const ptrdiff_t*, ptrdiff_t,
@@ -64,6 +66,7 @@ cdef Py_ssize_t LONG_ROW = tuning.PRODUCT_LONG_ROW
 cdef Py_ssize_t STREAMS = tuning.PRODUCT_STREAMS
 cdef Py_ssize_t TASKS_PER_THREAD = tuning.TASKS_PER_THREAD
 cdef Py_ssize_t LEAST_SLICE = tuning.PRODUCT_LEAST_SLICE
+cdef Py_ssize_t SMALL_ENTRIES = tuning.PRODUCT_SMALL_ENTRIES
 cdef Py_ssize_t SERIAL_WORK = tuning.PRODUCT_SERIAL_WORK
 cdef Py_ssize_t BATCH_WORK = tuning.PRODUCT_BATCH_WORK
 
@@ -231,10 +234,21 @@ cdef Scratch* fresh_scratch(void* memory) noexcept nogil:
     return scratch
 
 
+cdef inline bint is_small(const Matrix* a, const Matrix* b) noexcept nogil:
+    """Whether both are matrices of real doubles that the first-level cache holds, and b is in C order."""
+    return (a.parts == 1 and a.real_bytes == 8 and a.rows.count == a.columns.count == 1
+            and b.columns.strides[0] == 8 and b.rows.strides[0] == 8 * b.columns.size
+            and (a.rows.size + b.columns.size) * b.rows.size <= SMALL_ENTRIES)
+
+
 cdef void multiply_serial(const Matrix* a, const Matrix* b, double scale, bint conjugate,
                           void* out, bint add, void* scratch) noexcept nogil:
     """out (+)= scale * a @ b on this thread, with conj(a) if asked. `out` is in C order; b has two axes."""
     cdef Plan plan
+    if is_small(a, b):
+        loops_for(8).multiply_small(a.data, a.rows.strides[0], a.columns.strides[0], a.rows.size, b.rows.size, b.data,
+                                    b.columns.size, scale, out, add)
+        return
     make_plan(&plan, a, b, scale, conjugate)
     plan.out, plan.add = <char*>out, add
     run_tasks(&plan, 0, plan.row_blocks * plan.column_blocks, fresh_scratch(scratch))

@@ -83,7 +83,7 @@ FEW_VALUES_WORK = 100_000
 BLOCK_PER_ENTRY = (
     8  # a whole block is made for some of its entries, if it is at most this many times their number
 )
-TINY_PRODUCT = 400  # multiplications up to which three plain loops beat packing and tiling
+PRODUCT_SMALL_ENTRIES = 4096  # of two matrices, up to which a kernel's own products read them where they lie
 # Runs of memory that lie a multiple of this many bytes apart compete for a few sets of the second-level cache.
 ALIASING_STRIDE = 1 << 14
 

@@ -146,6 +146,50 @@ static void multiply(const char *a, const ptrdiff_t *rows, ptrdiff_t m, const pt
         }
 }
 
+/* ---- Small matrices, which are not worth packing ---- */
+
+enum { SMALL_ROWS = 4 };
+
+/* The last of the `vectors` holds only `rest` columns. Rows past the end repeat the last one, and are not stored. */
+INLINE void small_tiles(const int vectors, const real *a, ptrdiff_t row_stride, ptrdiff_t term_stride, ptrdiff_t m,
+                        ptrdiff_t k, const real *b, ptrdiff_t n, ptrdiff_t rest, real scale, real *c, int add) {
+    for (ptrdiff_t i = 0; i < m; i += SMALL_ROWS) {
+        const real *row[SMALL_ROWS];
+        vec sum[SMALL_ROWS][3], right[3];
+        UNROLL for (int r = 0; r < SMALL_ROWS; r++) {
+            row[r] = a + MIN(i + r, m - 1) * row_stride;
+            UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = vzero();
+        }
+        for (ptrdiff_t p = 0; p < k; p++) {
+            UNROLL for (int v = 0; v < vectors; v++)
+                right[v] = v + 1 < vectors ? vload(b + p * n + v * LANES) : vload_first(b + p * n + v * LANES, rest);
+            UNROLL for (int r = 0; r < SMALL_ROWS; r++) {
+                const vec left = vsplat(row[r][p * term_stride]);
+                UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = vfma(left, right[v], sum[r][v]);
+            }
+        }
+        UNROLL for (int r = 0; r < SMALL_ROWS; r++)
+            UNROLL for (int v = 0; v < vectors; v++)
+                if (i + r < m) {
+                    real *out = c + (i + r) * n + v * LANES;
+                    const ptrdiff_t count = v + 1 < vectors ? LANES : rest;
+                    vstore_first(out, count, vfma(vsplat(scale), sum[r][v], add ? vload_first(out, count) : vzero()));
+                }
+    }
+}
+
+static void multiply_small(const void *a, ptrdiff_t row_stride, ptrdiff_t term_stride, ptrdiff_t m, ptrdiff_t k,
+                           const void *b, ptrdiff_t n, double scale, void *c, int add) {
+    const ptrdiff_t most = (REGISTERS > 16 ? 3 : 2) * LANES, size = sizeof(real);
+    for (ptrdiff_t j = 0; j < n; j += most) {
+        const ptrdiff_t width = MIN(n - j, most);
+        UNROLL for (int vectors = 1; vectors <= most / LANES; vectors++)
+            if (CEIL_DIV(width, LANES) == vectors)
+                small_tiles(vectors, a, row_stride / size, term_stride / size, m, k, (const real *)b + j, n,
+                            width - (vectors - 1) * LANES, (real)scale, (real *)c + j, add);
+    }
+}
+
 /* ---- Rows that are long runs of memory ---- */
 
 #define STEP_TERMS 4
@@ -328,6 +372,7 @@ DEFINE_LOOPS(product) = {
     .pack = pack,
     .multiply = multiply,
     .multiply_long_rows = multiply_long_rows,
+    .multiply_small = multiply_small,
     .store = store,
     .distance = distance,
     .fill = fill,

@@ -27,6 +27,10 @@ struct product_loops {
     void (*multiply_long_rows)(const char *a, const ptrdiff_t *rows, ptrdiff_t m, ptrdiff_t k, const void *packed,
                                ptrdiff_t width, void *c, int add);
 
+    /* c (+)= scale a b, for real m x k and k x n matrices where they lie. b and c are in C order. */
+    void (*multiply_small)(const void *a, ptrdiff_t row_stride, ptrdiff_t term_stride, ptrdiff_t m, ptrdiff_t k,
+                           const void *b, ptrdiff_t n, double scale, void *c, int add);
+
     /* Copy or add the first `count` reals of m rows of c to rows `stride` bytes apart. */
     void (*store)(const void *c, ptrdiff_t width, ptrdiff_t m, ptrdiff_t count, char *out, ptrdiff_t stride, int add);
 

@@ -5,6 +5,7 @@
  *
  *   vzero() vsplat(x) vload(p) vstore(p, v)    loads and stores need no alignment
  *   vload_first(p, count)    reads only so many reals, from 1 to LANES; the other lanes are zero
+ *   vstore_first(p, count, v)    writes only so many
  *   vadd vsub vmul vdiv vmax (a, b)   vfma(a, b, c) = a b + c
  *   vwhere(t, a, b)   a in the lanes where t is positive, and b in the others
  *   vaccumulate(s, a, b) = s + a b, for the sums of a register tile
@@ -172,6 +173,18 @@ INLINE vec vload_first(const real *p, ptrdiff_t count) {
     real lanes[LANES];
     UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i < count ? p[i] : 0;
     return vload(lanes);
+#endif
+}
+
+/* AVX2's masked store is slow on AMD's processors. */
+INLINE void vstore_first(real *p, ptrdiff_t count, vec v) {
+#if defined(__AVX512F__)
+    INTRINSIC(mask_storeu)(p, (1 << count) - 1, v);
+#else
+    real lanes[LANES];
+    vstore(count == LANES ? p : lanes, v);
+    UNROLL for (int i = 0; i < LANES - 1; i++)
+        if (count < LANES && i < count) p[i] = lanes[i];
 #endif
 }
 
