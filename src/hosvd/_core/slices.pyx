@@ -27,6 +27,11 @@ cdef void add_run(const Mode* mode, Py_ssize_t first, Py_ssize_t count, const do
                   double* sums) noexcept nogil:
     cdef Py_ssize_t index = first // mode.inner % mode.size, stop = mode.inner - first % mode.inner, e = 0, k
     cdef double total[TERMS]
+    while e < count and mode.indices == NULL and mode.inner == 1:  # Neighbours lie in neighbouring slices.
+        stop = min(count - e, mode.size - index)
+        for k in range(stop * TERMS):
+            sums[index * TERMS + k] += terms[e * TERMS + k]
+        index, e = 0, e + stop
     while e < count:
         if mode.indices != NULL:
             index = (<const int32_t*>(mode.indices + (first + e) * mode.stride))[0]
@@ -54,10 +59,12 @@ cdef void add_piece(const FlatArray* arrays, double scale, double floor, const M
         w = read(&arrays[2], first, &buffers[2][0], count)
         for e in range(count):
             size, gap = w[e], scale * x[e] - m[e]
-            terms[e * TERMS] = size > 0
-            terms[e * TERMS + 1] = log1p(size * gap * gap / (floor * floor)) if floor else size * gap * gap
+            terms[e * TERMS] = 1.0 if size > 0 else 0.0
+            terms[e * TERMS + 1] = size * gap * gap
             terms[e * TERMS + 2] = size * m[e] * m[e]
-            terms[e * TERMS + 3] = x[e] != 0
+            terms[e * TERMS + 3] = 1.0 if x[e] != 0 else 0.0
+        for e in range(count if floor else 0):
+            terms[e * TERMS + 1] = log1p(terms[e * TERMS + 1] / (floor * floor))
         for e in range(order):
             add_run(modes + e, first, count, terms, sums + modes[e].offset * TERMS)
         first += count

@@ -236,6 +236,7 @@ LISTED_GAPS = 0.05
 # Taking a gap out of a Tucker model's equations costs about this many multiplications, and Python's calls cost as much
 # as so many gaps.
 GAP_WORK, FEWEST_GAPS = 2500, 2000
+PASS_WORK = 30  # multiplications that take as long as an entry does in a pass that writes an array
 # Rows are solved side by side up to this rank for each lane of a vector. On AVX2 that was three times as fast up to
 # rank 30 and no faster at 400; with two lanes it was slower at rank 64.
 SOLVE_RANK_PER_LANE = 16

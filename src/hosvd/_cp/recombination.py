@@ -49,7 +49,7 @@ def recombined(
     if not all(map(len, coordinates)):
         return None
     density = float(operand.all_slice_weights[0].sum() / math.prod(operand.shape))
-    step = operand.residual(CPValues(*model)).project(bases) / density
+    step = operand.projected_residual(CPValues(*model), bases) / density
     core = DenseOperand(CPValues(model.weights, coordinates).dense() + step)
     limit = WorkLimit(work, work, ITERATIONS)
     minima, _ = search_core(core, rank, rng, None, 1 + BATCH, limit, lambda _: False, Checkpoint())

@@ -7,13 +7,20 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from hosvd._linalg.halves import expanded_shape, has_thin_halves, khatri_rao_halves, tucker_halves
-from hosvd._linalg.products import expand, matmul
+from hosvd._linalg.products import adjoint_matmul, expand, matmul
 from hosvd._operands.sparse.model_values import cp_values, tucker_values
 from hosvd._runtime.typing import Array, Bases, DType, Shape
 
 
 def rows_of(factors: Sequence[Array], rows: Sequence[slice | Array]) -> list[Array]:
     return [factor[row] for factor, row in zip(factors, rows, strict=True)]
+
+
+def _in_coordinates(factors: Bases, bases: Bases) -> list[Any]:
+    return [
+        factor if basis is None else basis.T.conj() if factor is None else adjoint_matmul(basis, factor)
+        for factor, basis in zip(factors, bases, strict=True)
+    ]
 
 
 class CPValues(NamedTuple):
@@ -34,6 +41,10 @@ class CPValues(NamedTuple):
 
     def dense(self) -> Array:
         return matmul(*self.halves()[1:]).reshape([len(factor) for factor in self.factors])
+
+    def projected(self, bases: Bases) -> Array:
+        """The model times the conjugate transpose of each of the `bases`."""
+        return CPValues(self.weights, _in_coordinates(self.factors, bases)).dense()
 
     def transposed(self, axes: Sequence[int]) -> "CPValues":
         return CPValues(self.weights, [self.factors[axis] for axis in axes])
@@ -74,6 +85,9 @@ class TuckerValues(NamedTuple):
         if not has_thin_halves(self.core, self.bases):
             return np.require(expand(self.core, self.bases), requirements=["C", "W"])
         return matmul(*self.halves()[1:]).reshape(expanded_shape(self.core, self.bases))
+
+    def projected(self, bases: Bases) -> Array:
+        return expand(self.core, _in_coordinates(self.bases, bases))
 
     def transposed(self, axes: Sequence[int]) -> "TuckerValues":
         return TuckerValues(self.core.transpose(axes), [self.bases[axis] for axis in axes])

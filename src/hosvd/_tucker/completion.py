@@ -197,7 +197,7 @@ class Completion(Objective[Projection]):
 
         def slope_at(point: Array) -> Array:
             model = TuckerValues(point.astype(operand.dtype), bases)
-            return in_double(operand.residual(model).project(bases))
+            return in_double(operand.projected_residual(model, bases))
 
         best, slope, at_zero = in_double(core), slope_at(core), in_double(operand.residual().project(bases))
         step = (slope - ridges * best) / (self.density + ridges)

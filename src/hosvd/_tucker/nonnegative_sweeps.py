@@ -275,7 +275,7 @@ class WeightedSweeps(NonnegativeSweeps):
             return operand.tucker_distance(point.astype(operand.dtype), factors)
 
         slope = in_double(
-            operand.residual(TuckerValues(core.astype(operand.dtype), factors)).project(factors)
+            operand.projected_residual(TuckerValues(core.astype(operand.dtype), factors), factors)
         )
         whole_slope = slope - spread(core)
         step = expected.improved(core, whole_slope / self._total_weight)[0] - core

@@ -74,7 +74,7 @@ def consistency_with(operand: Operand, weights: Array, factors: list[Array]) -> 
     adjoints = [inverse.T.conj().astype(operand.dtype) for inverse in inverses]
     if operand.has_gaps_or_weights:
         model = CPValues(weights, [factor.astype(operand.dtype) for factor in factors])
-        gap = operand.weighted().residual(model).project(adjoints)
+        gap = operand.weighted().projected_residual(model, adjoints)
     else:
         seen = CPValues(np.ones(rank), [inverse @ f for inverse, f in zip(inverses, weighted, strict=True)])
         gap = operand.zero_filled().project(adjoints) - seen.dense()

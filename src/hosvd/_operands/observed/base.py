@@ -42,6 +42,9 @@ class WeightedOperand(Operand):
     def residual(self, model: LowRank | None = None) -> CompleteOperand:
         """The weights times (X - model), with zeros in the gaps: minus half the gradient of the squared error."""
 
+    def projected_residual(self, model: LowRank, bases: Bases) -> Array:
+        return self.residual(model).project(bases)
+
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from hosvd._arrays.entries import Entries, renumber, stratified_places, take_rows
 from hosvd._core import observed as kernel
 from hosvd._core.design import fill_rows
-from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN, SPARSE_SLAB_BLOCK
+from hosvd._core.tuning import CACHED_ENTRIES, LONGEST_RUN, PASS_WORK, SPARSE_SLAB_BLOCK
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, mode_product, sum_of_squares
@@ -248,13 +249,18 @@ def _write_records(records: Array, parts: int, values: Array, weights: Array | N
 def _for_entries(core: Array, bases: Bases, mode: int, count: int) -> tuple[Array, dict[int, Array | None]]:
     """The core with `mode` last, and the other bases in its order, as the kernel takes them for so many entries.
 
-    A basis that the core takes up beforehand costs nothing for each entry, which pays while the core stays small.
+    A basis that the core takes up beforehand costs nothing for each entry, and the entry then reads only one slice of
+    the core. That pays while the core stays small.
     """
     core, others = in_double(core), {m: basis for m, basis in enumerate(bases) if m != mode}
+    work = core.size // math.prod(
+        core.shape[m] for m, basis in others.items() if basis is None
+    )  # for an entry
     for other, basis in sorted(others.items(), key=lambda pair: -core.shape[pair[0]]):
         if basis is not None:
             size = core.size // basis.shape[1] * len(basis)
-            is_cheap = size <= min(SPARSE_SLAB_BLOCK, count * core.shape[mode])
+            is_cheap = size <= SPARSE_SLAB_BLOCK and size * (PASS_WORK + basis.shape[1]) < 4 * count * work
+            work //= basis.shape[1] if is_cheap else 1
             basis = basis.astype(core.dtype, order="C", copy=False)
             core, others[other] = (mode_product(core, basis.T, other), None) if is_cheap else (core, basis)
     order = sorted(others, key=lambda other: others[other] is not None)

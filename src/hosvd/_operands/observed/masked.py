@@ -15,13 +15,13 @@ from hosvd._arrays.entries import observed_places
 from hosvd._arrays.regions import Region, whole
 from hosvd._arrays.tiles import entries_of_blocks
 from hosvd._core import pairs, product
-from hosvd._core.tuning import CACHED_ENTRIES, FEWEST_GAPS, GAP_WORK, LISTED_GAPS, PAIR_ENTRIES
+from hosvd._core.tuning import CACHED_ENTRIES, FEWEST_GAPS, GAP_WORK, LISTED_GAPS, PAIR_ENTRIES, PASS_WORK
 from hosvd._linalg.blocks import blocks
 from hosvd._linalg.deferred import computed, deferred
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import expand, in_double, memory_order, sum_of_squares
 from hosvd._linalg.unfolding import Unfolding
-from hosvd._operands.base import ALL_ROWS, Factors
+from hosvd._operands.base import ALL_ROWS, Factors, Operand
 from hosvd._operands.batches import BlockBatch, Change
 from hosvd._operands.cache import FactorCache
 from hosvd._operands.dense.operand import DenseOperand
@@ -84,6 +84,8 @@ class MaskedOperand(WeightedOperand):
         return self._weight_mttkrp(alike, mode).real
 
     def slice_weights(self, mode: int) -> Array:
+        if self._has_few_gaps(PASS_WORK):
+            return self.stored / self.shape[mode] - self._listed_gaps.slice_weights(mode)
         if not self.has_weights:  # A mask need not be converted for this.
             return super().slice_weights(mode)
         return self.weight_sums(self._ones, mode)[:, 0].astype(float)
@@ -112,6 +114,10 @@ class MaskedOperand(WeightedOperand):
             factors, variances = rows_of(factors, region), variances and rows_of(variances, region)
             return self._rows_only(mode, rows).normal_equations(factors, mode, ALL_ROWS, variances)
         order, rank = len(factors), factors[0].shape[1]
+        is_cheap = variances is None and self._has_few_gaps(min(_pair_work(rank), LISTED_GAPS * GAP_WORK))
+        # The equations of a slice that is mostly gaps would be lost in the rounding of the difference.
+        if is_cheap and self.slice_weights(mode).min() * self.shape[mode] >= FILLED_FRACTION * self.stored:
+            return self._less_gaps(lambda operand: operand.normal_equations(factors, mode))
         factors = self._weighted_values.in_needed_precision(factors, mode)
         width = rank * (rank + 1) // 2 + (0 if variances is None else order * rank)
         # The MTTKRP's work arrays have `height` rows of `width` numbers. If that is too much memory, the columns
@@ -145,16 +151,23 @@ class MaskedOperand(WeightedOperand):
     ) -> NormalEquations:
         if len(range(self.shape[mode])[rows]) < self.shape[mode]:
             return self._rows_only(mode, rows).tucker_equations(core, bases, mode)
-        rank, gaps = core.shape[mode], max(self.stored - self.observed, FEWEST_GAPS)
-        if not self.has_weights and gaps * GAP_WORK < self.stored * (rank + 4) ** 2 / 2:
-            whole = self._weighted_values.tucker_equations(core, bases, mode)
-            grams = whole.grams - self._listed_gaps.tucker_equations(core, bases, mode).grams
-            # Where a slice's gaps take all of a diagonal entry, rounding must not leave it negative.
-            diagonals = grams.reshape(len(grams), -1)[:, :: rank + 1]
-            diagonals[:] = np.maximum(diagonals.real, np.finfo(float).eps * whole.curvature())
-            return NormalEquations(grams, whole.rhs)
+        if self._has_few_gaps(_pair_work(core.shape[mode])):
+            return self._less_gaps(lambda operand: operand.tucker_equations(core, bases, mode))
         rhs = self._weighted_values.times_core(core.conj(), bases, mode)
         return NormalEquations(_weighted_grams(self._weight_tensor.array, core, bases, mode), rhs)
+
+    def _has_few_gaps(self, entry_work: float, gap_work: float = 0) -> bool:
+        """Whether taking the gaps out of complete data is cheaper than so many multiplications for each entry."""
+        gaps = max(self.stored - self.observed, FEWEST_GAPS)
+        return not self.has_weights and gaps * (GAP_WORK + gap_work) < self.stored * entry_work
+
+    def _less_gaps(self, equations_of: Callable[[Operand], NormalEquations]) -> NormalEquations:
+        whole, grams = equations_of(self._weighted_values), equations_of(self._listed_gaps).grams
+        computed(whole.grams - deferred(grams), grams)
+        # Where a slice's gaps take all of a diagonal entry, rounding must not leave it negative.
+        diagonals = grams.reshape(len(grams), -1)[:, :: grams.shape[1] + 1]
+        diagonals[:] = np.maximum(diagonals.real, np.finfo(float).eps * whole.curvature())
+        return NormalEquations(grams, whole.rhs)
 
     @functools.cached_property
     def _listed_gaps(self) -> ListedOperand:
@@ -167,6 +180,15 @@ class MaskedOperand(WeightedOperand):
         dense = model.transposed(self._axes).dense().astype(self.dtype, copy=False).transpose(self._back)
         arrays = self.values, dense, self.weights
         return DenseOperand(self._entrywise(lambda x, m, w: (x * self.scale - m) * w, *arrays, out=dense))
+
+    def projected_residual(self, model: LowRank, bases: Bases) -> Array:
+        ranks = [
+            size if basis is None else basis.shape[1] for size, basis in zip(self.shape, bases, strict=True)
+        ]
+        if not self._has_few_gaps(2 * PASS_WORK, 2 * math.prod(ranks) / max(ranks)):
+            return super().projected_residual(model, bases)
+        whole = self._weighted_values.project(bases) - model.projected(bases)
+        return np.asarray(whole - self._listed_gaps.projected_residual(model, bases), self.dtype)
 
     @property
     def can_be_filled(self) -> bool:
@@ -224,6 +246,11 @@ class MaskedOperand(WeightedOperand):
         if not self.has_weights:
             return self._weighted_values.tucker_distance(core, factors, self.weights)
         return super().tucker_distance(core, factors)
+
+
+def _pair_work(rank: int) -> float:
+    """The multiplications that an entry costs in the dense route to its row's Gram matrix."""
+    return (rank + 4) ** 2 / 2
 
 
 def _weighted_grams(weights: Array, core: Array, bases: Bases, mode: int) -> Array:
