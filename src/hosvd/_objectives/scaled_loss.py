@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hosvd._core import losses as kernel
+from hosvd._linalg.deferred import computed, deferred
 from hosvd._objectives.loss_options import built_in_name, is_squares
 from hosvd._operands.batches import Batch, Flat
 from hosvd._operands.low_rank import CPValues
@@ -39,7 +40,8 @@ class ScaledLoss:
     def __call__(self, values: Array, predicted: Array, weights: Array) -> Array:
         """Each entry's loss."""
         if is_squares(self.loss):
-            return np.asarray(weights * np.abs((values - predicted) / self.unit) ** 2)
+            misses = abs(deferred(values) - predicted) / self.unit
+            return computed(misses * misses * weights)
         seen, losses = weights > 0, np.zeros(np.shape(values))
         if self.least_model:
             predicted = np.maximum(predicted, np.minimum(values, self.least_model))

@@ -129,7 +129,8 @@ class CrossValidation:
         folds = Cells.random_folds(operand.shape, along, rng)
         usable = (fold for fold in folds if 0 < subsets.counts(fold, 0).sum() / operand.observed < 1)
         chosen = list(itertools.islice(usable, count))
-        count, total = sum(subsets.counts(fold, 0).sum() for fold in chosen), sum(map(subsets.total, chosen))
+        count = sum(subsets.counts(fold, 0).sum() for fold in chosen)
+        total = sum(map(subsets.total, chosen)) if misfit.loss.nonnegative or misfit.loss.sparse else 0.0
         level = np.array([total / (count or 1) * misfit.loss.nonnegative])
         constant = CPValues(level, [np.ones((size, 1)) for size in operand.shape])
         blind = sum(float(subsets.misfits(constant, misfit, fold, 0).sum()) for fold in chosen)

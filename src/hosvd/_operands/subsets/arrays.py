@@ -1,5 +1,6 @@
 """The subsets of a dense array, in memory or on disk, which is read a block at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -79,11 +80,14 @@ class ArraySubsets(Subsets):
     def neighbours(self, model: CPValues) -> list[Pairs]:
         sums = [Pairs()] * len(self.operand.shape)
         for region, values, weights in self._blocks("residuals", overlap=1):
-            residuals = (values - model.part(region).dense()) * np.sqrt(weights, dtype=float)
+            residuals = np.ravel((values - model.part(region).dense()) * np.sqrt(weights, dtype=float))
+            seen = np.ravel(weights > 0)
             for mode, pairs in enumerate(sums):
-                along, seen = np.moveaxis(residuals, mode, 0), np.moveaxis(weights > 0, mode, 0)
-                both = seen[:-1] & seen[1:]
-                sums[mode] = pairs.plus(along[:-1][both], along[1:][both])
+                # In C order an entry's neighbour lies one step further on, unless the entry ends its fibre.
+                step, has_next = math.prod(values.shape[mode + 1 :]), seen.reshape(values.shape).copy()
+                has_next[(slice(None),) * mode + (-1,)] = False
+                both = (has_next.ravel()[:-step] & seen[step:]).astype(float)
+                sums[mode] = pairs.plus(residuals[:-step] * both, residuals[step:] * both)
         return sums
 
     def occupancy(self) -> tuple[int, list[int]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from hosvd._linalg.deferred import computed, deferred, kept
 from hosvd._operands.base import Operand
 from hosvd._operands.batches import Batch
 from hosvd._operands.low_rank import CPValues
@@ -91,7 +92,8 @@ class Subsets(ABC):
     def _by_slice(self, cells: Cells, mode: int, terms: Callable[[Batch], Array]) -> Array:
         sums = np.zeros(self.operand.shape[mode])
         for batch in self.operand.batches():
-            found = terms(batch) if cells.folds.all() else np.where(cells.at(batch.points), terms(batch), 0)
+            found = terms(batch)
+            found = found if cells.folds.all() else computed(kept(cells.at(batch.points), deferred(found)))
             sums += batch.slice_sums(found, mode, len(sums))
         return sums
 

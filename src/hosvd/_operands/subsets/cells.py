@@ -8,12 +8,16 @@ from typing import Self
 import numpy as np
 
 from hosvd._arrays.regions import Region
-from hosvd._linalg.products import in_double, row_gram
+from hosvd._linalg.products import in_double, matmul, row_gram
 from hosvd._runtime.typing import Array, Shape
 
 FOLDS = 5
 STEPS = np.arange(FOLDS)
 SUMS, DIFFERENCES = (STEPS[:, None] + STEPS) % FOLDS, (STEPS[:, None] - STEPS) % FOLDS
+
+
+def _group_sums(groups: Array, rows: Array) -> Array:
+    return matmul((groups == STEPS[:, None].astype(groups.dtype)).astype(rows.dtype), rows)
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,11 @@ class Cells:
 
     def at(self, points: Sequence[Array]) -> Array:
         """Whether the cells at these coordinates are in the set."""
-        terms = (groups[indices] for groups, indices in zip(self.groups, points, strict=True))
-        flags: Array = self.folds[functools.reduce(lambda total, term: (total + term) % FOLDS, terms)]
+        *terms, last = (groups.take(indices) for groups, indices in zip(self.groups, points, strict=True))
+        others = functools.reduce(lambda total, term: (total + term) % FOLDS, terms, np.uint8(0))
+        # For each group of the last mode, a bit says whether each sum of the other groups makes up a fold of the set.
+        bits = (self.folds[SUMS] @ (1 << STEPS)).astype(np.uint8)
+        flags: Array = bits.take(last) & np.uint8(1) << others != 0
         return flags
 
     def within(self, region: Region) -> Array:
@@ -60,9 +67,7 @@ class Cells:
     def row_sums(self, factors: Sequence[Array], mode: int) -> Array:
         """For each slice along `mode`, the sum over its cells in the set of the other factors' rows' product."""
         others = (m for m in range(len(factors)) if m != mode)
-        sums: Array = self._by_group(
-            (self.groups[m] == STEPS[:, None]) @ in_double(factors[m]) for m in others
-        )
+        sums: Array = self._by_group(_group_sums(self.groups[m], in_double(factors[m])) for m in others)
         return sums.take(self.groups[mode], 0)
 
     def grams(self, factors: Sequence[Array], mode: int) -> Array:

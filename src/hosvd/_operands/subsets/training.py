@@ -10,6 +10,7 @@ import numpy as np
 
 from hosvd._arrays.regions import whole
 from hosvd._core.tuning import ROW_GRAM_ENTRIES
+from hosvd._linalg.deferred import computed, deferred, kept
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, sum_of_squares
 from hosvd._operands.base import ALL_ROWS, Factors, Operand
@@ -38,7 +39,7 @@ class DenseCellsOperand(MaskedOperand):
         remedy = "pass it as a memory map or another array on disk"
         check_fits("a copy of x with entries held out", complete.shape, complete.dtype, remedy, copies=3)
         seen = cells.within(whole(complete.shape))
-        super().__init__(np.where(seen, complete.array, 0), seen, complete.scale)
+        super().__init__(computed(kept(seen, deferred(complete.array))), seen, complete.scale)
         self.cells = cells
 
     def slice_weights(self, mode: int) -> Array:
