@@ -217,6 +217,36 @@ def test_gaps_are_filled_from_each_model_in_turn(dtype, share, rng):
             assert filled.squared_norm == pytest.approx(np.linalg.norm(expected) ** 2, tolerance(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f", "d", "F", "D"])
+def test_few_gaps_are_taken_out_of_the_complete_sums(dtype, rng):
+    shape, dtype = (70, 60, 50), np.dtype(dtype)
+    values, seen = normal(rng, shape, dtype), rng.random(shape) > 0.005
+    factors, core = [normal(rng, (size, 5), dtype) / 30 for size in shape], normal(rng, (5, 5, 5), dtype)
+    bases = [normal(rng, (70, 2), dtype), None, normal(rng, (50, 3), dtype)]
+    for x in layouts(values):
+        operand = as_operand(x, seen)
+        x = x.astype(np.result_type(x, float)) * operand.scale
+        for mode in range(3):
+            design = khatri_rao(factors[:mode] + factors[mode + 1 :]).astype(dtype)
+            assert_equations(operand.normal_equations(factors, mode), design, x, 1.0 * seen, mode)
+            assert np.array_equal(operand.slice_weights(mode), unfold(seen, mode).sum(1))
+        for model, dense in [
+            (CPValues(np.ones(5), factors), cp_dense(np.ones(5), factors)),
+            (TuckerValues(core, factors), tucker_dense(core, factors)),
+        ]:
+            expected = tucker_dense(seen * (x - dense), [bases[0].T.conj(), np.eye(60), bases[2].T.conj()])
+            assert relative(operand.projected_residual(model, bases), expected) < tolerance(dtype)
+        assert "_weight_tensor" not in vars(operand)
+
+
+def test_a_slice_of_gaps_among_few_keeps_its_exact_equations(rng):
+    x, seen = normal(rng, (400, 30, 30)), np.ones((400, 30, 30), bool)
+    seen[7].flat[1:] = False
+    factors = [normal(rng, (size, 8)) for size in x.shape]
+    row = factors[1][0] * factors[2][0]
+    assert relative(as_operand(x, seen).normal_equations(factors, 0).grams[7], np.outer(row, row)) < 1e-15
+
+
 @pytest.mark.parametrize("case", WEIGHTED, indirect=True)
 @pytest.mark.parametrize("kind", ["cp", "tucker"])
 def test_residuals_and_changes(case, kind, rng):

@@ -20,7 +20,8 @@ def damped_step(core, factors, damping):
 
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize(
-    ("shape", "split", "rank"), [((4, 3, 5), 2, 2), ((9, 8, 7), 1, 8), ((3, 4, 2, 3, 2), 2, 3)]
+    ("shape", "split", "rank"),
+    [((4, 3, 5), 2, 2), ((9, 8, 7), 1, 8), ((3, 4, 2, 3, 2), 2, 3), ((13, 14, 11), 2, 27)],
 )
 def test_a_step_is_the_damped_gauss_newton_step(shape, split, rank, kind, isa, rng):
     factors = [f / np.linalg.norm(f, axis=0) for f in random_cp(rng, shape, rank, kind)[1]]

@@ -17,6 +17,23 @@ def test_a_high_rank_that_is_exact_is_still_found(seed):
     assert factor_match_score(model, (None, factors)) > 0.9999
 
 
+@pytest.mark.parametrize("shape", [(60, 200), (1, 90, 40)])
+def test_a_matrix_gets_its_svd_from_one_start(shape, rng):
+    x = random_cp(rng, shape, 1)[0] + 0.05 * normal(rng, shape)
+    model, values = CPD(3).fit(x), np.linalg.svd(x.squeeze(), compute_uv=False)
+    assert model.weights == pytest.approx(values[:3], rel=1e-3)
+    assert np.array_equal(model.history, CPD(3, starts=1).fit(x).history)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_free_minimum_that_is_nearly_non_negative_needs_no_rival(seed):
+    rng = np.random.default_rng(seed)
+    x = np.einsum("ir,jr,kr", *rng.random((3, 30, 3)) ** 3) + 0.003 * normal(rng, (30, 30, 30))
+    default, raced = CPD(3, nonnegative=True).fit(x), CPD(3, nonnegative=True, starts=8).fit(x)
+    assert default.relative_error == pytest.approx(raced.relative_error, rel=1e-6)
+    assert default.n_iter < raced.n_iter
+
+
 def test_a_given_tolerance_is_met_however_slowly(rng):
     x = normal(rng, (20, 20, 20))
     default, tight = CPD(30).fit(x), CPD(30, tol=1e-6, max_iter=5000).fit(x)
