@@ -69,11 +69,12 @@ class DirectStarts(Starts[Components]):
 
     def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
         minima: list[Components] = []
-        are_enough = False
+        # All minima of a matrix are alike (Baldi and Hornik, 1989).
+        are_enough = is_matrix = self._is_compressible and len(long_modes(self.operand.shape)) <= 2
         if self._core_helps and (self._is_compressible or not self.is_given or count != 1):
-            minima, is_conclusive = self._search_core(count)
+            minima, is_conclusive = self._search_core(1 if is_matrix else count)
             if self._is_compressible:
-                are_enough = bool(minima) and (is_conclusive or bool(count))
+                are_enough = is_matrix or (bool(minima) and (is_conclusive or bool(count)))
             elif is_conclusive and not (count or self.is_given):
                 are_enough = self._is_nearly_allowed(minima[0])
         if not minima and not self.is_given:
@@ -81,11 +82,6 @@ class DirectStarts(Starts[Components]):
                 minima = [self.first]
             elif self._is_plain or (is_squares(self.objective.loss) and not self.objective.accelerated):
                 minima = [self.svd()]
-        if self._is_compressible and minima and len(long_modes(self.operand.shape)) <= 2:
-            minima, are_enough = (
-                minima[:1],
-                True,
-            )  # All minima of a matrix are alike (Baldi and Hornik, 1989).
         return list(map(self.objective.start, minima)), are_enough
 
     def _is_nearly_allowed(self, free: Components) -> bool:
