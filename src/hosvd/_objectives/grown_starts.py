@@ -61,6 +61,7 @@ class GrownStarts(Starts[Components]):
         self.objective = self._weighed().after(self.growth.rescaled(self.first), is_growing=False)
         self.rank, self._is_given = rank, given is not None
         self._may_revise_noise = not self.is_scarce
+        self._slackened: set[int] = set()
 
     def _weighed(self) -> CPObjective:
         return (
@@ -105,9 +106,12 @@ class GrownStarts(Starts[Components]):
             yield Restart(lambda: exact, sweeps=1, slack=math.inf)
         yield from self.objective.upright(now)
         operand = self.objective.operand
+        # Slices that were weighed down for the misfit of a start must be fitted exactly too.
+        rounding = EXACT_SLACK * negligible_error(operand.dtype)
+        is_exact = now.error <= rounding and self.objective.reported_error(now) <= rounding
         if now.learnt and now.error < NEARLY_EXACT:
-            yield from self._simpler(now)
-        if now.error <= negligible_error(operand.dtype):
+            yield from self._simpler(now, EXACT_SLACK if is_exact else 0)
+        if is_exact:
             return
         if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):
             (start, self.noise), self._may_revise_noise = mended, False
@@ -126,7 +130,7 @@ class GrownStarts(Starts[Components]):
             restart = Restart(functools.partial(self._renewed, model, dropped))
             yield restart._replace(sweeps=QUICK_SWEEPS) if is_plentiful(operand, self.rank) else restart
 
-    def _simpler(self, now: Fit) -> Iterator[Restart[Components]]:
+    def _simpler(self, now: Fit, slack: float) -> Iterator[Restart[Components]]:
         """Fits with a component fewer: without the one that is least observed, and then grown afresh.
 
         With hardly any noise hardly anything is shrunk, so a spare component can live on in the gaps, by itself or as
@@ -136,7 +140,10 @@ class GrownStarts(Starts[Components]):
         live = operand.collectives.agreed(np.flatnonzero(live_components(weights, operand.dtype)))
         if len(live) < 2 or self._is_given or objective.constraints.fixed or not operand.has_batches:
             return
-        slack = EXACT_SLACK if now.error <= EXACT_SLACK * negligible_error(operand.dtype) else 0
+        if (
+            slack
+        ):  # It is granted once for each size, or a component could be dropped and renewed without end.
+            slack, self._slackened = slack * (len(live) not in self._slackened), {*self._slackened, len(live)}
         seen = (weights**2 * observed_squares(operand, factors))[live]
         kept = np.delete(live, operand.collectives.agreed(seen.argmin()))
         yield Restart(
