@@ -172,3 +172,30 @@ def test_overlapping_peaks_are_parted_as_well_as_from_the_truth(kind):
     else:
         found = CPD(5, loss=loss, starts=1 if kind == "one start" else None).fit(x, **given)
     assert relative(found.to_dense(), truth) < 1.2 * relative(best.to_dense(), truth)
+
+
+@pytest.mark.parametrize("seed", [63, 368])
+def test_a_missing_component_that_lives_in_a_few_slices_does_not_pass_for_their_noise(seed):
+    rng = np.random.default_rng(seed)
+    factors = [rng.standard_t(2.5, (size, 8)) for size in (80, 120, 23)]
+    x = cp_dense(np.ones(8), [factor / np.linalg.norm(factor, axis=0) for factor in factors])
+    assert relative(CPD(8).fit(x, mask=rng.random(x.shape) < 0.65).to_dense(), x) < 1e-8
+
+
+@pytest.mark.parametrize("seed", [19, 21])
+def test_spare_components_of_an_exact_fit_are_not_dropped_and_renewed_for_ever(seed):
+    rng = np.random.default_rng(seed)
+    peaks = [
+        np.exp(-(((np.linspace(0, 1, size)[:, None] - rng.random(4)) / 0.2) ** 2)) for size in (10, 60, 4)
+    ]
+    x = np.einsum("ir,jr,kr", *peaks).astype(np.float32)
+    model = CPD(6).fit(x, mask=rng.random(x.shape) < 0.8)
+    assert model.converged
+    assert relative(model.to_dense(), x) < 1e-3
+
+
+def test_the_cost_of_a_penalty_is_no_room_for_dropping_a_component():
+    rng = np.random.default_rng(3)
+    x = np.einsum("ir,jr,kr", *(rng.standard_normal((size, 3)) for size in (7, 12, 4))).astype(np.float32)
+    model = CPD(3, penalties={2: hosvd.penalties.Sparse()}).fit(x, rng.random(x.shape) < 0.85)
+    assert relative(model.to_dense(), x) < 1e-3

@@ -85,19 +85,21 @@ class Growth:
             return self._keeping_noise(self._adopted(given, learns_noise=learns_noise))
         centred = self._centred() if self._slice_levels and not is_scarce(self._whole, self.rank) else None
         stage = self._adopted(centred, learns_noise=learns_noise) if centred else self._level
-        stage = self._completed(self._grown(stage, learns_noise=learns_noise), learns_noise=learns_noise)
+        stage = self._grown(stage, learns_noise=learns_noise)
+        if stage.objective.operand.observed < self._whole.observed:
+            first, stage = stage, self._completed(stage)
+            stage = self._relearnt(stage) if learns_noise and stage is not first else stage
         if learns_noise and is_scarce(self._whole, self.rank) and (rival := self._standardised()):
             stage = rival if self._whole.collectives.agreed(rival.evidence() < stage.evidence()) else stage
         return self._keeping_noise(stage)
 
-    def _completed(self, stage: Stage, *, learns_noise: bool) -> Stage:
-        """A start on a sample, in which the residual's singular vectors have replaced components that do little.
+    def _completed(self, stage: Stage) -> Stage:
+        """The fit once the residual's singular vectors have replaced components that do little.
 
-        Sweeps on all the data would find a missing component too, but they take long over it, and cost far more.
+        For a start on a sample, this costs far less than sweeps on all the data would take to find a missing component.
         """
-        operand, first = stage.objective.operand, stage
-        is_sample = operand.observed < self._whole.observed
-        for _ in range(self.rank if is_sample and not stage.objective.constraints.fixed else 0):
+        operand = stage.objective.operand
+        for _ in range(0 if stage.objective.constraints.fixed else self.rank):
             objective, fit, noise = stage
             (weights, factors), distance = fit.state, fit.residuals.noise * math.prod(operand.shape)
             parts = own_parts(factors, weights)
@@ -111,7 +113,7 @@ class Growth:
             if not operand.collectives.agreed(fit.objective < goal):
                 break
             stage = Stage(objective, fit._replace(state=objective.without_outliers(fit.state)), noise)
-        return self._relearnt(stage) if learns_noise and stage is not first else stage
+        return stage
 
     def _standardised(self) -> Stage | None:
         """A start that is grown on slices of one size, if some are much larger, and then learns their noise.
@@ -159,9 +161,10 @@ class Growth:
         own, even = self._objective, replace(self._objective, operand=self._noise.operand)
         value = own.measured(self.rescaled(model)).error * self._noise.objective_ratio(own.operand.weighted())
         fit = settled(even, even.measured(model), model.weights)
-        if not self._whole.collectives.agreed(fit.error < FALSE_NOISE * value):
+        stage = self._completed(Stage(even, fit, SliceNoise.even(self._noise.operand)))
+        if not self._whole.collectives.agreed(stage.fit.error < FALSE_NOISE * value):
             return None
-        return self._keeping_noise(self._revised(Stage(even, fit, SliceNoise.even(self._noise.operand))))
+        return self._keeping_noise(self._revised(stage))
 
     def another(self) -> Components:
         """A start that differs from the first as much as it can.

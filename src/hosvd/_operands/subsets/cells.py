@@ -50,7 +50,9 @@ class Cells:
     def at(self, points: Sequence[Array]) -> Array:
         """Whether the cells at these coordinates are in the set."""
         *terms, last = (groups.take(indices) for groups, indices in zip(self.groups, points, strict=True))
-        others = functools.reduce(lambda total, term: (total + term) % FOLDS, terms, np.uint8(0))
+        others: Array = functools.reduce(
+            lambda total, term: (total + term) % FOLDS, terms, np.zeros((), np.uint8)
+        )
         # For each group of the last mode, a bit says whether each sum of the other groups makes up a fold of the set.
         bits = (self.folds[SUMS] @ (1 << STEPS)).astype(np.uint8)
         flags: Array = bits.take(last) & np.uint8(1) << others != 0
