@@ -110,7 +110,8 @@ class GrownStarts(Starts[Components]):
         rounding = EXACT_SLACK * negligible_error(operand.dtype)
         is_exact = now.error <= rounding and self.objective.reported_error(now) <= rounding
         if now.learnt and now.error < NEARLY_EXACT:
-            yield from self._simpler(now, EXACT_SLACK if is_exact else 0)
+            # The slack is for the error alone. What penalties add to the objective may be far larger.
+            yield from self._simpler(now, is_exact * EXACT_SLACK * now.error / (now.objective or 1))
         if is_exact:
             return
         if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):

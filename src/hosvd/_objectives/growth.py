@@ -105,7 +105,7 @@ class Growth:
             parts = own_parts(factors, weights)
             if operand.collectives.agreed(parts.min() > MARGIN * math.sqrt(distance)) or self.note(1.0):
                 break
-            others = np.arange(self.rank) != operand.collectives.agreed(parts.argmin())
+            others = np.arange(len(weights)) != operand.collectives.agreed(parts.argmin())
             new = self._along_residual(objective.working(fit), fit.state, 1)
             start = _joined(Components(weights[others], [factor[:, others] for factor in factors]), new)
             fit = settled(objective, objective.measured(start), start.weights)

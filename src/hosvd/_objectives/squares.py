@@ -42,6 +42,9 @@ class SquaredError(CPObjective):
 
     def sweep(self, now: Fit) -> Fit:
         operand, left = self.operand, now.residuals.filled_sweeps
+        # A fit may go on from a checkpoint with the same data in another storage.
+        if left and not (self.slice_noise or self).operand.weighted().can_be_filled:
+            left = 0
         if left:
             operand = FilledOperand(operand.weighted(), self.slice_noise, now.state)
         if learnt := now.learnt:
