@@ -8,6 +8,7 @@ from oracles import normal, random_cp, relative, tolerance
 from scipy.sparse import coo_array
 
 from hosvd import CPD, HOSVD, DistributedCPD, DistributedHOSVD, LocalBlock, Observed
+from hosvd.distributed._spread.operands import SpreadWeighted
 
 RNG = np.random.default_rng(0)
 X, FACTORS = random_cp(RNG, (9, 2, 14), 2, noise=0.1)
@@ -277,3 +278,18 @@ SPOILED = np.where(np.arange(X.size).reshape(X.shape) == X.size - 2, np.inf, X)
 def test_bad_input(given, message):
     with pytest.raises(ValueError, match=message):
         wire.run(2, lambda process: fit(DistributedCPD(2), *given(process)))
+
+
+def test_a_sample_of_a_spread_list_is_no_smaller_than_was_asked_for(sizes, monkeypatch):
+    """One that fell short would be taken for scarce data, whose starts take many more sweeps."""
+    x, spare, drawn = random_cp(np.random.default_rng(0), (12, 12, 12), 1)[0], [], SpreadWeighted._drawn
+
+    def recorded(operand, count):
+        spare.append((sample := drawn(operand, count)).observed - count)
+        return sample
+
+    monkeypatch.setattr(SpreadWeighted, "_drawn", recorded)
+    sizes(LEAST_SAMPLE=301)  # Each of three equal parts has a share of 100.3.
+    blocks = [LocalBlock(listed(x[i : i + 4], x[:4] != 0), (i, 0, 0), x.shape) for i in (0, 4, 8)]
+    DistributedCPD(1, starts=1, max_iter=2).fit(blocks)
+    assert 0 <= min(spare) <= max(spare) < 3

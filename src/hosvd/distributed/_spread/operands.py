@@ -230,6 +230,6 @@ class SpreadWeighted(SpreadOperand, WeightedOperand):
     def _drawn(self, count: int) -> WeightedOperand | None:
         share = count / self.observed
         sample = SpreadWeighted(
-            self._mapped(lambda _, part: part.sample(max(1, round(share * part.observed))))
+            self._mapped(lambda _, part: part.sample(max(1, math.ceil(share * part.observed))))
         )
         return sample if sample.observed < self.observed else None
