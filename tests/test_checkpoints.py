@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -173,6 +173,23 @@ def test_the_checkpoint_of_another_fit_is_refused_and_kept(file):
     with pytest.raises(ValueError, match="a checkpoint, not a model"):
         hosvd.load(file)
     assert file.read_bytes() == saved
+
+
+@dataclass(frozen=True, slots=True)
+class Slotted(hosvd.penalties.ColumnPenalty):
+    setting: object
+
+    def column(self, target, curvature, noise):
+        return target
+
+
+@pytest.mark.parametrize("make", [int, range, bytes, lambda n: {n}, lambda n: functools.partial(max, n)])
+def test_so_is_that_of_a_penalty_with_another_setting(make, file):
+    first, same, other = (CPD(2, penalties={0: Slotted(make(n))}, checkpoint=file) for n in (1, 1, 2))
+    killed_at(4, replace(first, method="als"), X)
+    with pytest.raises(ValueError, match="another penalties"):
+        replace(other, method="als").fit(X)
+    assert resumed(replace(same, method="als"), X)[1][0] == 4
 
 
 def test_a_damaged_checkpoint_or_another_file_is_refused_and_kept(file):

@@ -1,8 +1,9 @@
 """Short marks by which a checkpoint knows the data and the options of its fit."""
 
+import functools
 import hashlib
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def digest(value: Any) -> str:
 def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or isinstance(value, str | numbers.Number):
+    if value is None or isinstance(value, str | bytes | range | numbers.Number):
         return value
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.shape, value.dtype.str, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
@@ -63,5 +64,11 @@ def _plain(value: Any, depth: int) -> Any:
         return sorted((repr(key), _plain(item, depth)) for key, item in value.items())
     if isinstance(value, list | tuple):
         return [_plain(item, depth) for item in value]
-    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
+    if isinstance(value, Set):
+        return sorted(repr(_plain(item, depth)) for item in value)
+    if isinstance(value, functools.partial):
+        return _plain([value.func, value.args, value.keywords], depth)
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+    names = [*getattr(value, "__dict__", ()), *slots]
+    public = {name: getattr(value, name, None) for name in names if name[0] != "_"}
     return getattr(value, "__qualname__", type(value).__qualname__), depth and _plain(public, depth - 1)
