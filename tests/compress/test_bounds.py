@@ -200,3 +200,28 @@ def test_as_many_modes_as_numpy_allows(rng, order, hidden, bound):
 def test_complex_numbers_need_a_mode_to_spare():
     with pytest.raises(ValueError, match="64 modes: squeeze it"):
         hosvd.compress(np.ones([1] * 64, complex), max_error=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_scattered_gaps_cost_little_more_than_their_places(seed):
+    rng = np.random.default_rng(seed)
+    t, u, v = np.ogrid[0:1:115j, 0:1:9j, 0:1:297j]
+    x = sum(np.sin(a * t + b * u + c * v + np.cos(5 * v + a)) for a, b, c in rng.uniform(0, 12, (3, 3)))
+    known = rng.random(x.shape) > 0.01
+    places, whole, holed = (
+        hosvd.compress(values, mask=mask, max_rms_error=0.005).compressed_bytes
+        for values, mask in [(0 * x, known), (x, None), (x, known)]
+    )
+    assert holed < places + 2 * whole
+
+
+def test_gaps_add_no_more_than_their_places_to_rough_data():
+    rng = np.random.default_rng(0)
+    t, u, v = np.ogrid[0:1:40j, 0:1:9j, 0:1:60j]
+    x = np.round(4 * np.sin(3 * t + 9 * u + 2 * v)) + 0.3 * rng.standard_normal((40, 9, 60))
+    known = rng.random(x.shape) > 0.3
+    places, whole, holed = (
+        hosvd.compress(values, mask=mask, max_rms_error=0.1).compressed_bytes
+        for values, mask in [(0 * x, known), (x, None), (x, known)]
+    )
+    assert holed < places + 0.8 * whole

@@ -18,6 +18,8 @@ SCATTERED_EDGES = 0.3  # for each gap
 FILLING_STEPS = 16, 4, 1.5
 # A low rank is sought at this fraction of the data's deviation.
 COARSE_ERROR, MOST_COMPLETIONS = 0.3, 24
+# A core with this share of the entries shows a low rank too, since at that error cosines may do as well as factors.
+SMALL_CORE = 1e-3
 
 
 def complete_if_low_rank(array: Array, gaps: Array, tolerance: Tolerance) -> None:
@@ -29,7 +31,10 @@ def complete_if_low_rank(array: Array, gaps: Array, tolerance: Tolerance) -> Non
     hidden = float(np.mean(gaps))
     left_out = max(COARSE_ERROR**2, hidden ** (2 / 3)) * sum_of_squares(array - array.mean())
     wanted = tolerance.size * tolerance.even_reach**2 / 3
-    if left_out <= wanted or not plan(array, Tolerance(left_out, math.inf, tolerance.size)).is_low_rank:
+    if left_out <= wanted:
+        return
+    coarse = plan(array, Tolerance(left_out, math.inf, tolerance.size))
+    if not coarse.is_low_rank and math.prod(coarse.seen_ranks) > SMALL_CORE * array.size:
         return
     for _ in range(MOST_COMPLETIONS):
         core, bases, _ = sequential_hosvd(
@@ -45,6 +50,7 @@ def complete_if_low_rank(array: Array, gaps: Array, tolerance: Tolerance) -> Non
 
 def refill(array: Array, gaps: Array, chosen: Plan) -> None:
     """Give the gaps the values of rounded models, whose steps are multiples of the planned one."""
+    chosen = chosen._replace(ranks=list(array.shape))  # No residual makes up for a rank that is too low.
     for multiple in FILLING_STEPS:
         levels = transformed(array, chosen, multiple**2).at(multiple * chosen.step)[0]
         np.copyto(

@@ -89,6 +89,8 @@ def encode_model(target: Target, is_beaten: Callable[[float], bool]) -> tuple[Co
         return None
     if gaps is not None:
         refill(array, gaps, chosen)
+        if promising == math.inf:  # Their first values may also have hidden the best bases.
+            chosen = min(chosen, plan(array, tolerance), key=lambda each: each.bits)
     # Noise is cheaper in a residual than in further columns, each of which costs a long mode's length.
     even, forms = Tolerance(math.inf, tolerance.even_reach, tolerance.size), []
     if even.reach == tolerance.reach or chosen.noise_bits > COSTLY_NOISE * chosen.bits:
@@ -220,10 +222,8 @@ def _checked(
             best = levels, residual, width, errors
         return used
 
-    step, most = (
-        first,
-        min(first * loosest.reach / tolerance.reach, LARGEST_STEP) if has_residual else LARGEST_STEP,
-    )
+    step = first
+    most = min(first * loosest.reach / tolerance.reach, LARGEST_STEP) if has_residual else LARGEST_STEP
     if tolerance.squares < math.inf:
         aim = AIM * tolerance.squares
         step = largest_step(lambda step: rounded(step)[1] / aim, step, most, PRECISION) or step

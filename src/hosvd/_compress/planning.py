@@ -20,9 +20,8 @@ from hosvd._runtime.typing import Array, Shape
 
 WHOLE, FITTED = 0, -1  # in a plan. Any other number is the block of a cosine basis.
 USUAL_BLOCK, OTHER_BLOCKS = 16, (8, 32, LONGEST_PANEL)
-LONG_BLOCK_MARKUP = (
-    0.005  # A whole panel as one block takes twice the time, and must save this share of the bits.
-)
+# A whole panel as one block takes twice the time, and must save this share of the bits.
+LONG_BLOCK_MARKUP = 0.005
 SAMPLE_SHARE, SAMPLE_FIBRES = 24, (32, 512)  # a sample has one fibre in 24, but within these numbers
 # For the shorter side of a matrix, since a rank shows only in a sample of twice as many fibres.
 MATRIX_SHARE = 4
@@ -32,9 +31,8 @@ FACTOR_MARKUP = 2
 # A mode has a low rank if its factor leaves less than this share of the bits. It is then fitted whatever the other
 # modes gain, since a smaller core needs more bits for each entry than the shares suggest.
 LOW_RANK_SHARE = 0.35
-HIGH_FREQUENCIES = (
-    1 / 8
-)  # A mode's upper half is left out if it holds less than this share of the squared error.
+# A mode's upper half is left out if it holds less than this share of the squared error.
+HIGH_FREQUENCIES = 1 / 8
 NOISE_MARKUP = 2  # a quarter of a sample's directions take up more than their share of its noise
 ABOVE_NOISE = 4  # the eigenvalues of noise are within this factor of their upper quartile
 WEAK_COLUMN_BITS = 2  # for each entry of a factor's column that holds only noise
@@ -192,10 +190,8 @@ def _fibres(shape: Shape, mode: int, cut: Callable[[int, int], tuple[Array, Arra
     weights = np.ones([1] * len(shape))
     for other in reversed(others):
         array, own = cut(other, counts[other])
-        cut, weights = (
-            functools.partial(_some_cosines, array),
-            weights * own.reshape(-1, *[1] * (len(shape) - other - 1)),
-        )
+        cut = functools.partial(_some_cosines, array)
+        weights = weights * own.reshape(-1, *[1] * (len(shape) - other - 1))
     rows = np.ascontiguousarray(np.moveaxis(array, mode, -1))
     return _FibreSample(rows.reshape(-1, rows.shape[-1]), np.moveaxis(weights, mode, -1).ravel())
 

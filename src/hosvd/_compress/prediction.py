@@ -265,7 +265,7 @@ class _Sample:
 
     def bits(self, residuals: Array, choices: Array) -> Array:
         """For each row of `choices`, which says for each entry which row of the `residuals` it takes."""
-        chosen = np.take_along_axis(residuals, choices, 0)
+        chosen = np.take_along_axis(residuals, choices, 0).compress(self.counts, 1)  # Gaps take no bits.
         bits: Array = (quantiser.estimate(chosen, 1.0, 0.5, 1)[0] + UNSEEN_BITS) * self.scale
         return bits
 
