@@ -214,3 +214,28 @@ def test_a_small_classic_file_of_the_same_variables_is_replaced(tmp_path):
         data.drop_attrs().assign_attrs(attrs).to_netcdf(tmp_path / "x.nc", format="NETCDF3_CLASSIC")
         hosvd.compress(data, max_error=0).to_dense(out=tmp_path / "x.nc")
         assert_identical(xarray.load_dataset(tmp_path / "x.nc"), data)
+
+
+DAYS = pd.date_range("2024-01-01", periods=2)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+@pytest.mark.parametrize(
+    ("labels", "stored"),
+    [
+        (DAYS.to_period("D"), DAYS),
+        (DAYS.date, DAYS),
+        (DAYS.tz_localize("UTC").tz_convert("Europe/Rome"), DAYS),
+        (pd.interval_range(0, 2), ["(0, 1]", "(1, 2]"]),
+        (pd.CategoricalIndex(["b", "a"]), ["b", "a"]),
+        (pd.CategoricalIndex([20, 10]), [20, 10]),
+        (pd.Index([1, "X"]), ["1", "X"]),
+    ],
+)
+def test_labels_of_pandas_are_written_in_types_that_files_have(tmp_path, labels, stored, suffix):
+    x = xarray.DataArray(np.ones((2, 3)), {"a": ("a", labels, {"note": "kept"})}, ("a", "b"), name="u")
+    field = hosvd.compress(x, max_abs_error=0.1)
+    field.to_dense(out=tmp_path / f"back{suffix}")
+    back = xarray.load_dataset(tmp_path / f"back{suffix}")
+    assert (back.indexes["a"].tolist(), back["a"].attrs) == (list(stored), {"note": "kept"})
+    assert field.to_xarray().indexes["a"].tolist() == list(labels)

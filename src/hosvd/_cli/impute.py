@@ -13,7 +13,7 @@ from hosvd._cli.arguments import Commands, Options
 from hosvd._cli.info import describe_tensor
 from hosvd._cli.inputs import input_files, read_data
 from hosvd._cli.output import check_outputs, print_summary, write_table
-from hosvd._compress.writing import write_netcdf
+from hosvd._compress.writing import make_labels_storable, write_netcdf
 from hosvd._model.outputs import new_array
 from hosvd._runtime.optional import require
 from hosvd._runtime.options import check_number
@@ -88,8 +88,5 @@ def _write_labelled(filled: hosvd.Imputed, variable: str | None, options: Option
         write_table(filled.to_frame(options.level).rename(columns=names).reset_index(), options.output)
         return
     dataset = filled.to_xarray(options.level).rename(names)
-    # netCDF has only dates with a time of day, which it takes for UTC.
-    for dim, index in dict(dataset.indexes).items():
-        if index.inferred_type == "date" or getattr(index, "tz", None):
-            dataset[dim] = require("pandas", "dates").to_datetime(index, utc=True).tz_convert(None)
+    make_labels_storable(dataset)
     write_netcdf({"": dataset}, options.output)

@@ -40,7 +40,8 @@ class CompressedDataset(Saveable, Mapping[Hashable, Compressed]):
     one large variable loads as that array instead, and can be written as `.npy` too.
 
     These are not kept: dimensions that no variable has, the names of netCDF's own types, and HDF5's references and
-    second links. In netCDF, half precision becomes single, and a boolean attribute becomes 0 or 1.
+    second links. In netCDF, half precision becomes single, and a boolean attribute becomes 0 or 1. In netCDF and
+    Zarr, times with a zone become UTC, periods their starts, decimals floats, and intervals and times of day text.
 
     Examples
     --------

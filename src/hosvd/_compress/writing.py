@@ -50,6 +50,7 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     for dim in [dim for dim in dataset.dims if dim in dataset.indexes and dataset.indexes[dim].nlevels > 1]:
         # Neither format has a MultiIndex, so its levels become coordinates.
         dataset = dataset.reset_index(dim)
+    make_labels_storable(dataset)
     is_complete = {
         each.name: not each.has_gaps or (group.has_raw_values and each.role != "field")
         for each in group.variables
@@ -76,6 +77,25 @@ def _prepared(group: Description, selection: dict[Any, Any], is_zarr: bool) -> A
     if not is_zarr:
         dataset.attrs = _netcdf_attributes(dataset.attrs)
     return dataset
+
+
+def make_labels_storable(dataset: Any) -> None:
+    """netCDF and Zarr have only numbers, text, durations, and dates with a time of day, which they take for UTC."""
+    import pandas as pd
+
+    for name, own in dict(dataset.variables).items():
+        is_numpy = isinstance(own.dtype, np.dtype)
+        if own.ndim != 1 or (is_numpy and own.dtype != object):
+            continue
+        kind = pd.api.types.infer_dtype(labels := own.values if is_numpy else own.to_index().to_numpy())
+        if kind in ("date", "datetime", "period"):
+            starts = pd.PeriodIndex(labels).to_timestamp() if kind == "period" else labels
+            labels = pd.to_datetime(starts, utc=True).tz_convert(None).to_numpy()
+        elif kind in ("decimal", "interval", "time", "mixed-integer"):
+            labels = labels.astype(float if kind == "decimal" else str)
+        elif is_numpy:
+            continue
+        dataset[name] = own.dims, labels, own.attrs
 
 
 def _netcdf_attributes(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
