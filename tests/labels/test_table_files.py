@@ -429,3 +429,39 @@ def test_the_frame_of_the_caller_keeps_its_columns():
     table = TABLE.copy()
     from_table(table, MODES, "v")
     pd.testing.assert_frame_equal(table, TABLE)
+
+
+@pytest.mark.parametrize("text", ["# a b v\n1 2 3\n1 3 4\n", "# a b v\n1 1 2 3\n2 1 3 4\n"])
+def test_a_hash_before_the_header_is_a_heading_only_if_it_has_cells(tmp_path, text):
+    (tmp_path / "t.txt").write_text(text)
+    data = from_table(tmp_path / "t.txt", ["a", "b"], "v")
+    assert (data.labels["b"].tolist(), data.data.tolist()) == ([2, 3], [[3, 4]])
+
+
+@pytest.mark.parametrize(("cells", "known"), [("TRUE FALSE NA", [1, 0]), ("True . False", [1, 0])])
+def test_truth_values_and_the_gaps_of_sas(tmp_path, cells, known):
+    pd.DataFrame({"a": 0, "b": range(3), "v": cells.split()}).to_csv(tmp_path / "t.csv")
+    data = from_table(tmp_path / "t.csv", ["a", "b"], "v", absent="missing")
+    assert data.data.entries.data.tolist() == known
+
+
+@pytest.mark.parametrize(("label", "mark"), [("1", "."), ("1", "<NA>"), ("2024-01-13", "NaT")])
+def test_a_mark_for_a_gap_does_not_turn_labels_into_text(tmp_path, label, mark):
+    (tmp_path / "t.csv").write_text(f"a,b,v\n{label},0,1\n{mark},0,2\n")
+    with pytest.warns(LabelWarning, match="left out 1 of 2"):
+        assert from_table(tmp_path / "t.csv", ["a", "b"], "v").labels["a"].dtype.kind in "iM"
+
+
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_days_are_found_under_the_times_that_json_gives_them(tmp_path, as_dates):
+    days = pd.date_range("2024-01-13", periods=3)
+    table = pd.DataFrame({"a": days.date if as_dates else days, "b": 0, "v": [1.0, 2, 3]})
+    table.to_json(tmp_path / "t.jsonl", orient="records", lines=True, date_format="iso")
+    model = CPD(1).fit(from_table(table, ["a", "b"], "v"))
+    np.testing.assert_allclose(model.predict(tmp_path / "t.jsonl"), table["v"])
+
+
+def test_categories_of_parquet_that_were_read_with_the_types_of_arrow(tmp_path):
+    pd.DataFrame({"a": pd.Categorical(["y", "x"]), "b": 0, "v": [1, 2]}).to_parquet(tmp_path / "t.parquet")
+    data = from_table(pd.read_parquet(tmp_path / "t.parquet", dtype_backend="pyarrow"), ["a", "b"], "v")
+    assert (data.labels["a"].tolist(), data.data.tolist()) == (["x", "y"], [[2], [1]])

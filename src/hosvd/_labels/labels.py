@@ -3,6 +3,7 @@
 import bisect
 import datetime
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -24,6 +25,9 @@ UNKNOWN = -1
 # They must also be much closer to each other than to any other label, by the second fraction.
 ROUNDING = 1e-12
 FRACTION_OF_SPACING = 1e-2
+NO_FRACTION = re.compile(
+    r"(?<=\d:\d\d:\d\d)\.0+\b"
+)  # of a second, which polars and JSON writers add to times
 NEIGHBOURS = 50  # on each side in the alphabet, among which a misspelt label is sought
 
 
@@ -51,7 +55,7 @@ def spellings(label: Any) -> Iterator[str]:
             # In the hour that is repeated when clocks go back, Python holds no time equal to one of another zone.
             yield label.astimezone(datetime.UTC).isoformat()
     elif isinstance(label, datetime.date):  # A workbook has no dates without a time.
-        yield f"{label} 00:00:00"
+        yield from (f"{label} 00:00:00", f"{label}T00:00:00")
     elif isinstance(label, bool):  # as polars and R write it
         yield from (str(label).lower(), str(label).upper())
 
@@ -88,6 +92,8 @@ def factorize(name: object, column: "pd.Series[Any]") -> tuple[Array, "pd.Index[
 
     if column.dtype == object and pd.api.types.infer_dtype(column) == "datetime":
         column = column.infer_objects()  # As objects, the two hours when clocks go back would be equal.
+    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "index_type"):
+        column = column.astype(pd.ArrowDtype(column.dtype.pyarrow_dtype.value_type))  # Arrow's categories
     try:
         codes, labels = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
@@ -242,6 +248,8 @@ class Labels:
             raise TypeError(f"each {printable(self.name)} must be one label, got {label!r}") from error
         if isinstance(label, np.datetime64):
             return self._same(pd.Timestamp(label))
+        if isinstance(label, str) and label not in self._spelled:
+            label = NO_FRACTION.sub("", label)
         return next((self._spelled[text] for text in spellings(label) if text in self._spelled), UNKNOWN)
 
     def find(self, wanted: "pd.Index[Any]") -> Array:

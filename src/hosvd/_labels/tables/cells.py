@@ -16,10 +16,14 @@ from hosvd._runtime.typing import Array
 
 DATABASE_NULL = "\\N"  # as MySQL and PostgreSQL export it
 MISSING_VALUES = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", DATABASE_NULL.lower()]
+    ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", DATABASE_NULL.lower()]
 )
-# What R, pandas, databases and spreadsheets write for a gap in a column of numbers.
-MISSING_MARKS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "#DIV/0!", "#VALUE!", "#REF!")
+# What R, pandas, SAS, Stata, databases and spreadsheets write for a gap in a column of numbers or dates.
+MISSING_MARKS = (
+    *(".", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!"),
+)
+TRUTH_VALUES = {"false": "0", "true": "1"}
 
 # For each decimal mark, the marks that may then group thousands, and the form of a number.
 GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
@@ -161,7 +165,7 @@ def as_numbers(
             raise ValueError(f"{where(row)}: the {printable(column.name)} {cell!r} is not a number") from None
     rows = np.flatnonzero(is_text)
     codes, distinct = pd.factorize(cells[rows])
-    texts = [_half_width(text.strip()) for text in distinct]
+    texts = [TRUTH_VALUES.get(text.lower()) or _half_width(text) for text in map(str.strip, distinct)]
 
     def quoted(code: int) -> str:
         return f"{where(rows[np.argmax(codes == code)])}: the {printable(column.name)} {texts[code][:80]!r}"

@@ -18,6 +18,8 @@ from hosvd._runtime.typing import Array
 
 # However large they are, labels that differ by this much are two. Times in seconds since 1970 need such a limit.
 LARGEST_ROUNDING = 1e-9
+# A label may begin with a sign, or be a range such as "(5, 10]", "<1" or "≥85".
+LEADING_NUMBER = re.compile(r"(?i)[(\[]?([<>≤≥]?)=? ?([-+−]?(?:\d*\.?\d+(?:e[-+]\d+)?|inf\b))")
 DIGITS = re.compile(r"0*(\d+)(?:[.,](\d+))?")
 
 
@@ -107,8 +109,15 @@ def _without_rounding(labels: "pd.Index[Any]") -> "pd.Index[Any]":
     return cast("pd.Index[Any]", pd.Index(numbers))
 
 
+def _natural(text: str) -> tuple[float, int, str]:
+    """The first number goes by its size, and each later one by the length of its whole part, then by its digits."""
+    side, number = LEADING_NUMBER.findall(text)[0]
+    rest = DIGITS.sub(lambda n: f"{chr(len(n[1]))}{n[1]}{n[2] or ''}\0", text)
+    return float(number.replace("−", "-")), ["<", "≤", "", "≥", ">"].index(side), rest
+
+
 def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
-    """Texts go by size if all are numbers, by time if all are times, and in natural order if all begin with a digit.
+    """Texts go by size if all are numbers, by time if all are times, and in natural order if all begin with a number.
 
     Labels that do not compare go as text.
     """
@@ -120,7 +129,7 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
     if labels.inferred_type != "string":
         return order
     first = labels[order[0]].strip()
-    if not (is_time := date_readings([first], partly=True)) and not re.match(r"\W*\d", first):
+    if not (is_time := date_readings([first], partly=True)) and not re.match(r"(?i)\W*(\d|inf)", first):
         return order
     texts = [label.strip() for label in labels[order].tolist()]
     if "_" not in "".join(texts):  # Python would read "1_2" as 12.
@@ -128,10 +137,8 @@ def _sort_order(labels: "pd.Index[Any]", table: Table, name: Hashable) -> Array:
             sizes = np.fromiter((float(text.replace(",", ".")) for text in texts), float)
             return order[np.argsort(sizes, kind="stable")]
     readings = date_readings(texts, partly=True) if is_time else []
-    if not readings and all(text[:1].isdecimal() for text in texts):
-        # A number goes by the length of its whole part, then by its digits.
-        natural = [DIGITS.sub(lambda n: f"{chr(len(n[1]))}{n[1]}{n[2] or ''}\0", text) for text in texts]
-        return order[np.argsort(np.array(natural, object), kind="stable")]
+    if not readings and all(map(LEADING_NUMBER.match, texts)):
+        return order[sorted(range(len(texts)), key=list(map(_natural, texts)).__getitem__)]
     orders = {tuple(dates.argsort(kind="stable")) for dates in readings}
     if len(orders) > 1 or (len(readings) > 1 and table.separator):
         warn_caller(

@@ -67,7 +67,13 @@ class DelimitedText:
         if wanted.by_position:
             mark = separator or _most_regular(rows, max(wanted.required.values()) + 1, marks)
             return layout_by_position([row for row in rows if row.separator == mark], wanted, self.name)
-        return layout_by_header(rows, wanted, self.name, "line")
+        header = (layout := layout_by_header(rows, wanted, self.name, "line")).header
+        # NumPy and gnuplot put "# " before the header. It is a heading only if rows have a cell for it.
+        if header.separator == " " and header.cells[0] == "#":
+            below = (row.cells for row in rows if row.separator == " " and row.number > header.number)
+            if all(len(cells) < layout.width for cells in below):
+                return layout_by_header([header._replace(cells=header.cells[1:])], wanted, self.name, "line")
+        return layout
 
     def read(self, layout: Layout, wanted: Wanted) -> pd.DataFrame:
         """The wanted columns, indexed by line. Labels are coded as they come, so that each is held only once."""
