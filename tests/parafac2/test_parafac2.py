@@ -143,6 +143,14 @@ def test_penalties_act_on_the_loadings(name, rng):
     assert model.objective >= model.relative_error == pytest.approx(error(model, slices))
 
 
+@pytest.mark.parametrize("seed", [25, 28])
+def test_orthogonal_loadings_of_one_slice_with_spare_components(seed):
+    rng = np.random.default_rng(seed)
+    x = (rng.standard_normal((12, 2)) @ rng.standard_normal((2, 12)))[None].astype(np.float32)
+    solver = PARAFAC2(4, penalties={2: penalties.Orthogonal()})
+    assert solver.fit(x, entry_weights=rng.random(x.shape) + 0.2).relative_error < 1e-3
+
+
 def test_a_penalty_on_the_amounts():
     amounts = (
         PARAFAC2(3, penalties={"slice": penalties.Orthogonal()}, starts=1, tol=1e-4).fit(FRAMES).factors[0]
@@ -231,6 +239,22 @@ def test_a_table_and_a_labelled_tensor():
     turned = cube[:2, :, ::-1].transpose("band", "run", "time")
     assert relative(padded.project(turned, mask=turned.notnull()).to_numpy(), padded.factors[0][:2]) < 1e-3
     assert relative(listed.project(x).to_numpy(), listed.factors[0]) < 1e-3
+
+
+@pytest.mark.parametrize("seed", [7014, 7023, 7029])
+def test_new_slices_may_have_amounts_of_any_signs(seed):
+    rng = np.random.default_rng(seed)
+    count, rank = rng.integers(6, 30), rng.integers(2, 6)
+    slices = planted(rng, rng.integers(10, 30, count), 15, rank, signs=rng.choice([-1, 1], (count, rank)))[0]
+    model = PARAFAC2(rank).fit(slices)
+    np.testing.assert_allclose(model.project(slices), model.factors[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_new_slices_have_the_same_signs_at_any_scale(unit, rng):
+    slices = [unit * each for each in planted(rng, [9] * 12, signs=rng.choice([-1, 1], (12, 3)))[0]]
+    model = PARAFAC2(3).fit(slices)
+    np.testing.assert_allclose(model.project(slices), model.factors[0], atol=1e-5)
 
 
 def test_new_slices_of_other_lengths(rng):

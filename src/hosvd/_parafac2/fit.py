@@ -91,5 +91,5 @@ def new_amounts(slices: Slices, mixing: Array, loadings: Array, nonnegative: fro
     restarts = functools.partial(other_signs, objective, SignSlack(slices.observed))
     parts = minimise(objective, Entrants([start], restarts=restarts), monitor).state
     monitor.warn_unless_done()
-    amounts = slices.operand.unscale(parts.amounts * parts.weights)
-    return amounts if objective.has_multipliers else amounts * slice_signs(amounts)
+    amounts = parts.amounts * parts.weights
+    return slices.operand.unscale(amounts if objective.has_multipliers else amounts * slice_signs(amounts))

@@ -23,6 +23,7 @@ from hosvd._fit.stopping import StoppingRule
 from hosvd._linalg.equations import ridge
 from hosvd._linalg.products import in_double
 from hosvd._linalg.subspace import START_ACCURACY
+from hosvd._objectives.components import with_unit_columns
 from hosvd._operands.base import CompleteOperand, Operand
 from hosvd._parafac2.signs import prevailing, with_any_signs
 from hosvd._parafac2.slices import Slices
@@ -151,5 +152,7 @@ def searched(
     """The amounts, if the core has all slices; H; and C."""
     state = fitted_start(core, CoreStarts(core, rng).entrants(count), rule, MOST_SWEEPS, outer)
     amounts, mixing, loadings = np.split(state, [core.count, -core.size])
+    # Nothing holds the columns' lengths on the core, and they may have drifted far apart.
+    lengths, (mixing, loadings) = with_unit_columns([mixing, core.basis @ loadings], state.dtype)
     signs = prevailing(amounts)
-    return amounts * signs if core.is_whole else None, mixing * signs, core.basis @ loadings
+    return amounts * (lengths * signs) if core.is_whole else None, mixing * signs, loadings

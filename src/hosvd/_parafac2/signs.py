@@ -42,18 +42,22 @@ def slice_signs(amounts: Array) -> Array:
     return upright(amounts.T)[:, None]
 
 
-def _read_off(roots: Array, loadings: Array, mixing: Array) -> Array:
-    """States of a core for several pairs of C and H. X_k C^-T is P_k H D_k, so its Gram matrix shows the amounts.
+def amounts_shown(products: Array, cross: Array) -> Array:
+    """X_k C^-T is P_k H D_k, so its Gram matrices, the `products`, show the amounts. `cross` is H^T H.
 
     Each takes the sign that best agrees with those before it.
     """
-    rows = roots @ np.linalg.pinv(loadings).mT[:, None]
-    products, cross = rows.mT @ rows, (mixing.mT @ mixing)[:, None]
     amounts = np.sqrt(products.diagonal(0, -2, -1) / (cross.diagonal(0, -2, -1) + 1e-100))
     for r in range(1, amounts.shape[-1]):
         agreement = np.vecdot(products[..., r, :r] * cross[..., r, :r], np.sign(amounts[..., :r]))
         amounts[..., r] = np.copysign(amounts[..., r], agreement)
-    return np.concatenate([amounts, mixing, loadings], 1)
+    return np.asarray(amounts)
+
+
+def _read_off(roots: Array, loadings: Array, mixing: Array) -> Array:
+    """States of a core for several pairs of C and H."""
+    rows = roots @ np.linalg.pinv(loadings).mT[:, None]
+    return np.concatenate([amounts_shown(rows.mT @ rows, (mixing.mT @ mixing)[:, None]), mixing, loadings], 1)
 
 
 def with_any_signs(roots: Array, loadings: Array, effort: float, rng: np.random.Generator) -> Array:

@@ -10,10 +10,9 @@ from hosvd._fit.run import Start
 from hosvd._fit.starts import Restart, Starts, affordable_starts
 from hosvd._linalg.equations import NormalEquations
 from hosvd._linalg.products import in_double, matmul
-from hosvd._objectives.components import column_lengths
 from hosvd._parafac2.objective import Fit, PARAFAC2Objective, PARAFAC2State
 from hosvd._parafac2.search import CoreObjective, searched
-from hosvd._parafac2.signs import SignSlack, prevailing, upright, with_better_signs
+from hosvd._parafac2.signs import SignSlack, amounts_shown, prevailing, upright, with_better_signs
 from hosvd._runtime.typing import Array
 
 # A row with few observed entries does not determine its part of a start. This share of the mean curvature holds it.
@@ -40,10 +39,12 @@ def start_at(objective: PARAFAC2Objective, amounts: Array | None, mixing: Array,
         signs = upright(rows)
         mixing, loadings, targets = mixing * signs, loadings * signs, targets * signs
     if amounts is None or objective.constraints.unsigned:
-        amounts = np.sqrt(slices.summed(rows * rows)) / np.maximum(column_lengths(mixing), 1e-100)
+        products = np.stack([slices.summed(rows * column[:, None]) for column in rows.T], 1)
+        shown = amounts_shown(products, mixing.T @ mixing)
+        amounts = np.abs(shown)
         if _may_turn(objective):
-            found = with_better_signs(targets, slices.bounds, gram, amounts, mixing, noise, may_lose=True)
-            amounts = amounts if found is None else found
+            found = with_better_signs(targets, slices.bounds, gram, shown, mixing, noise, may_lose=True)
+            amounts = shown if found is None else found
     return objective.begin(updates[0].nearest(amounts), mixing, loadings, targets, noise)
 
 
