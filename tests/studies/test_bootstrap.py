@@ -69,14 +69,20 @@ def test_intervals_hold_the_truth_as_often_as_promised(rng):
     np.testing.assert_allclose(np.mean(inside, 0), 0.8, atol=0.09)
 
 
-def test_scores_from_few_entries_are_covered(rng):
-    inside = []
-    for _ in range(4):
-        x, truth = planted(rng, shape=(150, 3, 3))
-        found = bootstrap(CPD(2, fixed={1: truth.factors[1], 2: truth.factors[2]}), x, resamples=40)
+@pytest.mark.parametrize(
+    ("shape", "noise", "share"), [((3, 3), 0.2, 1), ((2, 2), 0.02, 1), ((8, 6), 0.7, 0.08), ((8, 6), 4, 0.7)]
+)
+def test_scores_from_little_evidence_are_covered_and_no_more(rng, shape, noise, share):
+    inside, excess = [], []
+    for _ in range(3):
+        x, truth = planted(rng, noise, (150, *shape))
+        solver = CPD(2, fixed={1: truth.factors[1], 2: truth.factors[2]})
+        found = bootstrap(solver, x, mask=rng.random(x.shape) < share, resamples=30)
         scores, (low, high) = truth.factors[0] / found.model.weights, found.interval(0, 0.9)
         inside.append(np.mean((low <= scores) & (scores <= high)))
-    assert 0.83 < np.mean(inside) < 0.95
+        excess.append(np.mean(high - low) / np.mean(abs(scores - found.model.factors[0])))
+    assert 0.82 < np.mean(inside) < 0.96
+    assert np.mean(excess) < 6  # It is 4.1 for Gaussian errors.
 
 
 def test_the_principal_axes_of_a_matrix_are_covered(rng):

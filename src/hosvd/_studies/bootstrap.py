@@ -127,7 +127,8 @@ def bootstrap(
 
     The slices along a mode are drawn with replacement. Each draw is refitted from the model, and the refit is aligned
     with it. A slice's own scores are as uncertain as its own entries make them, so for the resampled mode each slice
-    is projected on each refit with its entries drawn again too.
+    is projected on each refit with its entries drawn again too. Where those are too few to show their noise, that
+    of all slices is added, and so is what the data leaves to the prior.
 
     Parameters
     ----------
@@ -227,8 +228,13 @@ def bootstrap(
             own if n in held else factor * lengths[n] * (ratios if n == samples.mode else 1)
             for n, (own, factor) in enumerate(zip(model.factors, aligned.factors, strict=True))
         ]
+        if samples.mode not in held:
+            noise = seed.standard_normal((len(codes), 1, model.rank, 2))
+            noise = noise @ ([0.5**0.5, 0.5**0.5 * 1j] if model.dtype.kind == "c" else [1, 0])
+            factors[samples.mode] = (factors[samples.mode] + (noise @ doubt)[:, 0]).clip(lowest)
         return factors, match.scores, found.converged
 
+    doubt, lowest = samples.hidden_doubt(model), 0 if samples.mode in model.nonnegative else None
     lengths = np.array([np.linalg.norm(factor, axis=0) for factor in model.factors])
     sizes = np.abs(model.weights) * lengths.prod(0)
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
