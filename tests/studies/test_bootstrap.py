@@ -119,6 +119,25 @@ def test_every_kind_of_data_and_any_number_of_threads(rng):
         assert widths(first, 2) == pytest.approx(widths(second, 2), rel=0.5)
 
 
+def test_sparse_counts_may_be_listed_as_events_or_in_a_narrow_type(rng):
+    x = rng.poisson(abs(planted(rng)[0]))
+    places = np.indices(x.shape).reshape(3, -1).repeat(x.ravel(), 1)
+    events = coo_array((np.ones(x.sum()), tuple(places)), shape=x.shape)
+    narrow = coo_array((255 // x.max() * x).astype(np.uint8))
+    first, *others = (bootstrap(CPD(1), each, resamples=5) for each in (coo_array(x), events, narrow))
+    for found in others:
+        np.testing.assert_allclose(found.factors[0], first.factors[0], atol=1e-4)
+    assert events.nnz == x.sum()
+
+
+@pytest.mark.parametrize("unit", [np.float32(1e37), 1e307])
+def test_weights_may_be_huge_and_hide_anything(rng, unit):
+    x, weights = planted(rng)[0], np.ones((20, 8, 6), type(unit))
+    x[0, 0, 0], weights[0, 0, 0], weights[:, 1] = np.inf, 0, 2
+    first, second = (bootstrap(CPD(2), x, entry_weights=w, resamples=3) for w in (weights, unit * weights))
+    np.testing.assert_allclose(first.factors[0], second.factors[0], atol=1e-4)
+
+
 def test_options_by_name_the_frame_and_the_plot(rng):
     sources = [rng.random((len(labels), 2)) for labels in LABELS.values()]
     x = hosvd.Labelled(hosvd.CP(np.ones(2), sources).to_dense() + 0.02 * rng.random((20, 8, 6)), LABELS)

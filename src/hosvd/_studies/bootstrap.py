@@ -13,7 +13,7 @@ from hosvd._cp.diagnostics.split_half import group_codes
 from hosvd._cp.model import CP
 from hosvd._cp.solver import CPD
 from hosvd._labels.modes import Mode, position_of
-from hosvd._objectives.components import long_modes
+from hosvd._objectives.components import column_lengths, long_modes
 from hosvd._objectives.loss_options import as_loss
 from hosvd._runtime.convergence import ConvergenceWarning, warn_convergence
 from hosvd._runtime.memory import check_fits
@@ -235,7 +235,7 @@ def bootstrap(
         return factors, match.scores, found.converged
 
     doubt, lowest = samples.hidden_doubt(model), 0 if samples.mode in model.nonnegative else None
-    lengths = np.array([np.linalg.norm(factor, axis=0) for factor in model.factors])
+    lengths = np.array([column_lengths(factor) for factor in model.factors])
     sizes = np.abs(model.weights) * lengths.prod(0)
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
     with thread_scope(solver.threads), progress_scope(solver.progress), quiet:

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from hosvd._arrays.lazy import in_memory
 from hosvd._arrays.listed import EntryList
 from hosvd._arrays.observed import Observed
 from hosvd._arrays.regions import other_modes
@@ -21,8 +20,9 @@ from hosvd._objectives.components import column_lengths, with_unit_columns
 from hosvd._objectives.loss_options import as_loss
 from hosvd._operands.convert import as_operand
 from hosvd._runtime.convergence import negligible_error
+from hosvd._runtime.memory import check_fits
 from hosvd._runtime.typing import Array, Shape
-from hosvd._studies.arrays import Seen, with_nan_gaps
+from hosvd._studies.arrays import REMEDY, Seen
 
 MANY = 10  # entries of a sample for each of its scores
 WILD = 30  # times the median, beyond which a squared residual says nothing of the noise in other samples
@@ -48,12 +48,18 @@ class Samples:
         data, mask, weights, modes = strip_labels(x, mask, weights)
         tensor = as_tensor(data, mask, weights)
         shape, position = tensor.shape, position_of("mode", mode, modes, len(tensor.shape))
-        if isinstance(tensor, EntryList):
-            entries, is_observed = tensor.entries, tensor.kind == "Observed"
-            return cls(shape, modes, position, entries.data, tensor.weights, entries.coords, is_observed)
-        if tensor.weights is not None:
-            weights = np.ma.filled(in_memory(tensor.weights, "entry_weights"), 0)
-        return cls(shape, modes, position, with_nan_gaps(data, mask)[0], weights)
+        if not isinstance(tensor, EntryList):
+            check_fits("x with its gaps", shape, float, REMEDY, copies=6)
+            values, weights = tensor.normalised(tensor.summary()).read_weighted(tensor.region)
+            values = np.where(weights > 0, values, np.nan)
+            return cls(shape, modes, position, values, None if weights.dtype == bool else weights)
+        if tensor.kind == "sparse":
+            entries, occupied = tensor.non_zeros
+            coords = tuple(rows[each] for rows, each in zip(occupied, entries.coords.T, strict=True))
+            return cls(shape, modes, position, entries.values.astype(tensor.dtype), None, coords)
+        points, values, weights = tensor.observations
+        weights = None if weights is None else weights / weights.max(initial=0)
+        return cls(shape, modes, position, values, weights, tuple(points), observed=True)
 
     @property
     def _seen(self) -> Seen:
@@ -65,15 +71,12 @@ class Samples:
 
     @cached_property
     def _whole(self) -> Any:
-        return (
-            self.values
-            if self.coords is None
-            else self._listed(self.values, self.coords, self.shape[self.mode])
-        )
+        count = self.shape[self.mode]
+        return self.values if self.coords is None else self._listed(self.values, self.coords, count)
 
     @cached_property
     def _weights(self) -> Array:
-        return np.where(np.isnan(self.values), 0.0, 1 if self.weights is None else self.weights)
+        return np.asarray(~np.isnan(self.values) if self.weights is None else self.weights, float)
 
     @cached_property
     def _counts(self) -> Array:
@@ -155,14 +158,13 @@ class Samples:
         if shrinkage:
             noise = loss.dispersion or (shrinkage.noise / unit) ** 2
 
-        grams = (
-            as_operand(self._whole, weights=weights, like=model.dtype).normal_equations(factors, mode).grams
-        )
+        operand = as_operand(self._whole, weights=weights, like=model.dtype)
+        grams = operand.normal_equations(factors, mode).grams * weights[kept].mean()
         prior = shrinkage and shrinkage._prior(mode)
         spreads, axes = np.linalg.eigh(prior.covariance if prior else rows.T.conj() @ rows / len(rows))
         root = (axes * np.sqrt(np.maximum(spreads, 0))).T.conj()
         scaled = root * (sizes / unit / np.maximum(column_lengths(rows), 1e-300))
-        gains, axes = np.linalg.eigh(scaled @ (grams * weights[kept].mean()) @ scaled.T.conj())
+        gains, axes = np.linalg.eigh(scaled @ grams @ scaled.T.conj())
         gains, least = np.maximum(gains, 0), max(noise, negligible_error(model.dtype) * gains.max(), 1e-100)
         deviations = np.sqrt(noise * (1 - spare.reshape(-1, 1) ** 2) * gains + least**2) / (gains + least)
         return np.asarray(deviations[..., None] * (axes.mT.conj() @ root))
