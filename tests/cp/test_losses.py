@@ -178,3 +178,11 @@ def test_a_loss_at_a_far_scale(loss, exponent, sign, rng):
 def test_a_scale_beyond_the_loss_is_refused(loss, scale, rng):
     with pytest.raises(ValueError, match="other units"):
         CPD(1, loss=loss).fit(scale * (1 + rng.random((4, 4, 4))))
+
+
+@pytest.mark.parametrize("seed", [3, 26])
+def test_new_rows_settle_although_the_median_of_their_noise_flips(seed):
+    rng = np.random.default_rng(seed)
+    model = hosvd.CP(np.ones(2), [rng.standard_normal((size, 2)) for size in (5, 6, 12)], loss="huber")
+    x = model.to_dense() + 0.01 * rng.standard_normal(model.shape) + 5 * (rng.random(model.shape) < 0.04)
+    np.testing.assert_allclose(model.project(x), model.factors[0], atol=0.02)

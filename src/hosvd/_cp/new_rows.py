@@ -19,6 +19,9 @@ from hosvd.losses import Loss
 # Losses other than squares iterate until no row moves by more than this fraction of its length.
 ROW_TOL = 1e-6
 MOST_STEPS = 5000
+# The noise of an additive loss is a rounded median, which may flip between two values for ever. So after these steps,
+# a move of this fraction of the noise is none.
+SETTLING_STEPS, JITTER = 100, 0.1
 
 
 @dataclass
@@ -85,11 +88,12 @@ class NewRows:
         weights, (factors[mode],) = with_unit_columns([rows], self.new.dtype)
         now = objective.measured(Components(weights, factors))
         tol = max(ROW_TOL, 100 * self.new.epsilon)
-        for _ in range(MOST_STEPS):
+        for step in range(MOST_STEPS):
             before, now = rows, objective.sweep(now)
             rows = now.state.factors[mode] * now.state.weights
             moves, lengths = np.linalg.norm([rows - before, rows], axis=2)
-            if np.all(moves <= tol * lengths + tol**2 * weights.max()):
+            jitter = JITTER * now.residuals.unit if loss.additive and step > SETTLING_STEPS else 0
+            if np.all(moves <= tol * lengths + tol**2 * weights.max() + jitter):
                 return rows
         warn_convergence(
             f"the new rows still moved after {MOST_STEPS} steps, as they do if components are nearly alike"
