@@ -114,13 +114,12 @@ def test_a_network_goes_on_from_any_stage(file, monkeypatch):
         assert model.objective == pytest.approx(whole.objective, rel=2e-3)
 
 
-def test_a_fit_goes_on_with_its_data_on_disk(file, tmp_path):
+def test_a_fit_goes_on_with_its_data_as_a_list(file):
     rng = np.random.default_rng(0)
     x, seen = random_cp(rng, (30, 30, 30), 3, noise=0.3, cosine=0.8)[0], rng.random((30, 30, 30)) < 0.9
-    np.save(tmp_path / "x.npy", x)
     solver = CPD(3, starts=1, checkpoint=file)
     killed_at(3, solver, x, seen)
-    model = solver.fit(np.load(tmp_path / "x.npy", mmap_mode="r"), seen)
+    model = solver.fit(hosvd.Observed(coo_array((x[seen], seen.nonzero()), shape=x.shape)))
     assert model.relative_error == pytest.approx(CPD(3).fit(x, seen).relative_error, rel=1e-4)
 
 

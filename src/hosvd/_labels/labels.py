@@ -25,9 +25,8 @@ UNKNOWN = -1
 # They must also be much closer to each other than to any other label, by the second fraction.
 ROUNDING = 1e-12
 FRACTION_OF_SPACING = 1e-2
-NO_FRACTION = re.compile(
-    r"(?<=\d:\d\d:\d\d)\.0+\b"
-)  # of a second, which polars and JSON writers add to times
+# polars and JSON writers add a fraction of a second to every time.
+NO_FRACTION = re.compile(r"(?<=\d:\d\d:\d\d)\.0+\b")
 NEIGHBOURS = 50  # on each side in the alphabet, among which a misspelt label is sought
 
 
