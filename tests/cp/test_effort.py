@@ -1,10 +1,17 @@
 """The default fit spends in proportion to what it gains, and shows all that it spends."""
 
+import math
+
 import numpy as np
 import pytest
 from oracles import normal, random_cp, relative
 
 from hosvd import CPD, factor_match_score
+from hosvd._fit.loop import minimise
+from hosvd._fit.monitor import Monitor
+from hosvd._fit.objective import Iterate, Objective
+from hosvd._fit.starts import Entrants, Restart
+from hosvd._fit.stopping import StoppingRule
 
 pytestmark = pytest.mark.filterwarnings("ignore:components .* cancel each other")
 
@@ -53,3 +60,20 @@ def test_the_callback_follows_the_search_and_can_end_it(options, rng):
     assert stopped.n_iter == 1
     assert not stopped.converged
     assert stopped.relative_error == pytest.approx(relative(stopped.to_dense(), x), rel=1e-6)
+
+
+def test_restarts_end_with_the_first_whose_gain_does_not_last():
+    class Drifting(Objective):
+        adapts = True
+
+        def sweep(self, now):
+            return Iterate(state := (now.state + 1) / 2, 0.5, state)
+
+    def restarts(now):
+        tried.append(now)
+        return [Restart(lambda: Iterate(0.0, 0.5, math.inf), sweeps=1)]
+
+    tried, monitor = [], Monitor("toy", 1000, StoppingRule(1e-6, np.dtype(float), adaptive=True))
+    minimise(Drifting(), Entrants([lambda: Iterate(2.0, 0.5, math.inf)], restarts=restarts), monitor)
+    assert monitor.converged
+    assert len(tried) == 2

@@ -65,7 +65,7 @@ cdef void unpack_row(const number* sums, Py_ssize_t rank, Py_ssize_t order, Py_s
 
 
 def unpacked(const number[:, ::1] sums, Py_ssize_t rank, Py_ssize_t mode, int threads):
-    """The Gram matrices of a mode's rows from the MTTKRP of all columns, and any variances of the other modes' product."""
+    """From the MTTKRP of all columns: each row's Gram matrix, and any variances of the other modes' product."""
     cdef Py_ssize_t size = sums.shape[0], order = (sums.shape[1] - rank * (rank + 1) // 2) // rank, i
     if sums.shape[1] < rank * (rank + 1) // 2:
         raise ValueError(f"there are too few sums for rank {rank}")

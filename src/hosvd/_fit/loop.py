@@ -1,6 +1,7 @@
 """The loop that every iterative solver runs."""
 
 import itertools
+import math
 
 from hosvd._fit.monitor import Monitor
 from hosvd._fit.objective import Iterate, Objective, State
@@ -83,7 +84,8 @@ def better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | N
     """The sweeps of a restart that fails are not shown to the user."""
     rule = run.rule
     for start, sweeps, slack, objective in entrants.restarts(run.now):
-        if run.error <= rule.floor and not slack:
+        # An objective that adapts may rise again after a restart, and further ones would go round in a circle.
+        if not slack and (run.error <= rule.floor or run.objective > run.to_beat):
             continue
         rival, margin = Run(objective or run.problem, start, rule), rule.resolution * run.objective
         goal = run.objective * (1 + slack) + rule.floor if slack else run.objective - 10 * margin
@@ -91,6 +93,7 @@ def better_restart(run: Run[State], entrants: Entrants[State]) -> Run[State] | N
             is_lower, is_at_rest = rival.step().objective < goal, rival.has_settled(rule.resolution)
             # An objective that adapts is not to be trusted until it has.
             if is_lower and (is_at_rest or sweep == sweeps or not rule.adaptive):
+                rival.to_beat = math.inf if slack else goal
                 return rival
             if is_at_rest or abs(rival.objective - run.objective) <= margin:
                 break

@@ -86,6 +86,7 @@ class Run(Progress, Generic[State]):
     def __init__(self, problem: Objective[State], start: Start[State], rule: StoppingRule) -> None:
         super().__init__(rule, problem.has_momentum)
         self.problem, self._start = problem, start
+        self.to_beat = math.inf  # what this fit had to get below to replace another
 
     def progress(self) -> dict[str, Any]:
         """All that sweeps have changed, for a checkpoint."""

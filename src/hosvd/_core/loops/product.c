@@ -110,8 +110,8 @@ enum { FEW_TERMS = 8 };
 INLINE void single_rows(const int k, const char *a, const ptrdiff_t *rows, ptrdiff_t m, const ptrdiff_t *sums,
                         const real *b, ptrdiff_t width, real *c) {
     for (ptrdiff_t j = 0; j < width; j += LANES) {
-        const char *column[FEW_TERMS];
-        vec right[FEW_TERMS];
+        const char *column[FEW_TERMS] = {0};
+        vec right[FEW_TERMS] = {vzero()};
         UNROLL for (int p = 0; p < k; p++) column[p] = a + sums[p], right[p] = vload(b + p * width + j);
         for (ptrdiff_t i = 0; i < m; i++) {
             vec sum = vzero();
