@@ -291,12 +291,14 @@ INLINE double squares_of(real *numbers, ptrdiff_t count) {
 /* 1 for a flag that is set, and else 0. Flags are multiplied in, since a branch on them is a guess. */
 INLINE real one_if(unsigned char flag) { return (real)((flag + 255) >> 8); }
 
-/* `distance` for one contiguous row with gaps. */
-static double masked_distance(const real *model, const real *data, const unsigned char *seen, ptrdiff_t n, real scale) {
+/* `distance` for one contiguous row with gaps. It prefetches the data that lies so many bytes `later`. */
+static double masked_distance(const real *model, const real *data, const unsigned char *seen, ptrdiff_t n, real scale,
+                              ptrdiff_t later) {
     real gaps[MASKED_RUN];
     double total = 0;
     for (; n > 0; n -= MASKED_RUN, model += MASKED_RUN, data += MASKED_RUN, seen += MASKED_RUN) {
         const ptrdiff_t count = MIN(MASKED_RUN, n);
+        for (ptrdiff_t j = 0; j < count; j += 64 / sizeof(real)) prefetch_far((const char *)(data + j) + later);
         for (ptrdiff_t j = 0; j < count; j++) gaps[j] = one_if(seen[j]) * (scale * data[j] - model[j]);
         total += squares_of(gaps, count);
     }
@@ -321,6 +323,11 @@ static double fill(const void *c, const unsigned char *restrict seen, ptrdiff_t 
     return total;
 }
 
+/* The bytes from row i of m to the one that is prefetched with it. */
+INLINE ptrdiff_t rows_ahead(const ptrdiff_t *rows, ptrdiff_t i, ptrdiff_t m) {
+    return i + 16 < m ? rows[i + 16] - rows[i] : 16 * (rows[m - 1] - rows[m > 1 ? m - 2 : 0]);
+}
+
 static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrdiff_t parts, double scale,
                        const char *x, const ptrdiff_t *outer, ptrdiff_t m, const ptrdiff_t *inner, ptrdiff_t n,
                        const char *seen, const ptrdiff_t *seen_outer, const ptrdiff_t *seen_inner) {
@@ -330,7 +337,8 @@ static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrd
     double total = 0;
     for (ptrdiff_t i = 0; i < m && contiguous && seen; i++)
         total += masked_distance((const real *)c + i * c_outer, (const real *)(x + outer[i] + inner[0]),
-                                 (const unsigned char *)seen + seen_outer[i] + seen_inner[0], n, (real)scale);
+                                 (const unsigned char *)seen + seen_outer[i] + seen_inner[0], n, (real)scale,
+                                 rows_ahead(outer, i, m));
     if (contiguous && seen) return total;
     const ptrdiff_t vectorised = contiguous ? n * parts / LANES * LANES : 0;
     const vec factor = vsplat((real)scale);
@@ -343,7 +351,7 @@ static double distance(const void *c, ptrdiff_t c_outer, ptrdiff_t c_inner, ptrd
             model[r] = (const real *)c + row * c_outer, data[r] = (const real *)(x + outer[row] + inner[0]);
             squares[r] = vzero();
         }
-        const ptrdiff_t later = i + 16 < m ? outer[i + 16] - outer[i] : 16 * (outer[m - 1] - outer[m > 1 ? m - 2 : 0]);
+        const ptrdiff_t later = rows_ahead(outer, i, m);
         for (ptrdiff_t j = 0; j < vectorised; j += LANES)
             UNROLL for (int r = 0; r < 4; r++) {
                 prefetch_far((const char *)(data[r] + j) + later);
