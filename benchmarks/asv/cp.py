@@ -63,6 +63,16 @@ class TinyCPD(Benchmark):
         hosvd.CPD(3, threads=THREADS).fit(self.x)
 
 
+class SpareRankCPD(Benchmark):
+    """Components to spare, which the search of the core fits to the noise in many ways."""
+
+    def setup(self):
+        self.x = low_rank((36, 5, 7), 3, 0.01)
+
+    def time_fit(self):
+        hosvd.CPD(8, threads=THREADS).fit(self.x)
+
+
 class DefaultCPDOfHardData(Benchmark):
     """Whole default fits of a tensor that has no low CP rank, where a search for the best minimum gains little."""
 

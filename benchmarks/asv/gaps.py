@@ -118,6 +118,19 @@ class ManyGapsHOOI(FewGapsHOOI):
     gaps, most_error, most_memory = 0.3, 0.0092, 6
 
 
+class HighRankMaskedCP(_Fit):
+    """Two fifths of a long tensor with 10% noise, at rank 20, where forming the rows' equations takes the time."""
+
+    most_error, most_memory = 0.0372, 18
+
+    def setup(self):
+        shape = 600, 30, 6
+        x, seen = low_rank(shape, 6, 0.1), np.random.default_rng(0).random(shape) < 0.4
+        self.arguments, self.size = [x, seen], x.nbytes
+        self.index, self.truth = ~seen, low_rank(shape, 6, 0)[~seen]
+        self.solver = hosvd.CPD(20, threads=THREADS)
+
+
 class ObservedHOOI(ObservedCompletion):
     most_error, most_memory = 0.019, 14.5
 
