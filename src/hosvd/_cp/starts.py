@@ -69,10 +69,9 @@ class DirectStarts(Starts[Components]):
 
     def guesses(self, count: int | None) -> tuple[list[Start[Components]], bool]:
         minima: list[Components] = []
-        # All minima of a matrix are alike (Baldi and Hornik, 1989).
-        are_enough = is_matrix = (
-            self._is_compressible and not count and len(long_modes(self.operand.shape)) <= 2
-        )
+        # All minima of a matrix fit alike, so one start is enough unless the user asks for more.
+        is_matrix = self._is_compressible and not count and len(long_modes(self.operand.shape)) <= 2
+        are_enough = is_matrix
         if self._core_helps and (self._is_compressible or not self.is_given or count != 1):
             minima, is_conclusive = self._search_core(1 if is_matrix else count)
             if self._is_compressible:

@@ -111,7 +111,8 @@ class GrownStarts(Starts[Components]):
         is_exact = now.error <= rounding and self.objective.reported_error(now) <= rounding
         if now.learnt and now.error < NEARLY_EXACT:
             # The slack is for the error alone. What penalties add to the objective may be far larger.
-            yield from self._simpler(now, is_exact * EXACT_SLACK * now.error / (now.objective or 1))
+            share = now.error / now.objective if now.error and now.objective else 1
+            yield from self._simpler(now, is_exact * EXACT_SLACK * share)
         if is_exact:
             return
         if self._may_revise_noise and (mended := self.growth.without_false_noise(now.state)):
@@ -141,10 +142,11 @@ class GrownStarts(Starts[Components]):
         live = operand.collectives.agreed(np.flatnonzero(live_components(weights, operand.dtype)))
         if len(live) < 2 or self._is_given or objective.constraints.fixed or not operand.has_batches:
             return
-        if (
-            slack
-        ):  # It is granted once for each size, or a component could be dropped and renewed without end.
-            slack, self._slackened = slack * (len(live) not in self._slackened), {*self._slackened, len(live)}
+        # Slack is granted once for each size, or a component could be dropped and renewed without end.
+        if len(live) in self._slackened:
+            slack = 0
+        elif slack:
+            self._slackened.add(len(live))
         seen = (weights**2 * observed_squares(operand, factors))[live]
         kept = np.delete(live, operand.collectives.agreed(seen.argmin()))
         yield Restart(

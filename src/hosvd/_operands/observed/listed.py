@@ -253,9 +253,8 @@ def _for_entries(core: Array, bases: Bases, mode: int, count: int) -> tuple[Arra
     the core. That pays while the core stays small.
     """
     core, others = in_double(core), {m: basis for m, basis in enumerate(bases) if m != mode}
-    work = core.size // math.prod(
-        core.shape[m] for m, basis in others.items() if basis is None
-    )  # for an entry
+    # The part of the core that each entry reads.
+    work = core.size // math.prod(core.shape[m] for m, basis in others.items() if basis is None)
     for other, basis in sorted(others.items(), key=lambda pair: -core.shape[pair[0]]):
         if basis is not None:
             size = core.size // basis.shape[1] * len(basis)
